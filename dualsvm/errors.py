@@ -1,0 +1,38 @@
+"""Every error that dualsvm raises on purpose."""
+
+import importlib.util
+
+
+class DualSVMError(Exception):
+    """The base of all of dualsvm's errors."""
+
+
+class InputError(DualSVMError, ValueError):
+    """The data, a file or an option cannot be used. The message gives the cause and the remedy."""
+
+
+class InfeasibleError(InputError):
+    """The problem has no solution, and a checked ray proves it."""
+
+
+class TooLargeError(InputError):
+    """The work is past a stated limit, or would not fit in memory."""
+
+
+class BackendError(DualSVMError):
+    """A backend gave no answer."""
+
+
+class UnavailableError(DualSVMError):
+    """A backend or an extra is not installed, or a licence refuses the problem."""
+
+
+def install_command(extra: str) -> str:
+    """How to add an optional extra. The name is also a key of ``[project.optional-dependencies]``."""
+    return f'pip install ".[{extra}]" in a clone of dualsvm'
+
+
+def require_extra(extra: str, module: str, purpose: str) -> None:
+    """Raise an error that names ``extra`` unless ``module``, which it provides, is installed."""
+    if importlib.util.find_spec(module) is None:
+        raise UnavailableError(f"{purpose} needs the '{extra}' extra ({module}): run {install_command(extra)}.")

@@ -1,0 +1,1 @@
+"""Reading and writing files: data, models and their preparation."""
