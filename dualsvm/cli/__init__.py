@@ -1,0 +1,50 @@
+"""The command line: arguments and exit codes, and no logic.
+
+A command is a function in a module of its own, listed in ``COMMANDS``. It imports what is heavy inside its
+body, so that ``--help`` and ``--version`` answer at once.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from dualsvm.cli.messages import guarded
+from dualsvm.cli.options import with_option_groups
+
+COMMANDS: dict[str, Callable[..., None]] = {}
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    """Run the command line, and exit with its status."""
+    build_app(COMMANDS)(args, prog_name="dualsvm")
+
+
+def build_app(commands: Mapping[str, Callable[..., None]]) -> typer.Typer:
+    """An application whose commands all take option groups, and report errors and warnings alike."""
+    app = typer.Typer(
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_root)
+    for name, command in commands.items():
+        app.command(name)(guarded(with_option_groups(command)))
+    return app
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"dualsvm {version('dualsvm')}")
+        raise typer.Exit
+
+
+def _root(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    """Support vector machines with a proof of optimality, from one CVXPY dual on any backend."""

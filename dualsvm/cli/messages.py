@@ -1,0 +1,66 @@
+"""The one place where errors and warnings become messages on stderr, and exit codes."""
+
+import functools
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import typer
+
+from dualsvm.errors import DualSVMError, UnavailableError
+
+BAD_INPUT, UNAVAILABLE, INTERRUPTED, CLOSED_PIPE = 2, 3, 130, 141
+
+
+def say(message: str) -> None:
+    """Print one line on stderr as plain text: no markup is read, and control characters are made visible."""
+    line = " ".join(part.strip() for part in message.splitlines())
+    print("".join(c if c.isprintable() else repr(c)[1:-1] for c in line), file=sys.stderr)
+
+
+def warn(*messages: str) -> None:
+    """Print each message as a warning."""
+    for message in messages:
+        say(f"warning: {message}")
+
+
+def guarded(command: Callable[..., None]) -> Callable[..., None]:
+    """Make a command end with a short message and an exit code in place of a traceback."""
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        try:
+            _run_with_plain_warnings(command, arguments)
+        except BrokenPipeError:
+            # Python flushes stdout once more as it exits, which would complain again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise typer.Exit(CLOSED_PIPE) from None
+        except KeyboardInterrupt:
+            raise typer.Exit(INTERRUPTED) from None
+        except DualSVMError as error:
+            _fail(str(error), UNAVAILABLE if isinstance(error, UnavailableError) else BAD_INPUT)
+        except OSError as error:
+            _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error), BAD_INPUT)
+        except MemoryError:
+            _fail(
+                "There is not enough memory. Use fewer rows (--sample) or fewer columns (--drop).", BAD_INPUT
+            )
+
+    return run
+
+
+def _run_with_plain_warnings(command: Callable[..., None], arguments: dict[str, Any]) -> None:
+    warn_once = functools.cache(warn)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: warn_once(str(message))
+        try:
+            command(**arguments)
+        finally:
+            sys.stdout.flush()  # A closed pipe or a full disk must show here, not as Python exits.
+
+
+def _fail(message: str, code: int) -> NoReturn:
+    say(f"error: {message}")
+    raise typer.Exit(code)

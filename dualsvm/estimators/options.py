@@ -1,0 +1,173 @@
+"""A model as the command line describes it. Importing this loads no heavy library."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+from dualsvm.errors import InputError
+
+_SIDE_OPTIONS = ("no_intercept", "positive", "negative")
+MODELS = {
+    "svc": ("SVC", ("C", "class_weight", *_SIDE_OPTIONS)),
+    "svr": ("SVR", ("C", "epsilon", *_SIDE_OPTIONS)),
+    "nu-svc": ("NuSVC", ("nu", "class_weight")),
+    "nu-svr": ("NuSVR", ("C", "nu")),
+    "one-class": ("OneClassSVM", ("nu",)),
+}
+"""Each model's class, and the options that it has a use for."""
+KERNELS = {
+    "linear": ("positive", "negative"),
+    "rbf": ("gamma",),
+    "poly": ("gamma", "degree", "coef0", "indefinite"),
+    "sigmoid": ("gamma", "coef0", "indefinite"),
+    "precomputed": ("indefinite",),
+}
+"""The options that each kernel has a use for."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions:
+    """One model, or a grid over C and gamma. None or an empty tuple leaves the estimator's default."""
+
+    model: str = "svc"
+    C: tuple[float, ...] = ()
+    kernel: str = "linear"
+    gamma: tuple[float | str, ...] = ()
+    degree: int | None = None
+    coef0: float | None = None
+    nu: float | None = None
+    epsilon: float | None = None
+    class_weight: str | None = None
+    no_intercept: bool = False
+    indefinite: str | None = None
+    positive: tuple[str, ...] = ()
+    negative: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        self._check_uses("model", {name: uses for name, (_, uses) in MODELS.items()})
+        self._check_uses("kernel", KERNELS)
+        for C in self.C:
+            _require(C > 0, "C", "above 0, or inf for a hard margin", C)
+        object.__setattr__(self, "gamma", tuple(_gamma(value) for value in self.gamma))
+        _require(self.degree is None or self.degree >= 0, "degree", "0 or more", self.degree)
+        _require(self.coef0 is None or math.isfinite(self.coef0), "coef0", "finite", self.coef0)
+        _require(self.nu is None or 0 < self.nu <= 1, "nu", "above 0 and at most 1", self.nu)
+        _require(self.epsilon is None or 0 <= self.epsilon < math.inf, "epsilon", "0 or more", self.epsilon)
+        _require(self.indefinite in (None, "error", "shift"), "indefinite", "error or shift", self.indefinite)
+        self._weights_by_name()
+
+    @property
+    def task(self) -> Literal["classes", "regression", "none"]:
+        """What the model needs of the target."""
+        if self.model == "one-class":
+            return "none"
+        return "classes" if self.model.endswith("svc") else "regression"
+
+    def estimators(self, feature_names: Sequence[str], labels: Iterable[Any] | None = None) -> list[Any]:
+        """An unfitted estimator for each C and gamma; gamma varies faster. ``labels`` may be all of y."""
+        import dualsvm
+
+        named = ("kernel", "degree", "coef0", "nu", "epsilon", "indefinite")
+        shared = {name: value for name in named if (value := getattr(self, name)) is not None}
+        if self.class_weight is not None:
+            shared["class_weight"] = self._class_weight(() if labels is None else labels)
+        if self.no_intercept:
+            shared["fit_intercept"] = False
+        if self.positive or self.negative:
+            shared["constraints"] = [self._bounds(feature_names)]
+        estimator = getattr(dualsvm, MODELS[self.model][0])
+        return [
+            estimator(**shared, **C, **gamma)
+            for C in [{"C": value} for value in self.C] or [{}]
+            for gamma in [{"gamma": value} for value in self.gamma] or [{}]
+        ]
+
+    def _check_uses(self, kind: str, uses: dict[str, tuple[str, ...]]) -> None:
+        """Refuse an option that some other model or kernel takes, but not the chosen one."""
+        chosen = getattr(self, kind)
+        _require(chosen in uses, kind, f"one of {', '.join(uses)}", chosen)
+        for field in fields(self):
+            users = [name for name, options in uses.items() if field.name in options]
+            if users and chosen not in users and getattr(self, field.name) != field.default:
+                raise InputError(
+                    f"--{kind} {chosen} has no use for {_flag(field.name)}. "
+                    f"Leave it out, or choose --{kind} {' or '.join(users)}."
+                )
+
+    def _weights_by_name(self) -> dict[str, float]:
+        if self.class_weight is None or self.class_weight == "balanced":
+            return {}
+        weights = {}
+        for item in self.class_weight.split(","):
+            label, _, text = (part.strip() for part in item.rpartition("="))
+            is_sound = bool(label) and label not in weights and 0 <= _number(text) < math.inf
+            _require(is_sound, "class_weight", "balanced, or LABEL=WEIGHT,... with each label once", item)
+            weights[label] = float(text)
+        return weights
+
+    def _class_weight(self, labels: Iterable[Any]) -> str | dict[Any, float]:
+        if self.class_weight == "balanced":
+            return "balanced"
+        classes = sorted(label.item() if hasattr(label, "item") else label for label in set(labels))
+        weights = {}
+        for name, weight in self._weights_by_name().items():
+            matches = [label for label in classes if label in (name, _number(name))] or [
+                label for label in classes if str(label).casefold() == name.casefold()
+            ]
+            if len(matches) != 1:
+                raise InputError(f"--class-weight: there is no class {name!r}. There are {_some(classes)}.")
+            weights[matches[0]] = weight
+        return weights
+
+    def _bounds(self, feature_names: Sequence[str]) -> Any:
+        import numpy as np
+
+        from dualsvm.constraints import Bounds
+
+        def side(option: str, unbounded: float) -> Any:
+            if not getattr(self, option):
+                return None
+            bound = np.full(len(feature_names), unbounded)
+            for name in getattr(self, option):
+                bound[_feature_position(name, feature_names, option)] = 0.0
+            return bound
+
+        return Bounds(lower=side("positive", -math.inf), upper=side("negative", math.inf))
+
+
+def _feature_position(name: str, feature_names: Sequence[str], option: str) -> int:
+    matches = [i for i, other in enumerate(feature_names) if other == name] or [
+        i for i, other in enumerate(feature_names) if other.casefold() == name.casefold()
+    ]
+    if len(matches) != 1:
+        raise InputError(f"{_flag(option)}: there is no feature {name!r}. There are {_some(feature_names)}.")
+    return matches[0]
+
+
+def _gamma(value: float | str) -> float | str:
+    if value in ("scale", "auto"):
+        return value
+    _require(0 <= _number(value) < math.inf, "gamma", "scale, auto or a number that is not negative", value)
+    return float(value)
+
+
+def _number(text: float | str) -> float:
+    """NaN, which fails every comparison, if ``text`` is no number."""
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
+def _some(values: Sequence[Any]) -> str:
+    return ", ".join(map(repr, values[:20])) + (" and more" if len(values) > 20 else "")
+
+
+def _flag(option: str) -> str:
+    return "-C" if option == "C" else "--" + option.replace("_", "-")
+
+
+def _require(holds: bool, option: str, wanted: str, value: object) -> None:
+    if not holds:
+        raise InputError(f"{_flag(option)} must be {wanted}, not {value!r}.")

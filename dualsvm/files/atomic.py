@@ -1,0 +1,85 @@
+"""Writes that either replace a file whole or leave it as it was."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from dualsvm.errors import InputError
+
+
+def write_text(path: str | os.PathLike[str], text: str) -> None:
+    """Replace ``path`` with ``text`` in UTF-8, with the same line ends on every system."""
+    write_bytes(path, text.encode())
+
+
+def write_bytes(path: str | os.PathLike[str], content: bytes) -> None:
+    """Replace ``path`` with ``content``."""
+    with replacing(path) as stream:
+        stream.write(content)
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A binary stream whose content takes the place of ``path`` if the block ends without an error.
+
+    A file that is replaced keeps its permissions, a new one follows the umask, and a link is followed.
+    """
+    with _explained(path):
+        if _is_stream(path):
+            with open(path, "wb") as device:
+                yield device
+            return
+        with _draft(path) as (draft, destination):
+            if destination.exists():
+                shutil.copymode(destination, draft)
+            with open(draft, "wb") as stream:
+                yield stream
+                stream.flush()
+                os.fsync(stream.fileno())
+            draft.replace(destination)
+
+
+def check_writable(path: str | os.PathLike[str]) -> None:
+    """Raise now the error that writing ``path`` would raise after long work. Nothing is left behind."""
+    with _explained(path):
+        if not _is_stream(path):
+            with _draft(path):
+                pass
+
+
+def _is_stream(path: str | os.PathLike[str]) -> bool:
+    """A pipe or a device, such as /dev/stdout, must be written to: renaming over it would destroy it."""
+    return Path(path).is_fifo() or Path(path).is_char_device()
+
+
+@contextmanager
+def _draft(path: str | os.PathLike[str]) -> Iterator[tuple[Path, Path]]:
+    """An empty file beside the destination, since a rename is atomic only within one file system."""
+    destination = Path(os.path.realpath(path))
+    if destination.is_dir():
+        raise InputError(f"Cannot write {path}: it is a folder. Give the name of a file.")
+    if not destination.parent.is_dir():
+        raise InputError(f"Cannot write {path}: there is no folder {destination.parent}. Create it first.")
+    if destination.exists() and not os.access(destination, os.W_OK):
+        raise InputError(f"Cannot write {path}: it is read-only. Choose another name.")
+    draft = destination.with_name(f".dualsvm-{secrets.token_hex(8)}.tmp")
+    try:
+        draft.touch(exist_ok=False)
+        yield draft, destination
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _explained(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Make a system error name the user's file, not the draft."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error

@@ -1,0 +1,133 @@
+"""One column of a table, with each cell read as a number, a word or a missing value.
+
+Text is cleaned once for each distinct value, never once for each cell.
+"""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from dualsvm.arrays import Floats, Ints, Mask
+from dualsvm.errors import InputError
+from dualsvm.files.words import fold, number_text, quote
+
+_GROUP_MARKS = {".": "[, \u00a0\u202f']", ",": "[. \u00a0\u202f']"}
+_AMOUNT = re.compile(r"[-+]?[$€£¥] ?[-+]?[\d.,]+|[-+]?[\d., ]+[%$€£¥]|\([\d.,]+\)")
+
+
+def number_pattern(decimal: str) -> str:
+    """A regular expression for a number with this decimal mark, and perhaps marks between thousands."""
+    mark = re.escape(decimal)
+    whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{_GROUP_MARKS[decimal]}[0-9]{{3}})+)"
+    return f"[-+−]?(?:{whole}(?:{mark}[0-9]*)?|{mark}[0-9]+)(?:[eE][-+]?[0-9]+)?"
+
+
+@dataclass(frozen=True)
+class Column:
+    """Cell i is ``numbers[i]`` unless NaN, or ``words[codes[i]]`` unless its code is −1, or missing."""
+
+    name: str
+    numbers: Floats
+    codes: Ints
+    words: list[str]
+    lines: Ints
+    """Where each cell is in the file, counted from 1."""
+    line_noun: str = "Line"
+
+    @classmethod
+    def parse(
+        cls, name: str, cells: "pd.Series[Any]", lines: Ints, na_values: tuple[str, ...], decimal: str = "."
+    ) -> Self:
+        """Sort ``cells``, which pandas read as numbers or left as text, into the three kinds."""
+        if cells.dtype.kind in "iuf":
+            numbers = cells.to_numpy(dtype=float, na_value=np.nan)
+            markers = [float(value) for value in na_values if re.fullmatch(r"-?\d+(\.\d+)?", value)]
+            if markers:
+                numbers = np.where(np.isin(numbers, markers), np.nan, numbers)
+            return cls(name, numbers, np.broadcast_to(-1, len(cells)), [], lines)
+        codes, distinct = pd.factorize(cells)
+        text = pd.Series(distinct.astype(str), dtype=str).str.strip()
+        present = ~text.isin(["", *na_values]).to_numpy()
+        is_number = text.str.fullmatch(number_pattern(decimal)).to_numpy(dtype=bool) & present
+        digits = text[is_number].str.replace(_GROUP_MARKS[decimal], "", regex=True)
+        # The spare last entry is what the code −1, an empty cell, picks.
+        values, word_codes = np.full(len(text) + 1, np.nan), np.full(len(text) + 1, -1)
+        values[:-1][is_number] = digits.str.replace(",", ".").str.replace("−", "-").astype(float)
+        is_word = present & ~is_number
+        word_codes[:-1][is_word] = np.arange(is_word.sum())
+        return cls(name, values[codes], word_codes[codes], text[is_word].tolist(), lines)
+
+    @property
+    def missing(self) -> Mask:
+        """Which cells have no value."""
+        return np.asarray(np.isnan(self.numbers) & (self.codes < 0))
+
+    def take(self, rows: Ints) -> Self:
+        """The column cut down to ``rows``, which are distinct and in order."""
+        if len(rows) == len(self.numbers):
+            return self
+        return replace(self, numbers=self.numbers[rows], codes=self.codes[rows], lines=self.lines[rows])
+
+    def place(self, row: int) -> str:
+        """Where a cell is, to start a message with."""
+        return f"{self.line_noun} {self.lines[row]}, column {quote(self.name)}"
+
+    def is_numeric(self) -> bool:
+        """Whether it was meant to hold numbers: half of its cells, or of its distinct values, are such."""
+        if not self.words:
+            return True
+        numbers = self.numbers[~np.isnan(self.numbers)]
+        return (
+            len(numbers) >= np.count_nonzero(self.codes >= 0)
+            or len(pd.unique(numbers)) > len(self.words)
+            or all(_AMOUNT.fullmatch(word) for word in self.words)
+        )
+
+    def as_numbers(self, remedy: str = "Correct the cell.") -> Floats:
+        """The values, NaN where missing. A word or an infinity is an error."""
+        if self.words and (strays := np.flatnonzero(self.codes >= 0)).size:
+            word = self.words[self.codes[strays[0]]]
+            others = f" (nor are {len(strays) - 1:,} more in this column)" if len(strays) > 1 else ""
+            if re.fullmatch(r"[-+]?\d*[.,]\d+", word):
+                remedy = "Use one decimal mark throughout, and name it with --decimal."
+            elif _AMOUNT.fullmatch(word):
+                remedy = "Write plain numbers, with no currency, per cent sign or brackets."
+            elif strays.tolist() == [0]:
+                remedy += " If the header has two lines, delete one, or pass over the first with --skip-rows."
+            raise InputError(f"{self.place(strays[0])}: {quote(word)} is not a number{others}. {remedy}")
+        if (infinite := np.flatnonzero(np.isinf(self.numbers))).size:
+            raise InputError(f"{self.place(infinite[0])}: the number is infinite. Correct the cell.")
+        return self.numbers
+
+    def spellings(self) -> tuple[Ints, list[str]]:
+        """Each cell's position (−1 if missing) in a list of the values that occur, all as text."""
+        number_codes, numbers = pd.factorize(self.numbers)
+        codes = np.where(number_codes >= 0, number_codes + len(self.words), self.codes)
+        texts = self.words + [number_text(number) for number in numbers]
+        used = np.unique(codes[codes >= 0])
+        return np.where(codes < 0, -1, np.searchsorted(used, codes)), [texts[code] for code in used]
+
+    def categories(self, keep_case: bool) -> tuple[list[str], list[str]]:
+        """The sorted distinct values, each in its commonest spelling, and the other spellings."""
+        codes, texts = self.spellings()
+        chosen: dict[str, str] = {}
+        for code in np.argsort(-np.bincount(codes[codes >= 0]), kind="stable"):
+            chosen.setdefault(fold(texts[code], keep_case), texts[code])
+        return sorted(chosen.values()), sorted(set(texts) - set(chosen.values()))
+
+    def match(self, categories: tuple[str, ...], keep_case: bool) -> tuple[Ints, list[str]]:
+        """Each cell's position in ``categories`` followed by the unknown values, and those values."""
+        codes, texts = self.spellings()
+        position = {fold(category, keep_case): index for index, category in enumerate(categories)}
+        unknown: list[str] = []
+        found = []
+        for text in texts:
+            key = fold(text, keep_case)
+            if key not in position:
+                position[key] = len(categories) + len(unknown)
+                unknown.append(text)
+            found.append(position[key])
+        return np.array([*found, -1])[codes], unknown

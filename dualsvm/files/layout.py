@@ -1,0 +1,190 @@
+"""Finding a delimited file's layout from its first lines: delimiter, titles, decimal mark and header."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from dualsvm.errors import InputError
+from dualsvm.files import limits
+from dualsvm.files.column import number_pattern
+from dualsvm.files.options import FormatOptions
+from dualsvm.files.words import fold, quote
+
+_NUMBERS = {mark: re.compile(number_pattern(mark)) for mark in ".,"}
+_HEAD_LINES, _HEAD_CHARACTERS, _FEWEST_HEAD_LINES = 500, 200_000, 10
+
+
+class _Record(NamedTuple):
+    start: int
+    """The number of lines above it."""
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a table is written."""
+
+    delimiter: str
+    decimal: str
+    header: list[str] | None
+    titles: int
+    """The lines of text above the table."""
+    start: int
+    """The number of lines above the first row of data."""
+    width: int
+    widest: int
+    """The most cells in one of the first lines, counting empty ones at its end."""
+    text_columns: list[int]
+
+
+def first_lines(text: str, skip: int = 0) -> list[tuple[int, str]]:
+    """A bounded sample of the first lines that are not blank, each with the number of lines above it."""
+    head: list[tuple[int, str]] = []
+    above = position = size = 0
+    for match in re.finditer(r"[^\n]+", text):
+        above += text.count("\n", position, match.start())
+        position = match.end()
+        length = position - match.start()
+        limits.check_limit(
+            length, limits.MAX_LINE_LENGTH, f"Line {above + 1} has {{}} characters", "Is it a data file?"
+        )
+        if above >= skip and not match[0].isspace():
+            head.append((above, match[0]))
+            size += length
+        if len(head) >= (_FEWEST_HEAD_LINES if size > _HEAD_CHARACTERS else _HEAD_LINES):
+            break
+    return head
+
+
+def find_layout(
+    text: str, options: FormatOptions, na_values: tuple[str, ...], expected: Collection[str] | None
+) -> Layout:
+    """The layout of ``text``. ``expected`` are the columns that a model needs, if the file is for one."""
+    head = first_lines(text, options.skip_rows or 0)
+    delimiter = options.separator or _find_delimiter(head)
+    try:
+        records = _records(head, delimiter)
+    except csv.Error as error:
+        raise InputError(f"It is not a table ({error}). Look for a quote that is never closed.") from None
+    if not records:
+        raise InputError("It holds no data.")
+    titles = _count_titles(records) if options.skip_rows is None else 0
+    records = records[titles:]
+    widest = max(len(record.cells) for record in records)
+    limits.check_limit(widest, limits.MAX_COLUMNS, "It has {} columns", "Write wide data as LIBSVM text.")
+    absent = {"", *na_values}
+    rows = [["" if cell in absent else cell for cell in record.cells] for record in records]
+    width = _commonest(len(row) for row in rows)
+    has_header = _has_header(rows, expected) if options.header is None else options.header
+    header = None
+    if has_header:
+        header, records, rows = records[0].cells, records[1:], rows[1:]
+        if not records:
+            raise InputError("It has a header but no rows of data. If that line is data, give --no-header.")
+        if len(header) == width - 1 and _is_index([row[0] for row in rows]) and any(row[-1] for row in rows):
+            header = ["", *header]  # R writes no cell at all above its row names.
+        width = len(header)
+    decimal = options.decimal or _find_decimal(rows, delimiter)
+    words = {i for row in rows for i, cell in enumerate(row) if cell and not _is_number(cell)}
+    return Layout(delimiter, decimal, header, titles, records[0].start, width, widest, sorted(words))
+
+
+def _records(head: list[tuple[int, str]], delimiter: str) -> list[_Record]:
+    lines = (" ".join(line.split()) if delimiter == " " else line for _, line in head)
+    reader = csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
+    records, consumed = [], 0
+    for cells in reader:
+        stripped = [cell.strip() for cell in cells]
+        if any(stripped):
+            records.append(_Record(head[consumed][0], stripped))
+        consumed = reader.line_num
+    return records
+
+
+def _find_delimiter(head: list[tuple[int, str]]) -> str:
+    """The mark that splits the most lines alike. A comma loses a tie, since it may be a decimal mark."""
+
+    def regularity(delimiter: str) -> float:
+        try:
+            widths = [len(record.cells) for record in _records(head, delimiter)]
+        except csv.Error:
+            return 0.0
+        split = Counter(width for width in widths if width > 1)
+        return (split.total() + max(split.values())) / (2 * len(widths)) if split else 0.0
+
+    scores = {delimiter: regularity(delimiter) for delimiter in "\t;|,"}
+    best = max(scores, key=scores.__getitem__)
+    if scores[best] < 0.5 and regularity(" ") > max(0.7, scores[best]):
+        return " "
+    return best if scores[best] else ","
+
+
+def _count_titles(records: list[_Record]) -> int:
+    """How many leading records are words that fill far less than the table's width."""
+    lengths = [max(i for i, cell in enumerate(record.cells, 1) if cell) for record in records]
+    usual = _commonest(lengths)
+    for count, (record, length) in enumerate(zip(records, lengths, strict=True)):
+        first = record.cells[0]
+        short = length < usual and length <= max(2, usual // 2) and not _is_number(first)
+        if not (short or first == "sep=" or (first.startswith("#") and length != usual)):
+            return count
+    return 0
+
+
+def _has_header(rows: list[list[str]], expected: Collection[str] | None) -> bool:
+    first, body = rows[0], rows[1:]
+    if expected and {fold(name) for name in expected} <= {fold(cell) for cell in first}:
+        return True
+    below = [[row[i] for row in body if i < len(row) and row[i]] for i in range(len(first))]
+    numeric, textual = [], []
+    for top, cells in zip(first, below, strict=True):
+        if top and cells:
+            (numeric if 2 * sum(map(_is_number, cells)) >= len(cells) else textual).append((top, cells))
+    numbers = [(top, cells) for top, cells in numeric if _is_number(top)]
+    new_words = all(fold(top) not in map(fold, cells) for top, cells in textual)
+    if not numbers:
+        return bool(numeric) or (expected is None and new_words and not any(map(_is_number, first)))
+    # pandas names columns 0, 1, 2 and so on when nobody else has.
+    counts_up = len(numbers) > 1 and all(top == str(i) for i, (top, _) in enumerate(numbers))
+    fractions = sum(not cell.lstrip("-").isdigit() for _, cells in numbers for cell in cells)
+    if counts_up and new_words and 2 * fractions > sum(len(cells) for _, cells in numbers):
+        return True
+    lone_words = textual and new_words and all(10 * len(set(cells)) <= len(cells) for _, cells in textual)
+    if len(numbers) < len(numeric) or (lone_words and expected is None) or (counts_up and len(numbers) > 3):
+        odd = next((top for top, _ in numeric + textual if not _is_number(top)), first[0])
+        raise InputError(
+            f"The table's first line could be a header or data: it has {quote(odd)}, unlike the lines below, "
+            "but also numbers. Say which with --header or --no-header."
+        )
+    return False
+
+
+def _find_decimal(rows: list[list[str]], delimiter: str) -> str:
+    marked = [cell for row in rows for cell in row if "," in cell or "." in cell]
+    point, comma = ({cell for cell in marked if _NUMBERS[mark].fullmatch(cell)} for mark in ".,")
+    if point != comma:
+        return "," if len(comma) > len(point) else "."
+    # 1.234 is doubtful only where semicolons hint at a country that writes a thousand so.
+    if doubtful := [cell for cell in sorted(point) if "," in cell or delimiter == ";"]:
+        raise InputError(
+            f"The mark in {quote(doubtful[0])} could stand before decimals or between thousands. "
+            "Name the decimal mark with --decimal . or --decimal ,"
+        )
+    return "."
+
+
+def _is_number(cell: str) -> bool:
+    return any(pattern.fullmatch(cell) for pattern in _NUMBERS.values())
+
+
+def _is_index(cells: list[str]) -> bool:
+    """Whether the cells could be row names: all different, and not measurements."""
+    return len(set(cells)) == len(cells) and all(cell.isdigit() or not _is_number(cell) for cell in cells)
+
+
+def _commonest(counts: Iterable[int]) -> int:
+    tally = Counter(counts)
+    return max(tally, key=lambda count: (tally[count], count))

@@ -1,0 +1,135 @@
+"""Data in LIBSVM's text format: a label, then index:value pairs."""
+
+import io
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, overload
+
+import numpy as np
+from scipy import sparse
+from sklearn.datasets import load_svmlight_file
+
+from dualsvm.arrays import Floats, Ints, Matrix
+from dualsvm.errors import InputError
+from dualsvm.files import limits
+from dualsvm.files.column import Column
+from dualsvm.files.layout import first_lines
+from dualsvm.files.words import quote
+
+_PAIR = r"(?:\d++|qid):[^\s:,;]++"
+_ROW = re.compile(rf"(?:{_PAIR}|[^\s:,;]++)(?:\s++{_PAIR})*+|\S++\s++\d++:[^\s:]++\s++\d++:.*")
+_ROW_START = re.compile(r"^[^\S\n]*+(?=[^\s#])", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class SparseRows:
+    """A file's rows. Column j of ``X`` is the index j as written, so column 0 is often empty."""
+
+    X: Matrix
+    labels: Column | None
+    lines: Ints
+
+    @property
+    def uses_zero(self) -> bool:
+        """Whether the index 0 occurs."""
+        return bool((self.X.indices == 0).any())
+
+    def counted_from(self, first_index: int) -> Matrix:
+        """The matrix whose first column is the index ``first_index``."""
+        if first_index and self.uses_zero:
+            raise InputError(
+                f"{self.place(np.argmin(self.X.indices))}: indices were expected to start at 1. "
+                "If this file counts them from 0, give --first-index 0."
+            )
+        return self.X[:, first_index:]
+
+    def place(self, entry: int | np.integer[Any]) -> str:
+        """Where a stored value is, to start a message with."""
+        row = np.searchsorted(self.X.indptr, entry, side="right") - 1
+        return f"Line {self.lines[row]}, index {self.X.indices[entry]}"
+
+    def check_finite(self, nan_is_allowed: bool, remedy: str) -> None:
+        """Refuse an infinite value, and NaN unless the caller will drop its row."""
+        bad = np.flatnonzero(np.isinf(self.X.data) if nan_is_allowed else ~np.isfinite(self.X.data))
+        if bad.size:
+            raise InputError(f"{self.place(bad[0])}: the value is {self.X.data[bad[0]]}. {remedy}")
+
+
+class IndexNames(Sequence[str]):
+    """Features named by their indices, without a string in memory for each of millions."""
+
+    def __init__(self, indices: Sequence[int]) -> None:
+        self._indices = indices
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __iter__(self) -> Iterator[str]:
+        return map(str, self._indices)
+
+    @overload
+    def __getitem__(self, position: int) -> str: ...
+    @overload
+    def __getitem__(self, position: slice) -> list[str]: ...
+    def __getitem__(self, position: int | slice) -> str | list[str]:
+        if isinstance(position, slice):
+            return [str(index) for index in self._indices[position]]
+        return str(self._indices[position])
+
+
+def is_libsvm(text: str, needs_pair: bool = True) -> bool:
+    """Whether most of the first lines are LIBSVM rows. Bare labels pass unless ``needs_pair``."""
+    content = (line.partition("#")[0].strip() for _, line in first_lines(text))
+    lines = [line for line in content if line]
+    rows = [line for line in lines if _ROW.fullmatch(line)]
+    return 2 * len(rows) > len(lines) and (not needs_pair or any(":" in row for row in rows))
+
+
+def read_libsvm(text: str) -> SparseRows:
+    """Parse the text. Its rows may all lack a label, as rows to predict do."""
+    has_labels = not re.search(r"^[^\S\n]*+\d++:", text, re.MULTILINE) or re.search(
+        r"^[^\S\n]*+[^\s:#]++(?:\s|$)", text, re.MULTILINE
+    )
+    try:
+        X, y = _load(text if has_labels else _ROW_START.sub("0 ", text))
+    except (ValueError, OverflowError):
+        raise _first_fault(text.split("\n"), "" if has_labels else "0 ") from None
+    limits.check_limit(
+        X.shape[1] - 1, limits.MAX_FEATURES, "Its highest index is {}", "Renumber the features."
+    )
+    lines = np.flatnonzero([line.lstrip()[:1] not in ("", "#") for line in text.split("\n")]) + 1
+    labels = Column("label", y, np.broadcast_to(-1, len(y)), [], lines) if has_labels else None
+    # Built anew so that the indices are 32-bit where they fit, which scikit-learn's estimators need.
+    return SparseRows(sparse.csr_matrix((X.data, X.indices, X.indptr), shape=X.shape), labels, lines)
+
+
+def _load(text: str) -> tuple[Matrix, Floats]:
+    X, y = load_svmlight_file(io.BytesIO(text.encode(errors="replace")), zero_based=True)
+    return X, y
+
+
+def _first_fault(lines: list[str], prefix: str) -> InputError:
+    """scikit-learn does not say which line it rejects, so halve the file until one is left."""
+    low, high = 0, len(lines)
+    while high - low > 1:
+        middle = (low + high) // 2
+        try:
+            _load("\n".join(prefix + line for line in lines[low:middle]))
+            low = middle
+        except (ValueError, OverflowError):
+            high = middle
+    return InputError(
+        f"Line {low + 1} is not LIBSVM text: {_fault((prefix + lines[low]).partition('#')[0])}."
+    )
+
+
+def _fault(line: str) -> str:
+    number = r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf)"
+    label, *pairs = line.split() or [line]
+    if not re.fullmatch(number, label, re.IGNORECASE):
+        return f"it starts with {quote(label)}, and the label must be one number"
+    for pair in pairs:
+        if not re.fullmatch(rf"(\d+|qid):{number}", pair, re.IGNORECASE):
+            return f"{quote(pair)} is not a whole index, a colon and a number"
+    return f"indices must rise from left to right, with no repeats, and be at most {limits.MAX_FEATURES:,}"

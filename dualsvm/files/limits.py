@@ -1,0 +1,32 @@
+"""The stated limits on data. Input past one is refused before the memory for it is asked for."""
+
+from dualsvm.errors import TooLargeError
+
+MAX_BYTES = 2**31
+"""The size of a data file, after decompression."""
+MAX_LINE_LENGTH = 2**24
+"""The characters in one of the lines from which a table's layout is found."""
+MAX_COLUMNS = 100_000
+"""The columns of a table."""
+MAX_FEATURES = 50_000_000
+"""The highest index in LIBSVM text."""
+MAX_CATEGORIES = 10_000
+"""The distinct values of one text column."""
+MAX_DENSE_CELLS = 500_000_000
+"""Rows × columns of a table, and rows × features once it is encoded."""
+SMALL_DENSE_CELLS = 20_000_000
+"""Sparse data up to this size is made dense for scaling, so that it can be shifted as well."""
+
+
+def check_limit(count: int, limit: int, what: str, remedy: str) -> None:
+    """Refuse ``count`` if it is over ``limit``. ``what`` is a clause with ``{}`` last, for the count."""
+    if count > limit:
+        before, _, after = what.rpartition("{}")
+        raise TooLargeError(f"{before}{count:,}{after}, and the limit is {limit:,}. {remedy}")
+
+
+def check_dense_size(rows: int, columns: int, remedy: str) -> None:
+    """Refuse a dense array that is past the limit, with the size it would need."""
+    gigabytes = 8 * rows * columns / 1e9
+    what = f"{rows:,} rows × {columns:,} columns would take {gigabytes:,.1f} GB as {{}} cells"
+    check_limit(rows * columns, MAX_DENSE_CELLS, what, remedy)

@@ -1,0 +1,129 @@
+"""Reading a raw file for a fitted model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dualsvm.arrays import Ints, Matrix
+from dualsvm.errors import InputError
+from dualsvm.files.column import Column
+from dualsvm.files.dataset import Rows
+from dualsvm.files.libsvm_text import SparseRows
+from dualsvm.files.opening import Source, naming, open_source
+from dualsvm.files.options import FormatOptions
+from dualsvm.files.preparation import Preparation, SparseSchema, TableSchema
+from dualsvm.files.table import NAMELESS_INDEX, Table
+from dualsvm.files.target import read_target
+from dualsvm.files.training import check_complete
+from dualsvm.files.words import counted, listing
+
+
+def read_rows(
+    source: Source, preparation: Preparation, options: FormatOptions | None = None, impute: bool = False
+) -> Rows:
+    """Prepare every row of a file as the training file's were.
+
+    No row is ever dropped, so that predictions line up with the file. A missing value is an error unless
+    ``impute`` is set or the model was trained with missing values dropped or imputed.
+    """
+    options, schema = options or FormatOptions(), preparation.schema
+    with naming(source):
+        if isinstance(schema, SparseSchema):
+            content = open_source(source, options, preparation.na_values, (), expects_libsvm=True)
+            if isinstance(content, Table):
+                raise InputError(
+                    "It is a table, but the model was trained on LIBSVM text. Give the same format."
+                )
+            return _from_libsvm(content, preparation, schema, options.first_index)
+        names = list(schema.features) if schema.has_header else []
+        content = open_source(source, options, preparation.na_values, names)
+        if isinstance(content, SparseRows):
+            raise InputError("It is LIBSVM text, but the model was trained on a table. Give the same format.")
+        return _from_table(content, preparation, schema, impute or preparation.missing != "error")
+
+
+def _from_table(table: Table, preparation: Preparation, schema: TableSchema, impute: bool) -> Rows:
+    match = _by_name if table.has_header and schema.has_header else _by_position
+    found = match(table, schema)
+    columns = [found[name] for name in schema.features]
+    X, warnings = schema.encode(columns, preparation.keep_case)
+    if not impute:
+        check_complete(
+            columns, "Fill it in, or give --missing impute to use the training data's typical value."
+        )
+    elif gaps := {column.name: count for column in columns if (count := int(column.missing.sum()))}:
+        missing = counted(sum(gaps.values()), "missing value")
+        warnings.append(f"Imputed {missing} in {listing(list(gaps))} from the training data.")
+    target = None if schema.target is None else found.get(schema.target)
+    return _rows(X, target, columns[0].lines, preparation, warnings)
+
+
+def _by_name(table: Table, schema: TableSchema) -> dict[str, Column]:
+    found = {column.name: column for column in table.columns}
+    for name in [*schema.features, schema.target]:
+        if name is None or name in found or (index := table.named(name)) is None:
+            continue
+        if table.columns[index].name not in schema.columns:  # "x" cannot stand in for "X" if both exist.
+            found[name] = table.columns[index]
+    if absent := [name for name in schema.features if name not in found]:
+        raise InputError(f"It lacks {listing(absent)}, which the model needs. It has {listing(table.names)}.")
+    return found
+
+
+def _by_position(table: Table, schema: TableSchema) -> dict[str, Column]:
+    """Match by the number of columns: all of training's or only those used, with or without the target."""
+    used = [name for name in schema.columns if name in schema.features or name == schema.target]
+    orders: list[Sequence[str]] = [
+        schema.columns,
+        [name for name in schema.columns if name != schema.target],
+        used,
+        [name for name in used if name != schema.target],
+    ]
+    columns = table.trimmed(len(schema.features)).columns
+    if columns[0].name == NAMELESS_INDEX != schema.columns[0]:
+        columns = columns[1:]
+    fitting = {tuple(order) for order in orders if len(order) == len(columns)}
+    if len(fitting) == 1:
+        return dict(zip(fitting.pop(), columns, strict=True))
+    cause = "they could lack either the target or the unused column" if fitting else "that fits no layout"
+    raise InputError(
+        f"Its {counted(len(columns), 'column')} cannot be matched by name, and {cause}. "
+        f"Give the training file's {len(schema.columns)} columns in their order"
+        + (", or add its header." if schema.has_header else ".")
+    )
+
+
+def _from_libsvm(
+    content: SparseRows, preparation: Preparation, schema: SparseSchema, first_index: int | None
+) -> Rows:
+    content.check_finite(False, "Correct it.")
+    first = schema.first_index if first_index is None else first_index
+    X, unseen = schema.encode(content.counted_from(first))
+    warnings = []
+    if unseen.nnz:
+        rows = counted(np.count_nonzero(np.diff(unseen.indptr)), "row")
+        warnings.append(f"Indices past {first + schema.width - 1}, the last in training, occur in {rows}.")
+        if first_index is None and first == 0 and not content.uses_zero:
+            warnings.append(
+                "Training counted indices from 0. If this file counts from 1, give --first-index 1."
+            )
+    return _rows(X, content.labels, content.lines, preparation, warnings, unseen if unseen.nnz else None)
+
+
+def _rows(
+    X: Matrix,
+    target: Column | None,
+    lines: Ints,
+    preparation: Preparation,
+    warnings: list[str],
+    unseen: Matrix | None = None,
+) -> Rows:
+    y, labelled = None, np.arange(0)
+    if target is not None and preparation.task != "none" and not target.missing.all():
+        known = np.flatnonzero(~target.missing)
+        try:
+            y = read_target(target.take(known), preparation.task, preparation.labels, preparation.keep_case)
+            labelled = known
+        except InputError as error:  # The features are sound, so there is still something to predict.
+            warnings.append(f"The target was not read. {error}")
+    return Rows(preparation.scaling.apply(X), y, labelled, lines, tuple(warnings), unseen)

@@ -1,0 +1,110 @@
+"""Which columns of a training table are the target and the features, and which of them look wrong."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from dualsvm.errors import InputError
+from dualsvm.files import limits
+from dualsvm.files.column import Column
+from dualsvm.files.options import DataOptions
+from dualsvm.files.table import NAMELESS_INDEX, Table
+from dualsvm.files.target import merged_spellings
+from dualsvm.files.words import quote
+
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|rownames?)$)|[a-z](Id|ID)$")
+_DATE = re.compile(r"\d{1,4}[-/. ](\d{1,2}|[A-Za-z]{3})[-/. ]\d{1,4}([T ].*)?")
+_FEW_ROWS = 20
+_STRAY_REMEDY = (
+    "Correct the cell, list the word in --na-values if it marks a missing value, "
+    "or name the column in --categorical or --drop."
+)
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns that a model is to use."""
+
+    target: Column | None
+    features: list[Column]
+    categorical: set[str]
+    """The names of the columns whose values are categories, by their content or on the user's word."""
+    declared: set[str]
+    """The names that the user gave as categorical."""
+
+
+def assign_roles(table: Table, options: DataOptions) -> Roles:
+    """Apply the options that name columns. A stray word in a numeric feature is an error."""
+    chosen, dropped, declared = (
+        list(dict.fromkeys(table.find(name, f"--{flag}") for name in getattr(options, flag)))
+        for flag in ("features", "drop", "categorical")
+    )
+    kept = [index for index in range(len(table.columns)) if index not in dropped]
+    target = None if options.no_target or not kept else kept[-1]
+    if options.target is not None:
+        target = table.find(options.target, "--target")
+    if target in chosen or target in dropped:
+        raise InputError(
+            f"Column {quote(table.names[target])} is the target, so --features and --drop cannot name it. "
+            "Choose another target with --target."
+        )
+    if not chosen:
+        chosen = [i for i in kept if i != target and (i > 0 or i in declared or not _is_row_index(table))]
+    features = [table.columns[index] for index in chosen if index not in dropped]
+    if not features:
+        hint = "Keep another" if len(table.columns) > 1 else "If it has more than one, give --delimiter"
+        raise InputError(f"No column is left for a feature. {hint}.")
+    names = {table.columns[index].name for index in declared}
+    categorical = {column.name for column in features if column.name in names or not column.is_numeric()}
+    for column in features:
+        if column.missing.all():
+            raise InputError(f"Column {quote(column.name)} has no values. Leave it out with --drop.")
+        if column.name not in categorical:
+            column.as_numbers(_STRAY_REMEDY)
+    return Roles(None if target is None else table.columns[target], features, categorical, names)
+
+
+def learn_categories(column: Column, keep_case: bool) -> tuple[tuple[str, ...], list[str]]:
+    """A text column's categories, and a warning if spellings were merged."""
+    categories, variants = column.categories(keep_case)
+    if not categories:
+        raise InputError(f"Column {quote(column.name)} has no values in the rows used. --drop it.")
+    what = f"The text column {quote(column.name)} has {{}} different values"
+    limits.check_limit(len(categories), limits.MAX_CATEGORIES, what, "Leave it out with --drop.")
+    return tuple(categories), merged_spellings(column, variants)
+
+
+def doubt(column: Column, is_first: bool) -> str | None:
+    """A warning if a feature looks like an id or a date, from which a model learns nothing that lasts."""
+    remedy = f"If so, leave it out with --drop {quote(column.name)}."
+    if column.words and all(_DATE.fullmatch(word) for word in column.words[:100]):
+        return f"Column {quote(column.name)} looks like dates, and each one became a category. {remedy}"
+    return (
+        f"Column {quote(column.name)} looks like an id. {remedy}"
+        if _looks_like_id(column, is_first)
+        else None
+    )
+
+
+def _looks_like_id(column: Column, is_first: bool) -> bool:
+    rows, values = len(column.lines), column.numbers
+    is_named_so = bool(_ID_NAME.search(column.name))
+    if rows < _FEW_ROWS and not is_named_so:
+        return False
+    if column.words:
+        return 2 * len(column.words) > rows
+    if (values != np.round(values)).any():
+        return False
+    if (np.diff(values) == 1).all():
+        return True
+    # Long whole numbers that lead a table are codes, unless a name says what they measure.
+    could_be_code = is_first and values.min() >= 1000 and (column.name == "1" or (np.diff(values) > 0).all())
+    return bool((is_named_so or could_be_code) and len(np.unique(values)) > 0.9 * rows)
+
+
+def _is_row_index(table: Table) -> bool:
+    """Whether the first column is the nameless index that pandas and R write."""
+    first = table.columns[0]
+    is_nameless = table.has_header and first.name in (NAMELESS_INDEX, "Unnamed: 0")
+    return bool(is_nameless and (first.words or (first.numbers == np.round(first.numbers)).all()))

@@ -1,0 +1,186 @@
+"""Named columns, from delimited text, Parquet or one of scikit-learn's bundled sets."""
+
+import io
+import re
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn import datasets
+
+from dualsvm.arrays import Ints, Mask
+from dualsvm.errors import InputError, require_extra
+from dualsvm.files import limits
+from dualsvm.files.column import Column
+from dualsvm.files.layout import Layout, find_layout
+from dualsvm.files.options import FormatOptions
+from dualsvm.files.words import counted, fold, listing, quote
+
+BUNDLED = ("iris", "wine", "breast_cancer", "digits", "diabetes")
+NAMELESS_INDEX = "(index)"
+"""The name of a first column whose header cell is empty."""
+_RAGGED = "Put quotes around a cell that holds the delimiter, or name the delimiter with --delimiter."
+_FEWER_ROWS = "Use fewer rows, or pass arrays to the library."
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns of equal length. One that has no name in the file is named by its number."""
+
+    columns: list[Column]
+    format: str
+    has_header: bool = True
+    details: dict[str, Any] = field(default_factory=dict)
+    """What was found about the file's layout."""
+
+    @property
+    def names(self) -> list[str]:
+        """The columns' names, which are all different."""
+        return [column.name for column in self.columns]
+
+    def named(self, name: str) -> int | None:
+        """The position of the column with this name, or of the only one that differs in case or spaces."""
+        names = self.names
+        if name in names:
+            return names.index(name)
+        alike = [index for index, other in enumerate(names) if fold(other) == fold(name)]
+        return alike[0] if len(alike) == 1 else None
+
+    def find(self, wanted: str, flag: str) -> int:
+        """The position of the column that the user gave by name or by number."""
+        if (index := self.named(wanted)) is not None:
+            return index
+        count = len(self.columns)
+        if re.fullmatch(r"-?[0-9]{1,9}", wanted) and 1 <= abs(number := int(wanted)) <= count:
+            return number - 1 if number > 0 else count + number
+        names = f"one of {listing(self.names, 20)}, or " if self.has_header else ""
+        raise InputError(
+            f"{flag}: there is no column {quote(wanted)}. Give {names}a number from 1 to {count}."
+        )
+
+    def trimmed(self, fewest: int = 1) -> "Table":
+        """Without the nameless, empty columns that a delimiter at the end of each line makes."""
+        count = len(self.columns)
+        while count > fewest and self.columns[count - 1].name == str(count):
+            if not self.columns[count - 1].missing.all():
+                break
+            count -= 1
+        return replace(self, columns=self.columns[:count])
+
+
+def read_delimited(
+    text: str, options: FormatOptions, na_values: tuple[str, ...], expected: Collection[str] | None
+) -> Table:
+    """CSV, TSV and their kin. ``expected`` are the columns that a model needs, if the file is for one."""
+    layout = find_layout(text, options, na_values, expected)
+    body = text.split("\n", layout.start)[-1].encode(errors="replace")
+    limits.check_dense_size(body.count(b"\n") + 1, layout.widest, _FEWER_ROWS)
+    frame = _parse(body, layout, na_values)
+    filled = _filled_lines(body, layout.delimiter)
+    offsets = np.arange(len(frame))
+    if len(frame) < len(filled):  # Some quoted cells span lines.
+        for _, cells in frame.select_dtypes(exclude="number").items():
+            offsets[1:] += np.cumsum(cells.astype(str).str.count("\n").fillna(0).to_numpy(dtype=int))[:-1]
+    rows = np.flatnonzero(filled[offsets])
+    lines = offsets + layout.start + 1
+    names = _distinct_names(layout.header or [], frame.shape[1])
+    columns = [
+        Column.parse(name, cells, lines, na_values, layout.decimal).take(rows)
+        for name, (_, cells) in zip(names, frame.items(), strict=True)
+    ]
+    for surplus in columns[layout.width :]:
+        if (long := surplus.lines[~surplus.missing]).size:
+            raise InputError(f"Line {long[0]} has more than the table's {layout.width} cells. {_RAGGED}")
+    details = {"delimiter": layout.delimiter, "decimal": layout.decimal, "title_lines": layout.titles}
+    kind = "TSV" if layout.delimiter == "\t" else "CSV"
+    return Table(columns[: layout.width], kind, layout.header is not None, details)
+
+
+def read_parquet(content: bytes, na_values: tuple[str, ...]) -> Table:
+    """A Parquet file. An index that pandas stored in it is not a column."""
+    require_extra("dask", "pyarrow", "Reading Parquet")
+    import pyarrow.parquet
+
+    try:
+        shape = pyarrow.parquet.read_metadata(io.BytesIO(content))
+        limits.check_limit(shape.num_columns, limits.MAX_COLUMNS, "It has {} columns", "Use fewer.")
+        limits.check_dense_size(shape.num_rows, shape.num_columns, _FEWER_ROWS)
+        frame = pd.read_parquet(io.BytesIO(content))
+        if frame.empty:
+            raise InputError("It holds no data.")
+        return _from_frame(frame, "Parquet", na_values)
+    except (pyarrow.ArrowException, OSError, TypeError) as error:
+        raise InputError(f"It is not a sound Parquet file of plain numbers and text ({error}).") from error
+
+
+def read_bundled(name: str | None, na_values: tuple[str, ...]) -> Table:
+    """One of ``BUNDLED``, with class names for labels. None is the worked example."""
+    bunch = getattr(datasets, f"load_{name or 'iris'}")(as_frame=True)
+    frame = bunch.frame
+    if "target_names" in bunch:
+        frame["target"] = bunch.target_names[bunch.target]
+    return _from_frame(frame if name else frame.iloc[:100, [0, 1, -1]], "bundled", na_values)
+
+
+def _from_frame(frame: pd.DataFrame, kind: str, na_values: tuple[str, ...]) -> Table:
+    rows: Ints = np.arange(1, len(frame) + 1)
+    names = _distinct_names([str(name).strip() for name in frame.columns], frame.shape[1])
+    columns = [
+        replace(Column.parse(name, cells, rows, na_values), line_noun="Row")
+        for name, (_, cells) in zip(names, frame.items(), strict=True)
+    ]
+    return Table(columns, kind)
+
+
+def _parse(body: bytes, layout: Layout, na_values: tuple[str, ...]) -> pd.DataFrame:
+    try:
+        return pd.read_csv(
+            io.BytesIO(body),
+            sep=r"\s+" if layout.delimiter == " " else layout.delimiter,
+            decimal=layout.decimal,
+            header=None,
+            names=list(range(max(layout.width, layout.widest))),
+            index_col=False,
+            dtype=dict.fromkeys(layout.text_columns, str),
+            na_values=["", *na_values],
+            keep_default_na=False,
+            skipinitialspace=True,
+            skip_blank_lines=False,  # So that a row's position gives its line.
+            float_precision="round_trip",
+            low_memory=False,
+        )
+    except pd.errors.ParserError as error:
+        if found := re.search(r"in line (\d+), saw (\d+)", str(error)):
+            line, cells = layout.start + int(found[1]), counted(int(found[2]), "cell")
+            raise InputError(
+                f"Line {line} has {cells}, and the table has {layout.width}. {_RAGGED}"
+            ) from None
+        if found := re.search(r"string starting at row (\d+)", str(error)):
+            line = layout.start + int(found[1]) + 1
+            raise InputError(f"Line {line} opens a quote that is never closed. Close it.") from None
+        if "out of memory" in str(error):
+            raise MemoryError from error
+        raise InputError(f"It is not a table ({str(error).strip()}). {_RAGGED}") from None
+
+
+def _filled_lines(body: bytes, delimiter: str) -> Mask:
+    """Which lines hold anything. A line of NA is a row, and a line of bare delimiters is not."""
+    remains = body.translate(None, b' \t"\x1a' + delimiter.encode()) + b"\n" * (not body.endswith(b"\n"))
+    ends = np.flatnonzero(np.frombuffer(remains, dtype=np.uint8) == ord("\n"))
+    return np.diff(ends, prepend=-1) > 1
+
+
+def _distinct_names(header: list[str], width: int) -> list[str]:
+    names: dict[str, None] = {}
+    repeats: Counter[str] = Counter()
+    for index in range(width):
+        given = " ".join(header[index].split()) if index < len(header) else ""
+        name = stem = given or (NAMELESS_INDEX if header and index == 0 else str(index + 1))
+        while name in names:
+            repeats[stem] += 1
+            name = f"{stem}.{repeats[stem]}"
+        names[name] = None
+    return list(names)

@@ -1,0 +1,92 @@
+"""The target column: labels or values, and samples that keep the classes' shares."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dualsvm.arrays import Floats, Ints
+from dualsvm.errors import InputError
+from dualsvm.files.column import Column
+from dualsvm.files.words import listing, quote
+
+_MANY_CLASSES = 20
+_CLASS_REMEDY = "Correct the cell, or name the column in --categorical if its values are all labels."
+
+
+def learn_labels(
+    column: Column, is_categorical: bool, keep_case: bool
+) -> tuple[tuple[str, ...] | None, list[str]]:
+    """The classes as text (None if they are whole numbers), and warnings. A continuous target is an error."""
+    name = quote(column.name)
+    if column.is_numeric() and not (is_categorical and column.words):
+        values = column.as_numbers(_CLASS_REMEDY)
+        count = len(np.unique(values))
+        rare = 2 * count > len(values)
+        if not is_categorical and (
+            (count > _MANY_CLASSES and rare)
+            if _are_whole(values)
+            else (count > _MANY_CLASSES or (rare and count > 2))
+        ):
+            raise InputError(
+                f"The target {name} looks continuous, with {count:,} values in {len(values):,} rows. "
+                "Use --model svr to predict a number, or choose the column of classes with --target."
+            )
+        if _are_whole(values):
+            many = f"The target {name} has {count:,} classes. If it is a quantity, use --model svr."
+            return None, [many] if count > _MANY_CLASSES and not is_categorical else []
+    labels, variants = column.categories(keep_case)
+    warnings = merged_spellings(column, variants)
+    if len(labels) > _MANY_CLASSES and 2 * len(labels) > len(column.lines) and not is_categorical:
+        raise InputError(
+            f"The target {name} has {len(labels):,} values in {len(column.lines):,} rows, which are "
+            "hardly classes. Choose another column with --target, or confirm it with --categorical."
+        )
+    codes, _ = column.match(tuple(labels), keep_case)
+    counts = np.bincount(codes)
+    if counts.min() == 1 and counts.max() >= 10:
+        row = int(np.argmax(codes == counts.argmin()))
+        warnings.append(f"{column.place(row)}: no other row has the class {quote(labels[codes[row]])}.")
+    return tuple(labels), warnings
+
+
+def read_target(column: Column, task: str, labels: tuple[str, ...] | None, keep_case: bool) -> NDArray[Any]:
+    """The target of rows that all have one, in the spelling of ``labels`` if there are such."""
+    if labels is not None:
+        codes, unknown = column.match(labels, keep_case)
+        return np.array([*labels, *unknown])[codes]
+    if task == "regression":
+        return column.as_numbers("Regression needs a numeric target: correct the cell, or give --target.")
+    values = column.as_numbers("The model's classes are numbers.")
+    return values.astype(np.int64) if _are_whole(values) else values
+
+
+def sample_rows(n_rows: int, size: int | None, seed: int, classes: NDArray[Any] | None) -> Ints:
+    """``size`` positions in order. Each class keeps its share, and at least one row."""
+    if size is None or size >= n_rows:
+        return np.arange(n_rows)
+    _, group, counts = np.unique(
+        np.zeros(n_rows) if classes is None else classes, return_inverse=True, return_counts=True
+    )
+    if size < len(counts):
+        raise InputError(f"--sample {size} cannot hold a row of each of the {len(counts)} classes. Raise it.")
+    # RandomState's stream is frozen, so a recorded sample is the same under every NumPy.
+    order = np.random.RandomState(seed % 2**32).permutation(n_rows)
+    order = order[np.argsort(group[order], kind="stable")]
+    rank = np.arange(n_rows) - np.repeat(np.cumsum(counts) - counts, counts)
+    turn = np.where(rank == 0, 0.0, (rank + 0.5) / np.repeat(counts, counts))
+    return np.sort(order[np.argsort(turn, kind="stable")[:size]])
+
+
+def merged_spellings(column: Column, variants: list[str]) -> list[str]:
+    """A warning that ``variants`` were merged with other values, if any were."""
+    if not variants:
+        return []
+    return [
+        f"Column {quote(column.name)}: took {listing(variants)} for other spellings of values that differ "
+        "only in case or spaces. --keep-case keeps upper and lower case apart."
+    ]
+
+
+def _are_whole(values: Floats) -> bool:
+    return bool(((values == np.round(values)) & (np.abs(values) <= 2**53)).all())

@@ -1,0 +1,191 @@
+"""Reading training data, and learning its preparation."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dualsvm.arrays import Ints, Mask, Matrix
+from dualsvm.errors import InputError
+from dualsvm.files.column import Column
+from dualsvm.files.dataset import Dataset, Description
+from dualsvm.files.libsvm_text import SparseRows
+from dualsvm.files.opening import Source, naming, open_source, source_name
+from dualsvm.files.options import DataOptions, Task
+from dualsvm.files.preparation import Preparation, SparseSchema, TableSchema
+from dualsvm.files.roles import assign_roles, doubt, learn_categories
+from dualsvm.files.table import Table
+from dualsvm.files.target import learn_labels, read_target, sample_rows
+from dualsvm.files.words import quote
+
+_MISSING_REMEDY = "Fill it in, or give --missing drop or --missing impute."
+
+
+def read_data(source: Source = None, options: DataOptions | None = None, task: Task = "classes") -> Dataset:
+    """Read a file, a bundled set by name, or (for None) the worked example, to train a model for ``task``."""
+    options = options or DataOptions()
+    if options.no_target and task != "none":
+        raise InputError("--no-target is for --model one-class. The other models need a target.")
+    with naming(source):
+        content = open_source(source, options, options.na_values)
+        reader = _Reader(source_name(source), options, task)
+        return reader.table(content.trimmed()) if isinstance(content, Table) else reader.libsvm(content)
+
+
+def check_complete(columns: list[Column], remedy: str) -> None:
+    """Raise an error that names the first missing value, if there is one."""
+    gaps = [(int(mask.argmax()), i) for i, column in enumerate(columns) if (mask := column.missing).any()]
+    if gaps:
+        row, index = min(gaps)
+        total = sum(int(columns[i].missing.sum()) for _, i in gaps)
+        others = f" (the first of {total:,})" if total > 1 else ""
+        raise InputError(f"{columns[index].place(row)}: a value is missing{others}. {remedy}")
+
+
+@dataclass(frozen=True)
+class _Selection:
+    """The rows to train on, and their target."""
+
+    rows: Ints
+    usable: Mask
+    target: str | None
+    y: NDArray[Any] | None
+    labels: tuple[str, ...] | None
+
+
+@dataclass
+class _Reader:
+    name: str
+    options: DataOptions
+    task: Task
+    warnings: list[str] = field(default_factory=list)
+
+    def table(self, table: Table) -> Dataset:
+        options = self.options
+        roles = assign_roles(table, options)
+        target = roles.target
+        if options.missing == "error":
+            needed = [target] if target and self.task != "none" else []
+            check_complete(roles.features + needed, _MISSING_REMEDY)
+        usable = np.ones(len(table.columns[0].lines), dtype=bool)
+        for column in roles.features:
+            if options.missing == "drop":
+                usable &= ~column.missing
+            is_vouched_for = options.features or column.name in roles.declared
+            if not is_vouched_for and (warning := doubt(column, column is table.columns[0])):
+                self.warnings.append(warning)
+        if target and self.task == "none" and options.target is None and table.format != "bundled":
+            self.warnings.append(
+                f"The last column, {quote(target.name)}, was taken for a target and left out. "
+                "Give --no-target if it is a feature."
+            )
+        selection = self._select(usable, target, target is not None and target.name in roles.declared)
+        columns = [column.take(selection.rows) for column in roles.features]
+        features: dict[str, tuple[str, ...] | None] = dict.fromkeys(column.name for column in columns)
+        for column in columns:
+            if column.name in roles.categorical:
+                features[column.name], warnings = learn_categories(column, options.keep_case)
+                self.warnings += warnings
+        schema = TableSchema(tuple(table.names), table.has_header, selection.target, features)
+        return self._finish(
+            schema,
+            schema.encode(columns, options.keep_case)[0],
+            columns[0].lines,
+            selection,
+            format=table.format,
+            layout={"header": table.has_header, **table.details},
+            encoded={name: len(categories) for name, categories in features.items() if categories},
+            imputed={column.name: count for column in columns if (count := int(column.missing.sum()))},
+            dropped=[name for name in table.names if name not in features and name != selection.target],
+        )
+
+    def libsvm(self, content: SparseRows) -> Dataset:
+        options = self.options
+        if content.labels is None and self.task != "none":
+            raise InputError("Its rows have no labels. Start each with one, or use --model one-class.")
+        content.check_finite(
+            options.missing == "drop", "Correct it; --missing drop leaves out rows with nan."
+        )
+        if content.labels and self.task != "none" and options.missing == "error":
+            check_complete([content.labels], _MISSING_REMEDY)
+        first = int(not content.uses_zero) if options.first_index is None else options.first_index
+        X = content.counted_from(first)
+        indices = range(first, first + X.shape[1])
+        chosen, dropped = _indices(options.features, indices), _indices(options.drop, indices)
+        selected = tuple(i for i in chosen or indices if i not in dropped) if chosen or dropped else None
+        if selected == () or not indices:
+            raise InputError("No index is left for a feature. Keep at least one.")
+        schema = SparseSchema(first, len(indices), selected)
+        X = schema.encode(X)[0]
+        usable = np.ones(X.shape[0], dtype=bool)
+        usable[np.searchsorted(X.indptr, np.flatnonzero(np.isnan(X.data)), side="right") - 1] = False
+        selection = self._select(usable, None if options.no_target else content.labels, False)
+        return self._finish(
+            schema,
+            X[selection.rows],
+            content.lines[selection.rows],
+            selection,
+            format="LIBSVM",
+            layout={"first_index": first},
+            dropped=[str(index) for index in dropped],
+        )
+
+    def _select(self, usable: Mask, target: Column | None, is_categorical: bool) -> _Selection:
+        """Read the target and take the sample. A target is never imputed: a row without one is dropped."""
+        options, y, labels = self.options, None, None
+        if target and self.task != "none":
+            usable = usable & ~target.missing
+        rows = np.flatnonzero(usable)
+        if not rows.size:
+            raise InputError("Every row has a missing value. Leave out the emptiest columns with --drop.")
+        if target and self.task != "none":
+            if self.task == "classes":
+                labels, warnings = learn_labels(target.take(rows), is_categorical, options.keep_case)
+                self.warnings += warnings
+            y = read_target(target.take(rows), self.task, labels, options.keep_case)
+        sample = sample_rows(len(rows), options.sample, options.seed, y if self.task == "classes" else None)
+        name = None if target is None else target.name
+        return _Selection(rows[sample], usable, name, None if y is None else y[sample], labels)
+
+    def _finish(
+        self,
+        schema: TableSchema | SparseSchema,
+        matrix: Matrix,
+        lines: Ints,
+        selection: _Selection,
+        **facts: Any,
+    ) -> Dataset:
+        options, y = self.options, selection.y
+        na_values = tuple(dict.fromkeys(options.na_values))
+        preparation = Preparation(
+            schema, self.task, selection.labels, options.keep_case, na_values, options.missing, options.scale
+        )
+        scaling = preparation.fit_scaling(matrix)
+        if scaling.scale is not None and scaling.shift is None:
+            self.warnings.append("The features were divided but not shifted, so that the data stays sparse.")
+        description = Description(
+            source=self.name,
+            rows=matrix.shape[0],
+            features=matrix.shape[1],
+            rows_in_file=len(selection.usable),
+            rows_dropped=int(np.count_nonzero(~selection.usable)),
+            target=selection.target,
+            classes=len(np.unique(y)) if y is not None and self.task == "classes" else None,
+            scale=options.scale,
+            **facts,
+        )
+        preparation = replace(preparation, scaling=scaling)
+        return Dataset(
+            scaling.apply(matrix), y, matrix, lines, preparation, description, tuple(self.warnings)
+        )
+
+
+def _indices(names: tuple[str, ...], indices: range) -> dict[int, None]:
+    """The LIBSVM indices that an option names, in order and without repeats."""
+    for name in names:
+        if not (name.isdecimal() and len(name) < 10 and int(name) in indices):
+            raise InputError(
+                f"There is no index {quote(name)}. Give one from {indices.start} to {indices.stop - 1}."
+            )
+    return dict.fromkeys(map(int, names))

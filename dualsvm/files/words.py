@@ -1,0 +1,31 @@
+"""Comparing and quoting the words in users' files."""
+
+import unicodedata
+from collections.abc import Sequence
+
+
+def fold(text: str, keep_case: bool = False) -> str:
+    """One spelling for words that differ only in case, spaces or the way that Unicode stores them."""
+    plain = " ".join(unicodedata.normalize("NFKC", text).split())
+    return plain if keep_case else plain.casefold()
+
+
+def quote(text: str) -> str:
+    """Users' text for a message: quoted, short, and with control characters made visible."""
+    return repr(text if len(text) <= 50 else text[:47] + "...")
+
+
+def listing(names: Sequence[str], most: int = 8) -> str:
+    """The first few names, quoted."""
+    shown = ", ".join(quote(name) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """A count with its noun, such as "1 row" or "1,200 rows"."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def number_text(value: float) -> str:
+    """A number as people write it: 1, not 1.0."""
+    return repr(float(value) + 0.0).removesuffix(".0")
