@@ -24,7 +24,7 @@ class _Flag:
     """How one field of a group appears on the command line."""
 
     kind: Any
-    metavar: str | None
+    metavar: str
     help: str
     spelling: str | None = None
     convert: Callable[[Any], Any] = lambda value: value
@@ -51,18 +51,18 @@ _FLAGS = {
         "nu": _Flag(float, "X", "For nu-svc, nu-svr and one-class. Default: 0.5."),
         "epsilon": _Flag(float, "X", "The error that svr does not penalise. Default: 0.1."),
         "class_weight": _Flag(str, "WEIGHTS", "balanced, or LABEL=WEIGHT,..."),
-        "no_intercept": _Flag(bool, None, "Fix the intercept b at 0."),
+        "no_intercept": _Flag(bool, "", "Fix the intercept b at 0."),
         "indefinite": _Flag(str, "ACTION", "For an indefinite kernel: error or shift. Default: error."),
         "positive": _names("Features whose weights must be 0 or more."),
         "negative": _names("Features whose weights must be 0 or less."),
     },
     "Data": {
         "target": _Flag(str, "COLUMN", "The column to predict, by name or number from 1. Default: the last."),
-        "no_target": _Flag(bool, None, "For one-class: every column is a feature."),
+        "no_target": _Flag(bool, "", "For one-class: every column is a feature."),
         "features": _names("Use only these columns."),
         "drop": _names("Leave out these columns."),
         "categorical": _names("Treat these columns as categories, even if they hold numbers."),
-        "keep_case": _Flag(bool, None, "Keep apart labels and categories that differ only in case."),
+        "keep_case": _Flag(bool, "", "Keep apart labels and categories that differ only in case."),
         "na_values": _names("What marks a missing value, in place of NA, ?, null and the like."),
         "missing": _Flag(
             str, "ACTION", f"For missing values: {', '.join(MISSING_POLICIES)}. Default: error."
@@ -75,7 +75,7 @@ _FLAGS = {
         "encoding": _Flag(str, "NAME", "Such as cp1252 or utf-16. Default: UTF-8."),
         "delimiter": _Flag(str, "MARK", "A character, or tab or space. Default: found from the file."),
         "decimal": _Flag(str, "MARK", "A point or a comma. Default: found from the file."),
-        "header": _Flag(bool, None, "Whether the first line names the columns.", "--header/--no-header"),
+        "header": _Flag(bool, "", "Whether the first line names the columns.", "--header/--no-header"),
         "skip_rows": _Flag(int, "N", "The number of lines above the table."),
         "first_index": _Flag(int, "0|1", "Where the indices of LIBSVM text start."),
     },

@@ -80,7 +80,7 @@ class Column:
         if not self.words:
             return True
         numbers = self.numbers[~np.isnan(self.numbers)]
-        return (
+        return bool(
             len(numbers) >= np.count_nonzero(self.codes >= 0)
             or len(pd.unique(numbers)) > len(self.words)
             or all(_AMOUNT.fullmatch(word) for word in self.words)

@@ -93,7 +93,7 @@ def find_layout(
 
 
 def _records(head: list[tuple[int, str]], delimiter: str) -> list[_Record]:
-    lines = (" ".join(line.split()) if delimiter == " " else line for _, line in head)
+    lines = (line.replace("\t", " ").strip(" ") if delimiter == " " else line for _, line in head)
     reader = csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
     records, consumed = [], 0
     for cells in reader:
@@ -136,10 +136,11 @@ def _count_titles(records: list[_Record]) -> int:
 
 def _has_header(rows: list[list[str]], expected: Collection[str] | None) -> bool:
     first, body = rows[0], rows[1:]
-    if expected and {fold(name) for name in expected} <= {fold(cell) for cell in first}:
+    if expected and _names_the_columns(first, expected):
         return True
     below = [[row[i] for row in body if i < len(row) and row[i]] for i in range(len(first))]
-    numeric, textual = [], []
+    numeric: list[tuple[str, list[str]]] = []
+    textual: list[tuple[str, list[str]]] = []
     for top, cells in zip(first, below, strict=True):
         if top and cells:
             (numeric if 2 * sum(map(_is_number, cells)) >= len(cells) else textual).append((top, cells))
@@ -160,6 +161,13 @@ def _has_header(rows: list[list[str]], expected: Collection[str] | None) -> bool
             "but also numbers. Say which with --header or --no-header."
         )
     return False
+
+
+def _names_the_columns(row: list[str], expected: Collection[str]) -> bool:
+    """Whether a row has every expected name, or half of them in words, which data would not by chance."""
+    names = {fold(name) for name in expected}
+    found = names & {fold(cell) for cell in row}
+    return found == names or 2 * sum(not _is_number(name) for name in found) >= len(names)
 
 
 def _find_decimal(rows: list[list[str]], delimiter: str) -> str:

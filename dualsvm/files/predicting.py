@@ -55,7 +55,7 @@ def _from_table(table: Table, preparation: Preparation, schema: TableSchema, imp
         missing = counted(sum(gaps.values()), "missing value")
         warnings.append(f"Imputed {missing} in {listing(list(gaps))} from the training data.")
     target = None if schema.target is None else found.get(schema.target)
-    return _rows(X, target, columns[0].lines, preparation, warnings)
+    return _rows(X, target, columns[0].lines, preparation, table.warnings + warnings)
 
 
 def _by_name(table: Table, schema: TableSchema) -> dict[str, Column]:
@@ -101,7 +101,7 @@ def _from_libsvm(
     X, unseen = schema.encode(content.counted_from(first))
     warnings = []
     if unseen.nnz:
-        rows = counted(np.count_nonzero(np.diff(unseen.indptr)), "row")
+        rows = counted(int(np.count_nonzero(np.diff(unseen.indptr))), "row")
         warnings.append(f"Indices past {first + schema.width - 1}, the last in training, occur in {rows}.")
         if first_index is None and first == 0 and not content.uses_zero:
             warnings.append(

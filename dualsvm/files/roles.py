@@ -10,7 +10,7 @@ from dualsvm.files import limits
 from dualsvm.files.column import Column
 from dualsvm.files.options import DataOptions
 from dualsvm.files.table import NAMELESS_INDEX, Table
-from dualsvm.files.target import merged_spellings
+from dualsvm.files.target import spelling_warnings
 from dualsvm.files.words import quote
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|rownames?)$)|[a-z](Id|ID)$")
@@ -66,13 +66,13 @@ def assign_roles(table: Table, options: DataOptions) -> Roles:
 
 
 def learn_categories(column: Column, keep_case: bool) -> tuple[tuple[str, ...], list[str]]:
-    """A text column's categories, and a warning if spellings were merged."""
+    """A text column's categories, and warnings about their spelling."""
     categories, variants = column.categories(keep_case)
     if not categories:
         raise InputError(f"Column {quote(column.name)} has no values in the rows used. --drop it.")
     what = f"The text column {quote(column.name)} has {{}} different values"
     limits.check_limit(len(categories), limits.MAX_CATEGORIES, what, "Leave it out with --drop.")
-    return tuple(categories), merged_spellings(column, variants)
+    return tuple(categories), spelling_warnings(column, categories, variants)
 
 
 def doubt(column: Column, is_first: bool) -> str | None:

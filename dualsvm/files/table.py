@@ -2,9 +2,10 @@
 
 import io
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,9 @@ BUNDLED = ("iris", "wine", "breast_cancer", "digits", "diabetes")
 NAMELESS_INDEX = "(index)"
 """The name of a first column whose header cell is empty."""
 _RAGGED = "Put quotes around a cell that holds the delimiter, or name the delimiter with --delimiter."
+# Since 3.1, pandas rounds correctly by default and warns of this option.
+_PANDAS = tuple(int(part) for part in pd.__version__.split(".")[:2])
+_EXACT_FLOATS: dict[str, Any] = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
 _FEWER_ROWS = "Use fewer rows, or pass arrays to the library."
 
 
@@ -35,19 +39,24 @@ class Table:
     has_header: bool = True
     details: dict[str, Any] = field(default_factory=dict)
     """What was found about the file's layout."""
+    warnings: list[str] = field(default_factory=list)
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         """The columns' names, which are all different."""
         return [column.name for column in self.columns]
 
     def named(self, name: str) -> int | None:
         """The position of the column with this name, or of the only one that differs in case or spaces."""
-        names = self.names
-        if name in names:
-            return names.index(name)
-        alike = [index for index, other in enumerate(names) if fold(other) == fold(name)]
-        return alike[0] if len(alike) == 1 else None
+        alike = self._positions.get(fold(name), [])
+        return next((index for index in alike if len(alike) == 1 or self.names[index] == name), None)
+
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions = defaultdict(list)
+        for index, name in enumerate(self.names):
+            positions[fold(name)].append(index)
+        return positions
 
     def find(self, wanted: str, flag: str) -> int:
         """The position of the column that the user gave by name or by number."""
@@ -96,7 +105,11 @@ def read_delimited(
             raise InputError(f"Line {long[0]} has more than the table's {layout.width} cells. {_RAGGED}")
     details = {"delimiter": layout.delimiter, "decimal": layout.decimal, "title_lines": layout.titles}
     kind = "TSV" if layout.delimiter == "\t" else "CSV"
-    return Table(columns[: layout.width], kind, layout.header is not None, details)
+    warnings = []
+    if layout.titles and layout.header is None:
+        above = counted(layout.titles, "short line")
+        warnings.append(f"Took {above} at the top for a title. If that is data, give --skip-rows 0.")
+    return Table(columns[: layout.width], kind, layout.header is not None, details, warnings)
 
 
 def read_parquet(content: bytes, na_values: tuple[str, ...]) -> Table:
@@ -137,7 +150,7 @@ def _from_frame(frame: pd.DataFrame, kind: str, na_values: tuple[str, ...]) -> T
 
 def _parse(body: bytes, layout: Layout, na_values: tuple[str, ...]) -> pd.DataFrame:
     try:
-        return pd.read_csv(
+        frame: pd.DataFrame = pd.read_csv(
             io.BytesIO(body),
             sep=r"\s+" if layout.delimiter == " " else layout.delimiter,
             decimal=layout.decimal,
@@ -149,8 +162,8 @@ def _parse(body: bytes, layout: Layout, na_values: tuple[str, ...]) -> pd.DataFr
             keep_default_na=False,
             skipinitialspace=True,
             skip_blank_lines=False,  # So that a row's position gives its line.
-            float_precision="round_trip",
             low_memory=False,
+            **_EXACT_FLOATS,
         )
     except pd.errors.ParserError as error:
         if found := re.search(r"in line (\d+), saw (\d+)", str(error)):
@@ -164,6 +177,7 @@ def _parse(body: bytes, layout: Layout, na_values: tuple[str, ...]) -> pd.DataFr
         if "out of memory" in str(error):
             raise MemoryError from error
         raise InputError(f"It is not a table ({str(error).strip()}). {_RAGGED}") from None
+    return frame
 
 
 def _filled_lines(body: bytes, delimiter: str) -> Mask:

@@ -36,7 +36,7 @@ def learn_labels(
             many = f"The target {name} has {count:,} classes. If it is a quantity, use --model svr."
             return None, [many] if count > _MANY_CLASSES and not is_categorical else []
     labels, variants = column.categories(keep_case)
-    warnings = merged_spellings(column, variants)
+    warnings = spelling_warnings(column, labels, variants)
     if len(labels) > _MANY_CLASSES and 2 * len(labels) > len(column.lines) and not is_categorical:
         raise InputError(
             f"The target {name} has {len(labels):,} values in {len(column.lines):,} rows, which are "
@@ -78,14 +78,17 @@ def sample_rows(n_rows: int, size: int | None, seed: int, classes: NDArray[Any] 
     return np.sort(order[np.argsort(turn, kind="stable")[:size]])
 
 
-def merged_spellings(column: Column, variants: list[str]) -> list[str]:
-    """A warning that ``variants`` were merged with other values, if any were."""
-    if not variants:
-        return []
-    return [
-        f"Column {quote(column.name)}: took {listing(variants)} for other spellings of values that differ "
-        "only in case or spaces. --keep-case keeps upper and lower case apart."
-    ]
+def spelling_warnings(column: Column, values: list[str], variants: list[str]) -> list[str]:
+    """Say which ``variants`` were merged into ``values``, and which of those may be slips of the pen."""
+    name, known, warnings = quote(column.name), set(values), []
+    if variants:
+        warnings.append(
+            f"Column {name}: merged {listing(variants)} with values that differ only in case or spaces. "
+            "--keep-case keeps upper and lower case apart."
+        )
+    if stopped := [value for value in values if value.endswith(".") and value[:-1] in known]:
+        warnings.append(f"Column {name} has {listing(stopped)} with and without the full stop, kept apart.")
+    return warnings
 
 
 def _are_whole(values: Floats) -> bool:

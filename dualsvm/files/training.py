@@ -30,7 +30,7 @@ def read_data(source: Source = None, options: DataOptions | None = None, task: T
     with naming(source):
         content = open_source(source, options, options.na_values)
         reader = _Reader(source_name(source), options, task)
-        return reader.table(content.trimmed()) if isinstance(content, Table) else reader.libsvm(content)
+        return reader.table(content) if isinstance(content, Table) else reader.libsvm(content)
 
 
 def check_complete(columns: list[Column], remedy: str) -> None:
@@ -61,8 +61,11 @@ class _Reader:
     task: Task
     warnings: list[str] = field(default_factory=list)
 
-    def table(self, table: Table) -> Dataset:
-        options = self.options
+    def table(self, untrimmed: Table) -> Dataset:
+        options, table = self.options, untrimmed.trimmed()
+        self.warnings += table.warnings
+        if len(table.columns) < len(untrimmed.columns) and not table.has_header and options.target is None:
+            self.warnings.append(f"Every line ends empty, so column {len(table.columns)} counts as the last.")
         roles = assign_roles(table, options)
         target = roles.target
         if options.missing == "error":

@@ -1,0 +1,230 @@
+import bz2
+import gzip
+import io
+import json
+import lzma
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.datasets import load_iris
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
+
+from dualsvm.errors import InputError
+from dualsvm.files import limits
+from dualsvm.files.options import DataOptions
+from dualsvm.files.training import read_data
+
+CLEAN = "a,b,colour,y\n1.5,2000,red,yes\n-2.25,3,blue,no\n0.5,4,red,no\n3,5,red,yes\n"
+BODY = CLEAN.split("\n", 1)[1]
+X = [[1.5, 2000, 0, 1], [-2.25, 3, 1, 0], [0.5, 4, 0, 1], [3, 5, 0, 1]]
+Y = ["yes", "no", "no", "yes"]
+
+
+def zipped(*names):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in names:
+            archive.writestr(name, CLEAN)
+    return buffer.getvalue()
+
+
+def indexed(header):
+    return header + "".join(f"{i},{line}\n" for i, line in enumerate(BODY.splitlines()))
+
+
+SAVED_FORMS = {
+    "clean": CLEAN,
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "thousands": CLEAN.replace(",", ";").replace(".", ",").replace("2000", "2.000"),
+    "quoted thousands": CLEAN.replace("2000", '"2,000"'),
+    "tabs": CLEAN.replace(",", "\t"),
+    "spaces": CLEAN.replace(",", "   "),
+    "padded": CLEAN.replace(",", " , ").replace("\n", " \n"),
+    "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "title": "Survey, 2024\n\n" + CLEAN,
+    "padded title": "Survey,,,\n,,,\n" + CLEAN,
+    "empty rows": CLEAN.replace("no\n", "no\n\n  \n,,,\n"),
+    "trailing delimiter": CLEAN.replace("\n", ",\n"),
+    "no header": BODY,
+    "pandas index": indexed(",a,b,colour,y\n"),
+    "R index": indexed("a,b,colour,y\n"),
+    "case and spaces": CLEAN.replace("5,red,yes", "5,RED , Yes"),
+    "accents": CLEAN.replace("red", "ré", 1).replace("red", "re\u0301").replace("a,b", "高さ,ширина"),
+    "quoted comma and line break": CLEAN.replace("red", '"red,\ndark"'),
+    "minus sign": CLEAN.replace("-", "−"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "zip": zipped("table.csv", "__MACOSX/._table.csv"),
+}
+
+
+@pytest.mark.parametrize("form", SAVED_FORMS)
+def test_a_file_as_people_save_it_gives_the_clean_result(save, form):
+    data = read_data(save(SAVED_FORMS[form]))
+    assert data.X.tolist() == X
+    assert data.y.tolist() == Y
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("T\n\n" + CLEAN.replace("0.5", "oops"), {}, "Line 6, column 'a': 'oops' is not a number"),
+        (CLEAN.replace("blue", '"b\nlue"').replace("0.5", "?"), {}, "Line 5, column 'a': a value is missing"),
+        (CLEAN + "NA,NA,NA,NA\n", {}, "Line 6, column 'a': a value is missing"),
+        (CLEAN.replace("0.5", "inf"), {}, "Line 4, column 'a'"),
+        (CLEAN.replace("blue", "light, blue"), {}, "Line 3 has more than the table's 4 cells"),
+        (CLEAN + BODY * 200 + "1,2,a,b,c\n", {}, "Line 806 has 5 cells"),
+        (CLEAN.replace("blue", '"blue'), {}, "Line 3 opens a quote"),
+        ("a,y\n$1,p\n$2,q\n", {}, "currency"),
+        ("a,y\n1,0\n2,1\n3,oops\n", {}, "Line 4, column 'y'"),
+        ("a;y\n1,234;p\n2,500;q\n", {}, "--decimal"),
+        ("age,2020,y\n1,2,p\n3,4,q\n", {}, "--header or --no-header"),
+        ("a,y\n1,0.5\n2,0.7\n3,1.9\n", {}, "--model svr"),
+        (CLEAN.replace("red", "ré").encode("cp1252"), {}, "--encoding"),
+        (CLEAN, {"encoding": "rot13"}, "not a known text encoding"),
+        (CLEAN, {"target": "z"}, "no column 'z'"),
+        (CLEAN, {"features": ("y",)}, "is the target"),
+        (CLEAN, {"first_index": 0}, "no meaning"),
+        (CLEAN, {"sample": 1}, "each of the 2 classes"),
+        ("", {}, "no data"),
+        ("a,b,y\n", {}, "no rows"),
+        (zipped("a", "b"), {}, "holds 2 files"),
+        (gzip.compress(CLEAN.encode())[:-12], {}, "cannot be unpacked"),
+        ("1 1:2\n# note\n0 1:x\n", {}, "Line 3 .* '1:x'"),
+        ("1 1:2\n0 2:1 1:3\n", {}, "Line 2 .* must rise"),
+        ("1 1:2\n\n0 3:nan\n", {}, "Line 3, index 3"),
+        ("1 1:2\n0 1:3\n", {"target": "1"}, "no meaning"),
+    ],
+    ids=lambda value: value[:25] if isinstance(value, str) else "",
+)
+def test_bad_input_names_its_cause(save, content, options, message):
+    with pytest.raises(InputError, match=message):
+        read_data(save(content), DataOptions(**options))
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        ("a;y\n1,234;p\n2,500;q\n", {"decimal": ","}, [[1.234], [2.5]]),
+        ("a;y\n1,234;p\n2,500;q\n", {"decimal": "."}, [[1234], [2500]]),
+        ("age,2020,y\n1,2,p\n3,4,q\n", {"header": True}, [[1, 2], [3, 4]]),
+        ("0,1,2\n0.5,1.5,1\n2.5,3.5,0\n", {}, [[0.5, 1.5], [2.5, 3.5]]),
+        ("G,H\nsize,y\n1,p\n2,q\n", {"skip_rows": 1}, [[1], [2]]),
+        ("a!y\n1!p\n2!q\n", {"delimiter": "!"}, [[1], [2]]),
+        ("a,y\n2,p\nmore,q\n2.0,q\n", {"categorical": ("a",)}, [[1, 0], [0, 1], [1, 0]]),
+        ("a,y\nA,p\na,q\n", {"keep_case": True, "header": True}, [[1, 0], [0, 1]]),
+        ("a,y\n1,p\n-99,q\n3,q\n", {"na_values": ("-99",), "missing": "drop"}, [[1], [3]]),
+        ("a,y\n1,é\n2,q\n".encode("utf-16"), {"encoding": "utf-16"}, [[1], [2]]),
+        (CLEAN, {"target": "3", "features": ("B", "1")}, [[2000, 1.5], [3, -2.25], [4, 0.5], [5, 3]]),
+    ],
+)
+def test_flags_settle_what_is_ambiguous(save, content, options, expected):
+    assert read_data(save(content), DataOptions(**options)).X.tolist() == expected
+
+
+def test_numbers_are_read_to_the_last_bit(save):
+    values = np.random.default_rng(0).normal(size=(300, 2))
+    text = "".join(f"{a!r},{b!r} ,1\n" for a, b in values.tolist())
+    assert (values == read_data(save(text)).X).all()
+
+
+def test_numeric_labels_are_whole_numbers(save):
+    assert [str(label) for label in read_data(save("+1 1:2\n-1.0 1:3\n")).y] == ["1", "-1"]
+
+
+def test_imputation_takes_the_median_and_the_commonest_value(save):
+    text = "a,c,y\n1,u,p\n?,v,q\n2,v,p\n9,NA,q\n100,u,\n"
+    data = read_data(save(text), DataOptions(missing="impute"))
+    assert data.X.tolist() == [[1, 1, 0], [2, 0, 1], [2, 0, 1], [9, 0, 1]]
+    assert data.feature_names == ["a", "c=u", "c=v"]
+    facts = json.loads(json.dumps(data.description.to_dict()))
+    assert (facts["imputed"], facts["rows_dropped"], facts["encoded"]) == ({"a": 1, "c": 1}, 1, {"c": 2})
+    assert "4 rows, 3 features, target 'y' with 2 classes" in str(data.description)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_libsvm_with_comments_and_rows_with_no_features(save, first):
+    data = read_data(save(f"# about\n1 {first}:2 {first + 2}:3 # note\r\n\n-1\n"))
+    assert sparse.issparse(data.X)
+    assert data.X.toarray().tolist() == [[2, 0, 3], [0, 0, 0]]
+    assert list(data.feature_names) == [str(first + i) for i in range(3)]
+    assert data.lines.tolist() == [2, 4]
+
+
+@pytest.mark.parametrize(("method", "scaler"), [("standard", StandardScaler), ("minmax", MinMaxScaler)])
+def test_scaling_matches_scikit_learn(save, method, scaler):
+    for source, raw in [("iris", load_iris().data), (save("1 1:2 3:1\n0 3:-4\n1 1:5\n"), None)]:
+        data = read_data(source, DataOptions(scale=method))
+        expected = scaler().fit_transform(data.encoded.toarray() if raw is None else raw)
+        np.testing.assert_allclose(data.X, expected, atol=1e-14)
+
+
+def test_large_sparse_data_stays_sparse_when_scaled(save, monkeypatch):
+    monkeypatch.setattr(limits, "SMALL_DENSE_CELLS", 3)
+    data = read_data(save("1 1:2 2:1\n0 2:-4\n"), DataOptions(scale="minmax"))
+    assert data.X.toarray().tolist() == [[1, 0.25], [0, -1]]
+    assert "not shifted" in data.warnings[0]
+
+
+def test_a_sample_is_seeded_and_stratified(save):
+    path = save("".join(f"{i}.5,{label}\n" for i, label in enumerate("a" * 150 + "b" * 49 + "c")))
+    first, again, other = (read_data(path, DataOptions(sample=21, seed=seed)) for seed in (0, 0, 1))
+    assert np.unique(first.y, return_counts=True)[1].tolist() == [15, 5, 1]
+    assert first.lines.tolist() == again.lines.tolist() != other.lines.tolist()
+    assert (first.X[:, 0] == first.lines - 0.5).all()
+
+
+def test_an_id_is_pointed_out_and_a_measurement_is_not(save):
+    data = read_data(save("n,age,y\n" + "".join(f"{i},{i * 7 % 40},{i % 2}\n" for i in range(30))))
+    assert len(data.warnings) == 1
+    assert "'n' looks like an id" in data.warnings[0]
+
+
+def test_one_class_sets_the_last_column_aside_unless_told(save):
+    path = save("1,2\n3,4.5\n")
+    assert "--no-target" in read_data(path, task="none").warnings[0]
+    assert read_data(path, DataOptions(no_target=True), "none").X.tolist() == [[1, 2], [3, 4.5]]
+
+
+def test_the_worked_example():
+    data = read_data()
+    assert (load_iris().data[:100, :2] == data.X).all()
+    assert data.y.tolist() == ["setosa"] * 50 + ["versicolor"] * 50
+
+
+def test_a_file_wins_over_a_bundled_set(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert read_data("diabetes", task="regression").X.shape == (442, 10)
+    (tmp_path / "diabetes").write_text(CLEAN)
+    assert read_data("diabetes").X.tolist() == X
+
+
+def test_parquet(save):
+    pytest.importorskip("pyarrow")
+    frame = pd.read_csv(io.StringIO(CLEAN)).astype({"colour": "category", "b": "Int64"})
+    data = read_data(save(frame.to_parquet()))
+    assert (data.X.tolist(), data.y.tolist()) == (X, Y)
+    frame.loc[2, "b"] = None
+    with pytest.raises(InputError, match="Row 3, column 'b'"):
+        read_data(save(frame.to_parquet()))
+    with pytest.raises(InputError, match="not a sound Parquet"):
+        read_data(save(frame.to_parquet()[:-20]))
+
+
+@pytest.mark.parametrize(
+    ("content", "warning"),
+    [
+        (CLEAN.replace("blue", "red."), "full stop"),
+        (CLEAN.replace("blue", "RED"), "--keep-case"),
+        (BODY.replace("\n", ",\n"), "column 4 counts as the last"),
+        ("Survey\n" + BODY, "--skip-rows 0"),
+        ("day,a,y\n2024-01-02,1,p\n2024-01-03,2,q\n", "looks like dates"),
+    ],
+)
+def test_a_guess_is_said_aloud(save, content, warning):
+    [said] = read_data(save(content)).warnings
+    assert warning in said
