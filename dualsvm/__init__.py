@@ -1,0 +1,52 @@
+"""Support vector machines with a proof of optimality, from one CVXPY dual on any backend."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+# Each name is imported on first use, so that the command line starts without scikit-learn or CVXPY.
+_HOMES = {
+    "SVC": "estimators.classifiers",
+    "NuSVC": "estimators.classifiers",
+    "SVR": "estimators.regressors",
+    "NuSVR": "estimators.regressors",
+    "OneClassSVM": "estimators.one_class",
+    "c_path": "estimators.path",
+    "available_backends": "backends.table",
+    "Certificate": "problem.certificate",
+    "BackendError": "errors",
+    "DualSVMError": "errors",
+    "InfeasibleError": "errors",
+    "InputError": "errors",
+    "TooLargeError": "errors",
+    "UnavailableError": "errors",
+}
+
+__all__ = sorted(_HOMES)
+
+if TYPE_CHECKING:
+    from dualsvm.backends.table import available_backends as available_backends
+    from dualsvm.errors import BackendError as BackendError
+    from dualsvm.errors import DualSVMError as DualSVMError
+    from dualsvm.errors import InfeasibleError as InfeasibleError
+    from dualsvm.errors import InputError as InputError
+    from dualsvm.errors import TooLargeError as TooLargeError
+    from dualsvm.errors import UnavailableError as UnavailableError
+    from dualsvm.estimators.classifiers import SVC as SVC
+    from dualsvm.estimators.classifiers import NuSVC as NuSVC
+    from dualsvm.estimators.one_class import OneClassSVM as OneClassSVM
+    from dualsvm.estimators.path import c_path as c_path
+    from dualsvm.estimators.regressors import SVR as SVR
+    from dualsvm.estimators.regressors import NuSVR as NuSVR
+    from dualsvm.problem.certificate import Certificate as Certificate
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("dualsvm")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dualsvm' has no attribute '{name}'")
+    return getattr(import_module(f"dualsvm.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

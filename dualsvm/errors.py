@@ -35,4 +35,6 @@ def install_command(extra: str) -> str:
 def require_extra(extra: str, module: str, purpose: str) -> None:
     """Raise an error that names ``extra`` unless ``module``, which it provides, is installed."""
     if importlib.util.find_spec(module) is None:
-        raise UnavailableError(f"{purpose} needs the '{extra}' extra ({module}): run {install_command(extra)}.")
+        raise UnavailableError(
+            f"{purpose} needs the '{extra}' extra ({module}): run {install_command(extra)}."
+        )

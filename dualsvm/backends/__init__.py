@@ -1,0 +1,1 @@
+"""The solvers: one table, the CVXPY adapter, and the two built-in backends."""

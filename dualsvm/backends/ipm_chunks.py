@@ -1,0 +1,167 @@
+"""The interior-point method's work on one chunk of variables.
+
+Write y = (w, λ) and let M have the row sⱼ (xⱼ, eⱼ) for each variable, where eⱼ marks its equality, so that
+r = My + p. With z and ξ for the multipliers of α ≥ 0 and α ≤ u, the method drives μ to zero in
+
+    r = z − ξ        α z = μ        (u − α) ξ = μ        Mᵀα = (w, d)
+
+Eliminating a chunk's own unknowns from the Newton system leaves Δα = θ (h − MΔy), with θ = 1 / (z/α + ξ/(u − α)).
+So the chunk adds MᵀθM and Mᵀθh to a system that is only as large as y.
+
+Each stage is a pure function from a chunk and its state to a new state and a few sums. Nothing in it depends
+on where the chunk lives.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from dualsvm.arrays import Floats, Matrix
+from dualsvm.problem.matrices import has_numba, scale_rows, take_rows
+from dualsvm.problem.program import Program
+from dualsvm.threads import slices
+
+_CACHED_ENTRIES = 60_000
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """The fixed data of some variables. ``marks`` has a row of zeros and ones for each equality."""
+
+    X: Matrix
+    marks: Floats
+    sign: Floats
+    p: Floats
+    u: Floats
+
+    @classmethod
+    def of(cls, program: Program, part: slice) -> "Chunk":
+        assert program.linear is not None
+        marks = program.equality[part] == np.arange(len(program.d))[:, None]
+        X = take_rows(program.linear.X, program.point[part])
+        return cls(X, marks.astype(np.float64), program.sign[part], program.p[part], program.u[part])
+
+    def times(self, y: Floats) -> Floats:
+        """My."""
+        width = self.X.shape[1]
+        return np.asarray(self.sign * (self.X @ y[:width] + np.dot(y[width:], self.marks)))
+
+    def transposed_times(self, *vectors: Floats) -> Floats:
+        """Mᵀv for each vector, as rows."""
+        signed = np.array(vectors) * self.sign
+        return np.hstack(
+            [(self.X.T @ signed.T).T if sparse.issparse(self.X) else signed @ self.X, signed @ self.marks.T]
+        )
+
+    def weighted_products(self, theta: Floats) -> Floats:
+        """Xᵀ diag(θ) X."""
+        X, width = self.X, self.X.shape[1]
+        if sparse.issparse(X) and has_numba():
+            from dualsvm.problem.compiled import weighted_products
+
+            return weighted_products(X.indptr, X.indices, X.data, theta, width)
+        if sparse.issparse(X):
+            return np.asarray((X.T @ scale_rows(X, theta)).toarray())
+        total, root = np.zeros((width, width)), np.sqrt(theta)
+        for part in slices(len(X), max(_CACHED_ENTRIES // width, 512)):
+            scaled = X[part] * root[part, None]
+            total += scaled.T @ scaled
+        return total
+
+
+class Point(NamedTuple):
+    """A chunk's unknowns, or a change in them. ``room`` is u − α, kept apart so that it stays accurate."""
+
+    alpha: Floats
+    room: Floats
+    z: Floats
+    xi: Floats
+
+
+class State(NamedTuple):
+    """A point with its reduced gradient and θ, and the direction in which it will move."""
+
+    at: Point
+    r: Floats
+    theta: Floats
+    direction: Point | None = None
+
+
+class Sums(NamedTuple):
+    """What a chunk sends back: ``added`` is summed over the chunks, and ``largest`` maximised."""
+
+    added: tuple[Floats, ...]
+    largest: float = 0.0
+
+
+def begin(
+    chunk: Chunk, _: State | None, y: Floats, alpha_size: float, score_size: float
+) -> tuple[State, Sums]:
+    """A point well inside the box. An unbounded variable has ξ = 0 and infinite room for ever."""
+    alpha = np.minimum(chunk.u / 2, alpha_size)
+    r = chunk.times(y) + chunk.p
+    room = chunk.u - alpha
+    xi = np.isfinite(room) * (np.maximum(-r, 0) + score_size) * alpha / room
+    return _linearise(chunk, Point(alpha, room, np.maximum(r, 0) + score_size, xi), r)
+
+
+def advance(chunk: Chunk, state: State, y: Floats, step: float) -> tuple[State, Sums]:
+    """Move along the direction, and set up the next Newton system."""
+    assert state.direction is not None
+    at = Point(*(value + step * change for value, change in zip(state.at, state.direction, strict=True)))
+    return _linearise(chunk, at, chunk.times(y) + chunk.p)
+
+
+def _linearise(chunk: Chunk, at: Point, r: Floats) -> tuple[State, Sums]:
+    theta = 1 / (at.z / at.alpha + at.xi / at.room)
+    # MᵀθM's rows for λ come from the same pass over X as the right-hand sides.
+    products = chunk.transposed_times(
+        at.alpha, theta * r, theta * (1 / at.alpha - 1 / at.room), *(chunk.marks * (theta * chunk.sign))
+    )
+    bounded = np.isfinite(at.room)
+    price = chunk.u if bounded.all() else np.where(bounded, chunk.u, at.alpha)
+    scalars = np.array(
+        [_complementarity(at, at), len(r) + bounded.sum(), chunk.p @ at.alpha, -price @ np.minimum(r, 0)]
+    )
+    return State(at, r, theta), Sums((chunk.weighted_products(theta), products, scalars))
+
+
+def predict(chunk: Chunk, state: State, dy: Floats) -> tuple[State, Sums]:
+    """The step that aims straight at μ = 0: how far it can go, and its second-order error."""
+    at = state.at
+    change = _direction(chunk, state, dy, 0.0, 0.0)
+    error = change.alpha * (change.z / at.alpha + change.xi / at.room)
+    sums = (chunk.transposed_times(state.theta * error)[0], np.array(change.alpha @ (change.z - change.xi)))
+    return state._replace(direction=change), Sums(sums, _shrinkage(at, change))
+
+
+def correct(chunk: Chunk, state: State, dy: Floats, mu: float, trust: float) -> tuple[State, Sums]:
+    """The step that aims at ``mu``, and makes up for the share ``trust`` of the predictor's error."""
+    at, guess = state.at, state.direction
+    assert guess is not None
+    moved = trust * guess.alpha
+    change = _direction(
+        chunk, state, dy, (mu - moved * guess.z) / at.alpha, (mu + moved * guess.xi) / at.room
+    )
+    return state._replace(direction=change), Sums((), _shrinkage(at, change))
+
+
+def _direction(chunk: Chunk, state: State, dy: Floats, below: Floats | float, above: Floats | float) -> Point:
+    """The change that goes with Δy, where ``below`` and ``above`` are the values that z and ξ aim at."""
+    at = state.at
+    alpha = state.theta * (below - above - state.r - chunk.times(dy))
+    return Point(alpha, -alpha, below - at.z * (1 + alpha / at.alpha), above - at.xi * (1 - alpha / at.room))
+
+
+def _shrinkage(at: Point, change: Point) -> float:
+    """The largest share of itself that an unknown loses in a full step."""
+    with np.errstate(invalid="ignore"):  # ξ is 0/0 for an unbounded variable, which fmin passes over.
+        return -min(
+            np.fmin.reduce(delta / value, initial=0.0) for value, delta in zip(at, change, strict=True)
+        )  # type: ignore[no-any-return]
+
+
+def _complementarity(primal: Point, dual: Point) -> float:
+    return float(primal.alpha @ dual.z + np.where(dual.xi > 0, primal.room, 0.0) @ dual.xi)

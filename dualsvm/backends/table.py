@@ -1,0 +1,150 @@
+"""The backends, in one ordered table."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from dualsvm.backends.adapter import CvxpyBackend, installed_solvers
+from dualsvm.backends.base import Backend
+from dualsvm.backends.gurobi import GurobiBackend
+from dualsvm.backends.ipm import InteriorPoint
+from dualsvm.backends.smo import SequentialMinimal
+from dualsvm.errors import InputError, install_command
+
+_TABLE: tuple[Backend, ...] = (
+    CvxpyBackend(
+        "osqp",
+        package="osqp",
+        install="pip install osqp",
+        accuracy_options=("eps_abs", "eps_rel"),
+        iteration_options=("max_iter",),
+        time_option="time_limit",
+        # The adaptive step is quick when it works, but stalls near 1e-4 on many linear problems.
+        strategies=({"max_iter": 4000}, {"adaptive_rho": False, "max_iter": 200_000}),
+        interrupted=lambda raw: raw.info.status == "interrupted",
+    ),
+    CvxpyBackend(
+        "clarabel",
+        package="clarabel",
+        install="pip install clarabel",
+        accuracy_options=("tol_gap_abs", "tol_gap_rel", "tol_feas"),
+        iteration_options=("max_iter",),
+        time_option="time_limit",
+        # Its regularisation and its test for infeasibility are both too coarse when C × K is huge.
+        strategies=(
+            {},
+            {"static_regularization_constant": 1e-12, "tol_infeas_abs": 1e-14, "tol_infeas_rel": 1e-14},
+        ),
+    ),
+    GurobiBackend(
+        "gurobi",
+        package="gurobipy",
+        install=install_command("gurobi"),
+        accuracy_options=("BarConvTol",),
+        iteration_options=("BarIterLimit", "IterationLimit"),
+        time_option="TimeLimit",
+        strategies=(
+            {},
+            {"Method": 0, "FeasibilityTol": 1e-9, "OptimalityTol": 1e-9},
+        ),  # Barrier, then simplex.
+        interrupted=lambda raw: raw["model"].Status == 11,
+        stopped_early=lambda raw: raw["model"].Status in (7, 9),
+    ),
+    CvxpyBackend(
+        "scs",
+        package="scs",
+        install="pip install scs",
+        accuracy_options=("eps_abs", "eps_rel"),
+        iteration_options=("max_iters",),
+        time_option="time_limit_secs",
+        strategies=({"max_iters": 5000}, {"max_iters": 100_000, "eps_infeas": 1e-12}),
+        interrupted=lambda raw: raw["info"]["status_val"] == -5,
+        stopped_early=lambda raw: "reached" in raw["info"]["status"],
+    ),
+    SequentialMinimal(),
+    InteriorPoint(),
+    CvxpyBackend(
+        "highs",
+        package="highspy",
+        install="pip install highspy",
+        iteration_options=("qp_iteration_limit",),
+        time_option="time_limit",
+        # An active-set method has no accuracy to set; its regularisation is what limits it.
+        strategies=(
+            {"qp_regularization_value": 0.0, "qp_iteration_limit": 100_000},
+            {"qp_iteration_limit": 100_000},
+        ),
+    ),
+)
+
+BACKENDS: dict[str, Backend] = {backend.name: backend for backend in _TABLE}
+
+COMPARED_BY_DEFAULT = ("osqp", "clarabel", "gurobi", "scs")
+
+_PACKAGES = {"proxqp": "proxsuite", "copt": "coptpy"}
+
+
+def find_backend(name: str) -> Backend:
+    """The backend of this name: a row of the table, or any other solver that CVXPY can give a QP to."""
+    key = str(name).lower()
+    if key in BACKENDS:
+        return BACKENDS[key]
+    if key.upper() in _quadratic_solvers():
+        package = _PACKAGES.get(key, key)
+        return CvxpyBackend(key, package, install=f"pip install {package}")
+    raise InputError(
+        f"There is no backend named '{name}'. Choose from {', '.join(BACKENDS)}, or name another CVXPY solver "
+        "for quadratic programs."
+    )
+
+
+def _quadratic_solvers() -> list[str]:
+    from cvxpy.constraints import SOC
+    from cvxpy.reductions.solvers.defines import QP_SOLVERS, SOLVER_MAP_CONIC
+
+    conic = [name for name, solver in SOLVER_MAP_CONIC.items() if SOC in solver.SUPPORTED_CONSTRAINTS]
+    return [*QP_SOLVERS, *conic]
+
+
+@dataclass(frozen=True)
+class BackendInfo:
+    """A backend on this machine.
+
+    Attributes:
+        name: What to pass as ``backend``.
+        usable: Whether it can run here.
+        version: Its version, if it is installed.
+        size_limit: The most variables that its licence allows, if there is a limit.
+        reason: Why it is not usable.
+        install: How to get it.
+    """
+
+    name: str
+    usable: bool
+    version: str | None
+    size_limit: int | None
+    reason: str | None
+    install: str
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def describe_backends() -> list[BackendInfo]:
+    """Every backend in the table, then any other installed CVXPY solver that takes quadratic programs."""
+    others = sorted(
+        {name.lower() for name in installed_solvers() if name in _quadratic_solvers()} - {*BACKENDS}
+    )
+    described = []
+    for backend in map(find_backend, [*BACKENDS, *others]):
+        reason = backend.unusable()
+        described.append(
+            BackendInfo(
+                backend.name, not reason, backend.version(), backend.size_limit(), reason, backend.install
+            )
+        )
+    return described
+
+
+def available_backends() -> list[str]:
+    """The names of the backends that can run on this machine."""
+    return [info.name for info in describe_backends() if info.usable]

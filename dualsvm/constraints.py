@@ -1,0 +1,55 @@
+"""Side constraints on a model, for the ``constraints`` parameter of ``SVC`` and ``SVR``.
+
+They are plain values, so they can be cloned, pickled and listed in a parameter grid. Wherever one takes
+a value for each feature, it also takes a mapping from column name (or position) to value.
+"""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+
+@dataclass(frozen=True, eq=False)
+class Bounds:
+    """``lower ≤ w ≤ upper``, for a linear kernel.
+
+    Attributes:
+        lower: One number for all features, a number for each, or ``{column: number}``. ``None``,
+            an infinite entry or a column left out means no limit.
+        upper: The same, from above.
+    """
+
+    lower: Any = None
+    upper: Any = None
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """``lower ≤ G w ≤ upper``, for a linear kernel.
+
+    Attributes:
+        G: A matrix with a column for each feature, or one row of it. Rows can be given as
+            ``{column: coefficient}``, and a DataFrame's columns are matched by name.
+        lower: One number, or a number for each row of ``G``. ``None`` or infinity means no limit.
+        upper: The same, from above.
+    """
+
+    G: Any
+    lower: Any = None
+    upper: Any = None
+
+
+@dataclass(frozen=True)
+class Parity:
+    """``|mean score where sensitive is true − mean score elsewhere| ≤ limit``, for any kernel.
+
+    ``sensitive`` is an argument of ``fit``. The means are over the training rows, weighted by
+    ``sample_weight``.
+
+    Attributes:
+        limit: The largest difference allowed, in the units of ``decision_function`` or of the target.
+    """
+
+    limit: float
+
+
+Constraint: TypeAlias = Bounds | Linear | Parity

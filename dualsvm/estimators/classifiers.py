@@ -1,0 +1,142 @@
+"""C-SVC and ν-SVC."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from dualsvm.arrays import Floats
+from dualsvm.errors import InputError
+from dualsvm.estimators.base import Fitted
+from dualsvm.estimators.one_vs_one import OneVsOne
+from dualsvm.estimators.problems import Problem
+from dualsvm.problem import models
+from dualsvm.problem.certificate import DEFAULT_TOL
+from dualsvm.problem.points import Points
+from dualsvm.problem.program import Program
+from dualsvm.solve.distance import is_zero_weight, weight_norm
+from dualsvm.solve.result import Result
+
+
+class SVC(OneVsOne):
+    """C-support vector classification, with a certificate of optimality.
+
+    It takes the parameters of ``sklearn.svm.SVC`` except ``probability``, and has its attributes. Only what
+    differs is listed here.
+
+    Args:
+        C: The cost of a margin error. ``inf`` asks for a hard margin.
+        tol: The relative duality gap that the fit must prove. If it cannot, it warns.
+        backend: ``"auto"``, or a name from ``available_backends()``. A named backend is never swapped.
+        backend_options: Raw options for the named backend, or ``{backend: options}``.
+        time_limit: Seconds, after which the best point so far is returned with a warning.
+        max_iter: A limit on the backend's iterations for each problem, or -1.
+        cache_size: Megabytes for entries of the kernel matrix.
+        indefinite: ``"shift"`` raises the diagonal of an indefinite kernel instead of refusing it.
+        fit_intercept: With False, b is zero and the dual has no equality.
+        constraints: A list of ``Bounds``, ``Linear`` and ``Parity`` from ``dualsvm.constraints``.
+        n_jobs: How many class pairs joblib solves at once.
+        random_state: Chooses where the block loop starts. The canonical answer does not depend on it.
+
+    Attributes:
+        alpha_: The canonical α.
+        backend_: The backend that gave the answer; the most frequent one, if class pairs differ.
+        attempts_: Every backend that was tried, and why it was passed over.
+        certificate_: The proof of optimality: the worst of ``certificates_``, which has one for each pair.
+        unrefined_: None if the answer is the canonical optimum, and otherwise why it is not.
+        shadow_prices_: For each constraint, how much the objective falls per unit that it is relaxed.
+    """
+
+    __metadata_request__fit: ClassVar = {"sensitive": True}
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        class_weight: Any = None,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        fit_intercept: bool = True,
+        constraints: Any = None,
+        shrinking: bool = True,
+        tol: float = DEFAULT_TOL,
+        cache_size: float = 200,
+        verbose: bool = False,
+        max_iter: int = -1,
+        backend: str = "auto",
+        backend_options: Mapping[str, Any] | None = None,
+        time_limit: float | None = None,
+        indefinite: str = "error",
+    ) -> None:
+        self._keep(locals())
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, sensitive: Any = None) -> Self:
+        """Fit and certify. ``sensitive`` flags the rows of one group, for a ``Parity`` constraint."""
+        return self._fit(X, y, sample_weight, sensitive)
+
+    def _program(self, points: Points, y: Floats, weight: Floats) -> Program:
+        return models.classification(points, y, weight, self.C, self.fit_intercept)
+
+
+class NuSVC(OneVsOne):
+    """ν-support vector classification. See ``SVC`` for what differs from scikit-learn.
+
+    As in scikit-learn, ``coef_``, ``dual_coef_`` and ``intercept_`` are divided by the margin ρ. ``alpha_`` and
+    the certificate belong to the program before that division.
+
+    Args:
+        nu: A bound on the share of margin errors from above, and on the share of support vectors from below.
+    """
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        class_weight: Any = None,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        shrinking: bool = True,
+        tol: float = DEFAULT_TOL,
+        cache_size: float = 200,
+        verbose: bool = False,
+        max_iter: int = -1,
+        backend: str = "auto",
+        backend_options: Mapping[str, Any] | None = None,
+        time_limit: float | None = None,
+        indefinite: str = "error",
+    ) -> None:
+        self._keep(locals())
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit and certify."""
+        return self._fit(X, y, sample_weight)
+
+    def _program(self, points: Points, y: Floats, weight: Floats) -> Program:
+        return models.nu_classification(points, y, weight, self.nu)
+
+    def _read(self, problem: Problem, result: Result) -> Fitted:
+        solution, fitted = result.solution, super()._read(problem, result)
+        rho = -solution.half_width
+        if not result.at_limit and (
+            rho <= 0 or is_zero_weight(problem.program, solution, weight_norm(problem.program, solution))
+        ):
+            raise InputError(
+                f"nu is too small for this data: at nu={self.nu:g} the classes {problem.classes} overlap so much "
+                "that the margin is zero, and w would be noise. Raise nu, or use SVC."
+            )
+        rho = rho if rho > 0 else 1.0  # A fit that was cut short may have no margin yet.
+        w = None if fitted.w is None else np.asarray(fitted.w / rho)
+        return replace(fitted, coefficients=fitted.coefficients / rho, w=w, b=fitted.b / rho)

@@ -1,0 +1,73 @@
+"""The one-class SVM."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import OutlierMixin
+
+from dualsvm.arrays import Floats, Ints
+from dualsvm.estimators.base import BaseSVM
+from dualsvm.problem import models
+from dualsvm.problem.certificate import DEFAULT_TOL
+from dualsvm.problem.points import Points
+from dualsvm.problem.program import Program
+
+_ON_BOUNDARY = 1e-11
+"""A score this close to the offset, relative to its size, is the offset.
+
+An exact fit puts its free support vectors right on the boundary, and rounding must not decide their side.
+"""
+
+
+class OneClassSVM(OutlierMixin, BaseSVM):  # type: ignore[misc]
+    """Novelty detection. See ``SVC`` for what differs from scikit-learn. A row on the boundary is an inlier.
+
+    Args:
+        nu: A bound on the share of outliers from above, and on the share of support vectors from below.
+    """
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float = DEFAULT_TOL,
+        cache_size: float = 200,
+        verbose: bool = False,
+        max_iter: int = -1,
+        backend: str = "auto",
+        backend_options: Mapping[str, Any] | None = None,
+        time_limit: float | None = None,
+        indefinite: str = "error",
+    ) -> None:
+        self._keep(locals())
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit and certify. ``y`` is only there for pipelines."""
+        return self._fit(X, None, sample_weight)
+
+    def _program(self, points: Points, y: Floats, weight: Floats) -> Program:
+        return models.one_class(points, weight, self.nu)
+
+    @property
+    def offset_(self) -> Floats:
+        """ρ, such that ``decision_function = score_samples − offset_``."""
+        return -self.intercept_
+
+    def decision_function(self, X: Any) -> Floats:
+        """Positive inside the boundary, and negative outside."""
+        scores = self._scores(X)[:, 0]
+        return np.where(np.abs(scores) <= _ON_BOUNDARY * np.abs(self.offset_), 0.0, scores)
+
+    def score_samples(self, X: Any) -> Floats:
+        """⟨w, φ(x)⟩ for each row."""
+        return self.decision_function(X) + self.offset_
+
+    def predict(self, X: Any) -> Ints:
+        """+1 for an inlier and −1 for an outlier."""
+        return np.where(self.decision_function(X) >= 0, 1, -1)

@@ -1,0 +1,72 @@
+"""A program together with what ties it to the user's rows and labels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.base import clone
+
+from dualsvm.arrays import Floats, Ints
+from dualsvm.errors import InputError
+from dualsvm.estimators.sides import Sides
+from dualsvm.problem.kernels import Kernel
+from dualsvm.problem.points import ExtendedPoints
+from dualsvm.problem.program import Program, Solution
+
+if TYPE_CHECKING:
+    from dualsvm.estimators.base import BaseSVM
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """One of a model's programs. A classifier has one for each pair of classes, and other models one in all.
+
+    Attributes:
+        program: The program. Its variables follow ``rows``: once for a classifier or a one-class model, twice
+            for regression. Those of side constraints come last.
+        rows: The rows of the input that take part. Rows of other classes and of zero weight do not.
+        n_samples: The number of rows in the input.
+        kernel: The kernel, with ``gamma`` as a number.
+        classes: For a classifier, the labels that stand for −1 and +1.
+        sides: The side constraints, if there are any.
+    """
+
+    program: Program
+    rows: Ints
+    n_samples: int
+    kernel: Kernel
+    classes: tuple[Any, Any] | None = None
+    sides: Sides | None = None
+
+    def row_alpha(self, solution: Solution) -> Floats:
+        """α for each of ``rows``: shape (1, rows), or (2, rows) for regression."""
+        return solution.alpha[: len(self.program) - self.program.sides].reshape(-1, len(self.rows))
+
+    def alpha(self, solution: Solution) -> Floats:
+        """α for every row of the input: shape (n_samples,), or (2, n_samples) for regression."""
+        own = self.row_alpha(solution)
+        alpha = np.zeros((len(own), self.n_samples))
+        alpha[:, self.rows] = own
+        return alpha[0] if len(own) == 1 else alpha
+
+    def coefficients(self, solution: Solution) -> Floats:
+        """Each of ``rows``' coefficient in the decision function."""
+        coefficients, points = self.program.coefficients(solution.alpha), self.program.points
+        own, extra = coefficients[: len(self.rows)], coefficients[len(self.rows) :]
+        return own + extra @ points.combinations if isinstance(points, ExtendedPoints) else own
+
+
+def build_problems(
+    estimator: BaseSVM, X: Any, y: Any = None, sample_weight: Any = None, **fit_params: Any
+) -> list[Problem]:
+    """The problems that ``estimator.fit`` would solve, in the order of ``intercept_``. The estimator is not changed."""
+    if not hasattr(estimator, "_problem"):
+        raise InputError(
+            f"Expected one of dualsvm's estimators, such as dualsvm.SVC, and got {type(estimator)}."
+        )
+    model = clone(estimator)
+    training = model._training(X, y, sample_weight, **fit_params)
+    settings = model._settings(training)
+    return [model._problem(training, part, settings) for part in model._parts()]

@@ -1,0 +1,42 @@
+"""Showing the gap as it closes."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+Reporter = Callable[[str, float], None]
+"""Takes a backend's name and its current relative gap."""
+
+_listener: ContextVar[Reporter | None] = ContextVar("listener", default=None)
+
+
+@contextmanager
+def reporting_to(listener: Reporter) -> Iterator[None]:
+    """Send the progress of every fit in this context to ``listener``, however deep in a pipeline it is."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def reporter(verbose: bool) -> Reporter | None:
+    return _Lines() if verbose else _listener.get()
+
+
+class _Lines:
+    """A line on stderr when the gap has fallen tenfold, or a second has passed."""
+
+    def __init__(self) -> None:
+        self._began = self._shown_at = time.monotonic()
+        self._shown_gap = float("inf")
+
+    def __call__(self, backend: str, gap: float) -> None:
+        now = time.monotonic()
+        if gap < self._shown_gap / 10 or now > self._shown_at + 1:
+            self._shown_at, self._shown_gap = now, gap
+            print(
+                f"[dualsvm] {now - self._began:7.2f} s  {backend}  gap {gap:.1e}", file=sys.stderr, flush=True
+            )

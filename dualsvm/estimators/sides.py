@@ -1,0 +1,163 @@
+"""From the user's constraints to rows of ``G w ≥ h``, and from their multipliers back to shadow prices."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dualsvm.arrays import Floats, Ints, Matrix
+from dualsvm.constraints import Bounds, Constraint, Linear, Parity
+from dualsvm.errors import InfeasibleError, InputError
+from dualsvm.estimators.training import Training
+from dualsvm.problem.matrices import dense
+from dualsvm.problem.program import Program
+from dualsvm.problem.sides import with_side_constraints
+
+
+@dataclass(frozen=True)
+class Sides:
+    """How a program's last variables relate to the user's constraints.
+
+    Attributes:
+        shapes: The shape of each constraint's shadow prices.
+        entry: For each variable, its place among all of those prices.
+        factors: What each variable's α is multiplied by to give a price.
+    """
+
+    shapes: list[tuple[int, ...]]
+    entry: Ints
+    factors: Floats
+
+    def shadow_prices(self, alpha: Floats) -> list[Floats]:
+        """For each constraint, how much the objective falls for each unit that a limit is relaxed."""
+        ends = np.cumsum([int(np.prod(shape)) for shape in self.shapes])
+        prices = np.bincount(self.entry, alpha[len(alpha) - len(self.entry) :] * self.factors, ends[-1])
+        parts = np.split(prices.astype(np.float64), ends[:-1])
+        return [part.reshape(shape) for part, shape in zip(parts, self.shapes, strict=True)]
+
+
+def listed(constraints: Any) -> list[Constraint]:
+    """The ``constraints`` parameter as a checked list."""
+    items = [constraints] if isinstance(constraints, Constraint) else constraints or []
+    if not isinstance(items, Sequence) or not all(isinstance(item, Constraint) for item in items):
+        raise InputError(
+            f"constraints must be a list of Bounds, Linear and Parity. Got {constraints!r} instead."
+        )
+    return list(items)
+
+
+def constrained(
+    program: Program, constraints: list[Constraint], training: Training, rows: Ints, names: Any, flip: bool
+) -> tuple[Program, Sides]:
+    """Add the constraints to ``program``. With ``flip``, they are meant for −w."""
+    ranges = [_range(constraint, training, rows, names) for constraint in constraints]
+    G = sparse.vstack([sparse.csr_array(G) for G, _, _ in ranges], format="csr") * (-1 if flip else 1)
+    lower, upper = (np.concatenate([each[side] for each in ranges]) for side in (1, 2))
+    if (crossed := (lower > upper) | (lower == np.inf) | (upper == -np.inf)).any():
+        raise InfeasibleError(
+            f"The constraints contradict each other: a lower limit of {lower[crossed][0]:g} goes with an upper "
+            f"limit of {upper[crossed][0]:g}. Relax one of them."
+        )
+    below, above = np.flatnonzero(np.isfinite(lower)), np.flatnonzero(np.isfinite(upper))
+    factors = np.zeros(0)
+    if len(below) + len(above):
+        G = sparse.vstack([G[below], -G[above]], format="csr")
+        h = np.concatenate([lower[below], -upper[above]])
+        program, factors = with_side_constraints(program, G if program.linear else dense(G), h)
+    shapes = [
+        () if isinstance(each, Parity) else low.shape
+        for each, (_, low, _) in zip(constraints, ranges, strict=True)
+    ]
+    return program, Sides(shapes, np.concatenate([below, above]), factors)
+
+
+def _range(
+    constraint: Constraint, training: Training, rows: Ints, names: Any
+) -> tuple[Matrix, Floats, Floats]:
+    """The constraint as lower ≤ G w ≤ upper."""
+    if isinstance(constraint, Parity):
+        return _parity(constraint, training, rows)
+    kind, width = type(constraint).__name__, training.X.shape[1] if training.X.ndim == 2 else 0
+    if training.kernel.name != "linear":
+        raise InputError(
+            f"{kind} limits the weights w, which only kernel='linear' has. Parity works with any kernel."
+        )
+    if isinstance(constraint, Bounds):
+        lower = _per_column(constraint.lower, -np.inf, width, names, "Bounds' lower")
+        upper = _per_column(constraint.upper, np.inf, width, names, "Bounds' upper")
+        return sparse.eye_array(width), lower, upper
+    G = _matrix(constraint, width, names)
+    lower = _numbers(constraint.lower, -np.inf, G.shape[0], "Linear's lower", "row of G")
+    return G, lower, _numbers(constraint.upper, np.inf, G.shape[0], "Linear's upper", "row of G")
+
+
+def _parity(constraint: Parity, training: Training, rows: Ints) -> tuple[Floats, Floats, Floats]:
+    if not isinstance(constraint.limit, Real) or not float(constraint.limit) >= 0:
+        raise InputError(f"Parity's limit must be a number, at least 0. Got {constraint.limit!r} instead.")
+    if training.sensitive is None:
+        raise InputError(
+            "Parity needs to know the two groups. Call fit(X, y, sensitive=s), with a flag for each row."
+        )
+    flags = np.asarray(training.sensitive)
+    if flags.shape != training.weight.shape or not set(flags.tolist()) <= {0, 1}:
+        raise InputError(
+            f"sensitive must hold True or False for each of the {len(training.weight)} rows, such as "
+            "frame['group'] == 'a'."
+        )
+    inside, weight = flags[rows].astype(bool), training.row_weight[rows]
+    if inside.all() or not inside.any():
+        raise InputError("sensitive is the same on every row in use, so Parity has no two groups to compare.")
+    contrast = weight * np.where(inside, 1 / weight[inside].sum(), -1 / weight[~inside].sum())
+    direction = training.X[rows].T @ contrast if training.kernel.name == "linear" else contrast
+    limit = np.array([float(constraint.limit)])
+    return direction[None, :], -limit, limit
+
+
+def _matrix(constraint: Linear, width: int, names: Any) -> Matrix:
+    G = constraint.G
+    if hasattr(G, "columns"):
+        G = G.to_dict("records")
+    if not sparse.issparse(G):
+        if G is None or np.isscalar(G) or not len(G):
+            raise InputError("Linear's G must be a matrix with a column for each feature, or one row of it.")
+        one_row = hasattr(G, "items") or np.isscalar(G[0])
+        G = np.array(
+            [_per_column(row, 0.0, width, names, "A row of Linear's G") for row in ([G] if one_row else G)]
+        )
+    if G.shape[1] != width or not np.isfinite(G.data if sparse.issparse(G) else G).all():
+        raise InputError(f"Linear's G must have {width} columns, one for each feature, and finite entries.")
+    return G
+
+
+def _per_column(values: Any, absent: float, width: int, names: Any, what: str) -> Floats:
+    if isinstance(values, Mapping) or hasattr(values, "items"):
+        spread: list[Any] = [absent] * width
+        for column, value in values.items():
+            spread[_position(column, width, names)] = value
+        values = spread
+    return _numbers(values, absent, width, what, "feature")
+
+
+def _position(column: Any, width: int, names: Any) -> int:
+    if isinstance(column, Integral) and 0 <= int(column) < width:
+        return int(column)
+    if names is not None and column in list(names):
+        return list(names).index(column)
+    known = f"The columns are {', '.join(names[:20])}." if names is not None else (
+        f"Use a position below {width}, or fit on a DataFrame. In a Pipeline, set_output(transform='pandas') keeps names."
+    )  # fmt: skip
+    raise InputError(f"A constraint names the column {column!r}, which X does not have. {known}")
+
+
+def _numbers(values: Any, absent: float, count: int, what: str, unit: str) -> Floats:
+    entries = np.asarray(values, dtype=object)
+    if entries.shape in ((), (count,)):
+        flat = [absent if entry is None else entry for entry in entries.ravel()]
+        if all(isinstance(entry, Real) and entry == entry for entry in flat):
+            return np.broadcast_to(np.array(flat, dtype=np.float64), count)
+    raise InputError(
+        f"{what} must be one number, or {count} numbers, one for each {unit}. Got {values!r} instead."
+    )

@@ -1,0 +1,1 @@
+"""The quadratic program: its kernel, its builders, its CVXPY form and its certificate."""

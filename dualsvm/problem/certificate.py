@@ -1,0 +1,232 @@
+"""The proof of optimality, from the program and the returned numbers alone.
+
+For any w and λ, and any feasible α, weak duality gives D(α) ≤ optimum ≤ P(w, λ), where
+
+    P = ½‖w‖² + λᵀd + Σⱼ uⱼ max(0, −rⱼ)        D = −½ αᵀQα − pᵀα
+
+So a small P − D shows that both are nearly optimal, whoever computed them and whatever they claimed.
+"""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from dualsvm.arrays import EPS, Floats
+from dualsvm.problem.program import NO_EQUALITY, Program, Solution
+from dualsvm.problem.rounding import ULPS, score_error, weight_error
+
+DEFAULT_TOL = 1e-6
+
+_MOST_ROUNDING = 1e-4
+"""If rounding could hide a relative gap above this, float64 cannot tell whether the answer is right."""
+
+CONDITIONS = {
+    "box": "0 ≤ α ≤ u",
+    "equality": "the equality constraint on α",
+    "weights": "w = Σ αᵢ yᵢ xᵢ",
+    "margin": "the hard margin",
+    "side": "a side constraint",
+}
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """What is proven about an answer.
+
+    Attributes:
+        primal: P, an upper bound on the optimal objective.
+        dual: D, a lower bound on it.
+        gap: ``absolute_gap`` relative to the objective, or to the data's scale if the optimum is zero.
+        absolute_gap: P − D. It is negative only if it is so beyond rounding, which fails.
+        w_error: A bound on the distance from w to the optimal w, in the kernel's norm.
+        violation: The worst of ``violations``.
+        certified: Whether the gap and the violation are both within ``tol``.
+        tol: The tolerance that was asked for.
+        rounding: How much of ``absolute_gap`` float64 may account for.
+        violations: The scaled breach of each condition, under the keys of ``CONDITIONS``.
+        reason: Which condition fails, or None for a certified answer.
+    """
+
+    primal: float
+    dual: float
+    gap: float
+    absolute_gap: float
+    w_error: float
+    violation: float
+    certified: bool
+    tol: float = DEFAULT_TOL
+    rounding: float = 0.0
+    violations: dict[str, float] = field(default_factory=dict)
+    reason: str | None = None
+
+    @property
+    def badness(self) -> tuple[bool, float]:
+        """A key that sorts certificates from best to worst."""
+        return not self.certified, max(abs(self.gap), self.violation)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        figures = f"primal {self.primal:.10g}, dual {self.dual:.10g}, gap {self.gap:.1e}"
+        if self.certified:
+            return f"certified: {figures}, violation {self.violation:.1e}"
+        return f"not certified: {self.reason} ({figures})"
+
+
+def certify(program: Program, solution: Solution, tol: float = DEFAULT_TOL) -> Certificate:
+    """Check ``solution`` against ``program``. No solver's status and no cached gradient is consulted."""
+    alpha, multipliers = solution.alpha, solution.multipliers
+    w = program.weights(alpha) if solution.w is None else solution.w
+    if not all(np.abs(part).max(initial=0) < 1e100 for part in (alpha, multipliers, () if w is None else w)):
+        reason = "the answer holds numbers that are not finite"
+        return Certificate(np.inf, -np.inf, np.inf, np.inf, np.inf, np.inf, False, tol, reason=reason)
+
+    scores, feasible = program.scores(alpha, w), repaired(program, alpha)
+    gradient = program.reduced_gradient(scores, multipliers)
+    sizes = np.abs(program.p) + program.spread_out(np.abs(multipliers))
+    error = score_error(program, alpha, w) + ULPS * EPS * sizes
+    rounding = float(feasible @ error)
+    # A shortfall within rounding is none: times a huge C, it would raise a false alarm.
+    shortfall = np.where(gradient < -error, -gradient, 0.0)
+
+    if w is None:
+        squared_norm = dual_squared_norm = float((program.sign * alpha) @ scores)
+        if (feasible != alpha).any():
+            dual_squared_norm = float((program.sign * feasible) @ (scores + program.scores(feasible - alpha)))
+        mismatch = np.zeros(0)
+    else:
+        implied, slop = np.asarray(program.weights(feasible)), weight_error(program, feasible)
+        squared_norm, dual_squared_norm = float(w @ w), float(implied @ implied)
+        mismatch = np.maximum(np.abs(w - implied) - slop, 0.0)
+        rounding += float(slop @ slop) / 2
+
+    dual = -dual_squared_norm / 2 - float(program.p @ feasible)
+    # A hard constraint's breach is charged at its own multiplier, and also counts as a violation.
+    price = np.where(np.isfinite(program.u), program.u, feasible)
+    primal = squared_norm / 2 + float(multipliers @ program.d + price @ shortfall)
+    stretch = _stretch(program, gradient, shortfall, tol)
+    if stretch and (stretch**2 * squared_norm / 2 < primal or np.isinf(program.u).all()):
+        primal = stretch**2 * squared_norm / 2
+    else:
+        stretch = 1.0
+
+    zero_scale = scale_of_zero_optimum(program, dual, rounding)
+    violations = _violations(program, solution.alpha, shortfall, mismatch, bool(zero_scale))
+    scale = max(abs(primal), abs(dual), zero_scale)
+    return judge(primal, dual, scale, rounding, violations, tol, (stretch - 1) * np.sqrt(abs(squared_norm)))
+
+
+def judge(
+    primal: float, dual: float, scale: float, rounding: float, violations: dict[str, float], tol: float,
+    w_moved: float = 0.0,
+) -> Certificate:  # fmt: skip
+    """The verdict on the two objectives. ``w_moved`` is how far from w the primal value was taken."""
+    difference = primal - dual if primal - dual < -rounding else abs(primal - dual)
+    gap = difference / scale if scale else 0.0
+    broken = max(violations, key=violations.__getitem__)
+    if violations[broken] > tol:
+        reason = f"{CONDITIONS[broken]} is broken by {violations[broken]:.1e}, above the tolerance {tol:g}"
+    elif difference < 0:
+        reason = "the dual value is above the primal, which no convex problem allows"
+    elif not difference <= tol * scale + rounding:
+        reason = f"the relative duality gap is {gap:.1e}, above the tolerance {tol:g}"
+    elif rounding > max(tol, _MOST_ROUNDING) * scale:
+        reason = f"rounding alone could hide a relative gap of {rounding / scale:.1e}; scale the features"
+    else:
+        reason = None
+    w_error = float(np.sqrt(2 * (abs(difference) + rounding)) + w_moved)
+    return Certificate(
+        primal,
+        dual,
+        gap,
+        difference,
+        w_error,
+        violations[broken],
+        not reason,
+        tol,
+        rounding,
+        violations,
+        reason,
+    )
+
+
+def repaired(program: Program, alpha: Floats) -> Floats:
+    """A feasible point near ``alpha``: clipped to the box, then moved onto each equality."""
+    alpha = np.clip(alpha, 0.0, program.u)
+    for members, excess in zip(program.members, program.totals(alpha) - program.d, strict=True):
+        if abs(excess) <= EPS * alpha.sum():
+            continue
+        direction = -np.sign(excess) * program.sign
+        room = members * np.where(
+            direction < 0, alpha, np.minimum(program.u - alpha, alpha.max() + abs(excess))
+        )
+        # Free variables are the cheapest to move, since their reduced gradient is zero.
+        if (free_room := room * ((alpha > 0) & (alpha < program.u))).sum() >= abs(excess):
+            room = free_room
+        alpha = alpha + direction * room * (abs(excess) / max(room.sum(), abs(excess)))
+    return alpha
+
+
+def scale_of_zero_optimum(program: Program, dual: float, rounding: float) -> float:
+    """If the optimum is zero, a size to measure the gap against; otherwise 0.
+
+    That happens when w = 0 already costs nothing: all targets fit in the tube, or the reduced convex
+    hulls of a ν model meet.
+    """
+    total = float(program.u.sum(where=np.isfinite(program.u))) or float(len(program))
+    if program.score_scale:
+        wanted, loose = -program.sign * program.p, program.equality == NO_EQUALITY
+        costs_nothing = (program.p[loose] >= 0).all() and all(
+            wanted[members & (program.sign > 0)].max(initial=-np.inf)
+            <= wanted[members & (program.sign < 0)].min(initial=np.inf)
+            for members in program.members
+        )
+        return total * program.score_scale if costs_nothing and not program.d.any() else 0.0
+    lengths = np.sqrt(np.abs(program.points.diagonal)) if program.linear is None else program.column_scales
+    lengths = lengths[lengths > 0] if lengths.any() else np.ones(1)
+    length = lengths.max() if program.linear is None else lengths.min()
+    scale = float((np.abs(program.d).sum() or total) * length) ** 2
+    return scale if not program.d.any() or abs(dual) <= rounding + EPS * scale else 0.0
+
+
+def _stretch(program: Program, gradient: Floats, shortfall: Floats, tol: float) -> float | None:
+    """The factor on (w, b) that makes every margin hold, if it is within ``tol`` of 1.
+
+    At a hard margin or a huge C, that point bounds the optimum far better than (w, b) does.
+    """
+    margins = program.p < 0
+    if program.d.any() or not margins.any():
+        return None
+    relative = float((shortfall[margins] / -program.p[margins]).max())
+    if not 0 < relative <= min(tol, 0.5):
+        return None
+    stretch = 1 / (1 - relative)
+    others = stretch * (gradient - program.p) + program.p
+    return stretch if (others[~margins] >= 0).all() else None
+
+
+def _violations(
+    program: Program, alpha: Floats, shortfall: Floats, mismatch: Floats, optimum_is_zero: bool
+) -> dict[str, float]:
+    size = np.abs(alpha)
+    if optimum_is_zero:  # The optimal α may be zero too, and then it sets no scale.
+        size = np.maximum(size, np.where(np.isfinite(program.u), program.u, 1.0))
+    largest, total = size.max() or 1.0, size.sum() + np.abs(program.d).sum() or 1.0
+    violations = {
+        "box": max(-alpha.min(), (alpha - program.u).max(), 0.0) / largest,
+        "equality": np.abs(program.totals(alpha) - program.d).max(initial=0) / total,
+    }
+    if len(mismatch):
+        scales = program.column_scales
+        violations["weights"] = (mismatch / (total * np.where(scales > 0, scales, scales.max() or 1))).max()
+    if (hard := np.isinf(program.u)).any():
+        # At a tiny C the scores cannot reach the size that p asks for, and a breach is tiny with them.
+        within_reach = (
+            min(program.score_scale or np.inf, total * np.abs(program.points.diagonal).max()) or 1.0
+        )
+        breach = hard * shortfall / np.maximum(np.abs(program.p), within_reach)
+        violations["margin"] = breach[: len(program) - program.sides].max(initial=0)
+        violations["side"] = breach[len(program) - program.sides :].max(initial=0)
+    return {condition: float(value) for condition, value in violations.items()}

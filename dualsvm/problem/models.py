@@ -1,0 +1,57 @@
+"""Each model as an instance of the one program.
+
+``weight`` is positive, with an entry for each point: the row's weight times its class's weight.
+"""
+
+import numpy as np
+
+from dualsvm.arrays import Floats
+from dualsvm.errors import InfeasibleError
+from dualsvm.problem.points import Points
+from dualsvm.problem.program import NO_EQUALITY, Program
+
+
+def classification(points: Points, y: Floats, weight: Floats, C: float, intercept: bool = True) -> Program:
+    """C-SVC for labels ±1: p = −1, yᵀα = 0 and α ≤ C × weight. An infinite C is the hard margin."""
+    return _program(points, y, np.full(len(y), -1.0), C * weight, weight, [0.0] if intercept else [])
+
+
+def regression(
+    points: Points, target: Floats, weight: Floats, C: float, epsilon: float, intercept: bool = True
+) -> Program:
+    """ε-SVR: two signed copies of the rows, the first for those above the tube, with p = ε ∓ target."""
+    sign, weight = np.repeat([1.0, -1.0], len(target)), np.tile(weight, 2)
+    p = epsilon - sign * np.tile(target, 2)
+    return _program(points, sign, p, C * weight, weight, [0.0] if intercept else [])
+
+
+def nu_classification(points: Points, y: Floats, weight: Floats, nu: float) -> Program:
+    """ν-SVC: p = 0, α ≤ weight, and each class's α sum to half of ν × the total weight."""
+    smaller = min(weight[y > 0].sum(), weight[y < 0].sum())
+    half = nu * weight.sum() / 2
+    if half > smaller * (1 + 1e-12):
+        raise InfeasibleError(
+            f"The specified nu is infeasible: nu={nu:g} is above {2 * smaller / weight.sum():.6g}, twice the "
+            "smaller class's share of the weight. Lower nu, or weight the classes."
+        )
+    half = min(half, smaller)
+    return _program(points, y, np.zeros(len(y)), weight, weight, [half, -half])
+
+
+def nu_regression(points: Points, target: Floats, weight: Floats, C: float, nu: float) -> Program:
+    """ν-SVR: as ε-SVR with ε = 0, and each copy's α sum to half of C × ν × the total weight."""
+    half = C * nu * weight.sum() / 2
+    sign, weight = np.repeat([1.0, -1.0], len(target)), np.tile(weight, 2)
+    return _program(points, sign, -sign * np.tile(target, 2), C * weight, weight, [half, -half])
+
+
+def one_class(points: Points, weight: Floats, nu: float) -> Program:
+    """The one-class SVM: p = 0, α ≤ weight, and α sums to ν × the total weight."""
+    return _program(points, np.ones(len(weight)), np.zeros(len(weight)), weight, weight, [nu * weight.sum()])
+
+
+def _program(points: Points, sign: Floats, p: Floats, u: Floats, weight: Floats, d: list[float]) -> Program:
+    """One equality holds every variable. Of two, the first holds the positive ones and the second the rest."""
+    equality = sign < 0 if len(d) == 2 else np.full(len(sign), 0 if d else NO_EQUALITY)
+    point = np.arange(len(sign)) % len(points)
+    return Program(points, point, sign, p, u, equality.astype(np.int8), np.array(d), weight)

@@ -1,0 +1,229 @@
+"""The one quadratic program behind every model, and an answer to it.
+
+    minimise  ½ αᵀQα + pᵀα    subject to    Aα = d,   0 ≤ α ≤ u
+
+Variable j stands for a point φ and a sign s, so that Q[j, k] = sⱼ sₖ ⟨φⱼ, φₖ⟩ and w = Σⱼ αⱼ sⱼ φⱼ. It appears
+in at most one equality, with coefficient sⱼ. With λ for the equalities' multipliers, its reduced gradient is
+
+    rⱼ = sⱼ (⟨w, φⱼ⟩ + λ) + pⱼ
+
+which for a classifier is the row's margin less one. α is optimal when rⱼ ≥ 0 wherever αⱼ < uⱼ and rⱼ ≤ 0
+wherever αⱼ > 0.
+"""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from dualsvm.arrays import Floats, Ints, Mask, Matrix
+from dualsvm.memory import require_memory
+from dualsvm.problem.matrices import scale_rows, take_rows
+from dualsvm.problem.points import LinearPoints, Points, StoredPoints
+
+NO_EQUALITY = -1
+
+THIN_WIDTH = 1000
+"""A linear kernel with at most this many features has a thin factor: d×d matrices are affordable."""
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """An answer to a program, optimal or not.
+
+    Attributes:
+        alpha: The dual variables.
+        multipliers: λ, one for each equality.
+        w: For a linear kernel, the weights. They are carried beside α because Zᵀα can cancel badly.
+    """
+
+    alpha: Floats
+    multipliers: Floats
+    w: Floats | None = None
+
+    @property
+    def b(self) -> float:
+        """The intercept: the one multiplier, the mean of two, or zero if there is none."""
+        return float(self.multipliers.mean()) if len(self.multipliers) else 0.0
+
+    @property
+    def half_width(self) -> float:
+        """For a model with two equalities, half of their multipliers' difference: ν-SVR's ε, ν-SVC's −ρ."""
+        return float(self.multipliers[0] - self.multipliers[1]) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """The program's data. Every array has an entry for each variable, except ``d``.
+
+    Attributes:
+        points: The feature space.
+        point: Each variable's point.
+        sign: Each variable's sign, ±1.
+        p: The linear term.
+        u: The upper bounds, positive and possibly infinite.
+        equality: The row of A that holds each variable, or ``NO_EQUALITY``.
+        d: The right-hand side of each equality.
+        weight: Among all optima, the canonical one has the least Σ α² / weight.
+        sides: How many of the last variables belong to side constraints.
+    """
+
+    points: Points
+    point: Ints
+    sign: Floats
+    p: Floats
+    u: Floats
+    equality: Ints
+    d: Floats
+    weight: Floats = field(repr=False)
+    sides: int = 0
+
+    def __len__(self) -> int:
+        return len(self.p)
+
+    @property
+    def linear(self) -> LinearPoints | None:
+        """The points, if the kernel is linear."""
+        return self.points if isinstance(self.points, LinearPoints) else None
+
+    @property
+    def thin(self) -> bool:
+        """Whether Q has a factor with few columns."""
+        return self.linear is not None and self.linear.width <= THIN_WIDTH
+
+    @cached_property
+    def members(self) -> list[Mask]:
+        """Which variables each equality holds."""
+        return [self.equality == row for row in range(len(self.d))]
+
+    @property
+    def A(self) -> Floats:
+        return np.reshape([self.sign * members for members in self.members], (len(self.d), len(self)))
+
+    @property
+    def Q(self) -> Floats:
+        """The whole matrix. Only small programs and blocks are ever asked for it."""
+        require_memory(
+            32.0 * len(self) ** 2,
+            f"The whole of Q for {len(self):,} variables",
+            "Use solve(), or fewer rows.",
+        )
+        K = self.points.block(self.point)
+        return np.outer(self.sign, self.sign) * (K + K.T) / 2
+
+    @property
+    def Z(self) -> Matrix:
+        """For a linear kernel, the factor with Q = Z Zᵀ."""
+        assert self.linear is not None
+        return scale_rows(take_rows(self.linear.X, self.point), self.sign)
+
+    @cached_property
+    def centrable(self) -> bool:
+        """Whether the equalities make the data's signed coefficients sum to zero, so that w ignores the origin."""
+        return bool(len(self.d) and self.d.sum() == 0)
+
+    @cached_property
+    def column_scales(self) -> Floats:
+        """For a linear kernel, how far each feature reaches from its centre; zero if it never does."""
+        assert self.linear is not None
+        low, high = self.linear.range
+        return (high - low) / 2 if self.centrable else np.maximum(-low, high)
+
+    @cached_property
+    def score_scale(self) -> float:
+        """The range of scores that ``p`` asks for: 1 for a classifier, and 0 where it asks for none."""
+        wanted = self.sign * self.p
+        spans = [np.ptp(wanted[members]) / 2 for members in self.members if members.any()]
+        # A side constraint that w = 0 already meets asks for nothing, however far away its limit is.
+        asking = (self.equality == NO_EQUALITY) & (
+            (self.p < 0) | (np.arange(len(self)) < len(self) - self.sides)
+        )
+        return float(max(*spans, 0.0, np.abs(wanted[asking]).max(initial=0)))
+
+    @cached_property
+    def typical_length(self) -> float:
+        """A typical ‖φ‖². For a linear kernel, one huge or tiny column does not sway it."""
+        if self.linear is None:
+            return float(np.abs(self.points.diagonal).mean()) or 1.0
+        scales = self.column_scales[self.column_scales > 0]
+        return float(np.median(scales)) ** 2 if len(scales) else 1.0
+
+    @cached_property
+    def typical_sizes(self) -> tuple[float, float]:
+        """A first guess at the size of α and of the scores: α at its bound, if it has one."""
+        bounded = self.u[np.isfinite(self.u)]
+        alpha = float(bounded.mean()) if len(bounded) else (self.score_scale or 1.0) / self.typical_length
+        return alpha, self.score_scale or alpha * self.typical_length * np.sqrt(len(self))
+
+    def coefficients(self, alpha: Floats) -> Floats:
+        """Each point's share in w."""
+        return np.asarray(np.bincount(self.point, self.sign * alpha, len(self.points)), dtype=np.float64)
+
+    def weights(self, alpha: Floats) -> Floats | None:
+        """Zᵀα for a linear kernel, else None."""
+        return None if self.linear is None else np.asarray(self.linear.X.T @ self.coefficients(alpha))
+
+    def scores(self, alpha: Floats, w: Floats | None = None) -> Floats:
+        """⟨w, φ⟩ at each variable's point, from ``w`` if it is given and otherwise from ``alpha``."""
+        if self.linear is not None:
+            return np.asarray(self.linear.X @ (self.weights(alpha) if w is None else w))[self.point]
+        coefficients = self.coefficients(alpha)
+        support = np.flatnonzero(coefficients)
+        return self.points.times(self._used_points[0], support, coefficients[support])[self._used_points[1]]
+
+    @cached_property
+    def _used_points(self) -> tuple[Ints, Ints]:
+        """The points that have a variable, and each variable's place among them."""
+        used = np.bincount(self.point, minlength=len(self.points)) > 0
+        return np.flatnonzero(used), (np.cumsum(used) - 1)[self.point]
+
+    def reduced_gradient(self, scores: Floats, multipliers: Floats) -> Floats:
+        """r, from the scores and λ."""
+        return self.sign * (scores + self.spread_out(multipliers)) + self.p
+
+    def spread_out(self, per_equality: Floats) -> Floats:
+        """For each variable, its equality's value, or zero if it has none."""
+        return np.append(per_equality, 0.0)[self.equality]
+
+    def totals(self, alpha: Floats) -> Floats:
+        """Aα."""
+        signed = self.sign * alpha
+        return np.array([signed[members].sum() for members in self.members])
+
+    def subset(self, variables: Ints) -> "Program":
+        """Some of the variables, in ascending order, with their own data as it stands and the same ``d``."""
+        return replace(
+            self,
+            point=self.point[variables],
+            sign=self.sign[variables],
+            p=self.p[variables],
+            u=self.u[variables],
+            equality=self.equality[variables],
+            weight=self.weight[variables],
+            sides=int(np.count_nonzero(variables >= len(self) - self.sides)),
+        )
+
+    def block(self, variables: Ints, alpha: Floats, scores: Floats, *, factored: bool = False) -> "Program":
+        """The program over ``variables`` alone, with every other variable held at its value.
+
+        Args:
+            variables: The block.
+            alpha: The block's current values.
+            scores: The current scores at the block's points, from all of the variables.
+            factored: Keep a linear kernel's factor, instead of storing the block of K.
+        """
+        part = self.subset(variables)
+        points: Points
+        if factored and self.linear is not None:
+            points = LinearPoints(self.linear.X[part.point], part.sides)
+            own_scores = points.X @ (points.X.T @ (part.sign * alpha))
+        else:
+            points = StoredPoints(self.points.block(part.point), self.points.roundoff)
+            own_scores = points.K @ (part.sign * alpha)
+        return replace(
+            part,
+            points=points,
+            point=np.arange(len(variables)),
+            p=part.p + part.sign * (scores - own_scores),
+            d=part.totals(alpha),
+        )

@@ -1,0 +1,31 @@
+"""How large the rounding errors of float64 are for a given program and answer. No threshold is fixed."""
+
+import numpy as np
+
+from dualsvm.arrays import EPS, Floats
+from dualsvm.problem.program import Program
+
+ULPS = 8
+"""The error allowed to a sum, in units in the last place of the sum of its terms' magnitudes."""
+
+
+def weight_error(program: Program, alpha: Floats) -> Floats:
+    """For a linear kernel, the error in each entry of Zᵀα."""
+    return ULPS * EPS * np.abs(alpha).sum() * _column_reach(program)
+
+
+def score_error(program: Program, alpha: Floats, w: Floats | None) -> Floats | float:
+    """The error in ⟨w, φ⟩ at each variable's point, as ``Program.scores`` computes it."""
+    if program.linear is not None and w is not None:
+        # Zᵀα's own error stands in for a w that is zero.
+        return float(ULPS * EPS * _column_reach(program) @ (np.abs(w) + weight_error(program, alpha)))
+    lengths = np.sqrt(np.abs(program.points.diagonal))[program.point]
+    return np.asarray(ULPS * program.points.roundoff * (np.abs(alpha) @ lengths) * lengths)
+
+
+def _column_reach(program: Program) -> Floats:
+    assert program.linear is not None
+    low, high = program.linear.range
+    reach = np.maximum(-low, high)
+    # A side constraint can reach a column where the data is all zero.
+    return np.where(reach > 0, reach, reach.max() or 1.0) if program.sides else reach

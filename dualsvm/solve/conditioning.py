@@ -1,0 +1,145 @@
+"""Changes that make a program easier without changing the model. Each stands beside its inverse."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from dualsvm.arrays import Floats, Ints
+from dualsvm.problem.matrices import dense
+from dualsvm.problem.points import LinearPoints, Points, StoredPoints
+from dualsvm.problem.program import Program, Solution
+from dualsvm.solve.settings import WHOLE_VARIABLES
+
+_DENSE_COPY_ENTRIES = 20_000_000
+
+
+class Change:
+    """A program in easier terms. This base class changes nothing."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+
+    def apply(self, solution: Solution) -> Solution:
+        """An answer to the original program, as one to ``self.program``."""
+        return solution
+
+    def undo(self, solution: Solution) -> Solution:
+        """An answer to ``self.program``, as one to the original."""
+        return solution
+
+
+class Centre(Change):
+    """Move the origin into the data, and the targets' median to zero. Only the multipliers notice."""
+
+    def __init__(self, program: Program) -> None:
+        self.origin, self.offset = _origin(program), np.zeros(len(program.d))
+        if program.linear is not None and self.origin is not None:
+            X = dense(program.linear.X) - self.origin
+            data = len(X) - program.linear.directions
+            X[data:] = dense(program.linear.X[data:])
+            program = replace(program, points=LinearPoints(X, program.linear.directions))
+        if program.centrable and np.abs(program.p).max() > 4 * program.score_scale:
+            self.offset += np.median((program.sign * program.p)[: len(program) - program.sides])
+            program = replace(program, p=program.p - program.sign * program.spread_out(self.offset))
+        self.program = program
+
+    def _shift(self, solution: Solution) -> Floats:
+        return self.offset + (0.0 if self.origin is None or solution.w is None else self.origin @ solution.w)
+
+    def apply(self, solution: Solution) -> Solution:
+        return replace(solution, multipliers=solution.multipliers + self._shift(solution))
+
+    def undo(self, solution: Solution) -> Solution:
+        return replace(solution, multipliers=solution.multipliers - self._shift(solution))
+
+
+def _origin(program: Program) -> Floats | None:
+    """A new origin, if the model ignores it and some feature lies far from zero. Copies are not made lightly."""
+    if program.linear is None or not program.centrable:
+        return None
+    X, (low, high) = program.linear.positions, program.linear.range
+    far = np.abs(low + high) > (high - low) * (1 if len(program) <= 10 * WHOLE_VARIABLES else 16)
+    if not far.any() or (sparse.issparse(X) and X.shape[0] * X.shape[1] > _DENSE_COPY_ENTRIES):
+        return None
+    return np.where(low == high, low, np.ravel(X.mean(axis=0)))
+
+
+class Merge(Change):
+    """One variable for all copies of a row. Sharing its α out by weight is what the canonical rule does too."""
+
+    def __init__(self, program: Program) -> None:
+        self.program, self._original = program, program
+        self.merged: Ints | None = None
+        kind = program.points.first_equal()
+        if (kind == np.arange(len(kind))).all():
+            return
+        # With its point and p, a variable's sign settles its equality, and its weight settles u.
+        keys = np.array([program.p, program.sign, kind[program.point]])
+        order = np.lexsort(keys)
+        is_leader = np.r_[True, np.diff(keys[:, order]).any(axis=0)]
+        leader = np.empty_like(order)
+        leader[order] = order[is_leader][np.cumsum(is_leader) - 1]
+        kept = leader == np.arange(len(leader))
+        self.merged = (np.cumsum(kept) - 1)[leader]
+        self.program = replace(
+            program.subset(np.flatnonzero(kept)),
+            u=self._totals(program.u),
+            weight=self._totals(program.weight),
+        )
+
+    def _totals(self, values: Floats) -> Floats:
+        return values if self.merged is None else np.bincount(self.merged, values).astype(np.float64)
+
+    def apply(self, solution: Solution) -> Solution:
+        return replace(solution, alpha=self._totals(solution.alpha))
+
+    def undo(self, solution: Solution) -> Solution:
+        if self.merged is None:
+            return solution
+        share = self._original.weight / self.program.weight[self.merged]
+        full = (solution.alpha == self.program.u)[self.merged]
+        return replace(solution, alpha=np.where(full, self._original.u, solution.alpha[self.merged] * share))
+
+
+class Condition(Change):
+    """All that is done once for a solve. Small programs keep their copies, for backends to treat as they will."""
+
+    def __init__(self, program: Program) -> None:
+        self._centre = Centre(program)
+        self._merge = (Merge if len(program) > WHOLE_VARIABLES else Change)(self._centre.program)
+        self.program = self._merge.program
+
+    def apply(self, solution: Solution) -> Solution:
+        return self._merge.apply(self._centre.apply(solution))
+
+    def undo(self, solution: Solution) -> Solution:
+        return self._centre.undo(self._merge.undo(solution))
+
+
+class Scale(Change):
+    """Measure α and the scores in units of their own sizes, since solvers' tolerances assume sizes near 1.
+
+    Upper bounds beyond ``loose`` units are left out. If the answer breaks one, its certificate fails.
+    """
+
+    def __init__(self, program: Program, alpha: float, score: float, loose: float = np.inf) -> None:
+        self._alpha, self._score = alpha, score
+        points: Points
+        if program.linear is not None:
+            points = LinearPoints(program.linear.X[program.point] * np.sqrt(alpha / score), program.sides)
+        else:
+            points = StoredPoints(program.points.block(program.point) * (alpha / score))
+        u = program.u / alpha
+        self.program = replace(
+            program,
+            points=points,
+            point=np.arange(len(program)),
+            p=program.p / score,
+            u=np.where(u > loose, np.inf, u),
+            d=program.d / alpha,
+        )
+
+    def undo(self, solution: Solution) -> Solution:
+        w = None if solution.w is None else solution.w * np.sqrt(self._alpha * self._score)
+        return Solution(solution.alpha * self._alpha, solution.multipliers * self._score, w)

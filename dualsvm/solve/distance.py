@@ -1,0 +1,74 @@
+"""How far apart two answers to one program are."""
+
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from dualsvm.arrays import EPS
+from dualsvm.problem.program import Program, Solution
+from dualsvm.problem.rounding import score_error, weight_error
+
+
+@dataclass(frozen=True)
+class Distance:
+    """Relative differences.
+
+    Attributes:
+        alpha: The largest difference in α, relative to α's largest entry.
+        w: The difference in w, in the kernel's own norm, relative to ‖w‖.
+        b: The largest difference in a multiplier, relative to max(1, its size).
+    """
+
+    alpha: float = 0.0
+    w: float = 0.0
+    b: float = 0.0
+
+    @property
+    def worst(self) -> float:
+        return max(self.alpha, self.w, self.b)
+
+    def to_dict(self) -> dict[str, float]:
+        return asdict(self)
+
+
+def distance(program: Program, one: Solution, other: Solution) -> Distance:
+    """The distance between two answers. A quantity that is zero in both is measured against the data's scale."""
+    alpha_size = max(np.abs(one.alpha).max(), np.abs(other.alpha).max())
+    natural = min(
+        program.typical_sizes[0], program.typical_sizes[1] / np.abs(program.points.diagonal).max(initial=EPS)
+    )
+    alpha = np.abs(one.alpha - other.alpha).max() / max(alpha_size, 1e-6 * natural)
+
+    sizes = np.maximum(1.0, np.maximum(np.abs(one.multipliers), np.abs(other.multipliers)))
+    b = (np.abs(one.multipliers - other.multipliers) / sizes).max(initial=0)
+
+    w_size = max(weight_norm(program, one), weight_norm(program, other))
+    if is_zero_weight(program, one, w_size):
+        w_size = max(np.abs(one.alpha).sum(), natural) * np.sqrt(program.typical_length)
+    difference = None if one.w is None or other.w is None else one.w - other.w
+    w = weight_norm(program, Solution(one.alpha - other.alpha, one.multipliers, difference)) / w_size
+    return Distance(float(alpha), float(w), float(b))
+
+
+def weight_norm(program: Program, solution: Solution) -> float:
+    """‖w‖ in the kernel's own norm."""
+    w = program.weights(solution.alpha) if solution.w is None else solution.w
+    if w is not None:
+        return float(np.linalg.norm(w))
+    coefficients = program.coefficients(solution.alpha)
+    support = np.flatnonzero(coefficients)
+    return float(
+        np.sqrt(abs(coefficients[support] @ program.points.times(support, support, coefficients[support])))
+    )
+
+
+def is_zero_weight(program: Program, solution: Solution, norm: float) -> bool:
+    """Whether ``norm``, which is ‖w‖, is no more than the rounding error of summing w's terms."""
+    if program.linear is None:
+        return bool(
+            norm**2 <= 16 * np.sum(np.abs(solution.alpha) * score_error(program, solution.alpha, None))
+        )
+    errors = weight_error(program, solution.alpha)
+    # Where the columns are huge, a true w is below that error too; but then it still moves the scores.
+    silent = not program.score_scale or norm * np.sqrt(program.typical_length) <= 1e-6 * program.score_scale
+    return not norm or (silent and norm <= 1e3 * float(np.median(errors[errors > 0]) if errors.any() else 0))

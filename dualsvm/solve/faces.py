@@ -1,0 +1,148 @@
+"""The step to the optimum of a face: the KKT system on the free variables, with all others held.
+
+Both solvers work in the signed variables β = sign × α. Given the reduced gradient g on the free variables,
+they find the change δ that keeps each equality's sum and makes g + K δ constant on each equality.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from dualsvm.arrays import EPS, Floats, Ints
+from dualsvm.problem.matrices import dense
+from dualsvm.problem.program import Program
+from dualsvm.problem.rounding import ULPS
+
+_CALL = 2e6
+"""Work is counted in multiplications. This many take about as long as the Python around one step."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """A change in the free variables.
+
+    Attributes:
+        beta: The change.
+        w: The change in w, where the solver knows it better than Xᵀβ does.
+        endless: Whether the objective falls without curvature along it, so that only a bound ends it.
+    """
+
+    beta: Floats
+    w: Floats | None = None
+    endless: bool = False
+
+
+def equality_marks(program: Program, variables: Ints) -> Floats:
+    """A column of zeros and ones for each equality that holds any of ``variables``."""
+    marks = program.equality[variables, None] == np.arange(len(program.d))
+    return np.asarray(marks[:, marks.any(axis=0)], dtype=np.float64)
+
+
+def scaled_rows(program: Program, variables: Ints) -> tuple[Floats, Floats]:
+    """For a thin factor, [X / scales, equality marks] on ``variables``, and the scales."""
+    assert program.linear is not None
+    low, high = program.linear.range
+    scales = np.maximum(-low, high)
+    scales = np.where(scales > 0, scales, scales.max() or 1.0)
+    X = dense(program.linear.X[program.point[variables]])
+    return np.hstack([X / scales, equality_marks(program, variables)]), scales
+
+
+def numerical_rank(singular_values: Floats, shape: tuple[int, ...]) -> int:
+    return int(np.count_nonzero(singular_values > ULPS * EPS * max(shape) * singular_values.max(initial=0)))
+
+
+class FactorFace:
+    """Solves from the data itself, which stays accurate when the columns' scales differ by many orders."""
+
+    def __init__(self, program: Program, free: Ints) -> None:
+        self._rows, self._scales = scaled_rows(program, free)
+        self._open = np.ones(len(free), dtype=bool)
+        self.work = 0.0
+
+    def hold(self, positions: Ints) -> None:
+        """Take variables off the face."""
+        self._open[positions] = False
+
+    def step(self, gradient: Floats, noise: float) -> Step:
+        rows, g, width = self._rows[self._open], gradient[self._open], len(self._scales)
+        rows = rows[:, np.r_[np.ones(width, dtype=bool), rows[:, width:].any(axis=0)]]
+        self.work += 3 * _CALL + 40.0 * rows.size * min(rows.shape)
+        left, values, right = np.linalg.svd(rows, full_matrices=len(rows) < rows.shape[1])
+        rank = numerical_rank(values, rows.shape)
+        left, values, right, null = left[:, :rank], values[:rank], right[:rank].T, right[rank:].T
+        change = np.zeros(len(gradient))
+
+        # What no (w, λ) can cancel of the gradient is a direction along which Q is flat.
+        leftover = g - left @ (left.T @ g)
+        if rank < len(g) and np.abs(leftover).max() > noise + 10 * ULPS * EPS * np.linalg.norm(g):
+            change[self._open] = left @ (left.T @ leftover) - leftover
+            return Step(change, np.zeros(width), endless=True)
+
+        # Of all (δw, δλ) that cancel the gradient, the one with the least ‖δw‖ is Xᵀδ for a feasible δ.
+        move = -right @ (left.T @ g / values)
+        if null.size:
+            move -= (
+                null @ np.linalg.lstsq(null[:width] / self._scales[:, None], move[:width] / self._scales)[0]
+            )
+        w = move[:width] / self._scales
+        change[self._open] = left @ (right[:width].T @ (w / self._scales) / values)
+        return Step(change, w)
+
+
+class GramFace:
+    """Solves by one Cholesky factorisation, which also serves after variables leave the face.
+
+    A ridge at the level of rounding makes a singular K definite. Along a flat direction the step is then
+    enormous, so that it runs to the next bound, as it should.
+    """
+
+    def __init__(self, program: Program, free: Ints) -> None:
+        self.variables, self._marks = free, equality_marks(program, free)
+        self._open = np.ones(len(free), dtype=bool)
+        self._basis = np.empty((len(free), 0))
+        self.work = len(free) ** 3 / 3 + 100.0 * len(free) ** 2
+        self._ridge, failed = ULPS * program.points.roundoff * len(free) / 100, True
+        while failed:
+            self._ridge *= 100
+            K = program.points.block(program.point[free]).T  # LAPACK's order, so that it works in place.
+            self._size = np.abs(K.diagonal()).max() or 1.0
+            # Adding a constant on each equality changes no feasible step, and removes a null direction.
+            for mark in self._marks.T:
+                linalg.blas.dsyr(self._size / len(free), mark, a=K, lower=True, overwrite_a=True)
+            np.einsum("ii->i", K)[:] += self._ridge * self._size
+            self._factor, failed = linalg.lapack.dpotrf(K, lower=True, overwrite_a=True, clean=False)
+        self._forbid(self._marks)
+
+    def condition(self) -> float:
+        """An estimate of the largest diagonal entry over the least eigenvalue, or infinity if K is singular."""
+        inverse = linalg.lapack.dpocon(self._factor, self._size, uplo="L")[0]
+        return 1 / inverse if inverse > 100 * self._ridge else np.inf
+
+    def hold(self, positions: Ints) -> None:
+        """Take variables off the face."""
+        self._open[positions] = False
+        self._forbid((np.arange(len(self._open))[:, None] == positions).astype(np.float64))
+
+    def _forbid(self, normals: Floats) -> None:
+        """Keep later steps orthogonal to each column of ``normals``."""
+        for normal in normals.T:
+            whitened = self._solve(normal)
+            rest = self._project(self._project(whitened))
+            if (length := np.linalg.norm(rest)) > 1e-10 * np.linalg.norm(whitened):
+                self._basis = np.column_stack([self._basis, rest / length])
+
+    def _project(self, vector: Floats) -> Floats:
+        return vector - self._basis @ (self._basis.T @ vector)
+
+    def _solve(self, vector: Floats, transposed: bool = False) -> Floats:
+        self.work += _CALL / 3 + 5.0 * len(vector) * (len(vector) + 4 * self._basis.shape[1])
+        return np.asarray(linalg.blas.dtrsv(self._factor, vector, lower=True, trans=transposed))
+
+    def step(self, gradient: Floats, noise: float) -> Step:
+        whitened = self._project(self._project(self._solve(gradient * self._open)))
+        change = -self._solve(whitened, transposed=True) * self._open
+        for mark in self._marks.T * self._open:
+            change -= mark * (mark @ change / max(mark.sum(), 1))
+        return Step(change)

@@ -1,0 +1,99 @@
+"""What the user asks of a solve, and the limits that follow from it while it runs."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+from dualsvm.arrays import Floats
+from dualsvm.backends.base import Backend, Options, Request
+from dualsvm.memory import machine_bytes
+from dualsvm.problem.certificate import DEFAULT_TOL
+
+WHOLE_VARIABLES = 1000
+"""A kernel matrix up to this size (8 MB) is held whole, whatever ``cache_size`` says."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to solve a program.
+
+    Attributes:
+        backend: A backend's name, or ``"auto"``.
+        tol: The relative gap to prove.
+        time_limit: Seconds for the whole solve. The last certificate comes on top.
+        max_iter: A limit on the backend's iterations.
+        options: Raw options for each backend, by its name.
+        cache_size: Megabytes for entries of the kernel matrix.
+        shrinking: Whether the block loop sets settled variables aside.
+        progress: Called with a backend's name and its current relative gap.
+        job_size: The number of variables that ``auto`` should go by, if the program is part of a larger job.
+        seed: Chooses where the block loop starts. The canonical answer does not depend on it.
+    """
+
+    backend: str = "auto"
+    tol: float = DEFAULT_TOL
+    time_limit: float | None = None
+    max_iter: int | None = None
+    options: Mapping[str, Options] = field(default_factory=dict)
+    cache_size: float = 200.0
+    shrinking: bool = True
+    progress: Callable[[str, float], None] | None = None
+    job_size: int = 0
+    seed: int = 0
+
+    @property
+    def matrix_rows(self) -> int:
+        """The size of the largest square block of the kernel matrix that may be held."""
+        return max(
+            WHOLE_VARIABLES, math.isqrt(int(min(self.cache_size * 2**20, machine_bytes() / 4, 1e15) / 8))
+        )
+
+    def deadline(self) -> float:
+        """When a solve that starts now must end, on the clock of ``time.monotonic``."""
+        return math.inf if self.time_limit is None else time.monotonic() + self.time_limit
+
+
+class Run:
+    """One backend at work on one program, with its iterations and its time counted."""
+
+    def __init__(self, backend: Backend, settings: Settings, deadline: float) -> None:
+        self.backend, self.settings, self.deadline = backend, settings, deadline
+        self.options = dict(settings.options.get(backend.name, {}))
+        self.max_iter = (
+            self.options.pop("max_iter", settings.max_iter) if backend.built_in else settings.max_iter
+        )
+        self.iterations, self._stopped = 0, False
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether the user's limit on time or iterations is used up."""
+        return (
+            self._stopped
+            or time.monotonic() >= self.deadline
+            or self.iterations >= (self.max_iter or math.inf)
+        )
+
+    def stop(self) -> None:
+        """Note that the backend has reached a limit that the user set."""
+        self._stopped = True
+
+    @property
+    def capped(self) -> bool:
+        """Whether a limit that the backend reaches is the user's, and so is final."""
+        return self.max_iter is not None or any(key in self.options for key in self.backend.limit_options)
+
+    def request(
+        self, accuracy: float, strategy: Options | None = None, start: Floats | None = None
+    ) -> Request:
+        """A request with what is left of the limits. The user's options override the strategy's."""
+        seconds = None if self.deadline == math.inf else max(self.deadline - time.monotonic(), 0.0)
+        request = Request(accuracy, seconds, options={**(strategy or {}), **self.options}, start=start)
+        if self.max_iter is None:
+            return request
+        own = {key: value for key, value in (strategy or {}).items() if key not in self.backend.limit_options}
+        return replace(request, max_iter=max(self.max_iter - self.iterations, 1), options=own | self.options)
+
+    def report(self, gap: float) -> None:
+        if self.settings.progress:
+            self.settings.progress(self.backend.name, gap)
