@@ -1,0 +1,1 @@
+"""Judging answers: comparisons, suites, baselines and audits."""
