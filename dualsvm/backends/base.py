@@ -67,7 +67,6 @@ class Backend(ABC):
     """Sets of options to try in turn until an answer is certified."""
     block_size = 160
     """Variables in a block, when the problem is too large to take whole."""
-    block_options: Options = {}
     limit_options: tuple[str, ...] = ()
     """The raw options that limit iterations or time."""
 

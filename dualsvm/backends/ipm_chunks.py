@@ -158,9 +158,8 @@ def _direction(chunk: Chunk, state: State, dy: Floats, below: Floats | float, ab
 def _shrinkage(at: Point, change: Point) -> float:
     """The largest share of itself that an unknown loses in a full step."""
     with np.errstate(invalid="ignore"):  # ξ is 0/0 for an unbounded variable, which fmin passes over.
-        return -min(
-            np.fmin.reduce(delta / value, initial=0.0) for value, delta in zip(at, change, strict=True)
-        )  # type: ignore[no-any-return]
+        shares = [np.fmin.reduce(delta / value, initial=0.0) for value, delta in zip(at, change, strict=True)]
+    return -float(min(shares))
 
 
 def _complementarity(primal: Point, dual: Point) -> float:

@@ -61,12 +61,12 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
 
     kernel: Any
     indefinite: str
+    intercept_: Floats
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's arguments untouched, as scikit-learn requires."""
-        vars(self).update(
-            {name: value for name, value in arguments.items() if name not in ("self", "__class__")}
-        )
+        for name in arguments.keys() - {"self"}:
+            setattr(self, name, arguments[name])
 
     def _program(self, points: Points, y: Floats, weight: Floats) -> Program:
         raise NotImplementedError
@@ -109,10 +109,12 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
 
     def _training(self, X: Any, y: Any, sample_weight: Any, sensitive: Any = None) -> Training:
         """Check the parameters and the data. The model counts as unfitted from here until ``_store``."""
-        vars(self).pop("intercept_", None)
+        if hasattr(self, "intercept_"):
+            del self.intercept_
         parameters = self.get_params(deep=False)
         check_parameters(parameters)
-        if len(shape := getattr(X, "shape", ())) == 2:
+        shape: tuple[int, ...] = getattr(X, "shape", ())
+        if len(shape) == 2:
             needed = 8.0 * (X.nnz if sparse.issparse(X) else shape[0] * shape[1]) + _BYTES_PER_ROW * shape[0]
             require_memory(
                 needed, f"A fit of {shape[0]:,} × {shape[1]:,}", "Use fewer rows, or the dask extra."
@@ -211,8 +213,8 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
 
     def _store_coefficients(self, training: Training, fitted: list[Fitted]) -> None:
         (only,) = fitted
-        self.support_ = only.support.astype(np.int32)
-        self.n_support_ = np.array([len(only.support)], dtype=np.int32)
+        self.support_: Ints = only.support.astype(np.int32)
+        self.n_support_: Ints = np.array([len(only.support)], dtype=np.int32)
         self.n_iter_: Any = max(only.iterations, 1)
         self._dual_coef = only.coefficients[None, :]
         self._coef = None if only.w is None else only.w[None, :]

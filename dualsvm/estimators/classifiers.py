@@ -1,13 +1,14 @@
 """C-SVC and ν-SVC."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from dualsvm.arrays import Floats
-from dualsvm.errors import InputError
+from dualsvm.arrays import Floats, Ints
+from dualsvm.errors import InfeasibleError, InputError
 from dualsvm.estimators.base import Fitted
 from dualsvm.estimators.one_vs_one import OneVsOne
 from dualsvm.estimators.problems import Problem
@@ -127,6 +128,24 @@ class NuSVC(OneVsOne):
     def _program(self, points: Points, y: Floats, weight: Floats) -> Program:
         return models.nu_classification(points, y, weight, self.nu)
 
+    def _targets_and_weights(self, y: Any, row_weight: Floats) -> tuple[Ints, Floats]:
+        """One ν has to serve pairs of different balance. It is an error only if the data lets it serve none."""
+        y, weight = super()._targets_and_weights(y, row_weight)
+        by_rows, by_all = (_largest_nu(np.bincount(y[y >= 0], each[y >= 0])) for each in (row_weight, weight))
+        nu = self.nu * (1 - 1e-12)
+        if nu > max(by_rows.max(), by_all.max()):
+            raise InfeasibleError(
+                f"The specified nu is infeasible: nu={self.nu:g} is above {by_all.max():.6g}, twice the smaller "
+                "class's share of the weight. Lower nu, or use class_weight='balanced'."
+            )
+        if nu > by_all.min():
+            warnings.warn(
+                f"nu={self.nu:g} is infeasible for {np.count_nonzero(nu > by_all)} of {len(by_all)} class pairs, "
+                f"which get their largest feasible nu. All can take nu={by_all.min():.6g} or less.",
+                stacklevel=5,
+            )
+        return y, weight
+
     def _read(self, problem: Problem, result: Result) -> Fitted:
         solution, fitted = result.solution, super()._read(problem, result)
         rho = -solution.half_width
@@ -138,5 +157,17 @@ class NuSVC(OneVsOne):
                 "that the margin is zero, and w would be noise. Raise nu, or use SVC."
             )
         rho = rho if rho > 0 else 1.0  # A fit that was cut short may have no margin yet.
-        w = None if fitted.w is None else np.asarray(fitted.w / rho)
-        return replace(fitted, coefficients=fitted.coefficients / rho, w=w, b=fitted.b / rho)
+        # Past a pair's largest feasible ν, the primal widens the margin over the lighter class without end.
+        # Any such width is optimal at the largest ν, so it is widened in proportion to the excess.
+        program = problem.program
+        excess = self.nu * program.u.sum() / (2 * program.d[0])
+        wider = rho * excess if excess > 1 + 1e-12 else rho
+        b = fitted.b + (wider - rho) * np.sign(program.sign @ program.u)
+        w = None if fitted.w is None else np.asarray(fitted.w / wider)
+        return replace(fitted, coefficients=fitted.coefficients / wider, w=w, b=b / wider)
+
+
+def _largest_nu(totals: Any) -> Floats:
+    """For each pair of classes with these total weights, twice the smaller one's share."""
+    first, second = (totals[side] for side in np.triu_indices(len(totals), 1))
+    return np.asarray(2 * np.minimum(first, second) / (first + second))

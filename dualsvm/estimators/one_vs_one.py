@@ -113,7 +113,9 @@ class OneVsOne(ClassifierMixin, BaseSVM):  # type: ignore[misc]
     def _votes_with_confidence(self, scores: Floats) -> Floats:
         """Votes, plus the summed scores squeezed into ±⅓, where they can break a tie but never outvote."""
         confidence = self._tally(scores, -scores)
-        return self._tally(scores >= 0, scores < 0) + confidence / (3 * (np.abs(confidence) + 1))
+        votes = self._tally(scores >= 0, scores < 0)
+        votes += confidence / (3 * (np.abs(confidence) + 1))
+        return votes
 
     def _tally(self, for_first: Any, for_second: Any) -> Floats:
         """Each class's total, given what every pair awards to its first and to its second class."""
@@ -124,7 +126,7 @@ class OneVsOne(ClassifierMixin, BaseSVM):  # type: ignore[misc]
         return totals.T
 
 
-def _class_factors(class_weight: Any, labels: Any, totals: Floats) -> Floats:
+def _class_factors(class_weight: Any, labels: Any, totals: Any) -> Floats:
     """The weight of each class. ``totals`` are the classes' row weights, so that weights equal repetition."""
     if class_weight is None:
         return np.ones(len(labels))

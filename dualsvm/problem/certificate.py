@@ -229,4 +229,4 @@ def _violations(
         breach = hard * shortfall / np.maximum(np.abs(program.p), within_reach)
         violations["margin"] = breach[: len(program) - program.sides].max(initial=0)
         violations["side"] = breach[len(program) - program.sides :].max(initial=0)
-    return {condition: float(value) for condition, value in violations.items()}
+    return {condition: abs(float(value)) for condition, value in violations.items()}

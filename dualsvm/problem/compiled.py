@@ -42,7 +42,7 @@ def _exp(x: float) -> float:
     series = 0.0
     for k in range(len(_TAYLOR)):
         series = series * rest + _TAYLOR[k]
-    return series * np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)  # type: ignore[no-any-return]
+    return series * np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
 
 
 @compiled
@@ -139,7 +139,7 @@ def weighted_products(starts: Ints, indices: Ints, values: Floats, weights: Floa
             scaled, column = weights[row] * values[k], np.uint32(indices[k])
             for other in range(np.uint64(starts[row]), k + np.uint64(1)):
                 lower[column, np.uint32(indices[other])] += scaled * values[other]
-    for column in range(width):
-        for other in range(column):
-            lower[other, column] = lower[column, other]
+    for i in range(width):
+        for j in range(i):
+            lower[j, i] = lower[i, j]
     return lower

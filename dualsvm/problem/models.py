@@ -6,7 +6,6 @@
 import numpy as np
 
 from dualsvm.arrays import Floats
-from dualsvm.errors import InfeasibleError
 from dualsvm.problem.points import Points
 from dualsvm.problem.program import NO_EQUALITY, Program
 
@@ -26,15 +25,8 @@ def regression(
 
 
 def nu_classification(points: Points, y: Floats, weight: Floats, nu: float) -> Program:
-    """ν-SVC: p = 0, α ≤ weight, and each class's α sum to half of ν × the total weight."""
-    smaller = min(weight[y > 0].sum(), weight[y < 0].sum())
-    half = nu * weight.sum() / 2
-    if half > smaller * (1 + 1e-12):
-        raise InfeasibleError(
-            f"The specified nu is infeasible: nu={nu:g} is above {2 * smaller / weight.sum():.6g}, twice the "
-            "smaller class's share of the weight. Lower nu, or weight the classes."
-        )
-    half = min(half, smaller)
+    """ν-SVC: p = 0, α ≤ weight, and each class's α sum to half of ν × the total weight, or to all it can."""
+    half = min(nu * weight.sum() / 2, weight[y > 0].sum(), weight[y < 0].sum())
     return _program(points, y, np.zeros(len(y)), weight, weight, [half, -half])
 
 

@@ -79,7 +79,9 @@ class LinearPoints(Points):
         return column_range(self.positions if self.directions < len(self) else self.X)
 
     def first_equal(self) -> Ints:
-        return np.r_[first_equal_row(self.positions), len(self) - self.directions : len(self)].astype(np.intp)
+        return np.concatenate(
+            [first_equal_row(self.positions), np.arange(len(self) - self.directions, len(self))]
+        )
 
 
 class KernelPoints(Points):
@@ -139,8 +141,8 @@ class StoredPoints(Points):
 
     def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
         if 4 * len(columns) > len(self):
-            return (self.K @ np.bincount(columns, coefficients, len(self)))[rows]
-        return (coefficients @ self.K[columns])[rows]
+            return np.asarray(self.K @ np.bincount(columns, coefficients, len(self)))[rows]
+        return np.asarray(coefficients @ self.K[columns])[rows]
 
     @cached_property
     def diagonal(self) -> Floats:
@@ -180,7 +182,7 @@ class ExtendedPoints(Points):
 
     @cached_property
     def diagonal(self) -> Floats:
-        return np.r_[self.base.diagonal, np.maximum(self._extra_rows[:, len(self.base) :].diagonal(), 0)]  # type: ignore[no-any-return]
+        return np.concatenate([self.base.diagonal, self._extra_rows[:, len(self.base) :].diagonal().clip(0)])
 
     def first_equal(self) -> Ints:
         return np.concatenate([self.base.first_equal(), np.arange(len(self.base), len(self))])

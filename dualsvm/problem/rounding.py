@@ -11,7 +11,7 @@ ULPS = 8
 
 def weight_error(program: Program, alpha: Floats) -> Floats:
     """For a linear kernel, the error in each entry of Zᵀα."""
-    return ULPS * EPS * np.abs(alpha).sum() * _column_reach(program)
+    return ULPS * EPS * float(np.abs(alpha).sum()) * _column_reach(program)
 
 
 def score_error(program: Program, alpha: Floats, w: Floats | None) -> Floats | float:

@@ -121,7 +121,8 @@ def block_answers(program: Program, run: Run, start: Floats | None, offer_rough:
 
 def _descend(level: _Level, accuracy: float, run: Run) -> None:
     """Improve a surveyed level until no violation is above ``accuracy``."""
-    size, block = run.backend.block_size, np.zeros(0, dtype=np.intp)
+    size = run.backend.block_size
+    block: Ints = np.zeros(0, dtype=np.intp)
     watch = _Watch(level, patience=40 + 10 * len(level.alpha) // size)
     while level.violation > accuracy:
         if run.exhausted or watch.has_stalled():

@@ -8,12 +8,13 @@ import numpy as np
 from dualsvm.arrays import EPS, Floats
 from dualsvm.problem.matrices import dense
 from dualsvm.problem.program import Program, Solution
-from dualsvm.problem.rounding import ULPS, score_error
-from dualsvm.solve.bounds import settled
+from dualsvm.problem.rounding import ULPS, score_error, weight_error
+from dualsvm.solve.bounds import balanced, settled
 from dualsvm.solve.canonical import Optima
 from dualsvm.solve.faces import GramFace
 from dualsvm.solve.pivots import Budget, Walk
 
+_MOST_RESTARTS = 3
 _TIE = 16
 """A reduced gradient within this many times its rounding error counts as zero."""
 
@@ -57,9 +58,11 @@ def refine(program: Program, start: Solution, budget: Budget, scores: Floats | N
     scores = None if program.linear else scores + program.scores(alpha - start.alpha)
     walk = Walk(program, alpha, scores, budget)
     walk.to_optimum()
-    if walk.alpha.sum() < started / 16:  # The rounding errors of a far larger α are still in the scores.
-        alpha = _snapped(program, walk.alpha, started)
-        walk = Walk(program, settled(program, alpha, program.sign * walk.slope, np.inf), None, budget)
+    for _ in range(_MOST_RESTARTS):
+        if not _has_drifted(walk, started):
+            break
+        alpha = balanced(program, _snapped(program, walk.alpha, started), program.sign * walk.slope)
+        walk, started = Walk(program, alpha, None, budget), alpha.sum()
         walk.to_optimum()
 
     optima = _optima(walk, budget)
@@ -78,6 +81,17 @@ def refine(program: Program, start: Solution, budget: Budget, scores: Floats | N
     return Refinement(
         _with_exact_bounds(program, solution, walk), _b_range(walk, solution), condition, optima
     )
+
+
+def _has_drifted(walk: Walk, started: float) -> bool:
+    """Whether a long way from a poor start has left more rounding in the walk than a fresh one would have."""
+    program, alpha = walk.program, walk.alpha
+    if (
+        walk.w is not None
+        and (np.abs(walk.w - np.asarray(program.weights(alpha))) > weight_error(program, alpha)).any()
+    ):
+        return True
+    return bool(alpha.sum() < started / 16)
 
 
 def _optima(walk: Walk, budget: Budget) -> Optima:

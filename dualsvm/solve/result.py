@@ -61,7 +61,7 @@ class Result:
     @property
     def alpha_unique(self) -> bool | None:
         """Whether only one α is optimal. None if the answer is unrefined."""
-        return self.refinement and not self.copies_are_free and self.refinement.alpha_unique
+        return None if self.refinement is None else not self.copies_are_free and self.refinement.alpha_unique
 
     @property
     def b_range(self) -> tuple[float, float] | None:

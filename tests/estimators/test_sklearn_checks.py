@@ -1,0 +1,10 @@
+"""scikit-learn's own estimator checks, with none excused."""
+
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from dualsvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+
+
+@parametrize_with_checks([SVC(), NuSVC(), SVR(), NuSVR(), OneClassSVM(), SVC(kernel="linear"), SVR(kernel="linear")])
+def test_check(estimator, check):
+    check(estimator)
