@@ -1,0 +1,148 @@
+"""The optimality conditions row by row: each row's α, margin, slack and role."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils.validation import check_is_fitted
+
+from dualsvm.arrays import Floats, Ints, Mask
+from dualsvm.errors import InputError
+from dualsvm.estimators.base import BaseSVM
+from dualsvm.estimators.problems import Problem, build_problems
+from dualsvm.problem.certificate import DEFAULT_TOL
+from dualsvm.problem.program import Solution
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+INACTIVE, FREE, BOUNDED = "inactive", "free", "bounded"
+
+_OTHER_DATA = "Give the X, y and sample_weight that the model was fitted on."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class KKTTable:
+    """A line for each training row in use, and with more than two classes, for each pair that holds the row.
+
+    Print it, or index it like an array: ``table[table.alpha > 0]`` keeps the support vectors.
+
+    Attributes:
+        row: The row's position in the input.
+        alpha: Its α. For regression, the α of the side of the tube that the row is nearer to.
+        bound: The upper bound on that α.
+        margin: y f(x) for a classifier, which should reach 1. For regression ε − |y − f(x)|, and for a
+            one-class model f(x), which should reach 0.
+        slack: How far ``margin`` falls short.
+        role: ``"inactive"`` (α = 0), ``"free"`` (on the margin) or ``"bounded"`` (α at its bound).
+        pair: Which problem the line belongs to, as a position in ``intercept_``.
+    """
+
+    row: Ints
+    alpha: Floats
+    bound: Floats
+    margin: Floats
+    slack: Floats
+    role: NDArray[np.str_]
+    pair: Ints
+
+    @classmethod
+    def from_solution(cls, problem: Problem, solution: Solution) -> KKTTable:
+        """The table of any answer to ``problem``, optimal or not."""
+        program = problem.program
+        gradient = program.reduced_gradient(program.scores(solution.alpha, solution.w), solution.multipliers)
+        if problem.classes is not None and len(program.d) == 2 and solution.half_width < 0:
+            gradient = gradient / -solution.half_width  # ν-SVC's scores are reported in units of ρ.
+        return _table(problem, problem.row_alpha(solution), gradient[: len(program) - program.sides], 0)
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def __getitem__(self, lines: slice | Ints | Mask) -> KKTTable:
+        index = lines if isinstance(lines, slice) else np.atleast_1d(lines)
+        return KKTTable(**{name: column[index] for name, column in self._columns().items()})
+
+    def to_frame(self) -> pd.DataFrame:
+        """The same columns in a pandas DataFrame."""
+        import pandas as pd
+
+        return pd.DataFrame(self._columns())
+
+    def __repr__(self) -> str:
+        columns = self._columns()
+        if not self.pair.any():
+            del columns["pair"]
+        cells = [
+            [name, *(format(value, ".6g" if column.dtype.kind == "f" else "") for value in column)]
+            for name, column in columns.items()
+        ]
+        widths = [max(map(len, column)) for column in cells]
+        return "\n".join("  ".join(map(str.rjust, line, widths)) for line in zip(*cells, strict=True))
+
+    def _columns(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+def kkt_table(
+    model: BaseSVM, X: Any, y: Any = None, sample_weight: Any = None, **fit_params: Any
+) -> KKTTable:
+    """Each training row's α, margin, slack and role in a fitted model.
+
+    Args:
+        model: One of dualsvm's five estimators, fitted.
+        X: The rows that it was fitted on.
+        y: Their targets.
+        sample_weight: As it was given to ``fit``.
+        **fit_params: Other arguments that ``fit`` had, such as ``sensitive``.
+    """
+    problems = build_problems(model, X, y, sample_weight, **fit_params)
+    check_is_fitted(model)
+    if not hasattr(model, "alpha_"):
+        raise InputError("This model was read from a file, and has no α for each training row. Fit it again.")
+    alphas = np.atleast_2d(model.alpha_)
+    if problems[0].n_samples != alphas.shape[1] or len(problems) != len(model.intercept_):
+        raise InputError(f"This data has other rows or classes than the model's. {_OTHER_DATA}")
+    scores, tables = pair_scores(model, X), []
+    for pair, (problem, alpha) in enumerate(zip(problems, np.split(alphas, len(problems)), strict=True)):
+        program, own = problem.program, slice(len(problem.program) - problem.program.sides)
+        # A ν model's p lacks the level that the fit chose: a margin of 1, or the tube's half width.
+        wanted = -1.0 if problem.classes is not None else program.p[own] + getattr(model, "epsilon_", 0.0)
+        score = scores[problem.rows, pair][program.point[own]]
+        gradient, alpha = program.sign[own] * score + wanted, alpha[:, problem.rows]
+        if model.unrefined_ is None and model.certificate_.certified:
+            size = (np.abs(score) + np.abs(wanted)).max() + abs(model.intercept_[pair])
+            allowed = 1e-4 * size * alpha.max() + model.certificates_[pair].rounding
+            _require_optimal(alpha.ravel(), program.u[own], gradient, allowed)
+        tables.append(_table(problem, alpha, gradient, pair)._columns())
+    return KKTTable(**{name: np.concatenate([table[name] for table in tables]) for name in tables[0]})
+
+
+def pair_scores(model: BaseSVM, X: Any) -> Floats:
+    """f(x) with a column for each problem, always positive for the later of two classes."""
+    scores = model._scores(X)
+    return scores if scores.shape[1] == 1 else -scores
+
+
+def _require_optimal(alpha: Floats, bound: Floats, gradient: Floats, allowed: float) -> None:
+    """An exact fit meets its conditions on its own data, so a breach means that the data is not its own."""
+    breach = np.where(gradient > 0, alpha, -np.minimum(bound - alpha, alpha.max())) * gradient
+    if breach.max() > allowed or (alpha > bound * (1 + DEFAULT_TOL)).any():
+        raise InputError(f"The model is not the optimum of this data. {_OTHER_DATA}")
+
+
+def _table(problem: Problem, alpha: Floats, gradient: Floats, pair: int) -> KKTTable:
+    """``alpha`` has a line for each copy of the rows, and ``gradient`` an entry for each of its entries."""
+    program, count = problem.program, len(problem.rows)
+    gradient, bound = gradient.reshape(alpha.shape), program.u[:count]
+    nearer = np.lexsort((gradient, -alpha), axis=0)[0], np.arange(count)
+    alpha, gradient = alpha[nearer], gradient[nearer]
+    gradient = np.where(np.abs(gradient) > 1e-12 * np.abs(gradient).max(), gradient, 0.0)
+    # A solver's raw α only comes near a bound. It is at it if it is nearer than the row is to the margin.
+    pull = np.clip(gradient / (np.abs(gradient).max() or 1.0), -DEFAULT_TOL, DEFAULT_TOL) * alpha.max()
+    at_zero, at_bound = alpha <= np.maximum(pull, 0), bound - alpha <= np.maximum(-pull, 0)
+    role = np.where(at_zero, INACTIVE, np.where(at_bound, BOUNDED, FREE))
+    margin, slack = gradient + (problem.classes is not None), np.where(gradient < 0, -gradient, 0.0)
+    return KKTTable(problem.rows, alpha, bound, margin, slack, role, np.full(count, pair))

@@ -1,0 +1,1 @@
+"""Pictures of models. Matplotlib loads only when one is drawn."""

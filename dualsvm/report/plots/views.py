@@ -1,0 +1,138 @@
+"""Where each row and each line goes on the page, for any number of features."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import is_regressor
+from sklearn.decomposition import PCA
+
+from dualsvm.arrays import Floats, Matrix
+from dualsvm.errors import InputError
+from dualsvm.problem.matrices import column_range, dense
+from dualsvm.report.plots.style import label
+from dualsvm.report.plots.subject import Subject, column_names
+
+VIEWS = ("auto", "plane", "score")
+
+_FINEST_GRID, _COARSEST_GRID = 250, 30
+_GRID_WORK = 5e9
+"""The grid is made coarser until scoring it takes about this many multiplications."""
+_GRID_CHUNK = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """A model and its rows in two dimensions.
+
+    Attributes:
+        points: Each row's place, of shape (n_samples, 2).
+        across: The grid's horizontal coordinates.
+        up: Its vertical ones.
+        fields: Of shape (groups, up, across). For a class, its least score against any other, so 0 is its
+            boundary and 1 its margin. For a one-class model the score, and for regression y − f(x).
+        names: What the two axes show.
+        note: How to read the picture, unless the axes are simply the data's.
+    """
+
+    points: Floats
+    across: Floats
+    up: Floats
+    fields: Floats
+    names: Sequence[str]
+    note: str = ""
+
+
+def make_view(subject: Subject, view: str, feature_names: Sequence[str] | None, target_name: str) -> View:
+    """``"auto"`` takes the data's own axes if two suffice, else the score if there is just one, else a plane."""
+    if view not in VIEWS:
+        raise InputError(f"The view must be one of {', '.join(VIEWS)}, not {view!r}.")
+    X, one_score = subject.matrix, subject.scores.shape[1] == 1
+    names = [] if X is None else column_names(subject.X, feature_names, X.shape[1])
+    if is_regressor(subject.model):
+        if view == "plane" and len(names) != 1:
+            raise InputError("A regression fits in a plane only with one feature. Use the score view.")
+        return _regression(subject, names[0] if len(names) == 1 and view != "score" else None, target_name)
+    if view == "score" or (view == "auto" and one_score and len(names) not in (1, 2)):
+        if not one_score:
+            raise InputError(
+                "The score view needs one score, and more than two classes have many. Use plane."
+            )
+        return _by_score(subject, names)
+    if X is None:
+        raise InputError("Only rows of finite numbers lie in a plane. Pass the features that the model sees.")
+    return _plane(subject, X, names)
+
+
+def _regression(subject: Subject, feature: str | None, target_name: str) -> View:
+    target = np.ravel(np.asarray(subject.y, dtype=np.float64))
+    place = subject.scores[:, 0] if feature is None else dense(subject.matrix)[:, 0]
+    across = _axis(place, _FINEST_GRID)
+    fitted = across if feature is None else subject.scores_at(across[:, None])[:, 0]
+    up = _axis(target, _FINEST_GRID)
+    note = "Across: the prediction from all features. Each row's place in the tube is exact."
+    names = ["prediction f(x)" if feature is None else feature, label(target_name)]
+    fields = (up[:, None] - fitted)[None]
+    return View(np.column_stack([place, target]), across, up, fields, names, note if feature is None else "")
+
+
+def _by_score(subject: Subject, names: list[str]) -> View:
+    X, score = subject.matrix, subject.scores[:, 0]
+    if X is None:
+        height, name = np.arange(len(score), dtype=np.float64), "row"
+    else:
+        points, _, _, (name, _) = _projection(X, names)
+        height = points[:, 0]
+    reach = 1.0 if hasattr(subject.model, "classes_") else 0.0
+    across, up = _axis(np.append(score, [-reach, reach]), _FINEST_GRID), _axis(height, 2)
+    fields = _fields(subject, np.tile(across, 2)[:, None]).reshape(-1, 2, len(across))
+    note = "Across: the model's score from all features, so each row's place against the lines is exact."
+    return View(np.column_stack([score, height]), across, up, fields, ["score f(x)", name], note)
+
+
+def _plane(subject: Subject, X: Matrix, names: list[str]) -> View:
+    points, origin, basis, axis_names = _projection(X, names)
+    model = subject.model
+    terms = len(model.intercept_) + (0 if model.kernel == "linear" else len(model.support_))
+    side = int(np.clip(np.sqrt(_GRID_WORK / (terms * (len(names) + 20))), _COARSEST_GRID, _FINEST_GRID))
+    across, up = _axis(points[:, 0], side), _axis(points[:, 1], side)
+    grid = np.stack(np.meshgrid(across, up), axis=-1).reshape(-1, 2)
+    chunks = np.array_split(grid, min(len(grid), 1 + len(grid) * (len(names) + terms) // _GRID_CHUNK))
+    fields = np.hstack([_fields(subject, subject.scores_at(origin + chunk @ basis)) for chunk in chunks])
+    note = (
+        f"A slice through {len(names):,} features, along their first two principal components. "
+        "Rows are projected onto it, and can seem to be on the wrong side."
+    )
+    ties = len(fields) > 2 and bool((fields.max(axis=0) < 0).any())
+    notes = [note] * (len(names) > 2) + ["In white areas no class wins all of its pairs."] * ties
+    return View(points, across, up, fields.reshape(-1, side, side), axis_names, " ".join(notes))
+
+
+def _projection(X: Matrix, names: list[str]) -> tuple[Floats, Floats, Floats, list[str]]:
+    """The rows' places in a plane, its origin, its two directions, and their names."""
+    width = X.shape[1]
+    if width <= 2 or np.array_equal(*column_range(X)):
+        basis = np.eye(2, width)
+        return np.asarray(X @ basis.T), np.zeros(width), basis, [*names, ""][:2]
+    pca = PCA(2, random_state=0)
+    points = pca.fit_transform(dense(X) if sparse.issparse(X) and X.shape[0] <= 2 else X)
+    shares = enumerate(pca.explained_variance_ratio_, 1)
+    names = [f"principal component {k} ({share:.0%} of variance)" for k, share in shares]
+    return points, pca.mean_, pca.components_, names
+
+
+def _fields(subject: Subject, scores: Floats) -> Floats:
+    count = len(getattr(subject.model, "classes_", ()))
+    if not count:
+        return scores.T
+    least = np.full((count, len(scores)), np.inf)
+    for (first, second), score in zip(combinations(range(count), 2), scores.T, strict=True):
+        least[first], least[second] = np.minimum(least[first], -score), np.minimum(least[second], score)
+    return least
+
+
+def _axis(values: Floats, count: int) -> Floats:
+    room = 0.08 * np.ptp(values) or 0.5 * np.abs(values).max() or 1.0
+    return np.linspace(values.min() - room, values.max() + room, count)
