@@ -7,14 +7,15 @@ For any w and λ, and any feasible α, weak duality gives D(α) ≤ optimum ≤ 
 So a small P − D shows that both are nearly optimal, whoever computed them and whatever they claimed.
 """
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from dualsvm.arrays import EPS, Floats
 from dualsvm.problem.program import NO_EQUALITY, Program, Solution
-from dualsvm.problem.rounding import ULPS, score_error, weight_error
+from dualsvm.problem.rounding import score_error, weight_error
+from dualsvm.problem.tallies import Part, Repair, Tallier, Tally
 
 DEFAULT_TOL = 1e-6
 
@@ -77,43 +78,49 @@ class Certificate:
 
 def certify(program: Program, solution: Solution, tol: float = DEFAULT_TOL) -> Certificate:
     """Check ``solution`` against ``program``. No solver's status and no cached gradient is consulted."""
-    alpha, multipliers = solution.alpha, solution.multipliers
-    w = program.weights(alpha) if solution.w is None else solution.w
-    if not all(np.abs(part).max(initial=0) < 1e100 for part in (alpha, multipliers, () if w is None else w)):
+    with np.errstate(invalid="ignore", over="ignore"):
+        w = program.weights(solution.alpha) if solution.w is None else solution.w
+    whole = Part(program, replace(solution, w=w))
+    return certify_parts(program, lambda count, *given: count(whole, *given), solution.multipliers, w, tol)
+
+
+def certify_parts(
+    outline: Program, tally: Tallier, multipliers: Floats, w: Floats | None, tol: float
+) -> Certificate:
+    """The certificate of a program whose variables, and their α, are known only through ``tally``.
+
+    ``outline`` is the program, or any smaller one with the same ``d``, the same range in each feature and
+    the same range of ``p`` for each sign.
+    """
+    with np.errstate(invalid="ignore", over="ignore"):
+        sizes = tally(Part.sizes)
+    numbers = (sizes["largest"], multipliers, () if w is None else w)
+    if not all(np.abs(each).max(initial=0) < 1e100 for each in numbers):
         reason = "the answer holds numbers that are not finite"
         return Certificate(np.inf, -np.inf, np.inf, np.inf, np.inf, np.inf, False, tol, reason=reason)
 
-    scores, feasible = program.scores(alpha, w), repaired(program, alpha)
-    gradient = program.reduced_gradient(scores, multipliers)
-    sizes = np.abs(program.p) + program.spread_out(np.abs(multipliers))
-    error = score_error(program, alpha, w) + ULPS * EPS * sizes
-    rounding = float(feasible @ error)
-    # A shortfall within rounding is none: times a huge C, it would raise a false alarm.
-    shortfall = np.where(gradient < -error, -gradient, 0.0)
-
+    noise = None if w is None else float(score_error(outline, sizes["size"], w))
+    terms = tally(Part.objectives, _repairs(outline, tally, sizes), noise)
+    rounding = float(terms["rounding"])
     if w is None:
-        squared_norm = dual_squared_norm = float((program.sign * alpha) @ scores)
-        if (feasible != alpha).any():
-            dual_squared_norm = float((program.sign * feasible) @ (scores + program.scores(feasible - alpha)))
+        squared_norm, dual_squared_norm = float(terms["squared norm"]), float(terms["dual squared norm"])
         mismatch = np.zeros(0)
     else:
-        implied, slop = np.asarray(program.weights(feasible)), weight_error(program, feasible)
+        implied, slop = terms["implied w"], weight_error(outline, terms["size"])
         squared_norm, dual_squared_norm = float(w @ w), float(implied @ implied)
         mismatch = np.maximum(np.abs(w - implied) - slop, 0.0)
         rounding += float(slop @ slop) / 2
 
-    dual = -dual_squared_norm / 2 - float(program.p @ feasible)
-    # A hard constraint's breach is charged at its own multiplier, and also counts as a violation.
-    price = np.where(np.isfinite(program.u), program.u, feasible)
-    primal = squared_norm / 2 + float(multipliers @ program.d + price @ shortfall)
-    stretch = _stretch(program, gradient, shortfall, tol)
-    if stretch and (stretch**2 * squared_norm / 2 < primal or np.isinf(program.u).all()):
+    dual = -dual_squared_norm / 2 - float(terms["linear term"])
+    primal = squared_norm / 2 + float(multipliers @ outline.d + terms["penalty"])
+    stretch = _stretch(outline, terms, tol)
+    if stretch and (stretch**2 * squared_norm / 2 < primal or sizes["unbounded"] == sizes["variables"]):
         primal = stretch**2 * squared_norm / 2
     else:
         stretch = 1.0
 
-    zero_scale = scale_of_zero_optimum(program, dual, rounding)
-    violations = _violations(program, solution.alpha, shortfall, mismatch, bool(zero_scale))
+    zero_scale = _scale_of_zero_optimum(outline, float(sizes["bounds"] or sizes["variables"]), dual, rounding)
+    violations = _violations(outline, tally, sizes, noise, mismatch, bool(zero_scale))
     scale = max(abs(primal), abs(dual), zero_scale)
     return judge(primal, dual, scale, rounding, violations, tol, (stretch - 1) * np.sqrt(abs(squared_norm)))
 
@@ -152,30 +159,27 @@ def judge(
     )
 
 
-def repaired(program: Program, alpha: Floats) -> Floats:
-    """A feasible point near ``alpha``: clipped to the box, then moved onto each equality."""
-    alpha = np.clip(alpha, 0.0, program.u)
-    for members, excess in zip(program.members, program.totals(alpha) - program.d, strict=True):
-        if abs(excess) <= EPS * alpha.sum():
+def _repairs(outline: Program, tally: Tallier, sizes: Tally) -> list[Repair]:
+    """The moves that take α, once it is clipped to the box, onto each equality."""
+    repairs = []
+    for row, excess in enumerate(sizes["clipped totals"] - outline.d):
+        if abs(excess) <= EPS * sizes["clipped size"]:
             continue
-        direction = -np.sign(excess) * program.sign
-        room = members * np.where(
-            direction < 0, alpha, np.minimum(program.u - alpha, alpha.max() + abs(excess))
-        )
+        repair = Repair(row, excess, sizes["clipped largest"] + abs(excess))
+        room = tally(Part.room, repair)
         # Free variables are the cheapest to move, since their reduced gradient is zero.
-        if (free_room := room * ((alpha > 0) & (alpha < program.u))).sum() >= abs(excess):
-            room = free_room
-        alpha = alpha + direction * room * (abs(excess) / max(room.sum(), abs(excess)))
-    return alpha
+        free_only = room["free"] >= abs(excess)
+        share = abs(excess) / max(room["free" if free_only else "all"], abs(excess))
+        repairs.append(repair._replace(free_only=free_only, share=share))
+    return repairs
 
 
-def scale_of_zero_optimum(program: Program, dual: float, rounding: float) -> float:
+def _scale_of_zero_optimum(program: Program, total: float, dual: float, rounding: float) -> float:
     """If the optimum is zero, a size to measure the gap against; otherwise 0.
 
     That happens when w = 0 already costs nothing: all targets fit in the tube, or the reduced convex
-    hulls of a ν model meet.
+    hulls of a ν model meet. ``total`` is the most that α can sum to.
     """
-    total = float(program.u.sum(where=np.isfinite(program.u))) or float(len(program))
     if program.score_scale:
         wanted, loose = -program.sign * program.p, program.equality == NO_EQUALITY
         costs_nothing = (program.p[loose] >= 0).all() and all(
@@ -191,42 +195,31 @@ def scale_of_zero_optimum(program: Program, dual: float, rounding: float) -> flo
     return scale if not program.d.any() or abs(dual) <= rounding + EPS * scale else 0.0
 
 
-def _stretch(program: Program, gradient: Floats, shortfall: Floats, tol: float) -> float | None:
+def _stretch(outline: Program, terms: Tally, tol: float) -> float | None:
     """The factor on (w, b) that makes every margin hold, if it is within ``tol`` of 1.
 
     At a hard margin or a huge C, that point bounds the optimum far better than (w, b) does.
     """
-    margins = program.p < 0
-    if program.d.any() or not margins.any():
+    needed = float(terms["stretch needed"])
+    if outline.d.any() or not 0 < needed <= min(tol, 0.5, -terms["stretch refused"]):
         return None
-    relative = float((shortfall[margins] / -program.p[margins]).max())
-    if not 0 < relative <= min(tol, 0.5):
-        return None
-    stretch = 1 / (1 - relative)
-    others = stretch * (gradient - program.p) + program.p
-    return stretch if (others[~margins] >= 0).all() else None
+    return 1 / (1 - needed)
 
 
 def _violations(
-    program: Program, alpha: Floats, shortfall: Floats, mismatch: Floats, optimum_is_zero: bool
+    outline: Program, tally: Tallier, sizes: Tally, noise: float | None, mismatch: Floats, optimum_is_zero: bool
 ) -> dict[str, float]:
-    size = np.abs(alpha)
-    if optimum_is_zero:  # The optimal α may be zero too, and then it sets no scale.
-        size = np.maximum(size, np.where(np.isfinite(program.u), program.u, 1.0))
-    largest, total = size.max() or 1.0, size.sum() + np.abs(program.d).sum() or 1.0
+    kind = "padded " if optimum_is_zero else ""  # The optimal α may be zero too, and then it sets no scale.
+    largest, total = sizes[f"{kind}largest"] or 1.0, sizes[f"{kind}size"] + np.abs(outline.d).sum() or 1.0
     violations = {
-        "box": max(-alpha.min(), (alpha - program.u).max(), 0.0) / largest,
-        "equality": np.abs(program.totals(alpha) - program.d).max(initial=0) / total,
+        "box": sizes["outside box"] / largest,
+        "equality": np.abs(sizes["totals"] - outline.d).max(initial=0) / total,
     }
     if len(mismatch):
-        scales = program.column_scales
+        scales = outline.column_scales
         violations["weights"] = (mismatch / (total * np.where(scales > 0, scales, scales.max() or 1))).max()
-    if (hard := np.isinf(program.u)).any():
+    if sizes["unbounded"]:
         # At a tiny C the scores cannot reach the size that p asks for, and a breach is tiny with them.
-        within_reach = (
-            min(program.score_scale or np.inf, total * np.abs(program.points.diagonal).max()) or 1.0
-        )
-        breach = hard * shortfall / np.maximum(np.abs(program.p), within_reach)
-        violations["margin"] = breach[: len(program) - program.sides].max(initial=0)
-        violations["side"] = breach[len(program) - program.sides :].max(initial=0)
+        within_reach = min(outline.score_scale or np.inf, total * sizes["squared length"]) or 1.0
+        violations |= tally(Part.breaches, noise, within_reach).maxima
     return {condition: abs(float(value)) for condition, value in violations.items()}

@@ -10,7 +10,7 @@ ULPS = 8
 
 
 def weight_error(program: Program, alpha: Floats) -> Floats:
-    """For a linear kernel, the error in each entry of Zᵀα."""
+    """For a linear kernel, the error in each entry of Zᵀα. Only Σ|α| matters, and may be given instead."""
     return ULPS * EPS * float(np.abs(alpha).sum()) * _column_reach(program)
 
 

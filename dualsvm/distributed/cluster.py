@@ -1,0 +1,36 @@
+"""Connecting to a running Dask cluster."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from dualsvm.errors import InputError, require_extra
+
+CONNECT_SECONDS = 5
+_REMEDY = "Start one with `dask scheduler` and `dask worker ADDRESS`, and give the address that it prints."
+
+
+@contextmanager
+def on_cluster(address: str | None) -> Iterator[None]:
+    """Run Dask's and joblib's work on the cluster whose scheduler is at ``address``. None changes nothing."""
+    if address is None:
+        yield
+        return
+    require_extra("dask", "distributed", "A cluster")
+    from distributed import Client
+    from joblib import parallel_config
+
+    if not address.strip():  # Dask would take this as a request to start a cluster.
+        raise InputError(f"The scheduler's address is empty. {_REMEDY}")
+    try:
+        client = Client(address, timeout=CONNECT_SECONDS)
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {address!r} ({error}). {_REMEDY}") from None
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=CONNECT_SECONDS)
+        except TimeoutError:
+            raise InputError(
+                f"The cluster at {address} has no workers. Start one with `dask worker {address}`."
+            ) from None
+        with parallel_config(backend="dask", n_jobs=-1):
+            yield
