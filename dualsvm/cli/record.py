@@ -1,0 +1,2 @@
+def record() -> None:
+    """Not written yet."""

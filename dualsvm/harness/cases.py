@@ -1,0 +1,177 @@
+"""A problem's definition in a form that files can hold: where the data is, how to read it, and the model."""
+
+import hashlib
+import json
+import math
+import os
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import chdir
+from dataclasses import dataclass, fields, replace
+from difflib import get_close_matches
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dualsvm.errors import InputError
+from dualsvm.estimators.options import ModelOptions
+from dualsvm.files.dataset import Dataset
+from dualsvm.files.options import DataOptions, Task
+from dualsvm.files.table import BUNDLED
+from dualsvm.files.training import read_data
+from dualsvm.files.words import quote
+from dualsvm.harness.plan import Study, model_name
+
+BUILTIN = Path(__file__).with_name("builtin")
+"""The built-in suite and its data. Baselines refer to these files, so their values must never change."""
+EXAMPLE = "builtin:example"
+
+_TYPES = typing.get_type_hints(DataOptions) | typing.get_type_hints(ModelOptions)
+_KIND_NAMES = {str: "text", float: "a number", int: "a whole number", bool: "true or false"}
+
+
+@dataclass(frozen=True)
+class Case:
+    """One model on one data set.
+
+    Attributes:
+        data: A file, or the name of a bundled or built-in set.
+        model: It has at most one C and one gamma.
+        title: What reports call the data, in place of its file's name.
+    """
+
+    data: Path | str
+    reading: DataOptions
+    model: ModelOptions
+    title: str | None = None
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any], folder: Path, files_first: bool = False) -> "Case":
+        """Check and read a definition. With ``files_first``, a file in ``folder`` hides a bundled set."""
+        for key in values:
+            check_key(key)
+        data, title = values.get("data"), values.get("name")
+        if not isinstance(data, str) or not data or not data.isprintable():
+            raise InputError("'data' must be a file's path, or the name of a bundled set.")
+        if not isinstance(title, str | None):
+            raise InputError("'name' must be text.")
+        reading, model = (
+            {
+                field.name: _typed(field.name, values[field.name])
+                for field in fields(group)
+                if field.name in values
+            }
+            for group in (DataOptions, ModelOptions)
+        )
+        if any(len(model.get(key, ())) > 1 for key in ("C", "gamma")):
+            raise InputError("'C' and 'gamma' must each be one value here.")
+        return cls(locate(data, folder, files_first), DataOptions(**reading), ModelOptions(**model), title)
+
+    def to_dict(self, folder: Path) -> dict[str, Any]:
+        """The definition, with a file's path relative to ``folder``. Defaults are left out."""
+        data = self.data
+        if isinstance(data, Path):
+            relative = Path(os.path.relpath(data.parent.resolve() / data.name, folder.resolve())).as_posix()
+            data = f"./{relative}" if _is_named_set(relative) else relative
+        values: dict[str, Any] = {"name": self.title} if self.title else {}
+        values |= {"data": data, "model": self.model.model, "kernel": self.model.kernel}
+        for group in (self.model, self.reading):
+            values |= {f.name: value for f in fields(group) if (value := getattr(group, f.name)) != f.default}
+        for key in {"C", "gamma"} & set(values):
+            values[key] = "inf" if values[key] == (math.inf,) else values[key][0]
+        return values
+
+
+def locate(data: str, folder: Path, files_first: bool = True) -> Path | str:
+    """A bundled or built-in set's name as it is, and anything else as a path from ``folder``."""
+    is_named = _is_named_set(data) and not (files_first and os.path.isfile(folder / data))
+    return data if is_named else folder / data
+
+
+def check_key(key: str) -> None:
+    known = ["name", "data", *_TYPES]
+    if key not in known:
+        close = [each for each in known if each.lower() == key.lower()] or get_close_matches(
+            key[:50], known, 1
+        )
+        remedy = f"Did you mean '{close[0]}'?" if close else f"The keys are {', '.join(known)}."
+        raise InputError(f"There is no key {quote(key)}. {remedy}")
+
+
+def load_cases(cases: Sequence[Case], warn: Callable[[str], None]) -> list[tuple[Study, Dataset]]:
+    """Read each case's data, once for all the cases that share it. The studies get distinct names."""
+    read, loaded, names = cache(_read), [], set[str]()
+    for case in cases:
+        data = read(case.data, case.reading, case.model.task)
+        (estimator,) = case.model.estimators(data.feature_names, data.y)
+        name = base = f"{case.title or Path(data.description.source).name}: {model_name(estimator)}"
+        if name in names:
+            name = f"{base} #{len(loaded) + 1}"
+        names.add(name)
+        loaded.append(
+            (Study(name, estimator, data.X, data.y, {}, data.feature_names, data.description), data)
+        )
+    for warning in dict.fromkeys(warning for _, data in loaded for warning in data.warnings):
+        warn(warning)
+    return loaded
+
+
+def fingerprint(data: Dataset) -> str:
+    """A hash of the values that were read. Line ends, number formats, compression and platform do not count."""
+    X = sparse.csr_array(data.encoded, dtype=np.float64, copy=True)
+    X.sum_duplicates()
+    X.eliminate_zeros()
+    digest = hashlib.sha256()
+    for integers in (X.shape, X.indptr, X.indices):
+        digest.update(np.asarray(integers, dtype="<i8").tobytes())
+    digest.update(np.where(np.isnan(X.data), np.inf, X.data).astype("<f8").tobytes())  # NaN has many forms.
+    y = data.y if data.y is None or data.y.dtype.kind != "f" else data.y + 0.0
+    digest.update(json.dumps(None if y is None else y.tolist()).encode())
+    return digest.hexdigest()
+
+
+def _is_named_set(data: str) -> bool:
+    return data in BUNDLED or data.startswith("builtin:")
+
+
+def _read(data: Path | str, options: DataOptions, task: Task) -> Dataset:
+    if isinstance(data, Path):
+        return read_data(data, options, task)
+    if data == EXAMPLE:
+        return read_data(None, options, task)
+    if data in BUNDLED:
+        with chdir(BUILTIN):  # Elsewhere, a file of the same name could stand in for the bundled set.
+            return read_data(data, options, task)
+    files = {f"builtin:{path.stem}": path for path in sorted(BUILTIN.glob("*.csv"))}
+    if data not in files:
+        raise InputError(f"There is no built-in set {quote(data)}. There are {', '.join([EXAMPLE, *files])}.")
+    found = read_data(files[data], options, task)
+    return replace(found, description=replace(found.description, source=files[data].stem))
+
+
+def _typed(key: str, value: Any) -> Any:
+    """``value`` as the option's type. One value may stand for a list of one."""
+    hint = _TYPES[key]
+    if typing.get_origin(hint) is not tuple:
+        return _scalar(key, value, hint)
+    return tuple(
+        _scalar(key, each, typing.get_args(hint)[0]) for each in (value if type(value) is list else [value])
+    )
+
+
+def _scalar(key: str, value: Any, hint: Any) -> Any:
+    kinds = [kind for kind in typing.get_args(hint) or [hint] if kind in _KIND_NAMES]
+    if type(value) is int and abs(value) >= 2**63:
+        raise InputError(f"'{key}' is too large.")
+    if type(value) in kinds:
+        return value
+    if float in kinds and (type(value) is int or value == "inf"):
+        return float(value)
+    if str in kinds and type(value) is int:  # A column's number.
+        return str(value)
+    raise InputError(
+        f"'{key}' must be {' or '.join(_KIND_NAMES[kind] for kind in kinds)}, not {value!r:.50}."
+    )

@@ -1,0 +1,120 @@
+"""Solve the same problems on several backends, each alone, and judge whether they agree."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from joblib import Parallel, delayed
+
+from dualsvm.backends.base import Options
+from dualsvm.errors import InputError
+from dualsvm.estimators.problems import Problem, build_problems
+from dualsvm.harness.outcome import run_backend
+from dualsvm.harness.plan import DEFAULT_MATCH_TOL, Plan, Study, model_name
+from dualsvm.harness.problem_report import ProblemReport
+from dualsvm.harness.results import Report
+from dualsvm.solve.settings import Settings
+
+Progress = Callable[[int, int, str], None]
+"""Takes the number of solves that are done, their total, and what is awaited."""
+
+
+def compare(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    backends: Sequence[str] | None = None,
+    *,
+    sample_weight: Any = None,
+    tol: float | None = None,
+    match_tol: float = DEFAULT_MATCH_TOL,
+    time_limit: float | None = None,
+    options: Mapping[str, Options] | None = None,
+    strict: bool = False,
+    n_jobs: int | None = None,
+    **fit_params: Any,
+) -> Report:
+    """Solve ``estimator``'s problems on each backend, and report whether the answers agree.
+
+    The estimator is not changed. Its ``max_iter``, ``cache_size`` and ``backend_options`` apply to the solves.
+
+    Args:
+        estimator: One of dualsvm's estimators.
+        X: The rows, as for ``fit``.
+        y: The targets, as for ``fit``.
+        backends: The backends, all of which must run. By default: those of OSQP, Clarabel, Gurobi and SCS
+            that can, and the estimator's own if it names one.
+        sample_weight: The rows' weights, as for ``fit``.
+        tol: The relative gap that each raw answer must prove. By default the estimator's.
+        match_tol: How closely the refined α, w and b must match.
+        time_limit: Seconds for each backend on each problem. By default the estimator's, or else 60.
+        options: Raw options by backend, such as ``{"osqp": {"rho": 1.0}}``, on top of the estimator's.
+        strict: Whether ``equivalent`` counts as a failure.
+        n_jobs: joblib's number of workers. By default the estimator's, or else that of joblib's context.
+        **fit_params: Other arguments of ``fit``, such as ``sensitive``.
+
+    Raises:
+        InputError: For bad data, parameters or options. A backend's failure is a row of the report.
+    """
+    if unknown := sorted(set(fit_params) - {"sensitive"}):
+        raise InputError(f"compare takes no argument '{unknown[0]}', and neither does fit.")
+    plan = Plan(
+        backends=backends, tol=tol, match_tol=match_tol, time_limit=time_limit, options=options or {},
+        strict=strict, n_jobs=getattr(estimator, "n_jobs", None) if n_jobs is None else n_jobs,
+    )  # fmt: skip
+    study = Study(
+        "", estimator, X, y, {"sample_weight": sample_weight, **fit_params}, getattr(X, "columns", None)
+    )
+    return compare_studies([study], plan)
+
+
+@dataclass(frozen=True)
+class _Job:
+    name: str
+    study: Study
+    problem: Problem
+    settings: list[Settings]
+
+
+def compare_studies(studies: Sequence[Study], plan: Plan, progress: Progress | None = None) -> Report:
+    """One report on all of ``studies``. Every problem is built first, so that bad input shows at once."""
+    jobs = [job for study in studies for job in _jobs(study, plan)]
+    solves = [delayed(run_backend)(job.problem.program, each) for job in jobs for each in job.settings]
+    # Without max_nbytes, large arrays would reach the workers read-only, and Numba would compile again.
+    pending = Parallel(plan.n_jobs, return_as="generator", max_nbytes=None)(solves)
+    reports, done = [], 0
+    for job in jobs:
+        outcomes = []
+        for settings in job.settings:
+            if progress:
+                progress(done, len(solves), f"{settings.backend} on {job.name}")
+            outcomes.append(next(pending))
+            done += 1
+        required = plan.required(job.study.estimator)
+        reports.append(
+            ProblemReport.of(
+                job.name, job.study, job.problem, job.settings[0], outcomes, required, plan.match_tol
+            )
+        )
+    next(pending, None)  # joblib releases its workers only when the generator ends.
+    return Report(tuple(reports), plan)
+
+
+def _jobs(study: Study, plan: Plan) -> list[_Job]:
+    try:
+        problems = build_problems(study.estimator, study.X, study.y, **study.fit_params)
+    except InputError as error:
+        if not study.name:
+            raise
+        raise type(error)(f"{study.name}: {error}") from error
+    study, settings = (
+        replace(study, name=study.name or model_name(study.estimator)),
+        plan.settings(study.estimator),
+    )
+    return [_Job(_name(study, problem, len(problems) > 1), study, problem, settings) for problem in problems]
+
+
+def _name(study: Study, problem: Problem, is_one_of_many: bool) -> str:
+    if problem.classes is None or not is_one_of_many:
+        return study.name
+    return f"{study.name}, {problem.classes[0]} vs {problem.classes[1]}"

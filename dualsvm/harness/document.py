@@ -1,0 +1,102 @@
+"""A report's content apart from its format, and its form as text."""
+
+import io
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from rich import box
+from rich import table as rich_table
+from rich.console import Console
+from rich.text import Text
+
+WIDTH = 100
+
+TONES = {
+    **dict.fromkeys(("ok", "agree", "pass"), "green"),
+    **dict.fromkeys(("equivalent", "incomplete", "infeasible", "unavailable"), "yellow"),
+    **dict.fromkeys(("disagree", "inaccurate", "failed", "drift", "changed data"), "red"),
+}
+"""The colour of each status and verdict."""
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    """Lines of text. ``label`` is a verdict to put before them."""
+
+    lines: Sequence[str]
+    label: str | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    """``layout`` has a letter for each column: text that may wrap, a word, a status or a number."""
+
+    header: Sequence[str]
+    layout: str
+    rows: Sequence[Sequence[str]]
+
+
+Block: TypeAlias = Heading | Paragraph | Table
+
+
+def printable(text: str) -> str:
+    """``text`` with control characters made visible, so that a label cannot steer a terminal or break XML."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def plain_values(value: Any) -> Any:
+    """``value`` in the types of strict JSON. A number that is not finite becomes None, and −0 becomes 0."""
+    if isinstance(value, np.ndarray) and value.dtype.kind == "f" and np.isfinite(value).all():
+        return (value + 0.0).tolist()
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, float):
+        return value + 0.0 if math.isfinite(value) else None
+    if isinstance(value, Mapping):
+        return {str(key): plain_values(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain_values(each) for each in value]
+    return value if value is None or isinstance(value, int | str) else str(value)
+
+
+def plain_text(blocks: Iterable[Block]) -> str:
+    """The blocks within ``WIDTH`` columns, with no colour."""
+    stream = io.StringIO()
+    write(blocks, Console(file=stream, width=WIDTH, color_system=None, force_jupyter=False))
+    return "\n".join(line.rstrip() for line in stream.getvalue().splitlines())
+
+
+def write(blocks: Iterable[Block], console: Console) -> None:
+    """Print the blocks. Everything goes in as ``Text``, in which no markup is read."""
+    for position, block in enumerate(blocks):
+        if position:
+            console.print()
+        if isinstance(block, Heading):
+            console.print(Text(printable(block.text), "bold"))
+        elif isinstance(block, Paragraph):
+            label = Text(f"{block.label}: ", f"bold {TONES[block.label]}") if block.label else Text()
+            console.print(Text.assemble(label, "\n".join(map(printable, block.lines))))
+        else:
+            console.print(_table(block))
+
+
+def _table(block: Table) -> rich_table.Table:
+    table = rich_table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for title, kind in zip(block.header, block.layout, strict=True):
+        table.add_column(
+            Text(title), justify="right" if kind == "n" else "left", overflow="fold", no_wrap=kind != "t"
+        )
+    for row in block.rows:
+        cells = zip(row, block.layout, strict=True)
+        table.add_row(
+            *(Text(printable(cell), TONES.get(cell, "") if kind == "s" else "") for cell, kind in cells)
+        )
+    return table

@@ -1,0 +1,165 @@
+"""One backend alone on one problem."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, Literal
+
+import numpy as np
+
+from dualsvm.backends.table import find_backend
+from dualsvm.errors import BackendError, UnavailableError
+from dualsvm.estimators.classifiers import SVC
+from dualsvm.estimators.problems import Problem, build_problems
+from dualsvm.problem.program import Program
+from dualsvm.solve.dispatch import refine, solve_raw
+from dualsvm.solve.result import Result
+from dualsvm.solve.settings import Settings
+
+Status = Literal["ok", "inaccurate", "failed", "infeasible", "unavailable"]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What came of giving a problem to a backend.
+
+    Attributes:
+        backend: Its name.
+        version: Its version, if it is installed.
+        status: Earned by the raw answer alone.
+        reason: Why the status is not ``ok``.
+        seconds: The time to the raw answer and its certificate.
+        raw: The backend's own answer.
+        final: That answer refined, or as it was if refinement stopped short.
+        crashed: Whether it ended in an exception, as opposed to giving up.
+        alpha_unique: Whether only one α is optimal. This and the next two are None if unrefined.
+        b_range: The least and the greatest optimal intercept.
+        condition: Rounding may move the refined answer by about this many times float64's epsilon.
+    """
+
+    backend: str
+    version: str | None
+    status: Status
+    reason: str | None = None
+    seconds: float | None = None
+    raw: Result | None = None
+    final: Result | None = None
+    crashed: bool = False
+    alpha_unique: bool | None = None
+    b_range: tuple[float, float] | None = None
+    condition: float | None = None
+
+    @property
+    def ran(self) -> bool:
+        return self.status != "unavailable"
+
+    @property
+    def correct(self) -> bool:
+        return self.status in ("ok", "infeasible")
+
+    @property
+    def claims_success(self) -> bool:
+        return self.raw is not None and self.raw.claims_optimal
+
+    def given_no_solution(self) -> "Outcome":
+        """The outcome once a ray has proven that there is no solution: giving up was then right."""
+        if self.crashed or not self.ran:
+            return self
+        bare = Outcome(self.backend, self.version, "infeasible", "there is no solution", self.seconds)
+        if self.claims_success:
+            reason = "it claimed success on a problem that has no solution"
+            return replace(bare, status="inaccurate", reason=reason, raw=self.raw)
+        return bare
+
+    def to_dict(self, problem: Problem) -> dict[str, Any]:
+        raw, final = self.raw, self.final
+        return {
+            "status": self.status,
+            "reason": self.reason,
+            "version": self.version,
+            "seconds": self.seconds,
+            "raw_gap": raw and raw.certificate.gap,
+            "gap": final and final.certificate.gap,
+            "objective": final and final.certificate.dual,
+            "alpha": final and problem.alpha(final.solution),
+            "w": final and final.solution.w,
+            "b": final and final.solution.b,
+            "multipliers": final and final.solution.multipliers,
+            "raw_violation": raw and raw.certificate.violation,
+            "claims_success": self.claims_success,
+            "iterations": raw and raw.iterations,
+            "in_blocks": raw and raw.in_blocks,
+            "unrefined": final and final.unrefined,
+            "condition": self.condition,
+        }
+
+
+def run_backend(program: Program, settings: Settings) -> Outcome:
+    """Solve on ``settings.backend`` with no fallback, then refine. Only Ctrl-C gets out of here."""
+    backend = find_backend(settings.backend)
+    blank = Outcome(backend.name, backend.version(), "failed")
+    began = time.perf_counter()
+    try:
+        if refusal := backend.refusal(program):
+            raise UnavailableError(refusal)
+        _warm_up(backend.name, program)
+        began = time.perf_counter()
+        raw = solve_raw(program, settings)
+    except UnavailableError as error:
+        return replace(blank, status="unavailable", reason=str(error))
+    except (KeyboardInterrupt, GeneratorExit):
+        raise
+    except BaseException as error:  # A panic in a solver written in Rust is not an Exception.
+        seconds, expected = time.perf_counter() - began, isinstance(error, BackendError)
+        reason = str(error) if expected else f"{backend.name} crashed: {type(error).__name__}: {error}"
+        if seconds >= (settings.time_limit or np.inf):
+            reason = f"the time limit of {settings.time_limit:g} s ran out: {reason}"
+        return replace(blank, reason=reason, seconds=seconds, crashed=not expected or bool(error.__cause__))
+    seconds = time.perf_counter() - began
+    status: Status = "ok" if raw.certificate.certified else "inaccurate"
+    outcome = replace(
+        blank, status=status, reason=_shortfall(raw, seconds, settings), seconds=seconds, raw=raw
+    )
+    return _refined(program, outcome, raw, settings)
+
+
+def _shortfall(raw: Result, seconds: float, settings: Settings) -> str | None:
+    if raw.certificate.certified:
+        return None
+    if seconds >= (settings.time_limit or np.inf):
+        return f"the time limit of {settings.time_limit:g} s cut it off, and {raw.certificate.reason}"
+    if raw.at_limit:
+        return f"a limit on its iterations or time cut it off, and {raw.certificate.reason}"
+    return (
+        f"it claimed success, but {raw.certificate.reason}" if raw.claims_optimal else raw.certificate.reason
+    )
+
+
+def _refined(program: Program, outcome: Outcome, raw: Result, settings: Settings) -> Outcome:
+    try:
+        # Refinement counts its work. With a clock on it too, the verdict would depend on the machine's load.
+        final = refine(program, raw, replace(settings, time_limit=None))
+        alpha_unique = final.alpha_unique
+    except Exception as error:  # A wild answer must not take the other backends' rows with it.
+        return replace(outcome, final=replace(raw, unrefined=f"{type(error).__name__}: {error}"))
+    return replace(
+        outcome,
+        final=replace(final, refinement=None),  # It holds a factorisation, too large to keep for every row.
+        alpha_unique=alpha_unique,
+        b_range=final.b_range,
+        condition=final.refinement.condition if final.refinement else None,
+    )
+
+
+def _warm_up(backend: str, program: Program) -> None:
+    """Keep imports and compilation, the backend's and the kernel's, out of the measured time."""
+    _solve_toy(backend, "linear" if program.linear else "rbf")
+    program.scores((np.arange(len(program)) < 2).astype(float))
+
+
+@cache
+def _solve_toy(backend: str, kernel: str) -> None:
+    (toy,) = build_problems(SVC(kernel=kernel), [[0, 0], [0, 1], [2, 0], [3, 1]], [0, 0, 1, 1])
+    with suppress(Exception):  # If the backend is broken, the real solve will say how.
+        solve_raw(toy.program, Settings(backend=backend))

@@ -1,0 +1,139 @@
+"""What to compare, and how."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from numbers import Integral, Real
+from typing import Any
+
+from dualsvm.backends.base import Options
+from dualsvm.backends.table import COMPARED_BY_DEFAULT, find_backend
+from dualsvm.errors import InputError
+from dualsvm.estimators.parameters import settings_of
+from dualsvm.files.dataset import Description
+from dualsvm.solve.dispatch import check_settings
+from dualsvm.solve.settings import Settings
+
+DEFAULT_MATCH_TOL = 1e-8
+DEFAULT_TIME_LIMIT = 60.0
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """An estimator with its data. It gives one problem, or one for each pair of classes."""
+
+    name: str
+    estimator: Any
+    X: Any
+    y: Any = None
+    fit_params: Mapping[str, Any] = field(default_factory=dict)
+    feature_names: Sequence[str] | None = None
+    description: Description | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """How to run a comparison. ``compare`` describes the fields.
+
+    Attributes:
+        defaults: The backends to try when none is named. One of these may be unavailable without harm.
+    """
+
+    backends: Sequence[str] | None = None
+    tol: float | None = None
+    match_tol: float = DEFAULT_MATCH_TOL
+    time_limit: float | None = None
+    options: Mapping[str, Options] = field(default_factory=dict)
+    strict: bool = False
+    n_jobs: int | None = None
+    defaults: Sequence[str] = COMPARED_BY_DEFAULT
+
+    def __post_init__(self) -> None:
+        for name, value, most in (
+            ("tolerance", self.tol, 1),
+            ("match tolerance", self.match_tol, 1),
+            ("time limit", self.time_limit, None),
+        ):
+            is_sound = isinstance(value, Real) and float(value) > 0 and (most is None or value < most)
+            if value is not None and not is_sound:
+                raise InputError(
+                    f"The {name} must be above 0{' and below 1' if most else ''}, not {value!r}."
+                )
+        if self.n_jobs is not None and not (isinstance(self.n_jobs, Integral) and self.n_jobs):
+            raise InputError(
+                f"The number of jobs must be 1 or more, or -1 for all cores, not {self.n_jobs!r}."
+            )
+        if not isinstance(self.options, Mapping) or not all(
+            isinstance(o, Mapping) for o in self.options.values()
+        ):
+            raise InputError("The options must say whose they are, as in {'osqp': {'rho': 1.0}}.")
+        if self.backends is not None:
+            names = self.backends.split(",") if isinstance(self.backends, str) else self.backends
+            found = [find_backend(name).name for each in names if (name := str(each).strip())]
+            if not found:
+                raise InputError("The list of backends is empty. Name two or more, or leave it out.")
+            object.__setattr__(self, "backends", tuple(dict.fromkeys(found)))
+
+    def required(self, estimator: Any) -> tuple[str, ...]:
+        """The backends that the user named, here or else on the estimator."""
+        own = estimator.backend.lower()
+        return tuple(self.backends or ([] if own == "auto" else [own]))
+
+    def settings(self, estimator: Any) -> list[Settings]:
+        """Checked settings for each backend: the estimator's own, under whatever this plan sets."""
+        own = settings_of(estimator.get_params(deep=False))
+        names = self.backends or list(dict.fromkeys([*self.defaults, *self.required(estimator)]))
+        options = merged_options(own.options, self.options)
+        if idle := sorted(set(options) - set(names)):
+            raise InputError(
+                f"There are options for {', '.join(idle)}, but the backends compared are {', '.join(names)}. "
+                "Add it to the backends, or leave its options out."
+            )
+        seconds = self.time_limit or own.time_limit or DEFAULT_TIME_LIMIT
+        shared = replace(
+            own,
+            tol=self.tol or own.tol,
+            time_limit=seconds if math.isfinite(seconds) else None,
+            progress=own.progress if estimator.verbose else None,
+        )
+        each = [replace(shared, backend=name, options={name: options.get(name, {})}) for name in names]
+        for settings in each:
+            check_settings(settings)
+        return each
+
+
+def merged_options(*layers: Mapping[str, Options]) -> dict[str, dict[str, Any]]:
+    """Raw options by backend. A later layer wins, key by key."""
+    merged: dict[str, dict[str, Any]] = {}
+    for layer in layers:
+        for backend, options in layer.items():
+            merged.setdefault(str(backend).lower(), {}).update(options)
+    return merged
+
+
+def parameters_of(estimator: Any) -> dict[str, Any]:
+    """The parameters that define the estimator's problem, as plain values."""
+    given = estimator.get_params(deep=False)
+    kernel = given["kernel"] if isinstance(given["kernel"], str) else "callable"
+    used = {"rbf": ["gamma"], "poly": ["gamma", "degree", "coef0"], "sigmoid": ["gamma", "coef0"]}.get(
+        kernel, []
+    )
+    parameters = {name: given[name] for name in ("C", "nu", "epsilon") if name in given}
+    parameters |= {"kernel": kernel} | {name: given[name] for name in used}
+    for name, usual in (("fit_intercept", True), ("class_weight", None), ("indefinite", "error")):
+        if given.get(name, usual) != usual:
+            parameters[name] = given[name]
+    if constraints := given.get("constraints"):
+        several = constraints if isinstance(constraints, Sequence) else [constraints]
+        parameters["constraints"] = "+".join(type(each).__name__ for each in several)
+    return parameters
+
+
+def model_name(estimator: Any) -> str:
+    """Such as "SVC, linear, C=1000"."""
+    parameters = parameters_of(estimator)
+    words = [type(estimator).__name__, parameters.pop("kernel")]
+    for name, value in parameters.items():
+        if (name, value) not in (("gamma", "scale"), ("coef0", 0)):
+            words.append(f"{name}={value:.10g}" if isinstance(value, float) else f"{name}={value}")
+    return ", ".join(words)

@@ -1,0 +1,163 @@
+"""The comparison of the backends on one problem."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dualsvm.estimators.problems import Problem
+from dualsvm.harness.outcome import Outcome
+from dualsvm.harness.plan import Study, parameters_of
+from dualsvm.harness.verdicts import Verdict, judge, proof_of_no_solution, spread
+from dualsvm.solve.distance import Distance, is_zero_weight, weight_norm
+from dualsvm.solve.settings import Settings
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ProblemReport:
+    """Every backend's outcome on one problem, and the verdict on them.
+
+    Attributes:
+        name: The data, the model and, if there are several, the pair of classes.
+        backends: Each backend's outcome, by its name.
+        reason: The reason for the verdict, as a clause.
+        blamed: The backends that are at fault.
+        raw_spread: The largest distance between two raw answers, if there are two.
+        spread: The same after refinement.
+    """
+
+    name: str
+    study: Study
+    problem: Problem
+    settings: Settings
+    backends: dict[str, Outcome]
+    verdict: Verdict
+    reason: str
+    blamed: tuple[str, ...]
+    raw_spread: Distance | None
+    spread: Distance | None
+
+    @classmethod
+    def of(
+        cls, name: str, study: Study, problem: Problem, settings: Settings, outcomes: Sequence[Outcome],
+        required: Collection[str], match_tol: float,
+    ) -> "ProblemReport":  # fmt: skip
+        """Measure the outcomes against each other, and judge them."""
+        program = problem.program
+        if no_solution := proof_of_no_solution(program, [outcome for outcome in outcomes if outcome.ran]):
+            outcomes = [outcome.given_no_solution() for outcome in outcomes]
+        raw_spread = spread(program, (outcome.raw for outcome in outcomes))
+        apart = spread(program, (outcome.final for outcome in outcomes))
+        found = judge(program, outcomes, apart, no_solution, required, match_tol)
+        backends = {outcome.backend: outcome for outcome in outcomes}
+        return cls(
+            name,
+            study,
+            problem,
+            settings,
+            backends,
+            found.verdict,
+            found.reason,
+            found.blamed,
+            raw_spread,
+            apart,
+        )
+
+    def __repr__(self) -> str:
+        return f"<ProblemReport {self.name!r}: {self.verdict}>"
+
+    @property
+    def best(self) -> Outcome | None:
+        """The outcome whose answer has the best certificate, a refined one if possible."""
+        ranks = {
+            name: (
+                not each.final.certificate.certified,
+                not each.final.refined,
+                each.final.certificate.badness,
+            )
+            for name, each in self.backends.items()
+            if each.final
+        }
+        return self.backends[min(ranks, key=ranks.__getitem__)] if ranks else None
+
+    @property
+    def alpha_unique(self) -> bool | None:
+        """Whether only one α is optimal. None if no answer was refined."""
+        return self.best.alpha_unique if self.best else None
+
+    @property
+    def b_range(self) -> tuple[float, float] | None:
+        return self.best.b_range if self.best else None
+
+    @property
+    def b_unique(self) -> bool | None:
+        return None if self.b_range is None else bool(self.b_range[0] == self.b_range[1])
+
+    @property
+    def rho(self) -> float | None:
+        """ν-SVC's margin, by which a fitted model divides w and b. None for other models."""
+        final, program = self.best and self.best.final, self.problem.program
+        if not final or self.problem.classes is None or len(program.d) != 2:
+            return None
+        is_zero = is_zero_weight(program, final.solution, weight_norm(program, final.solution))
+        return 0.0 if is_zero else max(-final.solution.half_width, 0.0)
+
+    @property
+    def message(self) -> str:
+        """The reason for the verdict, with what is not unique and why."""
+        clauses = [self.reason]
+        if self.alpha_unique is False:
+            clauses.append(
+                "α is not unique, because the points on the margin are linearly dependent, "
+                "so the optimal α of least norm is compared"
+            )
+        if self.b_range and not self.b_unique:
+            low, high = self.b_range
+            clauses.append(
+                f"b is not unique, because no free support vector fixes it: any b from {low:.6g} to {high:.6g} "
+                f"is optimal, so the {'midpoint' if high - low < float('inf') else 'finite end'} is compared"
+            )
+        return "; ".join(clauses) + "."
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader needs beside the table of backends."""
+        notes = [f"{name}: {each.reason}." for name, each in self.backends.items() if not each.correct]
+        if in_blocks := [name for name, each in self.backends.items() if each.raw and each.raw.in_blocks]:
+            notes.append(f"Solved block by block, and certified as a whole: {', '.join(in_blocks)}.")
+        if unrefined := [name for name, each in self.backends.items() if each.final and each.final.unrefined]:
+            notes.append(f"Shown unrefined: {', '.join(unrefined)}.")
+        if (rho := self.rho) == 0:
+            notes.append(
+                "The margin ρ is zero: nu is too small for this data, so w is zero and fit would refuse it. "
+                "Raise nu, or use SVC."
+            )
+        elif rho:
+            notes.append(f"w and b are shown before the division by ρ = {rho:.6g} that a fitted model makes.")
+        return notes
+
+    def to_dict(self) -> dict[str, Any]:
+        parameters = parameters_of(self.study.estimator)
+        if parameters.get("C") == float("inf"):
+            parameters["C"] = "inf"
+        return {
+            "name": self.name,
+            "model": type(self.study.estimator).__name__,
+            "classes": self.problem.classes,
+            "params": parameters,
+            "data": self.study.description and self.study.description.to_dict(),
+            "tol": self.settings.tol,
+            "time_limit": self.settings.time_limit,
+            "verdict": self.verdict,
+            "message": self.message,
+            "blamed": self.blamed,
+            "notes": self.notes,
+            "alpha_unique": self.alpha_unique,
+            "b_unique": self.b_unique,
+            "b_range": self.b_range,
+            "rho": self.rho,
+            "raw_spread": self.raw_spread.to_dict()
+            if self.raw_spread
+            else dict.fromkeys(("alpha", "w", "b")),
+            "spread": self.spread.to_dict() if self.spread else dict.fromkeys(("alpha", "w", "b")),
+            "backends": {name: outcome.to_dict(self.problem) for name, outcome in self.backends.items()},
+        }

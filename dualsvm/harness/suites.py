@@ -1,0 +1,141 @@
+"""Suites: TOML files that list data sets × models × parameters."""
+
+import math
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from dualsvm.errors import InputError, TooLargeError
+from dualsvm.estimators.options import KERNELS, MODELS, ModelOptions
+from dualsvm.files.options import DataOptions
+from dualsvm.files.source import decode
+from dualsvm.files.words import quote
+from dualsvm.harness.cases import BUILTIN, EXAMPLE, Case, check_key, locate
+
+FORMAT = 1
+BUILTIN_SUITE = BUILTIN / "suite.toml"
+MAX_CASES = 10_000
+MAX_SUITE_BYTES = 2**18
+
+_AXES = (
+    "data",
+    "model",
+    "kernel",
+    "C",
+    "gamma",
+    "degree",
+    "coef0",
+    "nu",
+    "epsilon",
+    "class_weight",
+    "no_intercept",
+    "scale",
+    "sample",
+)
+"""The keys whose lists multiply."""
+_EXAMPLE_C = 1000.0
+
+
+def cases_from(source: str | None, reading: DataOptions, model: ModelOptions) -> list[Case]:
+    """The cases that a command line asks for: a suite, or a grid on a data set or on the worked example."""
+    if source is not None and source.lower().endswith(".toml"):
+        if (reading, model) != (DataOptions(), ModelOptions()):
+            raise InputError(
+                "A suite sets its own model and data options. Leave them out, or name a data set in its place."
+            )
+        return read_suite(Path(source))
+    if source is None and not model.C and model.model == "svc":
+        model = replace(model, C=(_EXAMPLE_C,))
+    data = EXAMPLE if source is None else locate(source, Path())
+    grid = product([(C,) for C in model.C] or [()], [(gamma,) for gamma in model.gamma] or [()])
+    return [Case(data, reading, replace(model, C=C, gamma=gamma)) for C, gamma in grid]
+
+
+def read_suite(path: Path) -> list[Case]:
+    """Every combination that the file lists. Its paths are relative to the file."""
+    with within(str(path)):
+        try:
+            document = tomllib.loads(read_text(path, MAX_SUITE_BYTES))
+        except InputError:
+            raise
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"It is not valid TOML: {error}.") from None
+        check_format(document.pop("format", FORMAT), FORMAT)
+        tables = document.pop("case", None)
+        if document:
+            raise InputError(
+                f"The key {quote(next(iter(document)))} is outside any [[case]]. Put it under one."
+            )
+        if not tables or type(tables) is not list or any(type(table) is not dict for table in tables):
+            raise InputError("It lists no cases. Start each with a line [[case]].")
+        cases: list[Case] = []
+        for number, table in enumerate(tables, 1):
+            with within(f"case {number}"):
+                cases += _expand(table, path.parent, MAX_CASES - len(cases))
+        return list(dict.fromkeys(cases))
+
+
+def read_text(path: Path, most_bytes: int) -> str:
+    with path.open("rb") as file:
+        content = file.read(most_bytes + 1)
+    if len(content) > most_bytes:
+        raise TooLargeError(f"It is larger than the limit of {most_bytes:,} bytes. Split it.")
+    try:
+        return decode(content, None)
+    except InputError:
+        raise InputError("It is not UTF-8 text. Save it as that.") from None
+
+
+def check_format(found: object, known: int) -> None:
+    if type(found) is not int or found != known:
+        raise InputError(
+            f"Its format is {found!r:.20}, and this dualsvm reads format {known}. Upgrade dualsvm."
+        )
+
+
+@contextmanager
+def within(place: str) -> Iterator[None]:
+    """Start the message of any input error with where it is."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{place}: {error}") from None
+
+
+def _expand(table: dict[str, Any], folder: Path, room: int) -> list[Case]:
+    values = {key.replace("-", "_"): value for key, value in table.items()}
+    if len(values) < len(table):
+        raise InputError("A key is there twice, with a dash and with an underscore. Keep one.")
+    for key in values:
+        check_key(key)
+    axes = {key: values[key] for key in _AXES if type(values.get(key)) is list}
+    if empty := [key for key, each in axes.items() if not each]:
+        raise InputError(f"The list '{empty[0]}' is empty. Give a value, or leave it out.")
+    if math.prod(map(len, axes.values())) > room:
+        raise TooLargeError(f"The suite has more combinations than the limit of {MAX_CASES:,}. Split it.")
+    combinations = [values | dict(zip(axes, point, strict=True)) for point in product(*axes.values())]
+    # gamma beside kernel = ["linear", "rbf"] is for rbf alone. A key that nothing uses stays, and is refused.
+    used = {key for each in combinations for key in each if _has_use(key, each)}
+    return [
+        Case.from_dict(
+            {key: value for key, value in each.items() if key not in used or _has_use(key, each)},
+            folder,
+            files_first=True,
+        )
+        for each in combinations
+    ]
+
+
+def _has_use(key: str, values: dict[str, Any]) -> bool:
+    for chosen, uses in (
+        (values.get("model", ModelOptions.model), {name: options for name, (_, options) in MODELS.items()}),
+        (values.get("kernel", ModelOptions.kernel), KERNELS),
+    ):
+        users = [name for name, options in uses.items() if key in options]
+        if users and chosen not in users:
+            return False
+    return True

@@ -1,0 +1,118 @@
+"""The tables of a report."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from dualsvm.backends.table import COMPARED_BY_DEFAULT, BackendInfo
+from dualsvm.harness.document import Block, Heading, Paragraph, Table
+from dualsvm.harness.outcome import Outcome
+from dualsvm.harness.problem_report import ProblemReport
+from dualsvm.harness.ranking import Standing
+from dualsvm.harness.verdicts import severity
+from dualsvm.problem.program import Program
+from dualsvm.solve.distance import weight_norm
+
+_NOTHING = "-"
+
+
+def details(report: ProblemReport) -> list[Block]:
+    """A problem's name, a row for each backend, the spread of their answers, and the notes."""
+    program = report.problem.program
+    w_title = "w" if program.linear else "‖w‖"
+    header = ("backend", "status", "time", "raw gap", "objective", w_title, "b")
+    blocks: list[Block] = [
+        Heading(report.name),
+        Table(header, "wsnnntn", [_backend_row(program, outcome) for outcome in report.backends.values()]),
+    ]
+    stages = {"raw": report.raw_spread, "refined": report.spread}
+    if rows := [[stage, *map(_small, apart.to_dict().values())] for stage, apart in stages.items() if apart]:
+        blocks.append(Table(("spread", "α", "w", "b"), "wnnn", rows))
+    if notes := report.notes:
+        blocks.append(Paragraph(notes))
+    return blocks
+
+
+def overview(problems: Sequence[ProblemReport]) -> Table:
+    """A row for each model, with the worst figures of its class pairs."""
+    rows = []
+    for study, group in groupby(problems, key=lambda problem: problem.study):
+        pairs = list(group)
+        runs = [run for pair in pairs for run in pair.backends.values() if run.ran]
+        rows.append(
+            (
+                study.name + (f" ({len(pairs)} pairs)" if len(pairs) > 1 else ""),
+                max((pair.verdict for pair in pairs), key=severity),
+                f"{sum(run.correct for run in runs)}/{len(runs)}",
+                _small(max((abs(run.raw.certificate.gap) for run in runs if run.raw), default=None)),
+                _small(max((pair.spread.worst for pair in pairs if pair.spread), default=None)),
+            )
+        )
+    return Table(("problem", "verdict", "solved", "raw gap", "spread"), "tsnnn", rows)
+
+
+def ranking(standings: Sequence[Standing]) -> Table:
+    rows = [
+        (
+            str(place),
+            each.backend,
+            _share(each.solved, each.ran),
+            _share(each.claimed_truly, each.claimed),
+            duration(each.seconds),
+        )
+        for place, each in enumerate(standings, 1)
+    ]
+    return Table(("rank", "backend", "solved", "true claims", "mean time"), "nwnnn", rows)
+
+
+def unavailable(problems: Sequence[ProblemReport]) -> list[str]:
+    """A line for each backend that did not run everywhere, with its first reason."""
+    reasons: dict[str, list[str | None]] = {}
+    for outcome in (each for problem in problems for each in problem.backends.values() if not each.ran):
+        reasons.setdefault(outcome.backend, []).append(outcome.reason)
+    return [
+        f"{name} is unavailable for {len(each)} of {len(problems)} problems. The first: {each[0]}."
+        for name, each in reasons.items()
+    ]
+
+
+def installed(backends: Sequence[BackendInfo]) -> Table:
+    """What is usable on this machine, and how to get the rest."""
+    rows = [
+        (
+            info.name,
+            "ok" if info.usable else "unavailable",
+            info.version or _NOTHING,
+            "by default" if info.name in COMPARED_BY_DEFAULT else "if named",
+            info.reason or (f"its licence allows {info.size_limit} variables" if info.size_limit else ""),
+        )
+        for info in backends
+    ]
+    return Table(("backend", "status", "version", "compared", "note"), "wswwt", rows)
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return _NOTHING
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
+
+
+def _backend_row(program: Program, outcome: Outcome) -> list[str]:
+    row = [outcome.backend, outcome.status, duration(outcome.seconds)]
+    if not (outcome.raw and outcome.final):
+        return row + [_NOTHING] * 4
+    solution = outcome.final.solution
+    if solution.w is None:
+        w = f"{weight_norm(program, solution):.6g}"
+    else:
+        w = ", ".join(f"{each + 0.0:.6g}" for each in solution.w[:2])
+        w = f"({w}{', …' if len(solution.w) > 2 else ''})"
+    objective = f"{outcome.final.certificate.dual + 0.0:.9g}"
+    return [*row, _small(outcome.raw.certificate.gap), objective, w, f"{solution.b + 0.0:.6g}"]
+
+
+def _small(value: float | None) -> str:
+    return _NOTHING if value is None else f"{value:.1e}" if value else "0"
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part}/{whole} ({100 * part // whole}%)" if whole else _NOTHING

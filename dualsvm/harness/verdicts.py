@@ -1,0 +1,165 @@
+"""From the backends' outcomes on one problem to a verdict."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import Literal
+
+import numpy as np
+
+from dualsvm.arrays import EPS
+from dualsvm.errors import InfeasibleError
+from dualsvm.harness.outcome import Outcome
+from dualsvm.problem.program import Program, Solution
+from dualsvm.problem.rays import check_feasible
+from dualsvm.solve.distance import Distance, distance, weight_norm
+from dualsvm.solve.result import Result
+
+Verdict = Literal["disagree", "incomplete", "infeasible", "equivalent", "agree"]
+
+EXIT_CODES: dict[Verdict, int] = {
+    "disagree": 1,
+    "incomplete": 3,
+    "infeasible": 2,
+    "equivalent": 0,
+    "agree": 0,
+}
+"""Worst first."""
+
+_ROUNDINGS = 16
+"""Two answers may differ by this many times condition × epsilon, since that product is only an estimate."""
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """A verdict, the reason for it as a clause, and the backends that are at fault."""
+
+    verdict: Verdict
+    reason: str
+    blamed: tuple[str, ...] = ()
+
+
+def severity(verdict: Verdict) -> int:
+    """Zero for the best verdict, and higher for each worse one."""
+    return list(reversed(EXIT_CODES)).index(verdict)
+
+
+def rounding_reach(conditions: Iterable[float | None]) -> float:
+    """How far apart, relatively, rounding alone can put refined answers with these condition numbers."""
+    return _ROUNDINGS * EPS * max((each for each in conditions if each is not None), default=0.0)
+
+
+def weight_gap(program: Program, one: Solution, other: Solution) -> float:
+    """‖w − w′‖ in the kernel's own norm, which is what a certificate's ``w_error`` bounds."""
+    w = None if one.w is None or other.w is None else one.w - other.w
+    return weight_norm(program, Solution(one.alpha - other.alpha, one.multipliers, w))
+
+
+def spread(program: Program, results: Iterable[Result | None]) -> Distance | None:
+    """The largest distance between any two answers. None if there are not two with finite numbers."""
+    solutions = [each.solution for each in results if each and np.isfinite(each.certificate.gap)]
+    apart = [distance(program, one, other) for one, other in combinations(solutions, 2)]
+    if not apart:
+        return None
+    return Distance(
+        max(each.alpha for each in apart), max(each.w for each in apart), max(each.b for each in apart)
+    )
+
+
+def proof_of_no_solution(program: Program, outcomes: Sequence[Outcome]) -> str | None:
+    """Why the program has no solution, if a checked ray shows that."""
+    if all(outcome.status == "ok" for outcome in outcomes):
+        return None
+    suspects = [each.raw.solution.alpha for each in outcomes if each.raw and each.status != "ok"]
+    try:
+        for alpha in [None, *suspects[:1]]:
+            check_feasible(program, alpha)
+    except InfeasibleError as error:
+        return str(error).removesuffix(".")
+    return None
+
+
+def judge(
+    program: Program,
+    outcomes: Sequence[Outcome],
+    apart: Distance | None,
+    no_solution: str | None,
+    required: Collection[str],
+    match_tol: float,
+) -> Judgement:
+    """The worst verdict that applies. ``apart`` is the spread of the refined answers."""
+    ran = [outcome for outcome in outcomes if outcome.ran]
+    if wrong := [outcome for outcome in ran if not outcome.correct]:
+        faults = [
+            f"{each.backend} {'failed' if each.status == 'failed' else 'is inaccurate'}" for each in wrong
+        ]
+        right = [outcome.backend for outcome in ran if outcome.correct]
+        rest = f"; the certificate accepts {listed(right)}" if right and not no_solution else ""
+        return Judgement("disagree", listed(faults) + rest, tuple(outcome.backend for outcome in wrong))
+
+    names = listed([outcome.backend for outcome in ran])
+    found = Judgement(
+        "agree", f"{names} each pass the certificate, and α, w and b match within {match_tol:g}"
+    )
+    if no_solution:
+        found = Judgement("infeasible", no_solution)
+    elif apart and not apart.worst <= match_tol:
+        found = _explain_miss(program, ran, apart, match_tol)
+    if found.verdict == "disagree":
+        return found
+
+    if missing := [each for each in outcomes if not each.ran and each.backend in required]:
+        reasons = [f"{each.backend} is unavailable ({each.reason})" for each in missing]
+        return Judgement("incomplete", listed(reasons), tuple(each.backend for each in missing))
+    if len(ran) < 2:
+        return Judgement(
+            "incomplete", f"a comparison needs two backends, and {f'only {names}' if ran else 'none'} ran"
+        )
+    return found
+
+
+def _explain_miss(program: Program, ran: Sequence[Outcome], apart: Distance, match_tol: float) -> Judgement:
+    """All answers are certified, yet they do not match. Only a measured cause excuses that."""
+    results = {each.backend: each.final for each in ran if each.final}
+    if stuck := {
+        name: each for name, each in results.items() if each.unrefined and not each.too_large_to_refine
+    }:
+        causes = listed(
+            [f"{name}'s answer could not be refined ({each.unrefined})" for name, each in stuck.items()]
+        )
+        return Judgement("disagree", f"the answers differ by {apart.worst:.1e}, and {causes}", tuple(stuck))
+
+    reach = rounding_reach(outcome.condition for outcome in ran)
+
+    def conflict(one: Result, other: Result) -> bool:
+        if (difference := distance(program, one.solution, other.solution).worst) <= match_tol:
+            return False
+        proven = one.certificate.w_error + other.certificate.w_error
+        excused = difference <= reach or not (one.refined and other.refined)
+        return not (excused and weight_gap(program, one.solution, other.solution) <= proven)
+
+    ranked = sorted(results, key=lambda name: results[name].certificate.badness)
+    if conflicts := [pair for pair in combinations(ranked, 2) if conflict(*map(results.__getitem__, pair))]:
+        better = conflicts[0][0]
+        blamed = [worse for one, worse in conflicts if one == better]
+        gaps = listed([f"{name} (gap {results[name].certificate.gap:.1e})" for name in blamed])
+        reason = (
+            f"the refined answers differ by {apart.worst:.1e}, above {match_tol:g}: {gaps} against {better}, "
+            f"whose certificate is no worse (gap {results[better].certificate.gap:.1e})"
+        )
+        return Judgement("disagree", reason, tuple(blamed))
+
+    met = Judgement("equivalent", "every backend passes the certificate, but ")
+    if too_large := next((each.unrefined for each in results.values() if each.unrefined), None):
+        cause = f"the problem is too large to refine ({too_large}); w matches within {apart.w:.1e}"
+        cause += f", as the certificates allow, and α and b within {max(apart.alpha, apart.b):.1e}"
+    else:
+        condition = max(outcome.condition or 0.0 for outcome in ran)
+        cause = f"a condition number of {condition:.1e} puts {match_tol:g} out of reach"
+        cause += f"; α, w and b match within {apart.worst:.1e}"
+    return replace(met, reason=met.reason + cause)
+
+
+def listed(words: Sequence[str]) -> str:
+    """Such as "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
