@@ -1,29 +1,58 @@
 """The one place where errors and warnings become messages on stderr, and exit codes."""
 
 import functools
+import io
 import os
 import sys
+import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import typer
 
 from dualsvm.errors import DualSVMError, UnavailableError
+from dualsvm.files.words import printable
 
-BAD_INPUT, UNAVAILABLE, INTERRUPTED, CLOSED_PIPE = 2, 3, 130, 141
+NOT_CERTIFIED, BAD_INPUT, UNAVAILABLE, INTERRUPTED, CLOSED_PIPE = 1, 2, 3, 130, 141
+_SECONDS_BETWEEN_LINES = 2.0
 
 
 def say(message: str) -> None:
     """Print one line on stderr as plain text: no markup is read, and control characters are made visible."""
     line = " ".join(part.strip() for part in message.splitlines())
-    print("".join(c if c.isprintable() else repr(c)[1:-1] for c in line), file=sys.stderr)
+    print(printable(line), file=sys.stderr)
 
 
 def warn(*messages: str) -> None:
     """Print each message as a warning."""
     for message in messages:
         say(f"warning: {message}")
+
+
+def show(result: object) -> None:
+    """Print a result on stdout, whose encoding may have no α."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    print(result, flush=True)
+
+
+@contextmanager
+def showing_gap() -> Iterator[None]:
+    """Print the gap of the fits in this context every few seconds, which leaves quick work silent."""
+    from dualsvm.estimators.progress import reporting_to
+
+    began = shown = time.monotonic()
+
+    def report(backend: str, gap: float) -> None:
+        nonlocal shown
+        if (now := time.monotonic()) >= shown + _SECONDS_BETWEEN_LINES:
+            shown = now
+            say(f"[{now - began:.0f} s] {backend}: gap {gap:.1e}")
+
+    with reporting_to(report):
+        yield
 
 
 def guarded(command: Callable[..., None]) -> Callable[..., None]:

@@ -7,16 +7,20 @@ default. The user sees the group's flags, and the command gets one checked value
 import csv
 import functools
 import inspect
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from typing import Annotated, Any
 
 import typer
 
+from dualsvm.errors import InputError
 from dualsvm.estimators.options import KERNELS, MODELS, ModelOptions
 from dualsvm.files.options import MISSING_POLICIES, SCALINGS, DataOptions, FormatOptions
 
 DATA_HELP = "A CSV, TSV, LIBSVM or Parquet file, or iris, wine, breast_cancer, digits or diabetes."
+MODEL_HELP = "A model file from 'dualsvm fit', dualsvm.save or LIBSVM's svm-train."
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,23 @@ def _split(lists: list[str]) -> tuple[str, ...]:
     """The names in comma-separated lists. One that holds a comma is quoted, as in a CSV file."""
     rows = csv.reader((" ".join(text.splitlines()) for text in lists), skipinitialspace=True)
     return tuple(name.strip() for row in rows for name in row if name.strip())
+
+
+def raw_options(texts: list[str]) -> dict[str, dict[str, Any]]:
+    """Each backend's options, from the values of ``--option BACKEND.KEY=VALUE``."""
+    options: dict[str, dict[str, Any]] = {}
+    for text in texts:
+        if not (found := re.fullmatch(r"\s*([^.=]+)\.([^=]+?)\s*=\s*(.*?)\s*", text)):
+            raise InputError(f"--option takes BACKEND.KEY=VALUE, such as osqp.max_iter=500, not {text!r}.")
+        options.setdefault(found[1].lower(), {})[found[2]] = _typed(found[3])
+    return options
+
+
+def _typed(text: str) -> Any:
+    for parse in (int, float):
+        with suppress(ValueError):
+            return parse(text)
+    return {"true": True, "false": False}.get(text.lower(), text)
 
 
 def _names(help: str) -> _Flag:

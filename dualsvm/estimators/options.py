@@ -71,7 +71,7 @@ class ModelOptions:
         named = ("kernel", "degree", "coef0", "nu", "epsilon", "indefinite")
         shared = {name: value for name in named if (value := getattr(self, name)) is not None}
         if self.class_weight is not None:
-            shared["class_weight"] = self._class_weight(() if labels is None else labels)
+            shared["class_weight"] = self.class_weights(() if labels is None else labels)
         if self.no_intercept:
             shared["fit_intercept"] = False
         if self.positive or self.negative:
@@ -91,7 +91,7 @@ class ModelOptions:
             users = [name for name, options in uses.items() if field.name in options]
             if users and chosen not in users and getattr(self, field.name) != field.default:
                 raise InputError(
-                    f"--{kind} {chosen} has no use for {_flag(field.name)}. "
+                    f"--{kind} {chosen} has no use for {flag_of(field.name)}. "
                     f"Leave it out, or choose --{kind} {' or '.join(users)}."
                 )
 
@@ -106,9 +106,10 @@ class ModelOptions:
             weights[label] = float(text)
         return weights
 
-    def _class_weight(self, labels: Iterable[Any]) -> str | dict[Any, float]:
-        if self.class_weight == "balanced":
-            return "balanced"
+    def class_weights(self, labels: Iterable[Any]) -> str | dict[Any, float] | None:
+        """The estimators' ``class_weight``, with the labels in their own type."""
+        if self.class_weight in (None, "balanced"):
+            return self.class_weight
         classes = sorted(label.item() if hasattr(label, "item") else label for label in set(labels))
         weights = {}
         for name, weight in self._weights_by_name().items():
@@ -141,7 +142,9 @@ def _feature_position(name: str, feature_names: Sequence[str], option: str) -> i
         i for i, other in enumerate(feature_names) if other.casefold() == name.casefold()
     ]
     if len(matches) != 1:
-        raise InputError(f"{_flag(option)}: there is no feature {name!r}. There are {_some(feature_names)}.")
+        raise InputError(
+            f"{flag_of(option)}: there is no feature {name!r}. There are {_some(feature_names)}."
+        )
     return matches[0]
 
 
@@ -164,10 +167,11 @@ def _some(values: Sequence[Any]) -> str:
     return ", ".join(map(repr, values[:20])) + (" and more" if len(values) > 20 else "")
 
 
-def _flag(option: str) -> str:
+def flag_of(option: str) -> str:
+    """How the command line spells a parameter."""
     return "-C" if option == "C" else "--" + option.replace("_", "-")
 
 
 def _require(holds: bool, option: str, wanted: str, value: object) -> None:
     if not holds:
-        raise InputError(f"{_flag(option)} must be {wanted}, not {value!r}.")
+        raise InputError(f"{flag_of(option)} must be {wanted}, not {value!r}.")

@@ -51,6 +51,12 @@ def check_writable(path: str | os.PathLike[str]) -> None:
                 pass
 
 
+def check_apart(source: str | os.PathLike[str], path: str | os.PathLike[str]) -> None:
+    """Refuse to write over the file that is being read."""
+    if os.path.isfile(source) and os.path.isfile(path) and os.path.samefile(source, path):
+        raise InputError(f"Cannot write {path}: it is the file being read. Choose another name.")
+
+
 def _is_stream(path: str | os.PathLike[str]) -> bool:
     """A pipe or a device, such as /dev/stdout, must be written to: renaming over it would destroy it."""
     return Path(path).is_fifo() or Path(path).is_char_device()

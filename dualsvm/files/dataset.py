@@ -80,6 +80,8 @@ class Dataset:
     preparation: Preparation
     description: Description
     warnings: tuple[str, ...]
+    positions: Ints | None = None
+    """Which of the file's rows these are, from 0, if they are not all."""
 
     @property
     def feature_names(self) -> Sequence[str]:

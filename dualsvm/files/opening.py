@@ -9,8 +9,9 @@ from typing import TypeAlias
 from dualsvm.errors import InputError
 from dualsvm.files.libsvm_text import SparseRows, is_libsvm, read_libsvm
 from dualsvm.files.options import FormatOptions
+from dualsvm.files.parquet import parquet_parts, read_parquet, read_parquet_folder
 from dualsvm.files.source import decode, read_bytes
-from dualsvm.files.table import BUNDLED, Table, read_bundled, read_delimited, read_parquet
+from dualsvm.files.table import BUNDLED, Table, read_bundled, read_delimited
 
 Source: TypeAlias = str | os.PathLike[str] | None
 """A path, the name of a bundled set, or None for the worked example."""
@@ -31,7 +32,8 @@ def naming(source: Source) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise type(error)(f"{source_name(source)}: {error}") from None
+        error.args = (f"{source_name(source)}: {error}",)
+        raise
 
 
 def open_source(
@@ -46,7 +48,9 @@ def open_source(
         options.refuse(_FILE_ONLY, "a bundled set")
         return read_bundled(None if source is None else os.fspath(source), na_values)
     if os.path.isdir(source):
-        raise InputError("It is a folder. Name a file.")
+        parts = parquet_parts(source)
+        options.refuse(_FILE_ONLY, "Parquet")
+        return read_parquet_folder(os.fspath(source), parts, na_values)
     if not os.path.exists(source):
         raise InputError(f"There is no such file. Give a path, or one of {', '.join(BUNDLED)}.")
     content = read_bytes(source)

@@ -15,7 +15,7 @@ from dualsvm.files.preparation import Preparation, SparseSchema, TableSchema
 from dualsvm.files.table import NAMELESS_INDEX, Table
 from dualsvm.files.target import read_target
 from dualsvm.files.training import check_complete
-from dualsvm.files.words import counted, listing
+from dualsvm.files.words import counted, listing, quote
 
 
 def read_rows(
@@ -40,6 +40,40 @@ def read_rows(
         if isinstance(content, SparseRows):
             raise InputError("It is LIBSVM text, but the model was trained on a table. Give the same format.")
         return _from_table(content, preparation, schema, impute or preparation.missing != "error")
+
+
+def read_plain_rows(
+    source: Source, plain: Preparation, names: Sequence[str] | None, options: FormatOptions | None = None
+) -> Rows:
+    """Rows for a model that knows nothing of a training file: numbers as they stand, in either format.
+
+    ``plain`` has the model's task, labels and indices. ``names`` are its features' names, if it has any.
+    """
+    options, indices = options or FormatOptions(), plain.schema
+    assert isinstance(indices, SparseSchema)
+    with naming(source):
+        content = open_source(source, options, plain.na_values, names or ())
+        if isinstance(content, SparseRows):
+            return _from_libsvm(content, plain, indices, options.first_index)
+        table = content.trimmed(indices.width)
+        columns = [column for column in table.columns if column.name != NAMELESS_INDEX]
+        if names and table.has_header:
+            found = _by_name(table, TableSchema(tuple(names), True, None, dict.fromkeys(names)))
+            features = [found[name] for name in names]
+        elif len(columns) - indices.width in (0, 1):
+            features = columns[: indices.width]
+        else:
+            raise InputError(
+                f"It has {counted(len(columns), 'column')}. Give the model's "
+                f"{counted(indices.width, 'feature')} in order, with or without the target after them."
+            )
+        check_complete(features, "Fill it in: this model has no typical values to impute.")
+        X = np.column_stack([column.as_numbers("This model takes numbers only.") for column in features])
+        used = {column.name for column in features}
+        rest = [column for column in columns if column.name not in used]
+        target = rest[0] if len(rest) == 1 else None
+        guess = [f"The spare column, {quote(target.name)}, was taken for the target."] if target else []
+        return _rows(X, target, features[0].lines, plain, table.warnings + guess)
 
 
 def _from_table(table: Table, preparation: Preparation, schema: TableSchema, impute: bool) -> Rows:

@@ -12,10 +12,18 @@ from dualsvm.errors import InputError
 T = TypeVar("T")
 
 
+class Damage(InputError):
+    """A stored value that dualsvm would not have written. A file's reader can reword ``fault``."""
+
+    fault = ""
+
+
 def require(condition: object, fault: str) -> None:
     """Raise unless ``condition`` holds."""
     if not condition:
-        raise InputError(f"The stored preparation is damaged: {fault}. Fit the model again.")
+        damage = Damage(f"The stored preparation is damaged: {fault}. Fit the model again.")
+        damage.fault = fault
+        raise damage
 
 
 def record(value: object, name: str, keys: Collection[str]) -> dict[str, Any]:

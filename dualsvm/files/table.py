@@ -1,4 +1,4 @@
-"""Named columns, from delimited text, Parquet or one of scikit-learn's bundled sets."""
+"""Named columns, from delimited text, a data frame or one of scikit-learn's bundled sets."""
 
 import io
 import re
@@ -13,7 +13,7 @@ import pandas as pd
 from sklearn import datasets
 
 from dualsvm.arrays import Ints, Mask
-from dualsvm.errors import InputError, require_extra
+from dualsvm.errors import InputError
 from dualsvm.files import limits
 from dualsvm.files.column import Column
 from dualsvm.files.layout import Layout, find_layout
@@ -27,7 +27,7 @@ _RAGGED = "Put quotes around a cell that holds the delimiter, or name the delimi
 # Since 3.1, pandas rounds correctly by default and warns of this option.
 _PANDAS = tuple(int(part) for part in pd.__version__.split(".")[:2])
 _EXACT_FLOATS: dict[str, Any] = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
-_FEWER_ROWS = "Use fewer rows, or pass arrays to the library."
+FEWER_ROWS = "Use fewer rows, or pass arrays to the library."
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def read_delimited(
     """CSV, TSV and their kin. ``expected`` are the columns that a model needs, if the file is for one."""
     layout = find_layout(text, options, na_values, expected)
     body = text.split("\n", layout.start)[-1].encode(errors="replace")
-    limits.check_dense_size(body.count(b"\n") + 1, layout.widest, _FEWER_ROWS)
+    limits.check_dense_size(body.count(b"\n") + 1, layout.widest, FEWER_ROWS)
     frame = _parse(body, layout, na_values)
     filled = _filled_lines(body, layout.delimiter)
     offsets = np.arange(len(frame))
@@ -112,33 +112,17 @@ def read_delimited(
     return Table(columns[: layout.width], kind, layout.header is not None, details, warnings)
 
 
-def read_parquet(content: bytes, na_values: tuple[str, ...]) -> Table:
-    """A Parquet file. An index that pandas stored in it is not a column."""
-    require_extra("dask", "pyarrow", "Reading Parquet")
-    import pyarrow.parquet
-
-    try:
-        shape = pyarrow.parquet.read_metadata(io.BytesIO(content))
-        limits.check_limit(shape.num_columns, limits.MAX_COLUMNS, "It has {} columns", "Use fewer.")
-        limits.check_dense_size(shape.num_rows, shape.num_columns, _FEWER_ROWS)
-        frame = pd.read_parquet(io.BytesIO(content))
-        if frame.empty:
-            raise InputError("It holds no data.")
-        return _from_frame(frame, "Parquet", na_values)
-    except (pyarrow.ArrowException, OSError, TypeError) as error:
-        raise InputError(f"It is not a sound Parquet file of plain numbers and text ({error}).") from error
-
-
 def read_bundled(name: str | None, na_values: tuple[str, ...]) -> Table:
     """One of ``BUNDLED``, with class names for labels. None is the worked example."""
     bunch = getattr(datasets, f"load_{name or 'iris'}")(as_frame=True)
     frame = bunch.frame
     if "target_names" in bunch:
         frame["target"] = bunch.target_names[bunch.target]
-    return _from_frame(frame if name else frame.iloc[:100, [0, 1, -1]], "bundled", na_values)
+    return from_frame(frame if name else frame.iloc[:100, [0, 1, -1]], "bundled", na_values)
 
 
-def _from_frame(frame: pd.DataFrame, kind: str, na_values: tuple[str, ...]) -> Table:
+def from_frame(frame: pd.DataFrame, kind: str, na_values: tuple[str, ...]) -> Table:
+    """A data frame's columns. ``kind`` is what reports call its format."""
     rows: Ints = np.arange(1, len(frame) + 1)
     names = _distinct_names([str(name).strip() for name in frame.columns], frame.shape[1])
     columns = [

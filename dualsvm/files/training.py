@@ -179,8 +179,9 @@ class _Reader:
             **facts,
         )
         preparation = replace(preparation, scaling=scaling)
+        positions = None if len(selection.rows) == len(selection.usable) else selection.rows
         return Dataset(
-            scaling.apply(matrix), y, matrix, lines, preparation, description, tuple(self.warnings)
+            scaling.apply(matrix), y, matrix, lines, preparation, description, tuple(self.warnings), positions
         )
 
 

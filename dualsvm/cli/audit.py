@@ -1,0 +1,46 @@
+"""``dualsvm audit``."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from dualsvm.cli.messages import NOT_CERTIFIED, show, showing_gap
+from dualsvm.cli.options import MODEL_HELP
+from dualsvm.files.options import FormatOptions
+
+
+def audit(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)],
+    data: Annotated[str, typer.Argument(metavar="DATA", help="The file that it was trained on.")],
+    reading: FormatOptions,
+    C: Annotated[float | None, typer.Option("-C", metavar="C", help="svm-train's -c.")] = None,
+    nu: Annotated[float | None, typer.Option(metavar="X", help="svm-train's -n.")] = None,
+    epsilon: Annotated[float | None, typer.Option(metavar="X", help="svm-train's -p.")] = None,
+    class_weight: Annotated[
+        str | None, typer.Option(metavar="WEIGHTS", help="svm-train's -w, as LABEL=WEIGHT,...")
+    ] = None,
+    tol: Annotated[float, typer.Option(metavar="T", help="The relative gap and breach to allow.")] = 1e-2,
+    time_limit: Annotated[
+        float, typer.Option(metavar="S", help="Seconds to find the optimum, if the model fails.")
+    ] = 60,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """Check that a model is optimal for its training data. Exits with 1 if it is not."""
+    from dualsvm.files.model_file import read_model
+    from dualsvm.harness.auditing import audit_file
+
+    with showing_gap():
+        result = audit_file(
+            read_model(model),
+            data,
+            reading,
+            class_weight,
+            C=C,
+            nu=nu,
+            epsilon=epsilon,
+            tol=tol,
+            time_limit=time_limit,
+        )
+    show(json.dumps(result.to_dict(), allow_nan=False) if as_json else result)
+    raise typer.Exit(0 if result.certified else NOT_CERTIFIED)

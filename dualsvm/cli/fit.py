@@ -1,0 +1,67 @@
+"""``dualsvm fit``."""
+
+import json
+from contextlib import ExitStack
+from typing import Annotated, Any
+
+import typer
+
+from dualsvm.cli.messages import NOT_CERTIFIED, show, showing_gap
+from dualsvm.cli.options import DATA_HELP, raw_options
+from dualsvm.errors import InputError
+from dualsvm.estimators.options import ModelOptions
+from dualsvm.files.options import DataOptions
+
+
+def _solver(spelling: str, metavar: str, help: str) -> Any:
+    return typer.Option(spelling, metavar=metavar, help=help, rich_help_panel="Solver", show_default=False)
+
+
+def fit(
+    data: Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)],
+    output: Annotated[str, typer.Option("-o", "--output", metavar="MODEL", help="The model file to write.")],
+    model: ModelOptions,
+    reading: DataOptions,
+    cv: Annotated[
+        int | None,
+        typer.Option(metavar="K", help="Choose among the -C and --gamma values by K-fold cross-validation."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
+    backend: Annotated[
+        str | None, _solver("--backend", "NAME", "See 'dualsvm backends'. Default: auto.")
+    ] = None,
+    tol: Annotated[float | None, _solver("--tol", "T", "The relative gap to prove. Default: 1e-6.")] = None,
+    time_limit: Annotated[float | None, _solver("--time-limit", "S", "Seconds for each fit.")] = None,
+    option: Annotated[
+        list[str] | None, _solver("--option", "BACKEND.KEY=VALUE", "A backend's own option. Repeatable.")
+    ] = None,
+    cache_size: Annotated[
+        float | None, _solver("--cache-size", "MB", "Memory for the kernel. Default: 200.")
+    ] = None,
+    jobs: Annotated[
+        int | None, _solver("--jobs", "N", "The most folds or class pairs at once; -1 for all cores.")
+    ] = None,
+    scheduler: Annotated[str | None, _solver("--scheduler", "ADDRESS", "Run on this Dask cluster.")] = None,
+) -> None:
+    """Fit and certify a model, and write it to a file. Exits with 1 if the fit is not certified."""
+    from joblib import parallel_config
+
+    from dualsvm.harness.fitting import fit_file
+
+    if jobs == 0:
+        raise InputError("--jobs must be 1 or more, or -1 for all cores, not 0.")
+    named = {"backend": backend, "tol": tol, "time_limit": time_limit, "cache_size": cache_size}
+    solver: dict[str, Any] = {name: value for name, value in named.items() if value is not None}
+    if option:
+        solver["backend_options"] = raw_options(option)
+    with ExitStack() as stack:
+        if scheduler is not None:
+            from dualsvm.distributed.cluster import on_cluster
+
+            stack.enter_context(on_cluster(scheduler))
+        if jobs is not None:
+            stack.enter_context(parallel_config(n_jobs=jobs))
+        stack.enter_context(showing_gap())
+        report = fit_file(data, output, reading, model, solver, cv, scheduler is not None)
+    show(json.dumps(report.to_dict(), allow_nan=False) if as_json else report)
+    raise typer.Exit(0 if report.certified else NOT_CERTIFIED)

@@ -1,0 +1,144 @@
+"""Writing a model in LIBSVM's format. What that format cannot carry is worked in, or refused."""
+
+import os
+from itertools import combinations
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dualsvm.arrays import Floats, Ints, Matrix
+from dualsvm.errors import InputError
+from dualsvm.estimators.one_class import _ON_BOUNDARY
+from dualsvm.files import atomic
+from dualsvm.files.libsvm_model import KERNEL_TYPES, SVM_TYPES, implied_weights
+from dualsvm.files.model import Model
+from dualsvm.files.preparation import SparseSchema, TableSchema
+from dualsvm.files.scaling import Scaling
+from dualsvm.files.state import model_name
+from dualsvm.files.words import listing, number_text, quote
+
+
+def export_libsvm(
+    model: Any, path: str | os.PathLike[str], *, number_labels: bool = False, prepared: bool = False
+) -> list[str]:
+    """Write a file that LIBSVM's svm-predict reads, and return notes on the data that it must be given.
+
+    Args:
+        model: A fitted estimator, or a ``Model`` from ``read_model``.
+        path: Where to write, atomically.
+        number_labels: Number the classes from 0, in the order of ``classes_``. LIBSVM's labels are integers.
+        prepared: Export for features that are already selected, encoded and scaled as in training.
+    """
+    model = model if isinstance(model, Model) else Model(model)
+    estimator, name = model.estimator, model_name(model.estimator)
+    kernel, classes = estimator._kernel, getattr(estimator, "classes_", ())
+    if kernel.name == "precomputed":
+        raise InputError("A precomputed kernel cannot be exported. Fit with the kernel's own name.")
+    if len(classes) > 2 and estimator.break_ties:
+        raise InputError("LIBSVM gives a tied vote to the first class. Set break_ties=False, then export.")
+    if number_labels and not len(classes):
+        raise InputError(f"--number-labels has no meaning for {name}, which has no classes. Leave it out.")
+    labels, notes = _labels(classes, number_labels)
+    indices, scaling = _indices(model, prepared, notes)
+    coefficients, vectors, sizes, intercept = _expansion(estimator, scaling)
+    if name == "one-class" and not model.is_foreign:
+        # LIBSVM counts a row on the boundary as outside, and an exact fit has rows right on it.
+        intercept = intercept + _ON_BOUNDARY * np.abs(intercept)
+    sign = -1.0 if len(classes) == 2 else 1.0
+    kernel_type, keys = next((word, keys) for word, (own, keys) in KERNEL_TYPES.items() if own == kernel.name)
+    header: dict[str, Any] = {
+        **{key: [getattr(kernel, key)] for key in keys},
+        "nr_class": [max(len(classes), 2)],
+        "total_sv": [vectors.shape[0]],
+        "rho": -sign * intercept,
+        **({"label": labels, "nr_sv": sizes} if labels else {}),
+    }
+    lines = [
+        f"svm_type {next(word for word, own in SVM_TYPES.items() if own == name)}",
+        f"kernel_type {kernel_type}",
+        *(" ".join([key, *map(number_text, values)]) for key, values in header.items()),
+        "SV",
+        *_vector_lines(sign * coefficients, vectors, indices),
+    ]
+    atomic.write_text(path, "\n".join(lines) + "\n")
+    return notes
+
+
+def _labels(classes: Any, number_labels: bool) -> tuple[list[int], list[str]]:
+    if number_labels:
+        key = ", ".join(f"{number} is {quote(str(label))}" for number, label in enumerate(classes))
+        return list(range(len(classes))), [f"Labels: {key}."]
+    labels = np.asarray(classes).tolist()
+    if not all(isinstance(label, Real) and label % 1 == 0 and abs(float(label)) < 2**31 for label in labels):
+        raise InputError(
+            f"LIBSVM's labels are 32-bit integers, and this model's are {listing(list(map(str, labels)))}. "
+            "Give --number-labels (number_labels=True) to number them from 0."
+        )
+    return [int(label) for label in labels], []
+
+
+def _indices(model: Model, prepared: bool, notes: list[str]) -> tuple[Ints, Scaling]:
+    """Each feature's index in the exported model, and the scaling that must be worked into it."""
+    estimator, preparation = model.estimator, model.preparation
+    indices = np.arange(estimator.n_features_in_) + model.first_index
+    if preparation is None:
+        return indices, Scaling()
+    schema, kernel = preparation.schema, estimator._kernel.name
+    if prepared or isinstance(schema, TableSchema):
+        names = preparation.feature_names
+        notes.append(f"The indices from 1 stand for {listing(names, 100)}.")
+    if prepared:
+        return indices, Scaling()
+    remedy = "Fit on a file that needs no such step, or give --prepared (prepared=True) and prepare the data."
+    if isinstance(schema, SparseSchema):
+        indices = np.array(schema.selected) if schema.selected else indices - 1 + schema.first_index
+        if schema.selected and kernel == "rbf":
+            raise InputError(f"LIBSVM would count the indices that were left out in RBF distances. {remedy}")
+    elif encoded := [name for name, categories in schema.features.items() if categories]:
+        raise InputError(f"LIBSVM's format cannot carry the one-hot encoding of {listing(encoded)}. {remedy}")
+    if preparation.scale != "none":
+        if kernel != "linear":
+            raise InputError(f"LIBSVM's format cannot carry --scale with the {kernel} kernel. {remedy}")
+        notes.append("The scaling is worked into the weights, so give LIBSVM unscaled values.")
+    if preparation.missing != "error":
+        notes.append("LIBSVM imputes nothing: it reads an absent value as 0.")
+    return indices, preparation.scaling
+
+
+def _expansion(estimator: Any, scaling: Scaling) -> tuple[Floats, Matrix, Ints, Floats]:
+    """Coefficients, vectors, the vectors of each class, and intercepts that give the estimator's scores.
+
+    The support vectors serve unless they do not sum to w: under side constraints, after scaling, or where
+    their sum cancels badly. Then each problem gets w itself as its one vector.
+    """
+    w, intercept, groups = estimator._coef, estimator.intercept_, len(estimator.n_support_)
+    if w is None or (scaling.scale is None and _sums_to(w, estimator)):
+        return estimator._dual_coef, estimator.support_vectors_, estimator.n_support_, intercept
+    if scaling.scale is not None:
+        w = w / scaling.scale
+    if scaling.shift is not None:
+        intercept = intercept - w @ scaling.shift
+    coefficients = np.zeros((max(groups - 1, 1), len(w)))
+    coefficients[[j - 1 for _, j in combinations(range(groups), 2)] or 0, np.arange(len(w))] = 1.0
+    return coefficients, w, np.arange(groups)[::-1], intercept
+
+
+def _sums_to(w: Floats, estimator: Any) -> bool:
+    reach = abs(sparse.csr_matrix(estimator.support_vectors_)).sum(axis=0).A1 / max(
+        sum(estimator.n_support_), 1
+    )
+    error = np.abs(implied_weights(estimator) - w)
+    return not getattr(estimator, "constraints", None) and bool(
+        (error @ reach <= 1e-9 * np.abs(w) @ reach).all()
+    )
+
+
+def _vector_lines(coefficients: Floats, vectors: Matrix, indices: Ints) -> list[str]:
+    order = np.argsort(indices)
+    matrix, indices = sparse.csr_matrix(vectors)[:, order].sorted_indices(), indices[order]
+    entries = zip(indices[matrix.indices].tolist(), matrix.data.tolist(), strict=True)
+    pairs = [f"{index}:{number_text(value)}" for index, value in entries]
+    spans = zip(coefficients.T, matrix.indptr[:-1], matrix.indptr[1:], strict=True)
+    return [" ".join([*map(number_text, own), *pairs[first:last]]) for own, first, last in spans]

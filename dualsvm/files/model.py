@@ -1,0 +1,140 @@
+"""A fitted estimator together with what it takes to use it on a raw file."""
+
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.base import is_classifier, is_regressor
+
+from dualsvm.arrays import Ints, Matrix
+from dualsvm.errors import InputError
+from dualsvm.files import limits
+from dualsvm.files.dataset import Rows
+from dualsvm.files.opening import Source
+from dualsvm.files.options import FormatOptions
+from dualsvm.files.predicting import read_plain_rows, read_rows
+from dualsvm.files.preparation import Preparation, SparseSchema
+from dualsvm.files.words import counted, number_text, printable
+from dualsvm.problem.matrices import squared_norms
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """A prediction for each row of a file.
+
+    Attributes:
+        values: Labels, numbers, or for a one-class model +1 and −1.
+        rows: The file as it was read, with its targets and warnings.
+        summary: The accuracy or error, if the file has targets; for a one-class model, the outliers' share.
+    """
+
+    values: NDArray[Any]
+    rows: Rows
+    summary: str | None
+
+    def __str__(self) -> str:
+        spell = number_text if self.values.dtype.kind == "f" else lambda label: printable(str(label))
+        return "\n".join(map(spell, self.values.tolist()))
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """What a model file holds.
+
+    Attributes:
+        estimator: The fitted estimator, which takes prepared features.
+        preparation: The training file's columns, encodings and scaling. None if there was no such file.
+        positions: Which of the training file's rows were used, if not all were.
+        first_index: Without a preparation, the index of the first feature in LIBSVM text.
+    """
+
+    estimator: Any
+    preparation: Preparation | None = None
+    positions: Ints | None = None
+    first_index: int = 1
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether it came from a LIBSVM model file, which has no C, row numbers or certificate."""
+        return not hasattr(self.estimator, "certificates_")
+
+    @property
+    def task(self) -> str:
+        """What the model needs of a target."""
+        if is_classifier(self.estimator):
+            return "classes"
+        return "regression" if is_regressor(self.estimator) else "none"
+
+    def read(self, source: Source, options: FormatOptions | None = None, impute: bool | None = None) -> Rows:
+        """A raw file as the estimator's features. With ``impute=None``, training decides on missing values."""
+        if self.preparation is not None:
+            if impute and isinstance(self.preparation.schema, SparseSchema):
+                raise InputError("LIBSVM text is never imputed. Leave out --missing impute.")
+            strict = replace(self.preparation, missing="error")
+            return read_rows(source, self.preparation if impute is None else strict, options, bool(impute))
+        if impute:
+            raise InputError(
+                "Only a model from 'dualsvm fit' has values to impute. Leave out --missing impute."
+            )
+        classes, width = getattr(self.estimator, "classes_", np.arange(0)), self.estimator.n_features_in_
+        limits.check_limit(
+            width - 1, limits.MAX_FEATURES, "The model's highest index is {}", "Use the library."
+        )
+        labels = tuple(map(str, classes)) if classes.dtype.kind in "bUO" else None
+        keep_case = labels is not None and len({label.casefold() for label in labels}) < len(labels)
+        plain = Preparation(SparseSchema(self.first_index, width), self.task, labels, keep_case)
+        names = getattr(self.estimator, "feature_names_in_", None)
+        return read_plain_rows(source, plain, None if names is None else list(names), options)
+
+    def predict(
+        self, source: Source, options: FormatOptions | None = None, impute: bool | None = None
+    ) -> Predictions:
+        """Predict every row of a raw file."""
+        rows = self.read(source, options, impute)
+        estimator, X = copy(self.estimator), rows.X
+        vars(estimator).pop("feature_names_in_", None)  # Reading has matched the names already.
+        if rows.unseen is not None and estimator.kernel == "rbf":
+            # Every support vector is zero at these indices, so one column with their length stands for all.
+            X = sparse.hstack(
+                [sparse.csr_matrix(X), np.sqrt(squared_norms(rows.unseen))[:, None]], format="csr"
+            )
+            estimator = widened(estimator, X.shape[1])
+        with np.errstate(over="ignore", invalid="ignore"):
+            if self.is_foreign and self.task == "none":
+                values = np.where(estimator._scores(X)[:, 0] > 0, 1, -1)  # LIBSVM's boundary is outside.
+            else:
+                values = estimator.predict(X)
+            return Predictions(values, rows, self._summary(values, rows))
+
+    def _summary(self, values: NDArray[Any], rows: Rows) -> str | None:
+        if self.task == "none":
+            return f"Outliers: {_share(values < 0)}."
+        if rows.y is None:
+            return None
+        predicted = values[rows.labelled]
+        if self.task == "classes":
+            return f"Accuracy: {_share(rows.y == (predicted.astype(str) if rows.y.dtype.kind == 'U' else predicted))}."
+        errors, variance = predicted - rows.y, rows.y.var()
+        explained = f", R² {1 - np.mean(errors**2) / variance:.4f}" if variance else ""
+        return (
+            f"Error over {counted(len(errors), 'row')}: root mean square {np.sqrt(np.mean(errors**2)):.6g}, "
+            f"mean absolute {np.abs(errors).mean():.6g}{explained}."
+        )
+
+
+def widened(estimator: Any, width: int) -> Any:
+    """A copy that takes ``width`` features, with every support vector zero in the new ones."""
+    wide = copy(estimator)
+    vectors: Matrix = sparse.csr_matrix(estimator.support_vectors_, copy=True)
+    vectors.resize(vectors.shape[0], width)
+    wide.support_vectors_, wide.n_features_in_ = vectors, width
+    if estimator._coef is not None:
+        wide._coef = np.pad(estimator._coef, ((0, 0), (0, width - estimator.n_features_in_)))
+    return wide
+
+
+def _share(flags: NDArray[Any]) -> str:
+    return f"{100 * flags.mean():.6g}% ({flags.sum():,} of {len(flags):,})"

@@ -1,0 +1,79 @@
+"""From a data file to a model file, and the report of that fit."""
+
+import time
+import warnings
+from typing import Any
+
+import numpy as np
+
+from dualsvm.errors import InputError
+from dualsvm.estimators.options import ModelOptions
+from dualsvm.estimators.parameters import check_parameters, settings_of
+from dualsvm.files import atomic
+from dualsvm.files.model import Model
+from dualsvm.files.model_file import write_model
+from dualsvm.files.options import DataOptions
+from dualsvm.files.parquet import is_parquet
+from dualsvm.files.state import unfitted
+from dualsvm.files.training import read_data
+from dualsvm.harness.fit_report import FitReport
+from dualsvm.harness.selection import cross_validate
+
+
+def fit_file(
+    source: str, output: str, data_options: DataOptions, options: ModelOptions, solver: dict[str, Any],
+    folds: int | None = None, on_cluster: bool = False,
+) -> FitReport:  # fmt: skip
+    """Read, choose by cross-validation if ``folds`` is given, fit, and write the model.
+
+    Args:
+        source: The data.
+        output: The model file. It is checked before the work, and written even if the fit is not certified.
+        data_options: How to read the data.
+        options: The model, or a grid of them.
+        solver: Further parameters of the estimator, such as ``backend`` and ``tol``.
+        folds: The number of folds.
+        on_cluster: Whether a Dask client is active, so that Parquet data can stay on its workers.
+    """
+    _check(source, output, data_options, options, solver, folds)
+    stays_on_workers = on_cluster and folds is None and _can_stay_on_workers(source, options)
+    data = _reader(stays_on_workers)(source, data_options, options.task)
+    for message in data.warnings:
+        warnings.warn(message, stacklevel=2)
+    labels = None if options.class_weight in (None, "balanced") else np.asarray(data.y)
+    estimators = [each.set_params(**solver) for each in options.estimators(data.feature_names, labels)]
+    began = time.perf_counter()
+    selection = None if folds is None else cross_validate(estimators, data, folds)
+    estimator = estimators[selection.best if selection else 0].fit(data.X, data.y)
+    seconds = time.perf_counter() - began
+    write_model(Model(estimator, data.preparation, None if stays_on_workers else data.positions), output)
+    return FitReport(output, data.description, data.feature_names, estimator, selection, seconds)
+
+
+def _check(
+    source: str, output: str, data_options: DataOptions, options: ModelOptions, solver: dict[str, Any],
+    folds: int | None,
+) -> None:  # fmt: skip
+    """Refuse what can be refused before any data is read."""
+    if folds is None and max(len(options.C), len(options.gamma)) > 1:
+        raise InputError(
+            "Several values of -C or --gamma need --cv K to choose among them. Add it, or give one."
+        )
+    if options.kernel == "precomputed" and (data_options.scale != "none" or data_options.sample):
+        raise InputError("--scale and --sample would spoil a precomputed kernel. Leave them out.")
+    check_parameters(solver)
+    settings_of(unfitted(options.model, **solver).get_params())
+    atomic.check_apart(source, output)
+    atomic.check_writable(output)
+
+
+def _can_stay_on_workers(source: str, options: ModelOptions) -> bool:
+    return options.kernel == "linear" and options.model in ("svc", "svr") and is_parquet(source)
+
+
+def _reader(stays_on_workers: bool) -> Any:
+    if not stays_on_workers:
+        return read_data
+    from dualsvm.distributed.parquet import read_lazily
+
+    return read_lazily

@@ -1,0 +1,173 @@
+import random
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.base import clone
+
+import dualsvm
+from dualsvm import SVC, SVR, InputError, NuSVC, NuSVR, OneClassSVM
+from dualsvm.constraints import Bounds, Parity
+from dualsvm.estimators.options import ModelOptions
+from dualsvm.files.libsvm_export import export_libsvm
+from dualsvm.files.model_file import read_model
+from dualsvm.files.options import DataOptions
+from dualsvm.harness.fitting import fit_file
+
+libsvm = pytest.importorskip("libsvm.svmutil")
+
+RNG = np.random.RandomState(0)
+X, NEW = RNG.randn(60, 3).round(3), 2 * RNG.randn(300, 5).round(3)
+SCORE = X[:, 0] - X[:, 1] + 0.5 * RNG.randn(60)
+Y = np.array([7, -2, 30, 4])[np.digitize(SCORE, [-1, 0, 1])]
+
+
+def text_of(rows, y=None):
+    labels = np.zeros(len(rows)) if y is None else y
+    pairs = (" ".join(f"{j + 1}:{x}" for j, x in enumerate(row)) for row in rows)
+    return "".join(f"{label} {line}\n" for label, line in zip(labels, pairs, strict=True))
+
+
+def libsvm_says(path, rows):
+    labels, _, scores = libsvm.svm_predict([], rows, libsvm.svm_load_model(str(path)), "-q")
+    return np.array(labels), np.array(scores)
+
+
+def trained(tmp_path, y, options):
+    libsvm.svm_save_model(str(tmp_path / "model"), libsvm.svm_train(y, X, f"-q {options}"))
+    return tmp_path / "model"
+
+
+@pytest.mark.parametrize("kernel", range(4))
+@pytest.mark.parametrize(
+    ("kind", "y"), [(0, Y), (0, np.sign(SCORE)), (1, Y), (2, Y), (3, SCORE), (4, SCORE)], ids=range(6)
+)
+def test_import_predicts_as_libsvm_does(kind, y, kernel, tmp_path, save):
+    path = trained(tmp_path, y, f"-s {kind} -t {kernel} -r 0.3 -n 0.4 -b 1")
+    model = read_model(save(path.read_text().replace("\n", "\r\n")))
+    for width in (2, 3, 5):
+        predicted = model.predict(save(text_of(NEW[:, :width]))).values
+        np.testing.assert_allclose(predicted, libsvm_says(path, NEW[:, :width])[0], rtol=1e-9, atol=1e-9)
+
+
+def test_a_tied_vote_goes_to_the_first_label_in_the_file(save):
+    path = save(
+        "svm_type c_svc\nkernel_type linear\nnr_class 3\ntotal_sv 1\nrho -1 1 -1\nlabel 9 2 5\nnr_sv 1 0 0\nSV\n0 0 1:1\n"
+    )
+    assert dualsvm.load(path).predict([[1.0]]) == libsvm_says(path, np.ones((1, 1)))[0] == 9
+    assert dualsvm.load(path, n_features=3).predict([[1.0, 2, 3]]) == 9
+
+
+@pytest.mark.parametrize(
+    ("estimator", "y"),
+    [
+        (SVC(), Y),
+        (SVC(kernel="linear"), Y),
+        (SVC(kernel="poly", coef0=1), SCORE > 0),
+        (SVC(kernel="sigmoid", indefinite="shift"), np.sign(SCORE)),
+        (SVC(kernel="linear", constraints=[Bounds(lower=0)]), Y),
+        (SVC(kernel="linear", constraints=[Bounds(lower=0)]), SCORE > 0),
+        (SVC(constraints=[Parity(0.1)]), SCORE > 0),
+        (NuSVC(nu=0.4), Y),
+        (SVR(kernel="linear", constraints=[Bounds(lower=0)]), SCORE),
+        (SVR(epsilon=100), SCORE),
+        (NuSVR(), SCORE),
+        (OneClassSVM(), None),
+    ],
+    ids=range(12),
+)
+def test_libsvm_predicts_from_an_export_as_the_model_does(estimator, y, tmp_path):
+    extra = {"sensitive": X[:, 0] > 0} if "Parity" in repr(estimator) else {}
+    model, rows = clone(estimator).fit(sparse.csr_matrix(X), y, **extra), np.vstack([X, NEW[:, :3]])
+    export_libsvm(model, tmp_path / "m")
+    np.testing.assert_allclose(libsvm_says(tmp_path / "m", rows)[0], model.predict(rows), atol=1e-10)
+    np.testing.assert_allclose(
+        dualsvm.load(tmp_path / "m").predict(rows), 1.0 * model.predict(rows), atol=1e-10
+    )
+
+
+def fitted_on(path, model, **reading):
+    fit_file(str(path), f"{path}.json", DataOptions(**reading), model, {})
+    return read_model(f"{path}.json")
+
+
+@pytest.mark.parametrize(
+    ("kernel", "reading"),
+    [
+        ("linear", {"scale": "standard"}),
+        ("linear", {"features": ("3", "1")}),
+        ("poly", {"drop": ("2",)}),
+        ("rbf", {}),
+    ],
+)
+def test_an_export_takes_the_raw_file(kernel, reading, save, tmp_path):
+    model = fitted_on(save(text_of(X + 2, Y)), ModelOptions(kernel=kernel), **reading)
+    export_libsvm(model, tmp_path / "m")
+    assert model.predict(save(text_of(NEW))).values.tolist() == libsvm_says(tmp_path / "m", NEW)[0].tolist()
+
+
+def test_what_the_format_cannot_carry_is_refused(save, tmp_path):
+    table = pd.DataFrame({"x": SCORE, "colour": np.where(Y > 5, "red", "blue"), "y": Y}).to_csv(index=False)
+    refused = {
+        "--number-labels": SVC().fit(X, np.where(SCORE > 0, "yes", "no")),
+        "break_ties": SVC(break_ties=True).fit(X, Y),
+        "precomputed": SVC(kernel="precomputed").fit(X @ X.T, Y),
+        "one-hot": fitted_on(save(table), ModelOptions()),
+        "--scale": fitted_on(save(text_of(X, Y)), ModelOptions(kernel="rbf"), scale="minmax"),
+        "left out": fitted_on(save(text_of(X, Y)), ModelOptions(kernel="rbf"), drop=("1",)),
+    }
+    for message, model in refused.items():
+        with pytest.raises(InputError, match=message):
+            export_libsvm(model, tmp_path / "m")
+    assert not (tmp_path / "m").exists()
+
+    worded = refused["--number-labels"]
+    assert export_libsvm(worded, tmp_path / "m", number_labels=True) == ["Labels: 0 is 'no', 1 is 'yes'."]
+    assert (libsvm_says(tmp_path / "m", X)[0] == (worded.predict(X) == "yes")).all()
+    export_libsvm(refused["--scale"], tmp_path / "m", prepared=True)
+    assert (libsvm_says(tmp_path / "m", X)[0] == refused["--scale"].estimator.predict(X)).all()
+
+
+ODD = [
+    "",
+    "-1",
+    "0",
+    "2",
+    "2000000000",
+    "9" * 30,
+    "nan",
+    "1e999",
+    "1e300",
+    "x",
+    "\n",
+    "0:1",
+    "99999999999:1",
+    "\0",
+    "é",
+    "SV",
+]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("options", ["-t 0", "-t 1", "-s 2", "-s 3"])
+def test_fuzzed_files_predict_or_get_a_clear_error(options, tmp_path, save, rounds=150):
+    lines, rng = trained(tmp_path, Y, options).read_text().splitlines(), random.Random(options)
+    rows, refused = save(text_of(NEW[:4])), 0
+    for _ in range(rounds):
+        words = [line.split() for line in lines]
+        line = rng.choice(words[: rng.choice([10, 100])])
+        line[rng.randrange(len(line))] = rng.choice(ODD)
+        try:
+            assert len(read_model(save("\n".join(map(" ".join, words)) + "\n")).predict(rows).values) == 4
+        except InputError:
+            refused += 1
+    assert refused > rounds / 2
+
+
+def test_a_file_that_was_cut_short_is_noticed(tmp_path, save):
+    text = trained(tmp_path, Y, "").read_text()
+    with pytest.raises(InputError, match="total_sv is"):
+        read_model(save(text[: text.rindex("\n", 0, -1)]))
+    with pytest.warns(UserWarning, match="cut short"):
+        read_model(save(text.rstrip()[:-1]))

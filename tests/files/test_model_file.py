@@ -1,0 +1,202 @@
+import copy
+import json
+import random
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn import svm
+from sklearn.base import clone
+from sklearn.datasets import load_iris
+
+import dualsvm
+from dualsvm import SVC, SVR, InputError, NuSVC, NuSVR, OneClassSVM
+from dualsvm.constraints import Bounds, Linear, Parity
+from dualsvm.files.model_file import checksum, read_model
+
+FIXTURES = Path(__file__).parent / "model-format-1"
+X, Y = (part[::3] for part in load_iris(return_X_y=True))
+FRAME = pd.DataFrame(X, columns=["a", "é", "c", "d"])
+NAMES = np.array(["zebra", "ant", "ひ"])[Y]
+
+CASES = {
+    "hard margin": (SVC(C=np.inf, kernel="linear"), X, Y == 0, {}),
+    "integer keys": (SVC(class_weight={np.int64(0): 2, 2: 0.5}, random_state=3), X, Y.astype(np.uint8), {}),
+    "text labels": (SVC(kernel="poly", degree=2, break_ties=True), FRAME, pd.Series(NAMES), {}),
+    "sparse": (NuSVC(class_weight="balanced"), sparse.csr_matrix(X), NAMES, {}),
+    "sparse linear": (SVC(kernel="linear"), sparse.csr_array(X), Y.astype(float), {}),
+    "precomputed": (SVC(kernel="precomputed"), X @ X.T, Y, {}),
+    "constraints": (
+        SVC(kernel="linear", constraints=[Bounds({"é": 0}, np.full(4, np.inf)), Linear(np.eye(4)[2:], upper=0.4)]),
+        FRAME, Y == 2, {},
+    ),
+    "parity": (SVR(constraints=[Parity(0.1)]), X, Y, {"sensitive": X[:, 0] > 6}),
+    "no vectors": (SVR(epsilon=5), X, Y, {}),
+    "nu-svr": (NuSVR(backend="osqp", backend_options={"polishing": True}), X, Y, {}),
+    "one-class": (OneClassSVM(), X, None, {}),
+}  # fmt: skip
+
+
+def assert_same(one, other):
+    if sparse.issparse(one):
+        assert sparse.issparse(other)
+        one, other = one.toarray(), other.toarray()
+    if isinstance(one, np.ndarray):
+        np.testing.assert_array_equal(one, other, strict=True)
+    else:
+        assert one == other or repr(one) == repr(other)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_attribute_comes_back_exactly(case, tmp_path):
+    estimator, rows, y, fit_params = CASES[case]
+    model = clone(estimator).fit(rows, y, **fit_params)
+    dualsvm.save(model, tmp_path / "m")
+    loaded = dualsvm.load(tmp_path / "m")
+    assert type(loaded) is type(model)
+    assert vars(loaded).keys() == vars(model).keys()
+    for name in vars(model).keys() - {"shadow_prices_"}:
+        assert_same(getattr(model, name), getattr(loaded, name))
+    for prices in zip(model.shadow_prices_, loaded.shadow_prices_, strict=True):
+        assert_same(*prices)
+    assert_same(model.predict(rows), loaded.predict(rows))
+    dualsvm.save(loaded, tmp_path / "again")
+    assert (tmp_path / "again").read_bytes() == (tmp_path / "m").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["svc", "svr", "nu-svc", "nu-svr", "one-class"])
+def test_format_1_still_gives_its_predictions(name):
+    predicted = read_model(FIXTURES / f"{name}.json").predict(FIXTURES / "rows.csv").values
+    expected = pd.read_csv(FIXTURES / "expected.csv")[name]
+    assert predicted.tolist() == pytest.approx(expected.tolist(), rel=1e-9)
+
+
+def test_load_warns_that_the_estimator_takes_scaled_features():
+    with pytest.warns(UserWarning, match="takes scaled features"):
+        dualsvm.load(FIXTURES / "svc.json")
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (lambda: SVC(), "not fitted"),
+        (lambda: SVC(kernel=lambda a, b: a @ b.T).fit(X, Y), "holds no code"),
+        (lambda: svm.SVC().fit(X, Y), "dualsvm's estimators"),
+    ],
+)
+def test_what_cannot_be_saved_is_refused(model, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        dualsvm.save(model(), tmp_path / "m")
+    assert not list(tmp_path.iterdir())
+
+
+def test_layout_is_no_damage(save):
+    text = json.dumps(json.loads((FIXTURES / "svr.json").read_text()), indent=3, sort_keys=True)
+    model = read_model(save("\ufeff" + text.replace("\n", "\r\n")))
+    assert model.estimator.intercept_ == read_model(FIXTURES / "svr.json").estimator.intercept_
+
+
+def test_a_changed_digit_or_a_cut_is_found(save):
+    text, rng = (FIXTURES / "svc.json").read_text(), random.Random(0)
+    digits = [place for place, character in enumerate(text) if character.isdigit()]
+    for place in rng.sample(digits, 150):
+        changed = text[:place] + str((int(text[place]) + 5) % 10) + text[place + 1 :]
+        try:
+            read_model(save(changed))
+        except InputError:
+            continue
+        assert json.loads(changed) == json.loads(text)  # A seventeenth digit can spell the same number.
+    for length in rng.sample(range(1, len(text) - 2), 30):
+        with pytest.raises(InputError, match="damaged"):
+            read_model(save(text[:length]))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"dualsvm": "model", "format": 2}', "upgrade dualsvm"),
+        ('{"format": 1, "problems": []}', "not a model file"),
+        (b"\x80\x04cos\nsystem\n.", "not a model file"),
+        ("", "not a model file"),
+        ('{"a":' * 100_000, "damaged"),
+    ],
+    ids=["newer", "other JSON", "pickle", "empty", "deep"],
+)
+def test_other_files_are_named_for_what_they_are(content, message, save):
+    with pytest.raises(InputError, match=message):
+        dualsvm.load(save(content))
+
+
+ODD = [
+    None,
+    True,
+    -1,
+    0,
+    1,
+    3,
+    10**12,
+    10**400,
+    0.5,
+    1e308,
+    "",
+    "rbf",
+    [],
+    [[]],
+    {},
+    {"float": "nan"},
+    {"dict": [1]},
+]
+
+
+def mutated(document, rng):
+    """One value replaced or removed, under a checksum that is right, so that the checks behind it are reached."""
+    document = holder = copy.deepcopy(document)
+    del document["sha256"]
+    key = rng.choice(["fitted"] * 12 + ["parameters", "preparation", *document])
+    while isinstance(holder[key], dict | list) and holder[key] and rng.random() < 0.85:
+        holder = holder[key]
+        key = rng.choice(list(holder) if isinstance(holder, dict) else range(len(holder)))
+    if rng.random() < 0.15:
+        del holder[key]
+    else:
+        holder[key] = rng.choice(ODD)
+    return json.dumps(document | {"sha256": checksum(document)})
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", ["svc", "svr", "nu-svc", "nu-svr", "one-class"])
+def test_fuzzed_files_predict_or_get_a_clear_error(name, save, rounds=120):
+    document, rng, refused = json.loads((FIXTURES / f"{name}.json").read_text()), random.Random(name), 0
+    for _ in range(rounds):
+        try:
+            assert len(read_model(save(mutated(document, rng))).predict(FIXTURES / "rows.csv").values) == 12
+        except InputError:
+            refused += 1
+    assert refused > rounds / 2
+
+
+def test_a_model_from_the_library_takes_files(save, tmp_path):
+    model = SVC().fit(FRAME, NAMES)
+    dualsvm.save(model, tmp_path / "m")
+    files = {
+        FRAME.assign(kind=NAMES).iloc[:, ::-1].to_csv(): True,
+        FRAME.to_csv(index=False, header=False): False,
+        "".join(" ".join(f"{j + 1}:{x}" for j, x in enumerate(row)) + "\n" for row in X): False,
+    }
+    for text, has_target in files.items():
+        predictions = read_model(tmp_path / "m").predict(save(text))
+        assert predictions.values.tolist() == model.predict(FRAME).tolist()
+        assert (predictions.summary is not None) == has_target
+    with pytest.raises(InputError, match="4 features in order"):
+        read_model(tmp_path / "m").predict(save("1,2\n3,4\n"))
+
+
+def test_a_folder_of_parquet_files_is_read_in_order(tmp_path):
+    pytest.importorskip("pyarrow")
+    from dualsvm.files.training import read_data
+
+    for part in range(12):
+        pd.DataFrame({"x": [float(part)], "y": [part % 2]}).to_parquet(tmp_path / f"part.{part}.parquet")
+    assert read_data(tmp_path).X.ravel().tolist() == list(range(12))
