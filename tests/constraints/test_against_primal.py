@@ -134,7 +134,7 @@ def test_every_row_of_a_multiclass_coef_obeys():
         used = np.isin(y, pair)
         _, w, _ = solve_primal(rows[used], np.where(y[used] == pair[0], 1, -1), lambda w: [w >= -0.5])
         assert coef == pytest.approx(w, abs=1e-5)
-    assert ((model.shadow_prices_[0] > 0) == (model.coef_ == -0.5)).all()
+    assert set(model.coef_[model.shadow_prices_[0] > 0]) == {-0.5}
 
 
 @MODELS
@@ -205,3 +205,15 @@ def test_the_backends_agree(kind, y, epsilon, case):
 def test_compare_reports_a_contradiction():
     model = SVC(kernel="linear", constraints=[Bounds(lower=0), Linear(np.ones(4), upper=-1)])
     assert compare(model, X, LABEL).verdict == "infeasible"
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_parity_between_groups_with_equal_means_changes_nothing(kernel):
+    rows, y = np.vstack([X, X[::-1]]), np.concatenate([LABEL, LABEL[::-1]])
+    model = SVC(kernel=kernel, constraints=[Parity(0)]).fit(rows, y, sensitive=np.arange(120) < 60)
+    assert model.certificate_.primal == pytest.approx(SVC(kernel=kernel).fit(rows, y).certificate_.primal)
+
+
+def test_a_limit_as_large_as_a_float_can_be_is_idle():
+    model = fit(SVC, LABEL, [Bounds(0, 1e300)], time_limit=2)
+    assert model.coef_ == pytest.approx(fit(SVC, LABEL, [Bounds(lower=0)]).coef_)

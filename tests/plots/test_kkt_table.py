@@ -33,7 +33,7 @@ def test_the_worked_example_has_its_exact_table():
 @pytest.mark.parametrize("kind", [SVC, NuSVC, SVR, NuSVR, OneClassSVM])
 def test_every_model_matches_scikit_learn_and_its_own_solution(kind, kernel):
     y, rows = TARGET > 0 if kind in (SVC, NuSVC) else TARGET, X + 2
-    options = {"nu": 0.8} if kind is NuSVC else {}
+    options = {"nu": 0.75} if kind is NuSVC else {}
     model = kind(kernel=kernel, **options).fit(rows, y)
     peer = getattr(svm, kind.__name__)(kernel=kernel, tol=1e-9, **options).fit(rows, y)
     if kind in (SVR, NuSVR):

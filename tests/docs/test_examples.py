@@ -1,0 +1,63 @@
+import runpy
+from pathlib import Path
+
+import cvxpy as cp
+import numpy as np
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def run(name):
+    return runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+
+
+def test_raw_alphas_differ_and_refined_ones_are_exact(capsys):
+    shown = run("iris_on_four_backends.py")
+    assert np.ptp([each.alpha for each in shown["raw"].values()], axis=0).max() > 0.1
+    assert {"osqp", "clarabel", "scs"} <= set(shown["refined"])
+    for each in shown["refined"].values():
+        assert 361 * each.alpha[shown["ON_MARGIN"]] == pytest.approx([5740, 6460, 5920, 6280], rel=1e-9)
+    assert capsys.readouterr().out.endswith("Verdict: agree\n")
+
+
+def test_the_certificate_catches_both_mistakes():
+    shown = run("two_mistakes.py")
+    right, equality, intercept = shown["certificates"].values()
+    statuses, solutions = zip(*shown["attempts"].values(), strict=True)
+    assert set(statuses) == {"optimal"}
+    assert right.certified
+    assert solutions[0].b == pytest.approx(-47 / 13)
+    assert "equality" in equality.reason
+    assert "duality gap" in intercept.reason
+
+
+def test_the_risk_score_has_no_negative_weight_and_keeps_its_accuracy():
+    shown = run("risk_score.py")
+    table = shown["table"]
+    assert table["free"].min() < 0 == table["signed"].min()
+    assert (
+        list(np.flatnonzero(table["signed"] == 0)) == list(np.flatnonzero(table["shadow price"])) == [5, 8, 9]
+    )
+    assert shown["accuracy"]["signed"] > shown["accuracy"]["free"] - 0.01
+
+
+def test_parity_costs_accuracy():
+    table = run("accuracy_against_parity.py")["table"]
+    assert list(table["score gap (train)"])[1:] == pytest.approx(list(table.index)[1:], abs=1e-9)
+    assert table["shadow price"].iloc[0] == 0
+    for column in ("approval gap (test)", "accuracy (test)"):
+        assert table[column].iloc[-1] < table[column].iloc[0] - 0.1
+
+
+def test_the_extended_dual_solves_the_capped_primal():
+    shown = run("extend_by_hand.py")
+    X, y = shown["X"], shown["y"]
+    w, b = cp.Variable(2), cp.Variable()
+    slack = cp.pos(1 - cp.multiply(y, X @ w + b))
+    cap = cp.sum(slack[y > 0]) <= shown["BUDGET"]
+    primal = cp.Problem(cp.Minimize(cp.sum_squares(w) / 2 + shown["C"] * cp.sum(slack)), [cap])
+    assert primal.solve(solver="CLARABEL") == pytest.approx(-shown["extended"].value)
+    assert shown["solution"].w == pytest.approx(w.value, abs=1e-4)
+    assert shown["mu"].value > 0.1
+    assert shown["certificate"].certified
