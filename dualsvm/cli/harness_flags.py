@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from dualsvm.cli.messages import warn
 from dualsvm.errors import InputError
 from dualsvm.files.atomic import check_writable, write_text
 
 if TYPE_CHECKING:
-    from dualsvm.harness.comparison import Progress
+    from dualsvm.files.dataset import Dataset
+    from dualsvm.harness.cases import Case
+    from dualsvm.harness.plan import Plan
     from dualsvm.harness.results import Report
 
 
@@ -47,52 +51,53 @@ Markdown = Annotated[Path | None, _flag("--markdown", "FILE", "Also write a Mark
 Html = Annotated[Path | None, _flag("--html", "FILE", "Also write a self-contained web page.", "Output")]
 
 
-def plan_fields(backends: list[str] | None, option: list[str] | None, **others: Any) -> dict[str, Any]:
-    """The fields of a ``Plan`` that the user set."""
-    options: dict[str, dict[str, Any]] = {}
-    for text in option or []:
-        name, equals, value = text.partition("=")
-        backend, _, key = name.strip().partition(".")
-        if not (backend and key and equals):
-            raise InputError(f"--option takes BACKEND.KEY=VALUE, such as osqp.max_iter=500, not {text!r}.")
-        options.setdefault(backend.lower(), {})[key] = _option_value(value.strip())
-    given = {"backends": ",".join(backends) if backends else None, "options": options, **others}
-    return {name: value for name, value in given.items() if value is not None}
-
-
-def _option_value(text: str) -> Any:
-    for parse in (int, float):
-        with suppress(ValueError):
-            return parse(text)
-    return json.loads(text.lower()) if text.lower() in ("true", "false") else text
-
-
-@contextmanager
-def solving(scheduler: str | None) -> Iterator[Progress]:
-    """Show progress, and use the cluster if there is one."""
-    from dualsvm.report.terminal import showing_progress
-
-    with ExitStack() as stack:
-        if scheduler is not None:
-            from dualsvm.distributed.cluster import on_cluster
-
-            stack.enter_context(on_cluster(scheduler))
-        yield stack.enter_context(showing_progress())
-
-
 @dataclass(frozen=True)
-class Outputs:
-    """Where a report goes."""
+class Shared:
+    """How to compare, and where the report goes."""
 
-    as_json: bool
-    details: bool
-    junit: Path | None
-    markdown: Path | None
-    html: Path | None
+    backends: Backends = None
+    option: RawOptions = None
+    tol: Tol = None
+    match_tol: MatchTol = None
+    strict: Strict = False
+    time_limit: TimeLimit = None
+    jobs: Jobs = None
+    scheduler: Scheduler = None
+    as_json: Json = False
+    details: Details = False
+    junit: Junit = None
+    markdown: Markdown = None
+    html: Html = None
 
-    def check(self, inputs: list[Path | str], *more: Path) -> None:
+    def plan_fields(self) -> dict[str, Any]:
+        """The fields of a ``Plan`` that the user set."""
+        given = {
+            "backends": ",".join(self.backends) if self.backends else None,
+            "options": _raw_options(self.option or []),
+            "tol": self.tol,
+            "match_tol": self.match_tol,
+            "strict": self.strict,
+            "time_limit": self.time_limit,
+            "n_jobs": self.jobs,
+        }
+        return {name: value for name, value in given.items() if value is not None}
+
+    def run(self, cases: Sequence[Case], plan: Plan) -> tuple[Report, list[Dataset]]:
+        """Read the data and compare, with progress on stderr, on the cluster if there is one."""
+        from dualsvm.harness.cases import load_cases
+        from dualsvm.harness.comparison import compare_studies
+        from dualsvm.report.terminal import showing_progress
+
+        loaded = load_cases(cases, warn)
+        with _cluster(self.scheduler), showing_progress() as progress:
+            report = compare_studies([study for study, _ in loaded], plan, progress)
+        return report, [data for _, data in loaded]
+
+    def check_outputs(self, source: Path, cases: Sequence[Case], *more: Path) -> None:
         """Refuse now, before any long work, a file that cannot be written or that would replace another."""
-        taken = {path.resolve() for path in inputs if isinstance(path, Path)}
+        taken = {
+            path.resolve() for path in [source, *(case.data for case in cases)] if isinstance(path, Path)
+        }
         for path in filter(None, (self.junit, self.markdown, self.html, *more)):
             check_writable(path)
             if path.resolve() in taken:
@@ -115,3 +120,42 @@ class Outputs:
             terminal.show_json(report.to_dict())
         else:
             terminal.show([*report.body(self.details), report.conclusion()])
+
+
+def with_shared_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """``command`` with its parameter ``shared`` replaced by the flags of ``Shared``."""
+    flags = inspect.signature(Shared, eval_str=True).parameters
+    own = [each for each in inspect.signature(command).parameters.values() if each.name != "shared"]
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        command(shared=Shared(**{name: arguments.pop(name) for name in flags}), **arguments)
+
+    run.__signature__ = inspect.Signature([*own, *flags.values()])  # type: ignore[attr-defined]
+    return run
+
+
+def _cluster(address: str | None) -> AbstractContextManager[Any]:
+    if address is None:
+        return nullcontext()
+    from dualsvm.distributed.cluster import on_cluster
+
+    return on_cluster(address)
+
+
+def _raw_options(texts: list[str]) -> dict[str, dict[str, Any]]:
+    options: dict[str, dict[str, Any]] = {}
+    for text in texts:
+        name, equals, value = text.partition("=")
+        backend, _, key = name.strip().partition(".")
+        if not (backend and key and equals):
+            raise InputError(f"--option takes BACKEND.KEY=VALUE, such as osqp.max_iter=500, not {text!r}.")
+        options.setdefault(backend.lower(), {})[key] = _option_value(value.strip())
+    return options
+
+
+def _option_value(text: str) -> Any:
+    for parse in (int, float):
+        with suppress(ValueError):
+            return parse(text)
+    return {"true": True, "false": False}.get(text.lower(), text)

@@ -1,2 +1,56 @@
-def record() -> None:
-    """Not written yet."""
+"""``dualsvm record``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dualsvm.cli.harness_flags import Shared, with_shared_flags
+from dualsvm.cli.messages import say, warn
+from dualsvm.cli.options import DATA_HELP
+from dualsvm.estimators.options import ModelOptions
+from dualsvm.files.options import DataOptions
+from dualsvm.files.words import counted
+
+
+@with_shared_flags
+def record(
+    shared: Shared,
+    model: ModelOptions,
+    reading: DataOptions,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="BASELINE.json", help="The file to write.")
+    ],
+    data: Annotated[
+        str | None,
+        typer.Argument(metavar="[DATA]", help=f"{DATA_HELP} Or a SUITE.toml. Default: the built-in suite."),
+    ] = None,
+) -> None:
+    """Compare the backends, and store the answers as a baseline for dualsvm check.
+
+    Writes nothing if they disagree (exit 1) or too few ran (exit 3).
+    """
+    from dualsvm.harness.baseline import Baseline, is_storable
+    from dualsvm.harness.cases import fingerprint
+    from dualsvm.harness.plan import Plan
+    from dualsvm.harness.suites import BUILTIN_SUITE, cases_from
+
+    plan = Plan(**shared.plan_fields())
+    cases = cases_from(str(BUILTIN_SUITE) if data is None else data, reading, model)
+    shared.check_outputs(Path(data or ""), cases, output)
+    for backend, options in plan.options.items():
+        for key in (key for key, value in options.items() if not is_storable(value)):
+            warn(
+                f"A baseline stores only numbers, true and false. Give --option {backend}.{key} to check too."
+            )
+
+    report, datasets = shared.run(cases, plan)
+    # That a problem has no solution is an answer like any other, and worth guarding.
+    refused = [each for each in report.worst_first() if report.faults(each) and each.verdict != "infeasible"]
+    if not refused:
+        Baseline.of(cases, list(map(fingerprint, datasets)), report).save(output)
+    shared.emit(report)
+    if refused:
+        say(f"error: Nothing was recorded, because the verdict on {refused[0].name} is {refused[0].verdict}.")
+        raise typer.Exit(3 if refused[0].verdict == "incomplete" else 1)
+    say(f"Recorded {counted(len(report.problems), 'problem')} in {output}.")

@@ -29,7 +29,7 @@ BUILTIN = Path(__file__).with_name("builtin")
 """The built-in suite and its data. Baselines refer to these files, so their values must never change."""
 EXAMPLE = "builtin:example"
 
-_TYPES = typing.get_type_hints(DataOptions) | typing.get_type_hints(ModelOptions)
+OPTION_TYPES = typing.get_type_hints(DataOptions) | typing.get_type_hints(ModelOptions)
 _KIND_NAMES = {str: "text", float: "a number", int: "a whole number", bool: "true or false"}
 
 
@@ -92,7 +92,7 @@ def locate(data: str, folder: Path, files_first: bool = True) -> Path | str:
 
 
 def check_key(key: str) -> None:
-    known = ["name", "data", *_TYPES]
+    known = ["name", "data", *OPTION_TYPES]
     if key not in known:
         close = [each for each in known if each.lower() == key.lower()] or get_close_matches(
             key[:50], known, 1
@@ -103,7 +103,7 @@ def check_key(key: str) -> None:
 
 def load_cases(cases: Sequence[Case], warn: Callable[[str], None]) -> list[tuple[Study, Dataset]]:
     """Read each case's data, once for all the cases that share it. The studies get distinct names."""
-    read, loaded, names = cache(_read), [], set[str]()
+    read, loaded, names = cache(_read), list[tuple[Study, Dataset]](), set[str]()
     for case in cases:
         data = read(case.data, case.reading, case.model.task)
         (estimator,) = case.model.estimators(data.feature_names, data.y)
@@ -154,7 +154,7 @@ def _read(data: Path | str, options: DataOptions, task: Task) -> Dataset:
 
 def _typed(key: str, value: Any) -> Any:
     """``value`` as the option's type. One value may stand for a list of one."""
-    hint = _TYPES[key]
+    hint = OPTION_TYPES[key]
     if typing.get_origin(hint) is not tuple:
         return _scalar(key, value, hint)
     return tuple(

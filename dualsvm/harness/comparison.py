@@ -13,6 +13,7 @@ from dualsvm.harness.outcome import run_backend
 from dualsvm.harness.plan import DEFAULT_MATCH_TOL, Plan, Study, model_name
 from dualsvm.harness.problem_report import ProblemReport
 from dualsvm.harness.results import Report
+from dualsvm.harness.verdicts import proof_of_no_solution
 from dualsvm.solve.settings import Settings
 
 Progress = Callable[[int, int, str], None]
@@ -74,12 +75,17 @@ class _Job:
     study: Study
     problem: Problem
     settings: list[Settings]
+    no_solution: str | None
 
 
 def compare_studies(studies: Sequence[Study], plan: Plan, progress: Progress | None = None) -> Report:
     """One report on all of ``studies``. Every problem is built first, so that bad input shows at once."""
     jobs = [job for study in studies for job in _jobs(study, plan)]
-    solves = [delayed(run_backend)(job.problem.program, each) for job in jobs for each in job.settings]
+    solves = [
+        delayed(run_backend)(job.problem.program, each, bool(job.no_solution))
+        for job in jobs
+        for each in job.settings
+    ]
     # Without max_nbytes, large arrays would reach the workers read-only, and Numba would compile again.
     pending = Parallel(plan.n_jobs, return_as="generator", max_nbytes=None)(solves)
     reports, done = [], 0
@@ -93,7 +99,14 @@ def compare_studies(studies: Sequence[Study], plan: Plan, progress: Progress | N
         required = plan.required(job.study.estimator)
         reports.append(
             ProblemReport.of(
-                job.name, job.study, job.problem, job.settings[0], outcomes, required, plan.match_tol
+                job.name,
+                job.study,
+                job.problem,
+                job.settings[0],
+                outcomes,
+                job.no_solution,
+                required,
+                plan.match_tol,
             )
         )
     next(pending, None)  # joblib releases its workers only when the generator ends.
@@ -111,7 +124,16 @@ def _jobs(study: Study, plan: Plan) -> list[_Job]:
         replace(study, name=study.name or model_name(study.estimator)),
         plan.settings(study.estimator),
     )
-    return [_Job(_name(study, problem, len(problems) > 1), study, problem, settings) for problem in problems]
+    return [
+        _Job(
+            _name(study, problem, len(problems) > 1),
+            study,
+            problem,
+            settings,
+            proof_of_no_solution(problem.program),
+        )
+        for problem in problems
+    ]
 
 
 def _name(study: Study, problem: Problem, is_one_of_many: bool) -> str:

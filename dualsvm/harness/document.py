@@ -12,6 +12,8 @@ from rich import table as rich_table
 from rich.console import Console
 from rich.text import Text
 
+from dualsvm.files.words import printable
+
 WIDTH = 100
 
 TONES = {
@@ -45,11 +47,6 @@ class Table:
 
 
 Block: TypeAlias = Heading | Paragraph | Table
-
-
-def printable(text: str) -> str:
-    """``text`` with control characters made visible, so that a label cannot steer a terminal or break XML."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 def plain_values(value: Any) -> Any:

@@ -19,6 +19,9 @@ from dualsvm.solve.settings import Settings
 
 Status = Literal["ok", "inaccurate", "failed", "infeasible", "unavailable"]
 
+_SECONDS_IN_VAIN = 2.0
+"""On a problem proven to have no solution, a backend gets only long enough to show a false claim."""
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -95,8 +98,10 @@ class Outcome:
         }
 
 
-def run_backend(program: Program, settings: Settings) -> Outcome:
+def run_backend(program: Program, settings: Settings, has_no_solution: bool = False) -> Outcome:
     """Solve on ``settings.backend`` with no fallback, then refine. Only Ctrl-C gets out of here."""
+    if has_no_solution:
+        settings = replace(settings, time_limit=min(settings.time_limit or np.inf, _SECONDS_IN_VAIN))
     backend = find_backend(settings.backend)
     blank = Outcome(backend.name, backend.version(), "failed")
     began = time.perf_counter()
@@ -121,7 +126,7 @@ def run_backend(program: Program, settings: Settings) -> Outcome:
     outcome = replace(
         blank, status=status, reason=_shortfall(raw, seconds, settings), seconds=seconds, raw=raw
     )
-    return _refined(program, outcome, raw, settings)
+    return outcome if has_no_solution else _refined(program, outcome, raw, settings)
 
 
 def _shortfall(raw: Result, seconds: float, settings: Settings) -> str | None:

@@ -39,11 +39,14 @@ class ProblemReport:
     @classmethod
     def of(
         cls, name: str, study: Study, problem: Problem, settings: Settings, outcomes: Sequence[Outcome],
-        required: Collection[str], match_tol: float,
+        no_solution: str | None, required: Collection[str], match_tol: float,
     ) -> "ProblemReport":  # fmt: skip
         """Measure the outcomes against each other, and judge them."""
         program = problem.program
-        if no_solution := proof_of_no_solution(program, [outcome for outcome in outcomes if outcome.ran]):
+        failed = next((each.raw for each in outcomes if each.status == "inaccurate"), None)
+        if failed and not no_solution:  # In a large problem, a failed answer shows where to look for a ray.
+            no_solution = proof_of_no_solution(program, failed.solution.alpha)
+        if no_solution:
             outcomes = [outcome.given_no_solution() for outcome in outcomes]
         raw_spread = spread(program, (outcome.raw for outcome in outcomes))
         apart = spread(program, (outcome.final for outcome in outcomes))

@@ -37,6 +37,7 @@ _AXES = (
     "sample",
 )
 """The keys whose lists multiply."""
+_MOST_DOTS = 200
 _EXAMPLE_C = 1000.0
 
 
@@ -51,17 +52,19 @@ def cases_from(source: str | None, reading: DataOptions, model: ModelOptions) ->
     if source is None and not model.C and model.model == "svc":
         model = replace(model, C=(_EXAMPLE_C,))
     data = EXAMPLE if source is None else locate(source, Path())
-    grid = product([(C,) for C in model.C] or [()], [(gamma,) for gamma in model.gamma] or [()])
+    grid = product(_singly(model.C), _singly(model.gamma))
     return [Case(data, reading, replace(model, C=C, gamma=gamma)) for C, gamma in grid]
 
 
 def read_suite(path: Path) -> list[Case]:
     """Every combination that the file lists. Its paths are relative to the file."""
     with within(str(path)):
+        text = read_text(path, MAX_SUITE_BYTES)
+        # tomllib's memory grows with the square of a dotted key's length.
+        if any(line.count(".") > _MOST_DOTS for line in text.split("\n")):
+            raise TooLargeError(f"A line has more dots than the limit of {_MOST_DOTS}. Break it up.")
         try:
-            document = tomllib.loads(read_text(path, MAX_SUITE_BYTES))
-        except InputError:
-            raise
+            document = tomllib.loads(text)
         except (ValueError, RecursionError) as error:
             raise InputError(f"It is not valid TOML: {error}.") from None
         check_format(document.pop("format", FORMAT), FORMAT)
@@ -104,6 +107,11 @@ def within(place: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise type(error)(f"{place}: {error}") from None
+
+
+def _singly(values: tuple[Any, ...]) -> list[tuple[Any, ...]]:
+    """Each value in a tuple of its own. With none, the empty tuple stands for the default."""
+    return [(value,) for value in values] or [()]
 
 
 def _expand(table: dict[str, Any], folder: Path, room: int) -> list[Case]:

@@ -1,13 +1,13 @@
 """From the backends' outcomes on one problem to a verdict."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations
 from typing import Literal
 
 import numpy as np
 
-from dualsvm.arrays import EPS
+from dualsvm.arrays import EPS, Floats
 from dualsvm.errors import InfeasibleError
 from dualsvm.harness.outcome import Outcome
 from dualsvm.problem.program import Program, Solution
@@ -66,16 +66,12 @@ def spread(program: Program, results: Iterable[Result | None]) -> Distance | Non
     )
 
 
-def proof_of_no_solution(program: Program, outcomes: Sequence[Outcome]) -> str | None:
-    """Why the program has no solution, if a checked ray shows that."""
-    if all(outcome.status == "ok" for outcome in outcomes):
-        return None
-    suspects = [each.raw.solution.alpha for each in outcomes if each.raw and each.status != "ok"]
+def proof_of_no_solution(program: Program, suspects: Floats | None = None) -> str | None:
+    """Why the program has no solution, if a checked ray shows that. ``suspects`` is a failed solve's α."""
     try:
-        for alpha in [None, *suspects[:1]]:
-            check_feasible(program, alpha)
+        check_feasible(program, suspects)
     except InfeasibleError as error:
-        return str(error).removesuffix(".")
+        return str(error)[0].lower() + str(error)[1:].removesuffix(".")
     return None
 
 
@@ -149,7 +145,6 @@ def _explain_miss(program: Program, ran: Sequence[Outcome], apart: Distance, mat
         )
         return Judgement("disagree", reason, tuple(blamed))
 
-    met = Judgement("equivalent", "every backend passes the certificate, but ")
     if too_large := next((each.unrefined for each in results.values() if each.unrefined), None):
         cause = f"the problem is too large to refine ({too_large}); w matches within {apart.w:.1e}"
         cause += f", as the certificates allow, and α and b within {max(apart.alpha, apart.b):.1e}"
@@ -157,7 +152,7 @@ def _explain_miss(program: Program, ran: Sequence[Outcome], apart: Distance, mat
         condition = max(outcome.condition or 0.0 for outcome in ran)
         cause = f"a condition number of {condition:.1e} puts {match_tol:g} out of reach"
         cause += f"; α, w and b match within {apart.worst:.1e}"
-    return replace(met, reason=met.reason + cause)
+    return Judgement("equivalent", f"every backend passes the certificate, but {cause}")
 
 
 def listed(words: Sequence[str]) -> str:

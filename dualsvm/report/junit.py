@@ -2,7 +2,8 @@
 
 from xml.etree import ElementTree
 
-from dualsvm.harness.document import plain_text, printable
+from dualsvm.files.words import printable
+from dualsvm.harness.document import plain_text
 from dualsvm.harness.results import Report
 from dualsvm.harness.tables import details
 
@@ -34,4 +35,4 @@ def junit(report: Report) -> str:
     root.attrib.update(counts)
     suite.attrib.update(counts, skipped="0")
     ElementTree.indent(root)
-    return ElementTree.tostring(root, encoding="utf-8", xml_declaration=True).decode() + "\n"
+    return str(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True), "utf-8") + "\n"

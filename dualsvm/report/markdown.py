@@ -2,7 +2,8 @@
 
 import re
 
-from dualsvm.harness.document import Block, Heading, Paragraph, printable
+from dualsvm.files.words import printable
+from dualsvm.harness.document import Block, Heading, Paragraph
 from dualsvm.harness.results import Report
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#!@]|^[-+=]|(?<=^\d)[.)]|:(?=\S)|(?<=www)\.")

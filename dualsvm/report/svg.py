@@ -44,7 +44,7 @@ class Axis:
 
     def pixels(self, values: ArrayLike) -> Floats:
         share = (np.asarray(values, dtype=float) - self.low) / (self.high - self.low)
-        return np.round(self.start + share * (self.end - self.start), 1)
+        return np.asarray(self.start + share * (self.end - self.start)).round(1)
 
     def ticks(self) -> list[tuple[float, str]]:
         """Up to six round values, each as its pixel and its label."""

@@ -1,0 +1,133 @@
+"""What has changed between a baseline and a new comparison, beyond what rounding explains."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from dualsvm.harness.outcome import Outcome
+from dualsvm.harness.plan import Plan
+from dualsvm.harness.problem_report import ProblemReport
+from dualsvm.harness.recorded import DIGITS, RecordedAnswer, RecordedProblem
+from dualsvm.harness.verdicts import rounding_reach, weight_gap
+from dualsvm.solve.distance import distance
+
+Kind = Literal["drift", "changed data", "incomplete"]
+
+_STORED_PRECISION = 10.0 ** (1 - DIGITS)
+_JITTER = 0.1
+"""Seconds that any backend may lose without it counting as a slowdown."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One reason why a check does not pass.
+
+    Attributes:
+        problem: The problem's name.
+        backend: None if the finding is about no one backend.
+        quantity: objective, alpha, w, b, verdict, status, seconds or data.
+        change: The finding in words.
+        moved: How far the quantity moved, relatively.
+        allowed: How far it could have.
+    """
+
+    kind: Kind
+    problem: str
+    backend: str | None
+    quantity: str
+    change: str
+    moved: float | None = None
+    allowed: float | None = None
+
+
+def problem_findings(then: RecordedProblem, now: ProblemReport, plan: Plan) -> Iterator[Finding]:
+    """Everything that is worse or different about one problem, on unchanged data."""
+    absent = [
+        run for name, run in now.backends.items() if not run.ran and name in (plan.backends or then.backends)
+    ]
+    for run in absent:
+        change = f"unavailable ({run.reason}); leave it out of --backends to check without it"
+        yield Finding("incomplete", now.name, run.backend, "status", change)
+    if now.verdict == "incomplete" and not absent:
+        yield Finding("incomplete", now.name, None, "verdict", now.reason)
+
+    if now.verdict == "disagree":
+        for run in map(now.backends.__getitem__, now.blamed):
+            cause = now.reason if run.correct else f"{run.status}: {run.reason}"
+            yield Finding("drift", now.name, run.backend, "verdict", f"{then.verdict} → disagree; {cause}")
+    elif _verdict_moved(then, now, plan):
+        change = (
+            f"{then.verdict} → {now.verdict}"
+            if then.verdict != now.verdict
+            else "--strict refuses equivalent"
+        )
+        yield Finding("drift", now.name, None, "verdict", f"{change}; {now.reason}")
+
+    for run in now.backends.values():
+        if then.answer and run.status == "ok":
+            for quantity, moved, allowed, values in _movements(then.answer, now, run, plan.match_tol):
+                if not moved <= allowed:
+                    change = f"{values}moved by {moved:.1e}, above {allowed:.1e}"
+                    yield Finding("drift", now.name, run.backend, quantity, change, moved, allowed)
+
+
+def slowdowns(
+    recorded: Mapping[str, Mapping[str, float]], problems: Sequence[ProblemReport], factor: float
+) -> Iterator[Finding]:
+    """The backends whose total time has grown past ``factor``. Single solves are too noisy to judge."""
+    times: dict[str, list[tuple[str, float, float]]] = {}
+    for problem in problems:
+        for name, before in recorded.get(problem.name, {}).items():
+            if (run := problem.backends.get(name)) and run.seconds:
+                times.setdefault(name, []).append((problem.name, before, run.seconds))
+    for name, rows in times.items():
+        then, now = sum(row[1] for row in rows), sum(row[2] for row in rows)
+        if now > factor * then + _JITTER:
+            worst = max(rows, key=lambda row: row[2] - row[1])[0]
+            change = (
+                f"{then:.2f} s → {now:.2f} s over all problems, above {factor:g} times; it lost most here"
+            )
+            yield Finding("drift", worst, name, "seconds", change, now / then if then else None, factor)
+
+
+def _verdict_moved(then: RecordedProblem, now: ProblemReport, plan: Plan) -> bool:
+    if now.verdict == "incomplete":
+        return False
+    if "infeasible" in (then.verdict, now.verdict):
+        return then.verdict != now.verdict
+    if now.verdict != "equivalent":
+        return False
+    # Where the match tolerance was already out of reach, the recorded "agree" was luck.
+    condition = then.answer.condition if then.answer else None
+    was_luck = condition is None or rounding_reach([condition]) > plan.match_tol
+    return plan.strict or (then.verdict == "agree" and not was_luck)
+
+
+def _movements(
+    then: RecordedAnswer, now: ProblemReport, run: Outcome, match_tol: float
+) -> Iterator[tuple[str, float, float, str]]:
+    """For each quantity that both answers pin down: its name, its move, the move allowed, and its values."""
+    assert run.final is not None
+    problem, program, new = now.problem, now.problem.program, run.final.solution
+    stored = RecordedAnswer.of(problem, run.final, run.condition)
+    old, rounded = then.solution(problem, new), stored.solution(problem, new)
+
+    size = max(abs(then.objective), abs(stored.objective)) or 1.0
+    proven = (then.objective_error + stored.objective_error) / size + _STORED_PRECISION
+    values = f"{then.objective:.10g} → {stored.objective:.10g}, "
+    yield "objective", abs(then.objective - stored.objective) / size, max(match_tol, proven), values
+
+    # Storing the new answer shows what storing did to the old one. Cancellation can make that large for w.
+    moved, lost = distance(program, new, old), distance(program, new, rounded)
+    allowed = max(
+        match_tol, rounding_reach([then.condition, run.condition]), _STORED_PRECISION, 10 * lost.worst
+    )
+    are_canonical = then.condition is not None and stored.condition is not None
+    if are_canonical:
+        yield "alpha", moved.alpha, allowed, ""
+        yield "b", moved.b, allowed, f"{then.b:.10g} → {stored.b:.10g}, "
+    if apart := weight_gap(program, new, old):
+        # However ill-conditioned or unrefined the answers are, their certificates bound w.
+        bound = then.w_error + stored.w_error + 10 * weight_gap(program, new, rounded)
+        proven = max(match_tol, _STORED_PRECISION, moved.w * bound / apart)
+        yield "w", moved.w, min(allowed, proven) if are_canonical else proven, ""

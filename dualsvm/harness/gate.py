@@ -1,0 +1,120 @@
+"""Holding a new comparison against a baseline."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from itertools import groupby
+from typing import Any
+
+from dualsvm.files.words import counted
+from dualsvm.harness.baseline import Baseline
+from dualsvm.harness.document import Block, Paragraph, Table, plain_values
+from dualsvm.harness.drift import Finding, problem_findings, slowdowns
+from dualsvm.harness.problem_report import ProblemReport
+from dualsvm.harness.recorded import damaged
+from dualsvm.harness.results import Report
+from dualsvm.harness.verdicts import listed
+
+_EXIT_CODES = {"drift": 1, "changed data": 1, "incomplete": 3, "pass": 0}
+"""Worst first."""
+_MOST_ROWS = 40
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CheckReport(Report):
+    """A comparison that passes or fails by its baseline. ``verdict`` is still the comparison's own."""
+
+    findings: tuple[Finding, ...]
+    recorded_versions: dict[str, str]
+
+    @property
+    def label(self) -> str:
+        kinds = {finding.kind for finding in self.findings}
+        return next((kind for kind in _EXIT_CODES if kind in kinds), "pass")
+
+    @property
+    def exit_code(self) -> int:
+        return _EXIT_CODES[self.label]
+
+    @property
+    def changed_versions(self) -> dict[str, tuple[str, str]]:
+        """The recorded and the present version of each package that has changed."""
+        then = self.recorded_versions
+        return {name: (then[name], now) for name, now in self.versions.items() if then.get(name, now) != now}
+
+    @property
+    def message(self) -> str:
+        problems = counted(len(self.problems), "problem")
+        changes = [f"{name} {then} → {now}" for name, (then, now) in self.changed_versions.items()]
+        versions = (
+            f"Changed versions: {', '.join(changes)}." if changes else "No package's version has changed."
+        )
+        worst = [finding for finding in self.findings if finding.kind == self.label]
+        share = f"{len({finding.problem for finding in worst})} of {problems}"
+        backends = listed(list(dict.fromkeys(finding.backend for finding in worst if finding.backend)))
+        quantities = listed(list(dict.fromkeys(finding.quantity for finding in worst)))
+        said = {
+            "pass": f"no drift from the baseline in {problems}.",
+            "drift": f"{quantities} changed in {share}{f', on {backends}' if backends else ''}.",
+            "changed data": f"the data of {share} is not what was recorded. Restore it, or record again.",
+            "incomplete": f"{backends or 'a second backend'} did not run on {share}. Nothing else has drifted.",
+        }
+        return f"{said[self.label]} {versions}"
+
+    def faults(self, problem: ProblemReport) -> list[str]:
+        return [
+            f"{each.kind}: {f'{each.backend}, ' if each.backend else ''}{each.quantity}: {each.change}"
+            for each in self.findings
+            if each.problem == problem.name
+        ]
+
+    def summary(self) -> list[Block]:
+        return [*super().summary(), *self._findings()]
+
+    def body(self, everything: bool = False) -> list[Block]:
+        """Only what has changed, unless everything is asked for."""
+        return super().body(everything) if everything else self._findings()
+
+    def to_dict(self) -> dict[str, Any]:
+        own = {
+            "result": self.label,
+            "findings": [asdict(finding) for finding in self.findings],
+            "changed_versions": self.changed_versions,
+        }
+        return {**super().to_dict(), **plain_values(own)}
+
+    def _findings(self) -> list[Block]:
+        """A row for each change, with the backends that show it."""
+        shared: dict[tuple[str, str, str], list[str]] = {}
+        for each in sorted(self.findings, key=lambda finding: list(_EXIT_CODES).index(finding.kind)):
+            shared.setdefault((each.problem, each.quantity, each.change), []).append(each.backend or "-")
+        rows = [
+            (problem, ", ".join(names), what, change) for (problem, what, change), names in shared.items()
+        ]
+        blocks: list[Block] = [Table(("problem", "backend", "quantity", "change"), "ttwt", rows[:_MOST_ROWS])]
+        if len(rows) > _MOST_ROWS:
+            blocks.append(Paragraph([f"There are {len(rows) - _MOST_ROWS:,} more, which --json lists."]))
+        return blocks if rows else []
+
+
+def check(
+    baseline: Baseline, fingerprints: Sequence[str], report: Report, max_slowdown: float | None = None
+) -> CheckReport:
+    """``report`` is the comparison of the baseline's cases, whose data now have these fingerprints."""
+    findings: list[Finding] = []
+    unchanged: list[ProblemReport] = []
+    groups = (list(group) for _, group in groupby(report.problems, lambda problem: problem.study))
+    for recorded, fingerprint, problems in zip(baseline.cases, fingerprints, groups, strict=True):
+        if fingerprint != recorded.fingerprint:
+            change = f"the values in {recorded.case.data} have changed, so the answers were not compared"
+            findings += [Finding("changed data", each.name, None, "data", change) for each in problems]
+            continue
+        if len(problems) != len(recorded.problems):
+            raise damaged(
+                f"{problems[0].study.name} has {len(problems)} problems, not {len(recorded.problems)}"
+            )
+        unchanged += problems
+        for then, now in zip(recorded.problems, problems, strict=True):
+            findings += problem_findings(then, now, report.plan)
+    if max_slowdown is not None:
+        findings += slowdowns(baseline.seconds, unchanged, max_slowdown)
+    return CheckReport(report.problems, report.plan, tuple(findings), baseline.versions)

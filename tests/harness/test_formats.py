@@ -1,0 +1,73 @@
+import re
+from html.parser import HTMLParser
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+from markdown_it import MarkdownIt
+from numpy.testing import assert_allclose
+
+from dualsvm import SVC, compare
+from dualsvm.report.charts import of_problem
+
+LABELS = ["<script>alert(1)</script>", "[red]*a*|`b` ![c](d) &amp;", "{{ 7 * 7 }}\x1b"]
+FILES = "--junit r.xml --markdown r.md --html r.html"
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text = set(), ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_labels_stay_text_in_every_format(cli):
+    rows = [f'{i + i % 3 * 9},{i % 2},"{LABELS[i % 3]}"' for i in range(9)]
+    Path("_a_.csv").write_text("\n".join(["<b>,v,label", *rows]))
+    ran = cli(f"compare _a_.csv --backends clarabel,scs {FILES}")
+    html = Page(Path("r.html").read_text("utf-8"))
+    markdown = Page(MarkdownIt().enable("table").render(Path("r.md").read_text("utf-8")))
+    names = " ".join(case.get("name") for case in ElementTree.parse("r.xml").iter("testcase"))
+    for text in (" ".join(ran.out.split()), html.text, markdown.text, names):
+        assert all(label.replace("\x1b", r"\x1b") in text for label in [*LABELS, "_a_.csv"])
+    assert not (html.tags | markdown.tags) & {"script", "img", "link", "a", "em", "code"}
+    assert "table" in html.tags & markdown.tags
+
+
+def test_every_format_shows_a_failure(cli):
+    assert cli(f"compare -C 1000 -C 1 --option osqp.max_iter=30 {FILES}").code == 1
+    suite = ElementTree.parse("r.xml").find("testsuite")
+    assert (suite.get("tests"), suite.get("failures")) == ("2", "2")
+    assert "osqp" in suite.find("testcase/failure").get("message")
+    assert Path("r.md").read_text("utf-8").startswith("## dualsvm\n\n**disagree**")
+    html = Path("r.html").read_text("utf-8")
+    assert html.index("<h1>disagree") < html.index("<table")
+    assert all(
+        title in html for title in ("Time against accuracy", "Raw and canonical α", "Decision boundary")
+    )
+    assert not re.search(r"https?:|src=|url\(", html)
+
+
+def test_changed_data_fails_in_junit_though_the_backends_agree(cli, table):
+    cli("record d.csv -o b.json --backends clarabel,scs")
+    table.write_text(table.read_text() + "9,9,b\n")
+    assert cli(f"check b.json {FILES}").code == 1
+    assert ElementTree.parse("r.xml").find(".//failure").get("message").startswith("changed data")
+    assert "<h1>changed data" in Path("r.html").read_text("utf-8")
+
+
+def test_the_drawn_boundary_is_the_exact_one(example):
+    chart = of_problem(compare(SVC(C=1000, kernel="linear"), *example, ["clarabel", "scs"]).problems[0])[-1]
+    pixels = np.array(re.findall(r"[\d.]+", chart.series[-1].path), dtype=float).reshape(-1, 2).T
+    x, y = (
+        axis.low + (each - axis.start) / (axis.end - axis.start) * (axis.high - axis.low)
+        for axis, each in zip((chart.x, chart.y), pixels, strict=True)
+    )
+    assert len(x) > 50
+    assert_allclose((120 * x - 100 * y - 329) / 19, 0, atol=0.01)
