@@ -138,6 +138,10 @@ def _sums_to(w: Floats, estimator: Any) -> bool:
 def _vector_lines(coefficients: Floats, vectors: Matrix, indices: Ints) -> list[str]:
     order = np.argsort(indices)
     matrix, indices = sparse.csr_matrix(vectors)[:, order].sorted_indices(), indices[order]
+    if matrix.shape[0]:  # Written zeros at the first and last index tell a reader the number of features.
+        entry, ends = matrix.tocoo(), [0, len(indices) - 1]
+        places = np.r_[entry.row, 0, 0], np.r_[entry.col, ends]
+        matrix = sparse.csr_matrix((np.r_[entry.data, 0.0, 0.0], places), shape=matrix.shape)
     entries = zip(indices[matrix.indices].tolist(), matrix.data.tolist(), strict=True)
     pairs = [f"{index}:{number_text(value)}" for index, value in entries]
     spans = zip(coefficients.T, matrix.indptr[:-1], matrix.indptr[1:], strict=True)

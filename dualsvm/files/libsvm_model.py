@@ -1,12 +1,13 @@
 """Reading the model files of LIBSVM's svm-train."""
 
 import warnings
+from collections.abc import Iterator
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
-from dualsvm.arrays import Floats, Matrix
+from dualsvm.arrays import Floats, Ints, Matrix
 from dualsvm.errors import InputError
 from dualsvm.estimators.one_vs_one import MOST_CLASSES
 from dualsvm.estimators.parameters import check_parameters
@@ -16,7 +17,6 @@ from dualsvm.files.state import unfitted
 from dualsvm.files.words import counted, quote
 from dualsvm.memory import require_memory
 from dualsvm.problem.kernels import Kernel
-from dualsvm.problem.matrices import dense
 
 SVM_TYPES = {
     "c_svc": "svc",
@@ -121,7 +121,7 @@ def read_libsvm_model(text: str) -> Model:
     return Model(estimator, first_index=first_index)
 
 
-def pair_coefficients(dual_coef: Floats, sizes: Any) -> Any:
+def pair_coefficients(dual_coef: Floats, sizes: Ints) -> Iterator[tuple[Ints, Floats]]:
     """For each problem in turn, the support vectors that take part and their coefficients."""
     ends = np.cumsum(sizes)
     if len(dual_coef) == 1:
@@ -137,7 +137,7 @@ def implied_weights(estimator: Any) -> Floats:
     vectors, count = estimator.support_vectors_, len(estimator.n_support_)
     needed = 16.0 * max(count * (count - 1) // 2, 1) * vectors.shape[1]
     require_memory(needed, "The model's weights", "Renumber the features.")
-    pairs = pair_coefficients(dense(estimator.dual_coef_), estimator.n_support_)
+    pairs = pair_coefficients(estimator._dual_coef, estimator.n_support_)
     with np.errstate(over="ignore", invalid="ignore"):
         return np.array([vectors[members].T @ coefficients for members, coefficients in pairs])
 

@@ -106,8 +106,9 @@ def test_sign_constraints_show_their_shadow_prices():
     run("audit m c.csv --tol 1e-9")
 
 
+@pytest.mark.filterwarnings("default")
 def test_an_uncertified_fit_says_so_and_exits_with_1():
-    result = run("fit digits --sample 200 --kernel rbf --time-limit 1e-9 -o m", 1)
+    result = run("fit digits --sample 200 --kernel rbf --backend osqp --option osqp.max_iter=1 -o m", 1)
     assert "NOT CERTIFIED" in result.stdout
     assert "not certified" in result.stderr
     assert "Not certified" in run("audit m digits", 1).stdout
@@ -128,7 +129,7 @@ def test_every_model_is_fitted_used_and_audited(model):
     assert audited["dual"] == pytest.approx(summary["objective"])
 
 
-def test_export_then_predict_and_audit():
+def test_an_export_predicts_the_same():
     fit("t.csv --drop c --scale standard")
     assert "--number-labels" in run("export m -o e", 2).stderr
     assert "1 is 'small'" in run("export m -o e --number-labels").stderr

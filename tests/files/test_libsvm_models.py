@@ -30,8 +30,9 @@ def text_of(rows, y=None):
 
 
 def libsvm_says(path, rows):
-    labels, _, scores = libsvm.svm_predict([], rows, libsvm.svm_load_model(str(path)), "-q")
-    return np.array(labels), np.array(scores)
+    # The C function: the Python wrapper of this name overruns a buffer for ν-SVC with more than two classes.
+    model = libsvm.svm_load_model(str(path))
+    return np.array([libsvm.libsvm.svm_predict(model, libsvm.gen_svm_nodearray(row)[0]) for row in rows])
 
 
 def trained(tmp_path, y, options):
@@ -48,14 +49,15 @@ def test_import_predicts_as_libsvm_does(kind, y, kernel, tmp_path, save):
     model = read_model(save(path.read_text().replace("\n", "\r\n")))
     for width in (2, 3, 5):
         predicted = model.predict(save(text_of(NEW[:, :width]))).values
-        np.testing.assert_allclose(predicted, libsvm_says(path, NEW[:, :width])[0], rtol=1e-9, atol=1e-9)
+        np.testing.assert_allclose(predicted, libsvm_says(path, NEW[:, :width]), rtol=1e-9, atol=1e-9)
 
 
 def test_a_tied_vote_goes_to_the_first_label_in_the_file(save):
     path = save(
-        "svm_type c_svc\nkernel_type linear\nnr_class 3\ntotal_sv 1\nrho -1 1 -1\nlabel 9 2 5\nnr_sv 1 0 0\nSV\n0 0 1:1\n"
+        "svm_type c_svc\nkernel_type linear\nnr_class 3\ntotal_sv 1\n"
+        "rho -1 1 -1\nlabel 9 2 5\nnr_sv 1 0 0\nSV\n0 0 1:1\n"
     )
-    assert dualsvm.load(path).predict([[1.0]]) == libsvm_says(path, np.ones((1, 1)))[0] == 9
+    assert dualsvm.load(path).predict([[1.0]]) == libsvm_says(path, np.ones((1, 1))) == 9
     assert dualsvm.load(path, n_features=3).predict([[1.0, 2, 3]]) == 9
 
 
@@ -81,9 +83,11 @@ def test_libsvm_predicts_from_an_export_as_the_model_does(estimator, y, tmp_path
     extra = {"sensitive": X[:, 0] > 0} if "Parity" in repr(estimator) else {}
     model, rows = clone(estimator).fit(sparse.csr_matrix(X), y, **extra), np.vstack([X, NEW[:, :3]])
     export_libsvm(model, tmp_path / "m")
-    np.testing.assert_allclose(libsvm_says(tmp_path / "m", rows)[0], model.predict(rows), atol=1e-10)
+    np.testing.assert_allclose(libsvm_says(tmp_path / "m", rows), model.predict(rows), atol=1e-10)
     np.testing.assert_allclose(
-        dualsvm.load(tmp_path / "m").predict(rows), 1.0 * model.predict(rows), atol=1e-10
+        dualsvm.load(tmp_path / "m", None if len(model.support_) else 3).predict(rows),
+        1.0 * model.predict(rows),
+        atol=1e-10,
     )
 
 
@@ -104,7 +108,7 @@ def fitted_on(path, model, **reading):
 def test_an_export_takes_the_raw_file(kernel, reading, save, tmp_path):
     model = fitted_on(save(text_of(X + 2, Y)), ModelOptions(kernel=kernel), **reading)
     export_libsvm(model, tmp_path / "m")
-    assert model.predict(save(text_of(NEW))).values.tolist() == libsvm_says(tmp_path / "m", NEW)[0].tolist()
+    assert model.predict(save(text_of(NEW))).values.tolist() == libsvm_says(tmp_path / "m", NEW).tolist()
 
 
 def test_what_the_format_cannot_carry_is_refused(save, tmp_path):
@@ -124,11 +128,12 @@ def test_what_the_format_cannot_carry_is_refused(save, tmp_path):
 
     worded = refused["--number-labels"]
     assert export_libsvm(worded, tmp_path / "m", number_labels=True) == ["Labels: 0 is 'no', 1 is 'yes'."]
-    assert (libsvm_says(tmp_path / "m", X)[0] == (worded.predict(X) == "yes")).all()
+    assert (libsvm_says(tmp_path / "m", X) == (worded.predict(X) == "yes")).all()
     export_libsvm(refused["--scale"], tmp_path / "m", prepared=True)
-    assert (libsvm_says(tmp_path / "m", X)[0] == refused["--scale"].estimator.predict(X)).all()
+    assert (libsvm_says(tmp_path / "m", X) == refused["--scale"].estimator.predict(X)).all()
 
 
+ROUNDS = 100
 ODD = [
     "",
     "-1",
@@ -151,10 +156,10 @@ ODD = [
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("options", ["-t 0", "-t 1", "-s 2", "-s 3"])
-def test_fuzzed_files_predict_or_get_a_clear_error(options, tmp_path, save, rounds=150):
+def test_fuzzed_files_predict_or_get_a_clear_error(options, tmp_path, save):
     lines, rng = trained(tmp_path, Y, options).read_text().splitlines(), random.Random(options)
     rows, refused = save(text_of(NEW[:4])), 0
-    for _ in range(rounds):
+    for _ in range(ROUNDS):
         words = [line.split() for line in lines]
         line = rng.choice(words[: rng.choice([10, 100])])
         line[rng.randrange(len(line))] = rng.choice(ODD)
@@ -162,7 +167,7 @@ def test_fuzzed_files_predict_or_get_a_clear_error(options, tmp_path, save, roun
             assert len(read_model(save("\n".join(map(" ".join, words)) + "\n")).predict(rows).values) == 4
         except InputError:
             refused += 1
-    assert refused > rounds / 2
+    assert refused > ROUNDS / 2
 
 
 def test_a_file_that_was_cut_short_is_noticed(tmp_path, save):

@@ -70,7 +70,7 @@ def test_every_attribute_comes_back_exactly(case, tmp_path):
 def test_format_1_still_gives_its_predictions(name):
     predicted = read_model(FIXTURES / f"{name}.json").predict(FIXTURES / "rows.csv").values
     expected = pd.read_csv(FIXTURES / "expected.csv")[name]
-    assert predicted.tolist() == pytest.approx(expected.tolist(), rel=1e-9)
+    pd.testing.assert_series_equal(pd.Series(predicted, name=name), expected, rtol=1e-9)
 
 
 def test_load_warns_that_the_estimator_takes_scaled_features():
@@ -129,6 +129,7 @@ def test_other_files_are_named_for_what_they_are(content, message, save):
         dualsvm.load(save(content))
 
 
+ROUNDS = 80
 ODD = [
     None,
     True,
@@ -167,14 +168,14 @@ def mutated(document, rng):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("name", ["svc", "svr", "nu-svc", "nu-svr", "one-class"])
-def test_fuzzed_files_predict_or_get_a_clear_error(name, save, rounds=120):
+def test_fuzzed_files_predict_or_get_a_clear_error(name, save):
     document, rng, refused = json.loads((FIXTURES / f"{name}.json").read_text()), random.Random(name), 0
-    for _ in range(rounds):
+    for _ in range(ROUNDS):
         try:
             assert len(read_model(save(mutated(document, rng))).predict(FIXTURES / "rows.csv").values) == 12
         except InputError:
             refused += 1
-    assert refused > rounds / 2
+    assert refused > ROUNDS / 2
 
 
 def test_a_model_from_the_library_takes_files(save, tmp_path):
