@@ -83,12 +83,16 @@ class CheckReport(Report):
         return {**super().to_dict(), **plain_values(own)}
 
     def _findings(self) -> list[Block]:
-        """A row for each change, with the backends that show it."""
-        shared: dict[tuple[str, str, str], list[str]] = {}
+        """A row for each change, with the backends and the problems that show it."""
+        backends: dict[tuple[str, str, str], list[str]] = {}
         for each in sorted(self.findings, key=lambda finding: list(_EXIT_CODES).index(finding.kind)):
-            shared.setdefault((each.problem, each.quantity, each.change), []).append(each.backend or "-")
+            backends.setdefault((each.problem, each.quantity, each.change), []).append(each.backend or "-")
+        problems: dict[tuple[str, str, str], list[str]] = {}
+        for (problem, quantity, change), names in backends.items():
+            problems.setdefault((", ".join(names), quantity, change), []).append(problem)
         rows = [
-            (problem, ", ".join(names), what, change) for (problem, what, change), names in shared.items()
+            (first + (f" and {len(rest)} more" if rest else ""), *row)
+            for row, (first, *rest) in problems.items()
         ]
         blocks: list[Block] = [Table(("problem", "backend", "quantity", "change"), "ttwt", rows[:_MOST_ROWS])]
         if len(rows) > _MOST_ROWS:

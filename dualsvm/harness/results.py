@@ -68,6 +68,11 @@ class Report:
         return f"of {len(self.problems)} problems, {tally}. On {worst.name}: {worst.reason}."
 
     @property
+    def is_summarised(self) -> bool:
+        """Whether there are too many problems to show each in detail."""
+        return len(self.problems) > _MOST_DETAILED
+
+    @property
     def ranking(self) -> list[Standing]:
         return rank(self.problems)
 
@@ -94,7 +99,7 @@ class Report:
         """How the data was read and, for many problems, their overview and the ranking."""
         read = dict.fromkeys(str(each.study.description) for each in self.problems if each.study.description)
         blocks: list[Block] = [Paragraph(list(read))] if 0 < len(read) <= _MOST_DETAILED else []
-        if len(self.problems) > _MOST_DETAILED:
+        if self.is_summarised:
             blocks += [tables.overview(self.problems), tables.ranking(self.ranking)]
             if absent := tables.unavailable(self.problems):
                 blocks.append(Paragraph(absent))
@@ -103,7 +108,7 @@ class Report:
     def body(self, everything: bool = False) -> list[Block]:
         """The summary, then the details of every problem or, if there are many, of the worst."""
         blocks, shown = self.summary(), list(self.problems)
-        if not everything and len(shown) > _MOST_DETAILED:
+        if self.is_summarised and not everything:
             shown = [each for each in self.worst_first() if each.verdict != "agree"][:_MOST_DETAILED]
         for problem in shown:
             blocks += tables.details(problem)

@@ -58,7 +58,7 @@ def _alphas(report: ProblemReport, best: Solution, is_canonical: bool) -> Chart 
     caption = "Raw answers can differ and all be optimal."
     if len(shown) < len(support):
         caption += f" These are the {len(shown)} of {len(support):,} that differ most."
-    x = Axis.around("support vectors, by size of α", [0, len(shown) + 1, 6])
+    x = Axis.around("variables, by size of α", [0, len(shown) + 1, 6])
     y = Axis.around("α", np.append(stack[:, shown], 0), vertical=True)
     chart = Chart("Raw and canonical α", caption, x, y, [])
     for number, name in enumerate(report.backends):

@@ -24,7 +24,7 @@ def page(report: Report) -> str:
         (problem, details(problem), charts.of_problem(problem) if place < _MOST_DRAWN else [])
         for place, problem in enumerate(report.worst_first())
     ]
-    overall = charts.time_against_accuracy(report.problems) if len(sections) > 1 else None
+    overall = charts.time_against_accuracy(report.problems) if report.is_summarised else None
     return template.render(
         report=report,
         sections=sections,
