@@ -25,6 +25,7 @@ class MarginDisplay:
     Attributes:
         table: The ``KKTTable`` that the marks come from.
         view: The rows' places and the grid of scores.
+        note: How to read the picture, or an empty string if it needs no note.
         ax_: The Matplotlib axes.
         figure_: Their figure.
         points_: The scatter of the rows.
@@ -75,7 +76,7 @@ class MarginDisplay:
 
     def plot(self, ax: Any = None, *, legend: bool = True) -> Self:
         """Draw on ``ax``, or in a new figure. Nothing is computed again."""
-        self.ax_ = ax = style.new_axes(1, (6.4, 5.2))[0] if ax is None else ax
+        self.ax_ = ax = style.new_axes(1, (7.6, 5.2))[0] if ax is None else ax
         self.figure_ = ax.figure
         lines = self._draw_lines()
         self.legend_entries_ = [*self._draw_rows(), *lines]
@@ -84,7 +85,7 @@ class MarginDisplay:
         if not self.view.names[1]:
             ax.set_yticks([])
         if legend:
-            style.add_legend(ax, self.legend_entries_, framealpha=0.85)
+            style.add_legend(ax, self.legend_entries_, **style.BESIDE)
             ax.annotate(
                 textwrap.fill(self.note, 70), (0.5, 0), (0, -6), xycoords=ax.xaxis.label, ha="center", va="top",
                 textcoords="offset points", fontsize="small", color=style.FAINT,

@@ -131,5 +131,4 @@ class PathDisplay:
         ]
         title = "Weights" if width == len(largest) else f"The {len(largest)} largest of {width:,} weights"
         style.finish(ax, title + "\n(a line for each pair of classes)" * (pairs > 1), "C", "w")
-        beside = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "frameon": False}
-        style.add_legend(ax, entries, **(beside if len(entries) > 3 else {}))
+        style.add_legend(ax, entries, **(style.BESIDE if len(entries) > 3 else {}))

@@ -11,6 +11,8 @@ _COLOURS = (
 )  # fmt: skip
 """The first six are Okabe and Ito's, which most colour-blind readers can tell apart."""
 COLOUR_COUNT = len(_COLOURS)
+BESIDE = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "frameon": False}
+"""Options that put a legend to the right of its axes, where it hides nothing."""
 _LONGEST_LABEL = 40
 
 
