@@ -22,7 +22,7 @@ from dualsvm.files.options import DataOptions, Task
 from dualsvm.files.preparation import Preparation, TableSchema
 from dualsvm.files.roles import assign_roles, doubt, learn_categories
 from dualsvm.files.scaling import Scaling
-from dualsvm.files.table import Table
+from dualsvm.files.table import Table, from_frame
 from dualsvm.files.target import learn_labels, read_target
 from dualsvm.files.training import check_complete
 from dualsvm.files.words import quote
@@ -107,8 +107,8 @@ def _on_table(work: Callable[[Table], Any], na_values: tuple[str, ...], frame: A
 
 
 def _table(frame: pd.DataFrame, lines: Any, na_values: tuple[str, ...]) -> Table:
-    columns = [Column.parse(str(name), cells, lines, na_values) for name, cells in frame.items()]
-    return Table([replace(column, line_noun="Row") for column in columns], "Parquet")
+    table = from_frame(frame, "Parquet", na_values)
+    return replace(table, columns=[replace(column, lines=lines) for column in table.columns])
 
 
 def _read(path: str, options: DataOptions, task: Task) -> LazyDataset:
@@ -120,7 +120,9 @@ def _read(path: str, options: DataOptions, task: Task) -> LazyDataset:
     roles = assign_roles(head, options)
     assert roles.target is not None
     target, names = roles.target.name, [column.name for column in roles.features]
-    unvouched = [] if options.features else [each for each in roles.features if each.name not in roles.declared]
+    unvouched = (
+        [] if options.features else [each for each in roles.features if each.name not in roles.declared]
+    )
     warnings = [text for column in unvouched if (text := doubt(column, column is head.columns[0]))]
 
     counted = [name for name in names if name in roles.categorical] + [target] * (task == "classes")
@@ -140,11 +142,17 @@ def _read(path: str, options: DataOptions, task: Task) -> LazyDataset:
 
     schema = TableSchema(tuple(head.names), True, target, features)
     na_values = tuple(dict.fromkeys(options.na_values))
-    preparation = Preparation(schema, task, labels, options.keep_case, na_values, options.missing, options.scale)
+    preparation = Preparation(
+        schema, task, labels, options.keep_case, na_values, options.missing, options.scale
+    )
     summaries = [each for each in partitions.each(partial(_summary, preparation)) if each is not None]
     preparation = replace(preparation, scaling=_scaling(preparation, np.array(summaries)))
     width = len(schema.feature_names)
-    pairs = [pair for pair in zip(partitions.lazily(partial(_prepared, preparation)), lengths, strict=True) if pair[1]]
+    pairs = [
+        pair
+        for pair in zip(partitions.lazily(partial(_prepared, preparation)), lengths, strict=True)
+        if pair[1]
+    ]
     X = da.concatenate([da.from_delayed(pair[0], (length, width), np.float64) for pair, length in pairs])
     y = da.concatenate([da.from_delayed(pair[1], (length,), classes.dtype) for pair, length in pairs])
     description = Description(
@@ -174,7 +182,9 @@ def _joined(pieces: Sequence[Column]) -> Column:
     """The pieces end to end, with only the words that they use."""
     cells = [each.words[code] if code >= 0 else None for each in pieces for code in each.codes]
     codes, words = pd.factorize(np.array(cells, dtype=object))
-    numbers, lines = (np.concatenate([getattr(each, name) for each in pieces]) for name in ("numbers", "lines"))
+    numbers, lines = (
+        np.concatenate([getattr(each, name) for each in pieces]) for name in ("numbers", "lines")
+    )
     return replace(pieces[0], numbers=numbers, codes=codes, words=list(words), lines=lines)
 
 

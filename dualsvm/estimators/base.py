@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from dualsvm.arrays import Floats, Ints, Matrix
 from dualsvm.errors import InputError
+from dualsvm.estimators.lazy import is_lazy, refuse_lazy
 from dualsvm.estimators.parameters import check_parameters, input_errors, settings_of
 from dualsvm.estimators.problems import Problem
 from dualsvm.estimators.sides import constrained, listed
@@ -91,7 +92,15 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "intercept_")
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Lazy support vectors are left out, since they refer to data on a cluster."""
+        return {name: value for name, value in super().__getstate__().items() if not is_lazy(value)}
+
     def _fit(self, X: Any, y: Any, sample_weight: Any, sensitive: Any = None) -> Self:
+        if is_lazy(X):
+            from dualsvm.estimators.lazy_fit import fit_lazily
+
+            return self._store(*fit_lazily(self, X, y, sample_weight, sensitive))
         training = self._training(X, y, sample_weight, sensitive)
         settings, parts = self._settings(training), self._parts()
         # The wall clock, since a worker on another machine shares no other.
@@ -109,6 +118,7 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
 
     def _training(self, X: Any, y: Any, sample_weight: Any, sensitive: Any = None) -> Training:
         """Check the parameters and the data. The model counts as unfitted from here until ``_store``."""
+        refuse_lazy(X)
         if hasattr(self, "intercept_"):
             del self.intercept_
         parameters = self.get_params(deep=False)

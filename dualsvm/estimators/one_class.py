@@ -8,6 +8,7 @@ from sklearn.base import OutlierMixin
 
 from dualsvm.arrays import Floats, Ints
 from dualsvm.estimators.base import BaseSVM
+from dualsvm.estimators.lazy import lazy_for_dask
 from dualsvm.problem import models
 from dualsvm.problem.certificate import DEFAULT_TOL
 from dualsvm.problem.points import Points
@@ -59,15 +60,18 @@ class OneClassSVM(OutlierMixin, BaseSVM):  # type: ignore[misc]
         """ρ, such that ``decision_function = score_samples − offset_``."""
         return -self.intercept_
 
+    @lazy_for_dask
     def decision_function(self, X: Any) -> Floats:
         """Positive inside the boundary, and negative outside."""
         scores = self._scores(X)[:, 0]
         return np.where(np.abs(scores) <= _ON_BOUNDARY * np.abs(self.offset_), 0.0, scores)
 
+    @lazy_for_dask
     def score_samples(self, X: Any) -> Floats:
         """⟨w, φ(x)⟩ for each row."""
         return self.decision_function(X) + self.offset_
 
+    @lazy_for_dask
     def predict(self, X: Any) -> Ints:
         """+1 for an inlier and −1 for an outlier."""
         return np.where(self.decision_function(X) >= 0, 1, -1)

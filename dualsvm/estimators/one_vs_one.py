@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
@@ -14,6 +15,7 @@ from dualsvm.arrays import Floats, Ints
 from dualsvm.constraints import Parity
 from dualsvm.errors import InputError, TooLargeError
 from dualsvm.estimators.base import BaseSVM, Fitted, Part
+from dualsvm.estimators.lazy import lazy_for_dask, score_with
 from dualsvm.estimators.sides import listed
 from dualsvm.estimators.training import Training
 from dualsvm.memory import require_memory
@@ -90,6 +92,7 @@ class OneVsOne(ClassifierMixin, BaseSVM):  # type: ignore[misc]
             scores[np.delete(pair[own] + pair[:, own], own)] += shares.T
         return scores.T
 
+    @lazy_for_dask
     def decision_function(self, X: Any) -> Floats:
         """The signed score for two classes; otherwise a column for each class or, with ``"ovo"``, for each pair."""
         scores = self._scores(X)
@@ -97,6 +100,7 @@ class OneVsOne(ClassifierMixin, BaseSVM):  # type: ignore[misc]
             return scores[:, 0]
         return scores if self.decision_function_shape == "ovo" else self._votes_with_confidence(scores)
 
+    @lazy_for_dask
     def predict(self, X: Any) -> Any:
         """The class of each row, by the pairs' votes. A tie goes to the first class, unless ``break_ties``."""
         check_is_fitted(self)
@@ -109,6 +113,10 @@ class OneVsOne(ClassifierMixin, BaseSVM):  # type: ignore[misc]
             self._votes_with_confidence(scores) if self.break_ties else self._tally(scores > 0, scores <= 0)
         )
         return self.classes_[votes.argmax(axis=1)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that are predicted correctly."""
+        return score_with(accuracy_score, self.predict(X), y, sample_weight)
 
     def _votes_with_confidence(self, scores: Floats) -> Floats:
         """Votes, plus the summed scores squeezed into ±⅓, where they can break a tie but never outvote."""

@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 
 from dualsvm.arrays import Floats
 from dualsvm.errors import InputError
 from dualsvm.estimators.base import BaseSVM, Fitted
+from dualsvm.estimators.lazy import lazy_for_dask, score_with
 from dualsvm.estimators.training import Training
 from dualsvm.problem import models
 from dualsvm.problem.certificate import DEFAULT_TOL
@@ -17,9 +19,14 @@ from dualsvm.problem.program import Program
 
 
 class _Regressor(RegressorMixin, BaseSVM):  # type: ignore[misc]
+    @lazy_for_dask
     def predict(self, X: Any) -> Floats:
         """The predicted target for each row."""
         return self._scores(X)[:, 0]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², the share of the target's variance that the predictions explain."""
+        return score_with(r2_score, self.predict(X), y, sample_weight)
 
 
 class SVR(_Regressor):

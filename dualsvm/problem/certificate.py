@@ -207,7 +207,12 @@ def _stretch(outline: Program, terms: Tally, tol: float) -> float | None:
 
 
 def _violations(
-    outline: Program, tally: Tallier, sizes: Tally, noise: float | None, mismatch: Floats, optimum_is_zero: bool
+    outline: Program,
+    tally: Tallier,
+    sizes: Tally,
+    noise: float | None,
+    mismatch: Floats,
+    optimum_is_zero: bool,
 ) -> dict[str, float]:
     kind = "padded " if optimum_is_zero else ""  # The optimal α may be zero too, and then it sets no scale.
     largest, total = sizes[f"{kind}largest"] or 1.0, sizes[f"{kind}size"] + np.abs(outline.d).sum() or 1.0

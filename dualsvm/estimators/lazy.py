@@ -1,0 +1,54 @@
+"""Where the estimators meet Dask collections. Nothing here imports Dask unless it is given one."""
+
+import copy
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+from sklearn.utils.validation import check_is_fitted
+
+from dualsvm.errors import InputError
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def is_lazy(data: Any) -> bool:
+    return hasattr(data, "__dask_graph__")
+
+
+def lazy_for_dask(method: Method) -> Method:
+    """Let a method that treats each row on its own return a Dask array for Dask input."""
+
+    @wraps(method)
+    def wrapper(self: Any, X: Any) -> Any:
+        if not is_lazy(X):
+            return method(self, X)
+        from dualsvm.distributed.predicting import chunk_by_chunk
+
+        check_is_fitted(self)
+        # A copy is safe from a later fit, and need not take to the workers what scoring does not use.
+        model = copy.copy(self)
+        for name in (
+            ("_alpha",) if self._coef is None else ("_alpha", "support_", "_dual_coef", "support_vectors_")
+        ):
+            vars(model).pop(name, None)
+        return chunk_by_chunk(model, method.__name__, X)
+
+    return cast(Method, wrapper)
+
+
+def score_with(metric: Callable[..., float], predicted: Any, y: Any, sample_weight: Any) -> float:
+    """``metric`` of the predictions, after computing in one pass whichever of the three vectors are lazy."""
+    vectors = (y, predicted, sample_weight)
+    if any(map(is_lazy, vectors)):
+        import dask
+
+        vectors = dask.compute(*vectors, traverse=False)
+    return float(metric(*vectors[:2], sample_weight=vectors[2]))
+
+
+def refuse_lazy(X: Any) -> None:
+    if is_lazy(X):
+        raise InputError(
+            "Only fit and the methods that predict take a Dask collection. Pass X.compute() here."
+        )
