@@ -16,7 +16,7 @@ from dualsvm.files.libsvm_model import KERNEL_TYPES, SVM_TYPES, implied_weights
 from dualsvm.files.model import Model
 from dualsvm.files.preparation import SparseSchema, TableSchema
 from dualsvm.files.scaling import Scaling
-from dualsvm.files.state import model_name
+from dualsvm.files.state import model_name, vectors_at_hand
 from dualsvm.files.words import listing, number_text, quote
 
 
@@ -114,7 +114,9 @@ def _expansion(estimator: Any, scaling: Scaling) -> tuple[Floats, Matrix, Ints, 
     their sum cancels badly. Then each problem gets w itself as its one vector.
     """
     w, intercept, groups = estimator._coef, estimator.intercept_, len(estimator.n_support_)
-    if w is None or (scaling.scale is None and _sums_to(w, estimator)):
+    if w is None or (
+        scaling.scale is None and vectors_at_hand(estimator) is not None and _sums_to(w, estimator)
+    ):
         return estimator._dual_coef, estimator.support_vectors_, estimator.n_support_, intercept
     if scaling.scale is not None:
         w = w / scaling.scale

@@ -1,5 +1,6 @@
 """A fitted estimator together with what it takes to use it on a raw file."""
 
+import re
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,7 +18,7 @@ from dualsvm.files.opening import Source
 from dualsvm.files.options import FormatOptions
 from dualsvm.files.predicting import read_plain_rows, read_rows
 from dualsvm.files.preparation import Preparation, SparseSchema
-from dualsvm.files.words import counted, number_text, printable
+from dualsvm.files.words import counted, number_text
 from dualsvm.problem.matrices import squared_norms
 
 
@@ -36,7 +37,7 @@ class Predictions:
     summary: str | None
 
     def __str__(self) -> str:
-        spell = number_text if self.values.dtype.kind == "f" else lambda label: printable(str(label))
+        spell = number_text if self.values.dtype.kind == "f" else _one_line
         return "\n".join(map(spell, self.values.tolist()))
 
 
@@ -138,3 +139,8 @@ def widened(estimator: Any, width: int) -> Any:
 
 def _share(flags: NDArray[Any]) -> str:
     return f"{100 * flags.mean():.6g}% ({flags.sum():,} of {len(flags):,})"
+
+
+def _one_line(label: object) -> str:
+    """A label as it is spelt, with only line ends and a terminal's control codes made visible."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", lambda found: repr(found[0])[1:-1], str(label))

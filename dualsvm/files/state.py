@@ -9,6 +9,7 @@ from scipy import sparse
 
 import dualsvm
 from dualsvm.errors import InputError
+from dualsvm.estimators.lazy import is_lazy
 from dualsvm.estimators.one_vs_one import MOST_CLASSES
 from dualsvm.estimators.options import MODELS
 from dualsvm.estimators.parameters import check_parameters
@@ -64,6 +65,12 @@ def unfitted(name: str, **parameters: Any) -> Any:
     return getattr(dualsvm, MODELS[name][0])(**parameters)
 
 
+def vectors_at_hand(estimator: Any) -> Any:
+    """The support vectors, or None if they stayed on a cluster. Such a model is linear, and needs only w."""
+    vectors = getattr(estimator, "support_vectors_", None)
+    return None if is_lazy(vectors) else vectors
+
+
 def state_of(estimator: Any) -> dict[str, Any]:
     """The keys ``model``, ``parameters`` and ``fitted`` of a model file."""
     name = model_name(estimator)
@@ -74,7 +81,9 @@ def state_of(estimator: Any) -> dict[str, Any]:
     parameters = estimator.get_params(deep=False)
     if isinstance(parameters.get("random_state"), np.random.RandomState):
         parameters["random_state"] = None  # Its state has moved on, and no answer depends on it.
-    fitted = {key: getattr(estimator, own) for key, own in (_OWN.get(name, {}) | _SHARED).items()}
+    attributes = _OWN.get(name, {}) | _SHARED
+    fitted = {key: getattr(estimator, own) for key, own in attributes.items() if key != "support_vectors"}
+    fitted["support_vectors"] = vectors_at_hand(estimator)
     fitted["feature_names"] = getattr(estimator, "feature_names_in_", None)
     return {
         "model": name,
@@ -97,6 +106,8 @@ def restored(state: Mapping[str, Any]) -> Any:
     _check_arrays(fitted, name)
     _check_records(fitted)
     vars(estimator).update({own: fitted[key] for key, own in attributes.items()})
+    if fitted["support_vectors"] is None:
+        del estimator.support_vectors_
     if fitted["feature_names"] is not None:
         estimator.feature_names_in_ = fitted["feature_names"]
     estimator.shadow_prices_ = [np.asarray(prices, dtype=float)[()] for prices in fitted["shadow_prices"]]
@@ -131,11 +142,10 @@ def _check_arrays(fitted: dict[str, Any], name: str) -> None:
     stored.require(min(fitted["n_support"]) >= 0 and fitted["n_support"].sum() == count, "n_support is wrong")
     check("intercept", "f", pairs)
     check("dual_coef", "f", max(groups - 1, 1), count)
-    if fitted["alpha"] is not None:
-        check("alpha", "f", 2 if name.endswith("svr") else pairs, rows, may_be_sparse=True)
-    check(
-        "support_vectors", "f", *((0, 0) if kernel == "precomputed" else (count, width)), may_be_sparse=True
-    )
+    check("alpha", "f", 2 if name.endswith("svr") else pairs, rows, may_be_sparse=True)
+    if kernel != "linear" or fitted["support_vectors"] is not None:
+        shape = (0, 0) if kernel == "precomputed" else (count, width)
+        check("support_vectors", "f", *shape, may_be_sparse=True)
     stored.require(kernel != "precomputed" or rows == width, "a precomputed kernel must be square")
     if kernel == "linear" or fitted["coef"] is not None:
         check("coef", "f", pairs, width)

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from dualsvm.arrays import Floats, Ints, Matrix
 from dualsvm.errors import InputError
+from dualsvm.files.state import vectors_at_hand
 from dualsvm.problem.matrices import dense
 
 
@@ -16,7 +17,7 @@ def support_rows(model: Any, X: Matrix, y: Any, weight: Floats) -> Ints:
     """The row of ``X`` that each support vector is. The model's own row numbers count only if they hold."""
     if hasattr(model, "support_"):
         support: Ints = np.asarray(model.support_)
-        if model.kernel == "precomputed" or callable(model.kernel):  # There are no vectors to go by.
+        if model.kernel == "precomputed" or callable(model.kernel) or vectors_at_hand(model) is None:
             if X.shape[0] != model.shape_fit_[0]:
                 raise InputError(
                     f"The model was fitted on {model.shape_fit_[0]:,} rows. Give those, in order."

@@ -201,3 +201,17 @@ def test_a_folder_of_parquet_files_is_read_in_order(tmp_path):
     for part in range(12):
         pd.DataFrame({"x": [float(part)], "y": [part % 2]}).to_parquet(tmp_path / f"part.{part}.parquet")
     assert read_data(tmp_path).X.ravel().tolist() == list(range(12))
+
+
+def test_a_model_fitted_on_chunks_is_saved_without_its_vectors(tmp_path):
+    da = pytest.importorskip("dask.array")
+    model = SVC(kernel="linear").fit(da.from_array(X, (20, 4)), da.from_array(Y == 2, 20))
+    dualsvm.save(model, tmp_path / "m")
+    loaded = dualsvm.load(tmp_path / "m")
+    assert_same(loaded.decision_function(X), model.decision_function(X))
+    assert dualsvm.audit(loaded, X, Y == 2).certified
+
+
+def test_labels_are_printed_as_they_are_spelt(save, tmp_path):
+    dualsvm.save(SVC().fit([[0.0], [1.0]], ["a\u200cb", "c\nd"]), tmp_path / "m")
+    assert str(read_model(tmp_path / "m").predict(save("1:0\n1:1\n"))) == "a\u200cb\nc\\nd"
