@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import dask
 import numpy as np
+from dask.base import compute, is_dask_collection, persist
 from dask.delayed import Delayed, delayed
 from dask.sizeof import sizeof
 from sklearn.utils import check_array
@@ -61,12 +61,12 @@ class Blocks:
 
     def __init__(self, X: Any, columns: dict[str, Any]) -> None:
         self._width, chunks = X.shape[1], row_chunks(X)
-        lazy = {name: row_chunks(each) for name, each in columns.items() if dask.is_dask_collection(each)}
-        matrices, vectors = dask.persist(
+        lazy = {name: row_chunks(each) for name, each in columns.items() if is_dask_collection(each)}
+        matrices, vectors = persist(
             [task(_matrix)(chunk) for chunk in chunks],
             {name: [task(_vector, name)(chunk) for chunk in each] for name, each in lazy.items()},
         )
-        lengths, vector_lengths = dask.compute(
+        lengths, vector_lengths = compute(
             [each.shape[0] for each in matrices],
             {name: [each.shape[0] for each in pieces] for name, pieces in vectors.items()},
         )
@@ -89,12 +89,12 @@ class Blocks:
             )
             for k, start, stop in zip(filled, self.starts, self.starts[1:], strict=False)
         ]
-        self.held: Sequence[Delayed] = dask.persist(*blocks)
+        self.held: Sequence[Delayed] = persist(*blocks)
         self._sources = [chunks[k] for k in filled]
 
     def each(self, work: Callable[..., Any], *constants: Any) -> list[Any]:
         """``work(*constants, block)`` for each block."""
-        return list(dask.compute(*map(task(work, *constants), self.held)))
+        return list(compute(*map(task(work, *constants), self.held)))
 
     def rows(self, runs: Sequence[Ints]) -> Any:
         """The rows in ``runs``, each of which ascends, as a lazy array. It keeps no block alive."""

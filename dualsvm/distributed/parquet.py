@@ -74,13 +74,14 @@ class _Partitions:
     """The files' partitions. They are read afresh for each pass, so that no copy of the raw data is held."""
 
     def __init__(self, path: str, options: DataOptions) -> None:
-        import dask
         import dask.dataframe as dd
+        from dask.base import compute
+        from dask.delayed import delayed
 
         try:
             frame = dd.read_parquet(os.path.abspath(path) if os.path.exists(path) else path)
             self._frames, self._na_values = frame.to_delayed(), options.na_values
-            lengths = dask.compute(*map(dask.delayed(len), self._frames))
+            lengths = compute(*map(delayed(len), self._frames))
         except (OSError, ValueError) as error:
             raise InputError(
                 f"It cannot be read as Parquet ({error}). Name a Parquet file or folder that the workers can open."
@@ -91,15 +92,15 @@ class _Partitions:
         self._filled = np.flatnonzero(lengths)
 
     def lazily(self, work: Callable[[Table], Any]) -> list[Any]:
-        import dask
+        from dask.delayed import delayed
 
-        task = dask.delayed(partial(_on_table, work, self._na_values), name="read", pure=False)
+        task = delayed(partial(_on_table, work, self._na_values), name="read", pure=False)
         return [task(self._frames[k], self._starts[k]) for k in self._filled]
 
     def each(self, work: Callable[[Table], Any]) -> list[Any]:
-        import dask
+        from dask.base import compute
 
-        return list(dask.compute(*self.lazily(work)))
+        return list(compute(*self.lazily(work)))
 
 
 def _on_table(work: Callable[[Table], Any], na_values: tuple[str, ...], frame: Any, start: int) -> Any:

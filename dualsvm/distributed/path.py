@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-import dask
 import numpy as np
+from dask.base import persist
 from dask.sizeof import sizeof
 
 from dualsvm.arrays import Floats
@@ -37,7 +37,7 @@ class RemoteChunks:
         self._last_finite: Spread = []
 
     def run(self, stage: ipm.Stage, *arguments: Any) -> Sums:
-        states = dask.persist(*map(task(_run_stage, stage, arguments), self._cuts, *self._states))
+        states = persist(*map(task(_run_stage, stage, arguments), self._cuts, *self._states))
         sums = ipm.combined(replies(states))
         self._states = [states]
         if sums.added and all(np.isfinite(each).all() for each in sums.added):

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import dask
 import numpy as np
+from dask.base import compute, persist
 from dask.delayed import Delayed
 from dask.sizeof import sizeof
 from distributed import default_client, futures_of
@@ -49,17 +49,17 @@ Spread = Sequence[Delayed]
 
 def share_out(blocks: Sequence[Delayed], build: Callable[[Block], Piece | None]) -> Spread:
     """The pieces that ``build`` makes of the blocks. It gives None for one that has no part in the program."""
-    return list(dask.persist(*(task(_built, build)(*group) for group in _by_thread(blocks))))
+    return list(persist(*(task(_built, build)(*group) for group in _by_thread(blocks))))
 
 
 def with_piece(pieces: Spread, piece: Piece) -> Spread:
     """The same pieces, and one more in the first share."""
-    return list(dask.persist(task(_extended, piece)(pieces[0]), *pieces[1:]))
+    return list(persist(task(_extended, piece)(pieces[0]), *pieces[1:]))
 
 
 def hold(work: Callable[..., Any], spreads: Sequence[Spread], *arguments: Any) -> Spread:
     """``work(*values, *arguments)`` for each piece's values in ``spreads``, left on the workers."""
-    return list(dask.persist(*map(task(_each, work, arguments, False), *spreads)))
+    return list(persist(*map(task(_each, work, arguments, False), *spreads)))
 
 
 def ask(work: Callable[..., Any], spreads: Sequence[Spread], *arguments: Any) -> list[Any]:
@@ -69,7 +69,7 @@ def ask(work: Callable[..., Any], spreads: Sequence[Spread], *arguments: Any) ->
 
 def replies(spread: Iterable[Delayed]) -> list[Any]:
     """Wait for each share's reply. One with no pieces may have none."""
-    return [reply for reply in dask.compute(*map(task(_reply), spread)) if reply is not None]
+    return [reply for reply in compute(*map(task(_reply), spread)) if reply is not None]
 
 
 def _by_thread(blocks: Sequence[Delayed]) -> list[list[Delayed]]:

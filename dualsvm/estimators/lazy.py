@@ -41,9 +41,9 @@ def score_with(metric: Callable[..., float], predicted: Any, y: Any, sample_weig
     """``metric`` of the predictions, after computing in one pass whichever of the three vectors are lazy."""
     vectors = (y, predicted, sample_weight)
     if any(map(is_lazy, vectors)):
-        import dask
+        from dask.base import compute
 
-        vectors = dask.compute(*vectors, traverse=False)
+        vectors = compute(*vectors, traverse=False)
     return float(metric(*vectors[:2], sample_weight=vectors[2]))
 
 

@@ -36,7 +36,7 @@ def fit_lazily(
     model: BaseSVM, X: Any, y: Any, sample_weight: Any, sensitive: Any
 ) -> tuple[Training, list[Fitted]]:
     """Solve each of the model's problems in turn, with the whole cluster. The result is for ``model._store``."""
-    vars(model).pop("intercept_", None)
+    model.__dict__.pop("intercept_", None)
     settings = _checked_settings(model, X, y)
     deadline = settings.deadline()
     with input_errors():
