@@ -264,7 +264,7 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
             return np.asarray(X @ self._coef.T + self.intercept_)
         vectors, columns = self.support_vectors_, np.arange(self._dual_coef.shape[1])
         if self._kernel.name == "precomputed":
-            columns = self.support_
+            columns = self.support_.astype(np.intp)
         elif self._kernel.function is None:
             X, vectors = best_layout(X), best_layout(vectors)
         matrix = KernelMatrix(self._kernel, X, vectors)
