@@ -11,6 +11,10 @@ _HOMES = {
     "NuSVR": "estimators.regressors",
     "OneClassSVM": "estimators.one_class",
     "c_path": "estimators.path",
+    "compare": "harness.comparison",
+    "audit": "harness.auditing",
+    "save": "files.model_file",
+    "load": "files.model_file",
     "available_backends": "backends.table",
     "Certificate": "problem.certificate",
     "BackendError": "errors",
@@ -37,6 +41,10 @@ if TYPE_CHECKING:
     from dualsvm.estimators.path import c_path as c_path
     from dualsvm.estimators.regressors import SVR as SVR
     from dualsvm.estimators.regressors import NuSVR as NuSVR
+    from dualsvm.files.model_file import load as load
+    from dualsvm.files.model_file import save as save
+    from dualsvm.harness.auditing import audit as audit
+    from dualsvm.harness.comparison import compare as compare
     from dualsvm.problem.certificate import Certificate as Certificate
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm.backends.base import Answer, Backend, NoSolutionClaim, Options, Request
+from dualsvm.backends.base import Answer, Backend, LimitReached, NoSolutionClaim, Options, Request
 from dualsvm.errors import BackendError, InputError
 from dualsvm.problem.formulation import Formulation, formulate
 from dualsvm.problem.models import classification
@@ -31,8 +31,6 @@ class CvxpyBackend(Backend):
         name: CVXPY's name for the solver, in lower case.
         package: The distribution that provides it.
         accuracy_options: The solver's options that take the accuracy.
-        iteration_options: Those that take the iteration limit.
-        time_option: The one that takes the time limit.
         interrupted: Reads from the solver's raw result whether it caught Ctrl-C.
         stopped_early: Reads from it whether a limit was reached, where CVXPY's status does not say.
     """
@@ -47,10 +45,6 @@ class CvxpyBackend(Backend):
     block_size: int = 160
     interrupted: Callable[[Any], bool] = lambda raw: False
     stopped_early: Callable[[Any], bool] = lambda raw: False
-
-    @property
-    def limit_options(self) -> tuple[str, ...]:  # type: ignore[override]
-        return self.iteration_options + ((self.time_option,) if self.time_option else ())
 
     def version(self) -> str | None:
         try:
@@ -96,7 +90,7 @@ class CvxpyBackend(Backend):
             at_limit = result.status == "user_limit" or self.stopped_early(raw)
             if result.status not in ("optimal", "optimal_inaccurate", "user_limit"):
                 if at_limit:
-                    raise BackendError(f"{self.name} reached its iteration or time limit with no values")
+                    raise LimitReached(f"{self.name} reached its iteration or time limit with no values")
                 if "infeasible" in result.status or "unbounded" in result.status:
                     raise NoSolutionClaim(f"{self.name} reports that the dual is {result.status}")
                 raise BackendError(f"{self.name} stopped with a numerical error")

@@ -16,6 +16,10 @@ class NoSolutionClaim(BackendError):
     """The backend says that there is no solution. Only a checked ray can confirm that."""
 
 
+class LimitReached(BackendError):
+    """The backend stopped at an iteration or time limit, and has no numbers to show."""
+
+
 @dataclass(frozen=True)
 class Request:
     """One call's limits, in terms that each backend translates to its own.
@@ -67,8 +71,14 @@ class Backend(ABC):
     """Sets of options to try in turn until an answer is certified."""
     block_size = 160
     """Variables in a block, when the problem is too large to take whole."""
-    limit_options: tuple[str, ...] = ()
-    """The raw options that limit iterations or time."""
+    iteration_options: tuple[str, ...] = ("max_iter",)
+    """The raw options that take the iteration limit."""
+    time_option: str | None = None
+    """The raw option that takes the time limit."""
+
+    @property
+    def limit_options(self) -> tuple[str, ...]:
+        return self.iteration_options + ((self.time_option,) if self.time_option else ())
 
     @abstractmethod
     def version(self) -> str | None:

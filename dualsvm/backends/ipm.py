@@ -131,7 +131,6 @@ class InteriorPoint(Backend):
     name = "ipm"
     install = "it is built in"
     built_in = True
-    limit_options = ("max_iter",)
 
     def version(self) -> str:
         return metadata.version("dualsvm")

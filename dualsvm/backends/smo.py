@@ -19,7 +19,6 @@ class SequentialMinimal(Backend):
     install = install_command("fast")
     built_in = True
     block_size = 384
-    limit_options = ("max_iter",)
 
     def version(self) -> str | None:
         return metadata.version("dualsvm") if has_numba() else None

@@ -10,10 +10,21 @@ from typing import Annotated
 
 import typer
 
+from dualsvm.cli import audit, backends, check, compare, export, fit, plot, predict, record
 from dualsvm.cli.messages import guarded
 from dualsvm.cli.options import with_option_groups
 
-COMMANDS: dict[str, Callable[..., None]] = {}
+COMMANDS: dict[str, Callable[..., None]] = {
+    "compare": compare.compare,
+    "backends": backends.backends,
+    "fit": fit.fit,
+    "predict": predict.predict,
+    "export": export.export,
+    "audit": audit.audit,
+    "record": record.record,
+    "check": check.check,
+    "plot": plot.plot,
+}
 
 
 def main(args: Sequence[str] | None = None) -> None:

@@ -137,7 +137,7 @@ class StoredPoints(Points):
         return len(self.K)
 
     def block(self, rows: Ints) -> Floats:
-        return self.K[np.ix_(rows, rows)]
+        return np.asarray(self.K[np.ix_(rows, rows)])
 
     def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
         if 4 * len(columns) > len(self):

@@ -181,9 +181,7 @@ def _solve_block(level: _Level, variables: Ints, accuracy: float, run: Run) -> F
     slope = level.slope[variables] + np.append(level.multipliers, 0.0)[program.equality[variables]]
     block = program.block(variables, alpha, slope - (program.sign * program.p)[variables])
     if run.backend.built_in:
-        answer = run.backend.solve(block, run.request(accuracy, start=alpha))
-        run.iterations += answer.iterations
-        return answer.solution.alpha
+        return run.solve(block, accuracy, start=alpha).solution.alpha
     return _solve_block_in_cvxpy(block, alpha, accuracy, level.violation, run)
 
 
@@ -199,16 +197,13 @@ def _solve_block_in_cvxpy(
     failure = None
     for tolerance, strategy in tries:
         try:
-            answer = run.backend.solve(scale.program, run.request(float(min(tolerance, rough)), strategy))
+            answer = run.solve(scale.program, float(min(tolerance, rough)), strategy)
         except BackendError as error:
             failure = error
             continue
-        run.iterations += answer.iterations
         solution = scale.undo(answer.solution)
         gradient = block.reduced_gradient(block.scores(solution.alpha), solution.multipliers)
         improved = settled(block, solution.alpha, gradient, block.typical_length * size)
-        if answer.at_limit and run.capped:
-            run.stop()
         if _objective(block, improved) < before:
             return improved
         if run.exhausted:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dualsvm.arrays import EPS, Floats, Mask
-from dualsvm.problem.program import Program
+from dualsvm.problem.program import NO_EQUALITY, Program
 
 
 def settled(program: Program, alpha: Floats, gradient: Floats, score_size: float) -> Floats:
@@ -55,6 +55,15 @@ def middle(low: float, high: float) -> float:
     """The canonical point of a range: its midpoint, or its finite end."""
     ends = [end for end in (low, high) if np.isfinite(end)]
     return sum(ends) / max(len(ends), 1)
+
+
+def zero_is_optimal(program: Program) -> bool:
+    """Whether α = 0 solves the program, as it does when all targets fit in the tube."""
+    if program.d.any() or (program.p[program.equality == NO_EQUALITY] < 0).any():
+        return False
+    rises, slope = program.sign > 0, program.sign * program.p
+    ranges = (multiplier_range(slope, members & rises, members & ~rises) for members in program.members)
+    return all(low <= high for low, high in ranges)
 
 
 def feasible_start(program: Program, seed: int = 0) -> Floats:

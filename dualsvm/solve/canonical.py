@@ -48,9 +48,14 @@ class Optima:
         """The optimum nearest to ``target`` in the weighted norm, given one optimum ``alpha``."""
         if self.fixed is None:
             return alpha
-        program, ties, nearest = self.program, self.ties, alpha.copy()
-        weight = program.weight[ties] / program.weight[ties].mean()
-        nearest[ties] = _project(self.fixed, alpha[ties], target[ties], weight, program.u[ties], budget)
+        # In units of √weight, the norm is the plain one.
+        ties, nearest = self.ties, alpha.copy()
+        unit, u = np.sqrt(self.program.weight[ties]), self.program.u[ties]
+        fixed = self.fixed * (unit / unit.max())[:, None]
+        if unit.max() > 30 * unit.min():
+            fixed = np.linalg.qr(fixed)[0]
+        found = _project(fixed, alpha[ties] / unit, target[ties] / unit, u / unit, budget)
+        nearest[ties] = np.minimum(found * unit, u)
         return nearest
 
     def is_single(self, alpha: Floats) -> bool:
@@ -108,12 +113,10 @@ def _gram_basis(program: Program, ties: Ints, budget: Budget) -> tuple[Floats | 
     return np.linalg.qr(np.hstack([marks, factor]))[0], condition
 
 
-def _project(
-    fixed: Floats, known: Floats, target: Floats, weight: Floats, u: Floats, budget: Budget | None
-) -> Floats:
-    """Minimise Σ (α − target)² / weight over 0 ≤ α ≤ u with ``fixed.T @ α = fixed.T @ known``.
+def _project(fixed: Floats, known: Floats, target: Floats, u: Floats, budget: Budget | None) -> Floats:
+    """Minimise Σ (α − target)² over 0 ≤ α ≤ u with ``fixed.T @ α = fixed.T @ known``.
 
-    The minimiser is clip(target + weight × (fixed @ y)) for some y, which Newton's method finds: the
+    The minimiser is clip(target + fixed @ y) for some y, which Newton's method finds: the
     dual function is concave and piecewise quadratic in y.
     """
     size = max(np.linalg.norm(known), np.linalg.norm(target))
@@ -129,23 +132,23 @@ def _project(
             return alpha if error < best_error else best
         if error < best_error:
             best, best_error = alpha, error
-        rows = fixed[inside] * np.sqrt(weight[inside, None])
+        rows = fixed[inside]
         if budget:
             budget.spend(5e6 + 2.0 * (len(rows) + len(residual)) * len(residual) ** 2 + 20.0 * fixed.size)
-        curvature = rows.T @ rows + max(damping * error, 100 * EPS * weight.max()) * np.eye(len(residual))
+        curvature = rows.T @ rows + max(damping * error, 100 * EPS) * np.eye(len(residual))
         push = fixed @ np.linalg.solve(curvature, residual)
-        unclipped = unclipped + _best_length(push, unclipped, weight, u, known) * weight * push
+        unclipped = unclipped + _best_length(push, unclipped, u, known) * push
         inside = (unclipped > 0) & (unclipped < u)
     if best_error > 1e-11:
         raise GaveUp("the choice among equally good α did not converge")
     return best
 
 
-def _best_length(push: Floats, unclipped: Floats, weight: Floats, u: Floats, known: Floats) -> float:
+def _best_length(push: Floats, unclipped: Floats, u: Floats, known: Floats) -> float:
     """How far along a Newton step, at most all of it, the dual function still rises."""
 
     def rise(length: float) -> float:
-        return float(push @ (known - np.clip(unclipped + length * weight * push, 0.0, u)))
+        return float(push @ (known - np.clip(unclipped + length * push, 0.0, u)))
 
     if rise(1.0) >= 0 or rise(0.0) <= 0:
         return 1.0

@@ -139,10 +139,7 @@ class _Job:
             alpha = None if start is None else settled(program, start.alpha, np.zeros(len(program)), math.inf)
             yield from block_answers(program, run, alpha, offer_rough=refining)
         elif run.backend.built_in:
-            accuracy = min(self.settings.tol / 100, 1e-9)
-            answer = run.backend.solve(program, replace(run.request(accuracy), report=run.report))
-            run.iterations += answer.iterations
-            yield answer
+            yield run.solve(program, min(self.settings.tol / 100, 1e-9))
         else:
             try:
                 yield from whole_answers(program, run, start)

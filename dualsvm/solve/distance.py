@@ -39,7 +39,9 @@ def distance(program: Program, one: Solution, other: Solution) -> Distance:
     )
     alpha = np.abs(one.alpha - other.alpha).max() / max(alpha_size, 1e-6 * natural)
 
-    sizes = np.maximum(1.0, np.maximum(np.abs(one.multipliers), np.abs(other.multipliers)))
+    # Where p sets no scale for the scores, they can be huge, and a multiplier of zero is as noisy as they are.
+    floor = max(1.0, 0.0 if program.score_scale else 1e-4 * program.typical_sizes[1])
+    sizes = np.maximum(floor, np.maximum(np.abs(one.multipliers), np.abs(other.multipliers)))
     b = (np.abs(one.multipliers - other.multipliers) / sizes).max(initial=0)
 
     w_size = max(weight_norm(program, one), weight_norm(program, other))

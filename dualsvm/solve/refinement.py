@@ -9,12 +9,14 @@ from dualsvm.arrays import EPS, Floats
 from dualsvm.problem.matrices import dense
 from dualsvm.problem.program import Program, Solution
 from dualsvm.problem.rounding import ULPS, score_error, weight_error
-from dualsvm.solve.bounds import balanced, settled
+from dualsvm.solve.bounds import balanced, settled, zero_is_optimal
 from dualsvm.solve.canonical import Optima
 from dualsvm.solve.faces import GramFace
 from dualsvm.solve.pivots import Budget, Walk
 
 _MOST_RESTARTS = 3
+_POLISH_FROM = 1e4
+_POLISH_VARIABLES = 1000
 _TIE = 16
 """A reduced gradient within this many times its rounding error counts as zero."""
 
@@ -49,38 +51,70 @@ def refine(program: Program, start: Solution, budget: Budget, scores: Floats | N
 
     ``scores`` are those of ``start``, if they are already known.
     """
+    walk = _first_walk(program, start, scores, budget)
+    for restarts_left in reversed(range(_MOST_RESTARTS + 1)):
+        started = walk.alpha.sum()
+        walk.to_optimum()
+        optima = _to_canonical(walk, budget)
+        if not restarts_left or not _has_drifted(walk, started):
+            break
+        alpha = balanced(program, _snapped(program, walk.alpha, started), program.sign * walk.slope)
+        walk = Walk(program, alpha, None, budget)
+    if program.linear is None and optima.condition > _POLISH_FROM:
+        _polish(walk)
+    solution = Solution(walk.alpha, walk.multipliers, walk.w)
+    condition = max(optima.condition, _cancellation(program, solution, walk.scores))
+    return Refinement(
+        _with_exact_bounds(program, solution, walk), _b_range(walk, solution), condition, optima
+    )
+
+
+def _first_walk(program: Program, start: Solution, scores: Floats | None, budget: Budget) -> Walk:
+    if zero_is_optimal(program):  # Steps would only ever shrink α, and never land on zero.
+        return Walk(program, np.zeros(len(program)), None, budget)
     scores = program.scores(start.alpha, start.w) if scores is None else scores
     gradient = program.reduced_gradient(scores, start.multipliers)
     score_size = program.score_scale or max(np.ptp(scores), 1e-3 * program.typical_sizes[1])
     alpha = settled(program, start.alpha, gradient, score_size)
-    started = alpha.sum()
     budget.uses_factor(program, int(np.count_nonzero((alpha > 0) & (alpha < program.u))))
-    scores = None if program.linear else scores + program.scores(alpha - start.alpha)
-    walk = Walk(program, alpha, scores, budget)
-    walk.to_optimum()
-    for _ in range(_MOST_RESTARTS):
-        if not _has_drifted(walk, started):
-            break
-        alpha = balanced(program, _snapped(program, walk.alpha, started), program.sign * walk.slope)
-        walk, started = Walk(program, alpha, None, budget), alpha.sum()
-        walk.to_optimum()
+    return Walk(
+        program, alpha, None if program.linear else scores + program.scores(alpha - start.alpha), budget
+    )
 
-    optima = _optima(walk, budget)
-    tolerance = _TIE * walk.noise
-    alpha = _snapped(program, optima.nearest(walk.alpha, np.zeros(len(program)), budget), walk.alpha.sum())
-    condition = optima.condition
+
+def _to_canonical(walk: Walk, budget: Budget) -> Optima:
+    """Move an optimal walk to the canonical optimum."""
+    program, optima, total = walk.program, _optima(walk, budget), walk.alpha.sum()
+    alpha = _snapped(program, optima.nearest(walk.alpha, np.zeros(len(program)), budget), total)
     if program.linear is None and optima.fixed is not None:
         drift = program.scores(alpha - walk.alpha)
-        if (np.abs(drift) > _TIE * tolerance).any():  # K is nearly singular there, and not truly so.
-            alpha, drift, condition = _snapped(program, walk.alpha, walk.alpha.sum()), 0 * drift, 1 / EPS
-        walk.scores = walk.scores + drift
+        if (np.abs(drift) <= _TIE**2 * walk.noise).all():
+            walk.scores = walk.scores + drift
+        else:  # K is nearly singular on the ties, and not truly so.
+            alpha, optima = _snapped(program, walk.alpha, total), replace(optima, condition=1 / EPS)
     walk.alpha = alpha
     walk.price()
-    solution = Solution(alpha, walk.multipliers, walk.w)
-    condition = max(condition, _cancellation(program, solution, walk.scores))
-    return Refinement(
-        _with_exact_bounds(program, solution, walk), _b_range(walk, solution), condition, optima
-    )
+    return optima
+
+
+def _polish(walk: Walk) -> None:
+    """One more step on the final face, from scores summed in extended precision.
+
+    An ill-conditioned face magnifies the rounding in the scores, which differs with the path that led here.
+    """
+    program, support = walk.program, np.flatnonzero(walk.alpha)
+    is_free = walk.free[support]
+    if len(support) > _POLISH_VARIABLES or not is_free.any():
+        return
+    free, beta = support[is_free], (program.sign * walk.alpha)[support].astype(np.longdouble)
+    K = program.points.block(program.point[support])[is_free]
+    slope = K @ beta + (program.sign * program.p)[free] + program.spread_out(walk.multipliers)[free]
+    change = GramFace(program, free).step(slope.astype(np.float64), 0.0).beta
+    alpha = walk.alpha[free] + program.sign[free] * change
+    if ((alpha > 0) & (alpha < program.u[free])).all() and np.abs(change).max() < 1e-4 * alpha.max():
+        walk.alpha[free] = alpha
+        walk.scores[free] = K @ (program.sign * walk.alpha)[support].astype(np.longdouble)
+        walk.price()
 
 
 def _has_drifted(walk: Walk, started: float) -> bool:

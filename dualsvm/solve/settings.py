@@ -3,12 +3,13 @@
 import math
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from dualsvm.arrays import Floats
-from dualsvm.backends.base import Backend, Options, Request
+from dualsvm.backends.base import Answer, Backend, LimitReached, Options, Request
 from dualsvm.memory import machine_bytes
 from dualsvm.problem.certificate import DEFAULT_TOL
+from dualsvm.problem.program import Program
 
 WHOLE_VARIABLES = 1000
 """A kernel matrix up to this size (8 MB) is held whole, whatever ``cache_size`` says."""
@@ -55,15 +56,17 @@ class Settings:
 
 
 class Run:
-    """One backend at work on one program, with its iterations and its time counted."""
+    """One backend at work on one program, with the user's limits counted across all of its calls."""
 
     def __init__(self, backend: Backend, settings: Settings, deadline: float) -> None:
-        self.backend, self.settings, self.deadline = backend, settings, deadline
-        self.options = dict(settings.options.get(backend.name, {}))
-        self.max_iter = (
-            self.options.pop("max_iter", settings.max_iter) if backend.built_in else settings.max_iter
+        self.backend, self.settings, self.iterations = backend, settings, 0
+        self.deadline, self._stopped = deadline, False
+        self._options = dict(settings.options.get(backend.name, {}))
+        self._max_iter = (
+            self._options.pop("max_iter", settings.max_iter) if backend.built_in else settings.max_iter
         )
-        self.iterations, self._stopped = 0, False
+        # A limit of the user's is final. One of a strategy's own only leads on to the next strategy.
+        self._capped = not backend.built_in and any(key in self._options for key in backend.limit_options)
 
     @property
     def exhausted(self) -> bool:
@@ -71,28 +74,33 @@ class Run:
         return (
             self._stopped
             or time.monotonic() >= self.deadline
-            or self.iterations >= (self.max_iter or math.inf)
+            or self.iterations >= (self._max_iter or math.inf)
         )
-
-    def stop(self) -> None:
-        """Note that the backend has reached a limit that the user set."""
-        self._stopped = True
-
-    @property
-    def capped(self) -> bool:
-        """Whether a limit that the backend reaches is the user's, and so is final."""
-        return self.max_iter is not None or any(key in self.options for key in self.backend.limit_options)
 
     def request(
         self, accuracy: float, strategy: Options | None = None, start: Floats | None = None
     ) -> Request:
         """A request with what is left of the limits. The user's options override the strategy's."""
         seconds = None if self.deadline == math.inf else max(self.deadline - time.monotonic(), 0.0)
-        request = Request(accuracy, seconds, options={**(strategy or {}), **self.options}, start=start)
-        if self.max_iter is None:
-            return request
-        own = {key: value for key, value in (strategy or {}).items() if key not in self.backend.limit_options}
-        return replace(request, max_iter=max(self.max_iter - self.iterations, 1), options=own | self.options)
+        options, max_iter = dict(strategy or {}), None
+        if self._max_iter is not None:
+            max_iter = max(self._max_iter - self.iterations, 1)
+            for key in self.backend.iteration_options:
+                options[key] = min(options.get(key, max_iter), max_iter)
+        return Request(accuracy, seconds, max_iter, options | self._options, start, self.report)
+
+    def solve(
+        self, program: Program, accuracy: float, strategy: Options | None = None, start: Floats | None = None
+    ) -> Answer:
+        """Call the backend, and count what it used."""
+        try:
+            answer = self.backend.solve(program, self.request(accuracy, strategy, start))
+        except LimitReached:
+            self._stopped = self._capped or self._max_iter is not None
+            raise
+        self.iterations += answer.iterations
+        self._stopped = self._capped and answer.at_limit
+        return answer
 
     def report(self, gap: float) -> None:
         if self.settings.progress:

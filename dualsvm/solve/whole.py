@@ -1,14 +1,16 @@
-"""A whole program on a CVXPY backend: better scaling and other settings, for as long as the caller asks."""
+"""A whole program on a CVXPY backend: other scalings and settings, for as long as the caller asks."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from dualsvm.arrays import Floats
-from dualsvm.backends.base import Answer, Options
+from dualsvm.arrays import Floats, Ints, Mask
+from dualsvm.backends.base import Answer
 from dualsvm.errors import BackendError
-from dualsvm.problem.program import Program, Solution
+from dualsvm.problem.matrices import stack_rows
+from dualsvm.problem.points import LinearPoints
+from dualsvm.problem.program import NO_EQUALITY, Program, Solution
 from dualsvm.solve.bounds import settled
 from dualsvm.solve.conditioning import Scale
 from dualsvm.solve.settings import Run
@@ -17,9 +19,11 @@ _STIFF = 1e4
 """C × K, above which α is first taken to be far below C. That is so wherever the classes separate."""
 _LOOSE = 1e4
 """A bound this many times the size of α is left out, since it only harms the solver's own scaling."""
-_NARROWINGS = 8
+_MOST_SCALINGS = 4
+_MOST_NARROWINGS = 6
 
 Sizes = tuple[float, float, float]
+"""The arguments of ``Scale``."""
 
 
 def whole_answers(program: Program, run: Run, start: Solution | None) -> Iterator[Answer]:
@@ -28,52 +32,47 @@ def whole_answers(program: Program, run: Run, start: Solution | None) -> Iterato
     Raises:
         BackendError: If no attempt gave any numbers.
     """
-    accuracy = float(np.clip(run.settings.tol * 1e-4, 1e-13, 1e-9))
     if start is not None:
-        yield from _narrowed(program, run, start, accuracy, run.backend.strategies[0])
-    failures, answered = [], False
-    for strategy in run.backend.strategies:
+        yield from _narrowed(program, run, start)
+    failures, answered = list[BackendError](), False
+    for effort in range(len(run.backend.strategies)):
         guesses, tried = _first_guesses(program), list[Sizes]()
-        while guesses and len(tried) < 4:
+        while guesses and len(tried) < _MOST_SCALINGS and not (run.exhausted and (answered or failures)):
             tried.append(sizes := guesses.pop(0))
             try:
-                answer = _solve(program, run, sizes, accuracy, strategy)
+                answer = _solve(program, run, sizes, effort)
             except BackendError as error:
                 failures.append(error)
-                if run.capped and "limit" in str(error):
-                    run.stop()
-            else:
-                answered = True
-                yield answer
-                if not run.exhausted and np.isfinite(answer.solution.alpha).all():
-                    yield from _narrowed(program, run, answer.solution, accuracy, strategy)
-                    seen = _observed_sizes(program, answer.solution)
-                    if not any(np.allclose(np.log10(seen[:2]), np.log10(each[:2]), atol=1) for each in tried):
-                        guesses.insert(0, seen)
-            if run.exhausted:
-                break
-        if run.exhausted:
-            break
-        accuracy = max(accuracy / 100, 1e-13)
+                continue
+            answered = True
+            yield answer
+            if np.isfinite(answer.solution.alpha).all():
+                yield from _narrowed(program, run, answer.solution)
+                seen = _observed_sizes(program, answer.solution)
+                if not any(np.allclose(np.log10(seen[:2]), np.log10(each[:2]), atol=1) for each in tried):
+                    guesses.insert(0, seen)
     if not answered:
         raise failures[0]
 
 
-def _solve(program: Program, run: Run, sizes: Sizes, accuracy: float, strategy: Options) -> Answer:
+def _solve(program: Program, run: Run, sizes: Sizes, effort: int) -> Answer:
+    """One solve with the backend's strategy number ``effort``. Later strategies also aim at more digits."""
+    accuracy = max(min(run.settings.tol * 1e-4, 1e-9) / 100**effort, 1e-13)
     scale = Scale(program, *sizes)
-    answer = run.backend.solve(scale.program, run.request(accuracy, strategy))
-    run.iterations += answer.iterations
-    if answer.at_limit and run.capped:
-        run.stop()
+    answer = run.solve(scale.program, accuracy, run.backend.strategies[effort])
     return replace(answer, solution=scale.undo(answer.solution))
 
 
 def _first_guesses(program: Program) -> list[Sizes]:
     alpha, score = program.typical_sizes
-    natural = score / program.typical_length
+    natural, at_bound = score / program.typical_length, (alpha, score, np.inf)
     if alpha > _STIFF * natural and not program.d.any():
-        return [(natural, score, _LOOSE), (alpha, score, np.inf), (np.sqrt(alpha * natural), score, np.inf)]
-    return [(alpha, score, np.inf), (min(natural, alpha / 100), score, np.inf)]
+        return [(natural, score, _LOOSE), at_bound, (np.sqrt(alpha * natural), score, np.inf)]
+    return [
+        at_bound,
+        (min(natural, alpha / 100), score, np.inf),
+        (alpha, alpha * program.typical_length, np.inf),
+    ]
 
 
 def _observed_sizes(program: Program, solution: Solution) -> Sizes:
@@ -84,61 +83,78 @@ def _observed_sizes(program: Program, solution: Solution) -> Sizes:
     return float(seen.max()) or alpha, score, _LOOSE
 
 
-def _narrowed(
-    program: Program, run: Run, start: Solution, accuracy: float, strategy: Options
-) -> Iterator[Answer]:
+def _narrowed(program: Program, run: Run, solution: Solution) -> Iterator[Answer]:
     """Solve again over only the unsettled variables, adding any that then turn out to be wrong.
 
     A first-order solver converges far better without the many variables whose bounds are beyond doubt.
     """
-    solution, chosen = start, np.zeros(len(program), dtype=bool)
-    for _ in range(_NARROWINGS):
+    chosen: Mask = np.zeros(len(program), dtype=bool)
+    answer = None
+    for _ in range(_MOST_NARROWINGS + 1):
+        sizes = _observed_sizes(program, solution)
         gradient = program.reduced_gradient(program.scores(solution.alpha, solution.w), solution.multipliers)
-        size, score, _ = _observed_sizes(program, solution)
-        alpha = settled(program, solution.alpha, gradient, score)
-        wanted = _unsettled(program, alpha, gradient, spare=not chosen.any())
-        if not (wanted & ~chosen).any() or (wanted | chosen).mean() > 0.8 or run.exhausted:
+        alpha = settled(program, solution.alpha, gradient, sizes[1])
+        firmness = np.where(alpha <= 0, gradient, np.where(alpha >= program.u, -gradient, -np.inf))
+        if answer is not None:
+            complete = not ((firmness < -run.settings.tol * sizes[1]) & ~chosen).any()
+            yield replace(answer, solution=solution, rough=not complete)
+            if complete:
+                return
+        chosen |= _least_firm(program, firmness)
+        if chosen.mean() > 0.8 or run.exhausted:
             return
-        chosen |= wanted
         variables = np.flatnonzero(chosen)
-        block = program.block(variables, alpha[variables], program.scores(alpha)[variables], factored=True)
-        try:
-            answer = _solve(block, run, (size, score, _LOOSE), accuracy, strategy)
-        except BackendError:
+        if (answer := _solve_part(program, variables, alpha, run, sizes)) is None:
             return
-        alpha[variables] = 0.0
-        held, part = program.weights(alpha), answer.solution
-        alpha[variables] = part.alpha
-        solution = Solution(
-            alpha, part.multipliers, None if held is None or part.w is None else held + part.w
-        )
-        if not np.isfinite(alpha).all():
-            return
-        yield replace(
-            answer,
-            solution=solution,
-            rough=bool(
-                (
-                    _unsettled(
-                        program,
-                        alpha,
-                        program.reduced_gradient(program.scores(alpha, solution.w), solution.multipliers),
-                        False,
-                    )
-                    & ~chosen
-                ).any()
-            ),
-        )
+        alpha[variables] = answer.solution.alpha[: len(variables)]
+        solution = Solution(alpha, answer.solution.multipliers[: len(program.d)], answer.solution.w)
 
 
-def _unsettled(program: Program, alpha: Floats, gradient: Floats, spare: bool) -> np.ndarray:
-    """The free variables and the violators; with ``spare``, also as many again from beside the margin."""
-    firmness = np.where(alpha <= 0, gradient, np.where(alpha >= program.u, -gradient, -np.inf))
+def _least_firm(program: Program, firmness: Floats) -> Mask:
+    """The free variables and the violators, and as many again from the nearest to the margin on each side."""
     unsettled = firmness < 0
-    if spare:
-        count = np.count_nonzero(unsettled)
-        for members in [*program.members, program.equality < 0]:
-            for side in (members & (program.sign > 0), members & (program.sign < 0)):
-                candidates = np.flatnonzero(side & ~unsettled)
-                unsettled[candidates[np.argsort(firmness[candidates])[: 5 + count // 2]]] = True
+    spare = 10 + np.count_nonzero(unsettled) // 2
+    for members in [*program.members, program.equality == NO_EQUALITY]:
+        for side in (members & (program.sign > 0), members & (program.sign < 0)):
+            others = np.flatnonzero(side & (firmness >= 0))
+            unsettled[others[np.argsort(firmness[others])[:spare]]] = True
     return unsettled
+
+
+def _solve_part(program: Program, variables: Ints, alpha: Floats, run: Run, sizes: Sizes) -> Answer | None:
+    if program.linear is None:
+        part = program.block(variables, alpha[variables], program.scores(alpha)[variables])
+    else:
+        part = _with_the_rest_as_one_point(program, variables, alpha, sizes[0])
+    answer = None
+    for effort in range(len(run.backend.strategies)):
+        try:
+            answer = _solve(part, run, sizes, effort)
+        except BackendError:
+            continue
+        if answer.claims_optimal or run.exhausted:
+            break
+    return answer if answer and np.isfinite(answer.solution.alpha).all() else None
+
+
+def _with_the_rest_as_one_point(program: Program, variables: Ints, alpha: Floats, size: float) -> Program:
+    """A linear program over ``variables``, and one more whose point is the held variables' share in w.
+
+    An equality of its own pins that last variable. Moving the share into p instead would leave w as a small
+    difference of two large vectors.
+    """
+    assert program.linear is not None
+    part, held = program.subset(variables), alpha.copy()
+    held[variables] = 0.0
+    X = stack_rows(program.linear.X[part.point], np.atleast_2d(np.asarray(program.weights(held))) / size)
+    return Program(
+        points=LinearPoints(X, part.sides + 1),
+        point=np.arange(len(part) + 1),
+        sign=np.append(part.sign, 1.0),
+        p=np.append(part.p, 0.0),
+        u=np.append(part.u, np.inf),
+        equality=np.append(part.equality, len(program.d)),
+        d=np.append(part.totals(alpha[variables]), size),
+        weight=np.append(part.weight, 1.0),
+        sides=part.sides + 1,
+    )

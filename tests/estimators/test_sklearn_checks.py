@@ -5,6 +5,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from dualsvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 
 
-@parametrize_with_checks([SVC(), NuSVC(), SVR(), NuSVR(), OneClassSVM(), SVC(kernel="linear"), SVR(kernel="linear")])
+@parametrize_with_checks(
+    [SVC(), NuSVC(), SVR(), NuSVR(), OneClassSVM(), SVC(kernel="linear"), SVR(kernel="linear")]
+)
 def test_check(estimator, check):
     check(estimator)

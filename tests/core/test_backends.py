@@ -1,0 +1,134 @@
+"""Dispatch, limits, raw options, licences and silence."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from known import FOUR, IRIS, NOISY, needing, noisy
+from sklearn.exceptions import ConvergenceWarning
+
+from dualsvm import SVC, BackendError, InputError, UnavailableError, available_backends
+from dualsvm.backends.adapter import CvxpyBackend
+from dualsvm.backends.table import BACKENDS
+from dualsvm.steps import Settings, backend_order, build_problems
+
+
+def test_auto_uses_cvxpy_for_a_small_problem():
+    model = SVC().fit(*IRIS)
+    assert [(attempt.backend, attempt.failure) for attempt in model.attempts_] == [("clarabel", None)]
+
+
+@pytest.mark.parametrize(("kernel", "rows", "first"), [("linear", 10_001, "ipm"), ("rbf", 1001, "smo")])
+def test_auto_turns_to_a_built_in_backend_for_a_large_one(kernel, rows, first):
+    (problem,) = build_problems(SVC(kernel=kernel), *noisy(rows))
+    assert backend_order(problem.program)[0] == (first if first in available_backends() else "scs")
+
+
+def _break(monkeypatch, name, error):
+    solve = CvxpyBackend.solve
+
+    def broken(self, program, request):
+        if self.name == name:
+            raise error
+        return solve(self, program, request)
+
+    monkeypatch.setattr(CvxpyBackend, "solve", broken)
+
+
+def test_auto_falls_back_and_records_it_but_a_named_backend_is_never_swapped(monkeypatch):
+    _break(monkeypatch, "clarabel", BackendError("it broke"))
+    model = SVC().fit(*IRIS)
+    assert model.certificate_.certified
+    assert [attempt.failure for attempt in model.attempts_] == ["it broke", None]
+    assert model.backend_ == model.attempts_[1].backend != "clarabel"
+    with pytest.raises(BackendError, match="it broke"):
+        SVC(backend="clarabel").fit(*IRIS)
+
+
+def test_ctrl_c_does_not_start_the_next_backend(monkeypatch):
+    monkeypatch.setitem(BACKENDS, "clarabel", replace(BACKENDS["clarabel"], interrupted=lambda raw: True))
+    with pytest.raises(KeyboardInterrupt):
+        SVC().fit(*IRIS)
+
+
+@pytest.mark.parametrize("backend", FOUR + needing("auto", "highs", "smo", "ipm"))
+@pytest.mark.parametrize("limit", [{"max_iter": 2}, {"time_limit": 1e-9}])
+def test_a_limit_gives_the_best_point_and_a_warning(backend, limit):
+    X, y = noisy(150, 10)
+    with pytest.warns(ConvergenceWarning, match="Raise max_iter or time_limit"):
+        model = SVC(kernel="linear", backend=backend, **limit).fit(X, y)
+    assert not model.certificate_.certified
+    assert model.predict(X).shape == y.shape
+
+
+def test_raw_options_reach_the_solver():
+    with pytest.warns(ConvergenceWarning):
+        model = SVC(backend="osqp", backend_options={"max_iter": 7}).fit(*NOISY)
+    assert model.n_iter_[0] == 7
+
+
+@pytest.mark.parametrize("backend", FOUR + needing("highs", "smo", "ipm"))
+def test_an_unknown_raw_option_is_an_error(backend):
+    with pytest.raises(InputError, match="nonsense"):
+        SVC(kernel="linear", backend=backend, backend_options={"nonsense": 1}).fit(*IRIS)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"backend": "clarabell"}, "no backend named 'clarabell'"),
+        ({"backend": "scs", "backend_options": {"osqp": {"rho": 1.0}}}, "options for osqp"),
+        ({"backend_options": {"rho": 1.0}}, "whose they are"),
+    ],
+)
+def test_bad_choices(parameters, message):
+    with pytest.raises(InputError, match=message):
+        SVC(**parameters).fit(*IRIS)
+
+
+def test_ipm_says_what_it_needs():
+    with pytest.raises(UnavailableError, match="linear kernel"):
+        SVC(backend="ipm").fit(*IRIS)
+
+
+def test_the_bundled_gurobi_licence():
+    pytest.importorskip("gurobipy")
+    if BACKENDS["gurobi"].size_limit() is None:
+        pytest.skip("this machine has a full licence")
+    assert SVC(backend="gurobi").fit(*noisy(200)).certificate_.certified
+    for rows in (201, 3000):  # Blocks would fit under the limit, but no problem is reshaped for a licence.
+        with pytest.raises(UnavailableError, match="licence allows 200 variables"):
+            SVC(backend="gurobi").fit(*noisy(rows))
+    assert "gurobi" not in backend_order(build_problems(SVC(), *IRIS)[0].program, Settings())
+
+
+def test_no_solver_writes_to_stdout_and_cvxpy_loads_only_when_used():
+    script = """
+import sys, warnings, numpy as np, dualsvm
+from dualsvm.problem.models import classification
+from dualsvm.problem.points import StoredPoints
+from dualsvm.steps import Settings, solve_raw
+X, y = np.eye(4), np.array([1.0, -1, 1, -1])
+dualsvm.SVC(kernel="linear", backend="ipm").fit(X, y)
+assert "cvxpy" not in sys.modules
+indefinite = classification(StoredPoints(np.diag([1.0, 1, -9, -9])), y, np.ones(4), 1.0)
+for backend in set(dualsvm.available_backends()) - {"smo", "ipm"}:
+    dualsvm.SVC(backend=backend).fit(X, y)
+    try:
+        solve_raw(indefinite, Settings(backend))
+    except dualsvm.BackendError:
+        pass
+"""
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert run.stdout == ""
+
+
+def test_verbose_shows_the_gap_closing_on_stderr(capsys):
+    SVC(kernel="linear", backend="ipm", verbose=True).fit(*NOISY)
+    output = capsys.readouterr()
+    gaps = [float(line.split()[-1]) for line in output.err.splitlines()]
+    assert output.out == ""
+    assert len(gaps) > 3
+    assert (np.diff(gaps) < 0).all()
