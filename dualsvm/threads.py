@@ -44,7 +44,7 @@ class _Cores:
         with self._lock:
             if not self._borrowers:
                 counts = [library.num_threads for library in _blas().lib_controllers]
-                self._count = min(counts, default=os.cpu_count() or 1)
+                self._count = min(counts) if counts else os.cpu_count() or 1
                 self._limit = _blas().limit(limits=1)
             self._borrowers += 1
         try:

@@ -10,6 +10,8 @@ from dualsvm.errors import BackendError, InputError
 from dualsvm.problem.program import Program, Solution
 
 Options = Mapping[str, Any]
+Start = tuple[Floats, Floats]
+"""A feasible α, and there the objective's gradient in sign × α, which counts any variables outside the block."""
 
 
 class NoSolutionClaim(BackendError):
@@ -29,7 +31,7 @@ class Request:
         seconds: The time limit.
         max_iter: The user's iteration limit.
         options: Raw options in the backend's own names. They override the translated ones.
-        start: A feasible α, for a backend that can use one.
+        start: Where to begin, for a backend that works from the gradient.
         report: Takes the backend's own estimate of the gap, whenever it has one.
     """
 
@@ -37,7 +39,7 @@ class Request:
     seconds: float | None = None
     max_iter: int | None = None
     options: Options = field(default_factory=dict)
-    start: Floats | None = None
+    start: Start | None = None
     report: Callable[[float], None] | None = None
 
 
@@ -79,6 +81,10 @@ class Backend(ABC):
     @property
     def limit_options(self) -> tuple[str, ...]:
         return self.iteration_options + ((self.time_option,) if self.time_option else ())
+
+    def block_sizes(self, program: Program) -> tuple[int, int]:
+        """The size of a block, and up to how many variables in play are better taken as a single one."""
+        return self.block_size, self.block_size
 
     @abstractmethod
     def version(self) -> str | None:

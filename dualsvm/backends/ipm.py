@@ -71,6 +71,7 @@ class Outcome:
     at_limit: bool
 
 
+@np.errstate(all="ignore")  # Where there is no solution the path runs off to infinity, which ends it.
 def follow_path(
     chunks: Chunks, width: int, d: Floats, alpha_size: float, score_size: float, request: Request
 ) -> Outcome:
@@ -105,9 +106,8 @@ def follow_path(
         reach = 1 / max(predictor.largest, 1.0)
         remaining = max(1 - reach + reach**2 * float(curvature) / complementarity, 0.0)
         mu = min(remaining, 1.0) ** 3 * complementarity / pairs
-        trust = 1.0
-        dy = solve(residual - pull + mu * centring - trust * second_order)
-        step = min(1.0, 0.995 / max(chunks.run(stages.correct, dy, mu, trust).largest, 0.5))
+        dy = solve(residual - pull + mu * centring - second_order)
+        step = min(1.0, 0.995 / max(chunks.run(stages.correct, dy, mu).largest, 0.5))
         y = y + step * dy
         sums = chunks.run(stages.advance, y, step)
     return Outcome(best_y[:width], best_y[width:], best_gap, count, at_limit and best_gap > request.accuracy)

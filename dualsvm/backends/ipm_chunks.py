@@ -137,11 +137,11 @@ def predict(chunk: Chunk, state: State, dy: Floats) -> tuple[State, Sums]:
     return state._replace(direction=change), Sums(sums, _shrinkage(at, change))
 
 
-def correct(chunk: Chunk, state: State, dy: Floats, mu: float, trust: float) -> tuple[State, Sums]:
-    """The step that aims at ``mu``, and makes up for the share ``trust`` of the predictor's error."""
+def correct(chunk: Chunk, state: State, dy: Floats, mu: float) -> tuple[State, Sums]:
+    """The step that aims at ``mu``, and makes up for the predictor's error."""
     at, guess = state.at, state.direction
     assert guess is not None
-    moved = trust * guess.alpha
+    moved = guess.alpha
     change = _direction(
         chunk, state, dy, (mu - moved * guess.z) / at.alpha, (mu + moved * guess.xi) / at.room
     )

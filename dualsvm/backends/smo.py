@@ -7,9 +7,11 @@ import numpy as np
 from dualsvm.backends.base import Answer, Backend, Request
 from dualsvm.errors import install_command
 from dualsvm.problem.matrices import has_numba
-from dualsvm.problem.points import StoredPoints
+from dualsvm.problem.points import KernelPoints
 from dualsvm.problem.program import Program, Solution
 
+_SIZES_ON_DEMAND = 768, 2000
+"""Larger blocks pay off when only the rows that move are computed."""
 _STEPS_PER_VARIABLE = 20
 """A block is left after this many steps a variable, since by then others deserve a turn."""
 
@@ -18,7 +20,11 @@ class SequentialMinimal(Backend):
     name = "smo"
     install = install_command("fast")
     built_in = True
-    block_size = 384
+    block_size = 512
+
+    def block_sizes(self, program: Program) -> tuple[int, int]:
+        on_demand = isinstance(program.points, KernelPoints) and program.points.matrix.compiled
+        return _SIZES_ON_DEMAND if on_demand else super().block_sizes(program)
 
     def version(self) -> str | None:
         return metadata.version("dualsvm") if has_numba() else None
@@ -29,13 +35,22 @@ class SequentialMinimal(Backend):
     def solve(self, program: Program, request: Request) -> Answer:
         """Step until no pair breaks optimality by more than the accuracy. Multipliers are left to the caller."""
         from dualsvm.backends.smo_steps import optimise
+        from dualsvm.problem.compiled import NO_RECIPE
 
-        assert isinstance(program.points, StoredPoints)
         assert request.start is not None
-        K, beta, reach = program.points.K, program.sign * request.start, program.sign * program.u
-        limit = min(_STEPS_PER_VARIABLE * len(program), request.max_iter or np.inf)
+        points, size = program.points, len(program)
+        if isinstance(points, KernelPoints) and points.matrix.compiled:
+            # Most variables never move, so their rows are never computed.
+            recipe = points.matrix.compiled.recipe(program.point)
+            cache = np.empty((size, size)), np.append(np.full(size, -1), 0), recipe
+        else:
+            cache = np.ascontiguousarray(points.block(program.point)), np.arange(size + 1), NO_RECIPE
+        alpha, slope = request.start[0], request.start[1].copy()
+        beta, reach = program.sign * alpha, program.sign * program.u
+        limit = min(_STEPS_PER_VARIABLE * size, request.max_iter or np.inf)
         steps = optimise(
-            K, K @ beta + program.sign * program.p, beta, np.minimum(reach, 0), np.maximum(reach, 0),
-            program.equality, request.accuracy, int(limit),
+            cache, points.diagonal[program.point], slope, beta, np.minimum(reach, 0), np.maximum(reach, 0),
+            program.equality, float(request.accuracy), int(limit),
         )  # fmt: skip
-        return Answer(Solution(np.abs(beta), np.zeros(len(program.d))), steps < limit, steps, steps >= limit)
+        solution, scores = Solution(np.abs(beta), np.zeros(len(program.d))), slope - program.sign * program.p
+        return Answer(solution, steps < limit, steps, steps >= limit, scores)

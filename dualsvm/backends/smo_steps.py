@@ -13,11 +13,14 @@ into the low bits of the float and takes the maximum of those as integers.
 import numpy as np
 
 from dualsvm.arrays import Floats, Ints
-from dualsvm.problem.compiled import compiled
+from dualsvm.problem.compiled import Recipe, compiled, fill_row
 
 _POSITION = (1 << 12) - 1
 """The bits that hold a position, which allows blocks of up to 4,096."""
 _BARRED = 1e300
+
+Cache = tuple[Floats, Ints, Recipe]
+"""Room for the rows of K; where each row is in it, or −1, followed by the number in use; and how to make more."""
 
 
 @compiled
@@ -37,14 +40,14 @@ def _best_to_raise(g: Floats, cannot_rise: Floats) -> int:
 
 @compiled
 def _best_partner(
-    K: Floats, diagonal: Floats, g: Floats, cannot_fall: Floats, i: int, flat: float
+    row_i: Floats, diagonal: Floats, g: Floats, cannot_fall: Floats, i: int, flat: float
 ) -> tuple[int, float]:
     """The partner for ``i`` that lowers the objective most, and the largest violation of any partner."""
     best = steepest = _key(0.0, 0)
     least, own = g[i], diagonal[i]
     for k in range(len(g)):
         slope = max(g[k] - cannot_fall[k] - least, 0.0)
-        curvature = max(own + diagonal[k] - 2 * K[i, k], flat)
+        curvature = max(own + diagonal[k] - 2 * row_i[k], flat)
         best = max(best, _key(slope * slope / curvature, k))
         steepest = max(steepest, _key(slope, k))
     worst = steepest & _POSITION
@@ -58,33 +61,46 @@ def _moved(value: float, step: float, low: float, high: float) -> float:
 
 
 @compiled
+def _row(cache: Cache, i: int) -> Floats:
+    """Row ``i`` of K, computed if this is its first use."""
+    rows, slot, recipe = cache
+    if slot[i] < 0:
+        slot[i] = slot[-1]
+        slot[-1] += 1
+        fill_row(recipe, i, rows[slot[i]])
+    row: Floats = rows[slot[i]]
+    return row
+
+
+@compiled
 def optimise(
-    K: Floats, g: Floats, beta: Floats, low: Floats, high: Floats, equality: Ints, accuracy: float, limit: int
-) -> int:
+    cache: Cache, diagonal: Floats, g: Floats, beta: Floats, low: Floats, high: Floats, equality: Ints,
+    accuracy: float, limit: int,
+) -> int:  # fmt: skip
     """Improve ``beta`` and ``g`` in place, and return the number of steps taken."""
-    diagonal = np.diag(K).copy()
     flat = 1e-15 * diagonal.max() + 1e-100
-    # Row e bars all but the variables of equality e that can move. The last row is for those in none.
-    rows = equality.max() + 2
-    cannot_rise, cannot_fall = np.full((rows, len(g)), _BARRED), np.full((rows, len(g)), _BARRED)
+    # Group e bars all but the variables of equality e that can move. The last group is for those in none.
+    groups = equality.max() + 2
+    cannot_rise, cannot_fall = np.full((groups, len(g)), _BARRED), np.full((groups, len(g)), _BARRED)
     for k in range(len(g)):
         cannot_rise[equality[k], k] = _BARRED * (beta[k] >= high[k])
         cannot_fall[equality[k], k] = _BARRED * (beta[k] <= low[k])
-    turns = rows if equality.min() < 0 else rows - 1
+    turns = groups if equality.min() < 0 else groups - 1
 
-    steps = idle = row = 0
+    steps = idle = group = 0
     while steps < limit and idle < turns:
-        row, idle = (row + 1) % turns, idle + 1
-        i = _best_to_raise(g, cannot_rise[row])
-        if row < rows - 1:
-            j, violation = _best_partner(K, diagonal, g, cannot_fall[row], i, flat)
-            if cannot_rise[row, i] or violation <= accuracy:
+        group, idle = (group + 1) % turns, idle + 1
+        i = _best_to_raise(g, cannot_rise[group])
+        if group < groups - 1:
+            row_i = _row(cache, i)
+            j, violation = _best_partner(row_i, diagonal, g, cannot_fall[group], i, flat)
+            if cannot_rise[group, i] or violation <= accuracy:
                 continue
-            step = (g[j] - g[i]) / max(diagonal[i] + diagonal[j] - 2 * K[i, j], flat)
+            step = (g[j] - g[i]) / max(diagonal[i] + diagonal[j] - 2 * row_i[j], flat)
             rise = fall = min(step, high[i] - beta[i], beta[j] - low[j])
         else:  # A variable in no equality moves alone.
-            j = _best_to_raise(-g, cannot_fall[row])
-            pull_up, pull_down = -g[i] - cannot_rise[row, i], g[j] - cannot_fall[row, j]
+            j = _best_to_raise(-g, cannot_fall[group])
+            pull_up, pull_down = -g[i] - cannot_rise[group, i], g[j] - cannot_fall[group, j]
             if 2 * max(pull_up, pull_down) <= accuracy:
                 continue
             if pull_up > pull_down:
@@ -93,10 +109,11 @@ def optimise(
                 i, rise, fall = j, 0.0, min(pull_down / max(diagonal[j], flat), beta[j] - low[j])
         beta[i] = _moved(beta[i], rise, low[i], high[i])
         beta[j] = _moved(beta[j], -fall, low[j], high[j])
+        row_i, row_j = _row(cache, i), _row(cache, j)
         for k in range(len(g)):
-            g[k] += rise * K[i, k] - fall * K[j, k]
+            g[k] += rise * row_i[k] - fall * row_j[k]
         for k in (i, j):
-            cannot_rise[row, k] = _BARRED * (beta[k] >= high[k])
-            cannot_fall[row, k] = _BARRED * (beta[k] <= low[k])
+            cannot_rise[group, k] = _BARRED * (beta[k] >= high[k])
+            cannot_fall[group, k] = _BARRED * (beta[k] <= low[k])
         steps, idle = steps + 1, 0
     return steps

@@ -14,6 +14,8 @@ from dualsvm.threads import in_parallel, slices
 Function = TypeVar("Function", bound=Callable[..., Any])
 Rows = tuple[Ints, Ints, Floats]
 """A CSR matrix as its row starts, column indices and values."""
+Recipe = tuple[Rows, Ints, Floats, Floats]
+"""What ``fill_row`` needs: all rows, those of the block, the block transposed and times 2γ, and its norms."""
 
 
 def compiled(function: Function) -> Function:
@@ -26,7 +28,10 @@ def compiled(function: Function) -> Function:
 _LANES = 128
 """Rows in a tile. The loops over them are the ones that vectorise."""
 
-_TAYLOR = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
+_ENTRIES_PER_TASK = 200_000
+"""Less than this is not worth waking another thread for."""
+
+_TAYLOR = tuple(1 / math.factorial(power) for power in range(13))
 _ROUNDER = 1.5 * 2.0**52
 _LN2_HIGH = float(np.float32(math.log(2)))
 _LN2_LOW = -1.904654299957768e-09
@@ -39,54 +44,72 @@ def _exp(x: float) -> float:
     shifted = x * (1 / math.log(2)) + _ROUNDER  # Its low bits now hold the nearest integer to x / ln 2.
     twos = shifted - _ROUNDER
     rest = x - twos * _LN2_HIGH - twos * _LN2_LOW
-    series = 0.0
-    for k in range(len(_TAYLOR)):
-        series = series * rest + _TAYLOR[k]
+    # The Taylor series in Estrin's order, whose short chains of dependence keep the processor busy.
+    c, square = _TAYLOR, rest * rest
+    fourth = square * square
+    low = c[1] + c[2] * rest + (c[3] + c[4] * rest) * square
+    middle = c[5] + c[6] * rest + (c[7] + c[8] * rest) * square
+    high = c[9] + c[10] * rest + (c[11] + c[12] * rest) * square
+    series = 1 + rest * (low + (middle + high * fourth) * fourth)
     return series * np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
 
 
 @compiled
-def _gaussian_sums(
+def _gaussian(
     left: Rows, left_norms: Floats, rows: Ints, right: Rows, right_norms: Floats, columns: Ints,
-    coefficients: Floats, gamma: float, width: int,
-) -> Floats:  # fmt: skip
-    """Σⱼ coefficientⱼ exp(−γ‖xᵢ − zⱼ‖²). The rows are unpacked a tile at a time; the columns stay sparse."""
-    sums = np.zeros(len(rows))
-    tile, offset = np.empty((width, _LANES)), np.zeros(_LANES)
-    exponent, partial = np.empty(_LANES), np.zeros(_LANES)
+    gamma: float, width: int, coefficients: Floats, out: Floats,
+) -> None:  # fmt: skip
+    """exp(−γ‖xᵢ − zⱼ‖²) into ``out[j, i]`` or, given coefficients, its weighted sum over j onto ``out[0, i]``.
+
+    The rows are unpacked a tile at a time, and the columns stay sparse.
+    """
+    space = np.zeros((width + 4) * _LANES)
+    skipped = -np.int64(space.ctypes.data) % 64 // 8  # A vector that straddles two cache lines loads slowly.
+    lines = space[skipped : skipped + (width + 3) * _LANES].reshape((width + 3, _LANES))
+    tile, offset, exponent, partial = lines[3:], lines[0], lines[1], lines[2]
     starts, indices, values = right
     for first in range(0, len(rows), _LANES):
         count = min(_LANES, len(rows) - first)
-        tile[:] = 0.0
         for lane in range(count):
             row = rows[first + lane]
             offset[lane] = -left_norms[row]
             for k in range(left[0][row], left[0][row + 1]):
                 tile[left[1][k], lane] = 2 * gamma * left[2][k]
         for j in range(len(columns)):
-            k, end = starts[columns[j]], starts[columns[j] + 1]
-            norm, coefficient = right_norms[columns[j]], coefficients[j]
-            for lane in range(count):
+            begin, end, norm = starts[columns[j]], starts[columns[j] + 1], right_norms[columns[j]]
+            for lane in range(_LANES):
                 exponent[lane] = offset[lane] - norm
-            while k + 4 <= end:  # Four features a pass, since the loop is bound by its stores.
-                a, b, c, d = indices[k], indices[k + 1], indices[k + 2], indices[k + 3]
-                va, vb, vc, vd = values[k], values[k + 1], values[k + 2], values[k + 3]
-                for lane in range(count):
-                    exponent[lane] += (
-                        va * tile[a, lane] + vb * tile[b, lane] + vc * tile[c, lane] + vd * tile[d, lane]
+            for k in range(begin, end, 4):  # Four features a pass, since the loop is bound by its stores.
+                kb, kc, kd = min(k + 1, end - 1), min(k + 2, end - 1), min(k + 3, end - 1)
+                a, b, c, d = indices[k], indices[kb], indices[kc], indices[kd]
+                va, vb, vc, vd = (
+                    values[k],
+                    values[kb] * (kb > k),
+                    values[kc] * (kc > kb),
+                    values[kd] * (kd > kc),
+                )
+                for lane in range(_LANES):
+                    exponent[lane] = (
+                        exponent[lane]
+                        + va * tile[a, lane]
+                        + vb * tile[b, lane]
+                        + vc * tile[c, lane]
+                        + vd * tile[d, lane]
                     )
-                k += 4
-            for rest in range(k, end):
-                a, va = indices[rest], values[rest]
-                for lane in range(count):
-                    exponent[lane] += va * tile[a, lane]
-            for lane in range(count):
+            if not len(coefficients):
+                for lane in range(np.uint64(count)):
+                    out[j, np.uint64(first) + lane] = _exp(exponent[lane])
+                continue
+            coefficient = coefficients[j]
+            for lane in range(_LANES):
                 partial[lane] += coefficient * _exp(exponent[lane])
             if j % 128 == 127 or j == len(columns) - 1:  # Summing in two stages keeps rounding small.
                 for lane in range(count):
-                    sums[first + lane] += partial[lane]
-                    partial[lane] = 0.0
-    return sums
+                    out[0, first + lane] += partial[lane]
+                partial[:] = 0.0
+        for lane in range(count):
+            for k in range(left[0][rows[first + lane]], left[0][rows[first + lane] + 1]):
+                tile[left[1][k], lane] = 0.0
 
 
 @compiled
@@ -108,26 +131,77 @@ def _rows(X: Matrix) -> Rows:
     return _compress(X)
 
 
-def gaussian_product(
-    left: Matrix, left_norms: Floats, right: Matrix, right_norms: Floats, gamma: float
-) -> Callable[[Ints, Ints, Floats], Floats]:
-    """A function for K[rows, columns] @ coefficients under the RBF kernel. The norms include γ."""
-    packed_left = _rows(left)
-    packed_right = packed_left if right is left else _rows(right)
+@compiled
+def _unpacked(packed: Rows, rows: Ints, width: int, factor: float) -> Floats:
+    starts, indices, values = packed
+    tile = np.zeros((width, len(rows)))
+    for lane, row in enumerate(rows):
+        for k in range(starts[row], starts[row + 1]):
+            tile[indices[k], lane] = factor * values[k]
+    return tile
 
-    def product(rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
-        coefficients = np.array(coefficients)  # One array type, hence one compilation.
 
-        def part(some: slice) -> Floats:
-            return _gaussian_sums(
-                packed_left, left_norms, rows[some], packed_right, right_norms, columns,
-                coefficients, gamma, left.shape[1],
-            )  # fmt: skip
+@compiled
+def fill_row(recipe: Recipe, i: int, out: Floats) -> None:
+    """Compute row ``i`` of the block that ``recipe`` describes."""
+    (starts, indices, values), rows, tile, norms = recipe
+    own = norms[i]
+    for lane in range(len(out)):
+        out[lane] = -own - norms[lane]
+    for k in range(starts[rows[i]], starts[rows[i] + 1]):
+        feature, value = indices[k], values[k]
+        for lane in range(len(out)):
+            out[lane] += value * tile[feature, lane]
+    for lane in range(len(out)):
+        out[lane] = _exp(out[lane])
 
-        step = max(4 * _LANES, 500_000 // max(len(columns), 1), len(rows) // 32)
-        return np.concatenate([np.empty(0), *in_parallel(part, slices(len(rows), step))])
 
-    return product
+NO_RECIPE: Recipe = (
+    (np.zeros(0, np.int64), np.zeros(0, np.uint32), np.zeros(0)),
+    np.zeros(0, np.intp),
+    np.zeros((0, 0)),
+    np.zeros(0),
+)
+
+
+class GaussianMatrix:
+    """The RBF kernel between two sets of rows, from one fused loop. The norms include γ."""
+
+    def __init__(
+        self, left: Matrix, left_norms: Floats, right: Matrix, right_norms: Floats, gamma: float
+    ) -> None:
+        self._left = _rows(left), left_norms
+        self._right = self._left if right is left else (_rows(right), right_norms)
+        self._shape = gamma, left.shape[1]
+
+    def recipe(self, rows: Ints) -> Recipe:
+        """For computing the rows of K[rows, rows] one by one, inside compiled code."""
+        (packed, norms), (gamma, width) = self._left, self._shape
+        return packed, rows, _unpacked(packed, rows, width, 2 * gamma), norms[rows]
+
+    def block(self, rows: Ints, columns: Ints) -> Floats:
+        entries = np.empty((len(rows), len(columns)))
+
+        def fill(some: slice) -> None:
+            _gaussian(
+                *self._right, columns, *self._left, rows[some], *self._shape, np.empty(0), entries[some]
+            )
+
+        in_parallel(fill, slices(len(rows), max(_ENTRIES_PER_TASK // max(len(columns), 1), _LANES)))
+        return entries
+
+    def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
+        sums, coefficients = np.zeros(len(rows)), np.array(coefficients)  # One array type, one compilation.
+
+        def add(some: slice) -> None:
+            out = sums[some].reshape(1, -1)
+            _gaussian(*self._left, rows[some], *self._right, columns, *self._shape, coefficients, out)
+
+        if len(columns):
+            tiles = -(-len(rows) // _LANES)
+            parts = slices(tiles, max(_ENTRIES_PER_TASK // (_LANES * len(columns)), tiles // 16))
+            in_parallel(add, [slice(part.start * _LANES, part.stop * _LANES) for part in parts])
+        return sums
 
 
 @compiled

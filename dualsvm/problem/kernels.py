@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
@@ -12,6 +12,9 @@ from dualsvm.arrays import EPS, Floats, Ints, Matrix
 from dualsvm.errors import InputError
 from dualsvm.problem.matrices import dense, has_numba, inner_products, squared_norms
 from dualsvm.threads import in_parallel, slices
+
+if TYPE_CHECKING:
+    from dualsvm.problem.compiled import GaussianMatrix
 
 KERNEL_NAMES = ("linear", "rbf", "poly", "sigmoid", "precomputed")
 
@@ -22,8 +25,8 @@ _TILE_COLUMNS = 512
 _EXPANSION_LIMIT = 200.0
 """‖x‖² + ‖z‖² − 2 x·z loses γ‖x‖² units in the last place; past this, distances are taken directly."""
 
-_COMPILED_FROM_ROWS = 1000
-"""Below this many rows, importing Numba would take longer than the whole job."""
+_COMPILED_FROM_ENTRIES = 1_000_000
+"""For a smaller matrix, importing Numba would take longer than the whole job."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,8 @@ class KernelMatrix:
 
     def block(self, rows: Ints, columns: Ints) -> Floats:
         """The entries K[rows, columns]."""
+        if self.compiled is not None:
+            return self.compiled.block(rows, columns)
         if len(rows) * len(columns) <= 2 * _TILE_ROWS * _TILE_COLUMNS:
             return self._tiles(columns)(rows)
         entries, tile = np.empty((len(rows), len(columns))), self._tiles(columns)
@@ -105,8 +110,8 @@ class KernelMatrix:
 
     def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
         """K[rows, columns] @ coefficients, for a vector or a matrix of coefficients."""
-        if coefficients.ndim == 1 and self._compiled is not None:
-            return self._compiled(rows, columns, coefficients)
+        if coefficients.ndim == 1 and self.compiled is not None:
+            return self.compiled.times(rows, columns, coefficients)
         result = np.zeros((len(rows), *coefficients.shape[1:]))
         for strip in slices(len(columns), _TILE_COLUMNS):
             tile, weights = self._tiles(columns[strip]), coefficients[strip]
@@ -150,17 +155,17 @@ class KernelMatrix:
         return gaussian
 
     @cached_property
-    def _compiled(self) -> Callable[[Ints, Ints, Floats], Floats] | None:
+    def compiled(self) -> "GaussianMatrix | None":
         """The fused RBF product, where it beats BLAS: few non-zeros in a row, and not too many columns."""
         if self.kernel.name != "rbf" or self._direct or not has_numba():
             return None
         count, width = self.left.shape
-        filled = self.left.nnz / count if sparse.issparse(self.left) else width
-        if count < _COMPILED_FROM_ROWS or filled > 80 or width > 2000:
+        filled = self.left.nnz / max(count, 1) if sparse.issparse(self.left) else width
+        if count * self.right.shape[0] <= _COMPILED_FROM_ENTRIES or filled > 80 or width > 2000:
             return None
-        from dualsvm.problem.compiled import gaussian_product
+        from dualsvm.problem.compiled import GaussianMatrix
 
-        return gaussian_product(self.left, self._left_norms, self.right, self._right_norms, self.kernel.gamma)
+        return GaussianMatrix(self.left, self._left_norms, self.right, self._right_norms, self.kernel.gamma)
 
 
 def _call(kernel: Kernel, left: Matrix, right: Matrix) -> Floats:

@@ -93,8 +93,8 @@ class KernelPoints(Points):
 
     def __init__(self, kernel: Kernel, X: Matrix, shift: float = 0.0) -> None:
         self.kernel, self.X, self.shift = kernel, X, shift
-        self._matrix = KernelMatrix(kernel, X, X)
-        self.roundoff = self._matrix.roundoff
+        self.matrix = KernelMatrix(kernel, X, X)
+        self.roundoff = self.matrix.roundoff
 
     def __reduce__(self) -> tuple[object, ...]:
         return KernelPoints, (self.kernel, self.X, self.shift)  # The matrix holds closures.
@@ -103,13 +103,13 @@ class KernelPoints(Points):
         return int(self.X.shape[0])
 
     def block(self, rows: Ints) -> Floats:
-        entries = self._matrix.block(rows, rows)
+        entries = self.matrix.block(rows, rows)
         if self.shift:
             entries += self.shift * (rows[:, None] == rows)
         return entries
 
     def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
-        result = self._matrix.times(rows, columns, coefficients)
+        result = self.matrix.times(rows, columns, coefficients)
         if self.shift:
             result += self.shift * np.bincount(columns, coefficients, len(self))[rows]
         return result

@@ -168,7 +168,8 @@ class Program:
         if self.linear is not None:
             return np.asarray(self.linear.X @ (self.weights(alpha) if w is None else w))[self.point]
         coefficients = self.coefficients(alpha)
-        support = np.flatnonzero(coefficients)
+        if not len(support := np.flatnonzero(coefficients)):
+            return np.zeros(len(self))
         return self.points.times(self._used_points[0], support, coefficients[support])[self._used_points[1]]
 
     @cached_property
@@ -183,12 +184,14 @@ class Program:
 
     def spread_out(self, per_equality: Floats) -> Floats:
         """For each variable, its equality's value, or zero if it has none."""
+        if len(per_equality) == 1 and not self.sides:
+            return np.full(len(self), per_equality[0])
         return np.append(per_equality, 0.0)[self.equality]
 
     def totals(self, alpha: Floats) -> Floats:
         """Aα."""
         signed = self.sign * alpha
-        return np.array([signed[members].sum() for members in self.members])
+        return np.array([(signed * members).sum() for members in self.members])
 
     def subset(self, variables: Ints) -> "Program":
         """Some of the variables, in ascending order, with their own data as it stands and the same ``d``."""
@@ -203,27 +206,15 @@ class Program:
             sides=int(np.count_nonzero(variables >= len(self) - self.sides)),
         )
 
-    def block(self, variables: Ints, alpha: Floats, scores: Floats, *, factored: bool = False) -> "Program":
+    def block(self, variables: Ints, alpha: Floats, scores: Floats) -> "Program":
         """The program over ``variables`` alone, with every other variable held at its value.
 
         Args:
             variables: The block.
             alpha: The block's current values.
             scores: The current scores at the block's points, from all of the variables.
-            factored: Keep a linear kernel's factor, instead of storing the block of K.
         """
         part = self.subset(variables)
-        points: Points
-        if factored and self.linear is not None:
-            points = LinearPoints(self.linear.X[part.point], part.sides)
-            own_scores = points.X @ (points.X.T @ (part.sign * alpha))
-        else:
-            points = StoredPoints(self.points.block(part.point), self.points.roundoff)
-            own_scores = points.K @ (part.sign * alpha)
-        return replace(
-            part,
-            points=points,
-            point=np.arange(len(variables)),
-            p=part.p + part.sign * (scores - own_scores),
-            d=part.totals(alpha),
-        )
+        points = StoredPoints(self.points.block(part.point), self.points.roundoff)
+        p = part.p + part.sign * (scores - points.K @ (part.sign * alpha))
+        return replace(part, points=points, point=np.arange(len(variables)), p=p, d=part.totals(alpha))

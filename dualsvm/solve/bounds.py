@@ -40,7 +40,7 @@ def balanced(program: Program, alpha: Floats, gradient: Floats) -> Floats:
 def movable(program: Program, alpha: Floats) -> tuple[Mask, Mask]:
     """Where the signed variable sign × α can rise, and where it can fall."""
     grows, shrinks, positive = alpha < program.u, alpha > 0, program.sign > 0
-    return np.where(positive, grows, shrinks), np.where(positive, shrinks, grows)
+    return (positive & grows) | (~positive & shrinks), (positive & shrinks) | (~positive & grows)
 
 
 def multiplier_range(slope: Floats, can_rise: Mask, can_fall: Mask) -> tuple[float, float]:
@@ -60,6 +60,8 @@ def middle(low: float, high: float) -> float:
 def zero_is_optimal(program: Program) -> bool:
     """Whether α = 0 solves the program, as it does when all targets fit in the tube."""
     if program.d.any() or (program.p[program.equality == NO_EQUALITY] < 0).any():
+        return False
+    if (program.p < 0).all():  # A classifier.
         return False
     rises, slope = program.sign > 0, program.sign * program.p
     ranges = (multiplier_range(slope, members & rises, members & ~rises) for members in program.members)

@@ -123,22 +123,22 @@ def _project(fixed: Floats, known: Floats, target: Floats, u: Floats, budget: Bu
     if not size or not fixed.size:
         return np.clip(target, 0.0, u) if size else known
     unclipped, inside = target, np.ones(len(known), dtype=bool)
-    best, best_error, damping = known, np.inf, 1e-3
+    best, best_error, damping = known, np.inf, 0.0  # Often the first, undamped step is all that it takes.
     for _ in range(_MOST_NEWTON_STEPS):
         alpha = np.clip(unclipped, 0.0, u)
         residual = fixed.T @ (known - alpha)
         error = float(np.linalg.norm(residual) / size)
-        if error <= 2 * EPS or (best_error <= 1e3 * EPS and error > best_error / 2):
+        if error <= ULPS * EPS or (best_error <= 1e3 * EPS and error > best_error / 2):
             return alpha if error < best_error else best
         if error < best_error:
             best, best_error = alpha, error
         rows = fixed[inside]
         if budget:
             budget.spend(5e6 + 2.0 * (len(rows) + len(residual)) * len(residual) ** 2 + 20.0 * fixed.size)
-        curvature = rows.T @ rows + max(damping * error, 100 * EPS) * np.eye(len(residual))
+        curvature = rows.T @ rows + max(damping * error, ULPS * EPS) * np.eye(len(residual))
         push = fixed @ np.linalg.solve(curvature, residual)
         unclipped = unclipped + _best_length(push, unclipped, u, known) * push
-        inside = (unclipped > 0) & (unclipped < u)
+        inside, damping = (unclipped > 0) & (unclipped < u), 1e-3
     if best_error > 1e-11:
         raise GaveUp("the choice among equally good α did not converge")
     return best
@@ -150,6 +150,6 @@ def _best_length(push: Floats, unclipped: Floats, u: Floats, known: Floats) -> f
     def rise(length: float) -> float:
         return float(push @ (known - np.clip(unclipped + length * push, 0.0, u)))
 
-    if rise(1.0) >= 0 or rise(0.0) <= 0:
+    if (slope := rise(0.0)) <= 0 or rise(1.0) >= -1e-6 * slope:
         return 1.0
     return float(optimize.brentq(rise, 0.0, 1.0, xtol=1e-300, rtol=1e-6, maxiter=200, disp=False))

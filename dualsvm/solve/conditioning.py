@@ -107,7 +107,7 @@ class Condition(Change):
 
     def __init__(self, program: Program) -> None:
         self._centre = Centre(program)
-        self._merge = (Merge if len(program) > WHOLE_VARIABLES else Change)(self._centre.program)
+        self._merge = (Merge if len(program) > 2 * WHOLE_VARIABLES else Change)(self._centre.program)
         self.program = self._merge.program
 
     def apply(self, solution: Solution) -> Solution:

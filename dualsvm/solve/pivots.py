@@ -109,7 +109,7 @@ class Walk:
             residual = np.abs(self.slope[self.free]).max(initial=0)
             wrong = np.maximum(-self.slope * self.can_rise, self.slope * self.can_fall) * ~self.free
             violators = np.flatnonzero(wrong > self.noise + (0 if first else 2 * residual))
-            stationary = (np.abs(self.slope) <= self.noise / ULPS)[self.free].all()
+            stationary = (np.abs(self.slope[self.free]) <= self.noise[self.free] / ULPS).all()
             # A face's solve is repeated for as long as that helps, which mends an ill-conditioned one.
             if not len(violators) and (stationary or residual > last_residual / 2):
                 self.noise = self.noise + 2 * residual
@@ -118,7 +118,7 @@ class Walk:
             visits[visit := hash((self.can_rise.tobytes(), self.can_fall.tobytes()))] += 1
             if visits[visit] > 20:
                 raise GaveUp("rounding made it cycle")
-            self._descend(np.union1d(np.flatnonzero(self.free), self._worst(violators, wrong)))
+            self._descend(np.sort(np.concatenate([np.flatnonzero(self.free), self._worst(violators, wrong)])))
             self.price()
 
     def _worst(self, violators: Ints, wrong: Floats) -> Ints:
@@ -126,7 +126,9 @@ class Walk:
         count = 2 + np.count_nonzero(self.free) // 8
         violators = violators[np.argsort(-wrong[violators], kind="stable")]
         side = 2 * self.program.equality[violators] + self.can_rise[violators]
-        return np.concatenate([violators[:0], *(violators[side == each][:count] for each in np.unique(side))])
+        return np.concatenate(
+            [violators[:0], *(violators[side == each][:count] for each in set(side.tolist()))]
+        )
 
     def _descend(self, free: Ints) -> None:
         """Go to the optimum over ``free``, holding each variable that reaches a bound."""

@@ -92,8 +92,9 @@ def _to_canonical(walk: Walk, budget: Budget) -> Optima:
             walk.scores = walk.scores + drift
         else:  # K is nearly singular on the ties, and not truly so.
             alpha, optima = _snapped(program, walk.alpha, total), replace(optima, condition=1 / EPS)
-    walk.alpha = alpha
-    walk.price()
+    if (alpha != walk.alpha).any():
+        walk.alpha = alpha
+        walk.price()
     return optima
 
 
@@ -132,7 +133,7 @@ def _optima(walk: Walk, budget: Budget) -> Optima:
     ties = np.flatnonzero(walk.free | (np.abs(walk.slope) <= _TIE * walk.noise))
     face, walk.face = walk.face, None
     # K is definite on the ties if it was on a face that held them all, which saves a factorisation.
-    if face and isinstance(face[0], GramFace) and np.isin(ties, face[0].variables).all():
+    if face and isinstance(face[0], GramFace) and set(ties.tolist()) <= set(face[0].variables.tolist()):
         condition = face[0].condition()
         if np.isfinite(condition):
             return Optima(walk.program, ties, None, condition)

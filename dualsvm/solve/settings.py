@@ -5,8 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from dualsvm.arrays import Floats
-from dualsvm.backends.base import Answer, Backend, LimitReached, Options, Request
+from dualsvm.backends.base import Answer, Backend, LimitReached, Options, Request, Start
 from dualsvm.memory import machine_bytes
 from dualsvm.problem.certificate import DEFAULT_TOL
 from dualsvm.problem.program import Program
@@ -78,7 +77,7 @@ class Run:
         )
 
     def request(
-        self, accuracy: float, strategy: Options | None = None, start: Floats | None = None
+        self, accuracy: float, strategy: Options | None = None, start: Start | None = None
     ) -> Request:
         """A request with what is left of the limits. The user's options override the strategy's."""
         seconds = None if self.deadline == math.inf else max(self.deadline - time.monotonic(), 0.0)
@@ -90,7 +89,7 @@ class Run:
         return Request(accuracy, seconds, max_iter, options | self._options, start, self.report)
 
     def solve(
-        self, program: Program, accuracy: float, strategy: Options | None = None, start: Floats | None = None
+        self, program: Program, accuracy: float, strategy: Options | None = None, start: Start | None = None
     ) -> Answer:
         """Call the backend, and count what it used."""
         try:
