@@ -93,7 +93,7 @@ def cvxpy(options: argparse.Namespace) -> None:
     for kernel in ("linear", "rbf"):
         chosen = [Case("noisy:2000x20", kernel, backend=name) for name in ("clarabel", "osqp", "scs")]
         against(f"Through CVXPY alone, {kernel}", chosen, ["textbook"], options)
-    against("Through CVXPY alone, larger", [Case("noisy:20000x20", backend="osqp")], ["LIBSVM"], options)
+    against("Through CVXPY alone, larger", [Case("noisy:20000x20", backend="scs")], ["LIBSVM"], options)
 
 
 def scale(options: argparse.Namespace) -> None:

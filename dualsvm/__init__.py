@@ -15,6 +15,10 @@ _HOMES = {
     "audit": "harness.auditing",
     "save": "files.model_file",
     "load": "files.model_file",
+    "read_model": "files.model_file",
+    "export_libsvm": "files.libsvm_export",
+    "kkt_table": "estimators.kkt",
+    "KKTTable": "estimators.kkt",
     "available_backends": "backends.table",
     "Certificate": "problem.certificate",
     "BackendError": "errors",
@@ -37,11 +41,15 @@ if TYPE_CHECKING:
     from dualsvm.errors import UnavailableError as UnavailableError
     from dualsvm.estimators.classifiers import SVC as SVC
     from dualsvm.estimators.classifiers import NuSVC as NuSVC
+    from dualsvm.estimators.kkt import KKTTable as KKTTable
+    from dualsvm.estimators.kkt import kkt_table as kkt_table
     from dualsvm.estimators.one_class import OneClassSVM as OneClassSVM
     from dualsvm.estimators.path import c_path as c_path
     from dualsvm.estimators.regressors import SVR as SVR
     from dualsvm.estimators.regressors import NuSVR as NuSVR
+    from dualsvm.files.libsvm_export import export_libsvm as export_libsvm
     from dualsvm.files.model_file import load as load
+    from dualsvm.files.model_file import read_model as read_model
     from dualsvm.files.model_file import save as save
     from dualsvm.harness.auditing import audit as audit
     from dualsvm.harness.comparison import compare as compare

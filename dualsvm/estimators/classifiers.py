@@ -162,7 +162,7 @@ class NuSVC(OneVsOne):
         program = problem.program
         excess = self.nu * program.u.sum() / (2 * program.d[0])
         wider = rho * excess if excess > 1 + 1e-12 else rho
-        b = fitted.b + (wider - rho) * np.sign(program.sign @ program.u)
+        b = fitted.b + (wider - rho) * float(np.sign(program.sign @ program.u))
         w = None if fitted.w is None else np.asarray(fitted.w / wider)
         return replace(fitted, coefficients=fitted.coefficients / wider, w=w, b=b / wider)
 

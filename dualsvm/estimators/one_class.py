@@ -14,7 +14,7 @@ from dualsvm.problem.certificate import DEFAULT_TOL
 from dualsvm.problem.points import Points
 from dualsvm.problem.program import Program
 
-_ON_BOUNDARY = 1e-11
+ON_BOUNDARY = 1e-11
 """A score this close to the offset, relative to its size, is the offset.
 
 An exact fit puts its free support vectors right on the boundary, and rounding must not decide their side.
@@ -64,7 +64,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):  # type: ignore[misc]
     def decision_function(self, X: Any) -> Floats:
         """Positive inside the boundary, and negative outside."""
         scores = self._scores(X)[:, 0]
-        return np.where(np.abs(scores) <= _ON_BOUNDARY * np.abs(self.offset_), 0.0, scores)
+        return np.where(np.abs(scores) <= ON_BOUNDARY * np.abs(self.offset_), 0.0, scores)
 
     @lazy_for_dask
     def score_samples(self, X: Any) -> Floats:

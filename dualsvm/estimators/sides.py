@@ -8,13 +8,17 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dualsvm.arrays import Floats, Ints, Matrix
+from dualsvm.arrays import EPS, Floats, Ints, Matrix
 from dualsvm.constraints import Bounds, Constraint, Linear, Parity
 from dualsvm.errors import InfeasibleError, InputError
 from dualsvm.estimators.training import Training
 from dualsvm.problem.matrices import dense
 from dualsvm.problem.program import Program
+from dualsvm.problem.rounding import ULPS
 from dualsvm.problem.sides import with_side_constraints
+
+_NO_LIMIT = 1e100
+"""No certified answer holds a number this large, so a limit beyond it stands for infinity."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,7 @@ def constrained(
             f"The constraints contradict each other: a lower limit of {lower[crossed][0]:g} goes with an upper "
             f"limit of {upper[crossed][0]:g}. Relax one of them."
         )
-    below, above = np.flatnonzero(np.isfinite(lower)), np.flatnonzero(np.isfinite(upper))
+    below, above = np.flatnonzero(lower > -_NO_LIMIT), np.flatnonzero(upper < _NO_LIMIT)
     factors = np.zeros(0)
     if len(below) + len(above):
         G = sparse.vstack([G[below], -G[above]], format="csr")
@@ -111,7 +115,12 @@ def _parity(constraint: Parity, training: Training, rows: Ints) -> tuple[Floats,
     if inside.all() or not inside.any():
         raise InputError("sensitive is the same on every row in use, so Parity has no two groups to compare.")
     contrast = weight * np.where(inside, 1 / weight[inside].sum(), -1 / weight[~inside].sum())
-    direction = training.X[rows].T @ contrast if training.kernel.name == "linear" else contrast
+    direction = contrast
+    if training.kernel.name == "linear":
+        X = training.X[rows]
+        direction = X.T @ contrast
+        # Where the groups' means are equal, what is left is rounding, and must not become a constraint.
+        direction[np.abs(direction) <= ULPS * EPS * (abs(X).T @ np.abs(contrast))] = 0.0
     limit = np.array([float(constraint.limit)])
     return direction[None, :], -limit, limit
 

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from dualsvm.arrays import Floats, Ints, Matrix
 from dualsvm.errors import InputError
-from dualsvm.estimators.one_class import _ON_BOUNDARY
+from dualsvm.estimators.one_class import ON_BOUNDARY
 from dualsvm.files import atomic
 from dualsvm.files.libsvm_model import KERNEL_TYPES, SVM_TYPES, implied_weights
 from dualsvm.files.model import Model
@@ -45,7 +45,7 @@ def export_libsvm(
     coefficients, vectors, sizes, intercept = _expansion(estimator, scaling)
     if name == "one-class" and not model.is_foreign:
         # LIBSVM counts a row on the boundary as outside, and an exact fit has rows right on it.
-        intercept = intercept + _ON_BOUNDARY * np.abs(intercept)
+        intercept = intercept + ON_BOUNDARY * np.abs(intercept)
     sign = -1.0 if len(classes) == 2 else 1.0
     kernel_type, keys = next((word, keys) for word, (own, keys) in KERNEL_TYPES.items() if own == kernel.name)
     header: dict[str, Any] = {

@@ -163,11 +163,6 @@ def _certified(program: Program, answer: Solution, tol: float) -> Certificate:
     LIBSVM leaves margins short by up to 1e-3, which a large C multiplies. The factor changes no prediction.
     """
     first = certify(program, answer, tol)
-    if max(first.violations.get(name, 0) for name in ("box", "equality")) > tol:
-        # w is compared with α after its repair, so a broken α would get w blamed as well.
-        of_alpha = {name: size for name, size in first.violations.items() if name != "weights"}
-        verdict = judge(first.primal, first.dual, 1.0, first.rounding, of_alpha, tol)
-        return replace(first, violations=of_alpha, violation=verdict.violation, reason=verdict.reason)
     if first.certified or not (program.p == -1).all() or not np.isfinite([first.primal, *program.u]).all():
         return first
     scores = program.scores(answer.alpha, answer.w)

@@ -121,6 +121,8 @@ def certify_parts(
 
     zero_scale = _scale_of_zero_optimum(outline, float(sizes["bounds"] or sizes["variables"]), dual, rounding)
     violations = _violations(outline, tally, sizes, noise, mismatch, bool(zero_scale))
+    if max(violations["box"], violations["equality"]) > tol:
+        violations.pop("weights", None)  # w was compared with the repaired α, so it would be blamed unjustly.
     scale = max(abs(primal), abs(dual), zero_scale)
     return judge(primal, dual, scale, rounding, violations, tol, (stretch - 1) * np.sqrt(abs(squared_norm)))
 
