@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from dualsvm.cli.options import raw_options
 from dualsvm.cli.messages import warn
 from dualsvm.errors import InputError
 from dualsvm.files.atomic import check_writable, write_text
@@ -73,7 +74,7 @@ class Shared:
         """The fields of a ``Plan`` that the user set."""
         given = {
             "backends": ",".join(self.backends) if self.backends else None,
-            "options": _raw_options(self.option or []),
+            "options": raw_options(self.option or []),
             "tol": self.tol,
             "match_tol": self.match_tol,
             "strict": self.strict,
@@ -141,21 +142,3 @@ def _cluster(address: str | None) -> AbstractContextManager[Any]:
     from dualsvm.distributed.cluster import on_cluster
 
     return on_cluster(address)
-
-
-def _raw_options(texts: list[str]) -> dict[str, dict[str, Any]]:
-    options: dict[str, dict[str, Any]] = {}
-    for text in texts:
-        name, equals, value = text.partition("=")
-        backend, _, key = name.strip().partition(".")
-        if not (backend and key and equals):
-            raise InputError(f"--option takes BACKEND.KEY=VALUE, such as osqp.max_iter=500, not {text!r}.")
-        options.setdefault(backend.lower(), {})[key] = _option_value(value.strip())
-    return options
-
-
-def _option_value(text: str) -> Any:
-    for parse in (int, float):
-        with suppress(ValueError):
-            return parse(text)
-    return {"true": True, "false": False}.get(text.lower(), text)

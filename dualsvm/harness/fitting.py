@@ -74,6 +74,6 @@ def _can_stay_on_workers(source: str, options: ModelOptions) -> bool:
 def _reader(stays_on_workers: bool) -> Any:
     if not stays_on_workers:
         return read_data
-    from dualsvm.distributed.parquet import read_lazily
+    from dualsvm.files.lazy_parquet import read_lazily
 
     return read_lazily

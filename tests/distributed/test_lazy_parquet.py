@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from dualsvm import InputError
-from dualsvm.distributed.parquet import read_lazily
+from dualsvm.files.lazy_parquet import read_lazily
 from dualsvm.files.options import DataOptions
 from dualsvm.files.training import read_data
 
