@@ -8,7 +8,10 @@ import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-EXPECTED_BACKENDS = {"": {"osqp", "clarabel", "scs"}, "[dask,fast,gurobi,plot]": {"osqp", "clarabel", "gurobi", "scs"}}
+EXPECTED_BACKENDS = {
+    "": {"osqp", "clarabel", "scs"},
+    "[dask,fast,gurobi,plot]": {"osqp", "clarabel", "gurobi", "scs"},
+}
 
 with tempfile.TemporaryDirectory() as name:
     folder = Path(name)

@@ -126,4 +126,7 @@ def _true_gap(program: str, case: Case, model: Any, X: Any, y: Any) -> float:
         return 1 - estimator("dualsvm", case).fit(X, y).certificate_.dual / (
             (model.coef_**2).sum() / 2 + case.C * hinge
         )
+    if program == "oneDAL" and len(model.classes_) == 2:  # It lists the classes' vectors in another order.
+        alpha = np.bincount(model.support_, np.abs(model.dual_coef_[0]), len(y))
+        return dualsvm.audit(estimator("dualsvm", case), X, y, alpha=alpha, b=model.intercept_[0]).gap
     return dualsvm.audit(model, X, y).gap

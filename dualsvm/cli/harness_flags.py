@@ -5,15 +5,15 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dualsvm.cli.options import raw_options
 from dualsvm.cli.messages import warn
+from dualsvm.cli.options import raw_options
 from dualsvm.errors import InputError
 from dualsvm.files.atomic import check_writable, write_text
 

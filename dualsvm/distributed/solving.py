@@ -125,4 +125,5 @@ def _nonzero(piece: Piece, alpha: Floats) -> tuple[Ints | None, Floats]:
         return None, alpha
     by_row = alpha.reshape(-1, len(piece.rows))
     used = by_row.any(axis=0)
-    return piece.rows[used], by_row[:, used]
+    rows = piece.rows[used]
+    return rows.astype(np.int32 if rows.max(initial=0) < 2**31 else np.int64), by_row[:, used]

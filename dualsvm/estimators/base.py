@@ -11,17 +11,15 @@ from joblib import Parallel, delayed, effective_n_jobs
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_consistent_length
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from dualsvm.arrays import Floats, Ints, Matrix
-from dualsvm.errors import InputError
 from dualsvm.estimators.lazy import is_lazy, refuse_lazy
 from dualsvm.estimators.parameters import check_parameters, input_errors, settings_of
 from dualsvm.estimators.problems import Problem
 from dualsvm.estimators.sides import constrained, listed
 from dualsvm.estimators.training import Training, checked_weights, settled_kernel
-from dualsvm.memory import require_memory
+from dualsvm.estimators.validation import validated
 from dualsvm.problem.certificate import Certificate
 from dualsvm.problem.kernels import Kernel, KernelMatrix
 from dualsvm.problem.matrices import best_layout, dense
@@ -33,9 +31,6 @@ from dualsvm.solve.settings import Settings
 
 Part = tuple[int, int] | None
 """Which of a model's problems is meant: a pair of positions in ``classes_``, or None if there is only one."""
-
-_BYTES_PER_ROW = 400
-"""The vectors that a solve keeps for each row."""
 
 
 @dataclass(frozen=True)
@@ -123,41 +118,12 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
             del self.intercept_
         parameters = self.get_params(deep=False)
         check_parameters(parameters)
-        shape: tuple[int, ...] = getattr(X, "shape", ())
-        if len(shape) == 2:
-            needed = 8.0 * (X.nnz if sparse.issparse(X) else shape[0] * shape[1]) + _BYTES_PER_ROW * shape[0]
-            require_memory(
-                needed, f"A fit of {shape[0]:,} × {shape[1]:,}", "Use fewer rows, or the dask extra."
-            )
         with input_errors():
-            X, y = self._validated(X, y, reset=True)
+            X, y = validated(self, X, y, reset=True)
             row_weight = checked_weights(sample_weight, X.shape[0])
             y, weight = self._targets_and_weights(y, row_weight)
-        if self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
-            raise InputError(
-                f"A precomputed kernel must be a square matrix, and this one is {X.shape[0]} × {X.shape[1]}."
-            )
         row_weight = row_weight * (weight > 0)
         return Training(X, y, row_weight, weight, settled_kernel(parameters, X, row_weight), sensitive)
-
-    def _validated(self, X: Any, y: Any, reset: bool) -> tuple[Matrix, Any]:
-        checks: dict[str, Any] = {"accept_sparse": "csr", "dtype": np.float64}
-        if callable(self.kernel) and _holds_objects(
-            X
-        ):  # A kernel on strings or graphs takes them as they are.
-            X, checks = np.fromiter(X, dtype=object, count=len(X)), {"skip_check_array": True}
-        if reset and self.__sklearn_tags__().target_tags.required:
-            if "skip_check_array" in checks:
-                y = validate_data(self, y=y)
-                check_consistent_length(X, y)
-            else:
-                X, y = validate_data(self, X, y, **checks)
-        else:
-            X = X if "skip_check_array" in checks else validate_data(self, X, reset=reset, **checks)
-            y = np.zeros(X.shape[0] if reset else 0)
-        if sparse.issparse(X):
-            X = dense(X) if self.kernel == "precomputed" else X
-        return X, y
 
     def _settings(self, training: Training) -> Settings:
         return settings_of(self.get_params(deep=False), job_size=int(np.count_nonzero(training.weight)))
@@ -259,7 +225,7 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
         """The decision values, with a column for each problem."""
         check_is_fitted(self)
         with input_errors():
-            X, _ = self._validated(X, None, reset=False)
+            X, _ = validated(self, X, None, reset=False)
         if self._coef is not None:
             return np.asarray(X @ self._coef.T + self.intercept_)
         vectors, columns = self.support_vectors_, np.arange(self._dual_coef.shape[1])
@@ -274,16 +240,7 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
         return matrix.times(rows, columns, self._dual_coef[0])[:, None]
 
 
-def _holds_objects(X: Any) -> bool:
-    """Whether ``X`` is a sequence of things that are not rows of numbers."""
-    if hasattr(X, "shape"):
-        return len(X.shape) == 1 and np.asarray(X).dtype.kind in "OUS"
-    try:
-        return np.asarray(X).dtype.kind in "OUS"
-    except ValueError:  # Sequences of unequal length.
-        return True
-
-
 def _spread(alpha: Floats, support: Ints, count: int) -> Matrix:
-    starts = np.arange(len(alpha) + 1) * len(support)
-    return sparse.csr_array((alpha.ravel(), np.tile(support, len(alpha)), starts), shape=(len(alpha), count))
+    index = np.int32 if len(alpha) * count < 2**31 else np.int64
+    starts, columns = np.arange(len(alpha) + 1, dtype=index) * len(support), support.astype(index)
+    return sparse.csr_array((alpha.ravel(), np.tile(columns, len(alpha)), starts), shape=(len(alpha), count))

@@ -108,9 +108,8 @@ class _Data:
         if part is None:
             coefficients = solved.alpha[0] - solved.alpha[1]
         else:
-            coefficients = np.where(
-                self._classes[solved.support] == part[1], solved.alpha[0], -solved.alpha[0]
-            )
+            coefficients = solved.alpha[0].copy()
+            np.negative(coefficients, out=coefficients, where=self._classes[solved.support] == part[0])
         attempt = Attempt("ipm", time.monotonic() - began, solved.certificate.reason)
         return Fitted(
             solved.support, solved.alpha, coefficients, solved.w, solved.b, None,

@@ -66,16 +66,20 @@ class OneVsOne(ClassifierMixin, BaseSVM):  # type: ignore[misc]
 
     def _store_coefficients(self, training: Training, fitted: list[Fitted]) -> None:
         count = len(self.classes_)
-        support = np.unique(np.concatenate([each.support for each in fitted]))
-        self.support_ = support[np.argsort(training.y[support], kind="stable")].astype(np.int32)
-        self.n_support_ = np.bincount(training.y[support], minlength=count).astype(np.int32)
+        # Masks and 32-bit indices, since on a cluster the client may hold millions of support vectors.
+        is_support = np.zeros(len(training.y), dtype=bool)
+        for each in fitted:
+            is_support[each.support] = True
+        by_class = [np.flatnonzero(is_support & (training.y == k)).astype(np.int32) for k in range(count)]
+        self.support_ = support = np.concatenate(by_class)
+        self.n_support_ = np.array([len(rows) for rows in by_class], dtype=np.int32)
         self.n_iter_ = np.array([min(max(each.iterations, 1), 2**31 - 1) for each in fitted], dtype=np.int32)
-        column, sign = np.empty(len(training.y), dtype=np.intp), 1.0 if count == 2 else -1.0
-        column[self.support_] = np.arange(len(support))
+        column, sign = np.empty(len(training.y), dtype=np.int32), 1.0 if count == 2 else -1.0
+        column[self.support_] = np.arange(len(support), dtype=np.int32)
         # A support vector has a coefficient against each other class, in order, with its own class skipped.
         self._dual_coef = np.zeros((count - 1, len(support)))
         for (i, j), each in zip(self._pairs(), fitted, strict=True):
-            against = np.where(training.y[each.support] == i, j - 1, i)
+            against = np.where(training.y[each.support] == i, np.int16(j - 1), np.int16(i))
             self._dual_coef[against, column[each.support]] = sign * each.coefficients
         self._coef = None if fitted[0].w is None else sign * np.array([each.w for each in fitted]) + 0.0
         self.intercept_ = sign * np.array([each.b for each in fitted]) + 0.0
