@@ -142,7 +142,7 @@ def judge(
     elif not difference <= tol * scale + rounding:
         reason = f"the relative duality gap is {gap:.1e}, above the tolerance {tol:g}"
     elif rounding > max(tol, _MOST_ROUNDING) * scale:
-        reason = f"rounding alone could hide a relative gap of {rounding / scale:.1e}; scale the features"
+        reason = f"rounding alone could hide a relative gap of {rounding / scale:.1e}"
     else:
         reason = None
     w_error = float(np.sqrt(2 * (abs(difference) + rounding)) + w_moved)

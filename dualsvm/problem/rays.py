@@ -10,7 +10,7 @@ from scipy import linalg, optimize
 from dualsvm.arrays import EPS, Floats, Ints
 from dualsvm.errors import InfeasibleError
 from dualsvm.problem.matrices import dense
-from dualsvm.problem.program import Program
+from dualsvm.problem.program import NO_EQUALITY, Program
 from dualsvm.problem.rounding import ULPS, score_error, weight_error
 
 _MOST_KERNEL_CANDIDATES = 1500
@@ -32,7 +32,9 @@ def check_feasible(program: Program, suspects: Floats | None = None) -> None:
         raise InfeasibleError(
             "The constraints contradict each other: no w meets them all. Relax or drop one."
         )
-    if len(sides) < len(unbounded) and _has_ray(program, _candidates(program, unbounded, suspects)):
+    if len(sides) < len(unbounded) and (
+        _has_clashing_copies(program) or _has_ray(program, _candidates(program, unbounded, suspects))
+    ):
         what = "No tube of this width holds every target"
         if len(program) == len(program.points):
             what = "The classes are not separable"
@@ -46,15 +48,25 @@ def _capacity(program: Program) -> int:
     return _MOST_KERNEL_CANDIDATES
 
 
+def _has_clashing_copies(program: Program) -> bool:
+    """Whether two copies of a point, of opposite sign, make a ray. Under a kernel, that is the usual cause.
+
+    This ray is exact, where a search among nearly dependent points can lose it in rounding.
+    """
+    data = np.isinf(program.u) & (np.arange(len(program)) < len(program) - program.sides)
+    kind = program.points.first_equal()[program.point]
+    for members in [*program.members, program.equality == NO_EQUALITY]:
+        least = np.full((2, len(program.points)), np.inf)
+        chosen = data & members
+        np.minimum.at(least, ((program.sign[chosen] > 0).astype(np.intp), kind[chosen]), program.p[chosen])
+        if (least.sum(axis=0) < -np.sqrt(EPS) * np.abs(least).sum(axis=0)).any():
+            return True
+    return False
+
+
 def _candidates(program: Program, unbounded: Ints, suspects: Floats | None) -> Ints:
-    if len(unbounded) <= _capacity(program):
-        return unbounded
     if suspects is None:
-        # The usual cause under a kernel is a point with two labels, so try the copies first.
-        kind = program.points.first_equal()[program.point]
-        rises, falls = (np.bincount(kind, program.sign == sign)[kind] > 0 for sign in (1, -1))
-        shuffle = np.random.default_rng(0).random(len(program.points))[kind]
-        suspects = (rises & falls) + shuffle
+        suspects = np.random.default_rng(0).random(len(program.points))[program.point]
     return np.sort(unbounded[np.argsort(-suspects[unbounded], kind="stable")[: _capacity(program)]])
 
 

@@ -22,6 +22,7 @@ from dualsvm.solve.settings import Run
 _HANDOVER_GAP = 1e-4
 """From this gap on, refinement usually finishes the job sooner than more blocks would."""
 _MOST_TIGHTENING = 1e-3
+"""The violation is cut to no less than this share before the gap is looked at again."""
 _BLOCK_CUT = 0.1
 """A block is solved until its violation is this share of the current one. More would soon be undone."""
 _ASIDE_CUT = 0.05
@@ -50,7 +51,7 @@ def block_answers(program: Program, run: Run, start: Floats | None, offer_rough:
     top = Level(program, alpha, program.scores(alpha) + wanted)
     random = np.random.default_rng(run.settings.seed)
     goal = max(_HANDOVER_GAP, run.settings.tol) if offer_rough else run.settings.tol
-    halted, tightened = False, 1.0
+    halted = False
     while True:
         gap = top.gap() / (abs(top.objective()) or 1e-300)
         run.report(min(gap, 1.0))
