@@ -55,6 +55,19 @@ def _exp(x: float) -> float:
 
 
 @compiled
+def _add_products(right: Rows, row: int, tile: Floats, sums: Floats) -> None:
+    """Add a sparse row's inner product with each column of ``tile``."""
+    starts, indices, values = right
+    end = starts[row + 1]
+    for k in range(starts[row], end, 4):  # Four features a pass, since the loop is bound by its stores.
+        kb, kc, kd = min(k + 1, end - 1), min(k + 2, end - 1), min(k + 3, end - 1)
+        a, b, c, d = tile[indices[k]], tile[indices[kb]], tile[indices[kc]], tile[indices[kd]]
+        va, vb, vc, vd = values[k], values[kb] * (kb > k), values[kc] * (kc > kb), values[kd] * (kd > kc)
+        for lane in range(len(sums)):
+            sums[lane] = sums[lane] + va * a[lane] + vb * b[lane] + vc * c[lane] + vd * d[lane]
+
+
+@compiled
 def _gaussian(
     left: Rows, left_norms: Floats, rows: Ints, right: Rows, right_norms: Floats, columns: Ints,
     gamma: float, width: int, coefficients: Floats, out: Floats,
@@ -144,14 +157,11 @@ def _unpacked(packed: Rows, rows: Ints, width: int, factor: float) -> Floats:
 @compiled
 def fill_row(recipe: Recipe, i: int, out: Floats) -> None:
     """Compute row ``i`` of the block that ``recipe`` describes."""
-    (starts, indices, values), rows, tile, norms = recipe
+    packed, rows, tile, norms = recipe
     own = norms[i]
     for lane in range(len(out)):
         out[lane] = -own - norms[lane]
-    for k in range(starts[rows[i]], starts[rows[i] + 1]):
-        feature, value = indices[k], values[k]
-        for lane in range(len(out)):
-            out[lane] += value * tile[feature, lane]
+    _add_products(packed, rows[i], tile, out)
     for lane in range(len(out)):
         out[lane] = _exp(out[lane])
 

@@ -21,6 +21,8 @@ from dualsvm.solve.settings import Run
 
 _HANDOVER_GAP = 1e-4
 """From this gap on, refinement usually finishes the job sooner than more blocks would."""
+_SMALL_HANDOVER_GAP = 1e-2
+"""The same for a program that is one block, where pivots are cheap and another round is not."""
 _MOST_TIGHTENING = 1e-3
 """The violation is cut to no less than this share before the gap is looked at again."""
 _BLOCK_CUT = 0.1
@@ -50,7 +52,8 @@ def block_answers(program: Program, run: Run, start: Floats | None, offer_rough:
     wanted = program.sign * program.p
     top = Level(program, alpha, program.scores(alpha) + wanted)
     random = np.random.default_rng(run.settings.seed)
-    goal = max(_HANDOVER_GAP, run.settings.tol) if offer_rough else run.settings.tol
+    handover = _SMALL_HANDOVER_GAP if _is_one_block(program, run) else _HANDOVER_GAP
+    goal = max(handover, run.settings.tol) if offer_rough else run.settings.tol
     halted = False
     while True:
         gap = top.gap() / (abs(top.objective()) or 1e-300)
@@ -74,10 +77,13 @@ def block_answers(program: Program, run: Run, start: Floats | None, offer_rough:
             halted = True
 
 
+def _is_one_block(program: Program, run: Run) -> bool:
+    return len(program) <= min(run.backend.block_sizes(program)[1], run.settings.matrix_rows)
+
+
 def _descend(level: Level, accuracy: float, run: Run, random: np.random.Generator) -> None:
     """Improve ``level`` until no violation is above ``accuracy``."""
-    size, single = run.backend.block_sizes(level.program)
-    whole = len(level.alpha) <= min(single, run.settings.matrix_rows)
+    size, whole = run.backend.block_sizes(level.program)[0], _is_one_block(level.program, run)
     block: Ints = np.zeros(0, dtype=np.intp)
     watch = _Watch(level, patience=40 + 10 * len(level.alpha) // size)
     while level.violation > accuracy:

@@ -74,12 +74,13 @@ class Merge(Change):
         kind = program.points.first_equal()
         if (kind == np.arange(len(kind))).all():
             return
+        kind, leader = kind[program.point], np.arange(len(program))
+        shared = np.flatnonzero(np.bincount(kind)[kind] > 1)
         # With its point and p, a variable's sign settles its equality, and its weight settles u.
-        keys = np.array([program.p, program.sign, kind[program.point]])
+        keys = np.array([program.p[shared], program.sign[shared], kind[shared]])
         order = np.lexsort(keys)
-        is_leader = np.r_[True, np.diff(keys[:, order]).any(axis=0)]
-        leader = np.empty_like(order)
-        leader[order] = order[is_leader][np.cumsum(is_leader) - 1]
+        is_leader = np.diff(keys[:, order], prepend=np.inf).any(axis=0)
+        leader[shared[order]] = shared[order][is_leader][np.cumsum(is_leader) - 1]
         kept = leader == np.arange(len(leader))
         self.merged = (np.cumsum(kept) - 1)[leader]
         self.program = replace(
@@ -103,11 +104,12 @@ class Merge(Change):
 
 
 class Condition(Change):
-    """All that is done once for a solve. Small programs keep their copies, for backends to treat as they will."""
+    """All that is done once for a solve. Small jobs keep their copies, for backends to treat as they will."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, job_size: int = 0) -> None:
         self._centre = Centre(program)
-        self._merge = (Merge if len(program) > 2 * WHOLE_VARIABLES else Change)(self._centre.program)
+        merging = max(len(program), job_size) > 2 * WHOLE_VARIABLES
+        self._merge = (Merge if merging else Change)(self._centre.program)
         self.program = self._merge.program
 
     def apply(self, solution: Solution) -> Solution:

@@ -109,7 +109,7 @@ class _Job:
 
     def __init__(self, program: Program, settings: Settings) -> None:
         self.program, self.settings, self.deadline = program, settings, settings.deadline()
-        self.condition = Condition(program)
+        self.condition = Condition(program, settings.job_size)
         self.inner = self.condition.program
 
     def run(self, backend: Backend, start: Solution | None, refining: bool) -> Result:
