@@ -57,7 +57,9 @@ def against(
         cells = [peer_cell(theirs, ours) for theirs in results.values()]
         for peer, theirs in results.items():
             ratios[peer].append((theirs.seconds / ours.seconds, theirs.capped))
-        if predict and not results["LIBSVM"].capped:
+        if predict and results["LIBSVM"].capped:
+            cells.append("no model")
+        elif predict:
             ratios["predict"].append((results["LIBSVM"].predict_seconds / ours.predict_seconds, False))
             cells.append(ratio(*ratios["predict"][-1]))
         extras = [each for each in (case.model, case.backend) if each not in ("SVC", "auto")]
@@ -112,7 +114,7 @@ def path(options: argparse.Namespace) -> None:
 
     header("A path over 20 values of C, from 0.01 to 100", "Data", "Kernel", "c_path", "Separate fits")
     Cs = np.logspace(-2, 2, 20)
-    for case in (Case("noisy:3000x20", "linear"), Case("noisy:3000x5"), Case("noisy:3000x20")):
+    for case in (Case("noisy:3000x20", "linear"), *(Case(f"noisy:3000x{width}") for width in (5, 20, 100))):
         (X, y), model = case.load(None), estimator("dualsvm", case)
         model.fit(X, y)
         together = best_time(lambda model=model, X=X, y=y: c_path(model, X, y, Cs))
@@ -120,8 +122,19 @@ def path(options: argparse.Namespace) -> None:
         row(case.data, case.kernel, f"{together:.3g} s", ratio(apart / together))
 
 
+def thresholds(options: argparse.Namespace) -> None:
+    header("Where `auto` turns to a built-in backend", "Data", "Kernel", "Built-in", "clarabel", "scs")
+    for kernel, built_in, sizes in (("rbf", "smo", (100, 300, 1000)), ("linear", "ipm", (100, 1000, 10_000))):
+        for rows in sizes:
+            chosen = [
+                Case(f"noisy:{rows}x20", kernel, backend=name) for name in (built_in, "clarabel", "scs")
+            ]
+            times = [measure("dualsvm", case, None, options.cap).seconds for case in chosen]
+            row(chosen[0].data, kernel, *(f"{seconds:.2g} s" for seconds in times))
+
+
 SECTIONS: dict[str, Callable[[argparse.Namespace], None]] = {
-    section.__name__: section for section in (rbf, linear, models, cvxpy, scale, path)
+    section.__name__: section for section in (rbf, linear, models, cvxpy, scale, path, thresholds)
 }
 
 if __name__ == "__main__":

@@ -11,10 +11,14 @@ from sklearn.base import clone
 from dualsvm.errors import InputError
 from dualsvm.estimators.base import BaseSVM, Fitted
 from dualsvm.estimators.parameters import check_parameters
+from dualsvm.problem.points import KernelPoints, Points, StoredPoints
 from dualsvm.problem.program import Program, Solution
 from dualsvm.solve.dispatch import solve
 
 Model = TypeVar("Model", bound=BaseSVM)
+
+_CHEAP_FEATURES = 50
+"""With no more features in a row than this, computing an entry of K again is quicker than fetching it."""
 
 
 def c_path(
@@ -49,13 +53,22 @@ def c_path(
     for part in template._parts():
         rows, _ = template._rows_and_targets(training, part)
         points = training.points(rows, template.indefinite == "shift", settings.matrix_rows)
-        last = None
+        points, last = _held_if_costly(points, settings.matrix_rows), None
         for k in np.argsort(values, kind="stable"):
             problem = models[k]._problem(training, part, settings, points)
             result = solve(problem.program, settings, last and _carried_over(*last, problem.program))
             fitted[k].append(models[k]._read(problem, result))
             last = (problem.program, result.solution) if result.certificate.certified else None
     return [model._store(training, each) for model, each in zip(models, fitted, strict=True)]
+
+
+def _held_if_costly(points: Points, matrix_rows: int) -> Points:
+    """The kernel matrix computed once for the whole path, if that pays and it fits in the cache."""
+    if not isinstance(points, KernelPoints) or len(points) > matrix_rows:
+        return points
+    if points.kernel.function is None and points.X.size <= _CHEAP_FEATURES * len(points):
+        return points
+    return StoredPoints(points.block(np.arange(len(points))), points.roundoff)
 
 
 def _carried_over(old: Program, solution: Solution, new: Program) -> Solution:

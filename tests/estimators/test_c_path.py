@@ -3,6 +3,7 @@ import pytest
 from known import ALL_IRIS, HARD_W, IRIS, noisy
 from numpy.testing import assert_allclose
 from sklearn.base import clone
+from sklearn.datasets import load_digits
 
 from dualsvm import SVC, SVR, InputError, NuSVC, NuSVR, c_path
 
@@ -21,6 +22,7 @@ def test_the_worked_example_in_the_order_given():
     [
         (SVC(), ALL_IRIS),
         (SVC(), noisy(1100)),
+        (SVC(), load_digits(n_class=2, return_X_y=True)),
         (SVC(kernel="linear", backend="osqp"), noisy(300)),
         (SVC(kernel="linear", backend="ipm"), noisy(300)),
         (SVR(kernel="linear"), (ALL_IRIS[0][:, :3], ALL_IRIS[0][:, 3])),
