@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from itertools import groupby
 from typing import Any
 
@@ -26,9 +27,8 @@ class CheckReport(Report):
     findings: tuple[Finding, ...]
     recorded_versions: dict[str, str]
 
-    @property
-    def label(self) -> str:
-        kinds = {finding.kind for finding in self.findings}
+    def label_of(self, problems: Sequence[ProblemReport]) -> str:
+        kinds = {each.kind for problem in problems for each in self._by_problem.get(problem.name, ())}
         return next((kind for kind in _EXIT_CODES if kind in kinds), "pass")
 
     @property
@@ -48,7 +48,8 @@ class CheckReport(Report):
         versions = (
             f"Changed versions: {', '.join(changes)}." if changes else "No package's version has changed."
         )
-        worst = [finding for finding in self.findings if finding.kind == self.label]
+        label = self.label
+        worst = [finding for finding in self.findings if finding.kind == label]
         share = f"{len({finding.problem for finding in worst})} of {problems}"
         backends = listed(list(dict.fromkeys(finding.backend for finding in worst if finding.backend)))
         quantities = listed(list(dict.fromkeys(finding.quantity for finding in worst)))
@@ -58,17 +59,16 @@ class CheckReport(Report):
             "changed data": f"the data of {share} is not what was recorded. Restore it, or record again.",
             "incomplete": f"{backends or 'a second backend'} did not run on {share}. Nothing else has drifted.",
         }
-        return f"{said[self.label]} {versions}"
+        return f"{said[label]} {versions}"
 
     def faults(self, problem: ProblemReport) -> list[str]:
         return [
             f"{each.kind}: {f'{each.backend}, ' if each.backend else ''}{each.quantity}: {each.change}"
-            for each in self.findings
-            if each.problem == problem.name
+            for each in self._by_problem.get(problem.name, ())
         ]
 
     def summary(self) -> list[Block]:
-        return [*super().summary(), *self._findings()]
+        return [*self._findings(), *super().summary()]
 
     def body(self, everything: bool = False) -> list[Block]:
         """Only what has changed, unless everything is asked for."""
@@ -81,6 +81,13 @@ class CheckReport(Report):
             "changed_versions": self.changed_versions,
         }
         return {**super().to_dict(), **plain_values(own)}
+
+    @cached_property
+    def _by_problem(self) -> dict[str, list[Finding]]:
+        grouped: dict[str, list[Finding]] = {}
+        for each in self.findings:
+            grouped.setdefault(each.problem, []).append(each)
+        return grouped
 
     def _findings(self) -> list[Block]:
         """A row for each change, with the backends and the problems that show it."""

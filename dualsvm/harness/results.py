@@ -2,6 +2,7 @@
 
 import platform
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from importlib import metadata
 from typing import Any
@@ -50,7 +51,11 @@ class Report:
     @property
     def label(self) -> str:
         """The word that the report ends on."""
-        return self.verdict
+        return self.label_of(self.problems)
+
+    def label_of(self, problems: Sequence[ProblemReport]) -> str:
+        """The word for some of the problems: that for the worst of them."""
+        return max((problem.verdict for problem in problems), key=severity)
 
     @property
     def message(self) -> str:
@@ -100,7 +105,7 @@ class Report:
         read = dict.fromkeys(str(each.study.description) for each in self.problems if each.study.description)
         blocks: list[Block] = [Paragraph(list(read))] if 0 < len(read) <= _MOST_DETAILED else []
         if self.is_summarised:
-            blocks += [tables.overview(self.problems), tables.ranking(self.ranking)]
+            blocks += [tables.overview(self.problems, self.label_of), tables.ranking(self.ranking)]
             if absent := tables.unavailable(self.problems):
                 blocks.append(Paragraph(absent))
         return blocks

@@ -1,6 +1,6 @@
 """The tables of a report."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby
 
 from dualsvm.backends.table import COMPARED_BY_DEFAULT, BackendInfo
@@ -8,7 +8,6 @@ from dualsvm.harness.document import Block, Heading, Paragraph, Table
 from dualsvm.harness.outcome import Outcome
 from dualsvm.harness.problem_report import ProblemReport
 from dualsvm.harness.ranking import Standing
-from dualsvm.harness.verdicts import severity
 from dualsvm.problem.program import Program
 from dualsvm.solve.distance import weight_norm
 
@@ -32,7 +31,7 @@ def details(report: ProblemReport) -> list[Block]:
     return blocks
 
 
-def overview(problems: Sequence[ProblemReport]) -> Table:
+def overview(problems: Sequence[ProblemReport], label_of: Callable[[Sequence[ProblemReport]], str]) -> Table:
     """A row for each model, with the worst figures of its class pairs."""
     rows = []
     for study, group in groupby(problems, key=lambda problem: problem.study):
@@ -41,7 +40,7 @@ def overview(problems: Sequence[ProblemReport]) -> Table:
         rows.append(
             (
                 study.name + (f" ({len(pairs)} pairs)" if len(pairs) > 1 else ""),
-                max((pair.verdict for pair in pairs), key=severity),
+                label_of(pairs),
                 f"{sum(run.correct for run in runs)}/{len(runs)}",
                 _small(max((abs(run.raw.certificate.gap) for run in runs if run.raw), default=None)),
                 _small(max((pair.spread.worst for pair in pairs if pair.spread), default=None)),

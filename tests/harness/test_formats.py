@@ -1,3 +1,4 @@
+import json
 import re
 from html.parser import HTMLParser
 from pathlib import Path
@@ -60,6 +61,18 @@ def test_changed_data_fails_in_junit_though_the_backends_agree(cli, table):
     assert cli(f"check b.json {FILES}").code == 1
     assert ElementTree.parse("r.xml").find(".//failure").get("message").startswith("changed data")
     assert "<h1>changed data" in Path("r.html").read_text("utf-8")
+
+
+def test_the_page_of_a_check_marks_the_problem_that_drifted(cli, table):
+    cli("record d.csv -o b.json --backends clarabel,scs -C 1 -C 2 -C 3 -C 4 -C 5")
+    document = json.loads(Path("b.json").read_text("utf-8"))
+    document["cases"][2]["problems"][0]["answer"]["b"] = -3
+    Path("b.json").write_text(json.dumps(document))
+    assert cli("check b.json --html r.html").code == 1
+    html = Path("r.html").read_text("utf-8")
+    assert re.findall(r'<td class="s \w+">(\w+)', html)[:5] == ["pass", "pass", "drift", "pass", "pass"]
+    assert re.findall(r"<summary><b[^>]*>(\w+)</b>.*(C=.)", html)[:2] == [("drift", "C=3"), ("pass", "C=1")]
+    assert html.index("-3 → -2") < html.index("raw gap")
 
 
 def test_the_drawn_boundary_is_the_exact_one(example):
