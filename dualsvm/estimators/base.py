@@ -181,8 +181,9 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
         self._store_coefficients(training, fitted)
         self.support_vectors_ = np.empty((0, 0)) if self.kernel == "precomputed" else X[self.support_]
         if not self.certificate_.certified:
-            limited = any(each.at_limit for each in fitted)
-            remedy = "Raise max_iter or time_limit." if limited else "Scale the features, or lower C."
+            remedy = "Scale the features, or lower C." if hasattr(self, "C") else "Scale the features."
+            if any(each.at_limit for each in fitted):
+                remedy = "Raise max_iter or time_limit."
             message = f"The fit is not certified: {self.certificate_.reason}. {remedy}"
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
         return self

@@ -14,6 +14,7 @@ from dualsvm.estimators.one_vs_one import OneVsOne
 from dualsvm.estimators.problems import Problem
 from dualsvm.problem import models
 from dualsvm.problem.certificate import DEFAULT_TOL
+from dualsvm.problem.certificate import MOST_ROUNDING
 from dualsvm.problem.points import Points
 from dualsvm.problem.program import Program
 from dualsvm.solve.distance import is_zero_weight, weight_norm
@@ -149,12 +150,10 @@ class NuSVC(OneVsOne):
     def _read(self, problem: Problem, result: Result) -> Fitted:
         solution, fitted = result.solution, super()._read(problem, result)
         rho = -solution.half_width
-        if not result.at_limit and (
-            rho <= 0 or is_zero_weight(problem.program, solution, weight_norm(problem.program, solution))
-        ):
+        if not result.at_limit and (rho <= 0 or _margin_is_rounding(problem.program, result)):
             raise InputError(
                 f"nu is too small for this data: at nu={self.nu:g} the classes {problem.classes} overlap so much "
-                "that the margin is zero, and w would be noise. Raise nu, or use SVC."
+                "that the margin is zero or lost in rounding, and w would be noise. Raise nu, or use SVC."
             )
         rho = rho if rho > 0 else 1.0  # A fit that was cut short may have no margin yet.
         # Past a pair's largest feasible ν, the primal widens the margin over the lighter class without end.
@@ -165,6 +164,14 @@ class NuSVC(OneVsOne):
         b = fitted.b + (wider - rho) * float(np.sign(program.sign @ program.u))
         w = None if fitted.w is None else np.asarray(fitted.w / wider)
         return replace(fitted, coefficients=fitted.coefficients / wider, w=w, b=b / wider)
+
+
+def _margin_is_rounding(program: Program, result: Result) -> bool:
+    """Whether ½‖w‖², which is ν-SVC's whole objective, is too near zero to be proven."""
+    certificate = result.certificate
+    if not certificate.certified and certificate.rounding > MOST_ROUNDING * abs(certificate.dual):
+        return True
+    return is_zero_weight(program, result.solution, weight_norm(program, result.solution))
 
 
 def _largest_nu(totals: Any) -> Floats:

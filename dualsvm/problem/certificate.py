@@ -19,7 +19,7 @@ from dualsvm.problem.tallies import Part, Repair, Tallier, Tally
 
 DEFAULT_TOL = 1e-6
 
-_MOST_ROUNDING = 1e-4
+MOST_ROUNDING = 1e-4
 """If rounding could hide a relative gap above this, float64 cannot tell whether the answer is right."""
 
 CONDITIONS = {
@@ -141,8 +141,8 @@ def judge(
         reason = "the dual value is above the primal, which no convex problem allows"
     elif not difference <= tol * scale + rounding:
         reason = f"the relative duality gap is {gap:.1e}, above the tolerance {tol:g}"
-    elif rounding > max(tol, _MOST_ROUNDING) * scale:
-        reason = f"rounding alone could hide a relative gap of {rounding / scale:.1e}"
+    elif rounding > max(tol, MOST_ROUNDING) * scale:
+        reason = f"rounding alone could hide a relative gap of {rounding / max(scale, rounding):.1e}"
     else:
         reason = None
     w_error = float(np.sqrt(2 * (abs(difference) + rounding)) + w_moved)

@@ -8,7 +8,7 @@ from known import ALL_IRIS, CANCER, EVERY, FOUR, HARD_B, HARD_W, IRIS, NOISY, OV
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 
-from dualsvm import SVC, SVR, InfeasibleError, InputError, NuSVC
+from dualsvm import SVC, SVR, InfeasibleError, InputError, NuSVC, NuSVR
 from dualsvm.constraints import Bounds
 
 X, Y = IRIS
@@ -138,6 +138,19 @@ def test_a_gram_matrix_computed_in_float32(backend):
 def test_a_nu_that_leaves_no_margin(backend):
     with pytest.raises(InputError, match="nu is too small for this data"):
         NuSVC(nu=0.3, kernel="linear", backend=backend).fit(*OVERLAP)
+
+
+def test_a_nu_whose_margin_is_lost_in_rounding():
+    line = np.random.default_rng(0).normal(size=(21, 1))
+    labels = np.isin(np.arange(21), [0, 2, 3, 17, 18, 20])
+    with pytest.raises(InputError, match="nu is too small for this data"):
+        NuSVC(nu=0.2, gamma=1.0, backend="clarabel").fit(line, labels)
+
+
+def test_an_objective_that_rounds_to_zero_is_not_certified():
+    model = NuSVR(C=10.0, nu=0.2, kernel="poly", degree=2, gamma=0.5, coef0=1.0, backend="clarabel")
+    with pytest.warns(ConvergenceWarning, match="rounding alone"):
+        model.fit([[1257.3022, 1e4], [-1321.0486, 1e4]], [1.0, -1.0])
 
 
 @pytest.mark.parametrize("backend", needing("auto", "osqp", "scs", "smo", "ipm"))
