@@ -104,6 +104,11 @@ class Column:
 
     def spellings(self) -> tuple[Ints, list[str]]:
         """Each cell's position (−1 if missing) in a list of the values that occur, all as text."""
+        if (long := np.flatnonzero(np.abs(self.numbers) >= 2**53)).size:
+            raise InputError(
+                f"{self.place(long[0])}: the number is too long to be told from its neighbours. "
+                "Put a letter before each code, so that it is read as text."
+            )
         number_codes, numbers = pd.factorize(self.numbers)
         codes = np.where(number_codes >= 0, number_codes + len(self.words), self.codes)
         texts = self.words + [number_text(number) for number in numbers]

@@ -3,8 +3,10 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 from dualsvm.errors import InputError
@@ -15,6 +17,7 @@ from dualsvm.files.words import fold, quote
 
 _NUMBERS = {mark: re.compile(number_pattern(mark)) for mark in ".,"}
 _HEAD_LINES, _HEAD_CHARACTERS, _FEWEST_HEAD_LINES = 500, 200_000, 10
+_LATER_CELLS = 100_000
 
 
 class _Record(NamedTuple):
@@ -64,7 +67,7 @@ def find_layout(
 ) -> Layout:
     """The layout of ``text``. ``expected`` are the columns that a model needs, if the file is for one."""
     head = first_lines(text, options.skip_rows or 0)
-    delimiter = options.separator or _find_delimiter(head)
+    delimiter = options.separator or _find_delimiter(head, expected or ())
     try:
         records = _records(head, delimiter)
     except csv.Error as error:
@@ -87,7 +90,12 @@ def find_layout(
         if len(header) == width - 1 and _is_index([row[0] for row in rows]) and any(row[-1] for row in rows):
             header = ["", *header]  # R writes no cell at all above its row names.
         width = len(header)
-    decimal = options.decimal or _find_decimal(rows, delimiter)
+    decimal = (
+        options.decimal
+        or _find_decimal((cell for row in rows for cell in row), delimiter)
+        or _find_decimal(islice(_later_cells(text, records[-1].start, delimiter), _LATER_CELLS), delimiter)
+        or "."
+    )
     words = {i for row in rows for i, cell in enumerate(row) if cell and not _is_number(cell)}
     return Layout(delimiter, decimal, header, titles, records[0].start, width, widest, sorted(words))
 
@@ -104,8 +112,10 @@ def _records(head: list[tuple[int, str]], delimiter: str) -> list[_Record]:
     return records
 
 
-def _find_delimiter(head: list[tuple[int, str]]) -> str:
+def _find_delimiter(head: list[tuple[int, str]], expected: Collection[str]) -> str:
     """The mark that splits the most lines alike. A comma loses a tie, since it may be a decimal mark."""
+    if head and [fold(name) for name in expected] == [fold(head[0][1].strip(' "'))]:
+        return "\t"  # A model's one column stands alone, so its commas and spaces separate nothing.
 
     def regularity(delimiter: str) -> float:
         try:
@@ -170,8 +180,17 @@ def _names_the_columns(row: list[str], expected: Collection[str]) -> bool:
     return found == names or 2 * sum(not _is_number(name) for name in found) >= len(names)
 
 
-def _find_decimal(rows: list[list[str]], delimiter: str) -> str:
-    marked = [cell for row in rows for cell in row if "," in cell or "." in cell]
+def _later_cells(text: str, start: int, delimiter: str) -> Iterator[str]:
+    """The cells of those lines from ``start`` on that could show a decimal mark."""
+    hint = re.compile(r'\.\d|"[^"\n]*,\d' if delimiter == "," else r"[.,]\d")
+    for line in filter(hint.search, text.split("\n")[start:]):
+        with suppress(csv.Error):  # The table's own parser says what is wrong with such a line.
+            yield from (cell for record in _records([(0, line)], delimiter) for cell in record.cells)
+
+
+def _find_decimal(cells: Iterable[str], delimiter: str) -> str | None:
+    """The decimal mark, or None if no number has a mark at all."""
+    marked = [cell for cell in cells if "," in cell or "." in cell]
     point, comma = ({cell for cell in marked if _NUMBERS[mark].fullmatch(cell)} for mark in ".,")
     if point != comma:
         return "," if len(comma) > len(point) else "."
@@ -181,7 +200,7 @@ def _find_decimal(rows: list[list[str]], delimiter: str) -> str:
             f"The mark in {quote(doubtful[0])} could stand before decimals or between thousands. "
             "Name the decimal mark with --decimal . or --decimal ,"
         )
-    return "."
+    return "." if point else None
 
 
 def _is_number(cell: str) -> bool:

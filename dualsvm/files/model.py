@@ -18,7 +18,7 @@ from dualsvm.files.opening import Source
 from dualsvm.files.options import FormatOptions
 from dualsvm.files.predicting import read_plain_rows, read_rows
 from dualsvm.files.preparation import Preparation, SparseSchema
-from dualsvm.files.words import counted, number_text
+from dualsvm.files.words import counted, listing, number_text
 from dualsvm.problem.matrices import squared_norms
 
 
@@ -95,6 +95,7 @@ class Model:
     ) -> Predictions:
         """Predict every row of a raw file."""
         rows = self.read(source, options, impute)
+        rows = replace(rows, warnings=(*rows.warnings, *self._label_warnings(rows)))
         estimator, X = copy(self.estimator), rows.X
         vars(estimator).pop("feature_names_in_", None)  # Reading has matched the names already.
         if rows.unseen is not None and estimator.kernel == "rbf":
@@ -110,6 +111,18 @@ class Model:
                 values = estimator.predict(X)
             return Predictions(values, rows, self._summary(values, rows))
 
+    def _label_warnings(self, rows: Rows) -> list[str]:
+        """Classes that the model cannot predict point to other spellings, or to the wrong column."""
+        if self.task != "classes" or rows.y is None:
+            return []
+        known = _comparable(self.estimator.classes_, rows.y)
+        if not (unknown := np.setdiff1d(rows.y, known).tolist()):
+            return []
+        return [
+            f"The target has classes that the model does not: {listing(list(map(str, unknown)))}. "
+            f"Their rows count as wrong. The model's are {listing(list(map(str, known)))}."
+        ]
+
     def _summary(self, values: NDArray[Any], rows: Rows) -> str | None:
         if self.task == "none":
             return f"Outliers: {_share(values < 0)}."
@@ -117,7 +130,7 @@ class Model:
             return None
         predicted = values[rows.labelled]
         if self.task == "classes":
-            return f"Accuracy: {_share(rows.y == (predicted.astype(str) if rows.y.dtype.kind == 'U' else predicted))}."
+            return f"Accuracy: {_share(rows.y == _comparable(predicted, rows.y))}."
         errors, variance = predicted - rows.y, rows.y.var()
         explained = f", R² {1 - np.mean(errors**2) / variance:.4f}" if variance else ""
         return (
@@ -135,6 +148,10 @@ def widened(estimator: Any, width: int) -> Any:
     if estimator._coef is not None:
         wide._coef = np.pad(estimator._coef, ((0, 0), (0, width - estimator.n_features_in_)))
     return wide
+
+
+def _comparable(labels: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
+    return labels.astype(str) if y.dtype.kind == "U" else labels
 
 
 def _share(flags: NDArray[Any]) -> str:

@@ -59,7 +59,7 @@ def _arrow() -> Iterator[Any]:
 
     try:
         yield pyarrow
-    except (pyarrow.ArrowException, OSError, TypeError) as error:
+    except (pyarrow.ArrowException, OSError, TypeError, UnicodeError) as error:
         raise InputError(f"It is not a sound Parquet file of plain numbers and text ({error}).") from error
 
 

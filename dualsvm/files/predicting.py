@@ -113,13 +113,17 @@ def _by_position(table: Table, schema: TableSchema) -> dict[str, Column]:
         used,
         [name for name in used if name != schema.target],
     ]
-    columns = table.trimmed(len(schema.features)).columns
-    if columns[0].name == NAMELESS_INDEX != schema.columns[0]:
-        columns = columns[1:]
-    fitting = {tuple(order) for order in orders if len(order) == len(columns)}
-    if len(fitting) == 1:
-        return dict(zip(fitting.pop(), columns, strict=True))
-    cause = "they could lack either the target or the unused column" if fitting else "that fits no layout"
+    first = int(table.names[0] == NAMELESS_INDEX != schema.columns[0])
+    columns, filled = table.columns[first:], len(table.trimmed().columns) - first
+    # An empty last column may be a missing value, or only a delimiter that ends each line.
+    fitting = [order for order in orders if filled <= len(order) <= len(columns)]
+    if len({tuple(i for i, name in enumerate(order) if name in schema.features) for order in fitting}) == 1:
+        return dict(zip(fitting[0], columns, strict=False))
+    cause = "that fits no layout"
+    if fitting:
+        cause = "they could lack either the target or the unused column"
+        if filled < len(columns):
+            cause = "the last is empty, so they fit more than one layout"
     raise InputError(
         f"Its {counted(len(columns), 'column')} cannot be matched by name, and {cause}. "
         f"Give the training file's {len(schema.columns)} columns in their order"

@@ -15,6 +15,7 @@ from dualsvm.files.words import quote
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|rownames?)$)|[a-z](Id|ID)$")
 _DATE = re.compile(r"\d{1,4}[-/. ](\d{1,2}|[A-Za-z]{3})[-/. ]\d{1,4}([T ].*)?")
+_QUANTITY = re.compile(r"[-+]?\d[\d.,]* ?([^\d\s.,]{1,8}\d?)")
 _FEW_ROWS = 20
 _STRAY_REMEDY = (
     "Correct the cell, list the word in --na-values if it marks a missing value, "
@@ -76,15 +77,23 @@ def learn_categories(column: Column, keep_case: bool) -> tuple[tuple[str, ...], 
 
 
 def doubt(column: Column, is_first: bool) -> str | None:
-    """A warning if a feature looks like an id or a date, from which a model learns nothing that lasts."""
+    """A warning if a feature looks like an id, dates or numbers with a unit: poor categories all."""
     remedy = f"If so, leave it out with --drop {quote(column.name)}."
     if column.words and all(_DATE.fullmatch(word) for word in column.words[:100]):
         return f"Column {quote(column.name)} looks like dates, and each one became a category. {remedy}"
-    return (
-        f"Column {quote(column.name)} looks like an id. {remedy}"
-        if _looks_like_id(column, is_first)
-        else None
-    )
+    if unit := _shared_unit(column.words[:100]):
+        return (
+            f"Column {quote(column.name)} looks like numbers with the unit {quote(unit)}, and each one became "
+            "a category. Delete the unit from the cells, or confirm it with --categorical."
+        )
+    if _looks_like_id(column, is_first):
+        return f"Column {quote(column.name)} looks like an id. {remedy}"
+    return None
+
+
+def _shared_unit(words: list[str]) -> str | None:
+    units = {found[1] if (found := _QUANTITY.fullmatch(word)) else None for word in words}
+    return units.pop() if len(units) == 1 and len(words) > 2 else None
 
 
 def _looks_like_id(column: Column, is_first: bool) -> bool:

@@ -109,7 +109,14 @@ def read_delimited(
     if layout.titles and layout.header is None:
         above = counted(layout.titles, "short line")
         warnings.append(f"Took {above} at the top for a title. If that is data, give --skip-rows 0.")
-    return Table(columns[: layout.width], kind, layout.header is not None, details, warnings)
+    table = Table(columns[: layout.width], kind, layout.header is not None, details, warnings)
+    if short := _short_lines(body, layout, table.trimmed().columns):
+        others = f" (as do {len(short) - 1:,} more)" if len(short) > 1 else ""
+        warnings.append(
+            f"Line {short[0]} has too few cells{others}, so its last ones count as missing. "
+            "If an earlier cell is the absent one, mark its place."
+        )
+    return table
 
 
 def read_bundled(name: str | None, na_values: tuple[str, ...]) -> Table:
@@ -169,6 +176,19 @@ def _filled_lines(body: bytes, delimiter: str) -> Mask:
     remains = body.translate(None, b' \t"\x1a' + delimiter.encode()) + b"\n" * (not body.endswith(b"\n"))
     ends = np.flatnonzero(np.frombuffer(remains, dtype=np.uint8) == ord("\n"))
     return np.diff(ends, prepend=-1) > 1
+
+
+def _short_lines(body: bytes, layout: Layout, columns: list[Column]) -> list[int]:
+    """The lines that end before the last of ``columns``. pandas pads them without a word."""
+    suspects = columns[-1].lines[columns[-1].missing].tolist()
+    lines = body.split(b"\n") if suspects else []
+    mark = None if layout.delimiter == " " else layout.delimiter.encode()
+
+    def is_short(line: bytes) -> bool:
+        goes_on = line.count(b'"') % 2  # A quoted cell is open, and the row ends on a later line.
+        return not goes_on and len(line.split(mark)) < len(columns)
+
+    return [number for number in suspects if is_short(lines[number - layout.start - 1])]
 
 
 def _distinct_names(header: list[str], width: int) -> list[str]:

@@ -92,4 +92,4 @@ def spelling_warnings(column: Column, values: list[str], variants: list[str]) ->
 
 
 def _are_whole(values: Floats) -> bool:
-    return bool(((values == np.round(values)) & (np.abs(values) <= 2**53)).all())
+    return bool(((values == np.round(values)) & (np.abs(values) < 2**53)).all())

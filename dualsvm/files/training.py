@@ -68,6 +68,11 @@ class _Reader:
             self.warnings.append(f"Every line ends empty, so column {len(table.columns)} counts as the last.")
         roles = assign_roles(table, options)
         target = roles.target
+        if target and target.name in roles.declared and self.task == "regression":
+            raise InputError(
+                f"A regression cannot take its target {quote(target.name)} as --categorical. "
+                "Leave it out of that list, or use --model svc."
+            )
         if options.missing == "error":
             needed = [target] if target and self.task != "none" else []
             check_complete(roles.features + needed, _MISSING_REMEDY)
@@ -107,6 +112,8 @@ class _Reader:
         options = self.options
         if content.labels is None and self.task != "none":
             raise InputError("Its rows have no labels. Start each with one, or use --model one-class.")
+        if options.missing == "impute":
+            raise InputError("LIBSVM text is never imputed. Leave out --missing impute.")
         content.check_finite(
             options.missing == "drop", "Correct it; --missing drop leaves out rows with nan."
         )

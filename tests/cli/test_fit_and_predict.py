@@ -172,3 +172,13 @@ def test_an_interrupted_write_leaves_the_earlier_file(line, fault, code, monkeyp
     run(line, code)
     assert Path("old").read_text() == "earlier"
     assert sorted(os.listdir()) == ["m", "old", "t.csv"]
+
+
+@pytest.mark.parametrize(("known", "other"), [(("no", "yes"), "yes."), (("0", "1"), "-1")])
+def test_a_class_that_the_model_lacks_is_pointed_out(known, other):
+    Path("old.csv").write_text("a,y\n0,{}\n4,{}\n".format(*known))
+    Path("new.csv").write_text(f"a,y\n0,{known[0]}\n4,{other}\n")
+    fit("old.csv")
+    warning, accuracy = run("predict m new.csv").stderr.splitlines()
+    assert f"classes that the model does not: '{other}'." in warning
+    assert accuracy == "Accuracy: 50% (1 of 2)."

@@ -118,3 +118,27 @@ def test_a_header_that_lacks_a_text_column_is_not_taken_for_data(save):
     preparation = read_data(save("u,v,y\na,b,p\nb,a,q\n")).preparation
     with pytest.raises(InputError, match="lacks 'v'"):
         read_rows(save("u,y\na,p\n"), preparation)
+
+
+@pytest.mark.parametrize(
+    ("training", "new", "expected"),
+    [
+        ("a;y\n1,5;0\n2,5;1\n", "a\n1,5\n2,5\n", [[1.5], [2.5]]),
+        ("city,y\nNew York,0\nSan Jose,1\n", '"City"\n' + "San Jose\n" * 4, [[0, 1]] * 4),
+        ('city,y\n"Ely, UK",0\nRome,1\n', "city\nEly, UK\nEly, UK\n", [[1, 0]] * 2),
+    ],
+)
+def test_a_lone_column_is_not_split(save, training, new, expected):
+    rows = read_rows(save(new), read_data(save(training)).preparation)
+    assert (rows.X.tolist(), rows.y, rows.warnings) == (expected, None, ())
+
+
+@pytest.mark.parametrize("last", ["", "NA"])
+def test_an_empty_last_cell_does_not_shift_the_columns(save, last):
+    target_first = read_data(save("y,a,b\n1,2,3\n0,4,5\n"), DataOptions(target="y")).preparation
+    with pytest.raises(InputError, match="the last is empty"):
+        read_rows(save(f"1,2,{last}\n"), target_first, impute=True)
+    assert read_rows(save(f"1,2,3,{last}\n"), target_first).X.tolist() == [[2, 3]]
+    target_last = read_data(save("a,b,y\n2,3,1\n4,5,0\n")).preparation
+    assert read_rows(save(f"1,2,{last}\n"), target_last).X.tolist() == [[1, 2]]
+    assert read_rows(save(f"1,{last}\n"), target_last, impute=True).X.tolist() == [[1, 4]]

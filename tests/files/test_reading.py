@@ -98,6 +98,9 @@ def test_a_file_as_people_save_it_gives_the_clean_result(save, form):
         ("1 1:2\n0 2:1 1:3\n", {}, "Line 2 .* must rise"),
         ("1 1:2\n\n0 3:nan\n", {}, "Line 3, index 3"),
         ("1 1:2\n0 1:3\n", {"target": "1"}, "no meaning"),
+        ("1 1:2\n0 1:3\n", {"missing": "impute"}, "never imputed"),
+        (f"a,y\n1,{2**53}\n2,{2**53 + 1}\n", {}, "Line 2, column 'y': the number is too long"),
+        (f"a,y\n1,p\n{2**53 + 1},q\n", {"categorical": ("a",)}, "Line 3, column 'a': the number is too long"),
     ],
     ids=lambda value: value[:25] if isinstance(value, str) else "",
 )
@@ -213,6 +216,13 @@ def test_parquet(save):
         read_data(save(frame.to_parquet()))
     with pytest.raises(InputError, match="not a sound Parquet"):
         read_data(save(frame.to_parquet()[:-20]))
+    with pytest.raises(InputError, match="plain numbers and text"):
+        read_data(save(frame.assign(b=b"\xff").to_parquet()))
+
+
+def test_a_regression_target_cannot_be_categorical():
+    with pytest.raises(InputError, match="--model svc"):
+        read_data("diabetes", DataOptions(categorical=("target",)), "regression")
 
 
 @pytest.mark.parametrize(
@@ -223,8 +233,30 @@ def test_parquet(save):
         (BODY.replace("\n", ",\n"), "column 4 counts as the last"),
         ("Survey\n" + BODY, "--skip-rows 0"),
         ("day,a,y\n2024-01-02,1,p\n2024-01-03,2,q\n", "looks like dates"),
+        ("mass,a,y\n1.5 kg,1,p\n2 kg,2,q\n31kg,2,q\n", "numbers with the unit 'kg'"),
     ],
 )
 def test_a_guess_is_said_aloud(save, content, warning):
     [said] = read_data(save(content)).warnings
     assert warning in said
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "cell", "value"),
+    [(";", "1,5", 1.5), (";", "1.5", 1.5), ("\t", "1.500", 1.5), (",", '"1,5"', 1.5), (";", "1,500", None),
+     (";", "1.500", None), ("\t", "1,500", None), (",", '"1,500"', None)],
+)  # fmt: skip
+def test_the_first_decimal_mark_may_come_late(save, delimiter, cell, value):
+    path = save(("a|y\n" + "1|p\n3|q\n" * 300).replace("|", delimiter) + f"{cell}{delimiter}p\n")
+    if value is None:
+        with pytest.raises(InputError, match="before decimals or between thousands"):
+            read_data(path)
+    else:
+        assert read_data(path).X[-2:, 0].tolist() == [3, value]
+
+
+@pytest.mark.parametrize("delimiter", ",; ")
+def test_a_short_row_is_pointed_out_and_a_marked_gap_is_not(save, delimiter):
+    text = 'y,a,b\np,1,2\nq,2,3\n"p\n",4,NA\np,7\nq,1,1\nq,1,NA\n'.replace(",", delimiter)
+    [said] = read_data(save(text), DataOptions(target="y", missing="impute")).warnings
+    assert said.startswith("Line 6 has too few cells, so")
