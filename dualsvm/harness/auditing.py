@@ -24,6 +24,7 @@ from dualsvm.harness.auditing_answers import answers_of_model, bare_answers
 from dualsvm.harness.auditing_parameters import bound_is_in_every_class, inferred, not_inferable, posed_by
 from dualsvm.harness.auditing_result import Audit
 from dualsvm.harness.auditing_rows import support_rows
+from dualsvm.harness.plan import check_fit_params
 from dualsvm.problem.certificate import judge
 from dualsvm.solve.distance import distance
 from dualsvm.steps import Certificate, Problem, Program, Settings, Solution, build_problems, certify, solve
@@ -54,6 +55,7 @@ def audit(
         time_limit: Seconds to spend on finding the optimum, which is done only for a model that fails.
         **fit_params: Other arguments of ``fit``, such as ``sensitive``.
     """
+    check_fit_params("audit", fit_params)
     check_parameters({"tol": tol, "time_limit": time_limit})
     named = {"C": C, "nu": nu, "epsilon": epsilon, "class_weight": class_weight}
     check_parameters(given := {name: value for name, value in named.items() if value is not None})

@@ -5,10 +5,12 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from scipy.sparse.linalg import lsqr
 
 from dualsvm.arrays import Floats, Ints
 from dualsvm.errors import InputError
+from dualsvm.estimators.parameters import input_errors
 from dualsvm.files.libsvm_model import pair_coefficients
 from dualsvm.problem.matrices import dense
 from dualsvm.problem.points import ExtendedPoints
@@ -62,7 +64,9 @@ def bare_answers(problems: list[Problem], alpha: Any, b: Any, w: Any) -> list[So
 
 
 def _shaped(values: Any, name: str, *shape: int) -> Floats:
-    array, wanted = np.asarray(values, dtype=np.float64), tuple(size for size in shape if size != 1)
+    with input_errors():
+        array = np.asarray(dense(values) if issparse(values) else values, dtype=np.float64)
+    wanted = tuple(size for size in shape if size != 1)
     if array.squeeze().shape != wanted:
         raise InputError(f"{name} must have the shape {wanted}, and it has {array.shape}.")
     return array.reshape(shape)

@@ -54,7 +54,7 @@ def _matched(model: Any, X: Matrix, y: Any, weight: Floats) -> Ints:
     if lost := [vector for key, vectors in wanted.items() for vector in vectors[len(candidates[key]) :]]:
         raise InputError(
             f"{len(lost):,} of the model's {coefficients.shape[1]:,} support vectors match no row of the data "
-            f"(the first is number {min(lost) + 1}). Give the training data, scaled as it was for training."
+            f"(the first is number {min(lost) + 1}). Give the training data, scaled and labelled as it was then."
         )
     # Among equal rows, the greatest coefficient goes to the greatest target, or else to the greatest weight.
     is_regression = labels is None and y is not None

@@ -1,7 +1,8 @@
 """What to compare, and how."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any
@@ -100,6 +101,22 @@ class Plan:
         for settings in each:
             check_settings(settings)
         return each
+
+
+@contextmanager
+def within(place: str) -> Iterator[None]:
+    """Start the message of any input error with where it is, if that has a name."""
+    try:
+        yield
+    except InputError as error:
+        if not place:
+            raise
+        raise type(error)(f"{place}: {error}") from None
+
+
+def check_fit_params(caller: str, fit_params: Mapping[str, Any]) -> None:
+    if unknown := sorted(set(fit_params) - {"sensitive"}):
+        raise InputError(f"{caller} takes no argument '{unknown[0]}', and neither does fit.")
 
 
 def merged_options(*layers: Mapping[str, Options]) -> dict[str, dict[str, Any]]:

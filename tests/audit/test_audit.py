@@ -176,3 +176,22 @@ def test_c_is_asked_for_where_the_file_does_not_settle_it(train):
     with pytest.raises(InputError, match="--class-weight"):
         audit(path := train(X, CLASSES, "-w7 5"), X, CLASSES)
     assert audit(path, X, CLASSES, C=1, class_weight={7: 5}).certified
+
+
+def test_an_audit_is_true_only_if_certified():
+    model = svm.SVC(kernel="linear").fit(EXAMPLE, SIGNS)
+    assert (bool(audit(model, EXAMPLE, SIGNS)), bool(audit(model, EXAMPLE, SIGNS, C=100))) == (True, False)
+
+
+def test_a_bare_w_may_be_sparse_as_scikit_learn_gives_it():
+    model = dualsvm.SVC(kernel="linear").fit(EXAMPLE, SIGNS)
+    answer = {"alpha": model.alpha_, "b": model.intercept_, "w": sparse.csr_matrix(model.coef_)}
+    assert audit(model, EXAMPLE, SIGNS, **answer).dual == pytest.approx(10.49344)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"), [({"kernel": "rbf"}, "no argument 'kernel'"), ({"alpha": "x", "b": 0}, "'x'")]
+)
+def test_a_bad_argument_is_an_input_error(arguments, words):
+    with pytest.raises(InputError, match=words):
+        audit(svm.SVC(), EXAMPLE, SIGNS, **arguments)
