@@ -6,8 +6,9 @@ from dualsvm.files.words import printable
 from dualsvm.harness.document import Block, Heading, Paragraph
 from dualsvm.harness.results import Report
 
-_MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#!@]|^[-+=]|(?<=^\d)[.)]|:(?=\S)|(?<=www)\.")
+_MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#!@]|^[-+=](?!\d)|:(?=\S)|(?<=www)\.")
 """What could start emphasis, a link, HTML, a formula, an emoji, a list or a new cell."""
+_NUMBERED = re.compile(r"^(\d+)([.)](?: |$))")
 
 
 def markdown(report: Report, everything: bool = False) -> str:
@@ -27,4 +28,5 @@ def _block(block: Block) -> str:
 
 
 def _text(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", printable(text))
+    # Leading spaces would start a block of code.
+    return _NUMBERED.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", printable(text).lstrip()))

@@ -47,14 +47,25 @@ class Axis:
         return np.asarray(self.start + share * (self.end - self.start)).round(1)
 
     def ticks(self) -> list[tuple[float, str]]:
-        """Up to six round values, each as its pixel and its label."""
+        """Up to six round values, each as its pixel and its label, which counts from ``origin``."""
+        return [
+            (float(self.pixels(each)), f"{10**each if self.log else each - self.origin:.6g}")
+            for each in self._round_values()
+        ]
+
+    @property
+    def origin(self) -> float:
+        """Zero, unless the range is so far from it that the labels would all be alike."""
+        is_far = not self.log and abs(self.low) > 1e4 * (self.high - self.low)
+        return float(next(iter(self._round_values()), self.low)) if is_far else 0.0
+
+    def _round_values(self) -> Floats:
         rough = (self.high - self.low) / 6
         step = next(
             each for each in 10 ** np.floor(np.log10(rough)) * np.array([1, 2, 5, 10, 20]) if each >= rough
         )
         step = max(step, 1) if self.log else step
-        values = step * np.arange(np.ceil(self.low / step), np.floor(self.high / step) + 1) + 0.0
-        return [(float(self.pixels(each)), f"{10**each if self.log else each:.6g}") for each in values]
+        return np.asarray(step * np.arange(np.ceil(self.low / step), np.floor(self.high / step) + 1) + 0.0)
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,13 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
+import pytest
 from markdown_it import MarkdownIt
 from numpy.testing import assert_allclose
 
 from dualsvm import SVC, compare
 from dualsvm.report.charts import of_problem
+from dualsvm.report.html import page
 
 LABELS = ["<script>alert(1)</script>", "[red]*a*|`b` ![c](d) &amp;", "{{ 7 * 7 }}\x1b"]
 FILES = "--junit r.xml --markdown r.md --html r.html"
@@ -39,6 +41,20 @@ def test_labels_stay_text_in_every_format(cli):
         assert all(label.replace("\x1b", r"\x1b") in text for label in [*LABELS, "_a_.csv"])
     assert not (html.tags | markdown.tags) & {"script", "img", "link", "a", "em", "code"}
     assert "table" in html.tags & markdown.tags
+
+
+@pytest.mark.parametrize("name", ["1. a.csv", "12. a.csv", "2024) a.csv", "    a.csv", "+ a.csv"])
+def test_a_file_name_starts_no_markdown_block(cli, table, name):
+    table.rename(name)
+    cli("compare --backends clarabel,scs --markdown r.md", name)
+    assert f"<p>{name.strip()} (CSV)" in MarkdownIt().render(Path("r.md").read_text("utf-8"))
+
+
+def test_an_axis_far_from_zero_counts_from_its_first_tick(example):
+    X, y = example
+    html = page(compare(SVC(kernel="linear"), X + np.array([1e7, 0]), y, ["clarabel", "scs"]))
+    labels = re.findall(r'text-anchor="middle">([^<]*)', html)[-5:]
+    assert labels == ["0", "1", "2", "feature 1 -10000005", "feature 2"]
 
 
 def test_every_format_shows_a_failure(cli):
