@@ -55,7 +55,9 @@ def _show_version(asked: bool) -> None:
 def _root(
     _: Annotated[
         bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit."),
+        typer.Option(
+            "--version", metavar="", callback=_show_version, is_eager=True, help="Show the version and exit."
+        ),
     ] = False,
 ) -> None:
     """Support vector machines with a proof of optimality, from one CVXPY dual on any backend."""

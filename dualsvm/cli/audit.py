@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from dualsvm.cli.messages import NOT_CERTIFIED, show, showing_gap
-from dualsvm.cli.options import MODEL_HELP
+from dualsvm.cli.messages import BAD_ANSWER, show, showing_gap
+from dualsvm.cli.options import MODEL_HELP, flag
 from dualsvm.files.options import FormatOptions
 
 
@@ -24,7 +24,7 @@ def audit(
     time_limit: Annotated[
         float, typer.Option(metavar="S", help="Seconds to find the optimum, if the model fails.")
     ] = 60,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    as_json: Annotated[bool, flag("--json", "", "Print the result as JSON.")] = False,
 ) -> None:
     """Check that a model is optimal for its training data. Exits with 1 if it is not."""
     from dualsvm.files.model_file import read_model
@@ -43,4 +43,4 @@ def audit(
             time_limit=time_limit,
         )
     show(json.dumps(result.to_dict(), allow_nan=False) if as_json else result)
-    raise typer.Exit(0 if result.certified else NOT_CERTIFIED)
+    raise typer.Exit(0 if result.certified else BAD_ANSWER)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from dualsvm.cli.harness_flags import Shared, with_shared_flags
-from dualsvm.cli.options import DATA_HELP
+from dualsvm.cli.options import DATA_HELP, flag
 from dualsvm.errors import InputError
 from dualsvm.estimators.options import ModelOptions
 from dualsvm.files.options import DataOptions
@@ -20,12 +20,10 @@ def compare(
     data: Annotated[
         str | None,
         typer.Argument(
-            metavar="[DATA]", help=f"{DATA_HELP} Or a SUITE.toml. Default: the worked example, C=1000."
+            metavar="DATA", help=f"{DATA_HELP} Or a SUITE.toml. Default: the worked example, C=1000."
         ),
     ] = None,
-    suite: Annotated[
-        bool, typer.Option("--suite", help="Run the built-in suite, and rank the backends.")
-    ] = False,
+    suite: Annotated[bool, flag("--suite", "", "Run the built-in suite, and rank the backends.")] = False,
 ) -> None:
     """Solve one SVM on several backends, and check that they agree.
 

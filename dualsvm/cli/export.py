@@ -5,18 +5,18 @@ from typing import Annotated
 import typer
 
 from dualsvm.cli.messages import say
-from dualsvm.cli.options import MODEL_HELP
+from dualsvm.cli.options import MODEL_HELP, flag
 
 
 def export(
     model: Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)],
     output: Annotated[str, typer.Option("-o", "--output", metavar="FILE", help="The LIBSVM model to write.")],
     number_labels: Annotated[
-        bool, typer.Option("--number-labels", help="Number the classes from 0: LIBSVM's labels are integers.")
+        bool, flag("--number-labels", "", "Number the classes from 0: LIBSVM's labels are integers.")
     ] = False,
     prepared: Annotated[
         bool,
-        typer.Option("--prepared", help="Export for data that is already encoded and scaled as in training."),
+        flag("--prepared", "", "Export for data that is already encoded and scaled as in training."),
     ] = False,
 ) -> None:
     """Write a model in LIBSVM's format, for svm-predict."""

@@ -1,20 +1,20 @@
 """``dualsvm fit``."""
 
 import json
-from contextlib import ExitStack
+from contextlib import nullcontext
+from functools import partial
 from typing import Annotated, Any
 
 import typer
 
-from dualsvm.cli.messages import NOT_CERTIFIED, show, showing_gap
-from dualsvm.cli.options import DATA_HELP, raw_options
+from dualsvm.cli.messages import BAD_ANSWER, show, showing_gap
+from dualsvm.cli.options import DATA_HELP, flag, raw_options
+from dualsvm.distributed.cluster import on_cluster
 from dualsvm.errors import InputError
 from dualsvm.estimators.options import ModelOptions
 from dualsvm.files.options import DataOptions
 
-
-def _solver(spelling: str, metavar: str, help: str) -> Any:
-    return typer.Option(spelling, metavar=metavar, help=help, rich_help_panel="Solver", show_default=False)
+_solver = partial(flag, panel="Solver")
 
 
 def fit(
@@ -26,7 +26,7 @@ def fit(
         int | None,
         typer.Option(metavar="K", help="Choose among the -C and --gamma values by K-fold cross-validation."),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
+    as_json: Annotated[bool, flag("--json", "", "Print the summary as JSON.")] = False,
     backend: Annotated[
         str | None, _solver("--backend", "NAME", "See 'dualsvm backends'. Default: auto.")
     ] = None,
@@ -54,14 +54,11 @@ def fit(
     solver: dict[str, Any] = {name: value for name, value in named.items() if value is not None}
     if option:
         solver["backend_options"] = raw_options(option)
-    with ExitStack() as stack:
-        if scheduler is not None:
-            from dualsvm.distributed.cluster import on_cluster
-
-            stack.enter_context(on_cluster(scheduler))
-        if jobs is not None:
-            stack.enter_context(parallel_config(n_jobs=jobs))
-        stack.enter_context(showing_gap())
+    with (
+        on_cluster(scheduler),
+        nullcontext() if jobs is None else parallel_config(n_jobs=jobs),
+        showing_gap(),
+    ):
         report = fit_file(data, output, reading, model, solver, cv, scheduler is not None)
     show(json.dumps(report.to_dict(), allow_nan=False) if as_json else report)
-    raise typer.Exit(0 if report.certified else NOT_CERTIFIED)
+    raise typer.Exit(0 if report.certified else BAD_ANSWER)

@@ -5,15 +5,13 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 from dualsvm.cli.messages import warn
-from dualsvm.cli.options import raw_options
+from dualsvm.cli.options import flag, raw_options
+from dualsvm.distributed.cluster import on_cluster
 from dualsvm.errors import InputError
 from dualsvm.files.atomic import check_writable, write_text
 
@@ -24,9 +22,7 @@ if TYPE_CHECKING:
     from dualsvm.harness.results import Report
 
 
-def _flag(spelling: str, metavar: str, help: str, panel: str = "Comparison") -> Any:
-    return typer.Option(spelling, metavar=metavar, help=help, rich_help_panel=panel, show_default=False)
-
+_flag = functools.partial(flag, panel="Comparison")
 
 Backends = Annotated[
     list[str] | None,
@@ -45,11 +41,15 @@ Strict = Annotated[bool, _flag("--strict", "", "Count the verdict 'equivalent' a
 TimeLimit = Annotated[float | None, _flag("--time-limit", "S", "Seconds for each solve. Default: 60.")]
 Jobs = Annotated[int | None, _flag("--jobs", "N", "Solves to run at once; -1 for all cores.")]
 Scheduler = Annotated[str | None, _flag("--scheduler", "ADDRESS", "Solve on this Dask cluster.")]
-Json = Annotated[bool, _flag("--json", "", "Print one JSON document in place of the tables.", "Output")]
-Details = Annotated[bool, _flag("--details", "", "Show every problem's table, however many.", "Output")]
-Junit = Annotated[Path | None, _flag("--junit", "FILE", "Also write JUnit XML.", "Output")]
-Markdown = Annotated[Path | None, _flag("--markdown", "FILE", "Also write a Markdown summary.", "Output")]
-Html = Annotated[Path | None, _flag("--html", "FILE", "Also write a self-contained web page.", "Output")]
+Json = Annotated[bool, _flag("--json", "", "Print one JSON document in place of the tables.", panel="Output")]
+Details = Annotated[bool, _flag("--details", "", "Show every problem's table, however many.", panel="Output")]
+Junit = Annotated[Path | None, _flag("--junit", "FILE", "Also write JUnit XML.", panel="Output")]
+Markdown = Annotated[
+    Path | None, _flag("--markdown", "FILE", "Also write a Markdown summary.", panel="Output")
+]
+Html = Annotated[
+    Path | None, _flag("--html", "FILE", "Also write a self-contained web page.", panel="Output")
+]
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Shared:
         from dualsvm.report.terminal import showing_progress
 
         loaded = load_cases(cases, warn)
-        with _cluster(self.scheduler), showing_progress() as progress:
+        with on_cluster(self.scheduler), showing_progress() as progress:
             report = compare_studies([study for study, _ in loaded], plan, progress)
         return report, [data for _, data in loaded]
 
@@ -134,11 +134,3 @@ def with_shared_flags(command: Callable[..., None]) -> Callable[..., None]:
 
     run.__signature__ = inspect.Signature([*own, *flags.values()])  # type: ignore[attr-defined]
     return run
-
-
-def _cluster(address: str | None) -> AbstractContextManager[Any]:
-    if address is None:
-        return nullcontext()
-    from dualsvm.distributed.cluster import on_cluster
-
-    return on_cluster(address)

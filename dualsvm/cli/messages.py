@@ -15,7 +15,7 @@ import typer
 from dualsvm.errors import DualSVMError, UnavailableError
 from dualsvm.files.words import printable
 
-NOT_CERTIFIED, BAD_INPUT, UNAVAILABLE, INTERRUPTED, CLOSED_PIPE = 1, 2, 3, 130, 141
+BAD_ANSWER, BAD_INPUT, UNAVAILABLE, INTERRUPTED, CLOSED_PIPE = 1, 2, 3, 130, 141
 _SECONDS_BETWEEN_LINES = 2.0
 
 
@@ -71,7 +71,8 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
         except DualSVMError as error:
             _fail(str(error), UNAVAILABLE if isinstance(error, UnavailableError) else BAD_INPUT)
         except OSError as error:
-            _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error), BAD_INPUT)
+            place = f"{error.filename}: " if error.filename else ""
+            _fail(f"{place}{error.strerror or error}.", BAD_INPUT)
         except MemoryError:
             _fail(
                 "There is not enough memory. Use fewer rows (--sample) or fewer columns (--drop).", BAD_INPUT

@@ -23,8 +23,13 @@ DATA_HELP = "A CSV, TSV, LIBSVM or Parquet file, or iris, wine, breast_cancer, d
 MODEL_HELP = "A model file from 'dualsvm fit', dualsvm.save or LIBSVM's svm-train."
 
 
+def flag(spelling: str, metavar: str, help: str, panel: str | None = None) -> Any:
+    """An option whose help says its default in words. A switch has an empty ``metavar``."""
+    return typer.Option(spelling, metavar=metavar, help=help, rich_help_panel=panel, show_default=False)
+
+
 @dataclass(frozen=True)
-class _Flag:
+class _Field:
     """How one field of a group appears on the command line."""
 
     kind: Any
@@ -57,48 +62,50 @@ def _typed(text: str) -> Any:
     return {"true": True, "false": False}.get(text.lower(), text)
 
 
-def _names(help: str) -> _Flag:
-    return _Flag(list[str], "A,B", help, convert=_split)
+def _names(help: str) -> _Field:
+    return _Field(list[str], "A,B", help, convert=_split)
 
 
-_FLAGS = {
+_FIELDS = {
     "Model": {
-        "model": _Flag(str, "NAME", f"One of {', '.join(MODELS)}. Default: svc."),
-        "C": _Flag(list[float], "C", "Cost of a violation; inf for a hard margin. Repeatable.", "-C", tuple),
-        "kernel": _Flag(str, "NAME", f"One of {', '.join(KERNELS)}. Default: linear."),
-        "gamma": _Flag(list[str], "G", "A number, scale or auto. Repeatable. Default: scale.", None, tuple),
-        "degree": _Flag(int, "N", "Degree of the poly kernel. Default: 3."),
-        "coef0": _Flag(float, "X", "Constant in the poly and sigmoid kernels. Default: 0."),
-        "nu": _Flag(float, "X", "For nu-svc, nu-svr and one-class. Default: 0.5."),
-        "epsilon": _Flag(float, "X", "The error that svr does not penalise. Default: 0.1."),
-        "class_weight": _Flag(str, "WEIGHTS", "balanced, or LABEL=WEIGHT,..."),
-        "no_intercept": _Flag(bool, "", "Fix the intercept b at 0."),
-        "indefinite": _Flag(str, "ACTION", "For an indefinite kernel: error or shift. Default: error."),
+        "model": _Field(str, "NAME", f"One of {', '.join(MODELS)}. Default: svc."),
+        "C": _Field(list[float], "C", "Cost of a violation; inf for a hard margin. Repeatable.", "-C", tuple),
+        "kernel": _Field(str, "NAME", f"One of {', '.join(KERNELS)}. Default: linear."),
+        "gamma": _Field(list[str], "G", "A number, scale or auto. Repeatable. Default: scale.", None, tuple),
+        "degree": _Field(int, "N", "Degree of the poly kernel. Default: 3."),
+        "coef0": _Field(float, "X", "Constant in the poly and sigmoid kernels. Default: 0."),
+        "nu": _Field(float, "X", "For nu-svc, nu-svr and one-class. Default: 0.5."),
+        "epsilon": _Field(float, "X", "The error that svr does not penalise. Default: 0.1."),
+        "class_weight": _Field(str, "WEIGHTS", "balanced, or LABEL=WEIGHT,..."),
+        "no_intercept": _Field(bool, "", "Fix the intercept b at 0."),
+        "indefinite": _Field(str, "ACTION", "For an indefinite kernel: error or shift. Default: error."),
         "positive": _names("Features whose weights must be 0 or more."),
         "negative": _names("Features whose weights must be 0 or less."),
     },
     "Data": {
-        "target": _Flag(str, "COLUMN", "The column to predict, by name or number from 1. Default: the last."),
-        "no_target": _Flag(bool, "", "For one-class: every column is a feature."),
+        "target": _Field(
+            str, "COLUMN", "The column to predict, by name or number from 1. Default: the last."
+        ),
+        "no_target": _Field(bool, "", "For one-class: every column is a feature."),
         "features": _names("Use only these columns."),
         "drop": _names("Leave out these columns."),
         "categorical": _names("Treat these columns as categories, even if they hold numbers."),
-        "keep_case": _Flag(bool, "", "Keep apart labels and categories that differ only in case."),
+        "keep_case": _Field(bool, "", "Keep apart labels and categories that differ only in case."),
         "na_values": _names("What marks a missing value, in place of NA, ?, null and the like."),
-        "missing": _Flag(
+        "missing": _Field(
             str, "ACTION", f"For missing values: {', '.join(MISSING_POLICIES)}. Default: error."
         ),
-        "scale": _Flag(str, "METHOD", f"One of {', '.join(SCALINGS)}. Default: none."),
-        "sample": _Flag(int, "N", "Use N random rows, keeping the classes' shares."),
-        "seed": _Flag(int, "N", "The seed of --sample. Default: 0."),
+        "scale": _Field(str, "METHOD", f"One of {', '.join(SCALINGS)}. Default: none."),
+        "sample": _Field(int, "N", "Use N random rows, keeping the classes' shares."),
+        "seed": _Field(int, "N", "The seed of --sample. Default: 0."),
     },
     "File format": {
-        "encoding": _Flag(str, "NAME", "Such as cp1252 or utf-16. Default: UTF-8."),
-        "delimiter": _Flag(str, "MARK", "A character, or tab or space. Default: found from the file."),
-        "decimal": _Flag(str, "MARK", "A point or a comma. Default: found from the file."),
-        "header": _Flag(bool, "", "Whether the first line names the columns.", "--header/--no-header"),
-        "skip_rows": _Flag(int, "N", "The number of lines above the table."),
-        "first_index": _Flag(int, "0|1", "Where the indices of LIBSVM text start."),
+        "encoding": _Field(str, "NAME", "Such as cp1252 or utf-16. Default: UTF-8."),
+        "delimiter": _Field(str, "MARK", "A character, or tab or space. Default: found from the file."),
+        "decimal": _Field(str, "MARK", "A point or a comma. Default: found from the file."),
+        "header": _Field(bool, "", "Whether the first line names the columns.", "--header/--no-header"),
+        "skip_rows": _Field(int, "N", "The number of lines above the table."),
+        "first_index": _Field(int, "0|1", "Where the indices of LIBSVM text start."),
     },
 }
 _GROUPS = (ModelOptions, DataOptions, FormatOptions)
@@ -109,30 +116,30 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     own = inspect.signature(command, eval_str=True).parameters.values()
     groups = {parameter.name: parameter.annotation for parameter in own if parameter.annotation in _GROUPS}
     owner = {field.name: name for name, group in groups.items() for field in fields(group)}
-    flags = {name: (panel, flag) for panel in _FLAGS for name, flag in _FLAGS[panel].items() if name in owner}
+    flags = {
+        name: (panel, each) for panel in _FIELDS for name, each in _FIELDS[panel].items() if name in owner
+    }
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
         given: dict[str, dict[str, Any]] = {name: {} for name in groups}
-        for name, (_, flag) in flags.items():
+        for name, (_, each) in flags.items():
             if (value := arguments.pop(f"group_{name}")) not in (None, []):
-                given[owner[name]][name] = flag.convert(value)
+                given[owner[name]][name] = each.convert(value)
         command(**arguments, **{name: group(**given[name]) for name, group in groups.items()})
 
     parameters = [item.replace(kind=item.KEYWORD_ONLY) for item in own if item.name not in groups]
-    parameters += [_parameter(name, panel, flag) for name, (panel, flag) in flags.items()]
+    parameters += [_parameter(name, panel, each) for name, (panel, each) in flags.items()]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
 
 
-def _parameter(name: str, panel: str, flag: _Flag) -> inspect.Parameter:
+def _parameter(name: str, panel: str, field: _Field) -> inspect.Parameter:
     """A flag that defaults to None, so that the defaults live in the group's dataclass alone."""
-    spelling = flag.spelling or "--" + name.replace("_", "-")
-    option = typer.Option(
-        spelling, metavar=flag.metavar, help=flag.help, rich_help_panel=panel, show_default=False
-    )
-    annotation = Annotated[flag.kind | None, option]  # type: ignore[name-defined]
+    spelling = field.spelling or "--" + name.replace("_", "-")
+    option = flag(spelling, field.metavar, field.help, panel)
+    annotation = Annotated[field.kind | None, option]  # type: ignore[name-defined]
     return inspect.Parameter(
         f"group_{name}", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
     )

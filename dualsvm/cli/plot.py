@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from dualsvm.cli.messages import say, warn
-from dualsvm.cli.options import DATA_HELP
+from dualsvm.cli.options import DATA_HELP, flag
 from dualsvm.errors import InputError
 from dualsvm.estimators.options import ModelOptions
 from dualsvm.files.options import DataOptions
@@ -25,10 +25,10 @@ def plot(
     model: ModelOptions,
     reading: DataOptions,
     source: Annotated[
-        str | None, typer.Argument(metavar="[DATA]", help=f"{DATA_HELP} Default: the worked example.")
+        str | None, typer.Argument(metavar="DATA", help=f"{DATA_HELP} Default: the worked example.")
     ] = None,
     path: Annotated[
-        bool, typer.Option("--path", help="Draw the margin, the support vectors and w against C.")
+        bool, flag("--path", "", "Draw the margin, the support vectors and w against C.")
     ] = False,
     view: Annotated[str, typer.Option(metavar="NAME", help=_VIEW_HELP, show_default=False)] = "auto",
 ) -> None:

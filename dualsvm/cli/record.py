@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from dualsvm.cli.harness_flags import Shared, with_shared_flags
-from dualsvm.cli.messages import say, warn
+from dualsvm.cli.messages import BAD_ANSWER, UNAVAILABLE, say, warn
 from dualsvm.cli.options import DATA_HELP
 from dualsvm.estimators.options import ModelOptions
 from dualsvm.files.options import DataOptions
@@ -23,7 +23,7 @@ def record(
     ],
     data: Annotated[
         str | None,
-        typer.Argument(metavar="[DATA]", help=f"{DATA_HELP} Or a SUITE.toml. Default: the built-in suite."),
+        typer.Argument(metavar="DATA", help=f"{DATA_HELP} Or a SUITE.toml. Default: the built-in suite."),
     ] = None,
 ) -> None:
     """Compare the backends, and store the answers as a baseline for dualsvm check.
@@ -52,5 +52,5 @@ def record(
     shared.emit(report)
     if refused:
         say(f"error: Nothing was recorded, because the verdict on {refused[0].name} is {refused[0].verdict}.")
-        raise typer.Exit(3 if refused[0].verdict == "incomplete" else 1)
+        raise typer.Exit(UNAVAILABLE if refused[0].verdict == "incomplete" else BAD_ANSWER)
     say(f"Recorded {counted(len(report.problems), 'problem')} in {output}.")

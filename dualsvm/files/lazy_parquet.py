@@ -18,7 +18,7 @@ from dualsvm.errors import InputError, require_extra
 from dualsvm.files.column import Column
 from dualsvm.files.dataset import Description
 from dualsvm.files.opening import naming
-from dualsvm.files.options import DataOptions, Task
+from dualsvm.files.options import TEXT_ONLY, DataOptions, Task
 from dualsvm.files.preparation import Preparation, TableSchema
 from dualsvm.files.roles import assign_roles, doubt, learn_categories
 from dualsvm.files.scaling import Scaling
@@ -58,7 +58,7 @@ def read_lazily(path: str | os.PathLike[str], options: DataOptions, task: Task) 
 
 
 def _check_options(options: DataOptions, task: Task) -> None:
-    options.refuse(("encoding", "delimiter", "decimal", "header", "skip_rows", "first_index"), "Parquet")
+    options.refuse(TEXT_ONLY, "Parquet")
     if task == "none" or options.no_target:
         raise InputError("Only SVC and SVR are fitted on a cluster, and they need a target.")
     if options.sample is not None:
@@ -118,7 +118,7 @@ def _read(path: str, options: DataOptions, task: Task) -> LazyDataset:
     partitions = _Partitions(path, options)
     heads = partitions.each(_head)
     head = Table([_joined(pieces) for pieces in zip(*heads, strict=True)], "Parquet")
-    roles = assign_roles(head, options)
+    roles = assign_roles(head, options, task)
     assert roles.target is not None
     target, names = roles.target.name, [column.name for column in roles.features]
     unvouched = (

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from dualsvm.errors import InputError
 from dualsvm.files.libsvm_text import SparseRows, is_libsvm, read_libsvm
-from dualsvm.files.options import FormatOptions
+from dualsvm.files.options import DELIMITED_ONLY, TEXT_ONLY, FormatOptions
 from dualsvm.files.parquet import parquet_parts, read_parquet, read_parquet_folder
 from dualsvm.files.source import decode, read_bytes
 from dualsvm.files.table import BUNDLED, Table, read_bundled, read_delimited
@@ -17,8 +17,6 @@ Source: TypeAlias = str | os.PathLike[str] | None
 """A path, the name of a bundled set, or None for the worked example."""
 
 _NOT_DATA = re.compile(r'\s*+(svm_type \w+\n|\[?\s*+\{\s*+"|<!doctype|<\?xml|<html)', re.IGNORECASE)
-_DELIMITED_ONLY = ("delimiter", "decimal", "header", "skip_rows")
-_FILE_ONLY = (*_DELIMITED_ONLY, "encoding", "first_index")
 
 
 def source_name(source: Source) -> str:
@@ -45,24 +43,24 @@ def open_source(
 ) -> Table | SparseRows:
     """Parse a source. ``expected`` and ``expects_libsvm`` tell what a model needs, if the file is for one."""
     if source is None or (os.fspath(source) in BUNDLED and not os.path.isfile(source)):
-        options.refuse(_FILE_ONLY, "a bundled set")
+        options.refuse(TEXT_ONLY, "a bundled set")
         return read_bundled(None if source is None else os.fspath(source), na_values)
     if os.path.isdir(source):
         parts = parquet_parts(source)
-        options.refuse(_FILE_ONLY, "Parquet")
+        options.refuse(TEXT_ONLY, "Parquet")
         return read_parquet_folder(os.fspath(source), parts, na_values)
     if not os.path.exists(source):
         raise InputError(f"There is no such file. Give a path, or one of {', '.join(BUNDLED)}.")
     content = read_bytes(source)
     if content.startswith(b"PAR1\x15") or (content.startswith(b"PAR1") and content.endswith(b"\0PAR1")):
-        options.refuse(_FILE_ONLY, "Parquet")
+        options.refuse(TEXT_ONLY, "Parquet")
         return read_parquet(content, na_values)
     text = decode(content, options.encoding)
     del content
     if _NOT_DATA.match(text):
         raise InputError("It looks like a model, JSON or a web page. Give a table or LIBSVM text.")
     if options.delimiter is None and is_libsvm(text, needs_pair=not expects_libsvm):
-        options.refuse((*_DELIMITED_ONLY, "target", "categorical", "keep_case", "na_values"), "LIBSVM text")
+        options.refuse((*DELIMITED_ONLY, "target", "categorical", "keep_case", "na_values"), "LIBSVM text")
         return read_libsvm(text)
     options.refuse(("first_index",), "a table")
     return read_delimited(text, options, na_values, expected)

@@ -10,6 +10,8 @@ TASKS = ("classes", "regression", "none")
 MISSING_POLICIES = ("error", "drop", "impute")
 SCALINGS = ("none", "standard", "minmax")
 DELIMITER_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " ", "pipe": "|"}
+DELIMITED_ONLY = ("delimiter", "decimal", "header", "skip_rows")
+TEXT_ONLY = (*DELIMITED_ONLY, "encoding", "first_index")
 NA_VALUES = ("NA", "na", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "null", "?", "#N/A", "<NA>")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from dualsvm.errors import InputError
 from dualsvm.files import limits
 from dualsvm.files.column import Column
-from dualsvm.files.options import DataOptions
+from dualsvm.files.options import DataOptions, Task
 from dualsvm.files.table import NAMELESS_INDEX, Table
 from dualsvm.files.target import spelling_warnings
 from dualsvm.files.words import quote
@@ -35,7 +35,7 @@ class Roles:
     """The names that the user gave as categorical."""
 
 
-def assign_roles(table: Table, options: DataOptions) -> Roles:
+def assign_roles(table: Table, options: DataOptions, task: Task) -> Roles:
     """Apply the options that name columns. A stray word in a numeric feature is an error."""
     chosen, dropped, declared = (
         list(dict.fromkeys(table.find(name, f"--{flag}") for name in getattr(options, flag)))
@@ -49,6 +49,11 @@ def assign_roles(table: Table, options: DataOptions) -> Roles:
         raise InputError(
             f"Column {quote(table.names[target])} is the target, so --features and --drop cannot name it. "
             "Choose another target with --target."
+        )
+    if target in declared and task == "regression":
+        raise InputError(
+            f"A regression cannot take its target {quote(table.names[target])} as --categorical. "
+            "Leave it out of that list, or use --model svc."
         )
     if not chosen:
         chosen = [i for i in kept if i != target and (i > 0 or i in declared or not _is_row_index(table))]

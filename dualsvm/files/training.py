@@ -66,13 +66,8 @@ class _Reader:
         self.warnings += table.warnings
         if len(table.columns) < len(untrimmed.columns) and not table.has_header and options.target is None:
             self.warnings.append(f"Every line ends empty, so column {len(table.columns)} counts as the last.")
-        roles = assign_roles(table, options)
+        roles = assign_roles(table, options, self.task)
         target = roles.target
-        if target and target.name in roles.declared and self.task == "regression":
-            raise InputError(
-                f"A regression cannot take its target {quote(target.name)} as --categorical. "
-                "Leave it out of that list, or use --model svc."
-            )
         if options.missing == "error":
             needed = [target] if target and self.task != "none" else []
             check_complete(roles.features + needed, _MISSING_REMEDY)

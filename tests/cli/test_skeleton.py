@@ -46,6 +46,7 @@ def test_groups_arrive_as_one_value_each():
         (InputError("[bold]x[/] \x1b[2J"), 2, "error: [bold]x[/] \\x1b[2J\n"),
         (UnavailableError("no licence"), 3, "error: no licence\n"),
         (PermissionError(13, "Permission denied", "f.csv"), 2, "error: f.csv: Permission denied.\n"),
+        (OSError(28, "No space left on device"), 2, "error: No space left on device.\n"),
         (MemoryError(), 2, "error: There is not enough memory."),
         (KeyboardInterrupt(), 130, ""),
     ],
