@@ -59,3 +59,7 @@ def test_the_samples_run(page, tmp_path):
 def test_every_page_is_in_the_site():
     listed = re.findall(r"[\w-]+\.md$", (ROOT / "mkdocs.yml").read_text(encoding="utf-8"), re.MULTILINE)
     assert sorted(listed) == sorted(page.name for page in PAGES[1:])
+
+
+def test_no_link_leaves_the_site():
+    assert [page.name for page in PAGES[1:] if "](../" in page.read_text(encoding="utf-8")] == []
