@@ -1,9 +1,10 @@
 """Connecting to a running Dask cluster."""
 
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 
-from dualsvm.errors import InputError, require_extra
+from dualsvm.errors import BackendError, InputError, require_extra
 
 CONNECT_SECONDS = 5
 _REMEDY = "Start one with `dask scheduler` and `dask worker ADDRESS`, and give the address that it prints."
@@ -16,7 +17,7 @@ def on_cluster(address: str | None) -> Iterator[None]:
         yield
         return
     require_extra("dask", "distributed", "A cluster")
-    from distributed import Client
+    from distributed import Client, KilledWorker
     from joblib import parallel_config
 
     if not address.strip():  # Dask would take this as a request to start a cluster.
@@ -32,5 +33,13 @@ def on_cluster(address: str | None) -> Iterator[None]:
             raise InputError(
                 f"The cluster at {address} has no workers. Start one with `dask worker {address}`."
             ) from None
-        with parallel_config(backend="dask", n_jobs=-1):
-            yield
+        try:
+            with parallel_config(backend="dask", n_jobs=-1):
+                yield
+        except KilledWorker:
+            raise BackendError(
+                "A task killed every worker that ran it, most likely for lack of memory. "
+                "See the workers' logs, and give them more memory or smaller chunks."
+            ) from None
+        except CancelledError as error:
+            raise BackendError(f"The cluster at {address} dropped the work. {error}") from None

@@ -43,7 +43,9 @@ def score_with(metric: Callable[..., float], predicted: Any, y: Any, sample_weig
     if any(map(is_lazy, vectors)):
         from dask.base import compute
 
-        vectors = compute(*vectors, traverse=False)
+        # Dask warns if arrays and data frames are computed together.
+        arrays = (each.to_dask_array() if hasattr(each, "to_dask_array") else each for each in vectors)
+        vectors = compute(*arrays, traverse=False)
     return float(metric(*vectors[:2], sample_weight=vectors[2]))
 
 

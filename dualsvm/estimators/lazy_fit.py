@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone, is_classifier
 from sklearn.utils import assert_all_finite
 from sklearn.utils.multiclass import type_of_target
@@ -22,6 +23,7 @@ from dualsvm.estimators.base import BaseSVM, Fitted, Part
 from dualsvm.estimators.parameters import check_parameters, input_errors, settings_of
 from dualsvm.estimators.sides import constrained, listed
 from dualsvm.estimators.training import Training, checked_weights
+from dualsvm.problem.convexity import feature_points
 from dualsvm.problem.kernels import Kernel
 from dualsvm.problem.matrices import take_rows
 from dualsvm.problem.points import LinearPoints
@@ -100,6 +102,8 @@ class _Data:
         model, began = self._model, time.monotonic()
         pieces = share_out(self._blocks.held, partial(self._reader.piece, part))
         outline, sides = outline_of(pieces), None
+        assert outline.linear is not None
+        feature_points(_LINEAR, outline.linear.X)  # It refuses data that would overflow.
         if constraints := listed(model.constraints):
             groups = self._groups(any(isinstance(each, Parity) for each in constraints))
             names, flip = getattr(model, "feature_names_in_", None), len(getattr(model, "classes_", ())) > 2
@@ -160,6 +164,8 @@ def _row_weights(block: Block) -> Floats:
 def _label_totals(has_classes: bool, block: Block) -> tuple[Any, Floats]:
     """Check a block's targets and weights, and total the weights by label. Regression has one label."""
     y, weight = block.columns["y"], _row_weights(block)
+    if (missing := pd.isna(y)).any():
+        raise InputError(f"Row {block.start + missing.argmax()} has no target. Drop it, or fill it in.")
     assert_all_finite(y if has_classes else y.astype(np.float64), input_name="y")
     if not has_classes:
         return np.zeros(1), weight.sum(keepdims=True)

@@ -74,6 +74,7 @@ def test_uneven_empty_and_single_class_chunks(client):
     assert model.score(lazy(X), da.from_array(Y)) == expected.score(X, Y)
 
 
+@pytest.mark.filterwarnings("error:Computing mixed collections")
 def test_data_frame_of_unknown_lengths_leaves_nothing_on_the_workers(client):
     frame = pd.DataFrame(X, columns=list("abcd")).assign(target=TARGET)
     rows, kept = dd.from_pandas(frame, npartitions=5).query("target > -1"), frame.query("target > -1")
@@ -202,6 +203,8 @@ def test_no_solution_is_proven(model, y, message):
         (linear(), (X, 0 * Y), "two classes"),
         (linear(), (np.where(X > 3, np.nan, X), Y), "NaN"),
         (linear(SVR), (X, np.where(Y, np.inf, 0)), "infinity"),
+        (linear(), (1e200 * X, Y), "overflows"),
+        (linear(), (X, pd.array([*"ab" * 1499, None, "a"], dtype="string")), "Row 2998 has no target"),
         (linear(), (X, Y, np.where(np.arange(len(X)) == 2500, -1, 1)), "Row 2500 has a negative"),
         (linear(), (X, Y, 0 * WEIGHT), "Every sample weight is zero"),
         (linear(constraints=[Parity(0.1)]), (X, Y), "sensitive=s"),

@@ -73,6 +73,7 @@ def test_compare_command(client):
     assert tasks_run(client) > before
 
 
+@pytest.mark.filterwarnings("ignore:.*takes scaled features")
 def test_fit_command_on_parquet(client, tmp_path):
     data = tmp_path / "iris.parquet"
     load_iris(as_frame=True).frame[50:].to_parquet(data)
@@ -94,3 +95,16 @@ def test_fit_command_on_parquet(client, tmp_path):
         assert (tasks_run(client) > before) == bool(flags)
         models.append(dualsvm.load(tmp_path / name))
     np.testing.assert_allclose(models[0].coef_, models[1].coef_, atol=1e-9)
+
+
+def test_lost_work_is_an_error_of_ours(client):
+    from distributed import KilledWorker
+    from distributed.client import FutureCancelledError
+
+    lost = {
+        "killed every worker": KilledWorker("task", None, 3),
+        "dropped the work": FutureCancelledError("task", "scheduler-connection-lost"),
+    }
+    for words, error in lost.items():
+        with pytest.raises(dualsvm.DualSVMError, match=words), on_cluster(client.scheduler.address):
+            raise error
