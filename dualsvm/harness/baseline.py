@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from dualsvm.errors import InputError
-from dualsvm.files.atomic import write_text
+from dualsvm.files.atomic import write_bytes
 from dualsvm.harness.cases import Case
-from dualsvm.harness.plan import Plan, merged_options
+from dualsvm.harness.plan import Plan, merged_options, within
 from dualsvm.harness.recorded import RecordedProblem, damaged, items, member, number
 from dualsvm.harness.results import Report
-from dualsvm.harness.suites import MAX_CASES, check_format, read_text, within
+from dualsvm.harness.suites import MAX_CASES, check_format, read_text
 
 KIND = "dualsvm baseline"
 FORMAT = 1
@@ -110,11 +110,13 @@ class Baseline:
             "seconds": self.seconds,
         }
         text = json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
-        if len(text.encode(errors="replace")) > MAX_BASELINE_BYTES:
+        # A file's name may not be UTF-8. Python's escape for such a byte is also JSON's.
+        content = text.encode(errors="backslashreplace")
+        if len(content) > MAX_BASELINE_BYTES:
             raise InputError(
                 f"The baseline would pass the limit of {MAX_BASELINE_BYTES:,} bytes. Split the suite."
             )
-        write_text(path, text)
+        write_bytes(path, content)
 
     def plan(self, **given: Any) -> Plan:
         """The recorded way to compare, under the fields of ``Plan`` that are given."""

@@ -4,7 +4,9 @@ import hashlib
 import json
 import math
 import os
+import re
 import typing
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import chdir
 from dataclasses import dataclass, fields, replace
@@ -23,7 +25,7 @@ from dualsvm.files.options import DataOptions, Task
 from dualsvm.files.table import BUNDLED
 from dualsvm.files.training import read_data
 from dualsvm.files.words import quote
-from dualsvm.harness.plan import Study, model_name
+from dualsvm.harness.plan import Study, model_name, within
 
 BUILTIN = Path(__file__).with_name("builtin")
 """The built-in suite and its data. Baselines refer to these files, so their values must never change."""
@@ -31,6 +33,9 @@ EXAMPLE = "builtin:example"
 
 OPTION_TYPES = typing.get_type_hints(DataOptions) | typing.get_type_hints(ModelOptions)
 _KIND_NAMES = {str: "text", float: "a number", int: "a whole number", bool: "true or false"}
+_TELLING = ("target", "missing", "scale", "sample", "seed")
+_NOT_TEXT = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")
+"""What no command line can hold. The other surrogates stand for bytes in a name that is not UTF-8."""
 
 
 @dataclass(frozen=True)
@@ -54,13 +59,13 @@ class Case:
         for key in values:
             check_key(key)
         data, title = values.get("data"), values.get("name")
-        if not isinstance(data, str) or not data or not data.isprintable():
+        if not isinstance(data, str) or not data or _NOT_TEXT.search(data):
             raise InputError("'data' must be a file's path, or the name of a bundled set.")
         if not isinstance(title, str | None):
             raise InputError("'name' must be text.")
         reading, model = (
             {
-                field.name: _typed(field.name, values[field.name])
+                field.name: typed(field.name, values[field.name])
                 for field in fields(group)
                 if field.name in values
             }
@@ -87,6 +92,12 @@ class Case:
 
 def locate(data: str, folder: Path, files_first: bool = True) -> Path | str:
     """A bundled or built-in set's name as it is, and anything else as a path from ``folder``."""
+    try:
+        os.fsencode(data)
+    except UnicodeEncodeError:
+        raise InputError(
+            f"This system's locale cannot spell the file {quote(data)}. Set PYTHONUTF8=1."
+        ) from None
     is_named = _is_named_set(data) and not (files_first and os.path.isfile(folder / data))
     return data if is_named else folder / data
 
@@ -103,20 +114,15 @@ def check_key(key: str) -> None:
 
 def load_cases(cases: Sequence[Case], warn: Callable[[str], None]) -> list[tuple[Study, Dataset]]:
     """Read each case's data, once for all the cases that share it. The studies get distinct names."""
-    read, loaded, names = cache(_read), list[tuple[Study, Dataset]](), set[str]()
-    for case in cases:
-        data = read(case.data, case.reading, case.model.task)
-        (estimator,) = case.model.estimators(data.feature_names, data.y)
-        name = base = f"{case.title or Path(data.description.source).name}: {model_name(estimator)}"
-        if name in names:
-            name = f"{base} #{len(loaded) + 1}"
-        names.add(name)
-        loaded.append(
-            (Study(name, estimator, data.X, data.y, {}, data.feature_names, data.description), data)
-        )
-    for warning in dict.fromkeys(warning for _, data in loaded for warning in data.warnings):
+    read = cache(_read)
+    datasets = [read(case.data, case.reading, case.model.task) for case in cases]
+    studies = list(map(_study, cases, datasets))
+    names = _told_apart([study.name for study in studies], [case.reading for case in cases])
+    for warning in dict.fromkeys(warning for data in datasets for warning in data.warnings):
         warn(warning)
-    return loaded
+    return [
+        (replace(study, name=name), data) for study, name, data in zip(studies, names, datasets, strict=True)
+    ]
 
 
 def fingerprint(data: Dataset) -> str:
@@ -131,6 +137,30 @@ def fingerprint(data: Dataset) -> str:
     y = data.y if data.y is None or data.y.dtype.kind != "f" else data.y + 0.0
     digest.update(json.dumps(None if y is None else y.tolist()).encode())
     return digest.hexdigest()
+
+
+def _study(case: Case, data: Dataset) -> Study:
+    title = case.title or Path(data.description.source).name
+    with within(title):
+        (estimator,) = case.model.estimators(data.feature_names, data.y)
+    name = f"{title}: {model_name(estimator)}"
+    return Study(name, estimator, data.X, data.y, {}, data.feature_names, data.description)
+
+
+def _told_apart(names: Sequence[str], readings: Sequence[DataOptions]) -> list[str]:
+    """Add to equal names the data options in which they differ, and where that is not enough, their places."""
+    values = defaultdict(set)
+    for name, reading in zip(names, readings, strict=True):
+        for key in _TELLING:
+            values[name, key].add(getattr(reading, key))
+    distinct: dict[str, None] = {}
+    for place, (name, reading) in enumerate(zip(names, readings, strict=True), 1):
+        own = {key: getattr(reading, key) for key in _TELLING if len(values[name, key]) > 1}
+        full = ", ".join([name, *(f"{key}={value}" for key, value in own.items() if value is not None)])
+        while full in distinct:
+            full += f" #{place}"
+        distinct[full] = None
+    return list(distinct)
 
 
 def _is_named_set(data: str) -> bool:
@@ -152,8 +182,10 @@ def _read(data: Path | str, options: DataOptions, task: Task) -> Dataset:
     return replace(found, description=replace(found.description, source=files[data].stem))
 
 
-def _typed(key: str, value: Any) -> Any:
-    """``value`` as the option's type. One value may stand for a list of one."""
+def typed(key: str, value: Any) -> Any:
+    """``value`` as the option's type. One value may stand for a list of one. A tuple has been here before."""
+    if type(value) is tuple:
+        return value
     hint = OPTION_TYPES[key]
     if typing.get_origin(hint) is not tuple:
         return _scalar(key, value, hint)
@@ -166,6 +198,8 @@ def _scalar(key: str, value: Any, hint: Any) -> Any:
     kinds = [kind for kind in typing.get_args(hint) or [hint] if kind in _KIND_NAMES]
     if type(value) is int and abs(value) >= 2**63:
         raise InputError(f"'{key}' is too large.")
+    if type(value) is str and _NOT_TEXT.search(value):
+        raise InputError(f"'{key}' holds a character that is not text: {quote(value)}.")
     if type(value) in kinds:
         return value
     if float in kinds and (type(value) is int or value == "inf"):

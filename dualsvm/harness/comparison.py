@@ -1,16 +1,17 @@
 """Solve the same problems on several backends, each alone, and judge whether they agree."""
 
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
 from joblib import Parallel, delayed
 
 from dualsvm.backends.base import Options
-from dualsvm.errors import InputError
+from dualsvm.errors import BackendError
 from dualsvm.estimators.problems import Problem, build_problems
 from dualsvm.harness.outcome import run_backend
-from dualsvm.harness.plan import DEFAULT_MATCH_TOL, Plan, Study, model_name
+from dualsvm.harness.plan import DEFAULT_MATCH_TOL, Plan, Study, check_fit_params, model_name, within
 from dualsvm.harness.problem_report import ProblemReport
 from dualsvm.harness.results import Report
 from dualsvm.harness.verdicts import proof_of_no_solution
@@ -57,8 +58,7 @@ def compare(
     Raises:
         InputError: For bad data, parameters or options. A backend's failure is a row of the report.
     """
-    if unknown := sorted(set(fit_params) - {"sensitive"}):
-        raise InputError(f"compare takes no argument '{unknown[0]}', and neither does fit.")
+    check_fit_params("compare", fit_params)
     plan = Plan(
         backends=backends, tol=tol, match_tol=match_tol, time_limit=time_limit, options=options or {},
         strict=strict, n_jobs=getattr(estimator, "n_jobs", None) if n_jobs is None else n_jobs,
@@ -94,7 +94,13 @@ def compare_studies(studies: Sequence[Study], plan: Plan, progress: Progress | N
         for settings in job.settings:
             if progress:
                 progress(done, len(solves), f"{settings.backend} on {job.name}")
-            outcomes.append(next(pending))
+            try:
+                outcomes.append(next(pending))
+            except BrokenExecutor:
+                raise BackendError(
+                    f"A worker process died at or after {settings.backend} on {job.name}: it ran out of memory, "
+                    "or a solver crashed. Run fewer jobs at once."
+                ) from None
             done += 1
         required = plan.required(job.study.estimator)
         reports.append(
@@ -114,16 +120,10 @@ def compare_studies(studies: Sequence[Study], plan: Plan, progress: Progress | N
 
 
 def _jobs(study: Study, plan: Plan) -> list[_Job]:
-    try:
+    with within(study.name):
         problems = build_problems(study.estimator, study.X, study.y, **study.fit_params)
-    except InputError as error:
-        if not study.name:
-            raise
-        raise type(error)(f"{study.name}: {error}") from error
-    study, settings = (
-        replace(study, name=study.name or model_name(study.estimator)),
-        plan.settings(study.estimator),
-    )
+    study = replace(study, name=study.name or model_name(study.estimator))
+    settings = plan.settings(study.estimator)
     return [
         _Job(
             _name(study, problem, len(problems) > 1),

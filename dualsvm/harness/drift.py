@@ -55,7 +55,10 @@ def problem_findings(then: RecordedProblem, now: ProblemReport, plan: Plan) -> I
         for run in map(now.backends.__getitem__, now.blamed):
             cause = now.reason if run.correct else f"{run.status}: {run.reason}"
             yield Finding("drift", now.name, run.backend, "verdict", f"{then.verdict} → disagree; {cause}")
-    elif _verdict_moved(then, now, plan):
+    elif (solved := _has_solution(now)) is not None and solved != (then.answer is not None):
+        change = f"{then.verdict} → {'solved' if solved else 'infeasible'}; {now.reason}"
+        yield Finding("drift", now.name, None, "verdict", change)
+    elif now.verdict == "equivalent" and (plan.strict or _lost_agreement(then, plan.match_tol)):
         change = (
             f"{then.verdict} → {now.verdict}"
             if then.verdict != now.verdict
@@ -71,13 +74,14 @@ def problem_findings(then: RecordedProblem, now: ProblemReport, plan: Plan) -> I
                     yield Finding("drift", now.name, run.backend, quantity, change, moved, allowed)
 
 
-def slowdowns(
-    recorded: Mapping[str, Mapping[str, float]], problems: Sequence[ProblemReport], factor: float
-) -> Iterator[Finding]:
-    """The backends whose total time has grown past ``factor``. Single solves are too noisy to judge."""
+def slowdowns(timed: Sequence[tuple[Mapping[str, float], ProblemReport]], factor: float) -> Iterator[Finding]:
+    """The backends whose total time has grown past ``factor``. Single solves are too noisy to judge.
+
+    ``timed`` has each problem after its recorded seconds, by backend.
+    """
     times: dict[str, list[tuple[str, float, float]]] = {}
-    for problem in problems:
-        for name, before in recorded.get(problem.name, {}).items():
+    for recorded, problem in timed:
+        for name, before in recorded.items():
             if (run := problem.backends.get(name)) and run.seconds:
                 times.setdefault(name, []).append((problem.name, before, run.seconds))
     for name, rows in times.items():
@@ -90,17 +94,16 @@ def slowdowns(
             yield Finding("drift", worst, name, "seconds", change, now / then if then else None, factor)
 
 
-def _verdict_moved(then: RecordedProblem, now: ProblemReport, plan: Plan) -> bool:
-    if now.verdict == "incomplete":
-        return False
-    if "infeasible" in (then.verdict, now.verdict):
-        return then.verdict != now.verdict
-    if now.verdict != "equivalent":
-        return False
+def _has_solution(problem: ProblemReport) -> bool | None:
+    """One backend's proof settles it, even in an incomplete comparison. None if none ran."""
+    return next((run.status == "ok" for run in problem.backends.values() if run.correct), None)
+
+
+def _lost_agreement(then: RecordedProblem, match_tol: float) -> bool:
     # Where the match tolerance was already out of reach, the recorded "agree" was luck.
     condition = then.answer.condition if then.answer else None
-    was_luck = condition is None or rounding_reach([condition]) > plan.match_tol
-    return plan.strict or (then.verdict == "agree" and not was_luck)
+    was_luck = condition is None or rounding_reach([condition]) > match_tol
+    return then.verdict == "agree" and not was_luck
 
 
 def _movements(

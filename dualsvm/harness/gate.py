@@ -112,7 +112,7 @@ def check(
 ) -> CheckReport:
     """``report`` is the comparison of the baseline's cases, whose data now have these fingerprints."""
     findings: list[Finding] = []
-    unchanged: list[ProblemReport] = []
+    timed: list[tuple[dict[str, float], ProblemReport]] = []
     groups = (list(group) for _, group in groupby(report.problems, lambda problem: problem.study))
     for recorded, fingerprint, problems in zip(baseline.cases, fingerprints, groups, strict=True):
         if fingerprint != recorded.fingerprint:
@@ -123,9 +123,9 @@ def check(
             raise damaged(
                 f"{problems[0].study.name} has {len(problems)} problems, not {len(recorded.problems)}"
             )
-        unchanged += problems
         for then, now in zip(recorded.problems, problems, strict=True):
             findings += problem_findings(then, now, report.plan)
+            timed.append((baseline.seconds.get(then.name, {}), now))
     if max_slowdown is not None:
-        findings += slowdowns(baseline.seconds, unchanged, max_slowdown)
+        findings += slowdowns(timed, max_slowdown)
     return CheckReport(report.problems, report.plan, tuple(findings), baseline.versions)

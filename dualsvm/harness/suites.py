@@ -2,8 +2,6 @@
 
 import math
 import tomllib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -14,7 +12,8 @@ from dualsvm.estimators.options import KERNELS, MODELS, ModelOptions
 from dualsvm.files.options import DataOptions
 from dualsvm.files.source import decode
 from dualsvm.files.words import quote
-from dualsvm.harness.cases import BUILTIN, EXAMPLE, Case, check_key, locate
+from dualsvm.harness.cases import BUILTIN, EXAMPLE, OPTION_TYPES, Case, check_key, locate, typed
+from dualsvm.harness.plan import within
 
 FORMAT = 1
 BUILTIN_SUITE = BUILTIN / "suite.toml"
@@ -94,19 +93,12 @@ def read_text(path: Path, most_bytes: int) -> str:
 
 
 def check_format(found: object, known: int) -> None:
-    if type(found) is not int or found != known:
+    if type(found) is not int or found < 1:
+        raise InputError(f"'format' must be a whole number, such as {known}, not {found!r:.20}.")
+    if found > known:
         raise InputError(
             f"Its format is {found!r:.20}, and this dualsvm reads format {known}. Upgrade dualsvm."
         )
-
-
-@contextmanager
-def within(place: str) -> Iterator[None]:
-    """Start the message of any input error with where it is."""
-    try:
-        yield
-    except InputError as error:
-        raise type(error)(f"{place}: {error}") from None
 
 
 def _singly(values: tuple[Any, ...]) -> list[tuple[Any, ...]]:
@@ -120,6 +112,8 @@ def _expand(table: dict[str, Any], folder: Path, room: int) -> list[Case]:
         raise InputError("A key is there twice, with a dash and with an underscore. Keep one.")
     for key in values:
         check_key(key)
+    # Converted once, a long list of columns is shared by the combinations instead of copied for each.
+    values |= {key: typed(key, values[key]) for key in values if key in OPTION_TYPES and key not in _AXES}
     axes = {key: values[key] for key in _AXES if type(values.get(key)) is list}
     if empty := [key for key, each in axes.items() if not each]:
         raise InputError(f"The list '{empty[0]}' is empty. Give a value, or leave it out.")

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from joblib.externals.loky.process_executor import TerminatedWorkerError
 from numpy.testing import assert_allclose
 
 TWO = "--backends clarabel,scs"
@@ -78,3 +79,13 @@ def test_backends(cli, substitute):
     text = cli("backends").out
     assert rows["osqp"]["version"] in text
     assert "not installed; run" in text
+
+
+def test_a_dead_worker_is_an_error_and_no_verdict(cli, monkeypatch):
+    def die(*_):
+        raise TerminatedWorkerError("killed")
+
+    monkeypatch.setattr("dualsvm.harness.comparison.run_backend", die)
+    ran = cli(f"compare {TWO}")
+    assert (ran.code, ran.out) == (2, "")
+    assert "A worker process died" in ran.err

@@ -67,6 +67,15 @@ def test_a_file_does_not_stand_in_for_a_bundled_set(cli, table):
     assert (cli("check bundled.json").code, cli("check file.json").code) == (0, 0)
 
 
+@pytest.mark.parametrize("name", ["a\xa0b.csv", "a\u3000b.csv", "caf\udce9.csv"], ids=ascii)
+def test_any_file_that_is_recorded_can_be_checked(cli, table, name):
+    try:
+        table.rename(name)
+    except (OSError, UnicodeError):
+        pytest.skip("the file system refuses the name")
+    assert (cli(f"record -o b.json {TWO}", name).code, cli("check b.json").code) == (0, 0)
+
+
 def test_noise_around_zero_is_no_drift(cli, recorded):
     recorded(lambda problem, _: problem["answer"]["w"].update({"1": -3e-16}))
     recorded(lambda problem, _: problem["answer"]["alpha"].update({"0": 1e-15, "5": -0.0}))
@@ -142,6 +151,8 @@ def test_no_solution_is_recorded_and_guarded(cli, recorded):
     assert cli("check x.json").code == 0
     recorded(lambda problem, _: problem.update(verdict="infeasible"))
     assert found(cli("check b.json --json")) == {(None, "verdict")}
+    assert cli("check b.json --json --backends scs").json["result"] == "drift"
+    assert cli("check x.json --json --backends scs").json["result"] == "incomplete"
 
 
 @pytest.mark.parametrize(("flags", "code"), [("--option osqp.max_iter=2", 1), ("--backends scs", 3)])
@@ -161,6 +172,8 @@ def test_a_bad_run_is_not_recorded(cli, recorded, tmp_path, flags, code):
             "a number",
         ),
         (lambda problem, _: problem["answer"].update(alpha={"9" * 17: 1}), "has only 6"),
+        (lambda _, document: document["cases"][0]["definition"].update(encoding="\0"), "not text"),
+        (lambda _, document: document["cases"][0]["definition"].update(data="\ud800"), "'data' must"),
         (lambda problem, document: document["cases"][0]["problems"].append(problem), "damaged"),
     ],
 )

@@ -31,6 +31,24 @@ def test_the_committed_baseline_is_of_the_built_in_suite():
     ]
 
 
+def test_names_say_how_cases_differ_and_errors_say_where(tmp_path):
+    path = tmp_path / "s.toml"
+    path.write_text(f'{CASE}scale = ["none", "minmax"]\n{CASE}drop = 1\n{CASE}C = 2')
+    assert [study.name.removeprefix("iris: SVC, linear, ") for study, _ in load_cases(read_suite(path), print)] == [
+        "C=1, scale=none", "C=1, scale=minmax", "C=1, scale=none #3", "C=2",
+    ]  # fmt: skip
+    path.write_text(f'{CASE}{CASE}name = "second"\nclass_weight = "z=2"')
+    with pytest.raises(InputError, match=r"^second: .* no class 'z'"):
+        load_cases(read_suite(path), print)
+
+
+def test_combinations_share_a_list_of_columns(tmp_path):
+    (tmp_path / "s.toml").write_text(f"{CASE}C = [1, 2]\nfeatures = [1, 2]")
+    first, second = (case.reading.features for case in read_suite(tmp_path / "s.toml"))
+    assert first == ("1", "2")
+    assert first is second
+
+
 def test_a_suite_is_ranked_and_its_paths_are_relative_to_it(cli, table, tmp_path, substitute, lie):
     (tmp_path / "in").mkdir()
     text = '[[case]]\r\ndata = "../d.csv"\r\ntarget = 3\r\nC = [1, 2, 3, 4, 5]\r\n'
@@ -53,6 +71,7 @@ def test_a_suite_is_ranked_and_its_paths_are_relative_to_it(cli, table, tmp_path
         pytest.param("#" * 2**20, "limit", id="long"),
         pytest.param("a." * 10**5 + "a = 1", "dots", id="dotted"),
         ("format = 2", "Upgrade"),
+        ('format = "1"', "whole number"),
         ("C = 1\n" + CASE, "outside any"),
         ("[[case]]", "case 1: 'data'"),
         (CASE + "c = 1", "Did you mean 'C'"),
