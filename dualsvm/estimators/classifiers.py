@@ -13,8 +13,7 @@ from dualsvm.estimators.base import Fitted
 from dualsvm.estimators.one_vs_one import OneVsOne
 from dualsvm.estimators.problems import Problem
 from dualsvm.problem import models
-from dualsvm.problem.certificate import DEFAULT_TOL
-from dualsvm.problem.certificate import MOST_ROUNDING
+from dualsvm.problem.certificate import DEFAULT_TOL, MOST_ROUNDING
 from dualsvm.problem.points import Points
 from dualsvm.problem.program import Program
 from dualsvm.solve.distance import is_zero_weight, weight_norm

@@ -65,7 +65,10 @@ def solve(program: Program, settings: Settings | None = None, start: Solution | 
             if time.monotonic() >= job.deadline:
                 break
     if best is None:
-        raise BackendError(f"No backend gave an answer: {'; '.join(str(each.failure) for each in attempts)}.")
+        failures = "; ".join(str(each.failure) for each in attempts)
+        raise BackendError(
+            f"No backend gave an answer: {failures}. Scale the features, or try another backend."
+        )
     return replace(best, attempts=tuple(attempts))
 
 

@@ -8,14 +8,14 @@ import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
-from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import HealthCheck, assume, event, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from sklearn.base import clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import pairwise_kernels
 
-from dualsvm import SVC, SVR, InputError, NuSVC, NuSVR, OneClassSVM, available_backends
+from dualsvm import SVC, SVR, BackendError, InputError, NuSVC, NuSVR, OneClassSVM, available_backends
 from dualsvm.steps import Settings, Solution, build_problems, certify, solve
 
 seeded = settings(
@@ -87,9 +87,14 @@ def assert_same(one, other):
 def test_a_fit_is_certified_or_says_that_it_is_not(case, factor, offset):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ConvergenceWarning)
-        model = replace(case, X=case.X * factor + offset).fit()
-    assert model.certificate_.certified != any(each.category is ConvergenceWarning for each in caught)
-    assert model.certificate_.certified or (factor, offset) != (1.0, 0.0)
+        try:
+            certified = replace(case, X=case.X * factor + offset).fit().certificate_.certified
+            complained = any(each.category is ConvergenceWarning for each in caught)
+        except BackendError as error:  # A named backend can fail to give any numbers, and is never swapped.
+            certified, complained = False, case.model.backend != "auto" and "Scale the features" in str(error)
+    event("certified" if certified else "not certified")
+    assert certified != complained
+    assert certified or (factor, offset) != (1.0, 0.0)
 
 
 @seeded
