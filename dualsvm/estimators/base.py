@@ -17,7 +17,7 @@ from dualsvm.arrays import Floats, Ints, Matrix
 from dualsvm.estimators.lazy import is_lazy, refuse_lazy
 from dualsvm.estimators.parameters import check_parameters, input_errors, settings_of
 from dualsvm.estimators.problems import Problem
-from dualsvm.estimators.sides import constrained, listed
+from dualsvm.estimators.sides import constrained, listed, warn_of_unused_groups
 from dualsvm.estimators.training import Training, checked_weights, settled_kernel
 from dualsvm.estimators.validation import validated
 from dualsvm.problem.certificate import Certificate
@@ -95,6 +95,7 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
         if is_lazy(X):
             from dualsvm.estimators.lazy_fit import fit_lazily
 
+            warn_of_unused_groups(getattr(self, "constraints", None), sensitive)
             return self._store(*fit_lazily(self, X, y, sample_weight, sensitive))
         training = self._training(X, y, sample_weight, sensitive)
         settings, parts = self._settings(training), self._parts()
@@ -118,6 +119,7 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
             del self.intercept_
         parameters = self.get_params(deep=False)
         check_parameters(parameters)
+        warn_of_unused_groups(parameters.get("constraints"), sensitive)
         with input_errors():
             X, y = validated(self, X, y, reset=True)
             row_weight = checked_weights(sample_weight, X.shape[0])

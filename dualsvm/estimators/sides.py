@@ -1,5 +1,6 @@
 """From the user's constraints to rows of ``G w ≥ h``, and from their multipliers back to shadow prices."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -96,6 +97,16 @@ def _range(
     G = _matrix(constraint, width, names)
     lower = _numbers(constraint.lower, -np.inf, G.shape[0], "Linear's lower", "row of G")
     return G, lower, _numbers(constraint.upper, np.inf, G.shape[0], "Linear's upper", "row of G")
+
+
+def warn_of_unused_groups(constraints: Any, sensitive: Any) -> None:
+    """It is no error, since a search may set a constrained model against a free one."""
+    if sensitive is not None and not any(isinstance(each, Parity) for each in listed(constraints)):
+        warnings.warn(
+            "sensitive has no effect without a Parity constraint, so nothing limits the gap between the groups. "
+            "Add constraints=[Parity(limit)]; Parity(np.inf) sets no limit.",
+            stacklevel=4,
+        )
 
 
 def _parity(constraint: Parity, training: Training, rows: Ints) -> tuple[Floats, Floats, Floats]:

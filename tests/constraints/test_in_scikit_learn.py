@@ -105,3 +105,10 @@ def test_weights_equal_repetition(kernel):
 def test_a_slip_is_named(model, y, sensitive, message):
     with pytest.raises(InputError, match=message):
         model.fit(FRAME, y, sensitive=sensitive)
+
+
+def test_groups_without_parity_are_not_dropped_in_silence():
+    with pytest.warns(UserWarning, match="no effect without a Parity"):
+        free = SVC().fit(X, LABEL, sensitive=GROUP)
+    unlimited = SVC(constraints=[Parity(np.inf)]).fit(X, LABEL, sensitive=GROUP)
+    assert_allclose(unlimited.decision_function(X), free.decision_function(X), atol=1e-9)
