@@ -88,7 +88,9 @@ class Model:
         keep_case = labels is not None and len({label.casefold() for label in labels}) < len(labels)
         plain = Preparation(SparseSchema(self.first_index, width), self.task, labels, keep_case)
         names = getattr(self.estimator, "feature_names_in_", None)
-        return read_plain_rows(source, plain, None if names is None else list(names), options)
+        return read_plain_rows(
+            source, plain, None if names is None else list(names), options, self.is_foreign
+        )
 
     def predict(
         self, source: Source, options: FormatOptions | None = None, impute: bool | None = None

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import sparse
 
 from dualsvm.arrays import Ints, Matrix
 from dualsvm.errors import InputError
@@ -43,18 +44,23 @@ def read_rows(
 
 
 def read_plain_rows(
-    source: Source, plain: Preparation, names: Sequence[str] | None, options: FormatOptions | None = None
+    source: Source,
+    plain: Preparation,
+    names: Sequence[str] | None,
+    options: FormatOptions | None,
+    is_foreign: bool,
 ) -> Rows:
     """Rows for a model that knows nothing of a training file: numbers as they stand, in either format.
 
     ``plain`` has the model's task, labels and indices. ``names`` are its features' names, if it has any.
+    ``is_foreign`` says that it is from a LIBSVM file.
     """
     options, indices = options or FormatOptions(), plain.schema
     assert isinstance(indices, SparseSchema)
     with naming(source):
         content = open_source(source, options, plain.na_values, names or ())
         if isinstance(content, SparseRows):
-            return _from_libsvm(content, plain, indices, options.first_index)
+            return _from_libsvm(content, plain, indices, options.first_index, is_foreign)
         table = content.trimmed(indices.width)
         columns = [column for column in table.columns if column.name != NAMELESS_INDEX]
         if names and table.has_header:
@@ -132,11 +138,17 @@ def _by_position(table: Table, schema: TableSchema) -> dict[str, Column]:
 
 
 def _from_libsvm(
-    content: SparseRows, preparation: Preparation, schema: SparseSchema, first_index: int | None
+    content: SparseRows,
+    preparation: Preparation,
+    schema: SparseSchema,
+    first_index: int | None,
+    is_foreign: bool = False,
 ) -> Rows:
     content.check_finite(False, "Correct it.")
     first = schema.first_index if first_index is None else first_index
-    X, unseen = schema.encode(content.counted_from(first))
+    # LIBSVM takes indices as written, and its model shows the index 0 only if a support vector has it.
+    as_written = is_foreign and first_index is None
+    X, unseen = schema.encode(content.X[:, first:] if as_written else content.counted_from(first))
     warnings = []
     if unseen.nnz:
         rows = counted(int(np.count_nonzero(np.diff(unseen.indptr))), "row")
@@ -145,6 +157,12 @@ def _from_libsvm(
             warnings.append(
                 "Training counted indices from 0. If this file counts from 1, give --first-index 1."
             )
+    if as_written and first and content.uses_zero:
+        warnings.append(
+            "The index 0 occurs here and in no support vector, so it counts as a feature of its own. "
+            "If the model was trained on indices from 1, give --first-index 0."
+        )
+        unseen = sparse.hstack([unseen, content.X[:, :1]], format="csr")
     return _rows(X, content.labels, content.lines, preparation, warnings, unseen if unseen.nnz else None)
 
 

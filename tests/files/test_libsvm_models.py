@@ -176,3 +176,12 @@ def test_a_file_that_was_cut_short_is_noticed(tmp_path, save):
         read_model(save(text[: text.rindex("\n", 0, -1)]))
     with pytest.warns(UserWarning, match="cut short"):
         read_model(save(text.rstrip()[:-1]))
+
+
+def test_the_index_zero_counts_as_in_libsvm_though_no_vector_has_it(tmp_path, save):
+    path = trained(tmp_path, SCORE, "-s 3 -t 2")
+    rows = [dict(enumerate(row)) for row in NEW[:5, :4].tolist()]
+    text = "".join("0 " + " ".join(f"{j}:{x}" for j, x in row.items()) + "\n" for row in rows)
+    predictions = read_model(path).predict(save(text))
+    np.testing.assert_allclose(predictions.values, libsvm_says(path, rows), rtol=1e-9)
+    assert "--first-index 0" in predictions.rows.warnings[0]
