@@ -36,7 +36,9 @@ class GurobiBackend(CvxpyBackend):
 
     def translate(self, request: Request) -> dict[str, Any]:
         # Without NonConvex=0, rounding in Q can silently start a global search.
-        return {"env": _environment(os.getpid()), "NonConvex": 0} | super().translate(request)
+        # With its dual reductions, it can claim an optimum for a hard margin that has none.
+        fixed = {"env": _environment(os.getpid()), "NonConvex": 0, "DualReductions": 0}
+        return fixed | super().translate(request)
 
 
 @cache

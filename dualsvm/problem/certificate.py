@@ -66,6 +66,10 @@ class Certificate:
         """A key that sorts certificates from best to worst."""
         return not self.certified, max(abs(self.gap), self.violation)
 
+    def __bool__(self) -> bool:
+        """So that ``assert model.certificate_`` can fail."""
+        return bool(self.certified)
+
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 

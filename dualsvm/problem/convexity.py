@@ -86,7 +86,7 @@ def _is_rounding(kernel: Kernel, lowest: float, K: Floats, shift: bool) -> bool:
         return False
     raise InputError(
         f"The {kernel.name} kernel is indefinite on this data (its lowest eigenvalue is {lowest:.3g}), so "
-        "the problem is not convex and no answer can be certified. Use another kernel, such as rbf, or pass "
+        "the problem is not convex and no answer can be certified. Use another kernel, such as rbf, or fit with "
         'indefinite="shift" (--indefinite shift) to raise the diagonal until it is semidefinite.'
     )
 

@@ -111,4 +111,4 @@ def test_groups_without_parity_are_not_dropped_in_silence():
     with pytest.warns(UserWarning, match="no effect without a Parity"):
         free = SVC().fit(X, LABEL, sensitive=GROUP)
     unlimited = SVC(constraints=[Parity(np.inf)]).fit(X, LABEL, sensitive=GROUP)
-    assert_allclose(unlimited.decision_function(X), free.decision_function(X), atol=1e-9)
+    assert unlimited.decision_function(X) == pytest.approx(free.decision_function(X), abs=1e-9)

@@ -33,7 +33,7 @@ def test_rejects_an_equality_that_holds_only_the_last_row():
     wrong = cp.Problem(objective, [alpha >= 0, alpha <= 1000, Y[-1] * alpha[-1] == 0])
     assert wrong.solve("CLARABEL") == pytest.approx(3984.91, abs=0.01)
     certificate = certify(program(1000), Solution(alpha.value, np.array([-1.452])))
-    assert not certificate.certified
+    assert (certificate.certified, bool(certificate)) == (False, False)
     assert certificate.violations["equality"] > 0.01
 
 

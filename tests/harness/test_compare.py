@@ -125,6 +125,10 @@ def test_gurobi_past_its_licence_is_unavailable():
     assert "allows 200 variables" in run.reason
 
 
+def test_no_backend_claims_to_separate_xor():
+    assert compare(linear(C=np.inf), [[0, 0], [1, 1], [0, 1], [1, 0]], [0, 0, 1, 1]).verdict == "infeasible"
+
+
 def test_no_solution(overlap, substitute):
     report = compare(linear(C=np.inf), *overlap, TWO)
     assert (report.verdict, report.exit_code) == ("infeasible", 2)
