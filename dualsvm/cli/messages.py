@@ -7,6 +7,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
@@ -73,6 +74,8 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
         except OSError as error:
             place = f"{error.filename}: " if error.filename else ""
             _fail(f"{place}{error.strerror or error}.", BAD_INPUT)
+        except BrokenExecutor:
+            _fail("A worker process died, most likely for lack of memory. Lower --jobs.", BAD_INPUT)
         except MemoryError:
             _fail(
                 "There is not enough memory. Use fewer rows (--sample) or fewer columns (--drop).", BAD_INPUT

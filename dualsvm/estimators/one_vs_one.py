@@ -35,9 +35,8 @@ class OneVsOne(ClassifierMixin, BaseSVM):  # type: ignore[misc]
         factors = _class_factors(self.class_weight, labels, totals)
         present = totals * factors > 0
         if (count := int(present.sum())) < 2:
-            raise InputError(
-                f"A classifier needs at least two classes with weight above zero; got {count} class."
-            )
+            weighted = " with weight above zero" if len(labels) > 1 else ""
+            raise InputError(f"A classifier needs at least two classes{weighted}; got {count} class.")
         if count > MOST_CLASSES:
             raise TooLargeError(
                 f"There are {count:,} classes, and the limit is {MOST_CLASSES:,}. If the target is a quantity, use SVR."

@@ -2,6 +2,7 @@ import math
 import subprocess
 import sys
 import warnings
+from concurrent.futures import BrokenExecutor
 
 import pytest
 from typer.testing import CliRunner
@@ -48,6 +49,7 @@ def test_groups_arrive_as_one_value_each():
         (PermissionError(13, "Permission denied", "f.csv"), 2, "error: f.csv: Permission denied.\n"),
         (OSError(28, "No space left on device"), 2, "error: No space left on device.\n"),
         (MemoryError(), 2, "error: There is not enough memory."),
+        (BrokenExecutor(), 2, "error: A worker process died"),
         (KeyboardInterrupt(), 130, ""),
     ],
 )
