@@ -1,7 +1,7 @@
 """Operations that read the same on dense and sparse data."""
 
 import importlib.util
-from functools import cache, lru_cache
+from functools import cache
 
 import numpy as np
 from scipy import sparse
@@ -42,7 +42,7 @@ def take_rows(X: Matrix, rows: Ints) -> Matrix:
     """``X[rows]``, without a copy if the rows are consecutive."""
     if len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all():
         return X if len(rows) == X.shape[0] else X[rows[0] : rows[-1] + 1]
-    return X[rows] if sparse.issparse(X) else X.take(rows, axis=0)  # Several times as fast as indexing.
+    return X[rows]
 
 
 def squared_norms(X: Matrix) -> Floats:
@@ -83,22 +83,15 @@ def stack_rows(top: Matrix, bottom: Matrix) -> Matrix:
 
 def first_equal_row(X: Matrix) -> Ints:
     """For each row, the index of a row that equals it: the same index for all copies of a row."""
-    direction = _random_direction(X.shape[1])
+    direction = np.random.default_rng(0).uniform(1, 2, X.shape[1])
     # BLAS may round equal rows differently according to their position; einsum does not.
     fingerprint = X @ direction if sparse.issparse(X) else np.einsum("ij,j->i", X, direction)
-    first, order = np.arange(X.shape[0]), np.argsort(fingerprint)
-    is_repeat = np.diff(fingerprint[order], prepend=np.nan) == 0
-    if not is_repeat.any():
+    first = np.arange(X.shape[0])
+    if np.diff(np.sort(fingerprint)).all():
         return first
-    leader = np.empty_like(first)
-    leader[order] = np.minimum.reduceat(order, np.flatnonzero(~is_repeat))[np.cumsum(~is_repeat) - 1]
-    copies = np.flatnonzero(leader != first)
-    differences = (X[copies] != X[leader[copies]]).sum(axis=1)
+    _, leaders, kind = np.unique(fingerprint, return_index=True, return_inverse=True)
+    copies = np.flatnonzero(leaders[kind] != first)
+    differences = (X[copies] != X[leaders[kind[copies]]]).sum(axis=1)
     copies = copies[np.asarray(differences).ravel() == 0]
-    first[copies] = leader[copies]
+    first[copies] = leaders[kind[copies]]
     return first
-
-
-@lru_cache(1)
-def _random_direction(width: int) -> Floats:
-    return np.random.default_rng(0).uniform(1, 2, width)
