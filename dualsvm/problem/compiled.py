@@ -25,6 +25,11 @@ def compiled(function: Function) -> Function:
     )
 
 
+def _inlined(function: Function) -> Function:
+    """Compile as part of each caller. A call for every row of a tile would cost a tenth of the time."""
+    return cast(Function, numba.njit(inline="always")(function))
+
+
 _LANES = 128
 """Rows in a tile. The loops over them are the ones that vectorise."""
 
@@ -54,7 +59,7 @@ def _exp(x: float) -> float:
     return series * np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
 
 
-@compiled
+@_inlined
 def _add_products(right: Rows, row: int, tile: Floats, sums: Floats) -> None:
     """Add a sparse row's inner product with each column of ``tile``."""
     starts, indices, values = right
@@ -80,7 +85,6 @@ def _gaussian(
     skipped = -np.int64(space.ctypes.data) % 64 // 8  # A vector that straddles two cache lines loads slowly.
     lines = space[skipped : skipped + (width + 3) * _LANES].reshape((width + 3, _LANES))
     tile, offset, exponent, partial = lines[3:], lines[0], lines[1], lines[2]
-    starts, indices, values = right
     for first in range(0, len(rows), _LANES):
         count = min(_LANES, len(rows) - first)
         for lane in range(count):
@@ -89,26 +93,10 @@ def _gaussian(
             for k in range(left[0][row], left[0][row + 1]):
                 tile[left[1][k], lane] = 2 * gamma * left[2][k]
         for j in range(len(columns)):
-            begin, end, norm = starts[columns[j]], starts[columns[j] + 1], right_norms[columns[j]]
+            norm = right_norms[columns[j]]
             for lane in range(_LANES):
                 exponent[lane] = offset[lane] - norm
-            for k in range(begin, end, 4):  # Four features a pass, since the loop is bound by its stores.
-                kb, kc, kd = min(k + 1, end - 1), min(k + 2, end - 1), min(k + 3, end - 1)
-                a, b, c, d = indices[k], indices[kb], indices[kc], indices[kd]
-                va, vb, vc, vd = (
-                    values[k],
-                    values[kb] * (kb > k),
-                    values[kc] * (kc > kb),
-                    values[kd] * (kd > kc),
-                )
-                for lane in range(_LANES):
-                    exponent[lane] = (
-                        exponent[lane]
-                        + va * tile[a, lane]
-                        + vb * tile[b, lane]
-                        + vc * tile[c, lane]
-                        + vd * tile[d, lane]
-                    )
+            _add_products(right, columns[j], tile, exponent)
             if not len(coefficients):
                 for lane in range(np.uint64(count)):
                     out[j, np.uint64(first) + lane] = _exp(exponent[lane])
