@@ -35,10 +35,6 @@ class Audit(Certificate):
         """Plain values, for JSON."""
         return {"format": 1, **plain_values(super().to_dict())}
 
-    def __bool__(self) -> bool:
-        """So that ``assert audit(...)`` can fail."""
-        return bool(self.certified)
-
     def __str__(self) -> str:
         verdict = (
             f"Certified: optimal within {self.tol:g}." if self.certified else f"Not certified: {self.reason}."

@@ -36,7 +36,7 @@ class Report:
     @property
     def verdict(self) -> Verdict:
         """The worst of the problems' verdicts."""
-        return max((problem.verdict for problem in self.problems), key=severity)
+        return _worst_verdict(self.problems)
 
     @property
     def exit_code(self) -> int:
@@ -55,7 +55,7 @@ class Report:
 
     def label_of(self, problems: Sequence[ProblemReport]) -> str:
         """The word for some of the problems: that for the worst of them."""
-        return max((problem.verdict for problem in problems), key=severity)
+        return _worst_verdict(problems)
 
     @property
     def message(self) -> str:
@@ -146,3 +146,7 @@ class Report:
     def __bool__(self) -> bool:
         """So that ``assert compare(...)`` can fail."""
         return self.ok
+
+
+def _worst_verdict(problems: Sequence[ProblemReport]) -> Verdict:
+    return max((problem.verdict for problem in problems), key=severity)
