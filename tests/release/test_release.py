@@ -1,0 +1,113 @@
+"""Programs written against release cc85ef5, and the models that it stored, keep working."""
+
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from release import observed
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+
+import dualsvm
+from dualsvm import steps
+
+FOLDER = Path(__file__).parent / "cc85ef5"
+INTERFACE = json.loads((FOLDER / "interface.json").read_text())
+CASES = observed.cases()
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+
+
+def unpickled(name):
+    return pickle.loads((FOLDER / f"{name}.pickle").read_bytes())
+
+
+def assert_same(found, expected, where, tolerance=1e-11):
+    if isinstance(expected, dict):
+        for key in expected:
+            assert_same(found[key], expected[key], f"{where}/{key}", tolerance)
+    elif isinstance(expected, list):
+        assert len(found) == len(expected), where
+        for one, other in zip(found, expected, strict=True):
+            assert_same(one, other, where, tolerance)
+    elif isinstance(expected, float):
+        assert found == pytest.approx(expected, rel=tolerance, abs=tolerance), where
+    else:
+        assert found == expected, where
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("stored", ["pickle", "model"])
+def test_a_stored_model_gives_what_it_gave(name, stored, tmp_path):
+    model = unpickled(name) if stored == "pickle" else dualsvm.load(FOLDER / f"{name}.model")
+    expected, (fresh, _, rows) = json.loads((FOLDER / f"{name}.json").read_text()), CASES[name]
+    assert type(model) is type(fresh)
+    assert model.get_params().keys() == fresh.get_params().keys()
+    dualsvm.save(model, tmp_path / "again")
+    for each in model, pickle.loads(pickle.dumps(model)), dualsvm.load(tmp_path / "again"):
+        seen = observed.outputs(each, rows)
+        assert seen.keys() == expected.keys()
+        assert_same(seen, expected, name)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_new_fit_gives_the_same_model(name):
+    expected, (_, arguments, rows) = json.loads((FOLDER / f"{name}.json").read_text()), CASES[name]
+    for how_it_was_solved in "backend_", "attempts_", "n_iter_", "certificates":
+        del expected[how_it_was_solved]
+    model = unpickled(name).fit(**arguments)
+    assert model.certificate_.certified
+    assert_same(observed.outputs(model, rows), expected, name, tolerance=1e-7)
+
+
+def test_an_unfitted_pickle_can_be_fitted():
+    model = unpickled("unfitted")
+    with pytest.raises(NotFittedError):
+        model.predict(observed.NEW)
+    assert clone(model).C == 3
+    assert model.fit(observed.X, observed.TWO).coef_.min() == 0
+
+
+@pytest.mark.parametrize("path", INTERFACE["names"])
+def test_names_and_their_members_remain(path):
+    found = observed.resolved(path)
+    fields = getattr(found, "__dataclass_fields__", ())
+    assert [name for name in INTERFACE["members"].get(path, []) if name not in [*dir(found), *fields]] == []
+
+
+@pytest.mark.parametrize("path", INTERFACE["signatures"])
+def test_signatures_gain_only_optional_arguments(path):
+    old, new = INTERFACE["signatures"][path], observed.signature(observed.resolved(path))
+    positional = [each for each in old if " POSITIONAL" in each]
+    assert [each.split()[0] for each in new[: len(positional)]] == [each.split()[0] for each in positional]
+    now = {name: (kind, default) for name, kind, default in (each.split(" ", 2) for each in new)}
+    for name, kind, default in (each.split(" ", 2) for each in old):
+        new_kind, new_default = now.pop(name)
+        assert new_kind in (kind, "POSITIONAL_OR_KEYWORD"), name
+        assert default in (new_default, "required"), name
+    assert [
+        name for name, (kind, default) in now.items() if default == "required" and "VAR" not in kind
+    ] == []
+
+
+def test_flags_remain():
+    now = observed.flags()
+    for command, flags in INTERFACE["flags"].items():
+        assert set(flags) <= set(now[command]), command
+
+
+def test_json_keys_remain(tmp_path):
+    now = observed.json_keys(tmp_path)
+    for command, keys in INTERFACE["json"].items():
+        assert set(keys) <= set(now[command]), command
+
+
+def test_the_steps_keep_their_fields():
+    (problem,) = steps.build_problems(dualsvm.SVC(kernel="linear"), observed.X, observed.TWO)
+    result = steps.solve(problem.program, steps.Settings())
+    assert problem.program.points is not None
+    assert not np.any(problem.program.sides)
+    assert not result.in_blocks
+    assert steps.certify(problem.program, result.solution).certified
