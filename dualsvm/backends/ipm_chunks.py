@@ -19,7 +19,8 @@ import numpy as np
 from scipy import sparse
 
 from dualsvm.arrays import Floats, Matrix
-from dualsvm.problem.matrices import has_numba, scale_rows, take_rows
+from dualsvm.jit import has_numba
+from dualsvm.problem.matrices import scale_rows, take_rows
 from dualsvm.problem.program import Program
 from dualsvm.threads import slices
 

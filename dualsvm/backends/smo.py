@@ -6,7 +6,7 @@ import numpy as np
 
 from dualsvm.backends.base import Answer, Backend, Request
 from dualsvm.errors import install_command
-from dualsvm.problem.matrices import has_numba
+from dualsvm.jit import has_numba, why_no_numba
 from dualsvm.problem.points import KernelPoints
 from dualsvm.problem.program import Program, Solution
 
@@ -30,7 +30,7 @@ class SequentialMinimal(Backend):
         return metadata.version("dualsvm") if has_numba() else None
 
     def unusable(self) -> str | None:
-        return None if has_numba() else f"it needs the 'fast' extra (Numba); run {self.install}"
+        return why_no_numba()
 
     def solve(self, program: Program, request: Request) -> Answer:
         """Step until no pair breaks optimality by more than the accuracy. Multipliers are left to the caller."""

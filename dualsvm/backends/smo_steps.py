@@ -13,7 +13,8 @@ into the low bits of the float and takes the maximum of those as integers.
 import numpy as np
 
 from dualsvm.arrays import Floats, Ints
-from dualsvm.problem.compiled import Recipe, compiled, fill_row
+from dualsvm.jit import compiled
+from dualsvm.problem.compiled import Recipe, fill_row
 
 _POSITION = (1 << 12) - 1
 """The bits that hold a position, which allows blocks of up to 4,096."""

@@ -1,33 +1,18 @@
 """The two hot loops over the data, compiled by Numba. Only imported when the ``fast`` extra is there."""
 
 import math
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
 
-import numba
 import numpy as np
 from scipy import sparse
 
 from dualsvm.arrays import Floats, Ints, Matrix
+from dualsvm.jit import compiled
 from dualsvm.threads import in_parallel, slices
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 Rows = tuple[Ints, Ints, Floats]
 """A CSR matrix as its row starts, column indices and values."""
 Recipe = tuple[Rows, Ints, Floats, Floats]
 """What ``fill_row`` needs: all rows, those of the block, the block transposed and times 2γ, and its norms."""
-
-
-def compiled(function: Function) -> Function:
-    """Compile once and cache on disk. Fused multiply-adds are allowed, but no reordering of sums."""
-    return cast(
-        Function, numba.njit(cache=True, nogil=True, fastmath={"contract"}, error_model="numpy")(function)
-    )
-
-
-def _inlined(function: Function) -> Function:
-    """Compile as part of each caller. A call for every row of a tile would cost a tenth of the time."""
-    return cast(Function, numba.njit(inline="always")(function))
 
 
 _LANES = 128
@@ -59,7 +44,7 @@ def _exp(x: float) -> float:
     return series * np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
 
 
-@_inlined
+@compiled(inline=True)  # A call for every row of a tile would cost a tenth of the time.
 def _add_products(right: Rows, row: int, tile: Floats, sums: Floats) -> None:
     """Add a sparse row's inner product with each column of ``tile``."""
     starts, indices, values = right

@@ -10,7 +10,8 @@ from scipy import sparse
 
 from dualsvm.arrays import EPS, Floats, Ints, Matrix
 from dualsvm.errors import InputError
-from dualsvm.problem.matrices import dense, has_numba, inner_products, squared_norms
+from dualsvm.jit import has_numba
+from dualsvm.problem.matrices import dense, inner_products, squared_norms
 from dualsvm.threads import in_parallel, slices
 
 if TYPE_CHECKING:

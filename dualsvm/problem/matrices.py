@@ -1,8 +1,5 @@
 """Operations that read the same on dense and sparse data."""
 
-import importlib.util
-from functools import cache
-
 import numpy as np
 from scipy import sparse
 
@@ -10,12 +7,6 @@ from dualsvm.arrays import Floats, Ints, Matrix
 
 _SMALL_ENTRIES = 200_000
 _SPARSE_DENSITY = 0.2
-
-
-@cache
-def has_numba() -> bool:
-    """Whether the ``fast`` extra is installed."""
-    return importlib.util.find_spec("numba") is not None
 
 
 def best_layout(X: Matrix) -> Matrix:

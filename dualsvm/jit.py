@@ -1,0 +1,53 @@
+"""Compilation by Numba, which the ``fast`` extra brings. Importing this module does not import Numba."""
+
+import importlib.util
+from collections.abc import Callable, Set
+from functools import cache, partial
+from typing import Any, TypeVar, cast, overload
+
+from dualsvm.errors import install_command
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@cache
+def why_no_numba() -> str | None:
+    """Why Numba cannot be used here, or None if it can."""
+    if importlib.util.find_spec("numba") is None:
+        return f"it needs the 'fast' extra (Numba); run {install_command('fast')}"
+    try:
+        import numba  # noqa: F401
+    except Exception as error:  # ImportError for too new a NumPy, OSError for a broken LLVM, and others.
+        return f"Numba is installed but fails to load ({type(error).__name__}: {error})"
+    return None
+
+
+def has_numba() -> bool:
+    """Whether compiled code can run."""
+    return why_no_numba() is None
+
+
+@overload
+def compiled(function: Function, /) -> Function: ...
+@overload
+def compiled(*, fastmath: Set[str] = ..., inline: bool = ...) -> Callable[[Function], Function]: ...
+def compiled(
+    function: Function | None = None, /, *, fastmath: Set[str] = frozenset({"contract"}), inline: bool = False
+) -> Function | Callable[[Function], Function]:
+    """Compile a function at its first call. It runs without the GIL, and is cached on disk where possible.
+
+    Args:
+        function: The function, when this is used as a bare decorator.
+        fastmath: LLVM's fast-math flags. The default allows fused multiply-adds, but no reordering of sums.
+        inline: Whether to compile it as part of each compiled caller, which saves the cost of a call.
+    """
+    if function is None:
+        return cast(Callable[[Function], Function], partial(compiled, fastmath=fastmath, inline=inline))
+    import numba
+
+    options = {"nogil": True, "fastmath": set(fastmath), "error_model": "numpy"}
+    jit = partial(numba.njit, function, inline="always" if inline else "never", **options)
+    try:
+        return cast(Function, jit(cache=True))
+    except RuntimeError:  # No folder can be written: a read-only install, and no home directory.
+        return cast(Function, jit(cache=False))
