@@ -22,7 +22,10 @@ jobs:
       - run: pip install -r requirements.txt
       - run: >
           dualsvm check baseline.json --jobs -1
-          --markdown "$GITHUB_STEP_SUMMARY" --junit report.xml --html report.html
+          --markdown report.md --junit report.xml --html report.html
+      # --markdown replaces its file, and a step's summary is added to.
+      - if: ${{ !cancelled() && hashFiles('report.md') != '' }}
+        run: cat report.md >> "$GITHUB_STEP_SUMMARY"
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v4
         with:

@@ -19,7 +19,7 @@ from dualsvm.errors import InputError
 from dualsvm.estimators.options import KERNELS, MODELS, ModelOptions
 from dualsvm.files.options import MISSING_POLICIES, SCALINGS, DataOptions, FormatOptions
 
-DATA_HELP = "A CSV, TSV, LIBSVM or Parquet file, or iris, wine, breast_cancer, digits or diabetes."
+DATA_HELP = "A CSV, TSV, LIBSVM, ARFF or Parquet file, or iris, wine, breast_cancer, digits or diabetes."
 MODEL_HELP = "A model file from 'dualsvm fit', dualsvm.save or LIBSVM's svm-train."
 
 
@@ -92,6 +92,7 @@ _FIELDS = {
         "categorical": _names("Treat these columns as categories, even if they hold numbers."),
         "keep_case": _Field(bool, "", "Keep apart labels and categories that differ only in case."),
         "na_values": _names("What marks a missing value, in place of NA, ?, null and the like."),
+        "keep_text": _names("Words such as NA that are values in a text column, and not missing."),
         "missing": _Field(
             str, "ACTION", f"For missing values: {', '.join(MISSING_POLICIES)}. Default: error."
         ),

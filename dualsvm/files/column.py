@@ -4,7 +4,9 @@ Text is cleaned once for each distinct value, never once for each cell.
 """
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +18,9 @@ from dualsvm.files.words import fold, number_text, quote
 
 _GROUP_MARKS = {".": "[, \u00a0\u202f']", ",": "[. \u00a0\u202f']"}
 _AMOUNT = re.compile(r"[-+]?[$€£¥] ?[-+]?[\d.,]+|[-+]?[\d., ]+[%$€£¥]|\([\d.,]+\)")
+_QUOTED_NUMBER = re.compile(
+    r"""[=b]?\\?['"`´‘’‚“”„«»]+ *[-+−]?[.,]?\d[\d., ]*([eE][-+]?\d+)?[\\'"`´‘’“”«»]*"""
+)
 
 
 def number_pattern(decimal: str) -> str:
@@ -36,6 +41,8 @@ class Column:
     lines: Ints
     """Where each cell is in the file, counted from 1."""
     line_noun: str = "Line"
+    na_words: tuple[str, ...] = ()
+    """The marks of a missing value that occur in it and could as well be words, as NA could."""
 
     @classmethod
     def parse(
@@ -58,7 +65,8 @@ class Column:
         values[:-1][is_number] = digits.str.replace(",", ".").str.replace("−", "-").astype(float)
         is_word = present & ~is_number
         word_codes[:-1][is_word] = np.arange(is_word.sum())
-        return cls(name, values[codes], word_codes[codes], text[is_word].tolist(), lines)
+        na_words = tuple(filter(str.isalpha, text[~present].unique()))
+        return cls(name, values[codes], word_codes[codes], text[is_word].tolist(), lines, na_words=na_words)
 
     @property
     def missing(self) -> Mask:
@@ -70,6 +78,14 @@ class Column:
         if len(rows) == len(self.numbers):
             return self
         return replace(self, numbers=self.numbers[rows], codes=self.codes[rows], lines=self.lines[rows])
+
+    def without(self, words: Collection[str]) -> Self:
+        """The column with the cells that hold one of ``words`` missing."""
+        if not words or not self.words:
+            return self
+        stays = np.array([word not in words for word in self.words])
+        codes = np.r_[np.where(stays, np.cumsum(stays) - 1, -1), -1][self.codes]
+        return replace(self, codes=codes, words=list(compress(self.words, stays)))
 
     def place(self, row: int) -> str:
         """Where a cell is, to start a message with."""
@@ -84,6 +100,7 @@ class Column:
             len(numbers) >= np.count_nonzero(self.codes >= 0)
             or len(pd.unique(numbers)) > len(self.words)
             or all(_AMOUNT.fullmatch(word) for word in self.words)
+            or 2 * sum(bool(_QUOTED_NUMBER.fullmatch(word)) for word in self.words) >= len(self.words)
         )
 
     def as_numbers(self, remedy: str = "Correct the cell.") -> Floats:
@@ -93,6 +110,8 @@ class Column:
             others = f" (nor are {len(strays) - 1:,} more in this column)" if len(strays) > 1 else ""
             if re.fullmatch(r"[-+]?\d*[.,]\d+", word):
                 remedy = "Use one decimal mark throughout, and name it with --decimal."
+            elif _QUOTED_NUMBER.fullmatch(word):
+                remedy = "Delete the quotes around the numbers, or name the column in --categorical."
             elif _AMOUNT.fullmatch(word):
                 remedy = "Write plain numbers, with no currency, per cent sign or brackets."
             elif strays.tolist() == [0]:

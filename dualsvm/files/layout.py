@@ -16,6 +16,8 @@ from dualsvm.files.options import FormatOptions
 from dualsvm.files.words import fold, quote
 
 _NUMBERS = {mark: re.compile(number_pattern(mark)) for mark in ".,"}
+_SINGLY_QUOTED = re.compile(r"(?<![^\s,;|])'[-+−]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?'(?![^\s,;|])")
+_DOUBLY_QUOTED = re.compile(r'(?:^|[\t,;|]) *"')
 _HEAD_LINES, _HEAD_CHARACTERS, _FEWEST_HEAD_LINES = 500, 200_000, 10
 _LATER_CELLS = 100_000
 
@@ -31,6 +33,7 @@ class Layout:
     """How a table is written."""
 
     delimiter: str
+    quote: str
     decimal: str
     header: list[str] | None
     titles: int
@@ -40,7 +43,8 @@ class Layout:
     width: int
     widest: int
     """The most cells in one of the first lines, counting empty ones at its end."""
-    text_columns: list[int]
+    text_columns: set[int]
+    """The columns that have a word in the first lines, or no number."""
 
 
 def first_lines(text: str, skip: int = 0) -> list[tuple[int, str]]:
@@ -67,9 +71,10 @@ def find_layout(
 ) -> Layout:
     """The layout of ``text``. ``expected`` are the columns that a model needs, if the file is for one."""
     head = first_lines(text, options.skip_rows or 0)
-    delimiter = options.separator or _find_delimiter(head, expected or ())
+    mark = _find_quote([line for _, line in head])
+    delimiter = options.separator or _find_delimiter(head, mark, expected or ())
     try:
-        records = _records(head, delimiter)
+        records = _records(head, delimiter, mark)
     except csv.Error as error:
         raise InputError(f"It is not a table ({error}). Look for a quote that is never closed.") from None
     if not records:
@@ -90,19 +95,29 @@ def find_layout(
         if len(header) == width - 1 and _is_index([row[0] for row in rows]) and any(row[-1] for row in rows):
             header = ["", *header]  # R writes no cell at all above its row names.
         width = len(header)
+    later = _later_cells(text, records[-1].start, delimiter, mark)
     decimal = (
         options.decimal
         or _find_decimal((cell for row in rows for cell in row), delimiter)
-        or _find_decimal(islice(_later_cells(text, records[-1].start, delimiter), _LATER_CELLS), delimiter)
+        or _find_decimal(islice(later, _LATER_CELLS), delimiter)
         or "."
     )
-    words = {i for row in rows for i, cell in enumerate(row) if cell and not _is_number(cell)}
-    return Layout(delimiter, decimal, header, titles, records[0].start, width, widest, sorted(words))
+    kinds = {(i, _is_number(cell)) for row in rows for i, cell in enumerate(row) if cell}
+    text_columns = {i for i in range(widest) if (i, False) in kinds or (i, True) not in kinds}
+    return Layout(delimiter, mark, decimal, header, titles, records[0].start, width, widest, text_columns)
 
 
-def _records(head: list[tuple[int, str]], delimiter: str) -> list[_Record]:
+def _find_quote(lines: list[str]) -> str:
+    """Single quotes count only if they enclose a number, since text may start with an apostrophe."""
+    is_single = any(map(_SINGLY_QUOTED.search, lines)) and not any(map(_DOUBLY_QUOTED.search, lines))
+    return "'" if is_single else '"'
+
+
+def _records(head: list[tuple[int, str]], delimiter: str, mark: str) -> list[_Record]:
     lines = (line.replace("\t", " ").strip(" ") if delimiter == " " else line for _, line in head)
-    reader = csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(
+        (line + "\n" for line in lines), delimiter=delimiter, quotechar=mark, skipinitialspace=True
+    )
     records, consumed = [], 0
     for cells in reader:
         stripped = [cell.strip() for cell in cells]
@@ -112,14 +127,14 @@ def _records(head: list[tuple[int, str]], delimiter: str) -> list[_Record]:
     return records
 
 
-def _find_delimiter(head: list[tuple[int, str]], expected: Collection[str]) -> str:
+def _find_delimiter(head: list[tuple[int, str]], mark: str, expected: Collection[str]) -> str:
     """The mark that splits the most lines alike. A comma loses a tie, since it may be a decimal mark."""
     if head and [fold(name) for name in expected] == [fold(head[0][1].strip(' "'))]:
         return "\t"  # A model's one column stands alone, so its commas and spaces separate nothing.
 
     def regularity(delimiter: str) -> float:
         try:
-            widths = [len(record.cells) for record in _records(head, delimiter)]
+            widths = [len(record.cells) for record in _records(head, delimiter, mark)]
         except csv.Error:
             return 0.0
         split = Counter(width for width in widths if width > 1)
@@ -180,12 +195,12 @@ def _names_the_columns(row: list[str], expected: Collection[str]) -> bool:
     return found == names or 2 * sum(not _is_number(name) for name in found) >= len(names)
 
 
-def _later_cells(text: str, start: int, delimiter: str) -> Iterator[str]:
+def _later_cells(text: str, start: int, delimiter: str, mark: str) -> Iterator[str]:
     """The cells of those lines from ``start`` on that could show a decimal mark."""
-    hint = re.compile(r'\.\d|"[^"\n]*,\d' if delimiter == "," else r"[.,]\d")
+    hint = re.compile(rf"\.\d|{mark}[^{mark}\n]*,\d" if delimiter == "," else r"[.,]\d")
     for line in filter(hint.search, text.split("\n")[start:]):
         with suppress(csv.Error):  # The table's own parser says what is wrong with such a line.
-            yield from (cell for record in _records([(0, line)], delimiter) for cell in record.cells)
+            yield from (cell for record in _records([(0, line)], delimiter, mark) for cell in record.cells)
 
 
 def _find_decimal(cells: Iterable[str], delimiter: str) -> str | None:

@@ -20,7 +20,7 @@ from dualsvm.files.dataset import Description
 from dualsvm.files.opening import naming
 from dualsvm.files.options import TEXT_ONLY, DataOptions, Task
 from dualsvm.files.preparation import Preparation, TableSchema
-from dualsvm.files.roles import assign_roles, doubt, learn_categories
+from dualsvm.files.roles import assign_roles, doubt, learn_categories, na_word_doubt
 from dualsvm.files.scaling import Scaling
 from dualsvm.files.table import Table, from_frame
 from dualsvm.files.target import learn_labels, read_target
@@ -59,6 +59,8 @@ def read_lazily(path: str | os.PathLike[str], options: DataOptions, task: Task) 
 
 def _check_options(options: DataOptions, task: Task) -> None:
     options.refuse(TEXT_ONLY, "Parquet")
+    if options.keep_text:
+        raise InputError("--keep-text is for a fit on one machine. List the true marks in --na-values.")
     if task == "none" or options.no_target:
         raise InputError("Only SVC and SVR are fitted on a cluster, and they need a target.")
     if options.sample is not None:
@@ -108,8 +110,7 @@ def _on_table(work: Callable[[Table], Any], na_values: tuple[str, ...], frame: A
 
 
 def _table(frame: pd.DataFrame, lines: Any, na_values: tuple[str, ...]) -> Table:
-    table = from_frame(frame, "Parquet", na_values)
-    return replace(table, columns=[replace(column, lines=lines) for column in table.columns])
+    return from_frame(frame, "Parquet", na_values, lines)
 
 
 def _read(path: str, options: DataOptions, task: Task) -> LazyDataset:
@@ -125,6 +126,7 @@ def _read(path: str, options: DataOptions, task: Task) -> LazyDataset:
         [] if options.features else [each for each in roles.features if each.name not in roles.declared]
     )
     warnings = [text for column in unvouched if (text := doubt(column, column is head.columns[0]))]
+    warnings += [text for each in (*roles.features, roles.target) if (text := na_word_doubt(each, options))]
 
     counted = [name for name in names if name in roles.categorical] + [target] * (task == "classes")
     counts = partitions.each(partial(_count_values, [*names, target], counted, options.missing))
@@ -186,7 +188,8 @@ def _joined(pieces: Sequence[Column]) -> Column:
     numbers, lines = (
         np.concatenate([getattr(each, name) for each in pieces]) for name in ("numbers", "lines")
     )
-    return replace(pieces[0], numbers=numbers, codes=codes, words=list(words), lines=lines)
+    na_words = tuple(dict.fromkeys(word for each in pieces for word in each.na_words))
+    return replace(pieces[0], numbers=numbers, codes=codes, words=list(words), lines=lines, na_words=na_words)
 
 
 def _complete(table: Table, names: list[str], missing: str) -> list[Column]:

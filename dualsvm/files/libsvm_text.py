@@ -88,6 +88,7 @@ def is_libsvm(text: str, needs_pair: bool = True) -> bool:
 
 def read_libsvm(text: str) -> SparseRows:
     """Parse the text. Its rows may all lack a label, as rows to predict do."""
+    text = text.replace("0:?", "0:nan")  # How LIBSVM's manual writes the serial of a row to predict.
     has_labels = not re.search(r"^[^\S\n]*+\d++:", text, re.MULTILINE) or re.search(
         r"^[^\S\n]*+[^\s:#]++(?:\s|$)", text, re.MULTILINE
     )

@@ -71,11 +71,13 @@ class Model:
 
     def read(self, source: Source, options: FormatOptions | None = None, impute: bool | None = None) -> Rows:
         """A raw file as the estimator's features. With ``impute=None``, training decides on missing values."""
+        precomputed = self.estimator.kernel == "precomputed"
         if self.preparation is not None:
             if impute and isinstance(self.preparation.schema, SparseSchema):
                 raise InputError("LIBSVM text is never imputed. Leave out --missing impute.")
             strict = replace(self.preparation, missing="error")
-            return read_rows(source, self.preparation if impute is None else strict, options, bool(impute))
+            preparation = self.preparation if impute is None else strict
+            return read_rows(source, preparation, options, bool(impute), precomputed)
         if impute:
             raise InputError(
                 "Only a model from 'dualsvm fit' has values to impute. Leave out --missing impute."
@@ -89,7 +91,7 @@ class Model:
         plain = Preparation(SparseSchema(self.first_index, width), self.task, labels, keep_case)
         names = getattr(self.estimator, "feature_names_in_", None)
         return read_plain_rows(
-            source, plain, None if names is None else list(names), options, self.is_foreign
+            source, plain, None if names is None else list(names), options, self.is_foreign, precomputed
         )
 
     def predict(

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import TypeAlias
 
 from dualsvm.errors import InputError
+from dualsvm.files.arff import is_arff, read_arff
 from dualsvm.files.libsvm_text import SparseRows, is_libsvm, read_libsvm
 from dualsvm.files.options import DELIMITED_ONLY, TEXT_ONLY, FormatOptions
 from dualsvm.files.parquet import parquet_parts, read_parquet, read_parquet_folder
@@ -16,6 +17,7 @@ from dualsvm.files.table import BUNDLED, Table, read_bundled, read_delimited
 Source: TypeAlias = str | os.PathLike[str] | None
 """A path, the name of a bundled set, or None for the worked example."""
 
+_TABLE_ONLY = ("target", "categorical", "keep_case", "na_values", "keep_text")
 _NOT_DATA = re.compile(r'\s*+(svm_type \w+\n|\[?\s*+\{\s*+"|<!doctype|<\?xml|<html)', re.IGNORECASE)
 
 
@@ -59,8 +61,11 @@ def open_source(
     del content
     if _NOT_DATA.match(text):
         raise InputError("It looks like a model, JSON or a web page. Give a table or LIBSVM text.")
+    if is_arff(text):
+        options.refuse((*DELIMITED_ONLY, "first_index", "keep_text"), "ARFF")
+        return read_arff(text, na_values)
     if options.delimiter is None and is_libsvm(text, needs_pair=not expects_libsvm):
-        options.refuse((*DELIMITED_ONLY, "target", "categorical", "keep_case", "na_values"), "LIBSVM text")
+        options.refuse((*DELIMITED_ONLY, *_TABLE_ONLY), "LIBSVM text")
         return read_libsvm(text)
     options.refuse(("first_index",), "a table")
     return read_delimited(text, options, na_values, expected)

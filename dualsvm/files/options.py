@@ -69,6 +69,7 @@ class DataOptions(FormatOptions):
     categorical: tuple[str, ...] = ()
     keep_case: bool = False
     na_values: tuple[str, ...] = NA_VALUES
+    keep_text: tuple[str, ...] = ()
     missing: str = "error"
     scale: str = "none"
     sample: int | None = None
@@ -84,6 +85,16 @@ class DataOptions(FormatOptions):
             raise InputError("--target and --no-target contradict each other. Give one of them.")
         if self.sample is None:
             self.refuse(("seed",), "data that --sample does not sample")
+        for word in self.keep_text:
+            if word not in self.na_values or any(map(str.isdigit, word)):
+                raise InputError(
+                    f"--keep-text takes words that mark a missing value, such as NA, not {word!r}."
+                )
+
+    @property
+    def sure_na_values(self) -> tuple[str, ...]:
+        """What marks a missing value in a column of text as well as in one of numbers."""
+        return tuple(value for value in self.na_values if value not in self.keep_text)
 
 
 def _flag(name: str) -> str:

@@ -9,6 +9,7 @@ from dualsvm.arrays import Ints, Matrix
 from dualsvm.errors import InputError
 from dualsvm.files.column import Column
 from dualsvm.files.dataset import Rows
+from dualsvm.files.libsvm_kernel import without_serials
 from dualsvm.files.libsvm_text import SparseRows
 from dualsvm.files.opening import Source, naming, open_source
 from dualsvm.files.options import FormatOptions
@@ -20,24 +21,29 @@ from dualsvm.files.words import counted, listing, quote
 
 
 def read_rows(
-    source: Source, preparation: Preparation, options: FormatOptions | None = None, impute: bool = False
+    source: Source,
+    preparation: Preparation,
+    options: FormatOptions | None = None,
+    impute: bool = False,
+    precomputed: bool = False,
 ) -> Rows:
     """Prepare every row of a file as the training file's were.
 
     No row is ever dropped, so that predictions line up with the file. A missing value is an error unless
-    ``impute`` is set or the model was trained with missing values dropped or imputed.
+    ``impute`` is set or the model was trained with missing values dropped or imputed. ``precomputed`` says that
+    the model takes kernel values.
     """
     options, schema = options or FormatOptions(), preparation.schema
     with naming(source):
         if isinstance(schema, SparseSchema):
-            content = open_source(source, options, preparation.na_values, (), expects_libsvm=True)
+            content = _open(source, options, preparation, (), expects_libsvm=True)
             if isinstance(content, Table):
                 raise InputError(
                     "It is a table, but the model was trained on LIBSVM text. Give the same format."
                 )
-            return _from_libsvm(content, preparation, schema, options.first_index)
+            return _from_libsvm(content, preparation, schema, options.first_index, precomputed)
         names = list(schema.features) if schema.has_header else []
-        content = open_source(source, options, preparation.na_values, names)
+        content = _open(source, options, preparation, names)
         if isinstance(content, SparseRows):
             raise InputError("It is LIBSVM text, but the model was trained on a table. Give the same format.")
         return _from_table(content, preparation, schema, impute or preparation.missing != "error")
@@ -49,6 +55,7 @@ def read_plain_rows(
     names: Sequence[str] | None,
     options: FormatOptions | None,
     is_foreign: bool,
+    precomputed: bool,
 ) -> Rows:
     """Rows for a model that knows nothing of a training file: numbers as they stand, in either format.
 
@@ -58,9 +65,9 @@ def read_plain_rows(
     options, indices = options or FormatOptions(), plain.schema
     assert isinstance(indices, SparseSchema)
     with naming(source):
-        content = open_source(source, options, plain.na_values, names or ())
+        content = _open(source, options, plain, names or ())
         if isinstance(content, SparseRows):
-            return _from_libsvm(content, plain, indices, options.first_index, is_foreign)
+            return _from_libsvm(content, plain, indices, options.first_index, precomputed, is_foreign)
         table = content.trimmed(indices.width)
         columns = [column for column in table.columns if column.name != NAMELESS_INDEX]
         if names and table.has_header:
@@ -73,6 +80,7 @@ def read_plain_rows(
                 f"It has {counted(len(columns), 'column')}. Give the model's "
                 f"{counted(indices.width, 'feature')} in order, with or without the target after them."
             )
+        features = [column.without(plain.kept_text) for column in features]
         check_complete(features, "Fill it in: this model has no typical values to impute.")
         X = np.column_stack([column.as_numbers("This model takes numbers only.") for column in features])
         used = {column.name for column in features}
@@ -82,10 +90,23 @@ def read_plain_rows(
         return _rows(X, target, features[0].lines, plain, table.warnings + guess)
 
 
+def _open(
+    source: Source,
+    options: FormatOptions,
+    preparation: Preparation,
+    expected: Sequence[str],
+    expects_libsvm: bool = False,
+) -> Table | SparseRows:
+    kept = preparation.kept_text
+    na_values = tuple(value for value in preparation.na_values if value not in kept)
+    return open_source(source, options, na_values, expected, expects_libsvm)
+
+
 def _from_table(table: Table, preparation: Preparation, schema: TableSchema, impute: bool) -> Rows:
     match = _by_name if table.has_header and schema.has_header else _by_position
     found = match(table, schema)
-    columns = [found[name] for name in schema.features]
+    kept = preparation.kept_text
+    columns = [found[name].without(() if text else kept) for name, text in schema.features.items()]
     X, warnings = schema.encode(columns, preparation.keep_case)
     if not impute:
         check_complete(
@@ -142,14 +163,16 @@ def _from_libsvm(
     preparation: Preparation,
     schema: SparseSchema,
     first_index: int | None,
+    precomputed: bool,
     is_foreign: bool = False,
 ) -> Rows:
+    first, warnings = schema.first_index if first_index is None else first_index, []
+    if precomputed:
+        content, warnings = _kernel_values(content, schema, first)
     content.check_finite(False, "Correct it.")
-    first = schema.first_index if first_index is None else first_index
     # LIBSVM takes indices as written, and its model shows the index 0 only if a support vector has it.
     as_written = is_foreign and first_index is None
     X, unseen = schema.encode(content.X[:, first:] if as_written else content.counted_from(first))
-    warnings = []
     if unseen.nnz:
         rows = counted(int(np.count_nonzero(np.diff(unseen.indptr))), "row")
         warnings.append(f"Indices past {first + schema.width - 1}, the last in training, occur in {rows}.")
@@ -166,6 +189,21 @@ def _from_libsvm(
     return _rows(X, content.labels, content.lines, preparation, warnings, unseen if unseen.nnz else None)
 
 
+def _kernel_values(content: SparseRows, schema: SparseSchema, first: int) -> tuple[SparseRows, list[str]]:
+    """Rows for a precomputed kernel, without their serials, and a warning if they end early."""
+    trained_with_serials = schema.selected is not None and schema.first_index == 0
+    last = first + (max(schema.selected) - schema.first_index if schema.selected else schema.width - 1)
+    if content.X.shape[1] > last:
+        return without_serials(content) if first or trained_with_serials else content, []
+    fault = (
+        f"Its highest index is {content.X.shape[1] - 1:,}, and the model takes kernel values up to {last:,}. "
+        "Give each row's value with every training row, zeros too."
+    )
+    if trained_with_serials:
+        raise InputError(fault)
+    return content, [fault]
+
+
 def _rows(
     X: Matrix,
     target: Column | None,
@@ -175,6 +213,8 @@ def _rows(
     unseen: Matrix | None = None,
 ) -> Rows:
     y, labelled = None, np.arange(0)
+    if target is not None and preparation.labels is None:
+        target = target.without(preparation.kept_text)
     if target is not None and preparation.task != "none" and not target.missing.all():
         known = np.flatnonzero(~target.missing)
         try:

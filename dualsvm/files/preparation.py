@@ -147,6 +147,12 @@ class Preparation:
         """A name for each column of the prepared matrix."""
         return self.schema.feature_names
 
+    @property
+    def kept_text(self) -> set[str]:
+        """The marks of a missing value that training took for categories or classes."""
+        features = self.schema.features.values() if isinstance(self.schema, TableSchema) else ()
+        return set(self.na_values) & {word for words in (*features, self.labels) for word in words or ()}
+
     def fit_scaling(self, encoded: Matrix, rows: Ints | slice = slice(None)) -> Scaling:
         """Imputation and scaling learnt from some rows of the encoded, unscaled matrix, such as a fold."""
         if isinstance(self.schema, SparseSchema):

@@ -8,10 +8,10 @@ import numpy as np
 from dualsvm.errors import InputError
 from dualsvm.files import limits
 from dualsvm.files.column import Column
-from dualsvm.files.options import DataOptions, Task
+from dualsvm.files.options import NA_VALUES, DataOptions, Task
 from dualsvm.files.table import NAMELESS_INDEX, Table
 from dualsvm.files.target import spelling_warnings
-from dualsvm.files.words import quote
+from dualsvm.files.words import listing, quote
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|rownames?)$)|[a-z](Id|ID)$")
 _DATE = re.compile(r"\d{1,4}[-/. ](\d{1,2}|[A-Za-z]{3})[-/. ]\d{1,4}([T ].*)?")
@@ -32,7 +32,7 @@ class Roles:
     categorical: set[str]
     """The names of the columns whose values are categories, by their content or on the user's word."""
     declared: set[str]
-    """The names that the user gave as categorical."""
+    """The names that the user or the file gave as categorical."""
 
 
 def assign_roles(table: Table, options: DataOptions, task: Task) -> Roles:
@@ -61,14 +61,22 @@ def assign_roles(table: Table, options: DataOptions, task: Task) -> Roles:
     if not features:
         hint = "Keep another" if len(table.columns) > 1 else "If it has more than one, give --delimiter"
         raise InputError(f"No column is left for a feature. {hint}.")
-    names = {table.columns[index].name for index in declared}
-    categorical = {column.name for column in features if column.name in names or not column.is_numeric()}
+    names = {*table.nominal, *(table.columns[index].name for index in declared)}
+
+    def is_text(column: Column) -> bool:
+        return column.name in names or not column.without(options.keep_text).is_numeric()
+
+    def settled(column: Column) -> Column:
+        return column if is_text(column) else column.without(options.keep_text)
+
+    categorical = {column.name for column in features if is_text(column)}
+    features = list(map(settled, features))
     for column in features:
         if column.missing.all():
             raise InputError(f"Column {quote(column.name)} has no values. Leave it out with --drop.")
         if column.name not in categorical:
             column.as_numbers(_STRAY_REMEDY)
-    return Roles(None if target is None else table.columns[target], features, categorical, names)
+    return Roles(None if target is None else settled(table.columns[target]), features, categorical, names)
 
 
 def learn_categories(column: Column, keep_case: bool) -> tuple[tuple[str, ...], list[str]]:
@@ -79,6 +87,16 @@ def learn_categories(column: Column, keep_case: bool) -> tuple[tuple[str, ...], 
     what = f"The text column {quote(column.name)} has {{}} different values"
     limits.check_limit(len(categories), limits.MAX_CATEGORIES, what, "Leave it out with --drop.")
     return tuple(categories), spelling_warnings(column, categories, variants)
+
+
+def na_word_doubt(column: Column, options: DataOptions) -> str:
+    """What to say if some of a text column's missing values may be real words, as NA is among regions."""
+    if not column.na_words or column.is_numeric() or options.na_values != NA_VALUES:
+        return ""
+    return (
+        f"In the text column {quote(column.name)}, {listing(column.na_words)} counts as missing. "
+        f"If it is a value, give --keep-text {','.join(column.na_words)}."
+    )
 
 
 def doubt(column: Column, is_first: bool) -> str | None:

@@ -40,6 +40,8 @@ class Table:
     details: dict[str, Any] = field(default_factory=dict)
     """What was found about the file's layout."""
     warnings: list[str] = field(default_factory=list)
+    nominal: Collection[str] = ()
+    """The names of the columns that the file itself declares to hold categories."""
 
     @cached_property
     def names(self) -> list[str]:
@@ -88,13 +90,11 @@ def read_delimited(
     body = text.split("\n", layout.start)[-1].encode(errors="replace")
     limits.check_dense_size(body.count(b"\n") + 1, layout.widest, FEWER_ROWS)
     frame = _parse(body, layout, na_values)
-    filled = _filled_lines(body, layout.delimiter)
-    offsets = np.arange(len(frame))
-    if len(frame) < len(filled):  # Some quoted cells span lines.
-        for _, cells in frame.select_dtypes(exclude="number").items():
-            offsets[1:] += np.cumsum(cells.astype(str).str.count("\n").fillna(0).to_numpy(dtype=int))[:-1]
-    rows = np.flatnonzero(filled[offsets])
-    lines = offsets + layout.start + 1
+    lines = np.arange(len(frame)) + layout.start + 1
+    if len(frame) < body.count(b"\n") + (not body.endswith(b"\n")):  # Some quoted cells span lines.
+        body = _masked(body, layout)
+        lines[1:] += np.cumsum([row.count(b"\r") for row in body.split(b"\n")[: len(frame) - 1]], dtype=int)
+    rows = np.flatnonzero(_filled_rows(body, layout))
     names = _distinct_names(layout.header or [], frame.shape[1])
     columns = [
         Column.parse(name, cells, lines, na_values, layout.decimal).take(rows)
@@ -110,10 +110,11 @@ def read_delimited(
         above = counted(layout.titles, "short line")
         warnings.append(f"Took {above} at the top for a title. If that is data, give --skip-rows 0.")
     table = Table(columns[: layout.width], kind, layout.header is not None, details, warnings)
-    if short := _short_lines(body, layout, table.trimmed().columns):
+    filled = table.trimmed().columns
+    if short := _short_rows(body, layout, rows[filled[-1].missing], len(filled)):
         others = f" (as do {len(short) - 1:,} more)" if len(short) > 1 else ""
         warnings.append(
-            f"Line {short[0]} has too few cells{others}, so its last ones count as missing. "
+            f"Line {lines[short[0]]} has too few cells{others}, so its last ones count as missing. "
             "If an earlier cell is the absent one, mark its place."
         )
     return table
@@ -128,28 +129,34 @@ def read_bundled(name: str | None, na_values: tuple[str, ...]) -> Table:
     return from_frame(frame if name else frame.iloc[:100, [0, 1, -1]], "bundled", na_values)
 
 
-def from_frame(frame: pd.DataFrame, kind: str, na_values: tuple[str, ...]) -> Table:
-    """A data frame's columns. ``kind`` is what reports call its format."""
-    rows: Ints = np.arange(1, len(frame) + 1)
+def from_frame(
+    frame: pd.DataFrame, kind: str, na_values: tuple[str, ...], lines: Ints | None = None, noun: str = "Row"
+) -> Table:
+    """A data frame's columns. Messages call its format ``kind``, and a row ``noun`` with one of ``lines``."""
+    rows = np.arange(1, len(frame) + 1) if lines is None else lines
     names = _distinct_names([str(name).strip() for name in frame.columns], frame.shape[1])
     columns = [
-        replace(Column.parse(name, cells, rows, na_values), line_noun="Row")
+        replace(Column.parse(name, cells, rows, na_values), line_noun=noun)
         for name, (_, cells) in zip(names, frame.items(), strict=True)
     ]
     return Table(columns, kind)
 
 
 def _parse(body: bytes, layout: Layout, na_values: tuple[str, ...]) -> pd.DataFrame:
+    places, marks = range(max(layout.width, layout.widest)), ["", *na_values]
+    # A text column keeps its marks of a missing value, so that messages can name them.
+    by_column = {place: [""] if place in layout.text_columns else marks for place in places}
     try:
         frame: pd.DataFrame = pd.read_csv(
             io.BytesIO(body),
             sep=r"\s+" if layout.delimiter == " " else layout.delimiter,
+            quotechar=layout.quote,
             decimal=layout.decimal,
             header=None,
-            names=list(range(max(layout.width, layout.widest))),
+            names=list(places),
             index_col=False,
             dtype=dict.fromkeys(layout.text_columns, str),
-            na_values=["", *na_values],
+            na_values=by_column,
             keep_default_na=False,
             skipinitialspace=True,
             skip_blank_lines=False,  # So that a row's position gives its line.
@@ -171,24 +178,27 @@ def _parse(body: bytes, layout: Layout, na_values: tuple[str, ...]) -> pd.DataFr
     return frame
 
 
-def _filled_lines(body: bytes, delimiter: str) -> Mask:
+def _masked(body: bytes, layout: Layout) -> bytes:
+    """``body`` with one line for each row: within quotes, a line end becomes CR and a delimiter a letter."""
+    mark, delimiters = layout.quote, " \t" if layout.delimiter == " " else layout.delimiter
+    cell = f"(?<![^\n{re.escape(delimiters)}]) *+{mark}(?:[^{mark}]++|{mark}{mark})*+{mark}"
+    inside = bytes.maketrans(f"\n{delimiters}".encode(), b"\r" + b"x" * len(delimiters))
+    return re.sub(cell.encode(), lambda found: found[0].lstrip(b" ").translate(inside), body)
+
+
+def _filled_rows(body: bytes, layout: Layout) -> Mask:
     """Which lines hold anything. A line of NA is a row, and a line of bare delimiters is not."""
-    remains = body.translate(None, b' \t"\x1a' + delimiter.encode()) + b"\n" * (not body.endswith(b"\n"))
+    blanks = f" \t\r\x1a{layout.quote}{layout.delimiter}".encode()
+    remains = body.translate(None, blanks) + b"\n" * (not body.endswith(b"\n"))
     ends = np.flatnonzero(np.frombuffer(remains, dtype=np.uint8) == ord("\n"))
     return np.diff(ends, prepend=-1) > 1
 
 
-def _short_lines(body: bytes, layout: Layout, columns: list[Column]) -> list[int]:
-    """The lines that end before the last of ``columns``. pandas pads them without a word."""
-    suspects = columns[-1].lines[columns[-1].missing].tolist()
-    lines = body.split(b"\n") if suspects else []
+def _short_rows(body: bytes, layout: Layout, suspects: Ints, width: int) -> list[int]:
+    """Those of ``suspects`` that have fewer than ``width`` cells. pandas pads them without a word."""
+    lines = body.split(b"\n") if suspects.size else []
     mark = None if layout.delimiter == " " else layout.delimiter.encode()
-
-    def is_short(line: bytes) -> bool:
-        goes_on = line.count(b'"') % 2  # A quoted cell is open, and the row ends on a later line.
-        return not goes_on and len(line.split(mark)) < len(columns)
-
-    return [number for number in suspects if is_short(lines[number - layout.start - 1])]
+    return [row for row in suspects.tolist() if len(_masked(lines[row], layout).split(mark)) < width]
 
 
 def _distinct_names(header: list[str], width: int) -> list[str]:

@@ -10,11 +10,12 @@ from dualsvm.arrays import Ints, Mask, Matrix
 from dualsvm.errors import InputError
 from dualsvm.files.column import Column
 from dualsvm.files.dataset import Dataset, Description
+from dualsvm.files.libsvm_kernel import find_serials
 from dualsvm.files.libsvm_text import SparseRows
 from dualsvm.files.opening import Source, naming, open_source, source_name
 from dualsvm.files.options import DataOptions, Task
 from dualsvm.files.preparation import Preparation, SparseSchema, TableSchema
-from dualsvm.files.roles import assign_roles, doubt, learn_categories
+from dualsvm.files.roles import assign_roles, doubt, learn_categories, na_word_doubt
 from dualsvm.files.table import Table
 from dualsvm.files.target import learn_labels, read_target, sample_rows
 from dualsvm.files.words import quote
@@ -22,15 +23,23 @@ from dualsvm.files.words import quote
 _MISSING_REMEDY = "Fill it in, or give --missing drop or --missing impute."
 
 
-def read_data(source: Source = None, options: DataOptions | None = None, task: Task = "classes") -> Dataset:
-    """Read a file, a bundled set by name, or (for None) the worked example, to train a model for ``task``."""
+def read_data(
+    source: Source = None,
+    options: DataOptions | None = None,
+    task: Task = "classes",
+    precomputed: bool | None = None,
+) -> Dataset:
+    """Read a file, a bundled set by name, or (for None) the worked example, to train a model for ``task``.
+
+    ``precomputed`` says whether the model takes a kernel matrix. With None, LIBSVM text is what it looks like.
+    """
     options = options or DataOptions()
     if options.no_target and task != "none":
         raise InputError("--no-target is for --model one-class. The other models need a target.")
     with naming(source):
-        content = open_source(source, options, options.na_values)
+        content = open_source(source, options, options.sure_na_values)
         reader = _Reader(source_name(source), options, task)
-        return reader.table(content) if isinstance(content, Table) else reader.libsvm(content)
+        return reader.table(content) if isinstance(content, Table) else reader.libsvm(content, precomputed)
 
 
 def check_complete(columns: list[Column], remedy: str) -> None:
@@ -68,15 +77,17 @@ class _Reader:
             self.warnings.append(f"Every line ends empty, so column {len(table.columns)} counts as the last.")
         roles = assign_roles(table, options, self.task)
         target = roles.target
+        needed = roles.features + ([target] if target and self.task != "none" else [])
+        na_doubts = [text for column in needed if (text := na_word_doubt(column, options))]
         if options.missing == "error":
-            needed = [target] if target and self.task != "none" else []
-            check_complete(roles.features + needed, _MISSING_REMEDY)
+            check_complete(needed, " ".join([_MISSING_REMEDY, *na_doubts[:1]]))
+        self.warnings += na_doubts
         usable = np.ones(len(table.columns[0].lines), dtype=bool)
         for column in roles.features:
             if options.missing == "drop":
                 usable &= ~column.missing
             is_vouched_for = options.features or column.name in roles.declared
-            if not is_vouched_for and (warning := doubt(column, column is table.columns[0])):
+            if not is_vouched_for and (warning := doubt(column, column.name == table.names[0])):
                 self.warnings.append(warning)
         if target and self.task == "none" and options.target is None and table.format != "bundled":
             self.warnings.append(
@@ -103,7 +114,7 @@ class _Reader:
             dropped=[name for name in table.names if name not in features and name != selection.target],
         )
 
-    def libsvm(self, content: SparseRows) -> Dataset:
+    def libsvm(self, content: SparseRows, precomputed: bool | None) -> Dataset:
         options = self.options
         if content.labels is None and self.task != "none":
             raise InputError("Its rows have no labels. Start each with one, or use --model one-class.")
@@ -114,6 +125,8 @@ class _Reader:
         )
         if content.labels and self.task != "none" and options.missing == "error":
             check_complete([content.labels], _MISSING_REMEDY)
+        if options.first_index is None and (serials := find_serials(content, precomputed)) is not None:
+            return self._kernel(content, serials)
         first = int(not content.uses_zero) if options.first_index is None else options.first_index
         X = content.counted_from(first)
         indices = range(first, first + X.shape[1])
@@ -135,6 +148,16 @@ class _Reader:
             layout={"first_index": first},
             dropped=[str(index) for index in dropped],
         )
+
+    def _kernel(self, content: SparseRows, serials: Ints) -> Dataset:
+        """The square matrix, whose columns are the indices that the chosen rows' serials name."""
+        self.options.refuse(("features", "drop", "scale"), "a precomputed kernel")
+        content.check_finite(False, "Correct it: a row of a precomputed kernel cannot lack a value.")
+        target = None if self.options.no_target else content.labels
+        selection = self._select(np.ones(len(serials), dtype=bool), target, False)
+        schema = SparseSchema(0, content.X.shape[1], tuple(serials[selection.rows].tolist()))
+        K, lines = schema.encode(content.X[selection.rows])[0], content.lines[selection.rows]
+        return self._finish(schema, K, lines, selection, format="LIBSVM precomputed kernel", layout={})
 
     def _select(self, usable: Mask, target: Column | None, is_categorical: bool) -> _Selection:
         """Read the target and take the sample. A target is never imputed: a row without one is dropped."""

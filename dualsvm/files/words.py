@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 
 def fold(text: str, keep_case: bool = False) -> str:
-    """One spelling for words that differ only in case, spaces or the way that Unicode stores them."""
+    """One spelling for words that differ only in case, spaces, single quotes around them or Unicode form."""
     plain = " ".join(unicodedata.normalize("NFKC", text).split())
+    if len(plain) > 2 and plain[0] == plain[-1] == "'":
+        plain = plain[1:-1]
     return plain if keep_case else plain.casefold()
 
 

@@ -1,0 +1,108 @@
+"""Tables in Weka's ARFF format, dense or sparse."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+# scikit-learn maintains this copy of liac-arff for OpenML. SciPy's reader lacks sparse rows and strings.
+from sklearn.externals import _arff
+
+from dualsvm.errors import InputError
+from dualsvm.files import limits
+from dualsvm.files.options import NA_VALUES
+from dualsvm.files.table import FEWER_ROWS, Table, from_frame
+from dualsvm.files.words import quote
+
+_START = re.compile(r"(?:\s*+%.*+)*+\s*+@(?:relation|attribute)\s", re.IGNORECASE)
+_QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+_BEFORE_COMMENT = re.compile(rf"(?:{_QUOTED}|[^%])*+")
+_VALUE = re.compile(rf"{_QUOTED}|\S++")
+_ATTRIBUTE = re.compile(rf"@attribute\s++({_QUOTED}|[^\s{{]++)\s*+(\{{.*\}}$|\w++)", re.IGNORECASE)
+# Weka reads all three kinds of number alike, and the library would truncate an "integer".
+_TYPES = {"numeric": "numeric", "real": "numeric", "integer": "numeric", "string": "string", "date": "string"}
+_FAULTS = {
+    _arff.BadAttributeType: "its list of values cannot be read. Put quotes around a value that has a space",
+    _arff.BadDataFormat: "its values do not match the attributes. Give one for each, with ? for a missing one",
+    _arff.BadNominalValue: "it has a value that its attribute does not list. Correct one of the two",
+    _arff.BadNumericalValue: "a numeric attribute's value is not a number. Write ? for a missing one",
+}
+
+
+def is_arff(text: str) -> bool:
+    """Whether the first line that is no comment is one of ARFF's declarations."""
+    return bool(_START.match(text))
+
+
+def read_arff(text: str, na_values: tuple[str, ...]) -> Table:
+    """The attributes as columns. Only ? marks a missing value, unless the user has listed other marks."""
+    lines = _content(text)
+    header = []
+    for number, line in lines:
+        if line.lower() == "@data":
+            break
+        if not line.lower().startswith(("@relation", "@inputs", "@output")):
+            header.append((number, *_attribute(number, line)))
+    if not (rows := list(lines)) or not header:
+        raise InputError("The ARFF file holds no data. It needs @attribute lines, then @data, then rows.")
+    limits.check_limit(len(header), limits.MAX_COLUMNS, "It has {} attributes", "Write it as LIBSVM text.")
+    limits.check_dense_size(len(rows), len(header), FEWER_ROWS)
+    numbers, names, kinds = zip(*header, strict=True)
+    plain = [
+        "@relation data",
+        *(f"@attribute a{place} {kind}" for place, kind in enumerate(kinds)),
+        "@data",
+        *(_row(number, line) for number, line in rows),
+    ]
+    row_lines = [number for number, _ in rows]
+    frame = _decoded(plain, [0, *numbers, 0, *row_lines], len(header))
+    frame = frame.astype({place: float for place, kind in enumerate(kinds) if kind == "numeric"})
+    marks = () if na_values == NA_VALUES else na_values
+    table = from_frame(frame.set_axis(list(names), axis=1), "ARFF", marks, np.array(row_lines), "Line")
+    nominal = {name for name, kind in zip(table.names, kinds, strict=True) if kind.startswith("{")}
+    return replace(table, nominal=nominal)
+
+
+def _content(text: str) -> Iterator[tuple[int, str]]:
+    """Each line that holds more than a comment, with its number."""
+    for number, line in enumerate(text.split("\n"), 1):
+        if content := (_BEFORE_COMMENT.findall(line)[0] if "%" in line else line).strip():
+            yield number, content
+
+
+def _attribute(number: int, line: str) -> tuple[str, str]:
+    """An attribute's name, and its type as the library spells it."""
+    if not (found := _ATTRIBUTE.match(line)):
+        raise _fault(number, "a line above @data must be @attribute NAME TYPE. Correct it")
+    name, kind = found.groups()
+    if not kind.startswith("{") and kind.lower() not in _TYPES:
+        raise _fault(number, f"its type is {quote(kind)}. Use one of {', '.join(_TYPES)}, or {{a,b}}")
+    return re.sub(r"\\(.)", r"\1", name[1:-1]) if name[0] in "'\"" else name, _TYPES.get(kind.lower(), kind)
+
+
+def _row(number: int, line: str) -> str:
+    """A row with commas between its values, where Weka also takes tabs and spaces."""
+    if re.search(r"[,\s}]\{[^\s{}]*+\}$", line):
+        raise InputError(
+            f"Line {number} ends with an ARFF row weight, which is not read. Delete the weights."
+        )
+    if line.startswith("{") or "," in re.sub(_QUOTED, "", line):
+        return line
+    return ",".join(_VALUE.findall(line))
+
+
+def _decoded(lines: list[str], numbers: list[int], width: int) -> pd.DataFrame:
+    """The library's rows. It does not say where a row fails, so that is told by the lines that are left."""
+    left = iter(lines)
+    try:
+        rows = _arff.load(left, return_type=_arff.DENSE_GEN)["data"]
+        return pd.DataFrame(np.fromiter(rows, dtype=(object, (width,))))
+    except (_arff.ArffException, ValueError, IndexError) as error:
+        fault = _FAULTS.get(type(error), "its values cannot be told apart. Check its quotes and commas")
+        raise _fault(numbers[-1 - len(list(left))], fault) from None
+
+
+def _fault(number: int, fault: str) -> InputError:
+    return InputError(f"Line {number} is not ARFF: {fault}.")
