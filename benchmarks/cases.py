@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dualsvm.files.options import DataOptions
-from dualsvm.files.training import read_data
+from dualsvm.data.options import DataOptions
+from dualsvm.data.training import read_data
 
 
 @dataclass(frozen=True)

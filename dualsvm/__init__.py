@@ -13,10 +13,10 @@ _HOMES = {
     "c_path": "estimators.path",
     "compare": "harness.comparison",
     "audit": "harness.auditing",
-    "save": "files.model_file",
-    "load": "files.model_file",
-    "read_model": "files.model_file",
-    "export_libsvm": "files.libsvm_export",
+    "save": "storage.model_file",
+    "load": "storage.model_file",
+    "read_model": "storage.model_file",
+    "export_libsvm": "storage.libsvm_export",
     "kkt_table": "estimators.kkt",
     "KKTTable": "estimators.kkt",
     "available_backends": "backends.table",
@@ -47,13 +47,13 @@ if TYPE_CHECKING:
     from dualsvm.estimators.path import c_path as c_path
     from dualsvm.estimators.regressors import SVR as SVR
     from dualsvm.estimators.regressors import NuSVR as NuSVR
-    from dualsvm.files.libsvm_export import export_libsvm as export_libsvm
-    from dualsvm.files.model_file import load as load
-    from dualsvm.files.model_file import read_model as read_model
-    from dualsvm.files.model_file import save as save
     from dualsvm.harness.auditing import audit as audit
     from dualsvm.harness.comparison import compare as compare
     from dualsvm.problem.certificate import Certificate as Certificate
+    from dualsvm.storage.libsvm_export import export_libsvm as export_libsvm
+    from dualsvm.storage.model_file import load as load
+    from dualsvm.storage.model_file import read_model as read_model
+    from dualsvm.storage.model_file import save as save
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,7 @@ import typer
 
 from dualsvm.cli.messages import BAD_ANSWER, show, showing_gap
 from dualsvm.cli.options import MODEL_HELP, flag
-from dualsvm.files.options import FormatOptions
+from dualsvm.data.options import FormatOptions
 
 
 def audit(
@@ -27,8 +27,8 @@ def audit(
     as_json: Annotated[bool, flag("--json", "", "Print the result as JSON.")] = False,
 ) -> None:
     """Check that a model is optimal for its training data. Exits with 1 if it is not."""
-    from dualsvm.files.model_file import read_model
     from dualsvm.harness.auditing import audit_file
+    from dualsvm.storage.model_file import read_model
 
     with showing_gap():
         result = audit_file(

@@ -7,9 +7,9 @@ import typer
 
 from dualsvm.cli.harness_flags import Shared, with_shared_flags
 from dualsvm.cli.options import DATA_HELP, flag
+from dualsvm.data.options import DataOptions
 from dualsvm.errors import InputError
 from dualsvm.estimators.options import ModelOptions
-from dualsvm.files.options import DataOptions
 
 
 @with_shared_flags

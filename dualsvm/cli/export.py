@@ -20,9 +20,9 @@ def export(
     ] = False,
 ) -> None:
     """Write a model in LIBSVM's format, for svm-predict."""
-    from dualsvm.files.atomic import check_apart
-    from dualsvm.files.libsvm_export import export_libsvm
-    from dualsvm.files.model_file import read_model
+    from dualsvm.storage.atomic import check_apart
+    from dualsvm.storage.libsvm_export import export_libsvm
+    from dualsvm.storage.model_file import read_model
 
     check_apart(model, output)
     for note in export_libsvm(read_model(model), output, number_labels=number_labels, prepared=prepared):

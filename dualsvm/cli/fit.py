@@ -9,10 +9,10 @@ import typer
 
 from dualsvm.cli.messages import BAD_ANSWER, show, showing_gap
 from dualsvm.cli.options import DATA_HELP, flag, raw_options
+from dualsvm.data.options import DataOptions
 from dualsvm.distributed.cluster import on_cluster
 from dualsvm.errors import InputError
 from dualsvm.estimators.options import ModelOptions
-from dualsvm.files.options import DataOptions
 
 _solver = partial(flag, panel="Solver")
 

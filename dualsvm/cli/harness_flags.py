@@ -13,10 +13,10 @@ from dualsvm.cli.messages import warn
 from dualsvm.cli.options import flag, raw_options
 from dualsvm.distributed.cluster import on_cluster
 from dualsvm.errors import InputError
-from dualsvm.files.atomic import check_writable, write_text
+from dualsvm.storage.atomic import check_writable, write_text
 
 if TYPE_CHECKING:
-    from dualsvm.files.dataset import Dataset
+    from dualsvm.data.dataset import Dataset
     from dualsvm.harness.cases import Case
     from dualsvm.harness.plan import Plan
     from dualsvm.harness.results import Report

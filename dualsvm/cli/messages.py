@@ -13,8 +13,8 @@ from typing import Any, NoReturn
 
 import typer
 
+from dualsvm.data.words import printable
 from dualsvm.errors import DualSVMError, UnavailableError
-from dualsvm.files.words import printable
 
 BAD_ANSWER, BAD_INPUT, UNAVAILABLE, INTERRUPTED, CLOSED_PIPE = 1, 2, 3, 130, 141
 _SECONDS_BETWEEN_LINES = 2.0

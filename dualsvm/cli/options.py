@@ -15,9 +15,9 @@ from typing import Annotated, Any
 
 import typer
 
+from dualsvm.data.options import MISSING_POLICIES, SCALINGS, DataOptions, FormatOptions
 from dualsvm.errors import InputError
 from dualsvm.estimators.options import KERNELS, MODELS, ModelOptions
-from dualsvm.files.options import MISSING_POLICIES, SCALINGS, DataOptions, FormatOptions
 
 DATA_HELP = "A CSV, TSV, LIBSVM, ARFF or Parquet file, or iris, wine, breast_cancer, digits or diabetes."
 MODEL_HELP = "A model file from 'dualsvm fit', dualsvm.save or LIBSVM's svm-train."

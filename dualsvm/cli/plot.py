@@ -8,9 +8,9 @@ import typer
 
 from dualsvm.cli.messages import say, warn
 from dualsvm.cli.options import DATA_HELP, flag
+from dualsvm.data.options import DataOptions
 from dualsvm.errors import InputError
 from dualsvm.estimators.options import ModelOptions
-from dualsvm.files.options import DataOptions
 
 _VIEW_HELP = (
     "plane: the features, or a slice along their principal components. score: the model's score across. "
@@ -33,7 +33,7 @@ def plot(
     view: Annotated[str, typer.Option(metavar="NAME", help=_VIEW_HELP, show_default=False)] = "auto",
 ) -> None:
     """Draw the boundary, the margins and the support vectors, with a panel for each C."""
-    from dualsvm.files.training import read_data
+    from dualsvm.data.training import read_data
     from dualsvm.report.plots import figures
 
     if path and view != "auto":

@@ -6,8 +6,8 @@ import typer
 
 from dualsvm.cli.messages import say, show, warn
 from dualsvm.cli.options import DATA_HELP, MODEL_HELP
+from dualsvm.data.options import FormatOptions
 from dualsvm.errors import InputError
-from dualsvm.files.options import FormatOptions
 
 
 def predict(
@@ -20,7 +20,7 @@ def predict(
     ] = None,
 ) -> None:
     """Print a prediction for each row. If the file has targets, the accuracy or error goes to stderr."""
-    from dualsvm.files.model_file import read_model
+    from dualsvm.storage.model_file import read_model
 
     if missing not in (None, "error", "impute"):
         raise InputError(

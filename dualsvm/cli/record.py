@@ -8,9 +8,9 @@ import typer
 from dualsvm.cli.harness_flags import Shared, with_shared_flags
 from dualsvm.cli.messages import BAD_ANSWER, UNAVAILABLE, say, warn
 from dualsvm.cli.options import DATA_HELP
+from dualsvm.data.options import DataOptions
+from dualsvm.data.words import counted
 from dualsvm.estimators.options import ModelOptions
-from dualsvm.files.options import DataOptions
-from dualsvm.files.words import counted
 
 
 @with_shared_flags

@@ -11,15 +11,13 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
+from dualsvm.data.opening import Source
+from dualsvm.data.options import FormatOptions
 from dualsvm.errors import BackendError, InfeasibleError, InputError
 from dualsvm.estimators.options import ModelOptions
 from dualsvm.estimators.parameters import check_parameters, input_errors
 from dualsvm.estimators.progress import reporter
 from dualsvm.estimators.training import checked_weights
-from dualsvm.files.model import Model, widened
-from dualsvm.files.model_file import read_model
-from dualsvm.files.opening import Source
-from dualsvm.files.options import FormatOptions
 from dualsvm.harness.auditing_answers import answers_of_model, bare_answers
 from dualsvm.harness.auditing_parameters import bound_is_in_every_class, inferred, not_inferable, posed_by
 from dualsvm.harness.auditing_result import Audit
@@ -28,6 +26,8 @@ from dualsvm.harness.plan import check_fit_params
 from dualsvm.problem.certificate import judge
 from dualsvm.solve.distance import distance
 from dualsvm.steps import Certificate, Problem, Program, Settings, Solution, build_problems, certify, solve
+from dualsvm.storage.model import Model, widened
+from dualsvm.storage.model_file import read_model
 
 AUDIT_TOL = 1e-2
 """LIBSVM stops early, and its usual gap reaches 1e-3."""

@@ -11,10 +11,10 @@ from scipy.sparse.linalg import lsqr
 from dualsvm.arrays import Floats, Ints
 from dualsvm.errors import InputError
 from dualsvm.estimators.parameters import input_errors
-from dualsvm.files.libsvm_model import pair_coefficients
 from dualsvm.problem.matrices import dense
 from dualsvm.problem.points import ExtendedPoints
 from dualsvm.steps import Problem, Program, Solution
+from dualsvm.storage.libsvm_model import pair_coefficients
 
 
 def answers_of_model(model: Any, support: Ints, problems: list[Problem]) -> list[Solution]:

@@ -11,8 +11,8 @@ from dualsvm.arrays import Floats, Ints
 from dualsvm.errors import InputError
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.options import MODELS, flag_of
-from dualsvm.files.libsvm_model import pair_coefficients
-from dualsvm.files.state import unfitted
+from dualsvm.storage.libsvm_model import pair_coefficients
+from dualsvm.storage.state import unfitted
 
 _OF_THE_PROBLEM = ("C", "nu", "epsilon", "class_weight", "kernel", "degree", "gamma", "coef0")
 _NOT_IN_A_LIBSVM_FILE = ("C", "nu", "epsilon")

@@ -9,8 +9,8 @@ from scipy import sparse
 
 from dualsvm.arrays import Floats, Ints, Matrix
 from dualsvm.errors import InputError
-from dualsvm.files.state import vectors_at_hand
 from dualsvm.problem.matrices import dense
+from dualsvm.storage.state import vectors_at_hand
 
 
 def support_rows(model: Any, X: Matrix, y: Any, weight: Floats) -> Ints:

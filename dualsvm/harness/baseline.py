@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from dualsvm.errors import InputError
-from dualsvm.files.atomic import write_bytes
 from dualsvm.harness.cases import Case
 from dualsvm.harness.plan import Plan, merged_options, within
 from dualsvm.harness.recorded import RecordedProblem, damaged, items, member, number
 from dualsvm.harness.results import Report
 from dualsvm.harness.suites import MAX_CASES, check_format, read_text
+from dualsvm.storage.atomic import write_bytes
 
 KIND = "dualsvm baseline"
 FORMAT = 1

@@ -18,13 +18,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from dualsvm.data.dataset import Dataset
+from dualsvm.data.options import DataOptions, Task
+from dualsvm.data.table import BUNDLED
+from dualsvm.data.training import read_data
+from dualsvm.data.words import quote
 from dualsvm.errors import InputError
 from dualsvm.estimators.options import ModelOptions
-from dualsvm.files.dataset import Dataset
-from dualsvm.files.options import DataOptions, Task
-from dualsvm.files.table import BUNDLED
-from dualsvm.files.training import read_data
-from dualsvm.files.words import quote
 from dualsvm.harness.plan import Study, model_name, within
 
 BUILTIN = Path(__file__).with_name("builtin")

@@ -12,7 +12,7 @@ from rich import table as rich_table
 from rich.console import Console
 from rich.text import Text
 
-from dualsvm.files.words import printable
+from dualsvm.data.words import printable
 
 WIDTH = 100
 

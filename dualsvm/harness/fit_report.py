@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from dualsvm.data.dataset import Description
+from dualsvm.data.words import aligned, counted, printable
 from dualsvm.estimators.options import KERNELS, MODELS
-from dualsvm.files.dataset import Description
-from dualsvm.files.state import model_name
-from dualsvm.files.words import aligned, counted, printable
 from dualsvm.harness.document import plain_values
 from dualsvm.harness.selection import Selection, named_infinity
+from dualsvm.storage.state import model_name
 
 _MOST_WEIGHTS = 20
 """With more features than this, the summary shows only the weights under a sign constraint."""

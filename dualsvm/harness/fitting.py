@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from dualsvm.data.options import DataOptions
+from dualsvm.data.parquet import is_parquet
+from dualsvm.data.training import read_data
 from dualsvm.errors import InputError
 from dualsvm.estimators.options import ModelOptions
 from dualsvm.estimators.parameters import check_parameters, settings_of
-from dualsvm.files import atomic
-from dualsvm.files.model import Model
-from dualsvm.files.model_file import write_model
-from dualsvm.files.options import DataOptions
-from dualsvm.files.parquet import is_parquet
-from dualsvm.files.state import unfitted
-from dualsvm.files.training import read_data
 from dualsvm.harness.fit_report import FitReport
 from dualsvm.harness.selection import cross_validate
+from dualsvm.storage import atomic
+from dualsvm.storage.model import Model
+from dualsvm.storage.model_file import write_model
+from dualsvm.storage.state import unfitted
 
 
 def fit_file(
@@ -74,6 +74,6 @@ def _can_stay_on_workers(source: str, options: ModelOptions) -> bool:
 def _reader(stays_on_workers: bool) -> Any:
     if not stays_on_workers:
         return read_data
-    from dualsvm.files.lazy_parquet import read_lazily
+    from dualsvm.data.lazy_parquet import read_lazily
 
     return read_lazily

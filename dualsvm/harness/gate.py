@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any
 
-from dualsvm.files.words import counted
+from dualsvm.data.words import counted
 from dualsvm.harness.baseline import Baseline
 from dualsvm.harness.document import Block, Paragraph, Table, plain_values
 from dualsvm.harness.drift import Finding, problem_findings, slowdowns

@@ -9,9 +9,9 @@ from typing import Any
 
 from dualsvm.backends.base import Options
 from dualsvm.backends.table import COMPARED_BY_DEFAULT, find_backend
+from dualsvm.data.dataset import Description
 from dualsvm.errors import InputError
 from dualsvm.estimators.parameters import settings_of
-from dualsvm.files.dataset import Description
 from dualsvm.solve.dispatch import check_settings
 from dualsvm.solve.settings import Settings
 

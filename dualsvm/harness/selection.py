@@ -13,12 +13,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import KFold, StratifiedKFold
 
 from dualsvm.arrays import Ints, Matrix
+from dualsvm.data.dataset import Dataset
+from dualsvm.data.preparation import Preparation
+from dualsvm.data.words import aligned, counted, number_text
 from dualsvm.errors import InputError
 from dualsvm.estimators.options import KERNELS
 from dualsvm.estimators.path import c_path
-from dualsvm.files.dataset import Dataset
-from dualsvm.files.preparation import Preparation
-from dualsvm.files.words import aligned, counted, number_text
 
 
 @dataclass(frozen=True)

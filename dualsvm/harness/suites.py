@@ -7,11 +7,11 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from dualsvm.data.options import DataOptions
+from dualsvm.data.source import decode
+from dualsvm.data.words import quote
 from dualsvm.errors import InputError, TooLargeError
 from dualsvm.estimators.options import KERNELS, MODELS, ModelOptions
-from dualsvm.files.options import DataOptions
-from dualsvm.files.source import decode
-from dualsvm.files.words import quote
 from dualsvm.harness.cases import BUILTIN, EXAMPLE, OPTION_TYPES, Case, check_key, locate, typed
 from dualsvm.harness.plan import within
 

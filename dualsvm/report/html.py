@@ -6,7 +6,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from dualsvm.files.words import printable
+from dualsvm.data.words import printable
 from dualsvm.harness.document import TONES
 from dualsvm.harness.results import Report
 from dualsvm.harness.tables import details

@@ -2,7 +2,7 @@
 
 from xml.etree import ElementTree
 
-from dualsvm.files.words import printable
+from dualsvm.data.words import printable
 from dualsvm.harness.document import plain_text
 from dualsvm.harness.results import Report
 from dualsvm.harness.tables import details

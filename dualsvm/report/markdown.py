@@ -2,7 +2,7 @@
 
 import re
 
-from dualsvm.files.words import printable
+from dualsvm.data.words import printable
 from dualsvm.harness.document import Block, Heading, Paragraph
 from dualsvm.harness.results import Report
 

@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Column
 
-from dualsvm.files.words import printable
+from dualsvm.data.words import printable
 from dualsvm.harness import comparison
 from dualsvm.harness.document import WIDTH, Block, plain_text, write
 

@@ -8,9 +8,9 @@ import pytest
 from typer.testing import CliRunner
 
 from dualsvm.cli import build_app
+from dualsvm.data.options import DataOptions
 from dualsvm.errors import InputError, UnavailableError
 from dualsvm.estimators.options import ModelOptions
-from dualsvm.files.options import DataOptions
 
 
 def run(command, *arguments):

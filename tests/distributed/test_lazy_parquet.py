@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from dualsvm import InputError
-from dualsvm.files.lazy_parquet import read_lazily
-from dualsvm.files.options import DataOptions
-from dualsvm.files.training import read_data
+from dualsvm.data.lazy_parquet import read_lazily
+from dualsvm.data.options import DataOptions
+from dualsvm.data.training import read_data
 
 pytest.importorskip("dask.dataframe")
 

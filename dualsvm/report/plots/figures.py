@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from dualsvm.data.dataset import Dataset
 from dualsvm.errors import InputError
 from dualsvm.estimators.options import ModelOptions
 from dualsvm.estimators.path import c_path
-from dualsvm.files import atomic
-from dualsvm.files.dataset import Dataset
 from dualsvm.report.plots import style
 from dualsvm.report.plots.margins import MarginDisplay
 from dualsvm.report.plots.path import DEFAULT_CS, PANEL_SIZE, PathDisplay
+from dualsvm.storage import atomic
 
 FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
 MOST_PANELS = 36

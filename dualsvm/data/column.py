@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 
 from dualsvm.arrays import Floats, Ints, Mask
+from dualsvm.data.words import fold, number_text, quote
 from dualsvm.errors import InputError
-from dualsvm.files.words import fold, number_text, quote
 
 _GROUP_MARKS = {".": "[, \u00a0\u202f']", ",": "[. \u00a0\u202f']"}
 _AMOUNT = re.compile(r"[-+]?[$€£¥] ?[-+]?[\d.,]+|[-+]?[\d., ]+[%$€£¥]|\([\d.,]+\)")

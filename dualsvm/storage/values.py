@@ -10,8 +10,8 @@ import pandas as pd
 from scipy import sparse
 
 from dualsvm.constraints import Bounds, Linear, Parity
+from dualsvm.data import stored
 from dualsvm.errors import InputError
-from dualsvm.files import stored
 from dualsvm.memory import require_memory
 from dualsvm.problem.certificate import Certificate
 from dualsvm.problem.kernels import Kernel

@@ -11,11 +11,11 @@ from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
 from dualsvm.arrays import Floats, Ints, Matrix
+from dualsvm.data import limits
+from dualsvm.data.column import Column
+from dualsvm.data.layout import first_lines
+from dualsvm.data.words import quote
 from dualsvm.errors import InputError
-from dualsvm.files import limits
-from dualsvm.files.column import Column
-from dualsvm.files.layout import first_lines
-from dualsvm.files.words import quote
 
 _PAIR = r"(?:\d++|qid):[^\s:,;]++"
 _ROW = re.compile(rf"(?:{_PAIR}|[^\s:,;]++)(?:\s++{_PAIR})*+|\S++\s++\d++:[^\s:]++\s++\d++:.*")

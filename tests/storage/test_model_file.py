@@ -14,7 +14,7 @@ from sklearn.datasets import load_iris
 import dualsvm
 from dualsvm import SVC, SVR, InputError, NuSVC, NuSVR, OneClassSVM
 from dualsvm.constraints import Bounds, Linear, Parity
-from dualsvm.files.model_file import checksum, read_model
+from dualsvm.storage.model_file import checksum, read_model
 
 FIXTURES = Path(__file__).parent / "model-format-1"
 X, Y = (part[::3] for part in load_iris(return_X_y=True))
@@ -196,7 +196,7 @@ def test_a_model_from_the_library_takes_files(save, tmp_path):
 
 def test_a_folder_of_parquet_files_is_read_in_order(tmp_path):
     pytest.importorskip("pyarrow")
-    from dualsvm.files.training import read_data
+    from dualsvm.data.training import read_data
 
     for part in range(12):
         pd.DataFrame({"x": [float(part)], "y": [part % 2]}).to_parquet(tmp_path / f"part.{part}.parquet")

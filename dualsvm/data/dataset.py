@@ -7,8 +7,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 from dualsvm.arrays import Ints, Matrix
-from dualsvm.files.preparation import Preparation
-from dualsvm.files.words import counted, listing, quote
+from dualsvm.data.preparation import Preparation
+from dualsvm.data.words import counted, listing, quote
 
 
 @dataclass(frozen=True, kw_only=True)

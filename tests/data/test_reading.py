@@ -12,10 +12,10 @@ from scipy import sparse
 from sklearn.datasets import load_iris
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
+from dualsvm.data import limits
+from dualsvm.data.options import DataOptions
+from dualsvm.data.training import read_data
 from dualsvm.errors import InputError
-from dualsvm.files import limits
-from dualsvm.files.options import DataOptions
-from dualsvm.files.training import read_data
 
 CLEAN = "a,b,colour,y\n1.5,2000,red,yes\n-2.25,3,blue,no\n0.5,4,red,no\n3,5,red,yes\n"
 BODY = CLEAN.split("\n", 1)[1]

@@ -10,8 +10,8 @@ import zipfile
 import zlib
 from typing import IO
 
+from dualsvm.data import limits
 from dualsvm.errors import InputError, TooLargeError
-from dualsvm.files import limits
 
 _FIRST_READ = 2**26
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
+from dualsvm.data import limits
+from dualsvm.data.column import number_pattern
+from dualsvm.data.options import FormatOptions
+from dualsvm.data.words import fold, quote
 from dualsvm.errors import InputError
-from dualsvm.files import limits
-from dualsvm.files.column import number_pattern
-from dualsvm.files.options import FormatOptions
-from dualsvm.files.words import fold, quote
 
 _NUMBERS = {mark: re.compile(number_pattern(mark)) for mark in ".,"}
 _SINGLY_QUOTED = re.compile(r"(?<![^\s,;|])'[-+−]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?'(?![^\s,;|])")

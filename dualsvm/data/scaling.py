@@ -9,8 +9,8 @@ from scipy import sparse
 from sklearn.preprocessing import StandardScaler
 
 from dualsvm.arrays import Floats, Matrix
+from dualsvm.data import limits, stored
 from dualsvm.errors import InputError
-from dualsvm.files import limits, stored
 
 
 @dataclass(frozen=True, eq=False)

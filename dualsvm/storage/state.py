@@ -8,17 +8,17 @@ import numpy as np
 from scipy import sparse
 
 import dualsvm
+from dualsvm.data import stored
 from dualsvm.errors import InputError
 from dualsvm.estimators.lazy import is_lazy
 from dualsvm.estimators.one_vs_one import MOST_CLASSES
 from dualsvm.estimators.options import MODELS
 from dualsvm.estimators.parameters import check_parameters
 from dualsvm.estimators.sides import listed
-from dualsvm.files import stored
-from dualsvm.files.values import decode, encode
 from dualsvm.problem.certificate import Certificate
 from dualsvm.problem.kernels import Kernel
 from dualsvm.solve.result import Attempt
+from dualsvm.storage.values import decode, encode
 
 _SHARED = {
     "kernel": "_kernel",

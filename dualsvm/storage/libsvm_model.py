@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from dualsvm.arrays import Floats, Ints, Matrix
+from dualsvm.data.libsvm_text import read_libsvm
+from dualsvm.data.words import counted, quote
 from dualsvm.errors import InputError
 from dualsvm.estimators.one_vs_one import MOST_CLASSES
 from dualsvm.estimators.parameters import check_parameters
-from dualsvm.files.libsvm_text import read_libsvm
-from dualsvm.files.model import Model
-from dualsvm.files.state import unfitted
-from dualsvm.files.words import counted, quote
 from dualsvm.memory import require_memory
 from dualsvm.problem.kernels import Kernel
+from dualsvm.storage.model import Model
+from dualsvm.storage.state import unfitted
 
 SVM_TYPES = {
     "c_svc": "svc",

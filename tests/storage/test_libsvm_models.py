@@ -9,11 +9,11 @@ from sklearn.base import clone
 import dualsvm
 from dualsvm import SVC, SVR, InputError, NuSVC, NuSVR, OneClassSVM
 from dualsvm.constraints import Bounds, Parity
+from dualsvm.data.options import DataOptions
 from dualsvm.estimators.options import ModelOptions
-from dualsvm.files.libsvm_export import export_libsvm
-from dualsvm.files.model_file import read_model
-from dualsvm.files.options import DataOptions
 from dualsvm.harness.fitting import fit_file
+from dualsvm.storage.libsvm_export import export_libsvm
+from dualsvm.storage.model_file import read_model
 
 libsvm = pytest.importorskip("libsvm.svmutil")
 

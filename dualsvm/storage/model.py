@@ -11,14 +11,14 @@ from scipy import sparse
 from sklearn.base import is_classifier, is_regressor
 
 from dualsvm.arrays import Ints, Matrix
+from dualsvm.data import limits
+from dualsvm.data.dataset import Rows
+from dualsvm.data.opening import Source
+from dualsvm.data.options import FormatOptions
+from dualsvm.data.predicting import read_plain_rows, read_rows
+from dualsvm.data.preparation import Preparation, SparseSchema
+from dualsvm.data.words import counted, listing, number_text
 from dualsvm.errors import InputError
-from dualsvm.files import limits
-from dualsvm.files.dataset import Rows
-from dualsvm.files.opening import Source
-from dualsvm.files.options import FormatOptions
-from dualsvm.files.predicting import read_plain_rows, read_rows
-from dualsvm.files.preparation import Preparation, SparseSchema
-from dualsvm.files.words import counted, listing, number_text
 from dualsvm.problem.matrices import squared_norms
 
 

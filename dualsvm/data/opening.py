@@ -6,13 +6,13 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import TypeAlias
 
+from dualsvm.data.arff import is_arff, read_arff
+from dualsvm.data.libsvm_text import SparseRows, is_libsvm, read_libsvm
+from dualsvm.data.options import DELIMITED_ONLY, TEXT_ONLY, FormatOptions
+from dualsvm.data.parquet import parquet_parts, read_parquet, read_parquet_folder
+from dualsvm.data.source import decode, read_bytes
+from dualsvm.data.table import BUNDLED, Table, read_bundled, read_delimited
 from dualsvm.errors import InputError
-from dualsvm.files.arff import is_arff, read_arff
-from dualsvm.files.libsvm_text import SparseRows, is_libsvm, read_libsvm
-from dualsvm.files.options import DELIMITED_ONLY, TEXT_ONLY, FormatOptions
-from dualsvm.files.parquet import parquet_parts, read_parquet, read_parquet_folder
-from dualsvm.files.source import decode, read_bytes
-from dualsvm.files.table import BUNDLED, Table, read_bundled, read_delimited
 
 Source: TypeAlias = str | os.PathLike[str] | None
 """A path, the name of a bundled set, or None for the worked example."""

@@ -14,18 +14,18 @@ import numpy as np
 import pandas as pd
 
 from dualsvm.arrays import Floats
+from dualsvm.data.column import Column
+from dualsvm.data.dataset import Description
+from dualsvm.data.opening import naming
+from dualsvm.data.options import TEXT_ONLY, DataOptions, Task
+from dualsvm.data.preparation import Preparation, TableSchema
+from dualsvm.data.roles import assign_roles, doubt, learn_categories, na_word_doubt
+from dualsvm.data.scaling import Scaling
+from dualsvm.data.table import Table, from_frame
+from dualsvm.data.target import learn_labels, read_target
+from dualsvm.data.training import check_complete
+from dualsvm.data.words import quote
 from dualsvm.errors import InputError, require_extra
-from dualsvm.files.column import Column
-from dualsvm.files.dataset import Description
-from dualsvm.files.opening import naming
-from dualsvm.files.options import TEXT_ONLY, DataOptions, Task
-from dualsvm.files.preparation import Preparation, TableSchema
-from dualsvm.files.roles import assign_roles, doubt, learn_categories, na_word_doubt
-from dualsvm.files.scaling import Scaling
-from dualsvm.files.table import Table, from_frame
-from dualsvm.files.target import learn_labels, read_target
-from dualsvm.files.training import check_complete
-from dualsvm.files.words import quote
 
 _HEAD_ROWS = 100
 _MOST_VALUES = 20_000

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dualsvm.data import limits
+from dualsvm.data.column import Column
+from dualsvm.data.options import NA_VALUES, DataOptions, Task
+from dualsvm.data.table import NAMELESS_INDEX, Table
+from dualsvm.data.target import spelling_warnings
+from dualsvm.data.words import listing, quote
 from dualsvm.errors import InputError
-from dualsvm.files import limits
-from dualsvm.files.column import Column
-from dualsvm.files.options import NA_VALUES, DataOptions, Task
-from dualsvm.files.table import NAMELESS_INDEX, Table
-from dualsvm.files.target import spelling_warnings
-from dualsvm.files.words import listing, quote
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|rownames?)$)|[a-z](Id|ID)$")
 _DATE = re.compile(r"\d{1,4}[-/. ](\d{1,2}|[A-Za-z]{3})[-/. ]\d{1,4}([T ].*)?")

@@ -4,11 +4,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from dualsvm.data.options import DataOptions, FormatOptions
+from dualsvm.data.predicting import read_rows
+from dualsvm.data.preparation import Preparation
+from dualsvm.data.training import read_data
 from dualsvm.errors import InputError
-from dualsvm.files.options import DataOptions, FormatOptions
-from dualsvm.files.predicting import read_rows
-from dualsvm.files.preparation import Preparation
-from dualsvm.files.training import read_data
 
 TRAINING = "y,a,colour,b\nyes,0,red,10\nno,4,blue,30\nno,1,red,20\n"
 SPARSE = "1 1:1 3:2\n-1 2:5\n"

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from dualsvm.errors import InputError
-from dualsvm.files.atomic import check_writable, write_text
+from dualsvm.storage.atomic import check_writable, write_text
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions and links")
 
@@ -27,7 +27,7 @@ def test_a_failed_write_leaves_the_earlier_file_and_nothing_else(save, monkeypat
 def test_a_process_that_dies_in_a_write_leaves_the_earlier_file(save):
     path = save("old")
     script = (
-        "import os, sys\nfrom dualsvm.files.atomic import replacing\n"
+        "import os, sys\nfrom dualsvm.storage.atomic import replacing\n"
         "with replacing(sys.argv[1]) as f: f.write(b'new'); f.flush(); os._exit(9)"
     )
     assert subprocess.run([sys.executable, "-c", script, path]).returncode == 9

@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from dualsvm.arrays import Ints
+from dualsvm.data.libsvm_text import SparseRows
 from dualsvm.errors import InputError
-from dualsvm.files.libsvm_text import SparseRows
 
 _ASYMMETRY = 1e-3
 """The most that rounding to a few digits explains, as a share of the largest kernel value."""

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dualsvm.arrays import Floats, Ints
+from dualsvm.data.column import Column
+from dualsvm.data.words import listing, quote
 from dualsvm.errors import InputError
-from dualsvm.files.column import Column
-from dualsvm.files.words import listing, quote
 
 _MANY_CLASSES = 20
 _CLASS_REMEDY = "Correct the cell, or name the column in --categorical if its values are all labels."

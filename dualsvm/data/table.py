@@ -13,12 +13,12 @@ import pandas as pd
 from sklearn import datasets
 
 from dualsvm.arrays import Ints, Mask
+from dualsvm.data import limits
+from dualsvm.data.column import Column
+from dualsvm.data.layout import Layout, find_layout
+from dualsvm.data.options import FormatOptions
+from dualsvm.data.words import counted, fold, listing, quote
 from dualsvm.errors import InputError
-from dualsvm.files import limits
-from dualsvm.files.column import Column
-from dualsvm.files.layout import Layout, find_layout
-from dualsvm.files.options import FormatOptions
-from dualsvm.files.words import counted, fold, listing, quote
 
 BUNDLED = ("iris", "wine", "breast_cancer", "digits", "diabetes")
 NAMELESS_INDEX = "(index)"

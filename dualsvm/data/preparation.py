@@ -9,12 +9,12 @@ import numpy as np
 from scipy import sparse
 
 from dualsvm.arrays import Floats, Ints, Matrix
-from dualsvm.files import limits, stored
-from dualsvm.files.column import Column
-from dualsvm.files.libsvm_text import IndexNames
-from dualsvm.files.options import MISSING_POLICIES, NA_VALUES, SCALINGS, TASKS
-from dualsvm.files.scaling import Scaling
-from dualsvm.files.words import listing, quote
+from dualsvm.data import limits, stored
+from dualsvm.data.column import Column
+from dualsvm.data.libsvm_text import IndexNames
+from dualsvm.data.options import MISSING_POLICIES, NA_VALUES, SCALINGS, TASKS
+from dualsvm.data.scaling import Scaling
+from dualsvm.data.words import listing, quote
 
 FORMAT = 1
 

@@ -10,11 +10,11 @@ import pandas as pd
 # scikit-learn maintains this copy of liac-arff for OpenML. SciPy's reader lacks sparse rows and strings.
 from sklearn.externals import _arff
 
+from dualsvm.data import limits
+from dualsvm.data.options import NA_VALUES
+from dualsvm.data.table import FEWER_ROWS, Table, from_frame
+from dualsvm.data.words import quote
 from dualsvm.errors import InputError
-from dualsvm.files import limits
-from dualsvm.files.options import NA_VALUES
-from dualsvm.files.table import FEWER_ROWS, Table, from_frame
-from dualsvm.files.words import quote
 
 _START = re.compile(r"(?:\s*+%.*+)*+\s*+@(?:relation|attribute)\s", re.IGNORECASE)
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from dualsvm.data import limits
+from dualsvm.data.table import FEWER_ROWS, Table, from_frame
 from dualsvm.errors import InputError, require_extra
-from dualsvm.files import limits
-from dualsvm.files.table import FEWER_ROWS, Table, from_frame
 
 
 def is_parquet(path: str) -> bool:

@@ -9,15 +9,15 @@ import numpy as np
 from scipy import sparse
 
 from dualsvm.arrays import Floats, Ints, Matrix
+from dualsvm.data.preparation import SparseSchema, TableSchema
+from dualsvm.data.scaling import Scaling
+from dualsvm.data.words import listing, number_text, quote
 from dualsvm.errors import InputError
 from dualsvm.estimators.one_class import ON_BOUNDARY
-from dualsvm.files import atomic
-from dualsvm.files.libsvm_model import KERNEL_TYPES, SVM_TYPES, implied_weights
-from dualsvm.files.model import Model
-from dualsvm.files.preparation import SparseSchema, TableSchema
-from dualsvm.files.scaling import Scaling
-from dualsvm.files.state import model_name, vectors_at_hand
-from dualsvm.files.words import listing, number_text, quote
+from dualsvm.storage import atomic
+from dualsvm.storage.libsvm_model import KERNEL_TYPES, SVM_TYPES, implied_weights
+from dualsvm.storage.model import Model
+from dualsvm.storage.state import model_name, vectors_at_hand
 
 
 def export_libsvm(

@@ -3,9 +3,9 @@ import tracemalloc
 
 import pytest
 
+from dualsvm.data import limits, source
+from dualsvm.data.training import read_data
 from dualsvm.errors import TooLargeError
-from dualsvm.files import limits, source
-from dualsvm.files.training import read_data
 
 PAST_A_LIMIT = {
     "highest index": lambda: "1 1:1 2000000000:1\n0 1:2\n",

@@ -1,0 +1,1 @@
+"""Reading data files, and preparing their columns as features."""

@@ -1,0 +1,101 @@
+"""What the user can say about a data file. Importing this loads no heavy library."""
+
+from dataclasses import dataclass, fields
+from typing import Literal, TypeAlias
+
+from dualsvm.errors import InputError
+
+Task: TypeAlias = Literal["classes", "regression", "none"]
+TASKS = ("classes", "regression", "none")
+MISSING_POLICIES = ("error", "drop", "impute")
+SCALINGS = ("none", "standard", "minmax")
+DELIMITER_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " ", "pipe": "|"}
+DELIMITED_ONLY = ("delimiter", "decimal", "header", "skip_rows")
+TEXT_ONLY = (*DELIMITED_ONLY, "encoding", "first_index")
+NA_VALUES = ("NA", "na", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "null", "?", "#N/A", "<NA>")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FormatOptions:
+    """How one file is written. What is left as None is found from its content; the encoding is UTF-8."""
+
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    skip_rows: int | None = None
+    first_index: int | None = None
+
+    def __post_init__(self) -> None:
+        self._check_choice("decimal", (None, ".", ","))
+        self._check_choice("first_index", (None, 0, 1))
+        self._check_at_least("skip_rows", 0)
+        mark = self.separator
+        if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0'):
+            raise InputError(
+                f"--delimiter takes one ASCII character, or a name such as tab or space, not {mark!r}."
+            )
+
+    @property
+    def separator(self) -> str | None:
+        """The delimiter as a character."""
+        return None if self.delimiter is None else DELIMITER_NAMES.get(self.delimiter, self.delimiter)
+
+    def refuse(self, names: tuple[str, ...], kind: str) -> None:
+        """Raise if one of the named options was given, since it has no meaning for this kind of data."""
+        for field in fields(self):
+            if field.name in names and getattr(self, field.name) != field.default:
+                raise InputError(f"{_flag(field.name)} has no meaning for {kind}. Leave it out.")
+
+    def _check_choice(self, name: str, choices: tuple[object, ...]) -> None:
+        if getattr(self, name) not in choices:
+            listed = " or ".join(repr(choice) for choice in choices if choice is not None)
+            raise InputError(f"{_flag(name)} must be {listed}, not {getattr(self, name)!r}.")
+
+    def _check_at_least(self, name: str, least: int) -> None:
+        value = getattr(self, name)
+        if value is not None and (type(value) is not int or value < least):
+            raise InputError(f"{_flag(name)} must be a whole number, {least} or more, not {value!r}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataOptions(FormatOptions):
+    """How a file becomes training data. A column is given by its name, or by its number counted from 1."""
+
+    target: str | None = None
+    no_target: bool = False
+    features: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    keep_case: bool = False
+    na_values: tuple[str, ...] = NA_VALUES
+    keep_text: tuple[str, ...] = ()
+    missing: str = "error"
+    scale: str = "none"
+    sample: int | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_choice("missing", MISSING_POLICIES)
+        self._check_choice("scale", SCALINGS)
+        self._check_at_least("sample", 1)
+        self._check_at_least("seed", 0)
+        if self.no_target and self.target is not None:
+            raise InputError("--target and --no-target contradict each other. Give one of them.")
+        if self.sample is None:
+            self.refuse(("seed",), "data that --sample does not sample")
+        for word in self.keep_text:
+            if word not in self.na_values or any(map(str.isdigit, word)):
+                raise InputError(
+                    f"--keep-text takes words that mark a missing value, such as NA, not {word!r}."
+                )
+
+    @property
+    def sure_na_values(self) -> tuple[str, ...]:
+        """What marks a missing value in a column of text as well as in one of numbers."""
+        return tuple(value for value in self.na_values if value not in self.keep_text)
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

@@ -1,0 +1,1 @@
+"""Model files, dualsvm's and LIBSVM's, and atomic writes."""

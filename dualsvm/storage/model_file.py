@@ -1,0 +1,131 @@
+"""Model files: versioned JSON with a checksum. LIBSVM's model files are read here too."""
+
+import hashlib
+import json
+import os
+import re
+import warnings
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from dualsvm.data import stored
+from dualsvm.data.opening import naming
+from dualsvm.data.preparation import Preparation
+from dualsvm.data.source import read_bytes
+from dualsvm.errors import InputError, TooLargeError
+from dualsvm.storage import atomic
+from dualsvm.storage.libsvm_model import read_libsvm_model
+from dualsvm.storage.model import Model, widened
+from dualsvm.storage.state import restored, state_of
+
+FORMAT = 1
+
+_KEYS = ("dualsvm", "format", "written_by", "model", "parameters", "preparation", "positions", "fitted")
+_DAMAGED = "The model file is damaged: {}. Restore it from a copy, or fit the model again."
+_NOT_A_MODEL = "It is not a model file. Give one from 'dualsvm fit', dualsvm.save or LIBSVM's svm-train."
+
+
+def save(estimator: Any, path: str | os.PathLike[str]) -> None:
+    """Write a fitted estimator to a model file, atomically. The file is JSON, and holds no code."""
+    write_model(Model(estimator), path)
+
+
+def load(path: str | os.PathLike[str], n_features: int | None = None) -> Any:
+    """The fitted estimator in a model file of dualsvm's or of LIBSVM's.
+
+    To use a model from ``dualsvm fit`` on raw data, with its encodings and scaling, call ``read_model``.
+
+    Args:
+        path: The file, which may be compressed.
+        n_features: The number of features. A LIBSVM file shows only the highest index that its vectors use.
+    """
+    model = read_model(path)
+    estimator, width = model.estimator, model.estimator.n_features_in_
+    if model.preparation is not None and model.preparation.scale != "none":
+        warnings.warn(
+            f"{path} was fitted with --scale {model.preparation.scale}, so this estimator takes scaled "
+            "features. For raw data, use dualsvm.storage.model_file.read_model(path).predict(file).",
+            stacklevel=2,
+        )
+    if n_features is None or n_features == width:
+        return estimator
+    if n_features < width or not model.is_foreign:
+        raise InputError(f"{path} has {width:,} features, and n_features is {n_features:,}.")
+    return widened(estimator, n_features)
+
+
+def write_model(model: Model, path: str | os.PathLike[str]) -> None:
+    """Write an estimator with its preparation."""
+    content = state_of(model.estimator) | {
+        "dualsvm": "model",
+        "format": FORMAT,
+        "written_by": version("dualsvm"),
+        "preparation": model.preparation and model.preparation.to_dict(),
+        "positions": None if model.positions is None else model.positions.tolist(),
+    }
+    document = {key: content[key] for key in _KEYS} | {"sha256": checksum(content)}
+    lines = (f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in document.items())
+    atomic.write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def read_model(path: str | os.PathLike[str]) -> Model:
+    """A model file of dualsvm's or of LIBSVM's, told apart by content. ``.predict(file)`` takes raw data."""
+    with naming(path):
+        if not os.path.exists(path) or os.path.isdir(path):
+            raise InputError("There is no such file. Give the path of a model.")
+        text = read_bytes(path).decode("utf-8-sig", errors="replace")
+        if re.match(r"\s*+svm_type\s", text):
+            return read_libsvm_model(text)
+        if not re.match(r"\s*+\{", text):
+            raise InputError(_NOT_A_MODEL)
+        return _from_json(text)
+
+
+def checksum(content: dict[str, Any]) -> str:
+    """A hash of the values and not of their layout, so that other line ends or indents do no harm."""
+    canonical = json.dumps(content, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(canonical.encode()).hexdigest()
+
+
+def _from_json(text: str) -> Model:
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(_DAMAGED.format(f"it is cut short, or not JSON ({error})")) from None
+    if document.get("dualsvm") != "model" and not {"fitted", "sha256"} <= set(document):
+        raise InputError(_NOT_A_MODEL)
+    if type(found := document.get("format")) is int and found > FORMAT:
+        raise InputError(
+            f"It has model format {found}, and this dualsvm reads up to format {FORMAT}. "
+            "A newer version wrote it: upgrade dualsvm."
+        )
+    try:
+        stored.require(document.pop("sha256", None) == checksum(document), "its checksum does not match")
+        return _checked(stored.record(document, "it", _KEYS))
+    except TooLargeError:
+        raise
+    except stored.Damage as damage:
+        raise InputError(_DAMAGED.format(damage.fault)) from None
+    except (ValueError, TypeError, OverflowError, RecursionError) as error:
+        # NumPy, SciPy and the constructors reject what the checks above them do not name.
+        raise InputError(_DAMAGED.format(str(error)[:200].rstrip("."))) from None
+
+
+def _checked(document: dict[str, Any]) -> Model:
+    stored.choice(document["format"], "format", (FORMAT,))
+    estimator, preparation, positions = restored(document), None, None
+    if document["preparation"] is not None:
+        preparation = Preparation.from_dict(document["preparation"])
+        fits = (len(preparation.feature_names), preparation.task) == (
+            estimator.n_features_in_,
+            Model(estimator).task,
+        )
+        stored.require(fits, "its preparation belongs to another model")
+    if document["positions"] is not None:
+        positions = np.array(stored.distinct(document["positions"], "positions", int), dtype=np.int64)
+        stored.require(
+            len(positions) == estimator.shape_fit_[0] and positions.min() >= 0, "positions is wrong"
+        )
+    return Model(estimator, preparation, positions)
