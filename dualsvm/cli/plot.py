@@ -41,7 +41,7 @@ def plot(
     figures.check_destination(output)
     if source is None and model.model == "svc" and not model.C and not path:
         model = replace(model, C=(1000.0,))
-    data = read_data(source, reading, model.task)
+    data = read_data(source, reading, model.task, model.kernel == "precomputed")
     say(str(data.description))
     warn(*data.warnings)
     figures.save(

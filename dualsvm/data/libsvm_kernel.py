@@ -51,7 +51,7 @@ def _checked_serials(content: SparseRows) -> Ints:
             f"Line {content.lines[bad[0]]} must start with 0:serial, a whole number from 1 to {last:,} "
             "that no other row of the precomputed kernel has. Number the rows as their columns are."
         )
-    serials = written.astype(np.intp)
+    serials: Ints = written.astype(np.intp)
     K = content.X[:, serials]
     if not K.nnz or abs(K - K.T).max() > _ASYMMETRY * abs(K).max():
         raise InputError(

@@ -166,7 +166,8 @@ def _from_libsvm(
     precomputed: bool,
     is_foreign: bool = False,
 ) -> Rows:
-    first, warnings = schema.first_index if first_index is None else first_index, []
+    first = schema.first_index if first_index is None else first_index
+    warnings: list[str] = []
     if precomputed:
         content, warnings = _kernel_values(content, schema, first)
     content.check_finite(False, "Correct it.")

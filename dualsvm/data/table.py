@@ -145,7 +145,7 @@ def from_frame(
 def _parse(body: bytes, layout: Layout, na_values: tuple[str, ...]) -> pd.DataFrame:
     places, marks = range(max(layout.width, layout.widest)), ["", *na_values]
     # A text column keeps its marks of a missing value, so that messages can name them.
-    by_column = {place: [""] if place in layout.text_columns else marks for place in places}
+    by_column: Any = {place: [""] if place in layout.text_columns else marks for place in places}
     try:
         frame: pd.DataFrame = pd.read_csv(
             io.BytesIO(body),

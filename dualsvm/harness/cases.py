@@ -115,7 +115,9 @@ def check_key(key: str) -> None:
 def load_cases(cases: Sequence[Case], warn: Callable[[str], None]) -> list[tuple[Study, Dataset]]:
     """Read each case's data, once for all the cases that share it. The studies get distinct names."""
     read = cache(_read)
-    datasets = [read(case.data, case.reading, case.model.task) for case in cases]
+    datasets = [
+        read(case.data, case.reading, case.model.task, case.model.kernel == "precomputed") for case in cases
+    ]
     studies = list(map(_study, cases, datasets))
     names = _told_apart([study.name for study in studies], [case.reading for case in cases])
     for warning in dict.fromkeys(warning for data in datasets for warning in data.warnings):
@@ -167,9 +169,9 @@ def _is_named_set(data: str) -> bool:
     return data in BUNDLED or data.startswith("builtin:")
 
 
-def _read(data: Path | str, options: DataOptions, task: Task) -> Dataset:
+def _read(data: Path | str, options: DataOptions, task: Task, precomputed: bool) -> Dataset:
     if isinstance(data, Path):
-        return read_data(data, options, task)
+        return read_data(data, options, task, precomputed)
     if data == EXAMPLE:
         return read_data(None, options, task)
     if data in BUNDLED:

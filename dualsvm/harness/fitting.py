@@ -37,7 +37,7 @@ def fit_file(
     """
     _check(source, output, data_options, options, solver, folds)
     stays_on_workers = on_cluster and folds is None and _can_stay_on_workers(source, options)
-    data = _reader(stays_on_workers)(source, data_options, options.task)
+    data = _read(source, data_options, options, stays_on_workers)
     for message in data.warnings:
         warnings.warn(message, stacklevel=2)
     labels = None if options.class_weight in (None, "balanced") else np.asarray(data.y)
@@ -71,9 +71,9 @@ def _can_stay_on_workers(source: str, options: ModelOptions) -> bool:
     return options.kernel == "linear" and options.model in ("svc", "svr") and is_parquet(source)
 
 
-def _reader(stays_on_workers: bool) -> Any:
+def _read(source: str, data_options: DataOptions, options: ModelOptions, stays_on_workers: bool) -> Any:
     if not stays_on_workers:
-        return read_data
+        return read_data(source, data_options, options.task, options.kernel == "precomputed")
     from dualsvm.data.lazy_parquet import read_lazily
 
-    return read_lazily
+    return read_lazily(source, data_options, options.task)
