@@ -16,7 +16,7 @@ from dualsvm.data.table import FEWER_ROWS, Table, from_frame
 from dualsvm.data.words import quote
 from dualsvm.errors import InputError
 
-_START = re.compile(r"(?:\s*+%.*+)*+\s*+@(?:relation|attribute)\s", re.IGNORECASE)
+_DECLARATION = re.compile(r"^[ \t]*+@(?:relation|attribute)\s", re.IGNORECASE | re.MULTILINE)
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _BEFORE_COMMENT = re.compile(rf"(?:{_QUOTED}|[^%])*+")
 _VALUE = re.compile(rf"{_QUOTED}|\S++")
@@ -32,8 +32,8 @@ _FAULTS = {
 
 
 def is_arff(text: str) -> bool:
-    """Whether the first line that is no comment is one of ARFF's declarations."""
-    return bool(_START.match(text))
+    """Whether a line near the top is one of ARFF's declarations."""
+    return bool(_DECLARATION.search(text, endpos=1_000_000))
 
 
 def read_arff(text: str, na_values: tuple[str, ...]) -> Table:

@@ -17,7 +17,7 @@ from dualsvm.data.layout import first_lines
 from dualsvm.data.words import quote
 from dualsvm.errors import InputError
 
-_PAIR = r"(?:\d++|qid):[^\s:,;]++"
+_PAIR = r"(?:\d++|qid): ?[^\s:,;]++"
 _ROW = re.compile(rf"(?:{_PAIR}|[^\s:,;]++)(?:\s++{_PAIR})*+|\S++\s++\d++:[^\s:]++\s++\d++:.*")
 _ROW_START = re.compile(r"^[^\S\n]*+(?=[^\s#])", re.MULTILINE)
 
@@ -88,7 +88,9 @@ def is_libsvm(text: str, needs_pair: bool = True) -> bool:
 
 def read_libsvm(text: str) -> SparseRows:
     """Parse the text. Its rows may all lack a label, as rows to predict do."""
-    text = text.replace("0:?", "0:nan")  # How LIBSVM's manual writes the serial of a row to predict.
+    text = re.sub(
+        r"0(?<!\d0):\?", "0:nan", text
+    )  # How LIBSVM's manual writes the serial of a row to predict.
     has_labels = not re.search(r"^[^\S\n]*+\d++:", text, re.MULTILINE) or re.search(
         r"^[^\S\n]*+[^\s:#]++(?:\s|$)", text, re.MULTILINE
     )

@@ -10,12 +10,13 @@ from dualsvm.data.column import Column
 from dualsvm.data.options import NA_VALUES, DataOptions, Task
 from dualsvm.data.table import NAMELESS_INDEX, Table
 from dualsvm.data.target import spelling_warnings
-from dualsvm.data.words import listing, quote
+from dualsvm.data.words import fold, listing, quote
 from dualsvm.errors import InputError
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|rownames?)$)|[a-z](Id|ID)$")
 _DATE = re.compile(r"\d{1,4}[-/. ](\d{1,2}|[A-Za-z]{3})[-/. ]\d{1,4}([T ].*)?")
 _QUANTITY = re.compile(r"[-+]?\d[\d.,]* ?([^\d\s.,]{1,8}\d?)")
+_FRACTION = re.compile(r"\d[.,]\d")
 _FEW_ROWS = 20
 _STRAY_REMEDY = (
     "Correct the cell, list the word in --na-values if it marks a missing value, "
@@ -108,6 +109,11 @@ def doubt(column: Column, is_first: bool) -> str | None:
         return (
             f"Column {quote(column.name)} looks like numbers with the unit {quote(unit)}, and each one became "
             "a category. Delete the unit from the cells, or confirm it with --categorical."
+        )
+    if column.words and all(_FRACTION.search(fold(word)) for word in column.words[:100]):
+        return (
+            f"Column {quote(column.name)} looks like numbers, such as {quote(column.words[0])}, and each one "
+            "became a category. Write plain numbers, or confirm it with --categorical."
         )
     if _looks_like_id(column, is_first):
         return f"Column {quote(column.name)} looks like an id. {remedy}"

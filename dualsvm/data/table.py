@@ -109,6 +109,7 @@ def read_delimited(
     if layout.titles and layout.header is None:
         above = counted(layout.titles, "short line")
         warnings.append(f"Took {above} at the top for a title. If that is data, give --skip-rows 0.")
+    warnings += [text for column in columns if (text := _swallowed_rows(column, layout))]
     table = Table(columns[: layout.width], kind, layout.header is not None, details, warnings)
     filled = table.trimmed().columns
     if short := _short_rows(body, layout, rows[filled[-1].missing], len(filled)):
@@ -184,6 +185,15 @@ def _masked(body: bytes, layout: Layout) -> bytes:
     cell = f"(?<![^\n{re.escape(delimiters)}]) *+{mark}(?:[^{mark}]++|{mark}{mark})*+{mark}"
     inside = bytes.maketrans(f"\n{delimiters}".encode(), b"\r" + b"x" * len(delimiters))
     return re.sub(cell.encode(), lambda found: found[0].lstrip(b" ").translate(inside), body)
+
+
+def _swallowed_rows(column: Column, layout: Layout) -> str | None:
+    """A warning if a quoted cell has as many delimiters as whole rows have: two stray quotes make such a cell."""
+    for code, word in enumerate(column.words):
+        if (rows := word.count("\n")) and word.count(layout.delimiter) == rows * (layout.width - 1) > 0:
+            place, held = column.place(int(np.argmax(column.codes == code))), counted(rows, "further row")
+            return f"{place}: the quotes seem to enclose {held}. If a quote is stray, delete it."
+    return None
 
 
 def _filled_rows(body: bytes, layout: Layout) -> Mask:

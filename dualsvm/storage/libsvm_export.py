@@ -71,9 +71,11 @@ def _labels(classes: Any, number_labels: bool) -> tuple[list[int], list[str]]:
         key = ", ".join(f"{number} is {quote(str(label))}" for number, label in enumerate(classes))
         return list(range(len(classes))), [f"Labels: {key}."]
     labels = np.asarray(classes).tolist()
-    if not all(isinstance(label, Real) and label % 1 == 0 and abs(float(label)) < 2**31 for label in labels):
+    if not all(
+        isinstance(label, Real) and label % 1 == 0 and -(2**31) <= float(label) < 2**31 for label in labels
+    ):
         raise InputError(
-            f"LIBSVM's labels are 32-bit integers, and this model's are {listing(list(map(str, labels)))}. "
+            f"LIBSVM's label field holds 32-bit integers, and the labels are {listing(list(map(str, labels)))}. "
             "Give --number-labels (number_labels=True) to number them from 0."
         )
     return [int(label) for label in labels], []

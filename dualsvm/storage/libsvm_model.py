@@ -77,7 +77,8 @@ class _Header:
         values = _numbers(self._words.get(key, []), count, kind)
         if values is None:
             wanted = "finite number" if kind is np.float64 else "whole number"
-            raise _damaged(f"it needs a line {key!r} with {counted(count, wanted)}")
+            found = f"is {quote(' '.join(self._words[key]))}" if key in self._words else "is absent"
+            raise _damaged(f"{key} {found}, and must be {counted(count, wanted)}")
         return values
 
 

@@ -3,6 +3,7 @@ import gzip
 import io
 import json
 import lzma
+import re
 import zipfile
 
 import numpy as np
@@ -54,6 +55,9 @@ SAVED_FORMS = {
     "case and spaces": CLEAN.replace("5,red,yes", "5,RED , Yes"),
     "accents": CLEAN.replace("red", "ré", 1).replace("red", "re\u0301").replace("a,b", "高さ,ширина"),
     "quoted comma and line break": CLEAN.replace("red", '"red,\ndark"'),
+    "label that ends in a line break": CLEAN.replace("blue,no", 'blue,"no\n"'),
+    "single quotes": re.sub(r"[^,\n]+", r"'\g<0>'", CLEAN),
+    "numbers in single quotes": re.sub(r"-?[\d.]+", r"'\g<0>'", BODY),
     "minus sign": CLEAN.replace("-", "−"),
     "gzip": gzip.compress(CLEAN.encode()),
     "bzip2": bz2.compress(CLEAN.encode()),
@@ -79,6 +83,12 @@ def test_a_file_as_people_save_it_gives_the_clean_result(save, form):
         (CLEAN.replace("blue", "light, blue"), {}, "Line 3 has more than the table's 4 cells"),
         (CLEAN + BODY * 200 + "1,2,a,b,c\n", {}, "Line 806 has 5 cells"),
         (CLEAN.replace("blue", '"blue'), {}, "Line 3 opens a quote"),
+        ("a,y\n'0.25,p\n'0.5,q\n", {}, "Line 2, column 'a'.* Delete the quotes"),
+        ("a,y\n‘0.25’,p\n‘0.5’,q\n", {}, "Delete the quotes"),
+        ('a,y\n="0.25",p\n="0.5",q\n', {}, "Delete the quotes"),
+        ('"a","y"\n\'0.25\',"p"\n\'0.5\',"q"\n', {}, "Delete the quotes"),
+        ("1 1: 2\n0 1: 3\n", {}, "Line 1 is not LIBSVM text"),
+        (CLEAN, {"keep_text": ("EU",)}, "words that mark a missing value"),
         ("a,y\n$1,p\n$2,q\n", {}, "currency"),
         ("a,y\n1,0\n2,1\n3,oops\n", {}, "Line 4, column 'y'"),
         ("a;y\n1,234;p\n2,500;q\n", {}, "--decimal"),
@@ -230,6 +240,10 @@ def test_a_regression_target_cannot_be_categorical():
     [
         (CLEAN.replace("blue", "red."), "full stop"),
         (CLEAN.replace("blue", "RED"), "--keep-case"),
+        (CLEAN.replace("blue", '"blue').replace("4,red", '4,red"'), "Line 3, .* enclose 1 further row"),
+        ("a,y\n[0.25],p\n[0.5],q\n[0.5],q\n", r"looks like numbers, such as '\[0.25\]'"),
+        ("a,y\n０．５,p\n１．５,q\n１．５,q\n", "looks like numbers"),
+        ("a,y\n1.0D+00,p\n2.5D-01,q\n2.5D-01,q\n", "looks like numbers"),
         (BODY.replace("\n", ",\n"), "column 4 counts as the last"),
         ("Survey\n" + BODY, "--skip-rows 0"),
         ("day,a,y\n2024-01-02,1,p\n2024-01-03,2,q\n", "looks like dates"),
@@ -238,7 +252,7 @@ def test_a_regression_target_cannot_be_categorical():
 )
 def test_a_guess_is_said_aloud(save, content, warning):
     [said] = read_data(save(content)).warnings
-    assert warning in said
+    assert re.search(warning, said)
 
 
 @pytest.mark.parametrize(
@@ -260,3 +274,11 @@ def test_a_short_row_is_pointed_out_and_a_marked_gap_is_not(save, delimiter):
     text = 'y,a,b\np,1,2\nq,2,3\n"p\n",4,NA\np,7\nq,1,1\nq,1,NA\n'.replace(",", delimiter)
     [said] = read_data(save(text), DataOptions(target="y", missing="impute")).warnings
     assert said.startswith("Line 6 has too few cells, so")
+
+
+@pytest.mark.parametrize("cell", ['"1\n"', '"\n1"', '"1\r\n\r\n"', '" 1\n "'])
+@pytest.mark.parametrize("above", [1, 600])
+def test_a_line_break_in_a_quoted_number_loses_no_row(save, cell, above):
+    data = read_data(save("a,y\n" + "7,0\n" * above + f"2,{cell}\n{cell},0\n4,{cell}"))
+    assert (data.X[above:, 0].tolist(), data.y[above:].tolist()) == ([2, 1, 4], [1, 0, 1])
+    assert np.diff(data.lines[above:]).tolist() == [1 + cell.count("\n")] * 2

@@ -1,4 +1,5 @@
 import random
+import re
 
 import numpy as np
 import pandas as pd
@@ -185,3 +186,43 @@ def test_the_index_zero_counts_as_in_libsvm_though_no_vector_has_it(tmp_path, sa
     predictions = read_model(path).predict(save(text))
     np.testing.assert_allclose(predictions.values, libsvm_says(path, rows), rtol=1e-9)
     assert "--first-index 0" in predictions.rows.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "line", ["rho inf", "rho nan", "rho 1 2", "gamma 1e999", "coef0 -inf", "degree 2.5", "label 1.5 -1"]
+)
+def test_a_field_that_is_out_of_range_is_named(line, tmp_path, save):
+    key, value = line.split(maxsplit=1)
+    text = re.sub(f"(?m)^{key} .*", line, trained(tmp_path, np.sign(SCORE), "-t 1").read_text())
+    with pytest.raises(InputError, match=f"{key} is '{value}'"):
+        read_model(save(text))
+
+
+@pytest.mark.parametrize("labels", [(0, 2**31), (0.0, 2.0**40), ("0.5", "1.5"), (-(2**31) - 1, 1)])
+def test_labels_that_libsvm_would_truncate_are_refused(labels, tmp_path):
+    with pytest.raises(InputError, match="label field holds 32-bit integers"):
+        export_libsvm(SVC().fit(X, np.array(labels)[1 * (SCORE > 0)]), tmp_path / "m")
+
+
+def test_the_widest_labels_are_exported_whole(tmp_path):
+    model = SVC().fit(X, np.where(SCORE > 0, 2**31 - 1, -(2**31)))
+    export_libsvm(model, tmp_path / "m")
+    assert (libsvm_says(tmp_path / "m", X) == model.predict(X)).all()
+
+
+def test_a_precomputed_kernel_file_predicts_as_in_libsvm(save):
+    K, new, y = X @ X.T, NEW[:40, :3] @ X.T, np.sign(SCORE)
+    rows = np.random.RandomState(0).permutation(60)[:45]
+    training = save("".join(text_of(K[[i]], y[[i]]).replace(" ", f" 0:{i + 1} ", 1) for i in rows))
+    theirs = libsvm.svm_train(*libsvm.svm_read_problem(str(training)), "-q -t 4 -e 1e-9")
+    expected = [
+        libsvm.libsvm.svm_predict(theirs, libsvm.gen_svm_nodearray([0, *row], isKernel=True)[0])
+        for row in new.tolist()
+    ]
+    model = fitted_on(training, ModelOptions(kernel="precomputed"))
+    for serial in ("0:? ", "0:7 ", ""):
+        assert model.predict(save(text_of(new).replace(" 1:", f" {serial}1:"))).values.tolist() == expected
+    with pytest.raises(InputError, match="every training row"):
+        model.predict(save(text_of(new[:, :30])))
+    with pytest.raises(InputError, match="--kernel precomputed"):
+        fitted_on(training, ModelOptions())
