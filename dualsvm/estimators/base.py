@@ -20,8 +20,9 @@ from dualsvm.estimators.problems import Problem
 from dualsvm.estimators.sides import constrained, listed, warn_of_unused_groups
 from dualsvm.estimators.training import Training, checked_weights, settled_kernel
 from dualsvm.estimators.validation import validated
+from dualsvm.kernels import Kernel
+from dualsvm.kernels.matrix import KernelMatrix
 from dualsvm.problem.certificate import Certificate
-from dualsvm.problem.kernels import Kernel, KernelMatrix
 from dualsvm.problem.matrices import best_layout, dense
 from dualsvm.problem.points import Points
 from dualsvm.problem.program import Program
@@ -236,7 +237,7 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
             columns = self.support_.astype(np.intp)
         elif self._kernel.function is None:
             X, vectors = best_layout(X), best_layout(vectors)
-        matrix = KernelMatrix(self._kernel, X, vectors)
+        matrix = self._kernel.matrix(X, vectors)
         return self._kernel_scores(matrix, np.arange(X.shape[0]), columns) + self.intercept_
 
     def _kernel_scores(self, matrix: KernelMatrix, rows: Ints, columns: Ints) -> Floats:

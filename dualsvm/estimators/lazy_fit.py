@@ -23,15 +23,15 @@ from dualsvm.estimators.base import BaseSVM, Fitted, Part
 from dualsvm.estimators.parameters import check_parameters, input_errors, settings_of
 from dualsvm.estimators.sides import constrained, listed
 from dualsvm.estimators.training import Training, checked_weights
+from dualsvm.kernels import LinearKernel
 from dualsvm.problem.convexity import feature_points
-from dualsvm.problem.kernels import Kernel
 from dualsvm.problem.matrices import take_rows
 from dualsvm.problem.points import LinearPoints
 from dualsvm.problem.program import THIN_WIDTH
 from dualsvm.solve.result import Attempt
 from dualsvm.solve.settings import Settings
 
-_LINEAR = Kernel("linear")
+_LINEAR = LinearKernel()
 
 
 def fit_lazily(

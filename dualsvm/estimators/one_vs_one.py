@@ -18,8 +18,8 @@ from dualsvm.estimators.base import BaseSVM, Fitted, Part
 from dualsvm.estimators.lazy import lazy_for_dask, score_with
 from dualsvm.estimators.sides import listed
 from dualsvm.estimators.training import Training
+from dualsvm.kernels.matrix import KernelMatrix
 from dualsvm.memory import require_memory
-from dualsvm.problem.kernels import KernelMatrix
 
 MOST_CLASSES = 1000
 """Half a million pairs."""

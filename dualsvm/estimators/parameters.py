@@ -11,7 +11,7 @@ from sklearn.utils import check_random_state
 
 from dualsvm.errors import DualSVMError, InputError
 from dualsvm.estimators.progress import reporter
-from dualsvm.problem.kernels import KERNEL_NAMES
+from dualsvm.kernels import KERNELS
 from dualsvm.solve.dispatch import check_settings
 from dualsvm.solve.settings import Settings
 
@@ -35,8 +35,8 @@ _RULES: dict[str, Rule] = {
     "nu": (_number(lambda value: 0 < value <= 1), "above 0 and at most 1"),
     "epsilon": (_finite_from_zero, "a finite number, at least 0"),
     "kernel": (
-        lambda value: callable(value) or _is_one_of(value, *KERNEL_NAMES),
-        f"one of {', '.join(KERNEL_NAMES)}, or a function",
+        lambda value: callable(value) or _is_one_of(value, *KERNELS),
+        f"one of {', '.join(KERNELS)}, or a function",
     ),
     "degree": (_number(lambda value: 0 <= value <= 1000, Integral), "a whole number from 0 to 1,000"),
     "gamma": (

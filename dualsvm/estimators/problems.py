@@ -11,7 +11,7 @@ from sklearn.base import clone
 from dualsvm.arrays import Floats, Ints
 from dualsvm.errors import InputError
 from dualsvm.estimators.sides import Sides
-from dualsvm.problem.kernels import Kernel
+from dualsvm.kernels import Kernel
 from dualsvm.problem.points import ExtendedPoints
 from dualsvm.problem.program import Program, Solution
 

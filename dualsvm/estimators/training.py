@@ -10,8 +10,8 @@ from sklearn.utils import check_array
 
 from dualsvm.arrays import Floats, Ints, Matrix
 from dualsvm.errors import InputError
+from dualsvm.kernels import KERNELS, CallableKernel, Kernel
 from dualsvm.problem.convexity import feature_points
-from dualsvm.problem.kernels import Kernel
 from dualsvm.problem.matrices import squared_norms, take_rows
 from dualsvm.problem.points import Points
 from dualsvm.solve.settings import WHOLE_VARIABLES
@@ -69,15 +69,15 @@ def settled_kernel(parameters: Mapping[str, Any], X: Matrix, row_weight: Floats)
     """The kernel that the parameters name, with ``gamma`` turned into a number."""
     name, gamma = parameters["kernel"], parameters["gamma"]
     if callable(name):
-        return Kernel("callable", function=name)
-    if name in ("linear", "precomputed"):
-        return Kernel(name)
+        return CallableKernel(function=name)
+    if not KERNELS[name].parameters:
+        return Kernel.named(name)
     if gamma == "auto":
         gamma = 1 / X.shape[1]
     elif gamma == "scale":
         variance = _variance(X, row_weight / row_weight.sum())
         gamma = 1 / (X.shape[1] * variance) if variance > 0 else 1.0
-    return Kernel(name, float(gamma), int(parameters["degree"]), float(parameters["coef0"]))
+    return KERNELS[name](float(gamma), int(parameters["degree"]), float(parameters["coef0"]))
 
 
 def _variance(X: Matrix, share: Floats) -> float:

@@ -7,7 +7,6 @@ from sklearn.utils import check_array
 
 from dualsvm.arrays import EPS
 from dualsvm.harness.problem_report import ProblemReport
-from dualsvm.problem.kernels import KernelMatrix
 from dualsvm.problem.matrices import dense
 from dualsvm.problem.program import Solution
 from dualsvm.report.svg import DASH, RING, Axis, Chart, contour
@@ -96,7 +95,7 @@ def _boundary(report: ProblemReport, best: Solution) -> Chart | None:
     )
     points = grid.reshape(-1, 2)
     if best.w is None:
-        matrix = KernelMatrix(problem.kernel, points, X)
+        matrix = problem.kernel.matrix(points, X)
         scores = matrix.times(np.arange(len(points)), np.arange(len(X)), problem.coefficients(best))
     else:
         scores = points @ best.w

@@ -13,8 +13,8 @@ from dualsvm.data.words import counted, quote
 from dualsvm.errors import InputError
 from dualsvm.estimators.one_vs_one import MOST_CLASSES
 from dualsvm.estimators.parameters import check_parameters
+from dualsvm.kernels import Kernel
 from dualsvm.memory import require_memory
-from dualsvm.problem.kernels import Kernel
 from dualsvm.storage.model import Model
 from dualsvm.storage.state import unfitted
 
@@ -114,7 +114,7 @@ def read_libsvm_model(text: str) -> Model:
         if len(set(estimator.classes_)) < count or sizes.min() < 0 or sizes.sum() != total:
             raise _damaged("its labels must differ, and nr_sv must add up to total_sv")
     sign = -1.0 if is_classifier and count == 2 else 1.0  # scikit-learn's score favours the second class.
-    estimator._kernel, estimator._sparse = Kernel(kernel, **settled), False
+    estimator._kernel, estimator._sparse = Kernel.named(kernel, **settled), False
     estimator.n_features_in_, estimator.n_support_ = vectors.shape[1], sizes
     estimator.support_vectors_, estimator._dual_coef = vectors, sign * coefficients
     estimator._coef = implied_weights(estimator) if kernel == "linear" else None

@@ -15,8 +15,8 @@ from dualsvm.estimators.one_vs_one import MOST_CLASSES
 from dualsvm.estimators.options import MODELS
 from dualsvm.estimators.parameters import check_parameters
 from dualsvm.estimators.sides import listed
+from dualsvm.kernels import Kernel
 from dualsvm.problem.certificate import Certificate
-from dualsvm.problem.kernels import Kernel
 from dualsvm.solve.result import Attempt
 from dualsvm.storage.values import decode, encode
 

@@ -12,9 +12,9 @@ from scipy import sparse
 from dualsvm.constraints import Bounds, Linear, Parity
 from dualsvm.data import stored
 from dualsvm.errors import InputError
+from dualsvm.kernels import Kernel
 from dualsvm.memory import require_memory
 from dualsvm.problem.certificate import Certificate
-from dualsvm.problem.kernels import Kernel
 from dualsvm.solve.result import Attempt
 
 _RECORDS = {kind.__name__.lower(): kind for kind in (Bounds, Linear, Parity, Certificate, Attempt, Kernel)}
@@ -52,6 +52,8 @@ def encode(value: Any) -> Any:
         return encode(value.to_dict("records"))
     if isinstance(value, Mapping | pd.Series):
         return {"dict": [encode([key, item]) for key, item in value.items()]}
+    if isinstance(value, Kernel):
+        return {"kernel": {name: encode(item) for name, item in value.to_dict().items()}}
     if type(value) in _RECORDS.values():
         content = {field.name: encode(getattr(value, field.name)) for field in fields(value)}
         return {type(value).__name__.lower(): content}
@@ -89,7 +91,8 @@ def decode(value: Any) -> Any:
             return _decode_sparse(
                 stored.record(content, "a matrix", ("shape", "starts", "columns", "values"))
             )
-    return _RECORDS[kind](**{key: decode(item) for key, item in stored.typed(content, kind, dict).items()})
+    build: Any = Kernel.named if kind == "kernel" else _RECORDS[kind]
+    return build(**{key: decode(item) for key, item in stored.typed(content, kind, dict).items()})
 
 
 def _decode_array(found: dict[str, Any]) -> Any:

@@ -13,7 +13,7 @@ from sklearn.metrics.pairwise import pairwise_kernels
 
 import dualsvm
 from dualsvm import SVC, TooLargeError
-from dualsvm.problem.kernels import Kernel, KernelMatrix
+from dualsvm.kernels import Kernel
 from dualsvm.steps import Settings, build_problems, formulate, solve_raw
 
 
@@ -126,7 +126,7 @@ def test_tiled_products_match_the_plain_formula(name, layout):
     A, B = (random.normal(size=(n, 11)) * (random.random((n, 11)) < 0.6) for n in (1300, 700))
     K = pairwise_kernels(A, B, name, filter_params=True, gamma=0.7, degree=3, coef0=0.5)
     rows, columns, coefficients = random.permutation(1300)[:1111], np.arange(3, 700), random.normal(size=697)
-    matrix = KernelMatrix(Kernel(name, 0.7, 3, 0.5), layout(A), layout(B))
+    matrix = Kernel.named(name, gamma=0.7, degree=3, coef0=0.5).matrix(layout(A), layout(B))
     expected = K[np.ix_(rows, columns)]
     assert_allclose(matrix.block(rows, columns), expected, rtol=1e-12, atol=1e-14)
     assert_allclose(

@@ -1,0 +1,22 @@
+"""Kernel functions, and the operators through which everything else reads a kernel matrix."""
+
+from dualsvm.kernels.base import KERNELS, Kernel
+from dualsvm.kernels.functions import (
+    CallableKernel,
+    LinearKernel,
+    PolynomialKernel,
+    PrecomputedKernel,
+    RBFKernel,
+    SigmoidKernel,
+)
+
+__all__ = [
+    "KERNELS",
+    "CallableKernel",
+    "Kernel",
+    "LinearKernel",
+    "PolynomialKernel",
+    "PrecomputedKernel",
+    "RBFKernel",
+    "SigmoidKernel",
+]

@@ -1,0 +1,199 @@
+"""The kernel matrix of the training rows, however it is stored. Entries of Q come from it on demand."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import numpy as np
+
+from dualsvm.arrays import EPS, Floats, Ints, Matrix
+from dualsvm.kernels.base import Kernel
+from dualsvm.matrices import column_range, first_equal_row, inner_products, squared_norms
+
+_CHEAP_FEATURES = 50
+"""With no more features in a row than this, computing an entry of K again is quicker than fetching it."""
+
+
+class KernelOperator(ABC):
+    """K[i, j] = ⟨φᵢ, φⱼ⟩ for points φ₀, φ₁, … of the feature space: its blocks, products and diagonal."""
+
+    roundoff: float = EPS
+    """The relative error of a computed entry."""
+    shift: float = 0.0
+    """What was added to the diagonal to make the kernel semidefinite."""
+    as_given: "KernelOperator | None" = None
+    """If the kernel was changed only to mend its rounding, the unchanged one, with which the model predicts."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def block(self, rows: Ints) -> Floats:
+        """K[rows, rows], in a new array."""
+
+    @abstractmethod
+    def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
+        """K[rows, columns] @ coefficients."""
+
+    @cached_property
+    def diagonal(self) -> Floats:
+        """‖φᵢ‖² for every point."""
+        raise NotImplementedError
+
+    def first_equal(self) -> Ints:
+        """For each point, one index that it shares with all of its known copies."""
+        return np.arange(len(self))
+
+    def cached(self, most_rows: int) -> "KernelOperator":
+        """The same matrix for many solves: held whole if it has at most ``most_rows``, and that pays."""
+        return self
+
+
+class FactorOperator(KernelOperator):
+    """The linear kernel, K = X Xᵀ, whose factor X is at hand.
+
+    Attributes:
+        X: The points' coordinates.
+        directions: How many of the last rows are side constraints, which have no position to centre.
+    """
+
+    def __init__(self, X: Matrix, directions: int = 0) -> None:
+        self.X, self.directions = X, directions
+
+    def __len__(self) -> int:
+        return int(self.X.shape[0])
+
+    @property
+    def width(self) -> int:
+        return int(self.X.shape[1])
+
+    @property
+    def positions(self) -> Matrix:
+        """The rows that are data."""
+        return self.X[: len(self) - self.directions] if self.directions else self.X
+
+    def block(self, rows: Ints) -> Floats:
+        X = self.X[rows]
+        return inner_products(X, X)
+
+    def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
+        return np.asarray(self.X @ (self.X[columns].T @ coefficients))[rows]
+
+    @cached_property
+    def diagonal(self) -> Floats:
+        return squared_norms(self.X)
+
+    @cached_property
+    def range(self) -> tuple[Floats, Floats]:
+        """The least and the greatest value of each feature."""
+        return column_range(self.positions if self.directions < len(self) else self.X)
+
+    def first_equal(self) -> Ints:
+        return np.concatenate(
+            [first_equal_row(self.positions), np.arange(len(self) - self.directions, len(self))]
+        )
+
+
+class TileOperator(KernelOperator):
+    """Any other kernel, evaluated a tile at a time."""
+
+    def __init__(self, kernel: Kernel, X: Matrix, shift: float = 0.0) -> None:
+        self.kernel, self.X, self.shift = kernel, X, shift
+        self.matrix = kernel.matrix(X, X)
+        self.roundoff = self.matrix.roundoff
+
+    def __len__(self) -> int:
+        return int(self.X.shape[0])
+
+    def block(self, rows: Ints) -> Floats:
+        entries = self.matrix.block(rows, rows)
+        if self.shift:
+            entries += self.shift * (rows[:, None] == rows)
+        return entries
+
+    def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
+        result = self.matrix.times(rows, columns, coefficients)
+        if self.shift:
+            result += self.shift * np.bincount(columns, coefficients, len(self))[rows]
+        return result
+
+    @cached_property
+    def diagonal(self) -> Floats:
+        return self.kernel.diagonal(self.X) + self.shift
+
+    def first_equal(self) -> Ints:
+        return (
+            first_equal_row(self.X)
+            if self.kernel.reads_features and not self.shift
+            else super().first_equal()
+        )
+
+    def cached(self, most_rows: int) -> KernelOperator:
+        cheap = self.kernel.function is None and self.X.size <= _CHEAP_FEATURES * len(self)
+        if cheap or len(self) > most_rows:
+            return self
+        stored = StoredOperator(self.block(np.arange(len(self))), self.roundoff)
+        stored.shift, stored.as_given = self.shift, self.as_given
+        return stored
+
+
+class StoredOperator(KernelOperator):
+    """A matrix that is held whole."""
+
+    def __init__(self, K: Floats, roundoff: float = EPS) -> None:
+        self.K, self.roundoff = K, roundoff
+
+    def __len__(self) -> int:
+        return len(self.K)
+
+    def block(self, rows: Ints) -> Floats:
+        return np.asarray(self.K[np.ix_(rows, rows)])
+
+    def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
+        if 4 * len(columns) > len(self):
+            return np.asarray(self.K @ np.bincount(columns, coefficients, len(self)))[rows]
+        return np.asarray(self.K[np.ix_(rows, columns)] @ coefficients)
+
+    @cached_property
+    def diagonal(self) -> Floats:
+        return self.K.diagonal().copy()
+
+
+class ExtendedOperator(KernelOperator):
+    """Points followed by combinations of them, which is how a kernel model gets side constraints.
+
+    Attributes:
+        combinations: Shape (extra points, base points). Row c stands for the point Σᵢ cᵢ φᵢ.
+    """
+
+    def __init__(self, base: KernelOperator, combinations: Floats) -> None:
+        self.base, self.combinations, self.roundoff = base, combinations, base.roundoff
+        if base.as_given is not None:
+            self.shift, self.as_given = base.shift, ExtendedOperator(base.as_given, combinations)
+        every = np.arange(len(base))
+        products = np.array([base.times(every, every, combination) for combination in combinations])
+        self._extra_rows = np.hstack([products, products @ combinations.T])
+
+    def __len__(self) -> int:
+        return int(self._extra_rows.shape[1])
+
+    def block(self, rows: Ints) -> Floats:
+        extra = rows >= len(self.base)
+        entries = self.base.block(np.where(extra, 0, rows))
+        entries[extra] = self._extra_rows[np.ix_(rows[extra] - len(self.base), rows)]
+        entries[:, extra] = entries[extra].T
+        return entries
+
+    def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
+        size = len(self.base)
+        extra_row, extra = rows >= size, columns >= size
+        result = self.base.times(np.where(extra_row, 0, rows), columns[~extra], coefficients[~extra])
+        result += coefficients[extra] @ self._extra_rows[np.ix_(columns[extra] - size, rows)]
+        result[extra_row] = self._extra_rows[np.ix_(rows[extra_row] - size, columns)] @ coefficients
+        return result
+
+    @cached_property
+    def diagonal(self) -> Floats:
+        return np.concatenate([self.base.diagonal, self._extra_rows[:, len(self.base) :].diagonal().clip(0)])
+
+    def first_equal(self) -> Ints:
+        return np.concatenate([self.base.first_equal(), np.arange(len(self.base), len(self))])

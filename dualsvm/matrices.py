@@ -1,0 +1,88 @@
+"""Operations that read the same on dense and sparse data."""
+
+import numpy as np
+from scipy import sparse
+
+from dualsvm.arrays import Floats, Ints, Matrix
+
+_SMALL_ENTRIES = 200_000
+_SPARSE_DENSITY = 0.2
+
+
+def best_layout(X: Matrix) -> Matrix:
+    """``X`` as CSR if it is large and mostly zeros, else dense. The input's own layout plays no part."""
+    entries = X.shape[0] * X.shape[1]
+    if not sparse.issparse(X):
+        sample = X[:: max(1, X.shape[0] // 1000)]
+        if entries <= _SMALL_ENTRIES or np.count_nonzero(sample) > _SPARSE_DENSITY * sample.size:
+            return np.ascontiguousarray(X, dtype=np.float64)
+    elif entries <= _SMALL_ENTRIES or X.nnz > _SPARSE_DENSITY * entries:
+        return np.ascontiguousarray(X.toarray(), dtype=np.float64)
+    X = sparse.csr_array(X, dtype=np.float64)
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X
+
+
+def dense(X: Matrix) -> Floats:
+    return np.asarray(X.toarray() if sparse.issparse(X) else X, dtype=np.float64)
+
+
+def take_rows(X: Matrix, rows: Ints) -> Matrix:
+    """``X[rows]``, without a copy if the rows are consecutive."""
+    if len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all():
+        return X if len(rows) == X.shape[0] else X[rows[0] : rows[-1] + 1]
+    return X[rows]
+
+
+def squared_norms(X: Matrix) -> Floats:
+    """‖x‖² for each row."""
+    if sparse.issparse(X):
+        return np.asarray(X.power(2).sum(axis=1), dtype=np.float64).ravel()
+    return np.asarray(np.einsum("ij,ij->i", X, X))
+
+
+def column_range(X: Matrix) -> tuple[Floats, Floats]:
+    """The least and the greatest value in each column."""
+    if sparse.issparse(X):
+        X = X.tocsc()
+    return dense(X.min(axis=0)).ravel(), dense(X.max(axis=0)).ravel()
+
+
+def inner_products(A: Matrix, B: Matrix) -> Floats:
+    """``A Bᵀ`` as a dense array."""
+    if sparse.issparse(A) and sparse.issparse(B) and 50 * A.nnz > A.shape[0] * A.shape[1]:
+        A, B = A.toarray(), B.toarray()  # Above 2% non-zeros, BLAS beats the sparse product.
+    return dense(A @ B.T)
+
+
+def scale_rows(X: Matrix, factors: Floats) -> Matrix:
+    if sparse.issparse(X):
+        return sparse.csr_array(
+            (X.data * np.repeat(factors, np.diff(X.indptr)), X.indices, X.indptr), X.shape
+        )
+    return X * factors[:, None]
+
+
+def stack_rows(top: Matrix, bottom: Matrix) -> Matrix:
+    """One matrix above the other, in the layout of the first."""
+    if sparse.issparse(top):
+        return sparse.vstack([top, sparse.csr_array(bottom)], format="csr")
+    return np.vstack([top, dense(bottom)])
+
+
+def first_equal_row(X: Matrix) -> Ints:
+    """For each row, the index of a row that equals it: the same index for all copies of a row."""
+    direction = np.random.default_rng(0).uniform(1, 2, X.shape[1])
+    # BLAS may round equal rows differently according to their position; einsum does not.
+    fingerprint = X @ direction if sparse.issparse(X) else np.einsum("ij,j->i", X, direction)
+    first = np.arange(X.shape[0])
+    if np.diff(np.sort(fingerprint)).all():
+        return first
+    _, leaders, kind = np.unique(fingerprint, return_index=True, return_inverse=True)
+    copies = np.flatnonzero(leaders[kind] != first)
+    differences = (X[copies] != X[leaders[kind[copies]]]).sum(axis=1)
+    copies = copies[np.asarray(differences).ravel() == 0]
+    first[copies] = leaders[kind[copies]]
+    return first
