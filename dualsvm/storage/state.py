@@ -15,7 +15,7 @@ from dualsvm.estimators.one_vs_one import MOST_CLASSES
 from dualsvm.estimators.options import MODELS
 from dualsvm.estimators.parameters import check_parameters
 from dualsvm.estimators.sides import listed
-from dualsvm.kernels import KERNELS
+from dualsvm.kernels import Kernel
 from dualsvm.problem.certificate import Certificate
 from dualsvm.solve.result import Attempt
 from dualsvm.storage.values import decode, encode
@@ -128,11 +128,8 @@ def _check_arrays(fitted: dict[str, Any], name: str) -> None:
 
     rows, width = (stored.typed(size, "shape_fit", int) for size in fitted["shape_fit"])
     stored.require(0 < width == stored.typed(fitted["n_features_in"], "n_features_in", int), "widths differ")
-    count, groups, kernel = (
-        len(fitted["support"]),
-        1,
-        stored.typed(fitted["kernel"], "kernel", *KERNELS.values()).name,
-    )
+    stored.require(isinstance(fitted["kernel"], Kernel), "kernel must be of type Kernel")
+    count, groups, kernel = len(fitted["support"]), 1, fitted["kernel"].name
     if "classes" in fitted:
         groups = len(set(fitted["classes"]))
         stored.require(2 <= groups <= MOST_CLASSES, "the number of classes is out of range")
