@@ -96,7 +96,8 @@ class CvxpyBackend(Backend):
                 raise BackendError(f"{self.name} stopped with a numerical error")
             form.problem.unpack(result)
         iterations = int(result.attr.get("num_iters") or 0)
-        return Answer(form.solution(), result.status == "optimal", iterations, at_limit)
+        seconds = sum(result.attr.get(key) or 0.0 for key in ("setup_time", "solve_time")) or None
+        return Answer(form.solution(), result.status == "optimal", iterations, at_limit, seconds=seconds)
 
     def translate(self, request: Request) -> dict[str, Any]:
         """The request in the solver's own option names."""

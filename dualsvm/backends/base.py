@@ -52,6 +52,7 @@ class Answer:
         at_limit: Whether it stopped at an iteration or time limit.
         scores: The scores at ``solution``, if they are at hand. They save refinement a pass.
         rough: Whether this is known to be short of the tolerance, and only offered for refinement.
+        seconds: The time that the solver itself reports, if it does.
     """
 
     solution: Solution
@@ -60,6 +61,7 @@ class Answer:
     at_limit: bool = False
     scores: Floats | None = None
     rough: bool = False
+    seconds: float | None = None
 
 
 class Backend(ABC):

@@ -38,6 +38,7 @@ MatchTol = Annotated[
     float | None, _flag("--match-tol", "T", "How closely refined answers must match. Default: 1e-8.")
 ]
 Strict = Annotated[bool, _flag("--strict", "", "Count the verdict 'equivalent' as a failure.")]
+SingleCall = Annotated[bool, _flag("--single-call", "", "Call each backend once, on the whole program.")]
 TimeLimit = Annotated[float | None, _flag("--time-limit", "S", "Seconds for each solve. Default: 60.")]
 Jobs = Annotated[int | None, _flag("--jobs", "N", "Solves to run at once; -1 for all cores.")]
 Scheduler = Annotated[str | None, _flag("--scheduler", "ADDRESS", "Solve on this Dask cluster.")]
@@ -61,6 +62,7 @@ class Shared:
     tol: Tol = None
     match_tol: MatchTol = None
     strict: Strict = False
+    single_call: SingleCall = False
     time_limit: TimeLimit = None
     jobs: Jobs = None
     scheduler: Scheduler = None
@@ -78,6 +80,7 @@ class Shared:
             "tol": self.tol,
             "match_tol": self.match_tol,
             "strict": self.strict,
+            "single_call": self.single_call or None,
             "time_limit": self.time_limit,
             "n_jobs": self.jobs,
         }

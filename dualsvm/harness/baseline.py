@@ -59,6 +59,8 @@ class Baseline:
                 for backend, options in report.plan.options.items()
             },
         }
+        if report.plan.single_call:
+            settings["single_call"] = True
         seconds = {
             problem.name: {
                 name: round(run.seconds, 3) for name, run in problem.backends.items() if run.seconds
@@ -141,6 +143,7 @@ def _read_settings(values: dict[str, Any]) -> dict[str, Any]:
     settings: dict[str, Any] = {key: number(values, key) for key in ("tol", "match_tol")}
     settings["time_limit"] = math.inf if values.get("time_limit", 0) is None else number(values, "time_limit")
     settings["options"] = options
+    settings["single_call"] = values.get("single_call") is True
     Plan(**settings)  # It checks their ranges, here where an error names the file.
     return settings
 

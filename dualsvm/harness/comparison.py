@@ -34,6 +34,7 @@ def compare(
     options: Mapping[str, Options] | None = None,
     strict: bool = False,
     n_jobs: int | None = None,
+    single_call: bool = False,
     **fit_params: Any,
 ) -> Report:
     """Solve ``estimator``'s problems on each backend, and report whether the answers agree.
@@ -53,6 +54,7 @@ def compare(
         options: Raw options by backend, such as ``{"osqp": {"rho": 1.0}}``, on top of the estimator's.
         strict: Whether ``equivalent`` counts as a failure.
         n_jobs: joblib's number of workers. By default the estimator's, or else that of joblib's context.
+        single_call: Whether each backend gets exactly one call, on the whole program, and no retry.
         **fit_params: Other arguments of ``fit``, such as ``sensitive``.
 
     Raises:
@@ -61,7 +63,8 @@ def compare(
     check_fit_params("compare", fit_params)
     plan = Plan(
         backends=backends, tol=tol, match_tol=match_tol, time_limit=time_limit, options=options or {},
-        strict=strict, n_jobs=getattr(estimator, "n_jobs", None) if n_jobs is None else n_jobs,
+        strict=strict, single_call=single_call,
+        n_jobs=getattr(estimator, "n_jobs", None) if n_jobs is None else n_jobs,
     )  # fmt: skip
     study = Study(
         "", estimator, X, y, {"sample_weight": sample_weight, **fit_params}, getattr(X, "columns", None)
@@ -82,7 +85,7 @@ def compare_studies(studies: Sequence[Study], plan: Plan, progress: Progress | N
     """One report on all of ``studies``. Every problem is built first, so that bad input shows at once."""
     jobs = [job for study in studies for job in _jobs(study, plan)]
     solves = [
-        delayed(run_backend)(job.problem.program, each, bool(job.no_solution))
+        delayed(run_backend)(job.problem.program, each, bool(job.no_solution), plan.single_call)
         for job in jobs
         for each in job.settings
     ]

@@ -2,7 +2,7 @@
 
 import time
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Literal
 
@@ -13,6 +13,7 @@ from dualsvm.errors import BackendError, UnavailableError
 from dualsvm.estimators.classifiers import SVC
 from dualsvm.estimators.problems import Problem, build_problems
 from dualsvm.problem.program import Program
+from dualsvm.solve.claims import CallLog
 from dualsvm.solve.dispatch import refine, solve_raw
 from dualsvm.solve.result import Result
 from dualsvm.solve.settings import Settings
@@ -33,6 +34,7 @@ class Outcome:
         status: Earned by the raw answer alone.
         reason: Why the status is not ``ok``.
         seconds: The time to the raw answer and its certificate.
+        log: Its calls, and any false claim of success among them.
         raw: The backend's own answer.
         final: That answer refined, or as it was if refinement stopped short.
         crashed: Whether it ended in an exception, as opposed to giving up.
@@ -52,6 +54,7 @@ class Outcome:
     alpha_unique: bool | None = None
     b_range: tuple[float, float] | None = None
     condition: float | None = None
+    log: CallLog = field(default_factory=CallLog)
 
     @property
     def ran(self) -> bool:
@@ -63,13 +66,15 @@ class Outcome:
 
     @property
     def claims_success(self) -> bool:
-        return self.raw is not None and self.raw.claims_optimal
+        return self.raw is not None and (self.raw.claims_optimal or bool(self.log.false_claim))
 
     def given_no_solution(self) -> "Outcome":
         """The outcome once a ray has proven that there is no solution: giving up was then right."""
         if self.crashed or not self.ran:
             return self
-        bare = Outcome(self.backend, self.version, "infeasible", "there is no solution", self.seconds)
+        bare = Outcome(
+            self.backend, self.version, "infeasible", "there is no solution", self.seconds, log=self.log
+        )
         if self.claims_success:
             reason = "it claimed success on a problem that has no solution"
             return replace(bare, status="inaccurate", reason=reason, raw=self.raw)
@@ -82,6 +87,9 @@ class Outcome:
             "reason": self.reason,
             "version": self.version,
             "seconds": self.seconds,
+            "solver_seconds": self.log.seconds if self.ran else None,
+            "calls": self.log.calls,
+            "first_gap": self.log.first_gap,
             "raw_gap": raw and raw.certificate.gap,
             "gap": final and final.certificate.gap,
             "objective": final and final.certificate.dual,
@@ -98,7 +106,9 @@ class Outcome:
         }
 
 
-def run_backend(program: Program, settings: Settings, has_no_solution: bool = False) -> Outcome:
+def run_backend(
+    program: Program, settings: Settings, has_no_solution: bool = False, single_call: bool = False
+) -> Outcome:
     """Solve on ``settings.backend`` with no fallback, then refine. Only Ctrl-C gets out of here."""
     if has_no_solution:
         settings = replace(settings, time_limit=min(settings.time_limit or np.inf, _SECONDS_IN_VAIN))
@@ -110,7 +120,7 @@ def run_backend(program: Program, settings: Settings, has_no_solution: bool = Fa
             raise UnavailableError(refusal)
         _warm_up(backend.name, program)
         began = time.perf_counter()
-        raw = solve_raw(program, settings)
+        raw = solve_raw(program, settings, blank.log, single_call)
     except UnavailableError as error:
         return replace(blank, status="unavailable", reason=str(error))
     except (KeyboardInterrupt, GeneratorExit):
@@ -122,10 +132,8 @@ def run_backend(program: Program, settings: Settings, has_no_solution: bool = Fa
             reason = f"the time limit of {settings.time_limit:g} s ran out: {reason}"
         return replace(blank, reason=reason, seconds=seconds, crashed=not expected or bool(error.__cause__))
     seconds = time.perf_counter() - began
-    status: Status = "ok" if raw.certificate.certified else "inaccurate"
-    outcome = replace(
-        blank, status=status, reason=_shortfall(raw, seconds, settings), seconds=seconds, raw=raw
-    )
+    fault = blank.log.false_claim or _shortfall(raw, seconds, settings)
+    outcome = replace(blank, status="inaccurate" if fault else "ok", reason=fault, seconds=seconds, raw=raw)
     return outcome if has_no_solution else _refined(program, outcome, raw, settings)
 
 

@@ -47,6 +47,7 @@ class Plan:
     options: Mapping[str, Options] = field(default_factory=dict)
     strict: bool = False
     n_jobs: int | None = None
+    single_call: bool = False
     defaults: Sequence[str] = COMPARED_BY_DEFAULT
 
     def __post_init__(self) -> None:

@@ -130,6 +130,7 @@ class Report:
                 "ok": self.ok,
                 "message": self.message,
                 "match_tol": self.plan.match_tol,
+                "single_call": self.plan.single_call,
                 "versions": self.versions,
                 "ranking": [asdict(standing) for standing in self.ranking],
                 "problems": [problem.to_dict() for problem in self.problems],

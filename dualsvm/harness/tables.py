@@ -18,10 +18,10 @@ def details(report: ProblemReport) -> list[Block]:
     """A problem's name, a row for each backend, the spread of their answers, and the notes."""
     program = report.problem.program
     w_title = "w" if program.linear else "‖w‖"
-    header = ("backend", "status", "time", "raw gap", "objective", w_title, "b")
+    header = ("backend", "status", "time", "calls", "first gap", "raw gap", "objective", w_title, "b")
     blocks: list[Block] = [
         Heading(report.name),
-        Table(header, "wsnnntn", [_backend_row(program, outcome) for outcome in report.backends.values()]),
+        Table(header, "wsnnnnntn", [_backend_row(program, outcome) for outcome in report.backends.values()]),
     ]
     stages = {"raw": report.raw_spread, "refined": report.spread}
     if rows := [[stage, *map(_small, apart.to_dict().values())] for stage, apart in stages.items() if apart]:
@@ -97,6 +97,7 @@ def duration(seconds: float | None) -> str:
 
 def _backend_row(program: Program, outcome: Outcome) -> list[str]:
     row = [outcome.backend, outcome.status, duration(outcome.seconds)]
+    row += [str(outcome.log.calls or _NOTHING), _small(outcome.log.first_gap)]
     if not (outcome.raw and outcome.final):
         return row + [_NOTHING] * 4
     solution = outcome.final.solution

@@ -6,6 +6,7 @@ before the loop ends.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from dualsvm.errors import BackendError
 from dualsvm.problem.program import Program, Solution
 from dualsvm.problem.rounding import score_error
 from dualsvm.solve.bounds import feasible_start, settled
+from dualsvm.solve.claims import kkt_error
 from dualsvm.solve.conditioning import Scale
 from dualsvm.solve.level import Level
 from dualsvm.solve.settings import Run
@@ -33,10 +35,14 @@ _ASIDE_MARGIN = 0.35
 """A variable is set aside if its bound holds by this share of the violation."""
 _MOST_KEPT = 0.6
 """Setting aside is only worth its bookkeeping if it leaves less than this share in play."""
+_FINE_ACCURACY = 1e-10
+"""What is asked of a general solver whose first answer to a block was of no use."""
+_DOUBT = 10
+"""A backend under test whose error is this many times the accuracy asked gets the block again, to more digits."""
 
 
 class _Halt(Exception):
-    """The loop has stalled, or met the user's limit."""
+    """The loop has stalled, or met the user's limit, or caught a backend under test in a false claim."""
 
 
 def block_answers(program: Program, run: Run, start: Floats | None, offer_rough: bool) -> Iterator[Answer]:
@@ -77,6 +83,16 @@ def block_answers(program: Program, run: Run, start: Floats | None, offer_rough:
             halted = True
 
 
+def single_block_answer(program: Program, run: Run) -> Answer:
+    """One call on all the variables, for a backend that works from a start and leaves the multipliers to us."""
+    alpha, wanted = feasible_start(program, run.settings.seed), program.sign * program.p
+    accuracy = min(run.settings.tol / 100, 1e-9) * program.typical_sizes[1]
+    answer = run.solve(program, accuracy, start=(alpha, program.scores(alpha) + wanted))
+    alpha = answer.solution.alpha
+    multipliers = Level(program, alpha, program.scores(alpha) + wanted).centred_multipliers()
+    return replace(answer, solution=Solution(alpha, multipliers, program.weights(alpha)))
+
+
 def _is_one_block(program: Program, run: Run) -> bool:
     return len(program) <= min(run.backend.block_sizes(program)[1], run.settings.matrix_rows)
 
@@ -115,12 +131,36 @@ def _improve(level: Level, variables: Ints, accuracy: float, run: Run) -> None:
         block = program.block(variables, alpha, slope - (program.sign * program.p)[variables])
         level.move(variables, _solve_block_in_cvxpy(block, alpha, accuracy, level.violation, run))
         return
-    answer = run.solve(program.subset(variables), accuracy, start=(alpha, slope))
+    block = program.subset(variables)
+    answer = run.solve(block, accuracy, start=(alpha, slope))
+    if run.under_test:
+        _judge_steps(block, alpha, slope, answer, accuracy, run)
     if len(variables) == len(program) and answer.scores is not None:
         level.slope[:] = answer.scores + program.sign * program.p
         level.move(variables, answer.solution.alpha, stale=variables[:0])
     else:
         level.move(variables, answer.solution.alpha)
+
+
+def _judge_steps(
+    block: Program, alpha: Floats, slope: Floats, answer: Answer, accuracy: float, run: Run
+) -> None:
+    """Hold a decomposition method to its claim, with slopes that it did not compute."""
+    change, (size, score) = answer.solution.alpha - alpha, block.typical_sizes
+    after = Level(block, answer.solution.alpha, slope + block.scores(change))
+    _record_first_gap(after, run)
+    if answer.claims_optimal:
+        noise = float(np.max(score_error(block, after.alpha, block.weights(after.alpha))))
+        drift = np.abs(block.totals(change)).max(initial=0) / after.alpha.max(initial=size)
+        error = max(after.violation / score, drift)
+        run.log.record_block(len(block), error, max(accuracy, noise) / score, run.settings.tol)
+    if run.log.false_claim:
+        raise _Halt
+
+
+def _record_first_gap(answer: Level, run: Run) -> None:
+    if run.log.calls == 1:
+        run.log.first_gap = answer.gap() / (abs(answer.objective()) or 1.0)
 
 
 def _solve_block_in_cvxpy(
@@ -130,14 +170,20 @@ def _solve_block_in_cvxpy(
     score = max(np.abs(block.p).max(), violation)
     size = min(block.typical_sizes[0], alpha.max() or 100 * score / block.typical_length)
     scale, before = Scale(block, size, score), _objective(block, alpha)
-    rough = np.clip(0.1 * accuracy / score, 1e-12, 1e-4)
-    tries = [(rough, run.backend.strategies[0]), *((1e-10, strategy) for strategy in run.backend.strategies)]
+    rough = float(np.clip(0.1 * accuracy / score, 1e-12, 1e-4))
+    tries = [
+        (rough, run.backend.strategies[0]),
+        *((_FINE_ACCURACY, strategy) for strategy in run.backend.strategies),
+    ]
     failure = None
     for tolerance, strategy in tries:
+        asked = min(tolerance, rough)
         try:
-            answer = run.solve(scale.program, float(min(tolerance, rough)), strategy)
+            answer = run.solve(scale.program, asked, strategy)
         except BackendError as error:
             failure = error
+            continue
+        if run.under_test and not _is_credible(scale.program, answer, asked, rough, run):
             continue
         solution = scale.undo(answer.solution)
         gradient = block.reduced_gradient(block.scores(solution.alpha), solution.multipliers)
@@ -149,6 +195,20 @@ def _solve_block_in_cvxpy(
     if failure and not run.iterations and not run.exhausted:
         raise failure
     raise _Halt
+
+
+def _is_credible(block: Program, answer: Answer, asked: float, needed: float, run: Run) -> bool:
+    """Judge an answer to a scaled block. After a false claim, only one that is as good as ``needed`` will do."""
+    error, alpha, tol = kkt_error(block, answer.solution), answer.solution.alpha, run.settings.tol
+    if run.log.calls == 1 and np.isfinite(error):
+        _record_first_gap(Level(block, alpha, block.scores(alpha) + block.sign * block.p), run)
+    if error <= max(_DOUBT * needed, tol):
+        run.log.false_claim = None
+        return True
+    if answer.claims_optimal:
+        run.log.record_block(len(block), error, asked, tol)
+    is_first_try = asked == needed > _FINE_ACCURACY
+    return not (run.log.false_claim or (answer.claims_optimal and is_first_try))
 
 
 def _objective(block: Program, alpha: Floats) -> float:

@@ -9,19 +9,20 @@ import numpy as np
 
 from dualsvm.backends.base import Answer, Backend
 from dualsvm.backends.table import find_backend
-from dualsvm.errors import BackendError, InputError
+from dualsvm.errors import BackendError, InputError, UnavailableError
 from dualsvm.problem.certificate import certify
 from dualsvm.problem.program import Program, Solution
 from dualsvm.problem.rays import check_feasible
 from dualsvm.solve import refinement
-from dualsvm.solve.blocks import block_answers
+from dualsvm.solve.blocks import block_answers, single_block_answer
 from dualsvm.solve.bounds import feasible_start, settled
 from dualsvm.solve.choice import candidates, goes_in_blocks
+from dualsvm.solve.claims import CallLog
 from dualsvm.solve.conditioning import Condition
 from dualsvm.solve.pivots import Budget, GaveUp
 from dualsvm.solve.result import Attempt, Result
 from dualsvm.solve.settings import Run, Settings
-from dualsvm.solve.whole import whole_answers
+from dualsvm.solve.whole import single_answer, whole_answers
 from dualsvm.threads import borrowed_cores
 
 _REFINEMENT_WORK = 4e11
@@ -72,15 +73,24 @@ def solve(program: Program, settings: Settings | None = None, start: Solution | 
     return replace(best, attempts=tuple(attempts))
 
 
-def solve_raw(program: Program, settings: Settings) -> Result:
+def solve_raw(
+    program: Program, settings: Settings, log: CallLog | None = None, single_call: bool = False
+) -> Result:
     """The named backend's own answer: no fallback, no refinement, and no check for infeasibility.
+
+    Args:
+        program: The program.
+        settings: The backend, the tolerance and the limits.
+        log: Takes the backend's calls, and any false claim of success. Retries do not repair such a claim.
+        single_call: Call the backend exactly once, on the whole program.
 
     Raises:
         UnavailableError: If the backend cannot run this program.
         BackendError: If it gave no answer; ``NoSolutionClaim`` if it says that there is none.
     """
     with borrowed_cores():
-        return _Job(program, settings).run(next(candidates(program, settings)), None, refining=False)
+        job, backend, log = _Job(program, settings), next(candidates(program, settings)), log or CallLog()
+        return job.run_once(backend, log) if single_call else job.run(backend, None, refining=False, log=log)
 
 
 def refine(program: Program, result: Result, settings: Settings | None = None) -> Result:
@@ -115,9 +125,11 @@ class _Job:
         self.condition = Condition(program, settings.job_size)
         self.inner = self.condition.program
 
-    def run(self, backend: Backend, start: Solution | None, refining: bool) -> Result:
+    def run(
+        self, backend: Backend, start: Solution | None, refining: bool, log: CallLog | None = None
+    ) -> Result:
         """Take the backend's answers until one is certified, and return the best."""
-        run = Run(backend, self.settings, self.deadline)
+        run = Run(backend, self.settings, self.deadline, log)
         in_blocks = goes_in_blocks(self.inner, backend)
         best = None
         for answer in self._answers(run, in_blocks, start, refining):
@@ -135,17 +147,42 @@ class _Job:
         assert best is not None
         return replace(best, iterations=run.iterations, in_blocks=in_blocks, at_limit=run.exhausted)
 
+    def run_once(self, backend: Backend, log: CallLog) -> Result:
+        """The backend's answer from one call on the whole program."""
+        program, run = self.inner, Run(backend, self.settings, self.deadline, log)
+        in_blocks, most = goes_in_blocks(program, backend), self.settings.matrix_rows
+        if in_blocks and len(program) > most:
+            raise UnavailableError(
+                f"a single call needs the whole kernel matrix of {len(program):,} variables, and cache_size "
+                f"allows {most:,}; raise it, or use fewer rows"
+            )
+        if not backend.built_in:
+            answer = single_answer(program, run)
+        else:
+            answer = single_block_answer(program, run) if in_blocks else self._built_in_answer(run)
+        result = self._certified(backend.name, answer)
+        log.record_whole(result.certificate, answer.claims_optimal)
+        return replace(result, iterations=run.iterations, at_limit=answer.at_limit)
+
+    def _built_in_answer(self, run: Run) -> Answer:
+        return run.solve(self.inner, min(self.settings.tol / 100, 1e-9))
+
     def _answers(self, run: Run, in_blocks: bool, start: Solution | None, refining: bool) -> Iterator[Answer]:
-        program = self.inner
+        program, name = self.inner, run.backend.name
         start = None if start is None else self.condition.apply(start)
         if in_blocks:
             alpha = None if start is None else settled(program, start.alpha, np.zeros(len(program)), math.inf)
             yield from block_answers(program, run, alpha, offer_rough=refining)
         elif run.backend.built_in:
-            yield run.solve(program, min(self.settings.tol / 100, 1e-9))
+            answer = self._built_in_answer(run)
+            if run.under_test:
+                run.log.record_whole(self._certified(name, answer).certificate, answer.claims_optimal)
+            yield answer
         else:
             try:
-                yield from whole_answers(program, run, start)
+                yield from whole_answers(
+                    program, run, start, lambda each: self._certified(name, each).certificate
+                )
             except BackendError:
                 if not (refining and run.exhausted):
                     raise

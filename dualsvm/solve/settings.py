@@ -9,6 +9,7 @@ from dualsvm.backends.base import Answer, Backend, LimitReached, Options, Reques
 from dualsvm.memory import machine_bytes
 from dualsvm.problem.certificate import DEFAULT_TOL
 from dualsvm.problem.program import Program
+from dualsvm.solve.claims import CallLog
 
 WHOLE_VARIABLES = 1000
 """A kernel matrix up to this size (8 MB) is held whole, whatever ``cache_size`` says."""
@@ -55,9 +56,15 @@ class Settings:
 
 
 class Run:
-    """One backend at work on one program, with the user's limits counted across all of its calls."""
+    """One backend at work on one program, with the user's limits counted across all of its calls.
 
-    def __init__(self, backend: Backend, settings: Settings, deadline: float) -> None:
+    With a ``log``, the backend is under test: each of its claims is checked, and entered there.
+    """
+
+    def __init__(
+        self, backend: Backend, settings: Settings, deadline: float, log: CallLog | None = None
+    ) -> None:
+        self.under_test, self.log = log is not None, log or CallLog()
         self.backend, self.settings, self.iterations = backend, settings, 0
         self.deadline, self._stopped = deadline, False
         self._options = dict(settings.options.get(backend.name, {}))
@@ -92,11 +99,15 @@ class Run:
         self, program: Program, accuracy: float, strategy: Options | None = None, start: Start | None = None
     ) -> Answer:
         """Call the backend, and count what it used."""
+        began, answer = time.perf_counter(), None
         try:
             answer = self.backend.solve(program, self.request(accuracy, strategy, start))
         except LimitReached:
             self._stopped = self._capped or self._max_iter is not None
             raise
+        finally:
+            self.log.calls += 1
+            self.log.seconds += (answer and answer.seconds) or time.perf_counter() - began
         self.iterations += answer.iterations
         self._stopped = self._capped and answer.at_limit
         return answer

@@ -1,17 +1,21 @@
 """A whole program on a CVXPY backend: other scalings and settings, for as long as the caller asks."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from dualsvm.arrays import Floats, Ints, Mask
-from dualsvm.backends.base import Answer
+from dualsvm.backends.base import Answer, Options
 from dualsvm.errors import BackendError
+from dualsvm.problem.certificate import Certificate
 from dualsvm.problem.matrices import stack_rows
 from dualsvm.problem.points import LinearPoints
 from dualsvm.problem.program import NO_EQUALITY, Program, Solution
 from dualsvm.solve.bounds import settled
+from dualsvm.solve.claims import is_far_off
 from dualsvm.solve.conditioning import Scale
 from dualsvm.solve.settings import Run
 
@@ -21,13 +25,19 @@ _LOOSE = 1e4
 """A bound this many times the size of α is left out, since it only harms the solver's own scaling."""
 _MOST_SCALINGS = 4
 _MOST_NARROWINGS = 6
+_PATIENCE = 5
+"""A backend under test may get this many times its usual iterations, to reach a claim."""
 
 Sizes = tuple[float, float, float]
 """The arguments of ``Scale``."""
 
 
-def whole_answers(program: Program, run: Run, start: Solution | None) -> Iterator[Answer]:
+def whole_answers(
+    program: Program, run: Run, start: Solution | None, certify: Callable[[Answer], Certificate]
+) -> Iterator[Answer]:
     """One answer after another from the same backend. The caller stops at the first that is certified.
+
+    A backend under test is judged by ``certify``. After a false claim it gets only the whole program.
 
     Raises:
         BackendError: If no attempt gave any numbers.
@@ -45,9 +55,16 @@ def whole_answers(program: Program, run: Run, start: Solution | None) -> Iterato
                 failures.append(error)
                 continue
             answered = True
+            if run.under_test:
+                answer = _judged(program, run, sizes, effort, answer, certify)
+            if run.log.false_claim:
+                guesses.clear()  # To try scalings blindly until one is lucky would be a repair too.
             yield answer
             if np.isfinite(answer.solution.alpha).all():
-                yield from _narrowed(program, run, answer.solution)
+                # An answer to a relaxed program cannot be judged, so it must not earn a narrowed call either.
+                unjudged = run.under_test and _breaks_omitted_bound(program, answer.solution, sizes)
+                if not (unjudged or run.log.false_claim):
+                    yield from _narrowed(program, run, answer.solution)
                 seen = _observed_sizes(program, answer.solution)
                 if not any(np.allclose(np.log10(seen[:2]), np.log10(each[:2]), atol=1) for each in tried):
                     guesses.insert(0, seen)
@@ -55,11 +72,50 @@ def whole_answers(program: Program, run: Run, start: Solution | None) -> Iterato
         raise failures[0]
 
 
-def _solve(program: Program, run: Run, sizes: Sizes, effort: int) -> Answer:
+def single_answer(program: Program, run: Run) -> Answer:
+    """One call, with every bound. No retry follows, so it has the iteration limit of the last strategy."""
+    first, last = run.backend.strategies[0], run.backend.strategies[-1]
+    strategy = {**first, **{key: last[key] for key in run.backend.iteration_options if key in last}}
+    alpha, score, _ = _first_guesses(program)[0]
+    return _solve(program, run, (alpha, score, np.inf), 0, strategy)
+
+
+def _judged(
+    program: Program,
+    run: Run,
+    sizes: Sizes,
+    effort: int,
+    answer: Answer,
+    certify: Callable[[Answer], Certificate],
+) -> Answer:
+    """Log the answer's claim. If our own iteration limit cut a poor first call short, make it again with more.
+
+    Otherwise a wrong solver that converges a little later would never have to claim anything.
+    """
+    certificate, strategy = certify(answer), run.backend.strategies[effort]
+    excused = _breaks_omitted_bound(program, answer.solution, sizes)
+    run.log.record_whole(certificate, answer.claims_optimal and not excused)
+    longer = {key: _PATIENCE * strategy[key] for key in run.backend.iteration_options if key in strategy}
+    has_time = time.monotonic() + 4 * _PATIENCE * run.log.seconds < run.deadline
+    cut_short = longer and answer.at_limit and run.log.calls == 1 and not run.exhausted
+    if cut_short and has_time and is_far_off(certificate):
+        with suppress(BackendError):
+            again = _solve(program, run, sizes, effort, {**strategy, **longer})
+            if again.claims_optimal:
+                return _judged(program, run, sizes, effort, again, certify)
+    return answer
+
+
+def _breaks_omitted_bound(program: Program, solution: Solution, sizes: Sizes) -> bool:
+    alpha, _, loose = sizes
+    return bool(((program.u / alpha > loose) & (solution.alpha > program.u)).any())
+
+
+def _solve(program: Program, run: Run, sizes: Sizes, effort: int, strategy: Options | None = None) -> Answer:
     """One solve with the backend's strategy number ``effort``. Later strategies also aim at more digits."""
     accuracy = max(min(run.settings.tol * 1e-4, 1e-9) / 100**effort, 1e-13)
     scale = Scale(program, *sizes)
-    answer = run.solve(scale.program, accuracy, run.backend.strategies[effort])
+    answer = run.solve(scale.program, accuracy, strategy or run.backend.strategies[effort])
     return replace(answer, solution=scale.undo(answer.solution))
 
 
