@@ -132,16 +132,18 @@ def run_backend(
             reason = f"the time limit of {settings.time_limit:g} s ran out: {reason}"
         return replace(blank, reason=reason, seconds=seconds, crashed=not expected or bool(error.__cause__))
     seconds = time.perf_counter() - began
-    fault = blank.log.false_claim or _shortfall(raw, seconds, settings)
+    fault = _shortfall(raw, blank.log, seconds, settings)
     outcome = replace(blank, status="inaccurate" if fault else "ok", reason=fault, seconds=seconds, raw=raw)
     return outcome if has_no_solution else _refined(program, outcome, raw, settings)
 
 
-def _shortfall(raw: Result, seconds: float, settings: Settings) -> str | None:
+def _shortfall(raw: Result, log: CallLog, seconds: float, settings: Settings) -> str | None:
     if raw.certificate.certified:
-        return None
+        return log.false_claim
     if seconds >= (settings.time_limit or np.inf):
         return f"the time limit of {settings.time_limit:g} s cut it off, and {raw.certificate.reason}"
+    if log.false_claim:
+        return log.false_claim
     if raw.at_limit:
         return f"a limit on its iterations or time cut it off, and {raw.certificate.reason}"
     return (

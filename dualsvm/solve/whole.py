@@ -45,7 +45,7 @@ def whole_answers(
     if start is not None:
         yield from _narrowed(program, run, start)
     failures, answered = list[BackendError](), False
-    for effort in range(len(run.backend.strategies)):
+    for effort in _efforts(run):
         guesses, tried = _first_guesses(program), list[Sizes]()
         while guesses and len(tried) < _MOST_SCALINGS and not (run.exhausted and (answered or failures)):
             tried.append(sizes := guesses.pop(0))
@@ -72,6 +72,17 @@ def whole_answers(
         raise failures[0]
 
 
+def _efforts(run: Run) -> Iterator[int]:
+    """A number for each strategy. A backend with only one still gets a call to make a false claim good."""
+    yield from range(len(run.backend.strategies))
+    if run.log.false_claim and len(run.backend.strategies) == 1:
+        yield 1
+
+
+def _strategy(run: Run, effort: int) -> Options:
+    return run.backend.strategies[min(effort, len(run.backend.strategies) - 1)]
+
+
 def single_answer(program: Program, run: Run) -> Answer:
     """One call, with every bound. No retry follows, so it has the iteration limit of the last strategy."""
     first, last = run.backend.strategies[0], run.backend.strategies[-1]
@@ -92,7 +103,7 @@ def _judged(
 
     Otherwise a wrong solver that converges a little later would never have to claim anything.
     """
-    certificate, strategy = certify(answer), run.backend.strategies[effort]
+    certificate, strategy = certify(answer), _strategy(run, effort)
     excused = _breaks_omitted_bound(program, answer.solution, sizes)
     run.log.record_whole(certificate, answer.claims_optimal and not excused)
     longer = {key: _PATIENCE * strategy[key] for key in run.backend.iteration_options if key in strategy}
@@ -115,7 +126,7 @@ def _solve(program: Program, run: Run, sizes: Sizes, effort: int, strategy: Opti
     """One solve with the backend's strategy number ``effort``. Later strategies also aim at more digits."""
     accuracy = max(min(run.settings.tol * 1e-4, 1e-9) / 100**effort, 1e-13)
     scale = Scale(program, *sizes)
-    answer = run.solve(scale.program, accuracy, strategy or run.backend.strategies[effort])
+    answer = run.solve(scale.program, accuracy, strategy or _strategy(run, effort))
     return replace(answer, solution=scale.undo(answer.solution))
 
 
