@@ -6,6 +6,7 @@ from functools import cache, partial
 from typing import Any, TypeVar, cast, overload
 
 from dualsvm.errors import install_command
+from dualsvm.forking import loading
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -16,7 +17,8 @@ def why_no_numba() -> str | None:
     if importlib.util.find_spec("numba") is None:
         return f"it needs the 'fast' extra (Numba); run {install_command('fast')}"
     try:
-        import numba  # noqa: F401
+        with loading:
+            import numba  # noqa: F401
     except Exception as error:  # ImportError for too new a NumPy, OSError for a broken LLVM, and others.
         return f"Numba is installed but fails to load ({type(error).__name__}: {error})"
     return None

@@ -3,60 +3,78 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
+
+from dualsvm.forking import in_child, loading, one_setter
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 @cache
-def _blas() -> Any:
-    import scipy.linalg  # noqa: F401 (SciPy brings a second BLAS, which must be loaded to be found)
-    from threadpoolctl import ThreadpoolController
+def _blas() -> list[Any]:
+    """The BLAS libraries of NumPy and SciPy. Finding them takes milliseconds, so it is done once."""
+    with loading:
+        import scipy.linalg  # noqa: F401 (SciPy brings a second BLAS, which must be loaded to be found)
+        from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+        return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
 @cache
-def _pool(process_id: int) -> ThreadPoolExecutor:
-    """Keyed by process, because a forked child inherits the pool but not its threads."""
+def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="dualsvm")
 
 
-class _Cores:
-    """Lends BLAS's share of the cores to the pool while any thread of the process is working."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._borrowers = 0
-        self._limit: Any = None
-        self._count = 1
-
-    @contextmanager
-    def borrowed(self) -> Iterator[int]:
-        """Run BLAS on one thread, and give the number of threads that it had.
-
-        That number already honours ``OMP_NUM_THREADS``, threadpoolctl and joblib's share for a worker.
-        """
-        with self._lock:
-            if not self._borrowers:
-                counts = [library.num_threads for library in _blas().lib_controllers]
-                self._count = min(counts) if counts else os.cpu_count() or 1
-                self._limit = _blas().limit(limits=1)
-            self._borrowers += 1
-        try:
-            yield self._count
-        finally:
-            with self._lock:
-                self._borrowers -= 1
-                if not self._borrowers:
-                    self._limit.restore_original_limits()
+_own = threading.local()
+_lowered: dict[tuple[int, Any], int] = {}
+"""The number of threads to give back, by the thread that took them and the library."""
 
 
-borrowed_cores = _Cores().borrowed
+@contextmanager
+def borrowed_cores() -> Iterator[int]:
+    """Run BLAS on one thread, and give the number of threads that it had. This takes microseconds.
+
+    That number already honours ``OMP_NUM_THREADS``, threadpoolctl and joblib's share for a worker. Some
+    libraries have one count for the process and some have one for each thread. Both end as they began, since
+    a thread gives back only what it took itself.
+    """
+    me, outer, libraries, taken = threading.get_ident(), getattr(_own, "cores", 1), _blas(), []
+    counts = [library.get_num_threads() or 1 for library in libraries] or [os.cpu_count() or 1]
+    try:
+        for library, count in zip(libraries, counts, strict=False):
+            if count > 1 and (me, library) not in _lowered:
+                _lowered[me, library] = count
+                taken.append(library)
+                _set_threads(library, 1)
+        _own.cores = max(outer, *counts)
+        yield _own.cores
+    finally:
+        _own.cores = outer
+        for library in taken:
+            _set_threads(library, _lowered[me, library])
+            del _lowered[me, library]
+
+
+def _set_threads(library: Any, count: int) -> None:
+    """From version 3.8, threadpoolctl heeds only the first thread to set OpenBLAS's count, until that lets go."""
+    let_go = getattr(library, "clear_controlling_thread", lambda force: None)
+    with one_setter:
+        let_go(force=True)
+        library.set_num_threads(count)
+        let_go(force=True)
+
+
+@in_child
+def _forget_other_threads() -> None:
+    """A forked child has the pool without its threads, and nobody to give back what they took."""
+    _pool.cache_clear()
+    for thread, library in list(_lowered):
+        if thread != threading.get_ident():
+            _set_threads(library, _lowered.pop((thread, library)))
 
 
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -67,16 +85,19 @@ def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[R
     queue = list(enumerate(items))[::-1]
 
     def drain() -> None:
-        while True:
-            try:
-                position, item = queue.pop()
-            except IndexError:
-                return
-            results[position] = work(item)
+        with borrowed_cores():
+            while True:
+                try:
+                    position, item = queue.pop()
+                except IndexError:
+                    return
+                results[position] = work(item)
 
     with borrowed_cores() as cores:
-        helpers = [_pool(os.getpid()).submit(drain) for _ in range(min(cores, len(items)) - 1)]
+        helpers: list[Future[None]] = []
         try:
+            with suppress(RuntimeError):  # The system has no thread to give, or Python is shutting down.
+                helpers.extend(_pool().submit(drain) for _ in range(min(cores, len(items)) - 1))
             drain()
         finally:
             queue.clear()  # After an error or Ctrl-C, the helpers stop at the end of their current item.

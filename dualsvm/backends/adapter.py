@@ -1,26 +1,26 @@
 """Any CVXPY solver as a backend."""
 
-import io
-import sys
+import _thread
 import threading
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import metadata
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from dualsvm.backends.base import Answer, Backend, LimitReached, NoSolutionClaim, Options, Request
+from dualsvm.backends.quiet import quietly
 from dualsvm.errors import BackendError, InputError
+from dualsvm.forking import loading
 from dualsvm.problem.formulation import Formulation, formulate
 from dualsvm.problem.models import classification
 from dualsvm.problem.points import LinearPoints
 from dualsvm.problem.program import Program
 
-_ONE_AT_A_TIME = threading.RLock()
-"""CVXPY is not thread-safe, and neither is diverting stdout or warnings."""
+_MOST_ITERATIONS = 2_000_000_000
+"""The largest integer that Gurobi takes. The others count in 32 bits too."""
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,8 @@ class CvxpyBackend(Backend):
         if options and not self.unusable():
             two_points = classification(LinearPoints(np.eye(2)), np.array([-1.0, 1.0]), np.ones(2), 1.0)
             try:
-                with _quietly():
-                    self._call(formulate(two_points), Request(1e-6, options=options))
+                with quietly():
+                    self._call(formulate(two_points), self.translate(Request(1e-6, options=options)))
             except Exception as error:  # Each solver has an exception type of its own for this.
                 listed = ", ".join(f"{key}={value!r}" for key, value in options.items())
                 raise InputError(
@@ -78,26 +78,18 @@ class CvxpyBackend(Backend):
                 ) from error
 
     def solve(self, program: Program, request: Request) -> Answer:
-        with _quietly(bool(request.options.get("verbose"))):
+        options = self.translate(request)
+        with quietly(self.is_verbose(options)):
             form = formulate(program)
-            try:
-                raw, chain, inverse = self._call(form, request)
-                if self.interrupted(raw):
-                    raise KeyboardInterrupt
-                result = chain.invert(raw, inverse)
-            except Exception as error:  # Solvers fail with ValueError, AttributeError and more.
-                raise BackendError(f"{self.name} crashed: {_first_line(error)}") from error
-            at_limit = result.status == "user_limit" or self.stopped_early(raw)
-            if result.status not in ("optimal", "optimal_inaccurate", "user_limit"):
-                if at_limit:
-                    raise LimitReached(f"{self.name} reached its iteration or time limit with no values")
-                if "infeasible" in result.status or "unbounded" in result.status:
-                    raise NoSolutionClaim(f"{self.name} reports that the dual is {result.status}")
-                raise BackendError(f"{self.name} stopped with a numerical error")
+            result, status = self._attempt(form, options)
             form.problem.unpack(result)
         iterations = int(result.attr.get("num_iters") or 0)
-        seconds = sum(result.attr.get(key) or 0.0 for key in ("setup_time", "solve_time")) or None
-        return Answer(form.solution(), result.status == "optimal", iterations, at_limit, seconds=seconds)
+        seconds = sum(result.attr.get(key) or 0.0 for key in ("setup_time", "solve_time"))
+        # Clarabel and OSQP call an answer inaccurate, and name no limit, if it was nearly good when they met one.
+        used = [(self.time_option or "", seconds), *((key, iterations) for key in self.iteration_options)]
+        met = any(0 < options.get(key, 0) <= amount for key, amount in used)
+        at_limit = status == "user_limit" or (status != "optimal" and met)
+        return Answer(form.solution(), status == "optimal", iterations, at_limit, seconds=seconds or None)
 
     def translate(self, request: Request) -> dict[str, Any]:
         """The request in the solver's own option names."""
@@ -106,30 +98,60 @@ class CvxpyBackend(Backend):
             options[self.time_option] = max(request.seconds, 1e-3)  # Zero would mean no limit to some.
         if request.max_iter is not None:
             options |= dict.fromkeys(self.iteration_options, request.max_iter)
-        return options | dict(request.options)
+        options |= {self.spelling(key): value for key, value in request.options.items()}
+        for key in self.iteration_options:
+            if isinstance(options.get(key), Integral):
+                options[key] = min(int(options[key]), _MOST_ITERATIONS)
+        return options
 
-    def _call(self, form: Formulation, request: Request) -> tuple[Any, Any, Any]:
+    def is_verbose(self, options: Options) -> bool:
+        return bool(options.get("verbose"))
+
+    def status(self, raw: Any, reported: str) -> str:
+        """How the solver ended, in CVXPY's words, given its raw result and the status that CVXPY read from it."""
+        return "user_limit" if self.stopped_early(raw) else reported
+
+    def run_solver(self, solver: Any, data: dict[str, Any], verbose: bool, options: dict[str, Any]) -> Any:
+        """The raw result of CVXPY's ``solver`` on the matrices in ``data``."""
+        return solver.solve_via_data(data, False, verbose, options)
+
+    def _attempt(self, form: Formulation, options: dict[str, Any]) -> tuple[Any, str]:
+        """CVXPY's result and its status, if it has values."""
+        status, result = "solver_error", None
+        try:
+            raw, chain, inverse = self._call(form, options)
+            if self.interrupted(raw):
+                if threading.current_thread() is not threading.main_thread():
+                    _thread.interrupt_main()  # The solver took a signal that was meant for the main thread.
+                raise KeyboardInterrupt
+            status = self.status(raw, status)
+            result = chain.invert(raw, inverse)
+            status = self.status(raw, result.status)
+        except Exception as error:  # Solvers fail with ValueError, AttributeError and more.
+            if status != "user_limit":  # At a limit, Gurobi can have α but no multipliers to read.
+                raise BackendError(f"{self.name} crashed: {_first_line(error)}") from error
+        if result is not None and result.status in ("optimal", "optimal_inaccurate", "user_limit"):
+            return result, status
+        if status == "user_limit":
+            raise LimitReached(f"{self.name} reached its iteration or time limit with no values")
+        if "infeasible" in status or "unbounded" in status:
+            raise NoSolutionClaim(f"{self.name} reports that the dual is {status}")
+        raise BackendError(f"{self.name} stopped with a numerical error")
+
+    def _call(self, form: Formulation, options: dict[str, Any]) -> tuple[Any, Any, Any]:
         """``Problem.solve`` in its three steps, because it hides the raw result that tells Ctrl-C from failure."""
-        options = self.translate(request)
+        options = dict(options)
         verbose = bool(options.pop("verbose", False))
         data, chain, inverse = form.problem.get_problem_data(self.name.upper(), solver_opts=options)
-        return chain.solve_via_data(form.problem, data, verbose=verbose, solver_opts=options), chain, inverse
+        return self.run_solver(chain.solver, data, verbose, options), chain, inverse
 
 
 def installed_solvers() -> list[str]:
     """CVXPY's names for the solvers that it could import."""
-    with _quietly():
+    with quietly(), loading:
         from cvxpy.reductions.solvers.defines import INSTALLED_SOLVERS
 
     return list(INSTALLED_SOLVERS)
-
-
-@contextmanager
-def _quietly(verbose: bool = False) -> Iterator[None]:
-    """Solvers print errors and warn of inaccuracy even when not verbose. The certificate speaks for them."""
-    with _ONE_AT_A_TIME, redirect_stdout(sys.stderr if verbose else io.StringIO()), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        yield
 
 
 def _first_line(error: Exception) -> str:

@@ -84,6 +84,10 @@ class Backend(ABC):
     def limit_options(self) -> tuple[str, ...]:
         return self.iteration_options + ((self.time_option,) if self.time_option else ())
 
+    def spelling(self, option: str) -> str:
+        """The one name under which a raw option is known here, where the solver accepts several."""
+        return option
+
     def block_sizes(self, program: Program) -> tuple[int, int]:
         """The size of a block, and up to how many variables in play are better taken as a single one."""
         return self.block_size, self.block_size

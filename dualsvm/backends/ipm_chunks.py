@@ -19,6 +19,7 @@ import numpy as np
 from scipy import sparse
 
 from dualsvm.arrays import Floats, Matrix
+from dualsvm.forking import loading
 from dualsvm.jit import has_numba
 from dualsvm.problem.matrices import scale_rows, take_rows
 from dualsvm.problem.program import Program
@@ -60,7 +61,8 @@ class Chunk:
         """Xᵀ diag(θ) X."""
         X, width = self.X, self.X.shape[1]
         if sparse.issparse(X) and has_numba():
-            from dualsvm.problem.compiled import weighted_products
+            with loading:
+                from dualsvm.kernels.compiled import weighted_products
 
             return weighted_products(X.indptr, X.indices, X.data, theta, width)
         if sparse.issparse(X):

@@ -6,6 +6,7 @@ import numpy as np
 
 from dualsvm.backends.base import Answer, Backend, Request
 from dualsvm.errors import install_command
+from dualsvm.forking import loading
 from dualsvm.jit import has_numba, why_no_numba
 from dualsvm.problem.points import KernelPoints
 from dualsvm.problem.program import Program, Solution
@@ -34,8 +35,9 @@ class SequentialMinimal(Backend):
 
     def solve(self, program: Program, request: Request) -> Answer:
         """Step until no pair breaks optimality by more than the accuracy. Multipliers are left to the caller."""
-        from dualsvm.backends.smo_steps import optimise
-        from dualsvm.problem.compiled import NO_RECIPE
+        with loading:
+            from dualsvm.backends.smo_steps import optimise
+            from dualsvm.kernels.compiled import NO_RECIPE
 
         assert request.start is not None
         points, size = program.points, len(program)

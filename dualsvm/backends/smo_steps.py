@@ -14,7 +14,7 @@ import numpy as np
 
 from dualsvm.arrays import Floats, Ints
 from dualsvm.jit import compiled
-from dualsvm.problem.compiled import Recipe, fill_row
+from dualsvm.kernels.compiled import Recipe, fill_row
 
 _POSITION = (1 << 12) - 1
 """The bits that hold a position, which allows blocks of up to 4,096."""

@@ -5,10 +5,12 @@ from typing import Any
 
 from dualsvm.backends.adapter import CvxpyBackend, installed_solvers
 from dualsvm.backends.base import Backend
+from dualsvm.backends.clarabel import ClarabelBackend
 from dualsvm.backends.gurobi import GurobiBackend
 from dualsvm.backends.ipm import InteriorPoint
 from dualsvm.backends.smo import SequentialMinimal
 from dualsvm.errors import InputError, install_command
+from dualsvm.forking import loading
 
 _TABLE: tuple[Backend, ...] = (
     CvxpyBackend(
@@ -23,7 +25,7 @@ _TABLE: tuple[Backend, ...] = (
         block_size=256,
         interrupted=lambda raw: raw.info.status == "interrupted",
     ),
-    CvxpyBackend(
+    ClarabelBackend(
         "clarabel",
         package="clarabel",
         install="pip install clarabel",
@@ -48,7 +50,6 @@ _TABLE: tuple[Backend, ...] = (
             {"Method": 0, "FeasibilityTol": 1e-9, "OptimalityTol": 1e-9},
         ),  # Barrier, then simplex.
         interrupted=lambda raw: raw["model"].Status == 11,
-        stopped_early=lambda raw: raw["model"].Status in (7, 9),
     ),
     CvxpyBackend(
         "scs",
@@ -99,8 +100,9 @@ def find_backend(name: str) -> Backend:
 
 
 def _quadratic_solvers() -> list[str]:
-    from cvxpy.constraints import SOC
-    from cvxpy.reductions.solvers.defines import QP_SOLVERS, SOLVER_MAP_CONIC
+    with loading:
+        from cvxpy.constraints import SOC
+        from cvxpy.reductions.solvers.defines import QP_SOLVERS, SOLVER_MAP_CONIC
 
     conic = [name for name, solver in SOLVER_MAP_CONIC.items() if SOC in solver.SUPPORTED_CONSTRAINTS]
     return [*QP_SOLVERS, *conic]

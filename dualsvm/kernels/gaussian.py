@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from dualsvm.arrays import EPS, Floats, Ints, Matrix
+from dualsvm.forking import loading
 from dualsvm.jit import has_numba
 from dualsvm.kernels.matrix import KernelMatrix
 from dualsvm.matrices import dense, inner_products, squared_norms
@@ -47,7 +48,8 @@ class GaussianMatrix(KernelMatrix):
     def _tiles(self, columns: Ints) -> Callable[[Ints], Floats]:
         gamma, left, right = self.kernel.gamma, self.left, self.right[columns]
         if self._direct:
-            from scipy.spatial.distance import cdist
+            with loading:
+                from scipy.spatial.distance import cdist
 
             right = dense(right)
             return lambda rows: np.exp(-gamma * cdist(dense(left[rows]), right, "sqeuclidean"))
@@ -75,6 +77,7 @@ class GaussianMatrix(KernelMatrix):
             return None
         if not has_numba():
             return None
-        from dualsvm.kernels.compiled import FusedGaussian
+        with loading:
+            from dualsvm.kernels.compiled import FusedGaussian
 
         return FusedGaussian(self.left, self._left_norms, self.right, self._right_norms, self.kernel.gamma)

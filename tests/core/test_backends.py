@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -9,8 +10,9 @@ import pytest
 from known import FOUR, IRIS, NOISY, needing, noisy
 from sklearn.exceptions import ConvergenceWarning
 
-from dualsvm import SVC, BackendError, InputError, UnavailableError, available_backends
+from dualsvm import SVC, SVR, BackendError, InputError, UnavailableError, available_backends, compare
 from dualsvm.backends.adapter import CvxpyBackend
+from dualsvm.backends.base import LimitReached, Request
 from dualsvm.backends.table import BACKENDS
 from dualsvm.steps import Settings, backend_order, build_problems
 
@@ -86,6 +88,58 @@ def test_an_unknown_raw_option_is_an_error(backend):
 def test_bad_choices(parameters, message):
     with pytest.raises(InputError, match=message):
         SVC(**parameters).fit(*IRIS)
+
+
+@pytest.mark.parametrize("backend", FOUR + needing("highs", "smo", "ipm"))
+def test_an_iteration_limit_past_32_bits(backend):
+    assert SVC(kernel="linear", backend=backend, max_iter=10**10).fit(*NOISY).certificate_.certified
+
+
+@pytest.mark.parametrize("backend", FOUR)
+def test_a_limit_is_reported_however_near_the_optimum_it_is_met(backend):
+    program, row = build_problems(SVC(), *NOISY)[0].program, BACKENDS[backend]
+    needed = row.solve(program, Request(1e-9)).iterations
+    for limit in (needed - 1, needed - 2):
+        with suppress(LimitReached):
+            answer = row.solve(program, Request(1e-9, max_iter=limit))
+            assert answer.at_limit != answer.claims_optimal
+
+
+def test_gurobi_takes_a_smooth_kernel_whose_eigenvalues_round_below_zero():
+    pytest.importorskip("gurobipy")
+    x, wave = np.arange(30.0)[:, None], np.linspace(0, 6, 100)
+    report = compare(SVC(), x, x[:, 0] > 15, backends=["gurobi", "clarabel"]).to_dict()
+    assert report["verdict"] == "agree"
+    assert report["problems"][0]["backends"]["gurobi"]["objective"] == pytest.approx(5.697803489, rel=1e-9)
+    assert compare(SVR(), wave[:, None], np.sin(wave), backends=["gurobi", "clarabel"]).verdict == "agree"
+
+
+@pytest.mark.parametrize(("code", "at_limit"), [(13, False), (15, True), (16, True), (17, True)])
+def test_gurobis_suboptimal_and_limit_statuses(code, at_limit, monkeypatch):
+    pytest.importorskip("gurobipy")
+    run_solver = CvxpyBackend.run_solver
+
+    class Model:
+        Status = code
+
+        def __init__(self, model):
+            self.model = model
+
+        def __getattr__(self, name):
+            return getattr(self.model, name)
+
+    monkeypatch.setattr(
+        CvxpyBackend, "run_solver", lambda *given: {"model": Model(run_solver(*given)["model"])}
+    )
+    answer = BACKENDS["gurobi"].solve(build_problems(SVC(), *IRIS)[0].program, Request(1e-9))
+    assert (answer.claims_optimal, answer.at_limit) == (False, at_limit)
+
+
+@pytest.mark.parametrize("option", ["WorkLimit", "bariterlimit", "TIME_LIMIT"])
+def test_a_gurobi_limit_in_any_spelling_is_not_taken_for_infeasibility(option):
+    pytest.importorskip("gurobipy")
+    with pytest.raises(LimitReached):
+        BACKENDS["gurobi"].solve(build_problems(SVC(), *IRIS)[0].program, Request(1e-9, options={option: 0}))
 
 
 def test_ipm_says_what_it_needs():

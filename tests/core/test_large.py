@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from known import needing, noisy, primal
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_max_ulp
 from scipy import sparse
 from sklearn import svm
 from sklearn.exceptions import ConvergenceWarning
@@ -13,7 +13,9 @@ from sklearn.metrics.pairwise import pairwise_kernels
 
 import dualsvm
 from dualsvm import SVC, TooLargeError
+from dualsvm.jit import has_numba
 from dualsvm.kernels import Kernel
+from dualsvm.solve.conditioning import Condition
 from dualsvm.steps import Settings, build_problems, formulate, solve_raw
 
 
@@ -47,9 +49,12 @@ def test_every_model_on_a_built_in_backend(name, kernel):
 
 
 def test_merged_copies_shrinking_and_the_seed_do_not_change_the_answer():
-    X, y = noisy(600, 4)
-    copies = np.arange(600) % 4 + 1
-    weighted = SVC(backend="scs").fit(X, y, sample_weight=copies)
+    pytest.importorskip("numba")
+    X, y = noisy(2100, 4)  # Too many, even when merged, for one working set.
+    copies = np.arange(2100) % 3 + 1
+    (repeated,) = build_problems(SVC(), X.repeat(copies, axis=0), y.repeat(copies))
+    assert len(Condition(repeated.program).program) == len(X)
+    weighted = SVC().fit(X, y, sample_weight=copies)
     for parameters in ({}, {"shrinking": False, "random_state": 3}):
         model = SVC(**parameters).fit(X.repeat(copies, axis=0), y.repeat(copies))
         assert_allclose(model.alpha_, (weighted.alpha_ / copies).repeat(copies), atol=1e-9)
@@ -123,12 +128,23 @@ def test_work_that_cannot_fit_is_refused_with_its_size():
 @pytest.mark.parametrize("name", ["rbf", "poly", "sigmoid"])
 def test_tiled_products_match_the_plain_formula(name, layout):
     random = np.random.default_rng(0)
-    A, B = (random.normal(size=(n, 11)) * (random.random((n, 11)) < 0.6) for n in (1300, 700))
+    A, B = (random.normal(size=(n, 11)) * (random.random((n, 11)) < 0.6) for n in (1500, 700))
     K = pairwise_kernels(A, B, name, filter_params=True, gamma=0.7, degree=3, coef0=0.5)
-    rows, columns, coefficients = random.permutation(1300)[:1111], np.arange(3, 700), random.normal(size=697)
+    rows, columns, coefficients = random.permutation(1500)[:1111], np.arange(3, 700), random.normal(size=697)
     matrix = Kernel.named(name, gamma=0.7, degree=3, coef0=0.5).matrix(layout(A), layout(B))
+    assert (matrix.compiled is not None) == (name == "rbf" and has_numba())
     expected = K[np.ix_(rows, columns)]
     assert_allclose(matrix.block(rows, columns), expected, rtol=1e-12, atol=1e-14)
     assert_allclose(
         matrix.times(rows, columns, coefficients), expected @ coefficients, atol=1e-13 * np.abs(K).max()
     )
+
+
+def test_the_compiled_exp_is_within_two_units_in_the_last_place():
+    pytest.importorskip("numba")
+    from dualsvm.kernels.compiled import _exp
+
+    halfway = np.arange(0.5, 860) * np.log(2)  # Where the reduced argument is largest.
+    x = -np.concatenate([[0.0], np.geomspace(1e-300, 600, 3000), np.linspace(0, 40, 3000), halfway])
+    assert_array_max_ulp(np.array([_exp(each) for each in x]), np.exp(x), 2)
+    assert 0 <= _exp(-np.inf) == _exp(-1e4) < 1e-260

@@ -1,0 +1,62 @@
+"""Silences one thread's prints and warnings, and lets those of the host's other threads through."""
+
+import io
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any, TextIO
+
+import numpy as np
+
+from dualsvm.forking import one_solver
+
+_sink: ContextVar[TextIO | None] = ContextVar("sink", default=None)
+"""Where this thread's prints go while it runs a solver."""
+
+
+class _Switch:
+    """Stands in for stdout, and hands each thread either its sink or the real stream."""
+
+    latest: "_Switch | None" = None
+    """Kept alive and reused, since ``print`` in another thread holds no reference of its own to stdout."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(_sink.get() or self.stream, name)
+
+
+class _SolversMessage:
+    """Takes the place of a warning filter's pattern, and matches whatever a solver's thread says."""
+
+    def match(self, message: str) -> bool:
+        return _sink.get() is not None
+
+
+_FILTER: Any = ("ignore", _SolversMessage(), Warning, None, 0)
+
+
+@contextmanager
+def quietly(verbose: bool = False) -> Iterator[None]:
+    """Use CVXPY, one thread at a time. If ``verbose``, what the solver prints goes to stderr.
+
+    Solvers print errors and warn of inaccuracy even when not verbose. The certificate speaks for them.
+    """
+    with one_solver.lock, np.errstate(all="ignore"):
+        stream, filters = sys.stdout, warnings.filters
+        if _Switch.latest is None or stream not in (_Switch.latest, _Switch.latest.stream):
+            _Switch.latest = _Switch(stream)
+        switch, token = _Switch.latest, _sink.set(sys.stderr if verbose else io.StringIO())
+        try:
+            sys.stdout = stream and switch  # A program without a console has None.
+            filters.insert(0, _FILTER)  # type: ignore[attr-defined]
+            yield
+        finally:
+            _sink.reset(token)
+            if sys.stdout is switch:  # Else another thread has since put its own there.
+                sys.stdout = stream
+            with suppress(ValueError):
+                filters.remove(_FILTER)  # type: ignore[attr-defined]

@@ -1,0 +1,193 @@
+"""A fit leaves its host as it found it: able to fork, print, warn and stop, with BLAS's threads as they were."""
+
+import os
+import subprocess
+import sys
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from known import IRIS
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from dualsvm import SVC
+from dualsvm.backends.adapter import CvxpyBackend
+from dualsvm.threads import borrowed_cores, in_parallel
+
+posix = pytest.mark.skipif(not hasattr(os, "fork"), reason="it needs fork and signals")
+
+PRELUDE = """
+import os, signal, sys, threading, numpy as np
+from dualsvm import SVC, available_backends
+
+def data(rows, columns):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(rows, columns))
+    return X, X[:, 0] + random.normal(size=rows) > 0
+
+def in_a_child(work):
+    if not (child := os.fork()):
+        signal.alarm(90)
+        try:
+            os._exit(0 if work() else 1)
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
+"""
+
+
+def run(script, prelude=PRELUDE, **environment):
+    environment = os.environ | {"OMP_NUM_THREADS": "2", "OPENBLAS_NUM_THREADS": "2"} | environment
+    ran = subprocess.run(
+        [sys.executable, "-c", prelude + script], capture_output=True, text=True, timeout=300, env=environment
+    )
+    assert ran.returncode == 0, ran.stderr
+    return ran
+
+
+@posix
+def test_fork_during_another_threads_first_fits_and_after_them():
+    run("""
+def fits():
+    models = [SVC(backend="clarabel").fit(*data(200, 5))]
+    models += [SVC(kernel="linear", backend=name).fit(*data(40, 3)) for name in available_backends()]
+    return all(model.certificate_.certified for model in models)
+
+thread = threading.Thread(target=fits)
+thread.start()
+while "cvxpy" not in sys.modules:  # It is there as soon as its import begins.
+    thread.join(0.001)
+in_a_child(fits)
+thread.join()
+in_a_child(fits)
+""")
+
+
+@posix
+def test_fork_while_another_thread_holds_every_lock_of_a_fit():
+    run("""
+from threadpoolctl import threadpool_info
+from dualsvm import forking
+from dualsvm.backends.quiet import quietly
+from dualsvm.problem.program import Program
+from dualsvm.threads import borrowed_cores
+
+SVC(backend="clarabel").fit(*data(20, 2))
+counts = lambda: [each["num_threads"] for each in threadpool_info()]
+before, inside, done, forking._SOLVER_PATIENCE = counts(), threading.Event(), threading.Event(), 0.01
+
+def hold():
+    with borrowed_cores(), quietly(), getattr(Program.members, "lock", threading.Lock()):
+        inside.set()
+        done.wait()
+
+threading.Thread(target=hold, daemon=True).start()
+inside.wait()
+in_a_child(lambda: SVC(backend="clarabel").fit(*data(20, 2)).certificate_.certified and counts() == before)
+done.set()
+""")
+
+
+@posix
+def test_ctrl_c_stops_clarabel_at_its_next_iteration():
+    ran = run("""
+import clarabel
+signal.signal(signal.SIGINT, signal.default_int_handler)
+Solver, caught, ended = clarabel.DefaultSolver, threading.Event(), threading.Event()
+
+class Interrupted:
+    def __init__(self, *arguments):
+        self.solver = Solver(*arguments)
+        self.set_termination_callback = self.solver.set_termination_callback
+
+    def solve(self):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        assert caught.wait(60)
+        print(self.solver.solve().status, file=sys.stderr)
+        ended.set()
+
+clarabel.DefaultSolver = Interrupted
+try:
+    SVC(backend="clarabel").fit(*data(100, 5))
+except KeyboardInterrupt:
+    caught.set()
+assert ended.wait(60)
+""")
+    assert ran.stderr.strip() == "CallbackTerminated"
+
+
+def test_compiled_code_runs_where_no_cache_can_be_written(tmp_path):
+    pytest.importorskip("numba")
+    (tmp_path / "__pycache__").touch()  # A file in each folder's place stops even the superuser.
+    (tmp_path / "home").touch()
+    (tmp_path / "loop.py").write_text(
+        "from dualsvm.jit import compiled\n@compiled\ndef twice(x): return 2 * x"
+    )
+    home = str(tmp_path / "home")
+    script = (
+        f"sys.path.append({str(tmp_path)!r}); from loop import twice; print(twice(4), twice.stats.cache_path)"
+    )
+    ran = run(script, "import sys\n", HOME=home, XDG_CACHE_HOME=home, NUMBA_CACHE_DIR="")
+    assert ran.stdout.split() == [
+        "8",
+        "None",
+    ]
+
+
+def test_a_numba_that_fails_to_load_is_unavailable(tmp_path):
+    (tmp_path / "numba.py").write_text("raise ImportError('Numba needs an older NumPy')")
+    ran = run(f"""
+sys.path.insert(0, {str(tmp_path)!r})
+from dualsvm.backends.table import find_backend
+print(find_backend("smo").unusable())
+assert SVC().fit(*data(30, 2)).predict(data(3000, 2)[0]).shape == (3000,)
+""")
+    assert "Numba needs an older NumPy" in ran.stdout
+
+
+def test_only_the_solvers_own_prints_and_warnings_are_silenced(monkeypatch, capsys):
+    run_solver = CvxpyBackend.run_solver
+
+    def speak(who):
+        print(who)
+        warnings.warn(who, stacklevel=1)
+
+    def noisy_solver(*arguments):
+        speak("solver")
+        with ThreadPoolExecutor(1) as other:
+            other.submit(speak, "host").result()
+        return run_solver(*arguments)
+
+    monkeypatch.setattr(CvxpyBackend, "run_solver", noisy_solver)
+    stdout = sys.stdout
+    with warnings.catch_warnings(record=True) as heard:
+        warnings.simplefilter("always")
+        SVC(backend="scs").fit(*IRIS)
+    assert {str(each.message) for each in heard} == set(capsys.readouterr().out.split()) == {"host"}
+    assert sys.stdout is stdout
+
+
+def _blas_threads():
+    return [each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"]
+
+
+def test_blas_gets_its_threads_back_when_the_first_thread_in_is_the_first_out():
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        before, spells = _blas_threads(), [(first, borrowed_cores()), (second, borrowed_cores())]
+        for thread, spell in spells:
+            thread.submit(spell.__enter__).result()
+            assert set(thread.submit(_blas_threads).result()) == {1}
+        for thread, spell in spells:
+            thread.submit(spell.__exit__, None, None, None).result()
+        assert _blas_threads() == before
+
+
+def test_work_is_shared_among_as_many_threads_as_blas_had():
+    meeting = threading.Barrier(2, timeout=60)
+    with threadpool_limits(2, "blas"), borrowed_cores() as cores:
+        if cores < 2:
+            pytest.skip("this BLAS has no threads")
+        assert sorted(in_parallel(lambda _: meeting.wait(), "ab")) == [0, 1]
+    with threadpool_limits(1, "blas"):
+        assert set(in_parallel(lambda _: threading.get_ident(), "abcd")) == {threading.get_ident()}
