@@ -18,10 +18,18 @@ def best_layout(X: Matrix) -> Matrix:
             return np.ascontiguousarray(X, dtype=np.float64)
     elif entries <= _SMALL_ENTRIES or X.nnz > _SPARSE_DENSITY * entries:
         return np.ascontiguousarray(X.toarray(), dtype=np.float64)
-    X = sparse.csr_array(X, dtype=np.float64)
-    if not X.has_canonical_format:
-        X = X.copy()
-        X.sum_duplicates()
+    return sparse.csr_array(canonical(X), dtype=np.float64)
+
+
+def canonical(X: Matrix) -> Matrix:
+    """A sparse matrix as CSR with sorted indices and no duplicates, and anything else as it is.
+
+    SciPy brings a matrix into that form in place whenever it needs to, so the caller's is copied first.
+    """
+    if not sparse.issparse(X) or X.ndim != 2 or (X.format == "csr" and X.has_canonical_format):
+        return X
+    X = X.tocsr(copy=True)
+    X.sum_duplicates()
     return X
 
 

@@ -10,7 +10,7 @@ from dask.sizeof import sizeof
 from dualsvm.arrays import Floats
 from dualsvm.backends import ipm
 from dualsvm.backends.ipm_chunks import Chunk, State, Sums
-from dualsvm.distributed.blocks import task
+from dualsvm.distributed.chunks import task
 from dualsvm.distributed.outline import Origin
 from dualsvm.distributed.shares import Held, Piece, Spread, hold, replies
 from dualsvm.threads import borrowed_cores, slices

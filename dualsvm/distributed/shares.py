@@ -16,19 +16,19 @@ from dask.sizeof import sizeof
 from distributed import default_client, futures_of
 
 from dualsvm.arrays import Ints
-from dualsvm.distributed.blocks import Block, task
+from dualsvm.distributed.chunks import Chunk, task
 from dualsvm.problem.program import Program
 
 
 @dataclass(frozen=True, eq=False)
 class Piece:
-    """A block's variables. ``rows`` are its points' places in the input; side constraints have none."""
+    """A chunk's variables. ``rows`` are its points' places in the input; side constraints have none."""
 
     program: Program
     rows: Ints
 
     def __sizeof__(self) -> int:
-        """Without the points, which are most often the block's own, and counted there."""
+        """Without the points, which are most often the chunk's own, and counted there."""
         return int(sizeof([*vars(self.program).values(), self.rows]))
 
 
@@ -47,9 +47,9 @@ Spread = Sequence[Delayed]
 """A ``Held`` for each share."""
 
 
-def share_out(blocks: Sequence[Delayed], build: Callable[[Block], Piece | None]) -> Spread:
-    """The pieces that ``build`` makes of the blocks. It gives None for one that has no part in the program."""
-    return list(persist(*(task(_built, build)(*group) for group in _by_thread(blocks))))
+def share_out(chunks: Sequence[Delayed], build: Callable[[Chunk], Piece | None]) -> Spread:
+    """The pieces that ``build`` makes of the chunks. It gives None for one that has no part in the program."""
+    return list(persist(*(task(_built, build)(*group) for group in _by_thread(chunks))))
 
 
 def with_piece(pieces: Spread, piece: Piece) -> Spread:
@@ -72,21 +72,21 @@ def replies(spread: Iterable[Delayed]) -> list[Any]:
     return [reply for reply in compute(*map(task(_reply), spread)) if reply is not None]
 
 
-def _by_thread(blocks: Sequence[Delayed]) -> list[list[Delayed]]:
-    """Blocks that lie on one worker, in a group for each of its threads. Nobody then has a task to steal."""
-    if not futures_of(blocks[0]):  # Dask's local scheduler.
-        return [[block] for block in blocks]
+def _by_thread(chunks: Sequence[Delayed]) -> list[list[Delayed]]:
+    """Chunks that lie on one worker, in a group for each of its threads. Nobody then has a task to steal."""
+    if not futures_of(chunks[0]):  # Dask's local scheduler.
+        return [[chunk] for chunk in chunks]
     client = default_client()
-    holders, threads = client.who_has(futures_of(list(blocks))), client.nthreads()
+    holders, threads = client.who_has(futures_of(list(chunks))), client.nthreads()
     on_worker = defaultdict(list)
-    for block in blocks:
-        on_worker[min(holders.get(block.key, ()), default="")].append(block)
+    for chunk in chunks:
+        on_worker[min(holders.get(chunk.key, ()), default="")].append(chunk)
     counts = {worker: min(threads.get(worker, len(own)), len(own)) for worker, own in on_worker.items()}
     return [on_worker[worker][first::count] for worker, count in counts.items() for first in range(count)]
 
 
-def _built(build: Callable[[Block], Piece | None], *blocks: Block) -> Held:
-    return Held([piece for piece in map(build, blocks) if piece is not None])
+def _built(build: Callable[[Chunk], Piece | None], *chunks: Chunk) -> Held:
+    return Held([piece for piece in map(build, chunks) if piece is not None])
 
 
 def _extended(piece: Piece, share: Held) -> Held:

@@ -39,14 +39,11 @@ def lazy_for_dask(method: Method) -> Method:
 
 def score_with(metric: Callable[..., float], predicted: Any, y: Any, sample_weight: Any) -> float:
     """``metric`` of the predictions, after computing in one pass whichever of the three vectors are lazy."""
-    vectors = (y, predicted, sample_weight)
-    if any(map(is_lazy, vectors)):
-        from dask.base import compute
+    if any(map(is_lazy, (predicted, y, sample_weight))):
+        from dualsvm.distributed.predicting import gathered
 
-        # Dask warns if arrays and data frames are computed together.
-        arrays = (each.to_dask_array() if hasattr(each, "to_dask_array") else each for each in vectors)
-        vectors = compute(*arrays, traverse=False)
-    return float(metric(*vectors[:2], sample_weight=vectors[2]))
+        predicted, y, sample_weight = gathered(predicted, y, sample_weight)
+    return float(metric(y, predicted, sample_weight=sample_weight))
 
 
 def refuse_lazy(X: Any) -> None:

@@ -1,4 +1,4 @@
-"""A linear SVC or SVR on Dask collections. The workers build their blocks' programs with the model's own code."""
+"""A linear SVC or SVR on Dask collections. The workers build their chunks' programs with the model's own code."""
 
 import time
 from dataclasses import replace
@@ -14,7 +14,7 @@ from sklearn.utils.validation import validate_data
 
 from dualsvm.arrays import Floats, Ints
 from dualsvm.constraints import Parity
-from dualsvm.distributed.blocks import Block, Blocks, no_rows
+from dualsvm.distributed.chunks import Chunk, Chunks, no_rows
 from dualsvm.distributed.outline import outline_of
 from dualsvm.distributed.shares import Piece, share_out
 from dualsvm.distributed.solving import solve_pieces
@@ -80,17 +80,17 @@ def _checked_settings(model: BaseSVM, X: Any, y: Any) -> Settings:
 
 
 class _Data:
-    """The blocks on the workers, and what the client has to know of them."""
+    """The chunks on the workers, and what the client has to know of them."""
 
     def __init__(self, model: BaseSVM, X: Any, columns: dict[str, Any]) -> None:
         weight = columns.get("sample_weight")
         self._unit = (
             float(checked_weights(columns.pop("sample_weight"), 1)[0]) if np.isscalar(weight) else 1.0
         )
-        self._model, self._blocks, self._width = model, Blocks(X, columns), X.shape[1]
+        self._model, self._chunks, self._width = model, Chunks(X, columns), X.shape[1]
         self._has_groups = "sensitive" in columns
         labels, totals = map(
-            np.concatenate, zip(*self._blocks.each(_label_totals, is_classifier(model)), strict=True)
+            np.concatenate, zip(*self._chunks.each(_label_totals, is_classifier(model)), strict=True)
         )
         checked_weights(totals, len(totals))
         if is_classifier(model):
@@ -100,7 +100,7 @@ class _Data:
 
     def solve(self, part: Part, settings: Settings) -> Fitted:
         model, began = self._model, time.monotonic()
-        pieces = share_out(self._blocks.held, partial(self._reader.piece, part))
+        pieces = share_out(self._chunks.held, partial(self._reader.piece, part))
         outline, sides = outline_of(pieces), None
         assert outline.linear is not None
         feature_points(_LINEAR, outline.linear.X)  # It refuses data that would overflow.
@@ -123,19 +123,19 @@ class _Data:
 
     def summary(self) -> Training:
         """As much of the training data as ``_store`` reads."""
-        ones = np.broadcast_to(1.0, self._blocks.starts[-1])
+        ones = np.broadcast_to(1.0, self._chunks.starts[-1])
         y = self._classes if is_classifier(self._model) else None
-        return Training(_Rows(self._blocks, (len(ones), self._width)), y, ones, ones, _LINEAR)
+        return Training(_Rows(self._chunks, (len(ones), self._width)), y, ones, ones, _LINEAR)
 
     @cached_property
     def _classes(self) -> Ints:
-        return np.concatenate(self._blocks.each(_Reader.positions, self._reader))
+        return np.concatenate(self._chunks.each(_Reader.positions, self._reader))
 
     def _groups(self, needed: bool) -> Training:
         """The mean row of each of Parity's groups, as training data that has the same contrast."""
         ones, means, flags = np.ones(2), np.zeros((2, self._width)), None
         if needed and self._has_groups:
-            sums = np.sum(self._blocks.each(_Reader.group_sums, self._reader), axis=0)
+            sums = np.sum(self._chunks.each(_Reader.group_sums, self._reader), axis=0)
             present = sums[:, -1] > 0
             means[present] = sums[present, :-1] / sums[present, -1:]
             flags = np.array([False, present.all()])
@@ -145,27 +145,27 @@ class _Data:
 class _Rows:
     """Stands in for X, whose rows stay lazy when they are picked."""
 
-    def __init__(self, blocks: Blocks, shape: tuple[int, int]) -> None:
-        self._blocks, self.shape = blocks, shape
+    def __init__(self, chunks: Chunks, shape: tuple[int, int]) -> None:
+        self._chunks, self.shape = chunks, shape
 
     def __getitem__(self, rows: Ints) -> Any:
-        return self._blocks.rows(np.split(rows, np.flatnonzero(rows[1:] < rows[:-1]) + 1))
+        return self._chunks[rows]
 
 
-def _row_weights(block: Block) -> Floats:
-    weight = np.asarray(block.columns.get("sample_weight", np.ones(block.X.shape[0])), dtype=np.float64)
+def _row_weights(chunk: Chunk) -> Floats:
+    weight = np.asarray(chunk.columns.get("sample_weight", np.ones(chunk.X.shape[0])), dtype=np.float64)
     assert_all_finite(weight, input_name="sample_weight")
     if weight.min() < 0:
-        row = block.start + weight.argmin()
+        row = chunk.start + weight.argmin()
         raise InputError(f"Row {row} has a negative sample_weight. Use 0 to leave a row out.")
     return weight
 
 
-def _label_totals(has_classes: bool, block: Block) -> tuple[Any, Floats]:
-    """Check a block's targets and weights, and total the weights by label. Regression has one label."""
-    y, weight = block.columns["y"], _row_weights(block)
+def _label_totals(has_classes: bool, chunk: Chunk) -> tuple[Any, Floats]:
+    """Check a chunk's targets and weights, and total the weights by label. Regression has one label."""
+    y, weight = chunk.columns["y"], _row_weights(chunk)
     if (missing := pd.isna(y)).any():
-        raise InputError(f"Row {block.start + missing.argmax()} has no target. Drop it, or fill it in.")
+        raise InputError(f"Row {chunk.start + missing.argmax()} has no target. Drop it, or fill it in.")
     assert_all_finite(y if has_classes else y.astype(np.float64), input_name="y")
     if not has_classes:
         return np.zeros(1), weight.sum(keepdims=True)
@@ -178,40 +178,40 @@ def _label_totals(has_classes: bool, block: Block) -> tuple[Any, Floats]:
 
 
 class _Reader:
-    """Makes sense of a block on its worker, for one model."""
+    """Makes sense of a chunk on its worker, for one model."""
 
     def __init__(self, model: BaseSVM, unit: float) -> None:
         self._model, self._unit = clone(model), unit
         self._classes, self._factors = getattr(model, "classes_", None), getattr(model, "class_weight_", None)
 
-    def positions(self, block: Block) -> Ints:
+    def positions(self, chunk: Chunk) -> Ints:
         """Each row's place in ``classes_``, or −1 if its class has no weight."""
         assert self._classes is not None
-        y = block.columns["y"]
+        y = chunk.columns["y"]
         places = np.searchsorted(self._classes, y).clip(max=len(self._classes) - 1)
         return np.where(self._classes[places] == y, places, -1).astype(np.int16)
 
-    def piece(self, part: Part, block: Block) -> Piece | None:
-        training = self._training(block)
+    def piece(self, part: Part, chunk: Chunk) -> Piece | None:
+        training = self._training(chunk)
         rows, y = self._model._rows_and_targets(training, part)
         if not len(rows):
             return None
-        points = LinearPoints(take_rows(block.X, rows))
+        points = LinearPoints(take_rows(chunk.X, rows))
         with np.errstate(over="ignore"):
-            return Piece(self._model._program(points, y, training.weight[rows]), block.start + rows)
+            return Piece(self._model._program(points, y, training.weight[rows]), chunk.start + rows)
 
-    def group_sums(self, block: Block) -> Floats:
+    def group_sums(self, chunk: Chunk) -> Floats:
         """For the rows outside the sensitive group and those in it: their weighted sum, and then their weight."""
-        flags = block.columns["sensitive"]
+        flags = chunk.columns["sensitive"]
         if not np.isin(flags, (0, 1)).all():
             raise InputError("sensitive must hold True or False for each row, such as frame['group'] == 'a'.")
-        weights = np.array([flags == 0, flags == 1]) * self._training(block).row_weight
-        return np.column_stack([(block.X.T @ weights.T).T, weights.sum(axis=1)])
+        weights = np.array([flags == 0, flags == 1]) * self._training(chunk).row_weight
+        return np.column_stack([(chunk.X.T @ weights.T).T, weights.sum(axis=1)])
 
-    def _training(self, block: Block) -> Training:
-        weight = self._unit * _row_weights(block)
+    def _training(self, chunk: Chunk) -> Training:
+        weight = self._unit * _row_weights(chunk)
         if self._factors is None:
-            return Training(block.X, block.columns["y"].astype(np.float64), weight, weight, _LINEAR)
-        y = self.positions(block)
+            return Training(chunk.X, chunk.columns["y"].astype(np.float64), weight, weight, _LINEAR)
+        y = self.positions(chunk)
         weight = weight * (y >= 0)
-        return Training(block.X, y, weight, weight * self._factors[y], _LINEAR)
+        return Training(chunk.X, y, weight, weight * self._factors[y], _LINEAR)

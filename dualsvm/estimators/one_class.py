@@ -1,5 +1,6 @@
 """The one-class SVM."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -7,12 +8,15 @@ import numpy as np
 from sklearn.base import OutlierMixin
 
 from dualsvm.arrays import Floats, Ints
-from dualsvm.estimators.base import BaseSVM
+from dualsvm.estimators.base import BaseSVM, Fitted
 from dualsvm.estimators.lazy import lazy_for_dask
+from dualsvm.estimators.problems import Problem
 from dualsvm.problem import models
 from dualsvm.problem.certificate import DEFAULT_TOL
 from dualsvm.problem.points import Points
 from dualsvm.problem.program import Program
+from dualsvm.solve.distance import is_zero_weight, weight_norm
+from dualsvm.solve.result import Result
 
 ON_BOUNDARY = 1e-11
 """A score this close to the offset, relative to its size, is the offset.
@@ -55,6 +59,11 @@ class OneClassSVM(OutlierMixin, BaseSVM):  # type: ignore[misc]
     def _program(self, points: Points, y: Floats, weight: Floats) -> Program:
         return models.one_class(points, weight, self.nu)
 
+    def _read(self, problem: Problem, result: Result) -> Fitted:
+        if result.certificate.certified and (flaw := _flaw(problem.program, result)):
+            warnings.warn(flaw, stacklevel=5)
+        return super()._read(problem, result)
+
     @property
     def offset_(self) -> Floats:
         """ρ, such that ``decision_function = score_samples − offset_``."""
@@ -75,3 +84,24 @@ class OneClassSVM(OutlierMixin, BaseSVM):  # type: ignore[misc]
     def predict(self, X: Any) -> Ints:
         """+1 for an inlier and −1 for an outlier."""
         return np.where(self.decision_function(X) >= 0, 1, -1)
+
+
+def _flaw(program: Program, result: Result) -> str | None:
+    """Why this optimum is of no use for finding outliers, if it is not."""
+    solution = result.solution
+    # The objective is ½‖w‖², so a w of zero shows in it without another pass over the kernel.
+    norm = np.sqrt(2 * abs(result.certificate.dual)) if solution.w is None else weight_norm(program, solution)
+    if is_zero_weight(program, solution, norm):
+        return (
+            "w is zero, so the decision values are only rounding error. A one-class SVM separates the rows from "
+            "the origin of the kernel's feature space, and these rows surround it, as centred data does with a "
+            "linear kernel. Use kernel='rbf', or move the data away from the origin."
+        )
+    share = np.average((solution.alpha > 0) & (solution.alpha < program.u), weights=program.u)
+    if result.refined and share > 0.5:
+        return (
+            f"{share:.0%} of the training rows lie on the boundary, where they count as inliers. The model "
+            "follows single rows, and may flag fewer of them than nu and far more new ones. "
+            "Lower gamma, or raise nu."
+        )
+    return None

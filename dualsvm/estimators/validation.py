@@ -9,8 +9,8 @@ from sklearn.utils.validation import validate_data
 
 from dualsvm.arrays import Matrix
 from dualsvm.errors import InputError
+from dualsvm.matrices import canonical, dense
 from dualsvm.memory import require_memory
-from dualsvm.problem.matrices import dense
 
 _BYTES_PER_ROW = 400
 """The vectors that a solve keeps for each row."""
@@ -20,6 +20,7 @@ def validated(model: Any, X: Any, y: Any, reset: bool) -> tuple[Matrix, Any]:
     """X and y as ``model`` can use them. ``reset`` is for fitting; a model without a target gets zeros for y."""
     if reset:
         _check_size(X)
+    X = canonical(X)
     needs_y = reset and get_tags(model).target_tags.required
     if callable(model.kernel) and _holds_objects(X):  # A kernel on strings or graphs takes them as they are.
         X = np.fromiter(X, dtype=object, count=len(X))
