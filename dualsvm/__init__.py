@@ -17,6 +17,8 @@ _HOMES = {
     "load": "storage.model_file",
     "read_model": "storage.model_file",
     "export_libsvm": "storage.libsvm_export",
+    "ModelSpec": "specs",
+    "register_model": "specs",
     "kkt_table": "estimators.kkt",
     "KKTTable": "estimators.kkt",
     "available_backends": "backends.table",
@@ -50,6 +52,8 @@ if TYPE_CHECKING:
     from dualsvm.harness.auditing import audit as audit
     from dualsvm.harness.comparison import compare as compare
     from dualsvm.problem.certificate import Certificate as Certificate
+    from dualsvm.specs import ModelSpec as ModelSpec
+    from dualsvm.specs import register_model as register_model
     from dualsvm.storage.libsvm_export import export_libsvm as export_libsvm
     from dualsvm.storage.model_file import load as load
     from dualsvm.storage.model_file import read_model as read_model

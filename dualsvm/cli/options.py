@@ -17,7 +17,8 @@ import typer
 
 from dualsvm.data.options import MISSING_POLICIES, SCALINGS, DataOptions, FormatOptions
 from dualsvm.errors import InputError
-from dualsvm.estimators.options import KERNELS, MODELS, ModelOptions
+from dualsvm.estimators.options import ModelOptions
+from dualsvm.specs import MODELS
 
 DATA_HELP = "A CSV, TSV, LIBSVM, ARFF or Parquet file, or iris, wine, breast_cancer, digits or diabetes."
 MODEL_HELP = "A model file from 'dualsvm fit', dualsvm.save or LIBSVM's svm-train."
@@ -70,7 +71,7 @@ _FIELDS = {
     "Model": {
         "model": _Field(str, "NAME", f"One of {', '.join(MODELS)}. Default: svc."),
         "C": _Field(list[float], "C", "Cost of a violation; inf for a hard margin. Repeatable.", "-C", tuple),
-        "kernel": _Field(str, "NAME", f"One of {', '.join(KERNELS)}. Default: linear."),
+        "kernel": _Field(str, "NAME", "Such as linear, rbf, poly, sigmoid or precomputed. Default: linear."),
         "gamma": _Field(list[str], "G", "A number, scale or auto. Repeatable. Default: scale.", None, tuple),
         "degree": _Field(int, "N", "Degree of the poly kernel. Default: 3."),
         "coef0": _Field(float, "X", "Constant in the poly and sigmoid kernels. Default: 0."),

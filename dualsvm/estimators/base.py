@@ -4,7 +4,7 @@ import time
 import warnings
 from collections import Counter
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
@@ -29,6 +29,7 @@ from dualsvm.problem.program import Program
 from dualsvm.solve.dispatch import solve
 from dualsvm.solve.result import Attempt, Result
 from dualsvm.solve.settings import Settings
+from dualsvm.specs import ModelSpec
 
 Part = tuple[int, int] | None
 """Which of a model's problems is meant: a pair of positions in ``classes_``, or None if there is only one."""
@@ -56,6 +57,7 @@ class Fitted:
 class BaseSVM(BaseEstimator):  # type: ignore[misc]
     """A subclass says which program to build. It holds no solver code."""
 
+    spec: ClassVar[ModelSpec]
     kernel: Any
     indefinite: str
     intercept_: Floats
@@ -66,7 +68,8 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
             setattr(self, name, arguments[name])
 
     def _program(self, points: Points, y: Floats, weight: Floats) -> Program:
-        raise NotImplementedError
+        program: Program = self.spec.program(self, points, y, weight)
+        return program
 
     def _parts(self) -> list[Part]:
         return [None]

@@ -12,12 +12,11 @@ from dualsvm.errors import InfeasibleError, InputError
 from dualsvm.estimators.base import Fitted
 from dualsvm.estimators.one_vs_one import OneVsOne
 from dualsvm.estimators.problems import Problem
-from dualsvm.problem import models
 from dualsvm.problem.certificate import DEFAULT_TOL, MOST_ROUNDING
-from dualsvm.problem.points import Points
 from dualsvm.problem.program import Program
 from dualsvm.solve.distance import is_zero_weight, weight_norm
 from dualsvm.solve.result import Result
+from dualsvm.specs import MODELS
 
 
 class SVC(OneVsOne):
@@ -49,6 +48,7 @@ class SVC(OneVsOne):
         shadow_prices_: For each constraint, how much the objective falls per unit that it is relaxed.
     """
 
+    spec = MODELS["svc"]
     __metadata_request__fit: ClassVar = {"sensitive": True}
 
     def __init__(
@@ -82,9 +82,6 @@ class SVC(OneVsOne):
         """Fit and certify. ``sensitive`` flags the rows of one group, for a ``Parity`` constraint."""
         return self._fit(X, y, sample_weight, sensitive)
 
-    def _program(self, points: Points, y: Floats, weight: Floats) -> Program:
-        return models.classification(points, y, weight, self.C, self.fit_intercept)
-
 
 class NuSVC(OneVsOne):
     """ν-support vector classification. See ``SVC`` for what differs from scikit-learn.
@@ -95,6 +92,8 @@ class NuSVC(OneVsOne):
     Args:
         nu: A bound on the share of margin errors from above, and on the share of support vectors from below.
     """
+
+    spec = MODELS["nu-svc"]
 
     def __init__(
         self,
@@ -124,9 +123,6 @@ class NuSVC(OneVsOne):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit and certify."""
         return self._fit(X, y, sample_weight)
-
-    def _program(self, points: Points, y: Floats, weight: Floats) -> Program:
-        return models.nu_classification(points, y, weight, self.nu)
 
     def _targets_and_weights(self, y: Any, row_weight: Floats) -> tuple[Ints, Floats]:
         """One ν has to serve pairs of different balance. It is an error only if the data lets it serve none."""

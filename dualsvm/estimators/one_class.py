@@ -11,12 +11,11 @@ from dualsvm.arrays import Floats, Ints
 from dualsvm.estimators.base import BaseSVM, Fitted
 from dualsvm.estimators.lazy import lazy_for_dask
 from dualsvm.estimators.problems import Problem
-from dualsvm.problem import models
 from dualsvm.problem.certificate import DEFAULT_TOL
-from dualsvm.problem.points import Points
 from dualsvm.problem.program import Program
 from dualsvm.solve.distance import is_zero_weight, weight_norm
 from dualsvm.solve.result import Result
+from dualsvm.specs import MODELS
 
 ON_BOUNDARY = 1e-11
 """A score this close to the offset, relative to its size, is the offset.
@@ -31,6 +30,8 @@ class OneClassSVM(OutlierMixin, BaseSVM):  # type: ignore[misc]
     Args:
         nu: A bound on the share of outliers from above, and on the share of support vectors from below.
     """
+
+    spec = MODELS["one-class"]
 
     def __init__(
         self,
@@ -55,9 +56,6 @@ class OneClassSVM(OutlierMixin, BaseSVM):  # type: ignore[misc]
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit and certify. ``y`` is only there for pipelines."""
         return self._fit(X, None, sample_weight)
-
-    def _program(self, points: Points, y: Floats, weight: Floats) -> Program:
-        return models.one_class(points, weight, self.nu)
 
     def _read(self, problem: Problem, result: Result) -> Fitted:
         if result.certificate.certified and (flaw := _flaw(problem.program, result)):

@@ -3,27 +3,22 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Literal
+from typing import Any
 
 from dualsvm.errors import InputError
+from dualsvm.specs import MODELS, Task
 
-_SIDE_OPTIONS = ("no_intercept", "positive", "negative")
-MODELS = {
-    "svc": ("SVC", ("C", "class_weight", *_SIDE_OPTIONS)),
-    "svr": ("SVR", ("C", "epsilon", *_SIDE_OPTIONS)),
-    "nu-svc": ("NuSVC", ("nu", "class_weight")),
-    "nu-svr": ("NuSVR", ("C", "nu")),
-    "one-class": ("OneClassSVM", ("nu",)),
-}
-"""Each model's class, and the options that it has a use for."""
-KERNELS = {
-    "linear": ("positive", "negative"),
-    "rbf": ("gamma",),
-    "poly": ("gamma", "degree", "coef0", "indefinite"),
-    "sigmoid": ("gamma", "coef0", "indefinite"),
-    "precomputed": ("indefinite",),
-}
-"""The options that each kernel has a use for."""
+
+def kernel_options() -> dict[str, tuple[str, ...]]:
+    """The options that each kernel has a use for."""
+    from dualsvm.kernels import KERNELS
+
+    return {
+        name: kind.parameters
+        + (("positive", "negative") if kind.is_linear else ())
+        + (() if kind(coef0=-1.0).semidefinite else ("indefinite",))
+        for name, kind in KERNELS.items()
+    }
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,8 +40,8 @@ class ModelOptions:
     negative: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        self._check_uses("model", {name: uses for name, (_, uses) in MODELS.items()})
-        self._check_uses("kernel", KERNELS)
+        self._check_uses("model", {name: spec.options for name, spec in MODELS.items()})
+        self._check_uses("kernel", kernel_options())
         for C in self.C:
             _require(C > 0, "C", "above 0, or inf for a hard margin", C)
         object.__setattr__(self, "gamma", tuple(_gamma(value) for value in self.gamma))
@@ -58,16 +53,12 @@ class ModelOptions:
         self._weights_by_name()
 
     @property
-    def task(self) -> Literal["classes", "regression", "none"]:
+    def task(self) -> Task:
         """What the model needs of the target."""
-        if self.model == "one-class":
-            return "none"
-        return "classes" if self.model.endswith("svc") else "regression"
+        return MODELS[self.model].task
 
     def estimators(self, feature_names: Sequence[str], labels: Iterable[Any] | None = None) -> list[Any]:
         """An unfitted estimator for each C and gamma; gamma varies faster. ``labels`` may be all of y."""
-        import dualsvm
-
         named = ("kernel", "degree", "coef0", "nu", "epsilon", "indefinite")
         shared = {name: value for name in named if (value := getattr(self, name)) is not None}
         if self.class_weight is not None:
@@ -76,7 +67,7 @@ class ModelOptions:
             shared["fit_intercept"] = False
         if self.positive or self.negative:
             shared["constraints"] = [self._bounds(feature_names)]
-        estimator = getattr(dualsvm, MODELS[self.model][0])
+        estimator = MODELS[self.model].estimator_class
         return [
             estimator(**shared, **C, **gamma)
             for C in [{"C": value} for value in self.C] or [{}]

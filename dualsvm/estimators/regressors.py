@@ -12,10 +12,10 @@ from dualsvm.errors import InputError
 from dualsvm.estimators.base import BaseSVM, Fitted
 from dualsvm.estimators.lazy import lazy_for_dask, score_with
 from dualsvm.estimators.training import Training
-from dualsvm.problem import models
 from dualsvm.problem.certificate import DEFAULT_TOL
 from dualsvm.problem.points import Points
 from dualsvm.problem.program import Program
+from dualsvm.specs import MODELS
 
 
 class _Regressor(RegressorMixin, BaseSVM):  # type: ignore[misc]
@@ -39,6 +39,7 @@ class SVR(_Regressor):
         epsilon: Half of the tube's width.
     """
 
+    spec = MODELS["svr"]
     __metadata_request__fit: ClassVar = {"sensitive": True}
 
     def __init__(
@@ -68,9 +69,6 @@ class SVR(_Regressor):
         """Fit and certify. ``sensitive`` flags the rows of one group, for a ``Parity`` constraint."""
         return self._fit(X, y, sample_weight, sensitive)
 
-    def _program(self, points: Points, y: Floats, weight: Floats) -> Program:
-        return models.regression(points, y, weight, self.C, self.epsilon, self.fit_intercept)
-
 
 class NuSVR(_Regressor):
     """ν-support vector regression. See ``SVC`` for what differs from scikit-learn.
@@ -82,6 +80,8 @@ class NuSVR(_Regressor):
     Attributes:
         epsilon_: Half of the tube's width, which the fit chose.
     """
+
+    spec = MODELS["nu-svr"]
 
     def __init__(
         self,
@@ -111,7 +111,7 @@ class NuSVR(_Regressor):
     def _program(self, points: Points, y: Floats, weight: Floats) -> Program:
         if math.isinf(self.C):
             raise InputError("NuSVR needs a finite C, since its α must sum to C × nu × the number of rows.")
-        return models.nu_regression(points, y, weight, self.C, self.nu)
+        return super()._program(points, y, weight)
 
     def _store_coefficients(self, training: Training, fitted: list[Fitted]) -> None:
         super()._store_coefficients(training, fitted)

@@ -10,7 +10,8 @@ from sklearn.base import clone
 from dualsvm.arrays import Floats, Ints
 from dualsvm.errors import InputError
 from dualsvm.estimators.base import BaseSVM
-from dualsvm.estimators.options import MODELS, flag_of
+from dualsvm.estimators.options import flag_of
+from dualsvm.specs import MODELS
 from dualsvm.storage.libsvm_model import pair_coefficients
 from dualsvm.storage.state import unfitted
 
@@ -27,7 +28,8 @@ def posed_by(model: Any, given: dict[str, Any]) -> Any:
 
 
 def _translated(model: Any) -> Any:
-    names = [name for name, (kind, _) in MODELS.items() if isinstance(model, getattr(svm, kind))]
+    theirs = {name: getattr(svm, spec.estimator_class.__name__, ()) for name, spec in MODELS.items()}
+    names = [name for name, kind in theirs.items() if isinstance(model, kind)]
     if not names:
         raise InputError(
             "audit takes an SVC, NuSVC, SVR, NuSVR or OneClassSVM from scikit-learn or dualsvm, a Pipeline that "

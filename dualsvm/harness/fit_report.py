@@ -8,7 +8,6 @@ import numpy as np
 
 from dualsvm.data.dataset import Description
 from dualsvm.data.words import aligned, counted, printable
-from dualsvm.estimators.options import KERNELS, MODELS
 from dualsvm.harness.document import plain_values
 from dualsvm.harness.selection import Selection, named_infinity
 from dualsvm.storage.state import model_name
@@ -40,12 +39,12 @@ class FitReport:
     @property
     def params(self) -> dict[str, Any]:
         """The parameters that this model and kernel use, with gamma as the number that it came to."""
-        estimator, uses = self.estimator, MODELS[model_name(self.estimator)][1]
+        estimator, uses = self.estimator, self.estimator.spec.parameters
         own = {name: getattr(estimator, name) for name in ("C", "nu", "epsilon") if name in uses}
         kernel = {
             name: value
             for name, value in vars(estimator._kernel).items()
-            if name in KERNELS[estimator.kernel]
+            if name in estimator._kernel.parameters
         }
         return {"kernel": estimator.kernel, **own, **kernel}
 

@@ -17,7 +17,7 @@ from dualsvm.data.dataset import Dataset
 from dualsvm.data.preparation import Preparation
 from dualsvm.data.words import aligned, counted, number_text
 from dualsvm.errors import InputError
-from dualsvm.estimators.options import KERNELS
+from dualsvm.estimators.options import kernel_options
 from dualsvm.estimators.path import c_path
 
 
@@ -141,7 +141,7 @@ def _fold(
     candidates = []
     for estimator, model in zip(estimators, fitted, strict=True):
         params = {"C": estimator.C} if hasattr(estimator, "C") else {"nu": estimator.nu}
-        if "gamma" in KERNELS[estimator.kernel]:
+        if "gamma" in kernel_options()[estimator.kernel]:
             params["gamma"] = estimator.gamma
         if isinstance(model, InputError):
             candidates.append(Candidate(params, (), failure=str(model)))

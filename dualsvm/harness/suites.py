@@ -11,9 +11,10 @@ from dualsvm.data.options import DataOptions
 from dualsvm.data.source import decode
 from dualsvm.data.words import quote
 from dualsvm.errors import InputError, TooLargeError
-from dualsvm.estimators.options import KERNELS, MODELS, ModelOptions
+from dualsvm.estimators.options import ModelOptions, kernel_options
 from dualsvm.harness.cases import BUILTIN, EXAMPLE, OPTION_TYPES, Case, check_key, locate, typed
 from dualsvm.harness.plan import within
+from dualsvm.specs import MODELS
 
 FORMAT = 1
 BUILTIN_SUITE = BUILTIN / "suite.toml"
@@ -134,8 +135,8 @@ def _expand(table: dict[str, Any], folder: Path, room: int) -> list[Case]:
 
 def _has_use(key: str, values: dict[str, Any]) -> bool:
     for chosen, uses in (
-        (values.get("model", ModelOptions.model), {name: options for name, (_, options) in MODELS.items()}),
-        (values.get("kernel", ModelOptions.kernel), KERNELS),
+        (values.get("model", ModelOptions.model), {name: spec.options for name, spec in MODELS.items()}),
+        (values.get("kernel", ModelOptions.kernel), kernel_options()),
     ):
         users = [name for name, options in uses.items() if key in options]
         if users and chosen not in users:

@@ -10,18 +10,20 @@ from dualsvm.problem.points import Points
 from dualsvm.problem.program import NO_EQUALITY, Program
 
 
-def classification(points: Points, y: Floats, weight: Floats, C: float, intercept: bool = True) -> Program:
+def classification(
+    points: Points, y: Floats, weight: Floats, C: float, fit_intercept: bool = True
+) -> Program:
     """C-SVC for labels ±1: p = −1, yᵀα = 0 and α ≤ C × weight. An infinite C is the hard margin."""
-    return _program(points, y, np.full(len(y), -1.0), C * weight, weight, [0.0] if intercept else [])
+    return _program(points, y, np.full(len(y), -1.0), C * weight, weight, [0.0] if fit_intercept else [])
 
 
 def regression(
-    points: Points, target: Floats, weight: Floats, C: float, epsilon: float, intercept: bool = True
+    points: Points, target: Floats, weight: Floats, C: float, epsilon: float, fit_intercept: bool = True
 ) -> Program:
     """ε-SVR: two signed copies of the rows, the first for those above the tube, with p = ε ∓ target."""
     sign, weight = np.repeat([1.0, -1.0], len(target)), np.tile(weight, 2)
     p = epsilon - sign * np.tile(target, 2)
-    return _program(points, sign, p, C * weight, weight, [0.0] if intercept else [])
+    return _program(points, sign, p, C * weight, weight, [0.0] if fit_intercept else [])
 
 
 def nu_classification(points: Points, y: Floats, weight: Floats, nu: float) -> Program:
@@ -37,8 +39,8 @@ def nu_regression(points: Points, target: Floats, weight: Floats, C: float, nu: 
     return _program(points, sign, -sign * np.tile(target, 2), C * weight, weight, [half, -half])
 
 
-def one_class(points: Points, weight: Floats, nu: float) -> Program:
-    """The one-class SVM: p = 0, α ≤ weight, and α sums to ν × the total weight."""
+def one_class(points: Points, y: Floats, weight: Floats, nu: float) -> Program:
+    """The one-class SVM: p = 0, α ≤ weight, and α sums to ν × the total weight. It has no use for y."""
     return _program(points, np.ones(len(weight)), np.zeros(len(weight)), weight, weight, [nu * weight.sum()])
 
 

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-import dualsvm
 from dualsvm.data import stored
 from dualsvm.errors import InputError
+from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.lazy import is_lazy
 from dualsvm.estimators.one_vs_one import MOST_CLASSES
-from dualsvm.estimators.options import MODELS
 from dualsvm.estimators.parameters import check_parameters
 from dualsvm.estimators.sides import listed
 from dualsvm.kernels import Kernel
 from dualsvm.problem.certificate import Certificate
 from dualsvm.solve.result import Attempt
+from dualsvm.specs import MODELS
 from dualsvm.storage.values import decode, encode
 
 _SHARED = {
@@ -46,23 +46,24 @@ _OWN = {"svc": _CLASSES, "nu-svc": _CLASSES, "nu-svr": {"epsilon": "epsilon_"}}
 
 def model_name(estimator: Any) -> str:
     """What ``--model`` calls a fitted estimator of dualsvm's."""
-    for name, (kind, _) in MODELS.items():
-        if isinstance(estimator, getattr(dualsvm, kind)):
-            if not estimator.__sklearn_is_fitted__():
-                raise InputError(f"This {kind} is not fitted. Call fit first.")
-            if callable(estimator.kernel):
-                raise InputError(
-                    "A kernel function cannot be stored, since a model file holds no code. "
-                    "Fit with kernel='precomputed', or pickle the estimator."
-                )
-            return name
-    kind = f"{type(estimator).__module__}.{type(estimator).__name__}"
-    raise InputError(f"Expected one of dualsvm's estimators, such as dualsvm.SVC, and got {kind}.")
+    kind = type(estimator)
+    if not isinstance(estimator, BaseSVM):
+        raise InputError(
+            f"Expected one of dualsvm's estimators, such as dualsvm.SVC, and got {kind.__module__}.{kind.__name__}."
+        )
+    if not estimator.__sklearn_is_fitted__():
+        raise InputError(f"This {kind.__name__} is not fitted. Call fit first.")
+    if callable(estimator.kernel):
+        raise InputError(
+            "A kernel function cannot be stored, since a model file holds no code. "
+            "Fit with kernel='precomputed', or pickle the estimator."
+        )
+    return estimator.spec.name
 
 
 def unfitted(name: str, **parameters: Any) -> Any:
     """A new estimator of the model that ``--model`` calls ``name``."""
-    return getattr(dualsvm, MODELS[name][0])(**parameters)
+    return MODELS[name].estimator_class(**parameters)
 
 
 def vectors_at_hand(estimator: Any) -> Any:

@@ -1,0 +1,76 @@
+"""The table of models. Flags, suites, model files and audits all read it. Importing it loads no heavy library."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import Any, Literal
+
+from dualsvm.errors import InputError
+
+Task = Literal["classes", "regression", "none"]
+"""What a model needs of the target."""
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """One kind of model. Its class and its builder may be given as ``"module:name"``, to be imported on use.
+
+    Attributes:
+        name: What ``--model``, suites and model files call it.
+        estimator: Its estimator's class.
+        task: What it needs of the target.
+        parameters: The estimator's parameters that define its program.
+        builder: ``builder(points, y, weight, **parameters)`` gives the ``Program``. For classes, y is ±1.
+        takes_constraints: Whether the estimator has ``constraints``.
+    """
+
+    name: str
+    estimator: type | str
+    task: Task
+    parameters: tuple[str, ...]
+    builder: Callable[..., Any] | str
+    takes_constraints: bool = False
+
+    @property
+    def estimator_class(self) -> Any:
+        return _resolved(self.estimator)
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        """The fields of ``ModelOptions`` that this model has a use for, beside those of its kernel."""
+        own = ["no_intercept" if name == "fit_intercept" else name for name in self.parameters]
+        weights = ["class_weight"] if self.task == "classes" else []
+        return (*own, *weights, *(["positive", "negative"] if self.takes_constraints else []))
+
+    def program(self, estimator: Any, points: Any, y: Any, weight: Any) -> Any:
+        """The program on these points, with the estimator's parameters."""
+        parameters = {name: getattr(estimator, name) for name in self.parameters}
+        return _resolved(self.builder)(points, y, weight, **parameters)
+
+
+def _resolved(reference: Any) -> Any:
+    return resolve_name(reference) if isinstance(reference, str) else reference
+
+
+def _built_in(name: str, estimator: str, task: Task, builder: str, *parameters: str) -> ModelSpec:
+    builder = f"dualsvm.problem.models:{builder}"
+    return ModelSpec(name, f"dualsvm:{estimator}", task, parameters, builder, "nu" not in parameters)
+
+
+MODELS = {
+    spec.name: spec
+    for spec in (
+        _built_in("svc", "SVC", "classes", "classification", "C", "fit_intercept"),
+        _built_in("svr", "SVR", "regression", "regression", "C", "epsilon", "fit_intercept"),
+        _built_in("nu-svc", "NuSVC", "classes", "nu_classification", "nu"),
+        _built_in("nu-svr", "NuSVR", "regression", "nu_regression", "C", "nu"),
+        _built_in("one-class", "OneClassSVM", "none", "one_class", "nu"),
+    )
+}
+
+
+def register_model(spec: ModelSpec) -> None:
+    """Add a model to the table, and make ``spec`` its estimator's."""
+    if spec.name in MODELS and MODELS[spec.name] != spec:
+        raise InputError(f"There is a model called {spec.name!r} already. Choose another name.")
+    spec.estimator_class.spec = MODELS[spec.name] = spec
