@@ -42,7 +42,7 @@ class CvxpyBackend(Backend):
     iteration_options: tuple[str, ...] = ()
     time_option: str | None = None
     strategies: tuple[Options, ...] = ({},)
-    block_size: int = 160
+    working_set_size: int = 160
     interrupted: Callable[[Any], bool] = lambda raw: False
     stopped_early: Callable[[Any], bool] = lambda raw: False
 

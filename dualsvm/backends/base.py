@@ -73,7 +73,7 @@ class Backend(ABC):
     built_in = False
     strategies: tuple[Options, ...] = ({},)
     """Sets of options to try in turn until an answer is certified."""
-    block_size = 160
+    working_set_size = 160
     """Variables in a block, when the problem is too large to take whole."""
     iteration_options: tuple[str, ...] = ("max_iter",)
     """The raw options that take the iteration limit."""
@@ -88,9 +88,9 @@ class Backend(ABC):
         """The one name under which a raw option is known here, where the solver accepts several."""
         return option
 
-    def block_sizes(self, program: Program) -> tuple[int, int]:
+    def working_set_sizes(self, program: Program) -> tuple[int, int]:
         """The size of a block, and up to how many variables in play are better taken as a single one."""
-        return self.block_size, self.block_size
+        return self.working_set_size, self.working_set_size
 
     @abstractmethod
     def version(self) -> str | None:

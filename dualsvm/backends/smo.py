@@ -21,11 +21,11 @@ class SequentialMinimal(Backend):
     name = "smo"
     install = install_command("fast")
     built_in = True
-    block_size = 512
+    working_set_size = 512
 
-    def block_sizes(self, program: Program) -> tuple[int, int]:
+    def working_set_sizes(self, program: Program) -> tuple[int, int]:
         on_demand = isinstance(program.points, KernelPoints) and program.points.matrix.compiled
-        return _SIZES_ON_DEMAND if on_demand else super().block_sizes(program)
+        return _SIZES_ON_DEMAND if on_demand else super().working_set_sizes(program)
 
     def version(self) -> str | None:
         return metadata.version("dualsvm") if has_numba() else None

@@ -22,7 +22,7 @@ _TABLE: tuple[Backend, ...] = (
         time_option="time_limit",
         # The adaptive step is quick when it works, but stalls near 1e-4 on many linear problems.
         strategies=({"max_iter": 4000}, {"adaptive_rho": False, "max_iter": 200_000}),
-        block_size=256,
+        working_set_size=256,
         interrupted=lambda raw: raw.info.status == "interrupted",
     ),
     ClarabelBackend(

@@ -20,7 +20,7 @@ from dualsvm.problem.program import Program, Solution
 from dualsvm.problem.rays import check_feasible
 from dualsvm.problem.tallies import Part
 from dualsvm.solve.dispatch import refine
-from dualsvm.solve.pivots import GaveUp
+from dualsvm.solve.refine.budget import GaveUp
 from dualsvm.solve.result import Result
 from dualsvm.solve.settings import Settings
 

@@ -18,7 +18,7 @@ from dualsvm.problem.points import LinearPoints
 from dualsvm.problem.program import Program, Solution
 from dualsvm.problem.rays import check_feasible
 from dualsvm.problem.tallies import Part, Tally
-from dualsvm.solve.pivots import GaveUp
+from dualsvm.solve.refine.budget import GaveUp
 from dualsvm.solve.settings import Run, Settings
 
 ACCURACY = 1e-9

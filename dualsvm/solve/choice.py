@@ -24,7 +24,7 @@ def is_large(program: Program, job_size: int = 0) -> bool:
     return size > WHOLE_VARIABLES
 
 
-def goes_in_blocks(program: Program, backend: Backend) -> bool:
+def needs_working_sets(program: Program, backend: Backend) -> bool:
     if backend.built_in:
         return backend.name == "smo"
     if program.linear is not None and program.thin and program.linear.X.size <= _WHOLE_FACTOR_ENTRIES:

@@ -40,7 +40,7 @@ class CallLog:
         elif claimed and not self.false_claim and is_far_off(certificate):
             self.false_claim = f"it claimed success, but {certificate.reason}"
 
-    def record_block(self, size: int, error: float, asked: float, tol: float) -> None:
+    def record_working_set(self, size: int, error: float, asked: float, tol: float) -> None:
         """Judge a claim on a block of ``size`` variables. No claim is held to more than the whole's ``tol``."""
         if not self.false_claim and not error <= FALSE_CLAIM_FACTOR * max(asked, tol):
             self.false_claim = (

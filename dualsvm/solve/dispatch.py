@@ -13,16 +13,16 @@ from dualsvm.errors import BackendError, InputError, UnavailableError
 from dualsvm.problem.certificate import certify
 from dualsvm.problem.program import Program, Solution
 from dualsvm.problem.rays import check_feasible
-from dualsvm.solve import refinement
-from dualsvm.solve.blocks import block_answers, single_block_answer
 from dualsvm.solve.bounds import feasible_start, settled
-from dualsvm.solve.choice import candidates, goes_in_blocks
+from dualsvm.solve.choice import candidates, needs_working_sets
 from dualsvm.solve.claims import CallLog
-from dualsvm.solve.conditioning import Condition
-from dualsvm.solve.pivots import Budget, GaveUp
+from dualsvm.solve.presolve import Presolve
+from dualsvm.solve.refine import refinement
+from dualsvm.solve.refine.budget import Budget, GaveUp
 from dualsvm.solve.result import Attempt, Result
 from dualsvm.solve.settings import Run, Settings
 from dualsvm.solve.whole import single_answer, whole_answers
+from dualsvm.solve.working_sets import single_call_answer, working_set_answers
 from dualsvm.threads import borrowed_cores
 
 _REFINEMENT_WORK = 4e11
@@ -62,7 +62,7 @@ def solve(program: Program, settings: Settings | None = None, start: Solution | 
                 if result.certificate.certified:
                     break
                 if not result.at_limit:
-                    check_feasible(job.inner, job.condition.apply(result.solution).alpha)
+                    check_feasible(job.inner, job.presolve.apply(result.solution).alpha)
             if time.monotonic() >= job.deadline:
                 break
     if best is None:
@@ -97,7 +97,7 @@ def refine(program: Program, result: Result, settings: Settings | None = None) -
     """``result`` refined to the canonical optimum, or as it was with the reason in ``unrefined``."""
     with borrowed_cores():
         job = _Job(program, settings or Settings())
-        return job.refined(result, Answer(job.condition.apply(result.solution), result.claims_optimal))
+        return job.refined(result, Answer(job.presolve.apply(result.solution), result.claims_optimal))
 
 
 def check_settings(settings: Settings) -> None:
@@ -122,15 +122,15 @@ class _Job:
 
     def __init__(self, program: Program, settings: Settings) -> None:
         self.program, self.settings, self.deadline = program, settings, settings.deadline()
-        self.condition = Condition(program, settings.job_size)
-        self.inner = self.condition.program
+        self.presolve = Presolve(program, settings.job_size)
+        self.inner = self.presolve.program
 
     def run(
         self, backend: Backend, start: Solution | None, refining: bool, log: CallLog | None = None
     ) -> Result:
         """Take the backend's answers until one is certified, and return the best."""
         run = Run(backend, self.settings, self.deadline, log)
-        in_blocks = goes_in_blocks(self.inner, backend)
+        in_blocks = needs_working_sets(self.inner, backend)
         best = None
         for answer in self._answers(run, in_blocks, start, refining):
             result = None
@@ -150,7 +150,7 @@ class _Job:
     def run_once(self, backend: Backend, log: CallLog) -> Result:
         """The backend's answer from one call on the whole program."""
         program, run = self.inner, Run(backend, self.settings, self.deadline, log)
-        in_blocks, most = goes_in_blocks(program, backend), self.settings.matrix_rows
+        in_blocks, most = needs_working_sets(program, backend), self.settings.matrix_rows
         if in_blocks and len(program) > most:
             raise UnavailableError(
                 f"a single call needs the whole kernel matrix of {len(program):,} variables, and cache_size "
@@ -159,7 +159,7 @@ class _Job:
         if not backend.built_in:
             answer = single_answer(program, run)
         else:
-            answer = single_block_answer(program, run) if in_blocks else self._built_in_answer(run)
+            answer = single_call_answer(program, run) if in_blocks else self._built_in_answer(run)
         result = self._certified(backend.name, answer)
         log.record_whole(result.certificate, answer.claims_optimal)
         return replace(result, iterations=run.iterations, at_limit=answer.at_limit)
@@ -169,10 +169,10 @@ class _Job:
 
     def _answers(self, run: Run, in_blocks: bool, start: Solution | None, refining: bool) -> Iterator[Answer]:
         program, name = self.inner, run.backend.name
-        start = None if start is None else self.condition.apply(start)
+        start = None if start is None else self.presolve.apply(start)
         if in_blocks:
             alpha = None if start is None else settled(program, start.alpha, np.zeros(len(program)), math.inf)
-            yield from block_answers(program, run, alpha, offer_rough=refining)
+            yield from working_set_answers(program, run, alpha, offer_rough=refining)
         elif run.backend.built_in:
             answer = self._built_in_answer(run)
             if run.under_test:
@@ -206,7 +206,7 @@ class _Job:
         return replace(raw, unrefined=f"after it, {outcome.certificate.reason}")
 
     def _certified(self, backend: str, answer: Answer) -> Result:
-        solution = self.condition.undo(answer.solution)
+        solution = self.presolve.undo(answer.solution)
         return Result(
             solution, certify(self.program, solution, self.settings.tol), backend, answer.claims_optimal
         )

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from dualsvm.problem.certificate import Certificate
 from dualsvm.problem.program import Solution
-from dualsvm.solve.refinement import Refinement
+from dualsvm.solve.refine.refinement import Refinement
 
 
 @dataclass(frozen=True)

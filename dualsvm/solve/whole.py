@@ -16,7 +16,7 @@ from dualsvm.problem.points import LinearPoints
 from dualsvm.problem.program import NO_EQUALITY, Program, Solution
 from dualsvm.solve.bounds import settled
 from dualsvm.solve.claims import is_far_off
-from dualsvm.solve.conditioning import Scale
+from dualsvm.solve.presolve import Scale
 from dualsvm.solve.settings import Run
 
 _STIFF = 1e4

@@ -15,7 +15,7 @@ import dualsvm
 from dualsvm import SVC, TooLargeError
 from dualsvm.jit import has_numba
 from dualsvm.kernels import Kernel
-from dualsvm.solve.conditioning import Condition
+from dualsvm.solve.presolve import Presolve
 from dualsvm.steps import Settings, build_problems, formulate, solve_raw
 
 
@@ -53,7 +53,7 @@ def test_merged_copies_shrinking_and_the_seed_do_not_change_the_answer():
     X, y = noisy(2100, 4)  # Too many, even when merged, for one working set.
     copies = np.arange(2100) % 3 + 1
     (repeated,) = build_problems(SVC(), X.repeat(copies, axis=0), y.repeat(copies))
-    assert len(Condition(repeated.program).program) == len(X)
+    assert len(Presolve(repeated.program).program) == len(X)
     weighted = SVC().fit(X, y, sample_weight=copies)
     for parameters in ({}, {"shrinking": False, "random_state": 3}):
         model = SVC(**parameters).fit(X.repeat(copies, axis=0), y.repeat(copies))

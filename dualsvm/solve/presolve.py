@@ -103,7 +103,7 @@ class Merge(Change):
         return replace(solution, alpha=np.where(full, self._original.u, solution.alpha[self.merged] * share))
 
 
-class Condition(Change):
+class Presolve(Change):
     """All that is done once for a solve. Small jobs keep their copies, for backends to treat as they will."""
 
     def __init__(self, program: Program, job_size: int = 0) -> None:

@@ -13,8 +13,8 @@ from scipy import linalg, optimize
 from dualsvm.arrays import EPS, Floats, Ints
 from dualsvm.problem.program import Program
 from dualsvm.problem.rounding import ULPS
-from dualsvm.solve.faces import equality_marks, numerical_rank, scaled_rows
-from dualsvm.solve.pivots import Budget, GaveUp
+from dualsvm.solve.refine.budget import Budget, GaveUp
+from dualsvm.solve.refine.faces import equality_marks, numerical_rank, scaled_rows
 
 _MOST_NEWTON_STEPS = 300
 

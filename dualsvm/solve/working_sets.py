@@ -17,9 +17,9 @@ from dualsvm.problem.program import Program, Solution
 from dualsvm.problem.rounding import score_error
 from dualsvm.solve.bounds import feasible_start, settled
 from dualsvm.solve.claims import kkt_error
-from dualsvm.solve.conditioning import Scale
-from dualsvm.solve.level import Level
+from dualsvm.solve.presolve import Scale
 from dualsvm.solve.settings import Run
+from dualsvm.solve.shrinking import ShrunkProblem
 
 _HANDOVER_GAP = 1e-4
 """From this gap on, refinement usually finishes the job sooner than more blocks would."""
@@ -45,20 +45,22 @@ class _Halt(Exception):
     """The loop has stalled, or met the user's limit, or caught a backend under test in a false claim."""
 
 
-def block_answers(program: Program, run: Run, start: Floats | None, offer_rough: bool) -> Iterator[Answer]:
+def working_set_answers(
+    program: Program, run: Run, start: Floats | None, offer_rough: bool
+) -> Iterator[Answer]:
     """Ever better answers, until the loop stalls or meets a limit. The caller stops when it has enough.
 
     Args:
-        program: The conditioned program.
+        program: The presolved program.
         run: The backend and its limits.
         start: A feasible α to start from.
         offer_rough: Also give the answers that are only good enough to refine.
     """
     alpha = feasible_start(program, run.settings.seed) if start is None else start.copy()
     wanted = program.sign * program.p
-    top = Level(program, alpha, program.scores(alpha) + wanted)
+    top = ShrunkProblem(program, alpha, program.scores(alpha) + wanted)
     random = np.random.default_rng(run.settings.seed)
-    handover = _SMALL_HANDOVER_GAP if _is_one_block(program, run) else _HANDOVER_GAP
+    handover = _SMALL_HANDOVER_GAP if _is_one_working_set(program, run) else _HANDOVER_GAP
     goal = max(handover, run.settings.tol) if offer_rough else run.settings.tol
     halted = False
     while True:
@@ -83,63 +85,63 @@ def block_answers(program: Program, run: Run, start: Floats | None, offer_rough:
             halted = True
 
 
-def single_block_answer(program: Program, run: Run) -> Answer:
+def single_call_answer(program: Program, run: Run) -> Answer:
     """One call on all the variables, for a backend that works from a start and leaves the multipliers to us."""
     alpha, wanted = feasible_start(program, run.settings.seed), program.sign * program.p
     accuracy = min(run.settings.tol / 100, 1e-9) * program.typical_sizes[1]
     answer = run.solve(program, accuracy, start=(alpha, program.scores(alpha) + wanted))
     alpha = answer.solution.alpha
-    multipliers = Level(program, alpha, program.scores(alpha) + wanted).centred_multipliers()
+    multipliers = ShrunkProblem(program, alpha, program.scores(alpha) + wanted).centred_multipliers()
     return replace(answer, solution=Solution(alpha, multipliers, program.weights(alpha)))
 
 
-def _is_one_block(program: Program, run: Run) -> bool:
-    return len(program) <= min(run.backend.block_sizes(program)[1], run.settings.matrix_rows)
+def _is_one_working_set(program: Program, run: Run) -> bool:
+    return len(program) <= min(run.backend.working_set_sizes(program)[1], run.settings.matrix_rows)
 
 
-def _descend(level: Level, accuracy: float, run: Run, random: np.random.Generator) -> None:
-    """Improve ``level`` until no violation is above ``accuracy``."""
-    size, whole = run.backend.block_sizes(level.program)[0], _is_one_block(level.program, run)
+def _descend(shrunk: ShrunkProblem, accuracy: float, run: Run, random: np.random.Generator) -> None:
+    """Improve ``shrunk`` until no violation is above ``accuracy``."""
+    size, whole = run.backend.working_set_sizes(shrunk.program)[0], _is_one_working_set(shrunk.program, run)
     block: Ints = np.zeros(0, dtype=np.intp)
-    watch = _Watch(level, patience=40 + 10 * len(level.alpha) // size)
-    while level.violation > accuracy:
+    watch = _Watch(shrunk, patience=40 + 10 * len(shrunk.alpha) // size)
+    while shrunk.violation > accuracy:
         if run.exhausted or watch.has_stalled():
             raise _Halt
         if whole:
-            _improve(level, np.arange(len(level.alpha)), accuracy, run)
+            _improve(shrunk, np.arange(len(shrunk.alpha)), accuracy, run)
             continue
-        in_play = level.in_play(_ASIDE_MARGIN * level.violation)
+        in_play = shrunk.in_play(_ASIDE_MARGIN * shrunk.violation)
         if run.settings.shrinking and np.count_nonzero(in_play) < _MOST_KEPT * len(in_play):
             kept = np.flatnonzero(in_play)
-            inner = Level(level.program.subset(kept), level.alpha[kept], level.slope[kept])
+            inner = ShrunkProblem(shrunk.program.subset(kept), shrunk.alpha[kept], shrunk.slope[kept])
             try:
-                _descend(inner, max(accuracy, _ASIDE_CUT * level.violation), run, random)
+                _descend(inner, max(accuracy, _ASIDE_CUT * shrunk.violation), run, random)
             finally:
-                level.slope[kept] = inner.slope
-                level.move(kept, inner.alpha, stale=np.flatnonzero(~in_play))
+                shrunk.slope[kept] = inner.slope
+                shrunk.move(kept, inner.alpha, stale=np.flatnonzero(~in_play))
         else:
-            block = level.choose_block(block, size, random)
-            _improve(level, block, max(accuracy, _BLOCK_CUT * level.violation), run)
+            block = shrunk.choose_working_set(block, size, random)
+            _improve(shrunk, block, max(accuracy, _BLOCK_CUT * shrunk.violation), run)
 
 
-def _improve(level: Level, variables: Ints, accuracy: float, run: Run) -> None:
+def _improve(shrunk: ShrunkProblem, variables: Ints, accuracy: float, run: Run) -> None:
     """Solve the block of ``variables``, and move there."""
-    program, alpha, slope = level.program, level.alpha[variables], level.slope[variables]
+    program, alpha, slope = shrunk.program, shrunk.alpha[variables], shrunk.slope[variables]
     if not run.backend.built_in:
         # Taking λ out of p keeps the block's numbers small; the equalities make that change a constant.
-        slope = slope + np.append(level.multipliers, 0.0)[program.equality[variables]]
+        slope = slope + np.append(shrunk.multipliers, 0.0)[program.equality[variables]]
         block = program.block(variables, alpha, slope - (program.sign * program.p)[variables])
-        level.move(variables, _solve_block_in_cvxpy(block, alpha, accuracy, level.violation, run))
+        shrunk.move(variables, _solve_directly(block, alpha, accuracy, shrunk.violation, run))
         return
     block = program.subset(variables)
     answer = run.solve(block, accuracy, start=(alpha, slope))
     if run.under_test:
         _judge_steps(block, alpha, slope, answer, accuracy, run)
     if len(variables) == len(program) and answer.scores is not None:
-        level.slope[:] = answer.scores + program.sign * program.p
-        level.move(variables, answer.solution.alpha, stale=variables[:0])
+        shrunk.slope[:] = answer.scores + program.sign * program.p
+        shrunk.move(variables, answer.solution.alpha, stale=variables[:0])
     else:
-        level.move(variables, answer.solution.alpha)
+        shrunk.move(variables, answer.solution.alpha)
 
 
 def _judge_steps(
@@ -147,25 +149,23 @@ def _judge_steps(
 ) -> None:
     """Hold a decomposition method to its claim, with slopes that it did not compute."""
     change, (size, score) = answer.solution.alpha - alpha, block.typical_sizes
-    after = Level(block, answer.solution.alpha, slope + block.scores(change))
+    after = ShrunkProblem(block, answer.solution.alpha, slope + block.scores(change))
     _record_first_gap(after, run)
     if answer.claims_optimal:
         noise = float(np.max(score_error(block, after.alpha, block.weights(after.alpha))))
         drift = np.abs(block.totals(change)).max(initial=0) / after.alpha.max(initial=size)
         error = max(after.violation / score, drift)
-        run.log.record_block(len(block), error, max(accuracy, noise) / score, run.settings.tol)
+        run.log.record_working_set(len(block), error, max(accuracy, noise) / score, run.settings.tol)
     if run.log.false_claim:
         raise _Halt
 
 
-def _record_first_gap(answer: Level, run: Run) -> None:
+def _record_first_gap(answer: ShrunkProblem, run: Run) -> None:
     if run.log.calls == 1:
         run.log.first_gap = answer.gap() / (abs(answer.objective()) or 1.0)
 
 
-def _solve_block_in_cvxpy(
-    block: Program, alpha: Floats, accuracy: float, violation: float, run: Run
-) -> Floats:
+def _solve_directly(block: Program, alpha: Floats, accuracy: float, violation: float, run: Run) -> Floats:
     """A general solver's answer is only near the bounds, and has to be put on them before it can be used."""
     score = max(np.abs(block.p).max(), violation)
     size = min(block.typical_sizes[0], alpha.max() or 100 * score / block.typical_length)
@@ -201,12 +201,12 @@ def _is_credible(block: Program, answer: Answer, asked: float, needed: float, ru
     """Judge an answer to a scaled block. After a false claim, only one that is as good as ``needed`` will do."""
     error, alpha, tol = kkt_error(block, answer.solution), answer.solution.alpha, run.settings.tol
     if run.log.calls == 1 and np.isfinite(error):
-        _record_first_gap(Level(block, alpha, block.scores(alpha) + block.sign * block.p), run)
+        _record_first_gap(ShrunkProblem(block, alpha, block.scores(alpha) + block.sign * block.p), run)
     if error <= max(_DOUBT * needed, tol):
         run.log.false_claim = None
         return True
     if answer.claims_optimal:
-        run.log.record_block(len(block), error, asked, tol)
+        run.log.record_working_set(len(block), error, asked, tol)
     is_first_try = asked == needed > _FINE_ACCURACY
     return not (run.log.false_claim or (answer.claims_optimal and is_first_try))
 
@@ -218,20 +218,20 @@ def _objective(block: Program, alpha: Floats) -> float:
 class _Watch:
     """Tells a stall: a spell of rounds in which the gap hardly fell, and the objective gained little of it."""
 
-    def __init__(self, level: Level, patience: int) -> None:
-        self._level, self._patience, self._rounds = level, patience, 0
-        self._least_gap, self._alpha, self._slope = np.inf, level.alpha.copy(), level.slope.copy()
+    def __init__(self, shrunk: ShrunkProblem, patience: int) -> None:
+        self._shrunk, self._patience, self._rounds = shrunk, patience, 0
+        self._least_gap, self._alpha, self._slope = np.inf, shrunk.alpha.copy(), shrunk.slope.copy()
 
     def has_stalled(self) -> bool:
         self._rounds += 1
         if self._rounds % self._patience:
             return False
-        level, gap = self._level, self._level.gap()
-        gained = (level.program.sign * (self._alpha - level.alpha)) @ (level.slope + self._slope) / 2
+        shrunk, gap = self._shrunk, self._shrunk.gap()
+        gained = (shrunk.program.sign * (self._alpha - shrunk.alpha)) @ (shrunk.slope + self._slope) / 2
         stalled = gap > 0.9 * self._least_gap and gained < 0.01 * gap
         self._least_gap, self._alpha, self._slope = (
             min(gap, self._least_gap),
-            level.alpha.copy(),
-            level.slope.copy(),
+            shrunk.alpha.copy(),
+            shrunk.slope.copy(),
         )
         return bool(stalled)

@@ -4,7 +4,6 @@ It steps to the optimum of the current face, fixing each variable that meets a b
 the variables whose reduced gradient has the wrong sign, and repeats until there are none.
 """
 
-import time
 from collections import Counter
 
 import numpy as np
@@ -13,57 +12,11 @@ from dualsvm.arrays import EPS, Floats, Ints
 from dualsvm.problem.program import Program
 from dualsvm.problem.rounding import ULPS, score_error
 from dualsvm.solve.bounds import middle, movable, multiplier_range
-from dualsvm.solve.faces import FactorFace, GramFace
-
-_MOST_FACTOR_ENTRIES = 20_000_000
-
-
-class GaveUp(Exception):
-    """Refinement stopped short. The message says why."""
-
-    def __init__(self, reason: str, too_large: bool = False) -> None:
-        super().__init__(reason)
-        self.too_large = too_large
+from dualsvm.solve.refine.budget import Budget, GaveUp
+from dualsvm.solve.refine.faces import FactorFace, GramFace
 
 
-class Budget:
-    """What refinement may spend. Work is counted and not timed, so that results do not depend on the machine."""
-
-    def __init__(self, work: float, matrix_rows: int, deadline: float) -> None:
-        self._work, self.matrix_rows, self._deadline = work, matrix_rows, deadline
-
-    def spend(self, work: float) -> None:
-        self._work -= work
-        if self._work < 0:
-            raise GaveUp("its work budget ran out")
-        if time.monotonic() > self._deadline:
-            raise GaveUp("the time limit was reached")
-
-    def uses_factor(self, program: Program, count: int) -> bool:
-        """Whether a face of ``count`` variables is solved from X or from K. Raises if neither fits."""
-        if (
-            program.linear is not None
-            and program.thin
-            and count * program.linear.width <= _MOST_FACTOR_ENTRIES
-        ):
-            scales = program.column_scales[program.column_scales > 0]
-            uneven = len(scales) and scales.max() > 30 * scales.min()
-            # K is the quicker of the two for many columns, but it squares the spread of their scales.
-            if (
-                uneven
-                or program.linear.width <= 40
-                or count > min(self.matrix_rows, 8 * program.linear.width)
-            ):
-                return True
-        if count > self.matrix_rows:
-            raise GaveUp(
-                f"{count:,} support vectors are on the margin, and cache_size allows for {self.matrix_rows:,}",
-                too_large=True,
-            )
-        return False
-
-
-class Walk:
+class ActiveSetMethod:
     """The current point of the method.
 
     Attributes:

@@ -15,7 +15,7 @@ The very worst tend to be neighbours, and once a few of them have moved the rest
 """
 
 
-class Level:
+class ShrunkProblem:
     """Some variables, in the signed form β = sign × α.
 
     The variables fall into groups: one for each equality, then one for those in none. Within a group, α is
@@ -57,7 +57,7 @@ class Level:
         """The variables that would move if their multiplier were off by ``margin``."""
         return np.asarray((self._costs < self._neutral[..., None] + margin).any(axis=(0, 1)))
 
-    def choose_block(self, last: Ints, size: int, random: np.random.Generator) -> Ints:
+    def choose_working_set(self, last: Ints, size: int, random: np.random.Generator) -> Ints:
         """Up to half from the last block's free variables, then violators from each side of each group."""
         carried = last[(self.alpha[last] > 0) & (self.alpha[last] < self.program.u[last])]
         need = self._costs[:, :, carried] - self._neutral[..., None]

@@ -1,0 +1,1 @@
+"""From a nearly optimal answer to the exact and canonical one."""
