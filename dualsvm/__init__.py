@@ -11,8 +11,8 @@ _HOMES = {
     "NuSVR": "estimators.regressors",
     "OneClassSVM": "estimators.one_class",
     "c_path": "estimators.path",
-    "compare": "harness.comparison",
-    "audit": "harness.auditing",
+    "compare": "comparison.runner",
+    "audit": "auditing.auditor",
     "save": "storage.model_file",
     "load": "storage.model_file",
     "read_model": "storage.model_file",
@@ -34,7 +34,9 @@ _HOMES = {
 __all__ = sorted(_HOMES)
 
 if TYPE_CHECKING:
+    from dualsvm.auditing.auditor import audit as audit
     from dualsvm.backends.table import available_backends as available_backends
+    from dualsvm.comparison.runner import compare as compare
     from dualsvm.errors import BackendError as BackendError
     from dualsvm.errors import DualSVMError as DualSVMError
     from dualsvm.errors import InfeasibleError as InfeasibleError
@@ -49,8 +51,6 @@ if TYPE_CHECKING:
     from dualsvm.estimators.path import c_path as c_path
     from dualsvm.estimators.regressors import SVR as SVR
     from dualsvm.estimators.regressors import NuSVR as NuSVR
-    from dualsvm.harness.auditing import audit as audit
-    from dualsvm.harness.comparison import compare as compare
     from dualsvm.problem.certificate import Certificate as Certificate
     from dualsvm.specs import ModelSpec as ModelSpec
     from dualsvm.specs import register_model as register_model

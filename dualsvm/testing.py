@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from dualsvm.harness.comparison import compare
-from dualsvm.harness.results import Report
+from dualsvm.comparison.results import Report
+from dualsvm.comparison.runner import compare
 
 __all__ = ["assert_backends_agree"]
 

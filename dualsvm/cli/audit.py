@@ -27,7 +27,7 @@ def audit(
     as_json: Annotated[bool, flag("--json", "", "Print the result as JSON.")] = False,
 ) -> None:
     """Check that a model is optimal for its training data. Exits with 1 if it is not."""
-    from dualsvm.harness.auditing import audit_file
+    from dualsvm.auditing.auditor import audit_file
     from dualsvm.storage.model_file import read_model
 
     with showing_gap():

@@ -1,12 +1,12 @@
 """``dualsvm backends``."""
 
-from dualsvm.cli import harness_flags as flags
+from dualsvm.cli import comparing as flags
 
 
 def backends(as_json: flags.Json = False) -> None:
     """Show which backends are usable, their versions and licence limits, and how to install the rest."""
     from dualsvm.backends.table import describe_backends
-    from dualsvm.harness.tables import installed
+    from dualsvm.comparison.tables import installed
     from dualsvm.report.terminal import show, show_json
 
     described = describe_backends()

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from dualsvm.cli.harness_flags import Shared, with_shared_flags
+from dualsvm.cli.comparing import Shared, with_shared_flags
 from dualsvm.errors import InputError
 
 
@@ -26,9 +26,9 @@ def check(
 
     Exits with 0 for no drift, 1 for drift or changed data, 2 for bad input, 3 if a backend is missing.
     """
-    from dualsvm.harness import gate
-    from dualsvm.harness.baseline import Baseline
-    from dualsvm.harness.cases import fingerprint
+    from dualsvm.gate.baseline import Baseline
+    from dualsvm.gate.cases import fingerprint
+    from dualsvm.gate.check import against_baseline
 
     if max_slowdown is not None and not max_slowdown >= 1:
         raise InputError(f"--max-slowdown is a factor, 1 or more, not {max_slowdown:g}.")
@@ -36,6 +36,6 @@ def check(
     cases = [each.case for each in baseline.cases]
     shared.check_outputs(path, cases)
     report, datasets = shared.run(cases, baseline.plan(**shared.plan_fields()))
-    checked = gate.check(baseline, list(map(fingerprint, datasets)), report, max_slowdown)
+    checked = against_baseline(baseline, list(map(fingerprint, datasets)), report, max_slowdown)
     shared.emit(checked)
     raise typer.Exit(checked.exit_code)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from dualsvm.cli.harness_flags import Shared, with_shared_flags
+from dualsvm.cli.comparing import Shared, with_shared_flags
 from dualsvm.cli.options import DATA_HELP, flag
 from dualsvm.data.options import DataOptions
 from dualsvm.errors import InputError
@@ -29,8 +29,8 @@ def compare(
 
     Exits with 0 if they agree, 1 if they disagree, 2 for bad input or no solution, 3 if too few ran.
     """
-    from dualsvm.harness.plan import Plan
-    from dualsvm.harness.suites import BUILTIN_SUITE, cases_from
+    from dualsvm.comparison.plan import Plan
+    from dualsvm.gate.suites import BUILTIN_SUITE, cases_from
 
     if suite and data is not None:
         raise InputError("--suite runs the built-in suite, so it takes no DATA. Leave out one of the two.")

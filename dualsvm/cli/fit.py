@@ -46,7 +46,7 @@ def fit(
     """Fit and certify a model, and write it to a file. Exits with 1 if the fit is not certified."""
     from joblib import parallel_config
 
-    from dualsvm.harness.fitting import fit_file
+    from dualsvm.fitting.from_file import fit_file
 
     if jobs == 0:
         raise InputError("--jobs must be 1 or more, or -1 for all cores, not 0.")

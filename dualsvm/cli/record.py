@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from dualsvm.cli.harness_flags import Shared, with_shared_flags
+from dualsvm.cli.comparing import Shared, with_shared_flags
 from dualsvm.cli.messages import BAD_ANSWER, UNAVAILABLE, say, warn
 from dualsvm.cli.options import DATA_HELP
 from dualsvm.data.options import DataOptions
@@ -30,10 +30,10 @@ def record(
 
     Writes nothing if they disagree (exit 1) or too few ran (exit 3).
     """
-    from dualsvm.harness.baseline import Baseline, is_storable
-    from dualsvm.harness.cases import fingerprint
-    from dualsvm.harness.plan import Plan
-    from dualsvm.harness.suites import BUILTIN_SUITE, cases_from
+    from dualsvm.comparison.plan import Plan
+    from dualsvm.gate.baseline import Baseline, is_storable
+    from dualsvm.gate.cases import fingerprint
+    from dualsvm.gate.suites import BUILTIN_SUITE, cases_from
 
     plan = Plan(**shared.plan_fields())
     cases = cases_from(str(BUILTIN_SUITE) if data is None else data, reading, model)

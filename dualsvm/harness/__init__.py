@@ -1,1 +1,1 @@
-"""Judging answers: comparisons, suites, baselines and audits."""
+"""A path that the first release published."""

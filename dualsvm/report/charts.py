@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.utils import check_array
 
 from dualsvm.arrays import EPS
-from dualsvm.harness.problem_report import ProblemReport
+from dualsvm.comparison.problem_report import ProblemReport
 from dualsvm.problem.matrices import dense
 from dualsvm.problem.program import Solution
 from dualsvm.report.svg import DASH, RING, Axis, Chart, contour

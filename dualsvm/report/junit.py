@@ -2,10 +2,10 @@
 
 from xml.etree import ElementTree
 
+from dualsvm.comparison.results import Report
+from dualsvm.comparison.tables import details
 from dualsvm.data.words import printable
-from dualsvm.harness.document import plain_text
-from dualsvm.harness.results import Report
-from dualsvm.harness.tables import details
+from dualsvm.document import plain_text
 
 
 def junit(report: Report) -> str:

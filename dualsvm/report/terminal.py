@@ -13,9 +13,9 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Column
 
+from dualsvm.comparison import runner
 from dualsvm.data.words import printable
-from dualsvm.harness import comparison
-from dualsvm.harness.document import WIDTH, Block, plain_text, write
+from dualsvm.document import WIDTH, Block, plain_text, write
 
 _SECONDS_BETWEEN_LINES = 5.0
 
@@ -37,7 +37,7 @@ def show_json(document: Any) -> None:
 
 
 @contextmanager
-def showing_progress() -> Iterator[comparison.Progress]:
+def showing_progress() -> Iterator[runner.Progress]:
     """A bar on a terminal. In a log, a line every few seconds, so that quick work prints nothing."""
     console = Console(stderr=True)
     awaited = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))

@@ -4,10 +4,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from dualsvm.comparison.outcome import Outcome
+from dualsvm.comparison.plan import Study, parameters_of
+from dualsvm.comparison.verdicts import Verdict, judge, proof_of_no_solution, spread
 from dualsvm.estimators.problems import Problem
-from dualsvm.harness.outcome import Outcome
-from dualsvm.harness.plan import Study, parameters_of
-from dualsvm.harness.verdicts import Verdict, judge, proof_of_no_solution, spread
 from dualsvm.solve.distance import Distance, is_zero_weight, weight_norm
 from dualsvm.solve.settings import Settings
 

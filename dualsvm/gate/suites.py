@@ -7,13 +7,13 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from dualsvm.comparison.plan import within
 from dualsvm.data.options import DataOptions
 from dualsvm.data.source import decode
 from dualsvm.data.words import quote
 from dualsvm.errors import InputError, TooLargeError
 from dualsvm.estimators.options import ModelOptions, kernel_options
-from dualsvm.harness.cases import BUILTIN, EXAMPLE, OPTION_TYPES, Case, check_key, locate, typed
-from dualsvm.harness.plan import within
+from dualsvm.gate.cases import BUILTIN, EXAMPLE, OPTION_TYPES, Case, check_key, locate, typed
 from dualsvm.specs import MODELS
 
 FORMAT = 1

@@ -10,8 +10,8 @@ import dualsvm
 from dualsvm import SVC, InputError, compare
 from dualsvm.backends.base import Answer
 from dualsvm.backends.table import BACKENDS
+from dualsvm.comparison import outcome
 from dualsvm.constraints import Bounds, Parity
-from dualsvm.harness import outcome
 from dualsvm.problem.program import Solution
 from dualsvm.testing import assert_backends_agree
 

@@ -8,8 +8,8 @@ from typing import Literal
 import numpy as np
 
 from dualsvm.arrays import EPS, Floats
+from dualsvm.comparison.outcome import Outcome
 from dualsvm.errors import InfeasibleError
-from dualsvm.harness.outcome import Outcome
 from dualsvm.problem.program import Program, Solution
 from dualsvm.problem.rays import check_feasible
 from dualsvm.solve.distance import Distance, distance, weight_norm

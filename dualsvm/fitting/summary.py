@@ -8,8 +8,8 @@ import numpy as np
 
 from dualsvm.data.dataset import Description
 from dualsvm.data.words import aligned, counted, printable
-from dualsvm.harness.document import plain_values
-from dualsvm.harness.selection import Selection, named_infinity
+from dualsvm.document import plain_values
+from dualsvm.fitting.selection import Selection, named_infinity
 from dualsvm.storage.state import model_name
 
 _MOST_WEIGHTS = 20

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dualsvm.arrays import Floats
+from dualsvm.comparison.problem_report import ProblemReport
+from dualsvm.comparison.verdicts import Verdict
 from dualsvm.errors import InputError
 from dualsvm.estimators.problems import Problem
-from dualsvm.harness.problem_report import ProblemReport
-from dualsvm.harness.verdicts import Verdict
 from dualsvm.problem.program import Solution
 from dualsvm.solve.result import Result
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dualsvm.harness.problem_report import ProblemReport
+from dualsvm.comparison.problem_report import ProblemReport
 
 _SHIFT = 0.01
 """Seconds added before the geometric mean, so that noise in the quickest solves does not decide it."""

@@ -6,14 +6,14 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any
 
+from dualsvm.comparison.problem_report import ProblemReport
+from dualsvm.comparison.results import Report
+from dualsvm.comparison.verdicts import listed
 from dualsvm.data.words import counted
-from dualsvm.harness.baseline import Baseline
-from dualsvm.harness.document import Block, Paragraph, Table, plain_values
-from dualsvm.harness.drift import Finding, problem_findings, slowdowns
-from dualsvm.harness.problem_report import ProblemReport
-from dualsvm.harness.recorded import damaged
-from dualsvm.harness.results import Report
-from dualsvm.harness.verdicts import listed
+from dualsvm.document import Block, Paragraph, Table, plain_values
+from dualsvm.gate.baseline import Baseline
+from dualsvm.gate.drift import Finding, problem_findings, slowdowns
+from dualsvm.gate.recorded import damaged
 
 _EXIT_CODES = {"drift": 1, "changed data": 1, "incomplete": 3, "pass": 0}
 """Worst first."""
@@ -107,7 +107,7 @@ class CheckReport(Report):
         return blocks if rows else []
 
 
-def check(
+def against_baseline(
     baseline: Baseline, fingerprints: Sequence[str], report: Report, max_slowdown: float | None = None
 ) -> CheckReport:
     """``report`` is the comparison of the baseline's cases, whose data now have these fingerprints."""

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from dualsvm.comparison.plan import Study, model_name, within
 from dualsvm.data.dataset import Dataset
 from dualsvm.data.options import DataOptions, Task
 from dualsvm.data.table import BUNDLED
@@ -25,7 +26,6 @@ from dualsvm.data.training import read_data
 from dualsvm.data.words import quote
 from dualsvm.errors import InputError
 from dualsvm.estimators.options import ModelOptions
-from dualsvm.harness.plan import Study, model_name, within
 
 BUILTIN = Path(__file__).with_name("builtin")
 """The built-in suite and its data. Baselines refer to these files, so their values must never change."""

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 
 from dualsvm.backends.table import COMPARED_BY_DEFAULT, BackendInfo
-from dualsvm.harness.document import Block, Heading, Paragraph, Table
-from dualsvm.harness.outcome import Outcome
-from dualsvm.harness.problem_report import ProblemReport
-from dualsvm.harness.ranking import Standing
+from dualsvm.comparison.outcome import Outcome
+from dualsvm.comparison.problem_report import ProblemReport
+from dualsvm.comparison.ranking import Standing
+from dualsvm.document import Block, Heading, Paragraph, Table
 from dualsvm.problem.program import Program
 from dualsvm.solve.distance import weight_norm
 

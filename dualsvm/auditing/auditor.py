@@ -11,6 +11,11 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
+from dualsvm.auditing.answers import answers_of_model, bare_answers
+from dualsvm.auditing.parameters import bound_is_in_every_class, inferred, not_inferable, posed_by
+from dualsvm.auditing.result import Audit
+from dualsvm.auditing.support import support_rows
+from dualsvm.comparison.plan import check_fit_params
 from dualsvm.data.opening import Source
 from dualsvm.data.options import FormatOptions
 from dualsvm.errors import BackendError, InfeasibleError, InputError
@@ -18,11 +23,6 @@ from dualsvm.estimators.options import ModelOptions
 from dualsvm.estimators.parameters import check_parameters, input_errors
 from dualsvm.estimators.progress import reporter
 from dualsvm.estimators.training import checked_weights
-from dualsvm.harness.auditing_answers import answers_of_model, bare_answers
-from dualsvm.harness.auditing_parameters import bound_is_in_every_class, inferred, not_inferable, posed_by
-from dualsvm.harness.auditing_result import Audit
-from dualsvm.harness.auditing_rows import support_rows
-from dualsvm.harness.plan import check_fit_params
 from dualsvm.problem.certificate import judge
 from dualsvm.solve.distance import distance
 from dualsvm.steps import Certificate, Problem, Program, Settings, Solution, build_problems, certify, solve

@@ -85,7 +85,7 @@ def test_a_dead_worker_is_an_error_and_no_verdict(cli, monkeypatch):
     def die(*_):
         raise TerminatedWorkerError("killed")
 
-    monkeypatch.setattr("dualsvm.harness.comparison.run_backend", die)
+    monkeypatch.setattr("dualsvm.comparison.runner.run_backend", die)
     ran = cli(f"compare {TWO}")
     assert (ran.code, ran.out) == (2, "")
     assert "A worker process died" in ran.err

@@ -16,10 +16,10 @@ from dualsvm.errors import InputError
 from dualsvm.storage.atomic import check_writable, write_text
 
 if TYPE_CHECKING:
+    from dualsvm.comparison.plan import Plan
+    from dualsvm.comparison.results import Report
     from dualsvm.data.dataset import Dataset
-    from dualsvm.harness.cases import Case
-    from dualsvm.harness.plan import Plan
-    from dualsvm.harness.results import Report
+    from dualsvm.gate.cases import Case
 
 
 _flag = functools.partial(flag, panel="Comparison")
@@ -88,8 +88,8 @@ class Shared:
 
     def run(self, cases: Sequence[Case], plan: Plan) -> tuple[Report, list[Dataset]]:
         """Read the data and compare, with progress on stderr, on the cluster if there is one."""
-        from dualsvm.harness.cases import load_cases
-        from dualsvm.harness.comparison import compare_studies
+        from dualsvm.comparison.runner import compare_studies
+        from dualsvm.gate.cases import load_cases
         from dualsvm.report.terminal import showing_progress
 
         loaded = load_cases(cases, warn)

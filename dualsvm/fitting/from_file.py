@@ -12,8 +12,8 @@ from dualsvm.data.training import read_data
 from dualsvm.errors import InputError
 from dualsvm.estimators.options import ModelOptions
 from dualsvm.estimators.parameters import check_parameters, settings_of
-from dualsvm.harness.fit_report import FitReport
-from dualsvm.harness.selection import cross_validate
+from dualsvm.fitting.selection import cross_validate
+from dualsvm.fitting.summary import FitReport
 from dualsvm.storage import atomic
 from dualsvm.storage.model import Model
 from dualsvm.storage.model_file import write_model

@@ -8,12 +8,12 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from dualsvm.comparison.plan import Plan, merged_options, within
+from dualsvm.comparison.results import Report
 from dualsvm.errors import InputError
-from dualsvm.harness.cases import Case
-from dualsvm.harness.plan import Plan, merged_options, within
-from dualsvm.harness.recorded import RecordedProblem, damaged, items, member, number
-from dualsvm.harness.results import Report
-from dualsvm.harness.suites import MAX_CASES, check_format, read_text
+from dualsvm.gate.cases import Case
+from dualsvm.gate.recorded import RecordedProblem, damaged, items, member, number
+from dualsvm.gate.suites import MAX_CASES, check_format, read_text
 from dualsvm.storage.atomic import write_bytes
 
 KIND = "dualsvm baseline"

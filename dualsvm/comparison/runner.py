@@ -8,13 +8,13 @@ from typing import Any
 from joblib import Parallel, delayed
 
 from dualsvm.backends.base import Options
+from dualsvm.comparison.outcome import run_backend
+from dualsvm.comparison.plan import DEFAULT_MATCH_TOL, Plan, Study, check_fit_params, model_name, within
+from dualsvm.comparison.problem_report import ProblemReport
+from dualsvm.comparison.results import Report
+from dualsvm.comparison.verdicts import proof_of_no_solution
 from dualsvm.errors import BackendError
 from dualsvm.estimators.problems import Problem, build_problems
-from dualsvm.harness.outcome import run_backend
-from dualsvm.harness.plan import DEFAULT_MATCH_TOL, Plan, Study, check_fit_params, model_name, within
-from dualsvm.harness.problem_report import ProblemReport
-from dualsvm.harness.results import Report
-from dualsvm.harness.verdicts import proof_of_no_solution
 from dualsvm.solve.settings import Settings
 
 Progress = Callable[[int, int, str], None]

@@ -5,9 +5,9 @@ import pytest
 
 from dualsvm import InputError
 from dualsvm.estimators.options import MODELS
-from dualsvm.harness.baseline import Baseline
-from dualsvm.harness.cases import OPTION_TYPES, Case, fingerprint, load_cases
-from dualsvm.harness.suites import BUILTIN_SUITE, read_suite
+from dualsvm.gate.baseline import Baseline
+from dualsvm.gate.cases import OPTION_TYPES, Case, fingerprint, load_cases
+from dualsvm.gate.suites import BUILTIN_SUITE, read_suite
 
 HERE = Path(__file__).parent
 CASE = '[[case]]\ndata = "iris"\n'

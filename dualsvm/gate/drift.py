@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from dualsvm.harness.outcome import Outcome
-from dualsvm.harness.plan import Plan
-from dualsvm.harness.problem_report import ProblemReport
-from dualsvm.harness.recorded import DIGITS, RecordedAnswer, RecordedProblem
-from dualsvm.harness.verdicts import rounding_reach, weight_gap
+from dualsvm.comparison.outcome import Outcome
+from dualsvm.comparison.plan import Plan
+from dualsvm.comparison.problem_report import ProblemReport
+from dualsvm.comparison.verdicts import rounding_reach, weight_gap
+from dualsvm.gate.recorded import DIGITS, RecordedAnswer, RecordedProblem
 from dualsvm.solve.distance import distance
 
 Kind = Literal["drift", "changed data", "incomplete"]

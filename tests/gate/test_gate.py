@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from dualsvm import InputError
 from dualsvm.backends.table import BACKENDS
-from dualsvm.harness.baseline import Baseline
+from dualsvm.gate.baseline import Baseline
 
 HERE = Path(__file__).parent
 TWO = "--backends clarabel,scs"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from dualsvm.harness.document import plain_values
+from dualsvm.document import plain_values
 from dualsvm.problem.certificate import CONDITIONS, Certificate
 
 

@@ -1,0 +1,1 @@
+"""Certificates for models that were fitted elsewhere."""

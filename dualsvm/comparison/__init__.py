@@ -1,0 +1,1 @@
+"""Run several backends on the same problems, judge their answers, and rank them."""
