@@ -12,7 +12,7 @@ from sklearn.externals import _arff
 
 from dualsvm.data import limits
 from dualsvm.data.options import NA_VALUES
-from dualsvm.data.table import FEWER_ROWS, Table, from_frame
+from dualsvm.data.table import Table, from_frame
 from dualsvm.data.words import quote
 from dualsvm.errors import InputError
 
@@ -47,8 +47,7 @@ def read_arff(text: str, na_values: tuple[str, ...]) -> Table:
             header.append((number, *_attribute(number, line)))
     if not (rows := list(lines)) or not header:
         raise InputError("The ARFF file holds no data. It needs @attribute lines, then @data, then rows.")
-    limits.check_limit(len(header), limits.MAX_COLUMNS, "It has {} attributes", "Write it as LIBSVM text.")
-    limits.check_dense_size(len(rows), len(header), FEWER_ROWS)
+    limits.check_table_size(len(rows), len(header))
     numbers, names, kinds = zip(*header, strict=True)
     plain = [
         "@relation data",

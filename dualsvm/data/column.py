@@ -121,7 +121,7 @@ class Column:
             raise InputError(f"{self.place(infinite[0])}: the number is infinite. Correct the cell.")
         return self.numbers
 
-    def spellings(self) -> tuple[Ints, list[str]]:
+    def factorize(self) -> tuple[Ints, list[str]]:
         """Each cell's position (−1 if missing) in a list of the values that occur, all as text."""
         if (long := np.flatnonzero(np.abs(self.numbers) >= 2**53)).size:
             raise InputError(
@@ -134,17 +134,9 @@ class Column:
         used = np.unique(codes[codes >= 0])
         return np.where(codes < 0, -1, np.searchsorted(used, codes)), [texts[code] for code in used]
 
-    def categories(self, keep_case: bool) -> tuple[list[str], list[str]]:
-        """The sorted distinct values, each in its commonest spelling, and the other spellings."""
-        codes, texts = self.spellings()
-        chosen: dict[str, str] = {}
-        for code in np.argsort(-np.bincount(codes[codes >= 0]), kind="stable"):
-            chosen.setdefault(fold(texts[code], keep_case), texts[code])
-        return sorted(chosen.values()), sorted(set(texts) - set(chosen.values()))
-
     def match(self, categories: tuple[str, ...], keep_case: bool) -> tuple[Ints, list[str]]:
         """Each cell's position in ``categories`` followed by the unknown values, and those values."""
-        codes, texts = self.spellings()
+        codes, texts = self.factorize()
         position = {fold(category, keep_case): index for index, category in enumerate(categories)}
         unknown: list[str] = []
         found = []
@@ -155,3 +147,11 @@ class Column:
                 unknown.append(text)
             found.append(position[key])
         return np.array([*found, -1])[codes], unknown
+
+
+def check_complete(columns: list[Column], remedy: str) -> None:
+    """Raise an error that names the first missing value, if there is one."""
+    if gaps := [column for column in columns if column.missing.any()]:
+        first, total = min(gaps, key=lambda c: c.missing.argmax()), sum(c.missing.sum() for c in gaps)
+        others = f" (the first of {total:,})" if total > 1 else ""
+        raise InputError(f"{first.place(int(first.missing.argmax()))}: a value is missing{others}. {remedy}")

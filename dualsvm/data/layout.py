@@ -82,7 +82,7 @@ def find_layout(
     titles = _count_titles(records) if options.skip_rows is None else 0
     records = records[titles:]
     widest = max(len(record.cells) for record in records)
-    limits.check_limit(widest, limits.MAX_COLUMNS, "It has {} columns", "Write wide data as LIBSVM text.")
+    limits.check_table_size(text.count("\n") + 1 - records[0].start, widest)
     absent = {"", *na_values}
     rows = [["" if cell in absent else cell for cell in record.cells] for record in records]
     width = _commonest(len(row) for row in rows)

@@ -4,8 +4,6 @@ A training row's serial is the index at which every row holds its kernel value w
 come in any order, and be any subset. The serial of a row to predict means nothing.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from dualsvm.arrays import Ints
@@ -32,14 +30,6 @@ def find_serials(content: SparseRows, precomputed: bool | None) -> Ints | None:
             "Give --kernel precomputed, or --first-index 0 if those are features."
         )
     return serials
-
-
-def without_serials(content: SparseRows) -> SparseRows:
-    """The rows with nothing at the index 0."""
-    X = content.X.copy()
-    X.data[X.indices == 0] = 0.0
-    X.eliminate_zeros()
-    return replace(content, X=X)
 
 
 def _checked_serials(content: SparseRows) -> Ints:

@@ -2,15 +2,15 @@
 
 import io
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, overload
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
-from dualsvm.arrays import Floats, Ints, Matrix
+from dualsvm.arrays import Ints, Matrix
 from dualsvm.data import limits
 from dualsvm.data.column import Column
 from dualsvm.data.layout import first_lines
@@ -44,6 +44,10 @@ class SparseRows:
             )
         return self.X[:, first_index:]
 
+    def without_index_zero(self) -> "SparseRows":
+        """The rows without the serials of a precomputed kernel."""
+        return replace(self, X=sparse.hstack([sparse.csr_matrix((len(self.lines), 1)), self.X[:, 1:]], "csr"))
+
     def place(self, entry: int | np.integer[Any]) -> str:
         """Where a stored value is, to start a message with."""
         row = np.searchsorted(self.X.indptr, entry, side="right") - 1
@@ -56,26 +60,18 @@ class SparseRows:
             raise InputError(f"{self.place(bad[0])}: the value is {self.X.data[bad[0]]}. {remedy}")
 
 
+@dataclass(frozen=True)
 class IndexNames(Sequence[str]):
     """Features named by their indices, without a string in memory for each of millions."""
 
-    def __init__(self, indices: Sequence[int]) -> None:
-        self._indices = indices
+    indices: Sequence[int]
 
     def __len__(self) -> int:
-        return len(self._indices)
+        return len(self.indices)
 
-    def __iter__(self) -> Iterator[str]:
-        return map(str, self._indices)
-
-    @overload
-    def __getitem__(self, position: int) -> str: ...
-    @overload
-    def __getitem__(self, position: slice) -> list[str]: ...
-    def __getitem__(self, position: int | slice) -> str | list[str]:
-        if isinstance(position, slice):
-            return [str(index) for index in self._indices[position]]
-        return str(self._indices[position])
+    def __getitem__(self, position: Any) -> Any:
+        found = self.indices[position]
+        return list(map(str, found)) if isinstance(position, slice) else str(found)
 
 
 def is_libsvm(text: str, needs_pair: bool = True) -> bool:
@@ -94,10 +90,14 @@ def read_libsvm(text: str) -> SparseRows:
     has_labels = not re.search(r"^[^\S\n]*+\d++:", text, re.MULTILINE) or re.search(
         r"^[^\S\n]*+[^\s:#]++(?:\s|$)", text, re.MULTILINE
     )
+    content = (text if has_labels else _ROW_START.sub("0 ", text)).encode(errors="replace")
+    stream = io.BytesIO(content)
     try:
-        X, y = _load(text if has_labels else _ROW_START.sub("0 ", text))
-    except (ValueError, OverflowError):
-        raise _first_fault(text.split("\n"), "" if has_labels else "0 ") from None
+        X, y = load_svmlight_file(stream, zero_based=True)
+    except (ValueError, OverflowError):  # scikit-learn does not name the line, but it stops reading there.
+        read = content[: stream.tell() - 1].count(b"\n")
+        line = content.split(b"\n", read + 1)[read].decode().partition("#")[0]
+        raise InputError(f"Line {read + 1} is not LIBSVM text: {_fault(line)}.") from None
     limits.check_limit(
         X.shape[1] - 1, limits.MAX_FEATURES, "Its highest index is {}", "Renumber the features."
     )
@@ -105,26 +105,6 @@ def read_libsvm(text: str) -> SparseRows:
     labels = Column("label", y, np.broadcast_to(-1, len(y)), [], lines) if has_labels else None
     # Built anew so that the indices are 32-bit where they fit, which scikit-learn's estimators need.
     return SparseRows(sparse.csr_matrix((X.data, X.indices, X.indptr), shape=X.shape), labels, lines)
-
-
-def _load(text: str) -> tuple[Matrix, Floats]:
-    X, y = load_svmlight_file(io.BytesIO(text.encode(errors="replace")), zero_based=True)
-    return X, y
-
-
-def _first_fault(lines: list[str], prefix: str) -> InputError:
-    """scikit-learn does not say which line it rejects, so halve the file until one is left."""
-    low, high = 0, len(lines)
-    while high - low > 1:
-        middle = (low + high) // 2
-        try:
-            _load("\n".join(prefix + line for line in lines[low:middle]))
-            low = middle
-        except (ValueError, OverflowError):
-            high = middle
-    return InputError(
-        f"Line {low + 1} is not LIBSVM text: {_fault((prefix + lines[low]).partition('#')[0])}."
-    )
 
 
 def _fault(line: str) -> str:

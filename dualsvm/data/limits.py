@@ -30,3 +30,9 @@ def check_dense_size(rows: int, columns: int, remedy: str) -> None:
     gigabytes = 8 * rows * columns / 1e9
     what = f"{rows:,} rows × {columns:,} columns would take {gigabytes:,.1f} GB as {{}} cells"
     check_limit(rows * columns, MAX_DENSE_CELLS, what, remedy)
+
+
+def check_table_size(rows: int, columns: int) -> None:
+    """Refuse a table that has too many columns or cells."""
+    check_limit(columns, MAX_COLUMNS, "It has {} columns", "Write wide data as LIBSVM text.")
+    check_dense_size(rows, columns, "Use fewer rows, or pass arrays to the library.")

@@ -4,12 +4,13 @@ import os
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TypeAlias
 
 from dualsvm.data.arff import is_arff, read_arff
 from dualsvm.data.libsvm_text import SparseRows, is_libsvm, read_libsvm
 from dualsvm.data.options import DELIMITED_ONLY, TEXT_ONLY, FormatOptions
-from dualsvm.data.parquet import parquet_parts, read_parquet, read_parquet_folder
+from dualsvm.data.parquet import read_parquet
 from dualsvm.data.source import decode, read_bytes
 from dualsvm.data.table import BUNDLED, Table, read_bundled, read_delimited
 from dualsvm.errors import InputError
@@ -18,6 +19,7 @@ Source: TypeAlias = str | os.PathLike[str] | None
 """A path, the name of a bundled set, or None for the worked example."""
 
 _TABLE_ONLY = ("target", "categorical", "keep_case", "na_values", "keep_text")
+_PARQUET = re.compile(rb"PAR1(\x15|.*\0PAR1\Z)", re.DOTALL)
 _NOT_DATA = re.compile(r'\s*+(svm_type \w+\n|\[?\s*+\{\s*+"|<!doctype|<\?xml|<html)', re.IGNORECASE)
 
 
@@ -47,14 +49,10 @@ def open_source(
     if source is None or (os.fspath(source) in BUNDLED and not os.path.isfile(source)):
         options.refuse(TEXT_ONLY, "a bundled set")
         return read_bundled(None if source is None else os.fspath(source), na_values)
-    if os.path.isdir(source):
-        parts = parquet_parts(source)
-        options.refuse(TEXT_ONLY, "Parquet")
-        return read_parquet_folder(os.fspath(source), parts, na_values)
     if not os.path.exists(source):
         raise InputError(f"There is no such file. Give a path, or one of {', '.join(BUNDLED)}.")
-    content = read_bytes(source)
-    if content.startswith(b"PAR1\x15") or (content.startswith(b"PAR1") and content.endswith(b"\0PAR1")):
+    content = Path(source) if os.path.isdir(source) else read_bytes(source)
+    if isinstance(content, Path) or _PARQUET.match(content):
         options.refuse(TEXT_ONLY, "Parquet")
         return read_parquet(content, na_values)
     text = decode(content, options.encoding)

@@ -1,14 +1,14 @@
 """What the user can say about a data file. Importing this loads no heavy library."""
 
 from dataclasses import dataclass, fields
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from dualsvm.errors import InputError
 
 Task: TypeAlias = Literal["classes", "regression", "none"]
-TASKS = ("classes", "regression", "none")
-MISSING_POLICIES = ("error", "drop", "impute")
-SCALINGS = ("none", "standard", "minmax")
+MissingPolicy: TypeAlias = Literal["error", "drop", "impute"]
+ScalingMethod: TypeAlias = Literal["none", "standard", "minmax"]
+MISSING_POLICIES, SCALINGS = get_args(MissingPolicy), get_args(ScalingMethod)
 DELIMITER_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " ", "pipe": "|"}
 DELIMITED_ONLY = ("delimiter", "decimal", "header", "skip_rows")
 TEXT_ONLY = (*DELIMITED_ONLY, "encoding", "first_index")

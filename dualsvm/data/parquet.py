@@ -1,15 +1,11 @@
 """Tables from a Parquet file, or from a folder of them. An index that pandas stored is not a column."""
 
-import io
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from dualsvm.data import limits
-from dualsvm.data.table import FEWER_ROWS, Table, from_frame
+from dualsvm.data.table import Table, from_frame
 from dualsvm.errors import InputError, require_extra
 
 
@@ -21,55 +17,28 @@ def is_parquet(path: str) -> bool:
         return file.read(5) == b"PAR1\x15"
 
 
-def read_parquet(content: bytes, na_values: tuple[str, ...]) -> Table:
-    """One file."""
-    with _arrow() as pyarrow:
-        file = pyarrow.parquet.ParquetFile(io.BytesIO(content))
-        _check_size(file.metadata.num_rows, file.metadata.num_columns)
-        return _table(file.read(), na_values)
-
-
-def read_parquet_folder(folder: str, parts: list[str], na_values: tuple[str, ...]) -> Table:
-    """The rows of each of ``parts`` in turn. A subfolder named ``key=value`` adds a column."""
-    with _arrow() as pyarrow:
-        whole = pyarrow.dataset.dataset(
-            parts, partitioning="hive", partition_base_dir=os.fspath(Path(folder))
-        )
-        _check_size(whole.count_rows(), len(whole.schema))
-        return _table(whole.to_table(), na_values)
-
-
-def parquet_parts(folder: str | os.PathLike[str]) -> list[str]:
-    """The Parquet files in and under a folder, with part 2 before part 10."""
-    parts = [
-        os.fspath(path)
-        for path in Path(folder).rglob("*")
-        if path.suffix in (".parquet", ".parq", ".pq") and path.is_file() and path.name[0] not in "._"
-    ]
-    if not parts:
-        raise InputError("It is a folder with no Parquet files. Name a file.")
-    return sorted(parts, key=lambda part: re.sub(r"\d+", lambda digits: digits[0].zfill(20), part))
-
-
-@contextmanager
-def _arrow() -> Iterator[Any]:
+def read_parquet(source: bytes | Path, na_values: tuple[str, ...]) -> Table:
+    """One file's content, or the files in and under a folder. A subfolder named ``key=value`` adds a column."""
+    parts = [] if isinstance(source, bytes) else _parts(source)
     require_extra("dask", "pyarrow", "Reading Parquet")
     import pyarrow.dataset
-    import pyarrow.parquet
 
     try:
-        yield pyarrow
+        if parts:
+            whole = pyarrow.dataset.dataset(parts, partitioning="hive", partition_base_dir=str(source))
+        else:
+            whole = pyarrow.dataset.ParquetFileFormat().make_fragment(pyarrow.py_buffer(source))
+        limits.check_table_size(whole.count_rows(), len(whole.scanner().projected_schema))
+        if (frame := whole.to_table().to_pandas()).empty:
+            raise InputError("It holds no data.")
+        return from_frame(frame, "Parquet", na_values)
     except (pyarrow.ArrowException, OSError, TypeError, UnicodeError) as error:
         raise InputError(f"It is not a sound Parquet file of plain numbers and text ({error}).") from error
 
 
-def _check_size(rows: int, columns: int) -> None:
-    limits.check_limit(columns, limits.MAX_COLUMNS, "It has {} columns", "Use fewer.")
-    limits.check_dense_size(rows, columns, FEWER_ROWS)
-
-
-def _table(content: Any, na_values: tuple[str, ...]) -> Table:
-    frame = content.to_pandas()
-    if frame.empty:
-        raise InputError("It holds no data.")
-    return from_frame(frame, "Parquet", na_values)
+def _parts(folder: Path) -> list[str]:
+    """The Parquet files, with part 2 before part 10."""
+    named = (path for path in folder.rglob("[!._]*") if path.suffix in (".parquet", ".parq", ".pq"))
+    if not (parts := [str(path) for path in named if path.is_file()]):
+        raise InputError("It is a folder with no Parquet files. Name a file.")
+    return sorted(parts, key=lambda part: re.sub(r"\d+", lambda digits: digits[0].zfill(20), part))

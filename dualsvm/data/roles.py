@@ -8,8 +8,9 @@ import numpy as np
 from dualsvm.data import limits
 from dualsvm.data.column import Column
 from dualsvm.data.options import NA_VALUES, DataOptions, Task
+from dualsvm.data.preparation import Feature, TableSchema
 from dualsvm.data.table import NAMELESS_INDEX, Table
-from dualsvm.data.target import spelling_warnings
+from dualsvm.data.target import learn_categories
 from dualsvm.data.words import fold, listing, quote
 from dualsvm.errors import InputError
 
@@ -26,18 +27,41 @@ _STRAY_REMEDY = (
 
 @dataclass(frozen=True)
 class Roles:
-    """The columns that a model is to use."""
+    """The columns of a table that a model is to use."""
 
+    table: Table
     target: Column | None
     features: list[Column]
+    needed: list[Column]
+    """The features, and after them the target if the task has a use for it."""
     categorical: set[str]
-    """The names of the columns whose values are categories, by their content or on the user's word."""
-    declared: set[str]
-    """The names that the user or the file gave as categorical."""
+    """The names of the features whose values are categories, by their content or on the user's word."""
+    is_target_declared: bool
+    """Whether the user or the file gave the target as categorical."""
+    na_warnings: list[str]
+    warnings: list[str]
+
+    def learn_schema(self, columns: list[Column], keep_case: bool) -> TableSchema:
+        """The schema, with the categories that occur in ``columns``: the features, in the rows to train on."""
+        features = []
+        for column in columns:
+            name, categories = column.name, None
+            if name in self.categorical:
+                categories = learn_categories(column, keep_case, self.warnings)
+                if not categories:
+                    raise InputError(f"Column {quote(name)} has no values in the rows used. --drop it.")
+                what = f"The text column {quote(name)} has {{}} different values"
+                limits.check_limit(len(categories), limits.MAX_CATEGORIES, what, "Leave it out with --drop.")
+            features.append(Feature(name, categories))
+        target = None if self.target is None else self.target.name
+        return TableSchema(tuple(self.table.names), self.table.has_header, target, features)
 
 
-def assign_roles(table: Table, options: DataOptions, task: Task) -> Roles:
+def assign_roles(content: Table, options: DataOptions, task: Task) -> Roles:
     """Apply the options that name columns. A stray word in a numeric feature is an error."""
+    table, warnings = content.trimmed(), list(content.warnings)
+    if len(table.columns) < len(content.columns) and not table.has_header and options.target is None:
+        warnings.append(f"Every line ends empty, so column {len(table.columns)} counts as the last.")
     chosen, dropped, declared = (
         list(dict.fromkeys(table.find(name, f"--{flag}") for name in getattr(options, flag)))
         for flag in ("features", "drop", "categorical")
@@ -64,65 +88,49 @@ def assign_roles(table: Table, options: DataOptions, task: Task) -> Roles:
         raise InputError(f"No column is left for a feature. {hint}.")
     names = {*table.nominal, *(table.columns[index].name for index in declared)}
 
-    def is_text(column: Column) -> bool:
-        return column.name in names or not column.without(options.keep_text).is_numeric()
+    def resolved(column: Column) -> Column:
+        """In a column of numbers, the words of --keep-text are missing values after all."""
+        bare = column.without(options.keep_text)
+        return bare if column.name not in names and bare.is_numeric() else column
 
-    def settled(column: Column) -> Column:
-        return column if is_text(column) else column.without(options.keep_text)
-
-    categorical = {column.name for column in features if is_text(column)}
-    features = list(map(settled, features))
+    features, y = list(map(resolved, features)), None if target is None else resolved(table.columns[target])
+    categorical = {column.name for column in features if column.name in names or not column.is_numeric()}
     for column in features:
         if column.missing.all():
             raise InputError(f"Column {quote(column.name)} has no values. Leave it out with --drop.")
         if column.name not in categorical:
             column.as_numbers(_STRAY_REMEDY)
-    return Roles(None if target is None else settled(table.columns[target]), features, categorical, names)
-
-
-def learn_categories(column: Column, keep_case: bool) -> tuple[tuple[str, ...], list[str]]:
-    """A text column's categories, and warnings about their spelling."""
-    categories, variants = column.categories(keep_case)
-    if not categories:
-        raise InputError(f"Column {quote(column.name)} has no values in the rows used. --drop it.")
-    what = f"The text column {quote(column.name)} has {{}} different values"
-    limits.check_limit(len(categories), limits.MAX_CATEGORIES, what, "Leave it out with --drop.")
-    return tuple(categories), spelling_warnings(column, categories, variants)
-
-
-def na_word_doubt(column: Column, options: DataOptions) -> str:
-    """What to say if some of a text column's missing values may be real words, as NA is among regions."""
-    if not column.na_words or column.is_numeric() or options.na_values != NA_VALUES:
-        return ""
-    return (
+        is_confirmed = options.features or column.name in names
+        if not is_confirmed and (looks := _poor_feature(column, column.name == table.names[0])):
+            warnings.append(f"Column {quote(column.name)} looks like {looks}.")
+    if y and task == "none" and options.target is None and table.format != "bundled":
+        warnings.append(
+            f"The last column, {quote(y.name)}, was taken for a target and left out. "
+            "Give --no-target if it is a feature."
+        )
+    needed = features + ([y] if y and task != "none" else [])
+    na_warnings = [
         f"In the text column {quote(column.name)}, {listing(column.na_words)} counts as missing. "
         f"If it is a value, give --keep-text {','.join(column.na_words)}."
-    )
+        for column in needed
+        if column.na_words and not column.is_numeric() and options.na_values == NA_VALUES
+    ]
+    is_declared = y is not None and y.name in names
+    return Roles(table, y, features, needed, categorical, is_declared, na_warnings, warnings + na_warnings)
 
 
-def doubt(column: Column, is_first: bool) -> str | None:
-    """A warning if a feature looks like an id, dates or numbers with a unit: poor categories all."""
-    remedy = f"If so, leave it out with --drop {quote(column.name)}."
-    if column.words and all(_DATE.fullmatch(word) for word in column.words[:100]):
-        return f"Column {quote(column.name)} looks like dates, and each one became a category. {remedy}"
-    if unit := _shared_unit(column.words[:100]):
-        return (
-            f"Column {quote(column.name)} looks like numbers with the unit {quote(unit)}, and each one became "
-            "a category. Delete the unit from the cells, or confirm it with --categorical."
-        )
-    if column.words and all(_FRACTION.search(fold(word)) for word in column.words[:100]):
-        return (
-            f"Column {quote(column.name)} looks like numbers, such as {quote(column.words[0])}, and each one "
-            "became a category. Write plain numbers, or confirm it with --categorical."
-        )
-    if _looks_like_id(column, is_first):
-        return f"Column {quote(column.name)} looks like an id. {remedy}"
-    return None
-
-
-def _shared_unit(words: list[str]) -> str | None:
+def _poor_feature(column: Column, is_first: bool) -> str | None:
+    """What a column looks like, with a remedy, if that is an id, dates, or numbers that were read as text."""
+    words, drop = column.words[:100], f"If so, leave it out with --drop {quote(column.name)}"
+    encoded = "and each one became a category"
+    if words and all(map(_DATE.fullmatch, words)):
+        return f"dates, {encoded}. {drop}"
     units = {found[1] if (found := _QUANTITY.fullmatch(word)) else None for word in words}
-    return units.pop() if len(units) == 1 and len(words) > 2 else None
+    if len(units) == 1 and len(words) > 2 and (unit := units.pop()):
+        return f"numbers with the unit {quote(unit)}, {encoded}. Delete the unit, or confirm it with --categorical"
+    if words and all(_FRACTION.search(fold(word)) for word in words):
+        return f"numbers, such as {quote(words[0])}, {encoded}. Write plain ones, or confirm it with --categorical"
+    return f"an id. {drop}" if _looks_like_id(column, is_first) else None
 
 
 def _looks_like_id(column: Column, is_first: bool) -> bool:

@@ -1,15 +1,16 @@
 """Imputation and scaling: the part of preparing data that cross-validation must learn inside each fold."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import Any, Self
+from dataclasses import astuple, dataclass
+from typing import Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.preprocessing import StandardScaler
 
 from dualsvm.arrays import Floats, Matrix
-from dualsvm.data import limits, stored
+from dualsvm.data import limits
+from dualsvm.data.stored import require
 from dualsvm.errors import InputError
 
 
@@ -31,8 +32,8 @@ class Scaling:
             shift, scale = _centre_and_spread(cls(fill).apply(X), method, can_shift)
         if not np.isfinite(scale).all():
             raise InputError("The values are too large to scale. Divide them by a power of ten first.")
-        for block in one_hot:
-            shift[block], scale[block] = 0.0, 1.0
+        for span in one_hot:
+            shift[span], scale[span] = 0.0, 1.0
         return cls(fill, shift if can_shift else None, scale)
 
     def apply(self, X: Matrix) -> Matrix:
@@ -49,32 +50,26 @@ class Scaling:
         return X if self.scale is None else X / self.scale
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Scaling) and self.to_dict() == other.to_dict()
+        return isinstance(other, Scaling) and all(map(np.array_equal, astuple(self), astuple(other)))
 
-    def to_dict(self) -> dict[str, Any]:
-        """Plain values, for JSON."""
-        return {name: None if steps is None else steps.tolist() for name, steps in vars(self).items()}
-
-    @classmethod
-    def from_dict(cls, value: object, n_features: int) -> Self:
-        """The inverse of ``to_dict``, which checks everything."""
-        found = stored.record(value, "scaling", [field.name for field in fields(cls)])
-        scaling = cls(**{k: None if v is None else stored.floats(v, k, n_features) for k, v in found.items()})
-        stored.require(scaling.scale is None or (scaling.scale > 0).all(), "scale must be positive")
-        return scaling
+    def check(self, width: int, has_fill: bool) -> None:
+        """Refuse a stored scaling that ``fit`` would not have given for ``width`` features."""
+        steps = [step for step in astuple(self) if step is not None]
+        require(
+            all(len(s) == width and np.isfinite(s).all() for s in steps), f"scaling needs {width} numbers"
+        )
+        require(self.scale is None or (self.scale > 0).all(), "scale must be positive")
+        require(has_fill == (self.fill is not None), "a table, and only a table, has fill values")
 
 
 def _typical_row(X: Floats, one_hot: Sequence[slice]) -> Floats:
     """Each number's median and each text column's commonest value; 0 where these rows have no value."""
-    fill = np.zeros(X.shape[1])
-    numeric = np.ones(X.shape[1], dtype=bool)
-    for block in one_hot:
-        numeric[block] = False
-        fill[block][np.argmax(np.sum(X[:, block] == 1, axis=0))] = 1.0
-    for index in np.flatnonzero(numeric):
-        values = X[:, index]
-        if (known := values[~np.isnan(values)]).size:
-            fill[index] = np.median(known)
+    fill, numeric = np.zeros(X.shape[1]), np.ones(X.shape[1], dtype=bool)
+    for span in one_hot:
+        numeric[span] = False
+        fill[span][np.argmax(np.sum(X[:, span] == 1, axis=0))] = 1.0
+    for index in np.flatnonzero(numeric & ~np.isnan(X).all(axis=0)):
+        fill[index] = np.nanmedian(X[:, index])
     return fill
 
 

@@ -13,7 +13,6 @@ import pandas as pd
 from sklearn import datasets
 
 from dualsvm.arrays import Ints, Mask
-from dualsvm.data import limits
 from dualsvm.data.column import Column
 from dualsvm.data.layout import Layout, find_layout
 from dualsvm.data.options import FormatOptions
@@ -27,7 +26,6 @@ _RAGGED = "Put quotes around a cell that holds the delimiter, or name the delimi
 # Since 3.1, pandas rounds correctly by default and warns of this option.
 _PANDAS = tuple(int(part) for part in pd.__version__.split(".")[:2])
 _EXACT_FLOATS: dict[str, Any] = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
-FEWER_ROWS = "Use fewer rows, or pass arrays to the library."
 
 
 @dataclass(frozen=True)
@@ -88,7 +86,6 @@ def read_delimited(
     """CSV, TSV and their kin. ``expected`` are the columns that a model needs, if the file is for one."""
     layout = find_layout(text, options, na_values, expected)
     body = text.split("\n", layout.start)[-1].encode(errors="replace")
-    limits.check_dense_size(body.count(b"\n") + 1, layout.widest, FEWER_ROWS)
     frame = _parse(body, layout, na_values)
     lines = np.arange(len(frame)) + layout.start + 1
     if len(frame) < body.count(b"\n") + (not body.endswith(b"\n")):  # Some quoted cells span lines.
@@ -109,7 +106,7 @@ def read_delimited(
     if layout.titles and layout.header is None:
         above = counted(layout.titles, "short line")
         warnings.append(f"Took {above} at the top for a title. If that is data, give --skip-rows 0.")
-    warnings += [text for column in columns if (text := _swallowed_rows(column, layout))]
+    warnings += filter(None, (_swallowed_rows(column, layout) for column in columns))
     table = Table(columns[: layout.width], kind, layout.header is not None, details, warnings)
     filled = table.trimmed().columns
     if short := _short_rows(body, layout, rows[filled[-1].missing], len(filled)):

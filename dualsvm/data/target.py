@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from dualsvm.arrays import Floats, Ints
 from dualsvm.data.column import Column
-from dualsvm.data.words import listing, quote
+from dualsvm.data.words import fold, listing, quote
 from dualsvm.errors import InputError
 
 _MANY_CLASSES = 20
@@ -15,39 +15,34 @@ _CLASS_REMEDY = "Correct the cell, or name the column in --categorical if its va
 
 
 def learn_labels(
-    column: Column, is_categorical: bool, keep_case: bool
-) -> tuple[tuple[str, ...] | None, list[str]]:
-    """The classes as text (None if they are whole numbers), and warnings. A continuous target is an error."""
-    name = quote(column.name)
+    column: Column, is_categorical: bool, keep_case: bool, warnings: list[str]
+) -> tuple[str, ...] | None:
+    """The classes as text, or None if they are whole numbers. A continuous target is an error."""
+    name, rows = quote(column.name), len(column.lines)
     if column.is_numeric() and not (is_categorical and column.words):
         values = column.as_numbers(_CLASS_REMEDY)
-        count = len(np.unique(values))
-        rare = 2 * count > len(values)
-        if not is_categorical and (
-            (count > _MANY_CLASSES and rare)
-            if _are_whole(values)
-            else (count > _MANY_CLASSES or (rare and count > 2))
-        ):
+        count, are_whole = len(np.unique(values)), _are_whole(values)
+        many, rare = count > _MANY_CLASSES, 2 * count > rows
+        if not is_categorical and ((many and rare) if are_whole else (many or (rare and count > 2))):
             raise InputError(
-                f"The target {name} looks continuous, with {count:,} values in {len(values):,} rows. "
+                f"The target {name} looks continuous, with {count:,} values in {rows:,} rows. "
                 "Use --model svr to predict a number, or choose the column of classes with --target."
             )
-        if _are_whole(values):
-            many = f"The target {name} has {count:,} classes. If it is a quantity, use --model svr."
-            return None, [many] if count > _MANY_CLASSES and not is_categorical else []
-    labels, variants = column.categories(keep_case)
-    warnings = spelling_warnings(column, labels, variants)
-    if len(labels) > _MANY_CLASSES and 2 * len(labels) > len(column.lines) and not is_categorical:
+        if many and not is_categorical:
+            warnings.append(f"The target {name} has {count:,} classes. If it is a quantity, use --model svr.")
+        if are_whole:
+            return None
+    labels = learn_categories(column, keep_case, warnings)
+    if len(labels) > _MANY_CLASSES and 2 * len(labels) > rows and not is_categorical:
         raise InputError(
-            f"The target {name} has {len(labels):,} values in {len(column.lines):,} rows, which are "
+            f"The target {name} has {len(labels):,} values in {rows:,} rows, which are "
             "hardly classes. Choose another column with --target, or confirm it with --categorical."
         )
-    codes, _ = column.match(tuple(labels), keep_case)
-    counts = np.bincount(codes)
-    if counts.min() == 1 and counts.max() >= 10:
+    codes, _ = column.match(labels, keep_case)
+    if (counts := np.bincount(codes)).min() == 1 and counts.max() >= 10:
         row = int(np.argmax(codes == counts.argmin()))
         warnings.append(f"{column.place(row)}: no other row has the class {quote(labels[codes[row]])}.")
-    return tuple(labels), warnings
+    return labels
 
 
 def read_target(column: Column, task: str, labels: tuple[str, ...] | None, keep_case: bool) -> NDArray[Any]:
@@ -78,17 +73,21 @@ def sample_rows(n_rows: int, size: int | None, seed: int, classes: NDArray[Any] 
     return np.sort(order[np.argsort(turn, kind="stable")[:size]])
 
 
-def spelling_warnings(column: Column, values: list[str], variants: list[str]) -> list[str]:
-    """Say which ``variants`` were merged into ``values``, and which of those may be slips of the pen."""
-    name, known, warnings = quote(column.name), set(values), []
-    if variants:
+def learn_categories(column: Column, keep_case: bool, warnings: list[str]) -> tuple[str, ...]:
+    """The sorted distinct values, each in its commonest spelling. Doubtful spellings are added to ``warnings``."""
+    name, (codes, texts) = quote(column.name), column.factorize()
+    chosen: dict[str, str] = {}
+    for code in np.argsort(-np.bincount(codes[codes >= 0]), kind="stable"):
+        chosen.setdefault(fold(texts[code], keep_case), texts[code])
+    values = set(chosen.values())
+    if variants := sorted(set(texts) - values):
         warnings.append(
             f"Column {name}: merged {listing(variants)} with values that differ only in case or spaces. "
             "--keep-case keeps upper and lower case apart."
         )
-    if stopped := [value for value in values if value.endswith(".") and value[:-1] in known]:
+    if stopped := sorted(value for value in values if value.endswith(".") and value[:-1] in values):
         warnings.append(f"Column {name} has {listing(stopped)} with and without the full stop, kept apart.")
-    return warnings
+    return tuple(sorted(values))
 
 
 def _are_whole(values: Floats) -> bool:

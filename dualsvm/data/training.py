@@ -7,19 +7,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dualsvm.arrays import Ints, Mask, Matrix
-from dualsvm.data.column import Column
+from dualsvm.data.column import Column, check_complete
 from dualsvm.data.dataset import Dataset, Description
 from dualsvm.data.libsvm_kernel import find_serials
 from dualsvm.data.libsvm_text import SparseRows
 from dualsvm.data.opening import Source, naming, open_source, source_name
 from dualsvm.data.options import DataOptions, Task
 from dualsvm.data.preparation import Preparation, SparseSchema, TableSchema
-from dualsvm.data.roles import assign_roles, doubt, learn_categories, na_word_doubt
+from dualsvm.data.roles import assign_roles
 from dualsvm.data.table import Table
 from dualsvm.data.target import learn_labels, read_target, sample_rows
 from dualsvm.data.words import quote
 from dualsvm.errors import InputError
 
+NO_COMPLETE_ROW = "Every row has a missing value. Leave out the emptiest columns with --drop."
 _MISSING_REMEDY = "Fill it in, or give --missing drop or --missing impute."
 
 
@@ -38,176 +39,129 @@ def read_data(
         raise InputError("--no-target is for --model one-class. The other models need a target.")
     with naming(source):
         content = open_source(source, options, options.sure_na_values)
-        reader = _Reader(source_name(source), options, task)
+        reader = TrainingReader(source_name(source), options, task)
         return reader.table(content) if isinstance(content, Table) else reader.libsvm(content, precomputed)
 
 
-def check_complete(columns: list[Column], remedy: str) -> None:
-    """Raise an error that names the first missing value, if there is one."""
-    gaps = [(int(mask.argmax()), i) for i, column in enumerate(columns) if (mask := column.missing).any()]
-    if gaps:
-        row, index = min(gaps)
-        total = sum(int(columns[i].missing.sum()) for _, i in gaps)
-        others = f" (the first of {total:,})" if total > 1 else ""
-        raise InputError(f"{columns[index].place(row)}: a value is missing{others}. {remedy}")
-
-
-@dataclass(frozen=True)
-class _Selection:
-    """The rows to train on, and their target."""
-
-    rows: Ints
-    usable: Mask
-    target: str | None
-    y: NDArray[Any] | None
-    labels: tuple[str, ...] | None
-
-
 @dataclass
-class _Reader:
-    name: str
+class TrainingReader:
+    """Turns one file's content into a ``Dataset``, and keeps what it has learnt on the way."""
+
+    source: str
     options: DataOptions
     task: Task
     warnings: list[str] = field(default_factory=list)
+    target: Column | None = None
+    labels: tuple[str, ...] | None = None
+    y: NDArray[Any] | None = None
 
-    def table(self, untrimmed: Table) -> Dataset:
-        options, table = self.options, untrimmed.trimmed()
-        self.warnings += table.warnings
-        if len(table.columns) < len(untrimmed.columns) and not table.has_header and options.target is None:
-            self.warnings.append(f"Every line ends empty, so column {len(table.columns)} counts as the last.")
-        roles = assign_roles(table, options, self.task)
-        target = roles.target
-        needed = roles.features + ([target] if target and self.task != "none" else [])
-        na_doubts = [text for column in needed if (text := na_word_doubt(column, options))]
+    def table(self, content: Table) -> Dataset:
+        """A table's chosen columns, with its text one-hot encoded."""
+        options, roles = self.options, assign_roles(content, self.options, self.task)
+        self.target, self.warnings = roles.target, roles.warnings
         if options.missing == "error":
-            check_complete(needed, " ".join([_MISSING_REMEDY, *na_doubts[:1]]))
-        self.warnings += na_doubts
-        usable = np.ones(len(table.columns[0].lines), dtype=bool)
-        for column in roles.features:
-            if options.missing == "drop":
-                usable &= ~column.missing
-            is_vouched_for = options.features or column.name in roles.declared
-            if not is_vouched_for and (warning := doubt(column, column.name == table.names[0])):
-                self.warnings.append(warning)
-        if target and self.task == "none" and options.target is None and table.format != "bundled":
-            self.warnings.append(
-                f"The last column, {quote(target.name)}, was taken for a target and left out. "
-                "Give --no-target if it is a feature."
-            )
-        selection = self._select(usable, target, target is not None and target.name in roles.declared)
-        columns = [column.take(selection.rows) for column in roles.features]
-        features: dict[str, tuple[str, ...] | None] = dict.fromkeys(column.name for column in columns)
-        for column in columns:
-            if column.name in roles.categorical:
-                features[column.name], warnings = learn_categories(column, options.keep_case)
-                self.warnings += warnings
-        schema = TableSchema(tuple(table.names), table.has_header, selection.target, features)
-        return self._finish(
-            schema,
-            schema.encode(columns, options.keep_case)[0],
-            columns[0].lines,
-            selection,
-            format=table.format,
-            layout={"header": table.has_header, **table.details},
-            encoded={name: len(categories) for name, categories in features.items() if categories},
-            imputed={column.name: count for column in columns if (count := int(column.missing.sum()))},
-            dropped=[name for name in table.names if name not in features and name != selection.target],
-        )
+            check_complete(roles.needed, " ".join([_MISSING_REMEDY, *roles.na_warnings[:1]]))
+        usable = np.ones(len(content.columns[0].lines), dtype=bool)
+        for column in roles.needed if options.missing == "drop" else ():
+            usable &= ~column.missing
+        rows = self._select(usable, roles.is_target_declared)
+        columns = [column.take(rows) for column in roles.features]
+        schema = roles.learn_schema(columns, options.keep_case)
+        X = schema.encode(columns, options.keep_case)[0]
+        imputed = {column.name: count for column in columns if (count := int(column.missing.sum()))}
+        layout = {"header": content.has_header, **content.details}
+        facts = {"format": content.format, "layout": layout, "imputed": imputed}
+        return self._dataset(schema, X, columns[0].lines, rows, usable, facts)
 
     def libsvm(self, content: SparseRows, precomputed: bool | None) -> Dataset:
+        """LIBSVM text's chosen indices, or the square matrix of a precomputed kernel."""
         options = self.options
-        if content.labels is None and self.task != "none":
+        self.target = None if options.no_target else content.labels
+        if self.target is None and self.task != "none":
             raise InputError("Its rows have no labels. Start each with one, or use --model one-class.")
         if options.missing == "impute":
             raise InputError("LIBSVM text is never imputed. Leave out --missing impute.")
         content.check_finite(
             options.missing == "drop", "Correct it; --missing drop leaves out rows with nan."
         )
-        if content.labels and self.task != "none" and options.missing == "error":
-            check_complete([content.labels], _MISSING_REMEDY)
-        if options.first_index is None and (serials := find_serials(content, precomputed)) is not None:
-            return self._kernel(content, serials)
+        if self.target and self.task != "none" and options.missing == "error":
+            check_complete([self.target], _MISSING_REMEDY)
         first = int(not content.uses_zero) if options.first_index is None else options.first_index
-        X = content.counted_from(first)
-        indices = range(first, first + X.shape[1])
+        written = content.counted_from(first)
+        indices = range(first, first + written.shape[1])
         chosen, dropped = _indices(options.features, indices), _indices(options.drop, indices)
         selected = tuple(i for i in chosen or indices if i not in dropped) if chosen or dropped else None
         if selected == () or not indices:
             raise InputError("No index is left for a feature. Keep at least one.")
         schema = SparseSchema(first, len(indices), selected)
-        X = schema.encode(X)[0]
+        X = schema.encode(written)[0]
         usable = np.ones(X.shape[0], dtype=bool)
         usable[np.searchsorted(X.indptr, np.flatnonzero(np.isnan(X.data)), side="right") - 1] = False
-        selection = self._select(usable, None if options.no_target else content.labels, False)
-        return self._finish(
+        rows = self._select(usable, is_categorical=False)
+        facts = {"format": "LIBSVM", "layout": {"first_index": first}, "dropped": list(map(str, dropped))}
+        if options.first_index is None and (serials := find_serials(content, precomputed)) is not None:
+            options.refuse(("features", "drop", "scale"), "a precomputed kernel")
+            schema = SparseSchema(0, len(indices), tuple(serials[rows].tolist()))
+            X, facts = schema.encode(written)[0], {"format": "LIBSVM precomputed kernel", "layout": {}}
+        return self._dataset(schema, X[rows], content.lines[rows], rows, usable, facts)
+
+    def learn_target(self, column: Column, is_categorical: bool) -> None:
+        """Set ``labels`` and ``y`` from a column in which no value is missing."""
+        if self.task == "classes":
+            self.labels = learn_labels(column, is_categorical, self.options.keep_case, self.warnings)
+        self.y = read_target(column, self.task, self.labels, self.options.keep_case)
+
+    def preparation(self, schema: TableSchema | SparseSchema) -> Preparation:
+        """The preparation, as yet without its scaling."""
+        options: Any = self.options
+        return Preparation(
             schema,
-            X[selection.rows],
-            content.lines[selection.rows],
-            selection,
-            format="LIBSVM",
-            layout={"first_index": first},
-            dropped=[str(index) for index in dropped],
+            self.task,
+            self.labels,
+            options.keep_case,
+            options.na_values,
+            options.missing,
+            options.scale,
         )
 
-    def _kernel(self, content: SparseRows, serials: Ints) -> Dataset:
-        """The square matrix, whose columns are the indices that the chosen rows' serials name."""
-        self.options.refuse(("features", "drop", "scale"), "a precomputed kernel")
-        content.check_finite(False, "Correct it: a row of a precomputed kernel cannot lack a value.")
-        target = None if self.options.no_target else content.labels
-        selection = self._select(np.ones(len(serials), dtype=bool), target, False)
-        schema = SparseSchema(0, content.X.shape[1], tuple(serials[selection.rows].tolist()))
-        K, lines = schema.encode(content.X[selection.rows])[0], content.lines[selection.rows]
-        return self._finish(schema, K, lines, selection, format="LIBSVM precomputed kernel", layout={})
+    def describe(self, schema: TableSchema | SparseSchema, **facts: Any) -> Description:
+        """A description from ``facts`` about the rows and the format, and from what has been learnt."""
+        target = None if self.target is None else self.target.name
+        if isinstance(schema, TableSchema):
+            used = {target, *schema.feature_columns}
+            facts["encoded"] = {
+                each.name: len(each.categories) for each in schema.features if each.categories
+            }
+            facts["dropped"] = [name for name in schema.columns if name not in used]
+        classes = len(np.unique(self.y)) if self.y is not None and self.task == "classes" else None
+        facts |= {"features": len(schema.feature_names), "target": target, "classes": classes}
+        return Description(source=self.source, scale=self.options.scale, **facts)
 
-    def _select(self, usable: Mask, target: Column | None, is_categorical: bool) -> _Selection:
-        """Read the target and take the sample. A target is never imputed: a row without one is dropped."""
-        options, y, labels = self.options, None, None
-        if target and self.task != "none":
-            usable = usable & ~target.missing
-        rows = np.flatnonzero(usable)
-        if not rows.size:
-            raise InputError("Every row has a missing value. Leave out the emptiest columns with --drop.")
-        if target and self.task != "none":
-            if self.task == "classes":
-                labels, warnings = learn_labels(target.take(rows), is_categorical, options.keep_case)
-                self.warnings += warnings
-            y = read_target(target.take(rows), self.task, labels, options.keep_case)
-        sample = sample_rows(len(rows), options.sample, options.seed, y if self.task == "classes" else None)
-        name = None if target is None else target.name
-        return _Selection(rows[sample], usable, name, None if y is None else y[sample], labels)
+    def _select(self, usable: Mask, is_categorical: bool) -> Ints:
+        """Read the target and sample the rows. A target is never imputed: a row without one leaves ``usable``."""
+        target = None if self.task == "none" else self.target
+        if target:
+            usable &= ~target.missing
+        if not (rows := np.flatnonzero(usable)).size:
+            raise InputError(NO_COMPLETE_ROW)
+        if target:
+            self.learn_target(target.take(rows), is_categorical)
+        classes = self.y if self.task == "classes" else None
+        sample = sample_rows(len(rows), self.options.sample, self.options.seed, classes)
+        self.y = None if self.y is None else self.y[sample]
+        return rows[sample]
 
-    def _finish(
-        self,
-        schema: TableSchema | SparseSchema,
-        matrix: Matrix,
-        lines: Ints,
-        selection: _Selection,
-        **facts: Any,
+    def _dataset(
+        self, schema: Any, encoded: Matrix, lines: Ints, rows: Ints, usable: Mask, facts: dict[str, Any]
     ) -> Dataset:
-        options, y = self.options, selection.y
-        na_values = tuple(dict.fromkeys(options.na_values))
-        preparation = Preparation(
-            schema, self.task, selection.labels, options.keep_case, na_values, options.missing, options.scale
-        )
-        scaling = preparation.fit_scaling(matrix)
+        preparation = self.preparation(schema)
+        scaling = preparation.fit_scaling(encoded)
         if scaling.scale is not None and scaling.shift is None:
             self.warnings.append("The features were divided but not shifted, so that the data stays sparse.")
-        description = Description(
-            source=self.name,
-            rows=matrix.shape[0],
-            features=matrix.shape[1],
-            rows_in_file=len(selection.usable),
-            rows_dropped=int(np.count_nonzero(~selection.usable)),
-            target=selection.target,
-            classes=len(np.unique(y)) if y is not None and self.task == "classes" else None,
-            scale=options.scale,
-            **facts,
-        )
-        preparation = replace(preparation, scaling=scaling)
-        positions = None if len(selection.rows) == len(selection.usable) else selection.rows
-        return Dataset(
-            scaling.apply(matrix), y, matrix, lines, preparation, description, tuple(self.warnings), positions
-        )
+        facts |= {"rows": len(rows), "rows_in_file": len(usable), "rows_dropped": int(np.sum(~usable))}
+        preparation, description = replace(preparation, scaling=scaling), self.describe(schema, **facts)
+        X, positions = scaling.apply(encoded), None if len(rows) == len(usable) else rows
+        return Dataset(X, self.y, encoded, lines, preparation, description, tuple(self.warnings), positions)
 
 
 def _indices(names: tuple[str, ...], indices: range) -> dict[int, None]:

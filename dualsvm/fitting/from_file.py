@@ -46,7 +46,7 @@ def fit_file(
     selection = None if folds is None else cross_validate(estimators, data, folds)
     estimator = estimators[selection.best if selection else 0].fit(data.X, data.y)
     seconds = time.perf_counter() - began
-    write_model(Model(estimator, data.preparation, None if stays_on_workers else data.positions), output)
+    write_model(Model(estimator, data.preparation, data.positions), output)
     return FitReport(output, data.description, data.feature_names, estimator, selection, seconds)
 
 

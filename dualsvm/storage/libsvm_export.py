@@ -95,10 +95,10 @@ def _indices(model: Model, prepared: bool, notes: list[str]) -> tuple[Ints, Scal
         return indices, Scaling()
     remedy = "Fit on a file that needs no such step, or give --prepared (prepared=True) and prepare the data."
     if isinstance(schema, SparseSchema):
-        indices = np.array(schema.selected) if schema.selected else indices - 1 + schema.first_index
+        indices = np.array(schema.indices)
         if schema.selected and kernel == "rbf":
             raise InputError(f"LIBSVM would count the indices that were left out in RBF distances. {remedy}")
-    elif encoded := [name for name, categories in schema.features.items() if categories]:
+    elif encoded := [feature.name for feature in schema.features if feature.categories]:
         raise InputError(f"LIBSVM's format cannot carry the one-hot encoding of {listing(encoded)}. {remedy}")
     if preparation.scale != "none":
         if kernel != "linear":

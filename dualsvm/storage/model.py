@@ -14,10 +14,10 @@ from dualsvm.arrays import Ints, Matrix
 from dualsvm.data import limits
 from dualsvm.data.dataset import Rows
 from dualsvm.data.opening import Source
-from dualsvm.data.options import FormatOptions
-from dualsvm.data.predicting import read_plain_rows, read_rows
+from dualsvm.data.options import FormatOptions, Task
+from dualsvm.data.predicting import RowReader
 from dualsvm.data.preparation import Preparation, SparseSchema
-from dualsvm.data.words import counted, listing, number_text
+from dualsvm.data.words import counted, fold, listing, number_text
 from dualsvm.errors import InputError
 from dualsvm.problem.matrices import squared_norms
 
@@ -63,7 +63,7 @@ class Model:
         return not hasattr(self.estimator, "certificates_")
 
     @property
-    def task(self) -> str:
+    def task(self) -> Task:
         """What the model needs of a target."""
         if is_classifier(self.estimator):
             return "classes"
@@ -71,28 +71,33 @@ class Model:
 
     def read(self, source: Source, options: FormatOptions | None = None, impute: bool | None = None) -> Rows:
         """A raw file as the estimator's features. With ``impute=None``, training decides on missing values."""
-        precomputed = self.estimator.kernel == "precomputed"
-        if self.preparation is not None:
-            if impute and isinstance(self.preparation.schema, SparseSchema):
-                raise InputError("LIBSVM text is never imputed. Leave out --missing impute.")
-            strict = replace(self.preparation, missing="error")
-            preparation = self.preparation if impute is None else strict
-            return read_rows(source, preparation, options, bool(impute), precomputed)
-        if impute:
+        preparation = self.preparation or self._plain_preparation()
+        if impute and self.preparation is None:
             raise InputError(
                 "Only a model from 'dualsvm fit' has values to impute. Leave out --missing impute."
             )
-        classes, width = getattr(self.estimator, "classes_", np.arange(0)), self.estimator.n_features_in_
+        if impute and isinstance(preparation.schema, SparseSchema):
+            raise InputError("LIBSVM text is never imputed. Leave out --missing impute.")
+        return RowReader(
+            preparation,
+            options or FormatOptions(),
+            impute=preparation.missing != "error" if impute is None else impute,
+            precomputed=self.estimator.kernel == "precomputed",
+            had_file=self.preparation is not None,
+            names=list(getattr(self.estimator, "feature_names_in_", ())),
+            from_libsvm=self.is_foreign,
+        ).read(source)
+
+    def _plain_preparation(self) -> Preparation:
+        """What the estimator alone says of its input: the number of features, the task and the labels."""
+        width = self.estimator.n_features_in_
         limits.check_limit(
             width - 1, limits.MAX_FEATURES, "The model's highest index is {}", "Use the library."
         )
-        labels = tuple(map(str, classes)) if classes.dtype.kind in "bUO" else None
-        keep_case = labels is not None and len({label.casefold() for label in labels}) < len(labels)
-        plain = Preparation(SparseSchema(self.first_index, width), self.task, labels, keep_case)
-        names = getattr(self.estimator, "feature_names_in_", None)
-        return read_plain_rows(
-            source, plain, None if names is None else list(names), options, self.is_foreign, precomputed
-        )
+        has_words = self.task == "classes" and self.estimator.classes_.dtype.kind in "bUO"
+        labels = tuple(map(str, self.estimator.classes_)) if has_words else ()
+        keep_case = len(set(map(fold, labels))) < len(labels)
+        return Preparation(SparseSchema(self.first_index, width), self.task, labels or None, keep_case)
 
     def predict(
         self, source: Source, options: FormatOptions | None = None, impute: bool | None = None

@@ -5,10 +5,13 @@ import json
 import os
 import re
 import warnings
+from dataclasses import replace
 from importlib.metadata import version
-from typing import Any
+from typing import Annotated, Any, Final, Literal
 
 import numpy as np
+from msgspec import Meta, Struct
+from msgspec.structs import asdict
 
 from dualsvm.data import stored
 from dualsvm.data.opening import naming
@@ -20,11 +23,23 @@ from dualsvm.storage.libsvm_model import read_libsvm_model
 from dualsvm.storage.model import Model, widened
 from dualsvm.storage.state import restored, state_of
 
-FORMAT = 1
+FORMAT: Final = 1
 
-_KEYS = ("dualsvm", "format", "written_by", "model", "parameters", "preparation", "positions", "fitted")
 _DAMAGED = "The model file is damaged: {}. Restore it from a copy, or fit the model again."
 _NOT_A_MODEL = "It is not a model file. Give one from 'dualsvm fit', dualsvm.save or LIBSVM's svm-train."
+
+
+class _Document(Struct, forbid_unknown_fields=True):
+    """The keys that the checksum covers, in the file's order."""
+
+    dualsvm: Literal["model"]
+    format: Literal[1]
+    written_by: str
+    model: str
+    parameters: dict[str, Any]
+    preparation: Any
+    positions: list[Annotated[int, Meta(ge=0)]] | None
+    fitted: dict[str, Any]
 
 
 def save(estimator: Any, path: str | os.PathLike[str]) -> None:
@@ -46,7 +61,7 @@ def load(path: str | os.PathLike[str], n_features: int | None = None) -> Any:
     if model.preparation is not None and model.preparation.scale != "none":
         warnings.warn(
             f"{path} was fitted with --scale {model.preparation.scale}, so this estimator takes scaled "
-            "features. For raw data, use dualsvm.storage.model_file.read_model(path).predict(file).",
+            "features. For raw data, use dualsvm.read_model(path).predict(file).",
             stacklevel=2,
         )
     if n_features is None or n_features == width:
@@ -58,15 +73,12 @@ def load(path: str | os.PathLike[str], n_features: int | None = None) -> Any:
 
 def write_model(model: Model, path: str | os.PathLike[str]) -> None:
     """Write an estimator with its preparation."""
-    content = state_of(model.estimator) | {
-        "dualsvm": "model",
-        "format": FORMAT,
-        "written_by": version("dualsvm"),
-        "preparation": model.preparation and model.preparation.to_dict(),
-        "positions": None if model.positions is None else model.positions.tolist(),
-    }
-    document = {key: content[key] for key in _KEYS} | {"sha256": checksum(content)}
-    lines = (f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in document.items())
+    preparation = model.preparation and model.preparation.to_dict()
+    positions = None if model.positions is None else model.positions.tolist()
+    state: dict[str, Any] = state_of(model.estimator) | {"preparation": preparation, "positions": positions}
+    content = asdict(_Document("model", FORMAT, version("dualsvm"), **state))
+    content["sha256"] = checksum(content)
+    lines = (f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in content.items())
     atomic.write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
 
 
@@ -103,29 +115,22 @@ def _from_json(text: str) -> Model:
         )
     try:
         stored.require(document.pop("sha256", None) == checksum(document), "its checksum does not match")
-        return _checked(stored.record(document, "it", _KEYS))
+        return _checked(stored.typed(document, "a key", _Document))
     except TooLargeError:
         raise
-    except stored.Damage as damage:
-        raise InputError(_DAMAGED.format(damage.fault)) from None
     except (ValueError, TypeError, OverflowError, RecursionError) as error:
-        # NumPy, SciPy and the constructors reject what the checks above them do not name.
+        # Beside our own checks, NumPy, SciPy and the constructors reject what they cannot use.
         raise InputError(_DAMAGED.format(str(error)[:200].rstrip("."))) from None
 
 
-def _checked(document: dict[str, Any]) -> Model:
-    stored.choice(document["format"], "format", (FORMAT,))
-    estimator, preparation, positions = restored(document), None, None
-    if document["preparation"] is not None:
-        preparation = Preparation.from_dict(document["preparation"])
-        fits = (len(preparation.feature_names), preparation.task) == (
-            estimator.n_features_in_,
-            Model(estimator).task,
-        )
-        stored.require(fits, "its preparation belongs to another model")
-    if document["positions"] is not None:
-        positions = np.array(stored.distinct(document["positions"], "positions", int), dtype=np.int64)
-        stored.require(
-            len(positions) == estimator.shape_fit_[0] and positions.min() >= 0, "positions is wrong"
-        )
-    return Model(estimator, preparation, positions)
+def _checked(document: _Document) -> Model:
+    model = Model(restored(asdict(document)))
+    if document.preparation is not None:
+        preparation = Preparation.from_dict(document.preparation)
+        fits = len(preparation.feature_names) == model.estimator.n_features_in_
+        stored.require(fits and preparation.task == model.task, "its preparation belongs to another model")
+        model = replace(model, preparation=preparation)
+    if (rows := document.positions) is not None:
+        stored.require(len(rows) == len(set(rows)) == model.estimator.shape_fit_[0], "positions is wrong")
+        model = replace(model, positions=np.array(rows, dtype=np.int64))
+    return model

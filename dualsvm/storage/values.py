@@ -71,7 +71,7 @@ def _encode_array(array: Any) -> dict[str, Any]:
 
 
 def decode(value: Any) -> Any:
-    """The inverse of ``encode``. Anything that it would not have written is ``stored.Damage``."""
+    """The inverse of ``encode``. Anything that it would not have written is an ``InputError``."""
     if isinstance(value, list):
         return [decode(item) if isinstance(item, list | dict) else item for item in value]
     if not isinstance(value, dict):
