@@ -37,6 +37,10 @@ def dense(X: Matrix) -> Floats:
     return np.asarray(X.toarray() if sparse.issparse(X) else X, dtype=np.float64)
 
 
+def all_finite(X: Matrix) -> bool:
+    return bool(np.isfinite(X.data if sparse.issparse(X) else X).all())
+
+
 def take_rows(X: Matrix, rows: Ints) -> Matrix:
     """``X[rows]``, without a copy if the rows are consecutive."""
     if len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all():
@@ -63,6 +67,16 @@ def inner_products(A: Matrix, B: Matrix) -> Floats:
     if sparse.issparse(A) and sparse.issparse(B) and 50 * A.nnz > A.shape[0] * A.shape[1]:
         A, B = A.toarray(), B.toarray()  # Above 2% non-zeros, BLAS beats the sparse product.
     return dense(A @ B.T)
+
+
+def row_products(X: Matrix, W: Floats, choice: Ints) -> Floats:
+    """For each row i, ``X[i] @ W[choice[i]]``."""
+    if len(W) == 1:
+        return np.asarray(X @ W[0])
+    if not sparse.issparse(X):
+        return np.asarray(np.einsum("ij,ij->i", X, W[choice]))
+    row = np.repeat(np.arange(X.shape[0]), np.diff(X.indptr))
+    return np.bincount(row, X.data * W[choice[row], X.indices], X.shape[0]).astype(np.float64)
 
 
 def scale_rows(X: Matrix, factors: Floats) -> Matrix:

@@ -18,7 +18,6 @@ from dualsvm.problem.matrices import dense
 from dualsvm.problem.points import LinearPoints
 from dualsvm.problem.program import Program, Solution
 from dualsvm.problem.rays import check_feasible
-from dualsvm.problem.tallies import Part
 from dualsvm.solve.dispatch import refine
 from dualsvm.solve.refine.budget import GaveUp
 from dualsvm.solve.result import Result
@@ -87,7 +86,7 @@ def check_separable(pieces: Spread, alpha: Spread, width: int) -> None:
 
 
 def _gradient(piece: Piece, alpha: Floats, multipliers: Floats, w: Floats) -> Floats:
-    return Part(piece.program, Solution(alpha, multipliers, w)).gradient
+    return piece.program.reduced_gradient(piece.program.scores(alpha, w), multipliers)
 
 
 def _count_within(piece: Piece, alpha: Floats, multipliers: Floats, w: Floats, bands: Floats) -> Ints:

@@ -1,48 +1,60 @@
 """A program of a few variables that has the scales of one too large to gather."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import add
 from typing import Self
 
 import numpy as np
 
 from dualsvm.arrays import Floats
+from dualsvm.certificate.sums import MAXIMUM, PartialSums
 from dualsvm.distributed.shares import Piece, Spread, ask
 from dualsvm.problem.matrices import dense
 from dualsvm.problem.points import LinearPoints
 from dualsvm.problem.program import Program
-from dualsvm.problem.tallies import Tally
 
 _FAR = 16
 """A feature is centred if its middle is this many times further from zero than from its ends."""
 
 
+_SAMPLE = 100
+"""How many of each piece's variables the outline has."""
+
+
+@dataclass
+class _Extremes(PartialSums):
+    """Each holds minus the least value and the greatest: of each feature, and of p for each sign."""
+
+    corners: Floats = field(metadata=MAXIMUM)
+    p: Floats = field(metadata=MAXIMUM)
+
+
 def outline_of(pieces: Spread) -> Program:
-    """Two opposite corners of the data as the points, each with both signs, the extremes of p and the mean u."""
-    found = ask(_extremes, [pieces])
-    tally, (d, equality) = Tally.merged([each for each, _ in found]), found[0][1]
+    """Two opposite corners of the data as the points, and as variables the extremes of p and a sample."""
+    extremes, samples, shared = zip(*ask(_outline, [pieces]), strict=True)
+    whole, (sign, p, u), (d, equality) = reduce(add, extremes), np.hstack(samples), shared[0]
+    count = len(p) + 4
     return Program(
-        LinearPoints(tally["corners"] * [[-1], [1]]),
-        point=np.array([0, 1, 0, 1]),
-        sign=np.array([1.0, 1.0, -1.0, -1.0]),
-        p=(tally["p"] * [-1, 1]).ravel(),
-        u=np.full(4, tally["bounds"] / tally["variables"]),
-        equality=np.full(4, equality),
+        LinearPoints(whole.corners * [[-1], [1]]),
+        point=np.arange(count) % 2,
+        sign=np.append(sign, [1.0, 1.0, -1.0, -1.0]),
+        p=np.append(p, whole.p * [-1, 1]),
+        u=np.append(u, np.full(4, np.median(u))),
+        equality=np.full(count, equality),
         d=d,
-        weight=np.ones(4),
+        weight=np.ones(count),
     )
 
 
-def _extremes(piece: Piece) -> tuple[Tally, tuple[Floats, int]]:
+def _outline(piece: Piece) -> tuple[_Extremes, Floats, tuple[Floats, int]]:
     program = piece.program
     assert program.linear is not None
     low, high = program.linear.range
     by_sign = [program.p[program.sign == sign] for sign in (1, -1)]
-    maxima = {
-        "corners": np.array([-low, high]),
-        "p": np.array([[(-p).max(initial=-np.inf), p.max(initial=-np.inf)] for p in by_sign]),
-    }
-    sums = {"bounds": program.u.sum(), "variables": len(program)}
-    return Tally(sums, maxima), (program.d, int(program.equality[0]))
+    ends = np.array([[(-p).max(initial=-np.inf), p.max(initial=-np.inf)] for p in by_sign])
+    sample = np.array([each[:: len(program) // _SAMPLE + 1] for each in (program.sign, program.p, program.u)])
+    return _Extremes(np.array([-low, high]), ends), sample, (program.d, int(program.equality[0]))
 
 
 @dataclass(frozen=True)
@@ -55,12 +67,9 @@ class Origin:
     @classmethod
     def of(cls, outline: Program) -> Self:
         assert outline.linear is not None
-        wanted = (outline.sign * outline.p)[: len(outline) - outline.sides]
-        features, target = (
-            np.where(outline.centrable & (np.abs(low + high) > _FAR * (high - low)), (low + high) / 2, 0.0)
-            for low, high in (outline.linear.range, (wanted.min(), wanted.max()))
-        )
-        return cls(features, float(target))
+        (low, high), (centre, spread) = outline.linear.range, outline.targets
+        far = outline.centrable & (np.abs(low + high) > _FAR * (high - low))
+        return cls(np.where(far, (low + high) / 2, 0.0), centre if abs(centre) > _FAR * spread else 0.0)
 
     def apply(self, program: Program) -> Program:
         """A piece's program about this origin. Side constraints have no position, and stay as they are."""

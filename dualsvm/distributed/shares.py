@@ -94,7 +94,7 @@ def _extended(piece: Piece, share: Held) -> Held:
 
 
 def _each(work: Callable[..., Any], arguments: tuple[Any, ...], as_reply: bool, *spreads: Held) -> Held:
-    with np.errstate(invalid="ignore", over="ignore"):  # The certificate reports an answer that overflowed.
+    with np.errstate(all="ignore"):  # The certificate reports an answer that overflowed.
         results = [
             work(*values, *arguments) for values in zip(*(each.values for each in spreads), strict=True)
         ]

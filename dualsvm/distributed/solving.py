@@ -1,23 +1,26 @@
-"""The way of a fit on a cluster: follow the path, refine near the margin, and certify from tallies."""
+"""The way of a fit on a cluster: follow the path, refine near the margin, and certify from partial sums."""
 
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
 
 from dualsvm.arrays import Floats, Ints
 from dualsvm.backends.ipm import InteriorPoint, follow_path
+from dualsvm.certificate import Certificate, certify_chunks
+from dualsvm.certificate.sums import Chunk
 from dualsvm.distributed.margin import Answer, check_separable, refined
 from dualsvm.distributed.outline import Origin
 from dualsvm.distributed.path import RemoteChunks
 from dualsvm.distributed.shares import Piece, Spread, ask, with_piece
-from dualsvm.problem.certificate import Certificate, certify_parts
 from dualsvm.problem.points import LinearPoints
-from dualsvm.problem.program import Program, Solution
+from dualsvm.problem.program import Program
 from dualsvm.problem.rays import check_feasible
-from dualsvm.problem.tallies import Part, Tally
+from dualsvm.problem.stack import Solutions, Stack
 from dualsvm.solve.refine.budget import GaveUp
 from dualsvm.solve.settings import Run, Settings
 
@@ -98,18 +101,18 @@ def _improved(
 
 
 def _certified(pieces: Spread, outline: Program, answer: Answer, tol: float) -> Certificate:
-    def tally(count: Callable[..., Tally], *arguments: Any) -> Tally:
-        return Tally.merged(
-            ask(_count, [pieces, answer.alpha], answer.multipliers, answer.w, count, arguments)
-        )
+    multipliers, w = answer.multipliers[None], answer.w[None]
 
-    return certify_parts(outline, tally, answer.multipliers, answer.w, tol)
+    def over_chunks(method: Callable[..., Any], *arguments: Any) -> Any:
+        return reduce(add, ask(_sums, [pieces, answer.alpha], multipliers, w, method, arguments))
+
+    return certify_chunks(outline, outline.d[None], over_chunks, multipliers, w, tol)[0]
 
 
-def _count(
-    piece: Piece, alpha: Floats, multipliers: Floats, w: Floats, count: Callable[..., Tally], arguments: Any
-) -> Tally:
-    return count(Part(piece.program, Solution(alpha, multipliers, w)), *arguments)
+def _sums(
+    piece: Piece, alpha: Floats, multipliers: Floats, w: Floats, method: Callable[..., Any], arguments: Any
+) -> Any:
+    return method(Chunk(Stack.of(piece.program), Solutions(alpha, multipliers, w)), *arguments)
 
 
 def _support(pieces: Spread, answer: Answer) -> tuple[Ints, Floats, Floats]:

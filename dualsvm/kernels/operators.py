@@ -7,7 +7,7 @@ import numpy as np
 
 from dualsvm.arrays import EPS, Floats, Ints, Matrix
 from dualsvm.kernels.base import Kernel
-from dualsvm.matrices import column_range, first_equal_row, inner_products, squared_norms
+from dualsvm.matrices import all_finite, column_range, first_equal_row, inner_products, squared_norms
 
 _CHEAP_FEATURES = 50
 """With no more features in a row than this, computing an entry of K again is quicker than fetching it."""
@@ -34,6 +34,14 @@ class KernelOperator(ABC):
     def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
         """K[rows, columns] @ coefficients."""
 
+    def stacked_times(self, rows: Ints, starts: Ints, coefficients: Floats) -> Floats:
+        """K[run, run] @ coefficients[run] for each run of ``rows`` from one of ``starts`` to the next."""
+        products = np.zeros(len(rows))
+        for run in map(slice, starts[:-1], starts[1:]):
+            if len(used := np.flatnonzero(coefficients[run])):
+                products[run] = self.times(rows[run], rows[run][used], coefficients[run][used])
+        return products
+
     @cached_property
     def diagonal(self) -> Floats:
         """‖φᵢ‖² for every point."""
@@ -42,6 +50,10 @@ class KernelOperator(ABC):
     def first_equal(self) -> Ints:
         """For each point, one index that it shares with all of its known copies."""
         return np.arange(len(self))
+
+    def is_finite(self) -> bool:
+        """Whether the data behind the matrix is finite, as it stands now."""
+        return bool(np.isfinite(self.diagonal).all())
 
     def cached(self, most_rows: int) -> "KernelOperator":
         """The same matrix for many solves: held whole if it has at most ``most_rows``, and that pays."""
@@ -83,9 +95,17 @@ class FactorOperator(KernelOperator):
         return squared_norms(self.X)
 
     @cached_property
+    def magnitudes(self) -> Matrix:
+        """|X|, entry by entry."""
+        return self.X if self.range[0].min(initial=0) >= 0 and not self.directions else abs(self.X)
+
+    @cached_property
     def range(self) -> tuple[Floats, Floats]:
         """The least and the greatest value of each feature."""
         return column_range(self.positions if self.directions < len(self) else self.X)
+
+    def is_finite(self) -> bool:
+        return all_finite(self.X)
 
     def first_equal(self) -> Ints:
         return np.concatenate(
@@ -119,6 +139,9 @@ class TileOperator(KernelOperator):
     @cached_property
     def diagonal(self) -> Floats:
         return self.kernel.diagonal(self.X) + self.shift
+
+    def is_finite(self) -> bool:
+        return all_finite(self.X) if self.kernel.reads_features else super().is_finite()
 
     def first_equal(self) -> Ints:
         return (
@@ -156,6 +179,9 @@ class StoredOperator(KernelOperator):
     @cached_property
     def diagonal(self) -> Floats:
         return self.K.diagonal().copy()
+
+    def is_finite(self) -> bool:
+        return all_finite(self.K)
 
 
 class ExtendedOperator(KernelOperator):

@@ -1,4 +1,4 @@
-"""The SVM dual in CVXPY. Every model, every CVXPY backend and every block goes through ``formulate``."""
+"""The SVM dual in CVXPY. Every model, every CVXPY backend and every working set goes through ``formulate``."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from scipy import sparse
 
 from dualsvm.arrays import Floats
 from dualsvm.problem.program import Program, Solution
+from dualsvm.problem.validation import validate
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -19,6 +20,7 @@ def formulate(program: Program) -> Formulation:
     """Write ``minimise ½ αᵀQα + pᵀα subject to Aα = d, 0 ≤ α ≤ u`` as a CVXPY problem."""
     import cvxpy as cp
 
+    validate(program)
     alpha = cp.Variable(len(program), name="alpha")
     bounded = np.flatnonzero(np.isfinite(program.u))  # A hard margin has no upper bound.
     box = [alpha >= 0] + ([alpha[bounded] <= program.u[bounded]] if len(bounded) else [])
@@ -63,7 +65,9 @@ class Formulation:
         problem: The CVXPY problem.
         alpha: The dual variables.
         equality: Aα = d, if the model has an intercept. Its multipliers give b.
-        w: In the factored form, the weights.
+        w: In the factored form, the dual's own variable Zᵀα. A constraint on it restricts α, and so gives
+            another problem than the SVM with that constraint on its weights. For that, use ``Bounds`` or
+            ``Linear`` from ``dualsvm.constraints``.
         link: In the factored form, the equality that ties w to α.
     """
 

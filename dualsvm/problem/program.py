@@ -17,11 +17,17 @@ from functools import cached_property
 import numpy as np
 
 from dualsvm.arrays import Floats, Ints, Mask, Matrix
+from dualsvm.kernels.operators import FactorOperator, KernelOperator, StoredOperator
+from dualsvm.matrices import scale_rows, take_rows
 from dualsvm.memory import require_memory
-from dualsvm.problem.matrices import scale_rows, take_rows
-from dualsvm.problem.points import LinearPoints, Points, StoredPoints
 
 NO_EQUALITY = -1
+
+FAR = 16.0
+"""A target or a bound is far if it is this many times the upper quartile of them all."""
+
+_SAMPLE = 2000
+"""Quartiles are taken over about this many variables."""
 
 THIN_WIDTH = 1000
 """A linear kernel with at most this many features has a thin factor: d×d matrices are affordable."""
@@ -57,7 +63,7 @@ class Program:
     """The program's data. Every array has an entry for each variable, except ``d``.
 
     Attributes:
-        points: The feature space.
+        points: The kernel operator, which gives the inner products of the points.
         point: Each variable's point.
         sign: Each variable's sign, ±1.
         p: The linear term.
@@ -68,7 +74,7 @@ class Program:
         sides: How many of the last variables belong to side constraints.
     """
 
-    points: Points
+    points: KernelOperator
     point: Ints
     sign: Floats
     p: Floats
@@ -82,9 +88,9 @@ class Program:
         return len(self.p)
 
     @property
-    def linear(self) -> LinearPoints | None:
+    def linear(self) -> FactorOperator | None:
         """The points, if the kernel is linear."""
-        return self.points if isinstance(self.points, LinearPoints) else None
+        return self.points if isinstance(self.points, FactorOperator) else None
 
     @property
     def thin(self) -> bool:
@@ -130,9 +136,34 @@ class Program:
         return (high - low) / 2 if self.centrable else np.maximum(-low, high)
 
     @cached_property
+    def targets(self) -> tuple[float, float]:
+        """The centre of sign × p over the data, and its spread. A few far targets sway neither."""
+        data = slice(len(self) - self.sides or None)
+        p, wanted = self.p[data], (self.sign * self.p)[data]
+        if p.min() == p.max() <= 0:  # A classifier or a one-class model.
+            return 0.0, -float(p[0])
+        centre = _quantile(wanted, 0.5) if self.centrable else 0.0
+        distances = np.abs(wanted - centre)
+        # If most targets are equal, the others are measured against the size of that value.
+        return centre, _quantile(distances, 0.75) or min(float(distances.max()), abs(centre) or 1.0)
+
+    @cached_property
+    def typical_bound(self) -> float:
+        """The upper quartile of the finite upper bounds, or infinity if there are none."""
+        bounded = self.u[np.isfinite(self.u)]
+        return _quantile(bounded, 0.75) if len(bounded) else np.inf
+
+    @cached_property
+    def moderate_p(self) -> Floats:
+        """``p`` with each very far target moved in. While it stays outside the tube, the answer is the same."""
+        (centre, spread), wanted = self.targets, self.sign * self.p
+        moderate = self.sign * np.clip(wanted, centre - FAR**2 * spread, centre + FAR**2 * spread)
+        return np.where(np.isfinite(self.u), moderate, self.p)
+
+    @cached_property
     def score_scale(self) -> float:
         """The range of scores that ``p`` asks for: 1 for a classifier, and 0 where it asks for none."""
-        wanted = self.sign * self.p
+        wanted = self.sign * self.moderate_p
         spans = [np.ptp(wanted[members]) / 2 for members in self.members if members.any()]
         # A side constraint that w = 0 already meets asks for nothing, however far away its limit is.
         asking = (self.equality == NO_EQUALITY) & (
@@ -151,7 +182,7 @@ class Program:
     @cached_property
     def typical_sizes(self) -> tuple[float, float]:
         """A first guess at the size of α and of the scores: α at its bound, if it has one."""
-        bounded = self.u[np.isfinite(self.u)]
+        bounded = np.minimum(self.u[np.isfinite(self.u)], FAR**2 * self.typical_bound)
         alpha = float(bounded.mean()) if len(bounded) else (self.score_scale or 1.0) / self.typical_length
         return alpha, self.score_scale or alpha * self.typical_length * np.sqrt(len(self))
 
@@ -215,6 +246,12 @@ class Program:
             scores: The current scores at the block's points, from all of the variables.
         """
         part = self.subset(variables)
-        points = StoredPoints(self.points.block(part.point), self.points.roundoff)
+        points = StoredOperator(self.points.block(part.point), self.points.roundoff)
         p = part.p + part.sign * (scores - points.K @ (part.sign * alpha))
         return replace(part, points=points, point=np.arange(len(variables)), p=p, d=part.totals(alpha))
+
+
+def _quantile(values: Floats, share: float) -> float:
+    sample = values[:: len(values) // _SAMPLE + 1]
+    rank = int(share * (len(sample) - 1))
+    return float(np.partition(sample, rank)[rank])

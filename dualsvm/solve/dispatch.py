@@ -13,10 +13,12 @@ from dualsvm.errors import BackendError, InputError, UnavailableError
 from dualsvm.problem.certificate import certify
 from dualsvm.problem.program import Program, Solution
 from dualsvm.problem.rays import check_feasible
+from dualsvm.problem.validation import validate
 from dualsvm.solve.bounds import feasible_start, settled
 from dualsvm.solve.choice import candidates, needs_working_sets
 from dualsvm.solve.claims import CallLog
 from dualsvm.solve.presolve import Presolve
+from dualsvm.solve.proximal import on_given_kernel
 from dualsvm.solve.refine import refinement
 from dualsvm.solve.refine.budget import Budget, GaveUp
 from dualsvm.solve.result import Attempt, Result
@@ -44,7 +46,17 @@ def solve(program: Program, settings: Settings | None = None, start: Solution | 
         UnavailableError: If the named backend cannot run this program.
         BackendError: If no backend gave any answer.
     """
-    settings = settings or Settings()
+    validate(program)
+    limits = settings or Settings()
+    deadline = limits.deadline()
+
+    def solve_from(convex: Program, start: Solution | None) -> Result:
+        return _solve(convex, replace(limits, time_limit=deadline - time.monotonic()), start)
+
+    return on_given_kernel(program, solve_from(program, start), solve_from)
+
+
+def _solve(program: Program, settings: Settings, start: Solution | None) -> Result:
     with borrowed_cores():
         job = _Job(program, settings)
         check_feasible(job.inner)
@@ -88,6 +100,7 @@ def solve_raw(
         UnavailableError: If the backend cannot run this program.
         BackendError: If it gave no answer; ``NoSolutionClaim`` if it says that there is none.
     """
+    validate(program)
     with borrowed_cores():
         job, backend, log = _Job(program, settings), next(candidates(program, settings)), log or CallLog()
         return job.run_once(backend, log) if single_call else job.run(backend, None, refining=False, log=log)
@@ -95,6 +108,7 @@ def solve_raw(
 
 def refine(program: Program, result: Result, settings: Settings | None = None) -> Result:
     """``result`` refined to the canonical optimum, or as it was with the reason in ``unrefined``."""
+    validate(program)
     with borrowed_cores():
         job = _Job(program, settings or Settings())
         return job.refined(result, Answer(job.presolve.apply(result.solution), result.claims_optimal))

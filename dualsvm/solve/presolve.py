@@ -12,6 +12,7 @@ from dualsvm.problem.program import Program, Solution
 from dualsvm.solve.settings import WHOLE_VARIABLES
 
 _DENSE_COPY_ENTRIES = 20_000_000
+_FAR_SCORE = 1e3
 
 
 class Change:
@@ -39,8 +40,8 @@ class Centre(Change):
             data = len(X) - program.linear.directions
             X[data:] = dense(program.linear.X[data:])
             program = replace(program, points=LinearPoints(X, program.linear.directions))
-        if program.centrable and np.abs(program.p).max() > 4 * program.score_scale:
-            self.offset += np.median((program.sign * program.p)[: len(program) - program.sides])
+        if abs(program.targets[0]) > 3 * program.score_scale:
+            self.offset += program.targets[0]
             program = replace(program, p=program.p - program.sign * program.spread_out(self.offset))
         self.program = program
 
@@ -122,7 +123,8 @@ class Presolve(Change):
 class Scale(Change):
     """Measure α and the scores in units of their own sizes, since solvers' tolerances assume sizes near 1.
 
-    Upper bounds beyond ``loose`` units are left out. If the answer breaks one, its certificate fails.
+    Upper bounds beyond ``loose`` units are left out, and so is the distance of a far target. If the answer
+    depends on either, its certificate fails.
     """
 
     def __init__(self, program: Program, alpha: float, score: float, loose: float = np.inf) -> None:
@@ -133,11 +135,12 @@ class Scale(Change):
         else:
             points = StoredPoints(program.points.block(program.point) * (alpha / score))
         u = program.u / alpha
+        p = np.where(np.abs(program.p) > _FAR_SCORE * score, program.moderate_p, program.p) / score
         self.program = replace(
             program,
             points=points,
             point=np.arange(len(program)),
-            p=program.p / score,
+            p=p,
             u=np.where(u > loose, np.inf, u),
             d=program.d / alpha,
         )

@@ -99,7 +99,9 @@ class ShrunkProblem:
         return float(alpha @ np.maximum(r, 0) - room @ np.minimum(r, 0))
 
     def objective(self) -> float:
-        return float(self.alpha @ (self.program.sign * self.slope + self.program.p)) / 2
+        """The objective, without the constant that very far targets add to it."""
+        program = self.program
+        return float(self.alpha @ ((program.sign * self.slope - program.p) / 2 + program.moderate_p))
 
 
 def _among_the_least(costs: Floats, count: int, spread: int, random: np.random.Generator) -> Ints:

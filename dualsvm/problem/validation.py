@@ -1,0 +1,38 @@
+"""Checks on a program that may have been built or edited by hand."""
+
+import numpy as np
+
+from dualsvm.errors import InputError
+from dualsvm.problem.program import NO_EQUALITY, Program
+
+
+def validate(program: Program) -> None:
+    """Raise ``InputError``, naming the field, unless ``program`` is of the form that the solvers assume."""
+    count, last = np.size(program.p), len(program.points) - 1
+    if not count:
+        raise InputError("The program has no variables. Give p at least one entry.")
+    for name in ("point", "sign", "p", "u", "equality", "weight", "d"):
+        values, length = getattr(program, name), np.size(program.d) if name == "d" else count
+        kinds, what = ("iu", "integers") if name in ("point", "equality") else ("iuf", "numbers")
+        if not isinstance(values, np.ndarray) or values.shape != (length,) or values.dtype.kind not in kinds:
+            raise InputError(f"The program's {name} must be a NumPy array of {length} {what}.")
+    rules = {
+        "p": (np.isfinite(program.p), "finite"),
+        "d": (np.isfinite(program.d), "finite"),
+        "u": (program.u > 0, "above zero; leave out a variable that must be zero"),
+        "sign": (np.abs(program.sign) == 1, "1 or -1"),
+        "weight": (np.isfinite(program.weight) & (program.weight > 0), "finite and above zero"),
+        "point": ((program.point >= 0) & (program.point <= last), f"from 0 to {last}"),
+        "equality": (
+            (program.equality >= NO_EQUALITY) & (program.equality < len(program.d)),
+            f"a position in d, or {NO_EQUALITY} for none",
+        ),
+    }
+    for name, (sound, rule) in rules.items():
+        if not sound.all():
+            found = getattr(program, name)[position := sound.argmin()]
+            raise InputError(f"The program's {name}[{position}] is {found}. Every entry must be {rule}.")
+    if not (isinstance(program.sides, int | np.integer) and 0 <= program.sides <= count):
+        raise InputError(f"The program's sides is {program.sides}. It must be a count from 0 to {count}.")
+    if not program.points.is_finite():
+        raise InputError("The program's points hold NaN or infinity. Every entry must be finite.")
