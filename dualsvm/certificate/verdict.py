@@ -118,8 +118,8 @@ class Certificates(Sequence[Certificate]):
             ~np.isnan(self.difference),
             self._violation <= self.tol,
             self.difference >= -self.rounding,
-            self.difference <= allowed,
-            self.rounding <= max(self.tol, MOST_ROUNDING) * self.scale,
+            self.difference <= allowed + self.rounding,
+            (self.difference <= allowed) & (self.rounding <= max(self.tol, MOST_ROUNDING) * self.scale),
             np.zeros(len(self), dtype=bool),
         )
         return np.asarray(np.argmin(passes, axis=0))
