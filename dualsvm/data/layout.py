@@ -41,8 +41,6 @@ class Layout:
     start: int
     """The number of lines above the first row of data."""
     width: int
-    widest: int
-    """The most cells in one of the first lines, counting empty ones at its end."""
     text_columns: set[int]
     """The columns that have a word in the first lines, or no number."""
 
@@ -82,7 +80,7 @@ def find_layout(
     titles = _count_titles(records) if options.skip_rows is None else 0
     records = records[titles:]
     widest = max(len(record.cells) for record in records)
-    limits.check_table_size(text.count("\n") + 1 - records[0].start, widest)
+    limits.check_table_size(len(records), widest)
     absent = {"", *na_values}
     rows = [["" if cell in absent else cell for cell in record.cells] for record in records]
     width = _commonest(len(row) for row in rows)
@@ -104,7 +102,7 @@ def find_layout(
     )
     kinds = {(i, _is_number(cell)) for row in rows for i, cell in enumerate(row) if cell}
     text_columns = {i for i in range(widest) if (i, False) in kinds or (i, True) not in kinds}
-    return Layout(delimiter, mark, decimal, header, titles, records[0].start, width, widest, text_columns)
+    return Layout(delimiter, mark, decimal, header, titles, records[0].start, width, text_columns)
 
 
 def _find_quote(lines: list[str]) -> str:

@@ -4,8 +4,8 @@ from dataclasses import dataclass, fields
 from typing import Literal, TypeAlias, get_args
 
 from dualsvm.errors import InputError
+from dualsvm.specs import Task as Task
 
-Task: TypeAlias = Literal["classes", "regression", "none"]
 MissingPolicy: TypeAlias = Literal["error", "drop", "impute"]
 ScalingMethod: TypeAlias = Literal["none", "standard", "minmax"]
 MISSING_POLICIES, SCALINGS = get_args(MissingPolicy), get_args(ScalingMethod)

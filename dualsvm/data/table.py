@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 from sklearn import datasets
 
-from dualsvm.arrays import Ints, Mask
+from dualsvm.arrays import Ints
+from dualsvm.data import limits
 from dualsvm.data.column import Column
 from dualsvm.data.layout import Layout, find_layout
 from dualsvm.data.options import FormatOptions
@@ -86,30 +87,24 @@ def read_delimited(
     """CSV, TSV and their kin. ``expected`` are the columns that a model needs, if the file is for one."""
     layout = find_layout(text, options, na_values, expected)
     body = text.split("\n", layout.start)[-1].encode(errors="replace")
-    frame = _parse(body, layout, na_values)
-    lines = np.arange(len(frame)) + layout.start + 1
-    if len(frame) < body.count(b"\n") + (not body.endswith(b"\n")):  # Some quoted cells span lines.
-        body = _masked(body, layout)
-        lines[1:] += np.cumsum([row.count(b"\r") for row in body.split(b"\n")[: len(frame) - 1]], dtype=int)
-    rows = np.flatnonzero(_filled_rows(body, layout))
-    names = _distinct_names(layout.header or [], frame.shape[1])
+    lines, counts, rows = _measure_rows(body, layout)
+    limits.check_table_size(len(lines), width := max(layout.width, counts.max()))
+    frame = _parse(body, layout, width, lines, na_values)
     columns = [
         Column.parse(name, cells, lines, na_values, layout.decimal).take(rows)
-        for name, (_, cells) in zip(names, frame.items(), strict=True)
+        for name, (_, cells) in zip(_distinct_names(layout.header or [], width), frame.items(), strict=True)
     ]
     for surplus in columns[layout.width :]:
         if (long := surplus.lines[~surplus.missing]).size:
             raise InputError(f"Line {long[0]} has more than the table's {layout.width} cells. {_RAGGED}")
     details = {"delimiter": layout.delimiter, "decimal": layout.decimal, "title_lines": layout.titles}
-    kind = "TSV" if layout.delimiter == "\t" else "CSV"
-    warnings = []
+    warnings = [warning for column in columns if (warning := _swallowed_rows(column, layout))]
     if layout.titles and layout.header is None:
         above = counted(layout.titles, "short line")
         warnings.append(f"Took {above} at the top for a title. If that is data, give --skip-rows 0.")
-    warnings += filter(None, (_swallowed_rows(column, layout) for column in columns))
+    kind = "TSV" if layout.delimiter == "\t" else "CSV"
     table = Table(columns[: layout.width], kind, layout.header is not None, details, warnings)
-    filled = table.trimmed().columns
-    if short := _short_rows(body, layout, rows[filled[-1].missing], len(filled)):
+    if (short := rows[counts[rows] < len(table.trimmed().columns)]).size:  # pandas pads them without a word.
         others = f" (as do {len(short) - 1:,} more)" if len(short) > 1 else ""
         warnings.append(
             f"Line {lines[short[0]]} has too few cells{others}, so its last ones count as missing. "
@@ -140,10 +135,9 @@ def from_frame(
     return Table(columns, kind)
 
 
-def _parse(body: bytes, layout: Layout, na_values: tuple[str, ...]) -> pd.DataFrame:
-    places, marks = range(max(layout.width, layout.widest)), ["", *na_values]
+def _parse(body: bytes, layout: Layout, width: int, lines: Ints, na_values: tuple[str, ...]) -> pd.DataFrame:
     # A text column keeps its marks of a missing value, so that messages can name them.
-    by_column: Any = {place: [""] if place in layout.text_columns else marks for place in places}
+    by_column: Any = {i: [""] if i in layout.text_columns else ["", *na_values] for i in range(width)}
     try:
         frame: pd.DataFrame = pd.read_csv(
             io.BytesIO(body),
@@ -151,7 +145,7 @@ def _parse(body: bytes, layout: Layout, na_values: tuple[str, ...]) -> pd.DataFr
             quotechar=layout.quote,
             decimal=layout.decimal,
             header=None,
-            names=list(places),
+            names=list(range(width)),
             index_col=False,
             dtype=dict.fromkeys(layout.text_columns, str),
             na_values=by_column,
@@ -162,13 +156,8 @@ def _parse(body: bytes, layout: Layout, na_values: tuple[str, ...]) -> pd.DataFr
             **_EXACT_FLOATS,
         )
     except pd.errors.ParserError as error:
-        if found := re.search(r"in line (\d+), saw (\d+)", str(error)):
-            line, cells = layout.start + int(found[1]), counted(int(found[2]), "cell")
-            raise InputError(
-                f"Line {line} has {cells}, and the table has {layout.width}. {_RAGGED}"
-            ) from None
         if found := re.search(r"string starting at row (\d+)", str(error)):
-            line = layout.start + int(found[1]) + 1
+            line = lines[int(found[1])]
             raise InputError(f"Line {line} opens a quote that is never closed. Close it.") from None
         if "out of memory" in str(error):
             raise MemoryError from error
@@ -176,12 +165,19 @@ def _parse(body: bytes, layout: Layout, na_values: tuple[str, ...]) -> pd.DataFr
     return frame
 
 
-def _masked(body: bytes, layout: Layout) -> bytes:
-    """``body`` with one line for each row: within quotes, a line end becomes CR and a delimiter a letter."""
+def _measure_rows(body: bytes, layout: Layout) -> tuple[Ints, Ints, Ints]:
+    """Each row's line and number of cells, and which rows hold anything: NA does, and bare delimiters do not."""
     mark, delimiters = layout.quote, " \t" if layout.delimiter == " " else layout.delimiter
-    cell = f"(?<![^\n{re.escape(delimiters)}]) *+{mark}(?:[^{mark}]++|{mark}{mark})*+{mark}"
-    inside = bytes.maketrans(f"\n{delimiters}".encode(), b"\r" + b"x" * len(delimiters))
-    return re.sub(cell.encode(), lambda found: found[0].lstrip(b" ").translate(inside), body)
+    if mark.encode() in body:  # Within quotes, a line end becomes CR and a delimiter a letter.
+        cell = f"(?<![^\n{re.escape(delimiters)}]) *+{mark}(?:[^{mark}]++|{mark}{mark})*+{mark}"
+        inside = bytes.maketrans(f"\n{delimiters}".encode(), b"\r" + b"x" * len(delimiters))
+        body = re.sub(cell.encode(), lambda found: found[0].lstrip(b" ").translate(inside), body)
+    rows, delimiter = body.removesuffix(b"\n").split(b"\n"), layout.delimiter.encode()
+    heights = np.array([row.count(b"\r") + 1 for row in rows])
+    counts = [len(row.split()) if delimiter == b" " else row.count(delimiter) + 1 for row in rows]
+    blanks = f" \t\r\x1a{mark}{delimiters}".encode()
+    filled = np.flatnonzero([bool(row.strip(blanks)) for row in rows])
+    return layout.start + 1 + np.cumsum(heights) - heights, np.array(counts), filled
 
 
 def _swallowed_rows(column: Column, layout: Layout) -> str | None:
@@ -191,21 +187,6 @@ def _swallowed_rows(column: Column, layout: Layout) -> str | None:
             place, held = column.place(int(np.argmax(column.codes == code))), counted(rows, "further row")
             return f"{place}: the quotes seem to enclose {held}. If a quote is stray, delete it."
     return None
-
-
-def _filled_rows(body: bytes, layout: Layout) -> Mask:
-    """Which lines hold anything. A line of NA is a row, and a line of bare delimiters is not."""
-    blanks = f" \t\r\x1a{layout.quote}{layout.delimiter}".encode()
-    remains = body.translate(None, blanks) + b"\n" * (not body.endswith(b"\n"))
-    ends = np.flatnonzero(np.frombuffer(remains, dtype=np.uint8) == ord("\n"))
-    return np.diff(ends, prepend=-1) > 1
-
-
-def _short_rows(body: bytes, layout: Layout, suspects: Ints, width: int) -> list[int]:
-    """Those of ``suspects`` that have fewer than ``width`` cells. pandas pads them without a word."""
-    lines = body.split(b"\n") if suspects.size else []
-    mark = None if layout.delimiter == " " else layout.delimiter.encode()
-    return [row for row in suspects.tolist() if len(_masked(lines[row], layout).split(mark)) < width]
 
 
 def _distinct_names(header: list[str], width: int) -> list[str]:

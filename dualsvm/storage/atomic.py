@@ -4,7 +4,8 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -28,27 +29,36 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
     A file that is replaced keeps its permissions, a new one follows the umask, and a link is followed.
     """
-    with _explained(path):
+    destination = Path(os.path.realpath(path))
+    # Beside the destination, since a rename is atomic only within one file system.
+    draft = destination.parent / f".dualsvm-{secrets.token_hex(8)}.tmp"
+    try:
         if _is_stream(path):
             with open(path, "wb") as device:
                 yield device
             return
-        with _draft(path) as (draft, destination):
+        _check_destination(path, destination)
+        with open(draft, "xb") as stream:
             if destination.exists():
                 shutil.copymode(destination, draft)
-            with open(draft, "wb") as stream:
-                yield stream
-                stream.flush()
-                os.fsync(stream.fileno())
-            draft.replace(destination)
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(destination)
+    except OSError as error:  # Name the user's file, not the draft.
+        if error.errno is None:
+            raise
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:
     """Raise now the error that writing ``path`` would raise after long work. Nothing is left behind."""
-    with _explained(path):
-        if not _is_stream(path):
-            with _draft(path):
-                pass
+    if not _is_stream(path):
+        with suppress(CancelledError), replacing(path):
+            raise CancelledError
 
 
 def check_apart(source: str | os.PathLike[str], path: str | os.PathLike[str]) -> None:
@@ -62,30 +72,10 @@ def _is_stream(path: str | os.PathLike[str]) -> bool:
     return Path(path).is_fifo() or Path(path).is_char_device()
 
 
-@contextmanager
-def _draft(path: str | os.PathLike[str]) -> Iterator[tuple[Path, Path]]:
-    """An empty file beside the destination, since a rename is atomic only within one file system."""
-    destination = Path(os.path.realpath(path))
+def _check_destination(path: str | os.PathLike[str], destination: Path) -> None:
     if destination.is_dir():
         raise InputError(f"Cannot write {path}: it is a folder. Give the name of a file.")
     if not destination.parent.is_dir():
         raise InputError(f"Cannot write {path}: there is no folder {destination.parent}. Create it first.")
     if destination.exists() and not os.access(destination, os.W_OK):
         raise InputError(f"Cannot write {path}: it is read-only. Choose another name.")
-    draft = destination.with_name(f".dualsvm-{secrets.token_hex(8)}.tmp")
-    try:
-        draft.touch(exist_ok=False)
-        yield draft, destination
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-@contextmanager
-def _explained(path: str | os.PathLike[str]) -> Iterator[None]:
-    """Make a system error name the user's file, not the draft."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno is None:
-            raise
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
