@@ -67,6 +67,10 @@ def _names(help: str) -> _Field:
     return _Field(list[str], "A,B", help, convert=_split)
 
 
+def _models_with(option: str) -> str:
+    return ", ".join(name for name, spec in MODELS.items() if option in spec.options)
+
+
 _FIELDS = {
     "Model": {
         "model": _Field(str, "NAME", f"One of {', '.join(MODELS)}. Default: svc."),
@@ -75,8 +79,10 @@ _FIELDS = {
         "gamma": _Field(list[str], "G", "A number, scale or auto. Repeatable. Default: scale.", None, tuple),
         "degree": _Field(int, "N", "Degree of the poly kernel. Default: 3."),
         "coef0": _Field(float, "X", "Constant in the poly and sigmoid kernels. Default: 0."),
-        "nu": _Field(float, "X", "For nu-svc, nu-svr and one-class. Default: 0.5."),
-        "epsilon": _Field(float, "X", "The error that svr does not penalise. Default: 0.1."),
+        "nu": _Field(float, "X", f"For {_models_with('nu')}. Default: 0.5."),
+        "epsilon": _Field(
+            float, "X", f"The error that costs nothing, for {_models_with('epsilon')}. Default: 0.1."
+        ),
         "class_weight": _Field(str, "WEIGHTS", "balanced, or LABEL=WEIGHT,..."),
         "no_intercept": _Field(bool, "", "Fix the intercept b at 0."),
         "indefinite": _Field(str, "ACTION", "For an indefinite kernel: error or shift. Default: error."),

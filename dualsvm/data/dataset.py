@@ -100,4 +100,4 @@ class Rows:
     lines: Ints
     warnings: tuple[str, ...]
     unseen: Matrix | None = None
-    """Values at LIBSVM indices that training lacked, as CSR. They add to an RBF kernel's distances."""
+    """Values at LIBSVM indices that training lacked, as CSR. They count in a kernel's distances."""

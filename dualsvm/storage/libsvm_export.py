@@ -33,9 +33,9 @@ def export_libsvm(
     """
     model = model if isinstance(model, Model) else Model(model)
     estimator, name = model.estimator, model_name(model.estimator)
-    kernel, classes = estimator._kernel, getattr(estimator, "classes_", ())
-    if kernel.name == "precomputed":
-        raise InputError("A precomputed kernel cannot be exported. Fit with the kernel's own name.")
+    kernel, classes = estimator._kernel, estimator.classes_ if model.task == "classes" else ()
+    svm_type = _libsvm_name(SVM_TYPES, name, f"the model {name}")
+    kernel_type = _libsvm_name(KERNEL_TYPES, type(kernel), f"the {kernel.name} kernel")
     if len(classes) > 2 and estimator.break_ties:
         raise InputError("LIBSVM gives a tied vote to the first class. Set break_ties=False, then export.")
     if number_labels and not len(classes):
@@ -43,20 +43,19 @@ def export_libsvm(
     labels, notes = _labels(classes, number_labels)
     indices, scaling = _indices(model, prepared, notes)
     coefficients, vectors, sizes, intercept = _expansion(estimator, scaling)
-    if name == "one-class" and not model.is_foreign:
+    if model.task == "none" and not model.is_foreign:
         # LIBSVM counts a row on the boundary as outside, and an exact fit has rows right on it.
         intercept = intercept + ON_BOUNDARY * np.abs(intercept)
     sign = -1.0 if len(classes) == 2 else 1.0
-    kernel_type, keys = next((word, keys) for word, (own, keys) in KERNEL_TYPES.items() if own == kernel.name)
     header: dict[str, Any] = {
-        **{key: [getattr(kernel, key)] for key in keys},
+        **{key: [getattr(kernel, key)] for key in kernel.parameters},
         "nr_class": [max(len(classes), 2)],
         "total_sv": [vectors.shape[0]],
         "rho": -sign * intercept,
         **({"label": labels, "nr_sv": sizes} if labels else {}),
     }
     lines = [
-        f"svm_type {next(word for word, own in SVM_TYPES.items() if own == name)}",
+        f"svm_type {svm_type}",
         f"kernel_type {kernel_type}",
         *(" ".join([key, *map(number_text, values)]) for key, values in header.items()),
         "SV",
@@ -64,6 +63,12 @@ def export_libsvm(
     ]
     atomic.write_text(path, "\n".join(lines) + "\n")
     return notes
+
+
+def _libsvm_name(names: dict[str, Any], own: Any, what: str) -> str:
+    if own not in names.values():
+        raise InputError(f"An export cannot carry {what}. Fit with one of LIBSVM's: {', '.join(names)}.")
+    return next(word for word in names if names[word] == own)
 
 
 def _labels(classes: Any, number_labels: bool) -> tuple[list[int], list[str]]:
@@ -87,7 +92,7 @@ def _indices(model: Model, prepared: bool, notes: list[str]) -> tuple[Ints, Scal
     indices = np.arange(estimator.n_features_in_) + model.first_index
     if preparation is None:
         return indices, Scaling()
-    schema, kernel = preparation.schema, estimator._kernel.name
+    schema, kernel = preparation.schema, model.kernel
     if prepared or isinstance(schema, TableSchema):
         names = preparation.feature_names
         notes.append(f"The indices from 1 stand for {listing(names, 100)}.")
@@ -96,13 +101,13 @@ def _indices(model: Model, prepared: bool, notes: list[str]) -> tuple[Ints, Scal
     remedy = "Fit on a file that needs no such step, or give --prepared (prepared=True) and prepare the data."
     if isinstance(schema, SparseSchema):
         indices = np.array(schema.indices)
-        if schema.selected and kernel == "rbf":
+        if schema.selected and kernel.stationary:
             raise InputError(f"LIBSVM would count the indices that were left out in RBF distances. {remedy}")
     elif encoded := [feature.name for feature in schema.features if feature.categories]:
         raise InputError(f"LIBSVM's format cannot carry the one-hot encoding of {listing(encoded)}. {remedy}")
     if preparation.scale != "none":
-        if kernel != "linear":
-            raise InputError(f"LIBSVM's format cannot carry --scale with the {kernel} kernel. {remedy}")
+        if not kernel.is_linear:
+            raise InputError(f"LIBSVM's format cannot carry --scale with the {kernel.name} kernel. {remedy}")
         notes.append("The scaling is worked into the weights, so give LIBSVM unscaled values.")
     if preparation.missing != "error":
         notes.append("LIBSVM imputes nothing: it reads an absent value as 0.")
@@ -133,10 +138,9 @@ def _sums_to(w: Floats, estimator: Any) -> bool:
     reach = abs(sparse.csr_matrix(estimator.support_vectors_)).sum(axis=0).A1 / max(
         sum(estimator.n_support_), 1
     )
+    is_constrained = estimator.spec.takes_constraints and estimator.constraints
     error = np.abs(implied_weights(estimator) - w)
-    return not getattr(estimator, "constraints", None) and bool(
-        (error @ reach <= 1e-9 * np.abs(w) @ reach).all()
-    )
+    return not is_constrained and bool((error @ reach <= 1e-9 * np.abs(w) @ reach).all())
 
 
 def _vector_lines(coefficients: Floats, vectors: Matrix, indices: Ints) -> list[str]:

@@ -13,8 +13,9 @@ from dualsvm.data.words import counted, quote
 from dualsvm.errors import InputError
 from dualsvm.estimators.one_vs_one import MOST_CLASSES
 from dualsvm.estimators.parameters import check_parameters
-from dualsvm.kernels import Kernel
+from dualsvm.kernels import LinearKernel, PolynomialKernel, RBFKernel, SigmoidKernel
 from dualsvm.memory import require_memory
+from dualsvm.specs import MODELS
 from dualsvm.storage.model import Model
 from dualsvm.storage.state import unfitted
 
@@ -26,59 +27,44 @@ SVM_TYPES = {
     "nu_svr": "nu-svr",
 }
 KERNEL_TYPES = {
-    "linear": ("linear", ()),
-    "polynomial": ("poly", ("degree", "gamma", "coef0")),
-    "rbf": ("rbf", ("gamma",)),
-    "sigmoid": ("sigmoid", ("gamma", "coef0")),
+    "linear": LinearKernel,
+    "polynomial": PolynomialKernel,
+    "rbf": RBFKernel,
+    "sigmoid": SigmoidKernel,
 }
-"""LIBSVM's name for each kernel, with dualsvm's name and the parameters that a file gives."""
-
-_KEYS = (
-    "svm_type",
-    "kernel_type",
-    "degree",
-    "gamma",
-    "coef0",
-    "nr_class",
-    "total_sv",
-    "rho",
-    "label",
-    "nr_sv",
-)
-_PROBABILITY_KEYS = ("probA", "probB", "prob_density_marks")
+_WHOLE = ("degree", "nr_class", "total_sv", "label", "nr_sv")
+_PASSED_OVER = ("probA", "probB", "prob_density_marks")
+_KEYS = ("svm_type", "kernel_type", "gamma", "coef0", "rho", *_WHOLE, *_PASSED_OVER)
 
 
 class _Header:
     """The lines above ``SV``."""
 
     def __init__(self, lines: list[str]) -> None:
-        self._words: dict[str, list[str]] = {}
+        self._values: dict[str, str] = {}
         for number, line in enumerate(lines, 1):
             key, *words = line.split() or [""]
             if key == "SV":
                 self.length = number
                 return
-            if key and (key not in _KEYS + _PROBABILITY_KEYS or key in self._words):
+            if key and (key not in _KEYS or key in self._values):
                 raise _damaged(f"line {number} starts with {quote(key)}, which is unknown or repeated")
-            self._words[key] = words
+            self._values[key] = " ".join(words)
         raise _damaged("it ends before the line 'SV'")
 
     def choice(self, key: str, choices: dict[str, Any]) -> Any:
-        word = " ".join(self._words.get(key, []))
-        if word == "precomputed":
+        if (word := self._values.get(key, "")) not in choices:
             raise InputError(
-                "A LIBSVM model with a precomputed kernel is not supported. Fit again with --kernel precomputed."
+                f"The LIBSVM model's {key} is {quote(word)}, and dualsvm reads {', '.join(choices)}. "
+                "Restore it from a copy, or fit the data with 'dualsvm fit'."
             )
-        if word not in choices:
-            raise _damaged(f"{key} must be one of {', '.join(choices)}")
         return choices[word]
 
-    def numbers(self, key: str, count: int, kind: type = np.float64) -> Any:
-        values = _numbers(self._words.get(key, []), count, kind)
-        if values is None:
-            wanted = "finite number" if kind is np.float64 else "whole number"
-            found = f"is {quote(' '.join(self._words[key]))}" if key in self._words else "is absent"
-            raise _damaged(f"{key} {found}, and must be {counted(count, wanted)}")
+    def numbers(self, key: str, count: int = 1) -> Any:
+        kind, wanted = (np.int32, "whole number") if key in _WHOLE else (np.float64, "finite number")
+        if (values := _numbers(self._values.get(key, "").split(), count, kind)) is None:
+            found = quote(self._values[key]) if key in self._values else "absent"
+            raise _damaged(f"{key} is {found}, and must be {counted(count, wanted)}")
         return values
 
 
@@ -89,13 +75,11 @@ def read_libsvm_model(text: str) -> Model:
     """
     lines = text.splitlines()
     header = _Header(lines)
-    name, (kernel, keys) = header.choice("svm_type", SVM_TYPES), header.choice("kernel_type", KERNEL_TYPES)
-    settled = {
-        key: header.numbers(key, 1, np.int32 if key == "degree" else np.float64).item() for key in keys
-    }
+    name, kernel = header.choice("svm_type", SVM_TYPES), header.choice("kernel_type", KERNEL_TYPES)
+    settled = {key: header.numbers(key).item() for key in kernel.parameters}
     check_parameters(settled)
-    count, total = (header.numbers(key, 1, np.int32).item() for key in ("nr_class", "total_sv"))
-    is_classifier = name.endswith("svc")
+    count, total = (header.numbers(key).item() for key in ("nr_class", "total_sv"))
+    is_classifier = MODELS[name].task == "classes"
     if count == 1 and is_classifier:
         raise InputError(
             "The model was trained on one class, so it decides nothing. Train it on two or more."
@@ -107,17 +91,17 @@ def read_libsvm_model(text: str) -> Model:
     if not text[-1].isspace():
         warnings.warn("The model's last line has no end, so the file may be cut short.", stacklevel=2)
 
-    estimator, sizes = unfitted(name, kernel=kernel, **settled), np.array([total], dtype=np.int32)
+    estimator, sizes = unfitted(name, kernel=kernel.name, **settled), np.array([total], dtype=np.int32)
     if is_classifier:
-        estimator.classes_ = header.numbers("label", count, np.int32).astype(np.int64)
-        sizes = header.numbers("nr_sv", count, np.int32)
+        estimator.classes_ = header.numbers("label", count).astype(np.int64)
+        sizes = header.numbers("nr_sv", count)
         if len(set(estimator.classes_)) < count or sizes.min() < 0 or sizes.sum() != total:
             raise _damaged("its labels must differ, and nr_sv must add up to total_sv")
     sign = -1.0 if is_classifier and count == 2 else 1.0  # scikit-learn's score favours the second class.
-    estimator._kernel, estimator._sparse = Kernel.named(kernel, **settled), False
+    estimator._kernel, estimator._sparse = kernel(**settled), False
     estimator.n_features_in_, estimator.n_support_ = vectors.shape[1], sizes
     estimator.support_vectors_, estimator._dual_coef = vectors, sign * coefficients
-    estimator._coef = implied_weights(estimator) if kernel == "linear" else None
+    estimator._coef = implied_weights(estimator) if kernel.is_linear else None
     estimator.intercept_ = -sign * rho
     return Model(estimator, first_index=first_index)
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.base import is_classifier, is_regressor
 
 from dualsvm.arrays import Ints, Matrix
 from dualsvm.data import limits
@@ -19,7 +18,7 @@ from dualsvm.data.predicting import RowReader
 from dualsvm.data.preparation import Preparation, SparseSchema
 from dualsvm.data.words import counted, fold, listing, number_text
 from dualsvm.errors import InputError
-from dualsvm.problem.matrices import squared_norms
+from dualsvm.kernels import KERNELS, Kernel
 
 
 @dataclass(frozen=True)
@@ -65,9 +64,13 @@ class Model:
     @property
     def task(self) -> Task:
         """What the model needs of a target."""
-        if is_classifier(self.estimator):
-            return "classes"
-        return "regression" if is_regressor(self.estimator) else "none"
+        task: Task = self.estimator.spec.task
+        return task
+
+    @property
+    def kernel(self) -> type[Kernel]:
+        """The class of the model's kernel."""
+        return KERNELS[self.estimator.kernel]
 
     def read(self, source: Source, options: FormatOptions | None = None, impute: bool | None = None) -> Rows:
         """A raw file as the estimator's features. With ``impute=None``, training decides on missing values."""
@@ -82,7 +85,7 @@ class Model:
             preparation,
             options or FormatOptions(),
             impute=preparation.missing != "error" if impute is None else impute,
-            precomputed=self.estimator.kernel == "precomputed",
+            precomputed=self.kernel.is_precomputed,
             had_file=self.preparation is not None,
             names=list(getattr(self.estimator, "feature_names_in_", ())),
             from_libsvm=self.is_foreign,
@@ -107,11 +110,9 @@ class Model:
         rows = replace(rows, warnings=(*rows.warnings, *self._label_warnings(rows)))
         estimator, X = copy(self.estimator), rows.X
         vars(estimator).pop("feature_names_in_", None)  # Reading has matched the names already.
-        if rows.unseen is not None and estimator.kernel == "rbf":
-            # Every support vector is zero at these indices, so one column with their length stands for all.
-            X = sparse.hstack(
-                [sparse.csr_matrix(X), np.sqrt(squared_norms(rows.unseen))[:, None]], format="csr"
-            )
+        if rows.unseen is not None and not (self.kernel.is_linear or self.kernel.is_precomputed):
+            # Every support vector is zero at these indices, but they count in distances.
+            X = sparse.hstack([sparse.csr_matrix(X), rows.unseen[:, np.unique(rows.unseen.indices)]], "csr")
             estimator = widened(estimator, X.shape[1])
         with np.errstate(over="ignore", invalid="ignore"):
             if self.is_foreign and self.task == "none":

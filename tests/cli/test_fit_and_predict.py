@@ -6,14 +6,17 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import svm
-from sklearn.datasets import load_breast_cancer, load_iris
+from sklearn.datasets import dump_svmlight_file, load_breast_cancer, load_iris
 from sklearn.impute import SimpleImputer
+from sklearn.metrics.pairwise import laplacian_kernel
 from sklearn.model_selection import KFold, StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from typer.testing import CliRunner
 
+from dualsvm import InputError, export_libsvm, read_model
 from dualsvm.cli import COMMANDS, build_app, messages
+from dualsvm.kernels import KERNELS, Kernel
 
 APP = build_app(COMMANDS)
 RNG = np.random.RandomState(0)
@@ -182,3 +185,24 @@ def test_a_class_that_the_model_lacks_is_pointed_out(known, other):
     warning, accuracy = run("predict m new.csv").stderr.splitlines()
     assert f"classes that the model does not: '{other}'." in warning
     assert accuracy == "Accuracy: 50% (1 of 2)."
+
+
+def test_a_new_kernel_class_is_fitted_stored_and_refused_by_the_export(monkeypatch):
+    class Manhattan(Kernel, listed=False):
+        name, parameters, stationary, semidefinite = "manhattan", ("gamma",), True, True
+
+        def block(self, left, right):
+            return laplacian_kernel(left, right, gamma=self.gamma)
+
+    monkeypatch.setitem(KERNELS, "manhattan", Manhattan)
+    random = np.random.RandomState(1)
+    X, y = random.randn(30, 4), random.randn(30)
+    X[:20, 2:] = 0  # Only the rows to predict have the last two indices.
+    dump_svmlight_file(X[:20], y[:20], "train", zero_based=False)
+    dump_svmlight_file(X[20:], y[20:], "new", zero_based=False)
+    fit("train --model svr --kernel manhattan --gamma 0.3")
+    K = laplacian_kernel(X, X[:20], gamma=0.3)
+    expected = svm.SVR(kernel="precomputed", tol=1e-9).fit(K[:20], y[:20]).predict(K[20:])
+    np.testing.assert_allclose(np.array(run("predict m new").stdout.split(), float), expected, atol=1e-5)
+    with pytest.raises(InputError, match="cannot carry the manhattan kernel"):
+        export_libsvm(read_model("m"), "exported")
