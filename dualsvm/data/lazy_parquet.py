@@ -15,7 +15,7 @@ import pandas as pd
 from dualsvm.arrays import Floats
 from dualsvm.data.column import Column, check_complete
 from dualsvm.data.dataset import Dataset
-from dualsvm.data.opening import naming
+from dualsvm.data.opening import errors_named_for
 from dualsvm.data.options import TEXT_ONLY, DataOptions, Task
 from dualsvm.data.preparation import Preparation, TableSchema
 from dualsvm.data.roles import assign_roles
@@ -35,7 +35,7 @@ _MOST_REPEATS = 10
 def read_lazily(path: str | os.PathLike[str], options: DataOptions, task: Task) -> Dataset:
     """A Parquet file or folder that every worker can open at the same path, as Dask arrays with no ``lines``."""
     require_extra("dask", "dask", "Reading Parquet on a cluster")
-    with naming(path):
+    with errors_named_for(path):
         options.refuse(TEXT_ONLY, "Parquet")
         options.refuse(("sample", "keep_text"), "data that stays on a cluster")
         if task == "none" or options.no_target:

@@ -1,4 +1,4 @@
-"""Telling what a data source is, by its content."""
+"""Recognising a data source's format by its content, and calling its reader."""
 
 import os
 import re
@@ -29,7 +29,7 @@ def source_name(source: Source) -> str:
 
 
 @contextmanager
-def naming(source: Source) -> Iterator[None]:
+def errors_named_for(source: Source) -> Iterator[None]:
     """Start the message of any input error with the source's name."""
     try:
         yield

@@ -1,4 +1,4 @@
-"""What the user can say about a data file. Importing this loads no heavy library."""
+"""The options for reading a data file. Importing this loads no heavy library."""
 
 from dataclasses import dataclass, fields
 from typing import Literal, TypeAlias, get_args
@@ -92,7 +92,7 @@ class DataOptions(FormatOptions):
                 )
 
     @property
-    def sure_na_values(self) -> tuple[str, ...]:
+    def na_values_in_text(self) -> tuple[str, ...]:
         """What marks a missing value in a column of text as well as in one of numbers."""
         return tuple(value for value in self.na_values if value not in self.keep_text)
 

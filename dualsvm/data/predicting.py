@@ -9,7 +9,7 @@ from scipy import sparse
 from dualsvm.data.column import Column, check_complete
 from dualsvm.data.dataset import Rows
 from dualsvm.data.libsvm_text import SparseRows
-from dualsvm.data.opening import Source, naming, open_source
+from dualsvm.data.opening import Source, errors_named_for, open_source
 from dualsvm.data.options import FormatOptions
 from dualsvm.data.preparation import Feature, Preparation, SparseSchema, TableSchema
 from dualsvm.data.table import NAMELESS_INDEX, Table
@@ -26,9 +26,8 @@ def read_rows(
     No row is ever dropped, so that predictions line up with the file. A missing value is an error unless
     ``impute`` is set or the model was trained with missing values dropped or imputed.
     """
-    return RowReader(preparation, options or FormatOptions(), impute or preparation.missing != "error").read(
-        source
-    )
+    impute = impute or preparation.missing != "error"
+    return RowReader(preparation, options or FormatOptions(), impute).read(source)
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class RowReader:
     impute: bool
     precomputed: bool = False
     """Whether the model takes kernel values."""
-    had_file: bool = True
+    trained_on_file: bool = True
     """Whether it was trained on a file. If not, it takes numbers as they stand, from a table too."""
     names: Sequence[str] = ()
     """Its features' names, if it has some and had no file."""
@@ -50,17 +49,17 @@ class RowReader:
         """Every row of a file, in order."""
         schema, kept = self.preparation.schema, self.preparation.kept_text
         na_values = tuple(value for value in self.preparation.na_values if value not in kept)
-        names = (
-            schema.feature_columns if isinstance(schema, TableSchema) and schema.has_header else self.names
-        )
-        expects_libsvm = self.had_file and isinstance(schema, SparseSchema)
-        with naming(source):
+        names = self.names
+        if isinstance(schema, TableSchema) and schema.has_header:
+            names = schema.feature_columns
+        expects_libsvm = self.trained_on_file and isinstance(schema, SparseSchema)
+        with errors_named_for(source):
             match open_source(source, self.options, na_values, names, expects_libsvm), schema:
                 case SparseRows() as content, SparseSchema() as indices:
                     return self._libsvm(content, indices)
                 case Table() as table, TableSchema() as columns:
                     return self._table(table, columns)
-                case Table() as table, SparseSchema(width=width) if not self.had_file:
+                case Table() as table, SparseSchema(width=width) if not self.trained_on_file:
                     table = table.trimmed(width)
                     return self._table(replace(table, has_header=True), _plain_schema(table, width, names))
             found, trained = ("a table", "LIBSVM text") if expects_libsvm else ("LIBSVM text", "a table")
@@ -72,28 +71,28 @@ class RowReader:
         columns = [found[each.name].without(() if each.categories else kept) for each in schema.features]
         X, warnings = schema.encode(columns, self.preparation.keep_case)
         if not self.impute:
-            other = ", or give --missing impute to use the training data's typical value" * self.had_file
-            check_complete(columns, f"Fill it in{other}.")
+            other = ", or give --missing impute to use the training data's typical value"
+            check_complete(columns, f"Fill it in{other if self.trained_on_file else ''}.")
         elif gaps := {column.name: count for column in columns if (count := int(column.missing.sum()))}:
             missing = counted(sum(gaps.values()), "missing value")
             warnings.append(f"Imputed {missing} in {listing(list(gaps))} from the training data.")
         rows = Rows(X, None, np.arange(0), columns[0].lines, (*table.warnings, *warnings))
-        return self._finished(rows, found.get(schema.target or ""))
+        return self._with_target(rows, found.get(schema.target or ""))
 
     def _libsvm(self, content: SparseRows, schema: SparseSchema) -> Rows:
         given, warnings = self.options.first_index, []
         first = schema.first_index if given is None else given
-        if self.precomputed:
-            has_serials = schema.selected is not None and schema.first_index == 0
-            last = max(schema.indices) - schema.first_index + first
-            if content.X.shape[1] <= last:
-                warnings.append(
-                    f"Its highest index is {content.X.shape[1] - 1:,}, and the model takes kernel values up to "
-                    f"{last:,}. Give each row's value with every training row, zeros too."
-                )
-                if has_serials:
-                    raise InputError(warnings[0])
-            content = content.without_index_zero() if first or has_serials else content
+        skips_zero = schema.first_index == 0 and 0 not in schema.indices
+        last = max(schema.selected or schema.indices[-1:]) - schema.first_index + first
+        if self.precomputed and content.X.shape[1] <= last:
+            warnings.append(
+                f"Its highest index is {content.X.shape[1] - 1:,}, and the model takes kernel values up to "
+                f"{last:,}. Give each row's value with every training row, zeros too."
+            )
+            if skips_zero:  # Training had serials, and that format writes its zeros.
+                raise InputError(warnings[0])
+        if (skips_zero and not first) or (self.precomputed and first):
+            content = content.without_index_zero()
         content.check_finite(False, "Correct it.")
         # LIBSVM takes indices as written, and its model shows the index 0 only if a support vector has it.
         as_written = self.from_libsvm and given is None
@@ -114,9 +113,9 @@ class RowReader:
             )
             unseen = sparse.hstack([unseen, content.X[:, :1]], format="csr")
         rows = Rows(X, None, np.arange(0), content.lines, tuple(warnings), unseen if unseen.nnz else None)
-        return self._finished(rows, content.labels)
+        return self._with_target(rows, content.labels)
 
-    def _finished(self, rows: Rows, target: Column | None) -> Rows:
+    def _with_target(self, rows: Rows, target: Column | None) -> Rows:
         """The rows scaled, and with the targets of those that have one."""
         own = self.preparation
         rows = replace(rows, X=own.scaling.apply(rows.X))

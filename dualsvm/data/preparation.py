@@ -1,4 +1,4 @@
-"""What was learnt from a training file, so that another file can be made into the same features."""
+"""The encodings and scaling learnt from a training file, which turn other files into the same features."""
 
 import json
 from collections.abc import Sequence
@@ -36,7 +36,7 @@ class Feature(Struct, frozen=True):
 
 
 class TableSchema(Struct, frozen=True, tag="table"):
-    """The columns of a training table, and what became of each."""
+    """The columns of a training table: which is the target, and how each feature is encoded."""
 
     columns: _Words
     """All of them, in the file's order, which is what a file with no header is matched against."""

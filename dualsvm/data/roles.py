@@ -57,11 +57,10 @@ class Roles:
         return TableSchema(tuple(self.table.names), self.table.has_header, target, features)
 
 
-def assign_roles(content: Table, options: DataOptions, task: Task) -> Roles:
-    """Apply the options that name columns. A stray word in a numeric feature is an error."""
-    table, warnings = content.trimmed(), list(content.warnings)
-    if len(table.columns) < len(content.columns) and not table.has_header and options.target is None:
-        warnings.append(f"Every line ends empty, so column {len(table.columns)} counts as the last.")
+def _choose_columns(
+    table: Table, options: DataOptions, task: Task
+) -> tuple[Column | None, list[Column], set[str]]:
+    """The target, the features, and the names that the user or the file gave as categorical."""
     chosen, dropped, declared = (
         list(dict.fromkeys(table.find(name, f"--{flag}") for name in getattr(options, flag)))
         for flag in ("features", "drop", "categorical")
@@ -86,14 +85,23 @@ def assign_roles(content: Table, options: DataOptions, task: Task) -> Roles:
     if not features:
         hint = "Keep another" if len(table.columns) > 1 else "If it has more than one, give --delimiter"
         raise InputError(f"No column is left for a feature. {hint}.")
-    names = {*table.nominal, *(table.columns[index].name for index in declared)}
+    names = {*table.nominal, *(table.names[index] for index in declared)}
+    return None if target is None else table.columns[target], features, names
+
+
+def assign_roles(content: Table, options: DataOptions, task: Task) -> Roles:
+    """Apply the options that name columns. A stray word in a numeric feature is an error."""
+    table, warnings = content.trimmed(), list(content.warnings)
+    if len(table.columns) < len(content.columns) and not table.has_header and options.target is None:
+        warnings.append(f"Every line ends empty, so column {len(table.columns)} counts as the last.")
+    y, features, names = _choose_columns(table, options, task)
 
     def resolved(column: Column) -> Column:
         """In a column of numbers, the words of --keep-text are missing values after all."""
         bare = column.without(options.keep_text)
         return bare if column.name not in names and bare.is_numeric() else column
 
-    features, y = list(map(resolved, features)), None if target is None else resolved(table.columns[target])
+    features, y = list(map(resolved, features)), y and resolved(y)
     categorical = {column.name for column in features if column.name in names or not column.is_numeric()}
     for column in features:
         if column.missing.all():
@@ -101,7 +109,7 @@ def assign_roles(content: Table, options: DataOptions, task: Task) -> Roles:
         if column.name not in categorical:
             column.as_numbers(_STRAY_REMEDY)
         is_confirmed = options.features or column.name in names
-        if not is_confirmed and (looks := _poor_feature(column, column.name == table.names[0])):
+        if not is_confirmed and (looks := _suspect_kind(column, column.name == table.names[0])):
             warnings.append(f"Column {quote(column.name)} looks like {looks}.")
     if y and task == "none" and options.target is None and table.format != "bundled":
         warnings.append(
@@ -119,7 +127,7 @@ def assign_roles(content: Table, options: DataOptions, task: Task) -> Roles:
     return Roles(table, y, features, needed, categorical, is_declared, na_warnings, warnings + na_warnings)
 
 
-def _poor_feature(column: Column, is_first: bool) -> str | None:
+def _suspect_kind(column: Column, is_first: bool) -> str | None:
     """What a column looks like, with a remedy, if that is an id, dates, or numbers that were read as text."""
     words, drop = column.words[:100], f"If so, leave it out with --drop {quote(column.name)}"
     encoded = "and each one became a category"

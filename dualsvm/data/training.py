@@ -11,7 +11,7 @@ from dualsvm.data.column import Column, check_complete
 from dualsvm.data.dataset import Dataset, Description
 from dualsvm.data.libsvm_kernel import find_serials
 from dualsvm.data.libsvm_text import SparseRows
-from dualsvm.data.opening import Source, naming, open_source, source_name
+from dualsvm.data.opening import Source, errors_named_for, open_source, source_name
 from dualsvm.data.options import DataOptions, Task
 from dualsvm.data.preparation import Preparation, SparseSchema, TableSchema
 from dualsvm.data.roles import assign_roles
@@ -37,15 +37,15 @@ def read_data(
     options = options or DataOptions()
     if options.no_target and task != "none":
         raise InputError("--no-target is for --model one-class. The other models need a target.")
-    with naming(source):
-        content = open_source(source, options, options.sure_na_values)
+    with errors_named_for(source):
+        content = open_source(source, options, options.na_values_in_text)
         reader = TrainingReader(source_name(source), options, task)
         return reader.table(content) if isinstance(content, Table) else reader.libsvm(content, precomputed)
 
 
 @dataclass
 class TrainingReader:
-    """Turns one file's content into a ``Dataset``, and keeps what it has learnt on the way."""
+    """Turns one file's content into a ``Dataset``, collecting the target, the labels and the warnings."""
 
     source: str
     options: DataOptions

@@ -1,4 +1,4 @@
-"""Comparing and quoting the words in users' files."""
+"""Text helpers: comparing words from users' files, and quoting them in messages."""
 
 import unicodedata
 from collections.abc import Sequence

@@ -56,7 +56,7 @@ class _Header:
         if (word := self._values.get(key, "")) not in choices:
             raise InputError(
                 f"The LIBSVM model's {key} is {quote(word)}, and dualsvm reads {', '.join(choices)}. "
-                "Restore it from a copy, or fit the data with 'dualsvm fit'."
+                "For any other, fit the data with 'dualsvm fit'."
             )
         return choices[word]
 

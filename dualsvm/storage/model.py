@@ -1,4 +1,4 @@
-"""A fitted estimator together with what it takes to use it on a raw file."""
+"""A fitted estimator with its data preparation, which together predict from a raw file."""
 
 import re
 from copy import copy
@@ -86,7 +86,7 @@ class Model:
             options or FormatOptions(),
             impute=preparation.missing != "error" if impute is None else impute,
             precomputed=self.kernel.is_precomputed,
-            had_file=self.preparation is not None,
+            trained_on_file=self.preparation is not None,
             names=list(getattr(self.estimator, "feature_names_in_", ())),
             from_libsvm=self.is_foreign,
         ).read(source)

@@ -14,7 +14,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
 from dualsvm.data import stored
-from dualsvm.data.opening import naming
+from dualsvm.data.opening import errors_named_for
 from dualsvm.data.preparation import Preparation
 from dualsvm.data.source import read_bytes
 from dualsvm.errors import InputError, TooLargeError
@@ -84,7 +84,7 @@ def write_model(model: Model, path: str | os.PathLike[str]) -> None:
 
 def read_model(path: str | os.PathLike[str]) -> Model:
     """A model file of dualsvm's or of LIBSVM's, told apart by content. ``.predict(file)`` takes raw data."""
-    with naming(path):
+    with errors_named_for(path):
         if not os.path.exists(path) or os.path.isdir(path):
             raise InputError("There is no such file. Give the path of a model.")
         text = read_bytes(path).decode("utf-8-sig", errors="replace")

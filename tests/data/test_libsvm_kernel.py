@@ -1,6 +1,7 @@
 import pytest
 
 from dualsvm.data.options import DataOptions
+from dualsvm.data.predicting import read_rows
 from dualsvm.data.training import read_data
 from dualsvm.errors import InputError
 
@@ -16,6 +17,11 @@ WHOLE = "".join(ROWS)
 def test_serials_pick_the_columns_of_any_subset_in_any_order(save, order, K, precomputed):
     data = read_data(save("".join(ROWS[i] for i in order)), precomputed=precomputed)
     assert data.X.toarray().tolist() == K
+
+
+def test_a_row_to_predict_has_any_serial(save):
+    preparation = read_data(save(ROWS[2] + ROWS[0])).preparation
+    assert read_rows(save("7 0:? 1:4 2:5 3:6\n"), preparation).X.toarray().tolist() == [[6, 4]]
 
 
 def test_a_serial_is_a_feature_only_on_the_users_word(save):
