@@ -39,7 +39,10 @@ class Paragraph:
 
 @dataclass(frozen=True)
 class Table:
-    """``layout`` has a letter for each column: text that may wrap, a word, a status or a number."""
+    """``layout`` has a letter for each column: text that may wrap, a word, a status or a number.
+
+    A header of empty strings is not shown.
+    """
 
     header: Sequence[str]
     layout: str
@@ -87,6 +90,7 @@ def write(blocks: Iterable[Block], console: Console) -> None:
 
 def _table(block: Table) -> rich_table.Table:
     table = rich_table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    table.show_header = any(block.header)
     for title, kind in zip(block.header, block.layout, strict=True):
         table.add_column(
             Text(title), justify="right" if kind == "n" else "left", overflow="fold", no_wrap=kind != "t"

@@ -36,6 +36,11 @@ class ModelSpec:
         return _resolved(self.estimator)
 
     @property
+    def fits_on_dask(self) -> bool:
+        """Whether, with a linear kernel, it can be fitted on data that stays on Dask's workers."""
+        return "nu" not in self.parameters
+
+    @property
     def options(self) -> tuple[str, ...]:
         """The fields of ``ModelOptions`` that this model has a use for, beside those of its kernel."""
         own = ["no_intercept" if name == "fit_intercept" else name for name in self.parameters]

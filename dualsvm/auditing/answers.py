@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 from scipy.sparse.linalg import lsqr
+from sklearn.base import is_classifier
 
 from dualsvm.arrays import Floats, Ints
 from dualsvm.errors import InputError
 from dualsvm.estimators.parameters import input_errors
+from dualsvm.kernels import kernel_class
 from dualsvm.problem.matrices import dense
 from dualsvm.problem.points import ExtendedPoints
 from dualsvm.steps import Problem, Program, Solution
@@ -19,17 +21,16 @@ from dualsvm.storage.libsvm_model import pair_coefficients
 
 def answers_of_model(model: Any, support: Ints, problems: list[Problem]) -> list[Solution]:
     """From the coefficients that the model predicts with. ``support`` is each support vector's row."""
-    classes = model.classes_.tolist() if hasattr(model, "classes_") else [None, None]
+    classes = model.classes_.tolist() if is_classifier(model) else [None, None]
     places = {pair: place for place, pair in enumerate(combinations(classes, 2))}
-    if problems[0].classes and (found := {each for p in problems for each in p.classes or ()}) != set(
-        classes
-    ):
+    found = {each for problem in problems for each in problem.classes or ()}
+    if found and found != set(classes):
         raise InputError(
             f"The model's classes are {classes[:20]}, and the data's are {sorted(found)[:20]}. "
             "Give the training data."
         )
     pairs = list(pair_coefficients(dense(model.dual_coef_), model.n_support_))
-    weights = dense(model.coef_) if model.kernel == "linear" else None
+    weights = dense(model.coef_) if kernel_class(model.kernel).is_linear else None
     answers = []
     for problem in problems:
         pair = problem.classes or (None, None)
@@ -117,9 +118,8 @@ def _with_sides(
     two_sided = np.bincount(sides.entry)[sides.entry] > 1
     if len(active := np.flatnonzero(multipliers)):
         # The two limits of one constraint point opposite ways, so the least solution is positive for one.
-        multipliers[active[(lsqr(directions[active].T, rest, atol=0, btol=0)[0] < 0) & two_sided[active]]] = (
-            0.0
-        )
+        least = lsqr(directions[active].T, rest, atol=0, btol=0)[0]
+        multipliers[active[(least < 0) & two_sided[active]]] = 0.0
     return np.asarray(np.r_[alpha, multipliers])
 
 

@@ -12,18 +12,24 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
 from dualsvm.auditing.answers import answers_of_model, bare_answers
-from dualsvm.auditing.parameters import bound_is_in_every_class, inferred, not_inferable, posed_by
+from dualsvm.auditing.parameters import (
+    bound_is_in_every_class,
+    claimed_estimator,
+    infer_parameters,
+    is_fitted,
+    not_inferable,
+)
 from dualsvm.auditing.result import Audit
-from dualsvm.auditing.support import support_rows
+from dualsvm.auditing.support import is_from_libsvm_file, support_rows
 from dualsvm.comparison.plan import check_fit_params
 from dualsvm.data.opening import Source
 from dualsvm.data.options import FormatOptions
 from dualsvm.errors import BackendError, InfeasibleError, InputError
 from dualsvm.estimators.options import ModelOptions
 from dualsvm.estimators.parameters import check_parameters, input_errors
-from dualsvm.estimators.progress import reporter
 from dualsvm.estimators.training import checked_weights
 from dualsvm.problem.certificate import judge
+from dualsvm.progress import reporter
 from dualsvm.solve.distance import distance
 from dualsvm.steps import Certificate, Problem, Program, Settings, Solution, build_problems, certify, solve
 from dualsvm.storage.model import Model, widened
@@ -60,16 +66,16 @@ def audit(
     named = {"C": C, "nu": nu, "epsilon": epsilon, "class_weight": class_weight}
     check_parameters(given := {name: value for name, value in named.items() if value is not None})
     model, X = _last_step(model, X)
-    template, found = posed_by(model, given), {}
+    template, found = claimed_estimator(model, given), {}
     if alpha is not None and b is not None:
         problems = build_problems(template, X, y, sample_weight, **fit_params)
         return _verdict(problems, bare_answers(problems, alpha, b, w), tol, time_limit)
-    if alpha is not None or b is not None or w is not None or not hasattr(model, "intercept_"):
+    if alpha is not None or b is not None or w is not None or not is_fitted(model):
         raise InputError("Give a fitted model, or an estimator with both alpha= and b=.")
     model, rows, targets = _aligned(model, X, y)
     support = support_rows(model, rows, targets, checked_weights(sample_weight, rows.shape[0]))
-    if not hasattr(model, "support_"):
-        found, X = inferred(model, given, targets, support, rows.shape[0]), rows
+    if is_from_libsvm_file(model):
+        found, X = infer_parameters(model, given, targets, support, rows.shape[0]), rows
     problems = build_problems(template.set_params(**found), X, y, sample_weight, **fit_params)
     result = _verdict(problems, answers_of_model(model, support, problems), tol, time_limit)
     if "C" in found and not result.certified and not bound_is_in_every_class(model):
@@ -120,7 +126,7 @@ def _aligned(model: Any, X: Any, y: Any) -> tuple[Any, Any, Any]:
         if has_target := is_classifier(model) or is_regressor(model):
             y = column_or_1d(y)
             check_consistent_length(X, y)
-    if not hasattr(model, "support_") and X.shape[1] > model.n_features_in_:
+    if is_from_libsvm_file(model) and X.shape[1] > model.n_features_in_:
         model = widened(model, X.shape[1])
     if not callable(model.kernel) and X.shape[1] != model.n_features_in_:
         raise InputError(

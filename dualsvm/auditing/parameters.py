@@ -13,40 +13,42 @@ from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.options import flag_of
 from dualsvm.specs import MODELS
 from dualsvm.storage.libsvm_model import pair_coefficients
-from dualsvm.storage.state import unfitted
-
-_OF_THE_PROBLEM = ("C", "nu", "epsilon", "class_weight", "kernel", "degree", "gamma", "coef0")
-_NOT_IN_A_LIBSVM_FILE = ("C", "nu", "epsilon")
 
 
-def posed_by(model: Any, given: dict[str, Any]) -> Any:
+def claimed_estimator(model: Any, given: dict[str, Any]) -> Any:
     """The model's own parameters, with those in ``given`` in their place."""
-    template = clone(model) if isinstance(model, BaseSVM) else _translated(model)
+    template = clone(model) if isinstance(model, BaseSVM) else _from_scikit_learn(model)
     if foreign := [name for name in given if name not in template.get_params()]:
         raise InputError(f"{type(model).__name__} has no use for {flag_of(foreign[0])}. Leave it out.")
     return template.set_params(**given)
 
 
-def _translated(model: Any) -> Any:
-    theirs = {name: getattr(svm, spec.estimator_class.__name__, ()) for name, spec in MODELS.items()}
-    names = [name for name, kind in theirs.items() if isinstance(model, kind)]
-    if not names:
+def _from_scikit_learn(model: Any) -> Any:
+    names = {kind.__name__ for kind in type(model).__mro__ if kind.__module__.startswith("sklearn.svm")}
+    spec = next((each for each in MODELS.values() if each.estimator_class.__name__ in names), None)
+    if spec is None:
         raise InputError(
             "audit takes an SVC, NuSVC, SVR, NuSVR or OneClassSVM from scikit-learn or dualsvm, a Pipeline that "
             f"ends in one, or the path of a model file. Got {type(model).__name__}."
         )
-    template, own = unfitted(names[0]), model.get_params()
-    parameters = {key: own[key] for key in _OF_THE_PROBLEM if key in own and key in template.get_params()}
-    if hasattr(model, "support_"):  # Its "scale" and "balanced" ignore row weights, and dualsvm's do not.
+    shared = {*spec.options, "kernel", "degree", "gamma", "coef0"}
+    parameters = {key: value for key, value in model.get_params().items() if key in shared}
+    if is_fitted(model):  # Its "scale" and "balanced" ignore row weights, and dualsvm's do not.
         parameters["gamma"] = float(model._gamma)
-        if names == ["svc"]:
+        if isinstance(model, svm.SVC):
             parameters["class_weight"] = dict(zip(model.classes_.tolist(), model.class_weight_, strict=True))
-    if names == ["nu-svc"] and parameters.pop("class_weight") is not None:
+    if isinstance(model, svm.NuSVC) and parameters.pop("class_weight") is not None:
         warnings.warn("scikit-learn's NuSVC ignores class_weight, so it is audited without.", stacklevel=4)
-    return template.set_params(**parameters)
+    return spec.estimator_class(**parameters)
 
 
-def inferred(model: Any, given: dict[str, Any], y: Any, support: Ints, count: int) -> dict[str, float]:
+def is_fitted(model: Any) -> bool:
+    return hasattr(model, "intercept_")
+
+
+def infer_parameters(
+    model: Any, given: dict[str, Any], y: Any, support: Ints, count: int
+) -> dict[str, float]:
     """What a LIBSVM file lacks and ``given`` does not say, where the coefficients settle it.
 
     Args:
@@ -58,19 +60,17 @@ def inferred(model: Any, given: dict[str, Any], y: Any, support: Ints, count: in
     """
     found: dict[str, float] = {}
     sizes = np.abs(model._dual_coef)
-    for name in _NOT_IN_A_LIBSVM_FILE:
-        if name in given or not hasattr(model, name):
+    for name in model.spec.parameters:
+        if name in given or name not in ("C", "nu", "epsilon"):
             continue
         C = (given | found).get("C", 1.0)
         if name == "C":
             value = None if "class_weight" in given else _shared_bound(sizes.max(axis=0, initial=0))
         elif name == "epsilon":
             free = (sizes[0] > 0) & (sizes[0] < C * (1 - 1e-6))
-            errors = (
-                np.abs(model.predict(model.support_vectors_[free]) - y[support[free]]) if free.any() else None
-            )
-            value = None if errors is None else float(np.median(errors))
-        elif hasattr(model, "classes_"):
+            vectors, targets = model.support_vectors_[free], y[support[free]]
+            value = float(np.median(np.abs(model.predict(vectors) - targets))) if free.any() else None
+        elif model.spec.task == "classes":
             value = _nu_of_classifier(model, y)
         else:
             value = sizes.sum() / (C * count)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from dualsvm.document import plain_values
+from dualsvm.document import Paragraph, Table, plain_text, plain_values
 from dualsvm.problem.certificate import CONDITIONS, Certificate
 
 
@@ -41,14 +41,12 @@ class Audit(Certificate):
         )
         rows = []
         if self.problems > 1 and self.classes:
-            pair = f"{self.classes[0]!r} and {self.classes[1]!r}"
+            pair = " and ".join(map(repr, self.classes))
             rows.append(
                 ("class pairs", f"{self.failed} of {self.problems} fail; the worst, shown here, is {pair}")
             )
-        if self.inferred:
-            rows.append(
-                ("inferred", ", ".join(f"{name} = {value:.6g}" for name, value in self.inferred.items()))
-            )
+        if found := [f"{name} = {value:.6g}" for name, value in self.inferred.items()]:
+            rows.append(("inferred", ", ".join(found)))
         rows += [("primal", f"{self.primal:.10g}"), ("dual", f"{self.dual:.10g}"), ("gap", f"{self.gap:.1e}")]
         broken = [(CONDITIONS[name], size) for name, size in self.violations.items() if size > self.tol]
         rows += [("broken", f"{condition}, by {size:.1e}") for condition, size in broken]
@@ -59,4 +57,4 @@ class Audit(Certificate):
             rows.append(("distance", f"w is off by {self.w_distance:.2%}, and b by {self.b_distance:.3g}"))
         if self.no_optimum:
             rows.append(("optimum", self.no_optimum))
-        return "\n".join([verdict, *(f"  {name:<13}{text}" for name, text in rows)])
+        return plain_text([Paragraph([verdict]), Table(("", ""), "wt", rows)])

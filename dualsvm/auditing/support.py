@@ -6,18 +6,25 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import is_classifier
 
 from dualsvm.arrays import Floats, Ints, Matrix
 from dualsvm.errors import InputError
+from dualsvm.kernels import kernel_class
 from dualsvm.problem.matrices import dense
 from dualsvm.storage.state import vectors_at_hand
 
 
+def is_from_libsvm_file(model: Any) -> bool:
+    """Such a fitted model has neither row numbers nor its training parameters."""
+    return not hasattr(model, "support_")
+
+
 def support_rows(model: Any, X: Matrix, y: Any, weight: Floats) -> Ints:
     """The row of ``X`` that each support vector is. The model's own row numbers count only if they hold."""
-    if hasattr(model, "support_"):
+    if not is_from_libsvm_file(model):
         support: Ints = np.asarray(model.support_)
-        if model.kernel == "precomputed" or callable(model.kernel) or vectors_at_hand(model) is None:
+        if not kernel_class(model.kernel).reads_features or vectors_at_hand(model) is None:
             if X.shape[0] != model.shape_fit_[0]:
                 raise InputError(
                     f"The model was fitted on {model.shape_fit_[0]:,} rows. Give those, in order."
@@ -25,24 +32,24 @@ def support_rows(model: Any, X: Matrix, y: Any, weight: Floats) -> Ints:
             return support
         # scikit-learn numbers its rows after it has dropped those of zero weight.
         for rows in (np.arange(X.shape[0]), np.flatnonzero(weight)):
-            if support.max(initial=-1) < len(rows) and _are_at(rows[support], model, X, y, weight):
+            if support.max(initial=-1) < len(rows) and _match_rows(rows[support], model, X, y, weight):
                 return rows[support]
-    return _matched(model, X, y, weight)
+    return _find_by_value(model, X, y, weight)
 
 
 def vector_labels(model: Any) -> Any:
     """Each support vector's class, or None if the model has no classes."""
-    return np.repeat(model.classes_, model.n_support_) if hasattr(model, "classes_") else None
+    return np.repeat(model.classes_, model.n_support_) if is_classifier(model) else None
 
 
-def _are_at(rows: Ints, model: Any, X: Matrix, y: Any, weight: Floats) -> bool:
+def _match_rows(rows: Ints, model: Any, X: Matrix, y: Any, weight: Floats) -> bool:
     labels = vector_labels(model)
     if not weight[rows].all() or (labels is not None and (y[rows] != labels).any()):
         return False
     return not len(rows) or not (sparse.csr_matrix(X[rows]) != sparse.csr_matrix(model.support_vectors_)).nnz
 
 
-def _matched(model: Any, X: Matrix, y: Any, weight: Floats) -> Ints:
+def _find_by_value(model: Any, X: Matrix, y: Any, weight: Floats) -> Ints:
     """Match by value and class. Each row serves once, so that a repeated row keeps its own bound."""
     labels, coefficients = vector_labels(model), dense(model.dual_coef_)
     candidates, wanted = defaultdict(list), defaultdict(list)

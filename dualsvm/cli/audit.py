@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from dualsvm.cli.messages import BAD_ANSWER, show, showing_gap
+from dualsvm.cli.messages import BAD_ANSWER
 from dualsvm.cli.options import MODEL_HELP, flag
 from dualsvm.data.options import FormatOptions
+from dualsvm.progress import showing_progress
 
 
 def audit(
@@ -30,17 +31,8 @@ def audit(
     from dualsvm.auditing.auditor import audit_file
     from dualsvm.storage.model_file import read_model
 
-    with showing_gap():
-        result = audit_file(
-            read_model(model),
-            data,
-            reading,
-            class_weight,
-            C=C,
-            nu=nu,
-            epsilon=epsilon,
-            tol=tol,
-            time_limit=time_limit,
-        )
-    show(json.dumps(result.to_dict(), allow_nan=False) if as_json else result)
+    given = {"C": C, "nu": nu, "epsilon": epsilon, "tol": tol, "time_limit": time_limit}
+    with showing_progress():
+        result = audit_file(read_model(model), data, reading, class_weight, **given)
+    print(json.dumps(result.to_dict(), allow_nan=False) if as_json else result)
     raise typer.Exit(0 if result.certified else BAD_ANSWER)

@@ -1,9 +1,9 @@
 """``dualsvm backends``."""
 
-from dualsvm.cli import comparing as flags
+from dualsvm.cli.comparing import Json
 
 
-def backends(as_json: flags.Json = False) -> None:
+def backends(as_json: Json = False) -> None:
     """Show which backends are usable, their versions and licence limits, and how to install the rest."""
     from dualsvm.backends.table import describe_backends
     from dualsvm.comparison.tables import installed

@@ -5,16 +5,16 @@ from typing import Annotated
 
 import typer
 
-from dualsvm.cli.comparing import Shared, with_shared_flags
+from dualsvm.cli.comparing import ComparisonFlags, with_comparison_flags
 from dualsvm.cli.options import DATA_HELP, flag
 from dualsvm.data.options import DataOptions
 from dualsvm.errors import InputError
 from dualsvm.estimators.options import ModelOptions
 
 
-@with_shared_flags
+@with_comparison_flags
 def compare(
-    shared: Shared,
+    flags: ComparisonFlags,
     model: ModelOptions,
     reading: DataOptions,
     data: Annotated[
@@ -34,9 +34,9 @@ def compare(
 
     if suite and data is not None:
         raise InputError("--suite runs the built-in suite, so it takes no DATA. Leave out one of the two.")
-    plan = Plan(**shared.plan_fields())
+    plan = Plan(**flags.plan_fields())
     cases = cases_from(str(BUILTIN_SUITE) if suite else data, reading, model)
-    shared.check_outputs(Path(data or ""), cases)
-    report, _ = shared.run(cases, plan)
-    shared.emit(report)
+    flags.check_outputs(Path(data or ""), cases)
+    report, _ = flags.run(cases, plan)
+    flags.emit(report)
     raise typer.Exit(report.exit_code)

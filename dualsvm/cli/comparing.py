@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,64 +13,50 @@ from dualsvm.cli.messages import warn
 from dualsvm.cli.options import flag, raw_options
 from dualsvm.distributed.cluster import on_cluster
 from dualsvm.errors import InputError
+from dualsvm.progress import showing_progress
 from dualsvm.storage.atomic import check_writable, write_text
 
 if TYPE_CHECKING:
     from dualsvm.comparison.plan import Plan
     from dualsvm.comparison.results import Report
-    from dualsvm.data.dataset import Dataset
     from dualsvm.gate.cases import Case
 
 
 _flag = functools.partial(flag, panel="Comparison")
+_output = functools.partial(flag, panel="Output")
 
-Backends = Annotated[
-    list[str] | None,
-    _flag(
-        "--backends", "A,B", "Backends that must all run. Default: osqp, clarabel, gurobi and scs, if usable."
-    ),
-]
-RawOptions = Annotated[
-    list[str] | None, _flag("--option", "BACKEND.KEY=VALUE", "A solver's own option. Repeatable.")
-]
-Tol = Annotated[float | None, _flag("--tol", "T", "The gap that each raw answer must prove. Default: 1e-6.")]
-MatchTol = Annotated[
-    float | None, _flag("--match-tol", "T", "How closely refined answers must match. Default: 1e-8.")
-]
-Strict = Annotated[bool, _flag("--strict", "", "Count the verdict 'equivalent' as a failure.")]
-SingleCall = Annotated[bool, _flag("--single-call", "", "Call each backend once, on the whole program.")]
-TimeLimit = Annotated[float | None, _flag("--time-limit", "S", "Seconds for each solve. Default: 60.")]
-Jobs = Annotated[int | None, _flag("--jobs", "N", "Solves to run at once; -1 for all cores.")]
-Scheduler = Annotated[str | None, _flag("--scheduler", "ADDRESS", "Solve on this Dask cluster.")]
-Json = Annotated[bool, _flag("--json", "", "Print one JSON document in place of the tables.", panel="Output")]
-Details = Annotated[bool, _flag("--details", "", "Show every problem's table, however many.", panel="Output")]
-Junit = Annotated[Path | None, _flag("--junit", "FILE", "Also write JUnit XML.", panel="Output")]
-Markdown = Annotated[
-    Path | None, _flag("--markdown", "FILE", "Also write a Markdown summary.", panel="Output")
-]
-Html = Annotated[
-    Path | None, _flag("--html", "FILE", "Also write a self-contained web page.", panel="Output")
-]
+Json = Annotated[bool, _output("--json", "", "Print one JSON document in place of the tables.")]
+_BACKENDS_HELP = "Backends that must all run. Default: osqp, clarabel, gurobi and scs, if usable."
 
 
 @dataclass(frozen=True)
-class Shared:
+class ComparisonFlags:
     """How to compare, and where the report goes."""
 
-    backends: Backends = None
-    option: RawOptions = None
-    tol: Tol = None
-    match_tol: MatchTol = None
-    strict: Strict = False
-    single_call: SingleCall = False
-    time_limit: TimeLimit = None
-    jobs: Jobs = None
-    scheduler: Scheduler = None
+    backends: Annotated[list[str] | None, _flag("--backends", "A,B", _BACKENDS_HELP)] = None
+    option: Annotated[
+        list[str] | None, _flag("--option", "BACKEND.KEY=VALUE", "A solver's own option. Repeatable.")
+    ] = None
+    tol: Annotated[
+        float | None, _flag("--tol", "T", "The gap that each raw answer must prove. Default: 1e-6.")
+    ] = None
+    match_tol: Annotated[
+        float | None, _flag("--match-tol", "T", "How closely refined answers must match. Default: 1e-8.")
+    ] = None
+    strict: Annotated[bool, _flag("--strict", "", "Count the verdict 'equivalent' as a failure.")] = False
+    single_call: Annotated[
+        bool, _flag("--single-call", "", "Call each backend once, on the whole program.")
+    ] = False
+    time_limit: Annotated[
+        float | None, _flag("--time-limit", "S", "Seconds for each solve. Default: 60.")
+    ] = None
+    jobs: Annotated[int | None, _flag("--jobs", "N", "Solves to run at once; -1 for all cores.")] = None
+    scheduler: Annotated[str | None, _flag("--scheduler", "ADDRESS", "Solve on this Dask cluster.")] = None
     as_json: Json = False
-    details: Details = False
-    junit: Junit = None
-    markdown: Markdown = None
-    html: Html = None
+    details: Annotated[bool, _output("--details", "", "Show every problem's table, however many.")] = False
+    junit: Annotated[Path | None, _output("--junit", "FILE", "Also write JUnit XML.")] = None
+    markdown: Annotated[Path | None, _output("--markdown", "FILE", "Also write a Markdown summary.")] = None
+    html: Annotated[Path | None, _output("--html", "FILE", "Also write a self-contained web page.")] = None
 
     def plan_fields(self) -> dict[str, Any]:
         """The fields of a ``Plan`` that the user set."""
@@ -86,16 +72,14 @@ class Shared:
         }
         return {name: value for name, value in given.items() if value is not None}
 
-    def run(self, cases: Sequence[Case], plan: Plan) -> tuple[Report, list[Dataset]]:
-        """Read the data and compare, with progress on stderr, on the cluster if there is one."""
+    def run(self, cases: Sequence[Case], plan: Plan) -> tuple[Report, Iterator[str]]:
+        """Compare, on the cluster if there is one. Gives the report, and the fingerprint of each case's data."""
         from dualsvm.comparison.runner import compare_studies
-        from dualsvm.gate.cases import load_cases
-        from dualsvm.report.terminal import showing_progress
+        from dualsvm.gate.cases import fingerprint, load_cases
 
-        loaded = load_cases(cases, warn)
-        with on_cluster(self.scheduler), showing_progress() as progress:
-            report = compare_studies([study for study, _ in loaded], plan, progress)
-        return report, [data for _, data in loaded]
+        studies, datasets = load_cases(cases, warn)
+        with on_cluster(self.scheduler), showing_progress() as show:
+            return compare_studies(studies, plan, show), map(fingerprint, datasets)
 
     def check_outputs(self, source: Path, cases: Sequence[Case], *more: Path) -> None:
         """Refuse now, before any long work, a file that cannot be written or that would replace another."""
@@ -126,14 +110,14 @@ class Shared:
             terminal.show([*report.body(self.details), report.conclusion()])
 
 
-def with_shared_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """``command`` with its parameter ``shared`` replaced by the flags of ``Shared``."""
-    flags = inspect.signature(Shared, eval_str=True).parameters
-    own = [each for each in inspect.signature(command).parameters.values() if each.name != "shared"]
+def with_comparison_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """``command`` with its parameter ``flags`` replaced by the flags of ``ComparisonFlags``."""
+    fields = inspect.signature(ComparisonFlags, eval_str=True).parameters
+    own = [each for each in inspect.signature(command).parameters.values() if each.name != "flags"]
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
-        command(shared=Shared(**{name: arguments.pop(name) for name in flags}), **arguments)
+        command(flags=ComparisonFlags(**{name: arguments.pop(name) for name in fields}), **arguments)
 
-    run.__signature__ = inspect.Signature([*own, *flags.values()])  # type: ignore[attr-defined]
+    run.__signature__ = inspect.Signature([*own, *fields.values()])  # type: ignore[attr-defined]
     return run

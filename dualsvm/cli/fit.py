@@ -1,18 +1,18 @@
 """``dualsvm fit``."""
 
-import json
 from contextlib import nullcontext
 from functools import partial
 from typing import Annotated, Any
 
 import typer
 
-from dualsvm.cli.messages import BAD_ANSWER, show, showing_gap
+from dualsvm.cli.messages import BAD_ANSWER
 from dualsvm.cli.options import DATA_HELP, flag, raw_options
 from dualsvm.data.options import DataOptions
 from dualsvm.distributed.cluster import on_cluster
 from dualsvm.errors import InputError
 from dualsvm.estimators.options import ModelOptions
+from dualsvm.progress import showing_progress
 
 _solver = partial(flag, panel="Solver")
 
@@ -47,6 +47,8 @@ def fit(
     from joblib import parallel_config
 
     from dualsvm.fitting.from_file import fit_file
+    from dualsvm.report import terminal
+    from dualsvm.report.fit import fit_document, fit_summary
 
     if jobs == 0:
         raise InputError("--jobs must be 1 or more, or -1 for all cores, not 0.")
@@ -57,8 +59,11 @@ def fit(
     with (
         on_cluster(scheduler),
         nullcontext() if jobs is None else parallel_config(n_jobs=jobs),
-        showing_gap(),
+        showing_progress(),
     ):
-        report = fit_file(data, output, reading, model, solver, cv, scheduler is not None)
-    show(json.dumps(report.to_dict(), allow_nan=False) if as_json else report)
-    raise typer.Exit(0 if report.certified else BAD_ANSWER)
+        fitted = fit_file(data, output, reading, model, solver, cv, scheduler is not None)
+    if as_json:
+        terminal.show_json(fit_document(fitted))
+    else:
+        terminal.show(fit_summary(fitted))
+    raise typer.Exit(0 if fitted.estimator.certificate_.certified else BAD_ANSWER)

@@ -4,11 +4,9 @@ import functools
 import io
 import os
 import sys
-import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import BrokenExecutor
-from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import typer
@@ -17,7 +15,6 @@ from dualsvm.data.words import printable
 from dualsvm.errors import DualSVMError, UnavailableError
 
 BAD_ANSWER, BAD_INPUT, UNAVAILABLE, INTERRUPTED, CLOSED_PIPE = 1, 2, 3, 130, 141
-_SECONDS_BETWEEN_LINES = 2.0
 
 
 def say(message: str) -> None:
@@ -30,30 +27,6 @@ def warn(*messages: str) -> None:
     """Print each message as a warning."""
     for message in messages:
         say(f"warning: {message}")
-
-
-def show(result: object) -> None:
-    """Print a result on stdout, whose encoding may have no α."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    print(result, flush=True)
-
-
-@contextmanager
-def showing_gap() -> Iterator[None]:
-    """Print the gap of the fits in this context every few seconds, which leaves quick work silent."""
-    from dualsvm.estimators.progress import reporting_to
-
-    began = shown = time.monotonic()
-
-    def report(backend: str, gap: float) -> None:
-        nonlocal shown
-        if (now := time.monotonic()) >= shown + _SECONDS_BETWEEN_LINES:
-            shown = now
-            say(f"[{now - began:.0f} s] {backend}: gap {gap:.1e}")
-
-    with reporting_to(report):
-        yield
 
 
 def guarded(command: Callable[..., None]) -> Callable[..., None]:
@@ -85,6 +58,8 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _run_with_plain_warnings(command: Callable[..., None], arguments: dict[str, Any]) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Not every encoding has α.
     warn_once = functools.cache(warn)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: warn_once(str(message))

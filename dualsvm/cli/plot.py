@@ -1,6 +1,5 @@
 """``dualsvm plot``."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -34,14 +33,15 @@ def plot(
 ) -> None:
     """Draw the boundary, the margins and the support vectors, with a panel for each C."""
     from dualsvm.data.training import read_data
+    from dualsvm.gate.suites import example_options
+    from dualsvm.kernels import KERNELS
     from dualsvm.report.plots import figures
 
     if path and view != "auto":
         raise InputError("--path has no use for --view. Leave one of them out.")
     figures.check_destination(output)
-    if source is None and model.model == "svc" and not model.C and not path:
-        model = replace(model, C=(1000.0,))
-    data = read_data(source, reading, model.task, model.kernel == "precomputed")
+    model = example_options(model) if source is None and not path else model
+    data = read_data(source, reading, model.task, KERNELS[model.kernel].is_precomputed)
     say(str(data.description))
     warn(*data.warnings)
     figures.save(

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from dualsvm.cli.messages import say, show, warn
+from dualsvm.cli.messages import say, warn
 from dualsvm.cli.options import DATA_HELP, MODEL_HELP
 from dualsvm.data.options import FormatOptions
 from dualsvm.errors import InputError
@@ -28,6 +28,6 @@ def predict(
         )
     predictions = read_model(model).predict(data, reading, None if missing is None else missing == "impute")
     warn(*predictions.rows.warnings)
-    show(predictions)
+    print(predictions, flush=True)
     if predictions.summary:
         say(predictions.summary)

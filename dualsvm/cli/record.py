@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from dualsvm.cli.comparing import Shared, with_shared_flags
+from dualsvm.cli.comparing import ComparisonFlags, with_comparison_flags
 from dualsvm.cli.messages import BAD_ANSWER, UNAVAILABLE, say, warn
 from dualsvm.cli.options import DATA_HELP
 from dualsvm.data.options import DataOptions
@@ -13,9 +13,9 @@ from dualsvm.data.words import counted
 from dualsvm.estimators.options import ModelOptions
 
 
-@with_shared_flags
+@with_comparison_flags
 def record(
-    shared: Shared,
+    flags: ComparisonFlags,
     model: ModelOptions,
     reading: DataOptions,
     output: Annotated[
@@ -31,25 +31,24 @@ def record(
     Writes nothing if they disagree (exit 1) or too few ran (exit 3).
     """
     from dualsvm.comparison.plan import Plan
-    from dualsvm.gate.baseline import Baseline, is_storable
-    from dualsvm.gate.cases import fingerprint
+    from dualsvm.gate.baseline import is_storable, write_baseline
     from dualsvm.gate.suites import BUILTIN_SUITE, cases_from
 
-    plan = Plan(**shared.plan_fields())
+    plan = Plan(**flags.plan_fields())
     cases = cases_from(str(BUILTIN_SUITE) if data is None else data, reading, model)
-    shared.check_outputs(Path(data or ""), cases, output)
+    flags.check_outputs(Path(data or ""), cases, output)
     for backend, options in plan.options.items():
         for key in (key for key, value in options.items() if not is_storable(value)):
             warn(
                 f"A baseline stores only numbers, true and false. Give --option {backend}.{key} to check too."
             )
 
-    report, datasets = shared.run(cases, plan)
+    report, fingerprints = flags.run(cases, plan)
     # That a problem has no solution is an answer like any other, and worth guarding.
     refused = [each for each in report.worst_first() if report.faults(each) and each.verdict != "infeasible"]
     if not refused:
-        Baseline.of(cases, list(map(fingerprint, datasets)), report).save(output)
-    shared.emit(report)
+        write_baseline(output, cases, fingerprints, report)
+    flags.emit(report)
     if refused:
         say(f"error: Nothing was recorded, because the verdict on {refused[0].name} is {refused[0].verdict}.")
         raise typer.Exit(UNAVAILABLE if refused[0].verdict == "incomplete" else BAD_ANSWER)

@@ -1,4 +1,4 @@
-"""One backend alone on one problem."""
+"""Run one backend on one problem, and record the outcome."""
 
 import time
 from contextlib import suppress
@@ -12,6 +12,7 @@ from dualsvm.backends.table import find_backend
 from dualsvm.errors import BackendError, UnavailableError
 from dualsvm.estimators.classifiers import SVC
 from dualsvm.estimators.problems import Problem, build_problems
+from dualsvm.kernels import LinearKernel, RBFKernel
 from dualsvm.problem.program import Program
 from dualsvm.solve.claims import CallLog
 from dualsvm.solve.dispatch import refine, solve_raw
@@ -20,13 +21,13 @@ from dualsvm.solve.settings import Settings
 
 Status = Literal["ok", "inaccurate", "failed", "infeasible", "unavailable"]
 
-_SECONDS_IN_VAIN = 2.0
+_SECONDS_IF_INFEASIBLE = 2.0
 """On a problem proven to have no solution, a backend gets only long enough to show a false claim."""
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What came of giving a problem to a backend.
+    """One backend's result on one problem.
 
     Attributes:
         backend: Its name.
@@ -72,13 +73,11 @@ class Outcome:
         """The outcome once a ray has proven that there is no solution: giving up was then right."""
         if self.crashed or not self.ran:
             return self
-        bare = Outcome(
-            self.backend, self.version, "infeasible", "there is no solution", self.seconds, log=self.log
-        )
+        unsolved = replace(self, final=None, alpha_unique=None, b_range=None, condition=None)
         if self.claims_success:
             reason = "it claimed success on a problem that has no solution"
-            return replace(bare, status="inaccurate", reason=reason, raw=self.raw)
-        return bare
+            return replace(unsolved, status="inaccurate", reason=reason)
+        return replace(unsolved, status="infeasible", reason="there is no solution", raw=None)
 
     def to_dict(self, problem: Problem) -> dict[str, Any]:
         raw, final = self.raw, self.final
@@ -109,9 +108,9 @@ class Outcome:
 def run_backend(
     program: Program, settings: Settings, has_no_solution: bool = False, single_call: bool = False
 ) -> Outcome:
-    """Solve on ``settings.backend`` with no fallback, then refine. Only Ctrl-C gets out of here."""
+    """Solve on ``settings.backend`` with no fallback, then refine. Only Ctrl-C is raised."""
     if has_no_solution:
-        settings = replace(settings, time_limit=min(settings.time_limit or np.inf, _SECONDS_IN_VAIN))
+        settings = replace(settings, time_limit=min(settings.time_limit or np.inf, _SECONDS_IF_INFEASIBLE))
     backend = find_backend(settings.backend)
     blank = Outcome(backend.name, backend.version(), "failed")
     began = time.perf_counter()
@@ -138,17 +137,15 @@ def run_backend(
 
 
 def _shortfall(raw: Result, log: CallLog, seconds: float, settings: Settings) -> str | None:
-    if raw.certificate.certified:
-        return log.false_claim
-    if seconds >= (settings.time_limit or np.inf):
-        return f"the time limit of {settings.time_limit:g} s cut it off, and {raw.certificate.reason}"
-    if log.false_claim:
+    """Why the raw answer does not earn ``ok``, or None if it does."""
+    reason = raw.certificate.reason
+    if reason and seconds >= (settings.time_limit or np.inf):
+        return f"the time limit of {settings.time_limit:g} s cut it off, and {reason}"
+    if log.false_claim or not reason:
         return log.false_claim
     if raw.at_limit:
-        return f"a limit on its iterations or time cut it off, and {raw.certificate.reason}"
-    return (
-        f"it claimed success, but {raw.certificate.reason}" if raw.claims_optimal else raw.certificate.reason
-    )
+        return f"a limit on its iterations or time cut it off, and {reason}"
+    return f"it claimed success, but {reason}" if raw.claims_optimal else reason
 
 
 def _refined(program: Program, outcome: Outcome, raw: Result, settings: Settings) -> Outcome:
@@ -169,7 +166,7 @@ def _refined(program: Program, outcome: Outcome, raw: Result, settings: Settings
 
 def _warm_up(backend: str, program: Program) -> None:
     """Keep imports and compilation, the backend's and the kernel's, out of the measured time."""
-    _solve_toy(backend, "linear" if program.linear else "rbf")
+    _solve_toy(backend, (LinearKernel if program.linear else RBFKernel).name)
     program.scores((np.arange(len(program)) < 2).astype(float))
 
 

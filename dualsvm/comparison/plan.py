@@ -12,6 +12,8 @@ from dualsvm.backends.table import COMPARED_BY_DEFAULT, find_backend
 from dualsvm.data.dataset import Description
 from dualsvm.errors import InputError
 from dualsvm.estimators.parameters import settings_of
+from dualsvm.estimators.sides import listed
+from dualsvm.kernels import kernel_class
 from dualsvm.solve.dispatch import check_settings
 from dualsvm.solve.settings import Settings
 
@@ -51,23 +53,17 @@ class Plan:
     defaults: Sequence[str] = COMPARED_BY_DEFAULT
 
     def __post_init__(self) -> None:
-        for name, value, most in (
-            ("tolerance", self.tol, 1),
-            ("match tolerance", self.match_tol, 1),
-            ("time limit", self.time_limit, None),
-        ):
-            is_sound = isinstance(value, Real) and float(value) > 0 and (most is None or value < most)
-            if value is not None and not is_sound:
-                raise InputError(
-                    f"The {name} must be above 0{' and below 1' if most else ''}, not {value!r}."
-                )
+        for name, value in (("tolerance", self.tol), ("match tolerance", self.match_tol)):
+            if value is not None and not (isinstance(value, Real) and 0 < float(value) < 1):
+                raise InputError(f"The {name} must be above 0 and below 1, not {value!r}.")
+        if self.time_limit is not None and not (isinstance(self.time_limit, Real) and self.time_limit > 0):
+            raise InputError(f"The time limit must be above 0, not {self.time_limit!r}.")
         if self.n_jobs is not None and not (isinstance(self.n_jobs, Integral) and self.n_jobs):
             raise InputError(
                 f"The number of jobs must be 1 or more, or -1 for all cores, not {self.n_jobs!r}."
             )
-        if not isinstance(self.options, Mapping) or not all(
-            isinstance(o, Mapping) for o in self.options.values()
-        ):
+        each_backend = self.options.values() if isinstance(self.options, Mapping) else [self.options]
+        if not all(isinstance(each, Mapping) for each in each_backend):
             raise InputError("The options must say whose they are, as in {'osqp': {'rho': 1.0}}.")
         if self.backends is not None:
             names = self.backends.split(",") if isinstance(self.backends, str) else self.backends
@@ -130,21 +126,21 @@ def merged_options(*layers: Mapping[str, Options]) -> dict[str, dict[str, Any]]:
 
 
 def parameters_of(estimator: Any) -> dict[str, Any]:
-    """The parameters that define the estimator's problem, as plain values."""
-    given = estimator.get_params(deep=False)
-    kernel = given["kernel"] if isinstance(given["kernel"], str) else "callable"
-    used = {"rbf": ["gamma"], "poly": ["gamma", "degree", "coef0"], "sigmoid": ["gamma", "coef0"]}.get(
-        kernel, []
-    )
-    parameters = {name: given[name] for name in ("C", "nu", "epsilon") if name in given}
-    parameters |= {"kernel": kernel} | {name: given[name] for name in used}
+    """The parameters that define the estimator's problem, as plain values. Switches at their default are left out."""
+    given, kernel = estimator.get_params(deep=False), kernel_class(estimator.kernel)
+    parameters = {name: given[name] for name in estimator.spec.parameters if name != "fit_intercept"}
+    parameters |= {"kernel": kernel.name} | {name: given[name] for name in kernel.parameters}
     for name, usual in (("fit_intercept", True), ("class_weight", None), ("indefinite", "error")):
         if given.get(name, usual) != usual:
             parameters[name] = given[name]
     if constraints := given.get("constraints"):
-        several = constraints if isinstance(constraints, Sequence) else [constraints]
-        parameters["constraints"] = "+".join(type(each).__name__ for each in several)
+        parameters["constraints"] = "+".join(type(each).__name__ for each in listed(constraints))
     return parameters
+
+
+def named_infinity(parameters: dict[str, Any]) -> dict[str, Any]:
+    """Parameters for JSON, where an infinite C is "inf"."""
+    return {name: "inf" if value == math.inf else value for name, value in parameters.items()}
 
 
 def model_name(estimator: Any) -> str:

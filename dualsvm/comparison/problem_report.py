@@ -1,48 +1,48 @@
 """The comparison of the backends on one problem."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import groupby
+from typing import Any, Self
 
 from dualsvm.comparison.outcome import Outcome
-from dualsvm.comparison.plan import Study, parameters_of
-from dualsvm.comparison.verdicts import Verdict, judge, proof_of_no_solution, spread
+from dualsvm.comparison.plan import Plan, Study, named_infinity, parameters_of
+from dualsvm.comparison.verdicts import Judgement, judge, proof_of_no_solution, spread
 from dualsvm.estimators.problems import Problem
 from dualsvm.solve.distance import Distance, is_zero_weight, weight_norm
 from dualsvm.solve.settings import Settings
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class ProblemReport:
-    """Every backend's outcome on one problem, and the verdict on them.
-
-    Attributes:
-        name: The data, the model and, if there are several, the pair of classes.
-        backends: Each backend's outcome, by its name.
-        reason: The reason for the verdict, as a clause.
-        blamed: The backends that are at fault.
-        raw_spread: The largest distance between two raw answers, if there are two.
-        spread: The same after refinement.
-    """
+@dataclass(frozen=True, eq=False)
+class NamedProblem:
+    """One of a study's problems. Its name gives the data, the model and, if there are several, the class pair."""
 
     name: str
     study: Study
     problem: Problem
     settings: Settings
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ProblemReport(Judgement, NamedProblem):
+    """Every backend's outcome on one problem, and the verdict on them.
+
+    Attributes:
+        backends: Each backend's outcome, by its name.
+        raw_spread: The largest distance between two raw answers, if there are two.
+        spread: The same after refinement.
+    """
+
     backends: dict[str, Outcome]
-    verdict: Verdict
-    reason: str
-    blamed: tuple[str, ...]
     raw_spread: Distance | None
     spread: Distance | None
 
     @classmethod
     def of(
-        cls, name: str, study: Study, problem: Problem, settings: Settings, outcomes: Sequence[Outcome],
-        no_solution: str | None, required: Collection[str], match_tol: float,
-    ) -> "ProblemReport":  # fmt: skip
+        cls, named: NamedProblem, outcomes: Sequence[Outcome], no_solution: str | None, plan: Plan
+    ) -> Self:
         """Measure the outcomes against each other, and judge them."""
-        program = problem.program
+        program, required = named.problem.program, plan.required(named.study.estimator)
         failed = next((each.raw for each in outcomes if each.status == "inaccurate"), None)
         if failed and not no_solution:  # In a large problem, a failed answer shows where to look for a ray.
             no_solution = proof_of_no_solution(program, failed.solution.alpha)
@@ -50,20 +50,9 @@ class ProblemReport:
             outcomes = [outcome.given_no_solution() for outcome in outcomes]
         raw_spread = spread(program, (outcome.raw for outcome in outcomes))
         apart = spread(program, (outcome.final for outcome in outcomes))
-        found = judge(program, outcomes, apart, no_solution, required, match_tol)
+        found = judge(program, outcomes, apart, no_solution, required, plan.match_tol)
         backends = {outcome.backend: outcome for outcome in outcomes}
-        return cls(
-            name,
-            study,
-            problem,
-            settings,
-            backends,
-            found.verdict,
-            found.reason,
-            found.blamed,
-            raw_spread,
-            apart,
-        )
+        return cls(**vars(named), **vars(found), backends=backends, raw_spread=raw_spread, spread=apart)
 
     def __repr__(self) -> str:
         return f"<ProblemReport {self.name!r}: {self.verdict}>"
@@ -71,16 +60,13 @@ class ProblemReport:
     @property
     def best(self) -> Outcome | None:
         """The outcome whose answer has the best certificate, a refined one if possible."""
-        ranks = {
-            name: (
-                not each.final.certificate.certified,
-                not each.final.refined,
-                each.final.certificate.badness,
-            )
-            for name, each in self.backends.items()
-            if each.final
-        }
-        return self.backends[min(ranks, key=ranks.__getitem__)] if ranks else None
+
+        def rank(outcome: Outcome) -> tuple[bool, bool, float]:
+            assert outcome.final is not None
+            failed, error = outcome.final.certificate.badness
+            return failed, not outcome.final.refined, error
+
+        return min((each for each in self.backends.values() if each.final), key=rank, default=None)
 
     @property
     def alpha_unique(self) -> bool | None:
@@ -98,8 +84,8 @@ class ProblemReport:
     @property
     def rho(self) -> float | None:
         """ν-SVC's margin, by which a fitted model divides w and b. None for other models."""
-        final, program = self.best and self.best.final, self.problem.program
-        if not final or self.problem.classes is None or len(program.d) != 2:
+        final, program, spec = self.best and self.best.final, self.problem.program, self.study.estimator.spec
+        if not (final and spec.task == "classes" and "nu" in spec.parameters):
             return None
         is_zero = is_zero_weight(program, final.solution, weight_norm(program, final.solution))
         return 0.0 if is_zero else max(-final.solution.half_width, 0.0)
@@ -139,14 +125,12 @@ class ProblemReport:
         return notes
 
     def to_dict(self) -> dict[str, Any]:
-        parameters = parameters_of(self.study.estimator)
-        if parameters.get("C") == float("inf"):
-            parameters["C"] = "inf"
+        unknown = dict.fromkeys(("alpha", "w", "b"))
         return {
             "name": self.name,
             "model": type(self.study.estimator).__name__,
             "classes": self.problem.classes,
-            "params": parameters,
+            "params": named_infinity(parameters_of(self.study.estimator)),
             "data": self.study.description and self.study.description.to_dict(),
             "tol": self.settings.tol,
             "time_limit": self.settings.time_limit,
@@ -158,9 +142,12 @@ class ProblemReport:
             "b_unique": self.b_unique,
             "b_range": self.b_range,
             "rho": self.rho,
-            "raw_spread": self.raw_spread.to_dict()
-            if self.raw_spread
-            else dict.fromkeys(("alpha", "w", "b")),
-            "spread": self.spread.to_dict() if self.spread else dict.fromkeys(("alpha", "w", "b")),
+            "raw_spread": self.raw_spread.to_dict() if self.raw_spread else unknown,
+            "spread": self.spread.to_dict() if self.spread else unknown,
             "backends": {name: outcome.to_dict(self.problem) for name, outcome in self.backends.items()},
         }
+
+
+def by_study(problems: Sequence[ProblemReport]) -> list[list[ProblemReport]]:
+    """The problems in groups: one for each model, with its pairs of classes."""
+    return [list(group) for _, group in groupby(problems, key=lambda problem: problem.study)]

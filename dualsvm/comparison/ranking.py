@@ -1,9 +1,8 @@
 """The backends in order of merit over many problems."""
 
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
-
-import numpy as np
 
 from dualsvm.comparison.problem_report import ProblemReport
 
@@ -34,21 +33,19 @@ class Standing:
 def rank(problems: Sequence[ProblemReport]) -> list[Standing]:
     """The backends that ran: by share solved, then by share of true claims, then by time."""
     names = dict.fromkeys(name for problem in problems for name, each in problem.backends.items() if each.ran)
-    return sorted(
-        (_standing(name, problems) for name in names),
-        key=lambda each: (
-            -each.solved / each.ran,
-            1 - each.claimed_truly / each.claimed if each.claimed else 0,
-            each.seconds,
-        ),
-    )
+    return sorted((_standing(name, problems) for name in names), key=_merit)
+
+
+def _merit(standing: Standing) -> tuple[float, float, float]:
+    false_share = 1 - standing.claimed_truly / standing.claimed if standing.claimed else 0
+    return -standing.solved / standing.ran, false_share, standing.seconds
 
 
 def _standing(name: str, problems: Sequence[ProblemReport]) -> Standing:
     runs = [
         (run, each.settings.time_limit) for each in problems if (run := each.backends.get(name)) and run.ran
     ]
-    times = np.array([(None if run.correct else limit) or run.seconds for run, limit in runs])
+    times = [(None if run.correct else limit) or run.seconds or 0.0 for run, limit in runs]
     claims = [run.correct for run, _ in runs if run.claims_success]
-    mean = float(np.exp(np.log(times + _SHIFT).mean()) - _SHIFT)
+    mean = statistics.geometric_mean(each + _SHIFT for each in times) - _SHIFT
     return Standing(name, len(runs), sum(run.correct for run, _ in runs), len(claims), sum(claims), mean)

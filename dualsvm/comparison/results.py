@@ -50,11 +50,11 @@ class Report:
 
     @property
     def label(self) -> str:
-        """The word that the report ends on."""
+        """The report's result in one word."""
         return self.label_of(self.problems)
 
     def label_of(self, problems: Sequence[ProblemReport]) -> str:
-        """The word for some of the problems: that for the worst of them."""
+        """The result of the worst of ``problems``, in one word."""
         return _worst_verdict(problems)
 
     @property
@@ -123,20 +123,18 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """What ``--json`` prints, in the types of strict JSON."""
-        document: dict[str, Any] = plain_values(
-            {
-                "format": FORMAT,
-                "verdict": self.verdict,
-                "ok": self.ok,
-                "message": self.message,
-                "match_tol": self.plan.match_tol,
-                "single_call": self.plan.single_call,
-                "versions": self.versions,
-                "ranking": [asdict(standing) for standing in self.ranking],
-                "problems": [problem.to_dict() for problem in self.problems],
-            }
-        )
-        return document
+        document = {
+            "format": FORMAT,
+            "verdict": self.verdict,
+            "ok": self.ok,
+            "message": self.message,
+            "match_tol": self.plan.match_tol,
+            "single_call": self.plan.single_call,
+            "versions": self.versions,
+            "ranking": [asdict(standing) for standing in self.ranking],
+            "problems": [problem.to_dict() for problem in self.problems],
+        }
+        return dict(plain_values(document))
 
     def __str__(self) -> str:
         return plain_text([*self.body(), self.conclusion()])

@@ -1,8 +1,9 @@
 """Solve the same problems on several backends, each alone, and judge whether they agree."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from itertools import count
 from typing import Any
 
 from joblib import Parallel, delayed
@@ -10,15 +11,13 @@ from joblib import Parallel, delayed
 from dualsvm.backends.base import Options
 from dualsvm.comparison.outcome import run_backend
 from dualsvm.comparison.plan import DEFAULT_MATCH_TOL, Plan, Study, check_fit_params, model_name, within
-from dualsvm.comparison.problem_report import ProblemReport
+from dualsvm.comparison.problem_report import NamedProblem, ProblemReport
 from dualsvm.comparison.results import Report
 from dualsvm.comparison.verdicts import proof_of_no_solution
+from dualsvm.data.words import printable
 from dualsvm.errors import BackendError
-from dualsvm.estimators.problems import Problem, build_problems
+from dualsvm.estimators.problems import build_problems
 from dualsvm.solve.settings import Settings
-
-Progress = Callable[[int, int, str], None]
-"""Takes the number of solves that are done, their total, and what is awaited."""
 
 
 def compare(
@@ -66,80 +65,52 @@ def compare(
         strict=strict, single_call=single_call,
         n_jobs=getattr(estimator, "n_jobs", None) if n_jobs is None else n_jobs,
     )  # fmt: skip
-    study = Study(
-        "", estimator, X, y, {"sample_weight": sample_weight, **fit_params}, getattr(X, "columns", None)
-    )
+    fit_params["sample_weight"] = sample_weight
+    study = Study("", estimator, X, y, fit_params, getattr(X, "columns", None))
     return compare_studies([study], plan)
 
 
-@dataclass(frozen=True)
-class _Job:
-    name: str
-    study: Study
-    problem: Problem
-    settings: list[Settings]
-    no_solution: str | None
+def compare_studies(
+    studies: Sequence[Study], plan: Plan, show: Callable[[str], None] | None = None
+) -> Report:
+    """One report on all of ``studies``. Every problem is built first, so that bad input shows at once.
 
-
-def compare_studies(studies: Sequence[Study], plan: Plan, progress: Progress | None = None) -> Report:
-    """One report on all of ``studies``. Every problem is built first, so that bad input shows at once."""
+    ``show`` is told how many solves are done, and which one is awaited.
+    """
     jobs = [job for study in studies for job in _jobs(study, plan)]
     solves = [
-        delayed(run_backend)(job.problem.program, each, bool(job.no_solution), plan.single_call)
-        for job in jobs
-        for each in job.settings
+        delayed(run_backend)(named.problem.program, each, bool(no_solution), plan.single_call)
+        for named, each_backend, no_solution in jobs
+        for each in each_backend
     ]
     # Without max_nbytes, large arrays would reach the workers read-only, and Numba would compile again.
     pending = Parallel(plan.n_jobs, return_as="generator", max_nbytes=None)(solves)
-    reports, done = [], 0
-    for job in jobs:
+    reports, done = [], count()
+    for named, each_backend, no_solution in jobs:
         outcomes = []
-        for settings in job.settings:
-            if progress:
-                progress(done, len(solves), f"{settings.backend} on {job.name}")
+        for settings in each_backend:
+            awaited = f"{settings.backend} on {named.name}"
+            if show:
+                show(f"{next(done)}/{len(solves)} solves done; {printable(awaited)}")
             try:
                 outcomes.append(next(pending))
             except BrokenExecutor:
                 raise BackendError(
-                    f"A worker process died at or after {settings.backend} on {job.name}: it ran out of memory, "
-                    "or a solver crashed. Run fewer jobs at once."
+                    f"A worker process died at or after {awaited}: it ran out of memory, or a solver crashed. "
+                    "Run fewer jobs at once."
                 ) from None
-            done += 1
-        required = plan.required(job.study.estimator)
-        reports.append(
-            ProblemReport.of(
-                job.name,
-                job.study,
-                job.problem,
-                job.settings[0],
-                outcomes,
-                job.no_solution,
-                required,
-                plan.match_tol,
-            )
-        )
+        reports.append(ProblemReport.of(named, outcomes, no_solution, plan))
     next(pending, None)  # joblib releases its workers only when the generator ends.
     return Report(tuple(reports), plan)
 
 
-def _jobs(study: Study, plan: Plan) -> list[_Job]:
+def _jobs(study: Study, plan: Plan) -> Iterator[tuple[NamedProblem, list[Settings], str | None]]:
+    """Each problem, with the settings of each backend and, if it has no solution, the reason."""
     with within(study.name):
         problems = build_problems(study.estimator, study.X, study.y, **study.fit_params)
     study = replace(study, name=study.name or model_name(study.estimator))
     settings = plan.settings(study.estimator)
-    return [
-        _Job(
-            _name(study, problem, len(problems) > 1),
-            study,
-            problem,
-            settings,
-            proof_of_no_solution(problem.program),
-        )
-        for problem in problems
-    ]
-
-
-def _name(study: Study, problem: Problem, is_one_of_many: bool) -> str:
-    if problem.classes is None or not is_one_of_many:
-        return study.name
-    return f"{study.name}, {problem.classes[0]} vs {problem.classes[1]}"
+    for problem in problems:
+        pair = ", {} vs {}".format(*problem.classes) if problem.classes and len(problems) > 1 else ""
+        named = NamedProblem(study.name + pair, study, problem, settings[0])
+        yield named, settings, proof_of_no_solution(problem.program)

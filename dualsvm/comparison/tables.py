@@ -1,11 +1,10 @@
 """The tables of a report."""
 
 from collections.abc import Callable, Sequence
-from itertools import groupby
 
 from dualsvm.backends.table import COMPARED_BY_DEFAULT, BackendInfo
 from dualsvm.comparison.outcome import Outcome
-from dualsvm.comparison.problem_report import ProblemReport
+from dualsvm.comparison.problem_report import ProblemReport, by_study
 from dualsvm.comparison.ranking import Standing
 from dualsvm.document import Block, Heading, Paragraph, Table
 from dualsvm.problem.program import Program
@@ -34,32 +33,21 @@ def details(report: ProblemReport) -> list[Block]:
 def overview(problems: Sequence[ProblemReport], label_of: Callable[[Sequence[ProblemReport]], str]) -> Table:
     """A row for each model, with the worst figures of its class pairs."""
     rows = []
-    for study, group in groupby(problems, key=lambda problem: problem.study):
-        pairs = list(group)
+    for pairs in by_study(problems):
         runs = [run for pair in pairs for run in pair.backends.values() if run.ran]
-        rows.append(
-            (
-                study.name + (f" ({len(pairs)} pairs)" if len(pairs) > 1 else ""),
-                label_of(pairs),
-                f"{sum(run.correct for run in runs)}/{len(runs)}",
-                _small(max((abs(run.raw.certificate.gap) for run in runs if run.raw), default=None)),
-                _small(max((pair.spread.worst for pair in pairs if pair.spread), default=None)),
-            )
-        )
+        name = pairs[0].study.name + (f" ({len(pairs)} pairs)" if len(pairs) > 1 else "")
+        solved = f"{sum(run.correct for run in runs)}/{len(runs)}"
+        gap = max((abs(run.raw.certificate.gap) for run in runs if run.raw), default=None)
+        apart = max((pair.spread.worst for pair in pairs if pair.spread), default=None)
+        rows.append((name, label_of(pairs), solved, _small(gap), _small(apart)))
     return Table(("problem", "verdict", "solved", "raw gap", "spread"), "tsnnn", rows)
 
 
 def ranking(standings: Sequence[Standing]) -> Table:
-    rows = [
-        (
-            str(place),
-            each.backend,
-            _share(each.solved, each.ran),
-            _share(each.claimed_truly, each.claimed),
-            duration(each.seconds),
-        )
-        for place, each in enumerate(standings, 1)
-    ]
+    rows = []
+    for place, each in enumerate(standings, 1):
+        shares = _share(each.solved, each.ran), _share(each.claimed_truly, each.claimed)
+        rows.append((str(place), each.backend, *shares, duration(each.seconds)))
     return Table(("rank", "backend", "solved", "true claims", "mean time"), "nwnnn", rows)
 
 
@@ -76,16 +64,12 @@ def unavailable(problems: Sequence[ProblemReport]) -> list[str]:
 
 def installed(backends: Sequence[BackendInfo]) -> Table:
     """What is usable on this machine, and how to get the rest."""
-    rows = [
-        (
-            info.name,
-            "ok" if info.usable else "unavailable",
-            info.version or _NOTHING,
-            "by default" if info.name in COMPARED_BY_DEFAULT else "if named",
-            info.reason or (f"its licence allows {info.size_limit} variables" if info.size_limit else ""),
-        )
-        for info in backends
-    ]
+    rows = []
+    for info in backends:
+        status = "ok" if info.usable else "unavailable"
+        compared = "by default" if info.name in COMPARED_BY_DEFAULT else "if named"
+        note = info.reason or (f"its licence allows {info.size_limit} variables" if info.size_limit else "")
+        rows.append((info.name, status, info.version or _NOTHING, compared, note))
     return Table(("backend", "status", "version", "compared", "note"), "wswwt", rows)
 
 

@@ -1,7 +1,7 @@
 """From the backends' outcomes on one problem to a verdict."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from itertools import combinations
 from typing import Literal
 
@@ -30,7 +30,7 @@ _ROUNDINGS = 16
 """Two answers may differ by this many times condition × epsilon, since that product is only an estimate."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Judgement:
     """A verdict, the reason for it as a clause, and the backends that are at fault."""
 
@@ -59,11 +59,7 @@ def spread(program: Program, results: Iterable[Result | None]) -> Distance | Non
     """The largest distance between any two answers. None if there are not two with finite numbers."""
     solutions = [each.solution for each in results if each and np.isfinite(each.certificate.gap)]
     apart = [distance(program, one, other) for one, other in combinations(solutions, 2)]
-    if not apart:
-        return None
-    return Distance(
-        max(each.alpha for each in apart), max(each.w for each in apart), max(each.b for each in apart)
-    )
+    return Distance(*map(max, zip(*map(astuple, apart), strict=True))) if apart else None
 
 
 def proof_of_no_solution(program: Program, suspects: Floats | None = None) -> str | None:
@@ -86,17 +82,15 @@ def judge(
     """The worst verdict that applies. ``apart`` is the spread of the refined answers."""
     ran = [outcome for outcome in outcomes if outcome.ran]
     if wrong := [outcome for outcome in ran if not outcome.correct]:
-        faults = [
-            f"{each.backend} {'failed' if each.status == 'failed' else 'is inaccurate'}" for each in wrong
-        ]
+        verbs = {"failed": "failed", "inaccurate": "is inaccurate"}
+        faults = [f"{each.backend} {verbs[each.status]}" for each in wrong]
         right = [outcome.backend for outcome in ran if outcome.correct]
         rest = f"; the certificate accepts {listed(right)}" if right and not no_solution else ""
         return Judgement("disagree", listed(faults) + rest, tuple(outcome.backend for outcome in wrong))
 
     names = listed([outcome.backend for outcome in ran])
-    found = Judgement(
-        "agree", f"{names} each pass the certificate, and α, w and b match within {match_tol:g}"
-    )
+    agreed = f"{names} each pass the certificate, and α, w and b match within {match_tol:g}"
+    found = Judgement("agree", agreed)
     if no_solution:
         found = Judgement("infeasible", no_solution)
     elif apart and not apart.worst <= match_tol:
@@ -108,21 +102,17 @@ def judge(
         reasons = [f"{each.backend} is unavailable ({each.reason})" for each in missing]
         return Judgement("incomplete", listed(reasons), tuple(each.backend for each in missing))
     if len(ran) < 2:
-        return Judgement(
-            "incomplete", f"a comparison needs two backends, and {f'only {names}' if ran else 'none'} ran"
-        )
+        which = f"only {names}" if ran else "none"
+        return Judgement("incomplete", f"a comparison needs two backends, and {which} ran")
     return found
 
 
 def _explain_miss(program: Program, ran: Sequence[Outcome], apart: Distance, match_tol: float) -> Judgement:
     """All answers are certified, yet they do not match. Only a measured cause excuses that."""
     results = {each.backend: each.final for each in ran if each.final}
-    if stuck := {
-        name: each for name, each in results.items() if each.unrefined and not each.too_large_to_refine
-    }:
-        causes = listed(
-            [f"{name}'s answer could not be refined ({each.unrefined})" for name, each in stuck.items()]
-        )
+    unrefined = {name: each.unrefined for name, each in results.items() if each.unrefined}
+    if stuck := [name for name in unrefined if not results[name].too_large_to_refine]:
+        causes = listed([f"{name}'s answer could not be refined ({unrefined[name]})" for name in stuck])
         return Judgement("disagree", f"the answers differ by {apart.worst:.1e}, and {causes}", tuple(stuck))
 
     reach = rounding_reach(outcome.condition for outcome in ran)
@@ -145,7 +135,7 @@ def _explain_miss(program: Program, ran: Sequence[Outcome], apart: Distance, mat
         )
         return Judgement("disagree", reason, tuple(blamed))
 
-    if too_large := next((each.unrefined for each in results.values() if each.unrefined), None):
+    if too_large := next(iter(unrefined.values()), None):
         cause = f"the problem is too large to refine ({too_large}); w matches within {apart.w:.1e}"
         cause += f", as the certificates allow, and α and b within {max(apart.alpha, apart.b):.1e}"
     else:

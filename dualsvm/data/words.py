@@ -36,13 +36,3 @@ def number_text(value: float) -> str:
 def printable(text: str) -> str:
     """Users' text on one line, with control characters made visible."""
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
-def aligned(rows: Sequence[Sequence[str]], sides: str) -> str:
-    """An indented table in plain text. ``sides`` has an l or an r for each column."""
-    columns = [[printable(cell) for cell in column] for column in zip(*rows, strict=True)]
-    padded = [
-        [(str.ljust if side == "l" else str.rjust)(cell, max(map(len, column))) for cell in column]
-        for column, side in zip(columns, sides, strict=True)
-    ]
-    return "\n".join(("  " + "  ".join(row)).rstrip() for row in zip(*padded, strict=True))

@@ -56,7 +56,7 @@ def _checked_settings(model: BaseSVM, X: Any, y: Any) -> Settings:
     parameters, in_memory = model.get_params(deep=False), "or pass X.compute() if the data fits in memory"
     check_parameters(parameters)
     settings, width = settings_of(parameters), no_rows(X).shape[1]
-    if "nu" in parameters:
+    if not model.spec.fits_on_dask:
         raise InputError(
             f"{type(model).__name__} cannot be fitted on a Dask collection. Use a linear SVC or SVR, {in_memory}."
         )

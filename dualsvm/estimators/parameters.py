@@ -10,8 +10,8 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from dualsvm.errors import DualSVMError, InputError
-from dualsvm.estimators.progress import reporter
 from dualsvm.kernels import KERNELS
+from dualsvm.progress import reporter
 from dualsvm.solve.dispatch import check_settings
 from dualsvm.solve.settings import Settings
 

@@ -1,29 +1,45 @@
-"""From a data file to a model file, and the report of that fit."""
+"""From a data file to a model file."""
 
 import time
 import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from dualsvm.data.dataset import Description
 from dualsvm.data.options import DataOptions
 from dualsvm.data.parquet import is_parquet
 from dualsvm.data.training import read_data
 from dualsvm.errors import InputError
 from dualsvm.estimators.options import ModelOptions
 from dualsvm.estimators.parameters import check_parameters, settings_of
-from dualsvm.fitting.selection import cross_validate
-from dualsvm.fitting.summary import FitReport
+from dualsvm.fitting.selection import Selection, cross_validate
+from dualsvm.kernels import KERNELS
+from dualsvm.specs import MODELS
 from dualsvm.storage import atomic
 from dualsvm.storage.model import Model
 from dualsvm.storage.model_file import write_model
 from dualsvm.storage.state import unfitted
 
 
+@dataclass(frozen=True)
+class FileFit:
+    """A fitted estimator, with where it was written, how its data was read and how it was chosen."""
+
+    output: str
+    description: Description
+    feature_names: Sequence[str]
+    estimator: Any
+    selection: Selection | None
+    seconds: float
+
+
 def fit_file(
     source: str, output: str, data_options: DataOptions, options: ModelOptions, solver: dict[str, Any],
     folds: int | None = None, on_cluster: bool = False,
-) -> FitReport:  # fmt: skip
+) -> FileFit:  # fmt: skip
     """Read, choose by cross-validation if ``folds`` is given, fit, and write the model.
 
     Args:
@@ -47,7 +63,7 @@ def fit_file(
     estimator = estimators[selection.best if selection else 0].fit(data.X, data.y)
     seconds = time.perf_counter() - began
     write_model(Model(estimator, data.preparation, data.positions), output)
-    return FitReport(output, data.description, data.feature_names, estimator, selection, seconds)
+    return FileFit(output, data.description, data.feature_names, estimator, selection, seconds)
 
 
 def _check(
@@ -59,7 +75,7 @@ def _check(
         raise InputError(
             "Several values of -C or --gamma need --cv K to choose among them. Add it, or give one."
         )
-    if options.kernel == "precomputed" and (data_options.scale != "none" or data_options.sample):
+    if KERNELS[options.kernel].is_precomputed and (data_options.scale != "none" or data_options.sample):
         raise InputError("--scale and --sample would spoil a precomputed kernel. Leave them out.")
     check_parameters(solver)
     settings_of(unfitted(options.model, **solver).get_params())
@@ -68,12 +84,12 @@ def _check(
 
 
 def _can_stay_on_workers(source: str, options: ModelOptions) -> bool:
-    return options.kernel == "linear" and options.model in ("svc", "svr") and is_parquet(source)
+    return KERNELS[options.kernel].is_linear and MODELS[options.model].fits_on_dask and is_parquet(source)
 
 
 def _read(source: str, data_options: DataOptions, options: ModelOptions, stays_on_workers: bool) -> Any:
     if not stays_on_workers:
-        return read_data(source, data_options, options.task, options.kernel == "precomputed")
+        return read_data(source, data_options, options.task, KERNELS[options.kernel].is_precomputed)
     from dualsvm.data.lazy_parquet import read_lazily
 
     return read_lazily(source, data_options, options.task)

@@ -1,6 +1,7 @@
 """Choosing C and gamma by cross-validation."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -13,12 +14,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import KFold, StratifiedKFold
 
 from dualsvm.arrays import Ints, Matrix
+from dualsvm.comparison.plan import named_infinity, parameters_of
 from dualsvm.data.dataset import Dataset
 from dualsvm.data.preparation import Preparation
-from dualsvm.data.words import aligned, counted, number_text
 from dualsvm.errors import InputError
-from dualsvm.estimators.options import kernel_options
 from dualsvm.estimators.path import c_path
+from dualsvm.kernels import KERNELS
 
 
 @dataclass(frozen=True)
@@ -67,22 +68,6 @@ class Selection:
         ]
         return {"folds": self.folds, "metric": self.metric, "best": self.best, "candidates": candidates}
 
-    def __str__(self) -> str:
-        rows, best = [[*self.candidates[0].params, self.metric, "std", ""]], self.best
-        spell = "{:.2%}" if self.metric == "accuracy" else "{:.6g}"
-        for place, each in enumerate(self.candidates):
-            values = [
-                value if isinstance(value, str) else number_text(value) for value in each.params.values()
-            ]
-            figures = [spell.format(f(each.scores)) if each.scores else "-" for f in (np.mean, np.std)]
-            notes = {
-                "chosen": place == best,
-                f"{counted(each.uncertified, 'fit')} not certified": each.uncertified,
-                f"failed: {each.failure}": each.failure,
-            }
-            rows.append([*values, *figures, "; ".join(note for note, holds in notes.items() if holds)])
-        return f"Cross-validation, {self.folds} folds:\n{aligned(rows, 'r' * (len(rows[0]) - 1) + 'l')}"
-
 
 def cross_validate(
     estimators: Sequence[Any], data: Dataset, folds: int, n_jobs: int | None = None
@@ -92,27 +77,20 @@ def cross_validate(
     The folds are shuffled, the same on every run, and keep the classes' shares. Estimators that share a
     gamma are solved as one path over C. ``n_jobs=None`` leaves the number of jobs to joblib's context.
     """
-    splits, paths = _splits(data, folds), dict[Any, list[int]]()
-    for place, estimator in enumerate(estimators):
-        paths.setdefault(estimator.gamma, []).append(place)
+    splits, paths, results = _splits(data, folds), defaultdict(list), defaultdict(list)
+    for estimator in estimators:
+        paths[estimator.gamma].append(estimator)
     jobs = list(product(paths.values(), splits))
     outcomes = Parallel(n_jobs)(
-        delayed(_fold)([estimators[place] for place in path], data.encoded, data.y, data.preparation, *split)
-        for path, split in jobs
+        delayed(_fold)(path, data.encoded, data.y, data.preparation, *split) for path, split in jobs
     )
-    results: list[list[Candidate]] = [[] for _ in estimators]
     for (path, _), outcome in zip(jobs, outcomes, strict=True):
-        for place, candidate in zip(path, outcome, strict=True):
-            results[place].append(candidate)
-    candidates = [_over_folds(each) for each in results]
+        for estimator, candidate in zip(path, outcome, strict=True):
+            results[estimator].append(candidate)
+    candidates = [_over_folds(results[estimator]) for estimator in estimators]
     if all(each.failure for each in candidates):
         raise InputError(f"No candidate could be fitted on every fold. {candidates[0].failure}")
     return Selection(folds, "accuracy" if data.preparation.task == "classes" else "rmse", candidates)
-
-
-def named_infinity(params: dict[str, Any]) -> dict[str, Any]:
-    """Parameters for JSON, where an infinite C is "inf"."""
-    return {name: "inf" if value == np.inf else value for name, value in params.items()}
 
 
 def _splits(data: Dataset, folds: int) -> list[tuple[Ints, Ints]]:
@@ -133,16 +111,16 @@ def _fold(
     estimators: list[Any], encoded: Matrix, y: Any, preparation: Preparation, train: Ints, test: Ints
 ) -> list[Candidate]:
     X = preparation.fit_scaling(encoded, train).apply(encoded)
-    if estimators[0].kernel == "precomputed":
+    if KERNELS[estimators[0].kernel].is_precomputed:
         X = X[:, train]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # The table counts these.
         fitted = _fitted(estimators, X[train], y[train])
     candidates = []
     for estimator, model in zip(estimators, fitted, strict=True):
-        params = {"C": estimator.C} if hasattr(estimator, "C") else {"nu": estimator.nu}
-        if "gamma" in kernel_options()[estimator.kernel]:
-            params["gamma"] = estimator.gamma
+        own = parameters_of(estimator)
+        searched = ["C" if "C" in own else "nu", "gamma"]
+        params = {name: own[name] for name in searched if name in own}
         if isinstance(model, InputError):
             candidates.append(Candidate(params, (), failure=str(model)))
             continue

@@ -2,17 +2,20 @@
 
 import json
 import math
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from itertools import groupby
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
 
 from dualsvm.comparison.plan import Plan, merged_options, within
+from dualsvm.comparison.problem_report import by_study
 from dualsvm.comparison.results import Report
 from dualsvm.errors import InputError
 from dualsvm.gate.cases import Case
-from dualsvm.gate.recorded import RecordedProblem, damaged, items, member, number
+from dualsvm.gate.recorded import Magnitude, RecordedProblem, damaged
 from dualsvm.gate.suites import MAX_CASES, check_format, read_text
 from dualsvm.storage.atomic import write_bytes
 
@@ -20,142 +23,109 @@ KIND = "dualsvm baseline"
 FORMAT = 1
 MAX_BASELINE_BYTES = 2**27
 
-
-@dataclass(frozen=True)
-class RecordedCase:
-    case: Case
-    fingerprint: str
-    problems: list[RecordedProblem]
+Tolerance = Annotated[float, Meta(gt=0, lt=1)]
 
 
-@dataclass(frozen=True)
-class Baseline:
+class RecordedSettings(Struct, omit_defaults=True):
+    """How the comparison was run. A ``time_limit`` of None is no limit."""
+
+    tol: Tolerance
+    match_tol: Tolerance
+    time_limit: Annotated[float, Meta(gt=0)] | None
+    options: dict[str, dict[str, Any]]
+    single_call: bool = False
+
+    def __post_init__(self) -> None:
+        if not all(is_storable(each) for options in self.options.values() for each in options.values()):
+            raise ValueError("a solver's option must be a number, true or false")
+
+
+class RecordedCase(Struct):
+    definition: dict[str, Any]
+    data_sha256: str
+    problems: Annotated[list[RecordedProblem], Meta(min_length=1)]
+
+
+class Baseline(Struct):
     """What a comparison found, to hold later ones against.
 
     Attributes:
-        settings: The tolerances, time limit and raw options, as fields of a ``Plan``.
         versions: Those of Python, the libraries and the backends.
         seconds: Each backend's time, by the problem's name. It is kept apart, since it changes with every run.
     """
 
-    settings: dict[str, Any]
     versions: dict[str, str]
-    cases: list[RecordedCase]
-    seconds: dict[str, dict[str, float]]
-
-    @classmethod
-    def of(cls, cases: Sequence[Case], fingerprints: Sequence[str], report: Report) -> "Baseline":
-        """``report`` is the comparison of ``cases``, whose data have these fingerprints."""
-        groups = (
-            list(map(RecordedProblem.of, group)) for _, group in groupby(report.problems, lambda p: p.study)
-        )
-        used = report.problems[0].settings
-        settings = {
-            "tol": used.tol,
-            "match_tol": report.plan.match_tol,
-            "time_limit": used.time_limit or math.inf,
-            "options": {
-                backend: {key: value for key, value in options.items() if is_storable(value)}
-                for backend, options in report.plan.options.items()
-            },
-        }
-        if report.plan.single_call:
-            settings["single_call"] = True
-        seconds = {
-            problem.name: {
-                name: round(run.seconds, 3) for name, run in problem.backends.items() if run.seconds
-            }
-            for problem in report.problems
-        }
-        recorded = [RecordedCase(*each) for each in zip(cases, fingerprints, groups, strict=True)]
-        return cls(settings, report.versions, recorded, seconds)
-
-    @classmethod
-    def load(cls, path: Path) -> "Baseline":
-        """Read and check a file. Its paths are relative to it."""
-        with within(str(path)):
-            text = read_text(path, MAX_BASELINE_BYTES)
-            try:
-                document = json.loads(text)
-            except (ValueError, RecursionError) as error:
-                raise InputError(
-                    f"It is not valid JSON ({error}). Name a file from dualsvm record."
-                ) from None
-            if not isinstance(document, dict) or document.get("kind") != KIND:
-                raise InputError("It is not a baseline. Name a file from dualsvm record.")
-            check_format(document.get("format"), FORMAT)
-            versions, seconds = member(document, "versions", dict), member(document, "seconds", dict)
-            if len(cases := items(document, "cases", dict)) > MAX_CASES:
-                raise damaged(f"it has more than {MAX_CASES:,} cases")
-            return cls(
-                _read_settings(member(document, "settings", dict)),
-                {name: member(versions, name, str) for name in versions},
-                [_read_case(each, place, path.resolve().parent) for place, each in enumerate(cases, 1)],
-                {name: _read_times(member(seconds, name, dict)) for name in seconds},
-            )
-
-    def save(self, path: Path) -> None:
-        seconds = self.settings["time_limit"]
-        document = {
-            "kind": KIND,
-            "format": FORMAT,
-            "versions": self.versions,
-            "settings": self.settings | {"time_limit": seconds if math.isfinite(seconds) else None},
-            "cases": [
-                {
-                    "definition": each.case.to_dict(path.resolve().parent),
-                    "data_sha256": each.fingerprint,
-                    "problems": [asdict(problem) for problem in each.problems],
-                }
-                for each in self.cases
-            ],
-            "seconds": self.seconds,
-        }
-        text = json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
-        # A file's name may not be UTF-8. Python's escape for such a byte is also JSON's.
-        content = text.encode(errors="backslashreplace")
-        if len(content) > MAX_BASELINE_BYTES:
-            raise InputError(
-                f"The baseline would pass the limit of {MAX_BASELINE_BYTES:,} bytes. Split the suite."
-            )
-        write_bytes(path, content)
+    settings: RecordedSettings
+    cases: Annotated[list[RecordedCase], Meta(min_length=1, max_length=MAX_CASES)]
+    seconds: dict[str, dict[str, Magnitude]]
 
     def plan(self, **given: Any) -> Plan:
         """The recorded way to compare, under the fields of ``Plan`` that are given."""
-        had = list(
-            dict.fromkeys(name for case in self.cases for each in case.problems for name in each.backends)
-        )
+        had = [
+            *dict.fromkeys(name for case in self.cases for each in case.problems for name in each.backends)
+        ]
         wanted = Plan(**given).backends or had
-        kept = {name: options for name, options in self.settings["options"].items() if name in wanted}
+        kept = {name: options for name, options in self.settings.options.items() if name in wanted}
+        recorded: dict[str, Any] = msgspec.structs.asdict(self.settings) | {
+            "time_limit": self.settings.time_limit or math.inf
+        }
         options = merged_options(kept, given.get("options", {}))
-        return replace(Plan(**self.settings | given), options=options, defaults=had)
+        return replace(Plan(**recorded | given), options=options, defaults=had)
+
+
+def read_baseline(path: Path) -> tuple[Baseline, list[Case]]:
+    """A checked file, and the cases that it defines. Its paths are relative to it."""
+    with within(str(path)):
+        text = read_text(path, MAX_BASELINE_BYTES)
+        try:
+            document = json.loads(text)  # Unlike msgspec's parser, it takes a file name that is not UTF-8.
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"It is not valid JSON ({error}). Name a file from dualsvm record.") from None
+        if not isinstance(document, dict) or document.get("kind") != KIND:
+            raise InputError("It is not a baseline. Name a file from dualsvm record.")
+        check_format(document.get("format"), FORMAT)
+        try:
+            baseline = msgspec.convert(document, Baseline, str_keys=True)
+        except (msgspec.ValidationError, UnicodeError) as error:
+            raise damaged(str(error)) from None
+        cases = []
+        for number, each in enumerate(baseline.cases, 1):
+            with within(f"case {number}"):
+                cases.append(Case.from_dict(each.definition, path.resolve().parent))
+        return baseline, cases
+
+
+def write_baseline(path: Path, cases: Sequence[Case], fingerprints: Iterable[str], report: Report) -> None:
+    """``report`` is the comparison of ``cases``, whose data have these fingerprints."""
+    plan, used = report.plan, report.problems[0].settings
+    options = {
+        backend: {key: value for key, value in each.items() if is_storable(value)}
+        for backend, each in plan.options.items()
+    }
+    settings = RecordedSettings(used.tol, plan.match_tol, used.time_limit, options, plan.single_call)
+    recorded = [
+        RecordedCase(
+            case.to_dict(path.resolve().parent), fingerprint, list(map(RecordedProblem.of, problems))
+        )
+        for case, fingerprint, problems in zip(cases, fingerprints, by_study(report.problems), strict=True)
+    ]
+    seconds = {
+        problem.name: {name: round(run.seconds, 3) for name, run in problem.backends.items() if run.seconds}
+        for problem in report.problems
+    }
+    document = msgspec.to_builtins(Baseline(report.versions, settings, recorded, seconds))
+    text = json.dumps(
+        {"kind": KIND, "format": FORMAT, **document}, indent=1, ensure_ascii=False, allow_nan=False
+    )
+    # A file's name may not be UTF-8. Python's escape for such a byte is also JSON's.
+    content = f"{text}\n".encode(errors="backslashreplace")
+    if len(content) > MAX_BASELINE_BYTES:
+        raise InputError(
+            f"The baseline would pass the limit of {MAX_BASELINE_BYTES:,} bytes. Split the suite."
+        )
+    write_bytes(path, content)
 
 
 def is_storable(option: object) -> bool:
-    """Text is not: it could name a file for a solver to write, and a baseline may come from anyone."""
+    """Text is not stored: it could name a file for a solver to write, and a baseline may come from anyone."""
     return isinstance(option, int) or (isinstance(option, float) and math.isfinite(option))
-
-
-def _read_settings(values: dict[str, Any]) -> dict[str, Any]:
-    options = member(values, "options", dict)
-    if not all(is_storable(each) for backend in options for each in member(options, backend, dict).values()):
-        raise damaged("a solver's option must be a number, true or false")
-    settings: dict[str, Any] = {key: number(values, key) for key in ("tol", "match_tol")}
-    settings["time_limit"] = math.inf if values.get("time_limit", 0) is None else number(values, "time_limit")
-    settings["options"] = options
-    settings["single_call"] = values.get("single_call") is True
-    Plan(**settings)  # It checks their ranges, here where an error names the file.
-    return settings
-
-
-def _read_case(values: dict[str, Any], place: int, folder: Path) -> RecordedCase:
-    with within(f"case {place}"):
-        return RecordedCase(
-            Case.from_dict(member(values, "definition", dict), folder),
-            member(values, "data_sha256", str),
-            [RecordedProblem.from_dict(each) for each in items(values, "problems", dict)],
-        )
-
-
-def _read_times(values: dict[str, Any]) -> dict[str, float]:
-    return {backend: number(values, backend, least=0) for backend in values}

@@ -1,12 +1,12 @@
 """Holding a new comparison against a baseline."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from itertools import groupby
 from typing import Any
 
-from dualsvm.comparison.problem_report import ProblemReport
+from dualsvm.comparison.problem_report import ProblemReport, by_study
 from dualsvm.comparison.results import Report
 from dualsvm.comparison.verdicts import listed
 from dualsvm.data.words import counted
@@ -28,7 +28,7 @@ class CheckReport(Report):
     recorded_versions: dict[str, str]
 
     def label_of(self, problems: Sequence[ProblemReport]) -> str:
-        kinds = {each.kind for problem in problems for each in self._by_problem.get(problem.name, ())}
+        kinds = {each.kind for problem in problems for each in self._by_problem[problem.name]}
         return next((kind for kind in _EXIT_CODES if kind in kinds), "pass")
 
     @property
@@ -64,7 +64,7 @@ class CheckReport(Report):
     def faults(self, problem: ProblemReport) -> list[str]:
         return [
             f"{each.kind}: {f'{each.backend}, ' if each.backend else ''}{each.quantity}: {each.change}"
-            for each in self._by_problem.get(problem.name, ())
+            for each in self._by_problem[problem.name]
         ]
 
     def summary(self) -> list[Block]:
@@ -84,9 +84,9 @@ class CheckReport(Report):
 
     @cached_property
     def _by_problem(self) -> dict[str, list[Finding]]:
-        grouped: dict[str, list[Finding]] = {}
+        grouped = defaultdict(list)
         for each in self.findings:
-            grouped.setdefault(each.problem, []).append(each)
+            grouped[each.problem].append(each)
         return grouped
 
     def _findings(self) -> list[Block]:
@@ -108,15 +108,18 @@ class CheckReport(Report):
 
 
 def against_baseline(
-    baseline: Baseline, fingerprints: Sequence[str], report: Report, max_slowdown: float | None = None
+    baseline: Baseline, fingerprints: Iterable[str], report: Report, max_slowdown: float | None = None
 ) -> CheckReport:
     """``report`` is the comparison of the baseline's cases, whose data now have these fingerprints."""
     findings: list[Finding] = []
     timed: list[tuple[dict[str, float], ProblemReport]] = []
-    groups = (list(group) for _, group in groupby(report.problems, lambda problem: problem.study))
-    for recorded, fingerprint, problems in zip(baseline.cases, fingerprints, groups, strict=True):
-        if fingerprint != recorded.fingerprint:
-            change = f"the values in {recorded.case.data} have changed, so the answers were not compared"
+    for recorded, fingerprint, problems in zip(
+        baseline.cases, fingerprints, by_study(report.problems), strict=True
+    ):
+        if fingerprint != recorded.data_sha256:
+            change = (
+                f"the values in {recorded.definition['data']} have changed, so the answers were not compared"
+            )
             findings += [Finding("changed data", each.name, None, "data", change) for each in problems]
             continue
         if len(problems) != len(recorded.problems):

@@ -21,22 +21,9 @@ BUILTIN_SUITE = BUILTIN / "suite.toml"
 MAX_CASES = 10_000
 MAX_SUITE_BYTES = 2**18
 
-_AXES = (
-    "data",
-    "model",
-    "kernel",
-    "C",
-    "gamma",
-    "degree",
-    "coef0",
-    "nu",
-    "epsilon",
-    "class_weight",
-    "no_intercept",
-    "scale",
-    "sample",
-)
-"""The keys whose lists multiply."""
+_PARAMETERS = ("C", "gamma", "degree", "coef0", "nu", "epsilon", "class_weight", "no_intercept")
+_AXES = ("data", "model", "kernel", *_PARAMETERS, "scale", "sample")
+"""The keys whose lists multiply. Elsewhere a list is one value, such as some columns."""
 _MOST_DOTS = 200
 _EXAMPLE_C = 1000.0
 
@@ -49,11 +36,16 @@ def cases_from(source: str | None, reading: DataOptions, model: ModelOptions) ->
                 "A suite sets its own model and data options. Leave them out, or name a data set in its place."
             )
         return read_suite(Path(source))
-    if source is None and not model.C and model.model == "svc":
-        model = replace(model, C=(_EXAMPLE_C,))
+    model = example_options(model) if source is None else model
     data = EXAMPLE if source is None else locate(source, Path())
-    grid = product(_singly(model.C), _singly(model.gamma))
+    grid = product([(C,) for C in model.C] or [model.C], [(gamma,) for gamma in model.gamma] or [model.gamma])
     return [Case(data, reading, replace(model, C=C, gamma=gamma)) for C, gamma in grid]
+
+
+def example_options(model: ModelOptions) -> ModelOptions:
+    """The options for the worked example: a classifier that has a C gets the example's, unless one is given."""
+    takes_it = model.task == "classes" and "C" in MODELS[model.model].parameters
+    return replace(model, C=model.C or (_EXAMPLE_C,)) if takes_it else model
 
 
 def read_suite(path: Path) -> list[Case]:
@@ -102,11 +94,6 @@ def check_format(found: object, known: int) -> None:
         )
 
 
-def _singly(values: tuple[Any, ...]) -> list[tuple[Any, ...]]:
-    """Each value in a tuple of its own. With none, the empty tuple stands for the default."""
-    return [(value,) for value in values] or [()]
-
-
 def _expand(table: dict[str, Any], folder: Path, room: int) -> list[Case]:
     values = {key.replace("-", "_"): value for key, value in table.items()}
     if len(values) < len(table):
@@ -123,14 +110,10 @@ def _expand(table: dict[str, Any], folder: Path, room: int) -> list[Case]:
     combinations = [values | dict(zip(axes, point, strict=True)) for point in product(*axes.values())]
     # gamma beside kernel = ["linear", "rbf"] is for rbf alone. A key that nothing uses stays, and is refused.
     used = {key for each in combinations for key in each if _has_use(key, each)}
-    return [
-        Case.from_dict(
-            {key: value for key, value in each.items() if key not in used or _has_use(key, each)},
-            folder,
-            files_first=True,
-        )
-        for each in combinations
-    ]
+    definitions = (
+        {key: each[key] for key in each if key not in used or _has_use(key, each)} for each in combinations
+    )
+    return [Case.from_dict(each, folder, files_first=True) for each in definitions]
 
 
 def _has_use(key: str, values: dict[str, Any]) -> bool:

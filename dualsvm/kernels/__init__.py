@@ -8,6 +8,7 @@ from dualsvm.kernels.functions import (
     PrecomputedKernel,
     RBFKernel,
     SigmoidKernel,
+    kernel_class,
 )
 
 __all__ = [
@@ -19,4 +20,5 @@ __all__ = [
     "PrecomputedKernel",
     "RBFKernel",
     "SigmoidKernel",
+    "kernel_class",
 ]

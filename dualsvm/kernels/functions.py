@@ -4,7 +4,7 @@ import numpy as np
 
 from dualsvm.arrays import Floats, Matrix
 from dualsvm.errors import InputError
-from dualsvm.kernels.base import Kernel
+from dualsvm.kernels.base import KERNELS, Kernel
 from dualsvm.kernels.gaussian import GaussianMatrix
 from dualsvm.kernels.matrix import KernelMatrix, PrecomputedMatrix
 from dualsvm.matrices import dense, inner_products, squared_norms
@@ -115,3 +115,8 @@ class CallableKernel(Kernel, listed=False):
         if not np.isfinite(block).all():
             raise InputError("The kernel function returned NaN or infinity. Every entry must be finite.")
         return block.copy()  # Callers overwrite blocks, and the function may have handed out its own cache.
+
+
+def kernel_class(kernel: object) -> type[Kernel]:
+    """The class that an estimator's ``kernel`` parameter stands for."""
+    return KERNELS[kernel] if isinstance(kernel, str) else CallableKernel

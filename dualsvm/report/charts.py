@@ -69,8 +69,11 @@ def _alphas(report: ProblemReport, best: Solution, is_canonical: bool) -> Chart 
 
 def _boundary(report: ProblemReport, best: Solution) -> Chart | None:
     problem, study = report.problem, report.study
-    is_regression = len(problem.row_alpha(best)) == 2
-    if is_regression or problem.kernel.name in ("precomputed", "callable") or np.shape(study.X)[1] != 2:
+    if (
+        study.estimator.spec.task == "regression"
+        or not problem.kernel.reads_features
+        or np.shape(study.X)[1] != 2
+    ):
         return None
     X = dense(check_array(study.X, accept_sparse="csr", dtype=np.float64)[problem.rows])
     names = ["feature 1", "feature 2"] if study.feature_names is None else list(map(str, study.feature_names))
@@ -78,12 +81,8 @@ def _boundary(report: ProblemReport, best: Solution) -> Chart | None:
     chart = Chart("Decision boundary", "From the answer with the best certificate.", x, y, [])
 
     signs = problem.program.sign[: len(X)]
-    groups = (
-        zip(problem.classes, (signs < 0, signs > 0), strict=True)
-        if problem.classes
-        else [("rows", signs != 0)]
-    )
-    for number, (label, members) in enumerate(groups):
+    groups = [signs < 0, signs > 0] if problem.classes else [signs != 0]
+    for number, (label, members) in enumerate(zip(problem.classes or ["rows"], groups, strict=True)):
         chart.scatter(str(label), X[members, 0], X[members, 1], number)
     support = problem.row_alpha(best)[0] > 0
     chart.scatter("support vectors", X[support, 0], X[support, 1], RING)

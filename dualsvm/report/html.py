@@ -25,14 +25,8 @@ def page(report: Report) -> str:
         for place, problem in enumerate(report.worst_first())
     ]
     overall = charts.time_against_accuracy(report.problems) if report.is_summarised else None
-    return template.render(
-        report=report,
-        sections=sections,
-        overall=overall,
-        tones=TONES,
-        frame=svg.FRAME,
-        most_drawn=_MOST_DRAWN,
-    )
+    template.globals.update(tones=TONES, frame=svg.FRAME, most_drawn=_MOST_DRAWN)
+    return template.render(report=report, sections=sections, overall=overall)
 
 
 def _visible(value: Any) -> Any:

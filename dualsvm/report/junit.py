@@ -26,13 +26,9 @@ def junit(report: Report) -> str:
             failures += 1
             failure = ElementTree.SubElement(case, "failure", message=faults[0])
             failure.text = "\n".join([*faults, "", plain_text(details(problem))])
-    counts = {
-        "tests": str(len(report.problems)),
-        "failures": str(failures),
-        "errors": "0",
-        "time": f"{total:.3f}",
-    }
-    root.attrib.update(counts)
-    suite.attrib.update(counts, skipped="0")
+    root.attrib.update(
+        tests=str(len(report.problems)), failures=str(failures), errors="0", time=f"{total:.3f}"
+    )
+    suite.attrib.update(root.attrib, skipped="0")
     ElementTree.indent(root)
     return str(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True), "utf-8") + "\n"

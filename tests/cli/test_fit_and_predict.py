@@ -1,5 +1,6 @@
 import json
 import os
+import time
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 from typer.testing import CliRunner
 
 from dualsvm import InputError, export_libsvm, read_model
-from dualsvm.cli import COMMANDS, build_app, messages
+from dualsvm.cli import COMMANDS, build_app
 from dualsvm.kernels import KERNELS, Kernel
 
 APP = build_app(COMMANDS)
@@ -118,8 +119,9 @@ def test_an_uncertified_fit_says_so_and_exits_with_1():
 
 
 def test_long_work_shows_its_gap(monkeypatch):
-    monkeypatch.setattr(messages, "_SECONDS_BETWEEN_LINES", 0)
-    assert "ipm: gap" in run("fit t.csv --backend ipm -o m").stderr
+    monkeypatch.setattr("dualsvm.progress._SECONDS_BETWEEN_LINES", 0.01)
+    monkeypatch.setattr("dualsvm.fitting.from_file.write_model", lambda *_: time.sleep(0.3))
+    assert "ipm  gap" in run("fit t.csv --backend ipm -o m").stderr
 
 
 @pytest.mark.parametrize(

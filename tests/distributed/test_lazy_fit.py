@@ -21,7 +21,7 @@ import dualsvm
 import dualsvm.steps
 from dualsvm import SVC, SVR, InfeasibleError, InputError, NuSVC, OneClassSVM
 from dualsvm.constraints import Bounds, Parity
-from dualsvm.estimators.progress import reporting_to
+from dualsvm.progress import reporting_to
 
 pytest.importorskip("distributed")
 da = pytest.importorskip("dask.array")

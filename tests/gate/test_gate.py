@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from dualsvm import InputError
 from dualsvm.backends.table import BACKENDS
-from dualsvm.gate.baseline import Baseline
+from dualsvm.gate.baseline import read_baseline
 
 HERE = Path(__file__).parent
 TWO = "--backends clarabel,scs"
@@ -39,7 +39,7 @@ def test_a_baseline_of_format_1_still_checks(cli):
 
 
 def test_the_baseline_holds_the_exact_answer(recorded, tmp_path):
-    answer = Baseline.load(tmp_path / "b.json").cases[0].problems[0].answer
+    answer = read_baseline(tmp_path / "b.json")[0].cases[0].problems[0].answer
     assert (answer.objective, answer.b, answer.w[0]) == (0.5, -2, 1)
     assert answer.alpha == {1: 0.25, 2: 0.25, 3: 0.25, 4: 0.25}
 
@@ -149,7 +149,7 @@ def test_slowdown_counts_only_when_asked(cli, recorded, substitute):
 def test_no_solution_is_recorded_and_guarded(cli, recorded):
     assert cli(f"record builtin:xor -C inf -o x.json {TWO}").code == 0
     assert cli("check x.json").code == 0
-    recorded(lambda problem, _: problem.update(verdict="infeasible"))
+    recorded(lambda problem, _: problem.update(verdict="infeasible", answer=None))
     assert found(cli("check b.json --json")) == {(None, "verdict")}
     assert cli("check b.json --json --backends scs").json["result"] == "drift"
     assert cli("check x.json --json --backends scs").json["result"] == "incomplete"
@@ -209,7 +209,7 @@ def test_any_value_anywhere_loads_or_gets_a_clear_error(recorded, tmp_path):
     for each in texts:
         path.write_text(each, "utf-8")
         try:
-            Baseline.load(path)
+            read_baseline(path)
         except InputError as error:
             refusals.append(str(error))
     assert len(refusals) > 0.75 * len(texts)

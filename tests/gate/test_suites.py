@@ -5,7 +5,7 @@ import pytest
 
 from dualsvm import InputError
 from dualsvm.estimators.options import MODELS
-from dualsvm.gate.baseline import Baseline
+from dualsvm.gate.baseline import read_baseline
 from dualsvm.gate.cases import OPTION_TYPES, Case, fingerprint, load_cases
 from dualsvm.gate.suites import BUILTIN_SUITE, read_suite
 
@@ -23,18 +23,18 @@ def test_lists_multiply_and_an_option_goes_where_it_has_a_use():
 
 
 def test_the_committed_baseline_is_of_the_built_in_suite():
-    cases, recorded = read_suite(BUILTIN_SUITE), Baseline.load(HERE.parent / "baseline.json").cases
+    cases, (baseline, recorded) = read_suite(BUILTIN_SUITE), read_baseline(HERE.parent / "baseline.json")
     assert {case.model.model for case in cases} == set(MODELS)
-    assert [each.case for each in recorded] == cases
-    assert [each.fingerprint for each in recorded] == [
-        fingerprint(data) for _, data in load_cases(cases, pytest.fail)
+    assert recorded == cases
+    assert [each.data_sha256 for each in baseline.cases] == [
+        fingerprint(data) for data in load_cases(cases, pytest.fail)[1]
     ]
 
 
 def test_names_say_how_cases_differ_and_errors_say_where(tmp_path):
     path = tmp_path / "s.toml"
     path.write_text(f'{CASE}scale = ["none", "minmax"]\n{CASE}drop = 1\n{CASE}C = 2')
-    assert [study.name.removeprefix("iris: SVC, linear, ") for study, _ in load_cases(read_suite(path), print)] == [
+    assert [study.name.removeprefix("iris: SVC, linear, ") for study in load_cases(read_suite(path), print)[0]] == [
         "C=1, scale=none", "C=1, scale=minmax", "C=1, scale=none #3", "C=2",
     ]  # fmt: skip
     path.write_text(f'{CASE}{CASE}name = "second"\nclass_weight = "z=2"')

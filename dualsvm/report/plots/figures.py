@@ -58,13 +58,8 @@ def margin_figure(data: Dataset, options: ModelOptions, view: str) -> Any:
     for position, display in enumerate(displays, 1):
         display.plot(figure.add_subplot(rows, columns, position), legend=False)
     entries = displays[0].legend_entries_
-    legend = style.add_legend(
-        figure,
-        entries,
-        loc="outside lower center",
-        frameon=False,
-        ncols=min(len(entries), max(3, 2 * columns)),
-    )
+    across = min(len(entries), max(3, 2 * columns))
+    legend = style.add_legend(figure, entries, loc="outside lower center", frameon=False, ncols=across)
     if note := displays[0].note:
         legend.set_title(textwrap.fill(note, int(_CHARACTERS_PER_INCH * side * columns)), {"size": "small"})
         legend.get_title().set(color=style.FAINT, multialignment="center")
@@ -74,7 +69,7 @@ def margin_figure(data: Dataset, options: ModelOptions, view: str) -> Any:
 def path_figure(data: Dataset, options: ModelOptions) -> Any:
     """The path from the least C to the greatest, through each one that was given."""
     estimator = options.estimators(data.feature_names, data.y)[0]
-    if not hasattr(estimator, "C"):
+    if "C" not in estimator.spec.parameters:
         raise InputError(f"--path runs over C, which --model {options.model} does not have. Leave it out.")
     if len(options.gamma) > 1:
         raise InputError("--path runs over C alone. Give --gamma once.")

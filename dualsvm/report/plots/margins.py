@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
 from dualsvm.arrays import Ints
+from dualsvm.comparison.plan import parameters_of
 from dualsvm.estimators.kkt import KKTTable, kkt_table
 from dualsvm.report.plots import style
 from dualsvm.report.plots.subject import Subject, support_vectors, weight_norms
@@ -15,6 +16,7 @@ from dualsvm.report.plots.views import make_view
 
 MOST_ROWS = 3000
 """More than this only hide each other, so a random sample is drawn."""
+_SYMBOLS = {"C": "C", "nu": "ν", "gamma": "γ"}
 
 
 class MarginDisplay:
@@ -95,7 +97,7 @@ class MarginDisplay:
     def _draw_lines(self) -> list[tuple[Any, str]]:
         ax, view, model = self.ax_, self.view, self._subject.model
         if is_regressor(model):
-            epsilon = model.epsilon_ if hasattr(model, "epsilon_") else model.epsilon
+            epsilon = model.epsilon if "epsilon" in model.spec.parameters else model.epsilon_
             margins, names = [-epsilon, epsilon] if epsilon > 0 else [], ("prediction", "edge of the tube")
             shaded = margins
         else:
@@ -115,7 +117,7 @@ class MarginDisplay:
 
     def _draw_rows(self) -> list[tuple[Any, str]]:
         ax, points, shown = self.ax_, self.view.points, self._shown
-        classes = getattr(self._subject.model, "classes_", ())
+        classes = self._subject.classes
         groups = np.searchsorted(classes, np.ravel(self._subject.y)[shown]) if len(classes) else 0 * shown
         size = float(np.clip(5000 / len(shown), 6, 30))
         self.points_ = ax.scatter(*points[shown].T, size, list(map(style.colour, groups)), lw=0, zorder=3)
@@ -136,13 +138,10 @@ class MarginDisplay:
 
     def _title(self) -> str:
         model = self._subject.model
-        parameters = {"C": "C", "nu": "ν"} | (
-            {"gamma": "γ"} if model.kernel in ("rbf", "poly", "sigmoid") else {}
-        )
-        values = [(symbol, getattr(model, name, "")) for name, symbol in parameters.items()]
+        values = [(_SYMBOLS[name], value) for name, value in parameters_of(model).items() if name in _SYMBOLS]
         heading = ", ".join(f"{symbol} = {value:g}" for symbol, value in values if not isinstance(value, str))
         free, bounded = support_vectors(self.table)
         facts = f"{len(free):,} free, {len(bounded):,} bounded"
-        if len(getattr(model, "classes_", ())) == 2 and (norm := weight_norms(self._subject, self.table)[0]):
+        if len(self._subject.classes) == 2 and (norm := weight_norms(self._subject, self.table)[0]):
             facts = f"margin width {2 / norm:.3g}; {facts}"
         return f"{heading.replace('inf', '∞')}{'' if model.certificate_.certified else ' (not certified)'}\n{facts}"

@@ -10,6 +10,7 @@ from sklearn.base import is_classifier
 from dualsvm.errors import InputError
 from dualsvm.estimators.kkt import kkt_table
 from dualsvm.estimators.path import c_path
+from dualsvm.kernels import kernel_class
 from dualsvm.problem.matrices import dense
 from dualsvm.report.plots import style
 from dualsvm.report.plots.subject import Subject, column_names, support_vectors, weight_norms
@@ -50,7 +51,7 @@ class PathDisplay:
             counts.append([len(rows) for rows in support_vectors(table)])
         self.norms, (self.free, self.bounded) = np.array(norms), np.transpose(counts)
         self.weights = None
-        if estimator.kernel == "linear":
+        if kernel_class(estimator.kernel).is_linear:
             self.weights = np.array([dense(model.coef_) for model in self.models])
             self._names = column_names(X, feature_names, self.weights.shape[2])
 

@@ -12,12 +12,13 @@ from sklearn.pipeline import Pipeline
 from dualsvm.arrays import Floats, Ints, Matrix
 from dualsvm.errors import InputError
 from dualsvm.estimators.kkt import BOUNDED, FREE, KKTTable, pair_scores
+from dualsvm.kernels import kernel_class
 from dualsvm.report.plots.style import label
 
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """What a picture is of. ``X`` is as the user has it, before any steps of a pipeline."""
+    """The model and the data to draw. ``X`` is as the user has it, before any steps of a pipeline."""
 
     estimator: Any
     X: Any
@@ -26,6 +27,15 @@ class Subject:
     @property
     def model(self) -> Any:
         return self.estimator[-1] if isinstance(self.estimator, Pipeline) else self.estimator
+
+    @property
+    def classes(self) -> Any:
+        """A classifier's classes. Other models have none."""
+        return self.model.classes_ if self.model.spec.task == "classes" else ()
+
+    @property
+    def is_linear(self) -> bool:
+        return kernel_class(self.model.kernel).is_linear
 
     def prepared(self, X: Any) -> Any:
         """``X`` as the model itself sees it."""
@@ -71,7 +81,7 @@ def support_vectors(table: KKTTable) -> tuple[Ints, Ints]:
 def weight_norms(subject: Subject, table: KKTTable) -> Floats:
     """‖w‖ for each problem, in the kernel's own norm."""
     model = subject.model
-    if model.kernel == "linear":
+    if subject.is_linear:
         return np.sqrt(np.ravel((sparse.csr_array(model.coef_) ** 2).sum(axis=1)))
     if len(model.intercept_) == 1:
         squares = model.dual_coef_ @ (subject.scores[model.support_, 0] - model.intercept_[0])

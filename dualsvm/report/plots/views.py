@@ -85,7 +85,7 @@ def _by_score(subject: Subject, names: list[str]) -> View:
     else:
         points, _, _, (name, _) = _projection(X, names)
         height = points[:, 0]
-    reach = 1.0 if hasattr(subject.model, "classes_") else 0.0
+    reach = 1.0 if len(subject.classes) else 0.0
     across, up = _axis(np.append(score, [-reach, reach]), _FINEST_GRID), _axis(height, 2)
     fields = _fields(subject, np.tile(across, 2)[:, None]).reshape(-1, 2, len(across))
     note = "Across: the model's score from all features, so each row's place against the lines is exact."
@@ -95,7 +95,7 @@ def _by_score(subject: Subject, names: list[str]) -> View:
 def _plane(subject: Subject, X: Matrix, names: list[str]) -> View:
     points, origin, basis, axis_names = _projection(X, names)
     model = subject.model
-    terms = len(model.intercept_) + (0 if model.kernel == "linear" else len(model.support_))
+    terms = len(model.intercept_) + (0 if subject.is_linear else len(model.support_))
     side = int(np.clip(np.sqrt(_GRID_WORK / (terms * (len(names) + 20))), _COARSEST_GRID, _FINEST_GRID))
     across, up = _axis(points[:, 0], side), _axis(points[:, 1], side)
     grid = np.stack(np.meshgrid(across, up), axis=-1).reshape(-1, 2)
@@ -124,7 +124,7 @@ def _projection(X: Matrix, names: list[str]) -> tuple[Floats, Floats, Floats, li
 
 
 def _fields(subject: Subject, scores: Floats) -> Floats:
-    count = len(getattr(subject.model, "classes_", ()))
+    count = len(subject.classes)
     if not count:
         return scores.T
     least = np.full((count, len(scores)), np.inf)

@@ -1,0 +1,119 @@
+"""What ``dualsvm fit`` says of a model."""
+
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+
+from dualsvm.comparison.plan import named_infinity
+from dualsvm.data.words import counted, number_text
+from dualsvm.document import Block, Paragraph, Table, plain_values
+from dualsvm.fitting.from_file import FileFit
+from dualsvm.fitting.selection import Selection
+
+_MOST_WEIGHTS = 20
+"""With more features than this, the summary shows only the weights under a sign constraint."""
+
+
+def fit_document(fit: FileFit) -> Any:
+    """What ``--json`` prints."""
+    model, selection, is_linear = fit.estimator, fit.selection, fit.estimator._kernel.is_linear
+    document = {
+        "format": 1,
+        "output": fit.output,
+        "data": fit.description.to_dict(),
+        "model": model.spec.name,
+        "params": named_infinity({"kernel": model.kernel, **_numbers(model)}),
+        "classes": model.classes_ if model.spec.task == "classes" else None,
+        "objective": _objective(model),
+        "support_vectors": len(model.support_),
+        "backend": model.backend_,
+        "seconds": fit.seconds,
+        "certified": model.certificate_.certified,
+        "certificate": model.certificate_.to_dict(),
+        "features": list(fit.feature_names) if is_linear else None,
+        "w": model._coef,
+        "b": model.intercept_,
+        "shadow_prices": {fit.feature_names[i]: _prices(model, i) for i in _sign_limits(model)},
+        "cv": selection and selection.to_dict(),
+    }
+    return plain_values(document)
+
+
+def fit_summary(fit: FileFit) -> list[Block]:
+    """The data, the cross-validation if there was one, the model with its certificate, and its weights."""
+    model, certificate, pairs = fit.estimator, fit.estimator.certificate_, len(fit.estimator.intercept_)
+    numbers = [f"{name} = {value:.6g}" for name, value in _numbers(model).items()]
+    proof = f"certified: gap {certificate.gap:.1e}, violation {certificate.violation:.1e}"
+    facts = [
+        ("model", ", ".join([model.spec.name, f"{model.kernel} kernel", *numbers])),
+        ("objective", f"{_objective(model):.10g}" + f", summed over {pairs} class pairs" * (pairs > 1)),
+        ("support vectors", f"{len(model.support_):,} of {counted(fit.description.rows, 'row')}"),
+        ("backend", f"{model.backend_}, {fit.seconds:.2f} s"),
+        ("certificate", proof if certificate.certified else f"NOT CERTIFIED: {certificate.reason}"),
+        ("written to", fit.output),
+    ]
+    candidates = _candidates(fit.selection) if fit.selection else []
+    return [Paragraph([str(fit.description)]), *candidates, Table(("", ""), "wt", facts), *_weights(fit)]
+
+
+def _objective(model: Any) -> float:
+    """The dual objective, summed over the pairs of classes."""
+    return float(sum(certificate.dual for certificate in model.certificates_))
+
+
+def _numbers(model: Any) -> dict[str, Any]:
+    """The numeric parameters that this model and kernel use, with gamma as the number that it came to."""
+    own = {name: getattr(model, name) for name in model.spec.parameters if name != "fit_intercept"}
+    return own | {name: getattr(model._kernel, name) for name in model._kernel.parameters}
+
+
+def _sign_limits(model: Any) -> dict[int, str]:
+    """The limit on each feature that has one, by its position."""
+    limits: dict[int, str] = {}
+    for bounds in (model.spec.takes_constraints and model.constraints) or ():
+        for side, sign in ((bounds.lower, ">= 0"), (bounds.upper, "<= 0")):
+            for position in np.flatnonzero(np.asarray(side) == 0).tolist():
+                limits[position] = "= 0" if position in limits else sign
+    return dict(sorted(limits.items()))
+
+
+def _prices(model: Any, position: int) -> Any:
+    """A feature's shadow price in each problem."""
+    return np.atleast_2d(model.shadow_prices_[0])[:, position]
+
+
+def _candidates(selection: Selection) -> list[Block]:
+    rows, spell = [], "{:.2%}" if selection.metric == "accuracy" else "{:.6g}"
+    for place, each in enumerate(selection.candidates):
+        values = [value if isinstance(value, str) else number_text(value) for value in each.params.values()]
+        figures = [spell.format(f(each.scores)) if each.scores else "-" for f in (np.mean, np.std)]
+        notes = {
+            "chosen": place == selection.best,
+            f"{counted(each.uncertified, 'fit')} not certified": each.uncertified,
+            f"failed: {each.failure}": each.failure,
+        }
+        rows.append([*values, *figures, "; ".join(note for note, holds in notes.items() if holds)])
+    header = [*selection.candidates[0].params, selection.metric, "std"]
+    table = Table([*header, ""], "n" * len(header) + "t", rows)
+    return [Paragraph([f"Cross-validation, {selection.folds} folds:"]), table]
+
+
+def _weights(fit: FileFit) -> list[Block]:
+    model, names, limits = fit.estimator, fit.feature_names, _sign_limits(fit.estimator)
+    has_one_w = model._kernel.is_linear and len(model.intercept_) == 1
+    shown = list(range(len(names)) if has_one_w and len(names) <= _MOST_WEIGHTS else limits)
+    if not shown:
+        return []
+    columns = {"feature": [names[i] for i in shown]}
+    if has_one_w:
+        columns["feature"].append("(intercept)")
+        columns["weight"] = [f"{value + 0:.6g}" for value in (*model._coef[0, shown], *model.intercept_)]
+    if limits:
+        columns["limit"] = [limits.get(i, "") for i in shown]
+        columns["shadow price"] = [f"{_prices(model, i).sum():.6g}" if i in limits else "" for i in shown]
+    rows = list(zip_longest(*columns.values(), fillvalue=""))
+    table = Table(list(columns), "t" + "n" * (len(columns) - 1), rows)
+    if has_one_w and model.spec.task == "classes":
+        return [table, Paragraph([f"A positive score means {model.classes_.tolist()[1]!r}."])]
+    return [table]
