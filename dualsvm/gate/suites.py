@@ -38,8 +38,9 @@ def cases_from(source: str | None, reading: DataOptions, model: ModelOptions) ->
         return read_suite(Path(source))
     model = example_options(model) if source is None else model
     data = EXAMPLE if source is None else locate(source, Path())
-    grid = product([(C,) for C in model.C] or [model.C], [(gamma,) for gamma in model.gamma] or [model.gamma])
-    return [Case(data, reading, replace(model, C=C, gamma=gamma)) for C, gamma in grid]
+    models = [replace(model, C=(C,)) for C in model.C] or [model]
+    models = [replace(each, gamma=(gamma,)) for each in models for gamma in model.gamma] or models
+    return [Case(data, reading, each) for each in models]
 
 
 def example_options(model: ModelOptions) -> ModelOptions:
