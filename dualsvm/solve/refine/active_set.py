@@ -88,8 +88,8 @@ class ActiveSetMethod:
         program = self.program
         if self.face is None or not np.array_equal(self.face[1], free):
             self.face = None  # Frees its matrix before the next one is made.
-            solver = FactorFace if self._budget.uses_factor(program, len(free)) else GramFace
-            self.face = solver(program, free), free
+            factored = self._budget.uses_factor(program, len(free))
+            self.face = FactorFace(program, free, self.alpha) if factored else GramFace(program, free), free
         face = self.face[0]
         sign, u, alpha, slope = program.sign[free], program.u[free], self.alpha[free], self.slope[free]
         noise, held = float(self.noise[free].max()), 0

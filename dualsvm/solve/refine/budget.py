@@ -2,6 +2,8 @@
 
 import time
 
+import numpy as np
+
 from dualsvm.problem.program import Program
 
 _MOST_FACTOR_ENTRIES = 20_000_000
@@ -35,8 +37,9 @@ class Budget:
             and program.thin
             and count * program.linear.width <= _MOST_FACTOR_ENTRIES
         ):
-            scales = program.column_scales[program.column_scales > 0]
-            uneven = len(scales) and scales.max() > 30 * scales.min()
+            # Only the largest columns count: twice as many as there are variables are enough to give K its full rank.
+            scales = np.sort(program.column_scales[program.column_scales > 0])[-2 * count :]
+            uneven = len(scales) and scales[-1] > 30 * scales[0]
             # K is the quicker of the two for many columns, but it squares the spread of their scales.
             if (
                 uneven

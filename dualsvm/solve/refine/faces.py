@@ -16,6 +16,8 @@ from dualsvm.problem.rounding import ULPS
 
 _CALL = 2e6
 """Work is counted in multiplications. This many take about as long as the Python around one step."""
+_FAINT = 1e-3
+"""A column is faint if it is this many times smaller than one that would move the scores."""
 
 
 @dataclass(frozen=True)
@@ -39,12 +41,12 @@ def equality_marks(program: Program, variables: Ints) -> Floats:
     return np.asarray(marks[:, marks.any(axis=0)], dtype=np.float64)
 
 
-def scaled_rows(program: Program, variables: Ints) -> tuple[Floats, Floats]:
-    """For a thin factor, [X / scales, equality marks] on ``variables``, and the scales."""
+def scaled_rows(program: Program, variables: Ints, floor: float = 0.0) -> tuple[Floats, Floats]:
+    """For a thin factor, [X / scales, equality marks] on ``variables``, and the scales, none below ``floor``."""
     assert program.linear is not None
     low, high = program.linear.range
     scales = np.maximum(-low, high)
-    scales = np.where(scales > 0, scales, scales.max() or 1.0)
+    scales = np.where(scales > 0, np.maximum(scales, floor), scales.max() or 1.0)
     X = dense(program.linear.X[program.point[variables]])
     return np.hstack([X / scales, equality_marks(program, variables)]), scales
 
@@ -56,8 +58,13 @@ def numerical_rank(singular_values: Floats, shape: tuple[int, ...]) -> int:
 class FactorFace:
     """Solves from the data itself, which stays accurate when the columns' scales differ by many orders."""
 
-    def __init__(self, program: Program, free: Ints) -> None:
-        self._rows, self._scales = scaled_rows(program, free)
+    def __init__(self, program: Program, free: Ints, alpha: Floats) -> None:
+        # A column of scale s adds about s² α to a score. Magnifying one that adds next to nothing would magnify
+        # the rounding in its weight, so it keeps its size, and its weight follows from α.
+        telling = np.sqrt(program.typical_sizes[1] / (alpha.max() or program.typical_sizes[0]))
+        floor = _FAINT * min(telling, program.column_scales.max())
+        self._rows, self._scales = scaled_rows(program, free, floor)
+        self._faint = np.flatnonzero(self._scales == floor)
         self._open = np.ones(len(free), dtype=bool)
         self.work = 0.0
 
@@ -66,6 +73,12 @@ class FactorFace:
         self._open[positions] = False
 
     def step(self, gradient: Floats, noise: float) -> Step:
+        step, faint = self._step(gradient, noise), self._faint
+        assert step.w is not None
+        step.w[faint] = step.beta @ self._rows[:, faint] * self._scales[faint]
+        return step
+
+    def _step(self, gradient: Floats, noise: float) -> Step:
         rows, g, width = self._rows[self._open], gradient[self._open], len(self._scales)
         rows = rows[:, np.r_[np.ones(width, dtype=bool), rows[:, width:].any(axis=0)]]
         self.work += 3 * _CALL + 40.0 * rows.size * min(rows.shape)
