@@ -22,6 +22,7 @@ _HOMES = {
     "kkt_table": "estimators.kkt",
     "KKTTable": "estimators.kkt",
     "available_backends": "backends.table",
+    "register_backend": "backends.table",
     "Certificate": "problem.certificate",
     "BackendError": "errors",
     "DualSVMError": "errors",
@@ -36,6 +37,7 @@ __all__ = sorted(_HOMES)
 if TYPE_CHECKING:
     from dualsvm.auditing.auditor import audit as audit
     from dualsvm.backends.table import available_backends as available_backends
+    from dualsvm.backends.table import register_backend as register_backend
     from dualsvm.comparison.runner import compare as compare
     from dualsvm.errors import BackendError as BackendError
     from dualsvm.errors import DualSVMError as DualSVMError

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm.backends.base import Answer, Backend, LimitReached, NoSolutionClaim, Options, Request
+from dualsvm.backends.base import Answer, Backend, Costs, LimitReached, NoSolutionClaim, Options, Request
 from dualsvm.backends.quiet import quietly
 from dualsvm.errors import BackendError, InputError
 from dualsvm.forking import loading
@@ -38,6 +38,8 @@ class CvxpyBackend(Backend):
     name: str
     package: str
     install: str = ""
+    costs: Costs = Backend.costs
+    first_order: bool = False
     accuracy_options: tuple[str, ...] = ()
     iteration_options: tuple[str, ...] = ()
     time_option: str | None = None
@@ -60,11 +62,7 @@ class CvxpyBackend(Backend):
         )
 
     def check_options(self, options: Options, max_iter: int | None = None) -> None:
-        if max_iter is not None and not self.iteration_options:
-            raise InputError(
-                f"dualsvm does not know the name of {self.name}'s iteration limit, so it cannot apply max_iter. "
-                "Pass the solver's own option in backend_options."
-            )
+        super().check_options({}, max_iter)
         if options and not self.unusable():
             two_points = classification(LinearPoints(np.eye(2)), np.array([-1.0, 1.0]), np.ones(2), 1.0)
             try:

@@ -1,17 +1,22 @@
 """What every backend takes and gives."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from enum import Enum, auto
+from functools import cache
+from importlib import metadata
+from typing import Any, NamedTuple
 
+from dualsvm import tuning
 from dualsvm.arrays import Floats
 from dualsvm.errors import BackendError, InputError
 from dualsvm.problem.program import Program, Solution
 
 Options = Mapping[str, Any]
 Start = tuple[Floats, Floats]
-"""A feasible α, and there the objective's gradient in sign × α, which counts any variables outside the block."""
+"""A feasible α, and there the objective's gradient in sign × α, which counts any variables outside the program."""
 
 
 class NoSolutionClaim(BackendError):
@@ -31,7 +36,7 @@ class Request:
         seconds: The time limit.
         max_iter: The user's iteration limit.
         options: Raw options in the backend's own names. They override the translated ones.
-        start: Where to begin, for a backend that works from the gradient.
+        start: Where to begin, for a decomposition backend. No other kind is given one.
         report: Takes the backend's own estimate of the gap, whenever it has one.
     """
 
@@ -64,19 +69,43 @@ class Answer:
     seconds: float | None = None
 
 
+class Kind(Enum):
+    """What a backend's ``solve`` is given, and what it must give back."""
+
+    DIRECT = auto()
+    """It gets a scaled program that fits in memory, whole or one working set, and gives α and the multipliers."""
+    DECOMPOSITION = auto()
+    """It gets a working set with ``Request.start``, and gives a feasible α that is no worse."""
+    INTERIOR_POINT = auto()
+    """It gets an unscaled program of any size, and gives α, the multipliers and w. Its accuracy is the gap."""
+
+
+class Costs(NamedTuple):
+    """A backend's rank by expected time, on each class of program. ``auto`` never tries an infinite one."""
+
+    small: float = math.inf
+    large_thin: float = math.inf
+    large: float = math.inf
+
+
 class Backend(ABC):
-    """A solver for the program."""
+    """A solver for the program. A new one needs only ``name`` and ``solve``; see ``register_backend``."""
 
     name: str
-    install: str
+    kind = Kind.DIRECT
+    costs = Costs()
+    first_order = False
+    """Whether its iterations grow with the condition number, as those of ADMM and SMO do."""
+    install = "it is built in"
     """How to get the backend."""
-    built_in = False
     strategies: tuple[Options, ...] = ({},)
     """Sets of options to try in turn until an answer is certified."""
     working_set_size = 160
-    """Variables in a block, when the problem is too large to take whole."""
+    """Variables in a working set, when the problem is too large to take whole."""
     iteration_options: tuple[str, ...] = ("max_iter",)
     """The raw options that take the iteration limit."""
+    total_iterations_option = ""
+    """The one of them, if any, that counts over all calls, as ``max_iter`` does."""
     time_option: str | None = None
     """The raw option that takes the time limit."""
 
@@ -88,13 +117,20 @@ class Backend(ABC):
         """The one name under which a raw option is known here, where the solver accepts several."""
         return option
 
+    def cost(self, program: Program, size: int) -> float:
+        """Its rank for ``auto``, lowest first. ``size`` counts the variables of the job that ``program`` is in."""
+        if program.linear is None or not program.thin:
+            return self.costs.large if size > tuning.WHOLE_VARIABLES else self.costs.small
+        is_heavy = size > tuning.WHOLE_VARIABLES and program.linear.X.size > tuning.LARGE_THIN_ENTRIES
+        return self.costs.large_thin if is_heavy or size > tuning.LARGE_THIN_VARIABLES else self.costs.small
+
     def working_set_sizes(self, program: Program) -> tuple[int, int]:
-        """The size of a block, and up to how many variables in play are better taken as a single one."""
+        """The size of a working set, and up to how many variables in play are better taken as a single one."""
         return self.working_set_size, self.working_set_size
 
-    @abstractmethod
     def version(self) -> str | None:
-        """The installed version, or None."""
+        """The installed version, or None. A backend with no package of its own has dualsvm's."""
+        return _own_version()
 
     @abstractmethod
     def solve(self, program: Program, request: Request) -> Answer:
@@ -114,6 +150,11 @@ class Backend(ABC):
 
     def check_options(self, options: Options, max_iter: int | None = None) -> None:
         """Raise ``InputError`` for an option that the backend would reject or ignore."""
+        if max_iter is not None and not self.iteration_options:
+            raise InputError(
+                f"dualsvm does not know the name of {self.name}'s iteration limit, so it cannot apply max_iter. "
+                "Pass the solver's own option in backend_options."
+            )
         for key, value in options.items():
             if key not in self.limit_options:
                 raise InputError(
@@ -121,3 +162,8 @@ class Backend(ABC):
                 )
             if not isinstance(value, int) or value < 1:
                 raise InputError(f"The option {self.name}.{key} must be a positive integer, not {value!r}.")
+
+
+@cache
+def _own_version() -> str:
+    return metadata.version("dualsvm")

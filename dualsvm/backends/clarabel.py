@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
+from types import SimpleNamespace
 from typing import Any
 
 from scipy import sparse
@@ -24,7 +25,7 @@ class ClarabelBackend(CvxpyBackend):
         def solve() -> Any:
             native = clarabel.DefaultSolver(P, data["c"], data["A"], data["b"], cones, settings)
             native.set_termination_callback(lambda progress: abandoned.is_set())
-            return None if abandoned.is_set() else native.solve()
+            return None if abandoned.is_set() else _with_last_iterate(native.solve())
 
         if threading.current_thread() is not threading.main_thread():  # Only that one gets signals.
             return solve()
@@ -36,3 +37,11 @@ class ClarabelBackend(CvxpyBackend):
         finally:
             abandoned.set()
             worker.shutdown(wait=False)
+
+
+def _with_last_iterate(raw: Any) -> Any:
+    """CVXPY discards the point at which Clarabel stalled, but refinement can often finish from there."""
+    if str(raw.status) != "InsufficientProgress":
+        return raw
+    fields = {name: getattr(raw, name) for name in dir(raw) if not name.startswith("_")}
+    return SimpleNamespace(**fields | {"status": "AlmostSolved"})

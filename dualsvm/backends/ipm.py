@@ -6,22 +6,21 @@ Each step solves one system as large as (w, λ), summed over chunks of rows. ``i
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import metadata
 from typing import Any, Protocol
 
 import numpy as np
 from scipy import linalg
 
+from dualsvm import tuning
 from dualsvm.arrays import EPS, Floats
 from dualsvm.backends import ipm_chunks as stages
-from dualsvm.backends.base import Answer, Backend, Request
+from dualsvm.backends.base import Answer, Backend, Costs, Kind, Request
 from dualsvm.backends.ipm_chunks import Chunk, State, Sums
 from dualsvm.problem.program import THIN_WIDTH, Program, Solution
 from dualsvm.threads import in_parallel, slices
 
 Stage = Callable[..., tuple[State, Sums]]
 
-CHUNK_ROWS = 16_384
 _MOST_STEPS = 300
 _PATIENCE = 30
 """Steps without a smaller gap, after which the method has stalled."""
@@ -44,7 +43,7 @@ def combined(parts: list[Sums]) -> Sums:
 
 class _LocalChunks:
     def __init__(self, program: Program) -> None:
-        self._chunks = [Chunk.of(program, part) for part in slices(len(program), CHUNK_ROWS)]
+        self._chunks = [Chunk.of(program, part) for part in slices(len(program), tuning.IPM_CHUNK_ROWS)]
         self._states: dict[int, State] = {}
         self.best: list[Floats] = []
 
@@ -129,14 +128,9 @@ def _newton_solver(products: Floats, equality_rows: Floats) -> Callable[[Floats]
 
 class InteriorPoint(Backend):
     name = "ipm"
-    install = "it is built in"
-    built_in = True
-
-    def version(self) -> str:
-        return metadata.version("dualsvm")
-
-    def unusable(self) -> None:
-        return None
+    kind = Kind.INTERIOR_POINT
+    costs = Costs(small=5, large_thin=1)
+    total_iterations_option = "max_iter"
 
     def refusal(self, program: Program) -> str | None:
         return None if program.thin else f"it needs a linear kernel with at most {THIN_WIDTH:,} features"

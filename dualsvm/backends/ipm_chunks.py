@@ -18,14 +18,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from dualsvm import tuning
 from dualsvm.arrays import Floats, Matrix
 from dualsvm.forking import loading
 from dualsvm.jit import has_numba
 from dualsvm.problem.matrices import scale_rows, take_rows
 from dualsvm.problem.program import Program
 from dualsvm.threads import slices
-
-_CACHED_ENTRIES = 60_000
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ class Chunk:
         if sparse.issparse(X):
             return np.asarray((X.T @ scale_rows(X, theta)).toarray())
         total, root = np.zeros((width, width)), np.sqrt(theta)
-        for part in slices(len(X), max(_CACHED_ENTRIES // width, 512)):
+        for part in slices(len(X), max(tuning.IPM_CACHED_ENTRIES // width, 512)):
             scaled = X[part] * root[part, None]
             total += scaled.T @ scaled
         return total

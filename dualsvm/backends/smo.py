@@ -1,34 +1,31 @@
-"""Sequential minimal optimisation as a backend. It takes blocks; the block loop does the rest."""
-
-from importlib import metadata
+"""Sequential minimal optimisation as a backend. It takes working sets; their loop does the rest."""
 
 import numpy as np
 
-from dualsvm.backends.base import Answer, Backend, Request
+from dualsvm import tuning
+from dualsvm.backends.base import Answer, Backend, Costs, Kind, Request
 from dualsvm.errors import install_command
 from dualsvm.forking import loading
 from dualsvm.jit import has_numba, why_no_numba
 from dualsvm.problem.points import KernelPoints
 from dualsvm.problem.program import Program, Solution
 
-_SIZES_ON_DEMAND = 768, 2000
-"""Larger blocks pay off when only the rows that move are computed."""
-_STEPS_PER_VARIABLE = 20
-"""A block is left after this many steps a variable, since by then others deserve a turn."""
-
 
 class SequentialMinimal(Backend):
     name = "smo"
     install = install_command("fast")
-    built_in = True
+    kind = Kind.DECOMPOSITION
+    costs = Costs(small=6, large_thin=3, large=1)
+    first_order = True
+    total_iterations_option = "max_iter"
     working_set_size = 512
 
     def working_set_sizes(self, program: Program) -> tuple[int, int]:
         on_demand = isinstance(program.points, KernelPoints) and program.points.matrix.compiled
-        return _SIZES_ON_DEMAND if on_demand else super().working_set_sizes(program)
+        return tuning.SMO_SIZES_ON_DEMAND if on_demand else super().working_set_sizes(program)
 
     def version(self) -> str | None:
-        return metadata.version("dualsvm") if has_numba() else None
+        return super().version() if has_numba() else None
 
     def unusable(self) -> str | None:
         return why_no_numba()
@@ -49,7 +46,7 @@ class SequentialMinimal(Backend):
             cache = np.ascontiguousarray(points.block(program.point)), np.arange(size + 1), NO_RECIPE
         alpha, slope = request.start[0], request.start[1].copy()
         beta, reach = program.sign * alpha, program.sign * program.u
-        limit = min(_STEPS_PER_VARIABLE * size, request.max_iter or np.inf)
+        limit = min(tuning.SMO_STEPS_PER_VARIABLE * size, request.max_iter or np.inf)
         steps = optimise(
             cache, points.diagonal[program.point], slope, beta, np.minimum(reach, 0), np.maximum(reach, 0),
             program.equality, float(request.accuracy), int(limit),

@@ -17,7 +17,7 @@ from dualsvm.jit import compiled
 from dualsvm.kernels.compiled import Recipe, fill_row
 
 _POSITION = (1 << 12) - 1
-"""The bits that hold a position, which allows blocks of up to 4,096."""
+"""The bits that hold a position, which allows working sets of up to 4,096."""
 _BARRED = 1e300
 
 Cache = tuple[Floats, Ints, Recipe]

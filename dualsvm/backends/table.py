@@ -1,11 +1,15 @@
 """The backends, in one ordered table."""
 
+import re
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 from dualsvm.backends.adapter import CvxpyBackend, installed_solvers
-from dualsvm.backends.base import Backend
+from dualsvm.backends.base import Backend, Costs
 from dualsvm.backends.clarabel import ClarabelBackend
+from dualsvm.backends.function import FunctionBackend
 from dualsvm.backends.gurobi import GurobiBackend
 from dualsvm.backends.ipm import InteriorPoint
 from dualsvm.backends.smo import SequentialMinimal
@@ -17,6 +21,8 @@ _TABLE: tuple[Backend, ...] = (
         "osqp",
         package="osqp",
         install="pip install osqp",
+        costs=Costs(small=4),
+        first_order=True,
         accuracy_options=("eps_abs", "eps_rel"),
         iteration_options=("max_iter",),
         time_option="time_limit",
@@ -29,6 +35,7 @@ _TABLE: tuple[Backend, ...] = (
         "clarabel",
         package="clarabel",
         install="pip install clarabel",
+        costs=Costs(small=1, large_thin=2, large=3),
         accuracy_options=("tol_gap_abs", "tol_gap_rel", "tol_feas"),
         iteration_options=("max_iter",),
         time_option="time_limit",
@@ -42,6 +49,7 @@ _TABLE: tuple[Backend, ...] = (
         "gurobi",
         package="gurobipy",
         install=install_command("gurobi"),
+        costs=Costs(small=2),
         accuracy_options=("BarConvTol",),
         iteration_options=("BarIterLimit", "IterationLimit"),
         time_option="TimeLimit",
@@ -55,6 +63,8 @@ _TABLE: tuple[Backend, ...] = (
         "scs",
         package="scs",
         install="pip install scs",
+        costs=Costs(small=3, large=2),
+        first_order=True,
         accuracy_options=("eps_abs", "eps_rel"),
         iteration_options=("max_iters",),
         time_option="time_limit_secs",
@@ -83,6 +93,38 @@ BACKENDS: dict[str, Backend] = {backend.name: backend for backend in _TABLE}
 COMPARED_BY_DEFAULT = ("osqp", "clarabel", "gurobi", "scs")
 
 _PACKAGES = {"proxqp": "proxsuite", "copt": "coptpy"}
+
+
+def register_backend(backend: Backend | str, solve: Callable[..., tuple[Any, Any]] | None = None) -> None:
+    """Add a backend, which fits and comparisons can then name. It replaces one that was added under that name.
+
+    Args:
+        backend: A ``Backend``, or a name for ``solve``.
+        solve: ``solve(Q, p, A, d, u, **options)``, which minimises ½ αᵀQα + pᵀα subject to Aα = d and
+            0 ≤ α ≤ u. It gets dense arrays, and returns α and the λ for which Qα + p + Aᵀλ is zero on free α.
+    """
+    if isinstance(backend, str) and callable(solve):
+        backend = FunctionBackend(backend.lower(), solve)
+    elif not isinstance(backend, Backend) or solve is not None:
+        raise InputError("register_backend takes an instance of Backend, or a name and a function.")
+    taken = ["auto", *(each.name for each in _TABLE)]
+    if backend.name in taken or not re.fullmatch(r"[a-z0-9_-]+", backend.name):
+        raise InputError(
+            f"A backend cannot be named '{backend.name}'. Use lower-case letters, digits, '_' and '-', and none "
+            f"of {', '.join(taken)}."
+        )
+    BACKENDS[backend.name] = backend
+
+
+def with_added_backends(work: Callable[..., Any]) -> Callable[..., Any]:
+    """``work``, such that another process that runs it knows the backends that were added in this one."""
+    added = {name: BACKENDS[name] for name in BACKENDS.keys() - {each.name for each in _TABLE}}
+    return partial(_add_and_run, added, work)
+
+
+def _add_and_run(added: dict[str, Backend], work: Callable[..., Any], *arguments: Any) -> Any:
+    BACKENDS.update(added)
+    return work(*arguments)
 
 
 def find_backend(name: str) -> Backend:

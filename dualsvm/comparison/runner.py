@@ -9,6 +9,7 @@ from typing import Any
 from joblib import Parallel, delayed
 
 from dualsvm.backends.base import Options
+from dualsvm.backends.table import with_added_backends
 from dualsvm.comparison.outcome import run_backend
 from dualsvm.comparison.plan import DEFAULT_MATCH_TOL, Plan, Study, check_fit_params, model_name, within
 from dualsvm.comparison.problem_report import NamedProblem, ProblemReport
@@ -79,7 +80,9 @@ def compare_studies(
     """
     jobs = [job for study in studies for job in _jobs(study, plan)]
     solves = [
-        delayed(run_backend)(named.problem.program, each, bool(no_solution), plan.single_call)
+        delayed(with_added_backends(run_backend))(
+            named.problem.program, each, bool(no_solution), plan.single_call
+        )
         for named, each_backend, no_solution in jobs
         for each in each_backend
     ]

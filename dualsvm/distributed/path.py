@@ -7,6 +7,7 @@ import numpy as np
 from dask.base import persist
 from dask.sizeof import sizeof
 
+from dualsvm import tuning
 from dualsvm.arrays import Floats
 from dualsvm.backends import ipm
 from dualsvm.backends.ipm_chunks import Chunk, State, Sums
@@ -57,7 +58,7 @@ class RemoteChunks:
 
 def _cut(piece: Piece, origin: Origin) -> _Cut:
     program = origin.apply(piece.program)
-    chunks = [Chunk.of(program, part) for part in slices(len(program), ipm.CHUNK_ROWS)]
+    chunks = [Chunk.of(program, part) for part in slices(len(program), tuning.IPM_CHUNK_ROWS)]
     return _Cut(chunks, program.points is not piece.program.points)
 
 

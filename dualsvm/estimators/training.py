@@ -14,7 +14,7 @@ from dualsvm.kernels import KERNELS, CallableKernel, Kernel
 from dualsvm.problem.convexity import feature_points
 from dualsvm.problem.matrices import squared_norms, take_rows
 from dualsvm.problem.points import Points
-from dualsvm.solve.settings import WHOLE_VARIABLES
+from dualsvm.tuning import WHOLE_VARIABLES
 
 _PRECOMPUTED_WHOLE_ROWS = 6000
 """The user holds such a matrix already, so it is checked whole for as long as that takes only seconds."""

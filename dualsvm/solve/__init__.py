@@ -1,1 +1,1 @@
-"""From a program to a certified, canonical answer: conditioning, dispatch, blocks and refinement."""
+"""From a program to a certified, canonical answer: dispatch, presolve, working sets and refinement."""

@@ -1,6 +1,6 @@
 """A log of a backend's calls, which holds each claim of success against the answer that came with it.
 
-Narrowed retries and later blocks can repair a wrong answer. A fit is glad of that, but a test of the backend
+Narrowed retries and later working sets can repair a wrong answer. A fit is glad of that, but a test of the backend
 must not be fooled by it.
 """
 
@@ -22,7 +22,7 @@ class CallLog:
     Attributes:
         calls: How many times it was called.
         seconds: The time inside those calls, by the solver's own clock if it has one.
-        first_gap: The relative gap of the first call's answer, on the program or block that it was given.
+        first_gap: The relative gap of the first call's answer, on the program or subproblem that it was given.
         false_claim: A claim of success that was false, and that no other call on the same program made good.
     """
 
@@ -41,10 +41,10 @@ class CallLog:
             self.false_claim = f"it claimed success, but {certificate.reason}"
 
     def record_working_set(self, size: int, error: float, asked: float, tol: float) -> None:
-        """Judge a claim on a block of ``size`` variables. No claim is held to more than the whole's ``tol``."""
+        """Judge a claim on a working set of ``size`` variables. No claim is held to more than the whole's ``tol``."""
         if not self.false_claim and not error <= FALSE_CLAIM_FACTOR * max(asked, tol):
             self.false_claim = (
-                f"it claimed success, but its error on a block of {size} variables is {error:.1e}, "
+                f"it claimed success, but its error on a working set of {size} variables is {error:.1e}, "
                 f"where {asked:.1e} was asked"
             )
 

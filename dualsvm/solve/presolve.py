@@ -1,17 +1,16 @@
-"""Changes that make a program easier without changing the model. Each stands beside its inverse."""
+"""Presolve: changes that make a program easier without changing the model. Each stands beside its inverse."""
 
 from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 
+from dualsvm import tuning
 from dualsvm.arrays import Floats, Ints
 from dualsvm.problem.matrices import dense
 from dualsvm.problem.points import LinearPoints, Points, StoredPoints
 from dualsvm.problem.program import Program, Solution
-from dualsvm.solve.settings import WHOLE_VARIABLES
 
-_DENSE_COPY_ENTRIES = 20_000_000
 _FAR_SCORE = 1e3
 
 
@@ -31,7 +30,7 @@ class Change:
 
 
 class Centre(Change):
-    """Move the origin into the data, and the targets' median to zero. Only the multipliers notice."""
+    """Move the origin into the data, and the targets' median to zero. Only the multipliers change."""
 
     def __init__(self, program: Program) -> None:
         self.origin, self.offset = _origin(program), np.zeros(len(program.d))
@@ -56,12 +55,12 @@ class Centre(Change):
 
 
 def _origin(program: Program) -> Floats | None:
-    """A new origin, if the model ignores it and some feature lies far from zero. Copies are not made lightly."""
+    """A new origin, if the model ignores it and some feature lies far enough from zero to be worth a copy of X."""
     if program.linear is None or not program.centrable:
         return None
     X, (low, high) = program.linear.positions, program.linear.range
-    far = np.abs(low + high) > (high - low) * (1 if len(program) <= 10 * WHOLE_VARIABLES else 16)
-    if not far.any() or (sparse.issparse(X) and X.shape[0] * X.shape[1] > _DENSE_COPY_ENTRIES):
+    far = np.abs(low + high) > (high - low) * (1 if len(program) <= 10 * tuning.WHOLE_VARIABLES else 16)
+    if not far.any() or (sparse.issparse(X) and X.shape[0] * X.shape[1] > tuning.DENSE_COPY_ENTRIES):
         return None
     return np.where(low == high, low, np.ravel(X.mean(axis=0)))
 
@@ -105,11 +104,11 @@ class Merge(Change):
 
 
 class Presolve(Change):
-    """All that is done once for a solve. Small jobs keep their copies, for backends to treat as they will."""
+    """Centring, then merging. A small program is not merged, so that each backend shows how it treats copies."""
 
     def __init__(self, program: Program, job_size: int = 0) -> None:
         self._centre = Centre(program)
-        merging = max(len(program), job_size) > 2 * WHOLE_VARIABLES
+        merging = max(len(program), job_size) > tuning.MERGE_FROM_VARIABLES
         self._merge = (Merge if merging else Change)(self._centre.program)
         self.program = self._merge.program
 

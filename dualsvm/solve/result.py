@@ -32,13 +32,14 @@ class Result:
         backend: The backend that gave it.
         claims_optimal: Whether that backend reported success.
         iterations: The backend's iterations in all.
-        in_blocks: Whether the backend was given blocks and not the whole program.
+        in_blocks: Whether the backend was given working sets and not the whole program.
         at_limit: Whether the user's limit on time or iterations ended the solve.
         refinement: Uniqueness and conditioning, if ``solution`` is the canonical optimum.
         unrefined: Otherwise, why it is not.
         too_large_to_refine: Whether the reason is the size limit.
         copies_are_free: Whether merged copies of a row can trade α between them.
         attempts: Every backend that was tried, in order.
+        start_unused: Whether a start was given, and the backend is of a kind that cannot take one.
     """
 
     solution: Solution
@@ -53,6 +54,7 @@ class Result:
     too_large_to_refine: bool = False
     copies_are_free: bool = False
     attempts: tuple[Attempt, ...] = ()
+    start_unused: bool = False
 
     @property
     def refined(self) -> bool:

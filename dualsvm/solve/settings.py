@@ -5,14 +5,12 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from dualsvm import tuning
 from dualsvm.backends.base import Answer, Backend, LimitReached, Options, Request, Start
 from dualsvm.memory import machine_bytes
 from dualsvm.problem.certificate import DEFAULT_TOL
 from dualsvm.problem.program import Program
 from dualsvm.solve.claims import CallLog
-
-WHOLE_VARIABLES = 1000
-"""A kernel matrix up to this size (8 MB) is held whole, whatever ``cache_size`` says."""
 
 
 @dataclass(frozen=True)
@@ -26,10 +24,10 @@ class Settings:
         max_iter: A limit on the backend's iterations.
         options: Raw options for each backend, by its name.
         cache_size: Megabytes for entries of the kernel matrix.
-        shrinking: Whether the block loop sets settled variables aside.
+        shrinking: Whether the working-set loop sets settled variables aside.
         progress: Called with a backend's name and its current relative gap.
         job_size: The number of variables that ``auto`` should go by, if the program is part of a larger job.
-        seed: Chooses where the block loop starts. The canonical answer does not depend on it.
+        seed: Chooses where the working-set loop starts. The canonical answer does not depend on it.
     """
 
     backend: str = "auto"
@@ -45,10 +43,16 @@ class Settings:
 
     @property
     def matrix_rows(self) -> int:
-        """The size of the largest square block of the kernel matrix that may be held."""
+        """The size of the largest square part of the kernel matrix that may be held."""
         return max(
-            WHOLE_VARIABLES, math.isqrt(int(min(self.cache_size * 2**20, machine_bytes() / 4, 1e15) / 8))
+            tuning.WHOLE_VARIABLES,
+            math.isqrt(int(min(self.cache_size * 2**20, machine_bytes() / 4, 1e15) / 8)),
         )
+
+    @property
+    def accuracy(self) -> float:
+        """What to ask of a backend that measures the gap itself, so that few variables are left in doubt."""
+        return min(self.tol / 100, 1e-9)
 
     def deadline(self) -> float:
         """When a solve that starts now must end, on the clock of ``time.monotonic``."""
@@ -67,12 +71,12 @@ class Run:
         self.under_test, self.log = log is not None, log or CallLog()
         self.backend, self.settings, self.iterations = backend, settings, 0
         self.deadline, self._stopped = deadline, False
-        self._options = dict(settings.options.get(backend.name, {}))
-        self._max_iter = (
-            self._options.pop("max_iter", settings.max_iter) if backend.built_in else settings.max_iter
-        )
+        self._options = {
+            backend.spelling(key): value for key, value in settings.options.get(backend.name, {}).items()
+        }
+        self._max_iter = self._options.pop(backend.total_iterations_option, settings.max_iter)
         # A limit of the user's is final. One of a strategy's own only leads on to the next strategy.
-        self._capped = not backend.built_in and any(key in self._options for key in backend.limit_options)
+        self._capped = any(key in self._options for key in backend.limit_options)
 
     @property
     def exhausted(self) -> bool:

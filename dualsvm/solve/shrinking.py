@@ -1,22 +1,15 @@
-"""The variables that the block loop has in play, and which of them most want to move."""
+"""Shrinking and working-set selection: which variables stay in play, and which break optimality most."""
 
 import numpy as np
 
+from dualsvm import tuning
 from dualsvm.arrays import Floats, Ints, Mask
 from dualsvm.problem.program import NO_EQUALITY, Program
 from dualsvm.solve.bounds import middle
 
-_EARLY = 0.2
-"""While the violation is above this share of the scores' scale, most variables are still finding their bound."""
-_EARLY_SPREAD = 32
-"""Until then, a block is drawn from this many times as many violators as it holds.
-
-The very worst tend to be neighbours, and once a few of them have moved the rest have nothing left to do.
-"""
-
 
 class ShrunkProblem:
-    """Some variables, in the signed form β = sign × α.
+    """The variables that are in play, in the signed form β = sign × α.
 
     The variables fall into groups: one for each equality, then one for those in none. Within a group, α is
     optimal when no variable that can fall has a greater slope than one that can rise.
@@ -58,12 +51,14 @@ class ShrunkProblem:
         return np.asarray((self._costs < self._neutral[..., None] + margin).any(axis=(0, 1)))
 
     def choose_working_set(self, last: Ints, size: int, random: np.random.Generator) -> Ints:
-        """Up to half from the last block's free variables, then violators from each side of each group."""
+        """Up to half from the last working set's free variables, then violators from each side of each group."""
         carried = last[(self.alpha[last] > 0) & (self.alpha[last] < self.program.u[last])]
         need = self._costs[:, :, carried] - self._neutral[..., None]
         chosen = [carried[np.argsort(need.min(axis=(0, 1)))[: size // 2]]]
         count = (size - len(chosen[0])) // self._neutral.size
-        spread = _EARLY_SPREAD if self.violation > _EARLY * self.program.score_scale else 1
+        spread = (
+            tuning.EARLY_SPREAD if self.violation > tuning.EARLY_VIOLATION * self.program.score_scale else 1
+        )
         for costs, neutral in zip(
             self._costs.reshape(self._neutral.size, -1), self._neutral.ravel(), strict=True
         ):

@@ -1,4 +1,4 @@
-"""A whole program on a CVXPY backend: other scalings and settings, for as long as the caller asks."""
+"""A whole program on a direct backend: other scalings and settings, for as long as the caller asks."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from dualsvm import tuning
 from dualsvm.arrays import Floats, Ints, Mask
 from dualsvm.backends.base import Answer, Options
 from dualsvm.errors import BackendError
@@ -23,8 +24,6 @@ _STIFF = 1e4
 """C × K, above which α is first taken to be far below C. That is so wherever the classes separate."""
 _LOOSE = 1e4
 """A bound this many times the size of α is left out, since it only harms the solver's own scaling."""
-_MOST_SCALINGS = 4
-_MOST_NARROWINGS = 6
 _PATIENCE = 5
 """A backend under test may get this many times its usual iterations, to reach a claim."""
 
@@ -47,7 +46,9 @@ def whole_answers(
     failures, answered = list[BackendError](), False
     for effort in _efforts(run):
         guesses, tried = _first_guesses(program), list[Sizes]()
-        while guesses and len(tried) < _MOST_SCALINGS and not (run.exhausted and (answered or failures)):
+        while (
+            guesses and len(tried) < tuning.MOST_SCALINGS and not (run.exhausted and (answered or failures))
+        ):
             tried.append(sizes := guesses.pop(0))
             try:
                 answer = _solve(program, run, sizes, effort)
@@ -157,7 +158,7 @@ def _narrowed(program: Program, run: Run, solution: Solution) -> Iterator[Answer
     """
     chosen: Mask = np.zeros(len(program), dtype=bool)
     answer = None
-    for _ in range(_MOST_NARROWINGS + 1):
+    for _ in range(tuning.MOST_NARROWINGS + 1):
         sizes = _observed_sizes(program, solution)
         gradient = program.reduced_gradient(program.scores(solution.alpha, solution.w), solution.multipliers)
         alpha = settled(program, solution.alpha, gradient, sizes[1])

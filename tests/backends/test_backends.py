@@ -142,6 +142,13 @@ def test_a_gurobi_limit_in_any_spelling_is_not_taken_for_infeasibility(option):
         BACKENDS["gurobi"].solve(build_problems(SVC(), *IRIS)[0].program, Request(1e-9, options={option: 0}))
 
 
+@pytest.mark.parametrize("option", ["BarIterLimit", "bariterlimit", "BAR_ITER_LIMIT"])
+def test_a_raw_gurobi_limit_is_final_in_any_spelling(option):
+    pytest.importorskip("gurobipy")
+    with pytest.warns(ConvergenceWarning, match="Raise max_iter or time_limit"):
+        SVC(backend="gurobi", backend_options={option: 2}).fit(*NOISY)
+
+
 def test_ipm_says_what_it_needs():
     with pytest.raises(UnavailableError, match="linear kernel"):
         SVC(backend="ipm").fit(*IRIS)

@@ -5,9 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dualsvm import SVC, compare
+from dualsvm import SVC, compare, tuning
 from dualsvm.backends.table import BACKENDS
-from dualsvm.solve import choice
 from dualsvm.testing import assert_backends_agree
 
 
@@ -58,7 +57,7 @@ def plant(substitute):
 
 @pytest.fixture
 def in_blocks(monkeypatch):
-    monkeypatch.setattr(choice, "WHOLE_VARIABLES", 200)
+    monkeypatch.setattr(tuning, "WHOLE_VARIABLES", 200)
 
 
 def row(report, backend="osqp"):
@@ -85,7 +84,7 @@ def test_a_fault_on_a_block_is_blamed(plant, in_blocks, fault, above):
     report = compare(SVC(), *noisy(400), ["clarabel", "osqp"])
     assert report.problems[0].blamed == ("osqp",)
     assert (row(report)["status"], row(report)["in_blocks"]) == ("inaccurate", True)
-    assert "on a block of" in row(report)["reason"]
+    assert "on a working set of" in row(report)["reason"]
 
 
 def test_a_decomposition_method_is_held_to_its_claims(monkeypatch):
@@ -97,7 +96,7 @@ def test_a_decomposition_method_is_held_to_its_claims(monkeypatch):
         "solve",
         lambda _, program, request: honest(program, replace(request, accuracy=0.5)),
     )
-    assert "on a block of" in row(compare(model, *noisy(120), ["clarabel", "smo"]), "smo")["reason"]
+    assert "on a working set of" in row(compare(model, *noisy(120), ["clarabel", "smo"]), "smo")["reason"]
 
 
 def test_an_admitted_limit_may_be_followed_by_narrowed_calls(plant):

@@ -17,7 +17,7 @@ from dualsvm.solve.refine.faces import FactorFace, GramFace
 
 
 class ActiveSetMethod:
-    """The current point of the method.
+    """A primal active-set method (Nocedal and Wright, section 16.5), at its current point.
 
     Attributes:
         alpha: Always feasible.

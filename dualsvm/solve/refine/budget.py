@@ -4,9 +4,8 @@ import time
 
 import numpy as np
 
+from dualsvm import tuning
 from dualsvm.problem.program import Program
-
-_MOST_FACTOR_ENTRIES = 20_000_000
 
 
 class GaveUp(Exception):
@@ -35,7 +34,7 @@ class Budget:
         if (
             program.linear is not None
             and program.thin
-            and count * program.linear.width <= _MOST_FACTOR_ENTRIES
+            and count * program.linear.width <= tuning.FACE_FACTOR_ENTRIES
         ):
             # Only the largest columns count: twice as many as there are variables are enough to give K its full rank.
             scales = np.sort(program.column_scales[program.column_scales > 0])[-2 * count :]
@@ -43,7 +42,7 @@ class Budget:
             # K is the quicker of the two for many columns, but it squares the spread of their scales.
             if (
                 uneven
-                or program.linear.width <= 40
+                or program.linear.width <= tuning.FACE_FACTOR_WIDTH
                 or count > min(self.matrix_rows, 8 * program.linear.width)
             ):
                 return True

@@ -9,13 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
+from dualsvm import tuning
 from dualsvm.arrays import EPS, Floats, Ints
 from dualsvm.problem.matrices import dense
 from dualsvm.problem.program import Program
 from dualsvm.problem.rounding import ULPS
 
-_CALL = 2e6
-"""Work is counted in multiplications. This many take about as long as the Python around one step."""
 _FAINT = 1e-3
 """A column is faint if it is this many times smaller than one that would move the scores."""
 
@@ -81,7 +80,7 @@ class FactorFace:
     def _step(self, gradient: Floats, noise: float) -> Step:
         rows, g, width = self._rows[self._open], gradient[self._open], len(self._scales)
         rows = rows[:, np.r_[np.ones(width, dtype=bool), rows[:, width:].any(axis=0)]]
-        self.work += 3 * _CALL + 40.0 * rows.size * min(rows.shape)
+        self.work += 3 * tuning.CALL_WORK + 40.0 * rows.size * min(rows.shape)
         left, values, right = np.linalg.svd(rows, full_matrices=len(rows) < rows.shape[1])
         rank = numerical_rank(values, rows.shape)
         left, values, right, null = left[:, :rank], values[:rank], right[:rank].T, right[rank:].T
@@ -150,7 +149,7 @@ class GramFace:
         return vector - self._basis @ (self._basis.T @ vector)
 
     def _solve(self, vector: Floats, transposed: bool = False) -> Floats:
-        self.work += _CALL / 3 + 5.0 * len(vector) * (len(vector) + 4 * self._basis.shape[1])
+        self.work += tuning.CALL_WORK / 3 + 5.0 * len(vector) * (len(vector) + 4 * self._basis.shape[1])
         return np.asarray(linalg.blas.dtrsv(self._factor, vector, lower=True, trans=transposed))
 
     def step(self, gradient: Floats, noise: float) -> Step:

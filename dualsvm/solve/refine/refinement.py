@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from dualsvm import tuning
 from dualsvm.arrays import EPS, Floats
 from dualsvm.problem.matrices import dense
 from dualsvm.problem.program import Program, Solution
@@ -17,7 +18,7 @@ from dualsvm.solve.refine.faces import GramFace
 
 _MOST_RESTARTS = 3
 _POLISH_FROM = 1e4
-_POLISH_VARIABLES = 1000
+"""The condition number from which rounding in the scores shows in α."""
 _TIE = 16
 """A reduced gradient within this many times its rounding error counts as zero."""
 
@@ -84,7 +85,7 @@ def _started(program: Program, start: Solution, scores: Floats | None, budget: B
 
 
 def _to_canonical(method: ActiveSetMethod, budget: Budget) -> Optima:
-    """Move an optimal method to the canonical optimum."""
+    """Move from the optimum that ``method`` reached to the canonical one."""
     program, optima, total = method.program, _optima(method, budget), method.alpha.sum()
     alpha = _snapped(program, optima.nearest(method.alpha, np.zeros(len(program)), budget), total)
     if program.linear is None and optima.fixed is not None:
@@ -106,7 +107,7 @@ def _polish(method: ActiveSetMethod) -> None:
     """
     program, support = method.program, np.flatnonzero(method.alpha)
     is_free = method.free[support]
-    if len(support) > _POLISH_VARIABLES or not is_free.any():
+    if len(support) > tuning.POLISH_VARIABLES or not is_free.any():
         return
     free, beta = support[is_free], (program.sign * method.alpha)[support].astype(np.longdouble)
     K = program.points.block(program.point[support])[is_free]
@@ -120,7 +121,7 @@ def _polish(method: ActiveSetMethod) -> None:
 
 
 def _has_drifted(method: ActiveSetMethod, started: float) -> bool:
-    """Whether a long way from a poor start has left more rounding in the method than a fresh one would have."""
+    """Whether a long way from a poor start has left more rounding in α and w than a fresh start would."""
     program, alpha = method.program, method.alpha
     if (
         method.w is not None

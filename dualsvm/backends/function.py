@@ -1,0 +1,41 @@
+"""A user's function on dense matrices as a direct backend."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dualsvm.backends.base import Answer, Backend, Options, Request
+from dualsvm.errors import BackendError, InputError
+from dualsvm.matrices import dense
+from dualsvm.problem.program import Program, Solution
+
+
+@dataclass(frozen=True)
+class FunctionBackend(Backend):
+    """``function(Q, p, A, d, u, **options)`` gives α and the multipliers of Aα = d. Returning claims success."""
+
+    name: str
+    function: Callable[..., tuple[Any, Any]]
+    iteration_options = ()
+
+    def check_options(self, options: Options, max_iter: int | None = None) -> None:
+        super().check_options({}, max_iter)
+        try:
+            inspect.signature(self.function).bind(*"QpAdu", **options)
+        except TypeError as error:
+            raise InputError(
+                f"{self.name} cannot be called with Q, p, A, d, u and its options: {error}."
+            ) from error
+
+    def solve(self, program: Program, request: Request) -> Answer:
+        matrices = (np.array(dense(each)) for each in (program.Q, program.p, program.A, program.d, program.u))
+        try:
+            alpha, multipliers = self.function(*matrices, **request.options)
+            alpha = np.asarray(alpha, dtype=np.float64).reshape(len(program))
+            multipliers = np.asarray(multipliers, dtype=np.float64).reshape(len(program.d))
+        except Exception as error:  # Whatever went wrong, a comparison has to go on and report it.
+            raise BackendError(f"{self.name} crashed: {type(error).__name__}: {error}") from error
+        return Answer(Solution(alpha, multipliers, program.weights(alpha)), claims_optimal=True)

@@ -1,0 +1,104 @@
+"""How each kind of backend is driven through a program."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dualsvm import tuning
+from dualsvm.backends.base import Answer, Kind
+from dualsvm.certificate import Certificate
+from dualsvm.errors import BackendError
+from dualsvm.problem.program import Program, Solution
+from dualsvm.solve import subproblems, whole
+from dualsvm.solve.bounds import feasible_start
+from dualsvm.solve.settings import Run
+from dualsvm.solve.shrinking import ShrunkProblem
+from dualsvm.solve.working_sets import working_set_answers
+
+
+@dataclass(frozen=True)
+class Driver(ABC):
+    """One backend on one presolved program. ``certify`` judges an answer against the original program."""
+
+    program: Program
+    run: Run
+    certify: Callable[[Answer], Certificate]
+    takes_start = True
+
+    @property
+    @abstractmethod
+    def in_working_sets(self) -> bool:
+        """Whether the backend gets working sets, and not the whole program."""
+
+    @abstractmethod
+    def answers(self, start: Solution | None, refining: bool) -> Iterator[Answer]:
+        """One answer after another, from ``start`` if it takes one. The caller stops when it has enough."""
+
+    @abstractmethod
+    def single_answer(self) -> Answer:
+        """The answer from one call on the whole program."""
+
+
+class _Direct(Driver):
+    @property
+    def in_working_sets(self) -> bool:
+        linear = self.program.linear
+        is_factor = linear is not None and self.program.thin and linear.X.size <= tuning.WHOLE_FACTOR_ENTRIES
+        return not is_factor and len(self.program) > tuning.WHOLE_VARIABLES
+
+    def answers(self, start: Solution | None, refining: bool) -> Iterator[Answer]:
+        program, run = self.program, self.run
+        if self.in_working_sets:
+            yield from working_set_answers(program, run, subproblems.solve_directly, start, refining)
+            return
+        try:
+            yield from whole.whole_answers(program, run, start, self.certify)
+        except BackendError:
+            if not (refining and run.exhausted):
+                raise
+            alpha = feasible_start(program)  # A fit that is cut short still returns a point.
+            yield Answer(Solution(alpha, np.zeros(len(program.d)), program.weights(alpha)), False)
+
+    def single_answer(self) -> Answer:
+        return whole.single_answer(self.program, self.run)
+
+
+class _Decomposition(Driver):
+    in_working_sets = True
+
+    def answers(self, start: Solution | None, refining: bool) -> Iterator[Answer]:
+        return working_set_answers(self.program, self.run, subproblems.step_from_gradient, start, refining)
+
+    def single_answer(self) -> Answer:
+        program, run = self.program, self.run
+        alpha, wanted = feasible_start(program, run.settings.seed), program.sign * program.p
+        accuracy = run.settings.accuracy * program.typical_sizes[1]
+        answer = run.solve(program, accuracy, start=(alpha, program.scores(alpha) + wanted))
+        alpha = answer.solution.alpha
+        multipliers = ShrunkProblem(program, alpha, program.scores(alpha) + wanted).centred_multipliers()
+        return replace(answer, solution=Solution(alpha, multipliers, program.weights(alpha)))
+
+
+class _InteriorPoint(Driver):
+    in_working_sets = False
+    takes_start = (
+        False  # The central path cannot begin at an answer, and to narrow it down costs more than it saves.
+    )
+
+    def answers(self, start: Solution | None, refining: bool) -> Iterator[Answer]:
+        answer = self.single_answer()
+        if self.run.under_test:
+            self.run.log.record_whole(self.certify(answer), answer.claims_optimal)
+        yield answer
+
+    def single_answer(self) -> Answer:
+        return self.run.solve(self.program, self.run.settings.accuracy)
+
+
+DRIVERS: dict[Kind, Callable[[Program, Run, Callable[[Answer], Certificate]], Driver]] = {
+    Kind.DIRECT: _Direct,
+    Kind.DECOMPOSITION: _Decomposition,
+    Kind.INTERIOR_POINT: _InteriorPoint,
+}

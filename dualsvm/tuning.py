@@ -1,0 +1,75 @@
+"""Thresholds that trade one route's speed against another's. None of them changes a certified, refined answer.
+
+A bound on rounding error does not belong here: it stays beside its derivation.
+"""
+
+# Which backend, and how much of the program it gets
+
+WHOLE_VARIABLES = 1000
+"""A kernel matrix up to this size (8 MB) is held whole, whatever ``cache_size`` says."""
+WHOLE_FACTOR_ENTRIES = 20_000_000
+"""Past this, CVXPY's copies of a thin factor take gigabytes."""
+LARGE_THIN_VARIABLES = 10_000
+LARGE_THIN_ENTRIES = 1_000_000
+"""Past either of these, a linear program is no longer quick through CVXPY."""
+
+# Presolve
+
+MERGE_FROM_VARIABLES = 2 * WHOLE_VARIABLES
+"""Past this, finding copies of a row costs less than solving for them."""
+DENSE_COPY_ENTRIES = 20_000_000
+"""Centring makes sparse data dense, which is worth the memory only up to here."""
+
+# Retries of a direct backend
+
+MOST_SCALINGS = 4
+MOST_NARROWINGS = 6
+"""Each of these is one more call. When so many have failed, the next strategy is the better hope."""
+
+# Working sets and shrinking
+
+HANDOVER_GAP = 1e-4
+"""From this gap on, refinement usually finishes the job sooner than more working sets would."""
+SMALL_HANDOVER_GAP = 1e-2
+"""The same for a program that is one working set, where pivots are cheap and another round is not."""
+MOST_TIGHTENING = 1e-3
+"""The violation is cut to no less than this share before the gap is looked at again."""
+WORKING_SET_CUT = 0.1
+"""A working set is solved until its violation is this share of the current one. More would soon be undone."""
+UNSHRINK_CUT = 0.05
+"""The variables that were set aside are checked when the violation has fallen to this share."""
+SHRINK_MARGIN = 0.35
+"""A variable is set aside if its bound holds by this share of the violation."""
+SHRINK_MOST_KEPT = 0.6
+"""Shrinking is only worth its bookkeeping if it leaves less than this share in play."""
+EARLY_VIOLATION = 0.2
+"""While the violation is above this share of the scores' scale, most variables are still finding their bound."""
+EARLY_SPREAD = 32
+"""Until then, a working set is drawn from this many times as many violators as it holds.
+
+The very worst tend to be neighbours, and once a few of them have moved the rest have nothing left to do.
+"""
+
+# The built-in backends
+
+SMO_SIZES_ON_DEMAND = 768, 2000
+"""Larger working sets pay off when only the rows that move are computed."""
+SMO_STEPS_PER_VARIABLE = 20
+"""A working set is left after this many steps a variable, since by then others deserve a turn."""
+IPM_CHUNK_ROWS = 16_384
+"""Enough rows to be worth a thread's turn, and few enough that every core gets some."""
+IPM_CACHED_ENTRIES = 60_000
+"""This many scaled entries stay in a core's cache until they are multiplied."""
+
+# Refinement, whose work is counted in multiplications
+
+REFINEMENT_WORK = 4e11
+"""What refining an answer may take: some ten seconds."""
+CALL_WORK = 2e6
+"""This takes about as long as the Python around one step."""
+FACE_FACTOR_ENTRIES = 20_000_000
+"""The most entries of X to make dense and factorise for one face."""
+FACE_FACTOR_WIDTH = 40
+"""Up to this many columns, factorising X is quicker than forming K."""
+POLISH_VARIABLES = 1000
+"""The most support vectors for a last step in extended precision, which has no BLAS behind it."""
