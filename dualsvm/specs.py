@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pkgutil import resolve_name
 from typing import Any, Literal
 
@@ -22,6 +23,7 @@ class ModelSpec:
         parameters: The estimator's parameters that define its program.
         builder: ``builder(points, y, weight, **parameters)`` gives the ``Program``. For classes, y is ±1.
         takes_constraints: Whether the estimator has ``constraints``.
+        fits_on_dask: Whether the program of all rows is those of their chunks end to end, as it is if d is zero.
     """
 
     name: str
@@ -30,15 +32,11 @@ class ModelSpec:
     parameters: tuple[str, ...]
     builder: Callable[..., Any] | str
     takes_constraints: bool = False
+    fits_on_dask: bool = False
 
     @property
     def estimator_class(self) -> Any:
         return _resolved(self.estimator)
-
-    @property
-    def fits_on_dask(self) -> bool:
-        """Whether, with a linear kernel, it can be fitted on data that stays on Dask's workers."""
-        return "nu" not in self.parameters
 
     @property
     def options(self) -> tuple[str, ...]:
@@ -47,10 +45,11 @@ class ModelSpec:
         weights = ["class_weight"] if self.task == "classes" else []
         return (*own, *weights, *(["positive", "negative"] if self.takes_constraints else []))
 
-    def program(self, estimator: Any, points: Any, y: Any, weight: Any) -> Any:
-        """The program on these points, with the estimator's parameters."""
-        parameters = {name: getattr(estimator, name) for name in self.parameters}
-        return _resolved(self.builder)(points, y, weight, **parameters)
+    def builder_for(self, estimator: Any) -> Callable[..., Any]:
+        """The builder with the estimator's parameters: a function of the points, y and the weights."""
+        return partial(
+            _resolved(self.builder), **{name: getattr(estimator, name) for name in self.parameters}
+        )
 
 
 def _resolved(reference: Any) -> Any:
@@ -59,7 +58,8 @@ def _resolved(reference: Any) -> Any:
 
 def _built_in(name: str, estimator: str, task: Task, builder: str, *parameters: str) -> ModelSpec:
     builder = f"dualsvm.problem.models:{builder}"
-    return ModelSpec(name, f"dualsvm:{estimator}", task, parameters, builder, "nu" not in parameters)
+    is_plain = "nu" not in parameters
+    return ModelSpec(name, f"dualsvm:{estimator}", task, parameters, builder, is_plain, is_plain)
 
 
 MODELS = {

@@ -1,6 +1,7 @@
 """The steps beneath the estimators: build a problem, get its CVXPY form, solve, refine and certify."""
 
-from dualsvm.estimators.problems import Problem, build_problems
+from dualsvm.estimators.base import build_problems
+from dualsvm.estimators.problems import Problem
 from dualsvm.problem.certificate import Certificate, certify
 from dualsvm.problem.formulation import Formulation, formulate
 from dualsvm.problem.program import Program, Solution

@@ -11,12 +11,12 @@ from sklearn.base import is_classifier
 
 from dualsvm.arrays import Floats, Ints
 from dualsvm.errors import InputError
+from dualsvm.estimators.pairs import by_pair, reported_sign
 from dualsvm.estimators.parameters import input_errors
 from dualsvm.kernels import kernel_class
 from dualsvm.problem.matrices import dense
 from dualsvm.problem.points import ExtendedPoints
 from dualsvm.steps import Problem, Program, Solution
-from dualsvm.storage.libsvm_model import pair_coefficients
 
 
 def answers_of_model(model: Any, support: Ints, problems: list[Problem]) -> list[Solution]:
@@ -29,16 +29,15 @@ def answers_of_model(model: Any, support: Ints, problems: list[Problem]) -> list
             f"The model's classes are {classes[:20]}, and the data's are {sorted(found)[:20]}. "
             "Give the training data."
         )
-    pairs = list(pair_coefficients(dense(model.dual_coef_), model.n_support_))
+    pairs = by_pair(dense(model.dual_coef_), model.n_support_)
     weights = dense(model.coef_) if kernel_class(model.kernel).is_linear else None
     answers = []
     for problem in problems:
         pair = problem.classes or (None, None)
         place = places[pair if pair in places else pair[::-1]]
-        # A program favours its second class; so does a model of two classes, and one of more its first.
-        sign = 1.0 if (pair in places) == (len(classes) == 2) else -1.0
-        members, coefficients = pairs[place]
-        signed = _of_rows(problem, sign * np.bincount(support[members], coefficients, problem.n_samples))
+        sign = reported_sign(len(places)) * (1.0 if pair in places else -1.0)
+        own = pairs[[place]]
+        signed = _of_rows(problem, sign * np.bincount(support[own.indices], own.data, problem.n_samples))
         w = None if weights is None else sign * weights[place]
         alpha = _split(problem, signed)
         if problem.sides is not None:
@@ -55,7 +54,7 @@ def bare_answers(problems: list[Problem], alpha: Any, b: Any, w: Any) -> list[So
     if w is not None and first.program.linear is None:
         raise InputError("Only a linear kernel has a w. Leave it out, or set kernel='linear'.")
     alphas = _shaped(alpha, "alpha", count, len(first.program) // len(first.rows), first.n_samples)
-    linear, sign = first.program.linear, 1.0 if count == 1 else -1.0
+    linear, sign = first.program.linear, reported_sign(count)
     intercepts = sign * _shaped(b, "b", count)
     weights = [None] * count if w is None or linear is None else sign * _shaped(w, "w", count, linear.width)
     return [
@@ -107,8 +106,8 @@ def _with_sides(
     prices = np.concatenate([np.ravel(each[place] if several else each) for each in model.shadow_prices_])
     multipliers = prices[sides.entry] / sides.factors
     if isinstance(program.points, ExtendedPoints):  # The coefficients include the constraints' share.
-        spread = np.zeros((model._alpha.shape[0], problem.n_samples))
-        spread[:, support] = dense(model._alpha[:, model.support_])
+        spread = np.zeros((model.record_.alpha.shape[0], problem.n_samples))
+        spread[:, support] = dense(model.record_.alpha[:, model.support_])
         alpha = _of_rows(problem, spread).ravel()
         directions = program.points.combinations
         rest = signed - problem.coefficients(Solution(np.r_[alpha, 0 * multipliers], np.zeros(0)))

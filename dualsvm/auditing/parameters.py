@@ -11,8 +11,8 @@ from dualsvm.arrays import Floats, Ints
 from dualsvm.errors import InputError
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.options import flag_of
+from dualsvm.estimators.pairs import by_pair
 from dualsvm.specs import MODELS
-from dualsvm.storage.libsvm_model import pair_coefficients
 
 
 def claimed_estimator(model: Any, given: dict[str, Any]) -> Any:
@@ -59,7 +59,7 @@ def infer_parameters(
         count: The number of training rows.
     """
     found: dict[str, float] = {}
-    sizes = np.abs(model._dual_coef)
+    sizes = np.abs(model.decision_.dual_coef)
     for name in model.spec.parameters:
         if name in given or name not in ("C", "nu", "epsilon"):
             continue
@@ -82,7 +82,7 @@ def infer_parameters(
 
 def bound_is_in_every_class(model: Any) -> bool:
     """Whether each class reaches the greatest coefficient, which rules out class weights."""
-    sizes = np.abs(model._dual_coef).max(axis=0)
+    sizes = np.abs(model.decision_.dual_coef).max(axis=0)
     owners = np.repeat(np.arange(len(model.n_support_)), model.n_support_)
     return len(set(owners[sizes == sizes.max()])) == len(model.n_support_)
 
@@ -104,7 +104,8 @@ def _nu_of_classifier(model: Any, labels: Any) -> float | None:
     """In units of their bound, the coefficients of a pair sum to ν × its rows."""
     rows = np.array([np.count_nonzero(labels == label) for label in model.classes_])
     totals = np.add.outer(rows, rows)[np.triu_indices(len(rows), 1)]
-    pairs = [np.abs(each) for _, each in pair_coefficients(model._dual_coef, model.n_support_)]
+    coefficients = by_pair(model.decision_.dual_coef, model.n_support_)
+    pairs = np.split(np.abs(coefficients.data), coefficients.indptr[1:-1])
     values = [
         sizes.sum() / bound / total
         for sizes, total in zip(pairs, totals, strict=True)

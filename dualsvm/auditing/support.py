@@ -10,9 +10,9 @@ from sklearn.base import is_classifier
 
 from dualsvm.arrays import Floats, Ints, Matrix
 from dualsvm.errors import InputError
+from dualsvm.estimators.base import BaseSVM
 from dualsvm.kernels import kernel_class
 from dualsvm.problem.matrices import dense
-from dualsvm.storage.state import vectors_at_hand
 
 
 def is_from_libsvm_file(model: Any) -> bool:
@@ -24,7 +24,8 @@ def support_rows(model: Any, X: Matrix, y: Any, weight: Floats) -> Ints:
     """The row of ``X`` that each support vector is. The model's own row numbers count only if they hold."""
     if not is_from_libsvm_file(model):
         support: Ints = np.asarray(model.support_)
-        if not kernel_class(model.kernel).reads_features or vectors_at_hand(model) is None:
+        is_away = isinstance(model, BaseSVM) and model.decision_.vectors_at_hand is None
+        if not kernel_class(model.kernel).reads_features or is_away:
             if X.shape[0] != model.shape_fit_[0]:
                 raise InputError(
                     f"The model was fitted on {model.shape_fit_[0]:,} rows. Give those, in order."

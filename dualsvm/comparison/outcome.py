@@ -10,8 +10,9 @@ import numpy as np
 
 from dualsvm.backends.table import find_backend
 from dualsvm.errors import BackendError, UnavailableError
+from dualsvm.estimators.base import build_problems
 from dualsvm.estimators.classifiers import SVC
-from dualsvm.estimators.problems import Problem, build_problems
+from dualsvm.estimators.problems import Problem
 from dualsvm.kernels import LinearKernel, RBFKernel
 from dualsvm.problem.program import Program
 from dualsvm.solve.claims import CallLog

@@ -17,7 +17,7 @@ from dualsvm.comparison.results import Report
 from dualsvm.comparison.verdicts import proof_of_no_solution
 from dualsvm.data.words import printable
 from dualsvm.errors import BackendError
-from dualsvm.estimators.problems import build_problems
+from dualsvm.estimators.base import build_problems
 from dualsvm.solve.settings import Settings
 
 

@@ -91,7 +91,7 @@ class Chunks:
     """
 
     def __init__(self, X: Any, columns: dict[str, Any]) -> None:
-        self._width, sources = X.shape[1], row_chunks(X)
+        sources = row_chunks(X)
         matrices, vectors = persist(list(map(task(_matrix), sources)), as_vectors(sources, columns))
         lengths, vector_lengths = compute(
             [each.shape[0] for each in matrices],
@@ -99,6 +99,7 @@ class Chunks:
         )
         filled = np.flatnonzero(lengths)
         self.starts = np.cumsum([0, *(lengths[k] for k in filled)])
+        self.shape = int(self.starts[-1]), X.shape[1]
         if not len(filled):
             raise InputError("X has no rows.")
         for name, each in vector_lengths.items():
@@ -123,11 +124,11 @@ class Chunks:
 
     def __getitem__(self, rows: Ints) -> Any:
         """Some rows of X as a lazy array. It keeps no chunk alive, unless they came from a shuffle."""
-        pieces = [da.empty((0, self._width))]
+        pieces = [da.empty((0, self.shape[1]))]
         for run in np.split(rows, np.flatnonzero(rows[1:] < rows[:-1]) + 1):
             parts = np.split(run, np.searchsorted(run, self.starts[1:-1]))
             pieces += [
-                da.from_delayed(task(_take, part - start)(source), (len(part), self._width), np.float64)
+                da.from_delayed(task(_take, part - start)(source), (len(part), self.shape[1]), np.float64)
                 for part, start, source in zip(parts, self.starts, self._sources, strict=False)
                 if len(part)
             ]

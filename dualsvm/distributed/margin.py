@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from dualsvm.arrays import Floats, Ints, Mask
+from dualsvm.certificate import certify
+from dualsvm.certificate.farkas import check_feasible
 from dualsvm.distributed.shares import Piece, Spread, ask, hold
-from dualsvm.problem.certificate import certify
-from dualsvm.problem.matrices import dense
-from dualsvm.problem.points import LinearPoints
+from dualsvm.kernels.operators import FactorOperator
+from dualsvm.matrices import dense
 from dualsvm.problem.program import Program, Solution
-from dualsvm.problem.rays import check_feasible
 from dualsvm.solve.dispatch import refine
 from dualsvm.solve.refine.budget import GaveUp
 from dualsvm.solve.result import Result
@@ -157,7 +157,7 @@ def _alone(program: Program, variables: Ints) -> Program:
     assert program.linear is not None
     part = program.subset(variables)
     used, point = np.unique(part.point, return_inverse=True)
-    return replace(part, points=LinearPoints(dense(program.linear.X[used]), part.sides), point=point)
+    return replace(part, points=FactorOperator(dense(program.linear.X[used]), part.sides), point=point)
 
 
 def _as_one(program: Program) -> Program:
@@ -167,7 +167,7 @@ def _as_one(program: Program) -> Program:
     mean = X.T @ np.bincount(program.point, program.u / total, X.shape[0])
     return replace(
         program.subset(np.zeros(1, dtype=np.intp)),
-        points=LinearPoints(mean[None, :]),
+        points=FactorOperator(mean[None, :]),
         point=np.zeros(1, dtype=np.intp),
         p=np.array([np.average(program.p, weights=program.u)]),
         u=np.array([total]),
@@ -180,7 +180,7 @@ def _stacked(parts: list[Program]) -> Program:
     names = ("sign", "p", "u", "equality", "weight")
     return replace(
         parts[0],
-        points=LinearPoints(np.vstack([part.linear.X for part in parts if part.linear is not None]), sides),
+        points=FactorOperator(np.vstack([part.linear.X for part in parts if part.linear is not None]), sides),
         point=np.concatenate([part.point + first for part, first in zip(parts, firsts, strict=False)]),
         sides=sides,
         **{name: np.concatenate([getattr(part, name) for part in parts]) for name in names},

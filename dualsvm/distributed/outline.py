@@ -10,8 +10,8 @@ import numpy as np
 from dualsvm.arrays import Floats
 from dualsvm.certificate.sums import MAXIMUM, PartialSums
 from dualsvm.distributed.shares import Piece, Spread, ask
-from dualsvm.problem.matrices import dense
-from dualsvm.problem.points import LinearPoints
+from dualsvm.kernels.operators import FactorOperator
+from dualsvm.matrices import dense
 from dualsvm.problem.program import Program
 
 _FAR = 16
@@ -36,7 +36,7 @@ def outline_of(pieces: Spread) -> Program:
     whole, (sign, p, u), (d, equality) = reduce(add, extremes), np.hstack(samples), shared[0]
     count = len(p) + 4
     return Program(
-        LinearPoints(whole.corners * [[-1], [1]]),
+        FactorOperator(whole.corners * [[-1], [1]]),
         point=np.arange(count) % 2,
         sign=np.append(sign, [1.0, 1.0, -1.0, -1.0]),
         p=np.append(p, whole.p * [-1, 1]),
@@ -75,7 +75,7 @@ class Origin:
         """A piece's program about this origin. Side constraints have no position, and stay as they are."""
         assert program.linear is not None
         if self.features.any() and not program.sides:
-            program = replace(program, points=LinearPoints(dense(program.linear.X) - self.features))
+            program = replace(program, points=FactorOperator(dense(program.linear.X) - self.features))
         if self.target and not program.sides:
             program = replace(program, p=program.p - program.sign * self.target)
         return program

@@ -12,24 +12,25 @@ import numpy as np
 from dualsvm.arrays import Floats, Ints
 from dualsvm.backends.ipm import InteriorPoint, follow_path
 from dualsvm.certificate import Certificate, certify_chunks
+from dualsvm.certificate.farkas import check_feasible
 from dualsvm.certificate.sums import Chunk
 from dualsvm.distributed.margin import Answer, check_separable, refined
 from dualsvm.distributed.outline import Origin
 from dualsvm.distributed.path import RemoteChunks
 from dualsvm.distributed.shares import Piece, Spread, ask, with_piece
-from dualsvm.problem.points import LinearPoints
+from dualsvm.kernels.operators import FactorOperator
 from dualsvm.problem.program import Program
-from dualsvm.problem.rays import check_feasible
 from dualsvm.problem.stack import Solutions, Stack
 from dualsvm.solve.refine.budget import GaveUp
 from dualsvm.solve.settings import Run, Settings
 
+BACKEND = InteriorPoint()
 ACCURACY = 1e-9
 """The gap to which the path is followed, so that few variables are left in doubt."""
 
 
 @dataclass(frozen=True)
-class Solved:
+class Outcome:
     """What the client keeps of a solve.
 
     Attributes:
@@ -49,7 +50,7 @@ class Solved:
     at_limit: bool
 
 
-def solve_pieces(pieces: Spread, outline: Program, settings: Settings) -> Solved:
+def solve_pieces(pieces: Spread, outline: Program, settings: Settings) -> Outcome:
     """Solve the program that consists of ``pieces`` and of any side constraints that ``outline`` has."""
     assert outline.linear is not None
     if outline.sides:
@@ -57,7 +58,7 @@ def solve_pieces(pieces: Spread, outline: Program, settings: Settings) -> Solved
         check_feasible(sides)
         pieces = with_piece(pieces, Piece(sides, np.zeros(0, dtype=np.intp)))
     deadline = settings.deadline()
-    run, origin = Run(InteriorPoint(), settings, deadline), Origin.of(outline)
+    run, origin = Run(BACKEND, settings, deadline), Origin.of(outline)
     chunks, width = RemoteChunks(pieces, origin), outline.linear.width
     request = run.request(min(settings.tol / 100, ACCURACY))
     outcome = follow_path(chunks, width, outline.d, *outline.typical_sizes, request)
@@ -73,7 +74,7 @@ def solve_pieces(pieces: Spread, outline: Program, settings: Settings) -> Solved
         left = replace(settings, time_limit=deadline - time.monotonic())
         answer, certificate, unrefined = _improved(pieces, outline, answer, certificate, left)
     run.report(abs(certificate.gap))
-    return Solved(
+    return Outcome(
         *_support(pieces, answer), answer.w, float(answer.multipliers.sum()),
         certificate, outcome.steps, unrefined, outcome.at_limit,
     )  # fmt: skip
@@ -82,7 +83,7 @@ def solve_pieces(pieces: Spread, outline: Program, settings: Settings) -> Solved
 def _side_constraints(outline: Program) -> Program:
     assert outline.linear is not None
     sides = outline.subset(np.arange(len(outline) - outline.sides, len(outline)))
-    points = LinearPoints(outline.linear.X[sides.point], outline.sides)
+    points = FactorOperator(outline.linear.X[sides.point], outline.sides)
     return replace(sides, points=points, point=np.arange(outline.sides))
 
 

@@ -1,111 +1,124 @@
-"""What the five estimators share: from data to problems, and from answers to attributes and scores."""
+"""What all estimators share: from data to problems, and from their answers to a fitted model."""
 
 import time
 import warnings
-from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
 from scipy import sparse
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted
 
-from dualsvm.arrays import Floats, Ints, Matrix
-from dualsvm.estimators.lazy import is_lazy, refuse_lazy
+from dualsvm.arrays import Floats, Matrix
+from dualsvm.certificate.verdict import DEFAULT_TOL
+from dualsvm.errors import InputError
+from dualsvm.estimators.decision import DecisionFunction
+from dualsvm.estimators.declarations import View, require_fitted, with_parameters
+from dualsvm.estimators.lazy import is_lazy
+from dualsvm.estimators.old_pickles import migrated
 from dualsvm.estimators.parameters import check_parameters, input_errors, settings_of
 from dualsvm.estimators.problems import Problem
+from dualsvm.estimators.record import FitRecord, Solved, assembled
 from dualsvm.estimators.sides import constrained, listed, warn_of_unused_groups
-from dualsvm.estimators.training import Training, checked_weights, settled_kernel
-from dualsvm.estimators.validation import validated
-from dualsvm.kernels import Kernel
-from dualsvm.kernels.matrix import KernelMatrix
-from dualsvm.problem.certificate import Certificate
-from dualsvm.problem.matrices import best_layout, dense
-from dualsvm.problem.points import Points
-from dualsvm.problem.program import Program
+from dualsvm.estimators.training import Part, Training, checked_weights, encoded_classes, settled_kernel
+from dualsvm.estimators.validation import rows_to_predict, takes_kernel_matrix, training_data
+from dualsvm.kernels.operators import KernelOperator
+from dualsvm.matrices import dense
 from dualsvm.solve.dispatch import solve
-from dualsvm.solve.result import Attempt, Result
+from dualsvm.solve.result import Result
 from dualsvm.solve.settings import Settings
 from dualsvm.specs import ModelSpec
 
-Part = tuple[int, int] | None
-"""Which of a model's problems is meant: a pair of positions in ``classes_``, or None if there is only one."""
 
-
-@dataclass(frozen=True)
-class Fitted:
-    """What is kept of one solved problem: its support vectors' rows, and their α and coefficients."""
-
-    support: Ints
-    alpha: Floats
-    coefficients: Floats
-    w: Floats | None
-    b: float
-    half_width: float | None
-    shadow_prices: list[Floats]
-    certificate: Certificate
-    backend: str
-    attempts: tuple[Attempt, ...]
-    iterations: int
-    unrefined: str | None
-    at_limit: bool
-
-
+@with_parameters
 class BaseSVM(BaseEstimator):  # type: ignore[misc]
-    """A subclass says which program to build. It holds no solver code."""
+    """The ``spec`` says which program to build. A fit leaves ``decision_`` and ``record_``; the rest are views."""
 
     spec: ClassVar[ModelSpec]
-    kernel: Any
-    indefinite: str
-    intercept_: Floats
 
-    def _keep(self, arguments: dict[str, Any]) -> None:
-        """Store a constructor's arguments untouched, as scikit-learn requires."""
-        for name in arguments.keys() - {"self"}:
-            setattr(self, name, arguments[name])
+    kernel: Any = "rbf"
+    degree: int = 3
+    gamma: float | str = "scale"
+    coef0: float = 0.0
+    shrinking: bool = True
+    tol: float = DEFAULT_TOL
+    cache_size: float = 200
+    verbose: bool = False
+    max_iter: int = -1
+    backend: str = "auto"
+    backend_options: Mapping[str, Any] | None = None
+    time_limit: float | None = None
+    indefinite: str = "error"
 
-    def _program(self, points: Points, y: Floats, weight: Floats) -> Program:
-        program: Program = self.spec.program(self, points, y, weight)
-        return program
+    intercept_ = View("decision_")
+    n_support_ = View("decision_")
+    support_ = View("decision_")
+    support_vectors_ = View("decision_")
+    attempts_ = View("record_")
+    backend_ = View("record_")
+    certificate_ = View("record_")
+    certificates_ = View("record_")
+    fit_status_ = View("record_")
+    n_iter_ = View("record_")
+    shadow_prices_ = View("record_")
+    shape_fit_ = View("record_")
+    unrefined_ = View("record_", may_be_none=True)
 
-    def _parts(self) -> list[Part]:
-        return [None]
+    @property
+    def alpha_(self) -> Floats:
+        """The canonical α, exactly 0 or its bound where it is at one.
 
-    def _rows_and_targets(self, training: Training, part: Part) -> tuple[Ints, Floats]:
-        rows = np.flatnonzero(training.weight)
-        return rows, training.y[rows]
+        The shape is (n_samples,) for two classes or one, (2, n_samples) for regression and
+        (n_pairs, n_samples) for more classes.
+        """
+        alpha = dense(require_fitted(self)["record_"].alpha)
+        return alpha[0] if len(alpha) == 1 else alpha
 
-    def _targets_and_weights(self, y: Any, row_weight: Floats) -> tuple[Any, Floats]:
-        """The targets as the programs need them, and each row's full weight."""
-        return np.asarray(y, dtype=np.float64), row_weight
+    @property
+    def dual_coef_(self) -> Matrix:
+        """The support vectors' coefficients, in scikit-learn's layout."""
+        decision = require_fitted(self)["decision_"]
+        return sparse.csr_matrix(decision.dual_coef) if decision.sparse else decision.dual_coef
+
+    @property
+    def coef_(self) -> Matrix:
+        """The weights w, with a row for each problem. Only a linear kernel has them."""
+        decision = require_fitted(self)["decision_"]
+        if not decision.kernel.is_linear:
+            raise AttributeError("coef_ is only available when using a linear kernel")
+        if decision.sparse:
+            return sparse.csr_matrix(decision.implied_weights() if decision.coef is None else decision.coef)
+        return decision.weights
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit and certify."""
+        return self._fit(X, y, sample_weight)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self.kernel == "precomputed"
+        tags.input_tags.pairwise = takes_kernel_matrix(self.kernel)
         tags.input_tags.sparse = True
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "intercept_")
+        return "decision_" in vars(self)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Lazy support vectors are left out, since they refer to data on a cluster."""
-        return {name: value for name, value in super().__getstate__().items() if not is_lazy(value)}
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(migrated(state))
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, sensitive: Any = None) -> Self:
         if is_lazy(X):
             from dualsvm.estimators.lazy_fit import fit_lazily
 
-            warn_of_unused_groups(getattr(self, "constraints", None), sensitive)
-            return self._store(*fit_lazily(self, X, y, sample_weight, sensitive))
+            return self._store(*fit_lazily(self, self._begin(sensitive), X, y, sample_weight, sensitive))
         training = self._training(X, y, sample_weight, sensitive)
-        settings, parts = self._settings(training), self._parts()
+        settings, parts = self._settings(training), training.parts
         # The wall clock, since a worker on another machine shares no other.
         end = None if settings.time_limit is None else time.time() + settings.time_limit
-        jobs = min(effective_n_jobs(getattr(self, "n_jobs", None)), len(parts))
+        jobs = 1 if len(parts) == 1 else min(effective_n_jobs(self.n_jobs), len(parts))
         if jobs == 1:
             return self._store(training, self._solve_parts(training, parts, settings, end))
         # A few batches for each worker: enough to balance the load, without sending the data for every pair.
@@ -116,138 +129,113 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
         )
         return self._store(training, [solved[k % len(batches)][k // len(batches)] for k in range(len(parts))])
 
-    def _training(self, X: Any, y: Any, sample_weight: Any, sensitive: Any = None) -> Training:
-        """Check the parameters and the data. The model counts as unfitted from here until ``_store``."""
-        refuse_lazy(X)
-        if hasattr(self, "intercept_"):
-            del self.intercept_
-        parameters = self.get_params(deep=False)
+    def _begin(self, sensitive: Any) -> dict[str, Any]:
+        """The checked parameters. The model counts as unfitted from here until ``_store``."""
+        for name in "decision_", "record_":
+            self.__dict__.pop(name, None)
+        parameters: dict[str, Any] = self.get_params(deep=False)
         check_parameters(parameters)
-        warn_of_unused_groups(parameters.get("constraints"), sensitive)
+        parameters["constraints"] = listed(parameters.get("constraints"))
+        warn_of_unused_groups(parameters["constraints"], sensitive)
+        return parameters
+
+    def _training(self, X: Any, y: Any, sample_weight: Any, sensitive: Any = None) -> Training:
+        parameters, classes, factors = self._begin(sensitive), None, None
         with input_errors():
-            X, y = validated(self, X, y, reset=True)
-            row_weight = checked_weights(sample_weight, X.shape[0])
-            y, weight = self._targets_and_weights(y, row_weight)
-        row_weight = row_weight * (weight > 0)
-        return Training(X, y, row_weight, weight, settled_kernel(parameters, X, row_weight), sensitive)
+            X, y = training_data(self, X, y)
+            weight = row_weight = checked_weights(sample_weight, X.shape[0])
+            if self.spec.task == "classes":
+                classes, factors, y = encoded_classes(y, row_weight, parameters)
+                row_weight = row_weight * (y >= 0)
+                weight = row_weight * factors[y]
+            else:
+                y = np.asarray(y, dtype=np.float64)
+        kernel, names = settled_kernel(parameters, X, row_weight), vars(self).get("feature_names_in_")
+        return Training(
+            X, y, row_weight, weight, kernel, classes, factors, parameters["constraints"], sensitive, names
+        )
 
     def _settings(self, training: Training) -> Settings:
         return settings_of(self.get_params(deep=False), job_size=int(np.count_nonzero(training.weight)))
 
     def _problem(
-        self, training: Training, part: Part, settings: Settings, points: Points | None = None
+        self, training: Training, part: Part, settings: Settings, points: KernelOperator | None = None
     ) -> Problem:
-        rows, y = self._rows_and_targets(training, part)
+        rows, y = training.rows_and_targets(part)
         points = points or training.points(rows, self.indefinite == "shift", settings.matrix_rows)
         with np.errstate(over="ignore"):
-            program, sides = self._program(points, y, training.weight[rows]), None
-        if constraints := listed(getattr(self, "constraints", None)):
-            names, flip = getattr(self, "feature_names_in_", None), len(getattr(self, "classes_", ())) > 2
-            program, sides = constrained(program, constraints, training, rows, names, flip)
-        classes = None if part is None else tuple(self.classes_[list(part)].tolist())
+            program = self.spec.builder_for(self)(points, y, training.weight[rows])
+        program, sides = constrained(program, training, rows)
+        classes = None if part is None else tuple(training.classes[list(part)].tolist())
         return Problem(program, rows, len(training.weight), training.kernel, classes, sides)
 
     def _solve_parts(
         self, training: Training, parts: list[Part], settings: Settings, end: float | None
-    ) -> list[Fitted]:
-        fitted = []
+    ) -> list[Solved]:
+        solved = []
         for part in parts:
             problem = self._problem(training, part, settings)
             left = None if end is None else max(end - time.time(), 0.0)
-            fitted.append(self._read(problem, solve(problem.program, replace(settings, time_limit=left))))
-        return fitted
+            result = solve(problem.program, replace(settings, time_limit=left))
+            solved.append(self._read(problem, result).without_spare_w(problem, training))
+        return solved
 
-    def _read(self, problem: Problem, result: Result) -> Fitted:
+    def _read(self, problem: Problem, result: Result) -> Solved:
         solution = result.solution
         alpha, coefficients = problem.row_alpha(solution), problem.coefficients(solution)
         used = np.flatnonzero(alpha.any(axis=0) | (coefficients != 0))
-        return Fitted(
+        return Solved(
             problem.rows[used], alpha[:, used], coefficients[used], solution.w, solution.b,
-            solution.half_width if len(solution.multipliers) == 2 else None,
             problem.sides.shadow_prices(solution.alpha) if problem.sides else [],
             result.certificate, result.backend, result.attempts, result.iterations, result.unrefined, result.at_limit,
         )  # fmt: skip
 
-    def _store(self, training: Training, fitted: list[Fitted]) -> Self:
-        X, count = training.X, len(training.weight)
-        self._kernel: Kernel = training.kernel
-        self._sparse = sparse.issparse(X) and not callable(self.kernel)
-        self._alpha = sparse.vstack(
-            [_spread(each.alpha, each.support, count) for each in fitted], format="csr"
-        )
-        self.shape_fit_ = X.shape
-        self.certificates_ = [each.certificate for each in fitted]
-        self.certificate_ = max(self.certificates_, key=lambda certificate: certificate.badness)
-        self.backend_ = Counter(each.backend for each in fitted).most_common(1)[0][0]
-        self.attempts_ = [attempt for each in fitted for attempt in each.attempts]
-        self.unrefined_ = next((each.unrefined for each in fitted if each.unrefined), None)
-        self.fit_status_ = int(not self.certificate_.certified)
-        prices = zip(*(each.shadow_prices for each in fitted), strict=True)
-        self.shadow_prices_ = [each[0][()] if len(each) == 1 else np.array(each) for each in prices]
-        self._store_coefficients(training, fitted)
-        self.support_vectors_ = np.empty((0, 0)) if self.kernel == "precomputed" else X[self.support_]
-        if not self.certificate_.certified:
-            remedy = "Scale the features, or lower C." if hasattr(self, "C") else "Scale the features."
-            if any(each.at_limit for each in fitted):
+    def _store(self, training: Training, solved: list[Solved]) -> Self:
+        decision, record = assembled(training, solved)
+        self.decision_: DecisionFunction = decision
+        self.record_: FitRecord | None = record
+        if not record.certificate.certified:
+            remedy = (
+                "Scale the features, or lower C." if "C" in self.spec.parameters else "Scale the features."
+            )
+            if any(each.at_limit for each in solved):
                 remedy = "Raise max_iter or time_limit."
-            message = f"The fit is not certified: {self.certificate_.reason}. {remedy}"
+            message = f"The fit is not certified: {record.certificate.reason}. {remedy}"
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
         return self
 
-    def _store_coefficients(self, training: Training, fitted: list[Fitted]) -> None:
-        (only,) = fitted
-        self.support_: Ints = only.support.astype(np.int32)
-        self.n_support_: Ints = np.array([len(only.support)], dtype=np.int32)
-        self.n_iter_: Any = max(only.iterations, 1)
-        self._dual_coef = only.coefficients[None, :]
-        self._coef = None if only.w is None else only.w[None, :]
-        self.intercept_ = np.array([only.b])
-
-    @property
-    def alpha_(self) -> Floats:
-        """The canonical α, exactly 0 or its bound where it is at one.
-
-        The shape is (n_samples,) for two classes or one, (2, n_samples) for regression and
-        (n_pairs, n_samples) for more classes.
-        """
-        check_is_fitted(self)
-        alpha = dense(self._alpha)
-        return alpha[0] if len(alpha) == 1 else alpha
-
-    @property
-    def dual_coef_(self) -> Matrix:
-        """The support vectors' coefficients, in scikit-learn's layout."""
-        check_is_fitted(self)
-        return sparse.csr_matrix(self._dual_coef) if self._sparse else self._dual_coef
-
-    @property
-    def coef_(self) -> Matrix:
-        """The weights w, with a row for each problem. Only a linear kernel has them."""
-        check_is_fitted(self)
-        if self._coef is None:
-            raise AttributeError("coef_ is only available when using a linear kernel")
-        return sparse.csr_matrix(self._coef) if self._sparse else self._coef
+    def _rows(self, X: Any) -> Matrix:
+        return rows_to_predict(self, X, require_fitted(self)["decision_"].kernel)
 
     def _scores(self, X: Any) -> Floats:
         """The decision values, with a column for each problem."""
-        check_is_fitted(self)
-        with input_errors():
-            X, _ = validated(self, X, None, reset=False)
-        if self._coef is not None:
-            return np.asarray(X @ self._coef.T + self.intercept_)
-        vectors, columns = self.support_vectors_, np.arange(self._dual_coef.shape[1])
-        if self._kernel.name == "precomputed":
-            columns = self.support_.astype(np.intp)
-        elif self._kernel.function is None:
-            X, vectors = best_layout(X), best_layout(vectors)
-        matrix = self._kernel.matrix(X, vectors)
-        return self._kernel_scores(matrix, np.arange(X.shape[0]), columns) + self.intercept_
-
-    def _kernel_scores(self, matrix: KernelMatrix, rows: Ints, columns: Ints) -> Floats:
-        return matrix.times(rows, columns, self._dual_coef[0])[:, None]
+        rows = self._rows(X)
+        return self.decision_.scores(rows)
 
 
-def _spread(alpha: Floats, support: Ints, count: int) -> Matrix:
-    index = np.int32 if len(alpha) * count < 2**31 else np.int64
-    starts, columns = np.arange(len(alpha) + 1, dtype=index) * len(support), support.astype(index)
-    return sparse.csr_array((alpha.ravel(), np.tile(columns, len(alpha)), starts), shape=(len(alpha), count))
+@with_parameters
+class Constrained(BaseSVM):
+    """An estimator whose w can be given side constraints, and whose intercept can be left out."""
+
+    __metadata_request__fit: ClassVar = {"sensitive": True}
+
+    fit_intercept: bool = True
+    constraints: Any = None
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, sensitive: Any = None) -> Self:
+        """Fit and certify. ``sensitive`` flags the rows of one group, for a ``Parity`` constraint."""
+        return self._fit(X, y, sample_weight, sensitive)
+
+
+def build_problems(
+    estimator: BaseSVM, X: Any, y: Any = None, sample_weight: Any = None, **fit_params: Any
+) -> list[Problem]:
+    """The problems that ``estimator.fit`` would solve, in the order of ``intercept_``. The estimator is not changed."""
+    if not isinstance(estimator, BaseSVM):
+        raise InputError(
+            f"Expected one of dualsvm's estimators, such as dualsvm.SVC, and got {type(estimator)}."
+        )
+    model = clone(estimator)
+    training = model._training(X, y, sample_weight, **fit_params)
+    settings = model._settings(training)
+    return [model._problem(training, part, settings) for part in training.parts]

@@ -1,25 +1,67 @@
-"""C-SVC and ν-SVC."""
+"""Classifiers, with one problem for each pair of classes: C-SVC and ν-SVC."""
 
 import warnings
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any
 
 import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 
-from dualsvm.arrays import Floats, Ints
+from dualsvm.arrays import Floats
+from dualsvm.certificate.verdict import MOST_ROUNDING
 from dualsvm.errors import InfeasibleError, InputError
-from dualsvm.estimators.base import Fitted
-from dualsvm.estimators.one_vs_one import OneVsOne
+from dualsvm.estimators.base import BaseSVM, Constrained
+from dualsvm.estimators.declarations import View, with_parameters
+from dualsvm.estimators.lazy import lazy_for_dask, score_with
 from dualsvm.estimators.problems import Problem
-from dualsvm.problem.certificate import DEFAULT_TOL, MOST_ROUNDING
+from dualsvm.estimators.record import Solved
+from dualsvm.estimators.training import Training
 from dualsvm.problem.program import Program
 from dualsvm.solve.distance import is_zero_weight, weight_norm
 from dualsvm.solve.result import Result
 from dualsvm.specs import MODELS
 
 
-class SVC(OneVsOne):
+@with_parameters
+class Classifier(ClassifierMixin, BaseSVM):  # type: ignore[misc]
+    """The base of a model whose task is ``"classes"``."""
+
+    class_weight: Any = None
+    decision_function_shape: str = "ovr"
+    break_ties: bool = False
+    random_state: Any = None
+    n_jobs: int | None = None
+
+    classes_ = View("decision_")
+    class_weight_ = View("record_")
+
+    @lazy_for_dask
+    def decision_function(self, X: Any) -> Floats:
+        """The signed score for two classes; otherwise a column for each class or, with ``"ovo"``, for each pair."""
+        if len(self.classes_) == 2:
+            return self._scores(X)[:, 0]
+        if self.decision_function_shape == "ovo":
+            return self._scores(X)
+        return self.decision_.votes(self._rows(X), with_confidence=True)
+
+    @lazy_for_dask
+    def predict(self, X: Any) -> Any:
+        """The class of each row, by the pairs' votes. A tie goes to the first class, unless ``break_ties``."""
+        classes = self.classes_
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise InputError("break_ties must be False when decision_function_shape is 'ovo'.")
+        if len(classes) == 2:
+            return classes[(self._scores(X)[:, 0] >= 0).astype(np.intp)]
+        return classes[self.decision_.votes(self._rows(X), self.break_ties).argmax(axis=1)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that are predicted correctly."""
+        return score_with(accuracy_score, self.predict(X), y, sample_weight)
+
+
+@with_parameters
+class SVC(Classifier, Constrained):
     """C-support vector classification, with a certificate of optimality.
 
     It takes the parameters of ``sklearn.svm.SVC`` except ``probability``, and has its attributes. Only what
@@ -49,41 +91,12 @@ class SVC(OneVsOne):
     """
 
     spec = MODELS["svc"]
-    __metadata_request__fit: ClassVar = {"sensitive": True}
 
-    def __init__(
-        self,
-        *,
-        C: float = 1.0,
-        kernel: Any = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        class_weight: Any = None,
-        decision_function_shape: str = "ovr",
-        break_ties: bool = False,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        fit_intercept: bool = True,
-        constraints: Any = None,
-        shrinking: bool = True,
-        tol: float = DEFAULT_TOL,
-        cache_size: float = 200,
-        verbose: bool = False,
-        max_iter: int = -1,
-        backend: str = "auto",
-        backend_options: Mapping[str, Any] | None = None,
-        time_limit: float | None = None,
-        indefinite: str = "error",
-    ) -> None:
-        self._keep(locals())
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, sensitive: Any = None) -> Self:
-        """Fit and certify. ``sensitive`` flags the rows of one group, for a ``Parity`` constraint."""
-        return self._fit(X, y, sample_weight, sensitive)
+    C: float = 1.0
 
 
-class NuSVC(OneVsOne):
+@with_parameters
+class NuSVC(Classifier):
     """ν-support vector classification. See ``SVC`` for what differs from scikit-learn.
 
     As in scikit-learn, ``coef_``, ``dual_coef_`` and ``intercept_`` are divided by the margin ρ. ``alpha_`` and
@@ -95,39 +108,13 @@ class NuSVC(OneVsOne):
 
     spec = MODELS["nu-svc"]
 
-    def __init__(
-        self,
-        *,
-        nu: float = 0.5,
-        kernel: Any = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        class_weight: Any = None,
-        decision_function_shape: str = "ovr",
-        break_ties: bool = False,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        shrinking: bool = True,
-        tol: float = DEFAULT_TOL,
-        cache_size: float = 200,
-        verbose: bool = False,
-        max_iter: int = -1,
-        backend: str = "auto",
-        backend_options: Mapping[str, Any] | None = None,
-        time_limit: float | None = None,
-        indefinite: str = "error",
-    ) -> None:
-        self._keep(locals())
+    nu: float = 0.5
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit and certify."""
-        return self._fit(X, y, sample_weight)
-
-    def _targets_and_weights(self, y: Any, row_weight: Floats) -> tuple[Ints, Floats]:
+    def _training(self, X: Any, y: Any, sample_weight: Any, sensitive: Any = None) -> Training:
         """One ν has to serve pairs of different balance. It is an error only if the data lets it serve none."""
-        y, weight = super()._targets_and_weights(y, row_weight)
-        by_rows, by_all = (_largest_nu(np.bincount(y[y >= 0], each[y >= 0])) for each in (row_weight, weight))
+        training = super()._training(X, y, sample_weight, sensitive)
+        y, weights = training.y, (training.row_weight, training.weight)
+        by_rows, by_all = (_largest_nu(np.bincount(y[y >= 0], each[y >= 0])) for each in weights)
         nu = self.nu * (1 - 1e-12)
         if nu > max(by_rows.max(), by_all.max()):
             raise InfeasibleError(
@@ -138,12 +125,12 @@ class NuSVC(OneVsOne):
             warnings.warn(
                 f"nu={self.nu:g} is infeasible for {np.count_nonzero(nu > by_all)} of {len(by_all)} class pairs, "
                 f"which get their largest feasible nu. All can take nu={by_all.min():.6g} or less.",
-                stacklevel=5,
+                stacklevel=4,
             )
-        return y, weight
+        return training
 
-    def _read(self, problem: Problem, result: Result) -> Fitted:
-        solution, fitted = result.solution, super()._read(problem, result)
+    def _read(self, problem: Problem, result: Result) -> Solved:
+        solution, solved = result.solution, super()._read(problem, result)
         rho = -solution.half_width
         if not result.at_limit and (rho <= 0 or _margin_is_rounding(problem.program, result)):
             raise InputError(
@@ -156,9 +143,9 @@ class NuSVC(OneVsOne):
         program = problem.program
         excess = self.nu * program.u.sum() / (2 * program.d[0])
         wider = rho * excess if excess > 1 + 1e-12 else rho
-        b = fitted.b + (wider - rho) * float(np.sign(program.sign @ program.u))
-        w = None if fitted.w is None else np.asarray(fitted.w / wider)
-        return replace(fitted, coefficients=fitted.coefficients / wider, w=w, b=b / wider)
+        b = solved.b + (wider - rho) * float(np.sign(program.sign @ program.u))
+        w = None if solved.w is None else np.asarray(solved.w / wider)
+        return replace(solved, coefficients=solved.coefficients / wider, w=w, b=b / wider)
 
 
 def _margin_is_rounding(program: Program, result: Result) -> bool:

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from dualsvm.arrays import Floats, Ints, Mask
+from dualsvm.certificate.verdict import DEFAULT_TOL
 from dualsvm.errors import InputError
-from dualsvm.estimators.base import BaseSVM
-from dualsvm.estimators.problems import Problem, build_problems
-from dualsvm.problem.certificate import DEFAULT_TOL
+from dualsvm.estimators.base import BaseSVM, build_problems
+from dualsvm.estimators.problems import Problem
 from dualsvm.problem.program import Solution
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ def kkt_table(
     """
     problems = build_problems(model, X, y, sample_weight, **fit_params)
     check_is_fitted(model)
-    if not hasattr(model, "alpha_"):
+    if model.record_ is None:
         raise InputError("This model was read from a file, and has no α for each training row. Fit it again.")
     alphas = np.atleast_2d(model.alpha_)
     if problems[0].n_samples != alphas.shape[1] or len(problems) != len(model.intercept_):
@@ -109,7 +109,7 @@ def kkt_table(
     for pair, (problem, alpha) in enumerate(zip(problems, np.split(alphas, len(problems)), strict=True)):
         program, own = problem.program, slice(len(problem.program) - problem.program.sides)
         # A ν model's p lacks the level that the fit chose: a margin of 1, or the tube's half width.
-        wanted = -1.0 if problem.classes is not None else program.p[own] + getattr(model, "epsilon_", 0.0)
+        wanted = -1.0 if problem.classes is not None else program.p[own] + (model.record_.epsilon or 0.0)
         score = scores[problem.rows, pair][program.point[own]]
         gradient, alpha = program.sign[own] * score + wanted, alpha[:, problem.rows]
         if model.unrefined_ is None and model.certificate_.certified:
@@ -122,8 +122,7 @@ def kkt_table(
 
 def pair_scores(model: BaseSVM, X: Any) -> Floats:
     """f(x) with a column for each problem, always positive for the later of two classes."""
-    scores = model._scores(X)
-    return scores if scores.shape[1] == 1 else -scores
+    return model._scores(X) * model.decision_.sign
 
 
 def _require_optimal(alpha: Floats, bound: Floats, gradient: Floats, allowed: float) -> None:

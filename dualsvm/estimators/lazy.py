@@ -5,9 +5,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
 
-from sklearn.utils.validation import check_is_fitted
-
-from dualsvm.errors import InputError
+from dualsvm.estimators.declarations import require_fitted
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -25,13 +23,9 @@ def lazy_for_dask(method: Method) -> Method:
             return method(self, X)
         from dualsvm.distributed.predicting import chunk_by_chunk
 
-        check_is_fitted(self)
         # A copy is safe from a later fit, and need not take to the workers what scoring does not use.
         model = copy.copy(self)
-        for name in (
-            ("_alpha",) if self._coef is None else ("_alpha", "support_", "_dual_coef", "support_vectors_")
-        ):
-            vars(model).pop(name, None)
+        model.decision_, model.record_ = require_fitted(self)["decision_"].for_scoring(), None
         return chunk_by_chunk(model, method.__name__, X)
 
     return cast(Method, wrapper)
@@ -44,10 +38,3 @@ def score_with(metric: Callable[..., float], predicted: Any, y: Any, sample_weig
 
         predicted, y, sample_weight = gathered(predicted, y, sample_weight)
     return float(metric(y, predicted, sample_weight=sample_weight))
-
-
-def refuse_lazy(X: Any) -> None:
-    if is_lazy(X):
-        raise InputError(
-            "Only fit and the methods that predict take a Dask collection. Pass X.compute() here."
-        )

@@ -1,13 +1,13 @@
 """A linear SVC or SVR on Dask collections. The workers build their chunks' programs with the model's own code."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone, is_classifier
 from sklearn.utils import assert_all_finite
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import validate_data
@@ -17,17 +17,17 @@ from dualsvm.constraints import Parity
 from dualsvm.distributed.chunks import Chunk, Chunks, no_rows
 from dualsvm.distributed.outline import outline_of
 from dualsvm.distributed.shares import Piece, share_out
-from dualsvm.distributed.solving import solve_pieces
+from dualsvm.distributed.solving import BACKEND, solve_pieces
 from dualsvm.errors import InputError, TooLargeError
-from dualsvm.estimators.base import BaseSVM, Fitted, Part
-from dualsvm.estimators.parameters import check_parameters, input_errors, settings_of
-from dualsvm.estimators.sides import constrained, listed
-from dualsvm.estimators.training import Training, checked_weights
-from dualsvm.kernels import LinearKernel
-from dualsvm.problem.convexity import feature_points
-from dualsvm.problem.matrices import take_rows
-from dualsvm.problem.points import LinearPoints
-from dualsvm.problem.program import THIN_WIDTH
+from dualsvm.estimators.parameters import input_errors, settings_of
+from dualsvm.estimators.record import Solved
+from dualsvm.estimators.sides import constrained
+from dualsvm.estimators.training import Part, Training, checked_weights, encoded_classes
+from dualsvm.kernels import LinearKernel, kernel_class
+from dualsvm.kernels.convexity import kernel_operator
+from dualsvm.kernels.operators import FactorOperator
+from dualsvm.matrices import take_rows
+from dualsvm.problem.program import THIN_WIDTH, Program
 from dualsvm.solve.result import Attempt
 from dualsvm.solve.settings import Settings
 
@@ -35,39 +35,54 @@ _LINEAR = LinearKernel()
 
 
 def fit_lazily(
-    model: BaseSVM, X: Any, y: Any, sample_weight: Any, sensitive: Any
-) -> tuple[Training, list[Fitted]]:
-    """Solve each of the model's problems in turn, with the whole cluster. The result is for ``model._store``."""
-    model.__dict__.pop("intercept_", None)
-    settings = _checked_settings(model, X, y)
-    deadline = settings.deadline()
+    model: Any, parameters: dict[str, Any], X: Any, y: Any, sample_weight: Any, sensitive: Any
+) -> tuple[Training, list[Solved]]:
+    """Solve each of the model's problems in turn, with the whole cluster. The training's rows stay lazy."""
+    settings = _checked_settings(model, parameters, X, y)
+    deadline, unit, build = settings.deadline(), 1.0, model.spec.builder_for(model)
     with input_errors():
         validate_data(model, no_rows(X), skip_check_array=True)
         model.n_features_in_ = X.shape[1]
+        if np.isscalar(sample_weight):
+            unit, sample_weight = float(checked_weights(sample_weight, 1)[0]), None
         given = {"y": y, "sample_weight": sample_weight, "sensitive": sensitive}
-        data = _Data(model, X, {name: each for name, each in given.items() if each is not None})
-    fitted = [
-        data.solve(part, replace(settings, time_limit=deadline - time.monotonic())) for part in model._parts()
+        chunks = Chunks(X, {name: each for name, each in given.items() if each is not None})
+        has_classes = model.spec.task == "classes"
+        labels, totals = map(np.concatenate, zip(*chunks.each(_label_totals, has_classes), strict=True))
+        checked_weights(totals, len(totals))
+        classes = factors = None
+        if has_classes:
+            # Each label's total stands for its rows. Weightless copies keep scikit-learn from finding labels rare.
+            weights = unit * np.r_[totals, 0 * totals, 0 * totals]
+            classes, factors, _ = encoded_classes(np.tile(labels, 3), weights, parameters)
+    reader = _Reader(build, unit, classes, factors)
+    y = np.concatenate(chunks.each(_Reader.positions, reader)) if has_classes else None
+    ones, names = np.broadcast_to(1.0, chunks.shape[0]), vars(model).get("feature_names_in_")
+    training = Training(
+        chunks, y, ones, ones, _LINEAR, classes, factors, parameters["constraints"], None, names
+    )
+    groups = _groups(training, reader, sensitive is not None)
+    return training, [
+        _solved(training, groups, reader, part, replace(settings, time_limit=deadline - time.monotonic()))
+        for part in training.parts
     ]
-    return data.summary(), fitted
 
 
-def _checked_settings(model: BaseSVM, X: Any, y: Any) -> Settings:
-    parameters, in_memory = model.get_params(deep=False), "or pass X.compute() if the data fits in memory"
-    check_parameters(parameters)
+def _checked_settings(model: Any, parameters: dict[str, Any], X: Any, y: Any) -> Settings:
     settings, width = settings_of(parameters), no_rows(X).shape[1]
+    in_memory = "or pass X.compute() if the data fits in memory"
     if not model.spec.fits_on_dask:
         raise InputError(
             f"{type(model).__name__} cannot be fitted on a Dask collection. Use a linear SVC or SVR, {in_memory}."
         )
-    if model.kernel != "linear":
+    if not kernel_class(model.kernel).is_linear:
         raise InputError(
             f"A fit on a Dask collection needs kernel='linear', not {model.kernel!r}. Map the rows with a Nyström "
             f"approximation (sklearn.kernel_approximation.Nystroem; docs/dask.md has an example), {in_memory}."
         )
-    if others := {settings.backend, *settings.options} - {"auto", "ipm"}:
+    if others := {settings.backend, *settings.options} - {"auto", BACKEND.name}:
         raise InputError(
-            f"Only ipm runs on a Dask collection, not {min(others)}. Use backend='auto', {in_memory}."
+            f"Only {BACKEND.name} runs on a Dask collection, not {min(others)}. Use backend='auto', {in_memory}."
         )
     if not 0 < width <= THIN_WIDTH:
         raise TooLargeError(
@@ -79,77 +94,37 @@ def _checked_settings(model: BaseSVM, X: Any, y: Any) -> Settings:
     return settings
 
 
-class _Data:
-    """The chunks on the workers, and what the client has to know of them."""
-
-    def __init__(self, model: BaseSVM, X: Any, columns: dict[str, Any]) -> None:
-        weight = columns.get("sample_weight")
-        self._unit = (
-            float(checked_weights(columns.pop("sample_weight"), 1)[0]) if np.isscalar(weight) else 1.0
-        )
-        self._model, self._chunks, self._width = model, Chunks(X, columns), X.shape[1]
-        self._has_groups = "sensitive" in columns
-        labels, totals = map(
-            np.concatenate, zip(*self._chunks.each(_label_totals, is_classifier(model)), strict=True)
-        )
-        checked_weights(totals, len(totals))
-        if is_classifier(model):
-            # Each label's total stands for its rows. Weightless copies keep scikit-learn from finding labels rare.
-            model._targets_and_weights(np.tile(labels, 3), self._unit * np.r_[totals, 0 * totals, 0 * totals])
-        self._reader = _Reader(model, self._unit)
-
-    def solve(self, part: Part, settings: Settings) -> Fitted:
-        model, began = self._model, time.monotonic()
-        pieces = share_out(self._chunks.held, partial(self._reader.piece, part))
-        outline, sides = outline_of(pieces), None
-        assert outline.linear is not None
-        feature_points(_LINEAR, outline.linear.X)  # It refuses data that would overflow.
-        if constraints := listed(model.constraints):
-            groups = self._groups(any(isinstance(each, Parity) for each in constraints))
-            names, flip = getattr(model, "feature_names_in_", None), len(getattr(model, "classes_", ())) > 2
-            outline, sides = constrained(outline, constraints, groups, np.arange(2), names, flip)
-        solved = solve_pieces(pieces, outline, settings)
-        if part is None:
-            coefficients = solved.alpha[0] - solved.alpha[1]
-        else:
-            coefficients = solved.alpha[0].copy()
-            np.negative(coefficients, out=coefficients, where=self._classes[solved.support] == part[0])
-        attempt = Attempt("ipm", time.monotonic() - began, solved.certificate.reason)
-        return Fitted(
-            solved.support, solved.alpha, coefficients, solved.w, solved.b, None,
-            sides.shadow_prices(solved.sides) if sides else [],
-            solved.certificate, "ipm", (attempt,), solved.steps, solved.unrefined, solved.at_limit,
-        )  # fmt: skip
-
-    def summary(self) -> Training:
-        """As much of the training data as ``_store`` reads."""
-        ones = np.broadcast_to(1.0, self._chunks.starts[-1])
-        y = self._classes if is_classifier(self._model) else None
-        return Training(_Rows(self._chunks, (len(ones), self._width)), y, ones, ones, _LINEAR)
-
-    @cached_property
-    def _classes(self) -> Ints:
-        return np.concatenate(self._chunks.each(_Reader.positions, self._reader))
-
-    def _groups(self, needed: bool) -> Training:
-        """The mean row of each of Parity's groups, as training data that has the same contrast."""
-        ones, means, flags = np.ones(2), np.zeros((2, self._width)), None
-        if needed and self._has_groups:
-            sums = np.sum(self._chunks.each(_Reader.group_sums, self._reader), axis=0)
-            present = sums[:, -1] > 0
-            means[present] = sums[present, :-1] / sums[present, -1:]
-            flags = np.array([False, present.all()])
-        return Training(means, None, ones, ones, _LINEAR, flags)
+def _groups(training: Training, reader: "_Reader", has_groups: bool) -> Training:
+    """The mean row of each of Parity's groups, as training data that has the same contrast."""
+    means, flags = np.zeros((2, training.X.shape[1])), None
+    if has_groups and any(isinstance(each, Parity) for each in training.constraints):
+        sums = np.sum(training.X.each(_Reader.group_sums, reader), axis=0)
+        present = sums[:, -1] > 0
+        means[present] = sums[present, :-1] / sums[present, -1:]
+        flags = np.array([False, present.all()])
+    return replace(training, X=means, row_weight=np.ones(2), weight=np.ones(2), sensitive=flags)
 
 
-class _Rows:
-    """Stands in for X, whose rows stay lazy when they are picked."""
-
-    def __init__(self, chunks: Chunks, shape: tuple[int, int]) -> None:
-        self._chunks, self.shape = chunks, shape
-
-    def __getitem__(self, rows: Ints) -> Any:
-        return self._chunks[rows]
+def _solved(
+    training: Training, groups: Training, reader: "_Reader", part: Part, settings: Settings
+) -> Solved:
+    began, pieces = time.monotonic(), share_out(training.X.held, partial(reader.piece, part))
+    outline = outline_of(pieces)
+    assert outline.linear is not None
+    kernel_operator(_LINEAR, outline.linear.X)  # It refuses data that would overflow.
+    outline, sides = constrained(outline, groups, np.arange(2))
+    found = solve_pieces(pieces, outline, settings)
+    if part is None:
+        coefficients = found.alpha[0] - found.alpha[1]
+    else:
+        coefficients = found.alpha[0].copy()
+        np.negative(coefficients, out=coefficients, where=training.y[found.support] == part[0])
+    attempt = Attempt(BACKEND.name, time.monotonic() - began, found.certificate.reason)
+    return Solved(
+        found.support, found.alpha, coefficients, found.w, found.b,
+        sides.shadow_prices(found.sides) if sides else [],
+        found.certificate, BACKEND.name, (attempt,), found.steps, found.unrefined, found.at_limit,
+    )  # fmt: skip
 
 
 def _row_weights(chunk: Chunk) -> Floats:
@@ -178,27 +153,27 @@ def _label_totals(has_classes: bool, chunk: Chunk) -> tuple[Any, Floats]:
 
 
 class _Reader:
-    """Makes sense of a chunk on its worker, for one model."""
+    """Makes sense of a chunk on its worker, for one model. ``unit`` multiplies every weight."""
 
-    def __init__(self, model: BaseSVM, unit: float) -> None:
-        self._model, self._unit = clone(model), unit
-        self._classes, self._factors = getattr(model, "classes_", None), getattr(model, "class_weight_", None)
+    def __init__(
+        self, build: Callable[..., Program], unit: float, classes: Any, factors: Floats | None
+    ) -> None:
+        self._build, self._unit, self._classes, self._factors = build, unit, classes, factors
 
     def positions(self, chunk: Chunk) -> Ints:
         """Each row's place in ``classes_``, or −1 if its class has no weight."""
-        assert self._classes is not None
         y = chunk.columns["y"]
         places = np.searchsorted(self._classes, y).clip(max=len(self._classes) - 1)
         return np.where(self._classes[places] == y, places, -1).astype(np.int16)
 
     def piece(self, part: Part, chunk: Chunk) -> Piece | None:
         training = self._training(chunk)
-        rows, y = self._model._rows_and_targets(training, part)
+        rows, y = training.rows_and_targets(part)
         if not len(rows):
             return None
-        points = LinearPoints(take_rows(chunk.X, rows))
+        points = FactorOperator(take_rows(chunk.X, rows))
         with np.errstate(over="ignore"):
-            return Piece(self._model._program(points, y, training.weight[rows]), chunk.start + rows)
+            return Piece(self._build(points, y, training.weight[rows]), chunk.start + rows)
 
     def group_sums(self, chunk: Chunk) -> Floats:
         """For the rows outside the sensitive group and those in it: their weighted sum, and then their weight."""

@@ -1,17 +1,17 @@
 """The one-class SVM."""
 
 import warnings
-from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import OutlierMixin
 
 from dualsvm.arrays import Floats, Ints
-from dualsvm.estimators.base import BaseSVM, Fitted
+from dualsvm.estimators.base import BaseSVM
+from dualsvm.estimators.declarations import with_parameters
 from dualsvm.estimators.lazy import lazy_for_dask
 from dualsvm.estimators.problems import Problem
-from dualsvm.problem.certificate import DEFAULT_TOL
+from dualsvm.estimators.record import Solved
 from dualsvm.problem.program import Program
 from dualsvm.solve.distance import is_zero_weight, weight_norm
 from dualsvm.solve.result import Result
@@ -24,6 +24,7 @@ An exact fit puts its free support vectors right on the boundary, and rounding m
 """
 
 
+@with_parameters
 class OneClassSVM(OutlierMixin, BaseSVM):  # type: ignore[misc]
     """Novelty detection. See ``SVC`` for what differs from scikit-learn. A row on the boundary is an inlier.
 
@@ -33,31 +34,13 @@ class OneClassSVM(OutlierMixin, BaseSVM):  # type: ignore[misc]
 
     spec = MODELS["one-class"]
 
-    def __init__(
-        self,
-        *,
-        nu: float = 0.5,
-        kernel: Any = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        tol: float = DEFAULT_TOL,
-        cache_size: float = 200,
-        verbose: bool = False,
-        max_iter: int = -1,
-        backend: str = "auto",
-        backend_options: Mapping[str, Any] | None = None,
-        time_limit: float | None = None,
-        indefinite: str = "error",
-    ) -> None:
-        self._keep(locals())
+    nu: float = 0.5
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit and certify. ``y`` is only there for pipelines."""
         return self._fit(X, None, sample_weight)
 
-    def _read(self, problem: Problem, result: Result) -> Fitted:
+    def _read(self, problem: Problem, result: Result) -> Solved:
         if result.certificate.certified and (flaw := _flaw(problem.program, result)):
             warnings.warn(flaw, stacklevel=5)
         return super()._read(problem, result)
@@ -65,7 +48,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):  # type: ignore[misc]
     @property
     def offset_(self) -> Floats:
         """ρ, such that ``decision_function = score_samples − offset_``."""
-        return -self.intercept_
+        return np.asarray(-self.intercept_)
 
     @lazy_for_dask
     def decision_function(self, X: Any) -> Floats:

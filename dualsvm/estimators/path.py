@@ -9,9 +9,10 @@ import numpy as np
 from sklearn.base import clone
 
 from dualsvm.errors import InputError
-from dualsvm.estimators.base import BaseSVM, Fitted
+from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.parameters import check_parameters
-from dualsvm.problem.points import KernelPoints, Points, StoredPoints
+from dualsvm.estimators.record import Solved
+from dualsvm.kernels.operators import KernelOperator, StoredOperator, TileOperator
 from dualsvm.problem.program import Program, Solution
 from dualsvm.solve.dispatch import solve
 
@@ -37,7 +38,7 @@ def c_path(
         sample_weight: As for ``fit``.
         **fit_params: Other arguments of ``fit``, such as ``sensitive``.
     """
-    if not isinstance(estimator, BaseSVM) or not hasattr(estimator, "C"):
+    if not isinstance(estimator, BaseSVM) or "C" not in estimator.spec.parameters:
         raise InputError(
             f"c_path needs one of dualsvm's SVC, SVR and NuSVR, and got {type(estimator).__name__}."
         )
@@ -49,26 +50,26 @@ def c_path(
     training = template._training(X, y, sample_weight, **fit_params)
     settings = template._settings(training)
     models: list[Model] = [copy(template).set_params(C=C) for C in values]
-    fitted: list[list[Fitted]] = [[] for _ in values]
-    for part in template._parts():
-        rows, _ = template._rows_and_targets(training, part)
+    fitted: list[list[Solved]] = [[] for _ in values]
+    for part in training.parts:
+        rows, _ = training.rows_and_targets(part)
         points = training.points(rows, template.indefinite == "shift", settings.matrix_rows)
         points, last = _held_if_costly(points, settings.matrix_rows), None
         for k in np.argsort(values, kind="stable"):
             problem = models[k]._problem(training, part, settings, points)
             result = solve(problem.program, settings, last and _carried_over(*last, problem.program))
-            fitted[k].append(models[k]._read(problem, result))
+            fitted[k].append(models[k]._read(problem, result).without_spare_w(problem, training))
             last = (problem.program, result.solution) if result.certificate.certified else None
     return [model._store(training, each) for model, each in zip(models, fitted, strict=True)]
 
 
-def _held_if_costly(points: Points, matrix_rows: int) -> Points:
+def _held_if_costly(points: KernelOperator, matrix_rows: int) -> KernelOperator:
     """The kernel matrix computed once for the whole path, if that pays and it fits in the cache."""
-    if not isinstance(points, KernelPoints) or len(points) > matrix_rows:
+    if not isinstance(points, TileOperator) or len(points) > matrix_rows:
         return points
     if points.kernel.function is None and points.X.size <= _CHEAP_FEATURES * len(points):
         return points
-    return StoredPoints(points.block(np.arange(len(points))), points.roundoff)
+    return StoredOperator(points.block(np.arange(len(points))), points.roundoff)
 
 
 def _carried_over(old: Program, solution: Solution, new: Program) -> Solution:

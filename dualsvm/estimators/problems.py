@@ -1,22 +1,15 @@
 """A program together with what ties it to the user's rows and labels."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
 from dualsvm.arrays import Floats, Ints
-from dualsvm.errors import InputError
 from dualsvm.estimators.sides import Sides
 from dualsvm.kernels import Kernel
-from dualsvm.problem.points import ExtendedPoints
+from dualsvm.kernels.operators import ExtendedOperator
 from dualsvm.problem.program import Program, Solution
-
-if TYPE_CHECKING:
-    from dualsvm.estimators.base import BaseSVM
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,18 +48,4 @@ class Problem:
         """Each of ``rows``' coefficient in the decision function."""
         coefficients, points = self.program.coefficients(solution.alpha), self.program.points
         own, extra = coefficients[: len(self.rows)], coefficients[len(self.rows) :]
-        return own + extra @ points.combinations if isinstance(points, ExtendedPoints) else own
-
-
-def build_problems(
-    estimator: BaseSVM, X: Any, y: Any = None, sample_weight: Any = None, **fit_params: Any
-) -> list[Problem]:
-    """The problems that ``estimator.fit`` would solve, in the order of ``intercept_``. The estimator is not changed."""
-    if not hasattr(estimator, "_problem"):
-        raise InputError(
-            f"Expected one of dualsvm's estimators, such as dualsvm.SVC, and got {type(estimator)}."
-        )
-    model = clone(estimator)
-    training = model._training(X, y, sample_weight, **fit_params)
-    settings = model._settings(training)
-    return [model._problem(training, part, settings) for part in model._parts()]
+        return own + extra @ points.combinations if isinstance(points, ExtendedOperator) else own

@@ -1,24 +1,24 @@
 """ε-SVR and ν-SVR."""
 
-import math
-from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from dataclasses import replace
+from typing import Any
 
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
 from dualsvm.arrays import Floats
-from dualsvm.errors import InputError
-from dualsvm.estimators.base import BaseSVM, Fitted
+from dualsvm.estimators.base import BaseSVM, Constrained
+from dualsvm.estimators.declarations import View, with_parameters
 from dualsvm.estimators.lazy import lazy_for_dask, score_with
-from dualsvm.estimators.training import Training
-from dualsvm.problem.certificate import DEFAULT_TOL
-from dualsvm.problem.points import Points
-from dualsvm.problem.program import Program
+from dualsvm.estimators.problems import Problem
+from dualsvm.estimators.record import Solved
+from dualsvm.solve.result import Result
 from dualsvm.specs import MODELS
 
 
-class _Regressor(RegressorMixin, BaseSVM):  # type: ignore[misc]
+class Regressor(RegressorMixin, BaseSVM):  # type: ignore[misc]
+    """The base of a model whose task is ``"regression"``."""
+
     @lazy_for_dask
     def predict(self, X: Any) -> Floats:
         """The predicted target for each row."""
@@ -29,7 +29,8 @@ class _Regressor(RegressorMixin, BaseSVM):  # type: ignore[misc]
         return score_with(r2_score, self.predict(X), y, sample_weight)
 
 
-class SVR(_Regressor):
+@with_parameters
+class SVR(Regressor, Constrained):
     """ε-support vector regression. See ``SVC`` for what differs from scikit-learn.
 
     ``alpha_[0]`` belongs to the rows above the tube, and ``alpha_[1]`` to those below it.
@@ -40,37 +41,13 @@ class SVR(_Regressor):
     """
 
     spec = MODELS["svr"]
-    __metadata_request__fit: ClassVar = {"sensitive": True}
 
-    def __init__(
-        self,
-        *,
-        C: float = 1.0,
-        epsilon: float = 0.1,
-        kernel: Any = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        fit_intercept: bool = True,
-        constraints: Any = None,
-        shrinking: bool = True,
-        tol: float = DEFAULT_TOL,
-        cache_size: float = 200,
-        verbose: bool = False,
-        max_iter: int = -1,
-        backend: str = "auto",
-        backend_options: Mapping[str, Any] | None = None,
-        time_limit: float | None = None,
-        indefinite: str = "error",
-    ) -> None:
-        self._keep(locals())
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, sensitive: Any = None) -> Self:
-        """Fit and certify. ``sensitive`` flags the rows of one group, for a ``Parity`` constraint."""
-        return self._fit(X, y, sample_weight, sensitive)
+    C: float = 1.0
+    epsilon: float = 0.1
 
 
-class NuSVR(_Regressor):
+@with_parameters
+class NuSVR(Regressor):
     """ν-support vector regression. See ``SVC`` for what differs from scikit-learn.
 
     Args:
@@ -83,36 +60,10 @@ class NuSVR(_Regressor):
 
     spec = MODELS["nu-svr"]
 
-    def __init__(
-        self,
-        *,
-        nu: float = 0.5,
-        C: float = 1.0,
-        kernel: Any = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        tol: float = DEFAULT_TOL,
-        cache_size: float = 200,
-        verbose: bool = False,
-        max_iter: int = -1,
-        backend: str = "auto",
-        backend_options: Mapping[str, Any] | None = None,
-        time_limit: float | None = None,
-        indefinite: str = "error",
-    ) -> None:
-        self._keep(locals())
+    nu: float = 0.5
+    C: float = 1.0
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit and certify."""
-        return self._fit(X, y, sample_weight)
+    epsilon_ = View("record_")
 
-    def _program(self, points: Points, y: Floats, weight: Floats) -> Program:
-        if math.isinf(self.C):
-            raise InputError("NuSVR needs a finite C, since its α must sum to C × nu × the number of rows.")
-        return super()._program(points, y, weight)
-
-    def _store_coefficients(self, training: Training, fitted: list[Fitted]) -> None:
-        super()._store_coefficients(training, fitted)
-        self.epsilon_ = fitted[0].half_width
+    def _read(self, problem: Problem, result: Result) -> Solved:
+        return replace(super()._read(problem, result), epsilon=result.solution.half_width)

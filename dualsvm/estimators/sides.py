@@ -10,12 +10,13 @@ import numpy as np
 from scipy import sparse
 
 from dualsvm.arrays import EPS, Floats, Ints, Matrix
+from dualsvm.certificate.rounding import ULPS
 from dualsvm.constraints import Bounds, Constraint, Linear, Parity
 from dualsvm.errors import InfeasibleError, InputError
+from dualsvm.estimators.pairs import reported_sign
 from dualsvm.estimators.training import Training
-from dualsvm.problem.matrices import dense
+from dualsvm.matrices import dense
 from dualsvm.problem.program import Program
-from dualsvm.problem.rounding import ULPS
 from dualsvm.problem.sides import with_side_constraints
 
 _NO_LIMIT = 1e100
@@ -54,12 +55,13 @@ def listed(constraints: Any) -> list[Constraint]:
     return list(items)
 
 
-def constrained(
-    program: Program, constraints: list[Constraint], training: Training, rows: Ints, names: Any, flip: bool
-) -> tuple[Program, Sides]:
-    """Add the constraints to ``program``. With ``flip``, they are meant for −w."""
-    ranges = [_range(constraint, training, rows, names) for constraint in constraints]
-    G = sparse.vstack([sparse.csr_array(G) for G, _, _ in ranges], format="csr") * (-1 if flip else 1)
+def constrained(program: Program, training: Training, rows: Ints) -> tuple[Program, Sides | None]:
+    """``program`` with the training's constraints, which are meant for w as the model reports it."""
+    if not (constraints := training.constraints):
+        return program, None
+    ranges = [_range(constraint, training, rows) for constraint in constraints]
+    G = sparse.vstack([sparse.csr_array(each[0]) for each in ranges], format="csr")
+    G = reported_sign(len(training.parts)) * G
     lower, upper = (np.concatenate([each[side] for each in ranges]) for side in (1, 2))
     if (crossed := (lower > upper) | (lower == np.inf) | (upper == -np.inf)).any():
         raise InfeasibleError(
@@ -79,17 +81,16 @@ def constrained(
     return program, Sides(shapes, np.concatenate([below, above]), factors)
 
 
-def _range(
-    constraint: Constraint, training: Training, rows: Ints, names: Any
-) -> tuple[Matrix, Floats, Floats]:
+def _range(constraint: Constraint, training: Training, rows: Ints) -> tuple[Matrix, Floats, Floats]:
     """The constraint as lower ≤ G w ≤ upper."""
     if isinstance(constraint, Parity):
         return _parity(constraint, training, rows)
-    kind, width = type(constraint).__name__, training.X.shape[1] if training.X.ndim == 2 else 0
-    if training.kernel.name != "linear":
+    if not training.kernel.is_linear:
         raise InputError(
-            f"{kind} limits the weights w, which only kernel='linear' has. Parity works with any kernel."
+            f"{type(constraint).__name__} limits the weights w, which only kernel='linear' has. "
+            "Parity works with any kernel."
         )
+    width, names = training.X.shape[1], training.names
     if isinstance(constraint, Bounds):
         lower = _per_column(constraint.lower, -np.inf, width, names, "Bounds' lower")
         upper = _per_column(constraint.upper, np.inf, width, names, "Bounds' upper")
@@ -99,13 +100,13 @@ def _range(
     return G, lower, _numbers(constraint.upper, np.inf, G.shape[0], "Linear's upper", "row of G")
 
 
-def warn_of_unused_groups(constraints: Any, sensitive: Any) -> None:
+def warn_of_unused_groups(constraints: list[Constraint], sensitive: Any) -> None:
     """It is no error, since a search may set a constrained model against a free one."""
-    if sensitive is not None and not any(isinstance(each, Parity) for each in listed(constraints)):
+    if sensitive is not None and not any(isinstance(each, Parity) for each in constraints):
         warnings.warn(
             "sensitive has no effect without a Parity constraint, so nothing limits the gap between the groups. "
             "Add constraints=[Parity(limit)]; Parity(np.inf) sets no limit.",
-            stacklevel=4,
+            stacklevel=5,
         )
 
 
@@ -127,7 +128,7 @@ def _parity(constraint: Parity, training: Training, rows: Ints) -> tuple[Floats,
         raise InputError("sensitive is the same on every row in use, so Parity has no two groups to compare.")
     contrast = weight * np.where(inside, 1 / weight[inside].sum(), -1 / weight[~inside].sum())
     direction = contrast
-    if training.kernel.name == "linear":
+    if training.kernel.is_linear:
         X = training.X[rows]
         direction = X.T @ contrast
         # Where the groups' means are equal, what is left is rounding, and must not become a constraint.

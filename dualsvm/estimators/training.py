@@ -1,20 +1,30 @@
 """Validated training data, with its weights and its kernel settled."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
+from sklearn.utils.multiclass import check_classification_targets
 
 from dualsvm.arrays import Floats, Ints, Matrix
-from dualsvm.errors import InputError
+from dualsvm.constraints import Constraint, Parity
+from dualsvm.errors import InputError, TooLargeError
+from dualsvm.estimators.pairs import MOST_CLASSES
 from dualsvm.kernels import KERNELS, CallableKernel, Kernel
-from dualsvm.problem.convexity import feature_points
-from dualsvm.problem.matrices import squared_norms, take_rows
-from dualsvm.problem.points import Points
+from dualsvm.kernels.convexity import kernel_operator
+from dualsvm.kernels.operators import KernelOperator
+from dualsvm.matrices import squared_norms, take_rows
+from dualsvm.memory import require_memory
 from dualsvm.tuning import WHOLE_VARIABLES
+
+Part = tuple[int, int] | None
+"""Which of a model's problems is meant: a pair of positions in ``classes``, or None if there is only one."""
 
 _PRECOMPUTED_WHOLE_ROWS = 6000
 """The user holds such a matrix already, so it is checked whole for as long as that takes only seconds."""
@@ -26,10 +36,11 @@ class Training:
 
     Attributes:
         X: The rows, or a precomputed kernel matrix.
-        y: The targets, or for a classifier each row's position in ``classes_``.
+        y: The targets, or for a classifier each row's position in ``classes``, or −1.
         row_weight: ``sample_weight``, with zero for every row that is left out.
         weight: ``row_weight`` times the class's weight.
         sensitive: The argument of that name, unchecked.
+        names: The features' names, if X had any.
     """
 
     X: Matrix
@@ -37,15 +48,31 @@ class Training:
     row_weight: Floats
     weight: Floats
     kernel: Kernel
+    classes: Any = None
+    class_weight: Floats | None = None
+    constraints: Sequence[Constraint] = ()
     sensitive: Any = None
+    names: Any = None
 
-    def points(self, rows: Ints, shift: bool, matrix_rows: int) -> Points:
+    @cached_property
+    def parts(self) -> list[Part]:
+        return [None] if self.classes is None else list(combinations(range(len(self.classes)), 2))
+
+    def rows_and_targets(self, part: Part) -> tuple[Ints, Floats]:
+        """The rows of one problem, and their targets. The later of two classes is +1."""
+        if part is None:
+            rows = np.flatnonzero(self.weight)
+            return rows, self.y[rows]
+        rows = np.flatnonzero(((self.y == part[0]) | (self.y == part[1])) & (self.weight > 0))
+        return rows, np.where(self.y[rows] == part[1], 1.0, -1.0)
+
+    def points(self, rows: Ints, shift: bool, matrix_rows: int) -> KernelOperator:
         """Some of the rows, in the kernel's feature space."""
         X, whole_rows = take_rows(self.X, rows), max(matrix_rows // 2, WHOLE_VARIABLES)
-        if self.kernel.name == "precomputed":
+        if self.kernel.is_precomputed:
             X = X if len(rows) == X.shape[1] else X[:, rows]
             whole_rows = max(whole_rows, _PRECOMPUTED_WHOLE_ROWS)
-        return feature_points(self.kernel, X, shift=shift, whole_rows=whole_rows)
+        return kernel_operator(self.kernel, X, shift=shift, whole_rows=whole_rows)
 
 
 def checked_weights(sample_weight: Any, count: int) -> Floats:
@@ -63,6 +90,50 @@ def checked_weights(sample_weight: Any, count: int) -> Floats:
     if not weight.any():
         raise InputError("Every sample weight is zero. At least one row needs a weight above zero.")
     return weight
+
+
+def encoded_classes(y: Any, row_weight: Floats, parameters: Mapping[str, Any]) -> tuple[Any, Floats, Ints]:
+    """The classes that have any weight, their class weights, and each row's position among them or −1."""
+    check_classification_targets(y)
+    labels, label_of_row = np.unique(y, return_inverse=True)
+    totals = np.bincount(label_of_row, row_weight)
+    factors = _class_factors(parameters["class_weight"], labels, totals)
+    present = totals * factors > 0
+    if (count := int(present.sum())) < 2:
+        weighted = " with weight above zero" if len(labels) > 1 else ""
+        raise InputError(f"A classifier needs at least two classes{weighted}; got {count} class.")
+    if count > MOST_CLASSES:
+        raise TooLargeError(
+            f"There are {count:,} classes, and the limit is {MOST_CLASSES:,}. If the target is a quantity, use SVR."
+        )
+    if count > 2 and any(isinstance(each, Parity) for each in parameters["constraints"]):
+        raise InputError(
+            f"Parity limits one score, and {count} classes have many. Fit one class against the rest."
+        )
+    require_memory(8.0 * count * len(y), f"A model of {count:,} classes", "Merge some classes.")
+    return labels[present], factors[present], np.where(present, np.cumsum(present) - 1, -1)[label_of_row]
+
+
+def _class_factors(class_weight: Any, labels: Any, totals: Any) -> Floats:
+    """The weight of each class. ``totals`` are the classes' row weights, so that weights equal repetition."""
+    if class_weight is None:
+        return np.ones(len(labels))
+    if not isinstance(class_weight, Mapping):
+        return np.asarray(totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf))
+    present = labels.tolist()
+    # A label may be absent from one fold of a cross-validation. With another left unweighted, it is a slip.
+    if (unknown := [label for label in class_weight if label not in present]) and set(present) - set(
+        class_weight
+    ):
+        raise InputError(
+            f"class_weight names {unknown}, which y does not have. Its classes are {present[:20]}."
+        )
+    factors = [class_weight.get(label, 1.0) for label in present]
+    if not all(isinstance(factor, Real) and 0 <= float(factor) < np.inf for factor in factors):
+        raise InputError(
+            f"Each class weight must be a finite number, at least 0. Got {class_weight!r} instead."
+        )
+    return np.array(factors, dtype=np.float64)
 
 
 def settled_kernel(parameters: Mapping[str, Any], X: Matrix, row_weight: Floats) -> Kernel:

@@ -6,6 +6,7 @@
 import numpy as np
 
 from dualsvm.arrays import Floats
+from dualsvm.errors import InputError
 from dualsvm.problem.points import Points
 from dualsvm.problem.program import NO_EQUALITY, Program
 
@@ -34,6 +35,8 @@ def nu_classification(points: Points, y: Floats, weight: Floats, nu: float) -> P
 
 def nu_regression(points: Points, target: Floats, weight: Floats, C: float, nu: float) -> Program:
     """ν-SVR: as ε-SVR with ε = 0, and each copy's α sum to half of C × ν × the total weight."""
+    if np.isinf(C):
+        raise InputError("NuSVR needs a finite C, since its α must sum to C × nu × the number of rows.")
     half = C * nu * weight.sum() / 2
     sign, weight = np.repeat([1.0, -1.0], len(target)), np.tile(weight, 2)
     return _program(points, sign, -sign * np.tile(target, 2), C * weight, weight, [half, -half])

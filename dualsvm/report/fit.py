@@ -17,7 +17,7 @@ _MOST_WEIGHTS = 20
 
 def fit_document(fit: FileFit) -> Any:
     """What ``--json`` prints."""
-    model, selection, is_linear = fit.estimator, fit.selection, fit.estimator._kernel.is_linear
+    model, selection, is_linear = fit.estimator, fit.selection, fit.estimator.decision_.kernel.is_linear
     document = {
         "format": 1,
         "output": fit.output,
@@ -32,7 +32,7 @@ def fit_document(fit: FileFit) -> Any:
         "certified": model.certificate_.certified,
         "certificate": model.certificate_.to_dict(),
         "features": list(fit.feature_names) if is_linear else None,
-        "w": model._coef,
+        "w": model.decision_.weights,
         "b": model.intercept_,
         "shadow_prices": {fit.feature_names[i]: _prices(model, i) for i in _sign_limits(model)},
         "cv": selection and selection.to_dict(),
@@ -65,7 +65,7 @@ def _objective(model: Any) -> float:
 def _numbers(model: Any) -> dict[str, Any]:
     """The numeric parameters that this model and kernel use, with gamma as the number that it came to."""
     own = {name: getattr(model, name) for name in model.spec.parameters if name != "fit_intercept"}
-    return own | {name: getattr(model._kernel, name) for name in model._kernel.parameters}
+    return own | {name: getattr(model.decision_.kernel, name) for name in model.decision_.kernel.parameters}
 
 
 def _sign_limits(model: Any) -> dict[int, str]:
@@ -101,14 +101,16 @@ def _candidates(selection: Selection) -> list[Block]:
 
 def _weights(fit: FileFit) -> list[Block]:
     model, names, limits = fit.estimator, fit.feature_names, _sign_limits(fit.estimator)
-    has_one_w = model._kernel.is_linear and len(model.intercept_) == 1
+    has_one_w = model.decision_.kernel.is_linear and len(model.intercept_) == 1
     shown = list(range(len(names)) if has_one_w and len(names) <= _MOST_WEIGHTS else limits)
     if not shown:
         return []
     columns = {"feature": [names[i] for i in shown]}
     if has_one_w:
         columns["feature"].append("(intercept)")
-        columns["weight"] = [f"{value + 0:.6g}" for value in (*model._coef[0, shown], *model.intercept_)]
+        columns["weight"] = [
+            f"{value + 0:.6g}" for value in (*model.decision_.coef[0, shown], *model.intercept_)
+        ]
     if limits:
         columns["limit"] = [limits.get(i, "") for i in shown]
         columns["shadow price"] = [f"{_prices(model, i).sum():.6g}" if i in limits else "" for i in shown]

@@ -14,10 +14,12 @@ from dualsvm.data.scaling import Scaling
 from dualsvm.data.words import listing, number_text, quote
 from dualsvm.errors import InputError
 from dualsvm.estimators.one_class import ON_BOUNDARY
+from dualsvm.estimators.pairs import libsvm_sign
+from dualsvm.matrices import dense
 from dualsvm.storage import atomic
-from dualsvm.storage.libsvm_model import KERNEL_TYPES, SVM_TYPES, implied_weights
+from dualsvm.storage.libsvm_model import KERNEL_TYPES, SVM_TYPES
 from dualsvm.storage.model import Model
-from dualsvm.storage.state import model_name, vectors_at_hand
+from dualsvm.storage.state import model_name
 
 
 def export_libsvm(
@@ -33,7 +35,7 @@ def export_libsvm(
     """
     model = model if isinstance(model, Model) else Model(model)
     estimator, name = model.estimator, model_name(model.estimator)
-    kernel, classes = estimator._kernel, estimator.classes_ if model.task == "classes" else ()
+    kernel, classes = estimator.decision_.kernel, estimator.classes_ if model.task == "classes" else ()
     svm_type = _libsvm_name(SVM_TYPES, name, f"the model {name}")
     kernel_type = _libsvm_name(KERNEL_TYPES, type(kernel), f"the {kernel.name} kernel")
     if len(classes) > 2 and estimator.break_ties:
@@ -46,7 +48,7 @@ def export_libsvm(
     if model.task == "none" and not model.is_foreign:
         # LIBSVM counts a row on the boundary as outside, and an exact fit has rows right on it.
         intercept = intercept + ON_BOUNDARY * np.abs(intercept)
-    sign = -1.0 if len(classes) == 2 else 1.0
+    sign = libsvm_sign(len(intercept), model.task == "classes")
     header: dict[str, Any] = {
         **{key: [getattr(kernel, key)] for key in kernel.parameters},
         "nr_class": [max(len(classes), 2)],
@@ -120,11 +122,15 @@ def _expansion(estimator: Any, scaling: Scaling) -> tuple[Floats, Matrix, Ints, 
     The support vectors serve unless they do not sum to w: under side constraints, after scaling, or where
     their sum cancels badly. Then each problem gets w itself as its one vector.
     """
-    w, intercept, groups = estimator._coef, estimator.intercept_, len(estimator.n_support_)
-    if w is None or (
-        scaling.scale is None and vectors_at_hand(estimator) is not None and _sums_to(w, estimator)
+    decision = estimator.decision_
+    w, intercept, groups = decision.coef, decision.intercept, len(decision.n_support)
+    if (
+        scaling.scale is None
+        and decision.vectors_at_hand is not None
+        and (w is None or _sums_to(w, estimator))
     ):
-        return estimator._dual_coef, estimator.support_vectors_, estimator.n_support_, intercept
+        return decision.dual_coef, decision.support_vectors, decision.n_support, intercept
+    w = decision.weights
     if scaling.scale is not None:
         w = w / scaling.scale
     if scaling.shift is not None:
@@ -139,7 +145,7 @@ def _sums_to(w: Floats, estimator: Any) -> bool:
         sum(estimator.n_support_), 1
     )
     is_constrained = estimator.spec.takes_constraints and estimator.constraints
-    error = np.abs(implied_weights(estimator) - w)
+    error = np.abs(dense(estimator.decision_.implied_weights()) - w)
     return not is_constrained and bool((error @ reach <= 1e-9 * np.abs(w) @ reach).all())
 
 

@@ -1,20 +1,19 @@
 """Reading the model files of LIBSVM's svm-train."""
 
 import warnings
-from collections.abc import Iterator
-from itertools import combinations
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from dualsvm.arrays import Floats, Ints, Matrix
+from dualsvm.arrays import Floats, Matrix
 from dualsvm.data.libsvm_text import read_libsvm
 from dualsvm.data.words import counted, quote
 from dualsvm.errors import InputError
-from dualsvm.estimators.one_vs_one import MOST_CLASSES
+from dualsvm.estimators.decision import DecisionFunction
+from dualsvm.estimators.pairs import MOST_CLASSES, libsvm_sign
 from dualsvm.estimators.parameters import check_parameters
 from dualsvm.kernels import LinearKernel, PolynomialKernel, RBFKernel, SigmoidKernel
-from dualsvm.memory import require_memory
 from dualsvm.specs import MODELS
 from dualsvm.storage.model import Model
 from dualsvm.storage.state import unfitted
@@ -91,40 +90,18 @@ def read_libsvm_model(text: str) -> Model:
     if not text[-1].isspace():
         warnings.warn("The model's last line has no end, so the file may be cut short.", stacklevel=2)
 
-    estimator, sizes = unfitted(name, kernel=kernel.name, **settled), np.array([total], dtype=np.int32)
+    classes, sizes, sign = None, np.array([total], dtype=np.int32), libsvm_sign(len(rho), is_classifier)
     if is_classifier:
-        estimator.classes_ = header.numbers("label", count).astype(np.int64)
-        sizes = header.numbers("nr_sv", count)
-        if len(set(estimator.classes_)) < count or sizes.min() < 0 or sizes.sum() != total:
+        classes, sizes = header.numbers("label", count).astype(np.int64), header.numbers("nr_sv", count)
+        if len(set(classes)) < count or sizes.min() < 0 or sizes.sum() != total:
             raise _damaged("its labels must differ, and nr_sv must add up to total_sv")
-    sign = -1.0 if is_classifier and count == 2 else 1.0  # scikit-learn's score favours the second class.
-    estimator._kernel, estimator._sparse = kernel(**settled), False
-    estimator.n_features_in_, estimator.n_support_ = vectors.shape[1], sizes
-    estimator.support_vectors_, estimator._dual_coef = vectors, sign * coefficients
-    estimator._coef = implied_weights(estimator) if kernel.is_linear else None
-    estimator.intercept_ = -sign * rho
+    decision = DecisionFunction(
+        kernel(**settled), -sign * rho, sign * coefficients, sizes, vectors, classes=classes
+    )
+    estimator = unfitted(name, kernel=kernel.name, **settled)
+    estimator.decision_, estimator.record_ = replace(decision, coef=decision.weights), None
+    estimator.n_features_in_ = vectors.shape[1]
     return Model(estimator, first_index=first_index)
-
-
-def pair_coefficients(dual_coef: Floats, sizes: Ints) -> Iterator[tuple[Ints, Floats]]:
-    """For each problem in turn, the support vectors that take part and their coefficients."""
-    ends = np.cumsum(sizes)
-    if len(dual_coef) == 1:
-        yield np.arange(dual_coef.shape[1]), dual_coef[0]
-        return
-    for i, j in combinations(range(len(sizes)), 2):
-        first, second = (np.arange(ends[k] - sizes[k], ends[k]) for k in (i, j))
-        yield np.r_[first, second], np.r_[dual_coef[j - 1, first], dual_coef[i, second]]
-
-
-def implied_weights(estimator: Any) -> Floats:
-    """A linear model's w for each problem, summed from its support vectors."""
-    vectors, count = estimator.support_vectors_, len(estimator.n_support_)
-    needed = 16.0 * max(count * (count - 1) // 2, 1) * vectors.shape[1]
-    require_memory(needed, "The model's weights", "Renumber the features.")
-    pairs = pair_coefficients(estimator._dual_coef, estimator.n_support_)
-    with np.errstate(over="ignore", invalid="ignore"):
-        return np.array([vectors[members].T @ coefficients for members, coefficients in pairs])
 
 
 def _vectors(lines: list[str], start: int, each: int, total: int) -> tuple[Floats, Matrix, int]:

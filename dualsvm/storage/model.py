@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from dualsvm.arrays import Ints, Matrix
+from dualsvm.arrays import Ints
 from dualsvm.data import limits
 from dualsvm.data.dataset import Rows
 from dualsvm.data.opening import Source
@@ -59,7 +59,7 @@ class Model:
     @property
     def is_foreign(self) -> bool:
         """Whether it came from a LIBSVM model file, which has no C, row numbers or certificate."""
-        return not hasattr(self.estimator, "certificates_")
+        return self.estimator.record_ is None
 
     @property
     def task(self) -> Task:
@@ -152,11 +152,7 @@ class Model:
 def widened(estimator: Any, width: int) -> Any:
     """A copy that takes ``width`` features, with every support vector zero in the new ones."""
     wide = copy(estimator)
-    vectors: Matrix = sparse.csr_matrix(estimator.support_vectors_, copy=True)
-    vectors.resize(vectors.shape[0], width)
-    wide.support_vectors_, wide.n_features_in_ = vectors, width
-    if estimator._coef is not None:
-        wide._coef = np.pad(estimator._coef, ((0, 0), (0, width - estimator.n_features_in_)))
+    wide.decision_, wide.n_features_in_ = estimator.decision_.widened(width), width
     return wide
 
 

@@ -7,41 +7,37 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from dualsvm.certificate import Certificate
 from dualsvm.data import stored
 from dualsvm.errors import InputError
 from dualsvm.estimators.base import BaseSVM
-from dualsvm.estimators.lazy import is_lazy
-from dualsvm.estimators.one_vs_one import MOST_CLASSES
+from dualsvm.estimators.pairs import MOST_CLASSES
 from dualsvm.estimators.parameters import check_parameters
+from dualsvm.estimators.record import from_fields
 from dualsvm.estimators.sides import listed
 from dualsvm.kernels import Kernel
-from dualsvm.problem.certificate import Certificate
 from dualsvm.solve.result import Attempt
-from dualsvm.specs import MODELS
+from dualsvm.specs import MODELS, ModelSpec
 from dualsvm.storage.values import decode, encode
 
-_SHARED = {
-    "kernel": "_kernel",
-    "sparse": "_sparse",
-    "n_features_in": "n_features_in_",
-    "shape_fit": "shape_fit_",
-    "backend": "backend_",
-    "attempts": "attempts_",
-    "n_iter": "n_iter_",
-    "unrefined": "unrefined_",
-    "certificates": "certificates_",
-    "shadow_prices": "shadow_prices_",
-    "intercept": "intercept_",
-    "coef": "_coef",
-    "n_support": "n_support_",
-    "support": "support_",
-    "alpha": "_alpha",
-    "dual_coef": "_dual_coef",
-    "support_vectors": "support_vectors_",
-}
-"""The keys of the file, which never change, and the attributes that they fill."""
-_CLASSES = {"classes": "classes_", "class_weight": "class_weight_"}
-_OWN = {"svc": _CLASSES, "nu-svc": _CLASSES, "nu-svr": {"epsilon": "epsilon_"}}
+_DECISION = ("kernel", "sparse", "intercept", "coef", "n_support", "support", "dual_coef", "support_vectors")
+_RECORD = (
+    "shape_fit",
+    "backend",
+    "attempts",
+    "n_iter",
+    "unrefined",
+    "certificates",
+    "shadow_prices",
+    "alpha",
+)
+"""The fields that every model file has. Their names are its keys, and never change."""
+
+
+def _own_keys(spec: ModelSpec) -> tuple[str, ...]:
+    if spec.task == "classes":
+        return "classes", "class_weight"
+    return ("epsilon",) if spec.task == "regression" and "epsilon" not in spec.parameters else ()
 
 
 def model_name(estimator: Any) -> str:
@@ -66,25 +62,21 @@ def unfitted(name: str, **parameters: Any) -> Any:
     return MODELS[name].estimator_class(**parameters)
 
 
-def vectors_at_hand(estimator: Any) -> Any:
-    """The support vectors, or None if they stayed on a cluster. Such a model is linear, and needs only w."""
-    vectors = getattr(estimator, "support_vectors_", None)
-    return None if is_lazy(vectors) else vectors
-
-
 def state_of(estimator: Any) -> dict[str, Any]:
     """The keys ``model``, ``parameters`` and ``fitted`` of a model file."""
     name = model_name(estimator)
-    if not hasattr(estimator, "certificates_"):
+    if estimator.record_ is None:
         raise InputError(
             "This model came from a LIBSVM file, and has no α or certificate. Use export_libsvm."
         )
     parameters = estimator.get_params(deep=False)
     if isinstance(parameters.get("random_state"), np.random.RandomState):
         parameters["random_state"] = None  # Its state has moved on, and no answer depends on it.
-    attributes = _OWN.get(name, {}) | _SHARED
-    fitted = {key: getattr(estimator, own) for key, own in attributes.items() if key != "support_vectors"}
-    fitted["support_vectors"] = vectors_at_hand(estimator)
+    record = estimator.record_
+    values = estimator.decision_.__getstate__() | vars(record)
+    values |= {"certificates": list(record.certificates), "attempts": list(record.attempts)}
+    fitted = {key: values[key] for key in (*_own_keys(estimator.spec), *_RECORD, *_DECISION)}
+    fitted["n_features_in"] = estimator.n_features_in_
     fitted["feature_names"] = getattr(estimator, "feature_names_in_", None)
     return {
         "model": name,
@@ -101,23 +93,21 @@ def restored(state: Mapping[str, Any]) -> Any:
     }
     check_parameters(parameters)
     listed(parameters.get("constraints"))
-    estimator, attributes = unfitted(name, **parameters), _OWN.get(name, {}) | _SHARED
-    found = stored.record(state["fitted"], "fitted", [*attributes, "feature_names"])
-    fitted = {key: decode(value) for key, value in found.items()}
-    _check_arrays(fitted, name)
+    estimator, spec = unfitted(name, **parameters), MODELS[name]
+    keys = [*_own_keys(spec), *_RECORD, *_DECISION, "n_features_in", "feature_names"]
+    fitted = {key: decode(value) for key, value in stored.record(state["fitted"], "fitted", keys).items()}
+    _check_arrays(fitted, spec)
     _check_records(fitted)
-    vars(estimator).update({own: fitted[key] for key, own in attributes.items()})
-    if fitted["support_vectors"] is None:
-        del estimator.support_vectors_
+    fitted["shadow_prices"] = [np.asarray(prices, dtype=float)[()] for prices in fitted["shadow_prices"]]
+    fitted["alpha"] = sparse.csr_array(fitted["alpha"])
+    estimator.decision_, estimator.record_ = from_fields(fitted)
+    estimator.n_features_in_ = fitted["n_features_in"]
     if fitted["feature_names"] is not None:
         estimator.feature_names_in_ = fitted["feature_names"]
-    estimator.shadow_prices_ = [np.asarray(prices, dtype=float)[()] for prices in fitted["shadow_prices"]]
-    estimator.certificate_ = max(estimator.certificates_, key=lambda certificate: certificate.badness)
-    estimator.fit_status_ = int(not estimator.certificate_.certified)
     return estimator
 
 
-def _check_arrays(fitted: dict[str, Any], name: str) -> None:
+def _check_arrays(fitted: dict[str, Any], spec: ModelSpec) -> None:
     def check(key: str, kinds: str, *shape: int, may_be_sparse: bool = False) -> None:
         array = fitted[key]
         is_array = isinstance(array, np.ndarray) or (may_be_sparse and sparse.issparse(array))
@@ -130,7 +120,7 @@ def _check_arrays(fitted: dict[str, Any], name: str) -> None:
     rows, width = (stored.typed(size, "shape_fit", int) for size in fitted["shape_fit"])
     stored.require(0 < width == stored.typed(fitted["n_features_in"], "n_features_in", int), "widths differ")
     stored.require(isinstance(fitted["kernel"], Kernel), "kernel must be of type Kernel")
-    count, groups, kernel = len(fitted["support"]), 1, fitted["kernel"].name
+    count, groups, kernel = len(fitted["support"]), 1, fitted["kernel"]
     if "classes" in fitted:
         groups = len(set(fitted["classes"]))
         stored.require(2 <= groups <= MOST_CLASSES, "the number of classes is out of range")
@@ -144,12 +134,12 @@ def _check_arrays(fitted: dict[str, Any], name: str) -> None:
     stored.require(min(fitted["n_support"]) >= 0 and fitted["n_support"].sum() == count, "n_support is wrong")
     check("intercept", "f", pairs)
     check("dual_coef", "f", max(groups - 1, 1), count)
-    check("alpha", "f", 2 if name.endswith("svr") else pairs, rows, may_be_sparse=True)
-    if kernel != "linear" or fitted["support_vectors"] is not None:
-        shape = (0, 0) if kernel == "precomputed" else (count, width)
+    check("alpha", "f", 2 if spec.task == "regression" else pairs, rows, may_be_sparse=True)
+    if fitted["coef"] is None or fitted["support_vectors"] is not None:
+        shape = (0, 0) if kernel.is_precomputed else (count, width)
         check("support_vectors", "f", *shape, may_be_sparse=True)
-    stored.require(kernel != "precomputed" or rows == width, "a precomputed kernel must be square")
-    if kernel == "linear" or fitted["coef"] is not None:
+    stored.require(not kernel.is_precomputed or rows == width, "a precomputed kernel must be square")
+    if fitted["coef"] is not None:
         check("coef", "f", pairs, width)
     if fitted["feature_names"] is not None:
         check("feature_names", "O", width)
@@ -162,7 +152,7 @@ def _check_records(fitted: dict[str, Any]) -> None:
         {"kernel": kernel.name, "degree": kernel.degree, "gamma": kernel.gamma, "coef0": kernel.coef0}
     )
     stored.require(kernel.function is None and isinstance(kernel.gamma, Real), "the kernel is not settled")
-    stored.require((kernel.name == "linear") == (fitted["coef"] is not None), "only a linear kernel has coef")
+    stored.require(kernel.is_linear or fitted["coef"] is None, "only a linear kernel has coef")
     stored.typed(fitted["sparse"], "sparse", bool)
     stored.typed(fitted["backend"], "backend", str)
     for attempt in stored.typed(fitted["attempts"], "attempts", list):

@@ -1,6 +1,7 @@
 import copy
 import json
 import random
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,8 @@ from sklearn.datasets import load_iris
 import dualsvm
 from dualsvm import SVC, SVR, InputError, NuSVC, NuSVR, OneClassSVM
 from dualsvm.constraints import Bounds, Linear, Parity
+from dualsvm.estimators.decision import DecisionFunction
+from dualsvm.estimators.record import FitRecord
 from dualsvm.storage.model_file import checksum, read_model
 
 FIXTURES = Path(__file__).parent / "model-format-1"
@@ -45,6 +48,9 @@ def assert_same(one, other):
         one, other = one.toarray(), other.toarray()
     if isinstance(one, np.ndarray):
         np.testing.assert_array_equal(one, other, strict=True)
+    elif isinstance(one, DecisionFunction | FitRecord):
+        for name in {field.name for field in fields(one)} - {"shadow_prices"}:
+            assert_same(getattr(one, name), getattr(other, name))
     else:
         assert one == other or repr(one) == repr(other)
 
@@ -57,7 +63,7 @@ def test_every_attribute_comes_back_exactly(case, tmp_path):
     loaded = dualsvm.load(tmp_path / "m")
     assert type(loaded) is type(model)
     assert vars(loaded).keys() == vars(model).keys()
-    for name in vars(model).keys() - {"shadow_prices_"}:
+    for name in vars(model):
         assert_same(getattr(model, name), getattr(loaded, name))
     for prices in zip(model.shadow_prices_, loaded.shadow_prices_, strict=True):
         assert_same(*prices)

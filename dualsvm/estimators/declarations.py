@@ -1,0 +1,55 @@
+"""How an estimator declares its parameters and its fitted attributes, in the form that scikit-learn expects."""
+
+from dataclasses import make_dataclass, replace
+from inspect import get_annotations
+from typing import Any, TypeVar, dataclass_transform
+
+from sklearn.utils.validation import check_is_fitted
+
+Class = TypeVar("Class", bound=type[Any])
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False)
+def with_parameters(cls: Class) -> Class:
+    """Give ``cls`` a constructor whose keywords are its annotated defaults and those of its bases.
+
+    The class does not become a dataclass, since Dask would then copy and hash a model without its fit.
+    """
+    hints = get_annotations(cls)
+    cls._declared = {name: hints[name] for name in vars(cls) if name in hints and not name.startswith("_")}
+    every = {name: hint for base in cls.__mro__ for name, hint in vars(base).get("_declared", {}).items()}
+    parameters = [(name, hint, getattr(cls, name)) for name, hint in every.items()]
+    cls.__init__ = vars(make_dataclass(cls.__name__, parameters, kw_only=True))["__init__"]
+    return cls
+
+
+class View:
+    """A fitted attribute, such as ``intercept_``, that shows the field of its name in ``decision_`` or ``record_``.
+
+    The model lacks the attribute while the field is None, unless it ``may_be_none``.
+    """
+
+    def __init__(self, holder: str, may_be_none: bool = False) -> None:
+        self._holder, self._may_be_none = holder, may_be_none
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._field = name.removesuffix("_")
+
+    def __get__(self, model: Any, owner: type | None = None) -> Any:
+        if model is None:
+            return self
+        holder = require_fitted(model)[self._holder]
+        if holder is None or ((value := getattr(holder, self._field)) is None and not self._may_be_none):
+            raise AttributeError(f"This model has no {self._field}_, since it was stored without.")
+        return value
+
+    def __set__(self, model: Any, value: Any) -> None:
+        setattr(model, self._holder, replace(require_fitted(model)[self._holder], **{self._field: value}))
+
+
+def require_fitted(model: Any) -> dict[str, Any]:
+    """The model's attributes. scikit-learn's own check is slow, so it is called only to raise its error."""
+    if not model.__sklearn_is_fitted__():
+        check_is_fitted(model)
+    attributes: dict[str, Any] = vars(model)
+    return attributes
