@@ -44,7 +44,7 @@ def export_libsvm(
         raise InputError(f"--number-labels has no meaning for {name}, which has no classes. Leave it out.")
     labels, notes = _labels(classes, number_labels)
     indices, scaling = _indices(model, prepared, notes)
-    coefficients, vectors, sizes, intercept = _expansion(estimator, scaling)
+    coefficients, vectors, sizes, intercept = _exported_vectors(estimator, scaling)
     if model.task == "none" and not model.is_foreign:
         # LIBSVM counts a row on the boundary as outside, and an exact fit has rows right on it.
         intercept = intercept + ON_BOUNDARY * np.abs(intercept)
@@ -116,7 +116,7 @@ def _indices(model: Model, prepared: bool, notes: list[str]) -> tuple[Ints, Scal
     return indices, preparation.scaling
 
 
-def _expansion(estimator: Any, scaling: Scaling) -> tuple[Floats, Matrix, Ints, Floats]:
+def _exported_vectors(estimator: Any, scaling: Scaling) -> tuple[Floats, Matrix, Ints, Floats]:
     """Coefficients, vectors, the vectors of each class, and intercepts that give the estimator's scores.
 
     The support vectors serve unless they do not sum to w: under side constraints, after scaling, or where
@@ -141,9 +141,8 @@ def _expansion(estimator: Any, scaling: Scaling) -> tuple[Floats, Matrix, Ints, 
 
 
 def _sums_to(w: Floats, estimator: Any) -> bool:
-    reach = abs(sparse.csr_matrix(estimator.support_vectors_)).sum(axis=0).A1 / max(
-        sum(estimator.n_support_), 1
-    )
+    """Whether the support vectors give w's scores, on rows of their own size, to nine digits."""
+    reach = abs(sparse.csr_matrix(estimator.support_vectors_)).sum(axis=0).A1
     is_constrained = estimator.spec.takes_constraints and estimator.constraints
     error = np.abs(dense(estimator.decision_.implied_weights()) - w)
     return not is_constrained and bool((error @ reach <= 1e-9 * np.abs(w) @ reach).all())

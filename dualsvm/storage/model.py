@@ -115,8 +115,8 @@ class Model:
             X = sparse.hstack([sparse.csr_matrix(X), rows.unseen[:, np.unique(rows.unseen.indices)]], "csr")
             estimator = widened(estimator, X.shape[1])
         with np.errstate(over="ignore", invalid="ignore"):
-            if self.is_foreign and self.task == "none":
-                values = np.where(estimator._scores(X)[:, 0] > 0, 1, -1)  # LIBSVM's boundary is outside.
+            if self.is_foreign and self.task == "none":  # LIBSVM counts its boundary as outside.
+                values = np.where(estimator.decision_.scores(X)[:, 0] > 0, 1, -1)
             else:
                 values = estimator.predict(X)
             return Predictions(values, rows, self._summary(values, rows))
