@@ -14,7 +14,7 @@ from dualsvm.errors import InputError
 from dualsvm.estimators.pairs import by_pair, reported_sign
 from dualsvm.estimators.parameters import input_errors
 from dualsvm.kernels import kernel_class
-from dualsvm.problem.matrices import dense
+from dualsvm.matrices import dense
 from dualsvm.problem.points import ExtendedPoints
 from dualsvm.steps import Problem, Program, Solution
 

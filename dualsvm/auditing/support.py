@@ -12,7 +12,7 @@ from dualsvm.arrays import Floats, Ints, Matrix
 from dualsvm.errors import InputError
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.kernels import kernel_class
-from dualsvm.problem.matrices import dense
+from dualsvm.matrices import dense
 
 
 def is_from_libsvm_file(model: Any) -> bool:

@@ -83,9 +83,8 @@ class ComparisonFlags:
 
     def check_outputs(self, source: Path, cases: Sequence[Case], *more: Path) -> None:
         """Refuse now, before any long work, a file that cannot be written or that would replace another."""
-        taken = {
-            path.resolve() for path in [source, *(case.data for case in cases)] if isinstance(path, Path)
-        }
+        read = [source, *(case.data for case in cases)]
+        taken = {path.resolve() for path in read if isinstance(path, Path)}
         for path in filter(None, (self.junit, self.markdown, self.html, *more)):
             check_writable(path)
             if path.resolve() in taken:

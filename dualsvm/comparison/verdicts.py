@@ -8,10 +8,10 @@ from typing import Literal
 import numpy as np
 
 from dualsvm.arrays import EPS, Floats
+from dualsvm.certificate.farkas import check_feasible
 from dualsvm.comparison.outcome import Outcome
 from dualsvm.errors import InfeasibleError
 from dualsvm.problem.program import Program, Solution
-from dualsvm.problem.rays import check_feasible
 from dualsvm.solve.distance import Distance, distance, weight_norm
 from dualsvm.solve.result import Result
 

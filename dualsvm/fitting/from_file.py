@@ -51,9 +51,26 @@ def fit_file(
         folds: The number of folds.
         on_cluster: Whether a Dask client is active, so that Parquet data can stay on its workers.
     """
-    _check(source, output, data_options, options, solver, folds)
-    stays_on_workers = on_cluster and folds is None and _can_stay_on_workers(source, options)
-    data = _read(source, data_options, options, stays_on_workers)
+    # Whatever can be refused is refused before any data is read.
+    kernel = KERNELS[options.kernel]
+    if folds is None and max(len(options.C), len(options.gamma)) > 1:
+        raise InputError(
+            "Several values of -C or --gamma need --cv K to choose among them. Add it, or give one."
+        )
+    if kernel.is_precomputed and (data_options.scale != "none" or data_options.sample):
+        raise InputError("--scale and --sample would spoil a precomputed kernel. Leave them out.")
+    check_parameters(solver)
+    settings_of(unfitted(options.model, **solver).get_params())
+    atomic.check_apart(source, output)
+    atomic.check_writable(output)
+
+    suits_dask = kernel.is_linear and MODELS[options.model].fits_on_dask and folds is None
+    if on_cluster and suits_dask and is_parquet(source):
+        from dualsvm.data.lazy_parquet import read_lazily
+
+        data: Any = read_lazily(source, data_options, options.task)
+    else:
+        data = read_data(source, data_options, options.task, kernel.is_precomputed)
     for message in data.warnings:
         warnings.warn(message, stacklevel=2)
     labels = None if options.class_weight in (None, "balanced") else np.asarray(data.y)
@@ -64,32 +81,3 @@ def fit_file(
     seconds = time.perf_counter() - began
     write_model(Model(estimator, data.preparation, data.positions), output)
     return FileFit(output, data.description, data.feature_names, estimator, selection, seconds)
-
-
-def _check(
-    source: str, output: str, data_options: DataOptions, options: ModelOptions, solver: dict[str, Any],
-    folds: int | None,
-) -> None:  # fmt: skip
-    """Refuse what can be refused before any data is read."""
-    if folds is None and max(len(options.C), len(options.gamma)) > 1:
-        raise InputError(
-            "Several values of -C or --gamma need --cv K to choose among them. Add it, or give one."
-        )
-    if KERNELS[options.kernel].is_precomputed and (data_options.scale != "none" or data_options.sample):
-        raise InputError("--scale and --sample would spoil a precomputed kernel. Leave them out.")
-    check_parameters(solver)
-    settings_of(unfitted(options.model, **solver).get_params())
-    atomic.check_apart(source, output)
-    atomic.check_writable(output)
-
-
-def _can_stay_on_workers(source: str, options: ModelOptions) -> bool:
-    return KERNELS[options.kernel].is_linear and MODELS[options.model].fits_on_dask and is_parquet(source)
-
-
-def _read(source: str, data_options: DataOptions, options: ModelOptions, stays_on_workers: bool) -> Any:
-    if not stays_on_workers:
-        return read_data(source, data_options, options.task, KERNELS[options.kernel].is_precomputed)
-    from dualsvm.data.lazy_parquet import read_lazily
-
-    return read_lazily(source, data_options, options.task)

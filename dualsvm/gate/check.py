@@ -113,19 +113,15 @@ def against_baseline(
     """``report`` is the comparison of the baseline's cases, whose data now have these fingerprints."""
     findings: list[Finding] = []
     timed: list[tuple[dict[str, float], ProblemReport]] = []
-    for recorded, fingerprint, problems in zip(
-        baseline.cases, fingerprints, by_study(report.problems), strict=True
-    ):
+    groups = by_study(report.problems)
+    for recorded, fingerprint, problems in zip(baseline.cases, fingerprints, groups, strict=True):
+        data, count = recorded.definition["data"], len(recorded.problems)
         if fingerprint != recorded.data_sha256:
-            change = (
-                f"the values in {recorded.definition['data']} have changed, so the answers were not compared"
-            )
+            change = f"the values in {data} have changed, so the answers were not compared"
             findings += [Finding("changed data", each.name, None, "data", change) for each in problems]
             continue
-        if len(problems) != len(recorded.problems):
-            raise damaged(
-                f"{problems[0].study.name} has {len(problems)} problems, not {len(recorded.problems)}"
-            )
+        if len(problems) != count:
+            raise damaged(f"{problems[0].study.name} has {len(problems)} problems, not {count}")
         for then, now in zip(recorded.problems, problems, strict=True):
             findings += problem_findings(then, now, report.plan)
             timed.append((baseline.seconds.get(then.name, {}), now))

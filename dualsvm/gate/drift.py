@@ -59,11 +59,7 @@ def problem_findings(then: RecordedProblem, now: ProblemReport, plan: Plan) -> I
         change = f"{then.verdict} → {'solved' if solved else 'infeasible'}; {now.reason}"
         yield Finding("drift", now.name, None, "verdict", change)
     elif now.verdict == "equivalent" and (plan.strict or _lost_agreement(then, plan.match_tol)):
-        change = (
-            f"{then.verdict} → {now.verdict}"
-            if then.verdict != now.verdict
-            else "--strict refuses equivalent"
-        )
+        change = "--strict refuses equivalent" if then.verdict == now.verdict else "agree → equivalent"
         yield Finding("drift", now.name, None, "verdict", f"{change}; {now.reason}")
 
     for run in now.backends.values():

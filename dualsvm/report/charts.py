@@ -7,7 +7,7 @@ from sklearn.utils import check_array
 
 from dualsvm.arrays import EPS
 from dualsvm.comparison.problem_report import ProblemReport
-from dualsvm.problem.matrices import dense
+from dualsvm.matrices import dense
 from dualsvm.problem.program import Solution
 from dualsvm.report.svg import DASH, RING, Axis, Chart, contour
 

@@ -171,6 +171,8 @@ def test_a_bad_run_is_not_recorded(cli, recorded, tmp_path, flags, code):
             lambda _, document: document["settings"].update(options={"scs": {"log_csv_filename": "x"}}),
             "a number",
         ),
+        (lambda problem, _: problem["answer"].update(b="x"), "cases[0].problems[0].answer.b"),
+        (lambda problem, _: problem.update(answer=None), "must have an answer"),
         (lambda problem, _: problem["answer"].update(alpha={"9" * 17: 1}), "has only 6"),
         (lambda _, document: document["cases"][0]["definition"].update(encoding="\0"), "not text"),
         (lambda _, document: document["cases"][0]["definition"].update(data="\ud800"), "'data' must"),

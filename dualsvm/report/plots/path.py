@@ -11,7 +11,7 @@ from dualsvm.errors import InputError
 from dualsvm.estimators.kkt import kkt_table
 from dualsvm.estimators.path import c_path
 from dualsvm.kernels import kernel_class
-from dualsvm.problem.matrices import dense
+from dualsvm.matrices import dense
 from dualsvm.report.plots import style
 from dualsvm.report.plots.subject import Subject, column_names, support_vectors, weight_norms
 

@@ -11,7 +11,7 @@ from sklearn.decomposition import PCA
 
 from dualsvm.arrays import Floats, Matrix
 from dualsvm.errors import InputError
-from dualsvm.problem.matrices import column_range, dense
+from dualsvm.matrices import column_range, dense
 from dualsvm.report.plots.style import label
 from dualsvm.report.plots.subject import Subject, column_names
 
