@@ -1,6 +1,7 @@
 """Compilation by Numba, which the ``fast`` extra brings. Importing this module does not import Numba."""
 
 import importlib.util
+import logging
 from collections.abc import Callable, Set
 from functools import cache, partial
 from typing import Any, TypeVar, cast, overload
@@ -29,6 +30,25 @@ def has_numba() -> bool:
     return why_no_numba() is None
 
 
+@cache
+def _announce_compiling() -> None:
+    """Log a notice when compiling begins, since a first fit would otherwise seem to hang."""
+    from numba.core import event
+
+    class Notice(event.Listener):  # type: ignore[misc]
+        is_due = True
+
+        def on_start(self, happening: Any) -> None:
+            if self.is_due and happening.data["dispatcher"].py_func.__module__.startswith("dualsvm."):
+                self.is_due = False
+                logging.getLogger("dualsvm").warning("dualsvm is compiling its solver. This happens once.")
+
+        def on_end(self, happening: Any) -> None:
+            pass
+
+    event.register("numba:compile", Notice())
+
+
 @overload
 def compiled(function: Function, /) -> Function: ...
 @overload
@@ -47,6 +67,7 @@ def compiled(
         return cast(Callable[[Function], Function], partial(compiled, fastmath=fastmath, inline=inline))
     import numba
 
+    _announce_compiling()
     options = {"nogil": True, "fastmath": set(fastmath), "error_model": "numpy"}
     jit = partial(numba.njit, function, inline="always" if inline else "never", **options)
     try:

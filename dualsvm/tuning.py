@@ -9,9 +9,26 @@ WHOLE_VARIABLES = 1000
 """A kernel matrix up to this size (8 MB) is held whole, whatever ``cache_size`` says."""
 WHOLE_FACTOR_ENTRIES = 20_000_000
 """Past this, CVXPY's copies of a thin factor take gigabytes."""
-LARGE_THIN_VARIABLES = 10_000
-LARGE_THIN_ENTRIES = 1_000_000
-"""Past either of these, a linear program is no longer quick through CVXPY."""
+CHOSEN_WHOLE_VARIABLES = 250
+"""Past this, a first-order solver that ``auto`` chose is quicker in working sets."""
+QUICK_THROUGH_CVXPY = 0.35
+"""The expected seconds up to which the base install prefers CVXPY to ``ipm``."""
+STIFF_SLOWDOWN = 100
+"""How much longer a first-order method is expected to take at a hard margin or a huge C."""
+MOST_LARGE_ATTEMPTS = 3
+"""Each attempt on a large program can take minutes, and a fourth backend seldom succeeds where three failed."""
+
+# Stacks
+
+STACK_VARIABLES = 2_000_000
+"""A stack's arrays and its certificate's take about 200 bytes for each variable."""
+STACK_MOST_EXPECTED = 0.4
+"""A program that is expected to take more seconds than this is solved in working sets, on all cores."""
+STACK_MOST_SECONDS = 1.5
+"""Compiled code cannot see Ctrl-C, so it hands a program back after this much work."""
+TINY_PROGRAM = 256
+CHEAP_ENTRY = 3.0
+"""Programs this small get a whole kernel matrix from BLAS, if an entry costs more nanoseconds than this."""
 
 # Presolve
 
@@ -52,6 +69,14 @@ The very worst tend to be neighbours, and once a few of them have moved the rest
 
 # The built-in backends
 
+SMO_WORKING_SET = 1024
+"""The most variables that the compiled solver steps on at once. Their table stays in the first-level cache."""
+SMO_ROW_SHARE = 0.6
+"""The share of K that a typical solve computes, counting its certificate."""
+SMO_LINEAR_STEP_COST = 2.0
+"""A linear program takes many more steps, which add about this many nanoseconds for each entry of K."""
+SMO_TASK_WORK = 2e5, 2e8
+"""The nanoseconds of work that are worth waking a thread for, and after which Python should see Ctrl-C."""
 SMO_SIZES_ON_DEMAND = 768, 2000
 """Larger working sets pay off when only the rows that move are computed."""
 SMO_STEPS_PER_VARIABLE = 20

@@ -35,6 +35,8 @@ class CvxpyBackend(Backend):
         stopped_early: Reads from it whether a limit was reached, where CVXPY's status does not say.
     """
 
+    through_cvxpy = True
+
     name: str
     package: str
     install: str = ""

@@ -10,9 +10,10 @@ from importlib import metadata
 from typing import Any, NamedTuple
 
 from dualsvm import tuning
-from dualsvm.arrays import Floats
+from dualsvm.arrays import Floats, Ints, Mask
 from dualsvm.errors import BackendError, InputError
 from dualsvm.problem.program import Program, Solution
+from dualsvm.problem.stack import Stack
 
 Options = Mapping[str, Any]
 Start = tuple[Floats, Floats]
@@ -80,12 +81,53 @@ class Kind(Enum):
     """It gets an unscaled program of any size, and gives α, the multipliers and w. Its accuracy is the gap."""
 
 
-class Costs(NamedTuple):
-    """A backend's rank by expected time, on each class of program. ``auto`` never tries an infinite one."""
+class StackRequest(NamedTuple):
+    """The limits of a call on a whole stack. The last three are those of ``Settings``.
 
-    small: float = math.inf
-    large_thin: float = math.inf
-    large: float = math.inf
+    Attributes:
+        start: An α to begin at, which need not be feasible.
+        seconds: The work that one program may take. It is estimated and not timed, so that results repeat.
+        deadline: When the whole call must end, on the clock of ``time.monotonic``.
+    """
+
+    start: Floats | None
+    seconds: float
+    deadline: float
+    max_iter: int | None
+    matrix_rows: int
+    shrinking: bool
+    seed: int
+
+
+class StackAnswer(NamedTuple):
+    """α for every variable of a stack, and the rest for each program.
+
+    Attributes:
+        exact: Whether the answer is optimal to rounding and has no ties, so that it is the canonical one.
+        finished: Whether it is near enough to be refined.
+    """
+
+    alpha: Floats
+    multipliers: Floats
+    steps: Ints
+    exact: Mask
+    finished: Mask
+
+
+class Costs(NamedTuple):
+    """A backend's measured time for a solve, in seconds. ``auto`` never tries a backend with an infinite one.
+
+    Attributes:
+        startup: For any program.
+        thin_row: For each variable of a linear program with 20 features.
+        kernel_row: For each variable of any other program.
+        kernel_entry: For each entry of its Q.
+    """
+
+    startup: float = math.inf
+    thin_row: float = math.inf
+    kernel_row: float = math.inf
+    kernel_entry: float = 0.0
 
 
 class Backend(ABC):
@@ -96,6 +138,8 @@ class Backend(ABC):
     costs = Costs()
     first_order = False
     """Whether its iterations grow with the condition number, as those of ADMM and SMO do."""
+    through_cvxpy = False
+    takes_stacks = False
     install = "it is built in"
     """How to get the backend."""
     strategies: tuple[Options, ...] = ({},)
@@ -118,11 +162,22 @@ class Backend(ABC):
         return option
 
     def cost(self, program: Program, size: int) -> float:
-        """Its rank for ``auto``, lowest first. ``size`` counts the variables of the job that ``program`` is in."""
-        if program.linear is None or not program.thin:
-            return self.costs.large if size > tuning.WHOLE_VARIABLES else self.costs.small
-        is_heavy = size > tuning.WHOLE_VARIABLES and program.linear.X.size > tuning.LARGE_THIN_ENTRIES
-        return self.costs.large_thin if is_heavy or size > tuning.LARGE_THIN_VARIABLES else self.costs.small
+        """The seconds that it is expected to take on a program like this one, with ``size`` variables."""
+        startup, thin_row, kernel_row, kernel_entry = self.costs
+        if program.linear is not None and program.thin:
+            return startup + size * thin_row * (1 + program.linear.X.size / len(program.linear) / 20) / 2
+        is_stiff = self.first_order and size <= tuning.WHOLE_VARIABLES and program.is_stiff
+        return (startup + size * (kernel_row + size * kernel_entry)) * (
+            tuning.STIFF_SLOWDOWN if is_stiff else 1
+        )
+
+    def stack_cost(self, stack: Stack) -> float:
+        """If it ``takes_stacks``, the seconds that ``solve_stack`` is expected to take for each program."""
+        return math.inf
+
+    def solve_stack(self, stack: Stack, request: StackRequest) -> StackAnswer:
+        """Solve every program of a stack, which is presolved but not scaled."""
+        raise NotImplementedError
 
     def working_set_sizes(self, program: Program) -> tuple[int, int]:
         """The size of a working set, and up to how many variables in play are better taken as a single one."""

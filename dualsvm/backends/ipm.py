@@ -14,7 +14,7 @@ from scipy import linalg
 from dualsvm import tuning
 from dualsvm.arrays import EPS, Floats
 from dualsvm.backends import ipm_chunks as stages
-from dualsvm.backends.base import Answer, Backend, Costs, Kind, Request
+from dualsvm.backends.base import Answer, Backend, Kind, Request
 from dualsvm.backends.ipm_chunks import Chunk, State, Sums
 from dualsvm.problem.program import THIN_WIDTH, Program, Solution
 from dualsvm.threads import in_parallel, slices
@@ -129,8 +129,14 @@ def _newton_solver(products: Floats, equality_rows: Floats) -> Callable[[Floats]
 class InteriorPoint(Backend):
     name = "ipm"
     kind = Kind.INTERIOR_POINT
-    costs = Costs(small=5, large_thin=1)
     total_iterations_option = "max_iter"
+
+    def cost(self, program: Program, size: int) -> float:
+        """Each of some 25 steps forms a features × features matrix from the rows, and factorises it."""
+        if program.linear is None or not program.thin:
+            return np.inf
+        filled, width = program.linear.X.size / len(program.linear), program.linear.width
+        return 0.007 + size * (3e-6 + 5e-8 * filled + 6e-10 * filled * width) + 5e-10 * width**3
 
     def refusal(self, program: Program) -> str | None:
         return None if program.thin else f"it needs a linear kernel with at most {THIN_WIDTH:,} features"

@@ -1,28 +1,48 @@
-"""Sequential minimal optimisation as a backend. It takes working sets; their loop does the rest."""
+"""Sequential minimal optimisation as a backend. It takes whole stacks, or working sets of a very large program."""
+
+import math
+from dataclasses import replace
+from functools import cache
+from typing import Any
 
 import numpy as np
 
 from dualsvm import tuning
-from dualsvm.backends.base import Answer, Backend, Costs, Kind, Request
+from dualsvm.backends.base import Answer, Backend, Costs, Kind, Request, StackAnswer, StackRequest
 from dualsvm.errors import install_command
 from dualsvm.forking import loading
 from dualsvm.jit import has_numba, why_no_numba
-from dualsvm.problem.points import KernelPoints
+from dualsvm.kernels.operators import StoredOperator
+from dualsvm.kernels.recipe import STORED, TILES
 from dualsvm.problem.program import Program, Solution
+from dualsvm.problem.stack import Stack
+
+
+@cache
+def _solver() -> Any:
+    with loading:
+        from dualsvm.backends.compiled import stacks
+
+    return stacks
+
+
+def _has_quick_rows(program: Program) -> bool:
+    """Whether single rows of K are as cheap as those of a block."""
+    return (recipe := program.points.recipe) is not None and recipe.method in (STORED, TILES)
 
 
 class SequentialMinimal(Backend):
     name = "smo"
     install = install_command("fast")
     kind = Kind.DECOMPOSITION
-    costs = Costs(small=6, large_thin=3, large=1)
+    costs = Costs(startup=0.004, thin_row=1e-3, kernel_row=1e-5, kernel_entry=1.5e-9)
     first_order = True
+    takes_stacks = True
     total_iterations_option = "max_iter"
     working_set_size = 512
 
     def working_set_sizes(self, program: Program) -> tuple[int, int]:
-        on_demand = isinstance(program.points, KernelPoints) and program.points.matrix.compiled
-        return tuning.SMO_SIZES_ON_DEMAND if on_demand else super().working_set_sizes(program)
+        return tuning.SMO_SIZES_ON_DEMAND if _has_quick_rows(program) else super().working_set_sizes(program)
 
     def version(self) -> str | None:
         return super().version() if has_numba() else None
@@ -32,24 +52,31 @@ class SequentialMinimal(Backend):
 
     def solve(self, program: Program, request: Request) -> Answer:
         """Step until no pair breaks optimality by more than the accuracy. Multipliers are left to the caller."""
-        with loading:
-            from dualsvm.backends.smo_steps import optimise
-            from dualsvm.kernels.compiled import NO_RECIPE
-
         assert request.start is not None
-        points, size = program.points, len(program)
-        if isinstance(points, KernelPoints) and points.matrix.compiled:
-            # Most variables never move, so their rows are never computed.
-            recipe = points.matrix.compiled.recipe(program.point)
-            cache = np.empty((size, size)), np.append(np.full(size, -1), 0), recipe
-        else:
-            cache = np.ascontiguousarray(points.block(program.point)), np.arange(size + 1), NO_RECIPE
-        alpha, slope = request.start[0], request.start[1].copy()
-        beta, reach = program.sign * alpha, program.sign * program.u
-        limit = min(tuning.SMO_STEPS_PER_VARIABLE * size, request.max_iter or np.inf)
-        steps = optimise(
-            cache, points.diagonal[program.point], slope, beta, np.minimum(reach, 0), np.maximum(reach, 0),
-            program.equality, float(request.accuracy), int(limit),
-        )  # fmt: skip
-        solution, scores = Solution(np.abs(beta), np.zeros(len(program.d))), slope - program.sign * program.p
-        return Answer(solution, steps < limit, steps, steps >= limit, scores)
+        (alpha, slope), size = request.start, len(program)
+        if not _has_quick_rows(program):
+            points = StoredOperator(program.points.block(program.point))
+            program = replace(program, points=points, point=np.arange(size))
+        limit = int(min(tuning.SMO_STEPS_PER_VARIABLE * size, request.max_iter or math.inf))
+        found, change = _solver().improve_from(Stack.of(program), alpha, slope, request.accuracy, limit)
+        solution, steps = Solution(found.alpha, np.zeros(len(program.d))), int(found.steps[0])
+        return Answer(
+            solution, steps < limit, steps, steps >= limit, slope + change - program.sign * program.p
+        )
+
+    def stack_cost(self, stack: Stack) -> float:
+        variables = stack.variables
+        if variables.sides or np.isinf(variables.u).any() or (recipe := variables.points.recipe) is None:
+            return math.inf
+        size = len(variables) / len(stack)
+        steps = tuning.SMO_LINEAR_STEP_COST if variables.thin else 0.0
+        return (
+            1e-9
+            * size
+            * min(size, len(variables.points))
+            * (tuning.SMO_ROW_SHARE * recipe.entry_cost + steps)
+        )
+
+    def solve_stack(self, stack: Stack, request: StackRequest) -> StackAnswer:
+        answer: StackAnswer = _solver().solve_stack(stack, request)
+        return answer

@@ -21,7 +21,7 @@ _TABLE: tuple[Backend, ...] = (
         "osqp",
         package="osqp",
         install="pip install osqp",
-        costs=Costs(small=4),
+        costs=Costs(startup=0.017, thin_row=2e-4, kernel_row=2e-4, kernel_entry=1e-6),
         first_order=True,
         accuracy_options=("eps_abs", "eps_rel"),
         iteration_options=("max_iter",),
@@ -35,7 +35,7 @@ _TABLE: tuple[Backend, ...] = (
         "clarabel",
         package="clarabel",
         install="pip install clarabel",
-        costs=Costs(small=1, large_thin=2, large=3),
+        costs=Costs(startup=0.012, thin_row=3e-5, kernel_row=0.0, kernel_entry=7e-7),
         accuracy_options=("tol_gap_abs", "tol_gap_rel", "tol_feas"),
         iteration_options=("max_iter",),
         time_option="time_limit",
@@ -49,7 +49,7 @@ _TABLE: tuple[Backend, ...] = (
         "gurobi",
         package="gurobipy",
         install=install_command("gurobi"),
-        costs=Costs(small=2),
+        costs=Costs(startup=0.014, thin_row=4e-5, kernel_row=0.0, kernel_entry=8e-7),
         accuracy_options=("BarConvTol",),
         iteration_options=("BarIterLimit", "IterationLimit"),
         time_option="TimeLimit",
@@ -63,7 +63,7 @@ _TABLE: tuple[Backend, ...] = (
         "scs",
         package="scs",
         install="pip install scs",
-        costs=Costs(small=3, large=2),
+        costs=Costs(startup=0.016, thin_row=1e-4, kernel_row=1.6e-4, kernel_entry=1e-8),
         first_order=True,
         accuracy_options=("eps_abs", "eps_rel"),
         iteration_options=("max_iters",),
@@ -90,6 +90,9 @@ _TABLE: tuple[Backend, ...] = (
 
 BACKENDS: dict[str, Backend] = {backend.name: backend for backend in _TABLE}
 
+CHOOSERS = ("auto", "cvxpy")
+"""The names that ask for the quickest backend: of all, or of the CVXPY solvers."""
+
 COMPARED_BY_DEFAULT = ("osqp", "clarabel", "gurobi", "scs")
 
 _PACKAGES = {"proxqp": "proxsuite", "copt": "coptpy"}
@@ -107,7 +110,7 @@ def register_backend(backend: Backend | str, solve: Callable[..., tuple[Any, Any
         backend = FunctionBackend(backend.lower(), solve)
     elif not isinstance(backend, Backend) or solve is not None:
         raise InputError("register_backend takes an instance of Backend, or a name and a function.")
-    taken = ["auto", *(each.name for each in _TABLE)]
+    taken = [*CHOOSERS, *(each.name for each in _TABLE)]
     if backend.name in taken or not re.fullmatch(r"[a-z0-9_-]+", backend.name):
         raise InputError(
             f"A backend cannot be named '{backend.name}'. Use lower-case letters, digits, '_' and '-', and none "

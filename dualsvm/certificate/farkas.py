@@ -54,7 +54,7 @@ def _has_clashing_copies(program: Program) -> bool:
     This ray is exact, where a search among nearly dependent points can lose it in rounding.
     """
     data = np.isinf(program.u) & (np.arange(len(program)) < len(program) - program.sides)
-    kind = program.points.first_equal()[program.point]
+    kind = program.points.first_equal[program.point]
     for members in [*program.members, program.equality == NO_EQUALITY]:
         least = np.full((2, len(program.points)), np.inf)
         chosen = data & members

@@ -8,7 +8,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from dualsvm.backends.base import Options
-from dualsvm.backends.table import COMPARED_BY_DEFAULT, find_backend
+from dualsvm.backends.table import CHOOSERS, COMPARED_BY_DEFAULT, find_backend
 from dualsvm.data.dataset import Description
 from dualsvm.errors import InputError
 from dualsvm.estimators.parameters import settings_of
@@ -75,7 +75,7 @@ class Plan:
     def required(self, estimator: Any) -> tuple[str, ...]:
         """The backends that the user named, here or else on the estimator."""
         own = estimator.backend.lower()
-        return tuple(self.backends or ([] if own == "auto" else [own]))
+        return tuple(self.backends or ([] if own in CHOOSERS else [own]))
 
     def settings(self, estimator: Any) -> list[Settings]:
         """Checked settings for each backend: the estimator's own, under whatever this plan sets."""

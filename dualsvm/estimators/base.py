@@ -2,8 +2,10 @@
 
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cache
+from itertools import chain
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,24 +15,33 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning
 
 from dualsvm.arrays import Floats, Matrix
-from dualsvm.certificate.verdict import DEFAULT_TOL
+from dualsvm.backends.table import with_added_backends
+from dualsvm.certificate.verdict import DEFAULT_TOL, Certificate
 from dualsvm.errors import InputError
+from dualsvm.estimators.batches import Batch, batches
 from dualsvm.estimators.decision import DecisionFunction
 from dualsvm.estimators.declarations import View, require_fitted, with_parameters
 from dualsvm.estimators.lazy import is_lazy
 from dualsvm.estimators.old_pickles import migrated
 from dualsvm.estimators.parameters import check_parameters, input_errors, settings_of
 from dualsvm.estimators.problems import Problem
-from dualsvm.estimators.record import FitRecord, Solved, assembled
-from dualsvm.estimators.sides import constrained, listed, warn_of_unused_groups
+from dualsvm.estimators.record import FitRecord, Solved, assembled, keeps_w
+from dualsvm.estimators.sides import listed, warn_of_unused_groups
 from dualsvm.estimators.training import Part, Training, checked_weights, encoded_classes, settled_kernel
 from dualsvm.estimators.validation import rows_to_predict, takes_kernel_matrix, training_data
-from dualsvm.kernels.operators import KernelOperator
 from dualsvm.matrices import dense
-from dualsvm.solve.dispatch import solve
-from dualsvm.solve.result import Result
+from dualsvm.problem.stack import Stack
+from dualsvm.solve.choice import may_stack
 from dualsvm.solve.settings import Settings
+from dualsvm.solve.stacked import StackResult, solve_stack
 from dualsvm.specs import ModelSpec
+from dualsvm.threads import slices
+
+
+@cache
+def _parameter_names(kind: Any) -> list[str]:
+    """``get_params`` reads the signature at every call, which takes as long as a small solve."""
+    return list(kind._get_param_names())
 
 
 @with_parameters
@@ -60,12 +71,18 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
     attempts_ = View("record_")
     backend_ = View("record_")
     certificate_ = View("record_")
-    certificates_ = View("record_")
     fit_status_ = View("record_")
     n_iter_ = View("record_")
     shadow_prices_ = View("record_")
     shape_fit_ = View("record_")
     unrefined_ = View("record_", may_be_none=True)
+
+    @property
+    def certificates_(self) -> list[Certificate]:
+        """A certificate for each problem, in the order of ``intercept_``."""
+        if (record := require_fitted(self)["record_"]) is None:
+            raise AttributeError("This model has no certificates_, since it was stored without.")
+        return list(record.certificates)
 
     @property
     def alpha_(self) -> Floats:
@@ -114,33 +131,42 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
             from dualsvm.estimators.lazy_fit import fit_lazily
 
             return self._store(*fit_lazily(self, self._begin(sensitive), X, y, sample_weight, sensitive))
-        training = self._training(X, y, sample_weight, sensitive)
-        settings, parts = self._settings(training), training.parts
+        parameters = self._begin(sensitive)
+        training = self._training(X, y, sample_weight, sensitive, parameters)
+        settings, parts = self._settings(training, parameters), training.parts
         # The wall clock, since a worker on another machine shares no other.
         end = None if settings.time_limit is None else time.time() + settings.time_limit
-        jobs = 1 if len(parts) == 1 else min(effective_n_jobs(self.n_jobs), len(parts))
+        jobs = 1 if len(parts) == 1 or self.n_jobs is None else min(effective_n_jobs(self.n_jobs), len(parts))
         if jobs == 1:
             return self._store(training, self._solve_parts(training, parts, settings, end))
-        # A few batches for each worker: enough to balance the load, without sending the data for every pair.
-        batches = [parts[first :: 4 * jobs] for first in range(min(4 * jobs, len(parts)))]
+        # A few shares for each worker: enough to balance the load, without sending the data for every pair.
+        shares = slices(len(parts), -(-len(parts) // (4 * jobs)))
         settings = settings if self.verbose else replace(settings, progress=None)
-        solved = Parallel(jobs)(
-            delayed(self._solve_parts)(training, batch, settings, end) for batch in batches
+        solved = Parallel(jobs, prefer="threads" if may_stack(settings) else None)(
+            delayed(with_added_backends(self._solve_parts))(training, parts[share], settings, end)
+            for share in shares
         )
-        return self._store(training, [solved[k % len(batches)][k // len(batches)] for k in range(len(parts))])
+        return self._store(training, list(chain.from_iterable(solved)))
 
     def _begin(self, sensitive: Any) -> dict[str, Any]:
         """The checked parameters. The model counts as unfitted from here until ``_store``."""
         for name in "decision_", "record_":
             self.__dict__.pop(name, None)
-        parameters: dict[str, Any] = self.get_params(deep=False)
+        parameters: dict[str, Any] = {name: getattr(self, name) for name in _parameter_names(type(self))}
         check_parameters(parameters)
         parameters["constraints"] = listed(parameters.get("constraints"))
         warn_of_unused_groups(parameters["constraints"], sensitive)
         return parameters
 
-    def _training(self, X: Any, y: Any, sample_weight: Any, sensitive: Any = None) -> Training:
-        parameters, classes, factors = self._begin(sensitive), None, None
+    def _training(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        sensitive: Any = None,
+        parameters: dict[str, Any] | None = None,
+    ) -> Training:
+        parameters, classes, factors = parameters or self._begin(sensitive), None, None
         with input_errors():
             X, y = training_data(self, X, y)
             weight = row_weight = checked_weights(sample_weight, X.shape[0])
@@ -155,40 +181,31 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
             X, y, row_weight, weight, kernel, classes, factors, parameters["constraints"], sensitive, names
         )
 
-    def _settings(self, training: Training) -> Settings:
-        return settings_of(self.get_params(deep=False), job_size=int(np.count_nonzero(training.weight)))
+    def _settings(self, training: Training, parameters: dict[str, Any] | None = None) -> Settings:
+        return settings_of(parameters or self.get_params(deep=False), int(np.count_nonzero(training.weight)))
 
-    def _problem(
-        self, training: Training, part: Part, settings: Settings, points: KernelOperator | None = None
-    ) -> Problem:
-        rows, y = training.rows_and_targets(part)
-        points = points or training.points(rows, self.indefinite == "shift", settings.matrix_rows)
-        with np.errstate(over="ignore"):
-            program = self.spec.builder_for(self)(points, y, training.weight[rows])
-        program, sides = constrained(program, training, rows)
-        classes = None if part is None else tuple(training.classes[list(part)].tolist())
-        return Problem(program, rows, len(training.weight), training.kernel, classes, sides)
+    def _batches(
+        self, training: Training, parts: list[Part], settings: Settings, together: bool
+    ) -> Iterator[Batch]:
+        return batches(training, parts, self.indefinite == "shift", settings.matrix_rows, together)
+
+    def _stacked(self, batch: Batch) -> tuple[Stack, Problem]:
+        return batch.stacked(self.spec.builder_for(self), self.spec.fits_on_dask)
 
     def _solve_parts(
         self, training: Training, parts: list[Part], settings: Settings, end: float | None
     ) -> list[Solved]:
         solved = []
-        for part in parts:
-            problem = self._problem(training, part, settings)
-            left = None if end is None else max(end - time.time(), 0.0)
-            result = solve(problem.program, replace(settings, time_limit=left))
-            solved.append(self._read(problem, result).without_spare_w(problem, training))
+        for batch in self._batches(training, parts, settings, together=True):
+            stack, problem = self._stacked(batch)
+            left = settings if end is None else replace(settings, time_limit=max(end - time.time(), 0.0))
+            found = solve_stack(stack, left, carry_w=keeps_w(training))
+            solved.append(self._read(Solved.of(stack, problem, found), batch, stack, found))
         return solved
 
-    def _read(self, problem: Problem, result: Result) -> Solved:
-        solution = result.solution
-        alpha, coefficients = problem.row_alpha(solution), problem.coefficients(solution)
-        used = np.flatnonzero(alpha.any(axis=0) | (coefficients != 0))
-        return Solved(
-            problem.rows[used], alpha[:, used], coefficients[used], solution.w, solution.b,
-            problem.sides.shadow_prices(solution.alpha) if problem.sides else [],
-            result.certificate, result.backend, result.attempts, result.iterations, result.unrefined, result.at_limit,
-        )  # fmt: skip
+    def _read(self, solved: Solved, batch: Batch, stack: Stack, found: StackResult) -> Solved:
+        """``solved``, as this model reports it."""
+        return solved
 
     def _store(self, training: Training, solved: list[Solved]) -> Self:
         decision, record = assembled(training, solved)
@@ -237,5 +254,5 @@ def build_problems(
         )
     model = clone(estimator)
     training = model._training(X, y, sample_weight, **fit_params)
-    settings = model._settings(training)
-    return [model._problem(training, part, settings) for part in training.parts]
+    each_alone = model._batches(training, training.parts, model._settings(training), together=False)
+    return [model._stacked(batch)[1] for batch in each_alone]

@@ -12,14 +12,16 @@ from dualsvm.arrays import Floats
 from dualsvm.certificate.verdict import MOST_ROUNDING
 from dualsvm.errors import InfeasibleError, InputError
 from dualsvm.estimators.base import BaseSVM, Constrained
+from dualsvm.estimators.batches import Batch
 from dualsvm.estimators.declarations import View, with_parameters
 from dualsvm.estimators.lazy import lazy_for_dask, score_with
-from dualsvm.estimators.problems import Problem
 from dualsvm.estimators.record import Solved
 from dualsvm.estimators.training import Training
 from dualsvm.problem.program import Program
+from dualsvm.problem.stack import Stack
 from dualsvm.solve.distance import is_zero_weight, weight_norm
 from dualsvm.solve.result import Result
+from dualsvm.solve.stacked import StackResult
 from dualsvm.specs import MODELS
 
 
@@ -70,7 +72,7 @@ class SVC(Classifier, Constrained):
     Args:
         C: The cost of a margin error. ``inf`` asks for a hard margin.
         tol: The relative duality gap that the fit must prove. If it cannot, it warns.
-        backend: ``"auto"``, or a name from ``available_backends()``. A named backend is never swapped.
+        backend: ``"auto"``, ``"cvxpy"``, or a name from ``available_backends()``. A named backend is never swapped.
         backend_options: Raw options for the named backend, or ``{backend: options}``.
         time_limit: Seconds, after which the best point so far is returned with a warning.
         max_iter: A limit on the backend's iterations for each problem, or -1.
@@ -79,7 +81,7 @@ class SVC(Classifier, Constrained):
         fit_intercept: With False, b is zero and the dual has no equality.
         constraints: A list of ``Bounds``, ``Linear`` and ``Parity`` from ``dualsvm.constraints``.
         n_jobs: How many class pairs joblib solves at once.
-        random_state: Chooses where the block loop starts. The canonical answer does not depend on it.
+        random_state: Chooses where the solver starts. The canonical answer does not depend on it.
 
     Attributes:
         alpha_: The canonical α.
@@ -110,9 +112,11 @@ class NuSVC(Classifier):
 
     nu: float = 0.5
 
-    def _training(self, X: Any, y: Any, sample_weight: Any, sensitive: Any = None) -> Training:
+    def _training(
+        self, X: Any, y: Any, sample_weight: Any, sensitive: Any = None, parameters: Any = None
+    ) -> Training:
         """One ν has to serve pairs of different balance. It is an error only if the data lets it serve none."""
-        training = super()._training(X, y, sample_weight, sensitive)
+        training = super()._training(X, y, sample_weight, sensitive, parameters)
         y, weights = training.y, (training.row_weight, training.weight)
         by_rows, by_all = (_largest_nu(np.bincount(y[y >= 0], each[y >= 0])) for each in weights)
         nu = self.nu * (1 - 1e-12)
@@ -129,23 +133,26 @@ class NuSVC(Classifier):
             )
         return training
 
-    def _read(self, problem: Problem, result: Result) -> Solved:
-        solution, solved = result.solution, super()._read(problem, result)
-        rho = -solution.half_width
-        if not result.at_limit and (rho <= 0 or _margin_is_rounding(problem.program, result)):
-            raise InputError(
-                f"nu is too small for this data: at nu={self.nu:g} the classes {problem.classes} overlap so much "
-                "that the margin is zero or lost in rounding, and w would be noise. Raise nu, or use SVC."
-            )
-        rho = rho if rho > 0 else 1.0  # A fit that was cut short may have no margin yet.
+    def _read(self, solved: Solved, batch: Batch, stack: Stack, found: StackResult) -> Solved:
+        multipliers, variables = found.solutions.multipliers, stack.variables
+        rho = (multipliers[:, 1] - multipliers[:, 0]) / 2
+        for pair in np.flatnonzero(~found.at_limit & (~found.exact | (rho <= 0))):
+            if rho[pair] <= 0 or _margin_is_rounding(stack.program(pair), found.result(stack, pair)):
+                raise InputError(
+                    f"nu is too small for this data: at nu={self.nu:g} the classes "
+                    f"{batch.training.labels(batch.parts[pair])} overlap so much that the margin is zero or lost "
+                    "in rounding, and w would be noise. Raise nu, or use SVC."
+                )
+        rho = np.where(rho > 0, rho, 1.0)  # A fit that was cut short may have no margin yet.
         # Past a pair's largest feasible ν, the primal widens the margin over the lighter class without end.
         # Any such width is optimal at the largest ν, so it is widened in proportion to the excess.
-        program = problem.program
-        excess = self.nu * program.u.sum() / (2 * program.d[0])
-        wider = rho * excess if excess > 1 + 1e-12 else rho
-        b = solved.b + (wider - rho) * float(np.sign(program.sign @ program.u))
-        w = None if solved.w is None else np.asarray(solved.w / wider)
-        return replace(solved, coefficients=solved.coefficients / wider, w=w, b=b / wider)
+        excess = self.nu * stack.sum(variables.u) / (2 * stack.d[:, 0])
+        wider = np.where(excess > 1 + 1e-12, rho * excess, rho)
+        b = solved.b + (wider - rho) * np.sign(stack.sum(variables.sign * variables.u))
+        w = None if solved.w is None else solved.w / wider[:, None]
+        return replace(
+            solved, coefficients=solved.coefficients / wider.repeat(solved.sizes), w=w, b=b / wider
+        )
 
 
 def _margin_is_rounding(program: Program, result: Result) -> bool:

@@ -121,9 +121,9 @@ def _solved(
         np.negative(coefficients, out=coefficients, where=training.y[found.support] == part[0])
     attempt = Attempt(BACKEND.name, time.monotonic() - began, found.certificate.reason)
     return Solved(
-        found.support, found.alpha, coefficients, found.w, found.b,
+        found.support, found.alpha, coefficients, np.array([len(found.support)]), found.w[None], np.array([found.b]),
         sides.shadow_prices(found.sides) if sides else [],
-        found.certificate, BACKEND.name, (attempt,), found.steps, found.unrefined, found.at_limit,
+        [found.certificate], [BACKEND.name], [(attempt,)], np.array([found.steps]), [found.unrefined], found.at_limit,
     )  # fmt: skip
 
 

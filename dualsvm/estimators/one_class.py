@@ -8,13 +8,15 @@ from sklearn.base import OutlierMixin
 
 from dualsvm.arrays import Floats, Ints
 from dualsvm.estimators.base import BaseSVM
+from dualsvm.estimators.batches import Batch
 from dualsvm.estimators.declarations import with_parameters
 from dualsvm.estimators.lazy import lazy_for_dask
-from dualsvm.estimators.problems import Problem
 from dualsvm.estimators.record import Solved
 from dualsvm.problem.program import Program
+from dualsvm.problem.stack import Stack
 from dualsvm.solve.distance import is_zero_weight, weight_norm
 from dualsvm.solve.result import Result
+from dualsvm.solve.stacked import StackResult
 from dualsvm.specs import MODELS
 
 ON_BOUNDARY = 1e-11
@@ -40,10 +42,11 @@ class OneClassSVM(OutlierMixin, BaseSVM):  # type: ignore[misc]
         """Fit and certify. ``y`` is only there for pipelines."""
         return self._fit(X, None, sample_weight)
 
-    def _read(self, problem: Problem, result: Result) -> Solved:
-        if result.certificate.certified and (flaw := _flaw(problem.program, result)):
+    def _read(self, solved: Solved, batch: Batch, stack: Stack, found: StackResult) -> Solved:
+        result = found.result(stack, 0)
+        if result.certificate.certified and (flaw := _flaw(stack.variables, result)):
             warnings.warn(flaw, stacklevel=5)
-        return super()._read(problem, result)
+        return solved
 
     @property
     def offset_(self) -> Floats:

@@ -29,6 +29,12 @@ def libsvm_sign(problems: int, has_classes: bool) -> float:
 
 
 @lru_cache(maxsize=4)
+def sides_of_pairs(count: int) -> Ints:
+    """The first class of each pair, and below it the second."""
+    return np.array(np.triu_indices(count, 1), dtype=np.int16)
+
+
+@lru_cache(maxsize=4)
 def pairs_of_class(count: int) -> Ints:
     """For each class, the positions of the pairs that it forms with the others. Without classes, one problem."""
     table, upper = np.zeros((count, count), dtype=np.intp), np.triu_indices(count, 1)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
+from dualsvm.backends.table import CHOOSERS
 from dualsvm.errors import DualSVMError, InputError
 from dualsvm.kernels import KERNELS
 from dualsvm.progress import reporter
@@ -57,7 +58,7 @@ _RULES: dict[str, Rule] = {
     ),
     "decision_function_shape": (lambda value: _is_one_of(value, "ovr", "ovo"), "'ovr' or 'ovo'"),
     "indefinite": (lambda value: _is_one_of(value, "error", "shift"), "'error' or 'shift'"),
-    "backend": (lambda value: isinstance(value, str), "'auto' or a backend's name"),
+    "backend": (lambda value: isinstance(value, str), "'auto', 'cvxpy' or a backend's name"),
     "backend_options": (lambda value: value is None or isinstance(value, Mapping), "a dict, or None"),
     "n_jobs": (
         lambda value: value is None or _number(bool, Integral)(value),
@@ -80,9 +81,9 @@ def settings_of(parameters: Mapping[str, Any], job_size: int = 0) -> Settings:
     """The checked solver settings for an estimator's ``get_params()``."""
     backend, options = parameters["backend"].lower(), dict(parameters["backend_options"] or {})
     if not all(isinstance(each, Mapping) for each in options.values()):
-        if backend == "auto":
+        if backend in CHOOSERS:
             raise InputError(
-                "With backend='auto', backend_options must say whose they are, as in {'osqp': {'rho': 1.0}}."
+                f"With backend={backend!r}, backend_options must say whose they are, as in {{'osqp': {{'rho': 1.0}}}}."
             )
         options = {backend: options}
     state = parameters.get("random_state")

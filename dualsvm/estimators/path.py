@@ -3,23 +3,24 @@
 from collections.abc import Iterable
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.base import clone
 
+from dualsvm.arrays import Ints
 from dualsvm.errors import InputError
 from dualsvm.estimators.base import BaseSVM
+from dualsvm.estimators.batches import Batch
 from dualsvm.estimators.parameters import check_parameters
-from dualsvm.estimators.record import Solved
-from dualsvm.kernels.operators import KernelOperator, StoredOperator, TileOperator
-from dualsvm.problem.program import Program, Solution
-from dualsvm.solve.dispatch import solve
+from dualsvm.estimators.record import Solved, keeps_w
+from dualsvm.problem.stack import Solutions, Stack
+from dualsvm.solve.choice import may_stack
+from dualsvm.solve.stacked import solve_stack
+from dualsvm.threads import borrowed_cores, in_parallel
 
 Model = TypeVar("Model", bound=BaseSVM)
-
-_CHEAP_FEATURES = 50
-"""With no more features in a row than this, computing an entry of K again is quicker than fetching it."""
 
 
 def c_path(
@@ -51,30 +52,32 @@ def c_path(
     settings = template._settings(training)
     models: list[Model] = [copy(template).set_params(C=C) for C in values]
     fitted: list[list[Solved]] = [[] for _ in values]
-    for part in training.parts:
-        rows, _ = training.rows_and_targets(part)
-        points = training.points(rows, template.indefinite == "shift", settings.matrix_rows)
-        points, last = _held_if_costly(points, settings.matrix_rows), None
-        for k in np.argsort(values, kind="stable"):
-            problem = models[k]._problem(training, part, settings, points)
-            result = solve(problem.program, settings, last and _carried_over(*last, problem.program))
-            fitted[k].append(models[k]._read(problem, result).without_spare_w(problem, training))
-            last = (problem.program, result.solution) if result.certificate.certified else None
+    order = np.argsort(values, kind="stable")
+
+    def follow(batch: Batch, steps: Ints) -> None:
+        last = None
+        for k in steps:
+            stack, problem = models[k]._stacked(batch)
+            found = solve_stack(stack, settings, last and carried_over(*last, stack), keeps_w(training))
+            fitted[k].append(models[k]._read(Solved.of(stack, problem, found), batch, stack, found))
+            proven = found.exact.all() or all(found.certificates)
+            last = (stack, found.solutions) if proven else None
+
+    for batch in template._batches(training, training.parts, settings, together=True):
+        shared = replace(batch, points=batch.points.cached(settings.matrix_rows))
+        with borrowed_cores() as cores:
+            # A single program leaves the other cores idle, so each follows every so-manyth value.
+            lanes = min(cores, len(values) // 4) if len(batch.parts) == 1 and may_stack(settings) else 1
+            lanes = max(lanes, 1) if training.kernel.function is None else 1
+            in_parallel(partial(follow, shared), [order[lane::lanes] for lane in range(lanes)])
     return [model._store(training, each) for model, each in zip(models, fitted, strict=True)]
 
 
-def _held_if_costly(points: KernelOperator, matrix_rows: int) -> KernelOperator:
-    """The kernel matrix computed once for the whole path, if that pays and it fits in the cache."""
-    if not isinstance(points, TileOperator) or len(points) > matrix_rows:
-        return points
-    if points.kernel.function is None and points.X.size <= _CHEAP_FEATURES * len(points):
-        return points
-    return StoredOperator(points.block(np.arange(len(points))), points.roundoff)
-
-
-def _carried_over(old: Program, solution: Solution, new: Program) -> Solution:
-    """A start for ``new``. While any α is at its bound, they all grow with C, which keeps them feasible."""
-    at_bound = solution.alpha == old.u
-    if not np.isfinite(new.u[0]) or not (at_bound.any() or old.d.any()):
-        return solution
-    return replace(solution, alpha=np.where(at_bound, new.u, solution.alpha * (new.u[0] / old.u[0])))
+def carried_over(old: Stack, solutions: Solutions, new: Stack) -> Solutions:
+    """A start for ``new``, which has another C. While any α is at its bound, they all grow with C and stay feasible."""
+    before, after, at_bound = old.variables.u, new.variables.u, solutions.alpha == old.variables.u
+    if not np.isfinite(after[0]):
+        return solutions
+    grows = old.spread_out((old.sum(at_bound) > 0) | old.d.any(axis=1))
+    grown = np.where(at_bound, after, solutions.alpha * (after[0] / before[0]))
+    return replace(solutions, alpha=np.where(grows, grown, solutions.alpha))

@@ -4,24 +4,24 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
-from dualsvm.arrays import EPS, Floats, Ints, Matrix
-from dualsvm.certificate import Certificate
+from dualsvm.arrays import Floats, Ints, Matrix
+from dualsvm.certificate import Certificate, Certificates
 from dualsvm.estimators.decision import DecisionFunction
-from dualsvm.estimators.pairs import reported_sign
+from dualsvm.estimators.pairs import reported_sign, sides_of_pairs
 from dualsvm.estimators.problems import Problem
 from dualsvm.estimators.training import Training
-from dualsvm.memory import require_memory
+from dualsvm.problem.stack import Stack
 from dualsvm.solve.result import Attempt
+from dualsvm.solve.stacked import StackResult
 
 _FEW_WEIGHTS = 2**20
 """A linear model always keeps this many entries of w (8 MB), or as many as its training data has."""
-_HARMLESS = 1e-10
-"""A rounding error of this size in a score is nothing beside the margin, which is 1."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +47,8 @@ class FitRecord:
 
     @cached_property
     def certificate(self) -> Certificate:
+        if isinstance(self.certificates, Certificates):
+            return self.certificates[self.certificates.worst]
         return max(self.certificates, key=lambda certificate: certificate.badness)
 
     @property
@@ -65,58 +67,94 @@ def from_fields(values: Mapping[str, Any]) -> tuple[DecisionFunction, FitRecord 
 
 @dataclass(frozen=True)
 class Solved:
-    """What is kept of one solved problem, in the program's signs: ``support`` is its support vectors' rows."""
+    """What is kept of some solved problems, in the programs' signs.
+
+    The first three arrays hold the problems' support vectors end to end, and the other fields have an entry for
+    each problem. Only a single problem has more than one row of ``alpha``, side constraints or an ``epsilon``.
+
+    Attributes:
+        support: The support vectors' rows.
+        sizes: How many each problem has.
+    """
 
     support: Ints
     alpha: Floats
     coefficients: Floats
+    sizes: Ints
     w: Floats | None
-    b: float
+    b: Floats
     shadow_prices: list[Floats]
-    certificate: Certificate
-    backend: str
-    attempts: tuple[Attempt, ...]
-    iterations: int
-    unrefined: str | None
+    certificates: Sequence[Certificate]
+    backends: list[str]
+    attempts: list[tuple[Attempt, ...]]
+    iterations: Ints
+    unrefined: list[str | None]
     at_limit: bool
     epsilon: float | None = None
 
-    def without_spare_w(self, problem: Problem, training: Training) -> Self:
-        """Without w, if all pairs' would outweigh the data and the support vectors give the same scores."""
-        pairs = len(training.parts)
-        if self.w is None or pairs == 1 or pairs * len(self.w) <= max(_FEW_WEIGHTS, training.X.size):
-            return self
-        error = EPS * np.abs(self.coefficients).sum() * problem.program.points.diagonal.max()
-        if error <= _HARMLESS and not (self.unrefined or problem.sides):
-            return replace(self, w=None)
-        require_memory(24.0 * pairs * len(self.w), "The model's weights", "Merge some classes.")
-        return self
+    @classmethod
+    def of(cls, stack: Stack, problem: Problem, found: StackResult) -> Self:
+        solutions, prices = found.solutions, []
+        if len(stack) == 1:
+            solution = stack.solution(solutions, 0)
+            alpha, coefficients = problem.row_alpha(solution), problem.coefficients(solution)
+            used = np.flatnonzero(alpha.any(axis=0) | (coefficients != 0))
+            support, sizes = problem.rows[used], np.array([len(used)])
+            prices = problem.sides.shadow_prices(solution.alpha) if problem.sides else []
+        else:
+            alpha, coefficients = solutions.alpha[None], stack.variables.sign * solutions.alpha
+            used = np.flatnonzero(solutions.alpha)
+            support, sizes = (
+                problem.rows[stack.variables.point[used]],
+                np.diff(np.searchsorted(used, stack.starts)),
+            )
+        b = solutions.multipliers.sum(axis=1) / max(stack.d.shape[1], 1)
+        return cls(
+            support, alpha[:, used], coefficients[used], sizes, solutions.w, b, prices, found.certificates,
+            found.backends, found.attempts, found.iterations, found.unrefined, bool(found.at_limit.any()),
+        )  # fmt: skip
+
+
+def keeps_w(training: Training) -> bool:
+    """Whether a linear model keeps w for every problem. All pairs' can far outweigh the data."""
+    problems = len(training.parts)
+    return training.kernel.is_linear and (
+        problems == 1 or problems * training.X.shape[1] <= max(_FEW_WEIGHTS, training.X.size)
+    )
 
 
 def assembled(training: Training, solved: list[Solved]) -> tuple[DecisionFunction, FitRecord]:
     """The model whose problems, in the order of ``training.parts``, have these answers."""
-    rows, sizes = np.concatenate([each.support for each in solved]), [len(each.support) for each in solved]
-    iterations = np.clip([each.iterations for each in solved], 1, 2**31 - 1).astype(np.int32)
+
+    def joined(name: str) -> Any:
+        first, *others = (getattr(each, name) for each in solved)
+        if not others:
+            return first
+        return (
+            np.concatenate([first, *others]) if isinstance(first, np.ndarray) else list(chain(first, *others))
+        )
+
+    rows, sizes = joined("support"), joined("sizes")
+    iterations = np.minimum(np.maximum(joined("iterations"), 1), 2**31 - 1).astype(np.int32)
     prices = zip(*(each.shadow_prices for each in solved), strict=True)
     record = FitRecord(
-        alpha=_alpha(solved, np.array(sizes), training.X.shape[0]),
-        certificates=[each.certificate for each in solved],
-        backend=Counter(each.backend for each in solved).most_common(1)[0][0],
-        attempts=[attempt for each in solved for attempt in each.attempts],
+        alpha=_alpha(solved, rows, sizes, training.X.shape[0]),
+        certificates=joined("certificates"),
+        backend=Counter(joined("backends")).most_common(1)[0][0],
+        attempts=list(chain.from_iterable(joined("attempts"))),
         n_iter=iterations.item() if training.classes is None else iterations,
-        unrefined=next((each.unrefined for each in solved if each.unrefined), None),
+        unrefined=next(filter(None, joined("unrefined")), None),
         shadow_prices=[each[0][()] if len(each) == 1 else np.array(each) for each in prices],
         shape_fit=training.X.shape,
         class_weight=training.class_weight,
         epsilon=solved[0].epsilon,
     )
     # Adding zero keeps the sign from making −0.
-    sign, kernel = reported_sign(len(solved)), training.kernel
-    coefficients = sign * np.concatenate([each.coefficients for each in solved])
-    support, n_support, dual_coef = _layout(training, rows, sizes, coefficients)
+    sign, kernel = reported_sign(len(sizes)), training.kernel
+    support, n_support, dual_coef = _layout(training, rows, sizes, sign * joined("coefficients"))
     decision = DecisionFunction(
         kernel,
-        sign * np.array([each.b for each in solved]) + 0.0,
+        sign * joined("b") + 0.0,
         dual_coef,
         n_support.astype(np.int32),
         np.empty((0, 0)) if kernel.is_precomputed else training.X[support],
@@ -124,35 +162,37 @@ def assembled(training: Training, solved: list[Solved]) -> tuple[DecisionFunctio
         classes=training.classes,
         sparse=sparse.issparse(training.X) and kernel.reads_features,
     )
-    if not (own := {k: each.w for k, each in enumerate(solved) if each.w is not None}):
+    if not (own := [each.w for each in solved if each.w is not None]):
         return decision, record
-    coef: Any = np.empty((len(own), training.X.shape[1])) if len(own) == len(solved) else decision.weights
-    coef[list(own)] = sign * np.array(list(own.values())) + 0.0
+    coef: Any = np.empty((len(sizes), training.X.shape[1])) if len(own) == len(solved) else decision.weights
+    coef[np.repeat([each.w is not None for each in solved], [len(each.b) for each in solved])] = (
+        sign * np.vstack(own) + 0.0
+    )
     return replace(decision, coef=coef), record
 
 
-def _layout(
-    training: Training, rows: Ints, sizes: list[int], coefficients: Floats
-) -> tuple[Ints, Ints, Floats]:
+def _layout(training: Training, rows: Ints, sizes: Ints, coefficients: Floats) -> tuple[Ints, Ints, Floats]:
     """The support, its size in each class and ``dual_coef``, from the problems' rows and coefficients end to end."""
     if training.classes is None:
-        return rows.astype(np.int32), np.array(sizes), coefficients[None, :]
+        return rows.astype(np.int32), sizes, coefficients[None, :]
     # Masks and narrow indices, since on a cluster the client may hold millions of support vectors.
     count, is_support = len(training.classes), np.zeros(len(training.y), dtype=bool)
     is_support[rows] = True
-    by_class = [np.flatnonzero(is_support & (training.y == k)).astype(np.int32) for k in range(count)]
-    support, column = np.concatenate(by_class), np.empty(len(training.y), dtype=np.int32)
+    support, column = np.flatnonzero(is_support).astype(np.int32), np.empty(len(training.y), dtype=np.int32)
+    support = support[np.argsort(training.y[support], kind="stable")]
     column[support] = np.arange(len(support), dtype=np.int32)
-    first, second = (np.repeat(side.astype(np.int16), sizes) for side in np.triu_indices(count, 1))
+    first, second = (np.repeat(side, sizes) for side in sides_of_pairs(count))
     dual_coef = np.zeros((count - 1, len(support)))
     dual_coef[np.where(training.y[rows] == first, second - 1, first), column[rows]] = coefficients
-    return support, np.array([len(each) for each in by_class]), dual_coef
+    return support, np.bincount(training.y[support], minlength=count), dual_coef
 
 
-def _alpha(solved: list[Solved], sizes: Ints, count: int) -> Matrix:
+def _alpha(solved: list[Solved], rows: Ints, sizes: Ints, count: int) -> Matrix:
     copies = len(solved[0].alpha)
     values = np.concatenate([each.alpha.ravel() for each in solved])
     index = np.int32 if max(len(values), count) < 2**31 else np.int64
-    columns = np.concatenate([each.support for each in solved for _ in range(copies)], dtype=index)
-    starts = np.cumsum(np.r_[0, sizes.repeat(copies)], dtype=index)
-    return sparse.csr_array((values, columns, starts), shape=(len(starts) - 1, count))
+    starts = np.zeros(copies * len(sizes) + 1, index)
+    np.cumsum(sizes.repeat(copies), out=starts[1:])
+    return sparse.csr_array(
+        (values, np.concatenate([rows] * copies, dtype=index), starts), (len(starts) - 1, count)
+    )

@@ -8,11 +8,12 @@ from sklearn.metrics import r2_score
 
 from dualsvm.arrays import Floats
 from dualsvm.estimators.base import BaseSVM, Constrained
+from dualsvm.estimators.batches import Batch
 from dualsvm.estimators.declarations import View, with_parameters
 from dualsvm.estimators.lazy import lazy_for_dask, score_with
-from dualsvm.estimators.problems import Problem
 from dualsvm.estimators.record import Solved
-from dualsvm.solve.result import Result
+from dualsvm.problem.stack import Stack
+from dualsvm.solve.stacked import StackResult
 from dualsvm.specs import MODELS
 
 
@@ -65,5 +66,5 @@ class NuSVR(Regressor):
 
     epsilon_ = View("record_")
 
-    def _read(self, problem: Problem, result: Result) -> Solved:
-        return replace(super()._read(problem, result), epsilon=result.solution.half_width)
+    def _read(self, solved: Solved, batch: Batch, stack: Stack, found: StackResult) -> Solved:
+        return replace(solved, epsilon=stack.solution(found.solutions, 0).half_width)

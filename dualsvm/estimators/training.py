@@ -58,13 +58,16 @@ class Training:
     def parts(self) -> list[Part]:
         return [None] if self.classes is None else list(combinations(range(len(self.classes)), 2))
 
-    def rows_and_targets(self, part: Part) -> tuple[Ints, Floats]:
-        """The rows of one problem, and their targets. The later of two classes is +1."""
-        if part is None:
-            rows = np.flatnonzero(self.weight)
-            return rows, self.y[rows]
-        rows = np.flatnonzero(((self.y == part[0]) | (self.y == part[1])) & (self.weight > 0))
-        return rows, np.where(self.y[rows] == part[1], 1.0, -1.0)
+    def rows(self, part: Part) -> Ints:
+        """The rows of one problem, or for None of them all."""
+        counted = self.weight > 0
+        return np.flatnonzero(
+            counted if part is None else counted & ((self.y == part[0]) | (self.y == part[1]))
+        )
+
+    def labels(self, part: Part) -> tuple[Any, Any] | None:
+        """The classes that stand for −1 and +1 in a problem."""
+        return None if part is None else tuple(self.classes[list(part)].tolist())
 
     def points(self, rows: Ints, shift: bool, matrix_rows: int) -> KernelOperator:
         """Some of the rows, in the kernel's feature space."""

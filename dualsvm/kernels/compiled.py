@@ -1,19 +1,13 @@
-"""The two hot loops over the data, compiled by Numba. Only imported when the ``fast`` extra is there."""
+"""The hot loops over the data, compiled by Numba. Only imported when the ``fast`` extra is there."""
 
 import math
 
 import numpy as np
-from scipy import sparse
 
-from dualsvm.arrays import Floats, Ints, Matrix
+from dualsvm.arrays import Floats, Ints
 from dualsvm.jit import compiled
+from dualsvm.kernels.recipe import EXPONENTIAL, STORED, Recipe
 from dualsvm.threads import in_parallel, slices
-
-Rows = tuple[Ints, Ints, Floats]
-"""A CSR matrix as its row starts, column indices and values."""
-Recipe = tuple[Rows, Ints, Floats, Floats]
-"""What ``fill_row`` needs: all rows, those of the block, the block transposed and times 2γ, and its norms."""
-
 
 _LANES = 128
 """Rows in a tile. The loops over them are the ones that vectorise."""
@@ -44,10 +38,23 @@ def _exp(x: float) -> float:
     return series * np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
 
 
-@compiled(inline=True)  # A call for every row of a tile would cost a tenth of the time.
-def _add_products(right: Rows, row: int, tile: Floats, sums: Floats) -> None:
+@compiled
+def finish(values: Floats, degree: int) -> None:
+    """Apply a recipe's function, in place."""
+    if degree == EXPONENTIAL:
+        for k in range(len(values)):
+            values[k] = _exp(values[k])
+    elif degree == 3:  # The default, which unlike the general power vectorises.
+        for k in range(len(values)):
+            values[k] *= values[k] * values[k]
+    elif degree != 1:
+        for k in range(len(values)):
+            values[k] **= degree
+
+
+@compiled
+def add_products(starts: Ints, indices: Ints, values: Floats, row: int, tile: Floats, sums: Floats) -> None:
     """Add a sparse row's inner product with each column of ``tile``."""
-    starts, indices, values = right
     end = starts[row + 1]
     for k in range(starts[row], end, 4):  # Four features a pass, since the loop is bound by its stores.
         kb, kc, kd = min(k + 1, end - 1), min(k + 2, end - 1), min(k + 3, end - 1)
@@ -58,48 +65,69 @@ def _add_products(right: Rows, row: int, tile: Floats, sums: Floats) -> None:
 
 
 @compiled
-def _gaussian(
-    left: Rows, left_norms: Floats, rows: Ints, right: Rows, right_norms: Floats, columns: Ints,
-    gamma: float, width: int, coefficients: Floats, out: Floats,
-) -> None:  # fmt: skip
-    """exp(−γ‖xᵢ − zⱼ‖²) into ``out[j, i]`` or, given coefficients, its weighted sum over j onto ``out[0, i]``.
+def _fused(left: Recipe, rows: Ints, right: Recipe, columns: Ints, coefficients: Floats, out: Floats) -> None:
+    """K[i, j] into ``out[j, i]`` or, given coefficients, its weighted sum over j onto ``out[0, i]``.
 
     The rows are unpacked a tile at a time, and the columns stay sparse.
     """
-    space = np.zeros((width + 4) * _LANES)
+    space = np.zeros((left.width + 4) * _LANES)
     skipped = -np.int64(space.ctypes.data) % 64 // 8  # A vector that straddles two cache lines loads slowly.
-    lines = space[skipped : skipped + (width + 3) * _LANES].reshape((width + 3, _LANES))
-    tile, offset, exponent, partial = lines[3:], lines[0], lines[1], lines[2]
+    lines = space[skipped : skipped + (left.width + 3) * _LANES].reshape((left.width + 3, _LANES))
+    tile, offset = lines[3:], lines[0]
+    starts, indices, values, offsets = right.starts, right.indices, right.values, right.offsets
     for first in range(0, len(rows), _LANES):
         count = min(_LANES, len(rows) - first)
+        lanes = (count + 31) // 32 * 32
+        entries, partial = lines[1][:lanes], lines[2][:lanes]
         for lane in range(count):
             row = rows[first + lane]
-            offset[lane] = -left_norms[row]
-            for k in range(left[0][row], left[0][row + 1]):
-                tile[left[1][k], lane] = 2 * gamma * left[2][k]
+            offset[lane] = -left.offsets[row]
+            for k in range(left.starts[row], left.starts[row + 1]):
+                tile[left.indices[k], lane] = left.scale * left.values[k]
         for j in range(len(columns)):
-            norm = right_norms[columns[j]]
-            for lane in range(_LANES):
-                exponent[lane] = offset[lane] - norm
-            _add_products(right, columns[j], tile, exponent)
+            own = offsets[columns[j]]
+            for lane in range(lanes):
+                entries[lane] = offset[lane] - own
+            add_products(starts, indices, values, columns[j], tile, entries)
+            finish(entries, right.degree)
             if not len(coefficients):
                 for lane in range(np.uint64(count)):
-                    out[j, np.uint64(first) + lane] = _exp(exponent[lane])
+                    out[j, np.uint64(first) + lane] = entries[lane]
                 continue
             coefficient = coefficients[j]
-            for lane in range(_LANES):
-                partial[lane] += coefficient * _exp(exponent[lane])
+            for lane in range(lanes):
+                partial[lane] += coefficient * entries[lane]
             if j % 128 == 127 or j == len(columns) - 1:  # Summing in two stages keeps rounding small.
                 for lane in range(count):
                     out[0, first + lane] += partial[lane]
-                partial[:] = 0.0
+                    partial[lane] = 0.0
         for lane in range(count):
-            for k in range(left[0][rows[first + lane]], left[0][rows[first + lane] + 1]):
-                tile[left[1][k], lane] = 0.0
+            for k in range(left.starts[rows[first + lane]], left.starts[rows[first + lane] + 1]):
+                tile[left.indices[k], lane] = 0.0
 
 
 @compiled
-def _compress(X: Floats) -> Rows:
+def _stacked(recipe: Recipe, rows: Ints, starts: Ints, coefficients: Floats, out: Floats) -> None:
+    K = recipe.dense
+    for run in range(len(starts) - 1):
+        first, end = starts[run], starts[run + 1]
+        own, sums = rows[first:end], out[first:end]
+        columns, weights, used = np.empty(end - first, np.intp), np.empty(end - first), 0
+        for k in range(first, end):
+            columns[used], weights[used] = rows[k], coefficients[k]
+            used += coefficients[k] != 0
+        if recipe.method == STORED:
+            for j in range(used):
+                column, weight = columns[j], weights[j]
+                for i in range(len(own)):
+                    sums[i] += weight * K[column, np.uint64(own[i])]
+        elif used:
+            _fused(recipe, own, recipe, columns[:used], weights[:used], sums.reshape((1, len(own))))
+
+
+@compiled
+def compressed(X: Floats) -> tuple[Ints, Ints, Floats]:
+    """Dense rows in CSR form: their starts, column indices and values."""
     starts = np.zeros(len(X) + 1, np.int64)
     indices, values = np.empty(X.size, np.uint32), np.empty(X.size)
     filled = 0
@@ -111,80 +139,47 @@ def _compress(X: Floats) -> Rows:
     return starts, indices, values
 
 
-def _rows(X: Matrix) -> Rows:
-    if sparse.issparse(X):
-        return X.indptr.astype(np.int64), X.indices.astype(np.uint32), np.require(X.data, requirements="W")
-    return _compress(X)
+def fused_block(left: Recipe, rows: Ints, right: Recipe, columns: Ints) -> Floats:
+    """K[rows, columns] between two sets of rows whose recipes use tiles."""
+    entries, rows, columns = np.empty((len(rows), len(columns))), _indices(rows), _indices(columns)
+
+    def fill(some: slice) -> None:
+        _fused(right, columns, left, rows[some], np.empty(0), entries[some])
+
+    in_parallel(fill, slices(len(rows), max(_ENTRIES_PER_TASK // max(len(columns), 1), _LANES)))
+    return entries
 
 
-@compiled
-def _unpacked(packed: Rows, rows: Ints, width: int, factor: float) -> Floats:
-    starts, indices, values = packed
-    tile = np.zeros((width, len(rows)))
-    for lane, row in enumerate(rows):
-        for k in range(starts[row], starts[row + 1]):
-            tile[indices[k], lane] = factor * values[k]
-    return tile
+def fused_times(left: Recipe, rows: Ints, right: Recipe, columns: Ints, coefficients: Floats) -> Floats:
+    """The same block times a vector, without the block."""
+    sums, coefficients = np.zeros(len(rows)), np.array(coefficients)
+    rows, columns = _indices(rows), _indices(columns)
+
+    def add(some: slice) -> None:
+        _fused(left, rows[some], right, columns, coefficients, sums[some].reshape(1, -1))
+
+    if len(columns):
+        tiles = -(-len(rows) // _LANES)
+        parts = slices(tiles, max(_ENTRIES_PER_TASK // (_LANES * len(columns)), tiles // 16))
+        in_parallel(add, [slice(part.start * _LANES, part.stop * _LANES) for part in parts])
+    return sums
 
 
-@compiled
-def fill_row(recipe: Recipe, i: int, out: Floats) -> None:
-    """Compute row ``i`` of the block that ``recipe`` describes."""
-    packed, rows, tile, norms = recipe
-    own = norms[i]
-    for lane in range(len(out)):
-        out[lane] = -own - norms[lane]
-    _add_products(packed, rows[i], tile, out)
-    for lane in range(len(out)):
-        out[lane] = _exp(out[lane])
+def stacked_times(recipe: Recipe, rows: Ints, starts: Ints, coefficients: Floats) -> Floats:
+    """``KernelOperator.stacked_times`` for a symmetric matrix that is stored or uses tiles."""
+    sums, runs, rows = np.zeros(len(rows)), len(starts) - 1, _indices(rows)
+    entries = (len(rows) * np.count_nonzero(coefficients) + 1) / runs / runs
+
+    def add(some: slice) -> None:
+        _stacked(recipe, rows, starts[some.start : some.stop + 1], coefficients, sums)
+
+    in_parallel(add, slices(runs, max(int(_ENTRIES_PER_TASK / entries), runs // 16)))
+    return sums
 
 
-NO_RECIPE: Recipe = (
-    (np.zeros(0, np.int64), np.zeros(0, np.uint32), np.zeros(0)),
-    np.zeros(0, np.intp),
-    np.zeros((0, 0)),
-    np.zeros(0),
-)
-
-
-class FusedGaussian:
-    """The RBF kernel between two sets of rows, from one fused loop. The norms include γ."""
-
-    def __init__(
-        self, left: Matrix, left_norms: Floats, right: Matrix, right_norms: Floats, gamma: float
-    ) -> None:
-        self._left = _rows(left), left_norms
-        self._right = self._left if right is left else (_rows(right), right_norms)
-        self._shape = gamma, left.shape[1]
-
-    def recipe(self, rows: Ints) -> Recipe:
-        """For computing the rows of K[rows, rows] one by one, inside compiled code."""
-        (packed, norms), (gamma, width) = self._left, self._shape
-        return packed, rows, _unpacked(packed, rows, width, 2 * gamma), norms[rows]
-
-    def block(self, rows: Ints, columns: Ints) -> Floats:
-        entries = np.empty((len(rows), len(columns)))
-
-        def fill(some: slice) -> None:
-            _gaussian(
-                *self._right, columns, *self._left, rows[some], *self._shape, np.empty(0), entries[some]
-            )
-
-        in_parallel(fill, slices(len(rows), max(_ENTRIES_PER_TASK // max(len(columns), 1), _LANES)))
-        return entries
-
-    def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
-        sums, coefficients = np.zeros(len(rows)), np.array(coefficients)  # One array type, one compilation.
-
-        def add(some: slice) -> None:
-            out = sums[some].reshape(1, -1)
-            _gaussian(*self._left, rows[some], *self._right, columns, *self._shape, coefficients, out)
-
-        if len(columns):
-            tiles = -(-len(rows) // _LANES)
-            parts = slices(tiles, max(_ENTRIES_PER_TASK // (_LANES * len(columns)), tiles // 16))
-            in_parallel(add, [slice(part.start * _LANES, part.stop * _LANES) for part in parts])
-        return sums
+def _indices(rows: Ints) -> Ints:
+    """One array type, one compilation."""
+    return np.array(rows, dtype=np.intp)
 
 
 @compiled

@@ -6,7 +6,7 @@ from dualsvm.arrays import Floats, Matrix
 from dualsvm.errors import InputError
 from dualsvm.kernels.base import KERNELS, Kernel
 from dualsvm.kernels.gaussian import GaussianMatrix
-from dualsvm.kernels.matrix import KernelMatrix, PrecomputedMatrix
+from dualsvm.kernels.matrix import KernelMatrix, PolynomialMatrix, PrecomputedMatrix
 from dualsvm.matrices import dense, inner_products, squared_norms
 
 
@@ -62,6 +62,9 @@ class PolynomialKernel(InnerProductKernel):
     @property
     def semidefinite(self) -> bool:
         return self.coef0 >= 0
+
+    def matrix(self, left: Matrix, right: Matrix) -> KernelMatrix:
+        return PolynomialMatrix(self, left, right)
 
     def of_products(self, products: Floats) -> Floats:
         with np.errstate(over="ignore"):  # Overflow is reported where the diagonal is checked.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,19 +10,15 @@ from scipy import sparse
 
 from dualsvm.arrays import EPS, Floats, Ints, Matrix
 from dualsvm.forking import loading
-from dualsvm.jit import has_numba
 from dualsvm.kernels.matrix import KernelMatrix
+from dualsvm.kernels.recipe import EXPONENTIAL
 from dualsvm.matrices import dense, inner_products, squared_norms
 
 if TYPE_CHECKING:
     from dualsvm.kernels.base import Kernel
-    from dualsvm.kernels.compiled import FusedGaussian
 
-_EXPANSION_LIMIT = 200.0
+_EXPANSION_LIMIT = 1e4
 """‖x‖² + ‖z‖² − 2 x·z loses γ‖x‖² units in the last place; past this, distances are taken directly."""
-
-_COMPILED_FROM_ENTRIES = 1_000_000
-"""For a smaller matrix, importing Numba would take longer than the whole job."""
 
 
 class GaussianMatrix(KernelMatrix):
@@ -63,21 +58,9 @@ class GaussianMatrix(KernelMatrix):
 
         return gaussian
 
-    @cached_property
-    def compiled(self) -> FusedGaussian | None:
-        """The fused loop beats BLAS with few non-zeros in a row, and not too many columns."""
-        count, width = self.left.shape
-        filled = self.left.nnz / max(count, 1) if sparse.issparse(self.left) else width
-        if (
-            self._direct
-            or count * self.right.shape[0] <= _COMPILED_FROM_ENTRIES
-            or filled > 80
-            or width > 2000
-        ):
-            return None
-        if not has_numba():
-            return None
-        with loading:
-            from dualsvm.kernels.compiled import FusedGaussian
-
-        return FusedGaussian(self.left, self._left_norms, self.right, self._right_norms, self.kernel.gamma)
+    def _form(self) -> tuple[float, Floats, Floats, int] | None:
+        return (
+            None
+            if self._direct
+            else (2 * self.kernel.gamma, self._left_norms, self._right_norms, EXPONENTIAL)
+        )

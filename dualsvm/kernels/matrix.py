@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dualsvm.arrays import EPS, Floats, Ints, Matrix
+from dualsvm.jit import has_numba
+from dualsvm.kernels.recipe import TILES, Recipe, loops, method_for, product_recipe
 from dualsvm.threads import in_parallel, slices
 
 if TYPE_CHECKING:
     from dualsvm.kernels.base import Kernel
-    from dualsvm.kernels.compiled import FusedGaussian
 
 _TILE_ROWS = 192
 _TILE_COLUMNS = 512
 """A tile of this size (0.8 MB) stays in a core's own cache between the product and the ``exp``."""
+
+_COMPILED_FROM_ENTRIES = 1_000_000
+"""For a smaller matrix, importing Numba would take longer than the whole job."""
 
 
 class KernelMatrix:
@@ -29,15 +34,31 @@ class KernelMatrix:
     def __init__(self, kernel: Kernel, left: Matrix, right: Matrix) -> None:
         self.kernel, self.left, self.right, self.roundoff = kernel, left, right, EPS
 
-    @property
-    def compiled(self) -> FusedGaussian | None:
-        """A compiled loop that computes the entries, if the kernel has one and it beats tiles."""
+    def _form(self) -> tuple[float, Floats, Floats, int] | None:
+        """If the kernel has a ``Recipe``: its scale, the offsets of the left and the right rows, and its degree."""
         return None
+
+    @cached_property
+    def recipe(self) -> Recipe | None:
+        """The left rows, for compiled code. None if it cannot compute this kernel."""
+        form = self._form() if has_numba() else None
+        return form and product_recipe(self.left, form[0], form[1], form[3])
+
+    @cached_property
+    def _fused(self) -> tuple[Recipe, Recipe] | None:
+        """Both sides' recipes, if one compiled loop beats tiles and is worth loading, or is loaded."""
+        if self.left.shape[0] * self.right.shape[0] <= _COMPILED_FROM_ENTRIES and "recipe" not in vars(self):
+            return None
+        if not (form := self._form()) or {method_for(self.left), method_for(self.right)} != {TILES}:
+            return None
+        if self.recipe is None or self.left is self.right:
+            return self.recipe and (self.recipe, self.recipe)
+        return self.recipe, product_recipe(self.right, form[0], form[2], form[3])
 
     def block(self, rows: Ints, columns: Ints) -> Floats:
         """The entries K[rows, columns]."""
-        if self.compiled is not None:
-            return self.compiled.block(rows, columns)
+        if fused := self._fused:
+            return np.asarray(loops().fused_block(fused[0], rows, fused[1], columns))
         if len(rows) * len(columns) <= 2 * _TILE_ROWS * _TILE_COLUMNS:
             return self._tiles(columns)(rows)
         entries, tile = np.empty((len(rows), len(columns))), self._tiles(columns)
@@ -50,8 +71,8 @@ class KernelMatrix:
 
     def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
         """K[rows, columns] @ coefficients, for a vector or a matrix of coefficients."""
-        if coefficients.ndim == 1 and self.compiled is not None:
-            return self.compiled.times(rows, columns, coefficients)
+        if coefficients.ndim == 1 and (fused := self._fused):
+            return np.asarray(loops().fused_times(fused[0], rows, fused[1], columns, coefficients))
         result = np.zeros((len(rows), *coefficients.shape[1:]))
         for strip in slices(len(columns), _TILE_COLUMNS):
             tile, weights = self._tiles(columns[strip]), coefficients[strip]
@@ -73,6 +94,12 @@ class KernelMatrix:
         """A function from rows to K[rows, columns], with the work on the columns done once."""
         right = self.right[columns]
         return lambda rows: self.kernel.block(self.left[rows], right)
+
+
+class PolynomialMatrix(KernelMatrix):
+    def _form(self) -> tuple[float, Floats, Floats, int]:
+        left, right = (np.full(X.shape[0], -self.kernel.coef0 / 2) for X in (self.left, self.right))
+        return self.kernel.gamma, left, right, self.kernel.degree
 
 
 class PrecomputedMatrix(KernelMatrix):

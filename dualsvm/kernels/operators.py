@@ -6,7 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from dualsvm.arrays import EPS, Floats, Ints, Matrix
+from dualsvm.jit import has_numba
 from dualsvm.kernels.base import Kernel
+from dualsvm.kernels.recipe import STORED, TILES, Recipe, loops, product_recipe, stored_recipe
 from dualsvm.matrices import all_finite, column_range, first_equal_row, inner_products, squared_norms
 
 _CHEAP_FEATURES = 50
@@ -36,6 +38,8 @@ class KernelOperator(ABC):
 
     def stacked_times(self, rows: Ints, starts: Ints, coefficients: Floats) -> Floats:
         """K[run, run] @ coefficients[run] for each run of ``rows`` from one of ``starts`` to the next."""
+        if (recipe := self.recipe) is not None and recipe.method in (STORED, TILES):
+            return np.asarray(loops().stacked_times(recipe, rows, starts, coefficients))
         products = np.zeros(len(rows))
         for run in map(slice, starts[:-1], starts[1:]):
             if len(used := np.flatnonzero(coefficients[run])):
@@ -43,10 +47,16 @@ class KernelOperator(ABC):
         return products
 
     @cached_property
+    def recipe(self) -> Recipe | None:
+        """The matrix for compiled code, if that can compute its entries."""
+        return None
+
+    @cached_property
     def diagonal(self) -> Floats:
         """‖φᵢ‖² for every point."""
         raise NotImplementedError
 
+    @cached_property
     def first_equal(self) -> Ints:
         """For each point, one index that it shares with all of its known copies."""
         return np.arange(len(self))
@@ -58,6 +68,18 @@ class KernelOperator(ABC):
     def cached(self, most_rows: int) -> "KernelOperator":
         """The same matrix for many solves: held whole if it has at most ``most_rows``, and that pays."""
         return self
+
+    def stored(self) -> "StoredOperator":
+        """The same matrix, held whole."""
+        stored = StoredOperator(self.block(np.arange(len(self))), self.roundoff)
+        stored.shift, stored.as_given, stored.first_equal = self.shift, self.as_given, self.first_equal
+        return stored
+
+    def subset(self, rows: Ints) -> "KernelOperator":
+        """The matrix of some of the points."""
+        subset = StoredOperator(self.block(rows), self.roundoff)
+        subset.shift, subset.as_given = self.shift, self.as_given and self.as_given.subset(rows)
+        return subset
 
 
 class FactorOperator(KernelOperator):
@@ -95,6 +117,13 @@ class FactorOperator(KernelOperator):
         return squared_norms(self.X)
 
     @cached_property
+    def recipe(self) -> Recipe | None:
+        return product_recipe(self.X, 1.0, np.zeros(len(self)), 1) if has_numba() else None
+
+    def subset(self, rows: Ints) -> KernelOperator:
+        return FactorOperator(self.X[rows])
+
+    @cached_property
     def magnitudes(self) -> Matrix:
         """|X|, entry by entry."""
         return self.X if self.range[0].min(initial=0) >= 0 and not self.directions else abs(self.X)
@@ -107,6 +136,7 @@ class FactorOperator(KernelOperator):
     def is_finite(self) -> bool:
         return all_finite(self.X)
 
+    @cached_property
     def first_equal(self) -> Ints:
         return np.concatenate(
             [first_equal_row(self.positions), np.arange(len(self) - self.directions, len(self))]
@@ -140,23 +170,27 @@ class TileOperator(KernelOperator):
     def diagonal(self) -> Floats:
         return self.kernel.diagonal(self.X) + self.shift
 
+    @cached_property
+    def recipe(self) -> Recipe | None:
+        return None if self.shift else self.matrix.recipe
+
     def is_finite(self) -> bool:
         return all_finite(self.X) if self.kernel.reads_features else super().is_finite()
 
+    @cached_property
     def first_equal(self) -> Ints:
         return (
-            first_equal_row(self.X)
-            if self.kernel.reads_features and not self.shift
-            else super().first_equal()
+            first_equal_row(self.X) if self.kernel.reads_features and not self.shift else np.arange(len(self))
         )
 
     def cached(self, most_rows: int) -> KernelOperator:
         cheap = self.kernel.function is None and self.X.size <= _CHEAP_FEATURES * len(self)
-        if cheap or len(self) > most_rows:
-            return self
-        stored = StoredOperator(self.block(np.arange(len(self))), self.roundoff)
-        stored.shift, stored.as_given = self.shift, self.as_given
-        return stored
+        return self if cheap or len(self) > most_rows else self.stored()
+
+    def subset(self, rows: Ints) -> KernelOperator:
+        if self.kernel.is_precomputed or self.as_given is not None:
+            return super().subset(rows)
+        return TileOperator(self.kernel, self.X[rows], self.shift)
 
 
 class StoredOperator(KernelOperator):
@@ -179,6 +213,10 @@ class StoredOperator(KernelOperator):
     @cached_property
     def diagonal(self) -> Floats:
         return self.K.diagonal().copy()
+
+    @cached_property
+    def recipe(self) -> Recipe | None:
+        return stored_recipe(self.K) if has_numba() else None
 
     def is_finite(self) -> bool:
         return all_finite(self.K)
@@ -221,5 +259,6 @@ class ExtendedOperator(KernelOperator):
     def diagonal(self) -> Floats:
         return np.concatenate([self.base.diagonal, self._extra_rows[:, len(self.base) :].diagonal().clip(0)])
 
+    @cached_property
     def first_equal(self) -> Ints:
-        return np.concatenate([self.base.first_equal(), np.arange(len(self.base), len(self))])
+        return np.concatenate([self.base.first_equal, np.arange(len(self.base), len(self))])

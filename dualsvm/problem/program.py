@@ -186,6 +186,11 @@ class Program:
         alpha = float(bounded.mean()) if len(bounded) else (self.score_scale or 1.0) / self.typical_length
         return alpha, self.score_scale or alpha * self.typical_length * np.sqrt(len(self))
 
+    @property
+    def is_stiff(self) -> bool:
+        """Whether the bounds are so far above α's natural size that first-order methods may crawl."""
+        return self.typical_bound * self.typical_length > 1e4 * (self.score_scale or np.inf)
+
     def coefficients(self, alpha: Floats) -> Floats:
         """Each point's share in w."""
         return np.asarray(np.bincount(self.point, self.sign * alpha, len(self.points)), dtype=np.float64)

@@ -1,5 +1,6 @@
 """Many programs over the same points, laid end to end, so that one array operation serves them all."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -8,10 +9,13 @@ import numpy as np
 from scipy import sparse
 
 from dualsvm.arrays import Floats, Ints, Mask, Matrix
-from dualsvm.matrices import dense
+from dualsvm.matrices import dense, row_products
 from dualsvm.problem.program import Program, Solution
+from dualsvm.threads import slices
 
 _OUTLINE_VARIABLES = 1000
+_MOST_PRODUCTS = 2**21
+"""Up to this many, scoring every point with every w is quicker than picking out the pairs that are needed."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +57,14 @@ class Stack:
     def of(cls, program: Program) -> Self:
         return cls(program, np.array([0, len(program)]), program.d[None])
 
+    @classmethod
+    def joined(cls, programs: Sequence[Program]) -> Self:
+        """Programs that have the same points, the same number of equalities and no side constraints."""
+        names = ("point", "sign", "p", "u", "equality", "weight")
+        arrays: Any = {name: np.concatenate([getattr(each, name) for each in programs]) for name in names}
+        starts = np.cumsum([0, *map(len, programs)])
+        return cls(replace(programs[0], **arrays), starts, np.array([each.d for each in programs]))
+
     def __len__(self) -> int:
         return len(self.d)
 
@@ -61,16 +73,19 @@ class Stack:
         return slice(self.starts[position], self.starts[position + 1])
 
     def program(self, position: int) -> Program:
+        """One of the programs, with no points but its own."""
         if len(self) == 1:
             return self.variables
         span = self.span(position)
-        return replace(self.variables.subset(np.arange(span.start, span.stop)), d=self.d[position])
+        own = self.variables.subset(np.arange(span.start, span.stop))
+        used, point = np.unique(own.point, return_inverse=True)
+        return replace(own, points=own.points.subset(used), point=point, d=self.d[position])
 
     def solution(self, solutions: Solutions, position: int) -> Solution:
         w = None if solutions.w is None else solutions.w[position]
         return Solution(solutions.alpha[self.span(position)], solutions.multipliers[position], w)
 
-    @property
+    @cached_property
     def outline(self) -> Program:
         """A program with the scales of them all."""
         count = len(self.variables)
@@ -98,6 +113,8 @@ class Stack:
         """For each variable, its equality's value, or zero if it has none."""
         if len(self) == 1:
             return self.variables.spread_out(per_equality[0])
+        if per_equality.shape[1] == 1 and self.variables.members[0].all():
+            return per_equality[:, 0][self.owner]
         padded = np.hstack([per_equality, np.zeros((len(self), 1))])
         return padded[self.owner, self.variables.equality]
 
@@ -113,11 +130,20 @@ class Stack:
             return np.asarray(X.T @ np.bincount(point, coefficients, X.shape[0]))[None]
         return dense(sparse.csr_array((coefficients, point, self.starts), (len(self), X.shape[0])) @ X)
 
+    def weights(self, alpha: Floats) -> Floats:
+        """For a linear kernel, each program's Zᵀα."""
+        assert self.variables.linear is not None
+        return self.combine(self.variables.sign * alpha, self.variables.linear.X)
+
     def scores(self, alpha: Floats, w: Floats | None = None) -> Floats:
         """⟨w, φ⟩ at each variable's point, with its own program's w."""
         variables = self.variables
         if len(self) == 1:
             return variables.scores(alpha, None if w is None else w[0])
         if w is not None and variables.linear is not None:
-            return np.asarray(variables.linear.X @ w.T)[variables.point, self.owner]
+            X, point = variables.linear.X, variables.point
+            if X.shape[0] * len(self) <= _MOST_PRODUCTS:
+                return np.asarray(X @ w.T)[point, self.owner]
+            runs = slices(len(point), _MOST_PRODUCTS // 32 * X.shape[0] // max(X.size, 1))
+            return np.concatenate([row_products(X[point[run]], w, self.owner[run]) for run in runs])
         return variables.points.stacked_times(variables.point, self.starts, variables.sign * alpha)

@@ -1,33 +1,79 @@
-"""Which backends a solve tries, and in what order."""
+"""Which backends a solve tries, and in what order: that of their expected times."""
 
 import math
 from collections.abc import Iterator
+from itertools import islice
 
+from dualsvm import tuning
 from dualsvm.backends.base import Backend
-from dualsvm.backends.table import BACKENDS, find_backend
+from dualsvm.backends.table import BACKENDS, CHOOSERS, find_backend
 from dualsvm.errors import UnavailableError
+from dualsvm.jit import has_numba
 from dualsvm.problem.program import Program
+from dualsvm.problem.stack import Stack
 from dualsvm.solve.settings import Settings
 
 
 def candidates(program: Program, settings: Settings) -> Iterator[Backend]:
     """The backends to try, best first. Each is looked at only when its turn comes, to spare its import."""
-    if settings.backend != "auto":
+    if settings.backend not in CHOOSERS:
         backend = find_backend(settings.backend)
         if reason := backend.refusal(program):
             raise UnavailableError(f"The {backend.name} backend is unavailable: {reason}.")
         yield backend
         return
-    size = max(len(program), settings.job_size)
-    costs = {name: backend.cost(program, size) for name, backend in BACKENDS.items()}
-    for backend in (
-        BACKENDS[name] for name in sorted(costs, key=costs.__getitem__) if costs[name] < math.inf
-    ):
-        # A licence with a size limit is for evaluation only, so the user has to ask for it by name.
-        if not backend.refusal(program) and backend.size_limit() is None:
-            yield backend
+    costs = {each.name: each.cost(program, len(program)) for each in _allowed(settings)}
+    # The base install goes through CVXPY for as long as that is quick, counting the job's other programs.
+    quickest = min(cost for name, cost in costs.items() if BACKENDS[name].through_cvxpy)
+    is_quick = quickest * max(settings.job_size / len(program), 1) ** 2 < tuning.QUICK_THROUGH_CVXPY
+    cvxpy_first = is_quick and not has_numba()
+
+    def rank(name: str) -> tuple[bool, bool, float]:
+        return name == settings.last_resort, cvxpy_first and not BACKENDS[name].through_cvxpy, costs[name]
+
+    ranked = (BACKENDS[name] for name in sorted(costs, key=rank) if costs[name] < math.inf)
+    # A licence with a size limit is for evaluation only, so the user has to ask for it by name.
+    usable = (each for each in ranked if not each.refusal(program) and each.size_limit() is None)
+    yield from islice(usable, tuning.MOST_LARGE_ATTEMPTS if len(program) > tuning.WHOLE_VARIABLES else None)
 
 
 def backend_order(program: Program, settings: Settings | None = None) -> list[str]:
-    """The backends that a solve would try, without solving."""
+    """The backends that ``solve`` would try, without solving."""
     return [backend.name for backend in candidates(program, settings or Settings())]
+
+
+def may_stack(settings: Settings) -> bool:
+    """Whether these settings leave room for a backend that takes whole stacks."""
+    return bool(_stackers(settings))
+
+
+def stack_backend(stack: Stack, settings: Settings) -> tuple[Backend, float, bool] | None:
+    """The backend that should get the whole stack, if any is expected to beat solving program by program.
+
+    Also gives the seconds that it may spend on a program, and whether another should take over after them.
+    """
+    if not (stackers := _stackers(settings)):
+        return None
+    cost, backend = min(((each.stack_cost(stack), each) for each in stackers), key=lambda pair: pair[0])
+    outline, size = stack.outline, len(stack.variables) // len(stack)
+    rival = min(
+        (each.cost(outline, size) for each in _allowed(settings) if each is not backend), default=math.inf
+    )
+    if cost > min(rival, tuning.STACK_MOST_EXPECTED):
+        return None
+    seconds = min(rival, tuning.STACK_MOST_SECONDS, settings.time_limit or math.inf)
+    return backend, seconds, seconds == rival
+
+
+def _allowed(settings: Settings) -> list[Backend]:
+    if settings.backend not in CHOOSERS:
+        return [find_backend(settings.backend)]
+    return [each for each in BACKENDS.values() if settings.backend == "auto" or each.through_cvxpy]
+
+
+def _stackers(settings: Settings) -> list[Backend]:
+    """Raw options are for a backend's single solves, so a backend that has any gets no stacks."""
+    backends = (
+        each for each in _allowed(settings) if each.takes_stacks and each.name not in settings.options
+    )
+    return [each for each in backends if not each.unusable()]

@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 
 from dualsvm.backends.base import Answer
-from dualsvm.backends.table import find_backend
+from dualsvm.backends.table import CHOOSERS, find_backend
 from dualsvm.certificate.verdict import MOST_ROUNDING, Certificate
 from dualsvm.errors import BackendError, InputError
 from dualsvm.problem.program import Program, Solution
@@ -112,7 +112,7 @@ def refine(program: Program, result: Result, settings: Settings | None = None) -
 
 def check_settings(settings: Settings) -> None:
     """Raise ``InputError`` for an unknown backend, or for an option that would be rejected or ignored."""
-    if settings.backend != "auto":
+    if settings.backend not in CHOOSERS:
         backend = find_backend(settings.backend)
         backend.check_options({}, settings.max_iter)
         if unused := set(settings.options) - {backend.name}:

@@ -8,6 +8,7 @@ import numpy as np
 
 from dualsvm import tuning
 from dualsvm.backends.base import Answer, Kind
+from dualsvm.backends.table import CHOOSERS
 from dualsvm.certificate import Certificate
 from dualsvm.errors import BackendError
 from dualsvm.problem.program import Program, Solution
@@ -46,7 +47,14 @@ class _Direct(Driver):
     def in_working_sets(self) -> bool:
         linear = self.program.linear
         is_factor = linear is not None and self.program.thin and linear.X.size <= tuning.WHOLE_FACTOR_ENTRIES
-        return not is_factor and len(self.program) > tuning.WHOLE_VARIABLES
+        # A first-order solver is quicker in working sets long before it has to be given them.
+        is_chosen = self.run.backend.first_order and self.run.settings.backend in CHOOSERS
+        most = (
+            tuning.CHOSEN_WHOLE_VARIABLES
+            if is_chosen and not self.program.is_stiff
+            else tuning.WHOLE_VARIABLES
+        )
+        return not is_factor and len(self.program) > most
 
     def answers(self, start: Solution | None, refining: bool) -> Iterator[Answer]:
         program, run = self.program, self.run

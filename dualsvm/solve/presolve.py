@@ -10,6 +10,7 @@ from dualsvm.arrays import Floats, Ints
 from dualsvm.problem.matrices import dense
 from dualsvm.problem.points import LinearPoints, Points, StoredPoints
 from dualsvm.problem.program import Program, Solution
+from dualsvm.problem.stack import Solutions, Stack
 
 _FAR_SCORE = 1e3
 
@@ -32,15 +33,15 @@ class Change:
 class Centre(Change):
     """Move the origin into the data, and the targets' median to zero. Only the multipliers change."""
 
-    def __init__(self, program: Program) -> None:
-        self.origin, self.offset = _origin(program), np.zeros(len(program.d))
+    def __init__(self, program: Program, outline: Program | None = None) -> None:
+        self.origin, self.offset, outline = _origin(program), np.zeros(len(program.d)), outline or program
         if program.linear is not None and self.origin is not None:
             X = dense(program.linear.X) - self.origin
             data = len(X) - program.linear.directions
             X[data:] = dense(program.linear.X[data:])
             program = replace(program, points=LinearPoints(X, program.linear.directions))
-        if abs(program.targets[0]) > 3 * program.score_scale:
-            self.offset += program.targets[0]
+        if abs(outline.targets[0]) > 3 * outline.score_scale:
+            self.offset += outline.targets[0]
             program = replace(program, p=program.p - program.sign * program.spread_out(self.offset))
         self.program = program
 
@@ -68,14 +69,15 @@ def _origin(program: Program) -> Floats | None:
 class Merge(Change):
     """One variable for all copies of a row. Sharing its α out by weight is what the canonical rule does too."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, owner: Ints | int = 0) -> None:
+        """``owner`` tells the programs of a stack apart, whose variables are never merged with each other's."""
         self.program, self._original = program, program
         self.merged: Ints | None = None
-        kind = program.points.first_equal()
+        kind = program.points.first_equal
         if (kind == np.arange(len(kind))).all():
             return
-        kind, leader = kind[program.point], np.arange(len(program))
-        shared = np.flatnonzero(np.bincount(kind)[kind] > 1)
+        shared, leader = np.flatnonzero((np.bincount(kind)[kind] > 1)[program.point]), np.arange(len(program))
+        kind = kind[program.point] + len(kind) * owner
         # With its point and p, a variable's sign settles its equality, and its weight settles u.
         keys = np.array([program.p[shared], program.sign[shared], kind[shared]])
         order = np.lexsort(keys)
@@ -85,22 +87,24 @@ class Merge(Change):
         self.merged = (np.cumsum(kept) - 1)[leader]
         self.program = replace(
             program.subset(np.flatnonzero(kept)),
-            u=self._totals(program.u),
-            weight=self._totals(program.weight),
+            u=self.totals(program.u),
+            weight=self.totals(program.weight),
         )
 
-    def _totals(self, values: Floats) -> Floats:
+    def totals(self, values: Floats) -> Floats:
         return values if self.merged is None else np.bincount(self.merged, values).astype(np.float64)
 
     def apply(self, solution: Solution) -> Solution:
-        return replace(solution, alpha=self._totals(solution.alpha))
+        return replace(solution, alpha=self.totals(solution.alpha))
 
     def undo(self, solution: Solution) -> Solution:
+        return replace(solution, alpha=self.shared_out(solution.alpha))
+
+    def shared_out(self, alpha: Floats) -> Floats:
         if self.merged is None:
-            return solution
+            return alpha
         share = self._original.weight / self.program.weight[self.merged]
-        full = (solution.alpha == self.program.u)[self.merged]
-        return replace(solution, alpha=np.where(full, self._original.u, solution.alpha[self.merged] * share))
+        return np.where((alpha == self.program.u)[self.merged], self._original.u, alpha[self.merged] * share)
 
 
 class Presolve(Change):
@@ -117,6 +121,33 @@ class Presolve(Change):
 
     def undo(self, solution: Solution) -> Solution:
         return self._centre.undo(self._merge.undo(solution))
+
+
+class StackPresolve:
+    """The same changes for all programs of a stack at once. Copies are always merged, since they are ties."""
+
+    def __init__(self, stack: Stack) -> None:
+        self._centre = Centre(stack.variables, stack.outline)
+        self._merge, starts = Merge(self._centre.program, stack.owner if len(stack) > 1 else 0), stack.starts
+        if self._merge.merged is not None:
+            starts = np.append(self._merge.merged[starts[:-1]], len(self._merge.program))
+        self.stack = (
+            stack if self._merge.program is stack.variables else Stack(self._merge.program, starts, stack.d)
+        )
+
+    def apply(self, alpha: Floats) -> Floats:
+        return self._merge.totals(alpha)
+
+    def undo(self, alpha: Floats, multipliers: Floats, linear: Stack | None) -> Solutions:
+        """The answers to the original programs. Given those in their linear form, they carry w."""
+        stack, origin, w, shared = self.stack, self._centre.origin, None, self._merge.shared_out(alpha)
+        if linear is not None:
+            w = linear.weights(shared) if stack.variables.linear is None else stack.weights(alpha)
+        if origin is not None and stack.variables.linear is not None:
+            along = (stack.variables.linear.X @ origin)[stack.variables.point]
+            moved = stack.sum(stack.variables.sign * alpha * along) if w is None else w @ origin
+            multipliers = multipliers - moved[:, None]
+        return Solutions(shared, multipliers - self._centre.offset, w)
 
 
 class Scale(Change):

@@ -18,7 +18,7 @@ class Settings:
     """How to solve a program.
 
     Attributes:
-        backend: A backend's name, or ``"auto"``.
+        backend: A backend's name, ``"auto"`` for the quickest, or ``"cvxpy"`` for the quickest CVXPY solver.
         tol: The relative gap to prove.
         time_limit: Seconds for the whole solve. The last certificate comes on top.
         max_iter: A limit on the backend's iterations.
@@ -28,6 +28,7 @@ class Settings:
         progress: Called with a backend's name and its current relative gap.
         job_size: The number of variables that ``auto`` should go by, if the program is part of a larger job.
         seed: Chooses where the working-set loop starts. The canonical answer does not depend on it.
+        last_resort: A backend that ``auto`` tries last, since it has already overrun its estimate.
     """
 
     backend: str = "auto"
@@ -40,6 +41,7 @@ class Settings:
     progress: Callable[[str, float], None] | None = None
     job_size: int = 0
     seed: int = 0
+    last_resort: str | None = None
 
     @property
     def matrix_rows(self) -> int:

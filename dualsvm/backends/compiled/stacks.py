@@ -1,0 +1,85 @@
+"""Hands a stack to the compiled solver: lays out its arrays, and shares its programs among the threads."""
+
+import math
+import time
+
+import numpy as np
+
+from dualsvm import tuning
+from dualsvm.arrays import Floats
+from dualsvm.backends.base import StackAnswer, StackRequest
+from dualsvm.backends.compiled.polish import EXACT, UNFINISHED
+from dualsvm.backends.compiled.smo import Plan, solve_run
+from dualsvm.backends.compiled.state import State
+from dualsvm.kernels.row_cache import BATCH
+from dualsvm.problem.stack import Stack
+from dualsvm.threads import borrowed_cores, in_parallel, slices
+
+
+def solve_stack(stack: Stack, request: StackRequest) -> StackAnswer:
+    """Take each program from its start to a polished answer."""
+    variables = stack.variables
+    plan = Plan(
+        accuracy=0.0,
+        scale=stack.outline.score_scale,
+        roundoff=float(variables.points.roundoff),
+        margin=tuning.SHRINK_MARGIN if request.shrinking else 1e6,
+        working_set=tuning.SMO_WORKING_SET,
+        most_free=request.matrix_rows,
+        most_steps=min(request.max_iter or 2**62, 2**62),
+        work=1e9 * request.seconds,
+        seed=request.seed,
+    )
+    start = np.zeros(len(variables)) if request.start is None else request.start
+    return _run(stack, start, variables.sign * variables.p, plan, request.matrix_rows**2, request.deadline)[0]
+
+
+def improve_from(
+    stack: Stack, alpha: Floats, slope: Floats, accuracy: float, limit: int
+) -> tuple[StackAnswer, Floats]:
+    """Steps from ``alpha``, where the gradient in sign × α is ``slope``. Also gives that gradient's change."""
+    size = min(len(alpha), tuning.SMO_SIZES_ON_DEMAND[1])
+    plan = Plan(max(float(accuracy), 1e-300), 0.0, 0.0, tuning.SHRINK_MARGIN, size, 0, limit, math.inf, 0)
+    return _run(stack, alpha, np.array(slope), plan, size**2, math.inf)
+
+
+def _run(
+    stack: Stack, start: Floats, q: Floats, plan: Plan, cache_entries: int, deadline: float
+) -> tuple[StackAnswer, Floats]:
+    variables, sign = stack.variables, stack.variables.sign
+    recipe, reach, point = variables.points.recipe, sign * variables.u, np.array(variables.point, np.intp)
+    assert recipe is not None
+    every = State(
+        point, variables.equality.astype(np.intp), np.minimum(reach, 0.0), np.maximum(reach, 0.0), q,
+        np.sqrt(np.abs(variables.points.diagonal[point])), sign * start, np.zeros(len(sign)),
+    )  # fmt: skip
+    longest = int((stack.starts[1:] - stack.starts[:-1]).max())
+    plan, points = (
+        plan._replace(working_set=min(plan.working_set, longest)),
+        min(longest, len(recipe.offsets)),
+    )
+    totals, results = np.array(stack.d, np.float64), np.zeros((len(stack), stack.d.shape[1] + 3))
+    results[:, 0] = UNFINISHED
+    spaces: list[Floats] = []
+
+    def solve_some(some: slice) -> None:
+        if time.monotonic() >= deadline:
+            return
+        try:
+            space = spaces.pop()  # Memory that has been written to once is quicker to use again.
+        except IndexError:
+            space = np.empty(plan.working_set**2 + entries)
+        solve_run(
+            recipe, every, stack.starts[some.start : some.stop + 1], totals[some], plan, space, results[some]
+        )
+        spaces.append(space)
+
+    with borrowed_cores() as cores:
+        entries = min(points**2, max(cache_entries // min(cores, len(stack)), 3 * BATCH * points))
+        least, most = (each / (recipe.entry_cost * longest**2 + 5000) for each in tuning.SMO_TASK_WORK)
+        in_parallel(solve_some, slices(len(stack), int(min(max(least, len(stack) / (6 * cores)), most))))
+    status, steps = results[:, 0], results[:, 1].astype(np.intp)
+    answer = StackAnswer(
+        np.abs(every.beta), results[:, 2:-1].copy(), steps, status == EXACT, status != UNFINISHED
+    )
+    return answer, every.scores

@@ -1,0 +1,86 @@
+"""A model's problems, grouped so that each group can be solved and certified as one stack."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dualsvm import tuning
+from dualsvm.arrays import Floats, Ints
+from dualsvm.estimators.problems import Problem
+from dualsvm.estimators.sides import constrained
+from dualsvm.estimators.training import Part, Training
+from dualsvm.kernels.operators import KernelOperator
+from dualsvm.problem.program import Program
+from dualsvm.problem.stack import Stack
+from dualsvm.threads import slices
+
+Builder = Callable[[KernelOperator, Floats, Floats], Program]
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Some of a model's problems, and the kernel matrix of their ``rows``, which they share."""
+
+    training: Training
+    parts: list[Part]
+    rows: Ints
+    points: KernelOperator
+
+    def stacked(self, build: Builder, is_rowwise: bool) -> tuple[Stack, Problem]:
+        """The programs, and the problem that has all their variables.
+
+        Args:
+            build: The model's builder.
+            is_rowwise: Whether the program of many rows is those of its parts end to end, with the same ``d``.
+        """
+        training, classes, sides = self.training, None, None
+        weight = training.weight[self.rows]
+        with np.errstate(over="ignore"):
+            if len(self.parts) > 1:
+                stack = self._pairs(build, weight, is_rowwise)
+            else:
+                (part,), y = self.parts, training.y[self.rows]
+                program = build(self.points, y if part is None else np.where(y == part[1], 1.0, -1.0), weight)
+                program, sides = constrained(program, training, self.rows)
+                stack, classes = Stack.of(program), training.labels(part)
+        return stack, Problem(
+            stack.variables, self.rows, len(training.weight), training.kernel, classes, sides
+        )
+
+    def _pairs(self, build: Builder, weight: Floats, is_rowwise: bool) -> Stack:
+        """Each pair has its first class's rows and then its second's. Nothing here loops over the pairs."""
+        y, classes = self.training.y[self.rows], np.array(self.parts).ravel()
+        by_class, counts = np.argsort(y, kind="stable"), np.bincount(y)
+        sizes, ends = counts[classes], np.cumsum(counts[classes])
+        point = by_class[np.arange(ends[-1]) + np.repeat(np.cumsum(counts)[classes] - ends, sizes)]
+        sign, starts = np.repeat(np.tile([-1.0, 1.0], len(self.parts)), sizes), np.append(0, ends[1::2])
+
+        def program(run: slice) -> Program:
+            return replace(build(self.points, sign[run], weight[point[run]]), point=point[run])
+
+        if not is_rowwise:
+            return Stack.joined(list(map(program, map(slice, starts[:-1], starts[1:]))))
+        variables = program(slice(None))
+        return Stack(variables, starts, np.tile(variables.d, (len(self.parts), 1)))
+
+
+def batches(
+    training: Training, parts: list[Part], shift: bool, matrix_rows: int, together: bool
+) -> Iterator[Batch]:
+    """Batches of ``parts``, in order. Without ``together``, each has one problem.
+
+    So has each if the kernel must be checked or constraints are added, since both are done pair by pair.
+    """
+    if not together or len(parts) == 1 or training.constraints or not training.kernel.semidefinite:
+        for part in parts:
+            rows = training.rows(part)
+            yield Batch(training, [part], rows, training.points(rows, shift, matrix_rows))
+        return
+    rows = training.rows(None)
+    points, size = training.points(rows, shift, matrix_rows), 2 * len(rows) // len(training.classes)
+    for some in slices(len(parts), tuning.STACK_VARIABLES // size):
+        if len(own := parts[some]) == 1:
+            yield from batches(training, own, shift, matrix_rows, together=False)
+        else:
+            yield Batch(training, own, rows, points)
