@@ -5,12 +5,18 @@ import resource
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from cases import Case
+from sklearn.model_selection import GridSearchCV
+
+PREDICTED_ROWS = (1, 10_000)
+GRID = {"C": [0.1, 1, 10, 100], "gamma": [0.001, 0.01, 0.1]}
+
+_PROCESSES = multiprocessing.get_context("forkserver")
+_PROCESSES.set_forkserver_preload(["cases", "dualsvm.estimators.classifiers", "numba", "sklearn.svm"])
 
 
 @dataclass(frozen=True)
@@ -20,8 +26,7 @@ class Measure:
     seconds: float
     megabytes: float = np.nan
     gap: float = np.nan
-    data_megabytes: float = np.nan
-    predict_seconds: float = np.nan
+    predict_seconds: tuple[float, ...] = ()
     capped: bool = False
 
 
@@ -58,29 +63,27 @@ def estimator(program: str, case: Case) -> Any:
         from sklearnex import svm
     else:
         from sklearn import svm
-    if program == "LinearSVC":
-        return svm.LinearSVC(C=case.C, loss="hinge")
-    return getattr(svm, case.model)(cache_size=2000, **parameters)
+    return getattr(svm, case.model)(cache_size=case.peer_cache, **parameters)
 
 
-def best_time(work: Callable[[], object]) -> float:
-    """The least of up to five runs, stopping once they have taken four seconds."""
+def best_time(work: Callable[[], object], patience: float = 2.0) -> float:
+    """The least of up to 25 runs, stopping once they have taken ``patience`` seconds."""
     times: list[float] = []
-    while len(times) < 5 and sum(times) < 4:
+    while len(times) < 25 and sum(times) < patience:
         began = time.perf_counter()
         work()
         times.append(time.perf_counter() - began)
     return min(times)
 
 
-def measure(program: str, case: Case, folder: Path | None, cap: float, predict: bool = False) -> Measure:
-    context = multiprocessing.get_context("spawn")
-    ours, theirs = context.Pipe()
-    process = context.Process(target=_child, args=(theirs, program, case, folder, predict), daemon=True)
+def measure(program: str, case: Case, data: tuple[Any, Any], cap: float, job: str = "fit") -> Measure:
+    """``job`` is ``fit``, ``predict`` to time both, or ``search`` for a grid search in place of the fit."""
+    ours, theirs = _PROCESSES.Pipe()
+    process = _PROCESSES.Process(target=_child, args=(theirs, program, case, *data, job), daemon=True)
     process.start()
     theirs.close()
     try:
-        ours.recv()  # The data is loaded, and the clock starts.
+        ours.recv()  # The clock starts.
         if not ours.poll(cap):
             return Measure(cap, capped=True)
         ours.recv()
@@ -89,22 +92,21 @@ def measure(program: str, case: Case, folder: Path | None, cap: float, predict: 
         process.kill()
 
 
-def _child(pipe: Any, program: str, case: Case, folder: Path | None, predict: bool) -> None:
+def _child(pipe: Any, program: str, case: Case, X: Any, y: Any, job: str) -> None:
     warnings.simplefilter("ignore")  # A fit that fell short shows in its gap.
-    X, y = case.load(folder)
     model = estimator(program, case)
-    # Imports and compiled code are loaded on a sample that is large enough to take the same route.
-    sample = np.random.default_rng(0).permutation(len(y))[
-        : 10_500 if program == "dualsvm" and case.backend == "auto" else 200
-    ]
-    model.fit(X[sample], y[sample])
+    sample = np.random.default_rng(0).permutation(len(y))[:200]
+    model.fit(X[sample], y[sample])  # This loads imports and compiled code.
+    timed = GridSearchCV(model, GRID) if job == "search" else model
     pipe.send(None)
-    seconds = best_time(lambda: model.fit(X, y))
+    seconds = best_time(lambda: timed.fit(X, y), 0.5 if job != "search" and len(y) < 5000 else 2.0)
     pipe.send(None)
-    megabytes = _peak_megabytes()
-    predict_seconds = best_time(lambda: model.predict(X[:5000])) if predict else np.nan
-    size = (X.data.nbytes * 1.5 if hasattr(X, "nnz") else X.nbytes) / 1e6
-    pipe.send(Measure(seconds, megabytes, _true_gap(program, case, model, X, y), size, predict_seconds))
+    megabytes, predicting = _peak_megabytes(), []
+    for count in PREDICTED_ROWS if job == "predict" else ():
+        rows = X[np.arange(count) % len(X)]
+        predicting.append(best_time(lambda rows=rows: model.predict(rows), 0.3))
+    gap = np.nan if job == "search" else _true_gap(program, case, model, X, y)
+    pipe.send(Measure(seconds, megabytes, gap, tuple(predicting)))
 
 
 def _peak_megabytes() -> float:
@@ -117,16 +119,11 @@ def _true_gap(program: str, case: Case, model: Any, X: Any, y: Any) -> float:
 
     if program == "dualsvm":
         return model.certificate_.gap
+    if len(getattr(model, "classes_", ())) > 12:  # An audit solves every pair again.
+        return np.nan
+    own = estimator("dualsvm", replace(case, backend="auto"))
     if program == "textbook":
-        return dualsvm.audit(
-            estimator("dualsvm", Case(case.data, case.kernel, case.C)), X, y, alpha=model.alpha, b=model.b
-        ).gap
-    if program == "LinearSVC":  # It keeps no α, so its primal value is set against the optimum.
-        hinge = np.maximum(1 - (2 * y - 1) * model.decision_function(X), 0).sum()
-        return 1 - estimator("dualsvm", case).fit(X, y).certificate_.dual / (
-            (model.coef_**2).sum() / 2 + case.C * hinge
-        )
-    if program == "oneDAL" and len(model.classes_) == 2:  # It lists the classes' vectors in another order.
-        alpha = np.bincount(model.support_, np.abs(model.dual_coef_[0]), len(y))
-        return dualsvm.audit(estimator("dualsvm", case), X, y, alpha=alpha, b=model.intercept_[0]).gap
+        return dualsvm.audit(own, X, y, alpha=model.alpha, b=model.b).gap
+    if program == "oneDAL":
+        return np.nan
     return dualsvm.audit(model, X, y).gap
