@@ -147,7 +147,7 @@ if __name__ == "__main__":
         "sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)}; default: all"
     )
     parser.add_argument(
-        "--data", type=Path, help="a folder of public data files; default: only bundled and synthetic sets"
+        "--data", type=Path, help="a folder of public data files, without which they are skipped"
     )
     parser.add_argument("--cap", type=float, default=180, help="seconds after which a peer is cut off")
     arguments = parser.parse_args()

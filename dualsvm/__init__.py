@@ -23,7 +23,7 @@ _HOMES = {
     "KKTTable": "estimators.kkt",
     "available_backends": "backends.table",
     "register_backend": "backends.table",
-    "Certificate": "problem.certificate",
+    "Certificate": "certificate",
     "BackendError": "errors",
     "DualSVMError": "errors",
     "InfeasibleError": "errors",
@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from dualsvm.auditing.auditor import audit as audit
     from dualsvm.backends.table import available_backends as available_backends
     from dualsvm.backends.table import register_backend as register_backend
+    from dualsvm.certificate import Certificate as Certificate
     from dualsvm.comparison.runner import compare as compare
     from dualsvm.errors import BackendError as BackendError
     from dualsvm.errors import DualSVMError as DualSVMError
@@ -53,7 +54,6 @@ if TYPE_CHECKING:
     from dualsvm.estimators.path import c_path as c_path
     from dualsvm.estimators.regressors import SVR as SVR
     from dualsvm.estimators.regressors import NuSVR as NuSVR
-    from dualsvm.problem.certificate import Certificate as Certificate
     from dualsvm.specs import ModelSpec as ModelSpec
     from dualsvm.specs import register_model as register_model
     from dualsvm.storage.libsvm_export import export_libsvm as export_libsvm

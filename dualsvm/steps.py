@@ -1,8 +1,8 @@
 """The steps beneath the estimators: build a problem, get its CVXPY form, solve, refine and certify."""
 
+from dualsvm.certificate import Certificate, certify
 from dualsvm.estimators.base import build_problems
 from dualsvm.estimators.problems import Problem
-from dualsvm.problem.certificate import Certificate, certify
 from dualsvm.problem.formulation import Formulation, formulate
 from dualsvm.problem.program import Program, Solution
 from dualsvm.solve.choice import backend_order

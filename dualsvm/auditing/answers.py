@@ -14,8 +14,8 @@ from dualsvm.errors import InputError
 from dualsvm.estimators.pairs import by_pair, reported_sign
 from dualsvm.estimators.parameters import input_errors
 from dualsvm.kernels import kernel_class
+from dualsvm.kernels.operators import ExtendedOperator
 from dualsvm.matrices import dense
-from dualsvm.problem.points import ExtendedPoints
 from dualsvm.steps import Problem, Program, Solution
 
 
@@ -105,7 +105,7 @@ def _with_sides(
     several = len(model.intercept_) > 1
     prices = np.concatenate([np.ravel(each[place] if several else each) for each in model.shadow_prices_])
     multipliers = prices[sides.entry] / sides.factors
-    if isinstance(program.points, ExtendedPoints):  # The coefficients include the constraints' share.
+    if isinstance(program.points, ExtendedOperator):  # The coefficients include the constraints' share.
         spread = np.zeros((model.record_.alpha.shape[0], problem.n_samples))
         spread[:, support] = dense(model.record_.alpha[:, model.support_])
         alpha = _of_rows(problem, spread).ravel()

@@ -21,6 +21,7 @@ from dualsvm.auditing.parameters import (
 )
 from dualsvm.auditing.result import Audit
 from dualsvm.auditing.support import is_from_libsvm_file, support_rows
+from dualsvm.certificate.verdict import judge
 from dualsvm.comparison.plan import check_fit_params
 from dualsvm.data.opening import Source
 from dualsvm.data.options import FormatOptions
@@ -28,7 +29,6 @@ from dualsvm.errors import BackendError, InfeasibleError, InputError
 from dualsvm.estimators.options import ModelOptions
 from dualsvm.estimators.parameters import check_parameters, input_errors
 from dualsvm.estimators.training import checked_weights
-from dualsvm.problem.certificate import judge
 from dualsvm.progress import reporter
 from dualsvm.solve.distance import distance
 from dualsvm.steps import Certificate, Problem, Program, Settings, Solution, build_problems, certify, solve
@@ -181,7 +181,6 @@ def _certified(program: Program, answer: Solution, tol: float) -> Certificate:
         for t in 1 + tol * np.geomspace(1e-3, 1, 30)
     )
     moved = (factor - 1) * math.sqrt(abs(squared_norm))
-    second = judge(
-        primal, first.dual, max(primal, abs(first.dual)), first.rounding, first.violations, tol, moved
-    )
+    scale = min(max(primal, abs(first.dual)), first.absolute_gap / first.gap if first.gap else math.inf)
+    second = judge(primal, first.dual, scale, first.rounding, first.violations, tol, moved)
     return second if second.certified else first

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from dualsvm.certificate.verdict import CONDITIONS, Certificate
 from dualsvm.document import Paragraph, Table, plain_text, plain_values
-from dualsvm.problem.certificate import CONDITIONS, Certificate
 
 
 @dataclass(frozen=True)

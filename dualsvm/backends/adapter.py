@@ -14,9 +14,9 @@ from dualsvm.backends.base import Answer, Backend, Costs, LimitReached, NoSoluti
 from dualsvm.backends.quiet import quietly
 from dualsvm.errors import BackendError, InputError
 from dualsvm.forking import loading
+from dualsvm.kernels.operators import FactorOperator
 from dualsvm.problem.formulation import Formulation, formulate
 from dualsvm.problem.models import classification
-from dualsvm.problem.points import LinearPoints
 from dualsvm.problem.program import Program
 
 _MOST_ITERATIONS = 2_000_000_000
@@ -66,7 +66,7 @@ class CvxpyBackend(Backend):
     def check_options(self, options: Options, max_iter: int | None = None) -> None:
         super().check_options({}, max_iter)
         if options and not self.unusable():
-            two_points = classification(LinearPoints(np.eye(2)), np.array([-1.0, 1.0]), np.ones(2), 1.0)
+            two_points = classification(FactorOperator(np.eye(2)), np.array([-1.0, 1.0]), np.ones(2), 1.0)
             try:
                 with quietly():
                     self._call(formulate(two_points), self.translate(Request(1e-6, options=options)))

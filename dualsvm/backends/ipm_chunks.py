@@ -22,7 +22,7 @@ from dualsvm import tuning
 from dualsvm.arrays import Floats, Matrix
 from dualsvm.forking import loading
 from dualsvm.jit import has_numba
-from dualsvm.problem.matrices import scale_rows, take_rows
+from dualsvm.matrices import scale_rows, take_rows
 from dualsvm.problem.program import Program
 from dualsvm.threads import slices
 

@@ -7,19 +7,24 @@ import numpy as np
 
 from dualsvm.arrays import Floats
 from dualsvm.errors import InputError
-from dualsvm.problem.points import Points
+from dualsvm.kernels.operators import KernelOperator
 from dualsvm.problem.program import NO_EQUALITY, Program
 
 
 def classification(
-    points: Points, y: Floats, weight: Floats, C: float, fit_intercept: bool = True
+    points: KernelOperator, y: Floats, weight: Floats, C: float, fit_intercept: bool = True
 ) -> Program:
     """C-SVC for labels ±1: p = −1, yᵀα = 0 and α ≤ C × weight. An infinite C is the hard margin."""
     return _program(points, y, np.full(len(y), -1.0), C * weight, weight, [0.0] if fit_intercept else [])
 
 
 def regression(
-    points: Points, target: Floats, weight: Floats, C: float, epsilon: float, fit_intercept: bool = True
+    points: KernelOperator,
+    target: Floats,
+    weight: Floats,
+    C: float,
+    epsilon: float,
+    fit_intercept: bool = True,
 ) -> Program:
     """ε-SVR: two signed copies of the rows, the first for those above the tube, with p = ε ∓ target."""
     sign, weight = np.repeat([1.0, -1.0], len(target)), np.tile(weight, 2)
@@ -27,13 +32,13 @@ def regression(
     return _program(points, sign, p, C * weight, weight, [0.0] if fit_intercept else [])
 
 
-def nu_classification(points: Points, y: Floats, weight: Floats, nu: float) -> Program:
+def nu_classification(points: KernelOperator, y: Floats, weight: Floats, nu: float) -> Program:
     """ν-SVC: p = 0, α ≤ weight, and each class's α sum to half of ν × the total weight, or to all it can."""
     half = min(nu * weight.sum() / 2, weight[y > 0].sum(), weight[y < 0].sum())
     return _program(points, y, np.zeros(len(y)), weight, weight, [half, -half])
 
 
-def nu_regression(points: Points, target: Floats, weight: Floats, C: float, nu: float) -> Program:
+def nu_regression(points: KernelOperator, target: Floats, weight: Floats, C: float, nu: float) -> Program:
     """ν-SVR: as ε-SVR with ε = 0, and each copy's α sum to half of C × ν × the total weight."""
     if np.isinf(C):
         raise InputError("NuSVR needs a finite C, since its α must sum to C × nu × the number of rows.")
@@ -42,12 +47,14 @@ def nu_regression(points: Points, target: Floats, weight: Floats, C: float, nu: 
     return _program(points, sign, -sign * np.tile(target, 2), C * weight, weight, [half, -half])
 
 
-def one_class(points: Points, y: Floats, weight: Floats, nu: float) -> Program:
+def one_class(points: KernelOperator, y: Floats, weight: Floats, nu: float) -> Program:
     """The one-class SVM: p = 0, α ≤ weight, and α sums to ν × the total weight. It has no use for y."""
     return _program(points, np.ones(len(weight)), np.zeros(len(weight)), weight, weight, [nu * weight.sum()])
 
 
-def _program(points: Points, sign: Floats, p: Floats, u: Floats, weight: Floats, d: list[float]) -> Program:
+def _program(
+    points: KernelOperator, sign: Floats, p: Floats, u: Floats, weight: Floats, d: list[float]
+) -> Program:
     """One equality holds every variable. Of two, the first holds the positive ones and the second the rest."""
     equality = sign < 0 if len(d) == 2 else np.full(len(sign), 0 if d else NO_EQUALITY)
     point = np.arange(len(sign)) % len(points)

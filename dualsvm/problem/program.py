@@ -108,7 +108,7 @@ class Program:
 
     @property
     def Q(self) -> Floats:
-        """The whole matrix. Only small programs and blocks are ever asked for it."""
+        """The whole matrix. Only small programs and working sets are ever asked for it."""
         require_memory(
             32.0 * len(self) ** 2,
             f"The whole of Q for {len(self):,} variables",
@@ -242,18 +242,20 @@ class Program:
             sides=int(np.count_nonzero(variables >= len(self) - self.sides)),
         )
 
-    def block(self, variables: Ints, alpha: Floats, scores: Floats) -> "Program":
+    def subproblem(self, variables: Ints, alpha: Floats, scores: Floats) -> "Program":
         """The program over ``variables`` alone, with every other variable held at its value.
 
         Args:
-            variables: The block.
-            alpha: The block's current values.
-            scores: The current scores at the block's points, from all of the variables.
+            variables: The working set.
+            alpha: Its current values.
+            scores: The current scores at its points, from all of the variables.
         """
         part = self.subset(variables)
         points = StoredOperator(self.points.block(part.point), self.points.roundoff)
         p = part.p + part.sign * (scores - points.K @ (part.sign * alpha))
         return replace(part, points=points, point=np.arange(len(variables)), p=p, d=part.totals(alpha))
+
+    block = subproblem  # Its name in the first release.
 
 
 def _quantile(values: Floats, share: float) -> float:

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from dualsvm.arrays import Floats, Matrix
-from dualsvm.problem.matrices import scale_rows, squared_norms, stack_rows
-from dualsvm.problem.points import ExtendedPoints, LinearPoints, Points
+from dualsvm.kernels.operators import ExtendedOperator, FactorOperator, KernelOperator
+from dualsvm.matrices import scale_rows, squared_norms, stack_rows
 from dualsvm.problem.program import NO_EQUALITY, Program
 
 
@@ -25,14 +25,14 @@ def with_side_constraints(program: Program, G: Matrix, h: Floats) -> tuple[Progr
         The larger program, and what each row was multiplied by. A constraint's shadow price is its
         variable's α times that factor.
     """
-    points: Points
+    points: KernelOperator
     if program.linear is None:
         factors = np.ones(len(h))
-        points = ExtendedPoints(program.points, np.asarray(G))
+        points = ExtendedOperator(program.points, np.asarray(G))
     else:
         G = sparse.csr_array(G)
         factors = _to_size_of_data(G, program.column_scales)
-        points = LinearPoints(stack_rows(program.linear.X, scale_rows(G, factors)), directions=len(h))
+        points = FactorOperator(stack_rows(program.linear.X, scale_rows(G, factors)), directions=len(h))
     added = np.arange(len(program.points), len(points))
     lengths = points.diagonal[added]
     extended = replace(

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from dualsvm.backends.base import Answer
 from dualsvm.backends.table import CHOOSERS, find_backend
+from dualsvm.certificate.farkas import check_feasible
 from dualsvm.certificate.verdict import MOST_ROUNDING, Certificate
 from dualsvm.errors import BackendError, InputError
 from dualsvm.problem.program import Program, Solution
-from dualsvm.problem.rays import check_feasible
 from dualsvm.problem.validation import validate
 from dualsvm.solve.choice import candidates
 from dualsvm.solve.claims import CallLog

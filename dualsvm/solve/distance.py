@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from dualsvm.arrays import EPS
+from dualsvm.certificate.rounding import score_error, weight_error
 from dualsvm.problem.program import Program, Solution
-from dualsvm.problem.rounding import score_error, weight_error
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from scipy import sparse
 
 from dualsvm import tuning
 from dualsvm.arrays import Floats, Ints
-from dualsvm.problem.matrices import dense
-from dualsvm.problem.points import LinearPoints, Points, StoredPoints
+from dualsvm.kernels.operators import FactorOperator, KernelOperator, StoredOperator
+from dualsvm.matrices import dense
 from dualsvm.problem.program import Program, Solution
 from dualsvm.problem.stack import Solutions, Stack
 
@@ -39,7 +39,7 @@ class Centre(Change):
             X = dense(program.linear.X) - self.origin
             data = len(X) - program.linear.directions
             X[data:] = dense(program.linear.X[data:])
-            program = replace(program, points=LinearPoints(X, program.linear.directions))
+            program = replace(program, points=FactorOperator(X, program.linear.directions))
         if abs(outline.targets[0]) > 3 * outline.score_scale:
             self.offset += outline.targets[0]
             program = replace(program, p=program.p - program.sign * program.spread_out(self.offset))
@@ -159,11 +159,11 @@ class Scale(Change):
 
     def __init__(self, program: Program, alpha: float, score: float, loose: float = np.inf) -> None:
         self._alpha, self._score = alpha, score
-        points: Points
+        points: KernelOperator
         if program.linear is not None:
-            points = LinearPoints(program.linear.X[program.point] * np.sqrt(alpha / score), program.sides)
+            points = FactorOperator(program.linear.X[program.point] * np.sqrt(alpha / score), program.sides)
         else:
-            points = StoredPoints(program.points.block(program.point) * (alpha / score))
+            points = StoredOperator(program.points.block(program.point) * (alpha / score))
         u = program.u / alpha
         p = np.where(np.abs(program.p) > _FAR_SCORE * score, program.moderate_p, program.p) / score
         self.program = replace(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from dualsvm.problem.certificate import Certificate
+from dualsvm.certificate import Certificate
 from dualsvm.problem.program import Solution
 from dualsvm.solve.refine.refinement import Refinement
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from dualsvm import tuning
 from dualsvm.backends.base import Answer, Backend, LimitReached, Options, Request, Start
+from dualsvm.certificate import DEFAULT_TOL
 from dualsvm.memory import machine_bytes
-from dualsvm.problem.certificate import DEFAULT_TOL
 from dualsvm.problem.program import Program
 from dualsvm.solve.claims import CallLog
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from dualsvm.arrays import Floats, Ints
 from dualsvm.backends.base import Answer
+from dualsvm.certificate.rounding import score_error
 from dualsvm.errors import BackendError
 from dualsvm.problem.program import Program
-from dualsvm.problem.rounding import score_error
 from dualsvm.solve.bounds import settled
 from dualsvm.solve.claims import kkt_error
 from dualsvm.solve.presolve import Scale
@@ -42,7 +42,7 @@ def solve_directly(shrunk: ShrunkProblem, variables: Ints, accuracy: float, run:
     program, alpha = shrunk.program, shrunk.alpha[variables]
     # Taking λ out of p keeps the numbers small; the equalities make that change a constant.
     slope = shrunk.slope[variables] + np.append(shrunk.multipliers, 0.0)[program.equality[variables]]
-    subproblem = program.block(variables, alpha, slope - (program.sign * program.p)[variables])
+    subproblem = program.subproblem(variables, alpha, slope - (program.sign * program.p)[variables])
     shrunk.move(variables, _better_alpha(subproblem, alpha, accuracy, shrunk.violation, run))
 
 

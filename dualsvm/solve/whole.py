@@ -10,10 +10,10 @@ import numpy as np
 from dualsvm import tuning
 from dualsvm.arrays import Floats, Ints, Mask
 from dualsvm.backends.base import Answer, Options
+from dualsvm.certificate import Certificate
 from dualsvm.errors import BackendError
-from dualsvm.problem.certificate import Certificate
-from dualsvm.problem.matrices import stack_rows
-from dualsvm.problem.points import LinearPoints
+from dualsvm.kernels.operators import FactorOperator
+from dualsvm.matrices import stack_rows
 from dualsvm.problem.program import NO_EQUALITY, Program, Solution
 from dualsvm.solve.bounds import settled
 from dualsvm.solve.claims import is_far_off
@@ -191,7 +191,7 @@ def _least_firm(program: Program, firmness: Floats) -> Mask:
 
 def _solve_part(program: Program, variables: Ints, alpha: Floats, run: Run, sizes: Sizes) -> Answer | None:
     if program.linear is None:
-        part = program.block(variables, alpha[variables], program.scores(alpha)[variables])
+        part = program.subproblem(variables, alpha[variables], program.scores(alpha)[variables])
     else:
         part = _with_the_rest_as_one_point(program, variables, alpha, sizes[0])
     answer = None
@@ -216,7 +216,7 @@ def _with_the_rest_as_one_point(program: Program, variables: Ints, alpha: Floats
     held[variables] = 0.0
     X = stack_rows(program.linear.X[part.point], np.atleast_2d(np.asarray(program.weights(held))) / size)
     return Program(
-        points=LinearPoints(X, part.sides + 1),
+        points=FactorOperator(X, part.sides + 1),
         point=np.arange(len(part) + 1),
         sign=np.append(part.sign, 1.0),
         p=np.append(part.p, 0.0),

@@ -12,8 +12,8 @@ import numpy as np
 from dualsvm import tuning
 from dualsvm.arrays import Ints
 from dualsvm.backends.base import Answer
+from dualsvm.certificate.rounding import score_error
 from dualsvm.problem.program import Program, Solution
-from dualsvm.problem.rounding import score_error
 from dualsvm.solve.bounds import feasible_start, settled
 from dualsvm.solve.settings import Run
 from dualsvm.solve.shrinking import ShrunkProblem

@@ -169,12 +169,12 @@ def test_no_solver_writes_to_stdout_and_cvxpy_loads_only_when_used():
     script = """
 import sys, warnings, numpy as np, dualsvm
 from dualsvm.problem.models import classification
-from dualsvm.problem.points import StoredPoints
+from dualsvm.kernels.operators import StoredOperator
 from dualsvm.steps import Settings, solve_raw
 X, y = np.eye(4), np.array([1.0, -1, 1, -1])
 dualsvm.SVC(kernel="linear", backend="ipm").fit(X, y)
 assert "cvxpy" not in sys.modules
-indefinite = classification(StoredPoints(np.diag([1.0, 1, -9, -9])), y, np.ones(4), 1.0)
+indefinite = classification(StoredOperator(np.diag([1.0, 1, -9, -9])), y, np.ones(4), 1.0)
 for backend in set(dualsvm.available_backends()) - {"smo", "ipm"}:
     dualsvm.SVC(backend=backend).fit(X, y)
     try:

@@ -9,8 +9,8 @@ from collections import Counter
 import numpy as np
 
 from dualsvm.arrays import EPS, Floats, Ints
+from dualsvm.certificate.rounding import ULPS, score_error
 from dualsvm.problem.program import Program
-from dualsvm.problem.rounding import ULPS, score_error
 from dualsvm.solve.bounds import middle, movable, multiplier_range
 from dualsvm.solve.refine.budget import Budget, GaveUp
 from dualsvm.solve.refine.faces import FactorFace, GramFace

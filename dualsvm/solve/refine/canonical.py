@@ -11,8 +11,8 @@ import numpy as np
 from scipy import linalg, optimize
 
 from dualsvm.arrays import EPS, Floats, Ints
+from dualsvm.certificate.rounding import ULPS
 from dualsvm.problem.program import Program
-from dualsvm.problem.rounding import ULPS
 from dualsvm.solve.refine.budget import Budget, GaveUp
 from dualsvm.solve.refine.faces import equality_marks, numerical_rank, scaled_rows
 

@@ -11,9 +11,9 @@ from scipy import linalg
 
 from dualsvm import tuning
 from dualsvm.arrays import EPS, Floats, Ints
-from dualsvm.problem.matrices import dense
+from dualsvm.certificate.rounding import ULPS
+from dualsvm.matrices import dense
 from dualsvm.problem.program import Program
-from dualsvm.problem.rounding import ULPS
 
 _FAINT = 1e-3
 """A column is faint if it is this many times smaller than one that would move the scores."""

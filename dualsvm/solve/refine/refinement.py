@@ -7,9 +7,9 @@ import numpy as np
 
 from dualsvm import tuning
 from dualsvm.arrays import EPS, Floats
-from dualsvm.problem.matrices import dense
+from dualsvm.certificate.rounding import ULPS, score_error, weight_error
+from dualsvm.matrices import dense
 from dualsvm.problem.program import Program, Solution
-from dualsvm.problem.rounding import ULPS, score_error, weight_error
 from dualsvm.solve.bounds import balanced, settled, zero_is_optimal
 from dualsvm.solve.refine.active_set import ActiveSetMethod
 from dualsvm.solve.refine.budget import Budget

@@ -1,1 +1,0 @@
-from dualsvm.kernels.compiled import *  # noqa: F403

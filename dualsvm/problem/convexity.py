@@ -1,3 +1,0 @@
-from dualsvm.kernels import convexity
-
-feature_points = convexity.kernel_operator

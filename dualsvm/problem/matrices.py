@@ -1,1 +1,0 @@
-from dualsvm.matrices import *  # noqa: F403

@@ -1,1 +1,0 @@
-from dualsvm.certificate.farkas import *  # noqa: F403

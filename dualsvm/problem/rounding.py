@@ -1,1 +1,0 @@
-from dualsvm.certificate.rounding import *  # noqa: F403
