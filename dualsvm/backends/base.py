@@ -165,7 +165,7 @@ class Backend(ABC):
         """The seconds that it is expected to take on a program like this one, with ``size`` variables."""
         startup, thin_row, kernel_row, kernel_entry = self.costs
         if program.linear is not None and program.thin:
-            return startup + size * thin_row * (1 + program.linear.X.size / len(program.linear) / 20) / 2
+            return startup + size * thin_row * (1 + program.linear.filled / 20) / 2
         is_stiff = self.first_order and size <= tuning.WHOLE_VARIABLES and program.is_stiff
         return (startup + size * (kernel_row + size * kernel_entry)) * (
             tuning.STIFF_SLOWDOWN if is_stiff else 1

@@ -135,7 +135,7 @@ class InteriorPoint(Backend):
         """Each of some 25 steps forms a features × features matrix from the rows, and factorises it."""
         if program.linear is None or not program.thin:
             return np.inf
-        filled, width = program.linear.X.size / len(program.linear), program.linear.width
+        filled, width = program.linear.filled, program.linear.width
         return 0.007 + size * (3e-6 + 5e-8 * filled + 6e-10 * filled * width) + 5e-10 * width**3
 
     def refusal(self, program: Program) -> str | None:

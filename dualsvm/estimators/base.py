@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from itertools import chain
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
@@ -152,7 +152,9 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
         """The checked parameters. The model counts as unfitted from here until ``_store``."""
         for name in "decision_", "record_":
             self.__dict__.pop(name, None)
-        parameters: dict[str, Any] = {name: getattr(self, name) for name in _parameter_names(type(self))}
+        parameters: dict[str, Any] = {
+            name: getattr(self, name) for name in _parameter_names(cast(Any, type(self)))
+        }
         check_parameters(parameters)
         parameters["constraints"] = listed(parameters.get("constraints"))
         warn_of_unused_groups(parameters["constraints"], sensitive)

@@ -40,8 +40,8 @@ class Batch:
             if len(self.parts) > 1:
                 stack = self._pairs(build, weight, is_rowwise)
             else:
-                (part,), y = self.parts, training.y[self.rows]
-                program = build(self.points, y if part is None else np.where(y == part[1], 1.0, -1.0), weight)
+                (part,) = self.parts
+                program = build(self.points, training.targets(self.rows, part), weight)
                 program, sides = constrained(program, training, self.rows)
                 stack, classes = Stack.of(program), training.labels(part)
         return stack, Problem(

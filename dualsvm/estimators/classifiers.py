@@ -136,7 +136,7 @@ class NuSVC(Classifier):
     def _read(self, solved: Solved, batch: Batch, stack: Stack, found: StackResult) -> Solved:
         multipliers, variables = found.solutions.multipliers, stack.variables
         rho = (multipliers[:, 1] - multipliers[:, 0]) / 2
-        for pair in np.flatnonzero(~found.at_limit & (~found.exact | (rho <= 0))):
+        for pair in np.flatnonzero(~found.at_limit & (~found.exact | (rho <= 0))).tolist():
             if rho[pair] <= 0 or _margin_is_rounding(stack.program(pair), found.result(stack, pair)):
                 raise InputError(
                     f"nu is too small for this data: at nu={self.nu:g} the classes "

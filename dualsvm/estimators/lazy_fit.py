@@ -168,7 +168,8 @@ class _Reader:
 
     def piece(self, part: Part, chunk: Chunk) -> Piece | None:
         training = self._training(chunk)
-        rows, y = training.rows_and_targets(part)
+        rows = training.rows(part)
+        y = training.targets(rows, part)
         if not len(rows):
             return None
         points = FactorOperator(take_rows(chunk.X, rows))

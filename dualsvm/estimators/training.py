@@ -65,6 +65,10 @@ class Training:
             counted if part is None else counted & ((self.y == part[0]) | (self.y == part[1]))
         )
 
+    def targets(self, rows: Ints, part: Part) -> Floats:
+        """The targets of some of a problem's rows. The later of two classes is +1."""
+        return np.asarray(self.y[rows]) if part is None else np.where(self.y[rows] == part[1], 1.0, -1.0)
+
     def labels(self, part: Part) -> tuple[Any, Any] | None:
         """The classes that stand for −1 and +1 in a problem."""
         return None if part is None else tuple(self.classes[list(part)].tolist())

@@ -101,6 +101,11 @@ class FactorOperator(KernelOperator):
         return int(self.X.shape[1])
 
     @property
+    def filled(self) -> float:
+        """How many entries a row stores, on average."""
+        return float(self.X.size / len(self))
+
+    @property
     def positions(self) -> Matrix:
         """The rows that are data."""
         return self.X[: len(self) - self.directions] if self.directions else self.X

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from dualsvm.arrays import Floats, Ints, Matrix
 from dualsvm.forking import loading
+from dualsvm.matrices import dense
 
 STORED, TILES, BLAS, SCATTER = range(4)
 """How entries are had: looked up; from a loop over a row's few non-zeros and many dense columns; from a matrix
@@ -63,8 +64,7 @@ def product_recipe(X: Matrix, scale: float, offsets: Floats, degree: int) -> Rec
     (count, width), method = X.shape, method_for(X)
     form = width, float(scale), _plain(offsets), int(degree)
     if method == BLAS:
-        rows = X.toarray() if sparse.issparse(X) else X
-        return Recipe(BLAS, _plain(rows), _NO_STARTS, _NO_INDICES, np.zeros(0), *form, 1 + 0.035 * width)
+        return Recipe(BLAS, _plain(dense(X)), _NO_STARTS, _NO_INDICES, np.zeros(0), *form, 1 + 0.035 * width)
     if sparse.issparse(X):
         rows = X.indptr.astype(np.int64), X.indices.astype(np.uint32), _plain(X.data)
     else:

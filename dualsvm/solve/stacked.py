@@ -88,7 +88,7 @@ def solve_stack(
         for position in np.flatnonzero(~found.exact).tolist():
             program, left = stack.program(position), replace(settings, time_limit=deadline - time.monotonic())
             if answer is None:
-                result = solve(program, left, start and stack.solution(start, position))
+                result = solve(program, left, stack.solution(start, position) if start else None)
             else:
                 result = _finished(
                     program, found.result(stack, position), answer.finished[position], left, passed_over
@@ -136,7 +136,7 @@ def _at_once(
     """The backend's answers to all programs, with their certificates."""
     began, count, presolve = time.monotonic(), len(stack), StackPresolve(held)
     answer = backend.solve_stack(
-        presolve.stack, request._replace(start=start and presolve.apply(start.alpha))
+        presolve.stack, request._replace(start=presolve.apply(start.alpha) if start else None)
     )
     solutions = presolve.undo(answer.alpha, answer.multipliers, stack if carry_w else None)
     judged = stack if carry_w else held

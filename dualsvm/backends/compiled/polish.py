@@ -111,7 +111,7 @@ def _to_face_optimum(
         moved[i] = -beta[face[i]]
     R, least_pivot = _factor(cache, own, mine, roundoff)
     _forward(R, y)
-    basis, rank, held = np.zeros((equalities + most_held + 1, size)), np.int64(0), 0
+    basis, rank, held = np.zeros((equalities + most_held + 1, size)), 0, 0
     for each in range(equalities):
         for i in range(size):
             basis[rank, i] = mine[i] == each
