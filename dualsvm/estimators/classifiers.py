@@ -69,7 +69,7 @@ class SVC(Classifier, Constrained):
     It takes the parameters of ``sklearn.svm.SVC`` except ``probability``, and has its attributes. Only what
     differs is listed here.
 
-    Args:
+    Attributes:
         C: The cost of a margin error. ``inf`` asks for a hard margin.
         tol: The relative duality gap that the fit must prove. If it cannot, it warns.
         backend: ``"auto"``, ``"cvxpy"``, or a name from ``available_backends()``. A named backend is never swapped.
@@ -82,8 +82,6 @@ class SVC(Classifier, Constrained):
         constraints: A list of ``Bounds``, ``Linear`` and ``Parity`` from ``dualsvm.constraints``.
         n_jobs: How many class pairs joblib solves at once.
         random_state: Chooses where the solver starts. The canonical answer does not depend on it.
-
-    Attributes:
         alpha_: The canonical α.
         backend_: The backend that gave the answer; the most frequent one, if class pairs differ.
         attempts_: Every backend that was tried, and why it was passed over.
@@ -104,7 +102,7 @@ class NuSVC(Classifier):
     As in scikit-learn, ``coef_``, ``dual_coef_`` and ``intercept_`` are divided by the margin ρ. ``alpha_`` and
     the certificate belong to the program before that division.
 
-    Args:
+    Attributes:
         nu: A bound on the share of margin errors from above, and on the share of support vectors from below.
     """
 

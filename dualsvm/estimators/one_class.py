@@ -30,7 +30,7 @@ An exact fit puts its free support vectors right on the boundary, and rounding m
 class OneClassSVM(OutlierMixin, BaseSVM):  # type: ignore[misc]
     """Novelty detection. See ``SVC`` for what differs from scikit-learn. A row on the boundary is an inlier.
 
-    Args:
+    Attributes:
         nu: A bound on the share of outliers from above, and on the share of support vectors from below.
     """
 

@@ -36,7 +36,7 @@ class SVR(Regressor, Constrained):
 
     ``alpha_[0]`` belongs to the rows above the tube, and ``alpha_[1]`` to those below it.
 
-    Args:
+    Attributes:
         C: The cost of an error outside the tube. With ``inf``, every target must lie within it.
         epsilon: Half of the tube's width.
     """
@@ -51,11 +51,9 @@ class SVR(Regressor, Constrained):
 class NuSVR(Regressor):
     """ν-support vector regression. See ``SVC`` for what differs from scikit-learn.
 
-    Args:
+    Attributes:
         nu: A bound on the share of rows outside the tube from above, and of support vectors from below.
         C: The cost of an error outside the tube. It must be finite.
-
-    Attributes:
         epsilon_: Half of the tube's width, which the fit chose.
     """
 

@@ -43,6 +43,9 @@ def judge(model, X, y, weight, far):
     for pair, (rows, signs, flip) in enumerate(_problems(kind, y, weight)):
         alpha = (alphas if "SVR" in kind else alphas[[pair]])[:, rows]
         u = long(getattr(model, "C", 1.0) * weight[rows])
+        # Any feasible α bounds the optimum. Rounding off a bound must not be multiplied by a far target.
+        outside = max(-alpha.min(), (alpha - u).max())
+        alpha = np.where(alpha > u * (1 - 1e-9), u, np.maximum(alpha, 0))
         unit = flip * _margin(model, pair, alpha) if kind == "NuSVC" else flip
         f, b, c = unit * scores[rows, pair], unit * model.intercept_[pair], (signs * alpha).sum(axis=0)
         if K is None:
@@ -82,7 +85,7 @@ def judge(model, X, y, weight, far):
             0.0 if kind in ("NuSVC", "OneClassSVM") else losses[:, ordinary].sum() + shown
         )
         forgiven = noise + np.sum(alpha * error) + 8 * np.finfo(LONG).eps * abs(primal)
-        outside = max(-alpha.min(), (alpha - u).max(), *map(abs, sums))
+        outside = max(outside, *map(abs, sums))
         excess = max(abs(primal - dual) - forgiven, 0.0)
         found.append((excess and excess / scale, outside and outside / alpha.sum()))
     return Judgement(*map(float, np.max(found, axis=0)))

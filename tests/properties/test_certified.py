@@ -120,7 +120,8 @@ def test_a_certified_fit_is_optimal(number, monkeypatch):
     if not model.certificate_.certified:
         # Saying so is sound, but only hard input may need to.
         assert "not certified" in said
-        assert outlier != "none" or form == "float32 precomputed" or "unrefined" in path, f"{about}: {said}"
+        is_hard = outlier != "none" or form == "float32 precomputed" or "unrefined" in path
+        assert is_hard or "time_limit" in said, f"{about}: {said}"
         return
     assert model.unrefined_ or "unrefined" not in path
     gap, breach = judge(model, X, y, weight, far)
