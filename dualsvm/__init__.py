@@ -19,6 +19,7 @@ _HOMES = {
     "export_libsvm": "storage.libsvm_export",
     "ModelSpec": "specs",
     "register_model": "specs",
+    "Kernel": "kernels",
     "kkt_table": "estimators.kkt",
     "KKTTable": "estimators.kkt",
     "available_backends": "backends.table",
@@ -54,6 +55,7 @@ if TYPE_CHECKING:
     from dualsvm.estimators.path import c_path as c_path
     from dualsvm.estimators.regressors import SVR as SVR
     from dualsvm.estimators.regressors import NuSVR as NuSVR
+    from dualsvm.kernels import Kernel as Kernel
     from dualsvm.specs import ModelSpec as ModelSpec
     from dualsvm.specs import register_model as register_model
     from dualsvm.storage.libsvm_export import export_libsvm as export_libsvm
