@@ -10,6 +10,8 @@ _HOMES = {
     "SVR": "estimators.regressors",
     "NuSVR": "estimators.regressors",
     "OneClassSVM": "estimators.one_class",
+    "LinearSVC": "estimators.linear",
+    "LinearSVR": "estimators.linear",
     "c_path": "estimators.path",
     "compare": "comparison.runner",
     "audit": "auditing.auditor",
@@ -51,6 +53,8 @@ if TYPE_CHECKING:
     from dualsvm.estimators.classifiers import NuSVC as NuSVC
     from dualsvm.estimators.kkt import KKTTable as KKTTable
     from dualsvm.estimators.kkt import kkt_table as kkt_table
+    from dualsvm.estimators.linear import LinearSVC as LinearSVC
+    from dualsvm.estimators.linear import LinearSVR as LinearSVR
     from dualsvm.estimators.one_class import OneClassSVM as OneClassSVM
     from dualsvm.estimators.path import c_path as c_path
     from dualsvm.estimators.regressors import SVR as SVR

@@ -94,6 +94,14 @@ def stack_rows(top: Matrix, bottom: Matrix) -> Matrix:
     return np.vstack([top, dense(bottom)])
 
 
+def with_constant_column(X: Matrix, value: float) -> Matrix:
+    """A copy of ``X`` with one more column."""
+    column = np.full((X.shape[0], 1), value)
+    if sparse.issparse(X):
+        return sparse.hstack([X, sparse.csr_array(column)], format="csr")
+    return np.hstack([X, column])
+
+
 def first_equal_row(X: Matrix) -> Ints:
     """For each row, the index of a row that equals it: the same index for all copies of a row."""
     direction = np.random.default_rng(0).uniform(1, 2, X.shape[1])

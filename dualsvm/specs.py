@@ -11,6 +11,12 @@ from dualsvm.errors import InputError
 Task = Literal["classes", "regression", "none"]
 """What a model needs of the target."""
 
+LOSSES: dict[Task, tuple[str, str]] = {
+    "classes": ("hinge", "squared_hinge"),
+    "regression": ("epsilon_insensitive", "squared_epsilon_insensitive"),
+}
+"""The losses of the linear models: the plain one, and its square."""
+
 
 @dataclass(frozen=True)
 class ModelSpec:
@@ -24,6 +30,8 @@ class ModelSpec:
         builder: ``builder(points, y, weight, **parameters)`` gives the ``Program``. For classes, y is ±1.
         takes_constraints: Whether the estimator has ``constraints``.
         fits_on_dask: Whether the program of all rows is those of their chunks end to end, as it is if d is zero.
+        is_linear: Whether it is one of LIBLINEAR's models: it has no kernel to choose, keeps w and no support
+            vectors, and sets each class against the rest.
     """
 
     name: str
@@ -33,6 +41,7 @@ class ModelSpec:
     builder: Callable[..., Any] | str
     takes_constraints: bool = False
     fits_on_dask: bool = False
+    is_linear: bool = False
 
     @property
     def estimator_class(self) -> Any:
@@ -62,6 +71,12 @@ def _built_in(name: str, estimator: str, task: Task, builder: str, *parameters: 
     return ModelSpec(name, f"dualsvm:{estimator}", task, parameters, builder, is_plain, is_plain)
 
 
+def _linear(name: str, estimator: str, task: Task, builder: str, *own: str) -> ModelSpec:
+    parameters = ("C", *own, "loss", "fit_intercept", "intercept_scaling")
+    builder = f"dualsvm.problem.linear:{builder}"
+    return ModelSpec(name, f"dualsvm:{estimator}", task, parameters, builder, True, True, is_linear=True)
+
+
 MODELS = {
     spec.name: spec
     for spec in (
@@ -70,6 +85,8 @@ MODELS = {
         _built_in("nu-svc", "NuSVC", "classes", "nu_classification", "nu"),
         _built_in("nu-svr", "NuSVR", "regression", "nu_regression", "C", "nu"),
         _built_in("one-class", "OneClassSVM", "none", "one_class", "nu"),
+        _linear("linear-svc", "LinearSVC", "classes", "linear_classification"),
+        _linear("linear-svr", "LinearSVR", "regression", "linear_regression", "epsilon"),
     )
 }
 

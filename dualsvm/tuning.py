@@ -22,6 +22,9 @@ MOST_LARGE_ATTEMPTS = 3
 
 STACK_VARIABLES = 2_000_000
 """A stack's arrays and its certificate's take about 200 bytes for each variable."""
+ENTRIES_PER_VARIABLE = 24
+SMALL_STACK = 50_000
+"""Classes against the rest are stacked up to one variable for so many entries of X, or this many variables."""
 STACK_MOST_EXPECTED = 0.4
 """A program that is expected to take more seconds than this is solved in working sets, on all cores."""
 STACK_MOST_SECONDS = 1.5

@@ -99,7 +99,7 @@ def follow_path(
         if best_gap <= request.accuracy or at_limit or stalled or not np.isfinite(error + normal.sum()):
             break
 
-        solve = _newton_solver(normal, products[3:])
+        solve = newton_solver(normal, products[3:])
         predictor = chunks.run(stages.predict, solve(residual - pull))
         second_order, curvature = predictor.added
         reach = 1 / max(predictor.largest, 1.0)
@@ -112,7 +112,7 @@ def follow_path(
     return Outcome(best_y[:width], best_y[width:], best_gap, count, at_limit and best_gap > request.accuracy)
 
 
-def _newton_solver(products: Floats, equality_rows: Floats) -> Callable[[Floats], Floats]:
+def newton_solver(products: Floats, equality_rows: Floats) -> Callable[[Floats], Floats]:
     """A solver for (diag(1, 0) + MᵀθM) Δy = right-hand side, given the matrix's rows for w and for λ."""
     width = len(products)
     matrix = np.vstack([np.hstack([products + np.eye(width), equality_rows[:, :width].T]), equality_rows])

@@ -6,7 +6,8 @@ r = My + p. With z and ξ for the multipliers of α ≥ 0 and α ≤ u, the meth
     r = z − ξ        α z = μ        (u − α) ξ = μ        Mᵀα = (w, d)
 
 Eliminating a chunk's own unknowns from the Newton system leaves Δα = θ (h − MΔy), with θ = 1 / (z/α + ξ/(u − α)).
-So the chunk adds MᵀθM and Mᵀθh to a system that is only as large as y.
+A squared loss adds δα to r and δ to 1/θ. So the chunk adds MᵀθM and Mᵀθh
+to a system that is only as large as y.
 
 Each stage is a pure function from a chunk and its state to a new state and a few sums. Nothing in it depends
 on where the chunk lives.
@@ -36,13 +37,15 @@ class Chunk:
     sign: Floats
     p: Floats
     u: Floats
+    delta: Floats | None = None
 
     @classmethod
     def of(cls, program: Program, part: slice) -> "Chunk":
         assert program.linear is not None
         marks = program.equality[part] == np.arange(len(program.d))[:, None]
         X = take_rows(program.linear.X, program.point[part])
-        return cls(X, marks.astype(np.float64), program.sign[part], program.p[part], program.u[part])
+        delta = program.delta[part] if program.ridge else None
+        return cls(X, marks.astype(np.float64), program.sign[part], program.p[part], program.u[part], delta)
 
     def times(self, y: Floats) -> Floats:
         """My."""
@@ -117,16 +120,17 @@ def advance(chunk: Chunk, state: State, y: Floats, step: float) -> tuple[State, 
 
 
 def _linearise(chunk: Chunk, at: Point, r: Floats) -> tuple[State, Sums]:
-    theta = 1 / (at.z / at.alpha + at.xi / at.room)
+    bounded, shortfall, stiffness = np.isfinite(at.room), np.maximum(-r, 0), at.z / at.alpha + at.xi / at.room
+    price, p = chunk.u if bounded.all() else np.where(bounded, chunk.u, at.alpha), chunk.p
+    if (delta := chunk.delta) is not None:
+        price, p = np.where(delta > 0, shortfall / (2 * delta), price), p + delta * at.alpha / 2
+        r, stiffness = r + delta * at.alpha, stiffness + delta
+    theta = 1 / stiffness
     # MᵀθM's rows for λ come from the same pass over X as the right-hand sides.
     products = chunk.transposed_times(
         at.alpha, theta * r, theta * (1 / at.alpha - 1 / at.room), *(chunk.marks * (theta * chunk.sign))
     )
-    bounded = np.isfinite(at.room)
-    price = chunk.u if bounded.all() else np.where(bounded, chunk.u, at.alpha)
-    scalars = np.array(
-        [_complementarity(at, at), len(r) + bounded.sum(), chunk.p @ at.alpha, -price @ np.minimum(r, 0)]
-    )
+    scalars = np.array([_complementarity(at, at), len(r) + bounded.sum(), p @ at.alpha, price @ shortfall])
     return State(at, r, theta), Sums((chunk.weighted_products(theta), products, scalars))
 
 

@@ -24,7 +24,7 @@ def check_feasible(program: Program, suspects: Floats | None = None) -> None:
         program: The program.
         suspects: A failed solve's α. In a program too large to search whole, its largest entries are searched.
     """
-    unbounded = np.flatnonzero(np.isinf(program.u))
+    unbounded = np.flatnonzero(program.hard)
     if not (program.p[unbounded] < 0).any():
         return
     sides = unbounded[unbounded >= len(program) - program.sides]
@@ -53,7 +53,7 @@ def _has_clashing_copies(program: Program) -> bool:
 
     This ray is exact, where a search among nearly dependent points can lose it in rounding.
     """
-    data = np.isinf(program.u) & (np.arange(len(program)) < len(program) - program.sides)
+    data = program.hard & (np.arange(len(program)) < len(program) - program.sides)
     kind = program.points.first_equal[program.point]
     for members in [*program.members, program.equality == NO_EQUALITY]:
         least = np.full((2, len(program.points)), np.inf)

@@ -10,6 +10,9 @@ for the weights that α implies, the difference is a sum of terms that are never
     P − D = ½‖w − ŵ‖² + Σⱼ αⱼ max(0, rⱼ) + (uⱼ − αⱼ) max(0, −rⱼ)
 
 It is computed in that form, in which a huge term that P and D share cancels exactly.
+
+With a squared loss, and r without its term δα, a variable's loss is max(0, −rⱼ)² / 2δⱼ, and its share of P − D is
+αⱼ max(0, rⱼ) + (δⱼ αⱼ − max(0, −rⱼ))² / 2δⱼ.
 """
 
 from collections.abc import Callable

@@ -52,9 +52,9 @@ class Objectives(PartialSums):
     """The terms of P at (w, λ), and of D at the repaired α, which gives ŵ.
 
     Attributes:
-        loss: Σ u max(0, −r).
+        loss: Σ u max(0, −r), or the squared loss.
         ordinary_loss: The same without far losses.
-        linear_term: pᵀα.
+        linear_term: pᵀα, with ½ Σ δα² for a squared loss.
         ordinary_pull: Σ α × the target's distance from the targets' centre, without far targets.
         far_pulls: How many support vectors have a far target.
         slack: Σ α max(0, r) + (u − α) max(0, −r), which is zero when complementary slackness holds.
@@ -141,7 +141,12 @@ class Chunk:
         # breach of a hard constraint, which also counts as a violation.
         shortfall, sure = np.maximum(-r, 0.0), r < -error
         price = np.where(sure & ~self._unbounded, u, alpha)
-        loss = price * shortfall
+        loss, unpaid, linear_term = price * shortfall, (price - alpha) * shortfall, p * alpha
+        if self.variables.ridge:
+            delta, hard = self.variables.delta, self._unbounded
+            loss = np.where(hard, loss, shortfall**2 / (2 * delta))
+            unpaid = np.where(hard, unpaid, (delta * alpha - shortfall) ** 2 / (2 * delta))
+            linear_term += delta * alpha**2 / 2
         # A variable that is firmly at its bound adds nothing to the gap, however large its r and r's error.
         doubtful = ~(sure & (alpha == u)) | (p == 0)
         distance = np.abs(sign * p - limits.centre)
@@ -149,10 +154,10 @@ class Chunk:
         return Objectives(
             stack.sum(loss),
             stack.sum(loss * (loss <= limits.far_loss)),
-            stack.sum(p * alpha),
+            stack.sum(linear_term),
             stack.sum(alpha * distance * ~far),
             stack.sum(far & (alpha > 0)),
-            stack.sum(alpha * np.maximum(r, 0.0) + (price - alpha) * shortfall),
+            stack.sum(alpha * np.maximum(r, 0.0) + unpaid),
             stack.sum(alpha * error * doubtful),
             stack.equality_sums(sign * alpha),
             *self._implied(alpha, scores),
@@ -160,9 +165,9 @@ class Chunk:
             *self._breaches(shortfall * sure, limits.reach),
         )
 
-    @cached_property
+    @property
     def _unbounded(self) -> Mask:
-        return np.isinf(self.variables.u)
+        return self.variables.hard
 
     @cached_property
     def _free(self) -> Mask:
@@ -189,6 +194,8 @@ class Chunk:
 
     def _stretch_limits(self, r: Floats, shortfall: Floats) -> tuple[Floats, Floats]:
         p = self.variables.p
+        if self.variables.ridge:  # Every support vector of a squared loss is meant to fall short.
+            return np.full(len(self.stack), np.inf), np.full(len(self.stack), np.inf)
         margins = p < 0
         needed = self.stack.max(np.where(margins, shortfall / -p, 0.0))
         if margins.all():

@@ -81,7 +81,20 @@ _FIELDS = {
         "coef0": _Field(float, "X", "Constant in the poly and sigmoid kernels. Default: 0."),
         "nu": _Field(float, "X", f"For {_models_with('nu')}. Default: 0.5."),
         "epsilon": _Field(
-            float, "X", f"The error that costs nothing, for {_models_with('epsilon')}. Default: 0.1."
+            float,
+            "X",
+            f"The error that costs nothing, for {_models_with('epsilon')}. Default: 0.1, or 0 for linear-svr.",
+        ),
+        "loss": _Field(
+            str,
+            "NAME",
+            "For linear-svc, squared-hinge (default) or hinge. For linear-svr, epsilon-insensitive (default) or "
+            "squared-epsilon-insensitive.",
+        ),
+        "intercept_scaling": _Field(
+            float,
+            "X",
+            f"For {_models_with('intercept_scaling')}: the larger, the less b is penalised. Default: 1.",
         ),
         "class_weight": _Field(str, "WEIGHTS", "balanced, or LABEL=WEIGHT,..."),
         "no_intercept": _Field(bool, "", "Fix the intercept b at 0."),

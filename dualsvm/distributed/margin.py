@@ -7,7 +7,7 @@ It is refined as any other. If that leaves a held variable on the wrong side of 
 
 import time
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -178,12 +178,13 @@ def _as_one(program: Program) -> Program:
 def _stacked(parts: list[Program]) -> Program:
     firsts, sides = np.cumsum([0, *(len(part.points) for part in parts)]), parts[-1].sides
     names = ("sign", "p", "u", "equality", "weight")
+    arrays: Any = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
     return replace(
         parts[0],
         points=FactorOperator(np.vstack([part.linear.X for part in parts if part.linear is not None]), sides),
         point=np.concatenate([part.point + first for part, first in zip(parts, firsts, strict=False)]),
         sides=sides,
-        **{name: np.concatenate([getattr(part, name) for part in parts]) for name in names},
+        **arrays,
     )
 
 

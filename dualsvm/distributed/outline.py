@@ -33,28 +33,32 @@ class _Extremes(PartialSums):
 def outline_of(pieces: Spread) -> Program:
     """Two opposite corners of the data as the points, and as variables the extremes of p and a sample."""
     extremes, samples, shared = zip(*ask(_outline, [pieces]), strict=True)
-    whole, (sign, p, u), (d, equality) = reduce(add, extremes), np.hstack(samples), shared[0]
+    whole, (sign, p, u, weight), first = reduce(add, extremes), np.hstack(samples), shared[0]
     count = len(p) + 4
-    return Program(
-        FactorOperator(whole.corners * [[-1], [1]]),
+    assert isinstance(first, Program)
+    return replace(
+        first,
+        points=FactorOperator(whole.corners * [[-1], [1]]),
         point=np.arange(count) % 2,
         sign=np.append(sign, [1.0, 1.0, -1.0, -1.0]),
         p=np.append(p, whole.p * [-1, 1]),
         u=np.append(u, np.full(4, np.median(u))),
-        equality=np.full(count, equality),
-        d=d,
-        weight=np.ones(count),
+        equality=np.full(count, first.equality[0]),
+        weight=np.append(weight, np.full(4, np.median(weight))),
     )
 
 
-def _outline(piece: Piece) -> tuple[_Extremes, Floats, tuple[Floats, int]]:
+def _outline(piece: Piece) -> tuple[_Extremes, Floats, Program]:
     program = piece.program
     assert program.linear is not None
     low, high = program.linear.range
     by_sign = [program.p[program.sign == sign] for sign in (1, -1)]
     ends = np.array([[(-p).max(initial=-np.inf), p.max(initial=-np.inf)] for p in by_sign])
-    sample = np.array([each[:: len(program) // _SAMPLE + 1] for each in (program.sign, program.p, program.u)])
-    return _Extremes(np.array([-low, high]), ends), sample, (program.d, int(program.equality[0]))
+    fields = program.sign, program.p, program.u, program.weight
+    sample = np.array([each[:: len(program) // _SAMPLE + 1] for each in fields])
+    # One variable without its points carries what all pieces share.
+    shared = replace(program.subset(np.zeros(1, dtype=np.intp)), points=FactorOperator(np.zeros((1, 0))))
+    return _Extremes(np.array([-low, high]), ends), sample, shared
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,7 @@ def solve_pieces(pieces: Spread, outline: Program, settings: Settings) -> Outcom
     del chunks
 
     certificate = _certified(pieces, outline, answer, settings.tol)
-    if not (certificate.certified or outcome.at_limit) and np.isinf(outline.u).all():
+    if not (certificate.certified or outcome.at_limit) and outline.hard.all():
         check_separable(pieces, heading, width)
     unrefined: str | None = "a limit was reached"
     if not outcome.at_limit:

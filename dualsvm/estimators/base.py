@@ -210,7 +210,7 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
         return solved
 
     def _store(self, training: Training, solved: list[Solved]) -> Self:
-        decision, record = assembled(training, solved)
+        decision, record = assembled(training, solved, only_w=self.spec.is_linear)
         self.decision_: DecisionFunction = decision
         self.record_: FitRecord | None = record
         if not record.certificate.certified:

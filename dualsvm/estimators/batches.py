@@ -35,14 +35,18 @@ class Batch:
             is_rowwise: Whether the program of many rows is those of its parts end to end, with the same ``d``.
         """
         training, classes, sides = self.training, None, None
-        weight = training.weight[self.rows]
+
+        def own_program(part: Part) -> Program:
+            return build(self.points, training.targets(self.rows, part), training.weights(self.rows, part))
+
         with np.errstate(over="ignore"):
-            if len(self.parts) > 1:
-                stack = self._pairs(build, weight, is_rowwise)
+            if len(self.parts) > 1 and training.against_rest:
+                stack = Stack.joined(list(map(own_program, self.parts)))
+            elif len(self.parts) > 1:
+                stack = self._pairs(build, training.weight[self.rows], is_rowwise)
             else:
                 (part,) = self.parts
-                program = build(self.points, training.targets(self.rows, part), weight)
-                program, sides = constrained(program, training, self.rows)
+                program, sides = constrained(own_program(part), training, self.rows)
                 stack, classes = Stack.of(program), training.labels(part)
         return stack, Problem(
             stack.variables, self.rows, len(training.weight), training.kernel, classes, sides
@@ -72,7 +76,16 @@ def batches(
 
     So has each if the kernel must be checked or constraints are added, since both are done pair by pair.
     """
-    if not together or len(parts) == 1 or training.constraints or not training.kernel.semidefinite:
+    alone = not together or len(parts) == 1 or bool(training.constraints) or not training.kernel.semidefinite
+    if training.against_rest:
+        rows = training.rows(None)
+        points = training.points(rows, shift, matrix_rows)
+        # A stack takes about as much memory as X does, and has a class for each of at least two threads.
+        most = max(training.X.size // tuning.ENTRIES_PER_VARIABLE, tuning.SMALL_STACK, 2 * len(rows))
+        for some in slices(len(parts), 1 if alone else most // len(rows)):
+            yield Batch(training, parts[some], rows, points)
+        return
+    if alone:
         for part in parts:
             rows = training.rows(part)
             yield Batch(training, [part], rows, training.points(rows, shift, matrix_rows))

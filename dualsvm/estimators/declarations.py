@@ -1,6 +1,6 @@
 """How an estimator declares its parameters and its fitted attributes, in the form that scikit-learn expects."""
 
-from dataclasses import make_dataclass, replace
+from dataclasses import field, make_dataclass, replace
 from inspect import get_annotations
 from typing import Any, TypeVar, dataclass_transform
 
@@ -13,12 +13,18 @@ Class = TypeVar("Class", bound=type[Any])
 def with_parameters(cls: Class) -> Class:
     """Give ``cls`` a constructor whose keywords are its annotated defaults and those of its bases.
 
+    Those that it lists in ``_fixed`` are left out, and those in ``_positional`` may be given by position.
     The class does not become a dataclass, since Dask would then copy and hash a model without its fit.
     """
     hints = get_annotations(cls)
     cls._declared = {name: hints[name] for name in vars(cls) if name in hints and not name.startswith("_")}
     every = {name: hint for base in cls.__mro__ for name, hint in vars(base).get("_declared", {}).items()}
-    parameters = [(name, hint, getattr(cls, name)) for name, hint in every.items()]
+    fixed, positional = vars(cls).get("_fixed", ()), vars(cls).get("_positional", ())
+    parameters = [
+        (name, hint, field(default=getattr(cls, name), kw_only=name not in positional))
+        for name, hint in every.items()
+        if name not in fixed
+    ]
     cls.__init__ = vars(make_dataclass(cls.__name__, parameters, kw_only=True))["__init__"]
     return cls
 

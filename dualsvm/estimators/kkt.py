@@ -92,7 +92,7 @@ def kkt_table(
     """Each training row's α, margin, slack and role in a fitted model.
 
     Args:
-        model: One of dualsvm's five estimators, fitted.
+        model: One of dualsvm's estimators, fitted.
         X: The rows that it was fitted on.
         y: Their targets.
         sample_weight: As it was given to ``fit``.
@@ -115,7 +115,9 @@ def kkt_table(
         if model.unrefined_ is None and model.certificate_.certified:
             size = (np.abs(score) + np.abs(wanted)).max() + abs(model.intercept_[pair])
             allowed = 1e-4 * size * alpha.max() + model.certificates_[pair].rounding
-            _require_optimal(alpha.ravel(), program.u[own], gradient, allowed)
+            _require_optimal(
+                alpha.ravel(), program.u[own], gradient + program.delta[own] * alpha.ravel(), allowed
+            )
         tables.append(_table(problem, alpha, gradient, pair)._columns())
     return KKTTable(**{name: np.concatenate([table[name] for table in tables]) for name in tables[0]})
 

@@ -61,6 +61,7 @@ def fit_lazily(
     training = Training(
         chunks, y, ones, ones, _LINEAR, classes, factors, parameters["constraints"], None, names
     )
+    training = replace(training, against_rest=model.spec.is_linear and len(training.parts) > 1)
     groups = _groups(training, reader, sensitive is not None)
     return training, [
         _solved(training, groups, reader, part, replace(settings, time_limit=deadline - time.monotonic()))
@@ -73,7 +74,7 @@ def _checked_settings(model: Any, parameters: dict[str, Any], X: Any, y: Any) ->
     in_memory = "or pass X.compute() if the data fits in memory"
     if not model.spec.fits_on_dask:
         raise InputError(
-            f"{type(model).__name__} cannot be fitted on a Dask collection. Use a linear SVC or SVR, {in_memory}."
+            f"{type(model).__name__} cannot be fitted on a Dask collection. Use a linear model with a C, {in_memory}."
         )
     if not kernel_class(model.kernel).is_linear:
         raise InputError(
@@ -120,8 +121,9 @@ def _solved(
         coefficients = found.alpha[0].copy()
         np.negative(coefficients, out=coefficients, where=training.y[found.support] == part[0])
     attempt = Attempt(BACKEND.name, time.monotonic() - began, found.certificate.reason)
+    w, b = outline.split_intercept(found.w[None], np.array([found.b]))
     return Solved(
-        found.support, found.alpha, coefficients, np.array([len(found.support)]), found.w[None], np.array([found.b]),
+        found.support, found.alpha, coefficients, np.array([len(found.support)]), w, b,
         sides.shadow_prices(found.sides) if sides else [],
         [found.certificate], [BACKEND.name], [(attempt,)], np.array([found.steps]), [found.unrefined], found.at_limit,
     )  # fmt: skip
@@ -174,7 +176,7 @@ class _Reader:
             return None
         points = FactorOperator(take_rows(chunk.X, rows))
         with np.errstate(over="ignore"):
-            return Piece(self._build(points, y, training.weight[rows]), chunk.start + rows)
+            return Piece(self._build(points, y, training.weights(rows, part)), chunk.start + rows)
 
     def group_sums(self, chunk: Chunk) -> Floats:
         """For the rows outside the sensitive group and those in it: their weighted sum, and then their weight."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from dualsvm.errors import InputError
-from dualsvm.specs import MODELS, Task
+from dualsvm.specs import LOSSES, MODELS, Task
 
 
 def kernel_options() -> dict[str, tuple[str, ...]]:
@@ -33,6 +33,8 @@ class ModelOptions:
     coef0: float | None = None
     nu: float | None = None
     epsilon: float | None = None
+    loss: str | None = None
+    intercept_scaling: float | None = None
     class_weight: str | None = None
     no_intercept: bool = False
     indefinite: str | None = None
@@ -42,6 +44,13 @@ class ModelOptions:
     def __post_init__(self) -> None:
         self._check_uses("model", {name: spec.options for name, spec in MODELS.items()})
         self._check_uses("kernel", kernel_options())
+        is_linear = MODELS[self.model].is_linear
+        _require(not is_linear or self.kernel == "linear", "kernel", f"linear for {self.model}", self.kernel)
+        if self.loss is not None:
+            object.__setattr__(self, "loss", self.loss.replace("-", "_"))
+            _require(self.loss in LOSSES[self.task], "loss", " or ".join(LOSSES[self.task]), self.loss)
+        scaling = self.intercept_scaling
+        _require(scaling is None or 0 < scaling < math.inf, "intercept_scaling", "above 0", scaling)
         for C in self.C:
             _require(C > 0, "C", "above 0, or inf for a hard margin", C)
         object.__setattr__(self, "gamma", tuple(_gamma(value) for value in self.gamma))
@@ -59,8 +68,10 @@ class ModelOptions:
 
     def estimators(self, feature_names: Sequence[str], labels: Iterable[Any] | None = None) -> list[Any]:
         """An unfitted estimator for each C and gamma; gamma varies faster. ``labels`` may be all of y."""
-        named = ("kernel", "degree", "coef0", "nu", "epsilon", "indefinite")
+        named = ("kernel", "degree", "coef0", "nu", "epsilon", "loss", "intercept_scaling", "indefinite")
         shared = {name: value for name in named if (value := getattr(self, name)) is not None}
+        if MODELS[self.model].is_linear:
+            del shared["kernel"]
         if self.class_weight is not None:
             shared["class_weight"] = self.class_weights(() if labels is None else labels)
         if self.no_intercept:

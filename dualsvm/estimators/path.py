@@ -32,7 +32,7 @@ def c_path(
     the least up, each from the answer before it. ``time_limit`` holds for each solve.
 
     Args:
-        estimator: An ``SVC``, ``SVR`` or ``NuSVR``. It is not changed, and its own C is not used.
+        estimator: One of dualsvm's that has a C. It is not changed, and its own C is not used.
         X: The rows.
         y: The targets.
         Cs: The values of C.
@@ -41,7 +41,7 @@ def c_path(
     """
     if not isinstance(estimator, BaseSVM) or "C" not in estimator.spec.parameters:
         raise InputError(
-            f"c_path needs one of dualsvm's SVC, SVR and NuSVR, and got {type(estimator).__name__}."
+            f"c_path needs one of dualsvm's estimators that has a C, such as SVC, and got {type(estimator).__name__}."
         )
     if not (values := list(Cs)):
         raise InputError("Cs is empty. Give at least one value of C.")

@@ -109,8 +109,9 @@ class Solved:
                 np.diff(np.searchsorted(used, stack.starts)),
             )
         b = solutions.multipliers.sum(axis=1) / max(stack.d.shape[1], 1)
+        w, b = stack.variables.split_intercept(solutions.w, b)
         return cls(
-            support, alpha[:, used], coefficients[used], sizes, solutions.w, b, prices, found.certificates,
+            support, alpha[:, used], coefficients[used], sizes, w, b, prices, found.certificates,
             found.backends, found.attempts, found.iterations, found.unrefined, bool(found.at_limit.any()),
         )  # fmt: skip
 
@@ -119,12 +120,19 @@ def keeps_w(training: Training) -> bool:
     """Whether a linear model keeps w for every problem. All pairs' can far outweigh the data."""
     problems = len(training.parts)
     return training.kernel.is_linear and (
-        problems == 1 or problems * training.X.shape[1] <= max(_FEW_WEIGHTS, training.X.size)
+        problems == 1
+        or training.against_rest
+        or problems * training.X.shape[1] <= max(_FEW_WEIGHTS, training.X.size)
     )
 
 
-def assembled(training: Training, solved: list[Solved]) -> tuple[DecisionFunction, FitRecord]:
-    """The model whose problems, in the order of ``training.parts``, have these answers."""
+def assembled(
+    training: Training, solved: list[Solved], only_w: bool = False
+) -> tuple[DecisionFunction, FitRecord]:
+    """The model whose problems, in the order of ``training.parts``, have these answers.
+
+    With ``only_w``, it keeps no support vectors and no coefficients for them.
+    """
 
     def joined(name: str) -> Any:
         first, *others = (getattr(each, name) for each in solved)
@@ -151,6 +159,16 @@ def assembled(training: Training, solved: list[Solved]) -> tuple[DecisionFunctio
     )
     # Adding zero keeps the sign from making −0.
     sign, kernel = reported_sign(len(sizes)), training.kernel
+    if only_w:
+        support: Ints = np.flatnonzero(np.bincount(rows)).astype(np.int32)
+        groups = np.zeros_like(support) if training.classes is None else training.y[support]
+        n_support: Ints = np.bincount(
+            groups, minlength=1 if training.classes is None else len(training.classes)
+        )
+        return DecisionFunction(
+            kernel, sign * joined("b") + 0.0, np.empty((0, 0)), n_support.astype(np.int32), None, support,
+            sign * joined("w") + 0.0, training.classes,
+        ), record  # fmt: skip
     support, n_support, dual_coef = _layout(training, rows, sizes, sign * joined("coefficients"))
     decision = DecisionFunction(
         kernel,

@@ -25,6 +25,8 @@ from dualsvm.tuning import WHOLE_VARIABLES
 
 Part = tuple[int, int] | None
 """Which of a model's problems is meant: a pair of positions in ``classes``, or None if there is only one."""
+REST = -1
+"""As the second of a part, every class but the first."""
 
 _PRECOMPUTED_WHOLE_ROWS = 6000
 """The user holds such a matrix already, so it is checked whole for as long as that takes only seconds."""
@@ -41,6 +43,7 @@ class Training:
         weight: ``row_weight`` times the class's weight.
         sensitive: The argument of that name, unchecked.
         names: The features' names, if X had any.
+        against_rest: Whether three or more classes are each set against the rest, and not in pairs.
     """
 
     X: Matrix
@@ -53,24 +56,37 @@ class Training:
     constraints: Sequence[Constraint] = ()
     sensitive: Any = None
     names: Any = None
+    against_rest: bool = False
 
     @cached_property
     def parts(self) -> list[Part]:
+        if self.against_rest:
+            return [(own, REST) for own in range(len(self.classes))]
         return [None] if self.classes is None else list(combinations(range(len(self.classes)), 2))
 
     def rows(self, part: Part) -> Ints:
         """The rows of one problem, or for None of them all."""
         counted = self.weight > 0
         return np.flatnonzero(
-            counted if part is None else counted & ((self.y == part[0]) | (self.y == part[1]))
+            counted
+            if part is None or part[1] == REST
+            else counted & ((self.y == part[0]) | (self.y == part[1]))
         )
 
     def targets(self, rows: Ints, part: Part) -> Floats:
         """The targets of some of a problem's rows. The later of two classes is +1."""
-        return np.asarray(self.y[rows]) if part is None else np.where(self.y[rows] == part[1], 1.0, -1.0)
+        return np.asarray(self.y[rows]) if part is None else np.where(self.y[rows] == part[0], -1.0, 1.0)
+
+    def weights(self, rows: Ints, part: Part) -> Floats:
+        """The weights of some of a problem's rows. As in LIBLINEAR, the rest have no class weight."""
+        if part is None or part[1] != REST:
+            return self.weight[rows]
+        return np.where(self.y[rows] == part[0], self.weight[rows], self.row_weight[rows])
 
     def labels(self, part: Part) -> tuple[Any, Any] | None:
         """The classes that stand for −1 and +1 in a problem."""
+        if part is not None and part[1] == REST:
+            return self.classes.tolist()[part[0]], "the rest"
         return None if part is None else tuple(self.classes[list(part)].tolist())
 
     def points(self, rows: Ints, shift: bool, matrix_rows: int) -> KernelOperator:

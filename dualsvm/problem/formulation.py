@@ -22,7 +22,7 @@ def formulate(program: Program) -> Formulation:
 
     validate(program)
     alpha = cp.Variable(len(program), name="alpha")
-    bounded = np.flatnonzero(np.isfinite(program.u))  # A hard margin has no upper bound.
+    bounded = np.flatnonzero(np.isfinite(program.u))  # A hard margin or a squared loss has no upper bound.
     box = [alpha >= 0] + ([alpha[bounded] <= program.u[bounded]] if len(bounded) else [])
     equality = program.A @ alpha == program.d if len(program.d) else None
 
@@ -32,6 +32,8 @@ def formulate(program: Program) -> Formulation:
         unscale = sparse.diags_array(1 / _link_scales(program))
         link = (unscale @ program.Z.T) @ alpha == unscale @ w
         quadratic = cp.sum_squares(w)
+        if program.ridge:  # A squared loss adds a diagonal to Q.
+            quadratic += cp.quad_form(alpha, cp.psd_wrap(sparse.diags_array(program.delta, format="csc")))
     else:
         w, link = None, None
         quadratic = cp.quad_form(alpha, cp.psd_wrap(program.Q))

@@ -9,10 +9,13 @@ in at most one equality, with coefficient sⱼ. With λ for the equalities' mult
 
 which for a classifier is the row's margin less one. α is optimal when rⱼ ≥ 0 wherever αⱼ < uⱼ and rⱼ ≤ 0
 wherever αⱼ > 0.
+
+A squared loss has no upper bound. It adds δⱼ to Q[j, j] instead, and so δⱼ αⱼ to rⱼ.
 """
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -72,6 +75,8 @@ class Program:
         d: The right-hand side of each equality.
         weight: Among all optima, the canonical one has the least Σ α² / weight.
         sides: How many of the last variables belong to side constraints.
+        ridge: For a squared loss, 1 / 2C. Q's diagonal has δ = ridge / weight added, except at side constraints.
+        intercept_scaling: If not zero, the last feature is this constant, and stands in for the intercept.
     """
 
     points: KernelOperator
@@ -83,6 +88,8 @@ class Program:
     d: Floats
     weight: Floats = field(repr=False)
     sides: int = 0
+    ridge: float = 0.0
+    intercept_scaling: float = 0.0
 
     def __len__(self) -> int:
         return len(self.p)
@@ -102,6 +109,18 @@ class Program:
         """Which variables each equality holds."""
         return [self.equality == row for row in range(len(self.d))]
 
+    @cached_property
+    def delta(self) -> Floats:
+        """What a squared loss adds to Q's diagonal."""
+        delta = self.ridge / self.weight
+        delta[len(self) - self.sides :] = 0.0
+        return delta
+
+    @cached_property
+    def hard(self) -> Mask:
+        """The variables whose constraint must hold: those of a hard margin, and of side constraints."""
+        return np.isinf(self.u) & (self.delta == 0) if self.ridge else np.isinf(self.u)
+
     @property
     def A(self) -> Floats:
         return np.reshape([self.sign * members for members in self.members], (len(self.d), len(self)))
@@ -115,11 +134,11 @@ class Program:
             "Use solve(), or fewer rows.",
         )
         K = self.points.block(self.point)
-        return np.outer(self.sign, self.sign) * (K + K.T) / 2
+        return np.outer(self.sign, self.sign) * (K + K.T) / 2 + np.diag(self.delta)
 
     @property
     def Z(self) -> Matrix:
-        """For a linear kernel, the factor with Q = Z Zᵀ."""
+        """For a linear kernel, the factor with Q = Z Zᵀ + diag(δ)."""
         assert self.linear is not None
         return scale_rows(take_rows(self.linear.X, self.point), self.sign)
 
@@ -148,10 +167,16 @@ class Program:
         return centre, _quantile(distances, 0.75) or min(float(distances.max()), abs(centre) or 1.0)
 
     @cached_property
+    def _finite_bounds(self) -> Floats:
+        """A squared loss has none. There, the α of a row that misses by the targets' spread stands in."""
+        if self.ridge:
+            return (self.targets[1] or 1.0) / self.delta[self.delta > 0]
+        return self.u[np.isfinite(self.u)]
+
+    @cached_property
     def typical_bound(self) -> float:
         """The upper quartile of the finite upper bounds, or infinity if there are none."""
-        bounded = self.u[np.isfinite(self.u)]
-        return _quantile(bounded, 0.75) if len(bounded) else np.inf
+        return _quantile(self._finite_bounds, 0.75) if len(self._finite_bounds) else np.inf
 
     @cached_property
     def moderate_p(self) -> Floats:
@@ -182,7 +207,7 @@ class Program:
     @cached_property
     def typical_sizes(self) -> tuple[float, float]:
         """A first guess at the size of α and of the scores: α at its bound, if it has one."""
-        bounded = np.minimum(self.u[np.isfinite(self.u)], FAR**2 * self.typical_bound)
+        bounded = np.minimum(self._finite_bounds, FAR**2 * self.typical_bound)
         alpha = float(bounded.mean()) if len(bounded) else (self.score_scale or 1.0) / self.typical_length
         return alpha, self.score_scale or alpha * self.typical_length * np.sqrt(len(self))
 
@@ -214,9 +239,14 @@ class Program:
         used = np.bincount(self.point, minlength=len(self.points)) > 0
         return np.flatnonzero(used), (np.cumsum(used) - 1)[self.point]
 
-    def reduced_gradient(self, scores: Floats, multipliers: Floats) -> Floats:
-        """r, from the scores and λ."""
-        return self.sign * (scores + self.spread_out(multipliers)) + self.p
+    def reduced_gradient(self, scores: Floats, multipliers: Floats, alpha: Floats | None = None) -> Floats:
+        """r, from the scores and λ. Without ``alpha``, it lacks a squared loss's term δα."""
+        r = self.sign * (scores + self.spread_out(multipliers)) + self.p
+        return r + self.delta * alpha if self.ridge and alpha is not None else r
+
+    def split_intercept(self, w: Any, b: Any) -> tuple[Any, Any]:
+        """w and b as the model reports them, without the constant feature. ``w`` may have a row for each b."""
+        return (w[..., :-1], b + self.intercept_scaling * w[..., -1]) if self.intercept_scaling else (w, b)
 
     def spread_out(self, per_equality: Floats) -> Floats:
         """For each variable, its equality's value, or zero if it has none."""

@@ -30,7 +30,8 @@ def with_side_constraints(program: Program, G: Matrix, h: Floats) -> tuple[Progr
         factors = np.ones(len(h))
         points = ExtendedOperator(program.points, np.asarray(G))
     else:
-        G = sparse.csr_array(G)
+        G = sparse.csr_array(G, copy=True)
+        G.resize(len(h), program.linear.width)  # No constraint limits the intercept's constant feature.
         factors = _to_size_of_data(G, program.column_scales)
         points = FactorOperator(stack_rows(program.linear.X, scale_rows(G, factors)), directions=len(h))
     added = np.arange(len(program.points), len(points))

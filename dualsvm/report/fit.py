@@ -43,11 +43,15 @@ def fit_document(fit: FileFit) -> Any:
 def fit_summary(fit: FileFit) -> list[Block]:
     """The data, the cross-validation if there was one, the model with its certificate, and its weights."""
     model, certificate, pairs = fit.estimator, fit.estimator.certificate_, len(fit.estimator.intercept_)
-    numbers = [f"{name} = {value:.6g}" for name, value in _numbers(model).items()]
+    numbers = [
+        f"{name} = {value if isinstance(value, str) else format(value, '.6g')}"
+        for name, value in _numbers(model).items()
+    ]
+    problems = "classes against the rest" if model.spec.is_linear else "class pairs"
     proof = f"certified: gap {certificate.gap:.1e}, violation {certificate.violation:.1e}"
     facts = [
         ("model", ", ".join([model.spec.name, f"{model.kernel} kernel", *numbers])),
-        ("objective", f"{_objective(model):.10g}" + f", summed over {pairs} class pairs" * (pairs > 1)),
+        ("objective", f"{_objective(model):.10g}" + f", summed over {pairs} {problems}" * (pairs > 1)),
         ("support vectors", f"{len(model.support_):,} of {counted(fit.description.rows, 'row')}"),
         ("backend", f"{model.backend_}, {fit.seconds:.2f} s"),
         ("certificate", proof if certificate.certified else f"NOT CERTIFIED: {certificate.reason}"),

@@ -12,6 +12,7 @@ from dualsvm.backends.table import CHOOSERS
 from dualsvm.certificate import Certificate
 from dualsvm.errors import BackendError
 from dualsvm.problem.program import Program, Solution
+from dualsvm.problem.squared import as_hard_margin
 from dualsvm.solve import subproblems, whole
 from dualsvm.solve.bounds import feasible_start
 from dualsvm.solve.settings import Run
@@ -80,13 +81,13 @@ class _Decomposition(Driver):
         return working_set_answers(self.program, self.run, subproblems.step_from_gradient, start, refining)
 
     def single_answer(self) -> Answer:
-        program, run = self.program, self.run
+        program, run = as_hard_margin(self.program), self.run
         alpha, wanted = feasible_start(program, run.settings.seed), program.sign * program.p
         accuracy = run.settings.accuracy * program.typical_sizes[1]
         answer = run.solve(program, accuracy, start=(alpha, program.scores(alpha) + wanted))
         alpha = answer.solution.alpha
         multipliers = ShrunkProblem(program, alpha, program.scores(alpha) + wanted).centred_multipliers()
-        return replace(answer, solution=Solution(alpha, multipliers, program.weights(alpha)))
+        return replace(answer, solution=Solution(alpha, multipliers, self.program.weights(alpha)))
 
 
 class _InteriorPoint(Driver):

@@ -73,6 +73,10 @@ class Merge(Change):
         """``owner`` tells the programs of a stack apart, whose variables are never merged with each other's."""
         self.program, self._original = program, program
         self.merged: Ints | None = None
+        if (
+            program.ridge
+        ):  # Copies are no ties under a squared loss, and finding them costs more than it saves.
+            return
         kind = program.points.first_equal
         if (kind == np.arange(len(kind))).all():
             return
@@ -173,6 +177,7 @@ class Scale(Change):
             p=p,
             u=np.where(u > loose, np.inf, u),
             d=program.d / alpha,
+            ridge=program.ridge * alpha / score,
         )
 
     def undo(self, solution: Solution) -> Solution:

@@ -160,7 +160,8 @@ def _narrowed(program: Program, run: Run, solution: Solution) -> Iterator[Answer
     answer = None
     for _ in range(tuning.MOST_NARROWINGS + 1):
         sizes = _observed_sizes(program, solution)
-        gradient = program.reduced_gradient(program.scores(solution.alpha, solution.w), solution.multipliers)
+        scores = program.scores(solution.alpha, solution.w)
+        gradient = program.reduced_gradient(scores, solution.multipliers, solution.alpha)
         alpha = settled(program, solution.alpha, gradient, sizes[1])
         firmness = np.where(alpha <= 0, gradient, np.where(alpha >= program.u, -gradient, -np.inf))
         if answer is not None:
@@ -225,4 +226,5 @@ def _with_the_rest_as_one_point(program: Program, variables: Ints, alpha: Floats
         d=np.append(part.totals(alpha[variables]), size),
         weight=np.append(part.weight, 1.0),
         sides=part.sides + 1,
+        ridge=part.ridge,
     )

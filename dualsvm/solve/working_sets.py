@@ -6,6 +6,7 @@ before the loop ends.
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from dualsvm.arrays import Ints
 from dualsvm.backends.base import Answer
 from dualsvm.certificate.rounding import score_error
 from dualsvm.problem.program import Program, Solution
+from dualsvm.problem.squared import as_hard_margin
 from dualsvm.solve.bounds import feasible_start, settled
 from dualsvm.solve.settings import Run
 from dualsvm.solve.shrinking import ShrunkProblem
@@ -35,6 +37,11 @@ def working_set_answers(
         start: An answer to start from, which is first made feasible.
         offer_rough: Also give the answers that are only good enough to refine.
     """
+    if program.ridge:
+        for answer in working_set_answers(as_hard_margin(program), run, improve, start, offer_rough):
+            solution = replace(answer.solution, w=program.weights(answer.solution.alpha))
+            yield replace(answer, solution=solution, scores=None)
+        return
     if start is None:
         alpha = feasible_start(program, run.settings.seed)
     else:

@@ -127,19 +127,19 @@ def _check_arrays(fitted: dict[str, Any], spec: ModelSpec) -> None:
         check("classes", "biufUO", groups)
         check("class_weight", "f", groups)
         stored.require(len(set(map(type, fitted["classes"]))) == 1, "classes must be of one type")
-    pairs = max(groups * (groups - 1) // 2, 1)
+    pairs = groups if spec.is_linear and groups > 2 else max(groups * (groups - 1) // 2, 1)
     check("support", "i", count)
     check("n_support", "i", groups)
     stored.require(((fitted["support"] >= 0) & (fitted["support"] < rows)).all(), "support is out of range")
     stored.require(min(fitted["n_support"]) >= 0 and fitted["n_support"].sum() == count, "n_support is wrong")
     check("intercept", "f", pairs)
-    check("dual_coef", "f", max(groups - 1, 1), count)
+    check("dual_coef", "f", *((0, 0) if spec.is_linear else (max(groups - 1, 1), count)))
     check("alpha", "f", 2 if spec.task == "regression" else pairs, rows, may_be_sparse=True)
     if fitted["coef"] is None or fitted["support_vectors"] is not None:
         shape = (0, 0) if kernel.is_precomputed else (count, width)
         check("support_vectors", "f", *shape, may_be_sparse=True)
     stored.require(not kernel.is_precomputed or rows == width, "a precomputed kernel must be square")
-    if fitted["coef"] is not None:
+    if fitted["coef"] is not None or spec.is_linear:
         check("coef", "f", pairs, width)
     if fitted["feature_names"] is not None:
         check("feature_names", "O", width)

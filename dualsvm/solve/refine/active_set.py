@@ -14,6 +14,7 @@ from dualsvm.problem.program import Program
 from dualsvm.solve.bounds import middle, movable, multiplier_range
 from dualsvm.solve.refine.budget import Budget, GaveUp
 from dualsvm.solve.refine.faces import FactorFace, GramFace
+from dualsvm.solve.refine.ridge_face import RidgeFace
 
 
 class ActiveSetMethod:
@@ -32,12 +33,12 @@ class ActiveSetMethod:
         self.program, self.alpha, self._budget = program, alpha, budget
         self.w = program.weights(alpha)
         self.scores = program.scores(alpha, self.w) if scores is None else scores
-        self.face: tuple[FactorFace | GramFace, Ints] | None = None
+        self.face: tuple[FactorFace | GramFace | RidgeFace, Ints] | None = None
         self.price()
 
     def price(self) -> None:
         """Set the multipliers, and from them the slopes."""
-        program, wanted = self.program, self.program.sign * self.program.p
+        program, wanted = self.program, self.program.sign * (self.program.p + self.program.delta * self.alpha)
         self.can_rise, self.can_fall = movable(program, self.alpha)
         self.free = self.can_rise & self.can_fall
         # λ is split into one variable's p and the rest. At a tiny C, adding p first would round the scores away.
@@ -52,7 +53,9 @@ class ActiveSetMethod:
                 rest[row], self.widths[row] = middle(low, high), high - low
         self.multipliers, wanted = exact + rest, wanted + program.spread_out(exact)
         self.slope = self.scores + wanted + program.spread_out(rest)
-        self.noise = score_error(program, self.alpha, self.w) + ULPS * EPS * np.abs(wanted)
+        self.noise = score_error(program, self.alpha, self.w) + ULPS * EPS * (
+            np.abs(wanted) + program.delta * self.alpha
+        )
 
     def to_optimum(self) -> None:
         """Pivot until the optimality conditions hold to rounding."""
@@ -88,8 +91,12 @@ class ActiveSetMethod:
         program = self.program
         if self.face is None or not np.array_equal(self.face[1], free):
             self.face = None  # Frees its matrix before the next one is made.
-            factored = self._budget.uses_factor(program, len(free))
-            self.face = FactorFace(program, free, self.alpha) if factored else GramFace(program, free), free
+            if not self._budget.uses_factor(program, len(free)):
+                self.face = GramFace(program, free), free
+            elif program.delta[free].any():
+                self.face = RidgeFace(program, free), free
+            else:
+                self.face = FactorFace(program, free, self.alpha), free
         face = self.face[0]
         sign, u, alpha, slope = program.sign[free], program.u[free], self.alpha[free], self.slope[free]
         noise, held = float(self.noise[free].max()), 0
@@ -113,7 +120,7 @@ class ActiveSetMethod:
             face.hold(blocked)
             held += len(blocked)
             slope = slope if step.endless else slope * (1 - length)
-        self._move(free, alpha, w_is_moved=isinstance(face, FactorFace))
+        self._move(free, alpha, w_is_moved=not isinstance(face, GramFace))
         if held:
             self.face = face, free[:0]  # It now describes no set of variables in full.
 

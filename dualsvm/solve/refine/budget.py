@@ -31,6 +31,8 @@ class Budget:
 
     def uses_factor(self, program: Program, count: int) -> bool:
         """Whether a face of ``count`` variables is solved from X or from K. Raises if neither fits."""
+        if program.ridge and program.linear is not None and program.thin and count > program.linear.width:
+            return True  # Its system is only as large as w, and X stays as it is.
         if (
             program.linear is not None
             and program.thin

@@ -119,6 +119,7 @@ class GramFace:
         while failed:
             self._ridge *= 100
             K = program.points.block(program.point[free]).T  # LAPACK's order, so that it works in place.
+            np.einsum("ii->i", K)[:] += program.delta[free]
             self._size = np.abs(K.diagonal()).max() or 1.0
             # Adding a constant on each equality changes no feasible step, and removes a null direction.
             for mark in self._marks.T:

@@ -62,7 +62,7 @@ def refine(program: Program, start: Solution, budget: Budget, scores: Floats | N
             break
         alpha = balanced(program, _snapped(program, method.alpha, started), program.sign * method.slope)
         method = ActiveSetMethod(program, alpha, None, budget)
-    if program.linear is None and optima.condition > _POLISH_FROM:
+    if program.linear is None and not program.ridge and optima.condition > _POLISH_FROM:
         _polish(method)
     solution = Solution(method.alpha, method.multipliers, method.w)
     condition = max(optima.condition, _cancellation(program, solution, method.scores))
@@ -75,7 +75,7 @@ def _started(program: Program, start: Solution, scores: Floats | None, budget: B
     if zero_is_optimal(program):  # Steps would only ever shrink α, and never land on zero.
         return ActiveSetMethod(program, np.zeros(len(program)), None, budget)
     scores = program.scores(start.alpha, start.w) if scores is None else scores
-    gradient = program.reduced_gradient(scores, start.multipliers)
+    gradient = program.reduced_gradient(scores, start.multipliers, start.alpha)
     score_size = program.score_scale or max(np.ptp(scores), 1e-3 * program.typical_sizes[1])
     alpha = settled(program, start.alpha, gradient, score_size)
     budget.uses_factor(program, int(np.count_nonzero((alpha > 0) & (alpha < program.u))))
@@ -132,7 +132,8 @@ def _has_drifted(method: ActiveSetMethod, started: float) -> bool:
 
 
 def _optima(method: ActiveSetMethod, budget: Budget) -> Optima:
-    ties = np.flatnonzero(method.free | (np.abs(method.slope) <= _TIE * method.noise))
+    is_tie = method.free | (np.abs(method.slope) <= _TIE * method.noise)
+    ties = np.flatnonzero(is_tie & (method.program.delta == 0))  # A squared loss leaves its α no choice.
     face, method.face = method.face, None
     # K is definite on the ties if it was on a face that held them all, which saves a factorisation.
     if face and isinstance(face[0], GramFace) and set(ties.tolist()) <= set(face[0].variables.tolist()):
@@ -166,6 +167,8 @@ def _cancellation(program: Program, solution: Solution, scores: Floats) -> float
     """How many times larger the terms of a score are than the scores themselves."""
     size = np.abs(scores).max()
     error = np.max(score_error(program, solution.alpha, solution.w))
+    if program.ridge and (shortfall := (program.delta * solution.alpha).max()):
+        size = min(size, shortfall)  # α is that small part of a score, divided by δ.
     if program.linear is not None:
         error = max(error, ULPS * EPS * solution.alpha.sum() * program.typical_length)
     return float(error / (ULPS * EPS * size)) if size > _TIE * error else 1.0
