@@ -5,6 +5,7 @@ nav:
   - Start: index.md
   - Fitting:
       - Estimators: estimators.md
+      - Probabilities: probabilities.md
       - Side constraints: constraints.md
       - Plots: plots.md
       - Backends: backends.md

@@ -202,11 +202,19 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
             stack, problem = self._stacked(batch)
             left = settings if end is None else replace(settings, time_limit=max(end - time.time(), 0.0))
             found = solve_stack(stack, left, carry_w=keeps_w(training))
-            solved.append(self._read(Solved.of(stack, problem, found), batch, stack, found))
+            read = self._read(Solved.of(stack, problem, found), batch, stack, found)
+            left = settings if end is None else replace(settings, time_limit=max(end - time.time(), 0.0))
+            solved.append(self._calibrated(read, batch, stack, found, left))
         return solved
 
     def _read(self, solved: Solved, batch: Batch, stack: Stack, found: StackResult) -> Solved:
         """``solved``, as this model reports it."""
+        return solved
+
+    def _calibrated(
+        self, solved: Solved, batch: Batch, stack: Stack, found: StackResult, settings: Settings
+    ) -> Solved:
+        """``solved``, with what this model needs to give probabilities."""
         return solved
 
     def _store(self, training: Training, solved: list[Solved]) -> Self:
@@ -220,6 +228,12 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
             if any(each.at_limit for each in solved):
                 remedy = "Raise max_iter or time_limit."
             message = f"The fit is not certified: {record.certificate.reason}. {remedy}"
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        elif unproven := sum(each.unproven_folds for each in solved):
+            message = (
+                f"The probabilities may be off, since {unproven} of the held-out fits behind them are not "
+                "certified. Raise max_iter or time_limit if they are set, or scale the features."
+            )
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
         return self
 

@@ -6,21 +6,26 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
+from sklearn.utils.metaestimators import available_if
 
 from dualsvm.arrays import Floats
 from dualsvm.certificate.verdict import MOST_ROUNDING
 from dualsvm.errors import InfeasibleError, InputError
 from dualsvm.estimators.base import BaseSVM, Constrained
 from dualsvm.estimators.batches import Batch
-from dualsvm.estimators.declarations import View, with_parameters
+from dualsvm.estimators.declarations import View, require_fitted, with_parameters
+from dualsvm.estimators.held_out import NO_FOLD, held_out_scores, stratified_folds
 from dualsvm.estimators.lazy import lazy_for_dask, score_with
+from dualsvm.estimators.probability import fit_sigmoids
 from dualsvm.estimators.record import Solved
 from dualsvm.estimators.training import Training
 from dualsvm.problem.program import Program
 from dualsvm.problem.stack import Stack
 from dualsvm.solve.distance import is_zero_weight, weight_norm
 from dualsvm.solve.result import Result
+from dualsvm.solve.settings import Settings
 from dualsvm.solve.stacked import StackResult
 from dualsvm.specs import MODELS
 
@@ -62,12 +67,84 @@ class Classifier(ClassifierMixin, BaseSVM):  # type: ignore[misc]
         return score_with(accuracy_score, self.predict(X), y, sample_weight)
 
 
+def _wants_probabilities(model: "Probabilistic") -> bool:
+    """scikit-learn's own default is the word ``"deprecated"``, which arrives here with its ``get_params()``."""
+    return bool(model.probability) and not isinstance(model.probability, str)
+
+
+def _has_probabilities(model: "Probabilistic") -> bool:
+    if not _wants_probabilities(model):
+        raise AttributeError("predict_proba is not available when probability=False")
+    return True
+
+
 @with_parameters
-class SVC(Classifier, Constrained):
+class Probabilistic(Classifier):
+    """A classifier that can fit Platt's sigmoid to each pair's held-out scores."""
+
+    probability: bool = False
+
+    @property
+    def probA_(self) -> Floats:
+        """Each pair's slope A, with the sign that scikit-learn and LIBSVM give it. Empty without ``probability``."""
+        return self._sigmoids()[:, 0]
+
+    @property
+    def probB_(self) -> Floats:
+        """Each pair's offset B."""
+        return self._sigmoids()[:, 1]
+
+    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
+    @lazy_for_dask
+    def predict_proba(self, X: Any) -> Floats:
+        """The probability of each of ``classes_``. Near the boundary, the likeliest may not be ``predict``'s."""
+        if not len(self._sigmoids()):
+            raise NotFittedError(
+                "predict_proba is not available when fitted with probability=False. Call fit again."
+            )
+        return self.decision_.probabilities(self._rows(X))
+
+    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
+    def predict_log_proba(self, X: Any) -> Floats:
+        """The logarithm of ``predict_proba``."""
+        logarithms: Floats = np.log(self.predict_proba(X))
+        return logarithms
+
+    def _sigmoids(self) -> Floats:
+        sigmoids = require_fitted(self)["decision_"].sigmoids
+        return np.empty((0, 2)) if sigmoids is None else sigmoids
+
+    def _intercepts_and_margins(self, stack: Stack, multipliers: Floats) -> tuple[Floats, Floats]:
+        """For each program, b and the margin by which the model divides its scores."""
+        return multipliers.sum(axis=1), np.ones(len(stack))
+
+    def _calibrated(
+        self, solved: Solved, batch: Batch, stack: Stack, found: StackResult, settings: Settings
+    ) -> Solved:
+        if not _wants_probabilities(self):
+            return solved
+        variables, training = stack.variables, batch.training
+        count = len(variables) - variables.sides
+        rows = batch.rows[variables.point[:count]]
+        fold = np.append(stratified_folds(training, settings.seed)[rows], np.full(variables.sides, NO_FOLD))
+        scores, unproven = held_out_scores(
+            stack, found.solutions, fold, settings, self._intercepts_and_margins
+        )
+        # Class weights move the boundary, and say nothing of how often a class occurs, so they do not count here.
+        sigmoids = fit_sigmoids(
+            -scores[:count],
+            variables.sign[:count] < 0,
+            training.row_weight[rows],
+            stack.starts.clip(max=count),
+        )
+        return replace(solved, sigmoids=sigmoids, unproven_folds=unproven)
+
+
+@with_parameters
+class SVC(Probabilistic, Constrained):
     """C-support vector classification, with a certificate of optimality.
 
-    It takes the parameters of ``sklearn.svm.SVC`` except ``probability``, and has its attributes. Only what
-    differs is listed here.
+    It takes the parameters of ``sklearn.svm.SVC``, and has its attributes. Only what differs is listed here.
 
     Attributes:
         C: The cost of a margin error. ``inf`` asks for a hard margin.
@@ -81,7 +158,8 @@ class SVC(Classifier, Constrained):
         fit_intercept: With False, b is zero and the dual has no equality.
         constraints: A list of ``Bounds``, ``Linear`` and ``Parity`` from ``dualsvm.constraints``.
         n_jobs: How many class pairs joblib solves at once.
-        random_state: Chooses where the solver starts. The canonical answer does not depend on it.
+        probability: Whether to fit what ``predict_proba`` needs, on five folds. It never changes ``predict``.
+        random_state: Chooses those folds, and where the solver starts. With None, every fit has the same folds.
         alpha_: The canonical α.
         backend_: The backend that gave the answer; the most frequent one, if class pairs differ.
         attempts_: Every backend that was tried, and why it was passed over.
@@ -96,7 +174,7 @@ class SVC(Classifier, Constrained):
 
 
 @with_parameters
-class NuSVC(Classifier):
+class NuSVC(Probabilistic):
     """ν-support vector classification. See ``SVC`` for what differs from scikit-learn.
 
     As in scikit-learn, ``coef_``, ``dual_coef_`` and ``intercept_`` are divided by the margin ρ. ``alpha_`` and
@@ -132,7 +210,7 @@ class NuSVC(Classifier):
         return training
 
     def _read(self, solved: Solved, batch: Batch, stack: Stack, found: StackResult) -> Solved:
-        multipliers, variables = found.solutions.multipliers, stack.variables
+        multipliers = found.solutions.multipliers
         rho = (multipliers[:, 1] - multipliers[:, 0]) / 2
         for pair in np.flatnonzero(~found.at_limit & (~found.exact | (rho <= 0))).tolist():
             if rho[pair] <= 0 or _margin_is_rounding(stack.program(pair), found.result(stack, pair)):
@@ -141,16 +219,21 @@ class NuSVC(Classifier):
                     f"{batch.training.labels(batch.parts[pair])} overlap so much that the margin is zero or lost "
                     "in rounding, and w would be noise. Raise nu, or use SVC."
                 )
+        b, margin = self._intercepts_and_margins(stack, multipliers)
+        w = None if solved.w is None else solved.w / margin[:, None]
+        return replace(
+            solved, coefficients=solved.coefficients / margin.repeat(solved.sizes), w=w, b=b / margin
+        )
+
+    def _intercepts_and_margins(self, stack: Stack, multipliers: Floats) -> tuple[Floats, Floats]:
+        variables, rho = stack.variables, (multipliers[:, 1] - multipliers[:, 0]) / 2
         rho = np.where(rho > 0, rho, 1.0)  # A fit that was cut short may have no margin yet.
         # Past a pair's largest feasible ν, the primal widens the margin over the lighter class without end.
         # Any such width is optimal at the largest ν, so it is widened in proportion to the excess.
         excess = self.nu * stack.sum(variables.u) / (2 * stack.d[:, 0])
         wider = np.where(excess > 1 + 1e-12, rho * excess, rho)
-        b = solved.b + (wider - rho) * np.sign(stack.sum(variables.sign * variables.u))
-        w = None if solved.w is None else solved.w / wider[:, None]
-        return replace(
-            solved, coefficients=solved.coefficients / wider.repeat(solved.sizes), w=w, b=b / wider
-        )
+        heavier = np.sign(stack.sum(variables.sign * variables.u))
+        return multipliers.mean(axis=1) + (wider - rho) * heavier, wider
 
 
 def _margin_is_rounding(program: Program, result: Result) -> bool:

@@ -9,7 +9,8 @@ from scipy import sparse
 
 from dualsvm.arrays import Floats, Ints, Matrix
 from dualsvm.estimators.lazy import is_lazy
-from dualsvm.estimators.pairs import by_pair, pairs_of_class, reported_sign, votes
+from dualsvm.estimators.pairs import by_pair, libsvm_sign, pairs_of_class, reported_sign, votes
+from dualsvm.estimators.probability import class_probabilities
 from dualsvm.kernels import Kernel
 from dualsvm.matrices import best_layout, dense
 from dualsvm.memory import require_memory
@@ -31,6 +32,7 @@ class DecisionFunction:
         coef: A linear model's own w, which then predicts: summing it from the support vectors can cancel badly.
             Many pairs of many features leave it out, unless a sum does cancel.
         sparse: Whether scikit-learn would report sparse matrices.
+        sigmoids: For a model that gives probabilities, Platt's A and B as a row for each pair, in LIBSVM's signs.
     """
 
     kernel: Kernel
@@ -42,6 +44,7 @@ class DecisionFunction:
     coef: Floats | None = None
     classes: Any = None
     sparse: bool = False
+    sigmoids: Floats | None = None
 
     @property
     def sign(self) -> float:
@@ -90,6 +93,15 @@ class DecisionFunction:
         parts = slices(X.shape[0], _MOST_SCORES // len(self.intercept))
         return np.concatenate(
             [votes(self.scores(X[part]), len(self.classes), with_confidence) for part in parts]
+        )
+
+    def probabilities(self, X: Matrix) -> Floats:
+        """For a model with ``sigmoids``, a column for each class."""
+        assert self.sigmoids is not None
+        sign, count = libsvm_sign(len(self.intercept), has_classes=True), len(self.classes)
+        parts = slices(X.shape[0], _MOST_SCORES // count**2)
+        return np.concatenate(
+            [class_probabilities(sign * self.scores(X[part]), self.sigmoids, count) for part in parts]
         )
 
     def widened(self, width: int) -> Self:

@@ -81,6 +81,11 @@ def _checked_settings(model: Any, parameters: dict[str, Any], X: Any, y: Any) ->
             f"A fit on a Dask collection needs kernel='linear', not {model.kernel!r}. Map the rows with a Nyström "
             f"approximation (sklearn.kernel_approximation.Nystroem; docs/dask.md has an example), {in_memory}."
         )
+    if parameters.get("probability") not in (None, False, "deprecated"):
+        raise InputError(
+            "A fit on a Dask collection cannot take probability=True. Fit without, and calibrate on rows that "
+            f"you held back with CalibratedClassifierCV(FrozenEstimator(model)), {in_memory}."
+        )
     if others := {settings.backend, *settings.options} - {"auto", BACKEND.name}:
         raise InputError(
             f"Only {BACKEND.name} runs on a Dask collection, not {min(others)}. Use backend='auto', {in_memory}."

@@ -67,6 +67,7 @@ _RULES: dict[str, Rule] = {
     "verbose": (lambda value: isinstance(value, Integral | np.bool_), "True or False"),
     "shrinking": _FLAG,
     "break_ties": _FLAG,
+    "probability": (lambda value: _FLAG[0](value) or _is_one_of(value, "deprecated"), _FLAG[1]),
     "fit_intercept": _FLAG,
 }
 

@@ -59,7 +59,8 @@ def c_path(
         for k in steps:
             stack, problem = models[k]._stacked(batch)
             found = solve_stack(stack, settings, last and carried_over(*last, stack), keeps_w(training))
-            fitted[k].append(models[k]._read(Solved.of(stack, problem, found), batch, stack, found))
+            read = models[k]._read(Solved.of(stack, problem, found), batch, stack, found)
+            fitted[k].append(models[k]._calibrated(read, batch, stack, found, settings))
             proven = found.exact.all() or all(found.certificates)
             last = (stack, found.solutions) if proven else None
 

@@ -75,6 +75,8 @@ class Solved:
     Attributes:
         support: The support vectors' rows.
         sizes: How many each problem has.
+        sigmoids: As ``DecisionFunction`` has them.
+        unproven_folds: How many of the held-out fits behind the sigmoids were not certified.
     """
 
     support: Ints
@@ -91,6 +93,8 @@ class Solved:
     unrefined: list[str | None]
     at_limit: bool
     epsilon: float | None = None
+    sigmoids: Floats | None = None
+    unproven_folds: int = 0
 
     @classmethod
     def of(cls, stack: Stack, problem: Problem, found: StackResult) -> Self:
@@ -179,6 +183,7 @@ def assembled(
         support,
         classes=training.classes,
         sparse=sparse.issparse(training.X) and kernel.reads_features,
+        sigmoids=None if solved[0].sigmoids is None else joined("sigmoids"),
     )
     if not (own := [each.w for each in solved if each.w is not None]):
         return decision, record

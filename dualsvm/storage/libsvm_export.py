@@ -48,13 +48,15 @@ def export_libsvm(
     if model.task == "none" and not model.is_foreign:
         # LIBSVM counts a row on the boundary as outside, and an exact fit has rows right on it.
         intercept = intercept + ON_BOUNDARY * np.abs(intercept)
-    sign = libsvm_sign(len(intercept), model.task == "classes")
+    sign, sigmoids = libsvm_sign(len(intercept), model.task == "classes"), estimator.decision_.sigmoids
     header: dict[str, Any] = {
         **{key: [getattr(kernel, key)] for key in kernel.parameters},
         "nr_class": [max(len(classes), 2)],
         "total_sv": [vectors.shape[0]],
         "rho": -sign * intercept,
-        **({"label": labels, "nr_sv": sizes} if labels else {}),
+        **({"label": labels} if labels else {}),
+        **({} if sigmoids is None else {"probA": sigmoids[:, 0], "probB": sigmoids[:, 1]}),
+        **({"nr_sv": sizes} if labels else {}),
     }
     lines = [
         f"svm_type {svm_type}",

@@ -32,8 +32,7 @@ KERNEL_TYPES = {
     "sigmoid": SigmoidKernel,
 }
 _WHOLE = ("degree", "nr_class", "total_sv", "label", "nr_sv")
-_PASSED_OVER = ("probA", "probB", "prob_density_marks")
-_KEYS = ("svm_type", "kernel_type", "gamma", "coef0", "rho", *_WHOLE, *_PASSED_OVER)
+_KEYS = ("svm_type", "kernel_type", "gamma", "coef0", "rho", *_WHOLE, "probA", "probB", "prob_density_marks")
 
 
 class _Header:
@@ -50,6 +49,9 @@ class _Header:
                 raise _damaged(f"line {number} starts with {quote(key)}, which is unknown or repeated")
             self._values[key] = " ".join(words)
         raise _damaged("it ends before the line 'SV'")
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._values
 
     def choice(self, key: str, choices: dict[str, Any]) -> Any:
         if (word := self._values.get(key, "")) not in choices:
@@ -99,6 +101,10 @@ def read_libsvm_model(text: str) -> Model:
         kernel(**settled), -sign * rho, sign * coefficients, sizes, vectors, classes=classes
     )
     estimator = unfitted(name, kernel=kernel.name, **settled)
+    # A regression's probA is the width of its noise, and a one-class model has density marks. Neither is used.
+    if is_classifier and ("probA" in header or "probB" in header):
+        sigmoids = np.column_stack([header.numbers(key, len(rho)) for key in ("probA", "probB")])
+        decision, estimator.probability = replace(decision, sigmoids=sigmoids), True
     estimator.decision_, estimator.record_ = replace(decision, coef=decision.weights), None
     estimator.n_features_in_ = vectors.shape[1]
     return Model(estimator, first_index=first_index)

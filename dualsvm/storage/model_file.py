@@ -23,7 +23,7 @@ from dualsvm.storage.libsvm_model import read_libsvm_model
 from dualsvm.storage.model import Model, widened
 from dualsvm.storage.state import restored, state_of
 
-FORMAT: Final = 1
+FORMAT: Final = 2
 
 _DAMAGED = "The model file is damaged: {}. Restore it from a copy, or fit the model again."
 _NOT_A_MODEL = "It is not a model file. Give one from 'dualsvm fit', dualsvm.save or LIBSVM's svm-train."
@@ -33,7 +33,7 @@ class _Document(Struct, forbid_unknown_fields=True):
     """The keys that the checksum covers, in the file's order."""
 
     dualsvm: Literal["model"]
-    format: Literal[1]
+    format: Literal[1, 2]
     written_by: str
     model: str
     parameters: dict[str, Any]

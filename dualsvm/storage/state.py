@@ -36,7 +36,7 @@ _RECORD = (
 
 def _own_keys(spec: ModelSpec) -> tuple[str, ...]:
     if spec.task == "classes":
-        return "classes", "class_weight"
+        return "classes", "class_weight", "sigmoids"
     return ("epsilon",) if spec.task == "regression" and "epsilon" not in spec.parameters else ()
 
 
@@ -71,7 +71,7 @@ def state_of(estimator: Any) -> dict[str, Any]:
         )
     parameters = estimator.get_params(deep=False)
     if isinstance(parameters.get("random_state"), np.random.RandomState):
-        parameters["random_state"] = None  # Its state has moved on, and no answer depends on it.
+        parameters["random_state"] = None  # Its state has moved on, so it could not repeat the fit.
     record = estimator.record_
     values = estimator.decision_.__getstate__() | vars(record)
     values |= {"certificates": list(record.certificates), "attempts": list(record.attempts)}
@@ -95,6 +95,8 @@ def restored(state: Mapping[str, Any]) -> Any:
     listed(parameters.get("constraints"))
     estimator, spec = unfitted(name, **parameters), MODELS[name]
     keys = [*_own_keys(spec), *_RECORD, *_DECISION, "n_features_in", "feature_names"]
+    if state["format"] == 1:
+        keys = [key for key in keys if key != "sigmoids"]
     fitted = {key: decode(value) for key, value in stored.record(state["fitted"], "fitted", keys).items()}
     _check_arrays(fitted, spec)
     _check_records(fitted)
@@ -133,7 +135,13 @@ def _check_arrays(fitted: dict[str, Any], spec: ModelSpec) -> None:
     stored.require(((fitted["support"] >= 0) & (fitted["support"] < rows)).all(), "support is out of range")
     stored.require(min(fitted["n_support"]) >= 0 and fitted["n_support"].sum() == count, "n_support is wrong")
     check("intercept", "f", pairs)
+<<<<<<< HEAD
     check("dual_coef", "f", *((0, 0) if spec.is_linear else (max(groups - 1, 1), count)))
+=======
+    if fitted.get("sigmoids") is not None:
+        check("sigmoids", "f", pairs, 2)
+    check("dual_coef", "f", max(groups - 1, 1), count)
+>>>>>>> f4b9236 (Give SVC and NuSVC probabilities)
     check("alpha", "f", 2 if spec.task == "regression" else pairs, rows, may_be_sparse=True)
     if fitted["coef"] is None or fitted["support_vectors"] is not None:
         shape = (0, 0) if kernel.is_precomputed else (count, width)

@@ -1,3 +1,4 @@
+import ctypes
 import random
 import re
 
@@ -51,6 +52,29 @@ def test_import_predicts_as_libsvm_does(kind, y, kernel, tmp_path, save):
     for width in (2, 3, 5):
         predicted = model.predict(save(text_of(NEW[:, :width]))).values
         np.testing.assert_allclose(predicted, libsvm_says(path, NEW[:, :width]), rtol=1e-9, atol=1e-9)
+
+
+def libsvm_probabilities(path, rows):
+    model = libsvm.svm_load_model(str(path))
+    found = [(ctypes.c_double * model.nr_class)() for _ in rows]
+    for row, space in zip(rows, found, strict=True):
+        libsvm.libsvm.svm_predict_probability(model, libsvm.gen_svm_nodearray(row)[0], space)
+    return np.array(found)
+
+
+@pytest.mark.parametrize("y", [Y, np.sign(SCORE), -np.sign(SCORE)], ids=["four", "two", "reversed"])
+@pytest.mark.parametrize(("kind", "estimator"), [(0, SVC(kernel="linear")), (1, NuSVC(nu=0.4))], ids=str)
+def test_probabilities_go_both_ways(kind, estimator, y, tmp_path):
+    path, rows = trained(tmp_path, y, f"-s {kind} -n 0.4 -b 1"), NEW[:, :3]
+    assert dualsvm.load(path).predict_proba(rows) == pytest.approx(
+        libsvm_probabilities(path, rows), abs=1e-10
+    )
+    model = clone(estimator).set_params(probability=True).fit(X, y)
+    export_libsvm(model, path)
+    assert libsvm_probabilities(path, rows) == pytest.approx(model.predict_proba(rows), abs=1e-10)
+    path.write_text(re.sub("probB.*\n", "", path.read_text()))
+    with pytest.raises(InputError, match="probB is absent"):
+        dualsvm.load(path)
 
 
 def test_a_tied_vote_goes_to_the_first_label_in_the_file(save):

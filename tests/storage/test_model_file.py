@@ -14,6 +14,7 @@ from sklearn.datasets import load_iris
 
 import dualsvm
 from dualsvm import SVC, SVR, InputError, NuSVC, NuSVR, OneClassSVM
+from dualsvm.certificate import Certificates
 from dualsvm.constraints import Bounds, Linear, Parity
 from dualsvm.estimators.decision import DecisionFunction
 from dualsvm.estimators.record import FitRecord
@@ -30,6 +31,7 @@ CASES = {
     "text labels": (SVC(kernel="poly", degree=2, break_ties=True), FRAME, pd.Series(NAMES), {}),
     "sparse": (NuSVC(class_weight="balanced"), sparse.csr_matrix(X), NAMES, {}),
     "sparse linear": (SVC(kernel="linear"), sparse.csr_array(X), Y.astype(float), {}),
+    "probabilities": (NuSVC(probability=True), X, NAMES, {}),
     "precomputed": (SVC(kernel="precomputed"), X @ X.T, Y, {}),
     "constraints": (
         SVC(kernel="linear", constraints=[Bounds({"é": 0}, np.full(4, np.inf)), Linear(np.eye(4)[2:], upper=0.4)]),
@@ -51,6 +53,8 @@ def assert_same(one, other):
     elif isinstance(one, DecisionFunction | FitRecord):
         for name in {field.name for field in fields(one)} - {"shadow_prices"}:
             assert_same(getattr(one, name), getattr(other, name))
+    elif isinstance(one, Certificates):
+        assert list(one) == list(other)
     else:
         assert one == other or repr(one) == repr(other)
 
@@ -77,6 +81,12 @@ def test_format_1_still_gives_its_predictions(name):
     predicted = read_model(FIXTURES / f"{name}.json").predict(FIXTURES / "rows.csv").values
     expected = pd.read_csv(FIXTURES / "expected.csv")[name]
     pd.testing.assert_series_equal(pd.Series(predicted, name=name), expected, rtol=1e-9)
+
+
+def test_format_2_still_gives_its_probabilities():
+    folder = FIXTURES.with_name("model-format-2")
+    expected = np.loadtxt(folder / "expected.csv", delimiter=",")
+    assert dualsvm.load(folder / "svc.json").predict_proba(X[::5]) == pytest.approx(expected, rel=1e-9)
 
 
 def test_load_warns_that_the_estimator_takes_scaled_features():
@@ -122,7 +132,7 @@ def test_a_changed_digit_or_a_cut_is_found(save):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ('{"dualsvm": "model", "format": 2}', "upgrade dualsvm"),
+        ('{"dualsvm": "model", "format": 99}', "upgrade dualsvm"),
         ('{"format": 1, "problems": []}', "not a model file"),
         (b"\x80\x04cos\nsystem\n.", "not a model file"),
         ("", "not a model file"),
