@@ -135,13 +135,9 @@ def _check_arrays(fitted: dict[str, Any], spec: ModelSpec) -> None:
     stored.require(((fitted["support"] >= 0) & (fitted["support"] < rows)).all(), "support is out of range")
     stored.require(min(fitted["n_support"]) >= 0 and fitted["n_support"].sum() == count, "n_support is wrong")
     check("intercept", "f", pairs)
-<<<<<<< HEAD
     check("dual_coef", "f", *((0, 0) if spec.is_linear else (max(groups - 1, 1), count)))
-=======
     if fitted.get("sigmoids") is not None:
         check("sigmoids", "f", pairs, 2)
-    check("dual_coef", "f", max(groups - 1, 1), count)
->>>>>>> f4b9236 (Give SVC and NuSVC probabilities)
     check("alpha", "f", 2 if spec.task == "regression" else pairs, rows, may_be_sparse=True)
     if fitted["coef"] is None or fitted["support_vectors"] is not None:
         shape = (0, 0) if kernel.is_precomputed else (count, width)
