@@ -75,7 +75,7 @@ _FIELDS = {
     "Model": {
         "model": _Field(str, "NAME", f"One of {', '.join(MODELS)}. Default: svc."),
         "C": _Field(list[float], "C", "Cost of a violation; inf for a hard margin. Repeatable.", "-C", tuple),
-        "kernel": _Field(str, "NAME", "Such as linear, rbf, poly, sigmoid or precomputed. Default: linear."),
+        "kernel": _Field(str, "NAME", "linear (default), rbf, laplacian, poly, sigmoid or precomputed."),
         "gamma": _Field(list[str], "G", "A number, scale or auto. Repeatable. Default: scale.", None, tuple),
         "degree": _Field(int, "N", "Degree of the poly kernel. Default: 3."),
         "coef0": _Field(float, "X", "Constant in the poly and sigmoid kernels. Default: 0."),

@@ -37,7 +37,7 @@ _RULES: dict[str, Rule] = {
     "epsilon": (_finite_from_zero, "a finite number, at least 0"),
     "kernel": (
         lambda value: callable(value) or _is_one_of(value, *KERNELS),
-        f"one of {', '.join(KERNELS)}, or a function",
+        "one of {kernels}, or a function",
     ),
     "degree": (_number(lambda value: 0 <= value <= 1000, Integral), "a whole number from 0 to 1,000"),
     "gamma": (
@@ -75,7 +75,8 @@ _RULES: dict[str, Rule] = {
 def check_parameters(parameters: Mapping[str, Any]) -> None:
     for name, value in parameters.items():
         if name in _RULES and not _RULES[name][0](value):
-            raise InputError(f"The '{name}' parameter must be {_RULES[name][1]}. Got {value!r} instead.")
+            wanted = _RULES[name][1].replace("{kernels}", ", ".join(KERNELS))  # A user may have added one.
+            raise InputError(f"The '{name}' parameter must be {wanted}. Got {value!r} instead.")
 
 
 def settings_of(parameters: Mapping[str, Any], job_size: int = 0) -> Settings:

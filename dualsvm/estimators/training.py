@@ -170,7 +170,7 @@ def settled_kernel(parameters: Mapping[str, Any], X: Matrix, row_weight: Floats)
         gamma = 1 / X.shape[1]
     elif gamma == "scale":
         variance = _variance(X, row_weight / row_weight.sum())
-        gamma = 1 / (X.shape[1] * variance) if variance > 0 else 1.0
+        gamma = KERNELS[name].scaled_gamma(X.shape[1], variance) if variance > 0 else 1.0
     return KERNELS[name](float(gamma), int(parameters["degree"]), float(parameters["coef0"]))
 
 

@@ -3,6 +3,7 @@
 from dualsvm.kernels.base import KERNELS, Kernel
 from dualsvm.kernels.functions import (
     CallableKernel,
+    LaplacianKernel,
     LinearKernel,
     PolynomialKernel,
     PrecomputedKernel,
@@ -15,6 +16,7 @@ __all__ = [
     "KERNELS",
     "CallableKernel",
     "Kernel",
+    "LaplacianKernel",
     "LinearKernel",
     "PolynomialKernel",
     "PrecomputedKernel",

@@ -54,6 +54,11 @@ class Kernel:
             )
         return KERNELS[name](**parameters)
 
+    @staticmethod
+    def scaled_gamma(width: int, variance: float) -> float:
+        """What ``gamma="scale"`` stands for: a value with which the features' common unit does not matter."""
+        return 1 / (width * variance)
+
     def to_dict(self) -> dict[str, Any]:
         """The arguments of ``named`` that give this kernel."""
         return {"name": self.name, **vars(self)}

@@ -1,11 +1,15 @@
 """The built-in kernels."""
 
+import math
+
 import numpy as np
+from scipy import sparse
 
 from dualsvm.arrays import Floats, Matrix
 from dualsvm.errors import InputError
 from dualsvm.kernels.base import KERNELS, Kernel
 from dualsvm.kernels.gaussian import GaussianMatrix
+from dualsvm.kernels.manhattan import manhattan_distances
 from dualsvm.kernels.matrix import KernelMatrix, PolynomialMatrix, PrecomputedMatrix
 from dualsvm.matrices import dense, inner_products, squared_norms
 
@@ -51,6 +55,31 @@ class RBFKernel(Kernel):
 
     def matrix(self, left: Matrix, right: Matrix) -> KernelMatrix:
         return GaussianMatrix(self, left, right)
+
+
+class LaplacianKernel(Kernel):
+    """exp(−γ‖x − z‖₁)."""
+
+    name = "laplacian"
+    parameters = ("gamma",)
+    stationary = True
+    semidefinite = True
+
+    @staticmethod
+    def scaled_gamma(width: int, variance: float) -> float:
+        return 1 / (width * math.sqrt(variance))
+
+    def block(self, left: Matrix, right: Matrix) -> Floats:
+        return np.exp(-self.gamma * manhattan_distances(left, right))
+
+    def diagonal(self, X: Matrix) -> Floats:
+        return np.ones(X.shape[0])
+
+    def matrix(self, left: Matrix, right: Matrix) -> KernelMatrix:
+        matrix = super().matrix(left, right)
+        if sparse.issparse(right):  # Sparse distances are differences of the rows' norms.
+            matrix.roundoff *= 1 + self.gamma * np.asarray(abs(right).sum(axis=1)).max(initial=0)
+        return matrix
 
 
 class PolynomialKernel(InnerProductKernel):
