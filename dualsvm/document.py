@@ -1,5 +1,6 @@
 """A report's content apart from its format, and its form as text."""
 
+import csv
 import io
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -65,6 +66,22 @@ def plain_values(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [plain_values(each) for each in value]
     return value if value is None or isinstance(value, int | str) else str(value)
+
+
+def csv_text(rows: Iterable[Iterable[Any]]) -> str:
+    """CSV in which a spreadsheet finds no formula: text that could start one gets an apostrophe in front."""
+
+    def cell(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        text = printable(value)
+        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+    stream = io.StringIO()
+    # With all text in quotes, a spreadsheet that splits at semicolons finds no cell inside it either.
+    writer = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows(map(cell, plain_values(list(row))) for row in rows)
+    return stream.getvalue()
 
 
 def plain_text(blocks: Iterable[Block]) -> str:

@@ -2,6 +2,7 @@
 
 import _thread
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import metadata
@@ -49,6 +50,10 @@ class CvxpyBackend(Backend):
     working_set_size: int = 160
     interrupted: Callable[[Any], bool] = lambda raw: False
     stopped_early: Callable[[Any], bool] = lambda raw: False
+
+    @property
+    def takes_accuracy(self) -> bool:  # type: ignore[override]
+        return bool(self.accuracy_options)
 
     def version(self) -> str | None:
         try:
@@ -119,7 +124,7 @@ class CvxpyBackend(Backend):
         """CVXPY's result and its status, if it has values."""
         status, result = "solver_error", None
         try:
-            raw, chain, inverse = self._call(form, options)
+            raw, chain, inverse, seconds = self._call(form, options)
             if self.interrupted(raw):
                 if threading.current_thread() is not threading.main_thread():
                     _thread.interrupt_main()  # The solver took a signal that was meant for the main thread.
@@ -127,6 +132,9 @@ class CvxpyBackend(Backend):
             status = self.status(raw, status)
             result = chain.invert(raw, inverse)
             status = self.status(raw, result.status)
+            result.attr["solve_time"] = (
+                result.attr.get("solve_time") or seconds
+            )  # Not every solver has a clock.
         except Exception as error:  # Solvers fail with ValueError, AttributeError and more.
             if status != "user_limit":  # At a limit, Gurobi can have α but no multipliers to read.
                 raise BackendError(f"{self.name} crashed: {_first_line(error)}") from error
@@ -138,12 +146,14 @@ class CvxpyBackend(Backend):
             raise NoSolutionClaim(f"{self.name} reports that the dual is {status}")
         raise BackendError(f"{self.name} stopped with a numerical error")
 
-    def _call(self, form: Formulation, options: dict[str, Any]) -> tuple[Any, Any, Any]:
+    def _call(self, form: Formulation, options: dict[str, Any]) -> tuple[Any, Any, Any, float]:
         """``Problem.solve`` in its three steps, because it hides the raw result that tells Ctrl-C from failure."""
         options = dict(options)
         verbose = bool(options.pop("verbose", False))
         data, chain, inverse = form.problem.get_problem_data(self.name.upper(), solver_opts=options)
-        return self.run_solver(chain.solver, data, verbose, options), chain, inverse
+        began = time.perf_counter()
+        raw = self.run_solver(chain.solver, data, verbose, options)
+        return raw, chain, inverse, time.perf_counter() - began
 
 
 def installed_solvers() -> list[str]:

@@ -140,6 +140,8 @@ class Backend(ABC):
     """Whether its iterations grow with the condition number, as those of ADMM and SMO do."""
     through_cvxpy = False
     takes_stacks = False
+    takes_accuracy = True
+    """Whether ``Request.accuracy`` reaches the solver. If not, reports say that it ran at its own default."""
     install = "it is built in"
     """How to get the backend."""
     strategies: tuple[Options, ...] = ({},)

@@ -1,6 +1,7 @@
 """A user's function on dense matrices as a direct backend."""
 
 import inspect
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dualsvm.backends.base import Answer, Backend, Options, Request
+from dualsvm.backends.quiet import quietly
 from dualsvm.errors import BackendError, InputError
 from dualsvm.matrices import dense
 from dualsvm.problem.program import Program, Solution
@@ -15,11 +17,23 @@ from dualsvm.problem.program import Program, Solution
 
 @dataclass(frozen=True)
 class FunctionBackend(Backend):
-    """``function(Q, p, A, d, u, **options)`` gives α and the multipliers of Aα = d. Returning claims success."""
+    """``function(Q, p, A, d, u, **options)`` gives α and the multipliers of Aα = d. Returning claims success.
+
+    It may give its number of iterations as a third value. ``release`` is the version of its package.
+    """
 
     name: str
-    function: Callable[..., tuple[Any, Any]]
+    function: Callable[..., tuple[Any, ...]]
+    release: str | None = None
     iteration_options = ()
+    takes_accuracy = False
+    install = "pip install its package"
+
+    def version(self) -> str | None:
+        return self.release
+
+    def unusable(self) -> None:
+        return None
 
     def check_options(self, options: Options, max_iter: int | None = None) -> None:
         super().check_options({}, max_iter)
@@ -31,11 +45,14 @@ class FunctionBackend(Backend):
             ) from error
 
     def solve(self, program: Program, request: Request) -> Answer:
-        matrices = (np.array(dense(each)) for each in (program.Q, program.p, program.A, program.d, program.u))
+        matrices = [np.array(dense(each)) for each in (program.Q, program.p, program.A, program.d, program.u)]
         try:
-            alpha, multipliers = self.function(*matrices, **request.options)
+            with quietly(verbose=True):  # What it prints goes to stderr, clear of the report.
+                began = time.perf_counter()
+                alpha, multipliers, *count = self.function(*matrices, **request.options)
+                seconds, iterations = time.perf_counter() - began, int(*count)
             alpha = np.asarray(alpha, dtype=np.float64).reshape(len(program))
             multipliers = np.asarray(multipliers, dtype=np.float64).reshape(len(program.d))
         except Exception as error:  # Whatever went wrong, a comparison has to go on and report it.
             raise BackendError(f"{self.name} crashed: {type(error).__name__}: {error}") from error
-        return Answer(Solution(alpha, multipliers, program.weights(alpha)), claims_optimal=True)
+        return Answer(Solution(alpha, multipliers, program.weights(alpha)), True, iterations, seconds=seconds)

@@ -11,7 +11,9 @@ from dualsvm.backends.base import Backend, Costs
 from dualsvm.backends.clarabel import ClarabelBackend
 from dualsvm.backends.function import FunctionBackend
 from dualsvm.backends.gurobi import GurobiBackend
+from dualsvm.backends.highs import HighsBackend
 from dualsvm.backends.ipm import InteriorPoint
+from dualsvm.backends.plugins import load_plugin, plugins
 from dualsvm.backends.smo import SequentialMinimal
 from dualsvm.errors import InputError, install_command
 from dualsvm.forking import loading
@@ -74,17 +76,25 @@ _TABLE: tuple[Backend, ...] = (
     ),
     SequentialMinimal(),
     InteriorPoint(),
-    CvxpyBackend(
+    HighsBackend(
         "highs",
         package="highspy",
         install="pip install highspy",
+        accuracy_options=("primal_feasibility_tolerance", "dual_feasibility_tolerance"),
         iteration_options=("qp_iteration_limit",),
         time_option="time_limit",
-        # An active-set method has no accuracy to set; its regularisation is what limits it.
+        # Its default regularisation limits the accuracy, but helps where Q is singular.
         strategies=(
             {"qp_regularization_value": 0.0, "qp_iteration_limit": 100_000},
             {"qp_iteration_limit": 100_000},
         ),
+    ),
+    CvxpyBackend(
+        "piqp",
+        package="piqp",
+        install="pip install piqp",
+        accuracy_options=("eps_abs", "eps_rel", "eps_duality_gap_abs", "eps_duality_gap_rel"),
+        iteration_options=("max_iter",),
     ),
 )
 
@@ -93,24 +103,28 @@ BACKENDS: dict[str, Backend] = {backend.name: backend for backend in _TABLE}
 CHOOSERS = ("auto", "cvxpy")
 """The names that ask for the quickest backend: of all, or of the CVXPY solvers."""
 
+ALL = "all"
+"""In a comparison's list of backends, this stands for ``all_solvers()``."""
+
 COMPARED_BY_DEFAULT = ("osqp", "clarabel", "gurobi", "scs")
 
 _PACKAGES = {"proxqp": "proxsuite", "copt": "coptpy"}
 
 
-def register_backend(backend: Backend | str, solve: Callable[..., tuple[Any, Any]] | None = None) -> None:
+def register_backend(backend: Backend | str, solve: Callable[..., tuple[Any, ...]] | None = None) -> None:
     """Add a backend, which fits and comparisons can then name. It replaces one that was added under that name.
 
     Args:
         backend: A ``Backend``, or a name for ``solve``.
         solve: ``solve(Q, p, A, d, u, **options)``, which minimises ½ αᵀQα + pᵀα subject to Aα = d and
             0 ≤ α ≤ u. It gets dense arrays, and returns α and the λ for which Qα + p + Aᵀλ is zero on free α.
+            It may return its number of iterations as a third value.
     """
     if isinstance(backend, str) and callable(solve):
         backend = FunctionBackend(backend.lower(), solve)
     elif not isinstance(backend, Backend) or solve is not None:
         raise InputError("register_backend takes an instance of Backend, or a name and a function.")
-    taken = [*CHOOSERS, *(each.name for each in _TABLE)]
+    taken = [*CHOOSERS, ALL, *(each.name for each in _TABLE)]
     if backend.name in taken or not re.fullmatch(r"[a-z0-9_-]+", backend.name):
         raise InputError(
             f"A backend cannot be named '{backend.name}'. Use lower-case letters, digits, '_' and '-', and none "
@@ -131,16 +145,18 @@ def _add_and_run(added: dict[str, Backend], work: Callable[..., Any], *arguments
 
 
 def find_backend(name: str) -> Backend:
-    """The backend of this name: a row of the table, or any other solver that CVXPY can give a QP to."""
+    """The backend of this name: a row of the table, a plugin, or any other solver that CVXPY can give a QP to."""
     key = str(name).lower()
     if key in BACKENDS:
         return BACKENDS[key]
+    if key in plugins():
+        return BACKENDS.setdefault(key, load_plugin(key))
     if key.upper() in _quadratic_solvers():
         package = _PACKAGES.get(key, key)
         return CvxpyBackend(key, package, install=f"pip install {package}")
     raise InputError(
-        f"There is no backend named '{name}'. Choose from {', '.join(BACKENDS)}, or name another CVXPY solver "
-        "for quadratic programs."
+        f"There is no backend named '{name}'. Choose from {', '.join(BACKENDS | plugins())}, or name another "
+        "CVXPY solver for quadratic programs."
     )
 
 
@@ -178,10 +194,9 @@ class BackendInfo:
 
 
 def describe_backends() -> list[BackendInfo]:
-    """Every backend in the table, then any other installed CVXPY solver that takes quadratic programs."""
-    others = sorted(
-        {name.lower() for name in installed_solvers() if name in _quadratic_solvers()} - {*BACKENDS}
-    )
+    """Every backend in the table, then plugins and other installed CVXPY solvers for quadratic programs."""
+    solvers = {name.lower() for name in installed_solvers() if name in _quadratic_solvers()}
+    others = sorted({*solvers, *plugins()} - {*BACKENDS})
     described = []
     for backend in map(find_backend, [*BACKENDS, *others]):
         reason = backend.unusable()
@@ -196,3 +211,10 @@ def describe_backends() -> list[BackendInfo]:
 def available_backends() -> list[str]:
     """The names of the backends that can run on this machine."""
     return [info.name for info in describe_backends() if info.usable]
+
+
+def all_solvers() -> list[str]:
+    """Every installed CVXPY solver for quadratic programs, and every backend that was added."""
+    built_in = [each.name for each in _TABLE if not each.through_cvxpy]
+    absent = [each.name for each in _TABLE if not each.version()]
+    return [info.name for info in describe_backends() if info.name not in (*built_in, *absent)]

@@ -33,7 +33,7 @@ def check(
         raise InputError(f"--max-slowdown is a factor, 1 or more, not {max_slowdown:g}.")
     baseline, cases = read_baseline(path)
     flags.check_outputs(path, cases)
-    report, fingerprints = flags.run(cases, baseline.plan(**flags.plan_fields()))
+    report, fingerprints = flags.run(cases, baseline.plan(**flags.plan_fields(is_suite=True)))
     checked = against_baseline(baseline, fingerprints, report, max_slowdown)
     flags.emit(checked)
     raise typer.Exit(checked.exit_code)

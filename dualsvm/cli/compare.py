@@ -30,11 +30,11 @@ def compare(
     Exits with 0 if they agree, 1 if they disagree, 2 for bad input or no solution, 3 if too few ran.
     """
     from dualsvm.comparison.plan import Plan
-    from dualsvm.gate.suites import BUILTIN_SUITE, cases_from
+    from dualsvm.gate.suites import BUILTIN_SUITE, cases_from, is_suite
 
     if suite and data is not None:
         raise InputError("--suite runs the built-in suite, so it takes no DATA. Leave out one of the two.")
-    plan = Plan(**flags.plan_fields())
+    plan = Plan(**flags.plan_fields(suite or is_suite(data)))
     cases = cases_from(str(BUILTIN_SUITE) if suite else data, reading, model)
     flags.check_outputs(Path(data or ""), cases)
     report, _ = flags.run(cases, plan)

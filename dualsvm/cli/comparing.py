@@ -26,7 +26,7 @@ _flag = functools.partial(flag, panel="Comparison")
 _output = functools.partial(flag, panel="Output")
 
 Json = Annotated[bool, _output("--json", "", "Print one JSON document in place of the tables.")]
-_BACKENDS_HELP = "Backends that must all run. Default: osqp, clarabel, gurobi and scs, if usable."
+_BACKENDS_HELP = "Names such as scs,osqp,osqp:loose; or all. Default: osqp, clarabel, gurobi, scs, if usable."
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,17 @@ class ComparisonFlags:
     time_limit: Annotated[
         float | None, _flag("--time-limit", "S", "Seconds for each solve. Default: 60.")
     ] = None
+    repeat: Annotated[
+        int | None, _flag("--repeat", "N", "Run each solve N times, and report the median time.")
+    ] = None
+    isolate: Annotated[
+        bool | None,
+        _flag(
+            "--isolate/--no-isolate",
+            "",
+            "Survive a solver that crashes or hangs. Default: for suites and check.",
+        ),
+    ] = None
     jobs: Annotated[int | None, _flag("--jobs", "N", "Solves to run at once; -1 for all cores.")] = None
     scheduler: Annotated[str | None, _flag("--scheduler", "ADDRESS", "Solve on this Dask cluster.")] = None
     as_json: Json = False
@@ -57,9 +68,14 @@ class ComparisonFlags:
     junit: Annotated[Path | None, _output("--junit", "FILE", "Also write JUnit XML.")] = None
     markdown: Annotated[Path | None, _output("--markdown", "FILE", "Also write a Markdown summary.")] = None
     html: Annotated[Path | None, _output("--html", "FILE", "Also write a self-contained web page.")] = None
+    csv: Annotated[
+        Path | None, _output("--csv", "FILE", "Also write a row for each problem and backend.")
+    ] = None
 
-    def plan_fields(self) -> dict[str, Any]:
-        """The fields of a ``Plan`` that the user set."""
+    def plan_fields(self, is_suite: bool) -> dict[str, Any]:
+        """The fields of a ``Plan`` that the user set. A suite is isolated unless a cluster runs it."""
+        if self.isolate and self.scheduler is not None:
+            raise InputError("--isolate solves on this machine, and --scheduler on a cluster. Leave out one.")
         given = {
             "backends": ",".join(self.backends) if self.backends else None,
             "options": raw_options(self.option or []),
@@ -69,23 +85,32 @@ class ComparisonFlags:
             "single_call": self.single_call or None,
             "time_limit": self.time_limit,
             "n_jobs": self.jobs,
+            "repeat": self.repeat,
+            "isolate": is_suite and self.scheduler is None if self.isolate is None else self.isolate,
         }
         return {name: value for name, value in given.items() if value is not None}
 
     def run(self, cases: Sequence[Case], plan: Plan) -> tuple[Report, Iterator[str]]:
-        """Compare, on the cluster if there is one. Gives the report, and the fingerprint of each case's data."""
-        from dualsvm.comparison.runner import compare_studies
+        """Compare, on the cluster if there is one. Gives the report, and the fingerprint of each case's data.
+
+        After Ctrl-C, the report holds what had finished, and ``emit`` ends the command.
+        """
+        from dualsvm.comparison.runner import Interrupted, compare_studies
         from dualsvm.gate.cases import fingerprint, load_cases
 
         studies, datasets = load_cases(cases, warn)
-        with on_cluster(self.scheduler), showing_progress() as show:
-            return compare_studies(studies, plan, show), map(fingerprint, datasets)
+        try:
+            with on_cluster(self.scheduler), showing_progress() as show:
+                report = compare_studies(studies, plan, show)
+        except Interrupted as stop:
+            report = stop.report
+        return report, map(fingerprint, datasets)
 
     def check_outputs(self, source: Path, cases: Sequence[Case], *more: Path) -> None:
         """Refuse now, before any long work, a file that cannot be written or that would replace another."""
         read = [source, *(case.data for case in cases)]
         taken = {path.resolve() for path in read if isinstance(path, Path)}
-        for path in filter(None, (self.junit, self.markdown, self.html, *more)):
+        for path in filter(None, (self.junit, self.markdown, self.html, self.csv, *more)):
             check_writable(path)
             if path.resolve() in taken:
                 raise InputError(
@@ -94,7 +119,7 @@ class ComparisonFlags:
             taken.add(path.resolve())
 
     def emit(self, report: Report) -> None:
-        from dualsvm.report import html, junit, markdown, terminal
+        from dualsvm.report import html, junit, markdown, spreadsheet, terminal
 
         # The files come first, so that a reader who closes the pipe early does not lose them.
         if self.junit:
@@ -103,10 +128,14 @@ class ComparisonFlags:
             write_text(self.markdown, markdown.markdown(report, self.details))
         if self.html:
             write_text(self.html, html.page(report))
+        if self.csv:
+            write_text(self.csv, spreadsheet.spreadsheet(report))
         if self.as_json:
             terminal.show_json(report.to_dict())
         else:
             terminal.show([*report.body(self.details), report.conclusion()])
+        if report.interrupted:
+            raise KeyboardInterrupt
 
 
 def with_comparison_flags(command: Callable[..., None]) -> Callable[..., None]:

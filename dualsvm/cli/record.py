@@ -32,10 +32,11 @@ def record(
     """
     from dualsvm.comparison.plan import Plan
     from dualsvm.gate.baseline import is_storable, write_baseline
-    from dualsvm.gate.suites import BUILTIN_SUITE, cases_from
+    from dualsvm.gate.suites import BUILTIN_SUITE, cases_from, is_suite
 
-    plan = Plan(**flags.plan_fields())
-    cases = cases_from(str(BUILTIN_SUITE) if data is None else data, reading, model)
+    source = str(BUILTIN_SUITE) if data is None else data
+    plan = Plan(**flags.plan_fields(is_suite(source)))
+    cases = cases_from(source, reading, model)
     flags.check_outputs(Path(data or ""), cases, output)
     for backend, options in plan.options.items():
         for key in (key for key, value in options.items() if not is_storable(value)):
@@ -46,7 +47,7 @@ def record(
     report, fingerprints = flags.run(cases, plan)
     # That a problem has no solution is an answer like any other, and worth guarding.
     refused = [each for each in report.worst_first() if report.faults(each) and each.verdict != "infeasible"]
-    if not refused:
+    if not (refused or report.interrupted):
         write_baseline(output, cases, fingerprints, report)
     flags.emit(report)
     if refused:

@@ -1,5 +1,7 @@
 """Run one backend on one problem, and record the outcome."""
 
+import math
+import statistics
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -8,13 +10,17 @@ from typing import Any, Literal
 
 import numpy as np
 
+from dualsvm.backends.base import Kind
 from dualsvm.backends.table import find_backend
+from dualsvm.certificate import certify
+from dualsvm.comparison.isolation import Watch
+from dualsvm.comparison.plan import Plan
 from dualsvm.errors import BackendError, UnavailableError
 from dualsvm.estimators.base import build_problems
 from dualsvm.estimators.classifiers import SVC
 from dualsvm.estimators.problems import Problem
 from dualsvm.kernels import LinearKernel, RBFKernel
-from dualsvm.problem.program import Program
+from dualsvm.problem.program import Program, Solution
 from dualsvm.solve.claims import CallLog
 from dualsvm.solve.dispatch import refine, solve_raw
 from dualsvm.solve.result import Result
@@ -24,6 +30,9 @@ Status = Literal["ok", "inaccurate", "failed", "infeasible", "unavailable"]
 
 _SECONDS_IF_INFEASIBLE = 2.0
 """On a problem proven to have no solution, a backend gets only long enough to show a false claim."""
+_GRACE_SECONDS = 5.0
+"""In isolation, a solve is killed once it has taken its time limit and half as much again, plus this."""
+_SECONDS_TO_COMPILE = 600.0
 
 
 @dataclass(frozen=True)
@@ -31,11 +40,13 @@ class Outcome:
     """One backend's result on one problem.
 
     Attributes:
-        backend: Its name.
+        backend: Its name, with the label of a variant.
         version: Its version, if it is installed.
         status: Earned by the raw answer alone.
         reason: Why the status is not ``ok``.
-        seconds: The time to the raw answer and its certificate.
+        times: For each run, the time to the raw answer and its certificate, and the part spent in the solver.
+        default_accuracy: Whether dualsvm has no way to tell this solver what accuracy to reach.
+        interrupted: Whether Ctrl-C came before it had finished.
         log: Its calls, and any false claim of success among them.
         raw: The backend's own answer.
         final: That answer refined, or as it was if refinement stopped short.
@@ -49,7 +60,9 @@ class Outcome:
     version: str | None
     status: Status
     reason: str | None = None
-    seconds: float | None = None
+    times: tuple[tuple[float, float], ...] = ()
+    default_accuracy: bool = False
+    interrupted: bool = False
     raw: Result | None = None
     final: Result | None = None
     crashed: bool = False
@@ -57,6 +70,21 @@ class Outcome:
     b_range: tuple[float, float] | None = None
     condition: float | None = None
     log: CallLog = field(default_factory=CallLog)
+
+    @classmethod
+    def failed(cls, name: str, settings: Settings, **fields: Any) -> "Outcome":
+        backend = find_backend(settings.backend)
+        return cls(name, backend.version(), "failed", default_accuracy=not backend.takes_accuracy, **fields)
+
+    @property
+    def seconds(self) -> float | None:
+        """The median time of its runs."""
+        return statistics.median(whole for whole, _ in self.times) if self.times else None
+
+    @property
+    def solver_seconds(self) -> float | None:
+        """The median time inside the solver."""
+        return statistics.median(own for _, own in self.times) if self.times else None
 
     @property
     def ran(self) -> bool:
@@ -87,7 +115,11 @@ class Outcome:
             "reason": self.reason,
             "version": self.version,
             "seconds": self.seconds,
-            "solver_seconds": self.log.seconds if self.ran else None,
+            "seconds_min": min((whole for whole, _ in self.times), default=None),
+            "seconds_max": max((whole for whole, _ in self.times), default=None),
+            "solver_seconds": self.solver_seconds,
+            "runs": len(self.times),
+            "default_accuracy": self.default_accuracy,
             "calls": self.log.calls,
             "first_gap": self.log.first_gap,
             "raw_gap": raw and raw.certificate.gap,
@@ -107,18 +139,39 @@ class Outcome:
 
 
 def run_backend(
-    program: Program, settings: Settings, has_no_solution: bool = False, single_call: bool = False
-) -> Outcome:
-    """Solve on ``settings.backend`` with no fallback, then refine. Only Ctrl-C is raised."""
+    name: str, program: Program, settings: Settings, plan: Plan, has_no_solution: bool,
+    watch: Watch = lambda seconds: None,
+) -> Outcome:  # fmt: skip
+    """Solve on ``settings.backend`` with no fallback, then refine. Only Ctrl-C is raised.
+
+    Of repeated runs, the first that is not ``ok`` is the last, and stands for them all.
+    """
+    allowed, times = 1.5 * (settings.time_limit or math.inf) + _GRACE_SECONDS, list[tuple[float, float]]()
     if has_no_solution:
         settings = replace(settings, time_limit=min(settings.time_limit or np.inf, _SECONDS_IF_INFEASIBLE))
-    backend = find_backend(settings.backend)
-    blank = Outcome(backend.name, backend.version(), "failed")
-    began = time.perf_counter()
+    for _ in range(plan.repeat):
+        outcome = _run_once(name, program, settings, plan.single_call, watch, allowed)
+        times += outcome.times
+        if outcome.status != "ok":
+            break
+    watch(math.inf)
+    if outcome.reason and len(times) > 1:
+        outcome = replace(outcome, reason=f"on run {len(times)} of {plan.repeat}, {outcome.reason}")
+    outcome = replace(outcome, times=tuple(times))
+    return (
+        outcome if has_no_solution or not outcome.raw else _refined(program, outcome, outcome.raw, settings)
+    )
+
+
+def _run_once(
+    name: str, program: Program, settings: Settings, single_call: bool, watch: Watch, allowed: float
+) -> Outcome:
+    blank, began = Outcome.failed(name, settings), time.perf_counter()
     try:
-        if refusal := backend.refusal(program):
+        if refusal := find_backend(settings.backend).refusal(program):
             raise UnavailableError(refusal)
-        _warm_up(backend.name, program)
+        _warm_up(settings.backend, program, watch, allowed)
+        watch(allowed)
         began = time.perf_counter()
         raw = solve_raw(program, settings, blank.log, single_call)
     except UnavailableError as error:
@@ -127,14 +180,14 @@ def run_backend(
         raise
     except BaseException as error:  # A panic in a solver written in Rust is not an Exception.
         seconds, expected = time.perf_counter() - began, isinstance(error, BackendError)
-        reason = str(error) if expected else f"{backend.name} crashed: {type(error).__name__}: {error}"
+        reason = str(error) if expected else f"{name} crashed: {type(error).__name__}: {error}"
         if seconds >= (settings.time_limit or np.inf):
             reason = f"the time limit of {settings.time_limit:g} s ran out: {reason}"
-        return replace(blank, reason=reason, seconds=seconds, crashed=not expected or bool(error.__cause__))
+        crashed = not expected or bool(error.__cause__)
+        return replace(blank, reason=reason, times=((seconds, blank.log.seconds),), crashed=crashed)
     seconds = time.perf_counter() - began
-    fault = _shortfall(raw, blank.log, seconds, settings)
-    outcome = replace(blank, status="inaccurate" if fault else "ok", reason=fault, seconds=seconds, raw=raw)
-    return outcome if has_no_solution else _refined(program, outcome, raw, settings)
+    fault, times = _shortfall(raw, blank.log, seconds, settings), ((seconds, blank.log.seconds),)
+    return replace(blank, status="inaccurate" if fault else "ok", reason=fault, times=times, raw=raw)
 
 
 def _shortfall(raw: Result, log: CallLog, seconds: float, settings: Settings) -> str | None:
@@ -165,14 +218,23 @@ def _refined(program: Program, outcome: Outcome, raw: Result, settings: Settings
     )
 
 
-def _warm_up(backend: str, program: Program) -> None:
+def _warm_up(backend: str, program: Program, watch: Watch, allowed: float) -> None:
     """Keep imports and compilation, the backend's and the kernel's, out of the measured time."""
-    _solve_toy(backend, (LinearKernel if program.linear else RBFKernel).name)
-    program.scores((np.arange(len(program)) < 2).astype(float))
+    kernel = (LinearKernel if program.linear else RBFKernel).name
+    watch(math.inf)
+    for each in (program, _toy(kernel)):
+        alpha = np.minimum(np.arange(len(each)) < 2, each.u)
+        certify(each, Solution(alpha, np.zeros(len(each.d)), each.weights(alpha)))
+    watch(allowed + (0 if find_backend(backend).kind is Kind.DIRECT else _SECONDS_TO_COMPILE))
+    _solve_toy(backend, kernel)
+
+
+@cache
+def _toy(kernel: str) -> Program:
+    return build_problems(SVC(kernel=kernel), [[0, 0], [0, 1], [2, 0], [3, 1]], [0, 0, 1, 1])[0].program
 
 
 @cache
 def _solve_toy(backend: str, kernel: str) -> None:
-    (toy,) = build_problems(SVC(kernel=kernel), [[0, 0], [0, 1], [2, 0], [3, 1]], [0, 0, 1, 1])
     with suppress(Exception):  # If the backend is broken, the real solve will say how.
-        solve_raw(toy.program, Settings(backend=backend))
+        solve_raw(_toy(kernel), Settings(backend=backend))

@@ -1,6 +1,7 @@
 """What to compare, and how."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -8,7 +9,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from dualsvm.backends.base import Options
-from dualsvm.backends.table import CHOOSERS, COMPARED_BY_DEFAULT, find_backend
+from dualsvm.backends.table import ALL, CHOOSERS, COMPARED_BY_DEFAULT, all_solvers, find_backend
 from dualsvm.data.dataset import Description
 from dualsvm.errors import InputError
 from dualsvm.estimators.parameters import settings_of
@@ -19,6 +20,7 @@ from dualsvm.solve.settings import Settings
 
 DEFAULT_MATCH_TOL = 1e-8
 DEFAULT_TIME_LIMIT = 60.0
+MOST_REPEATS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +42,7 @@ class Plan:
 
     Attributes:
         defaults: The backends to try when none is named. One of these may be unavailable without harm.
+        optional: Those of ``backends`` that only "all" brought in. They too may be unavailable.
     """
 
     backends: Sequence[str] | None = None
@@ -50,7 +53,10 @@ class Plan:
     strict: bool = False
     n_jobs: int | None = None
     single_call: bool = False
+    repeat: int = 1
+    isolate: bool = False
     defaults: Sequence[str] = COMPARED_BY_DEFAULT
+    optional: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         for name, value in (("tolerance", self.tol), ("match tolerance", self.match_tol)):
@@ -62,23 +68,38 @@ class Plan:
             raise InputError(
                 f"The number of jobs must be 1 or more, or -1 for all cores, not {self.n_jobs!r}."
             )
+        if not (isinstance(self.repeat, Integral) and 1 <= self.repeat <= MOST_REPEATS):
+            raise InputError(
+                f"The number of repeats must be from 1 to {MOST_REPEATS:,}, not {self.repeat!r}."
+            )
         each_backend = self.options.values() if isinstance(self.options, Mapping) else [self.options]
         if not all(isinstance(each, Mapping) for each in each_backend):
             raise InputError("The options must say whose they are, as in {'osqp': {'rho': 1.0}}.")
         if self.backends is not None:
             names = self.backends.split(",") if isinstance(self.backends, str) else self.backends
-            found = [find_backend(name).name for each in names if (name := str(each).strip())]
+            found = [name for each in names if (name := str(each).strip().lower())]
             if not found:
                 raise InputError("The list of backends is empty. Name two or more, or leave it out.")
+            for name in (name for name in found if name != ALL):
+                _check_name(name)
+            if ALL in found:
+                named, solvers = [name for name in found if name != ALL], all_solvers()
+                object.__setattr__(self, "optional", tuple(name for name in solvers if name not in named))
+                found = [*solvers, *named]
             object.__setattr__(self, "backends", tuple(dict.fromkeys(found)))
+
+    @property
+    def named(self) -> tuple[str, ...]:
+        """The backends that the user named in this plan."""
+        return tuple(name for name in self.backends or () if name not in self.optional)
 
     def required(self, estimator: Any) -> tuple[str, ...]:
         """The backends that the user named, here or else on the estimator."""
         own = estimator.backend.lower()
-        return tuple(self.backends or ([] if own in CHOOSERS else [own]))
+        return self.named if self.backends or own in CHOOSERS else (own,)
 
-    def settings(self, estimator: Any) -> list[Settings]:
-        """Checked settings for each backend: the estimator's own, under whatever this plan sets."""
+    def settings(self, estimator: Any) -> dict[str, Settings]:
+        """Checked settings for each backend or variant: the estimator's own, under whatever this plan sets."""
         own = settings_of(estimator.get_params(deep=False))
         names = self.backends or list(dict.fromkeys([*self.defaults, *self.required(estimator)]))
         options = merged_options(own.options, self.options)
@@ -94,10 +115,23 @@ class Plan:
             time_limit=seconds if math.isfinite(seconds) else None,
             progress=own.progress if estimator.verbose else None,
         )
-        each = [replace(shared, backend=name, options={name: options.get(name, {})}) for name in names]
-        for settings in each:
-            check_settings(settings)
+        each = {}
+        for name in names:
+            solver = name.partition(":")[0]
+            each[name] = replace(shared, backend=solver, options={solver: options.get(name, {})})
+            check_settings(each[name])
         return each
+
+
+def _check_name(name: str) -> None:
+    """A backend's name, which a colon and a label may follow to tell one set of its options from another."""
+    solver, colon, label = name.partition(":")
+    find_backend(solver)
+    if colon and not re.fullmatch(r"[a-z0-9_-]{1,40}", label):
+        raise InputError(
+            f"A variant cannot be named {name!r:.80}. After the colon, use up to 40 letters, digits, '_' and '-', "
+            "as in osqp:loose."
+        )
 
 
 @contextmanager

@@ -112,7 +112,9 @@ class ProblemReport(Judgement, NamedProblem):
         """What a reader needs beside the table of backends."""
         notes = [f"{name}: {each.reason}." for name, each in self.backends.items() if not each.correct]
         if in_blocks := [name for name, each in self.backends.items() if each.raw and each.raw.in_blocks]:
-            notes.append(f"Solved block by block, and certified as a whole: {', '.join(in_blocks)}.")
+            notes.append(f"Solved in working sets, and certified as a whole: {', '.join(in_blocks)}.")
+        if own := [name for name, each in self.backends.items() if each.ran and each.default_accuracy]:
+            notes.append(default_accuracy_note(own))
         if unrefined := [name for name, each in self.backends.items() if each.final and each.final.unrefined]:
             notes.append(f"Shown unrefined: {', '.join(unrefined)}.")
         if (rho := self.rho) == 0:
@@ -146,6 +148,10 @@ class ProblemReport(Judgement, NamedProblem):
             "spread": self.spread.to_dict() if self.spread else unknown,
             "backends": {name: outcome.to_dict(self.problem) for name, outcome in self.backends.items()},
         }
+
+
+def default_accuracy_note(names: Sequence[str]) -> str:
+    return f"At the solver's own default accuracy, unless an option sets it: {', '.join(names)}."
 
 
 def by_study(problems: Sequence[ProblemReport]) -> list[list[ProblemReport]]:

@@ -73,6 +73,11 @@ class Report:
         return f"of {len(self.problems)} problems, {tally}. On {worst.name}: {worst.reason}."
 
     @property
+    def interrupted(self) -> bool:
+        """Whether Ctrl-C cut the comparison short. The solves that had not finished are then ``unavailable``."""
+        return any(run.interrupted for problem in self.problems for run in problem.backends.values())
+
+    @property
     def is_summarised(self) -> bool:
         """Whether there are too many problems to show each in detail."""
         return len(self.problems) > _MOST_DETAILED
@@ -106,8 +111,8 @@ class Report:
         blocks: list[Block] = [Paragraph(list(read))] if 0 < len(read) <= _MOST_DETAILED else []
         if self.is_summarised:
             blocks += [tables.overview(self.problems, self.label_of), tables.ranking(self.ranking)]
-            if absent := tables.unavailable(self.problems):
-                blocks.append(Paragraph(absent))
+            if notes := tables.ranking_notes(self.problems):
+                blocks.append(Paragraph(notes))
         return blocks
 
     def body(self, everything: bool = False) -> list[Block]:
@@ -130,6 +135,9 @@ class Report:
             "message": self.message,
             "match_tol": self.plan.match_tol,
             "single_call": self.plan.single_call,
+            "repeat": self.plan.repeat,
+            "isolate": self.plan.isolate,
+            "interrupted": self.interrupted,
             "versions": self.versions,
             "ranking": [asdict(standing) for standing in self.ranking],
             "problems": [problem.to_dict() for problem in self.problems],

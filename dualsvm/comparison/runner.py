@@ -1,16 +1,20 @@
 """Solve the same problems on several backends, each alone, and judge whether they agree."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
-from dataclasses import replace
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from typing import Any
 
-from joblib import Parallel, delayed
+from joblib import Parallel, delayed, effective_n_jobs
 
+from dualsvm.backends.adapter import installed_solvers
 from dualsvm.backends.base import Options
 from dualsvm.backends.table import with_added_backends
-from dualsvm.comparison.outcome import run_backend
+from dualsvm.comparison.isolation import Lost, isolated
+from dualsvm.comparison.outcome import Outcome, run_backend
 from dualsvm.comparison.plan import DEFAULT_MATCH_TOL, Plan, Study, check_fit_params, model_name, within
 from dualsvm.comparison.problem_report import NamedProblem, ProblemReport
 from dualsvm.comparison.results import Report
@@ -19,6 +23,22 @@ from dualsvm.data.words import printable
 from dualsvm.errors import BackendError
 from dualsvm.estimators.base import build_problems
 from dualsvm.solve.settings import Settings
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during a comparison. ``report`` holds the solves that had finished."""
+
+    def __init__(self, report: Report) -> None:
+        self.report = report
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A problem that is ready to be solved: the settings of each backend and, if it has no solution, why."""
+
+    named: NamedProblem
+    settings: dict[str, Settings]
+    no_solution: str | None
 
 
 def compare(
@@ -35,6 +55,8 @@ def compare(
     strict: bool = False,
     n_jobs: int | None = None,
     single_call: bool = False,
+    repeat: int = 1,
+    isolate: bool = False,
     **fit_params: Any,
 ) -> Report:
     """Solve ``estimator``'s problems on each backend, and report whether the answers agree.
@@ -46,7 +68,8 @@ def compare(
         X: The rows, as for ``fit``.
         y: The targets, as for ``fit``.
         backends: The backends, all of which must run. By default: those of OSQP, Clarabel, Gurobi and SCS
-            that can, and the estimator's own if it names one.
+            that can, and the estimator's own if it names one. ``"all"`` adds every installed solver that can,
+            and ``"osqp:loose"`` is OSQP once more, with the options given under that name.
         sample_weight: The rows' weights, as for ``fit``.
         tol: The relative gap that each raw answer must prove. By default the estimator's.
         match_tol: How closely the refined α, w and b must match.
@@ -55,15 +78,18 @@ def compare(
         strict: Whether ``equivalent`` counts as a failure.
         n_jobs: joblib's number of workers. By default the estimator's, or else that of joblib's context.
         single_call: Whether each backend gets exactly one call, on the whole program, and no retry.
+        repeat: How many times to run each solve. The report gives the median time and the range.
+        isolate: Whether to solve in worker processes, so that a crash or a hang is only a ``failed`` row.
         **fit_params: Other arguments of ``fit``, such as ``sensitive``.
 
     Raises:
         InputError: For bad data, parameters or options. A backend's failure is a row of the report.
+        KeyboardInterrupt: On Ctrl-C. If any solve had finished, it has the attribute ``report``.
     """
     check_fit_params("compare", fit_params)
     plan = Plan(
         backends=backends, tol=tol, match_tol=match_tol, time_limit=time_limit, options=options or {},
-        strict=strict, single_call=single_call,
+        strict=strict, single_call=single_call, repeat=repeat, isolate=isolate,
         n_jobs=getattr(estimator, "n_jobs", None) if n_jobs is None else n_jobs,
     )  # fmt: skip
     fit_params["sample_weight"] = sample_weight
@@ -78,42 +104,80 @@ def compare_studies(
 
     ``show`` is told how many solves are done, and which one is awaited.
     """
-    jobs = [job for study in studies for job in _jobs(study, plan)]
-    solves = [
-        delayed(with_added_backends(run_backend))(
-            named.problem.program, each, bool(no_solution), plan.single_call
-        )
-        for named, each_backend, no_solution in jobs
-        for each in each_backend
-    ]
-    # Without max_nbytes, large arrays would reach the workers read-only, and Numba would compile again.
-    pending = Parallel(plan.n_jobs, return_as="generator", max_nbytes=None)(solves)
-    reports, done = [], count()
-    for named, each_backend, no_solution in jobs:
-        outcomes = []
-        for settings in each_backend:
-            awaited = f"{settings.backend} on {named.name}"
-            if show:
-                show(f"{next(done)}/{len(solves)} solves done; {printable(awaited)}")
-            try:
-                outcomes.append(next(pending))
-            except BrokenExecutor:
-                raise BackendError(
-                    f"A worker process died at or after {awaited}: it ran out of memory, or a solver crashed. "
-                    "Run fewer jobs at once."
-                ) from None
-        reports.append(ProblemReport.of(named, outcomes, no_solution, plan))
-    next(pending, None)  # joblib releases its workers only when the generator ends.
-    return Report(tuple(reports), plan)
+    return compare_entries([entry for study in studies for entry in entries(study, plan)], plan, show)
 
 
-def _jobs(study: Study, plan: Plan) -> Iterator[tuple[NamedProblem, list[Settings], str | None]]:
-    """Each problem, with the settings of each backend and, if it has no solution, the reason."""
+def entries(study: Study, plan: Plan) -> Iterator[Entry]:
     with within(study.name):
         problems = build_problems(study.estimator, study.X, study.y, **study.fit_params)
     study = replace(study, name=study.name or model_name(study.estimator))
     settings = plan.settings(study.estimator)
     for problem in problems:
         pair = ", {} vs {}".format(*problem.classes) if problem.classes and len(problems) > 1 else ""
-        named = NamedProblem(study.name + pair, study, problem, settings[0])
-        yield named, settings, proof_of_no_solution(problem.program)
+        named = NamedProblem(study.name + pair, study, problem, next(iter(settings.values())))
+        yield Entry(named, settings, proof_of_no_solution(problem.program))
+
+
+def compare_entries(
+    problems: Sequence[Entry], plan: Plan, show: Callable[[str], None] | None = None
+) -> Report:
+    """Run every backend on every problem, and judge."""
+    solves = [(entry, name) for entry in problems for name in entry.settings]
+    done: dict[int, Outcome] = {}
+    try:
+        with closing(_outcomes(solves, plan)) as pending:
+            awaited = 0
+            while awaited < len(solves):
+                place = f"{solves[awaited][1]} on {solves[awaited][0].named.name}"
+                if show:
+                    show(f"{len(done)}/{len(solves)} solves done; {printable(place)}")
+                done.update([next(pending)])
+                awaited = next(each for each in count(awaited) if each not in done)
+            next(pending, None)  # joblib releases its workers only when the generator ends.
+        return _judged(problems, done, plan)
+    except BrokenExecutor:
+        raise BackendError(
+            f"A worker process died at or after {place}: it ran out of memory, or a solver crashed. "
+            "Run fewer jobs at once, or add --isolate to keep the other results."
+        ) from None
+    except KeyboardInterrupt:
+        if not done:
+            raise
+        raise Interrupted(_judged(problems, done, plan)) from None
+
+
+def _outcomes(solves: Sequence[tuple[Entry, str]], plan: Plan) -> Generator[tuple[int, Outcome], None, None]:
+    """Each solve's position and outcome, as they finish."""
+    run = with_added_backends(run_backend)
+    tasks = [
+        partial(run, name, entry.named.problem.program, entry.settings[name], plan, bool(entry.no_solution))
+        for entry, name in solves
+    ]
+    if not plan.isolate:
+        # Without max_nbytes, large arrays would reach the workers read-only, and Numba would compile again.
+        parallel = Parallel(plan.n_jobs, return_as="generator_unordered", max_nbytes=None)
+        yield from parallel(delayed(_numbered)(*each) for each in enumerate(tasks))
+        return
+    installed_solvers()  # Imported once here, CVXPY is at hand in every forked worker.
+    with closing(isolated(tasks, effective_n_jobs(plan.n_jobs))) as results:
+        for position, result in results:
+            if isinstance(result, Lost):
+                entry, name = solves[position]
+                result = Outcome.failed(name, entry.settings[name], reason=result.reason, crashed=True)
+            yield position, result
+
+
+def _numbered(position: int, task: Callable[[], Outcome]) -> tuple[int, Outcome]:
+    return position, task()
+
+
+def _judged(problems: Sequence[Entry], done: Mapping[int, Outcome], plan: Plan) -> Report:
+    reports, positions = [], count()
+    for entry in problems:
+        outcomes = [
+            done.get(next(positions))
+            or Outcome(name, None, "unavailable", "Ctrl-C came first", interrupted=True)
+            for name in entry.settings
+        ]
+        reports.append(ProblemReport.of(entry.named, outcomes, entry.no_solution, plan))
+    return Report(tuple(reports), plan)

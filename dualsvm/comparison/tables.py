@@ -1,11 +1,12 @@
 """The tables of a report."""
 
+import statistics
 from collections.abc import Callable, Sequence
 
 from dualsvm.backends.table import COMPARED_BY_DEFAULT, BackendInfo
 from dualsvm.comparison.outcome import Outcome
-from dualsvm.comparison.problem_report import ProblemReport, by_study
-from dualsvm.comparison.ranking import Standing
+from dualsvm.comparison.problem_report import ProblemReport, by_study, default_accuracy_note
+from dualsvm.comparison.ranking import Standing, common_ground
 from dualsvm.document import Block, Heading, Paragraph, Table
 from dualsvm.problem.program import Program
 from dualsvm.solve.distance import weight_norm
@@ -17,11 +18,24 @@ def details(report: ProblemReport) -> list[Block]:
     """A problem's name, a row for each backend, the spread of their answers, and the notes."""
     program = report.problem.program
     w_title = "w" if program.linear else "‖w‖"
-    header = ("backend", "status", "time", "calls", "first gap", "raw gap", "objective", w_title, "b")
+    header: Sequence[str] = (
+        "backend",
+        "status",
+        "time",
+        "calls",
+        "first gap",
+        "raw gap",
+        "objective",
+        w_title,
+        "b",
+    )
     blocks: list[Block] = [
         Heading(report.name),
         Table(header, "wsnnnnntn", [_backend_row(program, outcome) for outcome in report.backends.values()]),
     ]
+    if repeated := [run for run in report.backends.values() if len(run.times) > 1]:
+        header = ("time", "runs", "median", "least", "most", "in solver", "in dualsvm")
+        blocks.append(Table(header, "wnnnnnn", list(map(_time_row, repeated))))
     stages = {"raw": report.raw_spread, "refined": report.spread}
     if rows := [[stage, *map(_small, apart.to_dict().values())] for stage, apart in stages.items() if apart]:
         blocks.append(Table(("spread", "α", "w", "b"), "wnnn", rows))
@@ -47,11 +61,28 @@ def ranking(standings: Sequence[Standing]) -> Table:
     rows = []
     for place, each in enumerate(standings, 1):
         shares = _share(each.solved, each.ran), _share(each.claimed_truly, each.claimed)
-        rows.append((str(place), each.backend, *shares, duration(each.seconds)))
-    return Table(("rank", "backend", "solved", "true claims", "mean time"), "nwnnn", rows)
+        rows.append(
+            (str(place), each.backend, *shares, duration(each.solver_seconds), duration(each.seconds))
+        )
+    return Table(("rank", "backend", "solved", "true claims", "in solver", "mean time"), "nwnnnn", rows)
 
 
-def unavailable(problems: Sequence[ProblemReport]) -> list[str]:
+def ranking_notes(problems: Sequence[ProblemReport]) -> list[str]:
+    """What a reader needs in order to weigh the ranking."""
+    (names, common), notes = common_ground(problems), _unavailable(problems)
+    runs = [run for problem in problems for run in problem.backends.values() if run.ran]
+    if len(common) < len(problems):
+        notes.append(
+            f"The ranking covers the {len(common)} of {len(problems)} problems that all of these ran on."
+        )
+    if unranked := list(dict.fromkeys(run.backend for run in runs if run.backend not in names)):
+        notes.append(f"Not ranked, since too few problems would be left: {', '.join(unranked)}.")
+    if own := list(dict.fromkeys(run.backend for run in runs if run.default_accuracy)):
+        notes.append(default_accuracy_note(own))
+    return notes
+
+
+def _unavailable(problems: Sequence[ProblemReport]) -> list[str]:
     """A line for each backend that did not run everywhere, with its first reason."""
     reasons: dict[str, list[str | None]] = {}
     for outcome in (each for problem in problems for each in problem.backends.values() if not each.ran):
@@ -76,7 +107,13 @@ def installed(backends: Sequence[BackendInfo]) -> Table:
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return _NOTHING
-    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
+    return f"{seconds * 1000:.{1 if seconds < 0.01 else 0}f} ms" if seconds < 1 else f"{seconds:.1f} s"
+
+
+def _time_row(outcome: Outcome) -> list[str]:
+    times, ours = [whole for whole, _ in outcome.times], [max(whole - own, 0) for whole, own in outcome.times]
+    figures = outcome.seconds, min(times), max(times), outcome.solver_seconds, statistics.median(ours)
+    return [outcome.backend, str(len(times)), *map(duration, figures)]
 
 
 def _backend_row(program: Program, outcome: Outcome) -> list[str]:

@@ -98,6 +98,8 @@ def judge(
     if found.verdict == "disagree":
         return found
 
+    if cut := [outcome.backend for outcome in outcomes if outcome.interrupted]:
+        return Judgement("incomplete", f"Ctrl-C came before {listed(cut)} had finished")
     if missing := [each for each in outcomes if not each.ran and each.backend in required]:
         reasons = [f"{each.backend} is unavailable ({each.reason})" for each in missing]
         return Judgement("incomplete", listed(reasons), tuple(each.backend for each in missing))

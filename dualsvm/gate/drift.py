@@ -43,10 +43,11 @@ class Finding:
 def problem_findings(then: RecordedProblem, now: ProblemReport, plan: Plan) -> Iterator[Finding]:
     """Everything that is worse or different about one problem, on unchanged data."""
     absent = [
-        run for name, run in now.backends.items() if not run.ran and name in (plan.backends or then.backends)
+        run for name, run in now.backends.items() if not run.ran and name in (*plan.named, *then.backends)
     ]
     for run in absent:
-        change = f"unavailable ({run.reason}); leave it out of --backends to check without it"
+        remedy = "" if run.interrupted else "; leave it out of --backends to check without it"
+        change = f"unavailable ({run.reason}){remedy}"
         yield Finding("incomplete", now.name, run.backend, "status", change)
     if now.verdict == "incomplete" and not absent:
         yield Finding("incomplete", now.name, None, "verdict", now.reason)

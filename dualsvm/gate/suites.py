@@ -28,9 +28,13 @@ _MOST_DOTS = 200
 _EXAMPLE_C = 1000.0
 
 
+def is_suite(source: str | None) -> bool:
+    return source is not None and source.lower().endswith(".toml")
+
+
 def cases_from(source: str | None, reading: DataOptions, model: ModelOptions) -> list[Case]:
     """The cases that a command line asks for: a suite, or a grid on a data set or on the worked example."""
-    if source is not None and source.lower().endswith(".toml"):
+    if source is not None and is_suite(source):
         if (reading, model) != (DataOptions(), ModelOptions()):
             raise InputError(
                 "A suite sets its own model and data options. Leave them out, or name a data set in its place."

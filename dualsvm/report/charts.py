@@ -7,6 +7,8 @@ from sklearn.utils import check_array
 
 from dualsvm.arrays import EPS
 from dualsvm.comparison.problem_report import ProblemReport
+from dualsvm.comparison.ranking import common_ground
+from dualsvm.data.words import counted
 from dualsvm.matrices import dense
 from dualsvm.problem.program import Solution
 from dualsvm.report.svg import DASH, RING, Axis, Chart, contour
@@ -42,6 +44,31 @@ def time_against_accuracy(problems: Sequence[ProblemReport]) -> Chart | None:
             chart.scatter(name, [time for time, _ in own], [error for _, error in own], number)
     chart.lines("tolerance", np.array([[[x.low, tol], [x.high, tol]]]), "thin")
     return chart
+
+
+def performance_profiles(problems: Sequence[ProblemReport]) -> list[Chart]:
+    """Dolan and Moré's profile of the ranked backends: by the solver's own time, and by the whole time."""
+    names, common = common_ground(problems)
+    runs = [[problem.backends[name] for name in names] for problem in common]
+    solved = np.array([[run.correct for run in row] for row in runs])
+    if len(names) < 2 or not solved.any():
+        return []
+    times = np.array([[(run.solver_seconds or 0.0, run.seconds or 0.0) for run in row] for row in runs])
+    charts, listed = [], list(dict.fromkeys(name for each in problems for name in each.backends))
+    for title, seconds in zip(("time in the solver", "whole time"), times.T, strict=True):
+        logs = np.where(solved.T, np.log10(np.maximum(seconds, 1e-9)), np.inf)
+        ratios = logs - np.where(solved.any(axis=1), logs.min(axis=0), 0.0)
+        x = Axis.around("factor of the quickest backend's time", [0, 1, ratios[solved.T].max()], log=True)
+        y = Axis.around("% of problems solved", [0, 100], vertical=True)
+        caption = (
+            f"The share of {counted(len(common), 'problem')} solved within each factor. Higher is better."
+        )
+        charts.append(chart := Chart(f"Performance profile: {title}", caption, x, y, []))
+        for name, own in zip(names, ratios, strict=True):
+            steps = np.sort(own[np.isfinite(own)])
+            shares = 100 * np.arange(len(steps) + 1) / len(common)
+            chart.staircase(name, [0, *steps, x.high], [*shares, shares[-1]], listed.index(name))
+    return charts
 
 
 def _alphas(report: ProblemReport, best: Solution, is_canonical: bool) -> Chart | None:

@@ -24,7 +24,9 @@ def page(report: Report) -> str:
         (problem, details(problem), charts.of_problem(problem) if place < _MOST_DRAWN else [])
         for place, problem in enumerate(report.worst_first())
     ]
-    overall = charts.time_against_accuracy(report.problems) if report.is_summarised else None
+    overall = charts.performance_profiles(report.problems)
+    if report.is_summarised and (scatter := charts.time_against_accuracy(report.problems)):
+        overall.append(scatter)
     template.globals.update(tones=TONES, frame=svg.FRAME, most_drawn=_MOST_DRAWN)
     return template.render(report=report, sections=sections, overall=overall)
 

@@ -22,6 +22,11 @@ RING = "m-6 0a6 6 0 1 0 12 0a6 6 0 1 0-12 0"
 DASH = "m-6 0h12"
 
 
+def colour(number: int) -> str:
+    """One of the page's classes. There are more colours than shapes, so that many series all differ."""
+    return f"c{number % 8}"
+
+
 @dataclass(frozen=True)
 class Axis:
     """A map from ``low``…``high`` to the pixels ``start``…``end``. With ``log``, values are powers of ten."""
@@ -90,7 +95,7 @@ class Chart:
         """Add points. ``look`` is the number of a coloured marker, or the shape of a plain one."""
         shape, style = look, "thin"
         if isinstance(look, int):
-            shape, style = _MARKERS[look % len(_MARKERS)], f"c{look % len(_MARKERS)}"
+            shape, style = _MARKERS[look % len(_MARKERS)], colour(look)
         # One mark for each pixel keeps the page small, however many rows there are.
         places = np.unique(np.column_stack([self.x.pixels(x), self.y.pixels(y)]).round(), axis=0)
         self.series.append(
@@ -102,6 +107,12 @@ class Chart:
         ends = zip(self.x.pixels(segments[..., 0]), self.y.pixels(segments[..., 1]), strict=True)
         path = "".join(f"M{x[0]:g} {y[0]:g}L{x[1]:g} {y[1]:g}" for x, y in ends)
         self.series.append(Series(label, style, path, f"M0 0{DASH}"))
+
+    def staircase(self, label: str, x: ArrayLike, y: ArrayLike, number: int) -> None:
+        """Add a line that holds each y until the next x. Dashes let one line show through another."""
+        (first, *rest), style = zip(self.x.pixels(x), self.y.pixels(y), strict=True), colour(number)
+        path = "M{:g} {:g}".format(*first) + "".join(f"H{a:g}V{b:g}" for a, b in dict.fromkeys(rest))
+        self.series.append(Series(label, f"{style} d{number % 3}", path, "M-8 0h16"))
 
 
 def contour(grid: Floats, values: Floats) -> Floats:

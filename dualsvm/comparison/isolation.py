@@ -1,0 +1,128 @@
+"""Tasks in worker processes, such that a crash or a hang costs only the task that caused it.
+
+A worker lives from task to task. joblib's pools do not serve here: they fail every task once one worker dies, and
+cannot kill a single one.
+"""
+
+import math
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import wait
+from typing import Any
+
+from joblib import cpu_count
+from joblib.externals import loky
+from threadpoolctl import threadpool_limits
+
+Watch = Callable[[float], None]
+"""A task calls this with the seconds after which it is to be killed, from now on. At first there is no limit."""
+Task = Callable[[Watch], Any]
+
+_CAN_FORK = sys.platform == "linux"
+"""A forked worker has nothing to import. Elsewhere, the system's own libraries do not survive a fork."""
+
+
+@dataclass(frozen=True)
+class Lost:
+    """Stands for the result of a task whose process died or was killed. ``reason`` is a clause."""
+
+    reason: str
+
+
+def isolated(tasks: Sequence[Task], jobs: int) -> Generator[tuple[int, Any], None, None]:
+    """Each task's position with its result, as they finish. No worker outlives the generator."""
+    waiting, workers = list(range(len(tasks)))[::-1], list[_Worker]()
+    threads = max(cpu_count() // jobs, 1) if jobs > 1 else None
+    try:
+        while waiting or workers:
+            while waiting and len(workers) < jobs:
+                workers.append(_Worker(tasks, threads))
+                workers[-1].begin(waiting.pop())
+            soonest = min(worker.deadline for worker in workers) - time.monotonic()
+            wait([worker.connection for worker in workers], min(max(soonest, 0.0), 1.0))
+            for worker in list(workers):
+                for result in worker.results():
+                    yield worker.task, result
+                    if waiting and not isinstance(result, Lost):
+                        worker.begin(waiting.pop())
+                    else:
+                        worker.stop()
+                        workers.remove(worker)
+    finally:
+        for worker in workers:
+            worker.stop()
+
+
+class _Worker:
+    def __init__(self, tasks: Sequence[Task], threads: int | None) -> None:
+        # Unlike multiprocessing's spawn, loky does not run the user's script again, and can send its functions.
+        context: Any = multiprocessing.get_context("fork") if _CAN_FORK else loky.backend.get_context("loky")
+        self.connection, far_end = context.Pipe()
+        self._process = context.Process(target=_serve, args=(far_end, tasks, threads))
+        self._process.start()
+        far_end.close()
+
+    def begin(self, task: int) -> None:
+        self.task, self.deadline, self._allowed = task, math.inf, math.inf
+        with suppress(OSError):  # If it has died, ``results`` will say how.
+            self.connection.send(task)
+
+    def results(self) -> list[Any]:
+        """The task's result, if it has come. An exception that the task raised is raised here."""
+        alive = self._process.is_alive()
+        try:
+            while self.connection.poll():
+                kind, value = self.connection.recv()
+                if kind == "result":
+                    return [value]
+                if kind == "error":
+                    raise value
+                self._allowed, self.deadline = value, time.monotonic() + value
+        except (EOFError, ConnectionError):
+            self._process.join(1.0)
+            alive = False
+        if not alive:
+            return [Lost(f"it crashed its process ({_ending(self._process.exitcode)})")]
+        if time.monotonic() >= self.deadline:
+            return [Lost(f"it ignored the time limit, and was killed after {self._allowed:g} s")]
+        return []
+
+    def stop(self) -> None:
+        if self._process.is_alive():  # loky's processes have no kill().
+            os.kill(self._process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+        self._process.join()
+        self.connection.close()
+
+
+def _serve(connection: Any, tasks: Sequence[Task], threads: int | None) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on.
+    # stdout is the report's. The streams are new, since another thread may have held the old ones' locks.
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr = open(2, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
+    threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
+    with suppress(EOFError, ConnectionError), threadpool_limits(threads):
+        while True:
+            task = tasks[connection.recv()]
+            try:
+                message = "result", task(lambda seconds: connection.send(("watch", seconds)))
+            except BaseException as error:
+                message = "error", error
+            connection.send(message)
+
+
+def _end_with(parent: int) -> None:
+    """A parent that is killed cannot stop its workers."""
+    while os.getppid() == parent:
+        time.sleep(1.0)
+    os._exit(1)
+
+
+def _ending(code: int | None) -> str:
+    return f"signal {-code}, {signal.strsignal(-code)}" if code and code < 0 else f"exit code {code}"
