@@ -13,6 +13,9 @@ _HOMES = {
     "LinearSVC": "estimators.linear",
     "LinearSVR": "estimators.linear",
     "c_path": "estimators.path",
+    "SVCCV": "selection.search",
+    "SVRCV": "selection.search",
+    "leave_one_out": "selection.influence",
     "compare": "comparison.runner",
     "audit": "auditing.auditor",
     "save": "storage.model_file",
@@ -60,6 +63,9 @@ if TYPE_CHECKING:
     from dualsvm.estimators.regressors import SVR as SVR
     from dualsvm.estimators.regressors import NuSVR as NuSVR
     from dualsvm.kernels import Kernel as Kernel
+    from dualsvm.selection.influence import leave_one_out as leave_one_out
+    from dualsvm.selection.search import SVCCV as SVCCV
+    from dualsvm.selection.search import SVRCV as SVRCV
     from dualsvm.specs import ModelSpec as ModelSpec
     from dualsvm.specs import register_model as register_model
     from dualsvm.storage.libsvm_export import export_libsvm as export_libsvm

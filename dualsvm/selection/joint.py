@@ -1,0 +1,60 @@
+"""The stacks of several folds, solved as one over the kernel matrix of all rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dualsvm.arrays import Ints
+from dualsvm.certificate import Certificate
+from dualsvm.kernels.operators import KernelOperator
+from dualsvm.problem.stack import Solutions, Stack
+from dualsvm.solve.stacked import StackResult
+
+
+def joined(stacks: list[Stack], places: list[Ints], points: KernelOperator) -> Stack:
+    """The stacks end to end. ``places`` says where among ``points`` each stack's own points are."""
+    moved = [
+        replace(stack.variables, points=points, point=place[stack.variables.point])
+        for stack, place in zip(stacks, places, strict=True)
+    ]
+    whole = Stack.joined(moved)
+    ends = [stack.starts[1:] + start for stack, start in zip(stacks, whole.starts, strict=False)]
+    return Stack(whole.variables, np.concatenate([[0], *ends]), np.vstack([stack.d for stack in stacks]))
+
+
+def separated(found: StackResult, whole: Stack, stacks: list[Stack]) -> list[StackResult]:
+    """The answer to ``whole``, as an answer to each of the stacks that were joined."""
+    ends, solutions = np.cumsum([0, *map(len, stacks)]).tolist(), found.solutions
+    return [
+        StackResult(
+            Solutions(
+                solutions.alpha[whole.starts[own.start] : whole.starts[own.stop]],
+                solutions.multipliers[own],
+                None if solutions.w is None else solutions.w[own],
+            ),
+            _Some(found.certificates, range(own.start, own.stop)), found.backends[own], found.attempts[own],
+            found.iterations[own], found.unrefined[own], found.at_limit[own], found.exact[own],
+        )
+        for own in map(slice, ends, ends[1:])
+    ]  # fmt: skip
+
+
+def unproven(found: StackResult) -> list[Certificate]:
+    """The certificates that failed."""
+    doubtful = (found.certificates[position] for position in np.flatnonzero(~found.exact).tolist())
+    return [certificate for certificate in doubtful if not certificate.certified]
+
+
+@dataclass(frozen=True)
+class _Some(Sequence[Certificate]):
+    """A stack makes each certificate only when it is asked for, and so does this part of them."""
+
+    every: Sequence[Certificate]
+    positions: range
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, position: int) -> Certificate:  # type: ignore[override]
+        return self.every[self.positions[position]]

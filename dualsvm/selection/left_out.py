@@ -1,0 +1,184 @@
+"""The fits that each leave out one row, as programs of a stack that all start from the full answer."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dualsvm.arrays import Floats, Ints, Matrix
+from dualsvm.certificate import Certificate
+from dualsvm.constraints import Parity
+from dualsvm.errors import InputError
+from dualsvm.estimators.base import BaseSVM
+from dualsvm.estimators.batches import Batch
+from dualsvm.estimators.problems import Problem
+from dualsvm.estimators.record import Solved, keeps_w
+from dualsvm.estimators.training import Training
+from dualsvm.kernels.operators import FactorOperator
+from dualsvm.kernels.shared import held_whole
+from dualsvm.problem.stack import Solutions, Stack
+from dualsvm.selection.joint import unproven
+from dualsvm.selection.workers import run_all
+from dualsvm.solve.choice import may_stack
+from dualsvm.solve.settings import Settings
+from dualsvm.solve.stacked import StackResult, solve_stack
+from dualsvm.threads import slices
+
+_STACK_VARIABLES = 100_000
+"""Enough to hide the Python around a stack, and few enough that its arrays stay in the processor's cache."""
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What leaving out ``row`` does to ``problem``, with an entry for each solve.
+
+    Attributes:
+        score: The change in the row's own score, in the program's sign.
+        squared_move: ‖Δw‖².
+    """
+
+    problem: Ints
+    row: Ints
+    score: Floats
+    squared_move: Floats
+    unproven: list[Certificate]
+
+
+def left_out(model: BaseSVM, training: Training, n_jobs: int | None) -> tuple[list[Solved], list[Changes]]:
+    """The full fit, and the changes to it. A row and a problem that they do not list change nothing."""
+    settings, solved, changes = model._settings(training), [], []
+    on_threads = may_stack(settings) and training.kernel.function is None and not training.constraints
+    for batch in model._batches(training, training.parts, settings, together=True):
+        batch = replace(batch, points=held_whole(batch.points, settings.matrix_rows))
+        stack, problem = model._stacked(batch)
+        found = solve_stack(stack, settings, carry_w=keeps_w(training))
+        own = model._read(Solved.of(stack, problem, found), batch, stack, found)
+        full = _Full(model, settings, batch, stack, problem, found, own, sum(len(each.b) for each in solved))
+        solved.append(own)
+        program, point = full.needed()
+        size = max(len(stack.variables) // len(stack), 0 if own.w is None else own.w.shape[1] // 20)
+        alone = stack.variables.sides or full.depends_on_every_row
+        runs = slices(len(point), 1 if alone else max(_STACK_VARIABLES // size, 8))
+        changes += run_all(partial(full.without, program, point), runs, n_jobs, on_threads and not alone)
+    return solved, changes
+
+
+@dataclass(frozen=True, eq=False)
+class _Full:
+    """A batch with its answer. ``first`` is the position of its first program among the model's problems."""
+
+    model: BaseSVM
+    settings: Settings
+    batch: Batch
+    stack: Stack
+    problem: Problem
+    found: StackResult
+    solved: Solved
+    first: int
+
+    @property
+    def depends_on_every_row(self) -> bool:
+        """Whether any row changes the others' program: through a shifted diagonal, or a group's mean."""
+        points, constraints = self.batch.points, self.batch.training.constraints
+        is_shifted = bool(points.shift) and points.as_given is None
+        return is_shifted or any(isinstance(each, Parity) for each in constraints)
+
+    def needed(self) -> tuple[Ints, Ints]:
+        """Each program and point that needs a solve.
+
+        Without a row whose α is zero, the others' α is still the optimum, and a free variable still fixes b.
+        That fails if the equalities' right-hand sides count the rows, as those of the ν models do.
+        """
+        stack, alpha, count = self.stack, self.found.solutions.alpha, len(self.batch.rows)
+        is_row = stack.variables.point < count
+        has_free = stack.sum(is_row & (alpha > 0) & (alpha < stack.variables.u)) > 0
+        is_settled = (has_free | (stack.d.shape[1] == 0)) & ~stack.d.any(axis=1)
+        is_settled &= self.model.spec.fits_on_dask and not self.depends_on_every_row
+        matters = is_row & ((alpha > 0) | ~is_settled[stack.owner])
+        return np.divmod(np.unique((stack.owner * count + stack.variables.point)[matters]), count)
+
+    def without(self, programs: Ints, points: Ints, run: slice) -> Changes:
+        """Solve the ``run`` of the programs, each without its point."""
+        program, point, stack, full = programs[run], points[run], self.stack, self.found.solutions
+        sizes = np.diff(stack.starts)[program]
+        ends = np.cumsum(sizes)
+        variables = np.arange(ends[-1]) + np.repeat(stack.starts[program + 1] - ends, sizes)
+        is_kept = stack.variables.point[variables] != np.repeat(point, sizes)
+        variables, starts = variables[is_kept], np.append(0, np.cumsum(is_kept)[ends - 1])
+        batch = replace(self.batch, parts=[self.batch.parts[k] for k in program.tolist()])
+        if len(program) == 1:
+            batch = self._batch_without(batch, point[0])
+            reduced, problem = self.model._stacked(batch)
+            # A batch of one has its rows in their own order, and not class by class.
+            variables = (
+                variables[np.argsort(stack.variables.point[variables])] if len(stack) > 1 else variables
+            )
+        else:
+            reduced, problem = self._stack_of(batch, variables, starts, stack.d[program]), self.problem
+        limit, w = self.settings.time_limit, None if full.w is None else full.w[program]
+        settings = replace(self.settings, time_limit=limit and limit * len(program))
+        start = Solutions(full.alpha[variables], full.multipliers[program], w)
+        found = solve_stack(reduced, settings, start, carry_w=w is not None)
+        solved = Solved.of(reduced, problem, found)
+        if batch.training.classes is not None:  # Only a classifier may report another w than its program's.
+            solved = self.model._read(solved, batch, reduced, found)
+        score, squared_move = self._measured(solved, program, point)
+        score += solved.b - self.solved.b[program]
+        return Changes(self.first + program, self.batch.rows[point], score, squared_move, unproven(found))
+
+    def _batch_without(self, batch: Batch, point: int) -> Batch:
+        old = batch.training
+        stays = np.arange(len(old.y)) != batch.rows[point]
+        training = replace(old, weight=old.weight * stays, row_weight=old.row_weight * stays)
+        return next(self.model._batches(training, batch.parts, self.settings, together=False))
+
+    def _stack_of(self, batch: Batch, variables: Ints, starts: Ints, d: Floats) -> Stack:
+        kept = self.stack.variables.subset(variables)
+        if self.model.spec.fits_on_dask:
+            return Stack(kept, starts, d)
+        # Only the builder knows how such a program depends on its rows. It reads no entry of the kernel.
+        build, training, programs = self.model.spec.builder_for(self.model), batch.training, []
+        copies = len(self.solved.alpha)
+        for part, start, end in zip(batch.parts, starts, starts[1:], strict=False):
+            own = kept.point[start : start + (end - start) // copies]
+            rows, no_points = batch.rows[own], FactorOperator(np.empty((len(own), 0)))
+            built = build(no_points, training.targets(rows, part), training.weight[rows])
+            programs.append(replace(built, points=kept.points, point=own[built.point]))
+        return Stack.joined(programs)
+
+    def _measured(self, solved: Solved, program: Ints, point: Ints) -> tuple[Floats, Floats]:
+        """⟨Δw, φ⟩ at each left-out point, and ‖Δw‖². Few coefficients move, so this reads little of the kernel."""
+        full, batch = self.solved, self.batch
+        if solved.w is not None and full.w is not None:
+            moved, X = solved.w - full.w[program], batch.training.X[batch.rows[point]]
+            along = X.multiply(moved) if sparse.issparse(X) else X * moved
+            return np.ravel(along.sum(axis=1)), (moved**2).sum(axis=1)
+        change = _coefficients(solved, batch.rows) - _coefficients(full, batch.rows)[program]
+        # Each run begins with its left-out point, which adds nothing, so that the product has a score for it.
+        heads, starts = change.indptr[:-1], change.indptr + np.arange(len(point) + 1)
+        used, values = np.insert(change.indices, heads, point), np.insert(change.data, heads, 0.0)
+        points: Any = batch.points.as_given or batch.points
+        products = points.stacked_times(used, starts, values)
+        if points.shift:  # The model predicts with the kernel as it is.
+            products -= points.shift * change[np.repeat(np.arange(len(point)), np.diff(starts)), used]
+        return products[starts[:-1]], np.add.reduceat(products * values, starts[:-1]).clip(0)
+
+
+def _coefficients(solved: Solved, rows: Ints) -> Matrix:
+    """A sparse matrix with a row for each problem and a column for each of ``rows``."""
+    place = np.repeat(np.arange(len(solved.b)), solved.sizes), np.searchsorted(rows, solved.support)
+    return sparse.csr_array((solved.coefficients, place), (len(solved.b), len(rows)))
+
+
+def require_spare_rows(training: Training) -> None:
+    """Refuse data that has no model of the same kind once some row is gone."""
+    rows = training.rows(None)
+    if len(rows) < 2:
+        raise InputError("Leaving a row out needs at least two rows with any weight, and there is 1 sample.")
+    if training.classes is not None and (sizes := np.bincount(training.y[rows])).min() < 2:
+        raise InputError(
+            f"The class {training.classes.tolist()[sizes.argmin()]!r} has only one row, so the model without that "
+            "row would not know the class. Drop the row, or merge the class with another."
+        )

@@ -1,0 +1,129 @@
+"""From held-out scores to a figure of merit, by any of scikit-learn's scorers."""
+
+import warnings
+from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass
+from difflib import get_close_matches
+from inspect import signature
+from typing import Any, Self
+
+import numpy as np
+from sklearn.metrics import get_scorer, get_scorer_names
+
+from dualsvm.arrays import Floats, Matrix
+from dualsvm.errors import InputError
+from dualsvm.estimators.base import BaseSVM
+from dualsvm.estimators.decision import DecisionFunction
+from dualsvm.estimators.training import Training
+
+
+class _GivenScores(DecisionFunction):
+    def scores(self, X: Matrix) -> Floats:
+        return np.asarray(X)
+
+
+def score_reader(model: BaseSVM, training: Training) -> Any:
+    """A copy of ``model`` whose X is the scores themselves, with a column for each problem.
+
+    So its ``predict`` and ``decision_function`` apply the model's own rules, and any scorer can call them.
+    """
+    reader, problems, nothing = copy(model), len(training.parts), np.empty((0, 0))
+    vars(reader).pop("feature_names_in_", None)
+    reader.n_features_in_ = problems
+    reader.decision_ = _GivenScores(
+        training.kernel, np.zeros(problems), nothing, np.zeros(0, np.intp), nothing, classes=training.classes
+    )
+    return reader
+
+
+def _accuracy(model: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+    return float(np.average(model.predict(X) == y, weights=sample_weight))
+
+
+def _negative_rmse(model: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+    return -float(np.sqrt(np.average((model.predict(X) - y) ** 2, weights=sample_weight)))
+
+
+def _r2(model: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+    variance = np.average((y - np.average(y, weights=sample_weight)) ** 2, weights=sample_weight)
+    if not variance > 0:
+        return float(model.score(X, y, sample_weight))
+    return float(1 - np.average((model.predict(X) - y) ** 2, weights=sample_weight) / variance)
+
+
+_QUICK: dict[str, dict[str | None, Callable[..., float]]] = {
+    "classes": {None: _accuracy, "accuracy": _accuracy},
+    "regression": {None: _r2, "r2": _r2, "neg_root_mean_squared_error": _negative_rmse},
+}
+"""scikit-learn's scorers check their input at every call, which takes longer than a small solve."""
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """A scorer, and what it needs.
+
+    Attributes:
+        function: It takes a model, X and y. Greater is better.
+        needs_model: Whether it must be given a fitted model and the rows. If not, a ``score_reader`` will do.
+        is_quick: Whether it is one of this module's, which any thread may call.
+    """
+
+    function: Callable[..., Any]
+    needs_model: bool = False
+    is_quick: bool = False
+    takes_weights: bool = True
+
+    @classmethod
+    def checked(cls, scoring: Any, model: BaseSVM, training: Training, weighted: bool = False) -> Self:
+        """The scorer that ``scoring`` stands for. One that cannot score this model is refused now."""
+        if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
+            raise InputError(
+                f"scoring must be one scorer's name, or a function of (estimator, X, y). Got {scoring!r} instead."
+            )
+        if callable(scoring):
+            function, needs_model = scoring, True
+        elif quick := _QUICK[model.spec.task].get(scoring):
+            return cls(quick, is_quick=True)
+        else:
+            function = _named(scoring)
+            needs_model = _needs_probabilities(scoring, model, training)
+        # GridSearchCV's rule. A scorer made from a metric takes any keyword, so the metric is asked.
+        takes_weights = "sample_weight" in signature(getattr(function, "_score_func", function)).parameters
+        if weighted and not takes_weights:
+            message = f"The scoring {scoring} does not take sample_weight, so held-out rows count equally."
+            warnings.warn(message, stacklevel=3)
+        return cls(function, needs_model, takes_weights=takes_weights)
+
+    def __call__(self, model: Any, X: Any, y: Any, weight: Floats | None) -> float:
+        if weight is None or not self.takes_weights:
+            return float(self.function(model, X, y))
+        return float(self.function(model, X, y, sample_weight=weight)) if weight.any() else np.nan
+
+
+def _named(name: str) -> Any:
+    if name not in get_scorer_names():
+        alike = " or ".join(map(repr, get_close_matches(name, get_scorer_names(), cutoff=0.5)))
+        hint = f"Did you mean {alike}? " if alike else ""
+        raise InputError(
+            f"There is no scorer {name!r}. {hint}sklearn.metrics.get_scorer_names() lists them all."
+        )
+    return get_scorer(name)
+
+
+def _needs_probabilities(name: str, model: BaseSVM, training: Training) -> bool:
+    """Found by a trial on made-up scores, which also shows a scorer that is for another kind of target."""
+    reader, y = score_reader(model, training), training.y if training.classes is None else training.classes
+    scores = np.linspace(1, 2, len(y))[:, None].repeat(len(training.parts), axis=1)
+    can_calibrate = hasattr(reader, "predict_proba")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            get_scorer(name)(reader, scores, y)
+    except AttributeError as error:  # Also NotFittedError, from a reader that has no sigmoids.
+        if can_calibrate:
+            return True
+        remedy = "Choose another" if training.classes is None else "Set probability=True (--probability)"
+        raise InputError(f"The scorer {name!r} needs predict_proba. {remedy}.") from error
+    except ValueError as error:
+        raise InputError(f"The scorer {name!r} does not suit this target: {error}") from error
+    return False

@@ -1,0 +1,102 @@
+"""Leave-one-out against a refit for each row."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn import svm
+from sklearn.base import clone
+from sklearn.datasets import make_classification
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.metrics.pairwise import rbf_kernel
+
+from dualsvm import SVC, SVR, InputError, NuSVC, NuSVR, OneClassSVM, leave_one_out
+from dualsvm.constraints import Bounds, Parity
+
+RANDOM, COUNT = np.random.default_rng(0), 21
+X, THREE = make_classification(COUNT, 4, n_informative=4, n_redundant=0, n_classes=3, random_state=1)
+TWO, TARGET = np.where(THREE == 0, "no", "yes"), np.sin(X[:, 0]) + 0.3 * RANDOM.normal(size=COUNT)
+WEIGHT = RANDOM.choice([0, 0.5, 1, 3], COUNT)
+COPIES = X[np.arange(COUNT) % 15]
+
+CASES = {
+    "two classes": (SVC(C=10, gamma=0.2), X, TWO, {}),
+    "three classes": (SVC(gamma=0.2, decision_function_shape="ovo"), X, THREE, {"sample_weight": WEIGHT}),
+    "votes": (SVC(kernel="linear", class_weight={0: 3}), sparse.csr_matrix(X), THREE, {}),
+    "copies": (SVC(gamma=0.2), COPIES, TWO, {}),
+    "no intercept": (SVC(gamma=0.2, fit_intercept=False), X, TWO, {}),
+    "hard margin": (SVC(C=np.inf, gamma=0.5), X, TWO, {}),
+    "precomputed": (SVC(kernel="precomputed"), rbf_kernel(X), THREE, {}),
+    "function": (SVC(kernel=rbf_kernel), X, TWO, {}),
+    "shift": (SVC(kernel="sigmoid", gamma=0.3, indefinite="shift"), X, TWO, {}),
+    "bounds": (SVC(kernel="linear", constraints=[Bounds(lower=0)]), X, TWO, {}),
+    "parity": (SVC(gamma=0.2, constraints=[Parity(0.01)]), X, TWO, {"sensitive": X[:, 0] > 0}),
+    "regression": (SVR(gamma=0.2, epsilon=0.3), X, TARGET, {"sample_weight": WEIGHT}),
+    "b is not unique": (SVR(C=1e-3, gamma=0.2, epsilon=0.4), X, TARGET, {}),
+    "wide": (SVR(kernel="linear"), RANDOM.normal(size=(COUNT, 40)), TARGET, {}),
+    "nu classes": (NuSVC(gamma=0.2), X, THREE, {}),
+    "nu regression": (NuSVR(kernel="linear"), X, TARGET, {"sample_weight": WEIGHT}),
+    "one class": (OneClassSVM(gamma=0.05), X, None, {}),
+}
+
+
+def refits(model, X, y, fit):
+    for row in range(COUNT):
+        rest = np.delete(np.arange(COUNT), row)
+        own = X[:, rest] if model.kernel == "precomputed" else X
+        others = {name: values[rest] for name, values in fit.items()}
+        yield clone(model).fit(own[rest], None if y is None else y[rest], **others), own[[row]]
+
+
+@pytest.mark.filterwarnings("ignore:The sigmoid kernel is indefinite")
+@pytest.mark.parametrize("name", CASES)
+def test_it_equals_a_refit_for_each_row(name):
+    model, X, y, fit = CASES[name]
+    found, expected = leave_one_out(model, X, y, **fit), list(refits(model, X, y, fit))
+    decisions = [getattr(each, "decision_function", each.predict)(row)[0] for each, row in expected]
+    np.testing.assert_allclose(found.decision, decisions, atol=1e-7)
+    if y is TARGET:
+        assert found.score == pytest.approx(r2_score(y, decisions, sample_weight=fit.get("sample_weight")))
+        return
+    assert found.predictions.tolist() == [each.predict(row)[0] for each, row in expected]
+    if y is not None:
+        assert found.score == accuracy_score(y, found.predictions, sample_weight=fit.get("sample_weight"))
+
+
+def test_gamma_and_class_weights_stay_those_of_all_rows():
+    found = leave_one_out(SVC(class_weight="balanced"), X, TWO)
+    weights = {label: COUNT / 2 / np.sum(label == TWO) for label in ("no", "yes")}
+    theirs = svm.SVC(gamma=1 / (4 * X.var()), class_weight=weights, tol=1e-10)
+    decisions = [each.decision_function(row)[0] for each, row in refits(theirs, X, TWO, {})]
+    np.testing.assert_allclose(found.decision, decisions, atol=1e-5)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "poly"])
+def test_the_table(kernel):
+    model = SVC(kernel=kernel, degree=1, gamma=1, decision_function_shape="ovo")
+    found, linear = leave_one_out(model, X, THREE), SVC(kernel="linear").fit(X, THREE)
+    table = found.to_frame()
+    moves = [np.linalg.norm(each.coef_ - linear.coef_) for each, _ in refits(linear, X, THREE, {})]
+    np.testing.assert_allclose(table.move, moves, atol=1e-6)
+    np.testing.assert_allclose(table.alpha, linear.alpha_.sum(axis=0), atol=1e-7)
+    assert found.solves == np.count_nonzero(linear.alpha_) < 2 * COUNT
+    sides = np.array([[1, 1, np.nan], [-1, np.nan, 1], [np.nan, -1, -1]])[THREE]
+    np.testing.assert_allclose(table.contradiction, -np.nanmin(sides * found.decision, axis=1))
+    assert table.sort_values("rank").contradiction.is_monotonic_decreasing
+
+
+def test_a_flipped_label_comes_first():
+    rows, y = np.linspace(-3, 3, 40)[:, None], np.arange(40) >= 20
+    y[3] = True
+    found = leave_one_out(SVC(kernel="linear"), rows, y)
+    assert found.ranking[0] == 3
+    assert repr(found).splitlines()[3].split()[:3] == ["3", "True", "False"]
+
+
+def test_refusals_and_warnings():
+    with pytest.raises(InputError, match="class 7 has only one row"):
+        leave_one_out(SVC(), X, np.append(THREE[1:], 7))
+    with pytest.raises(InputError, match="one of dualsvm's models"):
+        leave_one_out(svm.SVC(), X, TWO)
+    with pytest.warns(ConvergenceWarning, match="not certified"):
+        assert not leave_one_out(SVC(C=100, backend="osqp", max_iter=1), X[:8], TWO[:8]).certified
