@@ -2,5 +2,6 @@
 
 from dualsvm.report.plots.margins import MarginDisplay
 from dualsvm.report.plots.path import PathDisplay
+from dualsvm.report.plots.search import SearchDisplay
 
-__all__ = ["MarginDisplay", "PathDisplay"]
+__all__ = ["MarginDisplay", "PathDisplay", "SearchDisplay"]

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from dualsvm.cli import audit, backends, check, compare, export, fit, plot, predict, record
+from dualsvm.cli import audit, backends, check, compare, export, fit, influence, plot, predict, record
 from dualsvm.cli.messages import guarded
 from dualsvm.cli.options import with_option_groups
 
@@ -19,6 +19,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "backends": backends.backends,
     "fit": fit.fit,
     "predict": predict.predict,
+    "influence": influence.influence,
     "export": export.export,
     "audit": audit.audit,
     "record": record.record,

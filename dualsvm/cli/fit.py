@@ -2,7 +2,8 @@
 
 from contextlib import nullcontext
 from functools import partial
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -14,7 +15,7 @@ from dualsvm.errors import InputError
 from dualsvm.estimators.options import ModelOptions
 from dualsvm.progress import showing_progress
 
-_solver = partial(flag, panel="Solver")
+_search, _solver = partial(flag, panel="Search"), partial(flag, panel="Solver")
 
 
 def fit(
@@ -22,9 +23,18 @@ def fit(
     output: Annotated[str, typer.Option("-o", "--output", metavar="MODEL", help="The model file to write.")],
     model: ModelOptions,
     reading: DataOptions,
+    probability: Annotated[
+        bool, flag("--probability", "", "Also fit what 'predict --probabilities' needs.")
+    ] = False,
     cv: Annotated[
-        int | None,
-        typer.Option(metavar="K", help="Choose among the -C and --gamma values by K-fold cross-validation."),
+        str | None,
+        _search("--cv", "K|loo", "Choose among the -C and --gamma values by K folds, or by leave-one-out."),
+    ] = None,
+    scoring: Annotated[
+        str | None, _search("--scoring", "NAME", "A scorer of scikit-learn's. Default: accuracy, or rmse.")
+    ] = None,
+    plot: Annotated[
+        Path | None, _search("--plot", "FILE", "Draw the scores as a heat map: .png, .svg, .pdf or .jpg.")
     ] = None,
     as_json: Annotated[bool, flag("--json", "", "Print the summary as JSON.")] = False,
     backend: Annotated[
@@ -49,11 +59,25 @@ def fit(
     from dualsvm.fitting.from_file import fit_file
     from dualsvm.report import terminal
     from dualsvm.report.fit import fit_document, fit_summary
+    from dualsvm.report.plots import figures
+    from dualsvm.storage import atomic
 
     if jobs == 0:
         raise InputError("--jobs must be 1 or more, or -1 for all cores, not 0.")
+    if cv is None and (scoring is not None or plot):
+        raise InputError(
+            f"{'--plot' if plot else '--scoring'} needs --cv K or --cv loo. Add one, or leave it out."
+        )
+    folds = None if cv is None else _folds(cv)
+    if plot:
+        if plot.resolve() == Path(output).resolve():
+            raise InputError("--plot and -o name the same file. Give each its own.")
+        atomic.check_apart(data, plot)
+        figures.check_destination(plot)
     named = {"backend": backend, "tol": tol, "time_limit": time_limit, "cache_size": cache_size}
     solver: dict[str, Any] = {name: value for name, value in named.items() if value is not None}
+    if probability:
+        solver["probability"] = True
     if option:
         solver["backend_options"] = raw_options(option)
     with (
@@ -61,9 +85,20 @@ def fit(
         nullcontext() if jobs is None else parallel_config(n_jobs=jobs),
         showing_progress(),
     ):
-        fitted = fit_file(data, output, reading, model, solver, cv, scheduler is not None)
+        fitted = fit_file(data, output, reading, model, solver, folds, scheduler is not None, scoring)
+    if plot and fitted.selection:
+        figures.save(figures.search_figure(fitted.selection), plot)
     if as_json:
         terminal.show_json(fit_document(fitted))
     else:
         terminal.show(fit_summary(fitted))
     raise typer.Exit(0 if fitted.estimator.certificate_.certified else BAD_ANSWER)
+
+
+def _folds(text: str) -> int | Literal["loo"]:
+    if text.lower() == "loo":
+        return "loo"
+    try:
+        return int(text)
+    except ValueError:
+        raise InputError(f"--cv must be a number of folds, or loo, not {text!r}.") from None

@@ -13,9 +13,9 @@ from dualsvm.data.options import DataOptions
 from dualsvm.data.parquet import is_parquet
 from dualsvm.data.training import read_data
 from dualsvm.errors import InputError
-from dualsvm.estimators.options import ModelOptions
+from dualsvm.estimators.options import ModelOptions, flag_of
 from dualsvm.estimators.parameters import check_parameters, settings_of
-from dualsvm.fitting.selection import Selection, cross_validate
+from dualsvm.fitting.selection import Folds, Selection, cross_validate
 from dualsvm.kernels import KERNELS
 from dualsvm.specs import MODELS
 from dualsvm.storage import atomic
@@ -38,7 +38,7 @@ class FileFit:
 
 def fit_file(
     source: str, output: str, data_options: DataOptions, options: ModelOptions, solver: dict[str, Any],
-    folds: int | None = None, on_cluster: bool = False,
+    folds: Folds | None = None, on_cluster: bool = False, scoring: str | None = None,
 ) -> FileFit:  # fmt: skip
     """Read, choose by cross-validation if ``folds`` is given, fit, and write the model.
 
@@ -48,8 +48,9 @@ def fit_file(
         data_options: How to read the data.
         options: The model, or a grid of them.
         solver: Further parameters of the estimator, such as ``backend`` and ``tol``.
-        folds: The number of folds.
+        folds: The number of folds, or ``"loo"``.
         on_cluster: Whether a Dask client is active, so that Parquet data can stay on its workers.
+        scoring: The name of the scorer that chooses.
     """
     # Whatever can be refused is refused before any data is read.
     kernel = KERNELS[options.kernel]
@@ -59,6 +60,8 @@ def fit_file(
         )
     if kernel.is_precomputed and (data_options.scale != "none" or data_options.sample):
         raise InputError("--scale and --sample would spoil a precomputed kernel. Leave them out.")
+    if unused := set(solver) - set(unfitted(options.model).get_params()):
+        raise InputError(f"--model {options.model} has no use for {flag_of(min(unused))}. Leave it out.")
     check_parameters(solver)
     settings_of(unfitted(options.model, **solver).get_params())
     atomic.check_apart(source, output)
@@ -76,7 +79,7 @@ def fit_file(
     labels = None if options.class_weight in (None, "balanced") else np.asarray(data.y)
     estimators = [each.set_params(**solver) for each in options.estimators(data.feature_names, labels)]
     began = time.perf_counter()
-    selection = None if folds is None else cross_validate(estimators, data, folds)
+    selection = None if folds is None else cross_validate(estimators, data, folds, scoring)
     estimator = estimators[selection.best if selection else 0].fit(data.X, data.y)
     seconds = time.perf_counter() - began
     write_model(Model(estimator, data.preparation, data.positions), output)

@@ -1,25 +1,27 @@
-"""Choosing C and gamma by cross-validation."""
+"""The search on a data file, with imputation and scaling learnt inside each fold."""
 
-import warnings
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
-from joblib import Parallel, delayed
-from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import KFold, StratifiedKFold
+from joblib import effective_n_jobs
+from sklearn.model_selection import KFold, LeaveOneOut, StratifiedKFold
 
-from dualsvm.arrays import Ints, Matrix
+from dualsvm.arrays import Floats
 from dualsvm.comparison.plan import named_infinity, parameters_of
 from dualsvm.data.dataset import Dataset
-from dualsvm.data.preparation import Preparation
 from dualsvm.errors import InputError
-from dualsvm.estimators.path import c_path
-from dualsvm.kernels import KERNELS
+from dualsvm.matrices import all_finite
+from dualsvm.selection import results
+from dualsvm.selection.cross_validation import cross_validated
+from dualsvm.selection.folds import Rows, Split
+from dualsvm.selection.paths import Judge, Outcome
+from dualsvm.selection.scoring import Scorer, score_reader
+from dualsvm.selection.workers import run_all
+
+Folds = int | Literal["loo"]
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Candidate:
 
     Attributes:
         params: Its C and gamma, where it has a use for them.
-        scores: The score on each held-out fold. Empty if it failed.
+        scores: The score on each held-out fold, or with leave-one-out on all rows. Empty if it failed.
         uncertified: The number of folds whose fit is not certified.
         failure: Why it could not be fitted on some fold, such as a hard margin that has no solution.
     """
@@ -45,21 +47,12 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Selection:
-    """The table of a cross-validation. ``metric`` is accuracy or rmse, and ``best`` a place in ``candidates``."""
+    """The table of a cross-validation. ``metric`` is rmse or a scorer's name, and ``best`` a place in the table."""
 
-    folds: int
+    folds: Folds
     metric: str
     candidates: list[Candidate]
-
-    @property
-    def best(self) -> int:
-        """The best mean score. A tie goes to the least C, which is the simplest model, and then to the first."""
-        sign = -1 if self.metric == "accuracy" else 1
-        return min(
-            (round(sign * each.mean, 12), each.params.get("C", 0), place)
-            for place, each in enumerate(self.candidates)
-            if each.mean is not None
-        )[2]
+    best: int
 
     def to_dict(self) -> dict[str, Any]:
         candidates = [
@@ -69,81 +62,91 @@ class Selection:
         return {"folds": self.folds, "metric": self.metric, "best": self.best, "candidates": candidates}
 
 
-def cross_validate(
-    estimators: Sequence[Any], data: Dataset, folds: int, n_jobs: int | None = None
-) -> Selection:
-    """Score estimators that differ in C and gamma. Imputation and scaling are learnt inside each fold.
+def cross_validate(estimators: Sequence[Any], data: Dataset, folds: Folds, scoring: str | None) -> Selection:
+    """Score estimators that differ in C and gamma. A tie goes to the least C, and then to the first.
 
-    The folds are shuffled, the same on every run, and keep the classes' shares. Estimators that share a
-    gamma are solved as one path over C. ``n_jobs=None`` leaves the number of jobs to joblib's context.
+    The folds are shuffled, the same on every run, and keep the classes' shares.
     """
-    splits, paths, results = _splits(data, folds), defaultdict(list), defaultdict(list)
-    for estimator in estimators:
-        paths[estimator.gamma].append(estimator)
-    jobs = list(product(paths.values(), splits))
-    outcomes = Parallel(n_jobs)(
-        delayed(_fold)(path, data.encoded, data.y, data.preparation, *split) for path, split in jobs
-    )
-    for (path, _), outcome in zip(jobs, outcomes, strict=True):
-        for estimator, candidate in zip(path, outcome, strict=True):
-            results[estimator].append(candidate)
-    candidates = [_over_folds(results[estimator]) for estimator in estimators]
-    if all(each.failure for each in candidates):
-        raise InputError(f"No candidate could be fitted on every fold. {candidates[0].failure}")
-    return Selection(folds, "accuracy" if data.preparation.task == "classes" else "rmse", candidates)
-
-
-def _splits(data: Dataset, folds: int) -> list[tuple[Ints, Ints]]:
     if data.y is None:
         raise InputError(
             "--cv needs a target to score against, and a one-class model has none. Leave it out."
         )
+    metric = scoring or ("accuracy" if data.preparation.task == "classes" else "rmse")
+    name, sign = ("neg_root_mean_squared_error", -1) if metric == "rmse" else (metric, 1)
+    rows = Rows.checked(estimators[0], data.X, data.y)
+    outcomes = _outcomes(estimators, data, rows, folds, Scorer.checked(name, rows.model, rows.training))
+    means, candidates = results.mean_scores(outcomes).round(12), []
+    for estimator, row in zip(estimators, outcomes, strict=True):
+        own, failure = parameters_of(estimator), next((each.failure for each in row if each.failure), None)
+        params = {name: own[name] for name in ("C" if "C" in own else "nu", "gamma") if name in own}
+        scores = () if failure else tuple(sign * each.score for each in row)
+        candidates.append(Candidate(params, scores, sum(not each.certified for each in row), failure))
+    tied = np.flatnonzero(means == np.nanmax(means)).tolist()
+    best = min(tied, key=lambda place: candidates[place].params.get("C", 0))
+    results.warn_of_bad_fits(outcomes)
+    results.warn_of_edges([each.params for each in candidates], means, best)
+    return Selection(folds, metric, candidates, best)
+
+
+def _outcomes(
+    models: Sequence[Any], data: Dataset, rows: Rows, folds: Folds, scorer: Scorer
+) -> results.Outcomes:
+    if folds == "loo":
+        results.check_for_leaving_out(rows, scorer)
+    if data.preparation.scale == "none" and all_finite(
+        data.encoded
+    ):  # There is nothing to learn from the rows.
+        if folds == "loo":
+            return results.by_leaving_out(models, rows, scorer, None)
+        return cross_validated(
+            models,
+            rows,
+            _splits(data, folds),
+            scorer,
+            needs_model=scorer.needs_model,
+            any_thread=scorer.is_quick,
+        )
+    judge = _scores_themselves if folds == "loo" else scorer
+    by_fold = run_all(partial(_prepared_fold, models, data, scorer, judge), _splits(data, folds), None, False)
+    outcomes = [list(row) for row in zip(*by_fold, strict=True)]
+    return [[_pooled(row, rows, scorer)] for row in outcomes] if folds == "loo" else outcomes
+
+
+def _splits(data: Dataset, folds: Folds) -> list[Split]:
+    assert data.y is not None
+    if folds == "loo":
+        return list(LeaveOneOut().split(data.y))
     stratified = data.preparation.task == "classes"
     most = int(np.unique(data.y, return_counts=True)[1].max()) if stratified else len(data.y)
     if not 2 <= folds <= most:
         rows = "the rows of the largest class" if stratified else "the number of rows"
-        raise InputError(f"--cv must be from 2 to {most:,}, {rows}, not {folds}.")
+        raise InputError(f"--cv must be from 2 to {most:,}, {rows}, or loo, not {folds}.")
     splitter = (StratifiedKFold if stratified else KFold)(folds, shuffle=True, random_state=0)
     return list(splitter.split(data.y, data.y))
 
 
-def _fold(
-    estimators: list[Any], encoded: Matrix, y: Any, preparation: Preparation, train: Ints, test: Ints
-) -> list[Candidate]:
-    X = preparation.fit_scaling(encoded, train).apply(encoded)
-    if KERNELS[estimators[0].kernel].is_precomputed:
-        X = X[:, train]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # The table counts these.
-        fitted = _fitted(estimators, X[train], y[train])
-    candidates = []
-    for estimator, model in zip(estimators, fitted, strict=True):
-        own = parameters_of(estimator)
-        searched = ["C" if "C" in own else "nu", "gamma"]
-        params = {name: own[name] for name in searched if name in own}
-        if isinstance(model, InputError):
-            candidates.append(Candidate(params, (), failure=str(model)))
-            continue
-        predicted = model.predict(X[test])
-        is_classes = preparation.task == "classes"
-        score = np.mean(predicted == y[test]) if is_classes else np.sqrt(np.mean((predicted - y[test]) ** 2))
-        candidates.append(Candidate(params, (float(score),), model.fit_status_))
-    return candidates
+def _prepared_fold(
+    models: Sequence[Any], data: Dataset, scorer: Scorer, judge: Judge, split: Split
+) -> list[Outcome]:
+    """Each model's outcome on one fold. Its features are its own, so it shares no kernel with another."""
+    rows = Rows.checked(
+        models[0], data.preparation.fit_scaling(data.encoded, split[0]).apply(data.encoded), data.y
+    )
+    outcomes = cross_validated(
+        models, rows, [split], judge, needs_model=scorer.needs_model, any_thread=scorer.is_quick,
+        n_jobs=None if effective_n_jobs(None) == 1 else 1,  # The folds have joblib's workers already.
+    )  # fmt: skip
+    return [only for (only,) in outcomes]
 
 
-def _fitted(estimators: list[Any], X: Matrix, y: Any) -> list[Any]:
-    """Each estimator fitted, or the error that stopped it."""
-    try:
-        if len(estimators) == 1:
-            return [clone(estimators[0]).fit(X, y)]
-        return c_path(estimators[0], X, y, [estimator.C for estimator in estimators])
-    except InputError as error:
-        # One C with no solution must not take the rest of the path with it.
-        return [error] if len(estimators) == 1 else [_fitted([each], X, y)[0] for each in estimators]
+def _scores_themselves(reader: Any, scores: Floats, *_: Any) -> Floats:
+    return scores
 
 
-def _over_folds(folds: list[Candidate]) -> Candidate:
-    if failed := [each for each in folds if each.failure]:
+def _pooled(outcomes: list[Outcome], rows: Rows, scorer: Scorer) -> Outcome:
+    """One outcome for all rows, from one for each that holds its scores."""
+    if failed := [each for each in outcomes if each.failure]:
         return failed[0]
-    scores = tuple(score for each in folds for score in each.scores)
-    return Candidate(folds[0].params, scores, sum(each.uncertified for each in folds))
+    scores = np.vstack([each.score for each in outcomes])
+    score = scorer(score_reader(rows.model, rows.training), scores, rows.y, None)
+    return Outcome(score, certified=all(each.certified for each in outcomes))

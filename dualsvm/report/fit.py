@@ -88,19 +88,24 @@ def _prices(model: Any, position: int) -> Any:
 
 
 def _candidates(selection: Selection) -> list[Block]:
-    rows, spell = [], "{:.2%}" if selection.metric == "accuracy" else "{:.6g}"
+    rows, spell = [], "{:.2%}" if selection.metric.endswith("accuracy") else "{:.6g}"
+    is_pooled = selection.folds == "loo"
+    statistics: dict[str, Any] = {selection.metric: np.mean} | ({} if is_pooled else {"std": np.std})
     for place, each in enumerate(selection.candidates):
         values = [value if isinstance(value, str) else number_text(value) for value in each.params.values()]
-        figures = [spell.format(f(each.scores)) if each.scores else "-" for f in (np.mean, np.std)]
+        figures = [spell.format(f(each.scores)) if each.scores else "-" for f in statistics.values()]
         notes = {
             "chosen": place == selection.best,
             f"{counted(each.uncertified, 'fit')} not certified": each.uncertified,
             f"failed: {each.failure}": each.failure,
         }
         rows.append([*values, *figures, "; ".join(note for note, holds in notes.items() if holds)])
-    header = [*selection.candidates[0].params, selection.metric, "std"]
+    header = [*selection.candidates[0].params, *statistics]
     table = Table([*header, ""], "n" * len(header) + "t", rows)
-    return [Paragraph([f"Cross-validation, {selection.folds} folds:"]), table]
+    return [
+        Paragraph(["Leave-one-out:" if is_pooled else f"Cross-validation, {selection.folds} folds:"]),
+        table,
+    ]
 
 
 def _weights(fit: FileFit) -> list[Block]:

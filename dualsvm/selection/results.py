@@ -24,11 +24,11 @@ Outcomes = list[list[Outcome]]
 """For each candidate, its outcome on each split."""
 
 
-def check_for_leaving_out(rows: Rows, scorer: Scorer, scoring: Any) -> None:
+def check_for_leaving_out(rows: Rows, scorer: Scorer) -> None:
     require_spare_rows(rows.training)
-    if scorer.needs_model and isinstance(scoring, str):
+    if scorer.needs_probabilities:
         raise InputError(
-            f"Leave-one-out gives no probabilities, which {scoring!r} needs. Use a number of folds."
+            "Leave-one-out gives no probabilities, which this scorer needs. Use a number of folds."
         )
 
 

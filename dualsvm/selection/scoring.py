@@ -73,6 +73,7 @@ class Scorer:
     needs_model: bool = False
     is_quick: bool = False
     takes_weights: bool = True
+    needs_probabilities: bool = False
 
     @classmethod
     def checked(cls, scoring: Any, model: BaseSVM, training: Training, weighted: bool = False) -> Self:
@@ -82,18 +83,18 @@ class Scorer:
                 f"scoring must be one scorer's name, or a function of (estimator, X, y). Got {scoring!r} instead."
             )
         if callable(scoring):
-            function, needs_model = scoring, True
+            function, calibrates = scoring, False
         elif quick := _QUICK[model.spec.task].get(scoring):
             return cls(quick, is_quick=True)
         else:
             function = _named(scoring)
-            needs_model = _needs_probabilities(scoring, model, training)
+            calibrates = _needs_probabilities(scoring, model, training)
         # GridSearchCV's rule. A scorer made from a metric takes any keyword, so the metric is asked.
         takes_weights = "sample_weight" in signature(getattr(function, "_score_func", function)).parameters
         if weighted and not takes_weights:
             message = f"The scoring {scoring} does not take sample_weight, so held-out rows count equally."
             warnings.warn(message, stacklevel=3)
-        return cls(function, needs_model, takes_weights=takes_weights)
+        return cls(function, callable(scoring) or calibrates, False, takes_weights, calibrates)
 
     def __call__(self, model: Any, X: Any, y: Any, weight: Floats | None) -> float:
         if weight is None or not self.takes_weights:

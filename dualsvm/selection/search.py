@@ -136,7 +136,7 @@ class Search(BaseEstimator):  # type: ignore[misc]
             raise InputError(
                 "cv='loo' has no use for groups. To leave out each group, use cv=LeaveOneGroupOut()."
             )
-        results.check_for_leaving_out(rows, scorer, self.scoring)
+        results.check_for_leaving_out(rows, scorer)
         return results.by_leaving_out(models, rows, scorer, self.n_jobs)
 
 

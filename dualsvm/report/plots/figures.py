@@ -13,9 +13,11 @@ from dualsvm.data.dataset import Dataset
 from dualsvm.errors import InputError
 from dualsvm.estimators.options import ModelOptions
 from dualsvm.estimators.path import c_path
+from dualsvm.fitting.selection import Selection
 from dualsvm.report.plots import style
 from dualsvm.report.plots.margins import MarginDisplay
 from dualsvm.report.plots.path import DEFAULT_CS, PANEL_SIZE, PathDisplay
+from dualsvm.report.plots.search import SearchDisplay
 from dualsvm.storage import atomic
 
 FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
@@ -80,6 +82,13 @@ def path_figure(data: Dataset, options: ModelOptions) -> Any:
     display = PathDisplay(estimator, data.X, data.y, Cs, feature_names=data.feature_names)
     figure = _figure(PANEL_SIZE[0] * display.panels, PANEL_SIZE[1])
     return display.plot(figure.subplots(1, display.panels)).figure_
+
+
+def search_figure(selection: Selection) -> Any:
+    """The heat map of a cross-validation."""
+    grid, means = zip(*((each.params, each.mean) for each in selection.candidates), strict=True)
+    display = SearchDisplay(grid, means, selection.best, selection.metric)
+    return display.plot(_figure(*display.size).subplots()).figure_
 
 
 def _axis_names(data: Dataset) -> Sequence[str]:
