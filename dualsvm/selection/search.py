@@ -110,6 +110,16 @@ class Search(BaseEstimator):  # type: ignore[misc]
         weight = None if sample_weight is None else np.asarray(sample_weight)
         return self.scorer_(self._best, X, np.ravel(y), weight)
 
+    @property
+    def certificate_(self) -> Any:
+        """The best model's proof of optimality."""
+        return self._best.certificate_
+
+    @property
+    def n_iter_(self) -> Any:
+        """The best model's iterations."""
+        return self._best.n_iter_
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise, tags.input_tags.sparse = takes_kernel_matrix(self.kernel), True
