@@ -78,7 +78,9 @@ def cross_validate(estimators: Sequence[Any], data: Dataset, folds: Folds, scori
     means, candidates = results.mean_scores(outcomes).round(12), []
     for estimator, row in zip(estimators, outcomes, strict=True):
         own, failure = parameters_of(estimator), next((each.failure for each in row if each.failure), None)
-        params = {name: own[name] for name in ("C" if "C" in own else "nu", "gamma") if name in own}
+        params: dict[str, Any] = {
+            name: own[name] for name in ("C" if "C" in own else "nu", "gamma") if name in own
+        }
         scores = () if failure else tuple(sign * each.score for each in row)
         candidates.append(Candidate(params, scores, sum(not each.certified for each in row), failure))
     tied = np.flatnonzero(means == np.nanmax(means)).tolist()

@@ -13,7 +13,7 @@ from dualsvm import tuning
 from dualsvm.errors import InputError
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.kernels.shared import AcrossGammas, held_whole
-from dualsvm.selection.folds import Fold, Rows, Split
+from dualsvm.selection.folds import Fold, Rows, Split, with_kernel_of
 from dualsvm.selection.paths import Judge, Outcome, Path
 from dualsvm.selection.workers import run_all
 from dualsvm.solve.choice import may_stack
@@ -81,9 +81,8 @@ def _by_gamma(models: Sequence[Any]) -> list[dict[int, Any]]:
 
 def _by_kernel(folds: list[Fold], model: BaseSVM) -> list[list[Fold]]:
     """The folds that can share a matrix. A kernel that must be checked is checked fold by fold, as a fit would."""
-    parameters = model.get_params(deep=False)
-    folds = [fold.with_kernel_of(parameters) for fold in folds]
-    if folds[0].training.constraints or not folds[0].training.kernel.semidefinite:
+    folds = [replace(fold, training=with_kernel_of(model, fold.training)) for fold in folds]
+    if model.spec.is_linear or folds[0].training.constraints or not folds[0].training.kernel.semidefinite:
         return [[fold] for fold in folds]
     return [list(same) for _, same in groupby(folds, key=lambda fold: fold.training.kernel)]
 

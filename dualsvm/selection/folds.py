@@ -1,6 +1,5 @@
 """The folds of a search, each checked and settled as a fit of its own rows would be."""
 
-from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -75,9 +74,11 @@ class Fold:
             raise type(error)(f"The training rows of split {position} cannot be fitted. {error}") from error
         return cls(position, train, test, model, training)
 
-    def with_kernel_of(self, parameters: Mapping[str, Any]) -> Self:
-        kernel = settled_kernel(parameters, self.training.X, self.training.row_weight)
-        return replace(self, training=replace(self.training, kernel=kernel))
+
+def with_kernel_of(model: BaseSVM, training: Training) -> Training:
+    """``training`` with the kernel of a model that may have another γ."""
+    parameters = {name: getattr(model, name) for name in ("kernel", "gamma", "degree", "coef0")}
+    return replace(training, kernel=settled_kernel(parameters, training.X, training.row_weight))
 
 
 def splits_of(cv: Any, rows: Rows, groups: Any) -> list[Split]:

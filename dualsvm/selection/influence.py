@@ -135,7 +135,7 @@ def left_out_scores(
     """
     require_spare_rows(training)
     solved, changes = left_out(model, training, n_jobs)
-    model.decision_, model.record_ = decision, record = assembled(training, solved)
+    model.decision_, model.record_ = decision, record = assembled(training, solved, model.spec.is_linear)
     scores, squared_moves = np.array(decision.scores(training.X)), np.zeros(len(training.y))
     for each in changes:
         scores[each.row, each.problem] += decision.sign * each.score
@@ -146,9 +146,12 @@ def left_out_scores(
 
 
 def _margins(scores: Floats, training: Training) -> Floats:
-    """Each row's least margin over the pairs of its class. A row of a class without weight has none."""
+    """Each row's least margin over the problems that hold it. A row of a class without weight has none."""
     count, y = len(training.classes), training.y
-    is_second = np.arange(count - 1) < y[:, None]
-    own = np.take_along_axis(scores, pairs_of_class(count)[y], axis=1)
-    favoured = is_second if count == 2 else ~is_second
+    if training.against_rest:
+        own, favoured = scores, np.arange(count) == y[:, None]
+    else:
+        is_second = np.arange(count - 1) < y[:, None]
+        own = np.take_along_axis(scores, pairs_of_class(count)[y], axis=1)
+        favoured = is_second if count == 2 else ~is_second
     return np.where(y >= 0, np.where(favoured, own, -own).min(axis=1), np.nan)

@@ -1,4 +1,4 @@
-"""The stacks of several folds, solved as one over the kernel matrix of all rows."""
+"""Many solves over one kernel matrix: holding it, joining the folds' stacks, and parting their answers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,9 +7,20 @@ import numpy as np
 
 from dualsvm.arrays import Ints
 from dualsvm.certificate import Certificate
+from dualsvm.estimators.base import BaseSVM
+from dualsvm.estimators.batches import Batch
 from dualsvm.kernels.operators import KernelOperator
+from dualsvm.kernels.shared import held_whole
 from dualsvm.problem.stack import Solutions, Stack
+from dualsvm.solve.settings import Settings
 from dualsvm.solve.stacked import StackResult
+
+
+def for_many_solves(batch: Batch, model: BaseSVM, settings: Settings) -> Batch:
+    """``batch`` with its kernel matrix stored, if that fits and the model can do without the features."""
+    if model.spec.is_linear or (batch.training.constraints and batch.training.kernel.is_linear):
+        return batch
+    return replace(batch, points=held_whole(batch.points, settings.matrix_rows))
 
 
 def joined(stacks: list[Stack], places: list[Ints], points: KernelOperator) -> Stack:

@@ -17,9 +17,8 @@ from dualsvm.estimators.problems import Problem
 from dualsvm.estimators.record import Solved, keeps_w
 from dualsvm.estimators.training import Training
 from dualsvm.kernels.operators import FactorOperator
-from dualsvm.kernels.shared import held_whole
 from dualsvm.problem.stack import Solutions, Stack
-from dualsvm.selection.joint import unproven
+from dualsvm.selection.joint import for_many_solves, unproven
 from dualsvm.selection.workers import run_all
 from dualsvm.solve.choice import may_stack
 from dualsvm.solve.settings import Settings
@@ -48,14 +47,16 @@ class Changes:
 
 def left_out(model: BaseSVM, training: Training, n_jobs: int | None) -> tuple[list[Solved], list[Changes]]:
     """The full fit, and the changes to it. A row and a problem that they do not list change nothing."""
-    settings, solved, changes = model._settings(training), [], []
+    solved: list[Solved] = []
+    settings, changes, first = model._settings(training), [], 0
     on_threads = may_stack(settings) and training.kernel.function is None and not training.constraints
     for batch in model._batches(training, training.parts, settings, together=True):
-        batch = replace(batch, points=held_whole(batch.points, settings.matrix_rows))
+        batch = for_many_solves(batch, model, settings)
         stack, problem = model._stacked(batch)
         found = solve_stack(stack, settings, carry_w=keeps_w(training))
         own = model._read(Solved.of(stack, problem, found), batch, stack, found)
-        full = _Full(model, settings, batch, stack, problem, found, own, sum(len(each.b) for each in solved))
+        full = _Full(model, settings, batch, stack, problem, found, own, first)
+        first += len(stack)
         solved.append(own)
         program, point = full.needed()
         size = max(len(stack.variables) // len(stack), 0 if own.w is None else own.w.shape[1] // 20)
@@ -144,7 +145,7 @@ class _Full:
         for part, start, end in zip(batch.parts, starts, starts[1:], strict=False):
             own = kept.point[start : start + (end - start) // copies]
             rows, no_points = batch.rows[own], FactorOperator(np.empty((len(own), 0)))
-            built = build(no_points, training.targets(rows, part), training.weight[rows])
+            built = build(no_points, training.targets(rows, part), training.weights(rows, part))
             programs.append(replace(built, points=kept.points, point=own[built.point]))
         return Stack.joined(programs)
 

@@ -17,10 +17,9 @@ from dualsvm.estimators.pairs import reported_sign
 from dualsvm.estimators.path import carried_over
 from dualsvm.estimators.record import Solved, assembled, keeps_w
 from dualsvm.kernels.operators import KernelOperator, StoredOperator
-from dualsvm.kernels.shared import held_whole
 from dualsvm.problem.stack import Solutions, Stack
 from dualsvm.selection.folds import Fold, Rows
-from dualsvm.selection.joint import joined, separated, unproven
+from dualsvm.selection.joint import for_many_solves, joined, separated, unproven
 from dualsvm.selection.scoring import score_reader
 from dualsvm.solve.settings import Settings
 from dualsvm.solve.stacked import solve_stack
@@ -65,8 +64,7 @@ class Path:
             if points is not None:
                 self._follow([pair for fold in self.folds for pair in self._batches(fold)], points, found)
             for fold, batch in self._batches(self.folds[0]) if points is None else ():
-                held = held_whole(batch.points, self.settings.matrix_rows)
-                self._follow([(fold, replace(batch, points=held))], None, found)
+                self._follow([(fold, for_many_solves(batch, fold.model, self.settings))], None, found)
         except InputError as error:  # The kernel itself was refused.
             return {key: Outcome(failure=str(error)) for key in found}
         for fold in self.folds:
@@ -147,11 +145,11 @@ class Path:
             if outcome.failure:
                 continue
             if entries is not None:
-                given = reader, _scores(solved, entries)
+                given: tuple[Any, Any] = reader, _scores(solved, entries)
             else:
                 model = copy(fold.model)
-                vars(model).update(self.models[k].get_params(deep=False))
-                model.decision_, model.record_ = assembled(training, solved)
+                model.__dict__.update(self.models[k].get_params(deep=False))
+                model.decision_, model.record_ = assembled(training, solved, model.spec.is_linear)
                 given = (model, X) if self.needs_model else (reader, model._scores(X))
             outcome.score = self.judge(*given, rows.y[fold.test], rows.weights(fold.test))
             outcome.score_seconds = time.perf_counter() - began
@@ -163,5 +161,5 @@ def _scores(solved: list[Solved], entries: Floats) -> Floats:
     for each in solved:
         layout = each.coefficients, each.support, np.append(0, np.cumsum(each.sizes))
         parts.append(sparse.csr_array(layout, (len(each.b), len(entries))) @ entries + each.b[:, None])
-    scores = np.vstack(parts).T
+    scores: Floats = np.vstack(parts).T
     return reported_sign(scores.shape[1]) * scores

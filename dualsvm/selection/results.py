@@ -4,7 +4,6 @@ import time
 import warnings
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,7 @@ from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 from dualsvm.arrays import Floats
 from dualsvm.errors import BackendError, InputError
 from dualsvm.estimators.base import BaseSVM
-from dualsvm.estimators.training import settled_kernel
-from dualsvm.selection.folds import Rows
+from dualsvm.selection.folds import Rows, with_kernel_of
 from dualsvm.selection.influence import left_out_scores
 from dualsvm.selection.left_out import require_spare_rows
 from dualsvm.selection.paths import Outcome
@@ -36,12 +34,9 @@ def by_leaving_out(models: Sequence[BaseSVM], rows: Rows, scorer: Scorer, n_jobs
     """One outcome for each model: all rows are scored together, since a single row has no R² and no AUC."""
     outcomes, training = [], rows.training
     for model in map(copy, models):
-        kernel, began = (
-            settled_kernel(model.get_params(), training.X, training.row_weight),
-            time.perf_counter(),
-        )
+        began = time.perf_counter()
         try:
-            scores, _, _, failures = left_out_scores(model, replace(training, kernel=kernel), n_jobs)
+            scores, _, _, failures = left_out_scores(model, with_kernel_of(model, training), n_jobs)
         except (InputError, BackendError) as error:
             outcomes.append([Outcome(failure=str(error))])
             continue

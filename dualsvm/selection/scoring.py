@@ -29,7 +29,7 @@ def score_reader(model: BaseSVM, training: Training) -> Any:
     So its ``predict`` and ``decision_function`` apply the model's own rules, and any scorer can call them.
     """
     reader, problems, nothing = copy(model), len(training.parts), np.empty((0, 0))
-    vars(reader).pop("feature_names_in_", None)
+    reader.__dict__.pop("feature_names_in_", None)
     reader.n_features_in_ = problems
     reader.decision_ = _GivenScores(
         training.kernel, np.zeros(problems), nothing, np.zeros(0, np.intp), nothing, classes=training.classes

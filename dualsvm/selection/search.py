@@ -79,7 +79,9 @@ class Search(BaseEstimator):  # type: ignore[misc]
         grid = grid_of(axes, rows.training)
         models = [copy(template) for _ in grid]
         for model, candidate in zip(models, grid, strict=True):
-            vars(model).update(candidate)  # set_params reads the signature, which takes as long as a solve.
+            model.__dict__.update(
+                candidate
+            )  # set_params reads the signature, which takes as long as a solve.
         scorer = Scorer.checked(self.scoring, template, rows.training, sample_weight is not None)
         outcomes = self._outcomes(models, rows, scorer, groups)
         table = results.cv_results(grid, outcomes)
@@ -92,9 +94,9 @@ class Search(BaseEstimator):  # type: ignore[misc]
         self.refit_time_, self.n_splits_ = time.perf_counter() - began, len(outcomes[0])
         self.cv_results_, self.best_index_, self.best_params_ = table, best, grid[best]
         self.best_score_, self.scorer_ = float(table["mean_test_score"][best]), scorer
-        vars(self).update({f"{name}_": grid[best].get(name) for name in axes})
+        self.__dict__.update({f"{name}_": grid[best].get(name) for name in axes})
         shown = ("n_features_in_", "feature_names_in_")
-        vars(self).update(
+        self.__dict__.update(
             {name: value for name, value in vars(self.best_estimator_).items() if name in shown}
         )
         return self

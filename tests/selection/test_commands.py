@@ -46,6 +46,14 @@ def test_loo_with_a_scorer(scale):
         assert each["scores"] == pytest.approx([roc_auc_score(Y, decisions)])
 
 
+def test_a_linear_model():
+    folds = StratifiedKFold(3, shuffle=True, random_state=0)
+    for each in candidates("--model linear-svc --cv 3 -C 0.001 -C 1"):
+        assert each["scores"] == pytest.approx(
+            cross_val_score(svm.LinearSVC(**each["params"]), X, Y, cv=folds)
+        )
+
+
 def test_probabilities_are_scored_and_stored():
     (only,) = candidates("--cv 3 --scoring neg_log_loss --probability")
     model, folds = SVC(kernel="linear", probability=True), StratifiedKFold(3, shuffle=True, random_state=0)

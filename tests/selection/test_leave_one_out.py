@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.metrics.pairwise import rbf_kernel
 
-from dualsvm import SVC, SVR, InputError, NuSVC, NuSVR, OneClassSVM, leave_one_out
+from dualsvm import SVC, SVR, InputError, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM, leave_one_out
 from dualsvm.constraints import Bounds, Parity
 
 RANDOM, COUNT = np.random.default_rng(0), 21
@@ -36,6 +36,8 @@ CASES = {
     "wide": (SVR(kernel="linear"), RANDOM.normal(size=(COUNT, 40)), TARGET, {}),
     "nu classes": (NuSVC(gamma=0.2), X, THREE, {}),
     "nu regression": (NuSVR(kernel="linear"), X, TARGET, {"sample_weight": WEIGHT}),
+    "against the rest": (LinearSVC(class_weight={0: 2}), X, THREE, {}),
+    "linear regression": (LinearSVR(epsilon=0.2), sparse.csr_matrix(X), TARGET, {}),
     "one class": (OneClassSVM(gamma=0.05), X, None, {}),
 }
 

@@ -86,7 +86,7 @@ class SearchDisplay:
             ax.text(
                 j, i, text, ha="center", va="center", size="x-small", color="white" if is_dark else style.INK
             )
-        frame = {"fill": False, "edgecolor": "#d55e00", "linewidth": 2.5, "clip_on": False, "zorder": 3}
+        frame: Any = {"fill": False, "edgecolor": "#d55e00", "linewidth": 2.5, "clip_on": False, "zorder": 3}
         ax.add_patch(Rectangle((column - 0.5, row - 0.5), 1, 1, **frame))
         for axis, (_, values) in (ax.xaxis, self.across), (ax.yaxis, self.up):
             step = -(-len(values) // 15)
