@@ -5,6 +5,7 @@ nav:
   - Start: index.md
   - Fitting:
       - Estimators: estimators.md
+      - Kernels: kernels.md
       - Probabilities: probabilities.md
       - Side constraints: constraints.md
       - Plots: plots.md

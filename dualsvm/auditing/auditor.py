@@ -29,6 +29,7 @@ from dualsvm.errors import BackendError, InfeasibleError, InputError
 from dualsvm.estimators.options import ModelOptions
 from dualsvm.estimators.parameters import check_parameters, input_errors
 from dualsvm.estimators.training import checked_weights
+from dualsvm.problem.validation import validate
 from dualsvm.progress import reporter
 from dualsvm.solve.distance import distance
 from dualsvm.steps import Certificate, Problem, Program, Settings, Solution, build_problems, certify, solve
@@ -137,6 +138,9 @@ def _aligned(model: Any, X: Any, y: Any) -> tuple[Any, Any, Any]:
 
 def _verdict(problems: list[Problem], answers: list[Solution], tol: float, time_limit: float | None) -> Audit:
     """The worst of the problems' certificates and, if it fails, its distance from the optimum."""
+    for problem in problems:
+        validate(problem.program)
+    answers = [problem.in_program(answer) for problem, answer in zip(problems, answers, strict=True)]
     certificates = [
         _certified(each.program, answer, tol) for each, answer in zip(problems, answers, strict=True)
     ]

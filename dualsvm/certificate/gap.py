@@ -82,7 +82,7 @@ def certify_chunks(
     unmended = np.maximum(np.abs(terms.totals - d) - 2 * ULPS * EPS * total[:, None], 0.0)
     difference = apart / 2 + terms.slack + (np.abs(multipliers) * unmended).sum(axis=1)
     # A negative ‖w‖² shows a kernel that is not semidefinite, for which the gap proves nothing.
-    difference = np.where(squared_norm < -16 * rounding, squared_norm, difference)
+    difference = np.where(outline.points.convex & (squared_norm < -16 * rounding), squared_norm, difference)
     scale = _scale(primal, dual, without_loss + terms.ordinary_loss, difference, terms, limits)
 
     stretch = _stretch(d, terms, squared_norm, primal, sizes, tol)
@@ -97,7 +97,15 @@ def certify_chunks(
     difference = np.where((largest < 1e100) & (np.abs(squared_norm) < 1e200), difference, np.nan)
     moved = (stretch - 1) * np.sqrt(np.abs(squared_norm))
     return Certificates(
-        primal, dual, difference, np.maximum(scale, zero_scale), rounding, violations, tol, moved
+        primal,
+        dual,
+        difference,
+        np.maximum(scale, zero_scale),
+        rounding,
+        violations,
+        tol,
+        moved,
+        outline.points.convex,
     )
 
 

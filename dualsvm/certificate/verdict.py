@@ -27,6 +27,7 @@ CONDITIONS = {
 
 _REASONS = (
     "the answer holds numbers that are not finite",
+    "the kernel is indefinite, so the answer is no proven optimum, only a stationary point to within {gap:.1e}",
     "{condition} is broken by {violation:.1e}, above the tolerance {tol:g}",
     "the dual value is above the primal, which no convex problem allows",
     "the relative duality gap is {gap:.1e}, above the tolerance {tol:g}",
@@ -92,6 +93,7 @@ class Certificates(Sequence[Certificate]):
         difference: P − D, computed without their cancellation. It is NaN if the answer is not finite.
         scale: What the gap is relative to.
         w_moved: How far from w the primal value was taken.
+        convex: Whether the programs are. If not, the gap only shows how nearly stationary an answer is.
     """
 
     primal: Floats
@@ -102,6 +104,7 @@ class Certificates(Sequence[Certificate]):
     violations: dict[str, Floats]
     tol: float
     w_moved: Floats
+    convex: bool = True
 
     def __len__(self) -> int:
         return len(self.primal)
@@ -116,6 +119,7 @@ class Certificates(Sequence[Certificate]):
         allowed = np.maximum(self.tol * self.scale, np.minimum(self.rounding, _MOST_FORGIVEN * self.scale))
         passes = (
             ~np.isnan(self.difference),
+            np.full(len(self), self.convex),
             self._violation <= self.tol,
             self.difference >= -self.rounding,
             self.difference <= allowed + self.rounding,
@@ -153,7 +157,7 @@ class Certificates(Sequence[Certificate]):
             reason = _REASONS[failure].format(
                 condition=CONDITIONS[broken], violation=violation, gap=gap, hidden=hidden, tol=tol
             )
-        w_error = (2 * (abs(difference) + rounding)) ** 0.5 + moved
+        w_error = (2 * (abs(difference) + rounding)) ** 0.5 + moved if self.convex else inf
         return Certificate(
             primal, dual, gap, difference, w_error, violation, not reason, tol, rounding, violations, reason
         )

@@ -98,7 +98,7 @@ _FIELDS = {
         ),
         "class_weight": _Field(str, "WEIGHTS", "balanced, or LABEL=WEIGHT,..."),
         "no_intercept": _Field(bool, "", "Fix the intercept b at 0."),
-        "indefinite": _Field(str, "ACTION", "For an indefinite kernel: error or shift. Default: error."),
+        "indefinite": _Field(str, "ACTION", "For an indefinite kernel: error (default), shift or local."),
         "positive": _names("Features whose weights must be 0 or more."),
         "negative": _names("Features whose weights must be 0 or less."),
     },

@@ -8,7 +8,7 @@ from dualsvm.comparison.outcome import Outcome
 from dualsvm.comparison.problem_report import ProblemReport, by_study, default_accuracy_note
 from dualsvm.comparison.ranking import Standing, common_ground
 from dualsvm.document import Block, Heading, Paragraph, Table
-from dualsvm.problem.program import Program
+from dualsvm.estimators.problems import Problem
 from dualsvm.solve.distance import weight_norm
 
 _NOTHING = "-"
@@ -31,7 +31,11 @@ def details(report: ProblemReport) -> list[Block]:
     )
     blocks: list[Block] = [
         Heading(report.name),
-        Table(header, "wsnnnnntn", [_backend_row(program, outcome) for outcome in report.backends.values()]),
+        Table(
+            header,
+            "wsnnnnntn",
+            [_backend_row(report.problem, outcome) for outcome in report.backends.values()],
+        ),
     ]
     if repeated := [run for run in report.backends.values() if len(run.times) > 1]:
         header = ("time", "runs", "median", "least", "most", "in solver", "in dualsvm")
@@ -116,14 +120,14 @@ def _time_row(outcome: Outcome) -> list[str]:
     return [outcome.backend, str(len(times)), *map(duration, figures)]
 
 
-def _backend_row(program: Program, outcome: Outcome) -> list[str]:
+def _backend_row(problem: Problem, outcome: Outcome) -> list[str]:
     row = [outcome.backend, outcome.status, duration(outcome.seconds)]
     row += [str(outcome.log.calls or _NOTHING), _small(outcome.log.first_gap)]
     if not (outcome.raw and outcome.final):
         return row + [_NOTHING] * 4
-    solution = outcome.final.solution
+    solution = problem.reported(outcome.final.solution)
     if solution.w is None:
-        w = f"{weight_norm(program, solution):.6g}"
+        w = f"{weight_norm(problem.program, solution):.6g}"
     else:
         w = ", ".join(f"{each + 0.0:.6g}" for each in solution.w[:2])
         w = f"({w}{', …' if len(solution.w) > 2 else ''})"

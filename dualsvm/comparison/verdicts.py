@@ -12,6 +12,7 @@ from dualsvm.certificate.farkas import check_feasible
 from dualsvm.comparison.outcome import Outcome
 from dualsvm.errors import InfeasibleError
 from dualsvm.problem.program import Program, Solution
+from dualsvm.problem.validation import validate
 from dualsvm.solve.distance import Distance, distance, weight_norm
 from dualsvm.solve.result import Result
 
@@ -64,6 +65,7 @@ def spread(program: Program, results: Iterable[Result | None]) -> Distance | Non
 
 def proof_of_no_solution(program: Program, suspects: Floats | None = None) -> str | None:
     """Why the program has no solution, if a checked ray shows that. ``suspects`` is a failed solve's α."""
+    validate(program)
     try:
         check_feasible(program, suspects)
     except InfeasibleError as error:

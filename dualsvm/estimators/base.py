@@ -30,6 +30,7 @@ from dualsvm.estimators.sides import listed, warn_of_unused_groups
 from dualsvm.estimators.training import Part, Training, checked_weights, encoded_classes, settled_kernel
 from dualsvm.estimators.validation import rows_to_predict, takes_kernel_matrix, training_data
 from dualsvm.matrices import dense
+from dualsvm.problem.models import fixes_sum
 from dualsvm.problem.stack import Stack
 from dualsvm.solve.choice import may_stack
 from dualsvm.solve.settings import Settings
@@ -180,8 +181,9 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
                 y = np.asarray(y, dtype=np.float64)
         kernel, names = settled_kernel(parameters, X, row_weight), vars(self).get("feature_names_in_")
         return Training(
-            X, y, row_weight, weight, kernel, classes, factors, parameters["constraints"], sensitive, names
-        )
+            X, y, row_weight, weight, kernel, classes, factors, parameters["constraints"], sensitive, names,
+            sum_is_fixed=not kernel.semidefinite and fixes_sum(self.spec.builder_for(self)),
+        )  # fmt: skip
 
     def _settings(self, training: Training, parameters: dict[str, Any] | None = None) -> Settings:
         return settings_of(parameters or self.get_params(deep=False), int(np.count_nonzero(training.weight)))
@@ -189,7 +191,7 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
     def _batches(
         self, training: Training, parts: list[Part], settings: Settings, together: bool
     ) -> Iterator[Batch]:
-        return batches(training, parts, self.indefinite == "shift", settings.matrix_rows, together)
+        return batches(training, parts, self.indefinite, settings.matrix_rows, together)
 
     def _stacked(self, batch: Batch) -> tuple[Stack, Problem]:
         return batch.stacked(self.spec.builder_for(self), self.spec.fits_on_dask)
@@ -222,12 +224,7 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
         self.decision_: DecisionFunction = decision
         self.record_: FitRecord | None = record
         if not record.certificate.certified:
-            remedy = (
-                "Scale the features, or lower C." if "C" in self.spec.parameters else "Scale the features."
-            )
-            if any(each.at_limit for each in solved):
-                remedy = "Raise max_iter or time_limit."
-            message = f"The fit is not certified: {record.certificate.reason}. {remedy}"
+            message = self._shortfall(record.certificate, any(each.at_limit for each in solved))
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
         elif unproven := sum(each.unproven_folds for each in solved):
             message = (
@@ -236,6 +233,20 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
         return self
+
+    def _shortfall(self, certificate: Certificate, at_limit: bool) -> str:
+        """Why the fit is not certified, and the remedy. At ``max_iter`` it starts as scikit-learn's warning does."""
+        cause = f"The fit is not certified: {certificate.reason}."
+        if at_limit and self.max_iter > 0 and np.max(self.n_iter_) >= self.max_iter:
+            return (
+                f"Solver terminated early (max_iter={self.max_iter}).  Consider pre-processing your data with "
+                f"StandardScaler or MinMaxScaler. {cause} Raise max_iter or time_limit."
+            )
+        if at_limit:
+            return f"{cause} Raise max_iter or time_limit."
+        if self.indefinite == "local" and np.isinf(certificate.w_error):
+            return f"{cause} For a proof, use a semidefinite kernel, such as rbf."
+        return f"{cause} Scale the features{', or lower C' * ('C' in self.spec.parameters)}."
 
     def _rows(self, X: Any) -> Matrix:
         return rows_to_predict(self, X, require_fitted(self)["decision_"].kernel)

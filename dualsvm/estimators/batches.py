@@ -11,6 +11,7 @@ from dualsvm.estimators.problems import Problem
 from dualsvm.estimators.sides import constrained
 from dualsvm.estimators.training import Part, Training
 from dualsvm.kernels.operators import KernelOperator
+from dualsvm.problem.models import with_offsets
 from dualsvm.problem.program import Program
 from dualsvm.problem.stack import Stack
 from dualsvm.threads import slices
@@ -46,10 +47,16 @@ class Batch:
                 stack = self._pairs(build, training.weight[self.rows], is_rowwise)
             else:
                 (part,) = self.parts
-                program, sides = constrained(own_program(part), training, self.rows)
+                program, sides = constrained(with_offsets(own_program(part)), training, self.rows)
                 stack, classes = Stack.of(program), training.labels(part)
         return stack, Problem(
-            stack.variables, self.rows, len(training.weight), training.kernel, classes, sides
+            stack.variables,
+            self.rows,
+            len(training.weight),
+            training.kernel,
+            classes,
+            sides,
+            self.points.offsets,
         )
 
     def _pairs(self, build: Builder, weight: Floats, is_rowwise: bool) -> Stack:
@@ -70,7 +77,7 @@ class Batch:
 
 
 def batches(
-    training: Training, parts: list[Part], shift: bool, matrix_rows: int, together: bool
+    training: Training, parts: list[Part], indefinite: str, matrix_rows: int, together: bool
 ) -> Iterator[Batch]:
     """Batches of ``parts``, in order. Without ``together``, each has one problem.
 
@@ -79,7 +86,7 @@ def batches(
     alone = not together or len(parts) == 1 or bool(training.constraints) or not training.kernel.semidefinite
     if training.against_rest:
         rows = training.rows(None)
-        points = training.points(rows, shift, matrix_rows)
+        points = training.points(rows, indefinite, matrix_rows)
         # A stack takes about as much memory as X does, and has a class for each of at least two threads.
         most = max(training.X.size // tuning.ENTRIES_PER_VARIABLE, tuning.SMALL_STACK, 2 * len(rows))
         for some in slices(len(parts), 1 if alone else most // len(rows)):
@@ -88,12 +95,12 @@ def batches(
     if alone:
         for part in parts:
             rows = training.rows(part)
-            yield Batch(training, [part], rows, training.points(rows, shift, matrix_rows))
+            yield Batch(training, [part], rows, training.points(rows, indefinite, matrix_rows))
         return
     rows = training.rows(None)
-    points, size = training.points(rows, shift, matrix_rows), 2 * len(rows) // len(training.classes)
+    points, size = training.points(rows, indefinite, matrix_rows), 2 * len(rows) // len(training.classes)
     for some in slices(len(parts), tuning.STACK_VARIABLES // size):
         if len(own := parts[some]) == 1:
-            yield from batches(training, own, shift, matrix_rows, together=False)
+            yield from batches(training, own, indefinite, matrix_rows, together=False)
         else:
             yield Batch(training, own, rows, points)

@@ -154,7 +154,8 @@ class SVC(Probabilistic, Constrained):
         time_limit: Seconds, after which the best point so far is returned with a warning.
         max_iter: A limit on the backend's iterations for each problem, or -1.
         cache_size: Megabytes for entries of the kernel matrix.
-        indefinite: ``"shift"`` raises the diagonal of an indefinite kernel instead of refusing it.
+        indefinite: Instead of refusing an indefinite kernel, ``"local"`` stops at a stationary point with no proof,
+            as LIBSVM does, and ``"shift"`` raises the kernel's diagonal.
         fit_intercept: With False, b is zero and the dual has no equality.
         constraints: A list of ``Bounds``, ``Linear`` and ``Parity`` from ``dualsvm.constraints``.
         n_jobs: How many class pairs joblib solves at once.
@@ -220,6 +221,9 @@ class NuSVC(Probabilistic):
                     "in rounding, and w would be noise. Raise nu, or use SVC."
                 )
         b, margin = self._intercepts_and_margins(stack, multipliers)
+        b += solved.b - multipliers.mean(
+            axis=1
+        )  # What a conditionally semidefinite kernel's offsets moved it by.
         w = None if solved.w is None else solved.w / margin[:, None]
         return replace(
             solved, coefficients=solved.coefficients / margin.repeat(solved.sizes), w=w, b=b / margin

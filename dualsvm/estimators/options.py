@@ -58,7 +58,8 @@ class ModelOptions:
         _require(self.coef0 is None or math.isfinite(self.coef0), "coef0", "finite", self.coef0)
         _require(self.nu is None or 0 < self.nu <= 1, "nu", "above 0 and at most 1", self.nu)
         _require(self.epsilon is None or 0 <= self.epsilon < math.inf, "epsilon", "0 or more", self.epsilon)
-        _require(self.indefinite in (None, "error", "shift"), "indefinite", "error or shift", self.indefinite)
+        is_known = self.indefinite in (None, "error", "shift", "local")
+        _require(is_known, "indefinite", "error, shift or local", self.indefinite)
         self._weights_by_name()
 
     @property

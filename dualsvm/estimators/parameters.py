@@ -57,7 +57,7 @@ _RULES: dict[str, Rule] = {
         "None, 'balanced' or a dict from label to weight",
     ),
     "decision_function_shape": (lambda value: _is_one_of(value, "ovr", "ovo"), "'ovr' or 'ovo'"),
-    "indefinite": (lambda value: _is_one_of(value, "error", "shift"), "'error' or 'shift'"),
+    "indefinite": (lambda value: _is_one_of(value, "error", "shift", "local"), "'error', 'shift' or 'local'"),
     "backend": (lambda value: isinstance(value, str), "'auto', 'cvxpy' or a backend's name"),
     "backend_options": (lambda value: value is None or isinstance(value, Mapping), "a dict, or None"),
     "n_jobs": (

@@ -1,6 +1,6 @@
 """A program together with what ties it to the user's rows and labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ class Problem:
         kernel: The kernel, with ``gamma`` as a number.
         classes: For a classifier, the labels that stand for −1 and +1.
         sides: The side constraints, if there are any.
+        offsets: For a conditionally semidefinite kernel, what the program's has less in each row and column.
     """
 
     program: Program
@@ -32,6 +33,18 @@ class Problem:
     kernel: Kernel
     classes: tuple[Any, Any] | None = None
     sides: Sides | None = None
+    offsets: Floats | None = None
+
+    def reported(self, solution: Solution) -> Solution:
+        """An answer to the program, with the multipliers, and so the b, that go with the kernel as given."""
+        return replace(solution, multipliers=solution.multipliers - self._moved(solution))
+
+    def in_program(self, reported: Solution) -> Solution:
+        """The inverse of ``reported``."""
+        return replace(reported, multipliers=reported.multipliers + self._moved(reported))
+
+    def _moved(self, solution: Solution) -> float:
+        return 0.0 if self.offsets is None else float(self.offsets @ self.coefficients(solution))
 
     def row_alpha(self, solution: Solution) -> Floats:
         """α for each of ``rows``: shape (1, rows), or (2, rows) for regression."""

@@ -44,6 +44,7 @@ class Training:
         sensitive: The argument of that name, unchecked.
         names: The features' names, if X had any.
         against_rest: Whether three or more classes are each set against the rest, and not in pairs.
+        sum_is_fixed: Whether the model can take a kernel that is only conditionally semidefinite.
     """
 
     X: Matrix
@@ -57,6 +58,7 @@ class Training:
     sensitive: Any = None
     names: Any = None
     against_rest: bool = False
+    sum_is_fixed: bool = False
 
     @cached_property
     def parts(self) -> list[Part]:
@@ -89,13 +91,15 @@ class Training:
             return self.classes.tolist()[part[0]], "the rest"
         return None if part is None else tuple(self.classes[list(part)].tolist())
 
-    def points(self, rows: Ints, shift: bool, matrix_rows: int) -> KernelOperator:
+    def points(self, rows: Ints, indefinite: str, matrix_rows: int) -> KernelOperator:
         """Some of the rows, in the kernel's feature space."""
         X, whole_rows = take_rows(self.X, rows), max(matrix_rows // 2, WHOLE_VARIABLES)
         if self.kernel.is_precomputed:
             X = X if len(rows) == X.shape[1] else X[:, rows]
             whole_rows = max(whole_rows, _PRECOMPUTED_WHOLE_ROWS)
-        return kernel_operator(self.kernel, X, shift=shift, whole_rows=whole_rows)
+        return kernel_operator(
+            self.kernel, X, indefinite=indefinite, sum_is_fixed=self.sum_is_fixed, whole_rows=whole_rows
+        )
 
 
 def checked_weights(sample_weight: Any, count: int) -> Floats:

@@ -46,7 +46,7 @@ class RecordedAnswer(Struct):
 
     @classmethod
     def of(cls, problem: Problem, result: Result, condition: float | None) -> "RecordedAnswer":
-        solution, certificate = result.solution, result.certificate
+        solution, certificate = problem.reported(result.solution), result.certificate
         return cls(
             _rounded(certificate.dual),
             _rounded_up(abs(certificate.absolute_gap) + certificate.rounding),
@@ -64,7 +64,7 @@ class RecordedAnswer(Struct):
         own = by_row[:, problem.rows].ravel()
         multipliers = np.array([self.b + self.half_width, self.b - self.half_width])[: len(like.multipliers)]
         w = None if like.w is None else _filled(self.w, len(like.w))
-        return Solution(np.concatenate([own, like.alpha[len(own) :]]), multipliers, w)
+        return problem.in_program(Solution(np.concatenate([own, like.alpha[len(own) :]]), multipliers, w))
 
 
 class RecordedProblem(Struct):

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -24,6 +25,10 @@ class KernelOperator(ABC):
     """What was added to the diagonal to make the kernel semidefinite."""
     as_given: "KernelOperator | None" = None
     """If the kernel was changed only to mend its rounding, the unchanged one, with which the model predicts."""
+    offsets: Floats | None = None
+    """What was taken from each row and each column to make a conditionally semidefinite kernel semidefinite."""
+    convex: bool = True
+    """False for an indefinite kernel that is to be solved as it is. No answer on it is ever certified."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -72,14 +77,21 @@ class KernelOperator(ABC):
     def stored(self) -> "StoredOperator":
         """The same matrix, held whole."""
         stored = StoredOperator(self.block(np.arange(len(self))), self.roundoff)
-        stored.shift, stored.as_given, stored.first_equal = self.shift, self.as_given, self.first_equal
-        return stored
+        stored.first_equal = self.first_equal
+        return stored.mended_like(self)
 
     def subset(self, rows: Ints) -> "KernelOperator":
         """The matrix of some of the points."""
-        subset = StoredOperator(self.block(rows), self.roundoff)
-        subset.shift, subset.as_given = self.shift, self.as_given and self.as_given.subset(rows)
-        return subset
+        return StoredOperator(self.block(rows)).mended_like(self, rows)
+
+    def mended_like(self, whole: "KernelOperator", rows: Ints | None = None) -> Self:
+        """Take over what is known of ``whole``, of which this is a copy or holds some ``rows``."""
+        self.roundoff, self.shift, self.convex = whole.roundoff, whole.shift, whole.convex
+        self.as_given, self.offsets = whole.as_given, whole.offsets
+        if rows is not None:
+            self.as_given = self.as_given and self.as_given.subset(rows)
+            self.offsets = None if self.offsets is None else self.offsets[rows]
+        return self
 
 
 class FactorOperator(KernelOperator):
@@ -151,8 +163,8 @@ class FactorOperator(KernelOperator):
 class TileOperator(KernelOperator):
     """Any other kernel, evaluated a tile at a time."""
 
-    def __init__(self, kernel: Kernel, X: Matrix, shift: float = 0.0) -> None:
-        self.kernel, self.X, self.shift = kernel, X, shift
+    def __init__(self, kernel: Kernel, X: Matrix) -> None:
+        self.kernel, self.X = kernel, X
         self.matrix = kernel.matrix(X, X)
         self.roundoff = self.matrix.roundoff
 
@@ -160,42 +172,34 @@ class TileOperator(KernelOperator):
         return int(self.X.shape[0])
 
     def block(self, rows: Ints) -> Floats:
-        entries = self.matrix.block(rows, rows)
-        if self.shift:
-            entries += self.shift * (rows[:, None] == rows)
-        return entries
+        return self.matrix.block(rows, rows)
 
     def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
-        result = self.matrix.times(rows, columns, coefficients)
-        if self.shift:
-            result += self.shift * np.bincount(columns, coefficients, len(self))[rows]
-        return result
+        return self.matrix.times(rows, columns, coefficients)
 
     @cached_property
     def diagonal(self) -> Floats:
-        return self.kernel.diagonal(self.X) + self.shift
+        return self.kernel.diagonal(self.X)
 
     @cached_property
     def recipe(self) -> Recipe | None:
-        return None if self.shift else self.matrix.recipe
+        return self.matrix.recipe
 
     def is_finite(self) -> bool:
         return all_finite(self.X) if self.kernel.reads_features else super().is_finite()
 
     @cached_property
     def first_equal(self) -> Ints:
-        return (
-            first_equal_row(self.X) if self.kernel.reads_features and not self.shift else np.arange(len(self))
-        )
+        return first_equal_row(self.X) if self.kernel.reads_features else np.arange(len(self))
 
     def cached(self, most_rows: int) -> KernelOperator:
         cheap = self.kernel.function is None and self.X.size <= _CHEAP_FEATURES * len(self)
         return self if cheap or len(self) > most_rows else self.stored()
 
     def subset(self, rows: Ints) -> KernelOperator:
-        if self.kernel.is_precomputed or self.as_given is not None:
+        if self.kernel.is_precomputed:
             return super().subset(rows)
-        return TileOperator(self.kernel, self.X[rows], self.shift)
+        return TileOperator(self.kernel, self.X[rows])
 
 
 class StoredOperator(KernelOperator):
@@ -236,6 +240,7 @@ class ExtendedOperator(KernelOperator):
 
     def __init__(self, base: KernelOperator, combinations: Floats) -> None:
         self.base, self.combinations, self.roundoff = base, combinations, base.roundoff
+        self.convex = base.convex
         if base.as_given is not None:
             self.shift, self.as_given = base.shift, ExtendedOperator(base.as_given, combinations)
         every = np.arange(len(base))

@@ -3,11 +3,14 @@
 ``weight`` is positive, with an entry for each point: the row's weight times its class's weight.
 """
 
+from collections.abc import Callable
+from dataclasses import replace
+
 import numpy as np
 
 from dualsvm.arrays import Floats
 from dualsvm.errors import InputError
-from dualsvm.kernels.operators import KernelOperator
+from dualsvm.kernels.operators import KernelOperator, StoredOperator
 from dualsvm.problem.program import NO_EQUALITY, Program
 
 
@@ -50,6 +53,19 @@ def nu_regression(points: KernelOperator, target: Floats, weight: Floats, C: flo
 def one_class(points: KernelOperator, y: Floats, weight: Floats, nu: float) -> Program:
     """The one-class SVM: p = 0, α ≤ weight, and α sums to ν × the total weight. It has no use for y."""
     return _program(points, np.ones(len(weight)), np.zeros(len(weight)), weight, weight, [nu * weight.sum()])
+
+
+def fixes_sum(build: Callable[[KernelOperator, Floats, Floats], Program]) -> bool:
+    """Whether a builder's equalities fix the sum of the points' coefficients, as they do if they hold them all."""
+    program = build(StoredOperator(np.eye(2)), np.array([-1.0, 1.0]), np.ones(2))
+    return bool((program.equality != NO_EQUALITY).all())
+
+
+def with_offsets(program: Program) -> Program:
+    """``program`` with what the kernel's ``offsets`` took from its objective, which is nothing if d sums to zero."""
+    if (offsets := program.points.offsets) is None or program.centrable:
+        return program
+    return replace(program, p=program.p + program.d.sum() * program.sign * offsets[program.point])
 
 
 def _program(

@@ -3,6 +3,7 @@
 import numpy as np
 
 from dualsvm.errors import InputError
+from dualsvm.kernels.operators import KernelOperator
 from dualsvm.problem.program import NO_EQUALITY, Program
 
 
@@ -36,3 +37,14 @@ def validate(program: Program) -> None:
         raise InputError(f"The program's sides is {program.sides}. It must be a count from 0 to {count}.")
     if not program.points.is_finite():
         raise InputError("The program's points hold NaN or infinity. Every entry must be finite.")
+    if is_local(program):
+        raise InputError(
+            'The kernel is indefinite on this data, and indefinite="local" leaves the program without an optimum '
+            'that could be proven or compared. Use indefinite="shift" (--indefinite shift), or another kernel.'
+        )
+
+
+def is_local(program: object) -> bool:
+    """Whether this is a program with an indefinite kernel, of which only a stationary point can be had."""
+    points = program.points if isinstance(program, Program) else None
+    return isinstance(points, KernelOperator) and not points.convex

@@ -125,7 +125,7 @@ def _boundary(report: ProblemReport, best: Solution) -> Chart | None:
         scores = matrix.times(np.arange(len(points)), np.arange(len(X)), problem.coefficients(best))
     else:
         scores = points @ best.w
-    values = (scores + best.b).reshape(_GRID, _GRID)
+    values = (scores + problem.reported(best).b).reshape(_GRID, _GRID)
     if problem.classes:
         margin = report.rho or 1.0
         chart.lines(

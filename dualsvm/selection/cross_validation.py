@@ -93,7 +93,7 @@ def _outcomes(table: AcrossGammas | None, path: Path) -> dict[tuple[int, int], O
     training, most_rows = path.rows.training, path.settings.matrix_rows
     kernel, every = path.folds[0].training.kernel, np.arange(len(training.y))
     try:
-        points = replace(training, kernel=kernel).points(every, False, most_rows)
+        points = replace(training, kernel=kernel).points(every, "error", most_rows)
     except InputError as error:
         return {(k, fold.position): Outcome(failure=str(error)) for k in path.models for fold in path.folds}
     return path.outcomes(

@@ -9,11 +9,11 @@ from dualsvm.certificate.farkas import check_feasible
 from dualsvm.certificate.verdict import MOST_ROUNDING, Certificate
 from dualsvm.errors import BackendError, InputError
 from dualsvm.problem.program import Program, Solution
-from dualsvm.problem.validation import validate
+from dualsvm.problem.validation import is_local, validate
 from dualsvm.solve.choice import candidates
 from dualsvm.solve.claims import CallLog
 from dualsvm.solve.job import Job, better
-from dualsvm.solve.proximal import on_given_kernel
+from dualsvm.solve.proximal import on_given_kernel, stationary_point
 from dualsvm.solve.result import Attempt, Result
 from dualsvm.solve.settings import Settings
 from dualsvm.threads import borrowed_cores
@@ -35,13 +35,15 @@ def solve(program: Program, settings: Settings | None = None, start: Solution | 
         UnavailableError: If the named backend cannot run this program.
         BackendError: If no backend gave any answer.
     """
-    validate(program)
     limits = settings or Settings()
     deadline = limits.deadline()
 
     def solve_from(convex: Program, start: Solution | None) -> Result:
         return _solve(convex, replace(limits, time_limit=deadline - time.monotonic()), start)
 
+    if is_local(program):
+        return stationary_point(program, limits, solve_from)
+    validate(program)
     return on_given_kernel(program, solve_from(program, start), solve_from)
 
 

@@ -66,7 +66,7 @@ def solve_stack(
     carry_w = carry_w and stack.variables.linear is not None
     with borrowed_cores():
         held = _with_entries_at_hand(stack, settings)
-        if (choice := stack_backend(held, settings)) is None:
+        if not stack.variables.points.convex or (choice := stack_backend(held, settings)) is None:
             found, answer, passed_over = _unsolved(stack, carry_w), None, None
         else:
             backend, seconds, rival_is_quicker = choice
