@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -16,6 +17,11 @@ from rich.text import Text
 from dualsvm.data.words import printable
 
 WIDTH = 100
+
+_FORMULA = re.compile(r"\s*+(?![-+][0-9]*+[.,]?[0-9]*+(?<=[0-9])(?:[eE][-+]?[0-9]+)?\Z)[-=+@＝＋－＠]")
+"""The start of what a spreadsheet would compute. A number with a sign is no such thing."""
+_CONTROL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+"""All but the tab and the line end, which a cell in quotes can hold."""
 
 TONES = {
     **dict.fromkeys(("ok", "agree", "pass"), "green"),
@@ -74,8 +80,8 @@ def csv_text(rows: Iterable[Iterable[Any]]) -> str:
     def cell(value: Any) -> Any:
         if not isinstance(value, str):
             return value
-        text = printable(value)
-        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+        text = _CONTROL_CODES.sub(lambda found: printable(found[0]), value)
+        return f"'{text}" if _FORMULA.match(text) else text
 
     stream = io.StringIO()
     # With all text in quotes, a spreadsheet that splits at semicolons finds no cell inside it either.

@@ -10,7 +10,19 @@ from typing import Annotated
 
 import typer
 
-from dualsvm.cli import audit, backends, check, compare, export, fit, influence, plot, predict, record
+from dualsvm.cli import (
+    audit,
+    backends,
+    check,
+    compare,
+    evaluate,
+    export,
+    fit,
+    influence,
+    plot,
+    predict,
+    record,
+)
 from dualsvm.cli.messages import guarded
 from dualsvm.cli.options import with_option_groups
 
@@ -20,6 +32,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "fit": fit.fit,
     "predict": predict.predict,
     "influence": influence.influence,
+    "evaluate": evaluate.evaluate,
     "export": export.export,
     "audit": audit.audit,
     "record": record.record,

@@ -40,7 +40,7 @@ class _Field:
     convert: Callable[[Any], Any] = lambda value: value
 
 
-def _split(lists: list[str]) -> tuple[str, ...]:
+def split_names(lists: list[str]) -> tuple[str, ...]:
     """The names in comma-separated lists. One that holds a comma is quoted, as in a CSV file."""
     rows = csv.reader((" ".join(text.splitlines()) for text in lists), skipinitialspace=True)
     return tuple(name.strip() for row in rows for name in row if name.strip())
@@ -64,7 +64,7 @@ def _typed(text: str) -> Any:
 
 
 def _names(help: str) -> _Field:
-    return _Field(list[str], "A,B", help, convert=_split)
+    return _Field(list[str], "A,B", help, convert=split_names)
 
 
 def _models_with(option: str) -> str:

@@ -101,3 +101,5 @@ class Rows:
     warnings: tuple[str, ...]
     unseen: Matrix | None = None
     """Values at LIBSVM indices that training lacked, as CSR. They count in a kernel's distances."""
+    kept: dict[str, list[str]] = field(default_factory=dict)
+    """The columns that were asked for, as the file spells them."""

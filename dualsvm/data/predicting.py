@@ -44,6 +44,8 @@ class RowReader:
     names: Sequence[str] = ()
     """Its features' names, if it has some and had no file."""
     from_libsvm: bool = False
+    keep: Sequence[str] = ()
+    """The columns to hand on as text, by name or number."""
 
     def read(self, source: Source) -> Rows:
         """Every row of a file, in order."""
@@ -56,6 +58,8 @@ class RowReader:
         with errors_named_for(source):
             match open_source(source, self.options, na_values, names, expects_libsvm), schema:
                 case SparseRows() as content, SparseSchema() as indices:
+                    if self.keep:
+                        raise InputError("It is LIBSVM text, which has no columns to keep. Leave out --keep.")
                     return self._libsvm(content, indices)
                 case Table() as table, TableSchema() as columns:
                     return self._table(table, columns)
@@ -77,6 +81,7 @@ class RowReader:
             missing = counted(sum(gaps.values()), "missing value")
             warnings.append(f"Imputed {missing} in {listing(list(gaps))} from the training data.")
         rows = Rows(X, None, np.arange(0), columns[0].lines, (*table.warnings, *warnings))
+        rows = replace(rows, kept=table.as_text(self.keep, "--keep"))
         return self._with_target(rows, found.get(schema.target or ""))
 
     def _libsvm(self, content: SparseRows, schema: SparseSchema) -> Rows:

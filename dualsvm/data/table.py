@@ -3,7 +3,7 @@
 import io
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -41,6 +41,8 @@ class Table:
     warnings: list[str] = field(default_factory=list)
     nominal: Collection[str] = ()
     """The names of the columns that the file itself declares to hold categories."""
+    cells: Callable[[int], "pd.Series[Any]"] | None = None
+    """Gives the column at a position as the file has it, with a code such as 007 or NA not read as a value."""
 
     @cached_property
     def names(self) -> list[str]:
@@ -70,6 +72,12 @@ class Table:
         raise InputError(
             f"{flag}: there is no column {quote(wanted)}. Give {names}a number from 1 to {count}."
         )
+
+    def as_text(self, wanted: Collection[str], flag: str) -> dict[str, list[str]]:
+        """The cells of the columns that the user gave by name or by number. An absent value is empty."""
+        assert self.cells is not None
+        found = {self.names[index]: self.cells(index) for index in (self.find(each, flag) for each in wanted)}
+        return {name: cells.astype(str).where(cells.notna(), "").tolist() for name, cells in found.items()}
 
     def trimmed(self, fewest: int = 1) -> "Table":
         """Without the nameless, empty columns that a delimiter at the end of each line makes."""
@@ -102,8 +110,12 @@ def read_delimited(
     if layout.titles and layout.header is None:
         above = counted(layout.titles, "short line")
         warnings.append(f"Took {above} at the top for a title. If that is data, give --skip-rows 0.")
+
+    def as_written(position: int) -> "pd.Series[Any]":
+        return _parse(body, replace(layout, text_columns={position}), width, lines, ())[position].iloc[rows]
+
     kind = "TSV" if layout.delimiter == "\t" else "CSV"
-    table = Table(columns[: layout.width], kind, layout.header is not None, details, warnings)
+    table = Table(columns[: layout.width], kind, layout.header is not None, details, warnings, (), as_written)
     if (short := rows[counts[rows] < len(table.trimmed().columns)]).size:  # pandas pads them without a word.
         others = f" (as do {len(short) - 1:,} more)" if len(short) > 1 else ""
         warnings.append(
@@ -132,7 +144,7 @@ def from_frame(
         replace(Column.parse(name, cells, rows, na_values), line_noun=noun)
         for name, (_, cells) in zip(names, frame.items(), strict=True)
     ]
-    return Table(columns, kind)
+    return Table(columns, kind, cells=lambda position: frame.iloc[:, position])
 
 
 def _parse(body: bytes, layout: Layout, width: int, lines: Ints, na_values: tuple[str, ...]) -> pd.DataFrame:

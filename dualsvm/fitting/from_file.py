@@ -15,6 +15,7 @@ from dualsvm.data.training import read_data
 from dualsvm.errors import InputError
 from dualsvm.estimators.options import ModelOptions, flag_of
 from dualsvm.estimators.parameters import check_parameters, settings_of
+from dualsvm.fitting.diagnosis import warn_of_constant_class
 from dualsvm.fitting.selection import Folds, Selection, cross_validate
 from dualsvm.kernels import KERNELS
 from dualsvm.specs import MODELS
@@ -82,5 +83,7 @@ def fit_file(
     selection = None if folds is None else cross_validate(estimators, data, folds, scoring)
     estimator = estimators[selection.best if selection else 0].fit(data.X, data.y)
     seconds = time.perf_counter() - began
-    write_model(Model(estimator, data.preparation, data.positions), output)
+    model = Model(estimator, data.preparation, data.positions)
+    write_model(model, output)
+    warn_of_constant_class(model, data.X, data.y)
     return FileFit(output, data.description, data.feature_names, estimator, selection, seconds)

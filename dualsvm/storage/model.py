@@ -1,15 +1,16 @@
 """A fitted estimator with its data preparation, which together predict from a raw file."""
 
 import re
+from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from dualsvm.arrays import Ints
+from dualsvm.arrays import Floats, Ints, Matrix
 from dualsvm.data import limits
 from dualsvm.data.dataset import Rows
 from dualsvm.data.opening import Source
@@ -29,11 +30,24 @@ class Predictions:
         values: Labels, numbers, or for a one-class model +1 and −1.
         rows: The file as it was read, with its targets and warnings.
         summary: The accuracy or error, if the file has targets; for a one-class model, the outliers' share.
+        figures: The decision values and probabilities that were asked for, by the name of their column.
     """
 
     values: NDArray[Any]
     rows: Rows
     summary: str | None
+    figures: dict[str, Floats] = field(default_factory=dict)
+
+    @property
+    def columns(self) -> dict[str, list[Any]]:
+        """The file's kept columns, the prediction and the figures. ``pandas.DataFrame`` takes it."""
+        own = {name: values.tolist() for name, values in {"prediction": self.values, **self.figures}.items()}
+        kept: dict[str, list[Any]] = {}
+        for name, cells in self.rows.kept.items():
+            while name in own or name in kept:
+                name = f"input_{name}"
+            kept[name] = cells
+        return kept | own
 
     def __str__(self) -> str:
         spell = number_text if self.values.dtype.kind == "f" else _one_line
@@ -72,7 +86,13 @@ class Model:
         """The class of the model's kernel."""
         return KERNELS[self.estimator.kernel]
 
-    def read(self, source: Source, options: FormatOptions | None = None, impute: bool | None = None) -> Rows:
+    def read(
+        self,
+        source: Source,
+        options: FormatOptions | None = None,
+        impute: bool | None = None,
+        keep: Sequence[str] = (),
+    ) -> Rows:
         """A raw file as the estimator's features. With ``impute=None``, training decides on missing values."""
         preparation = self.preparation or self._plain_preparation()
         if impute and self.preparation is None:
@@ -89,6 +109,7 @@ class Model:
             trained_on_file=self.preparation is not None,
             names=list(getattr(self.estimator, "feature_names_in_", ())),
             from_libsvm=self.is_foreign,
+            keep=keep,
         ).read(source)
 
     def _plain_preparation(self) -> Preparation:
@@ -103,10 +124,18 @@ class Model:
         return Preparation(SparseSchema(self.first_index, width), self.task, labels or None, keep_case)
 
     def predict(
-        self, source: Source, options: FormatOptions | None = None, impute: bool | None = None
-    ) -> Predictions:
-        """Predict every row of a raw file."""
-        rows = self.read(source, options, impute)
+        self, source: Source, options: FormatOptions | None = None, impute: bool | None = None,
+        *, scores: bool = False, probabilities: bool = False, keep: Sequence[str] = (),
+    ) -> Predictions:  # fmt: skip
+        """Predict every row of a raw file. The keywords add to the result's ``columns``, as the command's flags do."""
+        if scores and self.task == "regression":
+            raise InputError("A regression's score is its prediction. Leave out --scores.")
+        if probabilities and self.estimator.decision_.sigmoids is None:
+            raise InputError(
+                "This model gives no probabilities. Fit an svc or a nu-svc with --probability, "
+                "or leave out --probabilities."
+            )
+        rows = self.read(source, options, impute, keep)
         rows = replace(rows, warnings=(*rows.warnings, *self._label_warnings(rows)))
         estimator, X = copy(self.estimator), rows.X
         vars(estimator).pop("feature_names_in_", None)  # Reading has matched the names already.
@@ -119,13 +148,14 @@ class Model:
                 values = np.where(estimator.decision_.scores(X)[:, 0] > 0, 1, -1)
             else:
                 values = estimator.predict(X)
-            return Predictions(values, rows, self._summary(values, rows))
+            figures = _figures(estimator, X, scores, probabilities)
+            return Predictions(values, rows, self._summary(values, rows), figures)
 
     def _label_warnings(self, rows: Rows) -> list[str]:
         """Classes that the model cannot predict point to other spellings, or to the wrong column."""
         if self.task != "classes" or rows.y is None:
             return []
-        known = _comparable(self.estimator.classes_, rows.y)
+        known = comparable(self.estimator.classes_, rows.y)
         if not (unknown := np.setdiff1d(rows.y, known).tolist()):
             return []
         return [
@@ -140,7 +170,7 @@ class Model:
             return None
         predicted = values[rows.labelled]
         if self.task == "classes":
-            return f"Accuracy: {_share(rows.y == _comparable(predicted, rows.y))}."
+            return f"Accuracy: {_share(rows.y == comparable(predicted, rows.y))}."
         errors, variance = predicted - rows.y, rows.y.var()
         explained = f", R² {1 - np.mean(errors**2) / variance:.4f}" if variance else ""
         return (
@@ -156,7 +186,26 @@ def widened(estimator: Any, width: int) -> Any:
     return wide
 
 
-def _comparable(labels: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
+def _figures(estimator: Any, X: Matrix, scores: bool, probabilities: bool) -> dict[str, Floats]:
+    """Named columns of figures. ``estimator`` is a copy, which may be changed."""
+    tables, figures = {}, {}
+    if scores:
+        estimator.decision_function_shape = "ovr"
+        tables["score"] = estimator.decision_function(X)
+    if probabilities:
+        tables["probability"] = estimator.decision_.probabilities(estimator._rows(X))
+    for kind, table in tables.items():
+        names = [kind] if table.ndim == 1 else [f"{kind}_{_spelt(label)}" for label in estimator.classes_]
+        figures |= zip(names, np.atleast_2d(table.T), strict=True)
+    return figures
+
+
+def _spelt(label: object) -> str:
+    return number_text(label) if isinstance(label, float) else str(label)
+
+
+def comparable(labels: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
+    """A model's labels in the type of a file's."""
     return labels.astype(str) if y.dtype.kind == "U" else labels
 
 
