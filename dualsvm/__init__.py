@@ -17,6 +17,7 @@ _HOMES = {
     "SVRCV": "selection.search",
     "leave_one_out": "selection.influence",
     "compare": "comparison.runner",
+    "shrink": "comparison.shrinking",
     "audit": "auditing.auditor",
     "save": "storage.model_file",
     "load": "storage.model_file",
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
     from dualsvm.backends.table import register_backend as register_backend
     from dualsvm.certificate import Certificate as Certificate
     from dualsvm.comparison.runner import compare as compare
+    from dualsvm.comparison.shrinking import shrink as shrink
     from dualsvm.errors import BackendError as BackendError
     from dualsvm.errors import DualSVMError as DualSVMError
     from dualsvm.errors import InfeasibleError as InfeasibleError

@@ -40,10 +40,10 @@ class Linear:
 
 @dataclass(frozen=True)
 class Parity:
-    """``|mean score where sensitive is true − mean score elsewhere| ≤ limit``, for any kernel.
+    """Any two groups' mean scores differ by at most ``limit``, for any kernel.
 
-    ``sensitive`` is an argument of ``fit``. The means are over the training rows, weighted by
-    ``sample_weight``.
+    ``sensitive`` is an argument of ``fit``, with a flag or a group's label for each row. The means are over the
+    training rows, weighted by ``sample_weight``.
 
     Attributes:
         limit: The largest difference allowed, in the units of ``decision_function`` or of the target.

@@ -17,6 +17,7 @@ from dualsvm.cli import (
     compare,
     evaluate,
     export,
+    export_problem,
     fit,
     influence,
     plot,
@@ -28,6 +29,7 @@ from dualsvm.cli.options import with_option_groups
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "compare": compare.compare,
+    "export-problem": export_problem.export_problem,
     "backends": backends.backends,
     "fit": fit.fit,
     "predict": predict.predict,

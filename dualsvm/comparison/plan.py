@@ -12,6 +12,7 @@ from dualsvm.backends.base import Options
 from dualsvm.backends.table import ALL, CHOOSERS, COMPARED_BY_DEFAULT, all_solvers, find_backend
 from dualsvm.data.dataset import Description
 from dualsvm.errors import InputError
+from dualsvm.estimators.classifiers import SVC
 from dualsvm.estimators.parameters import settings_of
 from dualsvm.estimators.sides import listed
 from dualsvm.kernels import kernel_class
@@ -25,7 +26,10 @@ MOST_REPEATS = 1000
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """An estimator with its data. It gives one problem, or one for each pair of classes."""
+    """An estimator with its data. It gives one problem, or one for each pair of classes.
+
+    A program that was built by hand has None for both.
+    """
 
     name: str
     estimator: Any
@@ -95,11 +99,12 @@ class Plan:
 
     def required(self, estimator: Any) -> tuple[str, ...]:
         """The backends that the user named, here or else on the estimator."""
-        own = estimator.backend.lower()
+        own = "auto" if estimator is None else estimator.backend.lower()
         return self.named if self.backends or own in CHOOSERS else (own,)
 
     def settings(self, estimator: Any) -> dict[str, Settings]:
         """Checked settings for each backend or variant: the estimator's own, under whatever this plan sets."""
+        estimator = SVC() if estimator is None else estimator
         own = settings_of(estimator.get_params(deep=False))
         names = self.backends or list(dict.fromkeys([*self.defaults, *self.required(estimator)]))
         options = merged_options(own.options, self.options)

@@ -1,13 +1,14 @@
 """The comparison of the backends on one problem."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, Self
 
 from dualsvm.comparison.outcome import Outcome
-from dualsvm.comparison.plan import Plan, Study, named_infinity, parameters_of
+from dualsvm.comparison.plan import Plan, Study, model_name, named_infinity, parameters_of, within
 from dualsvm.comparison.verdicts import Judgement, judge, proof_of_no_solution, spread
+from dualsvm.estimators.base import build_problems
 from dualsvm.estimators.problems import Problem
 from dualsvm.solve.distance import Distance, is_zero_weight, weight_norm
 from dualsvm.solve.settings import Settings
@@ -20,7 +21,16 @@ class NamedProblem:
     name: str
     study: Study
     problem: Problem
-    settings: Settings
+
+
+def named_problems(study: Study) -> list[NamedProblem]:
+    with within(study.name):
+        problems = build_problems(study.estimator, study.X, study.y, **study.fit_params)
+    study = replace(study, name=study.name or model_name(study.estimator))
+    pairs = [
+        ", {} vs {}".format(*each.classes) if each.classes and len(problems) > 1 else "" for each in problems
+    ]
+    return [NamedProblem(study.name + pair, study, each) for pair, each in zip(pairs, problems, strict=True)]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -28,18 +38,25 @@ class ProblemReport(Judgement, NamedProblem):
     """Every backend's outcome on one problem, and the verdict on them.
 
     Attributes:
+        settings: The tolerance and the limits, which the backends share.
         backends: Each backend's outcome, by its name.
         raw_spread: The largest distance between two raw answers, if there are two.
         spread: The same after refinement.
     """
 
+    settings: Settings
     backends: dict[str, Outcome]
     raw_spread: Distance | None
     spread: Distance | None
 
     @classmethod
     def of(
-        cls, named: NamedProblem, outcomes: Sequence[Outcome], no_solution: str | None, plan: Plan
+        cls,
+        named: NamedProblem,
+        settings: Settings,
+        outcomes: Sequence[Outcome],
+        no_solution: str | None,
+        plan: Plan,
     ) -> Self:
         """Measure the outcomes against each other, and judge them."""
         program, required = named.problem.program, plan.required(named.study.estimator)
@@ -52,7 +69,14 @@ class ProblemReport(Judgement, NamedProblem):
         apart = spread(program, (outcome.final for outcome in outcomes))
         found = judge(program, outcomes, apart, no_solution, required, plan.match_tol)
         backends = {outcome.backend: outcome for outcome in outcomes}
-        return cls(**vars(named), **vars(found), backends=backends, raw_spread=raw_spread, spread=apart)
+        return cls(
+            **vars(named),
+            **vars(found),
+            settings=settings,
+            backends=backends,
+            raw_spread=raw_spread,
+            spread=apart,
+        )
 
     def __repr__(self) -> str:
         return f"<ProblemReport {self.name!r}: {self.verdict}>"
@@ -84,8 +108,8 @@ class ProblemReport(Judgement, NamedProblem):
     @property
     def rho(self) -> float | None:
         """ν-SVC's margin, by which a fitted model divides w and b. None for other models."""
-        final, program, spec = self.best and self.best.final, self.problem.program, self.study.estimator.spec
-        if not (final and spec.task == "classes" and "nu" in spec.parameters):
+        final, program = self.best and self.best.final, self.problem.program
+        if not (final and self.problem.classes and "nu" in self.study.estimator.spec.parameters):
             return None
         is_zero = is_zero_weight(program, final.solution, weight_norm(program, final.solution))
         return 0.0 if is_zero else max(-final.solution.half_width, 0.0)
@@ -127,12 +151,12 @@ class ProblemReport(Judgement, NamedProblem):
         return notes
 
     def to_dict(self) -> dict[str, Any]:
-        unknown = dict.fromkeys(("alpha", "w", "b"))
+        unknown, estimator = dict.fromkeys(("alpha", "w", "b")), self.study.estimator
         return {
             "name": self.name,
-            "model": type(self.study.estimator).__name__,
+            "model": "Program" if estimator is None else type(estimator).__name__,
             "classes": self.problem.classes,
-            "params": named_infinity(parameters_of(self.study.estimator)),
+            "params": {} if estimator is None else named_infinity(parameters_of(estimator)),
             "data": self.study.description and self.study.description.to_dict(),
             "tol": self.settings.tol,
             "time_limit": self.settings.time_limit,

@@ -1,13 +1,14 @@
 """Solve the same problems on several backends, each alone, and judge whether they agree."""
 
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields
 from functools import partial
 from itertools import count
 from typing import Any
 
+import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
 
 from dualsvm.backends.adapter import installed_solvers
@@ -15,13 +16,16 @@ from dualsvm.backends.base import Options
 from dualsvm.backends.table import with_added_backends
 from dualsvm.comparison.isolation import Lost, isolated
 from dualsvm.comparison.outcome import Outcome, run_backend
-from dualsvm.comparison.plan import DEFAULT_MATCH_TOL, Plan, Study, check_fit_params, model_name, within
-from dualsvm.comparison.problem_report import NamedProblem, ProblemReport
+from dualsvm.comparison.plan import DEFAULT_MATCH_TOL, Plan, Study, check_fit_params
+from dualsvm.comparison.problem_report import NamedProblem, ProblemReport, named_problems
 from dualsvm.comparison.results import Report
 from dualsvm.comparison.verdicts import proof_of_no_solution
 from dualsvm.data.words import printable
-from dualsvm.errors import BackendError
-from dualsvm.estimators.base import build_problems
+from dualsvm.errors import BackendError, InputError
+from dualsvm.estimators.problems import Problem
+from dualsvm.kernels import Kernel
+from dualsvm.problem.program import Program
+from dualsvm.problem.validation import validate
 from dualsvm.solve.settings import Settings
 
 
@@ -97,6 +101,27 @@ def compare(
     return compare_studies([study], plan)
 
 
+def compare_program(
+    program: Program, backends: Sequence[str] | None = None, *, name: str = "program", **arguments: Any
+) -> Report:
+    """As ``compare``, for a program that was built or edited by hand.
+
+    Args:
+        program: The program, which is validated first.
+        backends: As for ``compare``.
+        name: What the report calls it.
+        **arguments: The arguments of ``compare`` from ``tol`` to ``isolate``.
+    """
+    validate(program)
+    if unknown := sorted(set(arguments) - {each.name for each in fields(Plan)}):
+        raise InputError(f"compare_program takes no argument '{unknown[0]}'.")
+    plan = Plan(backends=backends, **{key: value for key, value in arguments.items() if value is not None})
+    count = len(program) - program.sides
+    problem = Problem(program, np.arange(count), count, Kernel.named("precomputed"))
+    named = NamedProblem(name, Study(name, None, None), problem)
+    return compare_entries([Entry(named, plan.settings(None), proof_of_no_solution(program))], plan)
+
+
 def compare_studies(
     studies: Sequence[Study], plan: Plan, show: Callable[[str], None] | None = None
 ) -> Report:
@@ -107,15 +132,9 @@ def compare_studies(
     return compare_entries([entry for study in studies for entry in entries(study, plan)], plan, show)
 
 
-def entries(study: Study, plan: Plan) -> Iterator[Entry]:
-    with within(study.name):
-        problems = build_problems(study.estimator, study.X, study.y, **study.fit_params)
-    study = replace(study, name=study.name or model_name(study.estimator))
-    settings = plan.settings(study.estimator)
-    for problem in problems:
-        pair = ", {} vs {}".format(*problem.classes) if problem.classes and len(problems) > 1 else ""
-        named = NamedProblem(study.name + pair, study, problem, next(iter(settings.values())))
-        yield Entry(named, settings, proof_of_no_solution(problem.program))
+def entries(study: Study, plan: Plan) -> list[Entry]:
+    problems, settings = named_problems(study), plan.settings(study.estimator)
+    return [Entry(each, settings, proof_of_no_solution(each.problem.program)) for each in problems]
 
 
 def compare_entries(
@@ -179,5 +198,9 @@ def _judged(problems: Sequence[Entry], done: Mapping[int, Outcome], plan: Plan) 
             or Outcome(name, None, "unavailable", "Ctrl-C came first", interrupted=True)
             for name in entry.settings
         ]
-        reports.append(ProblemReport.of(entry.named, outcomes, entry.no_solution, plan))
+        reports.append(
+            ProblemReport.of(
+                entry.named, next(iter(entry.settings.values())), outcomes, entry.no_solution, plan
+            )
+        )
     return Report(tuple(reports), plan)

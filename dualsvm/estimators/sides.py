@@ -9,16 +9,18 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dualsvm.arrays import EPS, Floats, Ints, Matrix
+from dualsvm.arrays import EPS, Floats, Ints, Mask, Matrix
 from dualsvm.certificate.rounding import ULPS
 from dualsvm.constraints import Bounds, Constraint, Linear, Parity
-from dualsvm.errors import InfeasibleError, InputError
+from dualsvm.errors import InfeasibleError, InputError, TooLargeError
 from dualsvm.estimators.pairs import reported_sign
 from dualsvm.estimators.training import Training
 from dualsvm.matrices import dense
 from dualsvm.problem.program import Program
 from dualsvm.problem.sides import with_side_constraints
 
+MOST_GROUPS = 20
+"""Parity has two variables for each pair of groups."""
 _NO_LIMIT = 1e100
 """No certified answer holds a number this large, so a limit beyond it stands for infinity."""
 
@@ -75,7 +77,7 @@ def constrained(program: Program, training: Training, rows: Ints) -> tuple[Progr
         h = np.concatenate([lower[below], -upper[above]])
         program, factors = with_side_constraints(program, G if program.linear else dense(G), h)
     shapes = [
-        () if isinstance(each, Parity) else low.shape
+        () if isinstance(each, Parity) and len(low) == 1 else low.shape
         for each, (_, low, _) in zip(constraints, ranges, strict=True)
     ]
     return program, Sides(shapes, np.concatenate([below, above]), factors)
@@ -115,26 +117,43 @@ def _parity(constraint: Parity, training: Training, rows: Ints) -> tuple[Floats,
         raise InputError(f"Parity's limit must be a number, at least 0. Got {constraint.limit!r} instead.")
     if training.sensitive is None:
         raise InputError(
-            "Parity needs to know the two groups. Call fit(X, y, sensitive=s), with a flag for each row."
+            "Parity needs to know the groups. Call fit(X, y, sensitive=s), with a flag or a label for each row."
         )
-    flags = np.asarray(training.sensitive)
-    if flags.shape != training.weight.shape or not set(flags.tolist()) <= {0, 1}:
-        raise InputError(
-            f"sensitive must hold True or False for each of the {len(training.weight)} rows, such as "
-            "frame['group'] == 'a'."
-        )
-    inside, weight = flags[rows].astype(bool), training.row_weight[rows]
-    if inside.all() or not inside.any():
-        raise InputError("sensitive is the same on every row in use, so Parity has no two groups to compare.")
-    contrast = weight * np.where(inside, 1 / weight[inside].sum(), -1 / weight[~inside].sum())
-    direction = contrast
+    shares = _members(training, rows) * training.row_weight[rows]
+    shares /= shares.sum(axis=1, keepdims=True)
+    first, second = np.triu_indices(len(shares), 1)
+    directions = contrasts = shares[second] - shares[first]
     if training.kernel.is_linear:
         X = training.X[rows]
-        direction = X.T @ contrast
+        directions = np.asarray(contrasts @ X)
         # Where the groups' means are equal, what is left is rounding, and must not become a constraint.
-        direction[np.abs(direction) <= ULPS * EPS * (abs(X).T @ np.abs(contrast))] = 0.0
-    limit = np.array([float(constraint.limit)])
-    return direction[None, :], -limit, limit
+        directions[np.abs(directions) <= ULPS * EPS * (np.abs(contrasts) @ abs(X))] = 0.0
+    limits = np.full(len(directions), float(constraint.limit))
+    return directions, -limits, limits
+
+
+def _members(training: Training, rows: Ints) -> Mask:
+    """For each group, in the order of their labels, which of ``rows`` are in it."""
+    labels = np.asarray(training.sensitive)
+    try:
+        groups, group = np.unique(
+            labels[rows] if labels.shape == training.weight.shape else [np.nan], return_inverse=True
+        )
+        is_sound = all(each is not None and each == each for each in groups)
+    except TypeError:  # A missing value among the labels cannot be sorted.
+        is_sound = False
+    if not is_sound:
+        raise InputError(
+            f"sensitive must hold True or False, or a group's label, for each of the {len(training.weight)} rows, "
+            "with none missing."
+        )
+    if len(groups) == 1:
+        raise InputError("sensitive is the same on every row in use, so Parity has no two groups to compare.")
+    if len(groups) > MOST_GROUPS:
+        raise TooLargeError(
+            f"sensitive has {len(groups):,} groups, and the limit is {MOST_GROUPS}. If it is a quantity, bin it."
+        )
+    return np.asarray(group == np.arange(len(groups))[:, None])
 
 
 def _matrix(constraint: Linear, width: int, names: Any) -> Matrix:

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from dualsvm.arrays import Floats
 from dualsvm.problem.program import Program, Solution
-from dualsvm.problem.validation import validate
+from dualsvm.problem.validation import validate_fields
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -20,7 +20,7 @@ def formulate(program: Program) -> Formulation:
     """Write ``minimise ½ αᵀQα + pᵀα subject to Aα = d, 0 ≤ α ≤ u`` as a CVXPY problem."""
     import cvxpy as cp
 
-    validate(program)
+    validate_fields(program)
     alpha = cp.Variable(len(program), name="alpha")
     bounded = np.flatnonzero(np.isfinite(program.u))  # A hard margin or a squared loss has no upper bound.
     box = [alpha >= 0] + ([alpha[bounded] <= program.u[bounded]] if len(bounded) else [])

@@ -2,13 +2,41 @@
 
 import numpy as np
 
-from dualsvm.errors import InputError
+from dualsvm.errors import InfeasibleError, InputError
 from dualsvm.kernels.operators import KernelOperator
 from dualsvm.problem.program import NO_EQUALITY, Program
+
+_SLACK = 1e-9
+"""A sum of bounds may be off by this share through rounding."""
 
 
 def validate(program: Program) -> None:
     """Raise ``InputError``, naming the field, unless ``program`` is of the form that the solvers assume."""
+    validate_fields(program)
+    data = slice(len(program) - program.sides)
+    if len(program.d) and (loose := program.equality[data] == NO_EQUALITY).any():
+        raise InputError(
+            f"The program's variable {loose.argmax()} is in no equality. If there are any, every variable must be "
+            "in one, except those of side constraints."
+        )
+    for row, (members, total) in enumerate(zip(program.members, program.d, strict=True)):
+        if not members.any():
+            raise InputError(f"The program's equality {row} holds no variable. Take its entry out of d.")
+        low, high = (side * program.u[members & (program.sign == side)].sum() + 0.0 for side in (-1, 1))
+        if not low * (1 + _SLACK) <= total <= high * (1 + _SLACK):
+            raise InfeasibleError(
+                f"The program's d[{row}] is {total:g}, and within their bounds its variables can only sum to "
+                f"between {low:g} and {high:g}. Change d or u."
+            )
+
+
+def validate_fields(program: Program) -> None:
+    """The checks of each field alone, which also hold for any part of a program."""
+    if not isinstance(program, Program) or not isinstance(program.points, KernelOperator):
+        raise InputError(
+            "Expected a Program whose points are a kernel operator. Take the .program of one of build_problems' "
+            "results, or build one with kernel_program."
+        )
     count, last = np.size(program.p), len(program.points) - 1
     if not count:
         raise InputError("The program has no variables. Give p at least one entry.")

@@ -97,8 +97,8 @@ def _alphas(report: ProblemReport, best: Solution, is_canonical: bool) -> Chart 
 def _boundary(report: ProblemReport, best: Solution) -> Chart | None:
     problem, study = report.problem, report.study
     if (
-        study.estimator.spec.task == "regression"
-        or not problem.kernel.reads_features
+        not problem.kernel.reads_features
+        or study.estimator.spec.task == "regression"
         or np.shape(study.X)[1] != 2
     ):
         return None

@@ -61,3 +61,26 @@ def test_the_extended_dual_solves_the_capped_primal():
     assert shown["solution"].w == pytest.approx(w.value, abs=1e-4)
     assert shown["mu"].value > 0.1
     assert shown["certificate"].certified
+
+
+def test_quantile_regression_solves_its_primal():
+    shown = run("quantile_regression.py")
+    X, y, quantile = shown["X"], shown["y"], shown["QUANTILE"]
+    values, vectors = np.linalg.eigh(np.exp(-shown["GAMMA"] * (X - X.T) ** 2))
+    w, b = cp.Variable(len(y)), cp.Variable()
+    miss = y - (vectors * np.sqrt(values.clip(0))) @ w - b
+    loss = cp.sum(cp.maximum(quantile * miss, (quantile - 1) * miss))
+    primal = cp.Problem(cp.Minimize(cp.sum_squares(w) / 2 + shown["C"] * loss))
+    assert primal.solve(solver="CLARABEL") == pytest.approx(shown["result"].certificate.primal)
+    assert shown["curve"] == pytest.approx(y - miss.value, abs=1e-4)
+    assert shown["report"].verdict == "agree"
+
+
+def test_the_enclosing_ball_solves_its_primal():
+    shown = run("enclosing_ball.py")
+    X, centre = shown["X"], cp.Variable((1, 4))
+    primal = cp.Problem(cp.Minimize(cp.max(cp.norm(X - np.ones((len(X), 1)) @ centre, axis=1))))
+    assert primal.solve(solver="CLARABEL") == pytest.approx(shown["radius"])
+    assert shown["centre"] == pytest.approx(centre.value[0], abs=1e-3)
+    assert shown["outside"] == pytest.approx(((X - shown["centre"]) ** 2).sum(axis=1) - shown["radius"] ** 2)
+    assert shown["report"].verdict == "agree"

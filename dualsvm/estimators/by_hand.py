@@ -1,0 +1,120 @@
+"""Programs that no estimator stands for: building one, and scoring new rows with its answer."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_array
+
+from dualsvm.arrays import Floats
+from dualsvm.errors import InputError
+from dualsvm.estimators.parameters import check_parameters, input_errors
+from dualsvm.estimators.training import settled_kernel
+from dualsvm.kernels.convexity import kernel_operator
+from dualsvm.kernels.operators import ExtendedOperator, TileOperator
+from dualsvm.matrices import best_layout, dense
+from dualsvm.problem.program import NO_EQUALITY, Program, Solution
+from dualsvm.problem.validation import validate
+from dualsvm.solve.result import Result
+
+
+def kernel_program(
+    X: Any, *, p: Any, u: Any = np.inf, d: Any = (), sign: Any = 1.0, point: Any = None, equality: Any = None,
+    kernel: Any = "rbf", gamma: float | str = "scale", degree: int = 3, coef0: float = 0.0,
+) -> Program:  # fmt: skip
+    """The checked program with Q[j, k] = sign[j] sign[k] K(X[point[j]], X[point[k]]).
+
+    ``p``, ``u``, ``sign`` and ``equality`` each take a value for every variable, or one for them all.
+
+    Args:
+        X: The rows, or with ``kernel="precomputed"`` their kernel matrix.
+        p: The linear term.
+        u: The upper bounds.
+        d: What sign × α sums to in each equality. By default there is no equality.
+        sign: 1 or -1.
+        point: Each variable's row of ``X``. By default there is one variable for each row.
+        equality: The position in ``d`` of each variable's equality. By default the first.
+        kernel: As for ``SVC``, and so are ``gamma``, ``degree`` and ``coef0``.
+    """
+    parameters = {"kernel": kernel, "gamma": gamma, "degree": degree, "coef0": coef0}
+    check_parameters(parameters)
+    with input_errors():
+        X, d = check_array(X, accept_sparse="csr", dtype=np.float64), np.array(d, np.float64, ndmin=1)
+    settled = settled_kernel(parameters, X, np.ones(X.shape[0]))
+    if settled.is_precomputed and X.shape[0] != X.shape[1]:
+        raise InputError(f"A precomputed kernel matrix must be square, and this one has the shape {X.shape}.")
+    point = np.arange(X.shape[0]) if point is None else np.array(point)
+
+    def for_each(name: str, values: Any, kind: Any = np.float64) -> Any:
+        try:
+            return np.array(np.broadcast_to(values, point.shape), kind)
+        except (TypeError, ValueError):
+            raise InputError(f"{name} must be one number, or {point.size}: one for each variable.") from None
+
+    equality = (0 if len(d) else NO_EQUALITY) if equality is None else equality
+    program = Program(
+        kernel_operator(settled, X), point, for_each("sign", sign), for_each("p", p), for_each("u", u),
+        for_each("equality", equality, None), d, np.ones(point.size),
+    )  # fmt: skip
+    validate(program)
+    return program
+
+
+def matrix_program(Q: Any, p: Any, A: Any, d: Any, u: Any) -> Program:
+    """The checked program with these matrices, as a registered function gets them or a ``.npz`` file holds them.
+
+    Each column of ``A`` has a single entry, 1 or -1, unless ``A`` has no rows.
+    """
+    with input_errors():
+        Q = dense(check_array(Q, accept_sparse=True, dtype=np.float64, input_name="Q"))
+        A = dense(check_array(A, accept_sparse=True, dtype=np.float64, ensure_min_samples=0, input_name="A"))
+    if Q.shape[0] != Q.shape[1] or A.shape != (np.size(d), len(Q)):
+        raise InputError(
+            f"Q must be square, and A needs its columns and a row for each entry of d. They have the shapes "
+            f"{Q.shape} and {A.shape}, and d has {np.size(d)}."
+        )
+    if not len(A):
+        return kernel_program(Q, p=p, u=u, kernel="precomputed")
+    if (odd := (np.count_nonzero(A, axis=0) != 1) | (np.abs(A).max(axis=0) != 1)).any():
+        raise InputError(
+            f"Each column of A must have a single entry, 1 or -1. Column {odd.argmax()} has not."
+        )
+    sign, equality = A.sum(axis=0), np.abs(A).argmax(axis=0)
+    K = np.outer(sign, sign) * Q
+    return kernel_program(K, p=p, u=u, d=d, sign=sign, equality=equality, kernel="precomputed")
+
+
+def decision_function(program: Program, solution: Solution | Result, X: Any) -> Floats:
+    """f(x) = ⟨w, φ(x)⟩ + b for each row of ``X``, where b is the mean of the equalities' multipliers.
+
+    A program keeps only its kernel matrix if the kernel is precomputed, or is checked for being semidefinite, as
+    a function is. ``X`` is then the kernel between the new rows and the program's.
+    """
+    solution = solution.solution if isinstance(solution, Result) else solution
+    validate(program)
+    if np.shape(solution.alpha) != (len(program),):
+        raise InputError(
+            f"The program has {len(program)} variables, and α has the shape {np.shape(solution.alpha)}."
+        )
+    with input_errors():
+        X = check_array(X, accept_sparse="csr", dtype=np.float64)
+    points, coefficients = program.points, program.coefficients(solution.alpha)
+    if isinstance(points, ExtendedOperator):
+        own, extra = np.split(coefficients, [len(points.base)])
+        points, coefficients = points.base, own + extra @ points.combinations
+    if program.linear is not None:
+        w = np.asarray(program.weights(solution.alpha) if solution.w is None else solution.w)
+        return np.asarray(_of_width(X, len(w), "feature") @ w + solution.b)
+    if isinstance(points, TileOperator) and not points.kernel.is_precomputed:
+        X, support = _of_width(X, points.X.shape[1], "feature"), np.flatnonzero(coefficients)
+        matrix = points.kernel.matrix(best_layout(X) if points.kernel.reads_features else X, points.X)
+        return matrix.times(np.arange(X.shape[0]), support, coefficients[support]) + solution.b
+    what = (
+        "row of the program: it holds only its kernel matrix, so give the kernel between new rows and those"
+    )
+    return np.asarray(_of_width(X, len(points), what) @ coefficients + solution.b)
+
+
+def _of_width(X: Any, width: int, what: str) -> Any:
+    if X.shape[1] != width:
+        raise InputError(f"X has {X.shape[1]:,} columns. It needs {width:,}, one for each {what}.")
+    return X

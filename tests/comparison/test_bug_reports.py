@@ -1,0 +1,105 @@
+"""Exported programs, read back by HiGHS, and disagreements cut down to a script."""
+
+import runpy
+import sys
+from dataclasses import replace
+
+import highspy
+import numpy as np
+import pytest
+
+from dualsvm import SVC, compare, shrink
+from dualsvm.backends.table import BACKENDS
+from dualsvm.steps import matrix_program, solve
+
+
+def read_by_highs(path):
+    highs = highspy.Highs()
+    highs.silent()
+    highs.setOptionValue("qp_regularization_value", 0.0)
+    highs.readModel(str(path))
+    highs.run()
+    return highs.getObjectiveValue()
+
+
+def run_script(path, monkeypatch, *arguments):
+    monkeypatch.setattr(sys, "argv", [str(path), *arguments])
+    return runpy.run_path(str(path))
+
+
+def test_the_worked_example_has_its_exact_optimum_in_both_formats(cli, tmp_path):
+    assert [cli(f"export-problem -o p.{suffix}").code for suffix in ("mps", "qps", "npz")] == [0, 0, 0]
+    assert (tmp_path / "p.qps").read_text() == (tmp_path / "p.mps").read_text()
+    assert read_by_highs(tmp_path / "p.mps") == pytest.approx(-12200 / 361, rel=1e-8)
+    with np.load(tmp_path / "p.npz") as file:
+        assert [file["optimum"], *file["multipliers"]] == pytest.approx([-12200 / 361, -329 / 19])
+        again = solve(matrix_program(*(file[key] for key in "QpAdu")))
+        assert again.solution.alpha == pytest.approx(file["alpha"], abs=1e-7)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "builtin:wave --model nu-svr --kernel rbf",
+        "builtin:rings --kernel rbf -C inf --no-intercept",
+        "builtin:noisy --positive x1,x2",
+    ],
+)
+def test_highs_reaches_the_optimum_that_the_file_states(cli, tmp_path, line):
+    assert cli(f"export-problem {line} -o p.mps").code == 0
+    stated = float((tmp_path / "p.mps").read_text().splitlines()[1].removeprefix("* optimum"))
+    assert read_by_highs(tmp_path / "p.mps") == pytest.approx(stated, rel=1e-7)
+
+
+def test_labels_stay_in_the_comment_and_each_pair_gets_a_file(cli, tmp_path):
+    (tmp_path / "d.csv").write_text('x,y\n0,"é\nENDATA"\n1,b\n2,c\n3,b\n', "utf-8")
+    ran = cli("export-problem d.csv -C inf -o p.mps")
+    assert (ran.code, ran.err.count("no solution")) == (0, 1)
+    assert "optimum" not in (tmp_path / "p-1.mps").read_text("ascii")
+    assert read_by_highs(tmp_path / "p-2.mps") == pytest.approx(-2)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("export-problem -o p.lp", ".qps, .mps, .npz"),
+        ("export-problem -o no/p.qps", "no folder"),
+        ("export-problem digits --model svr -o p.qps", "limit for a file"),
+        ("compare --shrink d.csv/more", "is a file"),
+    ],
+)
+def test_bad_usage(cli, table, line, words):
+    ran = cli(line)
+    assert (ran.code, ran.out) == (2, "")
+    assert words in ran.err
+
+
+def test_shrinking_finds_the_row_and_column_that_matter(substitute, tmp_path):
+    """The solver goes wrong only if Q has an entry above a million, which one cell of the data causes."""
+
+    def solve(program, request):
+        factor = 1.1 if program.linear.X.max() > 1000 else 1
+        return BACKENDS["ipm"].solve(replace(program, p=factor * program.p), request)
+
+    substitute("odd", solve)
+    BACKENDS["odd"].kind = BACKENDS["ipm"].kind
+    X = np.random.default_rng(0).normal(size=(40, 6))
+    X[17, 4] = 5000
+    report = compare(SVC(kernel="linear"), X, np.where(X[:, 0] > 0, "=a", "b"), ["odd", "clarabel"])
+    assert "from 40 × 6 to 2 × 1" in shrink(report, tmp_path)[0]
+    data = (tmp_path / "case_odd.csv").read_text()
+    assert "\n5000.0," in data
+    assert '"\'=a"' in data
+
+
+@pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_the_script_shows_the_fault_and_clears_a_good_solver(cli, table, tmp_path, monkeypatch, kernel):
+    table.rename(name := "'''\"\"\"\n$p.csv")
+    options = f"--kernel {kernel} --backends scs:short,clarabel --option scs:short.max_iters=5"
+    assert cli(f"compare {options} --shrink bug", name).code == 1
+    script = tmp_path / "bug/reproduce_scs_short.py"
+    assert "dualsvm" not in script.read_text("ascii")
+    with pytest.raises(SystemExit, match="wrong"):
+        run_script(script, monkeypatch)
+    assert run_script(script, monkeypatch, "clarabel")["PROBLEM"].startswith(name)
