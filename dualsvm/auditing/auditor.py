@@ -1,14 +1,12 @@
 """A certificate for a model that dualsvm did not fit."""
 
 import math
-import os
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import is_classifier, is_regressor
-from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
 from dualsvm.auditing.answers import answers_of_model, bare_answers
@@ -21,8 +19,9 @@ from dualsvm.auditing.parameters import (
 )
 from dualsvm.auditing.result import Audit
 from dualsvm.auditing.support import is_from_libsvm_file, support_rows
+from dualsvm.auditing.wrappers import Fitted, innermost
 from dualsvm.certificate.verdict import judge
-from dualsvm.comparison.plan import check_fit_params
+from dualsvm.comparison.plan import check_fit_params, within
 from dualsvm.data.opening import Source
 from dualsvm.data.options import FormatOptions
 from dualsvm.errors import BackendError, InfeasibleError, InputError
@@ -34,7 +33,6 @@ from dualsvm.progress import reporter
 from dualsvm.solve.distance import distance
 from dualsvm.steps import Certificate, Problem, Program, Settings, Solution, build_problems, certify, solve
 from dualsvm.storage.model import Model, widened
-from dualsvm.storage.model_file import read_model
 
 AUDIT_TOL = 1e-2
 """LIBSVM stops early, and its usual gap reaches 1e-3."""
@@ -48,8 +46,9 @@ def audit(
     """Certify a model against its training data, whoever fitted it.
 
     Args:
-        model: A fitted SVC, NuSVC, SVR, NuSVR or OneClassSVM of scikit-learn's or dualsvm's, a Pipeline that
-            ends in one, or the path of a model file. With ``alpha``, it only names the problem.
+        model: A fitted SVC, NuSVC, SVR, NuSVR or OneClassSVM of scikit-learn's or dualsvm's, or the path of a
+            model file. It may be inside a Pipeline, a search, OneVsRestClassifier, OneVsOneClassifier or
+            CalibratedClassifierCV. With ``alpha``, it only names the problem.
         X: The training rows.
         y: Their targets.
         sample_weight: The weights that training was given.
@@ -66,7 +65,23 @@ def audit(
     check_parameters({"tol": tol, "time_limit": time_limit})
     named = {"C": C, "nu": nu, "epsilon": epsilon, "class_weight": class_weight}
     check_parameters(given := {name: value for name, value in named.items() if value is not None})
-    model, X = _last_step(model, X)
+    results = []
+    for part in innermost(Fitted(model, X, y, {"sample_weight": sample_weight, **fit_params})):
+        with within(place := ", ".join(part.place)):
+            results.append(
+                replace(_audit_one(part, given, (alpha, b, w), tol, time_limit), part=place or None)
+            )
+    if not results:
+        raise InputError(f"This {type(model).__name__} holds no SVM, since each of its labels is constant.")
+    problems, failed = sum(each.problems for each in results), sum(each.failed for each in results)
+    return replace(max(results, key=lambda each: each.badness), problems=problems, failed=failed)
+
+
+def _audit_one(
+    fitted: Fitted, given: dict[str, Any], bare: tuple[Any, Any, Any], tol: float, time_limit: float | None
+) -> Audit:
+    model, X, y, fit_params, (alpha, b, w) = fitted.model, fitted.X, fitted.y, dict(fitted.fit_params), bare
+    sample_weight = fit_params.pop("sample_weight")
     template, found = claimed_estimator(model, given), {}
     if alpha is not None and b is not None:
         problems = build_problems(template, X, y, sample_weight, **fit_params)
@@ -103,18 +118,6 @@ def audit_file(
         y = np.array([own.get(label, label) for label in y])
     weights = ModelOptions(class_weight=class_weight).class_weights(() if y is None else y)
     return audit(estimator, X, y, class_weight=weights, **arguments)
-
-
-def _last_step(model: Any, X: Any) -> tuple[Any, Any]:
-    """The SVM itself, and the rows as it saw them."""
-    if isinstance(model, str | os.PathLike):
-        return read_model(model).estimator, X
-    if hasattr(model, "best_estimator_"):
-        return _last_step(model.best_estimator_, X)
-    if isinstance(model, Pipeline):
-        with input_errors():
-            return _last_step(model[-1], model[:-1].transform(X) if len(model) > 1 else X)
-    return model, X
 
 
 def _aligned(model: Any, X: Any, y: Any) -> tuple[Any, Any, Any]:

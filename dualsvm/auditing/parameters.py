@@ -1,45 +1,30 @@
 """The problem that a model claims to solve, as an unfitted estimator of dualsvm's."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 from sklearn import svm
-from sklearn.base import clone
 
 from dualsvm.arrays import Floats, Ints
+from dualsvm.comparison.foreign import own_estimator
 from dualsvm.errors import InputError
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.options import flag_of
 from dualsvm.estimators.pairs import by_pair
-from dualsvm.specs import MODELS
 
 
 def claimed_estimator(model: Any, given: dict[str, Any]) -> Any:
     """The model's own parameters, with those in ``given`` in their place."""
-    template = clone(model) if isinstance(model, BaseSVM) else _from_scikit_learn(model)
+    template = own_estimator(model)
+    if is_fitted(model) and not (isinstance(model, BaseSVM) or template.spec.is_linear):
+        template.gamma = float(
+            model._gamma
+        )  # Its "scale" and "balanced" ignore row weights, and dualsvm's do not.
+        if isinstance(model, svm.SVC):
+            template.class_weight = dict(zip(model.classes_.tolist(), model.class_weight_, strict=True))
     if foreign := [name for name in given if name not in template.get_params()]:
         raise InputError(f"{type(model).__name__} has no use for {flag_of(foreign[0])}. Leave it out.")
     return template.set_params(**given)
-
-
-def _from_scikit_learn(model: Any) -> Any:
-    names = {kind.__name__ for kind in type(model).__mro__ if kind.__module__.startswith("sklearn.svm")}
-    spec = next((each for each in MODELS.values() if each.estimator_class.__name__ in names), None)
-    if spec is None:
-        raise InputError(
-            "audit takes an SVC, NuSVC, SVR, NuSVR or OneClassSVM from scikit-learn or dualsvm, a Pipeline that "
-            f"ends in one, or the path of a model file. Got {type(model).__name__}."
-        )
-    shared = {*spec.options, "kernel", "degree", "gamma", "coef0"}
-    parameters = {key: value for key, value in model.get_params().items() if key in shared}
-    if is_fitted(model):  # Its "scale" and "balanced" ignore row weights, and dualsvm's do not.
-        parameters["gamma"] = float(model._gamma)
-        if isinstance(model, svm.SVC):
-            parameters["class_weight"] = dict(zip(model.classes_.tolist(), model.class_weight_, strict=True))
-    if isinstance(model, svm.NuSVC) and parameters.pop("class_weight") is not None:
-        warnings.warn("scikit-learn's NuSVC ignores class_weight, so it is audited without.", stacklevel=4)
-    return spec.estimator_class(**parameters)
 
 
 def is_fitted(model: Any) -> bool:

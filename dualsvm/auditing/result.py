@@ -13,6 +13,7 @@ class Audit(Certificate):
 
     Attributes:
         classes: For a classifier, that problem's two classes.
+        part: In a meta-estimator, which of its SVMs has that problem, such as "fold 2".
         problems: How many problems the model has: one for each pair of classes.
         failed: How many of them are not certified.
         inferred: The parameters that a LIBSVM model file lacks and its coefficients gave.
@@ -30,6 +31,7 @@ class Audit(Certificate):
     w_distance: float | None = None
     b_distance: float | None = None
     no_optimum: str | None = None
+    part: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, for JSON."""
@@ -40,7 +42,11 @@ class Audit(Certificate):
             f"Certified: optimal within {self.tol:g}." if self.certified else f"Not certified: {self.reason}."
         )
         rows = []
-        if self.problems > 1 and self.classes:
+        if self.part:
+            rows.append(
+                ("problems", f"{self.failed} of {self.problems} fail; the worst, shown here, is {self.part}")
+            )
+        elif self.problems > 1 and self.classes:
             pair = " and ".join(map(repr, self.classes))
             rows.append(
                 ("class pairs", f"{self.failed} of {self.problems} fail; the worst, shown here, is {pair}")

@@ -9,6 +9,7 @@ from dualsvm.cli.messages import BAD_ANSWER
 from dualsvm.cli.options import MODEL_HELP, flag
 from dualsvm.data.options import FormatOptions
 from dualsvm.progress import showing_progress
+from dualsvm.storage.atomic import check_apart, check_writable, write_text
 
 
 def audit(
@@ -26,13 +27,21 @@ def audit(
         float, typer.Option(metavar="S", help="Seconds to find the optimum, if the model fails.")
     ] = 60,
     as_json: Annotated[bool, flag("--json", "", "Print the result as JSON.")] = False,
+    junit: Annotated[str | None, flag("--junit", "FILE", "Also write JUnit XML.")] = None,
 ) -> None:
     """Check that a model is optimal for its training data. Exits with 1 if it is not."""
     from dualsvm.auditing.auditor import audit_file
+    from dualsvm.report.junit import audit_junit
     from dualsvm.storage.model_file import read_model
 
+    if junit is not None:
+        check_apart(model, junit)
+        check_apart(data, junit)
+        check_writable(junit)
     given = {"C": C, "nu": nu, "epsilon": epsilon, "tol": tol, "time_limit": time_limit}
     with showing_progress():
         result = audit_file(read_model(model), data, reading, class_weight, **given)
+    if junit is not None:
+        write_text(junit, audit_junit(result, f"{model} on {data}"))
     print(json.dumps(result.to_dict(), allow_nan=False) if as_json else result)
     raise typer.Exit(0 if result.certified else BAD_ANSWER)

@@ -19,6 +19,10 @@ def check(
             metavar="FACTOR", help="Fail if a backend's total time grows by more. Default: no limit."
         ),
     ] = None,
+    max_iterations: Annotated[
+        float | None,
+        typer.Option(metavar="RATIO", help="Fail if a backend's iterations grow by more. Default: no limit."),
+    ] = None,
 ) -> None:
     """Solve a baseline's problems again, and fail if an answer has changed.
 
@@ -26,14 +30,16 @@ def check(
 
     Exits with 0 for no drift, 1 for drift or changed data, 2 for bad input, 3 if a backend is missing.
     """
-    from dualsvm.gate.baseline import read_baseline
+    from dualsvm.gate.baseline import read_baseline, suite_edits
     from dualsvm.gate.check import against_baseline
 
     if max_slowdown is not None and not max_slowdown >= 1:
         raise InputError(f"--max-slowdown is a factor, 1 or more, not {max_slowdown:g}.")
     baseline, cases = read_baseline(path)
+    baseline.check_iteration_ratio(max_iterations)
     flags.check_outputs(path, cases)
     report, fingerprints = flags.run(cases, baseline.plan(**flags.plan_fields(is_suite=True)))
-    checked = against_baseline(baseline, fingerprints, report, max_slowdown)
+    edits = suite_edits(baseline, cases, path)
+    checked = against_baseline(baseline, fingerprints, report, max_slowdown, max_iterations, edits)
     flags.emit(checked)
     raise typer.Exit(checked.exit_code)

@@ -96,7 +96,8 @@ class ComparisonFlags:
         After Ctrl-C, the report holds what had finished, and ``emit`` ends the command.
         """
         from dualsvm.comparison.runner import Interrupted, compare_studies
-        from dualsvm.gate.cases import fingerprint, load_cases
+        from dualsvm.gate.cases import load_cases
+        from dualsvm.gate.fingerprint import fingerprint
 
         studies, datasets = load_cases(cases, warn)
         try:

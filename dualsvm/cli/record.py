@@ -31,7 +31,7 @@ def record(
     Writes nothing if they disagree (exit 1) or too few ran (exit 3).
     """
     from dualsvm.comparison.plan import Plan
-    from dualsvm.gate.baseline import is_storable, write_baseline
+    from dualsvm.gate.baseline import is_storable, unrecordable, write_baseline
     from dualsvm.gate.suites import BUILTIN_SUITE, cases_from, is_suite
 
     source = str(BUILTIN_SUITE) if data is None else data
@@ -45,10 +45,10 @@ def record(
             )
 
     report, fingerprints = flags.run(cases, plan)
-    # That a problem has no solution is an answer like any other, and worth guarding.
-    refused = [each for each in report.worst_first() if report.faults(each) and each.verdict != "infeasible"]
+    refused = unrecordable(report)
     if not (refused or report.interrupted):
-        write_baseline(output, cases, fingerprints, report)
+        definitions = [case.to_dict(output.resolve().parent) for case in cases]
+        write_baseline(output, definitions, fingerprints, report, Path(source) if is_suite(source) else None)
     flags.emit(report)
     if refused:
         say(f"error: Nothing was recorded, because the verdict on {refused[0].name} is {refused[0].verdict}.")

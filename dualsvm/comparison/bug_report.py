@@ -34,13 +34,11 @@ _MOST_CELLS = 1_000_000
 
 def write_bug_report(report: ProblemReport, name: str, plan: Plan, folder: Path) -> Path:
     """Write the files for the backend or variant ``name``, and give the script's path."""
-    stem, program = name.replace(":", "_"), report.problem.program
+    stem, program, best = name.replace(":", "_"), report.problem.program, report.best
     check_exportable(program, folder / f"case_{stem}.qps")
     folder.mkdir(parents=True, exist_ok=True)
     for suffix in ("qps", "npz"):
-        export_program(
-            program, folder / f"case_{stem}.{suffix}", report.best and report.best.final, report.name
-        )
+        export_program(program, folder / f"case_{stem}.{suffix}", best.final if best else None, report.name)
     if report.problem.kernel.reads_features and np.prod(np.shape(report.study.X)) <= _MOST_CELLS:
         write_text(folder / f"case_{stem}.csv", _data(report))
     path = folder / f"reproduce_{stem}.py"  # Under the solver's own name, it would hide the solver's module.
@@ -98,6 +96,7 @@ def _script(report: ProblemReport, name: str, settings: Settings) -> str:
         "optimum": _optimum(program, report, settings),
         "Q": None if is_factored(program) else program.Q.tolist(),
         "Z": dense(program.Z).tolist() if is_factored(program) else None,
+        "delta": program.delta.tolist() if is_factored(program) and program.ridge else None,
         "scales": program.column_scales.tolist() if is_factored(program) else None,
     }
     values |= {key: getattr(program, key).tolist() for key in ("p", "A", "d", "u")}

@@ -87,6 +87,11 @@ class Outcome:
         return statistics.median(own for _, own in self.times) if self.times else None
 
     @property
+    def iterations(self) -> int:
+        """Over all its calls. Zero if it gave no answer, or does not count them."""
+        return int(self.raw.iterations) if self.raw else 0
+
+    @property
     def ran(self) -> bool:
         return self.status != "unavailable"
 
@@ -110,6 +115,7 @@ class Outcome:
 
     def to_dict(self, problem: Problem) -> dict[str, Any]:
         raw, final = self.raw, self.final
+        w, b = problem.w_and_b(final.solution) if final else (None, None)
         return {
             "status": self.status,
             "reason": self.reason,
@@ -126,8 +132,8 @@ class Outcome:
             "gap": final and final.certificate.gap,
             "objective": final and final.certificate.dual,
             "alpha": final and problem.alpha(final.solution),
-            "w": final and final.solution.w,
-            "b": final and problem.reported(final.solution).b,
+            "w": w,
+            "b": b,
             "multipliers": final and problem.reported(final.solution).multipliers,
             "raw_violation": raw and raw.certificate.violation,
             "claims_success": self.claims_success,

@@ -54,7 +54,13 @@ def export_program(
             return
         if result and optimum:
             optimum |= {"alpha": result.solution.alpha, "multipliers": result.solution.multipliers}
-        arrays = {"Q": program.Q, "p": program.p, "A": program.A, "d": program.d, "u": program.u}
+        arrays: dict[str, Any] = {
+            "Q": program.Q,
+            "p": program.p,
+            "A": program.A,
+            "d": program.d,
+            "u": program.u,
+        }
         np.savez_compressed(stream, format=FORMAT, name=name, **arrays, **optimum)
 
 

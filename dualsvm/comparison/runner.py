@@ -14,9 +14,10 @@ from joblib import Parallel, delayed, effective_n_jobs
 from dualsvm.backends.adapter import installed_solvers
 from dualsvm.backends.base import Options
 from dualsvm.backends.table import with_added_backends
+from dualsvm.comparison.foreign import study_of
 from dualsvm.comparison.isolation import Lost, isolated
 from dualsvm.comparison.outcome import Outcome, run_backend
-from dualsvm.comparison.plan import DEFAULT_MATCH_TOL, Plan, Study, check_fit_params
+from dualsvm.comparison.plan import DEFAULT_MATCH_TOL, Plan, Study
 from dualsvm.comparison.problem_report import NamedProblem, ProblemReport, named_problems
 from dualsvm.comparison.results import Report
 from dualsvm.comparison.verdicts import proof_of_no_solution
@@ -68,7 +69,7 @@ def compare(
     The estimator is not changed. Its ``max_iter``, ``cache_size`` and ``backend_options`` apply to the solves.
 
     Args:
-        estimator: One of dualsvm's estimators.
+        estimator: An SVM of dualsvm's or scikit-learn's, or a Pipeline or fitted search that ends in one.
         X: The rows, as for ``fit``.
         y: The targets, as for ``fit``.
         backends: The backends, all of which must run. By default: those of OSQP, Clarabel, Gurobi and SCS
@@ -90,14 +91,12 @@ def compare(
         InputError: For bad data, parameters or options. A backend's failure is a row of the report.
         KeyboardInterrupt: On Ctrl-C. If any solve had finished, it has the attribute ``report``.
     """
-    check_fit_params("compare", fit_params)
+    study = study_of(estimator, X, y, {"sample_weight": sample_weight, **fit_params})
     plan = Plan(
         backends=backends, tol=tol, match_tol=match_tol, time_limit=time_limit, options=options or {},
         strict=strict, single_call=single_call, repeat=repeat, isolate=isolate,
-        n_jobs=getattr(estimator, "n_jobs", None) if n_jobs is None else n_jobs,
+        n_jobs=study.estimator.get_params().get("n_jobs") if n_jobs is None else n_jobs,
     )  # fmt: skip
-    fit_params["sample_weight"] = sample_weight
-    study = Study("", estimator, X, y, fit_params, getattr(X, "columns", None))
     return compare_studies([study], plan)
 
 

@@ -65,7 +65,7 @@ class _Shrinker:
         self._X = (
             X.tocsr() if sparse.issparse(X) else np.asarray(X) if is_matrix and isinstance(X, list) else X
         )
-        self._kept = [np.arange(first.problem.n_samples)]
+        self._kept: list[Ints] = [np.arange(first.problem.n_samples)]
         if kernel.reads_features:
             self._kept.append(np.arange(self._X.shape[1]))
 
@@ -102,7 +102,7 @@ class _Shrinker:
         elif len(kept) > 1:
             X, names = (
                 _safe_indexing(X, kept[1], axis=1),
-                None if names is None else [names[j] for j in kept[1]],
+                None if names is None else [names[j] for j in kept[1].tolist()],
             )
         fit_params = {key: _of_rows(values, rows) for key, values in study.fit_params.items()}
         study = replace(study, X=X, y=_of_rows(study.y, rows), fit_params=fit_params, feature_names=names)

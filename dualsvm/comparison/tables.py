@@ -125,14 +125,14 @@ def _backend_row(problem: Problem, outcome: Outcome) -> list[str]:
     row += [str(outcome.log.calls or _NOTHING), _small(outcome.log.first_gap)]
     if not (outcome.raw and outcome.final):
         return row + [_NOTHING] * 4
-    solution = problem.reported(outcome.final.solution)
-    if solution.w is None:
-        w = f"{weight_norm(problem.program, solution):.6g}"
+    weights, b = problem.w_and_b(outcome.final.solution)
+    if weights is None:
+        w = f"{weight_norm(problem.program, outcome.final.solution):.6g}"
     else:
-        w = ", ".join(f"{each + 0.0:.6g}" for each in solution.w[:2])
-        w = f"({w}{', …' if len(solution.w) > 2 else ''})"
+        w = ", ".join(f"{each + 0.0:.6g}" for each in weights[:2])
+        w = f"({w}{', …' if len(weights) > 2 else ''})"
     objective = f"{outcome.final.certificate.dual + 0.0:.9g}"
-    return [*row, _small(outcome.raw.certificate.gap), objective, w, f"{solution.b + 0.0:.6g}"]
+    return [*row, _small(outcome.raw.certificate.gap), objective, w, f"{b + 0.0:.6g}"]
 
 
 def _small(value: float | None) -> str:

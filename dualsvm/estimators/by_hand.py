@@ -100,10 +100,12 @@ def decision_function(program: Program, solution: Solution | Result, X: Any) -> 
     points, coefficients = program.points, program.coefficients(solution.alpha)
     if isinstance(points, ExtendedOperator):
         own, extra = np.split(coefficients, [len(points.base)])
-        points, coefficients = points.base, own + extra @ points.combinations
+        coefficients = own + extra @ points.combinations
+        points = points.base
     if program.linear is not None:
         w = np.asarray(program.weights(solution.alpha) if solution.w is None else solution.w)
-        return np.asarray(_of_width(X, len(w), "feature") @ w + solution.b)
+        w, b = program.split_intercept(w, solution.b)
+        return np.asarray(_of_width(X, len(w), "feature") @ w + b)
     if isinstance(points, TileOperator) and not points.kernel.is_precomputed:
         X, support = _of_width(X, points.X.shape[1], "feature"), np.flatnonzero(coefficients)
         matrix = points.kernel.matrix(best_layout(X) if points.kernel.reads_features else X, points.X)
@@ -111,7 +113,8 @@ def decision_function(program: Program, solution: Solution | Result, X: Any) -> 
     what = (
         "row of the program: it holds only its kernel matrix, so give the kernel between new rows and those"
     )
-    return np.asarray(_of_width(X, len(points), what) @ coefficients + solution.b)
+    moved = 0.0 if points.offsets is None else points.offsets @ coefficients  # By centring the kernel.
+    return np.asarray(_of_width(X, len(points), what) @ coefficients + solution.b - moved)
 
 
 def _of_width(X: Any, width: int, what: str) -> Any:

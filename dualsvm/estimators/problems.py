@@ -39,6 +39,10 @@ class Problem:
         """An answer to the program, with the multipliers, and so the b, that go with the kernel as given."""
         return replace(solution, multipliers=solution.multipliers - self._moved(solution))
 
+    def w_and_b(self, solution: Solution) -> tuple[Floats | None, float]:
+        """As the model reports them: for the kernel as given, and without a constant feature."""
+        return self.program.split_intercept(solution.w, self.reported(solution).b)
+
     def in_program(self, reported: Solution) -> Solution:
         """The inverse of ``reported``."""
         return replace(reported, multipliers=reported.multipliers + self._moved(reported))

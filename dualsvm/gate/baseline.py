@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,17 +12,21 @@ import msgspec
 from msgspec import Meta, Struct
 
 from dualsvm.comparison.plan import Plan, merged_options, within
-from dualsvm.comparison.problem_report import by_study
+from dualsvm.comparison.problem_report import ProblemReport, by_study
 from dualsvm.comparison.results import Report
+from dualsvm.data.words import counted
 from dualsvm.errors import InputError
-from dualsvm.gate.cases import Case
+from dualsvm.gate.cases import Case, relative_path
 from dualsvm.gate.recorded import Magnitude, RecordedProblem, damaged
-from dualsvm.gate.suites import MAX_CASES, check_format, read_text
+from dualsvm.gate.suites import BUILTIN_SUITE, MAX_CASES, check_format, read_suite, read_text
 from dualsvm.storage.atomic import write_bytes
 
 KIND = "dualsvm baseline"
 FORMAT = 1
 MAX_BASELINE_BYTES = 2**27
+IN_MEMORY = "python:"
+"""Stands for the data of a baseline from ``assert_matches_baseline``."""
+_BUILTIN_SUITE = "builtin:suite"
 
 Tolerance = Annotated[float, Meta(gt=0, lt=1)]
 
@@ -46,18 +51,28 @@ class RecordedCase(Struct):
     problems: Annotated[list[RecordedProblem], Meta(min_length=1)]
 
 
-class Baseline(Struct):
+class Baseline(Struct, omit_defaults=True):
     """What a comparison found, to hold later ones against.
 
     Attributes:
         versions: Those of Python, the libraries and the backends.
         seconds: Each backend's time, by the problem's name. It is kept apart, since it changes with every run.
+        iterations: Its iterations, likewise. A baseline from the first release has none, and names no suite.
+        suite: The suite that the cases came from, relative to the baseline.
     """
 
     versions: dict[str, str]
     settings: RecordedSettings
     cases: Annotated[list[RecordedCase], Meta(min_length=1, max_length=MAX_CASES)]
     seconds: dict[str, dict[str, Magnitude]]
+    iterations: dict[str, dict[str, Annotated[int, Meta(ge=1, lt=2**62)]]] = {}
+    suite: Annotated[str, Meta(max_length=4096)] | None = None
+
+    def check_iteration_ratio(self, ratio: float | None) -> None:
+        if ratio is not None and not (isinstance(ratio, Real) and float(ratio) >= 1):
+            raise InputError(f"The limit on iterations is a ratio, 1 or more, not {ratio!r}.")
+        if ratio is not None and not any(self.iterations.values()):
+            raise InputError("The baseline holds no iteration counts to compare. Record it again.")
 
     def plan(self, **given: Any) -> Plan:
         """The recorded way to compare, under the fields of ``Plan`` that are given."""
@@ -75,6 +90,18 @@ class Baseline(Struct):
 
 def read_baseline(path: Path) -> tuple[Baseline, list[Case]]:
     """A checked file, and the cases that it defines. Its paths are relative to it."""
+    baseline, cases = read_baseline_alone(path), []
+    for number, each in enumerate(baseline.cases, 1):
+        if each.definition.get("data") == IN_MEMORY:
+            raise InputError(
+                f"{path}: Its data is in no file. Check it from Python, with assert_matches_baseline."
+            )
+        with within(f"{path}: case {number}"):
+            cases.append(Case.from_dict(each.definition, path.resolve().parent))
+    return baseline, cases
+
+
+def read_baseline_alone(path: Path) -> Baseline:
     with within(str(path)):
         text = read_text(path, MAX_BASELINE_BYTES)
         try:
@@ -85,18 +112,40 @@ def read_baseline(path: Path) -> tuple[Baseline, list[Case]]:
             raise InputError("It is not a baseline. Name a file from dualsvm record.")
         check_format(document.get("format"), FORMAT)
         try:
-            baseline = msgspec.convert(document, Baseline, str_keys=True)
+            return msgspec.convert(document, Baseline, str_keys=True)
         except (msgspec.ValidationError, UnicodeError) as error:
             raise damaged(str(error)) from None
-        cases = []
-        for number, each in enumerate(baseline.cases, 1):
-            with within(f"case {number}"):
-                cases.append(Case.from_dict(each.definition, path.resolve().parent))
-        return baseline, cases
 
 
-def write_baseline(path: Path, cases: Sequence[Case], fingerprints: Iterable[str], report: Report) -> None:
-    """``report`` is the comparison of ``cases``, whose data have these fingerprints."""
+def suite_edits(baseline: Baseline, cases: Sequence[Case], path: Path) -> str | None:
+    """How the suite now differs from the ``cases`` of the baseline at ``path``. Comments and order do not count."""
+    if baseline.suite is None:
+        return None
+    folder = path.resolve().parent
+    suite = BUILTIN_SUITE if baseline.suite == _BUILTIN_SUITE else folder / baseline.suite
+    try:
+        present = read_suite(suite) if suite.is_file() else None
+    except (OSError, ValueError):
+        present = None
+    if present is None:
+        return f"The suite {baseline.suite} is gone or unreadable, so any edits to it are unknown."
+    then, now = ({json.dumps(case.to_dict(folder)) for case in each} for each in (cases, present))
+    return None if then == now else (
+        f"The suite {baseline.suite} has been edited since the recording, with {counted(len(now - then), 'case')} "
+        f"added and {len(then - now)} removed. Only the recorded cases were checked; run dualsvm record again."
+    )  # fmt: skip
+
+
+def unrecordable(report: Report) -> list[ProblemReport]:
+    """The problems that keep a report from being a baseline. Having no solution is an answer worth guarding."""
+    return [each for each in report.worst_first() if report.faults(each) and each.verdict != "infeasible"]
+
+
+def write_baseline(
+    path: Path, definitions: Sequence[dict[str, Any]], fingerprints: Iterable[str], report: Report,
+    suite: Path | None = None,
+) -> None:  # fmt: skip
+    """``report`` is the comparison of the cases with these definitions, whose data have these fingerprints."""
     plan, used = report.plan, report.problems[0].settings
     options = {
         backend: {key: value for key, value in each.items() if is_storable(value)}
@@ -104,16 +153,22 @@ def write_baseline(path: Path, cases: Sequence[Case], fingerprints: Iterable[str
     }
     settings = RecordedSettings(used.tol, plan.match_tol, used.time_limit, options, plan.single_call)
     recorded = [
-        RecordedCase(
-            case.to_dict(path.resolve().parent), fingerprint, list(map(RecordedProblem.of, problems))
+        RecordedCase(case, fingerprint, list(map(RecordedProblem.of, problems)))
+        for case, fingerprint, problems in zip(
+            definitions, fingerprints, by_study(report.problems), strict=True
         )
-        for case, fingerprint, problems in zip(cases, fingerprints, by_study(report.problems), strict=True)
     ]
     seconds = {
         problem.name: {name: round(run.seconds, 3) for name, run in problem.backends.items() if run.seconds}
         for problem in report.problems
     }
-    document = msgspec.to_builtins(Baseline(report.versions, settings, recorded, seconds))
+    iterations = {
+        problem.name: {name: run.iterations for name, run in problem.backends.items() if run.iterations}
+        for problem in report.problems
+    }
+    source = None if suite is None else relative_path(suite, path.resolve().parent)
+    source = _BUILTIN_SUITE if suite == BUILTIN_SUITE else source
+    document = msgspec.to_builtins(Baseline(report.versions, settings, recorded, seconds, iterations, source))
     text = json.dumps(
         {"kind": KIND, "format": FORMAT, **document}, indent=1, ensure_ascii=False, allow_nan=False
     )

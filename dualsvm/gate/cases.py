@@ -1,7 +1,5 @@
 """A problem's definition in a form that files can hold: where the data is, how to read it, and the model."""
 
-import hashlib
-import json
 import math
 import os
 import re
@@ -16,8 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
-from scipy import sparse
 
 from dualsvm.comparison.plan import Study, model_name, within
 from dualsvm.data.dataset import Dataset
@@ -75,7 +71,7 @@ class Case:
         """The definition, with a file's path relative to ``folder``. Defaults are left out."""
         data = self.data
         if isinstance(data, Path):
-            relative = Path(os.path.relpath(data.parent.resolve() / data.name, folder.resolve())).as_posix()
+            relative = relative_path(data, folder)
             data = f"./{relative}" if _is_named_set(relative) else relative
         values: dict[str, Any] = {"name": self.title} if self.title else {}
         values |= {"data": data, "model": self.model.model, "kernel": self.model.kernel}
@@ -84,6 +80,10 @@ class Case:
         for key in {"C", "gamma"} & set(values):
             values[key] = "inf" if values[key] == (math.inf,) else values[key][0]
         return values
+
+
+def relative_path(path: Path, folder: Path) -> str:
+    return Path(os.path.relpath(path.parent.resolve() / path.name, folder.resolve())).as_posix()
 
 
 def locate(data: str, folder: Path, files_first: bool = True) -> Path | str:
@@ -116,20 +116,6 @@ def load_cases(cases: Sequence[Case], warn: Callable[[str], None]) -> tuple[list
     for warning in dict.fromkeys(warning for data in datasets for warning in data.warnings):
         warn(warning)
     return [replace(study, name=name) for study, name in zip(studies, names, strict=True)], datasets
-
-
-def fingerprint(data: Dataset) -> str:
-    """A hash of the values that were read. Line ends, number formats, compression and platform do not count."""
-    X = sparse.csr_array(data.encoded, dtype=np.float64, copy=True)
-    X.sum_duplicates()
-    X.eliminate_zeros()
-    digest = hashlib.sha256()
-    for integers in (X.shape, X.indptr, X.indices):
-        digest.update(np.asarray(integers, dtype="<i8").tobytes())
-    digest.update(np.where(np.isnan(X.data), np.inf, X.data).astype("<f8").tobytes())  # NaN has many forms.
-    y = data.y if data.y is None or data.y.dtype.kind != "f" else data.y + 0.0
-    digest.update(json.dumps(None if y is None else y.tolist()).encode())
-    return digest.hexdigest()
 
 
 def _study(case: Case, data: Dataset) -> Study:

@@ -11,8 +11,8 @@ from dualsvm.comparison.results import Report
 from dualsvm.comparison.verdicts import listed
 from dualsvm.data.words import counted
 from dualsvm.document import Block, Paragraph, Table, plain_values
-from dualsvm.gate.baseline import Baseline
-from dualsvm.gate.drift import Finding, problem_findings, slowdowns
+from dualsvm.gate.baseline import IN_MEMORY, Baseline
+from dualsvm.gate.drift import Finding, more_iterations, problem_findings, slowdowns
 from dualsvm.gate.recorded import damaged
 
 _EXIT_CODES = {"drift": 1, "changed data": 1, "incomplete": 3, "pass": 0}
@@ -26,6 +26,7 @@ class CheckReport(Report):
 
     findings: tuple[Finding, ...]
     recorded_versions: dict[str, str]
+    suite_edits: str | None = None
 
     def label_of(self, problems: Sequence[ProblemReport]) -> str:
         kinds = {each.kind for problem in problems for each in self._by_problem[problem.name]}
@@ -59,7 +60,7 @@ class CheckReport(Report):
             "changed data": f"the data of {share} is not what was recorded. Restore it, or record again.",
             "incomplete": f"{backends or 'a second backend'} did not run on {share}. Nothing else has drifted.",
         }
-        return f"{said[label]} {versions}"
+        return " ".join(filter(None, [said[label], versions, self.suite_edits]))
 
     def faults(self, problem: ProblemReport) -> list[str]:
         return [
@@ -79,6 +80,7 @@ class CheckReport(Report):
             "result": self.label,
             "findings": [asdict(finding) for finding in self.findings],
             "changed_versions": self.changed_versions,
+            "suite_edits": self.suite_edits,
         }
         return {**super().to_dict(), **plain_values(own)}
 
@@ -108,23 +110,32 @@ class CheckReport(Report):
 
 
 def against_baseline(
-    baseline: Baseline, fingerprints: Iterable[str], report: Report, max_slowdown: float | None = None
+    baseline: Baseline,
+    fingerprints: Iterable[str],
+    report: Report,
+    max_slowdown: float | None = None,
+    max_iterations: float | None = None,
+    suite_edits: str | None = None,
 ) -> CheckReport:
     """``report`` is the comparison of the baseline's cases, whose data now have these fingerprints."""
     findings: list[Finding] = []
-    timed: list[tuple[dict[str, float], ProblemReport]] = []
+    compared: list[tuple[str, ProblemReport]] = []
     groups = by_study(report.problems)
     for recorded, fingerprint, problems in zip(baseline.cases, fingerprints, groups, strict=True):
         data, count = recorded.definition["data"], len(recorded.problems)
         if fingerprint != recorded.data_sha256:
-            change = f"the values in {data} have changed, so the answers were not compared"
+            place = "X, y or another argument of fit" if data == IN_MEMORY else data
+            change = f"the values in {place} have changed, so the answers were not compared"
             findings += [Finding("changed data", each.name, None, "data", change) for each in problems]
             continue
         if len(problems) != count:
             raise damaged(f"{problems[0].study.name} has {len(problems)} problems, not {count}")
         for then, now in zip(recorded.problems, problems, strict=True):
             findings += problem_findings(then, now, report.plan)
-            timed.append((baseline.seconds.get(then.name, {}), now))
+            compared.append((then.name, now))
     if max_slowdown is not None:
-        findings += slowdowns(timed, max_slowdown)
-    return CheckReport(report.problems, report.plan, tuple(findings), baseline.versions)
+        findings += slowdowns([(baseline.seconds.get(name, {}), now) for name, now in compared], max_slowdown)
+    if max_iterations is not None:
+        counts = [(baseline.iterations.get(name, {}), now) for name, now in compared]
+        findings += more_iterations(counts, max_iterations)
+    return CheckReport(report.problems, report.plan, tuple(findings), baseline.versions, suite_edits)

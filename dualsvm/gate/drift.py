@@ -1,5 +1,6 @@
 """What has changed between a baseline and a new comparison, beyond what rounding explains."""
 
+import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -25,7 +26,7 @@ class Finding:
     Attributes:
         problem: The problem's name.
         backend: None if the finding is about no one backend.
-        quantity: objective, alpha, w, b, verdict, status, seconds or data.
+        quantity: objective, alpha, w, b, verdict, status, seconds, iterations, model or data.
         change: The finding in words.
         moved: How far the quantity moved, relatively.
         allowed: How far it could have.
@@ -89,6 +90,31 @@ def slowdowns(timed: Sequence[tuple[Mapping[str, float], ProblemReport]], factor
                 f"{then:.2f} s → {now:.2f} s over all problems, above {factor:g} times; it lost most here"
             )
             yield Finding("drift", worst, name, "seconds", change, now / then if then else None, factor)
+
+
+def more_iterations(
+    counted: Sequence[tuple[Mapping[str, int], ProblemReport]], ratio: float
+) -> Iterator[Finding]:
+    """The backends whose iterations have grown past ``ratio``, in total or in the geometric mean over the problems.
+
+    One problem's count can jump with the last bit of rounding, and the total alone shows only the hardest problems.
+    ``counted`` has each problem after its recorded iterations, by backend.
+    """
+    counts: dict[str, list[tuple[str, int, int]]] = {}
+    for recorded, problem in counted:
+        for name, before in recorded.items():
+            if (run := problem.backends.get(name)) and run.iterations:
+                counts.setdefault(name, []).append((problem.name, before, run.iterations))
+    for name, rows in counts.items():
+        then, now = sum(row[1] for row in rows), sum(row[2] for row in rows)
+        typical = statistics.geometric_mean(after / before for _, before, after in rows)
+        if (growth := round(max(now / then, typical), 9)) > ratio:
+            worst = max(rows, key=lambda row: row[2] / row[1])[0]
+            change = (
+                f"{then:,} → {now:,} in all, and {typical:.3g} times as many on a typical problem; the limit is "
+                f"{ratio:g} times, and they grew most here"
+            )
+            yield Finding("drift", worst, name, "iterations", change, growth, ratio)
 
 
 def _has_solution(problem: ProblemReport) -> bool | None:

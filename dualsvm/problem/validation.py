@@ -1,5 +1,7 @@
 """Checks on a program that may have been built or edited by hand."""
 
+from numbers import Real
+
 import numpy as np
 
 from dualsvm.errors import InfeasibleError, InputError
@@ -63,6 +65,13 @@ def validate_fields(program: Program) -> None:
             raise InputError(f"The program's {name}[{position}] is {found}. Every entry must be {rule}.")
     if not (isinstance(program.sides, int | np.integer) and 0 <= program.sides <= count):
         raise InputError(f"The program's sides is {program.sides}. It must be a count from 0 to {count}.")
+    for name in ("ridge", "intercept_scaling"):
+        if not (isinstance(value := getattr(program, name), Real) and 0 <= float(value) < np.inf):
+            raise InputError(f"The program's {name} is {value!r}. It must be a finite number, at least 0.")
+    if program.ridge and np.isfinite(program.u).any():
+        raise InputError(
+            "A program with a ridge has a squared loss, so every entry of its u must be infinite."
+        )
     if not program.points.is_finite():
         raise InputError("The program's points hold NaN or infinity. Every entry must be finite.")
     if is_local(program):

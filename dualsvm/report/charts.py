@@ -120,12 +120,13 @@ def _boundary(report: ProblemReport, best: Solution) -> Chart | None:
         np.meshgrid(np.linspace(x.low, x.high, _GRID), np.linspace(y.low, y.high, _GRID)), axis=-1
     )
     points = grid.reshape(-1, 2)
-    if best.w is None:
+    w, b = problem.w_and_b(best)
+    if w is None:
         matrix = problem.kernel.matrix(points, X)
         scores = matrix.times(np.arange(len(points)), np.arange(len(X)), problem.coefficients(best))
     else:
-        scores = points @ best.w
-    values = (scores + problem.reported(best).b).reshape(_GRID, _GRID)
+        scores = points @ w
+    values = (scores + b).reshape(_GRID, _GRID)
     if problem.classes:
         margin = report.rho or 1.0
         chart.lines(

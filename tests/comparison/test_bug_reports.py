@@ -43,6 +43,7 @@ def test_the_worked_example_has_its_exact_optimum_in_both_formats(cli, tmp_path)
         "builtin:wave --model nu-svr --kernel rbf",
         "builtin:rings --kernel rbf -C inf --no-intercept",
         "builtin:noisy --positive x1,x2",
+        "builtin:noisy --model linear-svc",
     ],
 )
 def test_highs_reaches_the_optimum_that_the_file_states(cli, tmp_path, line):
@@ -93,10 +94,10 @@ def test_shrinking_finds_the_row_and_column_that_matter(substitute, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
-@pytest.mark.parametrize("kernel", ["linear", "rbf"])
-def test_the_script_shows_the_fault_and_clears_a_good_solver(cli, table, tmp_path, monkeypatch, kernel):
+@pytest.mark.parametrize("model", ["--kernel linear", "--kernel rbf", "--model linear-svc"])
+def test_the_script_shows_the_fault_and_clears_a_good_solver(cli, table, tmp_path, monkeypatch, model):
     table.rename(name := "'''\"\"\"\n$p.csv")
-    options = f"--kernel {kernel} --backends scs:short,clarabel --option scs:short.max_iters=5"
+    options = f"{model} --backends scs:short,clarabel --option scs:short.max_iters=5"
     assert cli(f"compare {options} --shrink bug", name).code == 1
     script = tmp_path / "bug/reproduce_scs_short.py"
     assert "dualsvm" not in script.read_text("ascii")

@@ -6,7 +6,8 @@ import pytest
 from dualsvm import InputError
 from dualsvm.estimators.options import MODELS
 from dualsvm.gate.baseline import read_baseline
-from dualsvm.gate.cases import OPTION_TYPES, Case, fingerprint, load_cases
+from dualsvm.gate.cases import OPTION_TYPES, Case, load_cases
+from dualsvm.gate.fingerprint import fingerprint
 from dualsvm.gate.suites import BUILTIN_SUITE, read_suite
 
 HERE = Path(__file__).parent

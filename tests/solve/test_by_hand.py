@@ -6,7 +6,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from known import NOISY
-from sklearn.metrics.pairwise import laplacian_kernel
+from sklearn.metrics.pairwise import euclidean_distances, laplacian_kernel
 
 from dualsvm import SVC, InputError
 from dualsvm.constraints import Parity
@@ -48,7 +48,9 @@ def test_any_program_of_the_form_reaches_cvxpys_optimum(seed):
     assert compare_program(program, ["clarabel", "scs"]).verdict == "agree"
 
 
-@pytest.mark.parametrize("kernel", ["linear", "rbf", laplacian_kernel])
+@pytest.mark.parametrize(
+    "kernel", ["linear", "rbf", laplacian_kernel, lambda a, b: -euclidean_distances(a, b)]
+)
 def test_an_estimators_program_scores_as_the_estimator_does(kernel):
     model, group = SVC(kernel=kernel, constraints=[Parity(0.01)]), X[:, 0] > np.median(X[:, 0])
     program, new = build_problems(model, X, LABELS, sensitive=group)[0].program, X[:7] + 0.1
