@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from itertools import chain
@@ -10,7 +10,6 @@ from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
-from scipy import sparse
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning
 
@@ -18,18 +17,17 @@ from dualsvm.arrays import Floats, Matrix
 from dualsvm.backends.table import with_added_backends
 from dualsvm.certificate.verdict import DEFAULT_TOL, Certificate
 from dualsvm.errors import InputError
+from dualsvm.estimators.attributes import FittedAttributes
 from dualsvm.estimators.batches import Batch, batches
-from dualsvm.estimators.decision import DecisionFunction
-from dualsvm.estimators.declarations import View, require_fitted, with_parameters
+from dualsvm.estimators.declarations import require_fitted, with_parameters
 from dualsvm.estimators.lazy import is_lazy
 from dualsvm.estimators.old_pickles import migrated
 from dualsvm.estimators.parameters import check_parameters, input_errors, settings_of
 from dualsvm.estimators.problems import Problem
-from dualsvm.estimators.record import FitRecord, Solved, assembled, keeps_w
+from dualsvm.estimators.record import Solved, assembled, keeps_w
 from dualsvm.estimators.sides import listed, warn_of_unused_groups
 from dualsvm.estimators.training import Part, Training, checked_weights, encoded_classes, settled_kernel
 from dualsvm.estimators.validation import rows_to_predict, takes_kernel_matrix, training_data
-from dualsvm.matrices import dense
 from dualsvm.problem.models import fixes_sum
 from dualsvm.problem.stack import Stack
 from dualsvm.solve.choice import may_stack
@@ -46,70 +44,24 @@ def _parameter_names(kind: Any) -> list[str]:
 
 
 @with_parameters
-class BaseSVM(BaseEstimator):  # type: ignore[misc]
+class BaseSVM(FittedAttributes, BaseEstimator):  # type: ignore[misc]
     """The ``spec`` says which program to build. A fit leaves ``decision_`` and ``record_``; the rest are views."""
 
     spec: ClassVar[ModelSpec]
 
-    kernel: Any = "rbf"
+    kernel: str | Callable[[Any, Any], Any] = "rbf"
     degree: int = 3
     gamma: float | str = "scale"
     coef0: float = 0.0
     shrinking: bool = True
     tol: float = DEFAULT_TOL
     cache_size: float = 200
-    verbose: bool = False
+    verbose: bool | int = False
     max_iter: int = -1
     backend: str = "auto"
     backend_options: Mapping[str, Any] | None = None
     time_limit: float | None = None
     indefinite: str = "error"
-
-    intercept_ = View("decision_")
-    n_support_ = View("decision_")
-    support_ = View("decision_")
-    support_vectors_ = View("decision_")
-    attempts_ = View("record_")
-    backend_ = View("record_")
-    certificate_ = View("record_")
-    fit_status_ = View("record_")
-    n_iter_ = View("record_")
-    shadow_prices_ = View("record_")
-    shape_fit_ = View("record_")
-    unrefined_ = View("record_", may_be_none=True)
-
-    @property
-    def certificates_(self) -> list[Certificate]:
-        """A certificate for each problem, in the order of ``intercept_``."""
-        if (record := require_fitted(self)["record_"]) is None:
-            raise AttributeError("This model has no certificates_, since it was stored without.")
-        return list(record.certificates)
-
-    @property
-    def alpha_(self) -> Floats:
-        """The canonical α, exactly 0 or its bound where it is at one.
-
-        The shape is (n_samples,) for two classes or one, (2, n_samples) for regression and
-        (n_pairs, n_samples) for more classes.
-        """
-        alpha = dense(require_fitted(self)["record_"].alpha)
-        return alpha[0] if len(alpha) == 1 else alpha
-
-    @property
-    def dual_coef_(self) -> Matrix:
-        """The support vectors' coefficients, in scikit-learn's layout."""
-        decision = require_fitted(self)["decision_"]
-        return sparse.csr_matrix(decision.dual_coef) if decision.sparse else decision.dual_coef
-
-    @property
-    def coef_(self) -> Matrix:
-        """The weights w, with a row for each problem. Only a linear kernel has them."""
-        decision = require_fitted(self)["decision_"]
-        if not decision.kernel.is_linear:
-            raise AttributeError("coef_ is only available when using a linear kernel")
-        if decision.sparse:
-            return sparse.csr_matrix(decision.implied_weights() if decision.coef is None else decision.coef)
-        return decision.weights
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit and certify."""
@@ -120,9 +72,6 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.pairwise = takes_kernel_matrix(self.kernel)
         tags.input_tags.sparse = True
         return tags
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return "decision_" in vars(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(migrated(state))
@@ -221,8 +170,7 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
 
     def _store(self, training: Training, solved: list[Solved]) -> Self:
         decision, record = assembled(training, solved, only_w=self.spec.is_linear)
-        self.decision_: DecisionFunction = decision
-        self.record_: FitRecord | None = record
+        self.decision_, self.record_ = decision, record
         if not record.certificate.certified:
             message = self._shortfall(record.certificate, any(each.at_limit for each in solved))
             warnings.warn(message, ConvergenceWarning, stacklevel=4)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
@@ -40,8 +41,8 @@ class Classifier(ClassifierMixin, BaseSVM):  # type: ignore[misc]
     random_state: Any = None
     n_jobs: int | None = None
 
-    classes_ = View("decision_")
-    class_weight_ = View("record_")
+    classes_ = View[NDArray[Any]]("decision_")
+    class_weight_ = View[Floats]("record_")
 
     @lazy_for_dask
     def decision_function(self, X: Any) -> Floats:

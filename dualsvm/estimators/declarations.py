@@ -1,12 +1,14 @@
 """How an estimator declares its parameters and its fitted attributes, in the form that scikit-learn expects."""
 
+from collections.abc import Callable
 from dataclasses import field, make_dataclass, replace
 from inspect import get_annotations
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, Generic, TypeVar, cast, dataclass_transform
 
 from sklearn.utils.validation import check_is_fitted
 
 Class = TypeVar("Class", bound=type[Any])
+Value = TypeVar("Value")
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
@@ -29,27 +31,30 @@ def with_parameters(cls: Class) -> Class:
     return cls
 
 
-class View:
+class View(Generic[Value]):
     """A fitted attribute, such as ``intercept_``, that shows the field of its name in ``decision_`` or ``record_``.
 
-    The model lacks the attribute while the field is None, unless it ``may_be_none``.
+    The model lacks the attribute while the field is None, unless it ``may_be_none``. ``shown`` turns the field into
+    what the user sees.
     """
 
-    def __init__(self, holder: str, may_be_none: bool = False) -> None:
-        self._holder, self._may_be_none = holder, may_be_none
+    def __init__(
+        self, holder: str, may_be_none: bool = False, shown: Callable[[Any], Value] = lambda field: field
+    ) -> None:
+        self._holder, self._may_be_none, self._shown = holder, may_be_none, shown
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._field = name.removesuffix("_")
 
-    def __get__(self, model: Any, owner: type | None = None) -> Any:
+    def __get__(self, model: Any, owner: type | None = None) -> Value:
         if model is None:
-            return self
+            return cast(Value, self)
         holder = require_fitted(model)[self._holder]
         if holder is None or ((value := getattr(holder, self._field)) is None and not self._may_be_none):
             raise AttributeError(f"This model has no {self._field}_, since it was stored without.")
-        return value
+        return self._shown(value)
 
-    def __set__(self, model: Any, value: Any) -> None:
+    def __set__(self, model: Any, value: Value) -> None:
         setattr(model, self._holder, replace(require_fitted(model)[self._holder], **{self._field: value}))
 
 

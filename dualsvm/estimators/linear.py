@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
@@ -101,8 +102,8 @@ class LinearSVC(ClassifierMixin, LinearModel):  # type: ignore[misc]
     multi_class: str = "ovr"
     class_weight: Any = None
 
-    classes_ = View("decision_")
-    class_weight_ = View("record_")
+    classes_ = View[NDArray[Any]]("decision_")
+    class_weight_ = View[Floats]("record_")
 
     @lazy_for_dask
     def decision_function(self, X: Any) -> Floats:

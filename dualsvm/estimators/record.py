@@ -113,8 +113,10 @@ class Solved:
                 np.diff(np.searchsorted(used, stack.starts)),
             )
         b = solutions.multipliers.sum(axis=1) / max(stack.d.shape[1], 1)
-        if problem.offsets is not None:  # Such a kernel's problems are solved one by one.
-            b = np.array([problem.reported(stack.solution(solutions, 0)).b])
+        if problem.offsets is not None and len(stack) == 1:
+            b = np.array([problem.reported(solution).b])
+        elif problem.offsets is not None:
+            b -= stack.sum(coefficients * problem.offsets[stack.variables.point])
         w, b = stack.variables.split_intercept(solutions.w, b)
         return cls(
             support, alpha[:, used], coefficients[used], sizes, w, b, prices, found.certificates,

@@ -62,7 +62,7 @@ class NuSVR(Regressor):
     nu: float = 0.5
     C: float = 1.0
 
-    epsilon_ = View("record_")
+    epsilon_ = View[float]("record_")
 
     def _read(self, solved: Solved, batch: Batch, stack: Stack, found: StackResult) -> Solved:
         return replace(solved, epsilon=stack.solution(found.solutions, 0).half_width)

@@ -1,5 +1,6 @@
 """Checks of X and y, on top of scikit-learn's own."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from dualsvm.errors import InputError
 from dualsvm.estimators.lazy import is_lazy
 from dualsvm.estimators.parameters import input_errors
 from dualsvm.kernels import KERNELS, Kernel
+from dualsvm.kernels.given_rows import GivenRows, as_given
 from dualsvm.matrices import canonical, dense
 from dualsvm.memory import require_memory
 
@@ -35,11 +37,10 @@ def training_data(model: Any, X: Any, y: Any) -> tuple[Matrix, Any]:
         needed = 8.0 * (X.nnz if sparse.issparse(X) else shape[0] * shape[1]) + _BYTES_PER_ROW * shape[0]
         require_memory(needed, f"A fit of {shape[0]:,} × {shape[1]:,}", "Use fewer rows, or the dask extra.")
     needs_y = model.spec.task != "none"
-    if callable(model.kernel) and _holds_objects(X):  # A kernel on strings or graphs takes them as they are.
-        X = np.fromiter(X, dtype=object, count=len(X))
-        if needs_y:
-            y = validate_data(model, y=y)
-            check_consistent_length(X, y)
+    if callable(model.kernel):
+        y = validate_data(model, y=y) if needs_y else None
+        X = _rows_for_function(model, X, reset=True, may_be_array=True)
+        check_consistent_length(X, y)
     elif needs_y:
         X, y = validate_data(model, canonical(X), y, accept_sparse="csr", dtype=np.float64)
     else:
@@ -60,18 +61,42 @@ def rows_to_predict(model: Any, X: Any, kernel: Kernel) -> Matrix:
     is_expected = is_plain and X.shape[1] == state.get("n_features_in_") and "feature_names_in_" not in state
     if is_expected and np.isfinite(X).all():
         return X
-    if kernel.function is not None and _holds_objects(X):
-        return np.fromiter(X, dtype=object, count=len(X))
     with input_errors():
+        if kernel.function is not None:
+            return _rows_for_function(model, X, reset=False, may_be_array="n_features_in_" in state)
         X = validate_data(model, canonical(X), reset=False, accept_sparse="csr", dtype=np.float64)
     return dense(X) if kernel.is_precomputed else X
 
 
-def _holds_objects(X: Any) -> bool:
-    """Whether ``X`` is a sequence of things that are not rows of numbers."""
-    if hasattr(X, "shape"):
-        return len(X.shape) == 1 and np.asarray(X).dtype.kind in "OUS"
+def _rows_for_function(model: Any, X: Any, reset: bool, may_be_array: bool) -> Matrix:
+    """X as it is, since only the kernel function knows what a row may hold. A table's columns are still checked.
+
+    Nested lists of numbers stand for an array, as everywhere in scikit-learn, unless the fit's rows were ragged.
+    """
+    X = canonical(as_given(X))
+    if may_be_array and isinstance(X, list | tuple) and _is_table_of_numbers(X):
+        X = np.asarray(X)
+    is_sequence = isinstance(X, Sequence) and not isinstance(X, str | bytes)
+    if not (is_sequence or len(getattr(X, "shape", ()))):
+        raise InputError(
+            f"X must be a list, an array or a data frame of rows. Got {type(X).__name__} instead."
+        )
+    rows = X if isinstance(X, np.ndarray) or sparse.issparse(X) else GivenRows(X)
+    if not rows.shape[0]:
+        raise InputError("X has 0 samples. Give at least one row.")
+    if len(rows.shape) == 2:
+        validate_data(model, X, reset=reset, skip_check_array=True)
+    elif reset:
+        for name in "n_features_in_", "feature_names_in_":
+            vars(model).pop(name, None)
+    return rows
+
+
+def _is_table_of_numbers(X: Sequence[Any]) -> bool:
+    if not all(isinstance(row, list | tuple | np.ndarray) for row in X):
+        return False
     try:
-        return np.asarray(X).dtype.kind in "OUS"
-    except ValueError:  # Sequences of unequal length.
-        return True
+        table = np.asarray(X)
+    except ValueError:  # Rows of unequal length.
+        return False
+    return table.ndim == 2 and table.dtype.kind in "biuf"

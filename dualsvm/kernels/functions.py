@@ -9,6 +9,7 @@ from dualsvm.arrays import Floats, Matrix
 from dualsvm.errors import InputError
 from dualsvm.kernels.base import KERNELS, Kernel
 from dualsvm.kernels.gaussian import GaussianMatrix
+from dualsvm.kernels.given_rows import as_given
 from dualsvm.kernels.manhattan import manhattan_distances
 from dualsvm.kernels.matrix import KernelMatrix, PolynomialMatrix, PrecomputedMatrix
 from dualsvm.matrices import dense, inner_products, squared_norms
@@ -131,14 +132,14 @@ class PrecomputedKernel(Kernel):
 
 
 class CallableKernel(Kernel, listed=False):
-    """The user's own ``function``."""
+    """The user's own ``function``, which gets rows in the form that ``fit`` or ``predict`` got them."""
 
     name = "callable"
     reads_features = False
 
     def block(self, left: Matrix, right: Matrix) -> Floats:
         assert self.function is not None
-        block, shape = dense(self.function(left, right)), (left.shape[0], right.shape[0])
+        block, shape = dense(self.function(as_given(left), as_given(right))), (left.shape[0], right.shape[0])
         if block.shape != shape:
             raise InputError(
                 f"The kernel function returned shape {block.shape} for {shape[0]} and {shape[1]} rows. "

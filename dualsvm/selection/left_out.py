@@ -17,6 +17,7 @@ from dualsvm.estimators.problems import Problem
 from dualsvm.estimators.record import Solved, keeps_w
 from dualsvm.estimators.training import Training
 from dualsvm.kernels.operators import FactorOperator
+from dualsvm.problem.models import with_offsets
 from dualsvm.problem.stack import Solutions, Stack
 from dualsvm.selection.joint import for_many_solves, unproven
 from dualsvm.selection.workers import run_all
@@ -81,10 +82,10 @@ class _Full:
 
     @property
     def depends_on_every_row(self) -> bool:
-        """Whether any row changes the others' program: through a shifted diagonal, or a group's mean."""
+        """Whether any row changes the others' program: through an indefinite kernel, or a group's mean."""
         points, constraints = self.batch.points, self.batch.training.constraints
         is_shifted = bool(points.shift) and points.as_given is None
-        return is_shifted or any(isinstance(each, Parity) for each in constraints)
+        return is_shifted or not points.convex or any(isinstance(each, Parity) for each in constraints)
 
     def needed(self) -> tuple[Ints, Ints]:
         """Each program and point that needs a solve.
@@ -146,7 +147,7 @@ class _Full:
             own = kept.point[start : start + (end - start) // copies]
             rows, no_points = batch.rows[own], FactorOperator(np.empty((len(own), 0)))
             built = build(no_points, training.targets(rows, part), training.weights(rows, part))
-            programs.append(replace(built, points=kept.points, point=own[built.point]))
+            programs.append(with_offsets(replace(built, points=kept.points, point=own[built.point])))
         return Stack.joined(programs)
 
     def _measured(self, solved: Solved, program: Ints, point: Ints) -> tuple[Floats, Floats]:
@@ -164,6 +165,11 @@ class _Full:
         products = points.stacked_times(used, starts, values)
         if points.shift:  # The model predicts with the kernel as it is.
             products -= points.shift * change[np.repeat(np.arange(len(point)), np.diff(starts)), used]
+        if points.offsets is not None:
+            totals, moved = (
+                np.add.reduceat(each, starts[:-1]) for each in (values, values * points.offsets[used])
+            )
+            products += points.offsets[used] * totals.repeat(np.diff(starts)) + moved.repeat(np.diff(starts))
         return products[starts[:-1]], np.add.reduceat(products * values, starts[:-1]).clip(0)
 
 

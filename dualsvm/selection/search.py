@@ -47,7 +47,7 @@ class Search(BaseEstimator):  # type: ignore[misc]
     shrinking: bool = BaseSVM.shrinking
     tol: float = BaseSVM.tol
     cache_size: float = BaseSVM.cache_size
-    verbose: bool = BaseSVM.verbose
+    verbose: bool | int = BaseSVM.verbose
     max_iter: int = BaseSVM.max_iter
     backend: str = BaseSVM.backend
     backend_options: Mapping[str, Any] | None = None

@@ -179,3 +179,12 @@ def test_nothing_proves_or_compares_a_local_fit():
             step(model, X, Y)
     with pytest.raises(InputError, match="Use a finite C"):
         model.set_params(C=np.inf).fit(X, Y)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_leaving_a_row_out_of_a_conditional_kernel_equals_a_refit(name):
+    model = getattr(dualsvm, name)(kernel=minus_distance)
+    found = dualsvm.leave_one_out(model, X[:16], Y[:16]).decision
+    for row in range(16):
+        model.fit(np.delete(X[:16], row, axis=0), np.delete(Y[:16], row))
+        assert found[row] == pytest.approx(scores(model, X[[row]])[0], abs=1e-8)
