@@ -28,6 +28,11 @@ from dualsvm.certificate.verdict import DEFAULT_TOL, Certificate, Certificates
 from dualsvm.problem.program import FAR, NO_EQUALITY, Program, Solution
 from dualsvm.problem.stack import Solutions, Stack
 
+_HAIR = 1e-10
+"""A stretch this small only makes up for rounding."""
+_LEAST_SCALE = 1e-5
+"""If every loss is far, the gap is relative to this share of the least far one."""
+
 Sums = TypeVar("Sums", bound=PartialSums)
 
 
@@ -36,31 +41,37 @@ class OverChunks(Protocol):
         """``method(chunk, *arguments)``, added over all chunks."""
 
 
-def certify(program: Program, solution: Solution, tol: float = DEFAULT_TOL) -> Certificate:
-    """Check ``solution`` against ``program``. No solver's status and no cached gradient is consulted."""
+def certify(
+    program: Program, solution: Solution, tol: float = DEFAULT_TOL, *, stretch: bool = True
+) -> Certificate:
+    """Check ``solution`` against ``program``. No solver's status and no cached gradient is consulted.
+
+    With ``stretch``, P may be taken at (w, b) × (1 + ``tol``), so that a huge C does not fail a solver for margins
+    that are short by a hair. A fitted model is certified without, as the very model that predicts.
+    """
     if solution.w is None:
         with np.errstate(invalid="ignore", over="ignore"):
             solution = replace(solution, w=program.weights(solution.alpha))
-    return certify_stack(Stack.of(program), Solutions.of(solution), tol)[0]
+    return certify_stack(Stack.of(program), Solutions.of(solution), tol, stretch)[0]
 
 
-def certify_stack(stack: Stack, solutions: Solutions, tol: float) -> Certificates:
+def certify_stack(stack: Stack, solutions: Solutions, tol: float, stretch: bool = False) -> Certificates:
     """``certify`` for every program of a stack at once."""
     chunk = Chunk(stack, solutions)
+
+    def over_chunks(method: Callable[..., Sums], *arguments: Any) -> Sums:
+        return method(chunk, *arguments)
+
     return certify_chunks(
-        stack.outline,
-        stack.d,
-        lambda method, *given: method(chunk, *given),
-        solutions.multipliers,
-        solutions.w,
-        tol,
+        stack.outline, stack.d, over_chunks, solutions.multipliers, solutions.w, tol, stretch
     )
 
 
 @np.errstate(all="ignore")  # An answer that overflows is reported as such.
 def certify_chunks(
-    outline: Program, d: Floats, over_chunks: OverChunks, multipliers: Floats, w: Floats | None, tol: float
-) -> Certificates:
+    outline: Program, d: Floats, over_chunks: OverChunks, multipliers: Floats, w: Floats | None, tol: float,
+    may_stretch: bool = False,
+) -> Certificates:  # fmt: skip
     """The certificates of programs whose variables, and their α, are known only through ``over_chunks``.
 
     ``outline`` is any program with their scales: the same range in each feature, the same extremes of ``p``
@@ -85,7 +96,7 @@ def certify_chunks(
     difference = np.where(outline.points.convex & (squared_norm < -16 * rounding), squared_norm, difference)
     scale = _scale(primal, dual, without_loss + terms.ordinary_loss, difference, terms, limits)
 
-    stretch = _stretch(d, terms, squared_norm, primal, sizes, tol)
+    stretch = _stretch(d, terms, squared_norm, primal, sizes, tol if may_stretch else min(tol, _HAIR))
     if (stretched := stretch > 1).any():
         primal = np.where(stretched, stretch**2 * squared_norm / 2, primal)
         difference = np.where(stretched, np.abs(primal - dual), difference)
@@ -120,7 +131,13 @@ def _limits(outline: Program, sizes: Sizes, total: Floats) -> Limits:
         # At a tiny C the scores cannot reach the size that p asks for, and a breach is tiny with them.
         reach = np.minimum(outline.score_scale or np.inf, total * np.abs(outline.points.diagonal).max())
     far_target = FAR * spread or np.inf
-    return Limits(centre, far_target, far_target * outline.typical_bound, np.where(reach > 0, reach, 1.0))
+    return Limits(
+        centre,
+        far_target,
+        far_target * outline.typical_bound,
+        FAR * outline.typical_bound,
+        np.where(reach > 0, reach, 1.0),
+    )
 
 
 def _repair(d: Floats, sizes: Sizes, over_chunks: OverChunks) -> Repair | None:
@@ -149,19 +166,19 @@ def _scale(
     whole = np.maximum(np.abs(primal), np.abs(dual))
     rest = np.maximum(np.abs(ordinary), np.abs(ordinary - difference))
     rest = np.where(terms.far_pulls > 0, np.minimum(rest, terms.ordinary_pull), rest)
-    return np.asarray(np.minimum(whole, np.maximum(rest, limits.far_loss / FAR)))
+    return np.asarray(np.minimum(whole, np.maximum(rest, _LEAST_SCALE * limits.far_loss)))
 
 
 def _stretch(
-    d: Floats, terms: Objectives, squared_norm: Floats, primal: Floats, sizes: Sizes, tol: float
+    d: Floats, terms: Objectives, squared_norm: Floats, primal: Floats, sizes: Sizes, most: float
 ) -> Floats:
-    """The factor on (w, b) that makes every margin hold, if it is within ``tol`` of 1 and helps; else 1.
+    """The factor on (w, b) that makes every margin hold, if it is within ``most`` of 1 and helps; else 1.
 
     At a hard margin or a huge C, that point bounds the optimum far better than (w, b) does.
     """
     needed = terms.stretch_needed
     factor = 1 / (1 - needed)
-    allowed = ~d.any(axis=1) & (needed <= np.minimum(min(tol, 0.5), -terms.stretch_refused))
+    allowed = ~d.any(axis=1) & (needed <= np.minimum(min(most, 0.5), -terms.stretch_refused))
     helps = (factor**2 * squared_norm / 2 < primal) | (sizes.unbounded == sizes.variables)
     return np.where(allowed & helps, factor, 1.0)
 

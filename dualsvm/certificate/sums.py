@@ -98,12 +98,14 @@ class Limits(NamedTuple):
         centre: The targets' centre.
         far_target: A target further than this from the centre is far.
         far_loss: A row's loss above this is far.
+        far_bound: So is a finite u above this.
         reach: For each program, the size that scores can reach.
     """
 
     centre: float
     far_target: float
     far_loss: float
+    far_bound: float
     reach: Floats
 
 
@@ -161,7 +163,7 @@ class Chunk:
             stack.sum(alpha * error * doubtful),
             stack.equality_sums(sign * alpha),
             *self._implied(alpha, scores),
-            *self._stretch_limits(r, shortfall * sure),
+            *self._stretch_limits(r, shortfall * sure, limits.far_bound),
             *self._breaches(shortfall * sure, limits.reach),
         )
 
@@ -192,12 +194,16 @@ class Chunk:
         norms = np.array([squared, squared + 2 * stack.sum(sign * change * scores) + moved, moved])
         return norms.T, np.zeros((len(stack), 0))
 
-    def _stretch_limits(self, r: Floats, shortfall: Floats) -> tuple[Floats, Floats]:
+    def _stretch_limits(self, r: Floats, shortfall: Floats, far_bound: float) -> tuple[Floats, Floats]:
         p = self.variables.p
         if self.variables.ridge:  # Every support vector of a squared loss is meant to fall short.
             return np.full(len(self.stack), np.inf), np.full(len(self.stack), np.inf)
         margins = p < 0
         needed = self.stack.max(np.where(margins, shortfall / -p, 0.0))
+        if (
+            is_far := self.variables.u > far_bound
+        ).any():  # A far weight's loss is real, however short the fall.
+            needed = np.where(self.stack.sum(shortfall * (is_far & ~self._unbounded)) > 0, np.inf, needed)
         if margins.all():
             return needed, np.full(len(needed), -np.inf)
         refused = np.where(~margins & (r < p), np.where(p == 0, np.inf, -r / p), -np.inf)

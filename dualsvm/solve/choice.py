@@ -29,7 +29,12 @@ def candidates(program: Program, settings: Settings) -> Iterator[Backend]:
     cvxpy_first = is_quick and not has_numba()
 
     def rank(name: str) -> tuple[bool, bool, float]:
-        return name == settings.last_resort, cvxpy_first and not BACKENDS[name].through_cvxpy, costs[name]
+        backend = BACKENDS[name]
+        return (
+            settings.overran and backend.first_order,
+            cvxpy_first and not backend.through_cvxpy,
+            costs[name],
+        )
 
     ranked = (BACKENDS[name] for name in sorted(costs, key=rank) if costs[name] < math.inf)
     # A licence with a size limit is for evaluation only, so the user has to ask for it by name.
@@ -57,7 +62,7 @@ def stack_backend(stack: Stack, settings: Settings) -> tuple[Backend, float, boo
     cost, backend = min(((each.stack_cost(stack), each) for each in stackers), key=lambda pair: pair[0])
     outline, size = stack.outline, len(stack.variables) // len(stack)
     rival = min(
-        (each.cost(outline, size) for each in _allowed(settings) if each is not backend), default=math.inf
+        (each.cost(outline, size) for each in _allowed(settings) if not each.first_order), default=math.inf
     )
     if cost > min(rival, tuning.STACK_MOST_EXPECTED):
         return None

@@ -100,7 +100,11 @@ def solve_raw(
     """
     validate(program)
     with borrowed_cores():
-        job, backend, log = Job(program, settings), next(candidates(program, settings)), log or CallLog()
+        job, backend, log = (
+            Job(program, settings, is_raw=True),
+            next(candidates(program, settings)),
+            log or CallLog(),
+        )
         return job.run_once(backend, log) if single_call else job.run(backend, None, refining=False, log=log)
 
 

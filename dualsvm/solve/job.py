@@ -35,7 +35,8 @@ class Job:
             The rounding belongs to the optimum and not to the solver, so no other attempt would do better.
     """
 
-    def __init__(self, program: Program, settings: Settings) -> None:
+    def __init__(self, program: Program, settings: Settings, is_raw: bool = False) -> None:
+        self._is_raw = is_raw
         self.program, self.settings, self.deadline = program, settings, settings.deadline()
         self.presolve = Presolve(program, settings.job_size)
         self.inner, self.rounding_forbids_proof = self.presolve.program, False
@@ -101,9 +102,8 @@ class Job:
 
     def _certified(self, backend: str, answer: Answer) -> Result:
         solution = self.presolve.undo(answer.solution)
-        return Result(
-            solution, certify(self.program, solution, self.settings.tol), backend, answer.claims_optimal
-        )
+        certificate = certify(self.program, solution, self.settings.tol, stretch=self._is_raw)
+        return Result(solution, certificate, backend, answer.claims_optimal)
 
     def _try_refinement(self, backend: str, answer: Answer) -> Result | GaveUp:
         solution = answer.solution

@@ -28,7 +28,7 @@ class Settings:
         progress: Called with a backend's name and its current relative gap.
         job_size: The number of variables that ``auto`` should go by, if the program is part of a larger job.
         seed: Chooses where the working-set loop starts. The canonical answer does not depend on it.
-        last_resort: A backend that ``auto`` tries last, since it has already overrun its estimate.
+        overran: Whether a first-order backend has overrun its estimate already, so that ``auto`` tries them last.
     """
 
     backend: str = "auto"
@@ -41,7 +41,7 @@ class Settings:
     progress: Callable[[str, float], None] | None = None
     job_size: int = 0
     seed: int = 0
-    last_resort: str | None = None
+    overran: bool = False
 
     @property
     def matrix_rows(self) -> int:

@@ -67,9 +67,9 @@ def solve_stack(
     with borrowed_cores():
         held = _with_entries_at_hand(stack, settings)
         if not stack.variables.points.convex or (choice := stack_backend(held, settings)) is None:
-            found, answer, passed_over = _unsolved(stack, carry_w), None, None
+            found, answer, overran = _unsolved(stack, carry_w), None, False
         else:
-            backend, seconds, rival_is_quicker = choice
+            backend, seconds, overran = choice
             request = StackRequest(
                 None,
                 seconds,
@@ -80,7 +80,6 @@ def solve_stack(
                 settings.seed,
             )
             found, answer = _at_once(stack, held, backend, request, settings, start, carry_w)
-            passed_over = backend.name if rival_is_quicker else None
         if found.exact.all():
             return found
         own_w: dict[int, Floats] = {}
@@ -91,7 +90,7 @@ def solve_stack(
                 result = solve(program, left, stack.solution(start, position) if start else None)
             else:
                 result = _finished(
-                    program, found.result(stack, position), answer.finished[position], left, passed_over
+                    program, found.result(stack, position), answer.finished[position], left, overran
                 )
             certificates[position] = result.certificate
             _keep(found, stack, position, result)
@@ -153,9 +152,7 @@ def _at_once(
     return found, answer
 
 
-def _finished(
-    program: Program, first: Result, is_near: bool, settings: Settings, passed_over: str | None
-) -> Result:
+def _finished(program: Program, first: Result, is_near: bool, settings: Settings, overran: bool) -> Result:
     """From an answer that the stack's backend left with ties, or unfinished, to the canonical optimum."""
     if is_near and program.points.as_given is None:
         result = refine(program, first, settings)
@@ -163,9 +160,7 @@ def _finished(
             return replace(result, attempts=first.attempts)
     if settings.max_iter is not None:  # The limit is on one solve, which then has to start over.
         return solve(program, settings)
-    result = solve(
-        program, replace(settings, last_resort=passed_over), None if passed_over else first.solution
-    )
+    result = solve(program, replace(settings, overran=overran), None if overran else first.solution)
     if result.backend == first.backend:
         return replace(result, iterations=result.iterations + first.iterations)
     why = first.certificate.reason if is_near else "it overran the time that the next backend should take"

@@ -7,19 +7,38 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from known import FOUR, IRIS, NOISY, needing, noisy
+from known import CANCER, FOUR, IRIS, NOISY, needing, noisy
 from sklearn.exceptions import ConvergenceWarning
 
 from dualsvm import SVC, SVR, BackendError, InputError, UnavailableError, available_backends, compare
 from dualsvm.backends.adapter import CvxpyBackend
 from dualsvm.backends.base import LimitReached, Request
 from dualsvm.backends.table import BACKENDS
-from dualsvm.steps import Settings, backend_order, build_problems
+from dualsvm.steps import Settings, backend_order, build_problems, solve
 
 
-def test_auto_uses_cvxpy_for_a_small_problem():
-    model = SVC().fit(*IRIS)
-    assert [(attempt.backend, attempt.failure) for attempt in model.attempts_] == [("clarabel", None)]
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_auto_takes_the_compiled_solver_if_there_is_one_and_cvxpy_never_does(kernel):
+    for backend, first in {
+        "auto": "smo" if "smo" in available_backends() else "clarabel",
+        "cvxpy": "clarabel",
+    }.items():
+        model = SVC(kernel=kernel, backend=backend).fit(*IRIS)
+        assert [(attempt.backend, attempt.failure) for attempt in model.attempts_] == [(first, None)]
+
+
+def test_cvxpy_goes_in_working_sets_where_that_is_quicker():
+    (problem,) = build_problems(SVC(), *noisy(500))
+    result = solve(problem.program, Settings("cvxpy"))
+    assert (result.backend, result.in_blocks, result.certificate.certified) == ("scs", True, True)
+
+
+def test_auto_leaves_a_backend_that_overruns():
+    pytest.importorskip("numba")
+    model = SVC(kernel="linear", C=100).fit(*CANCER)
+    assert [attempt.backend for attempt in model.attempts_] == ["smo", "ipm"]
+    assert "overran" in model.attempts_[0].failure
+    assert model.certificate_.dual == pytest.approx(2892.0885, abs=1e-4)
 
 
 @pytest.mark.parametrize(("kernel", "rows", "first"), [("linear", 10_001, "ipm"), ("rbf", 1001, "smo")])
@@ -29,19 +48,19 @@ def test_auto_turns_to_a_built_in_backend_for_a_large_one(kernel, rows, first):
 
 
 def _break(monkeypatch, name, error):
-    solve = CvxpyBackend.solve
+    sound = CvxpyBackend.solve
 
     def broken(self, program, request):
         if self.name == name:
             raise error
-        return solve(self, program, request)
+        return sound(self, program, request)
 
     monkeypatch.setattr(CvxpyBackend, "solve", broken)
 
 
 def test_auto_falls_back_and_records_it_but_a_named_backend_is_never_swapped(monkeypatch):
     _break(monkeypatch, "clarabel", BackendError("it broke"))
-    model = SVC().fit(*IRIS)
+    model = SVC(backend="cvxpy").fit(*IRIS)
     assert model.certificate_.certified
     assert [attempt.failure for attempt in model.attempts_] == ["it broke", None]
     assert model.backend_ == model.attempts_[1].backend != "clarabel"
@@ -52,7 +71,7 @@ def test_auto_falls_back_and_records_it_but_a_named_backend_is_never_swapped(mon
 def test_ctrl_c_does_not_start_the_next_backend(monkeypatch):
     monkeypatch.setitem(BACKENDS, "clarabel", replace(BACKENDS["clarabel"], interrupted=lambda raw: True))
     with pytest.raises(KeyboardInterrupt):
-        SVC().fit(*IRIS)
+        SVC(backend="cvxpy").fit(*IRIS)
 
 
 @pytest.mark.parametrize("backend", FOUR + needing("auto", "highs", "smo", "ipm"))

@@ -132,7 +132,7 @@ def test_tiled_products_match_the_plain_formula(name, layout):
     K = pairwise_kernels(A, B, name, filter_params=True, gamma=0.7, degree=3, coef0=0.5)
     rows, columns, coefficients = random.permutation(1500)[:1111], np.arange(3, 700), random.normal(size=697)
     matrix = Kernel.named(name, gamma=0.7, degree=3, coef0=0.5).matrix(layout(A), layout(B))
-    assert (matrix.compiled is not None) == (name == "rbf" and has_numba())
+    assert (matrix.recipe is not None) == (name != "sigmoid" and has_numba())
     expected = K[np.ix_(rows, columns)]
     assert_allclose(matrix.block(rows, columns), expected, rtol=1e-12, atol=1e-14)
     assert_allclose(
