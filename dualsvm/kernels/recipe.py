@@ -53,10 +53,13 @@ def stored_recipe(K: Floats) -> Recipe:
 
 def method_for(X: Matrix) -> int:
     count, width = X.shape
-    filled = X.nnz / max(count, 1) if sparse.issparse(X) else width
+    if sparse.issparse(X):
+        filled = X.nnz / max(count, 1)
+    elif (filled := width) > _MOST_TILE_NONZEROS and count:
+        filled = np.count_nonzero(sample := X[:: count // 16 + 1]) / len(sample)
     if filled <= _MOST_TILE_NONZEROS and width <= _MOST_TILE_WIDTH:
         return TILES
-    return BLAS if filled >= _LEAST_BLAS_DENSITY * width else SCATTER
+    return BLAS if not sparse.issparse(X) or filled >= _LEAST_BLAS_DENSITY * width else SCATTER
 
 
 def product_recipe(X: Matrix, scale: float, offsets: Floats, degree: int) -> Recipe:

@@ -213,8 +213,10 @@ class Program:
 
     @property
     def is_stiff(self) -> bool:
-        """Whether the bounds are so far above α's natural size that first-order methods may crawl."""
-        return self.typical_bound * self.typical_length > 1e4 * (self.score_scale or np.inf)
+        """Whether first-order methods may crawl: at a huge C, or where a ν classifier's margin can vanish."""
+        if not self.score_scale:
+            return len(self.d) > 1
+        return self.typical_bound * self.typical_length > 1e4 * self.score_scale
 
     def coefficients(self, alpha: Floats) -> Floats:
         """Each point's share in w."""
