@@ -12,6 +12,7 @@ from dualsvm.estimators.lazy import is_lazy
 from dualsvm.estimators.pairs import by_pair, libsvm_sign, pairs_of_class, reported_sign, votes
 from dualsvm.estimators.probability import class_probabilities
 from dualsvm.kernels import Kernel
+from dualsvm.kernels.matrix import KernelMatrix
 from dualsvm.matrices import best_layout, dense
 from dualsvm.memory import require_memory
 from dualsvm.threads import slices
@@ -73,7 +74,7 @@ class DecisionFunction:
         """f(x) for checked rows, with a column for each problem."""
         if self.coef is not None:
             return np.asarray(X @ self.coef.T + self.intercept)
-        matrix = self.kernel.matrix(best_layout(X) if self.kernel.reads_features else X, self._vectors)
+        matrix = self._matrix.with_left(best_layout(X) if self.kernel.reads_features else X)
         rows, columns = np.arange(X.shape[0]), np.arange(self.dual_coef.shape[1])
         if self.kernel.is_precomputed:
             columns = np.asarray(self.support, dtype=np.intp)
@@ -118,8 +119,9 @@ class DecisionFunction:
         return replace(self, dual_coef=np.empty((0, 0)), support=None, support_vectors=None)
 
     @cached_property
-    def _vectors(self) -> Matrix:
-        return best_layout(self.support_vectors) if self.kernel.reads_features else self.support_vectors
+    def _matrix(self) -> KernelMatrix:
+        vectors = best_layout(self.support_vectors) if self.kernel.reads_features else self.support_vectors
+        return self.kernel.matrix(vectors, vectors)
 
     @cached_property
     def _by_pair(self) -> Matrix:

@@ -41,6 +41,9 @@ def training_data(model: Any, X: Any, y: Any) -> tuple[Matrix, Any]:
         y = validate_data(model, y=y) if needs_y else None
         X = _rows_for_function(model, X, reset=True, may_be_array=True)
         check_consistent_length(X, y)
+    elif _is_plain(X) and (not needs_y or _is_plain_target(y, len(X))):
+        vars(model).pop("feature_names_in_", None)
+        model.n_features_in_ = X.shape[1]
     elif needs_y:
         X, y = validate_data(model, canonical(X), y, accept_sparse="csr", dtype=np.float64)
     else:
@@ -55,17 +58,30 @@ def training_data(model: Any, X: Any, y: Any) -> tuple[Matrix, Any]:
 
 
 def rows_to_predict(model: Any, X: Any, kernel: Kernel) -> Matrix:
-    """X as a fitted model can score it. scikit-learn's checks take longer than a row does, so sound rows skip them."""
-    is_plain = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size
+    """X as a fitted model can score it."""
     state = vars(model)
-    is_expected = is_plain and X.shape[1] == state.get("n_features_in_") and "feature_names_in_" not in state
-    if is_expected and np.isfinite(X).all():
+    if _is_plain(X) and X.shape[1] == state.get("n_features_in_") and "feature_names_in_" not in state:
         return X
     with input_errors():
         if kernel.function is not None:
             return _rows_for_function(model, X, reset=False, may_be_array="n_features_in_" in state)
         X = validate_data(model, canonical(X), reset=False, accept_sparse="csr", dtype=np.float64)
     return dense(X) if kernel.is_precomputed else X
+
+
+def _is_plain(X: Any) -> bool:
+    """Whether scikit-learn's checks would pass X as it is. They take as long as a small fit, so it skips them."""
+    is_table = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size > 0
+    return is_table and bool(np.isfinite(X).all())
+
+
+def _is_plain_target(y: Any, count: int) -> bool:
+    return (
+        type(y) is np.ndarray
+        and y.shape == (count,)
+        and y.dtype.kind in "biuf"
+        and bool(np.isfinite(y).all())
+    )
 
 
 def _rows_for_function(model: Any, X: Any, reset: bool, may_be_array: bool) -> Matrix:

@@ -12,7 +12,7 @@ from dualsvm.arrays import EPS, Floats, Ints, Matrix
 from dualsvm.forking import loading
 from dualsvm.kernels.matrix import KernelMatrix
 from dualsvm.kernels.recipe import EXPONENTIAL
-from dualsvm.matrices import dense, inner_products, squared_norms
+from dualsvm.matrices import dense, inner_products, squared_norms, take_rows
 
 if TYPE_CHECKING:
     from dualsvm.kernels.base import Kernel
@@ -26,32 +26,49 @@ class GaussianMatrix(KernelMatrix):
 
     def __init__(self, kernel: Kernel, left: Matrix, right: Matrix) -> None:
         super().__init__(kernel, left, right)
-        gamma, same = kernel.gamma, left is right
-        is_dense = not (sparse.issparse(left) or sparse.issparse(right))
-        if is_dense and len(right) and gamma * np.sum((origin := right.mean(axis=0)) ** 2) > 4:
-            right = right - origin
-            left = right if same else left - origin
-        self._right_norms = gamma * squared_norms(right)
-        self._left_norms = self._right_norms if same else gamma * squared_norms(left)
+        self._given, self._origin = right, None
+        if not sparse.issparse(right) and len(right):
+            origin = right.mean(axis=0)
+            self._origin = origin if kernel.gamma * (origin @ origin) > 4 else None
+        self._moved = right if self._origin is None else right - self._origin
+        self._right_norms = kernel.gamma * squared_norms(self._moved)
+        self._right_reach = self._right_norms.max(initial=0)
+        self._set_left(left)
+
+    def with_left(self, left: Matrix) -> KernelMatrix:
+        if self._origin is not None and sparse.issparse(left):  # Moving it would make it dense.
+            return GaussianMatrix(self.kernel, left, sparse.csr_array(self._given))
+        other = object.__new__(GaussianMatrix)
+        vars(other).update(
+            {name: each for name, each in vars(self).items() if name not in ("recipe", "_fused")}
+        )
+        other._set_left(left)
+        return other
+
+    def _set_left(self, left: Matrix) -> None:
+        if left is self._given:
+            moved, self._left_norms = self._moved, self._right_norms
+        else:
+            moved = left if self._origin is None else dense(left) - self._origin
+            self._left_norms = self.kernel.gamma * squared_norms(moved)
         # A pair with one far-out row has an entry near zero, so the smaller side sets the error.
-        loss = min(self._left_norms.max(initial=0), self._right_norms.max(initial=0))
-        self._direct = loss > _EXPANSION_LIMIT and (is_dense or right.shape[1] <= 4096)
-        if not self._direct:
-            self.left, self.right = left, right
-            self.roundoff = EPS * (1 + loss / 8)
+        loss = min(self._left_norms.max(initial=0), self._right_reach)
+        self._direct = loss > _EXPANSION_LIMIT and not (sparse.issparse(left) and left.shape[1] > 4096)
+        self.left, self.right = (left, self._given) if self._direct else (moved, self._moved)
+        self.roundoff = EPS if self._direct else EPS * (1 + loss / 8)
 
     def _tiles(self, columns: Ints) -> Callable[[Ints], Floats]:
-        gamma, left, right = self.kernel.gamma, self.left, self.right[columns]
+        gamma, left, right = self.kernel.gamma, self.left, take_rows(self.right, columns)
         if self._direct:
             with loading:
                 from scipy.spatial.distance import cdist
 
             right = dense(right)
             return lambda rows: np.exp(-gamma * cdist(dense(left[rows]), right, "sqeuclidean"))
-        right, right_norms = 2 * gamma * right, self._right_norms[columns]
+        right_norms = self._right_norms[columns]
 
         def gaussian(rows: Ints) -> Floats:
-            tile = inner_products(left[rows], right)
+            tile = inner_products(2 * gamma * left[rows], right)
             tile -= self._left_norms[rows, None]
             tile -= right_norms
             return np.exp(tile, out=tile)

@@ -11,6 +11,7 @@ import numpy as np
 from dualsvm.arrays import EPS, Floats, Ints, Matrix
 from dualsvm.jit import has_numba
 from dualsvm.kernels.recipe import TILES, Recipe, loops, method_for, product_recipe
+from dualsvm.matrices import take_rows
 from dualsvm.threads import in_parallel, slices
 
 if TYPE_CHECKING:
@@ -33,6 +34,10 @@ class KernelMatrix:
 
     def __init__(self, kernel: Kernel, left: Matrix, right: Matrix) -> None:
         self.kernel, self.left, self.right, self.roundoff = kernel, left, right, EPS
+
+    def with_left(self, left: Matrix) -> KernelMatrix:
+        """The matrix of other rows against the same right ones, with any work on those done only once."""
+        return self.kernel.matrix(left, self.right)
 
     def _form(self) -> tuple[float, Floats, Floats, int] | None:
         """If the kernel has a ``Recipe``: its scale, the offsets of the left and the right rows, and its degree."""
@@ -73,6 +78,8 @@ class KernelMatrix:
         """K[rows, columns] @ coefficients, for a vector or a matrix of coefficients."""
         if coefficients.ndim == 1 and (fused := self._fused):
             return np.asarray(loops().fused_times(fused[0], rows, fused[1], columns, coefficients))
+        if 0 < len(rows) * len(columns) <= _TILE_ROWS * _TILE_COLUMNS:
+            return self._tiles(columns)(rows) @ coefficients
         result = np.zeros((len(rows), *coefficients.shape[1:]))
         for strip in slices(len(columns), _TILE_COLUMNS):
             tile, weights = self._tiles(columns[strip]), coefficients[strip]
@@ -92,7 +99,7 @@ class KernelMatrix:
 
     def _tiles(self, columns: Ints) -> Callable[[Ints], Floats]:
         """A function from rows to K[rows, columns], with the work on the columns done once."""
-        right = self.right[columns]
+        right = take_rows(self.right, columns) if self.kernel.reads_features else self.right[columns]
         return lambda rows: self.kernel.block(self.left[rows], right)
 
 

@@ -87,7 +87,7 @@ def improve(
             table[BARS + 2 * each + 1, i] = BARRED * (other | (beta[k] <= low[k]))
 
     rows, wanted = space[: size * size].reshape((size, size)), np.empty(BATCH, np.intp)
-    steps, filled = 0, 0
+    steps = filled = size - size  # Numba would compile ``optimise`` again for a literal zero.
     while True:
         missing, steps = optimise(table, rows, slot, loose, flat, accuracy, steps, limit)
         if missing < 0:
