@@ -4,9 +4,12 @@ import numpy as np
 from scipy import sparse
 
 from dualsvm.arrays import Floats, Ints, Matrix
+from dualsvm.threads import slices
 
 _SMALL_ENTRIES = 200_000
 _SPARSE_DENSITY = 0.2
+_CACHED_ENTRIES = 2**15
+"""A pass over a sparse matrix takes this many entries at a time, so that it needs no copy of the whole."""
 
 
 def best_layout(X: Matrix) -> Matrix:
@@ -50,16 +53,35 @@ def take_rows(X: Matrix, rows: Ints) -> Matrix:
 
 def squared_norms(X: Matrix) -> Floats:
     """‖x‖² for each row."""
-    if sparse.issparse(X):
-        return np.asarray(X.power(2).sum(axis=1), dtype=np.float64).ravel()
-    return np.asarray(np.einsum("ij,ij->i", X, X))
+    if not sparse.issparse(X):
+        return np.asarray(np.einsum("ij,ij->i", X, X))
+    X = canonical(X)
+    norms, filled = np.zeros(X.shape[0]), np.flatnonzero(np.diff(X.indptr))
+    for run in slices(len(filled), _CACHED_ENTRIES * len(filled) // max(X.nnz, 1)):
+        starts = X.indptr[rows := filled[run]]
+        entries = X.data[starts[0] : X.indptr[rows[-1] + 1]]
+        norms[rows] = np.add.reduceat(np.square(entries, dtype=np.float64), starts - starts[0])
+    return norms
 
 
 def column_range(X: Matrix) -> tuple[Floats, Floats]:
     """The least and the greatest value in each column."""
-    if sparse.issparse(X):
-        X = X.tocsc()
-    return dense(X.min(axis=0)).ravel(), dense(X.max(axis=0)).ravel()
+    if not sparse.issparse(X):
+        return dense(X.min(axis=0)), dense(X.max(axis=0))
+    X = canonical(X)
+    low, high, counts = (
+        np.full(X.shape[1], np.inf),
+        np.full(X.shape[1], -np.inf),
+        np.zeros(X.shape[1], np.intp),
+    )
+    for run in slices(X.nnz, _CACHED_ENTRIES):
+        # These calls are many times slower on any other types, even on a float64 that came from a pickle.
+        columns, values = X.indices[run].astype(np.intp), X.data[run].astype(np.float64)
+        np.minimum.at(low, columns, values)
+        np.maximum.at(high, columns, values)
+        np.add.at(counts, columns, 1)
+    has_zero = counts < X.shape[0]
+    return np.minimum(low, 0.0, out=low, where=has_zero), np.maximum(high, 0.0, out=high, where=has_zero)
 
 
 def inner_products(A: Matrix, B: Matrix) -> Floats:
@@ -96,10 +118,17 @@ def stack_rows(top: Matrix, bottom: Matrix) -> Matrix:
 
 def with_constant_column(X: Matrix, value: float) -> Matrix:
     """A copy of ``X`` with one more column."""
-    column = np.full((X.shape[0], 1), value)
-    if sparse.issparse(X):
-        return sparse.hstack([X, sparse.csr_array(column)], format="csr")
-    return np.hstack([X, column])
+    rows, width = X.shape
+    if not sparse.issparse(X):
+        return np.hstack([X, np.full((rows, 1), value)])
+    # SciPy's hstack would hold two copies at once.
+    index, ends = np.int32 if max(X.nnz + rows, width + 1) < 2**31 else np.int64, X.indptr[1:]
+    values, columns = (
+        np.insert(X.data, ends, value),
+        np.insert(X.indices.astype(index, copy=False), ends, width),
+    )
+    starts = (X.indptr + np.arange(rows + 1)).astype(index)
+    return sparse.csr_array((values, columns, starts), (rows, width + 1))
 
 
 def first_equal_row(X: Matrix) -> Ints:

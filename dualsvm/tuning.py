@@ -15,6 +15,9 @@ QUICK_THROUGH_CVXPY = 0.35
 """The expected seconds up to which the base install prefers CVXPY to ``ipm``."""
 STIFF_SLOWDOWN = 100
 """How much longer a first-order method is expected to take at a hard margin or a huge C."""
+WIDE_ENTRY_COST = 2e-10
+WIDE_MOST_FILLED = 100
+"""With a wide linear kernel, working sets take this many more seconds for each entry of K and of a row."""
 MOST_LARGE_ATTEMPTS = 3
 """Each attempt on a large program can take minutes, and a fourth backend seldom succeeds where three failed."""
 
@@ -84,6 +87,20 @@ SMO_SIZES_ON_DEMAND = 768, 2000
 """Larger working sets pay off when only the rows that move are computed."""
 SMO_STEPS_PER_VARIABLE = 20
 """A working set is left after this many steps a variable, since by then others deserve a turn."""
+DCD_PENALTY = 0.01
+"""The augmented Lagrangian's ρ, as a share of the mean ‖x‖². More shortens each step, and less slows b."""
+DCD_RELAXATION = 1.3
+"""Each step is this many times the one that minimises, which saves up to a third of the sweeps."""
+DCD_SHRINK_MARGIN = 0.15
+"""A variable is set aside if its bound holds by this share of the last sweep's worst violation."""
+DCD_CHECK_CUT = 0.003
+"""All variables are checked when the gap of those in play has fallen to this share of the last true gap."""
+DCD_PATIENCE = 2000
+"""The work, in sweeps over all rows, that may pass without halving the gap."""
+DCD_THREAD_ENTRIES = 30_000
+"""On fewer entries than this the time goes to Python, which threads would only queue for."""
+DCD_MOST_REFINED = 300
+"""With more free variables than this, refining a wide program would take longer than solving it did."""
 IPM_CHUNK_ROWS = 16_384
 """Enough rows to be worth a thread's turn, and few enough that every core gets some."""
 IPM_CACHED_ENTRIES = 60_000

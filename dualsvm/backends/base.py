@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from dualsvm import tuning
 from dualsvm.arrays import Floats, Ints, Mask
+from dualsvm.certificate import DEFAULT_TOL
 from dualsvm.errors import BackendError, InputError
 from dualsvm.problem.program import Program, Solution
 from dualsvm.problem.stack import Stack
@@ -82,7 +83,7 @@ class Kind(Enum):
 
 
 class StackRequest(NamedTuple):
-    """The limits of a call on a whole stack. The last three are those of ``Settings``.
+    """The limits of a call on a whole stack. The last four are those of ``Settings``.
 
     Attributes:
         start: An α to begin at, which need not be feasible.
@@ -97,6 +98,7 @@ class StackRequest(NamedTuple):
     matrix_rows: int
     shrinking: bool
     seed: int
+    tol: float = DEFAULT_TOL
 
 
 class StackAnswer(NamedTuple):
@@ -105,6 +107,8 @@ class StackAnswer(NamedTuple):
     Attributes:
         exact: Whether the answer is optimal to rounding and has no ties, so that it is the canonical one.
         finished: Whether it is near enough to be refined.
+        w: For a linear kernel, the weights, if the backend knows them better than Zᵀα gives them.
+        too_large: Whether refining would cost far more than solving did, so that a certified answer should stand.
     """
 
     alpha: Floats
@@ -112,6 +116,8 @@ class StackAnswer(NamedTuple):
     steps: Ints
     exact: Mask
     finished: Mask
+    w: Floats | None = None
+    too_large: Mask | None = None
 
 
 class Costs(NamedTuple):
@@ -140,6 +146,8 @@ class Backend(ABC):
     """Whether its iterations grow with the condition number, as those of ADMM and SMO do."""
     through_cvxpy = False
     takes_stacks = False
+    sees_interrupts = False
+    """Whether ``solve_stack`` returns to Python often, so that it may be given programs that take long."""
     takes_accuracy = True
     """Whether ``Request.accuracy`` reaches the solver. If not, reports say that it ran at its own default."""
     install = "it is built in"
@@ -169,6 +177,8 @@ class Backend(ABC):
         if program.linear is not None and program.thin:
             return startup + size * thin_row * (1 + program.linear.filled / 20) / 2
         is_stiff = self.first_order and size <= tuning.WHOLE_VARIABLES and program.is_stiff
+        if program.linear is not None:  # Each working set costs a pass over wide rows.
+            kernel_entry += tuning.WIDE_ENTRY_COST * min(program.linear.filled, tuning.WIDE_MOST_FILLED)
         return (startup + size * (kernel_row + size * kernel_entry)) * (
             tuning.STIFF_SLOWDOWN if is_stiff else 1
         )

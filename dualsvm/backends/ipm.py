@@ -115,12 +115,16 @@ def follow_path(
 def newton_solver(products: Floats, equality_rows: Floats) -> Callable[[Floats], Floats]:
     """A solver for (diag(1, 0) + MᵀθM) Δy = right-hand side, given the matrix's rows for w and for λ."""
     width = len(products)
-    matrix = np.vstack([np.hstack([products + np.eye(width), equality_rows[:, :width].T]), equality_rows])
+    matrix = products + np.eye(width)
+    if len(equality_rows):
+        matrix = np.vstack([np.hstack([matrix, equality_rows[:, :width].T]), equality_rows])
     unit = 1 / np.sqrt(np.maximum(matrix.diagonal(), np.finfo(float).tiny))
-    matrix *= np.outer(unit, unit)
+    matrix *= unit[:, None] * unit
     factor, failed = linalg.lapack.dpotrf(matrix)
     jitter = EPS
-    while failed:  # Late steps, where θ spans many orders of magnitude, can round the identity away.
+    while (
+        failed and jitter < 1
+    ):  # Late steps, where θ spans many orders of magnitude, can round the identity away.
         jitter *= 10
         factor, failed = linalg.lapack.dpotrf(matrix + jitter * np.eye(len(matrix)))
     return lambda right: unit * linalg.lapack.dpotrs(factor, unit * right)[0]

@@ -59,21 +59,22 @@ class Chunk:
             [(self.X.T @ signed.T).T if sparse.issparse(self.X) else signed @ self.X, signed @ self.marks.T]
         )
 
-    def weighted_products(self, theta: Floats) -> Floats:
-        """Xᵀ diag(θ) X."""
-        X, width = self.X, self.X.shape[1]
-        if sparse.issparse(X) and has_numba():
-            with loading:
-                from dualsvm.kernels.compiled import weighted_products
 
-            return weighted_products(X.indptr, X.indices, X.data, theta, width)
-        if sparse.issparse(X):
-            return np.asarray((X.T @ scale_rows(X, theta)).toarray())
-        total, root = np.zeros((width, width)), np.sqrt(theta)
-        for part in slices(len(X), max(tuning.IPM_CACHED_ENTRIES // width, 512)):
-            scaled = X[part] * root[part, None]
-            total += scaled.T @ scaled
-        return total
+def weighted_products(X: Matrix, theta: Floats) -> Floats:
+    """Xᵀ diag(θ) X."""
+    width = X.shape[1]
+    if sparse.issparse(X) and has_numba():
+        with loading:
+            from dualsvm.kernels.compiled import weighted_products as compiled_products
+
+        return compiled_products(X.indptr, X.indices, X.data, theta, width)
+    if sparse.issparse(X):
+        return np.asarray((X.T @ scale_rows(X, theta)).toarray())
+    total, root = np.zeros((width, width)), np.sqrt(theta)
+    for part in slices(len(X), max(tuning.IPM_CACHED_ENTRIES // width, 512)):
+        scaled = X[part] * root[part, None]
+        total += scaled.T @ scaled
+    return total
 
 
 class Point(NamedTuple):
@@ -131,7 +132,7 @@ def _linearise(chunk: Chunk, at: Point, r: Floats) -> tuple[State, Sums]:
         at.alpha, theta * r, theta * (1 / at.alpha - 1 / at.room), *(chunk.marks * (theta * chunk.sign))
     )
     scalars = np.array([_complementarity(at, at), len(r) + bounded.sum(), p @ at.alpha, price @ shortfall])
-    return State(at, r, theta), Sums((chunk.weighted_products(theta), products, scalars))
+    return State(at, r, theta), Sums((weighted_products(chunk.X, theta), products, scalars))
 
 
 def predict(chunk: Chunk, state: State, dy: Floats) -> tuple[State, Sums]:

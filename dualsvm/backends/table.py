@@ -9,6 +9,7 @@ from typing import Any
 from dualsvm.backends.adapter import CvxpyBackend, installed_solvers
 from dualsvm.backends.base import Backend, Costs
 from dualsvm.backends.clarabel import ClarabelBackend
+from dualsvm.backends.dcd import CoordinateDescent
 from dualsvm.backends.function import FunctionBackend
 from dualsvm.backends.gurobi import GurobiBackend
 from dualsvm.backends.highs import HighsBackend
@@ -76,6 +77,7 @@ _TABLE: tuple[Backend, ...] = (
     ),
     SequentialMinimal(),
     InteriorPoint(),
+    CoordinateDescent(),
     HighsBackend(
         "highs",
         package="highspy",

@@ -98,6 +98,11 @@ class Stack:
         """Each variable's program."""
         return np.repeat(np.arange(len(self)), np.diff(self.starts))
 
+    @property
+    def _shares_most_points(self) -> bool:
+        """Whether each program has most of the points, as when classes are set against the rest."""
+        return 2 * len(self.variables) > len(self) * len(self.variables.points)
+
     def sum(self, values: Floats | Mask) -> Floats:
         """For each program, the sum over its variables."""
         return np.add.reduceat(values, self.starts[:-1], dtype=np.float64)
@@ -128,7 +133,8 @@ class Stack:
         point = self.variables.point
         if len(self) == 1:
             return np.asarray(X.T @ np.bincount(point, coefficients, X.shape[0]))[None]
-        return dense(sparse.csr_array((coefficients, point, self.starts), (len(self), X.shape[0])) @ X)
+        by_point = sparse.csr_array((coefficients, point, self.starts), (len(self), X.shape[0]))
+        return dense((by_point.toarray() if self._shares_most_points else by_point) @ X)
 
     def weights(self, alpha: Floats) -> Floats:
         """For a linear kernel, each program's Zᵀα."""
@@ -142,7 +148,7 @@ class Stack:
             return variables.scores(alpha, None if w is None else w[0])
         if w is not None and variables.linear is not None:
             X, point = variables.linear.X, variables.point
-            if X.shape[0] * len(self) <= _MOST_PRODUCTS:
+            if X.shape[0] * len(self) <= _MOST_PRODUCTS or self._shares_most_points:
                 return np.asarray(X @ w.T)[point, self.owner]
             runs = slices(len(point), _MOST_PRODUCTS // 32 * X.shape[0] // max(X.size, 1))
             return np.concatenate([row_products(X[point[run]], w, self.owner[run]) for run in runs])

@@ -142,10 +142,14 @@ class StackPresolve:
     def apply(self, alpha: Floats) -> Floats:
         return self._merge.totals(alpha)
 
-    def undo(self, alpha: Floats, multipliers: Floats, linear: Stack | None) -> Solutions:
-        """The answers to the original programs. Given those in their linear form, they carry w."""
-        stack, origin, w, shared = self.stack, self._centre.origin, None, self._merge.shared_out(alpha)
-        if linear is not None:
+    def undo(
+        self, alpha: Floats, multipliers: Floats, linear: Stack | None, w: Floats | None = None
+    ) -> Solutions:
+        """The answers to the original programs. Given those in their linear form, they carry w, or else Zᵀα."""
+        stack, origin, shared = self.stack, self._centre.origin, self._merge.shared_out(alpha)
+        if linear is None:
+            w = None
+        elif w is None:
             w = linear.weights(shared) if stack.variables.linear is None else stack.weights(alpha)
         if origin is not None and stack.variables.linear is not None:
             along = (stack.variables.linear.X @ origin)[stack.variables.point]

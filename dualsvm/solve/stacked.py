@@ -23,6 +23,10 @@ from dualsvm.threads import borrowed_cores
 
 _HARMLESS = 1e-10
 """A rounding error of this size in a score is nothing beside the margin, which is 1."""
+_TOO_LARGE = (
+    f"more than {tuning.DCD_MOST_REFINED} support vectors of wide data are off their bounds, and solving for them "
+    "exactly would need their whole kernel matrix"
+)
 
 
 @dataclass(eq=False)
@@ -78,13 +82,14 @@ def solve_stack(
                 settings.matrix_rows,
                 settings.shrinking,
                 settings.seed,
+                settings.tol,
             )
             found, answer = _at_once(stack, held, backend, request, settings, start, carry_w)
-        if found.exact.all():
+        if not (pending := [k for k in np.flatnonzero(~found.exact).tolist() if not found.unrefined[k]]):
             return found
         own_w: dict[int, Floats] = {}
         found.certificates = certificates = list(found.certificates)
-        for position in np.flatnonzero(~found.exact).tolist():
+        for position in pending:
             program, left = stack.program(position), replace(settings, time_limit=deadline - time.monotonic())
             if answer is None:
                 result = solve(program, left, stack.solution(start, position) if start else None)
@@ -110,6 +115,8 @@ def _with_entries_at_hand(stack: Stack, settings: Settings) -> Stack:
     """The stack with its whole kernel matrix, if compiled code cannot compute rows, or not quickly enough."""
     points, size = stack.variables.points, len(stack.variables) / len(stack)
     if not may_stack(settings) or len(points) > settings.matrix_rows or stack.variables.sides:
+        return stack
+    if stack.variables.ridge:  # Only backends that read X take a stack with a squared loss.
         return stack
     if points.recipe is not None and (
         points.recipe.entry_cost < tuning.CHEAP_ENTRY or size > tuning.TINY_PROGRAM
@@ -137,7 +144,7 @@ def _at_once(
     answer = backend.solve_stack(
         presolve.stack, request._replace(start=presolve.apply(start.alpha) if start else None)
     )
-    solutions = presolve.undo(answer.alpha, answer.multipliers, stack if carry_w else None)
+    solutions = presolve.undo(answer.alpha, answer.multipliers, stack if carry_w else None, answer.w)
     judged = stack if carry_w else held
     if (given := stack.variables.points.as_given) is not None:
         judged = replace(stack, variables=replace(stack.variables, points=given))
@@ -149,6 +156,9 @@ def _at_once(
         solutions, certificates, [backend.name] * count, [(attempt,)] * count, answer.steps, [None] * count,
         np.zeros(count, dtype=bool), answer.exact & certificates.certified,
     )  # fmt: skip
+    if answer.too_large is not None:
+        for position in np.flatnonzero(answer.too_large & certificates.certified).tolist():
+            found.unrefined[position] = _TOO_LARGE
     return found, answer
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from dualsvm import tuning
 from dualsvm.arrays import EPS, Floats, Ints
 from dualsvm.backends.ipm import newton_solver
-from dualsvm.backends.ipm_chunks import Chunk
+from dualsvm.backends.ipm_chunks import Chunk, weighted_products
 from dualsvm.certificate.rounding import ULPS
 from dualsvm.matrices import dense
 from dualsvm.problem.program import Program
@@ -37,7 +37,7 @@ class RidgeFace:
         rows, theta, width = self._rows, self._theta * self._open, self._rows.X.shape[1]
         self.work += tuning.CALL_WORK + (10.0 + width) * rows.X.size + width**3
         products = rows.transposed_times(theta * gradient, *(rows.marks * theta))
-        solve = newton_solver(rows.weighted_products(theta), products[1:])
+        solve = newton_solver(weighted_products(rows.X, theta), products[1:])
         y, change = -solve(products[0]), np.zeros(len(gradient))
         if len(sides := np.flatnonzero(self._is_side & self._open)):
             G = np.hstack([dense(rows.X[sides]), rows.marks.T[sides]])
