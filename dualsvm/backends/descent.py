@@ -72,8 +72,12 @@ class Descent:
         rho = max(tuning.DCD_PENALTY * self._length, self._score / (size * len(program)))
         self._rho = np.append(np.full(1 if constant else len(program.d), 1 / (1 / rho + self._give)), 0.0)
         curvature = np.maximum(lengths + program.delta + self._rho[group], EPS**2 * self._length)
-        data = (np.array(each, np.float64) for each in (program.sign, program.p, program.u, program.delta))
-        self._variables = Variables(np.array(program.point, np.intp), group, *data, curvature, self._rho)
+        sign, p, u, delta = (
+            np.array(each, np.float64) for each in (program.sign, program.p, program.u, program.delta)
+        )
+        self._variables = Variables(
+            np.array(program.point, np.intp), group, sign, p, u, delta, curvature, self._rho
+        )
         alpha = np.zeros(len(program)) if start is None else np.clip(start, 0.0, program.u)
         assert program.linear is not None
         w = np.zeros(program.linear.width) if start is None else np.asarray(program.weights(alpha))

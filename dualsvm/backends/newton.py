@@ -42,7 +42,7 @@ def newton(program: Program, start: Floats | None, max_iter: int | None, deadlin
         move, shortfall = float(np.abs(change).max()), -float(r.min())
         # On an unchanged face, a step only mends the last one's rounding, until that no longer helps.
         settled = move <= _SETTLED * shortfall or not move or (is_same_face and last_move / 2 < move < 1e-6)
-        length = 1.0 if settled else _line_search(w @ step, step @ step, r, change, theta)
+        length = 1.0 if settled else _line_search(float(w @ step), float(step @ step), r, change, theta)
         w, r, last_move = w + length * step, r + length * change, move if is_same_face else np.inf
         alpha = theta * np.maximum(-r, 0.0)
         at_limit = steps == max_iter or time.monotonic() >= deadline
@@ -87,6 +87,6 @@ def _line_search(slope: float, curvature: float, r: Floats, change: Floats, thet
         if not abs(rise) > 0.05 * first:
             break
         low, high = (low, length) if rise > 0 else (length, high)
-        length -= rise / (curvature + pull @ (change * (moved < 0)))
+        length -= float(rise / (curvature + pull @ (change * (moved < 0))))
         length = length if low < length < high else (low + min(high, 3 * low + 2)) / 2
     return float(length)

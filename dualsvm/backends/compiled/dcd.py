@@ -77,8 +77,8 @@ def _prefetch(_: Any, array: Any, index: Any) -> Any:
 @compiled(inline=True)
 def _fetch(rows: Rows, point: int) -> None:
     """Rows come in random order, so without this most of a sweep is spent waiting for memory."""
-    start = np.intp(rows.starts[point])
-    end = min(np.intp(rows.ends[point]), start + _FETCHED)
+    start: Any = np.intp(rows.starts[point])
+    end: Any = min(np.intp(rows.ends[point]), start + _FETCHED)
     for k in range(start, end, 8):
         _prefetch(rows.values, k)
     for k in range(start, min(end, len(rows.columns)), 16):
