@@ -55,6 +55,8 @@ HANDOVER_GAP = 1e-4
 """From this gap on, refinement usually finishes the job sooner than more working sets would."""
 SMALL_HANDOVER_GAP = 1e-2
 """The same for a program that is one working set, where pivots are cheap and another round is not."""
+FLOAT32_FROM_VARIABLES = 6000
+"""Past this, steering in float32 saves more than the float64 pass that has to follow it."""
 MOST_TIGHTENING = 1e-3
 """The violation is cut to no less than this share before the gap is looked at again."""
 WORKING_SET_CUT = 0.1

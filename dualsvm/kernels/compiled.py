@@ -16,6 +16,7 @@ _ENTRIES_PER_TASK = 200_000
 """Less than this is not worth waking another thread for."""
 
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(13))
+_TAYLOR32 = tuple(map(np.float32, _TAYLOR))
 _ROUNDER = 1.5 * 2.0**52
 _LN2_HIGH = float(np.float32(math.log(2)))
 _LN2_LOW = -1.904654299957768e-09
@@ -39,9 +40,23 @@ def _exp(x: float) -> float:
 
 
 @compiled
+def _exp32(x: np.float32) -> np.float32:
+    """The same in float32, of which a vector holds twice as many."""
+    x, c = max(x, np.float32(-60)), _TAYLOR32
+    shifted = x * np.float32(1 / math.log(2)) + np.float32(1.5 * 2**23)
+    rest = x - (shifted - np.float32(1.5 * 2**23)) * np.float32(_LN2_HIGH)
+    square = rest * rest
+    series = c[0] + rest + square * (c[2] + c[3] * rest + square * (c[4] + c[5] * rest + c[6] * square))
+    return series * np.int32((np.float32(shifted).view(np.int32) + np.int32(127)) << 23).view(np.float32)
+
+
+@compiled
 def finish(values: Floats, degree: int) -> None:
     """Apply a recipe's function, in place."""
-    if degree == EXPONENTIAL:
+    if degree == EXPONENTIAL and values.itemsize == 4:
+        for k in range(len(values)):
+            values[k] = _exp32(np.float32(values[k]))
+    elif degree == EXPONENTIAL:
         for k in range(len(values)):
             values[k] = _exp(values[k])
     elif degree == 3:  # The default, which unlike the general power vectorises.
@@ -70,8 +85,9 @@ def _fused(left: Recipe, rows: Ints, right: Recipe, columns: Ints, coefficients:
 
     The rows are unpacked a tile at a time, and the columns stay sparse.
     """
-    space = np.zeros((left.width + 4) * _LANES)
-    skipped = -np.int64(space.ctypes.data) % 64 // 8  # A vector that straddles two cache lines loads slowly.
+    space = np.zeros((left.width + 4) * _LANES, left.values.dtype)
+    # A vector that straddles two cache lines loads slowly.
+    skipped = -np.int64(space.ctypes.data) % 64 // space.itemsize
     lines = space[skipped : skipped + (left.width + 3) * _LANES].reshape((left.width + 3, _LANES))
     tile, offset = lines[3:], lines[0]
     starts, indices, values, offsets = right.starts, right.indices, right.values, right.offsets
@@ -152,7 +168,7 @@ def fused_block(left: Recipe, rows: Ints, right: Recipe, columns: Ints) -> Float
 
 def fused_times(left: Recipe, rows: Ints, right: Recipe, columns: Ints, coefficients: Floats) -> Floats:
     """The same block times a vector, without the block."""
-    sums, coefficients = np.zeros(len(rows)), np.array(coefficients)
+    sums, coefficients = np.zeros(len(rows)), np.array(coefficients, left.values.dtype)
     rows, columns = _indices(rows), _indices(columns)
 
     def add(some: slice) -> None:

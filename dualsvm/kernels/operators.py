@@ -2,15 +2,18 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from dualsvm.arrays import EPS, Floats, Ints, Matrix
 from dualsvm.jit import has_numba
 from dualsvm.kernels.base import Kernel
-from dualsvm.kernels.recipe import STORED, TILES, Recipe, loops, product_recipe, stored_recipe
+from dualsvm.kernels.recipe import EXPONENTIAL, STORED, TILES, Recipe, loops, product_recipe, stored_recipe
 from dualsvm.matrices import all_finite, column_range, first_equal_row, inner_products, squared_norms
+
+_FLOAT32_ROUNDOFF = 4e-9
+"""Far below float32's own, since the errors of thousands of terms mostly cancel and this only has to steer."""
 
 _CHEAP_FEATURES = 50
 """With no more features in a row than this, computing an entry of K again is quicker than fetching it."""
@@ -72,6 +75,10 @@ class KernelOperator(ABC):
 
     def cached(self, most_rows: int) -> "KernelOperator":
         """The same matrix for many solves: held whole if it has at most ``most_rows``, and that pays."""
+        return self
+
+    def in_float32(self) -> "KernelOperator":
+        """The same matrix with quicker and rougher products, if it has such a form: to steer, never to certify."""
         return self
 
     def stored(self) -> "StoredOperator":
@@ -196,10 +203,26 @@ class TileOperator(KernelOperator):
         cheap = self.kernel.function is None and self.X.size <= _CHEAP_FEATURES * len(self)
         return self if cheap or len(self) > most_rows else self.stored()
 
+    def in_float32(self) -> KernelOperator:
+        recipe = self.recipe
+        is_fused = recipe is not None and recipe.method == TILES and recipe.degree == EXPONENTIAL
+        return _Float32Operator(self, recipe) if recipe is not None and is_fused else self
+
     def subset(self, rows: Ints) -> KernelOperator:
         if self.kernel.is_precomputed:
             return super().subset(rows)
         return TileOperator(self.kernel, self.X[rows])
+
+
+class _Float32Operator(TileOperator):
+    def __init__(self, exact: TileOperator, recipe: Recipe) -> None:
+        vars(self).update(vars(exact))
+        self.roundoff = _FLOAT32_ROUNDOFF * (1 + recipe.offsets.max() / 8)
+        single: Any = {name: getattr(recipe, name).astype(np.float32) for name in ("values", "offsets")}
+        self._recipe = recipe._replace(**single)
+
+    def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
+        return np.asarray(loops().fused_times(self._recipe, rows, self._recipe, columns, coefficients))
 
 
 class StoredOperator(KernelOperator):

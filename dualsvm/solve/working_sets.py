@@ -47,7 +47,10 @@ def working_set_answers(
     else:
         alpha = settled(program, start.alpha, np.zeros(len(program)), np.inf)
     wanted = program.sign * program.p
-    top = ShrunkProblem(program, alpha, program.scores(alpha) + wanted)
+    steers = offer_rough and len(program) > tuning.FLOAT32_FROM_VARIABLES
+    rough = program.points.in_float32() if steers else program.points
+    first = program if rough is program.points else replace(program, points=rough)
+    top = ShrunkProblem(first, alpha, first.scores(alpha) + wanted)
     random = np.random.default_rng(run.settings.seed)
     handover = tuning.SMALL_HANDOVER_GAP if _is_one_working_set(program, run) else tuning.HANDOVER_GAP
     goal = max(handover, run.settings.tol) if offer_rough else run.settings.tol
@@ -55,8 +58,12 @@ def working_set_answers(
     while True:
         gap = top.gap() / (abs(top.objective()) or 1e-300)
         run.report(min(gap, 1.0))
-        noise = float(np.max(score_error(program, top.alpha, program.weights(top.alpha)))) / 8
+        noise = float(np.max(score_error(top.program, top.alpha, program.weights(top.alpha)))) / 8
         finished = halted or top.violation <= noise + 1e-15 * program.score_scale
+        if (finished or gap <= goal) and top.program is not program:  # From here on in float64.
+            top, halted = ShrunkProblem(program, top.alpha, program.scores(top.alpha) + wanted), run.exhausted
+            goal *= 2  # What float32 left is no reason for another round.
+            continue
         if finished or gap <= goal:
             solution = Solution(top.alpha.copy(), top.centred_multipliers(), program.weights(top.alpha))
             passes = gap <= run.settings.tol
