@@ -36,6 +36,13 @@ TINY_PROGRAM = 256
 CHEAP_ENTRY = 3.0
 """Programs this small get a whole kernel matrix from BLAS, if an entry costs more nanoseconds than this."""
 
+# Leave-one-out
+
+LEFT_OUT_VARIABLES = 100_000
+"""Enough to hide the Python around a stack, and few enough that its arrays stay in the processor's cache."""
+PIVOTS_FROM_ENTRIES = 20_000
+"""With fewer entries of K in the free variables' rows, solving afresh is quicker than sharing their inverse."""
+
 # Presolve
 
 MERGE_FROM_VARIABLES = 2 * WHOLE_VARIABLES

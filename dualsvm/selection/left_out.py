@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from dualsvm import tuning
 from dualsvm.arrays import Floats, Ints, Matrix
 from dualsvm.certificate import Certificate
 from dualsvm.constraints import Parity
@@ -20,14 +21,12 @@ from dualsvm.kernels.operators import FactorOperator
 from dualsvm.problem.models import with_offsets
 from dualsvm.problem.stack import Solutions, Stack
 from dualsvm.selection.joint import for_many_solves, unproven
+from dualsvm.selection.pivots import Pivots
 from dualsvm.selection.workers import run_all
 from dualsvm.solve.choice import may_stack
 from dualsvm.solve.settings import Settings
 from dualsvm.solve.stacked import StackResult, solve_stack
 from dualsvm.threads import slices
-
-_STACK_VARIABLES = 100_000
-"""Enough to hide the Python around a stack, and few enough that its arrays stay in the processor's cache."""
 
 
 @dataclass(frozen=True)
@@ -60,9 +59,14 @@ def left_out(model: BaseSVM, training: Training, n_jobs: int | None) -> tuple[li
         first += len(stack)
         solved.append(own)
         program, point = full.needed()
+        for position in full.worth_pivoting():
+            changes += (pivoted := full.pivoted(position, point[program == position], n_jobs))
+            is_done = np.isin(batch.rows[point], np.concatenate([[], *(each.row for each in pivoted)]))
+            remains = (program != position) | ~is_done
+            program, point = program[remains], point[remains]
         size = max(len(stack.variables) // len(stack), 0 if own.w is None else own.w.shape[1] // 20)
         alone = stack.variables.sides or full.depends_on_every_row
-        runs = slices(len(point), 1 if alone else max(_STACK_VARIABLES // size, 8))
+        runs = slices(len(point), 1 if alone else max(tuning.LEFT_OUT_VARIABLES // size, 8))
         changes += run_all(partial(full.without, program, point), runs, n_jobs, on_threads and not alone)
     return solved, changes
 
@@ -100,6 +104,32 @@ class _Full:
         is_settled &= self.model.spec.fits_on_dask and not self.depends_on_every_row
         matters = is_row & ((alpha > 0) | ~is_settled[stack.owner])
         return np.divmod(np.unique((stack.owner * count + stack.variables.point)[matters]), count)
+
+    def worth_pivoting(self) -> list[int]:
+        """The programs that ``Pivots`` can take, and is quicker on. A backend that the user named gets them all."""
+        stack, settings, alpha = self.stack, self.settings, self.found.solutions.alpha
+        variables, sizes = stack.variables, np.diff(stack.starts)
+        is_plain = variables.points is self.batch.points and not (variables.points.shift or variables.linear)
+        is_plain = is_plain and self.model.spec.fits_on_dask and bool(np.isfinite(variables.u).all())
+        if not is_plain or settings.backend != "auto":
+            return []
+        work = sizes * stack.sum((alpha > 0) & (alpha < variables.u))
+        has_room = 2 * sizes**2 <= settings.matrix_rows**2
+        return list(np.flatnonzero(has_room & (work >= tuning.PIVOTS_FROM_ENTRIES)).tolist())
+
+    def pivoted(self, position: int, points: Ints, n_jobs: int | None) -> list[Changes]:
+        """The changes to one program, for those of ``points`` that pivots settle."""
+        span, solution = self.stack.span(position), self.stack.solution(self.found.solutions, position)
+        program = self.stack.variables.subset(np.arange(span.start, span.stop))
+        runs = [points[run] for run in slices(len(points), max(tuning.LEFT_OUT_VARIABLES // len(program), 8))]
+        try:
+            found = run_all(Pivots(program, solution, self.settings.tol).without, runs, n_jobs, True)
+        except np.linalg.LinAlgError:
+            return []
+        return [
+            Changes(np.full(len(done), self.first + position), self.batch.rows[done], score, squared_move, [])
+            for done, score, squared_move in found
+        ]
 
     def without(self, programs: Ints, points: Ints, run: slice) -> Changes:
         """Solve the ``run`` of the programs, each without its point."""

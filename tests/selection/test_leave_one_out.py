@@ -12,6 +12,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 from dualsvm import SVC, SVR, InputError, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM, leave_one_out
 from dualsvm.constraints import Bounds, Parity
+from dualsvm.solve.stacked import solve_stack
 
 RANDOM, COUNT = np.random.default_rng(0), 21
 X, THREE = make_classification(COUNT, 4, n_informative=4, n_redundant=0, n_classes=3, random_state=1)
@@ -63,6 +64,23 @@ def test_it_equals_a_refit_for_each_row(name):
     assert found.predictions.tolist() == [each.predict(row)[0] for each, row in expected]
     if y is not None:
         assert found.score == accuracy_score(y, found.predictions, sample_weight=fit.get("sample_weight"))
+
+
+@pytest.mark.parametrize(
+    "name", ["two classes", "three classes", "copies", "no intercept", "precomputed", "regression", "wide"]
+)
+def test_pivots_give_the_solvers_answers(name, monkeypatch):
+    model, X, y, fit = CASES[name]
+    expected, solved = leave_one_out(model, X, y, **fit), []
+    monkeypatch.setattr("dualsvm.tuning.PIVOTS_FROM_ENTRIES", 0)
+    monkeypatch.setattr(
+        "dualsvm.selection.left_out.solve_stack",
+        lambda stack, *given, **named: solved.append(len(stack)) or solve_stack(stack, *given, **named),
+    )
+    found = leave_one_out(model, X, y, **fit)
+    assert sum(solved) < found.solves == expected.solves
+    np.testing.assert_allclose(found.decision, expected.decision, atol=1e-9)
+    np.testing.assert_allclose(found.move, expected.move, atol=1e-7)
 
 
 def test_gamma_and_class_weights_stay_those_of_all_rows():
