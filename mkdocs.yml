@@ -8,6 +8,8 @@ nav:
       - Kernels: kernels.md
       - Probabilities: probabilities.md
       - Side constraints: constraints.md
+      - Choosing C and γ: search.md
+      - Leave-one-out: leave-one-out.md
       - Plots: plots.md
       - Backends: backends.md
       - Dask: dask.md
