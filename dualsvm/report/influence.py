@@ -38,7 +38,10 @@ def influence_summary(found: LeaveOneOut, data: Dataset, top: int) -> list[Block
     table = _top(found, data, top).drop(columns=["row", "decision"], errors="ignore")
     layout = "".join("n" if kind.kind in "if" else "t" for kind in table.dtypes)
     cells = [
-        [f"{value + 0:.4g}" if isinstance(value, float) else str(value) for value in line]
+        [
+            f"{value + 0:.{4 if abs(value) < 100 else 7}g}" if isinstance(value, float) else str(value)
+            for value in line
+        ]
         for line in table.itertuples(index=False)
     ]
     proof = "Every fit is certified." if found.certified else "Some fits are NOT CERTIFIED."

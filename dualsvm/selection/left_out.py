@@ -1,8 +1,9 @@
 """The fits that each leave out one row, as programs of a stack that all start from the full answer."""
 
+import warnings
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -17,7 +18,7 @@ from dualsvm.estimators.batches import Batch
 from dualsvm.estimators.problems import Problem
 from dualsvm.estimators.record import Solved, keeps_w
 from dualsvm.estimators.training import Training
-from dualsvm.kernels.operators import FactorOperator
+from dualsvm.kernels.operators import FactorOperator, TileOperator
 from dualsvm.problem.models import with_offsets
 from dualsvm.problem.stack import Solutions, Stack
 from dualsvm.selection.joint import for_many_solves, unproven
@@ -51,6 +52,11 @@ def left_out(model: BaseSVM, training: Training, n_jobs: int | None) -> tuple[li
     settings, changes, first = model._settings(training), [], 0
     on_threads = may_stack(settings) and training.kernel.function is None and not training.constraints
     for batch in model._batches(training, training.parts, settings, together=True):
+        if not batch.points.convex:
+            raise InputError(
+                'With indefinite="local" this kernel has many stationary points, so a fit without a row has no one '
+                'answer. Use indefinite="shift", or a semidefinite kernel such as rbf.'
+            )
         batch = for_many_solves(batch, model, settings)
         stack, problem = model._stacked(batch)
         found = solve_stack(stack, settings, carry_w=keeps_w(training))
@@ -65,9 +71,12 @@ def left_out(model: BaseSVM, training: Training, n_jobs: int | None) -> tuple[li
             remains = (program != position) | ~is_done
             program, point = program[remains], point[remains]
         size = max(len(stack.variables) // len(stack), 0 if own.w is None else own.w.shape[1] // 20)
-        alone = stack.variables.sides or full.depends_on_every_row
+        alone = stack.variables.sides or full.depends_on_every_row or batch.points.offsets is not None
         runs = slices(len(point), 1 if alone else max(tuning.LEFT_OUT_VARIABLES // size, 8))
-        changes += run_all(partial(full.without, program, point), runs, n_jobs, on_threads and not alone)
+        with warnings.catch_warnings() if batch.points.shift else nullcontext():
+            if batch.points.shift:  # The full fit has said so, and each row would again.
+                warnings.filterwarnings("ignore", "The .* kernel is indefinite")
+            changes += run_all(partial(full.without, program, point), runs, n_jobs, on_threads and not alone)
     return solved, changes
 
 
@@ -191,15 +200,12 @@ class _Full:
         # Each run begins with its left-out point, which adds nothing, so that the product has a score for it.
         heads, starts = change.indptr[:-1], change.indptr + np.arange(len(point) + 1)
         used, values = np.insert(change.indices, heads, point), np.insert(change.data, heads, 0.0)
-        points: Any = batch.points.as_given or batch.points
+        points = batch.points
+        if (
+            points.shift or points.as_given or points.offsets is not None
+        ):  # The model predicts with it unmended.
+            points, used = TileOperator(batch.training.kernel, batch.training.X), batch.rows[used]
         products = points.stacked_times(used, starts, values)
-        if points.shift:  # The model predicts with the kernel as it is.
-            products -= points.shift * change[np.repeat(np.arange(len(point)), np.diff(starts)), used]
-        if points.offsets is not None:
-            totals, moved = (
-                np.add.reduceat(each, starts[:-1]) for each in (values, values * points.offsets[used])
-            )
-            products += points.offsets[used] * totals.repeat(np.diff(starts)) + moved.repeat(np.diff(starts))
         return products[starts[:-1]], np.add.reduceat(products * values, starts[:-1]).clip(0)
 
 

@@ -8,7 +8,7 @@ from sklearn.base import clone
 from sklearn.datasets import make_classification
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import accuracy_score, r2_score
-from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
 
 from dualsvm import SVC, SVR, InputError, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM, leave_one_out
 from dualsvm.constraints import Bounds, Parity
@@ -30,6 +30,8 @@ CASES = {
     "precomputed": (SVC(kernel="precomputed"), rbf_kernel(X), THREE, {}),
     "function": (SVC(kernel=rbf_kernel), X, TWO, {}),
     "shift": (SVC(kernel="sigmoid", gamma=0.3, indefinite="shift"), X, TWO, {}),
+    "conditional": (SVC(kernel="precomputed"), -euclidean_distances(X), THREE, {}),
+    "conditional, one class": (OneClassSVM(kernel="precomputed"), -euclidean_distances(X), None, {}),
     "bounds": (SVC(kernel="linear", constraints=[Bounds(lower=0)]), X, TWO, {}),
     "parity": (SVC(gamma=0.2, constraints=[Parity(0.01)]), X, TWO, {"sensitive": X[:, 0] > 0}),
     "regression": (SVR(gamma=0.2, epsilon=0.3), X, TARGET, {"sample_weight": WEIGHT}),
@@ -67,7 +69,7 @@ def test_it_equals_a_refit_for_each_row(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["two classes", "three classes", "copies", "no intercept", "precomputed", "regression", "wide"]
+    "name", ["two classes", "three classes", "copies", "no intercept", "conditional", "regression", "wide"]
 )
 def test_pivots_give_the_solvers_answers(name, monkeypatch):
     model, X, y, fit = CASES[name]
@@ -118,5 +120,7 @@ def test_refusals_and_warnings():
         leave_one_out(SVC(), X, np.append(THREE[1:], 7))
     with pytest.raises(InputError, match="one of dualsvm's models"):
         leave_one_out(svm.SVC(), X, TWO)
+    with pytest.raises(InputError, match="no one answer"):
+        leave_one_out(SVC(kernel="sigmoid", gamma=0.3, indefinite="local"), X, TWO)
     with pytest.warns(ConvergenceWarning, match="not certified"):
         assert not leave_one_out(SVC(C=100, backend="osqp", max_iter=1), X[:8], TWO[:8]).certified

@@ -50,6 +50,7 @@ CASES = {
     "shared products": ({"epsilons": [0.1], "kernel": "poly", "degree": 2}, WIDE - 5, TARGET, {}),
     "linear": ({"kernel": "linear", "gammas": None}, X, THREE, {}),
     "precomputed": ({"kernel": "precomputed", "gammas": None}, rbf_kernel(X), THREE, {}),
+    "own kernel": ({"kernel": rbf_kernel, "gammas": None}, FRAME, TWO, {}),
     "bounds": ({"kernel": "linear", "gammas": None, "constraints": [Bounds(lower={"a": 0})]}, FRAME, TWO, {}),
     "parity": ({"gammas": [0.1], "constraints": [Parity(0.01)]}, X, TWO, {"sensitive": X[:, 0] > 0}),
     "regression": ({"epsilons": [0.05, 0.3]}, X, TARGET, {"sample_weight": WEIGHT}),
