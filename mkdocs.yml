@@ -21,6 +21,7 @@ nav:
   - Checking:
       - The certificate: certificate.md
       - Agreement: agreement.md
+      - Testing a solver: bench.md
       - Regression gate: regression-gate.md
       - Audit: audit.md
   - Inside:
