@@ -18,6 +18,7 @@ nav:
       - Commands: command-line.md
       - Data files: data.md
       - Model files: models.md
+      - Export to scikit-learn and ONNX: exports.md
   - Checking:
       - The certificate: certificate.md
       - Agreement: agreement.md

@@ -23,6 +23,7 @@ _HOMES = {
     "load": "storage.model_file",
     "read_model": "storage.model_file",
     "export_libsvm": "storage.libsvm_export",
+    "to_sklearn": "storage.sklearn_export",
     "ModelSpec": "specs",
     "register_model": "specs",
     "Kernel": "kernels",
@@ -74,6 +75,7 @@ if TYPE_CHECKING:
     from dualsvm.storage.model_file import load as load
     from dualsvm.storage.model_file import read_model as read_model
     from dualsvm.storage.model_file import save as save
+    from dualsvm.storage.sklearn_export import to_sklearn as to_sklearn
 
 
 def __getattr__(name: str) -> Any:

@@ -21,7 +21,7 @@ _MOST_MISTAKES = 15
 
 
 def evaluation_document(found: Evaluation) -> Any:
-    document = {"format": 1, "rows": found.rows, **found.scores}
+    document: dict[str, Any] = {"format": 1, "rows": found.rows, **found.scores}
     if confusion := found.confusion:
         document |= {
             "baseline": found.guess_scores["accuracy"],

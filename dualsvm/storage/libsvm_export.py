@@ -1,7 +1,6 @@
 """Writing a model in LIBSVM's format. What that format cannot carry is worked in, or refused."""
 
 import os
-from itertools import combinations
 from numbers import Real
 from typing import Any
 
@@ -20,6 +19,7 @@ from dualsvm.storage import atomic
 from dualsvm.storage.libsvm_model import KERNEL_TYPES, SVM_TYPES
 from dualsvm.storage.model import Model
 from dualsvm.storage.state import model_name
+from dualsvm.storage.vectors import weights_as_vectors
 
 
 def export_libsvm(
@@ -125,7 +125,7 @@ def _exported_vectors(estimator: Any, scaling: Scaling) -> tuple[Floats, Matrix,
     their sum cancels badly. Then each problem gets w itself as its one vector.
     """
     decision = estimator.decision_
-    w, intercept, groups = decision.coef, decision.intercept, len(decision.n_support)
+    w, intercept = decision.coef, decision.intercept
     if (
         scaling.scale is None
         and decision.vectors_at_hand is not None
@@ -137,9 +137,8 @@ def _exported_vectors(estimator: Any, scaling: Scaling) -> tuple[Floats, Matrix,
         w = w / scaling.scale
     if scaling.shift is not None:
         intercept = intercept - w @ scaling.shift
-    coefficients = np.zeros((max(groups - 1, 1), len(w)))
-    coefficients[[j - 1 for _, j in combinations(range(groups), 2)] or 0, np.arange(len(w))] = 1.0
-    return coefficients, w, np.arange(groups)[::-1], intercept
+    compact = weights_as_vectors(decision, w)
+    return compact.dual_coef, w, compact.n_support, intercept
 
 
 def _sums_to(w: Floats, estimator: Any) -> bool:

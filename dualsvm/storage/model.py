@@ -188,7 +188,8 @@ def widened(estimator: Any, width: int) -> Any:
 
 def _figures(estimator: Any, X: Matrix, scores: bool, probabilities: bool) -> dict[str, Floats]:
     """Named columns of figures. ``estimator`` is a copy, which may be changed."""
-    tables, figures = {}, {}
+    tables: dict[str, Floats] = {}
+    figures: dict[str, Floats] = {}
     if scores:
         estimator.decision_function_shape = "ovr"
         tables["score"] = estimator.decision_function(X)
