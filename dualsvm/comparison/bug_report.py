@@ -105,7 +105,7 @@ def _script(report: ProblemReport, name: str, settings: Settings) -> str:
 
 
 def _literal(value: Any) -> str:
-    return pformat(value, width=100, compact=True) if isinstance(value, list) else ascii(value)
+    return pformat(value, width=100, compact=True) if isinstance(value, list) else repr(value)
 
 
 def _optimum(program: Program, report: ProblemReport, settings: Settings) -> float | None:

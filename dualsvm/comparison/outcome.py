@@ -1,38 +1,16 @@
-"""Run one backend on one problem, and record the outcome."""
+"""What one backend did on one problem."""
 
-import math
 import statistics
-import time
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
 from typing import Any, Literal
 
-import numpy as np
-
-from dualsvm.backends.base import Kind
 from dualsvm.backends.table import find_backend
-from dualsvm.certificate import certify
-from dualsvm.comparison.isolation import Watch
-from dualsvm.comparison.plan import Plan
-from dualsvm.errors import BackendError, UnavailableError
-from dualsvm.estimators.base import build_problems
-from dualsvm.estimators.classifiers import SVC
 from dualsvm.estimators.problems import Problem
-from dualsvm.kernels import LinearKernel, RBFKernel
-from dualsvm.problem.program import Program, Solution
 from dualsvm.solve.claims import CallLog
-from dualsvm.solve.dispatch import refine, solve_raw
 from dualsvm.solve.result import Result
 from dualsvm.solve.settings import Settings
 
 Status = Literal["ok", "inaccurate", "failed", "infeasible", "unavailable"]
-
-_SECONDS_IF_INFEASIBLE = 2.0
-"""On a problem proven to have no solution, a backend gets only long enough to show a false claim."""
-_GRACE_SECONDS = 5.0
-"""In isolation, a solve is killed once it has taken its time limit and half as much again, plus this."""
-_SECONDS_TO_COMPILE = 600.0
 
 
 @dataclass(frozen=True)
@@ -142,105 +120,3 @@ class Outcome:
             "unrefined": final and final.unrefined,
             "condition": self.condition,
         }
-
-
-def run_backend(
-    name: str, program: Program, settings: Settings, plan: Plan, has_no_solution: bool,
-    watch: Watch = lambda seconds: None,
-) -> Outcome:  # fmt: skip
-    """Solve on ``settings.backend`` with no fallback, then refine. Only Ctrl-C is raised.
-
-    Of repeated runs, the first that is not ``ok`` is the last, and stands for them all.
-    """
-    allowed, times = 1.5 * (settings.time_limit or math.inf) + _GRACE_SECONDS, list[tuple[float, float]]()
-    if has_no_solution:
-        settings = replace(settings, time_limit=min(settings.time_limit or np.inf, _SECONDS_IF_INFEASIBLE))
-    for _ in range(plan.repeat):
-        outcome = _run_once(name, program, settings, plan.single_call, watch, allowed)
-        times += outcome.times
-        if outcome.status != "ok":
-            break
-    watch(math.inf)
-    if outcome.reason and len(times) > 1:
-        outcome = replace(outcome, reason=f"on run {len(times)} of {plan.repeat}, {outcome.reason}")
-    outcome = replace(outcome, times=tuple(times))
-    return (
-        outcome if has_no_solution or not outcome.raw else _refined(program, outcome, outcome.raw, settings)
-    )
-
-
-def _run_once(
-    name: str, program: Program, settings: Settings, single_call: bool, watch: Watch, allowed: float
-) -> Outcome:
-    blank, began = Outcome.failed(name, settings), time.perf_counter()
-    try:
-        if refusal := find_backend(settings.backend).refusal(program):
-            raise UnavailableError(refusal)
-        _warm_up(settings.backend, program, watch, allowed)
-        watch(allowed)
-        began = time.perf_counter()
-        raw = solve_raw(program, settings, blank.log, single_call)
-    except UnavailableError as error:
-        return replace(blank, status="unavailable", reason=str(error))
-    except (KeyboardInterrupt, GeneratorExit):
-        raise
-    except BaseException as error:  # A panic in a solver written in Rust is not an Exception.
-        seconds, expected = time.perf_counter() - began, isinstance(error, BackendError)
-        reason = str(error) if expected else f"{name} crashed: {type(error).__name__}: {error}"
-        if seconds >= (settings.time_limit or np.inf):
-            reason = f"the time limit of {settings.time_limit:g} s ran out: {reason}"
-        crashed = not expected or bool(error.__cause__)
-        return replace(blank, reason=reason, times=((seconds, blank.log.seconds),), crashed=crashed)
-    seconds = time.perf_counter() - began
-    fault, times = _shortfall(raw, blank.log, seconds, settings), ((seconds, blank.log.seconds),)
-    return replace(blank, status="inaccurate" if fault else "ok", reason=fault, times=times, raw=raw)
-
-
-def _shortfall(raw: Result, log: CallLog, seconds: float, settings: Settings) -> str | None:
-    """Why the raw answer does not earn ``ok``, or None if it does."""
-    reason = raw.certificate.reason
-    if reason and seconds >= (settings.time_limit or np.inf):
-        return f"the time limit of {settings.time_limit:g} s cut it off, and {reason}"
-    if log.false_claim or not reason:
-        return log.false_claim
-    if raw.at_limit:
-        return f"a limit on its iterations or time cut it off, and {reason}"
-    return f"it claimed success, but {reason}" if raw.claims_optimal else reason
-
-
-def _refined(program: Program, outcome: Outcome, raw: Result, settings: Settings) -> Outcome:
-    try:
-        # Refinement counts its work. With a clock on it too, the verdict would depend on the machine's load.
-        final = refine(program, raw, replace(settings, time_limit=None))
-        alpha_unique = final.alpha_unique
-    except Exception as error:  # A wild answer must not take the other backends' rows with it.
-        return replace(outcome, final=replace(raw, unrefined=f"{type(error).__name__}: {error}"))
-    return replace(
-        outcome,
-        final=replace(final, refinement=None),  # It holds a factorisation, too large to keep for every row.
-        alpha_unique=alpha_unique,
-        b_range=final.b_range,
-        condition=final.refinement.condition if final.refinement else None,
-    )
-
-
-def _warm_up(backend: str, program: Program, watch: Watch, allowed: float) -> None:
-    """Keep imports and compilation, the backend's and the kernel's, out of the measured time."""
-    kernel = (LinearKernel if program.linear else RBFKernel).name
-    watch(math.inf)
-    for each in (program, _toy(kernel)):
-        alpha = np.minimum(np.arange(len(each)) < 2, each.u)
-        certify(each, Solution(alpha, np.zeros(len(each.d)), each.weights(alpha)))
-    watch(allowed + (0 if find_backend(backend).kind is Kind.DIRECT else _SECONDS_TO_COMPILE))
-    _solve_toy(backend, kernel)
-
-
-@cache
-def _toy(kernel: str) -> Program:
-    return build_problems(SVC(kernel=kernel), [[0, 0], [0, 1], [2, 0], [3, 1]], [0, 0, 1, 1])[0].program
-
-
-@cache
-def _solve_toy(backend: str, kernel: str) -> None:
-    with suppress(Exception):  # If the backend is broken, the real solve will say how.
-        solve_raw(_toy(kernel), Settings(backend=backend))

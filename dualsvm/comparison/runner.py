@@ -16,10 +16,11 @@ from dualsvm.backends.base import Options
 from dualsvm.backends.table import with_added_backends
 from dualsvm.comparison.foreign import study_of
 from dualsvm.comparison.isolation import Lost, isolated
-from dualsvm.comparison.outcome import Outcome, run_backend
+from dualsvm.comparison.outcome import Outcome
 from dualsvm.comparison.plan import DEFAULT_MATCH_TOL, Plan, Study
 from dualsvm.comparison.problem_report import NamedProblem, ProblemReport, named_problems
 from dualsvm.comparison.results import Report
+from dualsvm.comparison.solving import run_backend
 from dualsvm.comparison.verdicts import proof_of_no_solution
 from dualsvm.data.words import printable
 from dualsvm.errors import BackendError, InputError

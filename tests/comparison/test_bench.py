@@ -16,7 +16,7 @@ import pytest
 from dualsvm import SVC, InputError, compare, register_backend
 from dualsvm.backends import plugins
 from dualsvm.backends.table import BACKENDS
-from dualsvm.comparison import isolation, outcome
+from dualsvm.comparison import isolation, solving
 from dualsvm.report import charts
 
 PLUGIN = """
@@ -143,7 +143,7 @@ def test_a_suite_survives_a_segmentation_fault_and_a_hang(cli, table, tmp_path, 
     rows = cli("compare s.toml --backends faults,osqp,scs --jobs 2 --json").json["problems"][0]["backends"]
     assert [row["status"] for row in rows.values()] == ["failed", "ok", "ok"]
     assert "signal 11" in rows["faults"]["reason"]
-    monkeypatch.setattr(outcome, "_GRACE_SECONDS", 0.1)
+    monkeypatch.setattr(solving, "_GRACE_SECONDS", 0.1)
     assert "ignored the time limit" in cli("compare s.toml --backends hangs --time-limit 0.1").out
     assert not multiprocessing.active_children()
 

@@ -100,7 +100,7 @@ def test_the_script_shows_the_fault_and_clears_a_good_solver(cli, table, tmp_pat
     options = f"{model} --backends scs:short,clarabel --option scs:short.max_iters=5"
     assert cli(f"compare {options} --shrink bug", name).code == 1
     script = tmp_path / "bug/reproduce_scs_short.py"
-    assert "dualsvm" not in script.read_text("ascii")
+    assert "dualsvm" not in script.read_text("utf-8")
     with pytest.raises(SystemExit, match="wrong"):
         run_script(script, monkeypatch)
     assert run_script(script, monkeypatch, "clarabel")["PROBLEM"].startswith(name)
