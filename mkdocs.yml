@@ -5,6 +5,7 @@ nav:
   - Start: index.md
   - Fitting:
       - Estimators: estimators.md
+      - Differences from scikit-learn: differences.md
       - Kernels: kernels.md
       - Probabilities: probabilities.md
       - Side constraints: constraints.md

@@ -77,13 +77,19 @@ if TYPE_CHECKING:
     from dualsvm.storage.model_file import save as save
     from dualsvm.storage.sklearn_export import to_sklearn as to_sklearn
 
+    __version__: str
 
-def __getattr__(name: str) -> Any:
+
+def _imported(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("dualsvm")
     if name not in _HOMES:
         raise AttributeError(f"module 'dualsvm' has no attribute '{name}'")
     return getattr(import_module(f"dualsvm.{_HOMES[name]}"), name)
+
+
+if not TYPE_CHECKING:  # A checker that saw it would accept any misspelt name.
+    __getattr__ = _imported
 
 
 def __dir__() -> list[str]:

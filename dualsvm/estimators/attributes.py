@@ -1,7 +1,8 @@
 """scikit-learn's fitted attributes and our own, as views of the two values that a fit leaves."""
 
 from collections.abc import Sequence
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +14,12 @@ from dualsvm.certificate import Certificate
 from dualsvm.estimators.decision import DecisionFunction
 from dualsvm.estimators.declarations import View, require_fitted
 from dualsvm.estimators.record import FitRecord
+from dualsvm.estimators.typed_bases import BaseEstimator
 from dualsvm.kernels.given_rows import as_given
 from dualsvm.matrices import dense
 from dualsvm.solve.result import Attempt
+
+_NOT_DISPLAYED = {"alpha_", "attempts_", "certificate_", "certificates_", "decision_", "record_"}
 
 
 class FittedAttributes:
@@ -75,6 +79,19 @@ class FittedAttributes:
             coef = decision.weights.view()
             coef.flags.writeable = False
         return coef
+
+    def _get_fitted_attr_html(self, doc_link: str = "") -> Any:
+        """The notebook's table, with the proof. scikit-learn would read every attribute, and some can be huge."""
+        every = {*dir(type(self)), *vars(self)} - _NOT_DISPLAYED
+        names = {name for name in every if name.endswith("_") and not name.startswith("_")}
+        if self.decision_.coef is None:
+            names.discard("coef_")
+        shown = SimpleNamespace(**{name: getattr(self, name) for name in names if hasattr(self, name)})
+        table = cast(Any, BaseEstimator)._get_fitted_attr_html(shown, doc_link)
+        for name in ("certified", "gap", "primal", "dual") if self.record_ else ():
+            value = getattr(self.certificate_, name)
+            table[f"certificate_.{name}"] = {"type_name": type(value).__name__, "value": value}
+        return table
 
     def __sklearn_is_fitted__(self) -> bool:
         return "decision_" in vars(self)

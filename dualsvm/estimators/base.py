@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from dualsvm.arrays import Floats, Matrix
@@ -26,7 +26,15 @@ from dualsvm.estimators.parameters import check_parameters, input_errors, settin
 from dualsvm.estimators.problems import Problem
 from dualsvm.estimators.record import Solved, assembled, keeps_w
 from dualsvm.estimators.sides import listed, warn_of_unused_groups
-from dualsvm.estimators.training import Part, Training, checked_weights, encoded_classes, settled_kernel
+from dualsvm.estimators.training import (
+    Part,
+    Training,
+    checked_weights,
+    encoded_classes,
+    require_two_classes,
+    settled_kernel,
+)
+from dualsvm.estimators.typed_bases import BaseEstimator
 from dualsvm.estimators.validation import rows_to_predict, takes_kernel_matrix, training_data
 from dualsvm.problem.models import fixes_sum
 from dualsvm.problem.stack import Stack
@@ -44,7 +52,7 @@ def _parameter_names(kind: Any) -> list[str]:
 
 
 @with_parameters
-class BaseSVM(FittedAttributes, BaseEstimator):  # type: ignore[misc]
+class BaseSVM(FittedAttributes, BaseEstimator):
     """The ``spec`` says which program to build. A fit leaves ``decision_`` and ``record_``; the rest are views."""
 
     spec: ClassVar[ModelSpec]
@@ -86,7 +94,8 @@ class BaseSVM(FittedAttributes, BaseEstimator):  # type: ignore[misc]
         settings, parts = self._settings(training, parameters), training.parts
         # The wall clock, since a worker on another machine shares no other.
         end = None if settings.time_limit is None else time.time() + settings.time_limit
-        jobs = 1 if len(parts) == 1 or self.n_jobs is None else min(effective_n_jobs(self.n_jobs), len(parts))
+        asked = parameters.get("n_jobs")
+        jobs = 1 if len(parts) == 1 or asked is None else min(effective_n_jobs(asked), len(parts))
         if jobs == 1:
             return self._store(training, self._solve_parts(training, parts, settings, end))
         # A few shares for each worker: enough to balance the load, without sending the data for every pair.
@@ -121,6 +130,8 @@ class BaseSVM(FittedAttributes, BaseEstimator):  # type: ignore[misc]
         parameters, classes, factors = parameters or self._begin(sensitive), None, None
         with input_errors():
             X, y = training_data(self, X, y)
+            if self.spec.task == "classes" and sample_weight is not None:
+                require_two_classes(y, sample_weight, parameters)
             weight = row_weight = checked_weights(sample_weight, X.shape[0])
             if self.spec.task == "classes":
                 classes, factors, y = encoded_classes(y, row_weight, parameters)

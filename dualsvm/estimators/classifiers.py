@@ -6,10 +6,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
-from sklearn.utils.metaestimators import available_if
 
 from dualsvm.arrays import Floats
 from dualsvm.certificate.verdict import MOST_ROUNDING
@@ -22,6 +20,7 @@ from dualsvm.estimators.lazy import lazy_for_dask, score_with
 from dualsvm.estimators.probability import fit_sigmoids
 from dualsvm.estimators.record import Solved
 from dualsvm.estimators.training import Training
+from dualsvm.estimators.typed_bases import ClassifierMixin, available_if
 from dualsvm.problem.program import Program
 from dualsvm.problem.stack import Stack
 from dualsvm.solve.distance import is_zero_weight, weight_norm
@@ -32,7 +31,7 @@ from dualsvm.specs import MODELS
 
 
 @with_parameters
-class Classifier(ClassifierMixin, BaseSVM):  # type: ignore[misc]
+class Classifier(ClassifierMixin, BaseSVM):
     """The base of a model whose task is ``"classes"``."""
 
     class_weight: Any = None
@@ -95,7 +94,7 @@ class Probabilistic(Classifier):
         """Each pair's offset B."""
         return self._sigmoids()[:, 1]
 
-    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
+    @available_if(_has_probabilities)
     @lazy_for_dask
     def predict_proba(self, X: Any) -> Floats:
         """The probability of each of ``classes_``. Near the boundary, the likeliest may not be ``predict``'s."""
@@ -105,7 +104,7 @@ class Probabilistic(Classifier):
             )
         return self.decision_.probabilities(self._rows(X))
 
-    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
+    @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> Floats:
         """The logarithm of ``predict_proba``."""
         logarithms: Floats = np.log(self.predict_proba(X))

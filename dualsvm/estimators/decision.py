@@ -61,7 +61,7 @@ class DecisionFunction:
     def weights(self) -> Floats | None:
         """w for each problem, or None if the kernel is not linear."""
         if self.coef is not None or not self.kernel.is_linear:
-            return self.coef
+            return None if self.coef is None else dense(self.coef)
         needed = 16.0 * len(self.intercept) * self.support_vectors.shape[1]
         require_memory(needed, "The model's weights", "Renumber the features, or merge some classes.")
         return dense(self.implied_weights())
@@ -73,7 +73,7 @@ class DecisionFunction:
     def scores(self, X: Matrix) -> Floats:
         """f(x) for checked rows, with a column for each problem."""
         if self.coef is not None:
-            return np.asarray(X @ self.coef.T + self.intercept)
+            return dense(X @ self.coef.T) + self.intercept
         matrix = self._matrix.with_left(best_layout(X) if self.kernel.reads_features else X)
         rows, columns = np.arange(X.shape[0]), np.arange(self.dual_coef.shape[1])
         if self.kernel.is_precomputed:

@@ -1,7 +1,7 @@
 """How an estimator declares its parameters and its fitted attributes, in the form that scikit-learn expects."""
 
 from collections.abc import Callable
-from dataclasses import field, make_dataclass, replace
+from dataclasses import Field, field, make_dataclass, replace
 from inspect import get_annotations
 from typing import Any, Generic, TypeVar, cast, dataclass_transform
 
@@ -11,21 +11,26 @@ Class = TypeVar("Class", bound=type[Any])
 Value = TypeVar("Value")
 
 
-@dataclass_transform(kw_only_default=True, eq_default=False)
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(field,))
 def with_parameters(cls: Class) -> Class:
     """Give ``cls`` a constructor whose keywords are its annotated defaults and those of its bases.
 
-    Those that it lists in ``_fixed`` are left out, and those in ``_positional`` may be given by position.
+    As in a dataclass, ``field(init=False)`` fixes one, and ``field(kw_only=False)`` lets it be given by position.
     The class does not become a dataclass, since Dask would then copy and hash a model without its fit.
     """
-    hints = get_annotations(cls)
-    cls._declared = {name: hints[name] for name in vars(cls) if name in hints and not name.startswith("_")}
-    every = {name: hint for base in cls.__mro__ for name, hint in vars(base).get("_declared", {}).items()}
-    fixed, positional = vars(cls).get("_fixed", ()), vars(cls).get("_positional", ())
+    hints, cls._declared = get_annotations(cls), {}
+    for name, default in list(vars(cls).items()):
+        if name in hints and not name.startswith("_"):
+            options = default if isinstance(default, Field) else field(default=default)
+            cls._declared[name] = hints[name], options
+            setattr(cls, name, options.default)
+    every: dict[str, Any] = {}
+    for base in cls.__mro__:
+        every |= {name: each for name, each in vars(base).get("_declared", {}).items() if name not in every}
     parameters = [
-        (name, hint, field(default=getattr(cls, name), kw_only=name not in positional))
-        for name, hint in every.items()
-        if name not in fixed
+        (name, hint, field(default=getattr(cls, name), kw_only=options.kw_only is not False))
+        for name, (hint, options) in every.items()
+        if options.init
     ]
     cls.__init__ = vars(make_dataclass(cls.__name__, parameters, kw_only=True))["__init__"]
     return cls

@@ -1,22 +1,24 @@
 """``LinearSVC`` and ``LinearSVR``: LIBLINEAR's problems, for text and other wide or long data."""
 
 import math
-from dataclasses import replace
+from dataclasses import field, replace
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
-from dualsvm.arrays import Floats
+from dualsvm.arrays import Floats, Matrix
 from dualsvm.errors import InputError
+from dualsvm.estimators.attributes import as_sparse
 from dualsvm.estimators.base import Constrained
 from dualsvm.estimators.declarations import View, require_fitted, with_parameters
 from dualsvm.estimators.lazy import lazy_for_dask, score_with
 from dualsvm.estimators.regressors import Regressor
 from dualsvm.estimators.training import Training
+from dualsvm.estimators.typed_bases import ClassifierMixin
+from dualsvm.matrices import dense
 from dualsvm.specs import LOSSES, MODELS
 
 _KERNEL_PARAMETERS = ("kernel", "degree", "gamma", "coef0", "indefinite")
@@ -31,8 +33,11 @@ _UNSUPPORTED = {
 class LinearModel(Constrained):
     """A model that keeps only w and b. ``alpha_`` and ``support_`` still tell which rows made them."""
 
-    kernel = "linear"
-    n_jobs = None
+    kernel: str = field(default="linear", init=False)
+    degree: int = field(default=3, init=False)
+    gamma: float | str = field(default="scale", init=False)
+    coef0: float = field(default=0.0, init=False)
+    indefinite: str = field(default="error", init=False)
 
     loss: str = ""
     C: float = 1.0
@@ -54,8 +59,8 @@ class LinearModel(Constrained):
         for name, (supported, why) in _UNSUPPORTED.items():
             if (value := parameters.get(name, supported)) != supported:
                 raise InputError(
-                    f"The '{name}' parameter must be {supported!r}. Got {value!r} instead. {why}, which dualsvm "
-                    "does not solve: use scikit-learn's LinearSVC for it."
+                    f"Unsupported set of arguments: {name}={value!r} with loss={self.loss!r} and dual={self.dual}. "
+                    f"The '{name}' parameter must be {supported!r}, since {why}: use scikit-learn's LinearSVC for it."
                 )
         losses, scaling = LOSSES[self.spec.task], self.intercept_scaling
         for name, is_sound, wanted in (
@@ -77,7 +82,7 @@ class LinearModel(Constrained):
 
 
 @with_parameters
-class LinearSVC(ClassifierMixin, LinearModel):  # type: ignore[misc]
+class LinearSVC(ClassifierMixin, LinearModel):
     """Linear support vector classification, with a certificate of optimality.
 
     It solves the problem of ``sklearn.svm.LinearSVC``, and has its parameters and attributes. Three or more
@@ -95,15 +100,25 @@ class LinearSVC(ClassifierMixin, LinearModel):  # type: ignore[misc]
     """
 
     spec = MODELS["linear-svc"]
-    _fixed, _positional = _KERNEL_PARAMETERS, ("penalty", "loss")
 
-    penalty: str = "l2"
-    loss: str = "squared_hinge"
+    penalty: str = field(default="l2", kw_only=False)
+    loss: str = field(default="squared_hinge", kw_only=False)
     multi_class: str = "ovr"
     class_weight: Any = None
 
+    coef_ = View[Matrix]("decision_")
     classes_ = View[NDArray[Any]]("decision_")
     class_weight_ = View[Floats]("record_")
+
+    def sparsify(self) -> Self:
+        """Hold ``coef_`` as a sparse matrix, which is smaller if most features never occurred."""
+        self.coef_ = as_sparse(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        """Hold ``coef_`` as an array again."""
+        self.coef_ = dense(self.coef_)
+        return self
 
     @lazy_for_dask
     def decision_function(self, X: Any) -> Floats:
@@ -132,7 +147,6 @@ class LinearSVR(Regressor, LinearModel):
     """
 
     spec = MODELS["linear-svr"]
-    _fixed = _KERNEL_PARAMETERS
 
     epsilon: float = 0.0
     loss: str = "epsilon_insensitive"
@@ -141,3 +155,7 @@ class LinearSVR(Regressor, LinearModel):
     def coef_(self) -> Floats:
         """The weights w, one for each feature."""
         return np.asarray(require_fitted(self)["decision_"].coef[0])
+
+    @coef_.setter
+    def coef_(self, weights: Floats) -> None:
+        self.decision_ = replace(self.decision_, coef=np.atleast_2d(weights))

@@ -4,7 +4,6 @@ import warnings
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import OutlierMixin
 
 from dualsvm.arrays import Floats, Ints
 from dualsvm.estimators.base import BaseSVM
@@ -12,6 +11,7 @@ from dualsvm.estimators.batches import Batch
 from dualsvm.estimators.declarations import with_parameters
 from dualsvm.estimators.lazy import lazy_for_dask
 from dualsvm.estimators.record import Solved
+from dualsvm.estimators.typed_bases import OutlierMixin
 from dualsvm.problem.program import Program
 from dualsvm.problem.stack import Stack
 from dualsvm.solve.distance import is_zero_weight, weight_norm
@@ -27,7 +27,7 @@ An exact fit puts its free support vectors right on the boundary, and rounding m
 
 
 @with_parameters
-class OneClassSVM(OutlierMixin, BaseSVM):  # type: ignore[misc]
+class OneClassSVM(OutlierMixin, BaseSVM):
     """Novelty detection. See ``SVC`` for what differs from scikit-learn. A row on the boundary is an inlier.
 
     Attributes:

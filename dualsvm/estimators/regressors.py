@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
 from dualsvm.arrays import Floats
@@ -12,12 +11,13 @@ from dualsvm.estimators.batches import Batch
 from dualsvm.estimators.declarations import View, with_parameters
 from dualsvm.estimators.lazy import lazy_for_dask, score_with
 from dualsvm.estimators.record import Solved
+from dualsvm.estimators.typed_bases import RegressorMixin
 from dualsvm.problem.stack import Stack
 from dualsvm.solve.stacked import StackResult
 from dualsvm.specs import MODELS
 
 
-class Regressor(RegressorMixin, BaseSVM):  # type: ignore[misc]
+class Regressor(RegressorMixin, BaseSVM):
     """The base of a model whose task is ``"regression"``."""
 
     @lazy_for_dask

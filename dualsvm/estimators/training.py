@@ -28,6 +28,10 @@ Part = tuple[int, int] | None
 REST = -1
 """As the second of a part, every class but the first."""
 
+# Programs match these words of scikit-learn's.
+_NO_WEIGHT = "Invalid input - all samples have zero or negative weights"
+_ONE_CLASS = "Invalid input - all samples with positive weights belong to the same class"
+
 _PRECOMPUTED_WHOLE_ROWS = 6000
 """The user holds such a matrix already, so it is checked whole for as long as that takes only seconds."""
 
@@ -112,11 +116,21 @@ def checked_weights(sample_weight: Any, count: int) -> Floats:
         raise InputError(
             f"sample_weight has shape {weight.shape}, but there are {count} rows. Give one for each."
         )
+    if weight.max() <= 0:
+        cause = "Some are negative" if weight.any() else "Every sample weight is zero"
+        raise InputError(f"{_NO_WEIGHT}. {cause}. At least one row needs a weight above zero.")
     if weight.min() < 0:
         raise InputError(f"Row {weight.argmin()} has a negative sample_weight. Use 0 to leave a row out.")
-    if not weight.any():
-        raise InputError("Every sample weight is zero. At least one row needs a weight above zero.")
     return weight
+
+
+def require_two_classes(y: Any, sample_weight: Any, parameters: Mapping[str, Any]) -> None:
+    """Refuse weights that leave one class. This comes first, since it would hold even if negative ones were 0."""
+    weight = np.asarray(sample_weight)
+    left = y[weight > 0] if weight.shape == y.shape and weight.dtype.kind in "biuf" else []
+    if len(left) and (left == left[0]).all() and (y != left[0]).any():
+        so = ", so the specified nu is infeasible" if "nu" in parameters else ""
+        raise InputError(f"{_ONE_CLASS}{so}. A classifier needs at least two classes with weight above zero.")
 
 
 def encoded_classes(y: Any, row_weight: Floats, parameters: Mapping[str, Any]) -> tuple[Any, Floats, Ints]:

@@ -3,20 +3,21 @@
 import time
 from collections.abc import Mapping
 from copy import copy
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
-from sklearn.utils.metaestimators import available_if
+from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from dualsvm.arrays import Floats
+from dualsvm.certificate import Certificate
 from dualsvm.errors import InputError
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.classifiers import SVC
 from dualsvm.estimators.declarations import with_parameters
 from dualsvm.estimators.parameters import check_parameters
 from dualsvm.estimators.regressors import SVR
+from dualsvm.estimators.typed_bases import BaseEstimator, ClassifierMixin, RegressorMixin, available_if
 from dualsvm.estimators.validation import takes_kernel_matrix
 from dualsvm.selection import results
 from dualsvm.selection.cross_validation import cross_validated
@@ -28,8 +29,19 @@ _OWN = ("Cs", "gammas", "epsilons", "cv", "scoring", "n_jobs")
 """The search's parameters. It hands all others to its model."""
 
 
+class _Found:
+    """What a fit leaves, for type checkers. In ``Search`` itself they would take these for parameters."""
+
+    C_: float
+    gamma_: float | None
+    epsilon_: float
+    best_estimator_: Any
+    n_features_in_: int
+    feature_names_in_: Any
+
+
 @with_parameters
-class Search(BaseEstimator):  # type: ignore[misc]
+class Search(_Found, BaseEstimator):
     """What the two searches share. They predict with the best candidate, fitted on all rows."""
 
     __metadata_request__fit: ClassVar = {"sensitive": True}
@@ -113,9 +125,9 @@ class Search(BaseEstimator):  # type: ignore[misc]
         return self.scorer_(self._best, X, np.ravel(y), weight)
 
     @property
-    def certificate_(self) -> Any:
+    def certificate_(self) -> Certificate:
         """The best model's proof of optimality."""
-        return self._best.certificate_
+        return cast(Certificate, self._best.certificate_)
 
     @property
     def n_iter_(self) -> Any:
@@ -157,7 +169,7 @@ def _has_probabilities(search: "SVCCV") -> bool:
 
 
 @with_parameters
-class SVCCV(ClassifierMixin, Search):  # type: ignore[misc]
+class SVCCV(ClassifierMixin, Search):
     """``SVC`` with C and γ chosen by cross-validation. Its other parameters are ``SVC``'s.
 
     The scores are those of ``GridSearchCV(SVC(), ...)`` on the same folds. A tie goes to the first candidate.
@@ -195,19 +207,19 @@ class SVCCV(ClassifierMixin, Search):  # type: ignore[misc]
         """The best model's decision values."""
         return self._best.decision_function(X)  # type: ignore[no-any-return]
 
-    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
+    @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> Any:
         """The best model's probabilities, with ``probability=True``."""
         return self._best.predict_proba(X)
 
-    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
+    @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> Any:
         """Their logarithms."""
         return self._best.predict_log_proba(X)
 
 
 @with_parameters
-class SVRCV(RegressorMixin, Search):  # type: ignore[misc]
+class SVRCV(RegressorMixin, Search):
     """``SVR`` with C, γ and ε chosen by cross-validation, by R² unless ``scoring`` is given. See ``SVCCV``.
 
     Attributes:

@@ -125,7 +125,7 @@ def _exported_vectors(estimator: Any, scaling: Scaling) -> tuple[Floats, Matrix,
     their sum cancels badly. Then each problem gets w itself as its one vector.
     """
     decision = estimator.decision_
-    w, intercept = decision.coef, decision.intercept
+    w, intercept = None if decision.coef is None else decision.weights, decision.intercept
     if (
         scaling.scale is None
         and decision.vectors_at_hand is not None

@@ -17,6 +17,7 @@ from dualsvm.estimators.one_class import ON_BOUNDARY
 from dualsvm.estimators.pairs import libsvm_sign
 from dualsvm.kernels import Kernel
 from dualsvm.kernels.functions import LaplacianKernel
+from dualsvm.matrices import dense
 from dualsvm.storage.libsvm_model import KERNEL_TYPES
 from dualsvm.storage.vectors import trial_rows, weights_as_vectors
 
@@ -54,7 +55,7 @@ def counterpart(model: BaseSVM, as_weights: bool = False) -> Any:
     if decision.classes is not None:
         export.classes_ = decision.classes.copy()
     if model.spec.is_linear:
-        export.coef_, export.intercept_ = np.array(model.coef_), decision.intercept.copy()
+        export.coef_, export.intercept_ = np.array(dense(model.coef_)), decision.intercept.copy()
         export.n_iter_ = model.n_iter_
         return export
     if decision.classes is not None:

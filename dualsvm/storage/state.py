@@ -144,7 +144,7 @@ def _check_arrays(fitted: dict[str, Any], spec: ModelSpec) -> None:
         check("support_vectors", "f", *shape, may_be_sparse=True)
     stored.require(not kernel.is_precomputed or rows == width, "a precomputed kernel must be square")
     if fitted["coef"] is not None or spec.is_linear:
-        check("coef", "f", pairs, width)
+        check("coef", "f", pairs, width, may_be_sparse=spec.is_linear)
     if fitted["feature_names"] is not None:
         check("feature_names", "O", width)
         stored.require(all(type(each) is str for each in fitted["feature_names"]), "names must be text")
