@@ -6,6 +6,7 @@ nav:
   - Fitting:
       - Estimators: estimators.md
       - Differences from scikit-learn: differences.md
+      - Text and wide data: linear.md
       - Kernels: kernels.md
       - Probabilities: probabilities.md
       - Side constraints: constraints.md

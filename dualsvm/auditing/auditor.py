@@ -10,6 +10,7 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
 from dualsvm.auditing.answers import answers_of_model, bare_answers
+from dualsvm.auditing.linear import linear_answers
 from dualsvm.auditing.parameters import (
     bound_is_in_every_class,
     claimed_estimator,
@@ -46,7 +47,7 @@ def audit(
     """Certify a model against its training data, whoever fitted it.
 
     Args:
-        model: A fitted SVC, NuSVC, SVR, NuSVR or OneClassSVM of scikit-learn's or dualsvm's, or the path of a
+        model: A fitted SVM of scikit-learn's or dualsvm's, such as an SVC or a LinearSVC, or the path of a
             model file. It may be inside a Pipeline, a search, OneVsRestClassifier, OneVsOneClassifier or
             CalibratedClassifierCV. With ``alpha``, it only names the problem.
         X: The training rows.
@@ -58,7 +59,7 @@ def audit(
         w: Its weights, for a linear kernel. By default they follow from ``alpha``.
         C: Takes the place of the model's own, as do ``nu``, ``epsilon`` and ``class_weight``. A LIBSVM model
             file has none of the four.
-        time_limit: Seconds to spend on finding the optimum, which is done only for a model that fails.
+        time_limit: Seconds to spend on finding the optimum, which is done for a model that fails or has no α.
         **fit_params: Other arguments of ``fit``, such as ``sensitive``.
     """
     check_fit_params("audit", fit_params)
@@ -83,6 +84,13 @@ def _audit_one(
     model, X, y, fit_params, (alpha, b, w) = fitted.model, fitted.X, fitted.y, dict(fitted.fit_params), bare
     sample_weight = fit_params.pop("sample_weight")
     template, found = claimed_estimator(model, given), {}
+    if template.spec.is_linear:
+        if any(each is not None for each in bare) or not is_fitted(model):
+            raise InputError(
+                f"A {type(model).__name__} is audited from its coef_ and intercept_. Give it fitted."
+            )
+        problems = build_problems(template, X, y, sample_weight, **fit_params)
+        return _verdict(problems, linear_answers(model, problems, tol, time_limit), tol, time_limit)
     if alpha is not None and b is not None:
         problems = build_problems(template, X, y, sample_weight, **fit_params)
         return _verdict(problems, bare_answers(problems, alpha, b, w), tol, time_limit)
@@ -163,12 +171,13 @@ def _verdict(problems: list[Problem], answers: list[Solution], tol: float, time_
         return replace(result, no_optimum="It was not found within the time limit.")
     if answer.w is None:
         answer = replace(answer, w=program.weights(answer.alpha))
-    low, high = best.b_range or (best.solution.b, best.solution.b)
+    b, best_b = (program.split_intercept(each.w, each.b)[1] for each in (answer, best.solution))
+    low, high = best.b_range if best.b_range and not program.intercept_scaling else (best_b, best_b)
     return replace(
         result,
         optimum=best.certificate.dual,
         w_distance=distance(program, answer, best.solution).w,
-        b_distance=max(low - answer.b, answer.b - high, 0.0),
+        b_distance=float(max(low - b, b - high, 0.0)),
     )
 
 

@@ -84,3 +84,9 @@ def test_the_enclosing_ball_solves_its_primal():
     assert shown["centre"] == pytest.approx(centre.value[0], abs=1e-3)
     assert shown["outside"] == pytest.approx(((X - shown["centre"]) ** 2).sum(axis=1) - shown["radius"] ** 2)
     assert shown["report"].verdict == "agree"
+
+
+def test_new_texts_get_their_topics():
+    shown = run("classify_text.py")
+    assert shown["model"].certificate_.certified
+    assert list(shown["predicted"]) == ["billing", "delivery", "login"]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 from sklearn import datasets, svm
-from sklearn.base import is_classifier
+from sklearn.base import clone, is_classifier
 
 import dualsvm
 from dualsvm import LinearSVC, LinearSVR
@@ -110,3 +110,31 @@ def test_layouts_give_the_same_model():
     expected = svm.LinearSVC(tol=1e-11, max_iter=10**5).fit(single, y)
     for rows in single, long, single.tocsc(), single.toarray():
         assert_same_model(LinearSVC().fit(rows, y), expected)
+
+
+@each_model
+def test_audit_tells_a_converged_model_from_a_stopped_one(kind, loss, y):
+    y = THREE if kind is LinearSVC else y
+    theirs = getattr(svm, kind.__name__)(loss=loss, intercept_scaling=2, tol=1e-9, max_iter=10**6, dual=True)
+    assert dualsvm.audit(theirs.fit(X, y, WEIGHT), X, y, WEIGHT, tol=1e-6).certified
+    theirs.intercept_ = theirs.intercept_ + 0.5
+    found = dualsvm.audit(theirs, X, y, WEIGHT)
+    assert not found.certified
+    assert found.b_distance == pytest.approx(0.5, abs=1e-5)
+
+
+@each_model
+def test_dask_gives_the_same_model(kind, loss, y):
+    array = pytest.importorskip("dask.array")
+    pytest.importorskip("distributed")
+    y, model = THREE if kind is LinearSVC else y, kind(loss=loss, constraints=[Bounds(upper=0.5)])
+    lazy = clone(model).fit(array.from_array(X, (40, 4)), array.from_array(y, 40))
+    assert_same_model(lazy, model.fit(X, y))
+
+
+def test_a_wide_file_goes_through_the_command_line(cli):
+    rows, y = sparse.random(60, 10**5, 1e-4, "csr", random_state=RANDOM), np.arange(60) % 3
+    datasets.dump_svmlight_file(rows, y, "wide.txt", zero_based=False)
+    cli("fit wide.txt -o model --model linear-svc --loss hinge")
+    assert dualsvm.load("model").loss == "hinge"
+    assert cli("predict model wide.txt")[1].split() == list(map(str, y))
