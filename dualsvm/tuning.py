@@ -105,7 +105,7 @@ DCD_SHRINK_MARGIN = 0.15
 DCD_CHECK_CUT = 0.003
 """All variables are checked when the gap of those in play has fallen to this share of the last true gap."""
 DCD_PATIENCE = 2000
-"""The work, in sweeps over all rows, that may pass without halving the gap."""
+"""The work, in sweeps over all rows, that may pass without halving the gap. Five times it ends a solve."""
 DCD_THREAD_ENTRIES = 30_000
 """On fewer entries than this the time goes to Python, which threads would only queue for."""
 DCD_MOST_REFINED = 300

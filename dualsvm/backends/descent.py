@@ -88,7 +88,7 @@ class Descent:
         self._at = Point(alpha, w, self._rho * excess, excess, np.arange(len(program)), state)
 
     def run(self, limits: Limits) -> Answer:
-        """Sweep until the gap is within the limit, the work is spent, or twice the work has not halved the gap."""
+        """Sweep until the gap is within the limit, the work is spent, or the gap has stopped halving."""
         at, size, sweeps, work = self._at, len(self._program), 0, 0.0
         count, margin, wanted = size, math.inf, math.inf
         checked_work, mark_work, mark_gap = 0.0, 0.0, math.inf
@@ -116,7 +116,8 @@ class Descent:
                 limits.report(min(gap, 1.0))
             if gap < mark_gap / 2:
                 mark_work, mark_gap = work, gap
-            stalled = work > 4 * mark_work + tuning.DCD_PATIENCE * full or not math.isfinite(slack)
+            patience = tuning.DCD_PATIENCE * full
+            stalled = work > patience + min(4 * mark_work, 4 * patience) or not math.isfinite(slack)
             if gap <= limits.gap or at_limit or stalled or work * _SECONDS_PER_ENTRY > limits.seconds:
                 return Answer(self._solution(), gap <= limits.gap, sweeps, at_limit and gap > limits.gap)
 

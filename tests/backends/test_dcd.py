@@ -37,7 +37,7 @@ TWO, FOUR = SCORE > 0.3, np.digitize(SCORE, [-0.7, 0, 0.7])
     ("model", "y"),
     [
         (LinearSVC(), FOUR),
-        (LinearSVC(loss="hinge", C=10, intercept_scaling=10), TWO),
+        (LinearSVC(loss="hinge", C=2, intercept_scaling=3), TWO),
         (LinearSVR(), SCORE),
         (LinearSVR(loss="squared_epsilon_insensitive", epsilon=0.1, fit_intercept=False), SCORE),
         (SVC(kernel="linear"), TWO),
@@ -45,10 +45,8 @@ TWO, FOUR = SCORE > 0.3, np.digitize(SCORE, [-0.7, 0, 0.7])
     ],
 )
 def test_auto_picks_it_and_w_is_within_the_proven_distance(model, y):
-    shared = {"C", "loss", "epsilon", "kernel", "fit_intercept", "intercept_scaling"} & set(
-        model.get_params()
-    )
     theirs = getattr(svm, type(model).__name__)(tol=1e-7, max_iter=10**6)
+    shared = {"C", "loss", "epsilon", "kernel", "fit_intercept", "intercept_scaling"} & {*theirs.get_params()}
     theirs.set_params(**{name: getattr(model, name) for name in shared}).fit(X, y)
     model.fit(X, y)
     assert [(each.backend, each.failure) for each in model.attempts_] == [("dcd", None)] * len(

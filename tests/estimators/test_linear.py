@@ -135,6 +135,6 @@ def test_dask_gives_the_same_model(kind, loss, y):
 def test_a_wide_file_goes_through_the_command_line(cli):
     rows, y = sparse.random(60, 10**5, 1e-4, "csr", random_state=RANDOM), np.arange(60) % 3
     datasets.dump_svmlight_file(rows, y, "wide.txt", zero_based=False)
-    cli("fit wide.txt -o model --model linear-svc --loss hinge")
+    assert cli("fit wide.txt -o model --model linear-svc --loss hinge").code == 0
     assert dualsvm.load("model").loss == "hinge"
-    assert cli("predict model wide.txt")[1].split() == list(map(str, y))
+    assert cli("predict model wide.txt").out.split() == list(map(str, y))
