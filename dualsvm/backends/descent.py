@@ -91,27 +91,29 @@ class Descent:
         """Sweep until the gap is within the limit, the work is spent, or the gap has stopped halving."""
         at, size, sweeps, work = self._at, len(self._program), 0, 0.0
         count, margin, wanted = size, math.inf, math.inf
-        checked_work, mark_work, mark_gap = 0.0, 0.0, math.inf
+        checked_work, checked_shift, mark_work, mark_gap = 0.0, at.shift.copy(), 0.0, math.inf
         full = size * (self._rows.values.size / len(self._rows.ends) + 12) + _SWEEP_ENTRIES
         while True:
             count, slack, worst, breach, read = sweep(
                 self._rows, self._variables, at, count, margin, tuning.DCD_RELAXATION
             )
             sweeps, work = sweeps + 1, work + read + _SWEEP_ENTRIES
-            at.shift[:] += self._rho * self._residual()
+            at.shift[:-1] += self._rho[:-1] * self._residual()
             margin = tuning.DCD_SHRINK_MARGIN * worst if limits.shrinking else math.inf
             if sweeps <= 2 or count == size:
                 scale = self._scale()
             running = self._gap(slack, breach, scale)
             at_limit = sweeps == limits.max_iter or time.monotonic() >= limits.deadline
             is_due = running <= max(wanted, limits.gap) or work > 2 * checked_work + 20 * full
+            # A multiplier that outruns the violations in play is being pushed by variables that were set aside.
+            is_due |= work > checked_work + 2 * full and np.abs(at.shift - checked_shift).max() > 4 * worst
             if not (is_due or at_limit) or (sweeps == 1 and not at_limit):
                 wanted = min(wanted, running * tuning.DCD_CHECK_CUT) if sweeps == 1 else wanted
                 continue
             at.order[:], scale = np.arange(size), self._scale()
             count, slack, _, breach, read = sweep(self._rows, self._variables, at, size, margin, 0.0)
             gap, work = self._gap(slack, breach, scale), work + read
-            checked_work, wanted = work, gap * tuning.DCD_CHECK_CUT
+            checked_work, checked_shift, wanted = work, at.shift.copy(), gap * tuning.DCD_CHECK_CUT
             if limits.report:
                 limits.report(min(gap, 1.0))
             if gap < mark_gap / 2:
@@ -122,8 +124,8 @@ class Descent:
                 return Answer(self._solution(), gap <= limits.gap, sweeps, at_limit and gap > limits.gap)
 
     def _residual(self) -> Floats:
-        """How far each group is from its equality."""
-        return self._at.excess - self._give * self._at.shift
+        """How far each equality is from holding."""
+        return (self._at.excess - self._give * self._at.shift)[:-1]
 
     def _scale(self) -> float:
         """|D|, without what far targets add to it, as in the certificate."""

@@ -37,7 +37,7 @@ TWO, FOUR = SCORE > 0.3, np.digitize(SCORE, [-0.7, 0, 0.7])
     ("model", "y"),
     [
         (LinearSVC(), FOUR),
-        (LinearSVC(loss="hinge", C=2, intercept_scaling=3), TWO),
+        (LinearSVC(loss="hinge", intercept_scaling=0.5), TWO),
         (LinearSVR(), SCORE),
         (LinearSVR(loss="squared_epsilon_insensitive", epsilon=0.1, fit_intercept=False), SCORE),
         (SVC(kernel="linear"), TWO),
@@ -53,6 +53,7 @@ def test_auto_picks_it_and_w_is_within_the_proven_distance(model, y):
         model.intercept_
     )
     assert "wide data" in model.unrefined_
+    assert np.max(model.n_iter_) < 1000
     apart = np.atleast_2d(dense(model.coef_ - theirs.coef_))
     for distance, proof in zip(np.linalg.norm(apart, axis=1), model.certificates_, strict=True):
         assert distance <= proof.w_error < 0.2
