@@ -17,6 +17,7 @@ from dualsvm.estimators.one_class import ON_BOUNDARY
 from dualsvm.estimators.pairs import libsvm_sign
 from dualsvm.kernels import Kernel
 from dualsvm.kernels.functions import LaplacianKernel
+from dualsvm.kernels.given_rows import as_given
 from dualsvm.matrices import dense
 from dualsvm.storage.libsvm_model import KERNEL_TYPES
 from dualsvm.storage.vectors import trial_rows, weights_as_vectors
@@ -117,7 +118,11 @@ def _filled(export: Any, model: BaseSVM, decision: DecisionFunction) -> Any:
     support, has_classes = decision.support, decision.classes is not None
     export.shape_fit_ = model.record_.shape_fit if model.record_ else vectors.shape
     if callable(export.kernel):  # scikit-learn calls it on all the rows that it holds, so it gets only these.
-        export._BaseLibSVM__Xfit, export.shape_fit_, support = vectors.copy(), vectors.shape, None
+        export._BaseLibSVM__Xfit, export.shape_fit_, support = (
+            deepcopy(as_given(vectors)),
+            vectors.shape,
+            None,
+        )
     if callable(export.kernel) or decision.kernel.is_precomputed:
         vectors = np.empty((0, 0))
     if model.spec.task == "none":

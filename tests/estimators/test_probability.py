@@ -1,10 +1,12 @@
 """Probabilities, against refits on each fold, a general optimiser and scikit-learn."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy import optimize, sparse
+from scipy.spatial.distance import cdist
 from scipy.special import expit
 from sklearn import datasets, svm
 from sklearn.base import clone
@@ -16,6 +18,7 @@ from sklearn.preprocessing import scale
 from dualsvm import SVC, NuSVC, c_path
 from dualsvm.constraints import Bounds, Parity
 from dualsvm.estimators.held_out import FOLDS, stratified_folds
+from dualsvm.solve.stacked import solve_stack
 
 X, Y = datasets.make_classification(90, 4, n_informative=3, n_redundant=0, n_classes=3, random_state=0)
 WEIGHT = np.random.default_rng(0).choice([0.0, 0.5, 1.0, 3.0], len(Y))
@@ -36,10 +39,12 @@ def platt(scores, is_first, weight):
         (SVC(kernel="linear", fit_intercept=False), 3),
         (SVC(kernel="linear", backend="clarabel"), 2),
         (SVC(kernel="linear", constraints=[Bounds(lower=-0.2, upper=0.2)]), 2),
+        (SVC(kernel=lambda left, right: -cdist(left, right)), 3),
+        (NuSVC(kernel=lambda left, right: -cdist(left, right)), 2),
         (NuSVC(gamma=0.3, nu=0.4), 3),
         (NuSVC(kernel="linear", nu=0.7), 2),
     ],
-    ids=str,
+    ids=range(10),
 )
 def test_sigmoids_are_those_of_refits_on_each_fold(model, classes):
     rows, y, weight = X[classes > Y], Y[classes > Y], WEIGHT[classes > Y]
@@ -123,6 +128,15 @@ def test_a_fit_that_is_cut_short_warns_and_still_gives_probabilities(kind, limit
     with pytest.warns(ConvergenceWarning):
         model = kind(probability=True, **limit).fit(X, Y)
     assert model.predict_proba(X).sum(axis=1) == pytest.approx(1)
+
+
+def test_folds_that_are_not_certified_get_their_own_warning(monkeypatch):
+    def hurried(stack, settings, *more, **named):
+        return solve_stack(stack, replace(settings, time_limit=0.0), *more, **named)
+
+    monkeypatch.setattr("dualsvm.estimators.held_out.solve_stack", hurried)
+    with pytest.warns(ConvergenceWarning, match="15 of the held-out fits"):
+        assert SVC(probability=True).fit(X, Y).certificate_.certified
 
 
 def test_dask_rows_can_be_scored_but_not_fitted():

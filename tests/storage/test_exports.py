@@ -113,6 +113,17 @@ def test_a_precomputed_kernel_and_a_lambda():
     assert to_sklearn(model).predict(NEW) == pytest.approx(model.predict(NEW), abs=1e-9)
 
 
+def shared_letters(left, right):
+    return np.array([[len(set(one) & set(other)) for other in right] for one in left], dtype=float)
+
+
+def test_a_kernel_on_text():
+    words = ["stone", "note", "tone", "onset", "lamb", "balm", "clam", "calm", "salt", "most"]
+    model = SVC(kernel=shared_letters).fit(words, [0, 0, 0, 0, 1, 1, 1, 1, 2, 2])
+    new = ["nose", "lab", "slot"]
+    assert to_sklearn(model).decision_function(new) == pytest.approx(model.decision_function(new), abs=1e-9)
+
+
 def test_it_unpickles_without_dualsvm():
     model = make_pipeline(StandardScaler(), SVC()).fit(X, Y)
     code = "import pickle, sys; sys.modules['dualsvm'] = None\n"
@@ -217,3 +228,11 @@ def test_what_onnx_cannot_carry_is_refused(model, rows, flags, message, cli, tmp
     ran = cli(f"export m -o m.onnx --format onnx {flags}")
     assert (ran.code, (tmp_path / "m.onnx").exists()) == (2, False)
     assert message in ran.err
+
+
+def test_the_missing_extra_is_named(cli, monkeypatch):
+    dualsvm.save(SVC().fit(X, Y), "m")
+    monkeypatch.setitem(sys.modules, "skl2onnx", None)
+    ran = cli("export m -o m.onnx --format onnx")
+    assert ran.code == 3
+    assert ".[onnx]" in ran.err
