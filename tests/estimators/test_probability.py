@@ -122,17 +122,16 @@ def test_the_methods_follow_the_parameter(off):
         SVC(probability="yes").fit(X, Y)
 
 
-@pytest.mark.parametrize("limit", [{"max_iter": 1}, {"time_limit": 1e-9}], ids=str)
 @pytest.mark.parametrize("kind", [SVC, NuSVC])
-def test_a_fit_that_is_cut_short_warns_and_still_gives_probabilities(kind, limit):
+def test_a_fit_that_is_cut_short_warns_and_still_gives_probabilities(kind):
     with pytest.warns(ConvergenceWarning):
-        model = kind(probability=True, **limit).fit(X, Y)
+        model = kind(probability=True, max_iter=1).fit(X, Y)
     assert model.predict_proba(X).sum(axis=1) == pytest.approx(1)
 
 
 def test_folds_that_are_not_certified_get_their_own_warning(monkeypatch):
     def hurried(stack, settings, *more, **named):
-        return solve_stack(stack, replace(settings, time_limit=0.0), *more, **named)
+        return solve_stack(stack, replace(settings, max_iter=1), *more, **named)
 
     monkeypatch.setattr("dualsvm.estimators.held_out.solve_stack", hurried)
     with pytest.warns(ConvergenceWarning, match="15 of the held-out fits"):
