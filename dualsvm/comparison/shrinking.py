@@ -45,7 +45,10 @@ def shrink(
         if first.study.estimator is not None:  # A program that was built by hand has no rows to cut.
             small = _Shrinker(first, name, report.plan, show).smallest()
         script = write_bug_report(small, name, report.plan, Path(folder))
-        lines.append(f"{name}: cut from {_shape(first)} to {_shape(small)}. Run python {script}")
+        size = (
+            f"kept at {_shape(first)}" if small is first else f"cut from {_shape(first)} to {_shape(small)}"
+        )
+        lines.append(f"{name}: {size}. Run python {script}")
     return lines
 
 
