@@ -52,9 +52,16 @@ def _announce_compiling() -> None:
 @overload
 def compiled(function: Function, /) -> Function: ...
 @overload
-def compiled(*, fastmath: Set[str] = ..., inline: bool = ...) -> Callable[[Function], Function]: ...
 def compiled(
-    function: Function | None = None, /, *, fastmath: Set[str] = frozenset({"contract"}), inline: bool = False
+    *, fastmath: Set[str] = ..., inline: bool = ..., inner: bool = ...
+) -> Callable[[Function], Function]: ...
+def compiled(
+    function: Function | None = None,
+    /,
+    *,
+    fastmath: Set[str] = frozenset({"contract"}),
+    inline: bool = False,
+    inner: bool = False,
 ) -> Function | Callable[[Function], Function]:
     """Compile a function at its first call. It runs without the GIL, and is cached on disk where possible.
 
@@ -62,15 +69,20 @@ def compiled(
         function: The function, when this is used as a bare decorator.
         fastmath: LLVM's fast-math flags. The default allows fused multiply-adds, but no reordering of sums.
         inline: Whether to compile it as part of each compiled caller, which saves the cost of a call.
+        inner: Whether only compiled code calls it. It then needs no wrapper and no cache, which compiles sooner.
     """
     if function is None:
-        return cast(Callable[[Function], Function], partial(compiled, fastmath=fastmath, inline=inline))
+        return cast(
+            Callable[[Function], Function], partial(compiled, fastmath=fastmath, inline=inline, inner=inner)
+        )
     import numba
 
     _announce_compiling()
-    options = {"nogil": True, "fastmath": set(fastmath), "error_model": "numpy"}
-    jit = partial(numba.njit, function, inline="always" if inline else "never", **options)
+    options = {"nogil": True, "fastmath": set(fastmath), "error_model": "numpy", "no_cfunc_wrapper": True}
+    jit = partial(
+        numba.njit, function, inline="always" if inline else "never", no_cpython_wrapper=inner, **options
+    )
     try:
-        return cast(Function, jit(cache=True))
+        return cast(Function, jit(cache=not inner))
     except RuntimeError:  # No folder can be written: a read-only install, and no home directory.
         return cast(Function, jit(cache=False))

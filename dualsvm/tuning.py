@@ -32,6 +32,8 @@ STACK_MOST_EXPECTED = 0.4
 """A program that is expected to take more seconds than this is solved in working sets, on all cores."""
 STACK_MOST_SECONDS = 1.5
 """Compiled code cannot see Ctrl-C, so it hands a program back after this much work."""
+NEGLIGIBLE_SECONDS = 0.002
+"""If one backend is expected to take less, asking the others could only lose time."""
 TINY_PROGRAM = 256
 CHEAP_ENTRY = 3.0
 """Programs this small get a whole kernel matrix from BLAS, if an entry costs more nanoseconds than this."""
@@ -84,12 +86,18 @@ The very worst tend to be neighbours, and once a few of them have moved the rest
 
 # The built-in backends
 
-SMO_WORKING_SET = 1024
+SMO_WORKING_SET = 512
 """The most variables that the compiled solver steps on at once. Their table stays in the first-level cache."""
+SMO_MARGIN = 0.15
+"""As ``SHRINK_MARGIN``, but less, since the compiled solver looks at every variable again in each round."""
+SMO_PACE = 2e-3, 0.1, 0.2, 8.0
+"""The violation, relative to the scores' scale, from which polishing finishes sooner than more steps; the share of
+its violation that a working set is solved to if it holds every variable in play, and if not; and the steps for each
+variable after which it is chosen anew, since by then it can shrink."""
 SMO_ROW_SHARE = 0.6
 """The share of K that a typical solve computes, counting its certificate."""
-SMO_LINEAR_STEP_COST = 2.0
-"""A linear program takes many more steps, which add about this many nanoseconds for each entry of K."""
+SMO_LINEAR_ROW_SHARE = 0.2
+"""The same for a linear program. It is hopeful, since ``ipm`` takes over from a solve that overruns."""
 SMO_TASK_WORK = 2e5, 2e8
 """The nanoseconds of work that are worth waking a thread for, and after which Python should see Ctrl-C."""
 SMO_SIZES_ON_DEMAND = 768, 2000

@@ -69,13 +69,8 @@ class SequentialMinimal(Backend):
         if variables.sides or np.isinf(variables.u).any() or (recipe := variables.points.recipe) is None:
             return math.inf
         size = len(variables) / len(stack)
-        steps = tuning.SMO_LINEAR_STEP_COST if variables.thin else 0.0
-        return (
-            1e-9
-            * size
-            * min(size, len(variables.points))
-            * (tuning.SMO_ROW_SHARE * recipe.entry_cost + steps)
-        )
+        share = tuning.SMO_LINEAR_ROW_SHARE if variables.thin else tuning.SMO_ROW_SHARE
+        return 1e-9 * size * min(size, len(variables.points)) * share * recipe.entry_cost
 
     def solve_stack(self, stack: Stack, request: StackRequest) -> StackAnswer:
         answer: StackAnswer = _solver().solve_stack(stack, request)

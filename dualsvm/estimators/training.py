@@ -135,8 +135,13 @@ def require_two_classes(y: Any, sample_weight: Any, parameters: Mapping[str, Any
 
 def encoded_classes(y: Any, row_weight: Floats, parameters: Mapping[str, Any]) -> tuple[Any, Floats, Ints]:
     """The classes that have any weight, their class weights, and each row's position among them or −1."""
-    check_classification_targets(y)
+    # Whole numbers with few values need no check, which would take a fifth of a small fit.
+    is_whole = y.dtype.kind in "biu" or (y.dtype.kind == "f" and (y == np.clip(y, -1e9, 1e9).round()).all())
+    if not is_whole:
+        check_classification_targets(y)
     labels, label_of_row = np.unique(y, return_inverse=True)
+    if is_whole and 2 * len(labels) > len(y):
+        check_classification_targets(y)
     totals = np.bincount(label_of_row, row_weight)
     factors = _class_factors(parameters["class_weight"], labels, totals)
     present = totals * factors > 0

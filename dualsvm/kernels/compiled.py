@@ -39,7 +39,7 @@ def _exp(x: float) -> float:
     return series * np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
 
 
-@compiled
+@compiled(inner=True)
 def _exp32(x: np.float32) -> np.float32:
     """The same in float32, of which a vector holds twice as many."""
     x, c = max(x, np.float32(-60)), _TAYLOR32
@@ -50,7 +50,7 @@ def _exp32(x: np.float32) -> np.float32:
     return series * np.int32((np.float32(shifted).view(np.int32) + np.int32(127)) << 23).view(np.float32)
 
 
-@compiled
+@compiled(inner=True)
 def finish(values: Floats, degree: int) -> None:
     """Apply a recipe's function, in place."""
     if degree == EXPONENTIAL and values.itemsize == 4:
@@ -67,7 +67,7 @@ def finish(values: Floats, degree: int) -> None:
             values[k] **= degree
 
 
-@compiled
+@compiled(inner=True)
 def add_products(starts: Ints, indices: Ints, values: Floats, row: int, tile: Floats, sums: Floats) -> None:
     """Add a sparse row's inner product with each column of ``tile``."""
     end = starts[row + 1]

@@ -69,11 +69,13 @@ def product_recipe(X: Matrix, scale: float, offsets: Floats, degree: int) -> Rec
     if method == BLAS:
         return Recipe(BLAS, _plain(dense(X)), _NO_STARTS, _NO_INDICES, np.zeros(0), *form, 1 + 0.035 * width)
     if sparse.issparse(X):
-        rows = X.indptr.astype(np.int64), X.indices.astype(np.uint32), _plain(X.data)
+        starts, indices, values = X.indptr.astype(np.int64), X.indices.astype(np.uint32), _plain(X.data)
     else:
-        rows = loops().compressed(_plain(X))
-    filled = rows[0][-1] / max(count, 1)
-    return Recipe(method, _NO_MATRIX, *rows, *form, 0.6 + filled * (0.07 if method == TILES else 1.0))
+        starts, indices, values = loops().compressed(_plain(X))
+    filled = starts[-1] / max(count, 1)
+    return Recipe(
+        method, _NO_MATRIX, starts, indices, values, *form, 0.6 + filled * (0.07 if method == TILES else 1.0)
+    )
 
 
 @cache

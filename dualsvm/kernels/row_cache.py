@@ -38,7 +38,7 @@ class RowCache(NamedTuple):
     counters: Floats
 
 
-@compiled
+@compiled(inner=True)
 def open_cache(recipe: Recipe, points: Ints, space: Floats) -> RowCache:
     """An empty cache whose rows lie in ``space``."""
     count, width, runs = len(points), recipe.width, -(-len(points) // _RUN)
@@ -62,7 +62,7 @@ def open_cache(recipe: Recipe, points: Ints, space: Floats) -> RowCache:
     return RowCache(recipe, points, data, offsets, rows, slot, holder, np.zeros(slots, np.bool_), np.zeros(2))
 
 
-@compiled
+@compiled(inner=True)
 def load(cache: RowCache, wanted: Ints) -> Floats:
     """The row of ``wanted[0]``. If BLAS has to compute it, it adds those of the next that are missing."""
     recipe, points, data, offsets, rows, slot, holder, used, counters = cache
@@ -118,7 +118,7 @@ def load(cache: RowCache, wanted: Ints) -> Floats:
     return out  # type: ignore[no-any-return]
 
 
-@compiled
+@compiled(inner=True)
 def add_rows(cache: RowCache, which: Ints, weights: Floats, sums: Floats) -> None:
     """Add ``weights @ K[which]`` to ``sums``. Rows at hand go first, before computing others evicts them."""
     missing, missing_weights, count = np.empty(len(which), np.intp), np.empty(len(which)), 0

@@ -59,7 +59,10 @@ def stack_backend(stack: Stack, settings: Settings) -> tuple[Backend, float, boo
     """
     if not (stackers := _stackers(settings)):
         return None
-    cost, backend = min(((each.stack_cost(stack), each) for each in stackers), key=lambda pair: pair[0])
+    cost, backend = math.inf, stackers[0]
+    for each in stackers:
+        if cost > tuning.NEGLIGIBLE_SECONDS and (own := each.stack_cost(stack)) < cost:
+            cost, backend = own, each
     outline, size = stack.outline, len(stack.variables) // len(stack)
     rival = min(
         (each.cost(outline, size) for each in _allowed(settings) if not each.first_order), default=math.inf

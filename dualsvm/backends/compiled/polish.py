@@ -31,7 +31,7 @@ llvmlite.binding.add_symbol(
 _dpotrf = numba.types.ExternalFunction("dualsvm_dpotrf", numba.void(*[numba.uintp] * 5))
 
 
-@compiled
+@compiled(inner=True)
 def polish(state: State, cache: RowCache, multipliers: Floats, roundoff: float, most_free: int) -> int:
     """Pivot until the optimality conditions hold to rounding, and set the multipliers."""
     point, group, low, high, q, length, beta, scores = state
@@ -65,7 +65,7 @@ def polish(state: State, cache: RowCache, multipliers: Floats, roundoff: float, 
     return UNFINISHED
 
 
-@compiled
+@compiled(inner=True)
 def _price(state: State, multipliers: Floats) -> tuple[float, float]:
     """Put β on each bound that it misses only by rounding, and fit the multipliers to the free variables.
 
@@ -91,7 +91,7 @@ def _price(state: State, multipliers: Floats) -> tuple[float, float]:
     return weighted, spread
 
 
-@compiled
+@compiled(inline=True)
 def _to_face_optimum(
     state: State, cache: RowCache, face: Ints, slope: Floats, equalities: int, roundoff: float
 ) -> tuple[int, bool]:
@@ -111,7 +111,7 @@ def _to_face_optimum(
         moved[i] = -beta[face[i]]
     R, least_pivot = _factor(cache, own, mine, roundoff)
     _forward(R, y)
-    basis, rank, held = np.zeros((equalities + most_held + 1, size)), 0, 0
+    basis, rank, held = np.zeros((equalities + most_held + 1, size)), size - size, 0
     for each in range(equalities):
         for i in range(size):
             basis[rank, i] = mine[i] == each
@@ -146,7 +146,7 @@ def _to_face_optimum(
     return held, least_pivot > _LEAST_PIVOT
 
 
-@compiled
+@compiled(inner=True)
 def _keep_sum(step: Floats, is_open: Floats, group: Ints, equality: int) -> None:
     """Take out of ``step`` what rounding left of its sum over an equality."""
     total, members = 0.0, 0.0
@@ -157,7 +157,7 @@ def _keep_sum(step: Floats, is_open: Floats, group: Ints, equality: int) -> None
         step[i] -= total / max(members, 1.0) * (group[i] == equality)
 
 
-@compiled
+@compiled(inline=True)
 def _factor(cache: RowCache, points: Ints, group: Ints, roundoff: float) -> tuple[Floats, float]:
     """The upper triangular R, and its least squared pivot relative to K's diagonal, or 0 if it failed.
 
@@ -187,7 +187,7 @@ def _factor(cache: RowCache, points: Ints, group: Ints, roundoff: float) -> tupl
     return R, 0.0 if arguments[2] else least
 
 
-@compiled
+@compiled(inner=True)
 def _constrain(R: Floats, basis: Floats, rank: int, y: Floats) -> int:
     """Keep later steps orthogonal to the normal in ``basis[rank]``, and return the new rank."""
     normal = basis[rank]
@@ -205,7 +205,7 @@ def _constrain(R: Floats, basis: Floats, rank: int, y: Floats) -> int:
     return rank + 1
 
 
-@compiled
+@compiled(inner=True)
 def _forward(R: Floats, y: Floats) -> None:
     """Replace y by R⁻ᵀy."""
     for i in range(len(y)):
@@ -214,14 +214,14 @@ def _forward(R: Floats, y: Floats) -> None:
             _add(-y[i], R[i][i + 1 :], y[i + 1 :])
 
 
-@compiled
+@compiled(inner=True)
 def _backward(R: Floats, y: Floats, out: Floats) -> None:
     """Put R⁻¹y in ``out``."""
     for i in range(len(y) - 1, -1, -1):
         out[i] = (y[i] - _dot(R[i][i + 1 :], out[i + 1 :])) / R[i, i]
 
 
-@compiled(fastmath={"contract", "reassoc"})
+@compiled(fastmath={"contract", "reassoc"}, inner=True)
 def _dot(a: Floats, b: Floats) -> float:
     total = 0.0
     for i in range(len(a)):
@@ -229,7 +229,7 @@ def _dot(a: Floats, b: Floats) -> float:
     return total
 
 
-@compiled
+@compiled(inner=True)
 def _add(factor: float, a: Floats, out: Floats) -> None:
     for i in range(len(a)):
         out[i] += factor * a[i]

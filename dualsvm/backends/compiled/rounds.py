@@ -17,7 +17,7 @@ _BUCKETS = 16
 """Variables are ranked only this finely. The very worst tend to be neighbours, which have the same job."""
 
 
-@compiled
+@compiled(inner=True)
 def choose(
     state: State, multipliers: Floats, violation: float, margin: float, size: int
 ) -> tuple[Ints, bool]:
@@ -55,7 +55,7 @@ def choose(
     return chosen[:count], in_play <= size
 
 
-@compiled
+@compiled(inner=True)
 def improve(
     state: State,
     cache: RowCache,
@@ -67,7 +67,7 @@ def improve(
 ) -> int:
     """Take at most ``limit`` steps on the ``chosen`` variables, and return how many it took."""
     point, group, low, high, q, length, beta, scores = state
-    size, loose, flat = len(chosen), False, 1e-100
+    size, loose, flat = len(chosen), len(multipliers) == 1, 1e-100
     for k in chosen:
         loose, flat = loose | (group[k] < 0), max(flat, 1e-15 * length[k] ** 2)
     groups = len(multipliers) - 1 + loose
@@ -108,7 +108,7 @@ def improve(
     return int(steps)
 
 
-@compiled
+@compiled(inner=True)
 def _add_likely(table: Floats, own: Ints, slot: Ints, wanted: Ints) -> int:
     """Fill ``wanted`` up with the points whose rows are likely to be missed next, and return their number."""
     sides, count = len(table) - BARS, 1

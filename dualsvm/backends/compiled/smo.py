@@ -12,15 +12,6 @@ from dualsvm.jit import compiled
 from dualsvm.kernels.recipe import Recipe
 from dualsvm.kernels.row_cache import RowCache, add_rows, open_cache
 
-_HANDOVER = 2e-3
-"""The violation, relative to the scores' scale, from which polishing usually finishes sooner than more steps."""
-_ROUND_CUT = 0.05
-"""A working set that holds every variable in play is solved until the violation is this share of what it was."""
-_PARTIAL_CUT = 0.2
-"""The same for one that does not. More would soon be undone."""
-_STEPS_PER_VARIABLE = 8
-"""A working set is left after this many steps a variable, since by then it can shrink."""
-
 
 class Plan(NamedTuple):
     """How to solve each program.
@@ -30,6 +21,7 @@ class Plan(NamedTuple):
         scale: The range of scores that the programs ask for, or zero.
         margin: A variable is left out if its bound holds by this share of the violation.
         work: The nanoseconds, as estimated, after which a program is left unfinished.
+        pace: ``tuning.SMO_PACE``.
     """
 
     accuracy: float
@@ -41,6 +33,7 @@ class Plan(NamedTuple):
     most_steps: int
     work: float
     seed: int
+    pace: tuple[float, float, float, float]
 
 
 @compiled
@@ -74,16 +67,16 @@ def solve_run(
             every.scores[k], place[every.point[k]] = scores[local[k - first]], 0
 
 
-@compiled
+@compiled(inline=True)
 def _solve(state: State, cache: RowCache, plan: Plan, space: Floats, multipliers: Floats) -> tuple[int, int]:
-    steps, handover, counters = 0, _HANDOVER, cache.counters
+    (handover, whole_cut, partial_cut, steps_each), steps, counters = plan.pace, 0, cache.counters
     while steps < plan.most_steps and counters[1] < plan.work:
         violation, spread = survey(state, multipliers)
         goal = plan.accuracy or handover * (min(max(spread, 0.01 * plan.scale), plan.scale) or spread)
         if violation > goal:
             chosen, complete = choose(state, multipliers, violation, plan.margin, plan.working_set)
-            accuracy = max(0.9 * goal, (_ROUND_CUT if complete else _PARTIAL_CUT) * violation)
-            limit = min(_STEPS_PER_VARIABLE * len(chosen) + 100, plan.most_steps - steps)
+            accuracy = max(0.9 * goal, (whole_cut if complete else partial_cut) * violation)
+            limit = min(int(steps_each * len(chosen)) + 100, plan.most_steps - steps)
             taken = improve(state, cache, chosen, multipliers, space, accuracy, limit)
             steps += taken
             if taken:

@@ -23,12 +23,13 @@ def solve_stack(stack: Stack, request: StackRequest) -> StackAnswer:
         accuracy=0.0,
         scale=stack.outline.score_scale,
         roundoff=float(variables.points.roundoff),
-        margin=tuning.SHRINK_MARGIN if request.shrinking else 1e6,
+        margin=tuning.SMO_MARGIN if request.shrinking else 1e6,
         working_set=tuning.SMO_WORKING_SET,
         most_free=request.matrix_rows,
         most_steps=min(request.max_iter or 2**62, 2**62),
         work=1e9 * request.seconds,
         seed=request.seed,
+        pace=tuning.SMO_PACE,
     )
     start = np.zeros(len(variables)) if request.start is None else request.start
     return _run(stack, start, variables.sign * variables.p, plan, request.matrix_rows**2, request.deadline)[0]
@@ -39,7 +40,18 @@ def improve_from(
 ) -> tuple[StackAnswer, Floats]:
     """Steps from ``alpha``, where the gradient in sign × α is ``slope``. Also gives that gradient's change."""
     size = min(len(alpha), tuning.SMO_SIZES_ON_DEMAND[1])
-    plan = Plan(max(float(accuracy), 1e-300), 0.0, 0.0, tuning.SHRINK_MARGIN, size, 0, limit, math.inf, 0)
+    plan = Plan(
+        max(float(accuracy), 1e-300),
+        0.0,
+        0.0,
+        tuning.SMO_MARGIN,
+        size,
+        0,
+        limit,
+        math.inf,
+        0,
+        tuning.SMO_PACE,
+    )
     return _run(stack, alpha, np.array(slope), plan, size**2, math.inf)
 
 

@@ -22,28 +22,28 @@ G, BETA, LOW, HIGH, DIAGONAL, BARS = range(6)
 that can rise, and the same for those that can fall."""
 
 
-@compiled
+@compiled(inner=True)
 def _key(value: float, position: int) -> int:
     """An integer that sorts as ``value`` does, with ``position`` in its lowest bits."""
     bits = np.float64(value).view(np.int64)
     return ((bits ^ ((bits >> 63) & 0x7FFF_FFFF_FFFF_FFFF)) & ~_POSITION) | position  # type: ignore[return-value]
 
 
-@compiled
+@compiled(inner=True)
 def most_eager(g: Floats, direction: float, bars: Floats) -> int:
     """The variable that gains most from moving in ``direction``, of those that are not barred."""
-    best = _key(-np.inf, 0)
+    best = _key(-np.inf, 0 * len(g))
     for k in range(len(g)):
         best = max(best, _key(-direction * g[k] - bars[k], k))
     return best & _POSITION
 
 
-@compiled
+@compiled(inner=True)
 def _best_partner(
     row_i: Floats, diagonal: Floats, g: Floats, cannot_fall: Floats, i: int, flat: float
 ) -> tuple[int, float]:
     """The partner for ``i`` that lowers the objective most, and the largest violation of any partner."""
-    best = steepest = _key(0.0, 0)
+    best = steepest = _key(0.0, 0 * i)
     least, own = g[i], diagonal[i]
     for k in range(len(g)):
         slope = max(g[k] - cannot_fall[k] - least, 0.0)
@@ -54,7 +54,7 @@ def _best_partner(
     return best & _POSITION, g[worst] - cannot_fall[worst] - least
 
 
-@compiled
+@compiled(inner=True)
 def optimise(
     table: Floats, rows: Floats, slot: Ints, loose: bool, flat: float, accuracy: float, steps: int, limit: int
 ) -> tuple[int, int]:
