@@ -53,7 +53,7 @@ def _announce_compiling() -> None:
 def compiled(function: Function, /) -> Function: ...
 @overload
 def compiled(
-    *, fastmath: Set[str] = ..., inline: bool = ..., inner: bool = ...
+    *, fastmath: Set[str] = ..., inline: bool = ..., inner: bool = ..., leaf: bool = ...
 ) -> Callable[[Function], Function]: ...
 def compiled(
     function: Function | None = None,
@@ -62,6 +62,7 @@ def compiled(
     fastmath: Set[str] = frozenset({"contract"}),
     inline: bool = False,
     inner: bool = False,
+    leaf: bool = False,
 ) -> Function | Callable[[Function], Function]:
     """Compile a function at its first call. It runs without the GIL, and is cached on disk where possible.
 
@@ -70,17 +71,25 @@ def compiled(
         fastmath: LLVM's fast-math flags. The default allows fused multiply-adds, but no reordering of sums.
         inline: Whether to compile it as part of each compiled caller, which saves the cost of a call.
         inner: Whether only compiled code calls it. It then needs no wrapper and no cache, which compiles sooner.
+        leaf: Whether it is inner and also allocates nothing, so that its arrays' references need no counting.
     """
     if function is None:
         return cast(
-            Callable[[Function], Function], partial(compiled, fastmath=fastmath, inline=inline, inner=inner)
+            Callable[[Function], Function],
+            partial(compiled, fastmath=fastmath, inline=inline, inner=inner, leaf=leaf),
         )
     import numba
 
     _announce_compiling()
+    inner = inner or leaf
     options = {"nogil": True, "fastmath": set(fastmath), "error_model": "numpy", "no_cfunc_wrapper": True}
     jit = partial(
-        numba.njit, function, inline="always" if inline else "never", no_cpython_wrapper=inner, **options
+        numba.njit,
+        function,
+        inline="always" if inline else "never",
+        no_cpython_wrapper=inner,
+        _nrt=not leaf,
+        **options,
     )
     try:
         return cast(Function, jit(cache=not inner))

@@ -28,8 +28,10 @@ STACK_VARIABLES = 2_000_000
 ENTRIES_PER_VARIABLE = 24
 SMALL_STACK = 50_000
 """Classes against the rest are stacked up to one variable for so many entries of X, or this many variables."""
-STACK_MOST_EXPECTED = 0.4
-"""A program that is expected to take more seconds than this is solved in working sets, on all cores."""
+STACK_MOST_EXPECTED = 0.12, 0.5
+"""A program that is expected to take more seconds than this, alone or among others, goes in working sets on all cores."""
+OVERRUN = 2.0
+"""A stack's backend is left after this many times what the next one is expected to take."""
 STACK_MOST_SECONDS = 1.5
 """Compiled code cannot see Ctrl-C, so it hands a program back after this much work."""
 NEGLIGIBLE_SECONDS = 0.002

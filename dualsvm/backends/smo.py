@@ -70,6 +70,9 @@ class SequentialMinimal(Backend):
             return math.inf
         size = len(variables) / len(stack)
         share = tuning.SMO_LINEAR_ROW_SHARE if variables.thin else tuning.SMO_ROW_SHARE
+        if size > tuning.WHOLE_VARIABLES:  # Copies of a row will be merged.
+            first = variables.points.first_equal
+            size *= np.count_nonzero(first == np.arange(len(first))) / len(first)
         return 1e-9 * size * min(size, len(variables.points)) * share * recipe.entry_cost
 
     def solve_stack(self, stack: Stack, request: StackRequest) -> StackAnswer:

@@ -9,8 +9,10 @@ from dualsvm.jit import compiled
 from dualsvm.kernels.recipe import EXPONENTIAL, STORED, Recipe
 from dualsvm.threads import in_parallel, slices
 
-_LANES = 128
-"""Rows in a tile. The loops over them are the ones that vectorise."""
+_TILE_BYTES = 2048
+"""One feature of a tile's rows. The loops over them are the ones that vectorise."""
+_LANES = 512
+"""Threads get rows in multiples of this many, which is whole tiles."""
 
 _ENTRIES_PER_TASK = 200_000
 """Less than this is not worth waking another thread for."""
@@ -50,7 +52,7 @@ def _exp32(x: np.float32) -> np.float32:
     return series * np.int32((np.float32(shifted).view(np.int32) + np.int32(127)) << 23).view(np.float32)
 
 
-@compiled(inner=True)
+@compiled(leaf=True)
 def finish(values: Floats, degree: int) -> None:
     """Apply a recipe's function, in place."""
     if degree == EXPONENTIAL and values.itemsize == 4:
@@ -67,7 +69,7 @@ def finish(values: Floats, degree: int) -> None:
             values[k] **= degree
 
 
-@compiled(inner=True)
+@compiled(leaf=True)
 def add_products(starts: Ints, indices: Ints, values: Floats, row: int, tile: Floats, sums: Floats) -> None:
     """Add a sparse row's inner product with each column of ``tile``."""
     end = starts[row + 1]
@@ -79,47 +81,53 @@ def add_products(starts: Ints, indices: Ints, values: Floats, row: int, tile: Fl
             sums[lane] = sums[lane] + va * a[lane] + vb * b[lane] + vc * c[lane] + vd * d[lane]
 
 
+@compiled(leaf=True)
+def _sweep(
+    right: Recipe, columns: Ints, coefficients: Floats, lines: Floats, lanes: int, out: Floats
+) -> None:
+    """One tile against every column. ``lines`` holds the rows' offsets, two lines of scratch, and the tile."""
+    offset, entries, partial, tile = lines[0], lines[1][:lanes], lines[2], lines[3:]
+    for j in range(len(columns)):
+        own = right.offsets[columns[j]]
+        for lane in range(lanes):
+            entries[lane] = offset[lane] - own
+        add_products(right.starts, right.indices, right.values, columns[j], tile, entries)
+        finish(entries, right.degree)
+        if not len(coefficients):
+            for lane in range(out.shape[1]):
+                out[j, lane] = entries[lane]
+            continue
+        coefficient = coefficients[j]
+        for lane in range(lanes):
+            partial[lane] += coefficient * entries[lane]
+        if j % 128 == 127 or j == len(columns) - 1:  # Summing in two stages keeps rounding small.
+            for lane in range(out.shape[1]):
+                out[0, lane] += partial[lane]
+                partial[lane] = 0.0
+
+
 @compiled
 def _fused(left: Recipe, rows: Ints, right: Recipe, columns: Ints, coefficients: Floats, out: Floats) -> None:
     """K[i, j] into ``out[j, i]`` or, given coefficients, its weighted sum over j onto ``out[0, i]``.
 
     The rows are unpacked a tile at a time, and the columns stay sparse.
     """
-    space = np.zeros((left.width + 4) * _LANES, left.values.dtype)
+    most = min(_TILE_BYTES // left.values.itemsize, (len(rows) + 31) // 32 * 32)
+    space = np.zeros((left.width + 4) * most, left.values.dtype)
     # A vector that straddles two cache lines loads slowly.
     skipped = -np.int64(space.ctypes.data) % 64 // space.itemsize
-    lines = space[skipped : skipped + (left.width + 3) * _LANES].reshape((left.width + 3, _LANES))
-    tile, offset = lines[3:], lines[0]
-    starts, indices, values, offsets = right.starts, right.indices, right.values, right.offsets
-    for first in range(0, len(rows), _LANES):
-        count = min(_LANES, len(rows) - first)
-        lanes = (count + 31) // 32 * 32
-        entries, partial = lines[1][:lanes], lines[2][:lanes]
+    lines = space[skipped : skipped + (left.width + 3) * most].reshape((left.width + 3, most))
+    for first in range(0, len(rows), most):
+        count = min(most, len(rows) - first)
         for lane in range(count):
             row = rows[first + lane]
-            offset[lane] = -left.offsets[row]
+            lines[0, lane] = -left.offsets[row]
             for k in range(left.starts[row], left.starts[row + 1]):
-                tile[left.indices[k], lane] = left.scale * left.values[k]
-        for j in range(len(columns)):
-            own = offsets[columns[j]]
-            for lane in range(lanes):
-                entries[lane] = offset[lane] - own
-            add_products(starts, indices, values, columns[j], tile, entries)
-            finish(entries, right.degree)
-            if not len(coefficients):
-                for lane in range(np.uint64(count)):
-                    out[j, np.uint64(first) + lane] = entries[lane]
-                continue
-            coefficient = coefficients[j]
-            for lane in range(lanes):
-                partial[lane] += coefficient * entries[lane]
-            if j % 128 == 127 or j == len(columns) - 1:  # Summing in two stages keeps rounding small.
-                for lane in range(count):
-                    out[0, first + lane] += partial[lane]
-                    partial[lane] = 0.0
+                lines[3 + left.indices[k], lane] = left.scale * left.values[k]
+        _sweep(right, columns, coefficients, lines, (count + 31) // 32 * 32, out[:, first : first + count])
         for lane in range(count):
             for k in range(left.starts[rows[first + lane]], left.starts[rows[first + lane] + 1]):
-                tile[left.indices[k], lane] = 0.0
+                lines[3 + left.indices[k], lane] = 0.0
 
 
 @compiled

@@ -67,11 +67,12 @@ def stack_backend(stack: Stack, settings: Settings) -> tuple[Backend, float, boo
     rival = min(
         (each.cost(outline, size) for each in _allowed(settings) if not each.first_order), default=math.inf
     )
-    most_expected, most_seconds = tuning.STACK_MOST_EXPECTED, tuning.STACK_MOST_SECONDS
+    most_expected, most_seconds = tuning.STACK_MOST_EXPECTED[len(stack) > 1], tuning.STACK_MOST_SECONDS
     if backend.sees_interrupts and cost < math.inf:
         most_expected = most_seconds = math.inf
     if cost > min(rival, most_expected):
         return None
+    rival *= tuning.OVERRUN
     seconds = min(rival, most_seconds, settings.time_limit or math.inf)
     return backend, seconds, seconds == rival
 

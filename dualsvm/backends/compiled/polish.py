@@ -146,7 +146,7 @@ def _to_face_optimum(
     return held, least_pivot > _LEAST_PIVOT
 
 
-@compiled(inner=True)
+@compiled(leaf=True)
 def _keep_sum(step: Floats, is_open: Floats, group: Ints, equality: int) -> None:
     """Take out of ``step`` what rounding left of its sum over an equality."""
     total, members = 0.0, 0.0
@@ -187,7 +187,7 @@ def _factor(cache: RowCache, points: Ints, group: Ints, roundoff: float) -> tupl
     return R, 0.0 if arguments[2] else least
 
 
-@compiled(inner=True)
+@compiled(leaf=True)
 def _constrain(R: Floats, basis: Floats, rank: int, y: Floats) -> int:
     """Keep later steps orthogonal to the normal in ``basis[rank]``, and return the new rank."""
     normal = basis[rank]
@@ -205,7 +205,7 @@ def _constrain(R: Floats, basis: Floats, rank: int, y: Floats) -> int:
     return rank + 1
 
 
-@compiled(inner=True)
+@compiled(leaf=True)
 def _forward(R: Floats, y: Floats) -> None:
     """Replace y by R⁻ᵀy."""
     for i in range(len(y)):
@@ -214,14 +214,14 @@ def _forward(R: Floats, y: Floats) -> None:
             _add(-y[i], R[i][i + 1 :], y[i + 1 :])
 
 
-@compiled(inner=True)
+@compiled(leaf=True)
 def _backward(R: Floats, y: Floats, out: Floats) -> None:
     """Put R⁻¹y in ``out``."""
     for i in range(len(y) - 1, -1, -1):
         out[i] = (y[i] - _dot(R[i][i + 1 :], out[i + 1 :])) / R[i, i]
 
 
-@compiled(fastmath={"contract", "reassoc"}, inner=True)
+@compiled(fastmath={"contract", "reassoc"}, leaf=True)
 def _dot(a: Floats, b: Floats) -> float:
     total = 0.0
     for i in range(len(a)):
@@ -229,7 +229,7 @@ def _dot(a: Floats, b: Floats) -> float:
     return total
 
 
-@compiled(inner=True)
+@compiled(leaf=True)
 def _add(factor: float, a: Floats, out: Floats) -> None:
     for i in range(len(a)):
         out[i] += factor * a[i]

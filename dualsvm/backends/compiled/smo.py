@@ -13,6 +13,10 @@ from dualsvm.kernels.recipe import Recipe
 from dualsvm.kernels.row_cache import RowCache, add_rows, open_cache
 
 
+_TINY = 32
+"""A program of so few variables goes straight to its goal, since a round costs more than its steps."""
+
+
 class Plan(NamedTuple):
     """How to solve each program.
 
@@ -76,6 +80,9 @@ def _solve(state: State, cache: RowCache, plan: Plan, space: Floats, multipliers
         if violation > goal:
             chosen, complete = choose(state, multipliers, violation, plan.margin, plan.working_set)
             accuracy = max(0.9 * goal, (whole_cut if complete else partial_cut) * violation)
+            if len(state.beta) <= _TINY:
+                accuracy = 0.9 * max(goal, 0.1 * handover * plan.scale * (not plan.accuracy))
+                accuracy = min(accuracy, violation / 2)
             limit = min(int(steps_each * len(chosen)) + 100, plan.most_steps - steps)
             taken = improve(state, cache, chosen, multipliers, space, accuracy, limit)
             steps += taken
