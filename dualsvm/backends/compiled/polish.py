@@ -18,6 +18,7 @@ EXACT, NEAR, UNFINISHED = range(3)
 """β is the one optimum; it is optimal, but may have ties or be ill-conditioned; or it needs more steps."""
 
 _MOST_ROUNDS = 8
+_FEW_VIOLATORS = 50
 _TIE = 32
 """A reduced gradient within this many times its rounding error may be zero."""
 _LEAST_PIVOT = 1e-7
@@ -60,6 +61,8 @@ def polish(state: State, cache: RowCache, multipliers: Floats, roundoff: float, 
             return EXACT if (definite or not count) and stationary and sharp and not ties else NEAR
         if count > most_free:
             return NEAR
+        if count > 2 * free + _FEW_VIOLATORS:  # More steps are cheaper than pivoting for them all.
+            return UNFINISHED
         held, definite = _to_face_optimum(state, cache, face[:count], slope, len(multipliers) - 1, roundoff)
         solved = True
     return UNFINISHED

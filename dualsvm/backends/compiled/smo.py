@@ -5,13 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from dualsvm.arrays import Floats, Ints
-from dualsvm.backends.compiled.polish import UNFINISHED, polish
+from dualsvm.backends.compiled.polish import NEAR, UNFINISHED, polish
 from dualsvm.backends.compiled.rounds import choose, improve
 from dualsvm.backends.compiled.state import State, balance, survey
 from dualsvm.jit import compiled
 from dualsvm.kernels.recipe import Recipe
 from dualsvm.kernels.row_cache import RowCache, add_rows, open_cache
-
 
 _TINY = 32
 """A program of so few variables goes straight to its goal, since a round costs more than its steps."""
@@ -96,7 +95,7 @@ def _solve(state: State, cache: RowCache, plan: Plan, space: Floats, multipliers
         # While a second factorisation would cost more than further steps, these make sure that one is enough.
         if handover < 1e-6 or free**3 / 100 < 0.1 * counters[1]:
             status = polish(state, cache, multipliers, plan.roundoff, plan.most_free)
-            if status != UNFINISHED or handover < 1e-9:
-                return status, steps
+            if status != UNFINISHED or handover < 1e-6:
+                return min(status, NEAR), steps
         handover /= 20
     return UNFINISHED, steps
