@@ -29,7 +29,7 @@ ENTRIES_PER_VARIABLE = 24
 SMALL_STACK = 50_000
 """Classes against the rest are stacked up to one variable for so many entries of X, or this many variables."""
 STACK_MOST_EXPECTED = 0.12, 0.5
-"""A program that is expected to take more seconds than this, alone or among others, goes in working sets on all cores."""
+"""Past these expected seconds, alone or among others, a program goes in working sets, on all cores."""
 OVERRUN = 2.0
 """A stack's backend is left after this many times what the next one is expected to take."""
 STACK_MOST_SECONDS = 1.5

@@ -69,7 +69,7 @@ def refined(pieces: Spread, outline: Program, answer: Answer, settings: Settings
         small, alpha, places = _joined(ask(_gather, [pieces, splits]))
         start = Solution(alpha, multipliers, w)
         left = replace(settings, time_limit=deadline - time.monotonic())
-        result = refine(small, Result(start, certify(small, start, settings.tol), "ipm"), left)
+        result = refine(small, Result(start, certify(small, start, settings.tol), settings.backend), left)
         if result.unrefined:
             raise GaveUp(result.unrefined, result.too_large_to_refine)
         assert result.solution.w is not None

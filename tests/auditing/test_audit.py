@@ -127,7 +127,7 @@ def test_pipelines_other_orders_and_other_kernels():
         (lambda model: audit(model, IRIS, SPECIES, tol=0), "tol"),
         (lambda model: audit(clone(model), IRIS, SPECIES), "Give a fitted model"),
         (lambda model: audit(model, IRIS, SPECIES, alpha=[1], b=0), "shape"),
-        (lambda _: audit(svm.LinearSVC(), IRIS, SPECIES), "Give a fitted model"),
+        (lambda _: audit(svm.LinearSVC(), IRIS, SPECIES), "Give it fitted"),
     ],
 )
 def test_bad_input(call, message):

@@ -30,7 +30,7 @@ def test_useless_and_bad_options_are_refused(options, message):
 
 def test_tasks():
     tasks = [ModelOptions(model=model).task for model in MODELS]
-    assert tasks == ["classes", "regression", "classes", "regression", "none"]
+    assert tasks == ["classes", "regression", "classes", "regression", "none", "classes", "regression"]
 
 
 def test_one_estimator_for_each_c_and_gamma():

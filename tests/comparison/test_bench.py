@@ -31,6 +31,11 @@ def solve(Q, p, A, d, u):
 """
 
 
+def _workers():
+    """Without those that joblib keeps for reuse after other tests."""
+    return [each for each in multiprocessing.active_children() if "Loky" not in each.name]
+
+
 @pytest.fixture(autouse=True)
 def _table_is_restored():
     before = dict(BACKENDS)
@@ -132,7 +137,7 @@ def test_a_crash_costs_one_row(example, monkeypatch, can_fork):
     report = compare(SVC(kernel="linear"), *example, ["clarabel", "scs", "quits"], isolate=True)
     assert statuses(report) == [{"clarabel": "ok", "scs": "ok", "quits": "failed"}]
     assert "exit code 7" in report.problems[0].backends["quits"].reason
-    assert not multiprocessing.active_children()
+    assert not _workers()
 
 
 @pytest.mark.skipif(not isolation._CAN_FORK, reason="the patches reach only a forked worker")
@@ -145,7 +150,7 @@ def test_a_suite_survives_a_segmentation_fault_and_a_hang(cli, table, tmp_path, 
     assert "signal 11" in rows["faults"]["reason"]
     monkeypatch.setattr(solving, "_GRACE_SECONDS", 0.1)
     assert "ignored the time limit" in cli("compare s.toml --backends hangs --time-limit 0.1").out
-    assert not multiprocessing.active_children()
+    assert not _workers()
 
 
 @pytest.mark.parametrize("command", ["compare", "record -o b.json"])

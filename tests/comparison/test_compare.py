@@ -10,7 +10,7 @@ import dualsvm
 from dualsvm import SVC, InputError, compare
 from dualsvm.backends.base import Answer
 from dualsvm.backends.table import BACKENDS
-from dualsvm.comparison import outcome
+from dualsvm.comparison import solving
 from dualsvm.constraints import Bounds, Parity
 from dualsvm.problem.program import Solution
 from dualsvm.testing import assert_backends_agree
@@ -35,13 +35,13 @@ def tamper(monkeypatch):
     """Change what refinement returns for scs."""
 
     def install(change):
-        real = outcome.refine
+        real = solving.refine
 
         def refine(program, raw, settings):
             final = real(program, raw, settings)
             return change(raw, final) if raw.backend == "scs" else final
 
-        monkeypatch.setattr(outcome, "refine", refine)
+        monkeypatch.setattr(solving, "refine", refine)
 
     return install
 

@@ -196,7 +196,7 @@ def test_no_solution_is_proven(model, y, message):
     ("model", "arguments", "message"),
     [
         (SVC(), (X, Y), "Nyström"),
-        (linear(NuSVC), (X, Y), "linear SVC or SVR"),
+        (linear(NuSVC), (X, Y), "linear model with a C"),
         (linear(backend="osqp"), (X, Y), "Only ipm"),
         (linear(), (X, Y[1:]), "3,000 rows and y has 2,999"),
         (linear(), (X, TARGET), "continuous"),

@@ -64,7 +64,7 @@ def test_ipm_over_several_chunks_of_sparse_rows():
     random = np.random.default_rng(0)
     X = sparse.random_array((18_000, 15), density=0.1, rng=random, format="csr")
     y = X @ random.normal(size=15) + 0.3 * random.normal(size=18_000) > 0
-    model = SVC(kernel="linear").fit(X, y)
+    model = SVC(kernel="linear", backend="ipm").fit(X, y)
     value, w = primal("SVC", X.toarray(), y)
     assert (model.backend_, model.unrefined_) == ("ipm", None)
     assert model.certificate_.primal == pytest.approx(value, rel=1e-9)
