@@ -94,8 +94,7 @@ class BaseSVM(FittedAttributes, BaseEstimator):
         settings, parts = self._settings(training, parameters), training.parts
         # The wall clock, since a worker on another machine shares no other.
         end = None if settings.time_limit is None else time.time() + settings.time_limit
-        asked = parameters.get("n_jobs")
-        jobs = 1 if len(parts) == 1 or asked is None else min(effective_n_jobs(asked), len(parts))
+        jobs = 1 if len(parts) == 1 else min(effective_n_jobs(parameters.get("n_jobs")), len(parts))
         if jobs == 1:
             return self._store(training, self._solve_parts(training, parts, settings, end))
         # A few shares for each worker: enough to balance the load, without sending the data for every pair.

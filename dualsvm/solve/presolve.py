@@ -60,7 +60,11 @@ def _origin(program: Program) -> Floats | None:
     if program.linear is None or not program.centrable:
         return None
     X, (low, high) = program.linear.positions, program.linear.range
-    far = np.abs(low + high) > (high - low) * (1 if len(program) <= 10 * tuning.WHOLE_VARIABLES else 16)
+    reach, is_small = high - low, len(program) <= 10 * tuning.WHOLE_VARIABLES
+    if sparse.issparse(X):
+        # Centring would fill it, which a constant column of ordinary size does not justify.
+        reach, is_small = np.where(reach > 0, reach, reach.max(initial=0)), False
+    far = np.abs(low + high) > reach * (1 if is_small else 16)
     if not far.any() or (sparse.issparse(X) and X.shape[0] * X.shape[1] > tuning.DENSE_COPY_ENTRIES):
         return None
     return np.where(low == high, low, np.ravel(X.mean(axis=0)))
