@@ -32,7 +32,7 @@ STACK_MOST_EXPECTED = 0.12, 0.5
 """Past these expected seconds, alone or among others, a program goes in working sets, on all cores."""
 OVERRUN = 2.0
 """A stack's backend is left after this many times what the next one is expected to take."""
-STACK_MOST_SECONDS = 1.5
+STACK_MOST_SECONDS = 0.9
 """Compiled code cannot see Ctrl-C, so it hands a program back after this much work."""
 NEGLIGIBLE_SECONDS = 0.002
 """If one backend is expected to take less, asking the others could only lose time."""

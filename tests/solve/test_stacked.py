@@ -1,0 +1,94 @@
+"""The compiled solver on whole stacks, against the CVXPY route on one program at a time."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn import svm
+
+from dualsvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM, tuning
+from dualsvm.kernels.recipe import BLAS, SCATTER, TILES
+from dualsvm.steps import build_problems
+
+pytest.importorskip("numba")
+
+
+@pytest.fixture
+def compiled_alone(monkeypatch):
+    """A program that left the compiled solver would hide its faults."""
+    monkeypatch.setattr("dualsvm.solve.stacked._finished", lambda *_: pytest.fail("it was not exact"))
+    monkeypatch.setattr(tuning, "TINY_PROGRAM", 0)
+
+
+def rows(method, count=90):
+    random = np.random.default_rng(0)
+    if method == SCATTER:
+        X = sparse.random_array((count, 5000), density=0.02, rng=random, format="csr")
+    else:
+        X = random.normal(size=(count, 100 if method == BLAS else 6))
+    return X, np.arange(count) % 3
+
+
+@pytest.mark.parametrize("method", [TILES, BLAS, SCATTER])
+@pytest.mark.parametrize("kernel", ["rbf", "poly", "linear"])
+def test_each_way_to_compute_rows_gives_the_canonical_answer(compiled_alone, method, kernel):
+    X, y = rows(method)
+    model = SVC(kernel=kernel, coef0=1, backend="smo")
+    assert build_problems(model, X, y)[0].program.points.recipe.method == method
+    expected = SVC(kernel=kernel, coef0=1, backend="clarabel").fit(X, y)
+    assert_allclose(model.fit(X, y).alpha_, expected.alpha_, atol=1e-9)
+    assert_allclose(model.intercept_, expected.intercept_, atol=1e-9)
+
+
+@pytest.mark.parametrize("model", [SVC(fit_intercept=False), NuSVC(), SVR(), NuSVR(), OneClassSVM()])
+def test_every_model_with_copies_and_weights(compiled_alone, model):
+    X, y = rows(TILES)
+    X, y, weight = np.vstack([X, X[:30]]), np.append(y, y[:30]), np.linspace(0.5, 2, 120)
+    expected = model.set_params(backend="clarabel").fit(X, y, weight).alpha_
+    assert_allclose(model.set_params(backend="auto").fit(X, y, weight).alpha_, expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("method", [TILES, BLAS])
+def test_rows_that_were_evicted_are_computed_again(compiled_alone, method):
+    X, _ = rows(method, 1500)
+    y = X[:, 0] * X[:, 1] > 0.3 * X[:, 2]
+    model = SVC(C=0.3, cache_size=1).fit(X, y)
+    assert len(model.support_) * len(X) > tuning.WHOLE_VARIABLES**2
+    expected = svm.SVC(C=0.3, tol=1e-7).fit(X, y)
+    assert_allclose(model.decision_function(X), expected.decision_function(X), atol=1e-5)
+
+
+def test_several_stacks_give_the_model_of_one(monkeypatch):
+    X, y = rows(TILES)[0], np.arange(90) % 6
+    expected = SVC().fit(X, y)
+    monkeypatch.setattr(tuning, "STACK_VARIABLES", 70)
+    model = SVC().fit(X, y)
+    assert_allclose(model.dual_coef_, expected.dual_coef_, atol=1e-12)
+    assert_allclose(
+        [each.dual for each in model.certificates_], [each.dual for each in expected.certificates_]
+    )
+
+
+def test_steering_in_float32_leaves_no_trace(monkeypatch):
+    X, _ = rows(TILES, 2500)
+    y = X[:, 0] + X[:, 1] ** 2 > 1 + X[:, 2]
+    expected = SVC().fit(X, y)
+    operator = build_problems(SVC(), X, y)[0].program.points
+    every, ones = np.arange(2500), np.ones(2500)
+    error = operator.in_float32().times(every, every, ones) / operator.times(every, every, ones) - 1
+    assert 1e-9 < np.abs(error).max() < 1e-5
+    monkeypatch.setattr(tuning, "FLOAT32_FROM_VARIABLES", 0)
+    monkeypatch.setattr(tuning, "STACK_MOST_EXPECTED", (0, 0))
+    assert_allclose(SVC().fit(X, y).alpha_, expected.alpha_, atol=1e-9)
+
+
+def test_many_classes_cost_the_memory_of_their_support_vectors():
+    X = sparse.random_array((240, 50_000), density=4e-4, rng=np.random.default_rng(0), format="csr")
+    X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
+    y = np.arange(240) % 40
+    model = SVC(kernel="linear", decision_function_shape="ovo").fit(X, y)
+    assert len(pickle.dumps(model)) < 1e6  # Every pair's w would take 312 MB.
+    expected = svm.SVC(kernel="linear", tol=1e-8, decision_function_shape="ovo").fit(X, y)
+    assert_allclose(model.decision_function(X[:20]), expected.decision_function(X[:20]), atol=1e-5)
