@@ -11,8 +11,9 @@ WHOLE_FACTOR_ENTRIES = 20_000_000
 """Past this, CVXPY's copies of a thin factor take gigabytes."""
 CHOSEN_WHOLE_VARIABLES = 250
 """Past this, a first-order solver that ``auto`` chose is quicker in working sets."""
-QUICK_THROUGH_CVXPY = 0.35
-"""The expected seconds up to which the base install prefers CVXPY to ``ipm``."""
+CVXPY_THIN_VARIABLES = 10_000
+CVXPY_THIN_ENTRIES = 1_000_000
+"""Past either of these, the base install gives a linear program to ``ipm``."""
 STIFF_SLOWDOWN = 100
 """How much longer a first-order method is expected to take at a hard margin or a huge C."""
 WIDE_ENTRY_COST = 2e-10

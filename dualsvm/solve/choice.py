@@ -23,10 +23,7 @@ def candidates(program: Program, settings: Settings) -> Iterator[Backend]:
         yield backend
         return
     costs = {each.name: each.cost(program, len(program)) for each in _allowed(settings)}
-    # The base install goes through CVXPY for as long as that is quick, counting the job's other programs.
-    quickest = min(cost for name, cost in costs.items() if BACKENDS[name].through_cvxpy)
-    is_quick = quickest * max(settings.job_size / len(program), 1) ** 2 < tuning.QUICK_THROUGH_CVXPY
-    cvxpy_first = is_quick and not has_numba()
+    cvxpy_first = not has_numba() and _suits_cvxpy(program, max(len(program), settings.job_size))
 
     def rank(name: str) -> tuple[bool, bool, float]:
         backend = BACKENDS[name]
@@ -40,6 +37,12 @@ def candidates(program: Program, settings: Settings) -> Iterator[Backend]:
     # A licence with a size limit is for evaluation only, so the user has to ask for it by name.
     usable = (each for each in ranked if not each.refusal(program) and each.size_limit() is None)
     yield from islice(usable, tuning.MOST_LARGE_ATTEMPTS if len(program) > tuning.WHOLE_VARIABLES else None)
+
+
+def _suits_cvxpy(program: Program, size: int) -> bool:
+    """Whether the base install keeps to CVXPY, as it does for as long as that is quick. ``size`` is the job's."""
+    entries = 0 if program.linear is None or size <= tuning.WHOLE_VARIABLES else program.linear.X.size
+    return size <= tuning.CVXPY_THIN_VARIABLES and entries <= tuning.CVXPY_THIN_ENTRIES
 
 
 def backend_order(program: Program, settings: Settings | None = None) -> list[str]:

@@ -103,7 +103,21 @@ class Job:
     def _certified(self, backend: str, answer: Answer) -> Result:
         solution = self.presolve.undo(answer.solution)
         certificate = certify(self.program, solution, self.settings.tol, stretch=self._is_raw)
+        if not (certificate.certified or self._is_raw) and (wider := self._with_margins_met(solution)):
+            proof = certify(self.program, wider, self.settings.tol, stretch=False)
+            solution, certificate = (wider, proof) if proof.certified else (solution, certificate)
         return Result(solution, certificate, backend, answer.claims_optimal)
+
+    def _with_margins_met(self, solution: Solution) -> Solution | None:
+        """The answer times the factor that meets every margin, if no α is at C and the factor is within ``tol``."""
+        program, alpha, w, tol = self.program, solution.alpha, solution.w, self.settings.tol
+        if program.d.any() or program.ridge or not (alpha * (1 + 2 * tol) < program.u).all():
+            return None
+        r, margins = program.reduced_gradient(program.scores(alpha, w), solution.multipliers), program.p < 0
+        if not 0 < (needed := (r[margins] / program.p[margins]).max(initial=0)) <= min(tol, 0.5):
+            return None
+        factor = 1 / (1 - needed)
+        return Solution(alpha * factor, solution.multipliers * factor, None if w is None else w * factor)
 
     def _try_refinement(self, backend: str, answer: Answer) -> Result | GaveUp:
         solution = answer.solution

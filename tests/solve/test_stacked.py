@@ -92,3 +92,9 @@ def test_many_classes_cost_the_memory_of_their_support_vectors():
     assert len(pickle.dumps(model)) < 1e6  # Every pair's w would take 312 MB.
     expected = svm.SVC(kernel="linear", tol=1e-8, decision_function_shape="ovo").fit(X, y)
     assert_allclose(model.decision_function(X[:20]), expected.decision_function(X[:20]), atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_no_steps_are_spent_on_rounding(seed):
+    X = np.random.default_rng(seed).normal(size=(2, 3))
+    assert OneClassSVM(nu=0.8, gamma=1 / 3, backend="smo").fit(X).n_iter_ < 100

@@ -104,7 +104,7 @@ def improve(
     for i in range(size):
         change[i], beta[chosen[i]] = table[BETA, i] - beta[chosen[i]], table[BETA, i]
     add_rows(cache, own, change, scores)
-    cache.counters[1] += 10.0 * len(beta) + steps * (60 + 0.5 * size) + filled * size
+    cache.counters[1] += 3000 + 10.0 * len(beta) + steps * (60 + 0.5 * size) + filled * size
     return int(steps)
 
 

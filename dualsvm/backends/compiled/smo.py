@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualsvm.arrays import Floats, Ints
+from dualsvm.arrays import EPS, Floats, Ints
 from dualsvm.backends.compiled.polish import NEAR, UNFINISHED, polish
 from dualsvm.backends.compiled.rounds import choose, improve
 from dualsvm.backends.compiled.state import State, balance, survey
@@ -73,9 +73,16 @@ def solve_run(
 @compiled(inline=True)
 def _solve(state: State, cache: RowCache, plan: Plan, space: Floats, multipliers: Floats) -> tuple[int, int]:
     (handover, whole_cut, partial_cut, steps_each), steps, counters = plan.pace, 0, cache.counters
+    _, _, low, high, _, length, beta, _ = state
     while steps < plan.most_steps and counters[1] < plan.work:
         violation, spread = survey(state, multipliers)
         goal = plan.accuracy or handover * (min(max(spread, 0.01 * plan.scale), plan.scale) or spread)
+        free, weighted, longest = 0, 0.0, 0.0
+        for k in range(len(beta)):
+            free += low[k] < beta[k] < high[k]
+            weighted, longest = weighted + abs(beta[k]) * length[k], max(longest, length[k])
+        # No step can remove a violation that is only rounding.
+        goal = plan.accuracy or max(goal, 4 * EPS * (weighted * longest + plan.scale))
         if violation > goal:
             chosen, complete = choose(state, multipliers, violation, plan.margin, plan.working_set)
             accuracy = max(0.9 * goal, (whole_cut if complete else partial_cut) * violation)
@@ -89,9 +96,6 @@ def _solve(state: State, cache: RowCache, plan: Plan, space: Floats, multipliers
                 continue
         if plan.accuracy:
             return 0, steps
-        free = 0
-        for k in range(len(state.beta)):
-            free += state.low[k] < state.beta[k] < state.high[k]
         # While a second factorisation would cost more than further steps, these make sure that one is enough.
         if handover < 1e-6 or free**3 / 100 < 0.1 * counters[1]:
             status = polish(state, cache, multipliers, plan.roundoff, plan.most_free)
