@@ -136,6 +136,16 @@ def path(options: argparse.Namespace) -> None:
         row(case.data, case.kernel, f"{together:.3g} s", ratio(apart / together))
 
 
+def compile_everything() -> None:
+    """So that no timed fit has to. The largest problems use loops that small ones never reach."""
+    for case in (
+        Case("noisy:20000x5"),
+        Case("noisy:300x5"),
+        Case("noisy:2000x2000", kernel="linear", backend="dcd"),
+    ):
+        estimator("dualsvm", case).fit(*case.load(None))
+
+
 SECTIONS: dict[str, Callable[[argparse.Namespace], None]] = {
     section.__name__: section
     for section in (everyday, wide, large, large_linear, models, cvxpy, textbook, scale, path)
@@ -155,5 +165,6 @@ if __name__ == "__main__":
         parser.error(f"no such section: {', '.join(unknown)}")
     if arguments.data and not arguments.data.is_dir():
         parser.error(f"{arguments.data} is not a folder")
+    compile_everything()
     for name in arguments.sections or SECTIONS:
         SECTIONS[name](arguments)
