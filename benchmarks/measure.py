@@ -16,7 +16,9 @@ PREDICTED_ROWS = (1, 10_000)
 GRID = {"C": [0.1, 1, 10, 100], "gamma": [0.001, 0.01, 0.1]}
 
 _PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(["cases", "dualsvm.estimators.classifiers", "numba", "sklearn.svm"])
+_PROCESSES.set_forkserver_preload(
+    ["cases", "dualsvm.auditing.auditor", "numba", "sklearn.svm", "sklearnex.svm"]
+)
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,7 @@ def _child(pipe: Any, program: str, case: Case, X: Any, y: Any, job: str) -> Non
     megabytes, predicting = _peak_megabytes(), []
     for count in PREDICTED_ROWS if job == "predict" else ():
         rows = X[np.arange(count) % len(X)]
-        predicting.append(best_time(lambda rows=rows: model.predict(rows), 0.3))
+        predicting.append(best_time(lambda rows=rows: model.predict(rows), 0.1))
     gap = np.nan if job == "search" else _true_gap(program, case, model, X, y)
     pipe.send(Measure(seconds, megabytes, gap, tuple(predicting)))
 
@@ -120,6 +122,8 @@ def _true_gap(program: str, case: Case, model: Any, X: Any, y: Any) -> float:
     if program == "dualsvm":
         return model.certificate_.gap
     if len(getattr(model, "classes_", ())) > 12:  # An audit solves every pair again.
+        return np.nan
+    if len(y) > 20_000:
         return np.nan
     own = estimator("dualsvm", replace(case, backend="auto"))
     if program == "textbook":

@@ -23,7 +23,9 @@ FILES = {
 def find(name: str, folder: Path | None) -> Path | None:
     """The file of a public set. ``name`` has no endings."""
     found = [] if folder is None else folder.glob(FILES.get(name, f"{name}*"))
-    return min(found, key=lambda path: len(path.name), default=None)
+    return min(
+        (path for path in found if ".t" not in path.suffixes), key=lambda path: len(path.name), default=None
+    )
 
 
 def is_available(name: str, folder: Path | None) -> bool:
