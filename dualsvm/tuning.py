@@ -101,6 +101,8 @@ SMO_ROW_SHARE = 0.6
 """The share of K that a typical solve computes, counting its certificate."""
 SMO_LINEAR_ROW_SHARE = 0.2
 """The same for a linear program. It is hopeful, since ``ipm`` takes over from a solve that overruns."""
+SMO_MOST_NU_VARIABLES = 3000
+"""A ν model starts with many variables at the wrong bound. Past this, the larger working sets on all cores win."""
 SMO_TASK_WORK = 2e5, 2e8
 """The nanoseconds of work that are worth waking a thread for, and after which Python should see Ctrl-C."""
 SMO_SIZES_ON_DEMAND = 768, 2000

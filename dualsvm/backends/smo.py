@@ -69,6 +69,8 @@ class SequentialMinimal(Backend):
         if variables.sides or np.isinf(variables.u).any() or (recipe := variables.points.recipe) is None:
             return math.inf
         size = len(variables) / len(stack)
+        if stack.d.shape[1] > 1 and size > tuning.SMO_MOST_NU_VARIABLES:
+            return math.inf
         share = tuning.SMO_LINEAR_ROW_SHARE if variables.thin else tuning.SMO_ROW_SHARE
         if size > tuning.WHOLE_VARIABLES:  # Copies of a row will be merged.
             first = variables.points.first_equal
