@@ -63,6 +63,8 @@ plugins:
         python:
           paths: [.]
           options:
+            # The estimators' constructors are made from their annotated defaults, so the source shows no signature.
+            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
             filters: ["!^_"]
             heading_level: 3
             inherited_members: true
