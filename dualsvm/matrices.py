@@ -69,11 +69,9 @@ def column_range(X: Matrix) -> tuple[Floats, Floats]:
     if not sparse.issparse(X):
         return dense(X.min(axis=0)), dense(X.max(axis=0))
     X = canonical(X)
-    low, high, counts = (
-        np.full(X.shape[1], np.inf),
-        np.full(X.shape[1], -np.inf),
-        np.zeros(X.shape[1], np.intp),
-    )
+    low = np.full(X.shape[1], np.inf)
+    high = np.full(X.shape[1], -np.inf)
+    counts = np.zeros(X.shape[1], np.intp)
     for run in slices(X.nnz, _CACHED_ENTRIES):
         # These calls are many times slower on any other types, even on a float64 that came from a pickle.
         columns, values = X.indices[run].astype(np.intp), X.data[run].astype(np.float64)
@@ -123,10 +121,8 @@ def with_constant_column(X: Matrix, value: float) -> Matrix:
         return np.hstack([X, np.full((rows, 1), value)])
     # SciPy's hstack would hold two copies at once.
     index, ends = np.int32 if max(X.nnz + rows, width + 1) < 2**31 else np.int64, X.indptr[1:]
-    values, columns = (
-        np.insert(X.data, ends, value),
-        np.insert(X.indices.astype(index, copy=False), ends, width),
-    )
+    values = np.insert(X.data, ends, value)
+    columns = np.insert(X.indices.astype(index, copy=False), ends, width)
     starts = (X.indptr + np.arange(rows + 1)).astype(index)
     return sparse.csr_array((values, columns, starts), (rows, width + 1))
 

@@ -30,9 +30,15 @@ def assert_backends_agree(
 
 
 def assert_matches_baseline(
-    estimator: Any, X: Any, y: Any, path: str | os.PathLike[str], update: bool = False, *,
-    max_iterations: float | None = None, **arguments: Any,
-) -> Report:  # fmt: skip
+    estimator: Any,
+    X: Any,
+    y: Any,
+    path: str | os.PathLike[str],
+    update: bool = False,
+    *,
+    max_iterations: float | None = None,
+    **arguments: Any,
+) -> Report:
     """Compare the backends, hold their answers against those in a file, and return the report.
 
     Args:

@@ -40,10 +40,22 @@ AUDIT_TOL = 1e-2
 
 
 def audit(
-    model: Any, X: Any, y: Any = None, sample_weight: Any = None, *, tol: float = AUDIT_TOL,
-    alpha: Any = None, b: Any = None, w: Any = None, C: float | None = None, nu: float | None = None,
-    epsilon: float | None = None, class_weight: Any = None, time_limit: float | None = 60, **fit_params: Any,
-) -> Audit:  # fmt: skip
+    model: Any,
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    tol: float = AUDIT_TOL,
+    alpha: Any = None,
+    b: Any = None,
+    w: Any = None,
+    C: float | None = None,
+    nu: float | None = None,
+    epsilon: float | None = None,
+    class_weight: Any = None,
+    time_limit: float | None = 60,
+    **fit_params: Any,
+) -> Audit:
     """Certify a model against its training data, whoever fitted it.
 
     Args:

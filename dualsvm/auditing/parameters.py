@@ -17,9 +17,8 @@ def claimed_estimator(model: Any, given: dict[str, Any]) -> Any:
     """The model's own parameters, with those in ``given`` in their place."""
     template = own_estimator(model)
     if is_fitted(model) and not (isinstance(model, BaseSVM) or template.spec.is_linear):
-        template.gamma = float(
-            model._gamma
-        )  # Its "scale" and "balanced" ignore row weights, and dualsvm's do not.
+        # Its "scale" and "balanced" ignore row weights, and dualsvm's do not.
+        template.gamma = float(model._gamma)
         if isinstance(model, svm.SVC):
             template.class_weight = dict(zip(model.classes_.tolist(), model.class_weight_, strict=True))
     if foreign := [name for name in given if name not in template.get_params()]:

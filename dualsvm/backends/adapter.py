@@ -132,9 +132,8 @@ class CvxpyBackend(Backend):
             status = self.status(raw, status)
             result = chain.invert(raw, inverse)
             status = self.status(raw, result.status)
-            result.attr["solve_time"] = (
-                result.attr.get("solve_time") or seconds
-            )  # Not every solver has a clock.
+            # Not every solver has a clock.
+            result.attr["solve_time"] = result.attr.get("solve_time") or seconds
         except Exception as error:  # Solvers fail with ValueError, AttributeError and more.
             if status != "user_limit":  # At a limit, Gurobi can have α but no multipliers to read.
                 raise BackendError(f"{self.name} crashed: {_first_line(error)}") from error

@@ -122,9 +122,8 @@ def newton_solver(products: Floats, equality_rows: Floats) -> Callable[[Floats],
     matrix *= unit[:, None] * unit
     factor, failed = linalg.lapack.dpotrf(matrix)
     jitter = EPS
-    while (
-        failed and jitter < 1
-    ):  # Late steps, where θ spans many orders of magnitude, can round the identity away.
+    # Late steps, where θ spans many orders of magnitude, can round the identity away.
+    while failed and jitter < 1:
         jitter *= 10
         factor, failed = linalg.lapack.dpotrf(matrix + jitter * np.eye(len(matrix)))
     return lambda right: unit * linalg.lapack.dpotrs(factor, unit * right)[0]

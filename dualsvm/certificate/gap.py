@@ -69,9 +69,14 @@ def certify_stack(stack: Stack, solutions: Solutions, tol: float, stretch: bool 
 
 @np.errstate(all="ignore")  # An answer that overflows is reported as such.
 def certify_chunks(
-    outline: Program, d: Floats, over_chunks: OverChunks, multipliers: Floats, w: Floats | None, tol: float,
+    outline: Program,
+    d: Floats,
+    over_chunks: OverChunks,
+    multipliers: Floats,
+    w: Floats | None,
+    tol: float,
     may_stretch: bool = False,
-) -> Certificates:  # fmt: skip
+) -> Certificates:
     """The certificates of programs whose variables, and their α, are known only through ``over_chunks``.
 
     ``outline`` is any program with their scales: the same range in each feature, the same extremes of ``p``
@@ -219,8 +224,14 @@ def _scale_of_zero_optimum(
 
 
 def _violations(
-    outline: Program, d: Floats, sizes: Sizes, terms: Objectives, mismatch: Floats | None, is_zero: Any, tol: float
-) -> dict[str, Floats]:  # fmt: skip
+    outline: Program,
+    d: Floats,
+    sizes: Sizes,
+    terms: Objectives,
+    mismatch: Floats | None,
+    is_zero: Any,
+    tol: float,
+) -> dict[str, Floats]:
     largest, total = sizes.largest, sizes.size
     if is_zero.any():  # The optimal α may be zero too, and then it sets no scale.
         padding = is_zero * _typical_total(outline, sizes)

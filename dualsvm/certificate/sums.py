@@ -200,9 +200,8 @@ class Chunk:
             return np.full(len(self.stack), np.inf), np.full(len(self.stack), np.inf)
         margins = p < 0
         needed = self.stack.max(np.where(margins, shortfall / -p, 0.0))
-        if (
-            is_far := self.variables.u > far_bound
-        ).any():  # A far weight's loss is real, however short the fall.
+        # A far weight's loss is real, however short the fall.
+        if (is_far := self.variables.u > far_bound).any():
             needed = np.where(self.stack.sum(shortfall * (is_far & ~self._unbounded)) > 0, np.inf, needed)
         if margins.all():
             return needed, np.full(len(needed), -np.inf)

@@ -164,9 +164,14 @@ class Certificates(Sequence[Certificate]):
 
 
 def judge(
-    primal: float, dual: float, scale: float, rounding: float, violations: dict[str, float], tol: float,
+    primal: float,
+    dual: float,
+    scale: float,
+    rounding: float,
+    violations: dict[str, float],
+    tol: float,
     w_moved: float = 0.0,
-) -> Certificate:  # fmt: skip
+) -> Certificate:
     """The verdict on two objectives that were computed elsewhere."""
     figures = np.array([[primal], [dual], [primal - dual], [scale], [rounding], [w_moved]])
     breaches = {name: np.array([value]) for name, value in violations.items()}

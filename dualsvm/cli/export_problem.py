@@ -38,10 +38,8 @@ def export_problem(
     from dualsvm.gate.suites import cases_from
     from dualsvm.steps import Settings, solve
 
-    settings, (studies, _) = (
-        Settings(time_limit=DEFAULT_TIME_LIMIT),
-        load_cases(cases_from(data, reading, model), warn),
-    )
+    settings = Settings(time_limit=DEFAULT_TIME_LIMIT)
+    studies, _ = load_cases(cases_from(data, reading, model), warn)
     problems = [each for study in studies for each in named_problems(study)]
     numbered = (
         output.parent / f"{output.stem}-{number}{output.suffix}" for number in range(1, len(problems) + 1)

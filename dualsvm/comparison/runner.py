@@ -94,10 +94,17 @@ def compare(
     """
     study = study_of(estimator, X, y, {"sample_weight": sample_weight, **fit_params})
     plan = Plan(
-        backends=backends, tol=tol, match_tol=match_tol, time_limit=time_limit, options=options or {},
-        strict=strict, single_call=single_call, repeat=repeat, isolate=isolate,
+        backends=backends,
+        tol=tol,
+        match_tol=match_tol,
+        time_limit=time_limit,
+        options=options or {},
+        strict=strict,
+        single_call=single_call,
+        repeat=repeat,
+        isolate=isolate,
         n_jobs=study.estimator.get_params().get("n_jobs") if n_jobs is None else n_jobs,
-    )  # fmt: skip
+    )
     return compare_studies([study], plan)
 
 

@@ -103,10 +103,8 @@ class _Shrinker:
         if self.first.problem.kernel.is_precomputed:
             X = _safe_indexing(X, rows, axis=1)
         elif len(kept) > 1:
-            X, names = (
-                _safe_indexing(X, kept[1], axis=1),
-                None if names is None else [names[j] for j in kept[1].tolist()],
-            )
+            X = _safe_indexing(X, kept[1], axis=1)
+            names = None if names is None else [names[j] for j in kept[1].tolist()]
         fit_params = {key: _of_rows(values, rows) for key, values in study.fit_params.items()}
         study = replace(study, X=X, y=_of_rows(study.y, rows), fit_params=fit_params, feature_names=names)
         try:

@@ -32,9 +32,13 @@ _SECONDS_TO_COMPILE = 600.0
 
 
 def run_backend(
-    name: str, program: Program, settings: Settings, plan: Plan, has_no_solution: bool,
+    name: str,
+    program: Program,
+    settings: Settings,
+    plan: Plan,
+    has_no_solution: bool,
     watch: Watch = lambda seconds: None,
-) -> Outcome:  # fmt: skip
+) -> Outcome:
     """Solve on ``settings.backend`` with no fallback, then refine. Only Ctrl-C is raised.
 
     Of repeated runs, the first that is not ``ok`` is the last, and stands for them all.

@@ -72,11 +72,9 @@ def _read(reader: TrainingReader) -> Dataset:
     reader.learn_target(values.get(target.name, target), roles.is_target_declared)
     schema = roles.learn_schema([values.get(column.name, column) for column in features], options.keep_case)
 
-    preparation, width, kind = (
-        reader.preparation(schema),
-        len(schema.feature_names),
-        np.asarray(reader.y).dtype,
-    )
+    preparation = reader.preparation(schema)
+    width = len(schema.feature_names)
+    kind = np.asarray(reader.y).dtype
     pairs = [pair for pair in zip(each(_encoded, parts, preparation), lengths, strict=True) if pair[1]]
     encoded = da.concatenate([da.from_delayed(pair[0], (length, width), float) for pair, length in pairs])
     y = da.concatenate([da.from_delayed(pair[1], (length,), kind) for pair, length in pairs])

@@ -84,9 +84,8 @@ def is_libsvm(text: str, needs_pair: bool = True) -> bool:
 
 def read_libsvm(text: str) -> SparseRows:
     """Parse the text. Its rows may all lack a label, as rows to predict do."""
-    text = re.sub(
-        r"0(?<!\d0):\?", "0:nan", text
-    )  # How LIBSVM's manual writes the serial of a row to predict.
+    # How LIBSVM's manual writes the serial of a row to predict.
+    text = re.sub(r"0(?<!\d0):\?", "0:nan", text)
     has_labels = not re.search(r"^[^\S\n]*+\d++:", text, re.MULTILINE) or re.search(
         r"^[^\S\n]*+[^\s:#]++(?:\s|$)", text, re.MULTILINE
     )

@@ -75,9 +75,14 @@ def solve_pieces(pieces: Spread, outline: Program, settings: Settings) -> Outcom
         answer, certificate, unrefined = _improved(pieces, outline, answer, certificate, left)
     run.report(abs(certificate.gap))
     return Outcome(
-        *_support(pieces, answer), answer.w, float(answer.multipliers.sum()),
-        certificate, outcome.steps, unrefined, outcome.at_limit,
-    )  # fmt: skip
+        *_support(pieces, answer),
+        answer.w,
+        float(answer.multipliers.sum()),
+        certificate,
+        outcome.steps,
+        unrefined,
+        outcome.at_limit,
+    )
 
 
 def _side_constraints(outline: Program) -> Program:

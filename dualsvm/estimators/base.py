@@ -40,7 +40,8 @@ from dualsvm.problem.models import fixes_sum
 from dualsvm.problem.stack import Stack
 from dualsvm.solve.choice import may_stack
 from dualsvm.solve.settings import Settings
-from dualsvm.solve.stacked import StackResult, solve_stack
+from dualsvm.solve.stack_result import StackResult
+from dualsvm.solve.stacked import solve_stack
 from dualsvm.specs import ModelSpec
 from dualsvm.threads import slices
 
@@ -140,9 +141,18 @@ class BaseSVM(FittedAttributes, BaseEstimator):
                 y = np.asarray(y, dtype=np.float64)
         kernel, names = settled_kernel(parameters, X, row_weight), vars(self).get("feature_names_in_")
         return Training(
-            X, y, row_weight, weight, kernel, classes, factors, parameters["constraints"], sensitive, names,
+            X,
+            y,
+            row_weight,
+            weight,
+            kernel,
+            classes,
+            class_weight=factors,
+            constraints=parameters["constraints"],
+            sensitive=sensitive,
+            names=names,
             sum_is_fixed=not kernel.semidefinite and fixes_sum(self.spec.builder_for(self)),
-        )  # fmt: skip
+        )
 
     def _settings(self, training: Training, parameters: dict[str, Any] | None = None) -> Settings:
         return settings_of(parameters or self.get_params(deep=False), int(np.count_nonzero(training.weight)))

@@ -18,9 +18,19 @@ from dualsvm.solve.result import Result
 
 
 def kernel_program(
-    X: Any, *, p: Any, u: Any = np.inf, d: Any = (), sign: Any = 1.0, point: Any = None, equality: Any = None,
-    kernel: Any = "rbf", gamma: float | str = "scale", degree: int = 3, coef0: float = 0.0,
-) -> Program:  # fmt: skip
+    X: Any,
+    *,
+    p: Any,
+    u: Any = np.inf,
+    d: Any = (),
+    sign: Any = 1.0,
+    point: Any = None,
+    equality: Any = None,
+    kernel: Any = "rbf",
+    gamma: float | str = "scale",
+    degree: int = 3,
+    coef0: float = 0.0,
+) -> Program:
     """The checked program with Q[j, k] = sign[j] sign[k] K(X[point[j]], X[point[k]]).
 
     ``p``, ``u``, ``sign`` and ``equality`` each take a value for every variable, or one for them all.
@@ -52,9 +62,15 @@ def kernel_program(
 
     equality = (0 if len(d) else NO_EQUALITY) if equality is None else equality
     program = Program(
-        kernel_operator(settled, X), point, for_each("sign", sign), for_each("p", p), for_each("u", u),
-        for_each("equality", equality, None), d, np.ones(point.size),
-    )  # fmt: skip
+        kernel_operator(settled, X),
+        point,
+        for_each("sign", sign),
+        for_each("p", p),
+        for_each("u", u),
+        for_each("equality", equality, None),
+        d,
+        np.ones(point.size),
+    )
     validate(program)
     return program
 

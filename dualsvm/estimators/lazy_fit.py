@@ -128,10 +128,20 @@ def _solved(
     attempt = Attempt(BACKEND.name, time.monotonic() - began, found.certificate.reason)
     w, b = outline.split_intercept(found.w[None], np.array([found.b]))
     return Solved(
-        found.support, found.alpha, coefficients, np.array([len(found.support)]), w, b,
-        sides.shadow_prices(found.sides) if sides else [],
-        [found.certificate], [BACKEND.name], [(attempt,)], np.array([found.steps]), [found.unrefined], found.at_limit,
-    )  # fmt: skip
+        support=found.support,
+        alpha=found.alpha,
+        coefficients=coefficients,
+        sizes=np.array([len(found.support)]),
+        w=w,
+        b=b,
+        shadow_prices=sides.shadow_prices(found.sides) if sides else [],
+        certificates=[found.certificate],
+        backends=[BACKEND.name],
+        attempts=[(attempt,)],
+        iterations=np.array([found.steps]),
+        unrefined=[found.unrefined],
+        at_limit=found.at_limit,
+    )
 
 
 def _row_weights(chunk: Chunk) -> Floats:

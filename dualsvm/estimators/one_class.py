@@ -16,7 +16,7 @@ from dualsvm.problem.program import Program
 from dualsvm.problem.stack import Stack
 from dualsvm.solve.distance import is_zero_weight, weight_norm
 from dualsvm.solve.result import Result
-from dualsvm.solve.stacked import StackResult
+from dualsvm.solve.stack_result import StackResult
 from dualsvm.specs import MODELS
 
 ON_BOUNDARY = 1e-11

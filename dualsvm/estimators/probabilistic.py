@@ -17,7 +17,7 @@ from dualsvm.estimators.record import Solved
 from dualsvm.estimators.typed_bases import available_if
 from dualsvm.problem.stack import Stack
 from dualsvm.solve.settings import Settings
-from dualsvm.solve.stacked import StackResult
+from dualsvm.solve.stack_result import StackResult
 
 
 def _wants_probabilities(model: "Probabilistic") -> bool:

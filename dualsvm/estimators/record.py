@@ -18,7 +18,7 @@ from dualsvm.estimators.problems import Problem
 from dualsvm.estimators.training import Training
 from dualsvm.problem.stack import Stack
 from dualsvm.solve.result import Attempt
-from dualsvm.solve.stacked import StackResult
+from dualsvm.solve.stack_result import StackResult
 
 _FEW_WEIGHTS = 2**20
 """A linear model always keeps this many entries of w (8 MB), or as many as its training data has."""
@@ -108,10 +108,8 @@ class Solved:
         else:
             alpha, coefficients = solutions.alpha[None], stack.variables.sign * solutions.alpha
             used = np.flatnonzero(solutions.alpha)
-            support, sizes = (
-                problem.rows[stack.variables.point[used]],
-                np.diff(np.searchsorted(used, stack.starts)),
-            )
+            support = problem.rows[stack.variables.point[used]]
+            sizes = np.diff(np.searchsorted(used, stack.starts))
         b = solutions.multipliers.sum(axis=1) / max(stack.d.shape[1], 1)
         if problem.offsets is not None and len(stack) == 1:
             b = np.array([problem.reported(solution).b])
@@ -119,9 +117,20 @@ class Solved:
             b -= stack.sum(coefficients * problem.offsets[stack.variables.point])
         w, b = stack.variables.split_intercept(solutions.w, b)
         return cls(
-            support, alpha[:, used], coefficients[used], sizes, w, b, prices, found.certificates,
-            found.backends, found.attempts, found.iterations, found.unrefined, bool(found.at_limit.any()),
-        )  # fmt: skip
+            support=support,
+            alpha=alpha[:, used],
+            coefficients=coefficients[used],
+            sizes=sizes,
+            w=w,
+            b=b,
+            shadow_prices=prices,
+            certificates=found.certificates,
+            backends=found.backends,
+            attempts=found.attempts,
+            iterations=found.iterations,
+            unrefined=found.unrefined,
+            at_limit=bool(found.at_limit.any()),
+        )
 
 
 def keeps_w(training: Training) -> bool:
@@ -174,9 +183,15 @@ def assembled(
             groups, minlength=1 if training.classes is None else len(training.classes)
         )
         return DecisionFunction(
-            kernel, sign * joined("b") + 0.0, np.empty((0, 0)), n_support.astype(np.int32), None, support,
-            sign * joined("w") + 0.0, training.classes,
-        ), record  # fmt: skip
+            kernel,
+            intercept=sign * joined("b") + 0.0,
+            dual_coef=np.empty((0, 0)),
+            n_support=n_support.astype(np.int32),
+            support_vectors=None,
+            support=support,
+            coef=sign * joined("w") + 0.0,
+            classes=training.classes,
+        ), record
     support, n_support, dual_coef = _layout(training, rows, sizes, sign * joined("coefficients"))
     decision = DecisionFunction(
         kernel,

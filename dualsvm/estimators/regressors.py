@@ -13,7 +13,7 @@ from dualsvm.estimators.lazy import lazy_for_dask, score_with
 from dualsvm.estimators.record import Solved
 from dualsvm.estimators.typed_bases import RegressorMixin
 from dualsvm.problem.stack import Stack
-from dualsvm.solve.stacked import StackResult
+from dualsvm.solve.stack_result import StackResult
 from dualsvm.specs import MODELS
 
 

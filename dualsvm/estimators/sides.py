@@ -186,9 +186,13 @@ def _position(column: Any, width: int, names: Any) -> int:
         return int(column)
     if names is not None and column in list(names):
         return list(names).index(column)
-    known = f"The columns are {', '.join(names[:20])}." if names is not None else (
-        f"Use a position below {width}, or fit on a DataFrame. In a Pipeline, use set_output(transform='pandas')."
-    )  # fmt: skip
+    known = (
+        f"The columns are {', '.join(names[:20])}."
+        if names is not None
+        else (
+            f"Use a position below {width}, or fit on a DataFrame. In a Pipeline, use set_output(transform='pandas')."
+        )
+    )
     raise InputError(f"A constraint names the column {column!r}, which X does not have. {known}")
 
 

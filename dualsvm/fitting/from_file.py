@@ -38,9 +38,15 @@ class FileFit:
 
 
 def fit_file(
-    source: str, output: str, data_options: DataOptions, options: ModelOptions, solver: dict[str, Any],
-    folds: Folds | None = None, on_cluster: bool = False, scoring: str | None = None,
-) -> FileFit:  # fmt: skip
+    source: str,
+    output: str,
+    data_options: DataOptions,
+    options: ModelOptions,
+    solver: dict[str, Any],
+    folds: Folds | None = None,
+    on_cluster: bool = False,
+    scoring: str | None = None,
+) -> FileFit:
     """Read, choose by cross-validation if ``folds`` is given, fit, and write the model.
 
     Args:

@@ -95,9 +95,8 @@ def _outcomes(
 ) -> results.Outcomes:
     if folds == "loo":
         results.check_for_leaving_out(rows, scorer)
-    if data.preparation.scale == "none" and all_finite(
-        data.encoded
-    ):  # There is nothing to learn from the rows.
+    # Without scaling or imputing, the preparation learns nothing from the rows.
+    if data.preparation.scale == "none" and all_finite(data.encoded):
         if folds == "loo":
             return results.by_leaving_out(models, rows, scorer, None)
         return cross_validated(
@@ -135,9 +134,14 @@ def _prepared_fold(
         models[0], data.preparation.fit_scaling(data.encoded, split[0]).apply(data.encoded), data.y
     )
     outcomes = cross_validated(
-        models, rows, [split], judge, needs_model=scorer.needs_model, any_thread=scorer.is_quick,
+        models,
+        rows,
+        [split],
+        judge,
+        needs_model=scorer.needs_model,
+        any_thread=scorer.is_quick,
         n_jobs=None if effective_n_jobs(None) == 1 else 1,  # The folds have joblib's workers already.
-    )  # fmt: skip
+    )
     return [only for (only,) in outcomes]
 
 

@@ -130,10 +130,14 @@ def suite_edits(baseline: Baseline, cases: Sequence[Case], path: Path) -> str | 
     if present is None:
         return f"The suite {baseline.suite} is gone or unreadable, so any edits to it are unknown."
     then, now = ({json.dumps(case.to_dict(folder)) for case in each} for each in (cases, present))
-    return None if then == now else (
-        f"The suite {baseline.suite} has been edited since the recording, with {counted(len(now - then), 'case')} "
-        f"added and {len(then - now)} removed. Only the recorded cases were checked; run dualsvm record again."
-    )  # fmt: skip
+    return (
+        None
+        if then == now
+        else (
+            f"The suite {baseline.suite} has been edited since the recording, with {counted(len(now - then), 'case')} "
+            f"added and {len(then - now)} removed. Only the recorded cases were checked; run dualsvm record again."
+        )
+    )
 
 
 def unrecordable(report: Report) -> list[ProblemReport]:
@@ -142,9 +146,12 @@ def unrecordable(report: Report) -> list[ProblemReport]:
 
 
 def write_baseline(
-    path: Path, definitions: Sequence[dict[str, Any]], fingerprints: Iterable[str], report: Report,
+    path: Path,
+    definitions: Sequence[dict[str, Any]],
+    fingerprints: Iterable[str],
+    report: Report,
     suite: Path | None = None,
-) -> None:  # fmt: skip
+) -> None:
     """``report`` is the comparison of the cases with these definitions, whose data have these fingerprints."""
     plan, used = report.plan, report.problems[0].settings
     options = {

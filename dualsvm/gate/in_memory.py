@@ -61,10 +61,8 @@ def _study(estimator: Any, data: dict[str, Any]) -> Study:
 
 def _definition(report: Report) -> dict[str, Any]:
     """It is only compared, and never built again. The sizes show a change in a pipeline's earlier steps."""
-    estimator, programs = (
-        report.problems[0].study.estimator,
-        [each.problem.program for each in report.problems],
-    )
+    estimator = report.problems[0].study.estimator
+    programs = [each.problem.program for each in report.problems]
     values = {"data": IN_MEMORY, "model": estimator.spec.name, **named_infinity(parameters_of(estimator))}
     sizes = {"variables": sum(map(len, programs)), "weights": programs[0].linear and programs[0].linear.width}
     return dict(plain_values(values | sizes))

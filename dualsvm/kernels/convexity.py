@@ -74,9 +74,13 @@ def kernel_operator(
 
 
 def _mended(
-    kernel: Kernel, points: KernelOperator, lopsided: KernelOperator | None, indefinite: str, sum_is_fixed: bool,
+    kernel: Kernel,
+    points: KernelOperator,
+    lopsided: KernelOperator | None,
+    indefinite: str,
+    sum_is_fixed: bool,
     whole_rows: int,
-) -> KernelOperator:  # fmt: skip
+) -> KernelOperator:
     """``points`` with the least change that serves. ``lopsided`` is the matrix as given, if that was asymmetric."""
     flaw, offsets = _flaw(kernel, points, whole_rows), None
     conditional = flaw and _flaw(kernel, points, whole_rows, centred=True)

@@ -19,18 +19,29 @@ _EXTENDED: WeakKeyDictionary[FactorOperator, dict[float, FactorOperator]] = Weak
 
 
 def linear_classification(
-    points: FactorOperator, y: Floats, weight: Floats, C: float, loss: str = "squared_hinge",
-    fit_intercept: bool = True, intercept_scaling: float = 1.0,
-) -> Program:  # fmt: skip
+    points: FactorOperator,
+    y: Floats,
+    weight: Floats,
+    C: float,
+    loss: str = "squared_hinge",
+    fit_intercept: bool = True,
+    intercept_scaling: float = 1.0,
+) -> Program:
     """``LinearSVC``'s program, for labels ±1."""
     program = classification(points, y, weight, C, fit_intercept=False)
     return _varied(program, C, loss == "squared_hinge", fit_intercept * float(intercept_scaling))
 
 
 def linear_regression(
-    points: FactorOperator, target: Floats, weight: Floats, C: float, epsilon: float = 0.0,
-    loss: str = "epsilon_insensitive", fit_intercept: bool = True, intercept_scaling: float = 1.0,
-) -> Program:  # fmt: skip
+    points: FactorOperator,
+    target: Floats,
+    weight: Floats,
+    C: float,
+    epsilon: float = 0.0,
+    loss: str = "epsilon_insensitive",
+    fit_intercept: bool = True,
+    intercept_scaling: float = 1.0,
+) -> Program:
     """``LinearSVR``'s program."""
     program = regression(points, target, weight, C, epsilon, fit_intercept=False)
     is_squared = loss == "squared_epsilon_insensitive"

@@ -24,9 +24,15 @@ _MOST_COPIED_ENTRIES = 2**25
 
 
 def cross_validated(
-    models: Sequence[BaseSVM], rows: Rows, splits: list[Split], judge: Judge, *,
-    needs_model: bool = False, any_thread: bool = False, n_jobs: int | None = None,
-) -> list[list[Outcome]]:  # fmt: skip
+    models: Sequence[BaseSVM],
+    rows: Rows,
+    splits: list[Split],
+    judge: Judge,
+    *,
+    needs_model: bool = False,
+    any_thread: bool = False,
+    n_jobs: int | None = None,
+) -> list[list[Outcome]]:
     """For each model, its outcome on each split.
 
     Args:

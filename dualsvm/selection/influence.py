@@ -84,9 +84,14 @@ class LeaveOneOut:
 
 
 def leave_one_out(
-    estimator: BaseSVM, X: Any, y: Any = None, sample_weight: Any = None, *,
-    sensitive: Any = None, n_jobs: int | None = None,
-) -> LeaveOneOut:  # fmt: skip
+    estimator: BaseSVM,
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    sensitive: Any = None,
+    n_jobs: int | None = None,
+) -> LeaveOneOut:
     """Each row's decision value under the model that is fitted without it, as that many refits would give.
 
     γ and the class weights stay at their values for all rows. A row's whole weight is left out.
@@ -119,9 +124,16 @@ def leave_one_out(
         against = np.abs(rows.y - predictions) if task == "regression" else -_margins(scores, training)
     assert model.record_ is not None
     return LeaveOneOut(
-        predictions if task == "regression" else reader.decision_function(scores), predictions, float(score),
-        None if task == "none" else rows.y, against, model.record_.alpha.sum(axis=0), moves, solves, not failures,
-    )  # fmt: skip
+        predictions if task == "regression" else reader.decision_function(scores),
+        predictions,
+        float(score),
+        None if task == "none" else rows.y,
+        against,
+        model.record_.alpha.sum(axis=0),
+        moves,
+        solves,
+        not failures,
+    )
 
 
 def left_out_scores(

@@ -13,7 +13,7 @@ from dualsvm.kernels.operators import KernelOperator
 from dualsvm.kernels.shared import held_whole
 from dualsvm.problem.stack import Solutions, Stack
 from dualsvm.solve.settings import Settings
-from dualsvm.solve.stacked import StackResult
+from dualsvm.solve.stack_result import StackResult
 
 
 def for_many_solves(batch: Batch, model: BaseSVM, settings: Settings) -> Batch:
@@ -44,11 +44,16 @@ def separated(found: StackResult, whole: Stack, stacks: list[Stack]) -> list[Sta
                 solutions.multipliers[own],
                 None if solutions.w is None else solutions.w[own],
             ),
-            _Some(found.certificates, range(own.start, own.stop)), found.backends[own], found.attempts[own],
-            found.iterations[own], found.unrefined[own], found.at_limit[own], found.exact[own],
+            _Some(found.certificates, range(own.start, own.stop)),
+            found.backends[own],
+            found.attempts[own],
+            found.iterations[own],
+            found.unrefined[own],
+            found.at_limit[own],
+            found.exact[own],
         )
         for own in map(slice, ends, ends[1:])
-    ]  # fmt: skip
+    ]
 
 
 def unproven(found: StackResult) -> list[Certificate]:

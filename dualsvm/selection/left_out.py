@@ -26,7 +26,8 @@ from dualsvm.selection.pivots import Pivots
 from dualsvm.selection.workers import run_all
 from dualsvm.solve.choice import may_stack
 from dualsvm.solve.settings import Settings
-from dualsvm.solve.stacked import StackResult, solve_stack
+from dualsvm.solve.stack_result import StackResult
+from dualsvm.solve.stacked import solve_stack
 from dualsvm.threads import slices
 
 
@@ -201,9 +202,8 @@ class _Full:
         heads, starts = change.indptr[:-1], change.indptr + np.arange(len(point) + 1)
         used, values = np.insert(change.indices, heads, point), np.insert(change.data, heads, 0.0)
         points = batch.points
-        if (
-            points.shift or points.as_given or points.offsets is not None
-        ):  # The model predicts with it unmended.
+        # The model predicts with it unmended.
+        if points.shift or points.as_given or points.offsets is not None:
             points, used = TileOperator(batch.training.kernel, batch.training.X), batch.rows[used]
         products = points.stacked_times(used, starts, values)
         return products[starts[:-1]], np.add.reduceat(products * values, starts[:-1]).clip(0)

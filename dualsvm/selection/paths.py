@@ -97,9 +97,13 @@ class Path:
                 outcome.fit_seconds += (time.perf_counter() - began) / len(outcomes)
 
     def _step(
-        self, model: BaseSVM, members: list[tuple[Fold, Batch]], points: KernelOperator | None,
-        last: tuple[Stack, Solutions] | None, outcomes: list[Outcome],
-    ) -> tuple[Stack, Solutions] | None:  # fmt: skip
+        self,
+        model: BaseSVM,
+        members: list[tuple[Fold, Batch]],
+        points: KernelOperator | None,
+        last: tuple[Stack, Solutions] | None,
+        outcomes: list[Outcome],
+    ) -> tuple[Stack, Solutions] | None:
         """Add one candidate's answers to ``outcomes``, and give a start for the next."""
         stacks, problems = map(list, zip(*(model._stacked(batch) for _, batch in members), strict=True))
         places = [fold.train[batch.rows] for fold, batch in members]

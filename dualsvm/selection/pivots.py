@@ -120,9 +120,8 @@ class Pivots:
             np.eye(width),
         )
         diagonal = np.einsum("kii->ki", system)
-        diagonal += is_swapped[place] * (
-            1e-15 * np.abs(diagonal) + 1e-30
-        )  # One singular case must not stop all.
+        # One singular case must not stop all.
+        diagonal += is_swapped[place] * (1e-15 * np.abs(diagonal) + 1e-30)
         inputs = np.linalg.solve(system, wanted[:, :, None])[:, :, 0]
         layout = inputs.ravel(), chosen.ravel(), width * np.arange(len(beta) + 1)
         change = sparse.csr_array(layout, (len(beta), count)) @ self._effects

@@ -91,9 +91,8 @@ class Search(_Found, BaseEstimator):
         grid = grid_of(axes, rows.training)
         models = [copy(template) for _ in grid]
         for model, candidate in zip(models, grid, strict=True):
-            model.__dict__.update(
-                candidate
-            )  # set_params reads the signature, which takes as long as a solve.
+            # set_params reads the signature, which takes as long as a solve.
+            model.__dict__.update(candidate)
         scorer = Scorer.checked(self.scoring, template, rows.training, sample_weight is not None)
         outcomes = self._outcomes(models, rows, scorer, groups)
         table = results.cv_results(grid, outcomes)
@@ -153,9 +152,14 @@ class Search(_Found, BaseEstimator):
     def _outcomes(self, models: list[BaseSVM], rows: Rows, scorer: Scorer, groups: Any) -> results.Outcomes:
         if not (isinstance(self.cv, str) and self.cv == "loo"):
             return cross_validated(
-                models, rows, splits_of(self.cv, rows, groups), scorer,
-                needs_model=scorer.needs_model, any_thread=scorer.is_quick, n_jobs=self.n_jobs,
-            )  # fmt: skip
+                models,
+                rows,
+                splits_of(self.cv, rows, groups),
+                scorer,
+                needs_model=scorer.needs_model,
+                any_thread=scorer.is_quick,
+                n_jobs=self.n_jobs,
+            )
         if groups is not None:
             raise InputError(
                 "cv='loo' has no use for groups. To leave out each group, use cv=LeaveOneGroupOut()."

@@ -100,11 +100,9 @@ def solve_raw(
     """
     validate(program)
     with borrowed_cores():
-        job, backend, log = (
-            Job(program, settings, is_raw=True),
-            next(candidates(program, settings)),
-            log or CallLog(),
-        )
+        job = Job(program, settings, is_raw=True)
+        backend = next(candidates(program, settings))
+        log = log or CallLog()
         return job.run_once(backend, log) if single_call else job.run(backend, None, refining=False, log=log)
 
 

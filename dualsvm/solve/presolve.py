@@ -77,9 +77,8 @@ class Merge(Change):
         """``owner`` tells the programs of a stack apart, whose variables are never merged with each other's."""
         self.program, self._original = program, program
         self.merged: Ints | None = None
-        if (
-            program.ridge
-        ):  # Copies are no ties under a squared loss, and finding them costs more than it saves.
+        # Copies are no ties under a squared loss, and finding them costs more than it saves.
+        if program.ridge:
             return
         kind = program.points.first_equal
         if (kind == np.arange(len(kind))).all():

@@ -90,7 +90,11 @@ def stationary_point(program: Program, settings: Settings, solve: Solver) -> Res
             break
         accuracy /= 30
     return Result(
-        solution, certificate, backend, iterations=steps, at_limit=bool(taken),
+        solution,
+        certificate,
+        backend,
+        iterations=steps,
+        at_limit=bool(taken),
         unrefined="the problem is not convex, so it has no canonical optimum",
         attempts=(Attempt(backend, time.monotonic() - began, certificate.reason),),
-    )  # fmt: skip
+    )

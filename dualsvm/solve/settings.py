@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from dualsvm import tuning
-from dualsvm.backends.base import Answer, Backend, LimitReached, Options, Request, Start
+from dualsvm.arrays import Floats
+from dualsvm.backends.base import Answer, Backend, LimitReached, Options, Request, StackRequest, Start
 from dualsvm.certificate import DEFAULT_TOL
 from dualsvm.memory import machine_bytes
 from dualsvm.problem.program import Program
@@ -59,6 +60,11 @@ class Settings:
     def deadline(self) -> float:
         """When a solve that starts now must end, on the clock of ``time.monotonic``."""
         return math.inf if self.time_limit is None else time.monotonic() + self.time_limit
+
+    def stack_request(self, start: Floats | None, seconds: float, deadline: float) -> StackRequest:
+        return StackRequest(
+            start, seconds, deadline, self.max_iter, self.matrix_rows, self.shrinking, self.seed, self.tol
+        )
 
 
 class Run:

@@ -1,16 +1,14 @@
 """Solve a whole stack: all programs in one go where a backend can, and one by one where that falls short."""
 
-import math
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from dualsvm import tuning
-from dualsvm.arrays import EPS, Floats, Ints, Mask
-from dualsvm.backends.base import Backend, StackAnswer, StackRequest
-from dualsvm.certificate import Certificate, certify_stack
+from dualsvm.arrays import EPS, Floats, Mask
+from dualsvm.backends.base import Backend, StackRequest
+from dualsvm.certificate import certify_stack
 from dualsvm.memory import require_memory
 from dualsvm.problem.program import Program
 from dualsvm.problem.stack import Solutions, Stack
@@ -19,6 +17,7 @@ from dualsvm.solve.dispatch import refine, solve
 from dualsvm.solve.presolve import StackPresolve
 from dualsvm.solve.result import Attempt, Result
 from dualsvm.solve.settings import Settings
+from dualsvm.solve.stack_result import StackResult
 from dualsvm.threads import borrowed_cores
 
 _HARMLESS = 1e-10
@@ -27,31 +26,6 @@ _TOO_LARGE = (
     f"more than {tuning.DCD_MOST_REFINED} support vectors of wide data are off their bounds, and solving for them "
     "exactly would need their whole kernel matrix"
 )
-
-
-@dataclass(eq=False)
-class StackResult:
-    """An answer to each program of a stack. The fields are those of ``Result``, with an entry for each program.
-
-    Attributes:
-        exact: Whether the stack's backend found the one optimum, so that nothing was left to refine.
-    """
-
-    solutions: Solutions
-    certificates: Sequence[Certificate]
-    backends: list[str]
-    attempts: list[tuple[Attempt, ...]]
-    iterations: Ints
-    unrefined: list[str | None]
-    at_limit: Mask
-    exact: Mask
-
-    def result(self, stack: Stack, position: int) -> Result:
-        return Result(
-            stack.solution(self.solutions, position), self.certificates[position], self.backends[position],
-            iterations=int(self.iterations[position]), at_limit=bool(self.at_limit[position]),
-            unrefined=self.unrefined[position], attempts=self.attempts[position],
-        )  # fmt: skip
 
 
 def solve_stack(
@@ -66,48 +40,32 @@ def solve_stack(
         carry_w: For a linear kernel, whether to give each program's w. If not, the answers have it only where
             summing it from α would cancel.
     """
-    deadline, count = settings.deadline(), len(stack)
-    carry_w = carry_w and stack.variables.linear is not None
+    deadline, carry_w = settings.deadline(), carry_w and stack.variables.linear is not None
+    own_w: dict[int, Floats] = {}
     with borrowed_cores():
         held = _with_entries_at_hand(stack, settings)
-        if not stack.variables.points.convex or (choice := stack_backend(held, settings)) is None:
-            found, answer, overran = _unsolved(stack, carry_w), None, False
-        else:
+        if choice := stack.variables.points.convex and stack_backend(held, settings):
             backend, seconds, overran = choice
-            request = StackRequest(
-                None,
-                seconds,
-                deadline,
-                settings.max_iter,
-                settings.matrix_rows,
-                settings.shrinking,
-                settings.seed,
-                settings.tol,
-            )
-            found, answer = _at_once(stack, held, backend, request, settings, start, carry_w)
-        if not (pending := [k for k in np.flatnonzero(~found.exact).tolist() if not found.unrefined[k]]):
-            return found
-        own_w: dict[int, Floats] = {}
-        found.certificates = certificates = list(found.certificates)
-        for position in pending:
+            request = settings.stack_request(start.alpha if start else None, seconds, deadline)
+            found, finished = _at_once(stack, held, backend, request, settings, carry_w)
+        else:
+            found = StackResult.unsolved(stack, carry_w)
+        for position in np.flatnonzero(~found.exact).tolist():
+            if found.unrefined[position]:
+                continue
             program, left = stack.program(position), replace(settings, time_limit=deadline - time.monotonic())
-            if answer is None:
-                result = solve(program, left, stack.solution(start, position) if start else None)
+            if choice:
+                result = _finished(program, found.result(stack, position), finished[position], left, overran)
             else:
-                result = _finished(
-                    program, found.result(stack, position), answer.finished[position], left, overran
-                )
-            certificates[position] = result.certificate
-            _keep(found, stack, position, result)
-            if result.solution.w is not None and not carry_w and _needs_own_w(program, result):
-                require_memory(
-                    24.0 * count * len(result.solution.w), "The model's weights", "Merge some classes."
-                )
-                own_w[position] = result.solution.w
+                result = solve(program, left, stack.solution(start, position) if start else None)
+            found.keep(stack, position, result)
+            if (w := result.solution.w) is not None and not carry_w and _needs_own_w(program, result):
+                require_memory(24.0 * len(stack) * len(w), "The model's weights", "Merge some classes.")
+                own_w[position] = w
     if own_w:
-        w = stack.weights(found.solutions.alpha)
-        w[list(own_w)] = list(own_w.values())
-        found.solutions = replace(found.solutions, w=w)
+        weights = stack.weights(found.solutions.alpha)
+        weights[list(own_w)] = list(own_w.values())
+        found.solutions = replace(found.solutions, w=weights)
     return found
 
 
@@ -125,25 +83,14 @@ def _with_entries_at_hand(stack: Stack, settings: Settings) -> Stack:
     return replace(stack, variables=replace(stack.variables, points=points.stored()))
 
 
-def _unsolved(stack: Stack, carry_w: bool) -> StackResult:
-    count, linear, nothing = len(stack), stack.variables.linear, np.zeros(len(stack), dtype=bool)
-    w = np.zeros((count, linear.width)) if linear is not None and carry_w else None
-    unproven = Certificate(math.inf, -math.inf, math.inf, math.inf, math.inf, math.inf, False)
-    return StackResult(
-        Solutions(np.zeros(len(stack.variables)), np.zeros(stack.d.shape), w), [unproven] * count, [""] * count,
-        [()] * count, np.zeros(count, np.intp), [None] * count, nothing, nothing.copy(),
-    )  # fmt: skip
-
-
 def _at_once(
-    stack: Stack, held: Stack, backend: Backend, request: StackRequest, settings: Settings,
-    start: Solutions | None, carry_w: bool,
-) -> tuple[StackResult, StackAnswer]:  # fmt: skip
-    """The backend's answers to all programs, with their certificates."""
+    stack: Stack, held: Stack, backend: Backend, request: StackRequest, settings: Settings, carry_w: bool
+) -> tuple[StackResult, Mask]:
+    """The backend's answers to all programs, with their certificates, and which are near enough to refine."""
     began, count, presolve = time.monotonic(), len(stack), StackPresolve(held)
-    answer = backend.solve_stack(
-        presolve.stack, request._replace(start=presolve.apply(start.alpha) if start else None)
-    )
+    if request.start is not None:
+        request = request._replace(start=presolve.apply(request.start))
+    answer = backend.solve_stack(presolve.stack, request)
     solutions = presolve.undo(answer.alpha, answer.multipliers, stack if carry_w else None, answer.w)
     judged = stack if carry_w else held
     if (given := stack.variables.points.as_given) is not None:
@@ -153,13 +100,19 @@ def _at_once(
         settings.progress(backend.name, abs(certificates[certificates.worst].gap))
     attempt = Attempt(backend.name, (time.monotonic() - began) / count)
     found = StackResult(
-        solutions, certificates, [backend.name] * count, [(attempt,)] * count, answer.steps, [None] * count,
-        np.zeros(count, dtype=bool), answer.exact & certificates.certified,
-    )  # fmt: skip
+        solutions,
+        certificates,
+        backends=[backend.name] * count,
+        attempts=[(attempt,)] * count,
+        iterations=answer.steps,
+        unrefined=[None] * count,
+        at_limit=np.zeros(count, dtype=bool),
+        exact=answer.exact & certificates.certified,
+    )
     if answer.too_large is not None:
         for position in np.flatnonzero(answer.too_large & certificates.certified).tolist():
             found.unrefined[position] = _TOO_LARGE
-    return found, answer
+    return found, answer.finished
 
 
 def _finished(program: Program, first: Result, is_near: bool, settings: Settings, overran: bool) -> Result:
@@ -175,19 +128,6 @@ def _finished(program: Program, first: Result, is_near: bool, settings: Settings
         return replace(result, iterations=result.iterations + first.iterations)
     why = first.certificate.reason if is_near else "it overran the time that the next backend should take"
     return replace(result, attempts=(replace(first.attempts[0], failure=why), *result.attempts))
-
-
-def _keep(found: StackResult, stack: Stack, position: int, result: Result) -> None:
-    solutions, solution = found.solutions, result.solution
-    solutions.alpha[stack.span(position)], solutions.multipliers[position] = (
-        solution.alpha,
-        solution.multipliers,
-    )
-    if solutions.w is not None:
-        solutions.w[position] = solution.w
-    found.backends[position], found.attempts[position] = result.backend, result.attempts
-    found.iterations[position], found.at_limit[position] = result.iterations, result.at_limit
-    found.unrefined[position] = result.unrefined
 
 
 def _needs_own_w(program: Program, result: Result) -> bool:

@@ -126,9 +126,7 @@ class _StallWatch:
         shrunk, gap = self._shrunk, self._shrunk.gap()
         gained = (shrunk.program.sign * (self._alpha - shrunk.alpha)) @ (shrunk.slope + self._slope) / 2
         stalled = gap > 0.9 * self._least_gap and gained < 0.01 * gap
-        self._least_gap, self._alpha, self._slope = (
-            min(gap, self._least_gap),
-            shrunk.alpha.copy(),
-            shrunk.slope.copy(),
-        )
+        self._least_gap = min(gap, self._least_gap)
+        self._alpha = shrunk.alpha.copy()
+        self._slope = shrunk.slope.copy()
         return bool(stalled)

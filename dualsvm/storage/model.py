@@ -124,9 +124,15 @@ class Model:
         return Preparation(SparseSchema(self.first_index, width), self.task, labels or None, keep_case)
 
     def predict(
-        self, source: Source, options: FormatOptions | None = None, impute: bool | None = None,
-        *, scores: bool = False, probabilities: bool = False, keep: Sequence[str] = (),
-    ) -> Predictions:  # fmt: skip
+        self,
+        source: Source,
+        options: FormatOptions | None = None,
+        impute: bool | None = None,
+        *,
+        scores: bool = False,
+        probabilities: bool = False,
+        keep: Sequence[str] = (),
+    ) -> Predictions:
         """Predict every row of a raw file. The keywords add to the result's ``columns``, as the command's flags do."""
         if scores and self.task == "regression":
             raise InputError("A regression's score is its prediction. Leave out --scores.")

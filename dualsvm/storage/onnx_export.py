@@ -74,9 +74,8 @@ def _converted(export: Any, model: Model) -> Any:
 
     inputs = [("X", FloatTensorType([None, model.estimator.n_features_in_]))]
     with warnings.catch_warnings():
-        warnings.simplefilter(
-            "ignore", FutureWarning
-        )  # It reads attributes that scikit-learn has deprecated.
+        # It reads attributes that scikit-learn has deprecated.
+        warnings.simplefilter("ignore", FutureWarning)
         return convert_sklearn(export, "dualsvm", inputs, options=_OPTIONS)
 
 

@@ -110,25 +110,20 @@ def _filled(export: Any, model: BaseSVM, decision: DecisionFunction) -> Any:
         zeros = sparse.csr_matrix((len(decision.intercept), model.n_features_in_))
         decision = weights_as_vectors(decision, zeros if decision.sparse else zeros.toarray())
         decision = replace(decision, dual_coef=0 * decision.dual_coef)
-    vectors, intercept, count = (
-        decision.support_vectors,
-        decision.intercept.copy(),
-        decision.dual_coef.shape[1],
-    )
+    vectors = decision.support_vectors
+    intercept = decision.intercept.copy()
+    count = decision.dual_coef.shape[1]
     support, has_classes = decision.support, decision.classes is not None
     export.shape_fit_ = model.record_.shape_fit if model.record_ else vectors.shape
     if callable(export.kernel):  # scikit-learn calls it on all the rows that it holds, so it gets only these.
-        export._BaseLibSVM__Xfit, export.shape_fit_, support = (
-            deepcopy(as_given(vectors)),
-            vectors.shape,
-            None,
-        )
+        export._BaseLibSVM__Xfit = deepcopy(as_given(vectors))
+        export.shape_fit_ = vectors.shape
+        support = None
     if callable(export.kernel) or decision.kernel.is_precomputed:
         vectors = np.empty((0, 0))
     if model.spec.task == "none":
-        if (
-            model.record_
-        ):  # LIBSVM counts a row on the boundary as outside, and an exact fit has rows right on it.
+        # LIBSVM counts a row on the boundary as outside, and an exact fit has rows right on it.
+        if model.record_:
             intercept += np.minimum(ON_BOUNDARY * np.abs(intercept), TOLERANCE / 2)
         export.offset_ = -intercept
     export._sparse = sparse.issparse(vectors)

@@ -75,12 +75,8 @@ def improve(
     for i in range(size):
         k = chosen[i]
         own[i], slot[i], table[G, i] = point[k], -1, scores[point[k]] + q[k] + multipliers[group[k]]
-        table[BETA, i], table[LOW, i], table[HIGH, i], table[DIAGONAL, i] = (
-            beta[k],
-            low[k],
-            high[k],
-            length[k] ** 2,
-        )
+        table[BETA, i], table[LOW, i], table[HIGH, i] = beta[k], low[k], high[k]
+        table[DIAGONAL, i] = length[k] ** 2
         for each in range(groups):
             other = each != group[k] % groups
             table[BARS + 2 * each, i] = BARRED * (other | (beta[k] >= high[k]))

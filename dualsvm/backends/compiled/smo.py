@@ -59,9 +59,15 @@ def solve_run(
             local[k - first] = place[every.point[k]] - 1
         cache, scores = open_cache(recipe, points[:count], outer), np.zeros(count)
         state = State(
-            local, every.group[first:end], every.low[first:end], every.high[first:end], every.q[first:end],
-            every.length[first:end], every.beta[first:end], scores,
-        )  # fmt: skip
+            local,
+            every.group[first:end],
+            every.low[first:end],
+            every.high[first:end],
+            every.q[first:end],
+            every.length[first:end],
+            every.beta[first:end],
+            scores,
+        )
         if not plan.accuracy:
             balance(state, totals[program], plan.seed)
             add_rows(cache, local, state.beta, scores)

@@ -41,16 +41,16 @@ def improve_from(
     """Steps from ``alpha``, where the gradient in sign × α is ``slope``. Also gives that gradient's change."""
     size = min(len(alpha), tuning.SMO_SIZES_ON_DEMAND[1])
     plan = Plan(
-        max(float(accuracy), 1e-300),
-        0.0,
-        0.0,
-        tuning.SMO_MARGIN,
-        size,
-        0,
-        limit,
-        math.inf,
-        0,
-        tuning.SMO_PACE,
+        accuracy=max(float(accuracy), 1e-300),
+        scale=0.0,
+        roundoff=0.0,
+        margin=tuning.SMO_MARGIN,
+        working_set=size,
+        most_free=0,
+        most_steps=limit,
+        work=math.inf,
+        seed=0,
+        pace=tuning.SMO_PACE,
     )
     return _run(stack, alpha, np.array(slope), plan, size**2, math.inf)
 
@@ -62,14 +62,18 @@ def _run(
     recipe, reach, point = variables.points.recipe, sign * variables.u, np.array(variables.point, np.intp)
     assert recipe is not None
     every = State(
-        point, variables.equality.astype(np.intp), np.minimum(reach, 0.0), np.maximum(reach, 0.0), q,
-        np.sqrt(np.abs(variables.points.diagonal[point])), sign * start, np.zeros(len(sign)),
-    )  # fmt: skip
-    longest = int((stack.starts[1:] - stack.starts[:-1]).max())
-    plan, points = (
-        plan._replace(working_set=min(plan.working_set, longest)),
-        min(longest, len(recipe.offsets)),
+        point=point,
+        group=variables.equality.astype(np.intp),
+        low=np.minimum(reach, 0.0),
+        high=np.maximum(reach, 0.0),
+        q=q,
+        length=np.sqrt(np.abs(variables.points.diagonal[point])),
+        beta=sign * start,
+        scores=np.zeros(len(sign)),
     )
+    longest = int((stack.starts[1:] - stack.starts[:-1]).max())
+    plan = plan._replace(working_set=min(plan.working_set, longest))
+    points = min(longest, len(recipe.offsets))
     totals, results = np.array(stack.d, np.float64), np.zeros((len(stack), stack.d.shape[1] + 3))
     results[:, 0] = UNFINISHED
     spaces: list[Floats] = []

@@ -71,9 +71,8 @@ def balance(state: State, totals: Floats, seed: int) -> None:
         for turn in range(2 * count if own >= 0 else 0):
             if abs(excess) <= 1e-15 * size:
                 break
-            k = (
-                seed + turn * 1_000_000_007
-            ) % count  # Data is often sorted, and would make a lopsided start.
+            # Data is often sorted, and would make a lopsided start.
+            k = (seed + turn * 1_000_000_007) % count
             if group[k] == own and (turn >= count or low[k] < beta[k] < high[k]):
                 moved = min(max(beta[k] - excess, low[k]), high[k])
                 excess, size, beta[k] = excess + (moved - beta[k]), size + abs(moved), moved

@@ -38,9 +38,16 @@ class MarginDisplay:
     """
 
     def __init__(
-        self, estimator: Any, X: Any, y: Any = None, *, view: str = "auto",
-        feature_names: Sequence[str] | None = None, target_name: str | None = None, **fit_params: Any,
-    ) -> None:  # fmt: skip
+        self,
+        estimator: Any,
+        X: Any,
+        y: Any = None,
+        *,
+        view: str = "auto",
+        feature_names: Sequence[str] | None = None,
+        target_name: str | None = None,
+        **fit_params: Any,
+    ) -> None:
         self._subject = subject = Subject(estimator, X, y)
         self.table: KKTTable = kkt_table(subject.model, subject.prepared(X), y, **fit_params)
         self.view = make_view(
@@ -54,9 +61,18 @@ class MarginDisplay:
 
     @classmethod
     def from_estimator(
-        cls, estimator: Any, X: Any, y: Any = None, *, ax: Any = None, legend: bool = True, view: str = "auto",
-        feature_names: Sequence[str] | None = None, target_name: str | None = None, **fit_params: Any,
-    ) -> Self:  # fmt: skip
+        cls,
+        estimator: Any,
+        X: Any,
+        y: Any = None,
+        *,
+        ax: Any = None,
+        legend: bool = True,
+        view: str = "auto",
+        feature_names: Sequence[str] | None = None,
+        target_name: str | None = None,
+        **fit_params: Any,
+    ) -> Self:
         """Draw a fitted model with its training data.
 
         Args:
@@ -89,9 +105,16 @@ class MarginDisplay:
         if legend:
             style.add_legend(ax, self.legend_entries_, **style.BESIDE)
             ax.annotate(
-                textwrap.fill(self.note, 70), (0.5, 0), (0, -6), xycoords=ax.xaxis.label, ha="center", va="top",
-                textcoords="offset points", fontsize="small", color=style.FAINT,
-            )  # fmt: skip
+                textwrap.fill(self.note, 70),
+                (0.5, 0),
+                (0, -6),
+                xycoords=ax.xaxis.label,
+                ha="center",
+                va="top",
+                textcoords="offset points",
+                fontsize="small",
+                color=style.FAINT,
+            )
         return self
 
     def _draw_lines(self) -> list[tuple[Any, str]]:

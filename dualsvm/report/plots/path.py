@@ -37,9 +37,15 @@ class PathDisplay:
     """
 
     def __init__(
-        self, estimator: Any, X: Any, y: Any, Cs: Iterable[float] = DEFAULT_CS, *,
-        feature_names: Sequence[str] | None = None, **fit_params: Any,
-    ) -> None:  # fmt: skip
+        self,
+        estimator: Any,
+        X: Any,
+        y: Any,
+        Cs: Iterable[float] = DEFAULT_CS,
+        *,
+        feature_names: Sequence[str] | None = None,
+        **fit_params: Any,
+    ) -> None:
         self.Cs = np.unique(list(Cs))
         if len(self.Cs) < 2 or self.Cs.dtype.kind not in "fi" or not np.isfinite(self.Cs).all():
             raise InputError("A path needs at least two different values of C, all of them finite.")
@@ -57,9 +63,16 @@ class PathDisplay:
 
     @classmethod
     def from_estimator(
-        cls, estimator: Any, X: Any, y: Any, Cs: Iterable[float] = DEFAULT_CS, *, ax: Any = None,
-        feature_names: Sequence[str] | None = None, **fit_params: Any,
-    ) -> Self:  # fmt: skip
+        cls,
+        estimator: Any,
+        X: Any,
+        y: Any,
+        Cs: Iterable[float] = DEFAULT_CS,
+        *,
+        ax: Any = None,
+        feature_names: Sequence[str] | None = None,
+        **fit_params: Any,
+    ) -> Self:
         """Fit a model for each C with ``c_path``, and draw the path.
 
         Args:
