@@ -6,10 +6,15 @@ from collections.abc import Callable, Set
 from functools import cache, partial
 from typing import Any, TypeVar, cast, overload
 
+import numpy as np
+
 from dualsvm.errors import install_command
 from dualsvm.forking import loading
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+non_literal = cast(Callable[[int], int], np.intp)
+"""For a constant that compiled code passes on. Numba would compile the callee again for each literal value."""
 
 
 @cache
@@ -53,7 +58,7 @@ def _announce_compiling() -> None:
 def compiled(function: Function, /) -> Function: ...
 @overload
 def compiled(
-    *, fastmath: Set[str] = ..., inline: bool = ..., inner: bool = ..., leaf: bool = ...
+    *, fastmath: Set[str] = ..., inline: bool = ..., inner: bool = ..., allocates: bool = ...
 ) -> Callable[[Function], Function]: ...
 def compiled(
     function: Function | None = None,
@@ -62,7 +67,7 @@ def compiled(
     fastmath: Set[str] = frozenset({"contract"}),
     inline: bool = False,
     inner: bool = False,
-    leaf: bool = False,
+    allocates: bool = True,
 ) -> Function | Callable[[Function], Function]:
     """Compile a function at its first call. It runs without the GIL, and is cached on disk where possible.
 
@@ -71,24 +76,24 @@ def compiled(
         fastmath: LLVM's fast-math flags. The default allows fused multiply-adds, but no reordering of sums.
         inline: Whether to compile it as part of each compiled caller, which saves the cost of a call.
         inner: Whether only compiled code calls it. It then needs no wrapper and no cache, which compiles sooner.
-        leaf: Whether it is inner and also allocates nothing, so that its arrays' references need no counting.
+        allocates: Whether it makes arrays. If not, or if it is inner, no references to arrays are counted. So a
+            function that allocates must take no array from an inner one, which would never have counted it.
     """
     if function is None:
         return cast(
             Callable[[Function], Function],
-            partial(compiled, fastmath=fastmath, inline=inline, inner=inner, leaf=leaf),
+            partial(compiled, fastmath=fastmath, inline=inline, inner=inner, allocates=allocates),
         )
     import numba
 
     _announce_compiling()
-    inner = inner or leaf
     options = {"nogil": True, "fastmath": set(fastmath), "error_model": "numpy", "no_cfunc_wrapper": True}
     jit = partial(
         numba.njit,
         function,
         inline="always" if inline else "never",
         no_cpython_wrapper=inner,
-        _nrt=not leaf,
+        _nrt=allocates and not inner,
         **options,
     )
     try:

@@ -8,6 +8,8 @@ from dualsvm.threads import slices
 
 _SMALL_ENTRIES = 200_000
 _SPARSE_DENSITY = 0.2
+_NARROW = 16
+"""NumPy reduces over rows that are shorter than this so slowly that transposing them first pays."""
 _CACHED_ENTRIES = 2**15
 """A pass over a sparse matrix takes this many entries at a time, so that it needs no copy of the whole."""
 
@@ -19,9 +21,18 @@ def best_layout(X: Matrix) -> Matrix:
         sample = X[:: max(1, X.shape[0] // 1000)]
         if entries <= _SMALL_ENTRIES or np.count_nonzero(sample) > _SPARSE_DENSITY * sample.size:
             return np.ascontiguousarray(X, dtype=np.float64)
-    elif entries <= _SMALL_ENTRIES or X.nnz > _SPARSE_DENSITY * entries:
+        return _compressed(np.asarray(X, dtype=np.float64))
+    if entries <= _SMALL_ENTRIES or X.nnz > _SPARSE_DENSITY * entries:
         return np.ascontiguousarray(X.toarray(), dtype=np.float64)
     return sparse.csr_array(canonical(X), dtype=np.float64)
+
+
+def _compressed(X: Floats) -> Matrix:
+    """SciPy's own conversion takes five times as long."""
+    filled, (count, width) = np.flatnonzero(X != 0), X.shape
+    index = np.int32 if X.size < 2**31 else np.int64
+    starts = np.searchsorted(filled, width * np.arange(count + 1)).astype(index)
+    return sparse.csr_array((X.ravel()[filled], filled.astype(index) % width, starts), X.shape)
 
 
 def canonical(X: Matrix) -> Matrix:
@@ -46,9 +57,9 @@ def all_finite(X: Matrix) -> bool:
 
 def take_rows(X: Matrix, rows: Ints) -> Matrix:
     """``X[rows]``, without a copy if the rows are consecutive."""
-    if len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all():
+    if len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all():
         return X if len(rows) == X.shape[0] else X[rows[0] : rows[-1] + 1]
-    return X[rows]
+    return X.take(rows, axis=0) if isinstance(X, np.ndarray) else X[rows]
 
 
 def squared_norms(X: Matrix) -> Floats:
@@ -67,6 +78,7 @@ def squared_norms(X: Matrix) -> Floats:
 def column_range(X: Matrix) -> tuple[Floats, Floats]:
     """The least and the greatest value in each column."""
     if not sparse.issparse(X):
+        X = np.asfortranarray(X) if X.shape[1] < _NARROW else X
         return dense(X.min(axis=0)), dense(X.max(axis=0))
     X = canonical(X)
     low = np.full(X.shape[1], np.inf)
@@ -94,7 +106,7 @@ def row_products(X: Matrix, W: Floats, choice: Ints) -> Floats:
     if len(W) == 1:
         return np.asarray(X @ W[0])
     if not sparse.issparse(X):
-        return np.asarray(np.einsum("ij,ij->i", X, W[choice]))
+        return np.asarray(np.einsum("ij,ij->i", X, W.take(choice, axis=0)))
     row = np.repeat(np.arange(X.shape[0]), np.diff(X.indptr))
     return np.bincount(row, X.data * W[choice[row], X.indices], X.shape[0]).astype(np.float64)
 
@@ -129,11 +141,12 @@ def with_constant_column(X: Matrix, value: float) -> Matrix:
 
 def first_equal_row(X: Matrix) -> Ints:
     """For each row, the index of a row that equals it: the same index for all copies of a row."""
-    direction = np.random.default_rng(0).uniform(1, 2, X.shape[1])
+    direction = 2 + np.sin(np.arange(X.shape[1]) ** 1.5)  # As good as random, and quicker.
     # BLAS may round equal rows differently according to their position; einsum does not.
     fingerprint = X @ direction if sparse.issparse(X) else np.einsum("ij,j->i", X, direction)
     first = np.arange(X.shape[0])
-    if np.diff(np.sort(fingerprint)).all():
+    ranked = np.sort(fingerprint)
+    if (ranked[1:] != ranked[:-1]).all():
         return first
     _, leaders, kind = np.unique(fingerprint, return_index=True, return_inverse=True)
     copies = np.flatnonzero(leaders[kind] != first)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pkgutil import resolve_name
 from typing import Any, Literal
 
@@ -61,6 +61,7 @@ class ModelSpec:
         )
 
 
+@cache
 def _resolved(reference: Any) -> Any:
     return resolve_name(reference) if isinstance(reference, str) else reference
 

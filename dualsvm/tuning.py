@@ -37,9 +37,14 @@ STACK_MOST_SECONDS = 0.9
 """Compiled code cannot see Ctrl-C, so it hands a program back after this much work."""
 NEGLIGIBLE_SECONDS = 0.002
 """If one backend is expected to take less, asking the others could only lose time."""
-TINY_PROGRAM = 256
 CHEAP_ENTRY = 3.0
-"""Programs this small get a whole kernel matrix from BLAS, if an entry costs more nanoseconds than this."""
+TINY_PROGRAM = 256
+SMALL_MATRIX = 1200
+"""If an entry costs more nanoseconds than the first, programs or matrices this small get all of K from BLAS."""
+SHORT_ROW = 32
+"""A row of K with no more entries than this takes longer to start than to compute."""
+SHARED_BLOCKS_FROM = 2e8
+"""From this many multiplications in a pair's matrix, sharing saves more than a batch for each pair costs."""
 
 # Leave-one-out
 

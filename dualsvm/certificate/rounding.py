@@ -3,7 +3,7 @@
 import numpy as np
 
 from dualsvm.arrays import EPS, Floats
-from dualsvm.matrices import row_products
+from dualsvm.matrices import row_products, take_rows
 from dualsvm.problem.program import Program
 from dualsvm.problem.stack import Solutions, Stack
 
@@ -37,7 +37,7 @@ def stacked_score_error(stack: Stack, solutions: Solutions, at_stake: Floats) ->
         return np.asarray(ULPS * variables.points.roundoff * weighted * lengths)
     error = np.full(len(variables), stack.spread_out(ULPS * EPS * np.abs(w) @ _column_reach(variables)))
     close = np.flatnonzero(error >= at_stake)
-    rows = variables.linear.magnitudes[variables.point[close]]
+    rows = take_rows(variables.linear.magnitudes, variables.point[close])
     error[close] = ULPS * EPS * row_products(rows, np.abs(w), stack.owner[close])
     return error
 

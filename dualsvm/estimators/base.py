@@ -18,7 +18,7 @@ from dualsvm.backends.table import with_added_backends
 from dualsvm.certificate.verdict import DEFAULT_TOL, Certificate
 from dualsvm.errors import InputError
 from dualsvm.estimators.attributes import FittedAttributes
-from dualsvm.estimators.batches import Batch, batches
+from dualsvm.estimators.batches import Batch, batches, batches_sharing_blocks
 from dualsvm.estimators.declarations import require_fitted, with_parameters
 from dualsvm.estimators.lazy import is_lazy
 from dualsvm.estimators.old_pickles import migrated
@@ -43,13 +43,7 @@ from dualsvm.solve.settings import Settings
 from dualsvm.solve.stack_result import StackResult
 from dualsvm.solve.stacked import solve_stack
 from dualsvm.specs import ModelSpec
-from dualsvm.threads import slices
-
-
-@cache
-def _parameter_names(kind: Any) -> list[str]:
-    """``get_params`` reads the signature at every call, which takes as long as a small solve."""
-    return list(kind._get_param_names())
+from dualsvm.threads import borrowed_cores, in_parallel, slices
 
 
 @with_parameters
@@ -76,6 +70,12 @@ class BaseSVM(FittedAttributes, BaseEstimator):
         """Fit and certify."""
         return self._fit(X, y, sample_weight)
 
+    @classmethod
+    @cache
+    def _get_param_names(cls) -> list[str]:
+        """scikit-learn would read the signature at every ``get_params``, which takes as long as a small solve."""
+        return list(cast(Any, super())._get_param_names())
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = takes_kernel_matrix(self.kernel)
@@ -91,13 +91,19 @@ class BaseSVM(FittedAttributes, BaseEstimator):
 
             return self._store(*fit_lazily(self, self._begin(sensitive), X, y, sample_weight, sensitive))
         parameters = self._begin(sensitive)
-        training = self._training(X, y, sample_weight, sensitive, parameters)
-        settings, parts = self._settings(training, parameters), training.parts
+        # From the start, since BLAS's threads spin for a while after any call, on the cores that ours need.
+        with borrowed_cores():
+            training = self._training(X, y, sample_weight, sensitive, parameters)
+            solved = self._solve(training, self._settings(training, parameters), parameters.get("n_jobs"))
+        return self._store(training, solved)
+
+    def _solve(self, training: Training, settings: Settings, n_jobs: int | None) -> list[Solved]:
+        parts = training.parts
         # The wall clock, since a worker on another machine shares no other.
         end = None if settings.time_limit is None else time.time() + settings.time_limit
-        jobs = 1 if len(parts) == 1 else min(effective_n_jobs(parameters.get("n_jobs")), len(parts))
+        jobs = 1 if len(parts) == 1 else min(effective_n_jobs(n_jobs), len(parts))
         if jobs == 1:
-            return self._store(training, self._solve_parts(training, parts, settings, end))
+            return self._solve_parts(training, parts, settings, end)
         # A few shares for each worker: enough to balance the load, without sending the data for every pair.
         shares = slices(len(parts), -(-len(parts) // (4 * jobs)))
         settings = settings if self.verbose else replace(settings, progress=None)
@@ -105,15 +111,13 @@ class BaseSVM(FittedAttributes, BaseEstimator):
             delayed(with_added_backends(self._solve_parts))(training, parts[share], settings, end)
             for share in shares
         )
-        return self._store(training, list(chain.from_iterable(solved)))
+        return list(chain.from_iterable(solved))
 
     def _begin(self, sensitive: Any) -> dict[str, Any]:
         """The checked parameters. The model counts as unfitted from here until ``_store``."""
         for name in "decision_", "record_":
             self.__dict__.pop(name, None)
-        parameters: dict[str, Any] = {
-            name: getattr(self, name) for name in _parameter_names(cast(Any, type(self)))
-        }
+        parameters: dict[str, Any] = {name: getattr(self, name) for name in self._get_param_names()}
         check_parameters(parameters)
         parameters["constraints"] = listed(parameters.get("constraints"))
         warn_of_unused_groups(parameters["constraints"], sensitive)
@@ -168,15 +172,20 @@ class BaseSVM(FittedAttributes, BaseEstimator):
     def _solve_parts(
         self, training: Training, parts: list[Part], settings: Settings, end: float | None
     ) -> list[Solved]:
-        solved = []
-        for batch in self._batches(training, parts, settings, together=True):
+        def left() -> Settings:
+            return settings if end is None else replace(settings, time_limit=max(end - time.time(), 0.0))
+
+        def solve(batch: Batch) -> Solved:
             stack, problem = self._stacked(batch)
-            left = settings if end is None else replace(settings, time_limit=max(end - time.time(), 0.0))
-            found = solve_stack(stack, left, carry_w=keeps_w(training))
+            found = solve_stack(stack, left(), carry_w=keeps_w(training))
             read = self._read(Solved.of(stack, problem, found), batch, stack, found)
-            left = settings if end is None else replace(settings, time_limit=max(end - time.time(), 0.0))
-            solved.append(self._calibrated(read, batch, stack, found, left))
-        return solved
+            return self._calibrated(read, batch, stack, found, left())
+
+        if len(parts) > 1 and may_stack(settings):
+            with borrowed_cores() as cores:
+                if sharing := batches_sharing_blocks(training, parts, settings.matrix_rows, cores):
+                    return in_parallel(solve, sharing)
+        return list(map(solve, self._batches(training, parts, settings, together=True)))
 
     def _read(self, solved: Solved, batch: Batch, stack: Stack, found: StackResult) -> Solved:
         """``solved``, as this model reports it."""

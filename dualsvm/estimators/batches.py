@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -10,7 +11,9 @@ from dualsvm.arrays import Floats, Ints
 from dualsvm.estimators.problems import Problem
 from dualsvm.estimators.sides import constrained
 from dualsvm.estimators.training import Part, Training
-from dualsvm.kernels.operators import KernelOperator
+from dualsvm.kernels.class_blocks import ClassBlocks, PairOperator
+from dualsvm.kernels.operators import KernelOperator, TileOperator
+from dualsvm.kernels.recipe import BLAS, method_for
 from dualsvm.problem.models import with_offsets
 from dualsvm.problem.program import Program
 from dualsvm.problem.stack import Stack
@@ -61,7 +64,7 @@ class Batch:
 
     def _pairs(self, build: Builder, weight: Floats, is_rowwise: bool) -> Stack:
         """Each pair has its first class's rows and then its second's. Nothing here loops over the pairs."""
-        y, classes = self.training.y[self.rows], np.array(self.parts).ravel()
+        y, classes = self.training.y[self.rows], np.fromiter(chain(*filter(None, self.parts)), np.intp)
         by_class, counts = np.argsort(y, kind="stable"), np.bincount(y)
         sizes, ends = counts[classes], np.cumsum(counts[classes])
         point = by_class[np.arange(ends[-1]) + np.repeat(np.cumsum(counts)[classes] - ends, sizes)]
@@ -104,3 +107,27 @@ def batches(
             yield from batches(training, own, indefinite, matrix_rows, together=False)
         else:
             yield Batch(training, own, rows, points)
+
+
+def batches_sharing_blocks(
+    training: Training, parts: list[Part], matrix_rows: int, cores: int
+) -> list[Batch]:
+    """For wide rows, a batch for each pair, to be solved side by side. None if that would not pay, or not fit."""
+    kernel, X = training.kernel, training.X
+    is_plain = (
+        kernel.semidefinite and kernel.reads_features and not (kernel.is_linear or training.constraints)
+    )
+    if len(parts) < 3 or len(parts) < len(training.parts) or not is_plain:
+        return []
+    rows = training.rows(None)
+    sizes = np.bincount(training.y[rows])
+    if (2 * sizes.mean()) ** 2 * X.shape[1] < tuning.SHARED_BLOCKS_FROM or method_for(X) != BLAS:
+        return []
+    if sizes @ sizes + cores * np.sort(sizes)[-2:].sum() ** 2 > matrix_rows**2:
+        return []
+    rows = rows[np.argsort(training.y[rows], kind="stable")]
+    points = training.points(rows, "error", matrix_rows)
+    assert isinstance(points, TileOperator)
+    blocks = ClassBlocks(points, sizes)
+    pairs = {part: PairOperator(blocks, part) for part in parts if part}
+    return [Batch(training, [part], rows[pair.members], pair) for part, pair in pairs.items()]

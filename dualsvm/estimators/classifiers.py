@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.metrics import accuracy_score
 
 from dualsvm.arrays import Floats
 from dualsvm.certificate.verdict import MOST_ROUNDING
 from dualsvm.errors import InfeasibleError, InputError
+from dualsvm.estimators.accuracy import accuracy
 from dualsvm.estimators.base import BaseSVM, Constrained
 from dualsvm.estimators.batches import Batch
 from dualsvm.estimators.declarations import View, with_parameters
@@ -61,7 +61,7 @@ class Classifier(ClassifierMixin, BaseSVM):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that are predicted correctly."""
-        return score_with(accuracy_score, self.predict(X), y, sample_weight)
+        return score_with(accuracy, self.predict(X), y, sample_weight)
 
 
 @with_parameters

@@ -7,10 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.metrics import accuracy_score
 
 from dualsvm.arrays import Floats, Matrix
 from dualsvm.errors import InputError
+from dualsvm.estimators.accuracy import accuracy
 from dualsvm.estimators.attributes import as_sparse
 from dualsvm.estimators.base import Constrained
 from dualsvm.estimators.declarations import View, require_fitted, with_parameters
@@ -134,7 +134,7 @@ class LinearSVC(ClassifierMixin, LinearModel):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that are predicted correctly."""
-        return score_with(accuracy_score, self.predict(X), y, sample_weight)
+        return score_with(accuracy, self.predict(X), y, sample_weight)
 
 
 @with_parameters

@@ -15,9 +15,8 @@ from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.batches import Batch
 from dualsvm.estimators.parameters import check_parameters
 from dualsvm.estimators.record import Solved, keeps_w
-from dualsvm.problem.stack import Solutions, Stack
 from dualsvm.solve.choice import may_stack
-from dualsvm.solve.stacked import solve_stack
+from dualsvm.solve.neighbours import solve_next
 from dualsvm.threads import borrowed_cores, in_parallel
 
 Model = TypeVar("Model", bound=BaseSVM)
@@ -58,11 +57,11 @@ def c_path(
         last = None
         for k in steps:
             stack, problem = models[k]._stacked(batch)
-            found = solve_stack(stack, settings, last and carried_over(*last, stack), keeps_w(training))
+            found = solve_next(stack, settings, last, keeps_w(training))
             read = models[k]._read(Solved.of(stack, problem, found), batch, stack, found)
             fitted[k].append(models[k]._calibrated(read, batch, stack, found, settings))
             proven = found.exact.all() or all(found.certificates)
-            last = (stack, found.solutions) if proven else None
+            last = (stack, found) if proven else None
 
     for batch in template._batches(training, training.parts, settings, together=True):
         shared = replace(batch, points=batch.points.cached(settings.matrix_rows))
@@ -72,13 +71,3 @@ def c_path(
             lanes = max(lanes, 1) if training.kernel.function is None else 1
             in_parallel(partial(follow, shared), [order[lane::lanes] for lane in range(lanes)])
     return [model._store(training, each) for model, each in zip(models, fitted, strict=True)]
-
-
-def carried_over(old: Stack, solutions: Solutions, new: Stack) -> Solutions:
-    """A start for ``new``, which has another C. While any α is at its bound, they all grow with C and stay feasible."""
-    before, after, at_bound = old.variables.u, new.variables.u, solutions.alpha == old.variables.u
-    if not np.isfinite(after[0]):
-        return solutions
-    grows = old.spread_out((old.sum(at_bound) > 0) | old.d.any(axis=1))
-    grown = np.where(at_bound, after, solutions.alpha * (after[0] / before[0]))
-    return replace(solutions, alpha=np.where(grows, grown, solutions.alpha))

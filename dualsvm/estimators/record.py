@@ -1,6 +1,5 @@
 """What is known of how a model was fitted, and the way from its solved problems to the model."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -152,20 +151,19 @@ def assembled(
     """
 
     def joined(name: str) -> Any:
-        first, *others = (getattr(each, name) for each in solved)
-        if not others:
-            return first
-        return (
-            np.concatenate([first, *others]) if isinstance(first, np.ndarray) else list(chain(first, *others))
-        )
+        if len(solved) == 1:
+            return getattr(solved[0], name)
+        values = [getattr(each, name) for each in solved]
+        return np.concatenate(values) if isinstance(values[0], np.ndarray) else list(chain(*values))
 
     rows, sizes = joined("support"), joined("sizes")
     iterations = np.minimum(np.maximum(joined("iterations"), 1), 2**31 - 1).astype(np.int32)
     prices = zip(*(each.shadow_prices for each in solved), strict=True)
+    backends = joined("backends")
     record = FitRecord(
         alpha=_alpha(solved, rows, sizes, training.X.shape[0]),
         certificates=joined("certificates"),
-        backend=Counter(joined("backends")).most_common(1)[0][0],
+        backend=max(dict.fromkeys(backends), key=backends.count),
         attempts=list(chain.from_iterable(joined("attempts"))),
         n_iter=iterations.item() if training.classes is None else iterations,
         unrefined=next(filter(None, joined("unrefined")), None),

@@ -7,6 +7,7 @@ import numpy as np
 from dualsvm.arrays import Floats, Ints
 from dualsvm.jit import compiled
 from dualsvm.kernels.recipe import EXPONENTIAL, STORED, Recipe
+from dualsvm.scratch import LINE, block, floats
 from dualsvm.threads import in_parallel, slices
 
 _TILE_BYTES = 2048
@@ -52,7 +53,7 @@ def _exp32(x: np.float32) -> np.float32:
     return series * np.int32((np.float32(shifted).view(np.int32) + np.int32(127)) << 23).view(np.float32)
 
 
-@compiled(leaf=True)
+@compiled(inner=True)
 def finish(values: Floats, degree: int) -> None:
     """Apply a recipe's function, in place."""
     if degree == EXPONENTIAL and values.itemsize == 4:
@@ -69,11 +70,21 @@ def finish(values: Floats, degree: int) -> None:
             values[k] **= degree
 
 
-@compiled(leaf=True)
-def add_products(starts: Ints, indices: Ints, values: Floats, row: int, tile: Floats, sums: Floats) -> None:
-    """Add a sparse row's inner product with each column of ``tile``."""
-    end = starts[row + 1]
-    for k in range(starts[row], end, 4):  # Four features a pass, since the loop is bound by its stores.
+@compiled(allocates=False)
+def finish_tile(products: Floats, scale: float, left: Floats, right: Floats, degree: int) -> None:
+    """Turn a tile of inner products into entries of K, in place. ``left`` and ``right`` are the rows' offsets."""
+    for i in range(len(products)):
+        row, own = products[i], left[i]
+        for j in range(len(row)):
+            row[j] = scale * row[j] - own - right[j]
+        finish(row, degree)
+
+
+@compiled(inner=True)
+def add_lines(indices: Ints, values: Floats, tile: Floats, sums: Floats) -> None:
+    """Add ``values @ tile[indices]`` to ``sums``: for a sparse row, its inner product with each column."""
+    end = len(indices)
+    for k in range(0, end, 4):  # Four lines a pass, since the loop is bound by its stores.
         kb, kc, kd = min(k + 1, end - 1), min(k + 2, end - 1), min(k + 3, end - 1)
         a, b, c, d = tile[indices[k]], tile[indices[kb]], tile[indices[kc]], tile[indices[kd]]
         va, vb, vc, vd = values[k], values[kb] * (kb > k), values[kc] * (kc > kb), values[kd] * (kd > kc)
@@ -81,7 +92,7 @@ def add_products(starts: Ints, indices: Ints, values: Floats, row: int, tile: Fl
             sums[lane] = sums[lane] + va * a[lane] + vb * b[lane] + vc * c[lane] + vd * d[lane]
 
 
-@compiled(leaf=True)
+@compiled(inner=True)
 def _sweep(
     right: Recipe, columns: Ints, coefficients: Floats, lines: Floats, lanes: int, out: Floats
 ) -> None:
@@ -91,7 +102,8 @@ def _sweep(
         own = right.offsets[columns[j]]
         for lane in range(lanes):
             entries[lane] = offset[lane] - own
-        add_products(right.starts, right.indices, right.values, columns[j], tile, entries)
+        first, end = right.starts[columns[j]], right.starts[columns[j] + 1]
+        add_lines(right.indices[first:end], right.values[first:end], tile, entries)
         finish(entries, right.degree)
         if not len(coefficients):
             for lane in range(out.shape[1]):
@@ -130,23 +142,43 @@ def _fused(left: Recipe, rows: Ints, right: Recipe, columns: Ints, coefficients:
                 lines[3 + left.indices[k], lane] = 0.0
 
 
-@compiled
-def _stacked(recipe: Recipe, rows: Ints, starts: Ints, coefficients: Floats, out: Floats) -> None:
-    K = recipe.dense
+@compiled(allocates=False)
+def _stored_times(
+    K: Floats, rows: Ints, starts: Ints, coefficients: Floats, out: Floats, space: Floats
+) -> None:
+    whole, space = floats(space, len(K))
+    weights, space = floats(space, len(space) // 2)
+    columns = space.view(np.uint32)
     for run in range(len(starts) - 1):
-        first, end = starts[run], starts[run + 1]
+        first, end, used = starts[run], starts[run + 1], 0
         own, sums = rows[first:end], out[first:end]
-        columns, weights, used = np.empty(end - first, np.intp), np.empty(end - first), 0
         for k in range(first, end):
             columns[used], weights[used] = rows[k], coefficients[k]
             used += coefficients[k] != 0
-        if recipe.method == STORED:
-            for j in range(used):
-                column, weight = columns[j], weights[j]
-                for i in range(len(own)):
-                    sums[i] += weight * K[column, np.uint64(own[i])]
-        elif used:
-            _fused(recipe, own, recipe, columns[:used], weights[:used], sums.reshape((1, len(own))))
+        if 2 * len(own) > len(K):  # Reading rows whole is quicker than picking out most of each.
+            for i in range(len(K)):
+                whole[i] = 0.0
+            add_lines(columns[:used], weights[:used], K, whole)
+            for i in range(len(own)):
+                sums[i] = whole[own[i]]
+            continue
+        for j in range(used):
+            line, weight = K[columns[j]], weights[j]
+            for i in range(len(own)):
+                sums[i] += weight * line[np.uint64(own[i])]
+
+
+@compiled
+def _fused_runs(recipe: Recipe, rows: Ints, starts: Ints, coefficients: Floats, out: Floats) -> None:
+    for run in range(len(starts) - 1):
+        first, end, used = starts[run], starts[run + 1], 0
+        columns, weights = np.empty(end - first, np.intp), np.empty(end - first)
+        for k in range(first, end):
+            columns[used], weights[used] = rows[k], coefficients[k]
+            used += coefficients[k] != 0
+        sums = out[first:end].reshape((1, end - first))
+        if used:
+            _fused(recipe, rows[first:end], recipe, columns[:used], weights[:used], sums)
 
 
 @compiled
@@ -195,7 +227,12 @@ def stacked_times(recipe: Recipe, rows: Ints, starts: Ints, coefficients: Floats
     entries = (len(rows) * np.count_nonzero(coefficients) + 1) / runs / runs
 
     def add(some: slice) -> None:
-        _stacked(recipe, rows, starts[some.start : some.stop + 1], coefficients, sums)
+        own = starts[some.start : some.stop + 1]
+        if recipe.method == STORED:
+            space = block(len(recipe.dense) + 2 * (own[-1] - own[0]) + 4 * LINE)
+            _stored_times(recipe.dense, rows, own, coefficients, sums, space)
+        else:
+            _fused_runs(recipe, rows, own, coefficients, sums)
 
     in_parallel(add, slices(runs, max(int(_ENTRIES_PER_TASK / entries), runs // 16)))
     return sums

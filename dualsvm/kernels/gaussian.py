@@ -10,7 +10,7 @@ from scipy import sparse
 
 from dualsvm.arrays import EPS, Floats, Ints, Matrix
 from dualsvm.forking import loading
-from dualsvm.kernels.matrix import KernelMatrix
+from dualsvm.kernels.matrix import Form, KernelMatrix
 from dualsvm.kernels.recipe import EXPONENTIAL
 from dualsvm.matrices import dense, inner_products, squared_norms, take_rows
 
@@ -75,9 +75,7 @@ class GaussianMatrix(KernelMatrix):
 
         return gaussian
 
-    def _form(self) -> tuple[float, Floats, Floats, int] | None:
-        return (
-            None
-            if self._direct
-            else (2 * self.kernel.gamma, self._left_norms, self._right_norms, EXPONENTIAL)
-        )
+    def _form(self) -> Form | None:
+        if self._direct:
+            return None
+        return 2 * self.kernel.gamma, self._left_norms, self._right_norms, EXPONENTIAL

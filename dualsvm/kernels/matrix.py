@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy import sparse
 
 from dualsvm.arrays import EPS, Floats, Ints, Matrix
 from dualsvm.jit import has_numba
@@ -23,6 +24,13 @@ _TILE_COLUMNS = 512
 
 _COMPILED_FROM_ENTRIES = 1_000_000
 """For a smaller matrix, importing Numba would take longer than the whole job."""
+_MOST_FUSED_WIDTH = 20
+"""Dense rows that are any longer go through BLAS."""
+_MIRRORED_FROM_WIDTH = 100
+"""From here on, an entry of a symmetric block is quicker to copy across the diagonal than to compute."""
+
+Form = tuple[float, Floats, Floats, int]
+"""Of a kernel that has a ``Recipe``: its scale, the offsets of the left and the right rows, and its degree."""
 
 
 class KernelMatrix:
@@ -39,8 +47,7 @@ class KernelMatrix:
         """The matrix of other rows against the same right ones, with any work on those done only once."""
         return self.kernel.matrix(left, self.right)
 
-    def _form(self) -> tuple[float, Floats, Floats, int] | None:
-        """If the kernel has a ``Recipe``: its scale, the offsets of the left and the right rows, and its degree."""
+    def _form(self) -> Form | None:
         return None
 
     @cached_property
@@ -49,12 +56,21 @@ class KernelMatrix:
         form = self._form() if has_numba() else None
         return form and product_recipe(self.left, form[0], form[1], form[3])
 
+    @property
+    def _is_dense(self) -> bool:
+        return not (sparse.issparse(self.left) or sparse.issparse(self.right))
+
+    def _compiled_form(self) -> Form | None:
+        """``_form``, if compiled code is worth loading, or is loaded."""
+        is_large = self.left.shape[0] * self.right.shape[0] > _COMPILED_FROM_ENTRIES
+        return self._form() if (is_large or "recipe" in vars(self)) and has_numba() else None
+
     @cached_property
     def _fused(self) -> tuple[Recipe, Recipe] | None:
-        """Both sides' recipes, if one compiled loop beats tiles and is worth loading, or is loaded."""
-        if self.left.shape[0] * self.right.shape[0] <= _COMPILED_FROM_ENTRIES and "recipe" not in vars(self):
+        """Both sides' recipes, if one compiled loop beats tiles."""
+        if not (form := self._compiled_form()) or (self._is_dense and self.left.shape[1] > _MOST_FUSED_WIDTH):
             return None
-        if not (form := self._form()) or {method_for(self.left), method_for(self.right)} != {TILES}:
+        if {method_for(self.left), method_for(self.right)} != {TILES}:
             return None
         if self.recipe is None or self.left is self.right:
             return self.recipe and (self.recipe, self.recipe)
@@ -65,13 +81,21 @@ class KernelMatrix:
         if fused := self._fused:
             return np.asarray(loops().fused_block(fused[0], rows, fused[1], columns))
         if len(rows) * len(columns) <= 2 * _TILE_ROWS * _TILE_COLUMNS:
-            return self._tiles(columns)(rows)
-        entries, tile = np.empty((len(rows), len(columns))), self._tiles(columns)
+            return self._quickest_tiles(columns)(rows)
+        entries, width = np.empty((len(rows), len(columns))), self.left.shape[1] if self._form() else 0
+        mirrors = rows is columns and self.left is self.right and width >= _MIRRORED_FROM_WIDTH
+        tile = self._quickest_tiles(columns)
 
         def fill(part: slice) -> None:
             entries[part] = tile(rows[part])
 
-        self._each(fill, slices(len(rows), max(32, _TILE_ROWS * _TILE_COLUMNS // len(columns))))
+        def fill_both_sides(part: slice) -> None:
+            upper = self._quickest_tiles(columns[part.start :])(rows[part])
+            entries[part.start :, part], entries[part, part.start :] = upper.T, upper
+
+        # BLAS repacks the columns for each tile, which long rows make worth more than a tile that fits the cache.
+        height = max(32, _TILE_ROWS * _TILE_COLUMNS // len(columns), min(width, _TILE_ROWS))
+        self._each(fill_both_sides if mirrors else fill, slices(len(rows), height))
         return entries
 
     def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
@@ -79,10 +103,10 @@ class KernelMatrix:
         if coefficients.ndim == 1 and (fused := self._fused):
             return np.asarray(loops().fused_times(fused[0], rows, fused[1], columns, coefficients))
         if 0 < len(rows) * len(columns) <= _TILE_ROWS * _TILE_COLUMNS:
-            return self._tiles(columns)(rows) @ coefficients
+            return self._quickest_tiles(columns)(rows) @ coefficients
         result = np.zeros((len(rows), *coefficients.shape[1:]))
         for strip in slices(len(columns), _TILE_COLUMNS):
-            tile, weights = self._tiles(columns[strip]), coefficients[strip]
+            tile, weights = self._quickest_tiles(columns[strip]), coefficients[strip]
 
             def add(part: slice, tile: Callable[[Ints], Floats] = tile, weights: Floats = weights) -> None:
                 result[part] += tile(rows[part]) @ weights
@@ -97,6 +121,20 @@ class KernelMatrix:
             for part in parts:  # A user's function need not be safe to call from two threads.
                 work(part)
 
+    def _quickest_tiles(self, columns: Ints) -> Callable[[Ints], Floats]:
+        """``_tiles``, with one compiled pass after BLAS in place of NumPy's several."""
+        if not (form := self._compiled_form()) or not self._is_dense:
+            return self._tiles(columns)
+        scale, left_offsets, right_offsets, degree = form
+        right, right_offsets = take_rows(self.right, columns), right_offsets[columns]
+
+        def tile(rows: Ints) -> Floats:
+            entries: Floats = take_rows(self.left, rows) @ right.T
+            loops().finish_tile(entries, float(scale), left_offsets[rows], right_offsets, int(degree))
+            return entries
+
+        return tile
+
     def _tiles(self, columns: Ints) -> Callable[[Ints], Floats]:
         """A function from rows to K[rows, columns], with the work on the columns done once."""
         right = take_rows(self.right, columns) if self.kernel.reads_features else self.right[columns]
@@ -104,7 +142,7 @@ class KernelMatrix:
 
 
 class PolynomialMatrix(KernelMatrix):
-    def _form(self) -> tuple[float, Floats, Floats, int]:
+    def _form(self) -> Form:
         left, right = (np.full(X.shape[0], -self.kernel.coef0 / 2) for X in (self.left, self.right))
         return self.kernel.gamma, left, right, self.kernel.degree
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from dualsvm.arrays import Floats, Ints, Mask, Matrix
-from dualsvm.matrices import dense, row_products
+from dualsvm.matrices import dense, row_products, take_rows
 from dualsvm.problem.program import Program, Solution
 from dualsvm.threads import slices
 
@@ -79,7 +79,8 @@ class Stack:
         span = self.span(position)
         own = self.variables.subset(np.arange(span.start, span.stop))
         used, point = np.unique(own.point, return_inverse=True)
-        return replace(own, points=own.points.subset(used), point=point, d=self.d[position])
+        points = own.points if len(used) == len(own.points) else own.points.subset(used)
+        return replace(own, points=points, point=point, d=self.d[position])
 
     def solution(self, solutions: Solutions, position: int) -> Solution:
         w = None if solutions.w is None else solutions.w[position]
@@ -151,5 +152,7 @@ class Stack:
             if X.shape[0] * len(self) <= _MOST_PRODUCTS or self._shares_most_points:
                 return np.asarray(X @ w.T)[point, self.owner]
             runs = slices(len(point), _MOST_PRODUCTS // 32 * X.shape[0] // max(X.size, 1))
-            return np.concatenate([row_products(X[point[run]], w, self.owner[run]) for run in runs])
+            return np.concatenate(
+                [row_products(take_rows(X, point[run]), w, self.owner[run]) for run in runs]
+            )
         return variables.points.stacked_times(variables.point, self.starts, variables.sign * alpha)

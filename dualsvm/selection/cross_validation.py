@@ -6,7 +6,6 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-import numpy as np
 from joblib import effective_n_jobs
 
 from dualsvm import tuning
@@ -97,9 +96,9 @@ def _outcomes(table: AcrossGammas | None, path: Path) -> dict[tuple[int, int], O
     if len(path.folds) == 1:
         return path.outcomes(None)
     training, most_rows = path.rows.training, path.settings.matrix_rows
-    kernel, every = path.folds[0].training.kernel, np.arange(len(training.y))
+    kernel = path.folds[0].training.kernel
     try:
-        points = replace(training, kernel=kernel).points(every, "error", most_rows)
+        points = replace(training, kernel=kernel).points(path.rows.by_class, "error", most_rows)
     except InputError as error:
         return {(k, fold.position): Outcome(failure=str(error)) for k in path.models for fold in path.folds}
     return path.outcomes(

@@ -2,6 +2,7 @@
 
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Integral
 from typing import Any, Self
 
@@ -41,6 +42,18 @@ class Rows:
         weight = None if weight is None else checked_weights(weight, len(training.y))
         y = training.y if training.classes is None else column_or_1d(y)
         return cls(model, training, indexable(X)[0], y, weight)
+
+    @cached_property
+    def by_class(self) -> Ints:
+        """The order of the rows in a shared kernel matrix, in which a pair reads two runs of each row."""
+        training = self.training
+        is_ordered = len(training.parts) > 1 and training.kernel.reads_features
+        return np.argsort(training.y, kind="stable") if is_ordered else np.arange(len(training.y))
+
+    @cached_property
+    def place(self) -> Ints:
+        """Each row's position in that order."""
+        return np.argsort(self.by_class)
 
     def features(self, rows: Ints, fitted_on: Ints) -> Any:
         """X for these rows, as a model that was fitted on those others takes it."""

@@ -9,20 +9,18 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dualsvm.arrays import Floats
+from dualsvm.arrays import Floats, Ints
 from dualsvm.errors import BackendError, InputError
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.batches import Batch
 from dualsvm.estimators.pairs import reported_sign
-from dualsvm.estimators.path import carried_over
 from dualsvm.estimators.record import Solved, assembled, keeps_w
 from dualsvm.kernels.operators import KernelOperator, StoredOperator
-from dualsvm.problem.stack import Solutions, Stack
 from dualsvm.selection.folds import Fold, Rows
 from dualsvm.selection.joint import for_many_solves, joined, separated, unproven
 from dualsvm.selection.scoring import score_reader
+from dualsvm.solve.neighbours import Neighbour, solve_next
 from dualsvm.solve.settings import Settings
-from dualsvm.solve.stacked import solve_stack
 
 Judge = Callable[[Any, Any, Any, Floats | None], Any]
 """Takes a model and the held-out X, y and weights."""
@@ -58,7 +56,7 @@ class Path:
     needs_model: bool
 
     def outcomes(self, points: KernelOperator | None) -> dict[tuple[int, int], Outcome]:
-        """By candidate and fold. ``points`` are all the rows, if the folds are to be solved together."""
+        """By candidate and fold. ``points`` are all the rows by class, if the folds are to be solved together."""
         found = {(k, fold.position): Outcome() for k in self.models for fold in self.folds}
         try:
             if points is not None:
@@ -101,15 +99,16 @@ class Path:
         model: BaseSVM,
         members: list[tuple[Fold, Batch]],
         points: KernelOperator | None,
-        last: tuple[Stack, Solutions] | None,
+        last: Neighbour | None,
         outcomes: list[Outcome],
-    ) -> tuple[Stack, Solutions] | None:
+    ) -> Neighbour | None:
         """Add one candidate's answers to ``outcomes``, and give a start for the next."""
         stacks, problems = map(list, zip(*(model._stacked(batch) for _, batch in members), strict=True))
-        places = [fold.train[batch.rows] for fold, batch in members]
+        places = [self.rows.place[fold.train[batch.rows]] for fold, batch in members]
         whole = stacks[0] if points is None else joined(stacks, places, points)
-        start, carry_w = last and carried_over(*last, whole), keeps_w(members[0][0].training)
-        answer = solve_stack(whole, self._settings_for(model, len(members)), start, carry_w)
+        answer = solve_next(
+            whole, self._settings_for(model, len(members)), last, keeps_w(members[0][0].training)
+        )
         read = []
         for (_, batch), stack, problem, own in zip(
             members, stacks, problems, separated(answer, whole, stacks), strict=True
@@ -121,7 +120,7 @@ class Path:
         for outcome, (solved, certified) in zip(outcomes, read, strict=True):
             outcome.solved.append(solved)
             outcome.certified &= certified
-        return (whole, answer.solutions) if all(outcome.certified for outcome in outcomes) else None
+        return (whole, answer) if all(outcome.certified for outcome in outcomes) else None
 
     def _settings_for(self, model: Any, folds: int) -> Settings:
         """The time limit is for each fold, and progress says which candidate it is of."""
@@ -138,10 +137,9 @@ class Path:
 
     def _score(self, fold: Fold, points: KernelOperator | None, outcomes: dict[int, Outcome]) -> None:
         rows, training = self.rows, fold.training
-        has_entries = isinstance(points, StoredOperator) and not self.needs_model
-        entries = (
-            points.K[fold.test].T[fold.train] if isinstance(points, StoredOperator) and has_entries else None
-        )
+        entries = None
+        if isinstance(points, StoredOperator) and not self.needs_model:
+            entries = points.K.take(rows.place[fold.test], axis=1)
         X = rows.features(fold.test, fold.train) if entries is None else None
         reader = score_reader(fold.model, training)
         for k, outcome in outcomes.items():
@@ -149,7 +147,7 @@ class Path:
             if outcome.failure:
                 continue
             if entries is not None:
-                given: tuple[Any, Any] = reader, _scores(solved, entries)
+                given: tuple[Any, Any] = reader, _scores(solved, rows.place[fold.train], entries)
             else:
                 model = copy(fold.model)
                 model.__dict__.update(self.models[k].get_params(deep=False))
@@ -159,11 +157,14 @@ class Path:
             outcome.score_seconds = time.perf_counter() - began
 
 
-def _scores(solved: list[Solved], entries: Floats) -> Floats:
-    """The scores that the model would give, from the kernel of its training rows against the held-out ones."""
+def _scores(solved: list[Solved], place: Ints, entries: Floats) -> Floats:
+    """The scores that the model would give, from the kernel of all rows against the held-out ones."""
     parts = []
     for each in solved:
-        layout = each.coefficients, each.support, np.append(0, np.cumsum(each.sizes))
+        if len(each.b) == 1:
+            parts.append(np.bincount(place[each.support], each.coefficients, len(entries)) @ entries + each.b)
+            continue
+        layout = each.coefficients, place[each.support], np.append(0, np.cumsum(each.sizes))
         parts.append(sparse.csr_array(layout, (len(each.b), len(entries))) @ entries + each.b[:, None])
     scores: Floats = np.vstack(parts).T
     return reported_sign(scores.shape[1]) * scores

@@ -9,6 +9,7 @@ from dualsvm import tuning
 from dualsvm.arrays import EPS, Floats, Mask
 from dualsvm.backends.base import Backend, StackRequest
 from dualsvm.certificate import certify_stack
+from dualsvm.kernels.recipe import BLAS, Recipe
 from dualsvm.memory import require_memory
 from dualsvm.problem.program import Program
 from dualsvm.problem.stack import Solutions, Stack
@@ -71,16 +72,26 @@ def solve_stack(
 
 def _with_entries_at_hand(stack: Stack, settings: Settings) -> Stack:
     """The stack with its whole kernel matrix, if compiled code cannot compute rows, or not quickly enough."""
-    points, size = stack.variables.points, len(stack.variables) / len(stack)
+    points = stack.variables.points
     if not may_stack(settings) or len(points) > settings.matrix_rows or stack.variables.sides:
         return stack
     if stack.variables.ridge:  # Only backends that read X take a stack with a squared loss.
         return stack
-    if points.recipe is not None and (
-        points.recipe.entry_cost < tuning.CHEAP_ENTRY or size > tuning.TINY_PROGRAM
-    ):
+    if points.recipe is not None and not _is_quicker_whole(stack, points.recipe):
         return stack
     return replace(stack, variables=replace(stack.variables, points=points.stored()))
+
+
+def _is_quicker_whole(stack: Stack, recipe: Recipe) -> bool:
+    """Whether all of K, in long rows and on all cores, costs less than the rows that the solves will ask for."""
+    size, is_linear = len(stack.variables) / len(stack), stack.variables.linear is not None
+    if recipe.entry_cost < tuning.CHEAP_ENTRY:
+        return size <= tuning.SHORT_ROW < len(stack)
+    if size <= tuning.TINY_PROGRAM:
+        return True
+    return not is_linear and (
+        len(recipe.offsets) <= tuning.SMALL_MATRIX or (len(stack) > 1 and recipe.method == BLAS)
+    )
 
 
 def _at_once(

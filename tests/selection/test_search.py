@@ -137,8 +137,8 @@ def test_bad_fits_warn():
     ],
 )
 def test_bad_input_is_refused_before_any_solve(options, fit, message, monkeypatch):
-    for module in "paths", "left_out":
-        monkeypatch.setattr(f"dualsvm.selection.{module}.solve_stack", None)
+    for name in "paths.solve_next", "left_out.solve_stack":
+        monkeypatch.setattr(f"dualsvm.selection.{name}", None)
     with pytest.raises(InputError, match=message):
         SVCCV(**options).fit(X, THREE, **fit)
 

@@ -7,9 +7,12 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn import svm
+from sklearn.base import clone
 
-from dualsvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM, tuning
+from dualsvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM, c_path, tuning
+from dualsvm.kernels.class_blocks import PairOperator
 from dualsvm.kernels.recipe import BLAS, SCATTER, TILES
+from dualsvm.solve.stacked import solve_stack
 from dualsvm.steps import build_problems
 
 pytest.importorskip("numba")
@@ -19,7 +22,7 @@ pytest.importorskip("numba")
 def compiled_alone(monkeypatch):
     """A program that left the compiled solver would hide its faults."""
     monkeypatch.setattr("dualsvm.solve.stacked._finished", lambda *_: pytest.fail("it was not exact"))
-    monkeypatch.setattr(tuning, "TINY_PROGRAM", 0)
+    monkeypatch.setattr("dualsvm.solve.stacked._is_quicker_whole", lambda *_: False)
 
 
 def rows(method, count=90):
@@ -98,3 +101,46 @@ def test_many_classes_cost_the_memory_of_their_support_vectors():
 def test_no_steps_are_spent_on_rounding(seed):
     X = np.random.default_rng(seed).normal(size=(2, 3))
     assert OneClassSVM(nu=0.8, gamma=1 / 3, backend="smo").fit(X).n_iter_ < 100
+
+
+@pytest.mark.parametrize("C", [100, 1e3, 1e4, 1e5])
+def test_a_start_far_above_the_optimum_still_finds_the_ties(example, C):
+    model = c_path(SVC(kernel="linear"), *example, [0.001, C])[1]
+    assert_allclose(model.alpha_[[36, 41, 57, 84]], np.array([5740, 6460, 5920, 6280]) / 361, rtol=1e-10)
+
+
+def test_a_larger_c_that_binds_nothing_is_certified_without_a_solve(monkeypatch):
+    X, y = rows(TILES)
+    solved = []
+    monkeypatch.setattr(
+        "dualsvm.solve.neighbours.solve_stack", lambda *given: solved.append(1) or solve_stack(*given)
+    )
+    models = c_path(SVC(gamma=2), X, y, [0.5, 10, 100, 1000])
+    assert len(solved) == 2
+    for model in models:
+        expected = SVC(gamma=2, C=model.C, backend="clarabel").fit(X, y)
+        assert model.certificate_.certified
+        assert_allclose(model.alpha_, expected.alpha_, atol=1e-9)
+
+
+@pytest.mark.parametrize("model", [SVC(), NuSVC(nu=0.3), SVC(kernel="poly"), SVC(probability=True)])
+def test_pairs_that_share_class_blocks_give_the_same_model(monkeypatch, model):
+    X, y = rows(BLAS, 120)[0], np.random.default_rng(0).integers(0, 4, 150)
+    X, weight = np.vstack([X, X[:30]]), np.arange(150) % 7
+    expected = clone(model).fit(X, y, weight)
+    monkeypatch.setattr(tuning, "SHARED_BLOCKS_FROM", 0)
+    stored, assembled = PairOperator.stored, []
+    monkeypatch.setattr(PairOperator, "stored", lambda pair: assembled.append(pair) or stored(pair))
+    model.fit(X, y, weight)
+    assert len(set(assembled)) == 6
+    for name in "support_", "alpha_", "dual_coef_", "intercept_", *["probA_"] * (model.probability is True):
+        assert_allclose(getattr(model, name), getattr(expected, name), atol=1e-7)
+
+
+@pytest.mark.parametrize("method", [TILES, BLAS, SCATTER])
+@pytest.mark.parametrize("model", [SVC(gamma=5), NuSVR(gamma=5, C=100), SVC(kernel="linear")])
+@pytest.mark.parametrize("count", [4, 9, 70, 700])
+def test_the_working_memory_suffices_when_every_variable_is_free(monkeypatch, method, model, count):
+    monkeypatch.setattr("dualsvm.solve.stacked._is_quicker_whole", lambda *_: False)
+    X, y = rows(method, count)
+    assert model.fit(X, y == 0).certificate_.certified

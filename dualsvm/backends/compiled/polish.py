@@ -3,16 +3,15 @@
 This is the quick case of ``solve.refine``: it gives up wherever the optimum may not be unique, or rounding matters.
 """
 
-import llvmlite.binding
-import numba
 import numpy as np
-from numba.extending import get_cython_function_address
 
 from dualsvm.arrays import EPS, Floats, Ints
 from dualsvm.backends.compiled.state import State, survey
 from dualsvm.certificate.rounding import ULPS
-from dualsvm.jit import compiled
+from dualsvm.jit import compiled, non_literal
+from dualsvm.kernels.blas import cholesky
 from dualsvm.kernels.row_cache import RowCache, add_rows, load
+from dualsvm.scratch import floats, ints, matrix
 
 EXACT, NEAR, UNFINISHED = range(3)
 """β is the one optimum; it is optimal, but may have ties or be ill-conditioned; or it needs more steps."""
@@ -25,21 +24,18 @@ _LEAST_PIVOT = 1e-7
 """A smaller pivot, relative to K's diagonal, would magnify rounding beyond the eighth digit of α."""
 _MOST_NOISE = 1e-9
 
-# Called by a symbol's name, since Numba cannot cache a function that holds an address.
-llvmlite.binding.add_symbol(
-    "dualsvm_dpotrf", get_cython_function_address("scipy.linalg.cython_lapack", "dpotrf")
-)
-_dpotrf = numba.types.ExternalFunction("dualsvm_dpotrf", numba.void(*[numba.uintp] * 5))
-
 
 @compiled(inner=True)
-def polish(state: State, cache: RowCache, multipliers: Floats, roundoff: float, most_free: int) -> int:
+def polish(
+    state: State, cache: RowCache, multipliers: Floats, roundoff: float, most_free: int, space: Floats
+) -> int:
     """Pivot until the optimality conditions hold to rounding, and set the multipliers."""
     point, group, low, high, q, length, beta, scores = state
-    face, slope = np.empty(len(beta), np.intp), np.empty(len(beta))
+    face, space = ints(space, len(beta))
+    slope, space = floats(space, len(beta))
     solved, definite, held = False, True, 0
     for _ in range(_MOST_ROUNDS):
-        noise, spread = _price(state, multipliers)
+        noise, spread = _price(state, multipliers, space)
         noise, residual = ULPS * roundoff * noise, 0.0
         for k in range(len(beta)):
             slope[k] = scores[point[k]] + q[k] + multipliers[group[k]]
@@ -63,13 +59,15 @@ def polish(state: State, cache: RowCache, multipliers: Floats, roundoff: float, 
             return NEAR
         if count > 2 * free + _FEW_VIOLATORS:  # More steps are cheaper than pivoting for them all.
             return UNFINISHED
-        held, definite = _to_face_optimum(state, cache, face[:count], slope, len(multipliers) - 1, roundoff)
+        held, definite = _to_face_optimum(
+            state, cache, face[:count], slope, len(multipliers) - 1, roundoff, space
+        )
         solved = True
     return UNFINISHED
 
 
 @compiled(inner=True)
-def _price(state: State, multipliers: Floats) -> tuple[float, float]:
+def _price(state: State, multipliers: Floats, space: Floats) -> tuple[float, float]:
     """Put β on each bound that it misses only by rounding, and fit the multipliers to the free variables.
 
     Returns:
@@ -79,7 +77,9 @@ def _price(state: State, multipliers: Floats) -> tuple[float, float]:
     largest, weighted = 0.0, 0.0
     for k in range(len(beta)):
         largest, weighted = max(largest, abs(beta[k])), weighted + abs(beta[k]) * length[k]
-    sums = np.zeros((2, len(multipliers)))
+    sums = matrix(space, non_literal(2), len(multipliers))[0]
+    for own in range(len(multipliers)):
+        sums[0, own] = sums[1, own] = 0.0
     for k in range(len(beta)):
         near = min(_TIE * ULPS * EPS * largest, (high[k] - low[k]) / 4)
         if beta[k] - low[k] <= near or high[k] - beta[k] <= near:
@@ -94,9 +94,9 @@ def _price(state: State, multipliers: Floats) -> tuple[float, float]:
     return weighted, spread
 
 
-@compiled(inline=True)
+@compiled(inner=True)
 def _to_face_optimum(
-    state: State, cache: RowCache, face: Ints, slope: Floats, equalities: int, roundoff: float
+    state: State, cache: RowCache, face: Ints, slope: Floats, equalities: int, roundoff: float, space: Floats
 ) -> tuple[int, bool]:
     """Go to the optimum over ``face``, holding each variable that reaches a bound on the way.
 
@@ -107,14 +107,17 @@ def _to_face_optimum(
     """
     point, group, low, high, _, _, beta, scores = state
     size, most_held = len(face), min(len(face), 24 + len(face) // 16)
-    own, mine, vectors = np.empty(size, np.intp), np.empty(size, np.intp), np.zeros((4, size))
+    own, space = ints(space, size)
+    mine, space = ints(space, size)
+    vectors, space = matrix(space, non_literal(4), size)
     y, step, moved, is_open = vectors[0], vectors[1], vectors[2], vectors[3]
     for i in range(size):
         own[i], mine[i], y[i], is_open[i] = point[face[i]], group[face[i]], slope[face[i]], 1.0
         moved[i] = -beta[face[i]]
-    R, least_pivot = _factor(cache, own, mine, roundoff)
+    R, space = matrix(space, size, size)
+    basis, space = matrix(space, equalities + most_held + 1, size)
+    least_pivot, rank, held = _factor(cache, own, mine, roundoff, R, space), non_literal(0), 0
     _forward(R, y)
-    basis, rank, held = np.zeros((equalities + most_held + 1, size)), size - size, 0
     for each in range(equalities):
         for i in range(size):
             basis[rank, i] = mine[i] == each
@@ -144,12 +147,12 @@ def _to_face_optimum(
         rank = _constrain(R, basis, rank, y)
     for i in range(size):
         moved[i] += beta[face[i]]
-    add_rows(cache, own, moved, scores)
+    add_rows(cache, own, moved, scores, space)
     cache.counters[1] += size * size * (size / 100 + 2 + held / 2)
     return held, least_pivot > _LEAST_PIVOT
 
 
-@compiled(leaf=True)
+@compiled(inner=True)
 def _keep_sum(step: Floats, is_open: Floats, group: Ints, equality: int) -> None:
     """Take out of ``step`` what rounding left of its sum over an equality."""
     total, members = 0.0, 0.0
@@ -160,17 +163,16 @@ def _keep_sum(step: Floats, is_open: Floats, group: Ints, equality: int) -> None
         step[i] -= total / max(members, 1.0) * (group[i] == equality)
 
 
-@compiled(inline=True)
-def _factor(cache: RowCache, points: Ints, group: Ints, roundoff: float) -> tuple[Floats, float]:
-    """The upper triangular R, and its least squared pivot relative to K's diagonal, or 0 if it failed.
+@compiled(inner=True)
+def _factor(cache: RowCache, points: Ints, group: Ints, roundoff: float, R: Floats, space: Floats) -> float:
+    """Fill in the upper triangular R, and give its least squared pivot relative to K's diagonal, or 0 if it failed.
 
     A ridge at the level of rounding makes a singular K definite. Along a flat direction the step is then
     enormous, so that it runs to the next bound, as it should.
     """
     size, largest = len(points), 1e-300
-    R = np.empty((size, size))
     for i in range(size):
-        row, out, rest = load(cache, points[i:]), R[i][i:], points[i:]
+        row, out, rest = cache.rows[load(cache, points[i:], space)], R[i][i:], points[i:]
         for j in range(size - i):
             out[j] = row[np.uint64(rest[j])]
         largest = max(largest, R[i, i])
@@ -180,17 +182,15 @@ def _factor(cache: RowCache, points: Ints, group: Ints, roundoff: float) -> tupl
         out, rest, constant = R[i][i:], group[i:], largest / size * (group[i] >= 0)
         for j in range(size - i):
             out[j] += constant * (rest[j] == rest[0])
-    arguments = np.empty(3, np.int32)
-    arguments[0], arguments[1] = 0x4C4C4C4C, size  # "L" in either byte order: Fortran's lower is C's upper.
-    address = arguments.ctypes.data
-    _dpotrf(address, address + np.uintp(4), R.ctypes.data, address + np.uintp(4), address + np.uintp(8))
+    if not cholesky(R, space):
+        return 0.0
     least = np.inf
     for i in range(size):
         least = min(least, R[i, i] ** 2 / largest)
-    return R, 0.0 if arguments[2] else least
+    return least
 
 
-@compiled(leaf=True)
+@compiled(inner=True)
 def _constrain(R: Floats, basis: Floats, rank: int, y: Floats) -> int:
     """Keep later steps orthogonal to the normal in ``basis[rank]``, and return the new rank."""
     normal = basis[rank]
@@ -208,7 +208,7 @@ def _constrain(R: Floats, basis: Floats, rank: int, y: Floats) -> int:
     return rank + 1
 
 
-@compiled(leaf=True)
+@compiled(inner=True)
 def _forward(R: Floats, y: Floats) -> None:
     """Replace y by R⁻ᵀy."""
     for i in range(len(y)):
@@ -217,14 +217,14 @@ def _forward(R: Floats, y: Floats) -> None:
             _add(-y[i], R[i][i + 1 :], y[i + 1 :])
 
 
-@compiled(leaf=True)
+@compiled(inner=True)
 def _backward(R: Floats, y: Floats, out: Floats) -> None:
     """Put R⁻¹y in ``out``."""
     for i in range(len(y) - 1, -1, -1):
         out[i] = (y[i] - _dot(R[i][i + 1 :], out[i + 1 :])) / R[i, i]
 
 
-@compiled(fastmath={"contract", "reassoc"}, leaf=True)
+@compiled(fastmath={"contract", "reassoc"}, inner=True)
 def _dot(a: Floats, b: Floats) -> float:
     total = 0.0
     for i in range(len(a)):
@@ -232,7 +232,7 @@ def _dot(a: Floats, b: Floats) -> float:
     return total
 
 
-@compiled(leaf=True)
+@compiled(inner=True)
 def _add(factor: float, a: Floats, out: Floats) -> None:
     for i in range(len(a)):
         out[i] += factor * a[i]

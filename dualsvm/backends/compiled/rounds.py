@@ -9,9 +9,10 @@ import numpy as np
 from dualsvm.arrays import Floats, Ints
 from dualsvm.backends.compiled.state import State
 from dualsvm.backends.compiled.steps import BARRED, BARS, BETA, DIAGONAL, HIGH, LOW, G, most_eager, optimise
-from dualsvm.jit import compiled
+from dualsvm.jit import compiled, non_literal
 from dualsvm.kernels.recipe import BLAS
 from dualsvm.kernels.row_cache import BATCH, RowCache, add_rows, load
+from dualsvm.scratch import floats, ints, matrix
 
 _BUCKETS = 16
 """Variables are ranked only this finely. The very worst tend to be neighbours, which have the same job."""
@@ -19,15 +20,19 @@ _BUCKETS = 16
 
 @compiled(inner=True)
 def choose(
-    state: State, multipliers: Floats, violation: float, margin: float, size: int
+    state: State, multipliers: Floats, violation: float, margin: float, chosen: Ints, space: Floats
 ) -> tuple[Ints, bool]:
-    """Up to about ``size`` variables that would move if their multiplier were off by ``margin`` × the violation.
+    """Fill ``chosen`` with variables that would move if their multiplier were off by ``margin`` × the violation.
 
     Each side of each group gets its share. Also says whether there was room for all such variables.
     """
     point, group, low, high, q, _, beta, scores = state
-    sides = 2 * len(multipliers)
-    bucket, counts = np.empty(len(beta), np.intp), np.zeros(sides * _BUCKETS + 1)
+    sides, size = 2 * len(multipliers), len(chosen)
+    bucket, space = ints(space, len(beta))
+    counts, space = floats(space, sides * _BUCKETS + 1)
+    credit, space = floats(space, len(counts))
+    for place in range(len(counts)):
+        counts[place] = credit[place] = 0.0
     steepness = (_BUCKETS - 1) / ((0.5 + margin) * violation)
     for k in range(len(beta)):
         slope = scores[point[k]] + q[k] + multipliers[group[k]]
@@ -45,8 +50,7 @@ def choose(
         for place in range(side * _BUCKETS, (side + 1) * _BUCKETS):
             taken = min(counts[place], room)
             counts[place], room = taken / max(counts[place], 1.0), room - taken
-    counts[-1] = 0.0
-    chosen, count, credit = np.empty(len(beta), np.intp), 0, np.zeros(len(counts))
+    counts[-1], count = 0.0, 0
     for k in range(len(beta)):
         credit[bucket[k]] += counts[bucket[k]]
         if credit[bucket[k]] > 0 and count < size:
@@ -71,7 +75,9 @@ def improve(
     for k in chosen:
         loose, flat = loose | (group[k] < 0), max(flat, 1e-15 * length[k] ** 2)
     groups = len(multipliers) - 1 + loose
-    table, own, slot = np.empty((BARS + 2 * groups, size)), np.empty(size, np.intp), np.empty(size, np.intp)
+    table, space = matrix(space, BARS + 2 * groups, size)
+    own, space = ints(space, size)
+    slot, space = ints(space, size)
     for i in range(size):
         k = chosen[i]
         own[i], slot[i], table[G, i] = point[k], -1, scores[point[k]] + q[k] + multipliers[group[k]]
@@ -82,16 +88,17 @@ def improve(
             table[BARS + 2 * each, i] = BARRED * (other | (beta[k] >= high[k]))
             table[BARS + 2 * each + 1, i] = BARRED * (other | (beta[k] <= low[k]))
 
-    rows, wanted = space[: size * size].reshape((size, size)), np.empty(BATCH, np.intp)
-    steps = filled = size - size  # Numba would compile ``optimise`` again for a literal zero.
+    wanted, space = ints(space, non_literal(BATCH))
+    rows, space = matrix(space, size, size)
+    steps = filled = non_literal(0)
     while True:
         missing, steps = optimise(table, rows, slot, loose, flat, accuracy, steps, limit)
         if missing < 0:
             break
         wanted[0], count = own[missing], 1
         if cache.recipe.method == BLAS and cache.slot[own[missing]] < 0:
-            count = _add_likely(table, own, cache.slot, wanted)
-        row = load(cache, wanted[:count])
+            count = _add_likely(table, own, cache.slot, wanted, space)
+        row = cache.rows[load(cache, wanted[:count], space)]
         for i in range(size):
             rows[filled, i] = row[np.uint64(own[i])]
         slot[missing], filled = filled, filled + 1
@@ -99,16 +106,16 @@ def improve(
     change = table[G]
     for i in range(size):
         change[i], beta[chosen[i]] = table[BETA, i] - beta[chosen[i]], table[BETA, i]
-    add_rows(cache, own, change, scores)
+    add_rows(cache, own, change, scores, space)
     cache.counters[1] += 3000 + 10.0 * len(beta) + steps * (60 + 0.5 * size) + filled * size
     return int(steps)
 
 
 @compiled(inner=True)
-def _add_likely(table: Floats, own: Ints, slot: Ints, wanted: Ints) -> int:
+def _add_likely(table: Floats, own: Ints, slot: Ints, wanted: Ints, space: Floats) -> int:
     """Fill ``wanted`` up with the points whose rows are likely to be missed next, and return their number."""
     sides, count = len(table) - BARS, 1
-    bars = np.empty((sides, len(own)))
+    bars = matrix(space, sides, len(own))[0]
     for side in range(sides):
         for i in range(len(own)):
             bars[side, i] = table[BARS + side, i] + BARRED * (slot[own[i]] >= 0)

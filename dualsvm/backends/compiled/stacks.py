@@ -5,11 +5,11 @@ import time
 
 import numpy as np
 
-from dualsvm import tuning
+from dualsvm import scratch, tuning
 from dualsvm.arrays import Floats
 from dualsvm.backends.base import StackAnswer, StackRequest
 from dualsvm.backends.compiled.polish import EXACT, UNFINISHED
-from dualsvm.backends.compiled.smo import Plan, solve_run
+from dualsvm.backends.compiled.smo import Plan, scratch_entries, solve_run
 from dualsvm.backends.compiled.state import State
 from dualsvm.kernels.row_cache import BATCH
 from dualsvm.problem.stack import Stack
@@ -76,6 +76,7 @@ def _run(
     points = min(longest, len(recipe.offsets))
     totals, results = np.array(stack.d, np.float64), np.zeros((len(stack), stack.d.shape[1] + 3))
     results[:, 0] = UNFINISHED
+    working = scratch_entries(recipe, plan, longest, stack.d.shape[1])
     spaces: list[Floats] = []
 
     def solve_some(some: slice) -> None:
@@ -84,14 +85,14 @@ def _run(
         try:
             space = spaces.pop()  # Memory that has been written to once is quicker to use again.
         except IndexError:
-            space = np.empty(plan.working_set**2 + entries)
-        solve_run(
-            recipe, every, stack.starts[some.start : some.stop + 1], totals[some], plan, space, results[some]
-        )
+            space = scratch.block(entries + working)
+        starts = stack.starts[some.start : some.stop + 1]
+        solve_run(recipe, every, starts, totals[some], plan, space[:entries], space[entries:], results[some])
         spaces.append(space)
 
     with borrowed_cores() as cores:
         entries = min(points**2, max(cache_entries // min(cores, len(stack)), 3 * BATCH * points))
+        entries += -entries % scratch.LINE
         least, most = (each / (recipe.entry_cost * longest**2 + 5000) for each in tuning.SMO_TASK_WORK)
         in_parallel(solve_some, slices(len(stack), int(min(max(least, len(stack) / (6 * cores)), most))))
     status, steps = results[:, 0], results[:, 1].astype(np.intp)

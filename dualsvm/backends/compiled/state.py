@@ -34,7 +34,7 @@ class State(NamedTuple):
     scores: Floats
 
 
-@compiled(leaf=True)
+@compiled(inner=True)
 def survey(state: State, multipliers: Floats) -> tuple[float, float]:
     """Put each equality's multiplier midway between its two extreme gradients.
 
@@ -57,7 +57,7 @@ def survey(state: State, multipliers: Floats) -> tuple[float, float]:
     return violation, greatest - least
 
 
-@compiled(leaf=True)
+@compiled(inner=True)
 def balance(state: State, totals: Floats, seed: int) -> None:
     """Clip β to its box, and meet each equality's total by moving few variables, the free ones first."""
     _, group, low, high, _, _, beta, _ = state

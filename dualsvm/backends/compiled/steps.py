@@ -22,14 +22,14 @@ G, BETA, LOW, HIGH, DIAGONAL, BARS = range(6)
 that can rise, and the same for those that can fall."""
 
 
-@compiled(leaf=True)
+@compiled(inner=True)
 def _key(value: float, position: int) -> int:
     """An integer that sorts as ``value`` does, with ``position`` in its lowest bits."""
     bits = np.float64(value).view(np.int64)
     return ((bits ^ ((bits >> 63) & 0x7FFF_FFFF_FFFF_FFFF)) & ~_POSITION) | position  # type: ignore[return-value]
 
 
-@compiled(leaf=True)
+@compiled(inner=True)
 def most_eager(g: Floats, direction: float, bars: Floats) -> int:
     """The variable that gains most from moving in ``direction``, of those that are not barred."""
     best = _key(-np.inf, 0 * len(g))
@@ -38,7 +38,7 @@ def most_eager(g: Floats, direction: float, bars: Floats) -> int:
     return best & _POSITION
 
 
-@compiled(leaf=True)
+@compiled(inner=True)
 def _best_partner(
     row_i: Floats, diagonal: Floats, g: Floats, cannot_fall: Floats, i: int, flat: float
 ) -> tuple[int, float]:
@@ -54,7 +54,7 @@ def _best_partner(
     return best & _POSITION, g[worst] - cannot_fall[worst] - least
 
 
-@compiled(leaf=True)
+@compiled(inner=True)
 def optimise(
     table: Floats, rows: Floats, slot: Ints, loose: bool, flat: float, accuracy: float, steps: int, limit: int
 ) -> tuple[int, int]:
