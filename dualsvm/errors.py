@@ -1,6 +1,10 @@
-"""Every error that dualsvm raises on purpose."""
+"""Every error that dualsvm raises on purpose, and the one way in which it warns."""
 
 import importlib.util
+import sys
+import traceback
+import warnings
+from itertools import takewhile
 
 
 class DualSVMError(Exception):
@@ -25,6 +29,13 @@ class BackendError(DualSVMError):
 
 class UnavailableError(DualSVMError):
     """A backend or an extra is not installed, or a licence refuses the problem."""
+
+
+def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the user's own line, however many frames of dualsvm and scikit-learn lie below it."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    inside = takewhile(lambda module: module.partition(".")[0] in ("dualsvm", "sklearn"), modules)
+    warnings.warn(message, category, stacklevel=len(list(inside)) + 1)
 
 
 def install_command(extra: str) -> str:

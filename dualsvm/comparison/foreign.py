@@ -1,6 +1,5 @@
 """scikit-learn's estimators, pipelines and searches as the SVM problem that they pose."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +9,7 @@ from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 
 from dualsvm.comparison.plan import Study, check_fit_params
-from dualsvm.errors import InputError
+from dualsvm.errors import InputError, warn_caller
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.parameters import input_errors
 from dualsvm.specs import MODELS
@@ -62,5 +61,5 @@ def own_estimator(model: Any) -> Any:
         key: value for key, value in model.get_params().items() if key in (*spec.parameters, *_DEFINING)
     }
     if isinstance(model, svm.NuSVC) and parameters.pop("class_weight") is not None:
-        warnings.warn("scikit-learn's NuSVC ignores class_weight, so it is left out here too.", stacklevel=4)
+        warn_caller("scikit-learn's NuSVC ignores class_weight, so it is left out here too.")
     return spec.estimator_class(**parameters)

@@ -6,7 +6,6 @@ a shuffle of its own.
 """
 
 import re
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -20,7 +19,7 @@ from dask.sizeof import sizeof
 from sklearn.utils import check_array
 
 from dualsvm.arrays import Ints, Matrix
-from dualsvm.errors import InputError
+from dualsvm.errors import InputError, warn_caller
 from dualsvm.matrices import canonical
 
 _SHUFFLE = re.compile("(disk|task|simple|p2p)shuffle-|hashjoinp2p-")
@@ -70,11 +69,10 @@ def as_vectors(rows: list[Any], columns: dict[str, Any]) -> dict[str, list[Any]]
     """The chunks of each column as vectors. It warns of a column that a shuffle may part from the ``rows``."""
     chunks = {name: row_chunks(column) for name, column in columns.items()}
     if parted := [name for name, each in chunks.items() if _shuffles(each) != _shuffles(rows)]:
-        warnings.warn(
+        warn_caller(
             f"The rows of X may not line up with {' and '.join(parted)}: they do not come from one run of the "
             "same shuffle (sort_values, set_index, merge), which can order rows differently each time. Take "
-            "them all from one data frame and pass them as they are, or call persist() on that frame first.",
-            stacklevel=2,
+            "them all from one data frame and pass them as they are, or call persist() on that frame first."
         )
     return {
         name: [task(_vector, name)(c) if isinstance(c, Delayed) else _vector(name, c) for c in each]

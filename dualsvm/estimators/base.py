@@ -1,7 +1,6 @@
 """What all estimators share: from data to problems, and from their answers to a fitted model."""
 
 import time
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
@@ -16,7 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from dualsvm.arrays import Floats, Matrix
 from dualsvm.backends.table import with_added_backends
 from dualsvm.certificate.verdict import DEFAULT_TOL, Certificate
-from dualsvm.errors import InputError
+from dualsvm.errors import InputError, warn_caller
 from dualsvm.estimators.attributes import FittedAttributes
 from dualsvm.estimators.batches import Batch, batches, batches_sharing_blocks
 from dualsvm.estimators.declarations import require_fitted, with_parameters
@@ -202,13 +201,13 @@ class BaseSVM(FittedAttributes, BaseEstimator):
         self.decision_, self.record_ = decision, record
         if not record.certificate.certified:
             message = self._shortfall(record.certificate, any(each.at_limit for each in solved))
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+            warn_caller(message, ConvergenceWarning)
         elif unproven := sum(each.unproven_folds for each in solved):
             message = (
                 f"The probabilities may be off, since {unproven} of the held-out fits behind them are not "
                 "certified. Raise max_iter or time_limit if they are set, or scale the features."
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+            warn_caller(message, ConvergenceWarning)
         return self
 
     def _shortfall(self, certificate: Certificate, at_limit: bool) -> str:

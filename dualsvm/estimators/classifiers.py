@@ -1,6 +1,5 @@
 """Classifiers, with one problem for each pair of classes: C-SVC and ν-SVC."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +8,7 @@ from numpy.typing import NDArray
 
 from dualsvm.arrays import Floats
 from dualsvm.certificate.verdict import MOST_ROUNDING
-from dualsvm.errors import InfeasibleError, InputError
+from dualsvm.errors import InfeasibleError, InputError, warn_caller
 from dualsvm.estimators.accuracy import accuracy
 from dualsvm.estimators.base import BaseSVM, Constrained
 from dualsvm.estimators.batches import Batch
@@ -127,10 +126,9 @@ class NuSVC(Classifier, Probabilistic):
                 "class's share of the weight. Lower nu, or use class_weight='balanced'."
             )
         if nu > by_all.min():
-            warnings.warn(
+            warn_caller(
                 f"nu={self.nu:g} is infeasible for {np.count_nonzero(nu > by_all)} of {len(by_all)} class pairs, "
-                f"which get their largest feasible nu. All can take nu={by_all.min():.6g} or less.",
-                stacklevel=4,
+                f"which get their largest feasible nu. All can take nu={by_all.min():.6g} or less."
             )
         return training
 

@@ -1,11 +1,11 @@
 """The one-class SVM."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
 
 from dualsvm.arrays import Floats, Ints
+from dualsvm.errors import warn_caller
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.batches import Batch
 from dualsvm.estimators.declarations import with_parameters
@@ -45,7 +45,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):
     def _read(self, solved: Solved, batch: Batch, stack: Stack, found: StackResult) -> Solved:
         result = found.result(stack, 0)
         if result.certificate.certified and (flaw := _flaw(stack.variables, result)):
-            warnings.warn(flaw, stacklevel=5)
+            warn_caller(flaw)
         return solved
 
     @property

@@ -1,6 +1,5 @@
 """From the user's constraints to rows of ``G w ≥ h``, and from their multipliers back to shadow prices."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -12,7 +11,7 @@ from scipy import sparse
 from dualsvm.arrays import EPS, Floats, Ints, Mask, Matrix
 from dualsvm.certificate.rounding import ULPS
 from dualsvm.constraints import Bounds, Constraint, Linear, Parity
-from dualsvm.errors import InfeasibleError, InputError, TooLargeError
+from dualsvm.errors import InfeasibleError, InputError, TooLargeError, warn_caller
 from dualsvm.estimators.pairs import reported_sign
 from dualsvm.estimators.training import Training
 from dualsvm.matrices import dense
@@ -105,10 +104,9 @@ def _range(constraint: Constraint, training: Training, rows: Ints) -> tuple[Matr
 def warn_of_unused_groups(constraints: list[Constraint], sensitive: Any) -> None:
     """It is no error, since a search may set a constrained model against a free one."""
     if sensitive is not None and not any(isinstance(each, Parity) for each in constraints):
-        warnings.warn(
+        warn_caller(
             "sensitive has no effect without a Parity constraint, so nothing limits the gap between the groups. "
-            "Add constraints=[Parity(limit)]; Parity(np.inf) sets no limit.",
-            stacklevel=5,
+            "Add constraints=[Parity(limit)]; Parity(np.inf) sets no limit."
         )
 
 

@@ -1,6 +1,5 @@
 """Why a classifier predicts one class for every row."""
 
-import warnings
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 
 from dualsvm.arrays import Floats, Matrix
 from dualsvm.data.words import quote
+from dualsvm.errors import warn_caller
 from dualsvm.estimators.lazy import is_lazy
 from dualsvm.matrices import column_range
 from dualsvm.storage.model import Model, comparable
@@ -25,7 +25,7 @@ def warn_of_constant_class(model: Model, X: Matrix, y: Any) -> None:
     for rows in [X] if is_lazy(X) else [_some(X), X]:
         if len(predicted := np.unique(np.asarray(model.estimator.predict(rows)))) > 1:
             return
-    warnings.warn(constant_class_warning(model, X, np.asarray(y), predicted[0]), stacklevel=2)
+    warn_caller(constant_class_warning(model, X, np.asarray(y), predicted[0]))
 
 
 def constant_class_warning(model: Model, X: Matrix, y: Any, label: Any) -> str:

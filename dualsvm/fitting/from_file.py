@@ -1,7 +1,6 @@
 """From a data file to a model file."""
 
 import time
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +11,7 @@ from dualsvm.data.dataset import Description
 from dualsvm.data.options import DataOptions
 from dualsvm.data.parquet import is_parquet
 from dualsvm.data.training import read_data
-from dualsvm.errors import InputError
+from dualsvm.errors import InputError, warn_caller
 from dualsvm.estimators.options import ModelOptions, flag_of
 from dualsvm.estimators.parameters import check_parameters, settings_of
 from dualsvm.fitting.diagnosis import warn_of_constant_class
@@ -82,7 +81,7 @@ def fit_file(
     else:
         data = read_data(source, data_options, options.task, kernel.is_precomputed)
     for message in data.warnings:
-        warnings.warn(message, stacklevel=2)
+        warn_caller(message)
     labels = None if options.class_weight in (None, "balanced") else np.asarray(data.y)
     estimators = [each.set_params(**solver) for each in options.estimators(data.feature_names, labels)]
     began = time.perf_counter()

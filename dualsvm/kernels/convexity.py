@@ -5,7 +5,6 @@ the origin of its feature space into the data makes it semidefinite: K[i, j] −
 the sum of the coefficients at s, that changes every score by s × a[i] and a constant, which p and b take up.
 """
 
-import warnings
 from enum import IntEnum
 
 import numpy as np
@@ -13,7 +12,7 @@ from scipy import linalg
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from dualsvm.arrays import EPS, Floats, Matrix
-from dualsvm.errors import InputError
+from dualsvm.errors import InputError, warn_caller
 from dualsvm.kernels.base import Kernel
 from dualsvm.kernels.mended import MendedOperator
 from dualsvm.kernels.operators import FactorOperator, KernelOperator, StoredOperator, TileOperator
@@ -145,10 +144,9 @@ def _offsets(points: KernelOperator) -> Floats:
 
 def _refuse_or_warn(kernel: Kernel, shift: float, indefinite: str, is_conditional: bool) -> None:
     if indefinite == "shift":
-        warnings.warn(
+        warn_caller(
             f"The {kernel.name} kernel is indefinite, so the fit raised its diagonal by {shift:.3g}. The "
-            "certificate is of that problem, and predictions use the kernel as it is.",
-            stacklevel=2,
+            "certificate is of that problem, and predictions use the kernel as it is."
         )
         return
     remedy = "Use another kernel, such as rbf."

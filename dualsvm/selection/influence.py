@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +10,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from dualsvm.arrays import Floats, Ints
-from dualsvm.errors import InputError
+from dualsvm.errors import InputError, warn_caller
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.pairs import pairs_of_class
 from dualsvm.estimators.record import assembled
@@ -114,7 +113,7 @@ def leave_one_out(
     scores, moves, solves, failures = left_out_scores(model, training, n_jobs)
     if failures:
         message = f"{len(failures):,} of the fits that leave out a row are not certified: {failures[0]}."
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        warn_caller(message, ConvergenceWarning)
     reader, task = score_reader(model, training), model.spec.task
     predictions = reader.predict(scores)
     if task == "none":

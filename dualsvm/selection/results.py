@@ -1,7 +1,6 @@
 """The table of a search, by folds or by leaving out each row, and what to warn of in it."""
 
 import time
-import warnings
 from collections.abc import Sequence
 from copy import copy
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 
 from dualsvm.arrays import Floats
-from dualsvm.errors import BackendError, InputError
+from dualsvm.errors import BackendError, InputError, warn_caller
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.selection.folds import Rows, with_kernel_of
 from dualsvm.selection.influence import left_out_scores
@@ -90,13 +89,12 @@ def warn_of_bad_fits(outcomes: Outcomes) -> None:
     every = [each for row in outcomes for each in row]
     if failures := [each.failure for each in every if each.failure]:
         message = f"{len(failures)} of {len(every)} fits failed, and have a score of NaN. {failures[0]}"
-        warnings.warn(message, FitFailedWarning, stacklevel=3)
+        warn_caller(message, FitFailedWarning)
     if count := sum(not each.certified for each in every):
-        warnings.warn(
+        warn_caller(
             f"{count} of the search's {len(every)} fits are not certified, so their scores may be off. Raise "
             "max_iter or time_limit if they are set; otherwise scale the features, or lower C.",
             ConvergenceWarning,
-            stacklevel=3,
         )
 
 
@@ -113,4 +111,4 @@ def warn_of_edges(grid: list[dict[str, Any]], means: Floats, best: int) -> None:
         message = (
             f"The best score is on the edge of the grid: {', and '.join(edges)}. Extend the grid that way."
         )
-        warnings.warn(message, stacklevel=3)
+        warn_caller(message)

@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.metrics import get_scorer, get_scorer_names
 
 from dualsvm.arrays import Floats, Matrix
-from dualsvm.errors import InputError
+from dualsvm.errors import InputError, warn_caller
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.decision import DecisionFunction
 from dualsvm.estimators.training import Training
@@ -93,7 +93,7 @@ class Scorer:
         takes_weights = "sample_weight" in signature(getattr(function, "_score_func", function)).parameters
         if weighted and not takes_weights:
             message = f"The scoring {scoring} does not take sample_weight, so held-out rows count equally."
-            warnings.warn(message, stacklevel=3)
+            warn_caller(message)
         return cls(function, callable(scoring) or calibrates, False, takes_weights, calibrates)
 
     def __call__(self, model: Any, X: Any, y: Any, weight: Floats | None) -> float:

@@ -1,6 +1,5 @@
 """Reading the model files of LIBSVM's svm-train."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 from dualsvm.arrays import Floats, Matrix
 from dualsvm.data.libsvm_text import read_libsvm
 from dualsvm.data.words import counted, quote
-from dualsvm.errors import InputError
+from dualsvm.errors import InputError, warn_caller
 from dualsvm.estimators.decision import DecisionFunction
 from dualsvm.estimators.pairs import MOST_CLASSES, libsvm_sign
 from dualsvm.estimators.parameters import check_parameters
@@ -90,7 +89,7 @@ def read_libsvm_model(text: str) -> Model:
     rho = header.numbers("rho", count * (count - 1) // 2)
     coefficients, vectors, first_index = _vectors(lines, header.length, count - 1, total)
     if not text[-1].isspace():
-        warnings.warn("The model's last line has no end, so the file may be cut short.", stacklevel=2)
+        warn_caller("The model's last line has no end, so the file may be cut short.")
 
     classes, sizes, sign = None, np.array([total], dtype=np.int32), libsvm_sign(len(rho), is_classifier)
     if is_classifier:

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import re
-import warnings
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Annotated, Any, Final, Literal
@@ -17,7 +16,7 @@ from dualsvm.data import stored
 from dualsvm.data.opening import errors_named_for
 from dualsvm.data.preparation import Preparation
 from dualsvm.data.source import read_bytes
-from dualsvm.errors import InputError, TooLargeError
+from dualsvm.errors import InputError, TooLargeError, warn_caller
 from dualsvm.storage import atomic
 from dualsvm.storage.libsvm_model import read_libsvm_model
 from dualsvm.storage.model import Model, widened
@@ -59,10 +58,9 @@ def load(path: str | os.PathLike[str], n_features: int | None = None) -> Any:
     model = read_model(path)
     estimator, width = model.estimator, model.estimator.n_features_in_
     if model.preparation is not None and model.preparation.scale != "none":
-        warnings.warn(
+        warn_caller(
             f"{path} was fitted with --scale {model.preparation.scale}, so this estimator takes scaled "
-            "features. For raw data, use dualsvm.read_model(path).predict(file).",
-            stacklevel=2,
+            "features. For raw data, use dualsvm.read_model(path).predict(file)."
         )
     if n_features is None or n_features == width:
         return estimator

@@ -107,3 +107,19 @@ def test_constructors_take_what_their_declarations_say():
         assert {each.kind for each in inspect.signature(model).parameters.values()} == {
             inspect.Parameter.KEYWORD_ONLY
         }
+
+
+@pytest.mark.parametrize(
+    ("model", "words"),
+    [
+        (SVC(max_iter=1), "not certified"),
+        (make_pipeline(FunctionTransformer(), SVC(max_iter=1)), "not certified"),
+        (dualsvm.OneClassSVM(gamma=100), "on the boundary"),
+        (SVC(kernel="sigmoid", indefinite="shift"), "raised its diagonal"),
+        (SVCCV(Cs=[1e-3, 1e-2, 1], gammas=[0.1]), "edge of the grid"),
+    ],
+)
+def test_a_warning_points_at_the_line_that_the_user_wrote(model, words):
+    with pytest.warns(match=words) as caught:
+        model.fit(X, Y)
+    assert {each.filename for each in caught} == {__file__}
