@@ -46,7 +46,9 @@ def _announce_compiling() -> None:
         def on_start(self, happening: Any) -> None:
             if self.is_due and happening.data["dispatcher"].py_func.__module__.startswith("dualsvm."):
                 self.is_due = False
-                logging.getLogger("dualsvm").warning("dualsvm is compiling its solver. This happens once.")
+                logging.getLogger("dualsvm").warning(
+                    "dualsvm is compiling a solver, which later runs will reuse."
+                )
 
         def on_end(self, happening: Any) -> None:
             pass

@@ -40,7 +40,7 @@ def showing_progress() -> Iterator[Callable[[str], None]]:
     console, began, finished = Console(stderr=True), time.monotonic(), threading.Event()
     columns = SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
     display = Progress(*columns, console=console, transient=True, redirect_stdout=False)
-    task = display.add_task("building the problems", total=None)
+    task = display.add_task("starting", total=None)
 
     def show(status: str) -> None:
         display.update(task, description=status)

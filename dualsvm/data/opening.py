@@ -25,16 +25,21 @@ _NOT_DATA = re.compile(r'\s*+(svm_type \w+\n|\[?\s*+\{\s*+"|<!doctype|<\?xml|<ht
 
 def source_name(source: Source) -> str:
     """What reports call the source."""
+    if not isinstance(source, str | os.PathLike | None):
+        raise InputError(
+            f"Expected the path of a data file, and got a {type(source).__name__}. Write it to CSV or Parquet first."
+        )
     return "iris example" if source is None else os.fspath(source)
 
 
 @contextmanager
 def errors_named_for(source: Source) -> Iterator[None]:
     """Start the message of any input error with the source's name."""
+    name = source_name(source)
     try:
         yield
     except InputError as error:
-        error.args = (f"{source_name(source)}: {error}",)
+        error.args = (f"{name}: {error}",)
         raise
 
 

@@ -127,6 +127,11 @@ class Preparation:
         return self.schema.feature_names
 
     @property
+    def imputes(self) -> bool:
+        """Whether a missing value in new data is filled in, unless the user says otherwise."""
+        return self.scaling.fill is not None and self.missing != "error"
+
+    @property
     def kept_text(self) -> set[str]:
         """The marks of a missing value that training took for categories or classes."""
         features = self.schema.features if isinstance(self.schema, TableSchema) else []

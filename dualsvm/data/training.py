@@ -59,6 +59,8 @@ class TrainingReader:
         """A table's chosen columns, with its text one-hot encoded."""
         options, roles = self.options, assign_roles(content, self.options, self.task)
         self.target, self.warnings = roles.target, roles.warnings
+        if self.target and self.target.missing.all():
+            raise InputError(f"The target, {quote(self.target.name)}, is empty. Name another with --target.")
         if options.missing == "error":
             check_complete(roles.needed, " ".join([_MISSING_REMEDY, *roles.na_warnings[:1]]))
         usable = np.ones(len(content.columns[0].lines), dtype=bool)

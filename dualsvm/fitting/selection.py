@@ -74,7 +74,10 @@ def cross_validate(estimators: Sequence[Any], data: Dataset, folds: Folds, scori
     metric = scoring or ("accuracy" if data.preparation.task == "classes" else "rmse")
     name, sign = ("neg_root_mean_squared_error", -1) if metric == "rmse" else (metric, 1)
     rows = Rows.checked(estimators[0], data.X, data.y)
-    outcomes = _outcomes(estimators, data, rows, folds, Scorer.checked(name, rows.model, rows.training))
+    classes = rows.training.classes
+    positive = classes[1] if classes is not None and len(classes) == 2 else 1
+    scorer = Scorer.checked(name, rows.model, rows.training, positive=positive)
+    outcomes = _outcomes(estimators, data, rows, folds, scorer)
     means, candidates = results.mean_scores(outcomes).round(12), []
     for estimator, row in zip(estimators, outcomes, strict=True):
         own, failure = parameters_of(estimator), next((each.failure for each in row if each.failure), None)

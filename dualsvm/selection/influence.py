@@ -104,8 +104,9 @@ def leave_one_out(
         n_jobs: How many workers joblib uses. The compiled solver uses all cores without it.
     """
     if not isinstance(estimator, BaseSVM):
+        kind = f"{type(estimator).__module__}.{type(estimator).__name__}"
         raise InputError(
-            f"leave_one_out needs one of dualsvm's models, such as dualsvm.SVC, and got {type(estimator).__name__}. "
+            f"leave_one_out needs one of dualsvm's models, such as dualsvm.SVC, and got {kind}. "
             "For a Pipeline, transform X first; for a search, give its best_estimator_."
         )
     rows = Rows.checked(clone(estimator), X, y, sample_weight, sensitive)

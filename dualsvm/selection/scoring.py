@@ -9,6 +9,7 @@ from inspect import signature
 from typing import Any, Self
 
 import numpy as np
+from sklearn import metrics
 from sklearn.metrics import get_scorer, get_scorer_names
 
 from dualsvm.arrays import Floats, Matrix
@@ -58,6 +59,15 @@ _QUICK: dict[str, dict[str | None, Callable[..., float]]] = {
 }
 """scikit-learn's scorers check their input at every call, which takes longer than a small solve."""
 
+_OF_ONE_CLASS = {
+    "f1": (metrics.f1_score, "predict"),
+    "precision": (metrics.precision_score, "predict"),
+    "recall": (metrics.recall_score, "predict"),
+    "jaccard": (metrics.jaccard_score, "predict"),
+    "average_precision": (metrics.average_precision_score, "decision_function"),
+}
+"""The scorers that scikit-learn computes for the label 1, each with its metric and what that reads."""
+
 
 @dataclass(frozen=True)
 class Scorer:
@@ -76,8 +86,13 @@ class Scorer:
     needs_probabilities: bool = False
 
     @classmethod
-    def checked(cls, scoring: Any, model: BaseSVM, training: Training, weighted: bool = False) -> Self:
-        """The scorer that ``scoring`` stands for. One that cannot score this model is refused now."""
+    def checked(
+        cls, scoring: Any, model: BaseSVM, training: Training, weighted: bool = False, positive: Any = 1
+    ) -> Self:
+        """The scorer that ``scoring`` stands for. One that cannot score this model is refused now.
+
+        ``positive`` is the class that f1 and its like are of.
+        """
         if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
             raise InputError(
                 f"scoring must be one scorer's name, or a function of (estimator, X, y). Got {scoring!r} instead."
@@ -87,8 +102,8 @@ class Scorer:
         elif quick := _QUICK[model.spec.task].get(scoring):
             return cls(quick, is_quick=True)
         else:
-            function = _named(scoring)
-            calibrates = _needs_probabilities(scoring, model, training)
+            function = _named(scoring, positive)
+            calibrates = _needs_probabilities(scoring, function, model, training)
         # GridSearchCV's rule. A scorer made from a metric takes any keyword, so the metric is asked.
         takes_weights = "sample_weight" in signature(getattr(function, "_score_func", function)).parameters
         if weighted and not takes_weights:
@@ -102,24 +117,27 @@ class Scorer:
         return float(self.function(model, X, y, sample_weight=weight)) if weight.any() else np.nan
 
 
-def _named(name: str) -> Any:
+def _named(name: str, positive: Any) -> Any:
     if name not in get_scorer_names():
         alike = " or ".join(map(repr, get_close_matches(name, get_scorer_names(), cutoff=0.5)))
         hint = f"Did you mean {alike}? " if alike else ""
         raise InputError(
             f"There is no scorer {name!r}. {hint}sklearn.metrics.get_scorer_names() lists them all."
         )
+    if name in _OF_ONE_CLASS:
+        metric, response = _OF_ONE_CLASS[name]
+        return metrics.make_scorer(metric, response_method=response, pos_label=positive)
     return get_scorer(name)
 
 
-def _needs_probabilities(name: str, model: BaseSVM, training: Training) -> bool:
+def _needs_probabilities(name: str, scorer: Any, model: BaseSVM, training: Training) -> bool:
     """Found by a trial on made-up scores, which also shows a scorer that is for another kind of target."""
     reader, y = score_reader(model, training), training.y if training.classes is None else training.classes
     scores = np.linspace(1, 2, len(y))[:, None].repeat(len(training.parts), axis=1)
     can_calibrate = hasattr(reader, "predict_proba")
     try:
         with warnings.catch_warnings(action="ignore"):
-            get_scorer(name)(reader, scores, y)
+            scorer(reader, scores, y)
     except AttributeError as error:  # Also NotFittedError, from a reader that has no sigmoids.
         if can_calibrate:
             return True

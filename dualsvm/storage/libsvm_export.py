@@ -21,6 +21,8 @@ from dualsvm.storage.model import Model
 from dualsvm.storage.state import model_name
 from dualsvm.storage.vectors import weights_as_vectors
 
+_KERNEL_REMEDY = "Fit with linear, poly, rbf or sigmoid"
+
 
 def export_libsvm(
     model: Any, path: str | os.PathLike[str], *, number_labels: bool = False, prepared: bool = False
@@ -36,8 +38,8 @@ def export_libsvm(
     model = model if isinstance(model, Model) else Model(model)
     estimator, name = model.estimator, model_name(model.estimator)
     kernel, classes = estimator.decision_.kernel, estimator.classes_ if model.task == "classes" else ()
-    svm_type = _libsvm_name(SVM_TYPES, name, f"the model {name}")
-    kernel_type = _libsvm_name(KERNEL_TYPES, type(kernel), f"the {kernel.name} kernel")
+    svm_type = _libsvm_name(SVM_TYPES, name, f"the model {name}", "Give --format onnx")
+    kernel_type = _libsvm_name(KERNEL_TYPES, type(kernel), f"the {kernel.name} kernel", _KERNEL_REMEDY)
     if len(classes) > 2 and estimator.break_ties:
         raise InputError("LIBSVM gives a tied vote to the first class. Set break_ties=False, then export.")
     if number_labels and not len(classes):
@@ -69,9 +71,9 @@ def export_libsvm(
     return notes
 
 
-def _libsvm_name(names: dict[str, Any], own: Any, what: str) -> str:
+def _libsvm_name(names: dict[str, Any], own: Any, what: str, remedy: str) -> str:
     if own not in names.values():
-        raise InputError(f"An export cannot carry {what}. Fit with one of LIBSVM's: {', '.join(names)}.")
+        raise InputError(f"LIBSVM's format cannot carry {what}. {remedy}.")
     return next(word for word in names if names[word] == own)
 
 

@@ -36,6 +36,8 @@ def export_onnx(model: Model, path: str | os.PathLike[str], *, prepared: bool = 
     estimator, preparation = model.estimator, None if prepared else model.preparation
     _check_exportable(estimator, model.task == "classes")
     graph = _converted(with_preparation(counterpart(estimator, as_weights=True), preparation), model)
+    if _has_two_scores(estimator):
+        _negate_last_output(graph.graph)
     names = model.preparation.feature_names if model.preparation else vars(estimator).get("feature_names_in_")
     facts = {"features": names, "classes": estimator.decision_.classes}
     for key, values in facts.items():
@@ -50,6 +52,8 @@ def export_onnx(model: Model, path: str | os.PathLike[str], *, prepared: bool = 
     notes = [f"The input X is a float32 matrix of {columns}."]
     if preparation and preparation.scale != "none":
         notes.append("The scaling is part of the file, so give it unscaled values.")
+    if not (preparation and preparation.imputes):
+        notes.append("It does not impute, and ONNX refuses nothing: a row with NaN gets an arbitrary answer.")
     return notes
 
 
@@ -79,6 +83,21 @@ def _converted(export: Any, model: Model) -> Any:
         return convert_sklearn(export, "dualsvm", inputs, options=_OPTIONS)
 
 
+def _has_two_scores(estimator: Any) -> bool:
+    """Whether the file holds a two-class model's score twice, once with each sign."""
+    decision = estimator.decision_
+    is_pair = decision.classes is not None and len(decision.classes) == 2
+    return is_pair and not estimator.spec.is_linear and decision.sigmoids is None
+
+
+def _negate_last_output(graph: Any) -> None:
+    """The converter keeps LIBSVM's sign, which puts the higher score in the column of the losing class."""
+    name = graph.output[-1].name
+    for node in graph.node:
+        node.output[:] = [f"negated_{name}" if each == name else each for each in node.output]
+    graph.node.add(op_type="Neg", name="Negate", input=[f"negated_{name}"], output=[name])
+
+
 def _check_answers(content: bytes, model: Model, scaling: Scaling) -> None:
     """Refuse a file whose single precision changes predictions that are not close calls."""
     with loading:
@@ -100,6 +119,8 @@ def _check_answers(content: bytes, model: Model, scaling: Scaling) -> None:
         vars(nameless).pop("feature_names_in_", None)
         same = nameless.predict(rows).astype(outputs[0].dtype) == outputs[0]
         is_sound = same[np.abs(scores).min(axis=1) > allowed].all()
+        if scores.shape[1] == 1 and decision.sigmoids is None:
+            is_sound &= np.abs(outputs[-1][:, -1:] - scores).max() <= allowed
     else:
         is_sound = np.abs(outputs[-1] - scores).max() <= allowed
     if not is_sound:

@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
-from dualsvm.data.preparation import Preparation
+from dualsvm.data.preparation import Preparation, TableSchema
 from dualsvm.errors import InputError
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.selection.search import Search
@@ -31,7 +31,9 @@ def to_sklearn(model: Any) -> Any:
             that holds some; or a ``Model`` from ``read_model``, whose imputation and scaling become first steps.
     """
     if isinstance(model, Model):
-        return with_preparation(to_sklearn(model.estimator), model.preparation)
+        return _with_names(
+            with_preparation(to_sklearn(model.estimator), model.preparation), model.preparation
+        )
     if isinstance(model, BaseEstimator):
         try:
             check_is_fitted(model)
@@ -51,7 +53,7 @@ def with_preparation(export: Any, preparation: Preparation | None) -> Any:
     if preparation is None:
         return export
     scaling, steps = preparation.scaling, []
-    if scaling.fill is not None and preparation.missing != "error":
+    if preparation.imputes and scaling.fill is not None:
         steps.append(("impute", SimpleImputer(strategy="median").fit(scaling.fill[None])))
     if (scale := scaling.scale) is not None:
         scaler = StandardScaler(with_mean=scaling.shift is not None).fit(scale[None])
@@ -59,6 +61,14 @@ def with_preparation(export: Any, preparation: Preparation | None) -> Any:
         scaler.scale_, scaler.var_ = scale.copy(), scale**2
         steps.append(("scale", scaler))
     return Pipeline([*steps, ("svm", export)]) if steps else export
+
+
+def _with_names(export: Any, preparation: Preparation | None) -> Any:
+    """With the names of a file's header, scikit-learn refuses a data frame whose columns are in another order."""
+    if preparation and isinstance(preparation.schema, TableSchema) and preparation.schema.has_header:
+        first = export[0] if isinstance(export, Pipeline) else export
+        first.feature_names_in_ = np.array(preparation.feature_names, dtype=object)
+    return export
 
 
 def _copied(model: Any) -> tuple[Any, bool]:

@@ -109,6 +109,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result(save, form):
         ("1 1:2\n# note\n0 1:x\n", {}, "Line 3 .* '1:x'"),
         ("1 1:2\n0 2:1 1:3\n", {}, "Line 2 .* must rise"),
         ("1 1:2\n\n0 3:nan\n", {}, "Line 3, index 3"),
+        ("a,y,b\n1,,3\n2,,4\n", {"target": "y"}, "The target, 'y', is empty"),
         ("1 1:2\n0 1:3\n", {"target": "1"}, "no meaning"),
         ("1 1:2\n0 1:3\n", {"missing": "impute"}, "never imputed"),
         (f"a,y\n1,{2**53}\n2,{2**53 + 1}\n", {}, "Line 2, column 'y': the number is too long"),

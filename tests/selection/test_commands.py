@@ -46,6 +46,15 @@ def test_loo_with_a_scorer(scale):
         assert each["scores"] == pytest.approx([roc_auc_score(Y, decisions)])
 
 
+@pytest.mark.parametrize("scoring", ["f1", "recall", "average_precision"])
+@pytest.mark.parametrize("labels", [(1, 2), ("no", "yes")])
+def test_a_scorer_of_one_class_is_of_the_positive_one(scoring, labels):
+    is_positive, folds = X[:, 0] ** 2 + X[:, 1] > 2, StratifiedKFold(3, shuffle=True, random_state=0)
+    pd.DataFrame(X, columns=["a", "b"]).assign(kind=np.take(labels, is_positive)).to_csv("t.csv", index=False)
+    expected = cross_val_score(svm.SVC(kernel="linear", tol=1e-9), X, is_positive, cv=folds, scoring=scoring)
+    assert candidates(f"--cv 3 --scoring {scoring}")[0]["scores"] == pytest.approx(expected)
+
+
 def test_a_linear_model():
     folds = StratifiedKFold(3, shuffle=True, random_state=0)
     for each in candidates("--model linear-svc --cv 3 -C 0.001 -C 1"):

@@ -194,6 +194,28 @@ def test_onnxruntime_predicts_the_same(case, form, cli):
         assert_runs_the_same(session(content), model, NEW, NEW)
 
 
+@pytest.mark.parametrize("model", [SVC(), SVC(kernel="linear"), NuSVC(), LinearSVC()], ids=range(4))
+def test_the_last_column_of_two_classes_is_the_score_of_the_second(model, cli):
+    pytest.importorskip("skl2onnx")
+    dualsvm.save(model.fit(X, X[:, 0] + X[:, 1] ** 2 > 0.5), "m")
+    assert "a row with NaN" in cli("export m -o m.onnx --format onnx").err
+    scores = session("m.onnx").run(None, {"X": NEW.astype(np.float32)})[1]
+    assert scores[:, -1] == pytest.approx(model.decision_function(NEW), abs=1e-4)
+
+
+@pytest.mark.parametrize("options", ["", "--scale standard"])
+def test_an_export_knows_the_names_in_the_header(options, cli):
+    frame = pd.DataFrame({"b": X[:, 0], "a": X[:, 1]})
+    frame.assign(y=Y).to_csv("d.csv", index=False)
+    cli(f"fit d.csv -o m {options}")
+    model = dualsvm.read_model("m")
+    assert to_sklearn(model).predict(frame).tolist() == model.predict("d.csv").values.tolist()
+    with pytest.raises(ValueError, match="same order"):
+        to_sklearn(model).predict(frame[["a", "b"]])
+    with pytest.raises(InputError, match="path of a data file, and got a DataFrame"):
+        model.predict(frame)
+
+
 @pytest.mark.parametrize("options", ["--kernel rbf --scale minmax", "--model linear-svc --scale standard"])
 def test_the_preparation_goes_with_the_export(options, cli):
     pytest.importorskip("skl2onnx")
@@ -204,7 +226,8 @@ def test_the_preparation_goes_with_the_export(options, cli):
     raw, model = np.c_[frame.a, frame.b, frame.c == "p", frame.c == "q"], dualsvm.read_model("m")
     prepared = model.read("d.csv").X
     expected = model.estimator.decision_function(prepared)
-    assert to_sklearn(model).decision_function(raw) == pytest.approx(expected, abs=1e-9)
+    named = pd.DataFrame(raw, columns=model.preparation.feature_names)
+    assert to_sklearn(model).decision_function(named) == pytest.approx(expected, abs=1e-9)
     for flag, rows in ("", raw), ("--prepared", prepared):
         assert "'c=p', 'c=q'" in cli(f"export m -o m.onnx --format onnx {flag}").err
         assert_runs_the_same(session("m.onnx"), model.estimator, rows, prepared)
