@@ -9,8 +9,9 @@ from dualsvm.estimators.problems import Problem
 from dualsvm.problem.formulation import Formulation, formulate
 from dualsvm.problem.program import Program, Solution
 from dualsvm.problem.validation import validate
+from dualsvm.solve import dispatch
 from dualsvm.solve.choice import backend_order
-from dualsvm.solve.dispatch import refine, solve, solve_raw
+from dualsvm.solve.dispatch import solve, solve_raw
 from dualsvm.solve.result import Result
 from dualsvm.solve.settings import Settings
 
@@ -36,3 +37,8 @@ __all__ = [
     "solve_raw",
     "validate",
 ]
+
+
+def refine(program: Program, result: Result, settings: Settings | None = None) -> Result:
+    """``result`` refined to the canonical optimum, or as it was with the reason in ``unrefined``."""
+    return dispatch.refine(program, result.judged_on(program), settings)

@@ -62,7 +62,9 @@ def _find_by_value(model: Any, X: Matrix, y: Any, weight: Floats) -> Ints:
     if lost := [vector for key, vectors in wanted.items() for vector in vectors[len(candidates[key]) :]]:
         raise InputError(
             f"{len(lost):,} of the model's {coefficients.shape[1]:,} support vectors match no row of the data "
-            f"(the first is number {min(lost) + 1}). Give the training data, scaled and labelled as it was then."
+            f"(the first is number {min(lost) + 1}). Give the training data, scaled and labelled as it was then. "
+            "After a step that encodes its training rows differently, such as TargetEncoder, audit the SVM alone, "
+            "on the matrix that it was fitted on."
         )
     # Among equal rows, the greatest coefficient goes to the greatest target, or else to the greatest weight.
     is_regression = labels is None and y is not None

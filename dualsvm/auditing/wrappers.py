@@ -7,6 +7,7 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+from sklearn import get_config
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import check_cv
@@ -14,7 +15,7 @@ from sklearn.model_selection._search import BaseSearchCV
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, check_consistent_length, column_or_1d, get_tags, indexable
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from dualsvm.arrays import Ints
 from dualsvm.comparison.foreign import best_of
@@ -90,7 +91,13 @@ def _pairs(fitted: Fitted) -> Iterator[Fitted]:
 
 def _folds(fitted: Fitted) -> Iterator[Fitted]:
     model, inner = fitted.model, [each.estimator for each in fitted.model.calibrated_classifiers_]
-    if not model.ensemble or isinstance(model.estimator, FrozenEstimator) or model.cv == "prefit":
+    was_fitted = isinstance(model.estimator, FrozenEstimator) or model.cv == "prefit"
+    if not (
+        was_fitted or has_fit_parameter(inner[0], "sample_weight") or get_config()["enable_metadata_routing"]
+    ):
+        # scikit-learn then gives the weights to the calibration alone.
+        fitted = replace(fitted, fit_params=fitted.fit_params | {"sample_weight": None})
+    if was_fitted or not model.ensemble:
         yield replace(fitted, model=inner[0])
         return
     splitter = check_cv(model.cv, fitted.y, classifier=True)

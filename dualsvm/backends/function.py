@@ -1,6 +1,7 @@
 """A user's function on dense matrices as a direct backend."""
 
 import inspect
+import reprlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dualsvm.arrays import Floats
 from dualsvm.backends.base import Answer, Backend, Options, Request
 from dualsvm.backends.quiet import quietly
 from dualsvm.errors import BackendError, InputError
@@ -49,10 +51,27 @@ class FunctionBackend(Backend):
         try:
             with quietly(verbose=True):  # What it prints goes to stderr, clear of the report.
                 began = time.perf_counter()
-                alpha, multipliers, *count = self.function(*matrices, **request.options)
-                seconds, iterations = time.perf_counter() - began, int(*count)
-            alpha = np.asarray(alpha, dtype=np.float64).reshape(len(program))
-            multipliers = np.asarray(multipliers, dtype=np.float64).reshape(len(program.d))
+                returned = self.function(*matrices, **request.options)
+                seconds = time.perf_counter() - began
         except Exception as error:  # Whatever went wrong, a comparison has to go on and report it.
             raise BackendError(f"{self.name} crashed: {type(error).__name__}: {error}") from error
+        try:
+            alpha, multipliers, *count = returned
+            alpha, multipliers = _vector(alpha, len(program)), _vector(multipliers, len(program.d))
+            iterations = int(*count)
+        except (TypeError, ValueError) as error:
+            raise BackendError(
+                f"{self.name} must return α ({len(program):,} numbers), the multipliers ({len(program.d)}) and "
+                f"perhaps its iterations, but returned {reprlib.repr(returned)}"
+            ) from error
         return Answer(Solution(alpha, multipliers, program.weights(alpha)), True, iterations, seconds=seconds)
+
+    @property
+    def address(self) -> str | None:
+        """The function as ``module:name``, if another process can import it."""
+        module, name = (getattr(self.function, each, "<unnamed>") for each in ("__module__", "__qualname__"))
+        return None if module == "__main__" or "<" in f"{module}{name}" else f"{module}:{name}"
+
+
+def _vector(values: Any, length: int) -> Floats:
+    return np.asarray([] if values is None else values, dtype=np.float64).reshape(length)

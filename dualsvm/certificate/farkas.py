@@ -39,7 +39,10 @@ def check_feasible(program: Program, suspects: Floats | None = None) -> None:
         if (program.p[: len(program) - program.sides] == -1).all():
             what = "The classes are not separable"
         under = " under these constraints" if len(sides) else ""
-        raise InfeasibleError(f"{what} with this kernel{under}, so C=inf has no solution. Use a finite C.")
+        raise InfeasibleError(
+            f"{what} with this kernel{under}, so C=inf has no solution. "
+            "Use a finite C (in a program, a finite u)."
+        )
 
 
 def _capacity(program: Program) -> int:

@@ -12,7 +12,8 @@ import numpy as np
 from sklearn.utils import check_array
 
 from dualsvm.backends.adapter import CvxpyBackend
-from dualsvm.backends.base import Options, Request, Start
+from dualsvm.backends.base import Backend, Options, Request, Start
+from dualsvm.backends.function import FunctionBackend
 from dualsvm.backends.table import find_backend
 from dualsvm.comparison.plan import Plan
 from dualsvm.comparison.problem_report import ProblemReport
@@ -32,8 +33,8 @@ _MOST_CELLS = 1_000_000
 """Larger data is no small case, and is left out."""
 
 
-def write_bug_report(report: ProblemReport, name: str, plan: Plan, folder: Path) -> Path:
-    """Write the files for the backend or variant ``name``, and give the script's path."""
+def write_bug_report(report: ProblemReport, name: str, plan: Plan, folder: Path) -> str:
+    """Write the files for the backend or variant ``name``, and give the command that runs the script."""
     stem, program, best = name.replace(":", "_"), report.problem.program, report.best
     check_exportable(program, folder / f"case_{stem}.qps")
     folder.mkdir(parents=True, exist_ok=True)
@@ -42,8 +43,9 @@ def write_bug_report(report: ProblemReport, name: str, plan: Plan, folder: Path)
     if report.problem.kernel.reads_features and np.prod(np.shape(report.study.X)) <= _MOST_CELLS:
         write_text(folder / f"case_{stem}.csv", _data(report))
     path = folder / f"reproduce_{stem}.py"  # Under the solver's own name, it would hide the solver's module.
-    write_text(path, _script(report, name, plan.settings(report.study.estimator)[name]))
-    return path
+    settings = plan.settings(report.study.estimator)[name]
+    write_text(path, _script(report, name, settings))
+    return f"python {path}" + ("" if _script_name(find_backend(settings.backend)) else " MODULE:FUNCTION")
 
 
 def _data(report: ProblemReport) -> str:
@@ -86,7 +88,7 @@ def _script(report: ProblemReport, name: str, settings: Settings) -> str:
     values: dict[str, Any] = {
         "problem": report.name,
         "seen": f"{name} {outcome.version or ''}: {outcome.reason or report.reason}",
-        "solver": backend.name.upper() if backend.through_cvxpy else None,
+        "solver": _script_name(backend),
         "options": {
             key: value.item() if isinstance(value, np.generic) else value
             for key, value in options.items()
@@ -102,6 +104,13 @@ def _script(report: ProblemReport, name: str, settings: Settings) -> str:
     values |= {key: getattr(program, key).tolist() for key in ("p", "A", "d", "u")}
     template = resources.files(__package__).joinpath("reproduce.txt").read_text("utf-8")
     return Template(template).substitute({key: _literal(value) for key, value in values.items()})
+
+
+def _script_name(backend: Backend) -> str | None:
+    """How the script calls the backend, if it can without dualsvm."""
+    if isinstance(backend, FunctionBackend):
+        return backend.address
+    return backend.name.upper() if backend.through_cvxpy else None
 
 
 def _literal(value: Any) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm.errors import InputError, TooLargeError
+from dualsvm.errors import InputError, TooLargeError, warn_caller
 from dualsvm.problem.program import NO_EQUALITY, Program
 from dualsvm.problem.validation import validate
 from dualsvm.solve.result import Result
@@ -39,15 +39,17 @@ def export_program(
     Args:
         program: The program.
         path: Ends with ``.qps`` or ``.mps`` for free-format QPS, or with ``.npz``.
-        result: From ``solve``. Its optimum is written too, if it is certified.
+        result: From ``solve``. Its optimum is written too, if it is certified for this program.
         name: What the problem is called. In QPS it is only a comment.
     """
     validate(program)
     check_exportable(program, path)
     optimum: dict[str, Any] = {}
-    if result and result.certificate.certified:
+    if result and (certificate := result.judged_on(program).certificate).certified:
         # The certificate has the dual as it is maximised.
-        optimum = {"optimum": -result.certificate.dual + 0.0, "gap": result.certificate.gap}
+        optimum = {"optimum": -certificate.dual + 0.0, "gap": certificate.gap}
+    elif result and result.certificate.certified:
+        warn_caller("The result does not solve this program, so the file has no optimum. Solve it again.")
     with replacing(path) as stream:
         if Path(path).suffix.lower() != ".npz":
             stream.writelines(f"{lines}\n".encode("ascii") for lines in _qps(program, name, optimum))

@@ -44,11 +44,11 @@ def shrink(
         small = first
         if first.study.estimator is not None:  # A program that was built by hand has no rows to cut.
             small = _Shrinker(first, name, report.plan, show).smallest()
-        script = write_bug_report(small, name, report.plan, Path(folder))
+        command = write_bug_report(small, name, report.plan, Path(folder))
         size = (
             f"kept at {_shape(first)}" if small is first else f"cut from {_shape(first)} to {_shape(small)}"
         )
-        lines.append(f"{name}: {size}. Run python {script}")
+        lines.append(f"{name}: {size}. Run {command}")
     return lines
 
 

@@ -13,7 +13,7 @@ from dualsvm.kernels.convexity import kernel_operator
 from dualsvm.kernels.operators import ExtendedOperator, TileOperator
 from dualsvm.matrices import best_layout, dense
 from dualsvm.problem.program import NO_EQUALITY, Program, Solution
-from dualsvm.problem.validation import validate
+from dualsvm.problem.validation import validate, validate_solution
 from dualsvm.solve.result import Result
 
 
@@ -78,10 +78,11 @@ def kernel_program(
 def matrix_program(Q: Any, p: Any, A: Any, d: Any, u: Any) -> Program:
     """The checked program with these matrices, as a registered function gets them or a ``.npz`` file holds them.
 
-    Each column of ``A`` has a single entry, 1 or -1, unless ``A`` has no rows.
+    Each column of ``A`` has a single entry, 1 or -1. With no equalities, it has no rows, or is None.
     """
     with input_errors():
         Q = dense(check_array(Q, accept_sparse=True, dtype=np.float64, input_name="Q"))
+        A, d = np.zeros((0, len(Q))) if A is None else A, () if d is None else d
         A = dense(check_array(A, accept_sparse=True, dtype=np.float64, ensure_min_samples=0, input_name="A"))
     if Q.shape[0] != Q.shape[1] or A.shape != (np.size(d), len(Q)):
         raise InputError(
@@ -107,10 +108,7 @@ def decision_function(program: Program, solution: Solution | Result, X: Any) -> 
     """
     solution = solution.solution if isinstance(solution, Result) else solution
     validate(program)
-    if np.shape(solution.alpha) != (len(program),):
-        raise InputError(
-            f"The program has {len(program)} variables, and α has the shape {np.shape(solution.alpha)}."
-        )
+    validate_solution(program, solution)
     with input_errors():
         X = check_array(X, accept_sparse="csr", dtype=np.float64)
     points, coefficients = program.points, program.coefficients(solution.alpha)

@@ -115,7 +115,7 @@ def _parity(constraint: Parity, training: Training, rows: Ints) -> tuple[Floats,
         raise InputError(f"Parity's limit must be a number, at least 0. Got {constraint.limit!r} instead.")
     if training.sensitive is None:
         raise InputError(
-            "Parity needs to know the groups. Call fit(X, y, sensitive=s), with a flag or a label for each row."
+            "Parity needs to know the groups. Pass sensitive=s beside X and y, with a flag or a label for each row."
         )
     shares = _members(training, rows) * training.row_weight[rows]
     shares /= shares.sum(axis=1, keepdims=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from dualsvm.errors import InfeasibleError, InputError
 from dualsvm.kernels.operators import KernelOperator
-from dualsvm.problem.program import NO_EQUALITY, Program
+from dualsvm.problem.program import NO_EQUALITY, Program, Solution
 
 _SLACK = 1e-9
 """A sum of bounds may be off by this share through rounding."""
@@ -85,3 +85,13 @@ def is_local(program: object) -> bool:
     """Whether this is a program with an indefinite kernel, of which only a stationary point can be had."""
     points = program.points if isinstance(program, Program) else None
     return isinstance(points, KernelOperator) and not points.convex
+
+
+def validate_solution(program: Program, solution: Solution) -> None:
+    """Raise ``InputError`` unless ``solution`` has the program's shape."""
+    shapes = np.shape(solution.alpha), np.shape(solution.multipliers)
+    if shapes != ((len(program),), program.d.shape):
+        raise InputError(
+            f"The program has {len(program)} variables and {len(program.d)} equalities, but α and the multipliers "
+            f"have the shapes {shapes[0]} and {shapes[1]}. Give an answer to this program."
+        )

@@ -107,8 +107,7 @@ def solve_raw(
 
 
 def refine(program: Program, result: Result, settings: Settings | None = None) -> Result:
-    """``result`` refined to the canonical optimum, or as it was with the reason in ``unrefined``."""
-    validate(program)
+    """The canonical optimum from ``result``, whose certificate must be of this program, since it may be kept."""
     with borrowed_cores():
         job = Job(program, settings or Settings())
         return job.refined(result, Answer(job.presolve.apply(result.solution), result.claims_optimal))

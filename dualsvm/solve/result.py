@@ -1,9 +1,11 @@
 """What a solve returns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
-from dualsvm.certificate import Certificate
-from dualsvm.problem.program import Solution
+from dualsvm.certificate import Certificate, certify
+from dualsvm.problem.program import Program, Solution
+from dualsvm.problem.validation import validate, validate_solution
 from dualsvm.solve.refine.refinement import Refinement
 
 
@@ -55,6 +57,12 @@ class Result:
     copies_are_free: bool = False
     attempts: tuple[Attempt, ...] = ()
     start_unused: bool = False
+
+    def judged_on(self, program: Program) -> Self:
+        """With a certificate for ``program``. A result that a user hands in may be from before an edit."""
+        validate(program)
+        validate_solution(program, self.solution)
+        return replace(self, certificate=certify(program, self.solution, self.certificate.tol))
 
     @property
     def refined(self) -> bool:

@@ -51,6 +51,13 @@ def test_the_faulty_part_is_named():
     assert (result.part, result.classes, result.failed) == ("fold 2", ("q", "r"), 1)
 
 
+def test_weights_that_reach_only_the_calibration_are_not_held_against_the_svm():
+    weight = np.arange(50) % 2 + 1
+    with pytest.warns(UserWarning, match="only be used for the calibration"):
+        model = CalibratedClassifierCV(SCALED, cv=2).fit(X, y, sample_weight=weight)
+    assert audit(model, X, y, weight).certified
+
+
 def test_labels_that_are_constant_have_no_svm():
     flags = np.column_stack([y == "p", X[:, 1] > 3, np.ones(50)]).astype(int)
     with pytest.warns(UserWarning, match="all training examples"):

@@ -98,5 +98,5 @@ def test_a_function_is_held_to_its_signature_and_its_shapes():
     for parameters, cause in [({"backend_options": {"rho": 1}}, "rho"), ({"max_iter": 5}, "max_iter")]:
         with pytest.raises(InputError, match=cause):
             SVC(backend="short", **parameters).fit(*IRIS)
-    with pytest.raises(BackendError, match="short crashed: ValueError"):
+    with pytest.raises(BackendError, match="short must return α"):
         SVC(backend="short").fit(*IRIS)

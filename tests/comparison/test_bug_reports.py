@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from dualsvm import SVC, compare, shrink
+from dualsvm.backends.function import FunctionBackend
 from dualsvm.backends.table import BACKENDS
 from dualsvm.steps import matrix_program, solve
 
@@ -104,3 +105,16 @@ def test_the_script_shows_the_fault_and_clears_a_good_solver(cli, table, tmp_pat
     with pytest.raises(SystemExit, match="wrong"):
         run_script(script, monkeypatch)
     assert run_script(script, monkeypatch, "clarabel")["PROBLEM"].startswith(name)
+
+
+def gives_zeros(Q, p, A, d, u):
+    return 0 * p, 0 * d
+
+
+def test_the_script_calls_a_users_function_by_itself(tmp_path, monkeypatch):
+    monkeypatch.setitem(BACKENDS, "zeros", FunctionBackend("zeros", gives_zeros))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    report = compare(SVC(), np.eye(4), [0, 0, 1, 1], ["zeros", "clarabel"])
+    assert shrink(report, tmp_path)[0].endswith("reproduce_zeros.py")
+    with pytest.raises(SystemExit, match="wrong: an error is above"):
+        run_script(tmp_path / "reproduce_zeros.py", monkeypatch)

@@ -12,11 +12,14 @@ from dualsvm import SVC, InputError
 from dualsvm.constraints import Parity
 from dualsvm.report.html import page
 from dualsvm.steps import (
+    Settings,
     build_problems,
     compare_program,
     decision_function,
+    export_program,
     kernel_program,
     matrix_program,
+    refine,
     solve,
 )
 
@@ -87,3 +90,16 @@ def test_a_programs_report_takes_every_form(substitute, lie):
 def test_a_slip_is_named(build, words):
     with pytest.raises(InputError, match=words):
         build()
+
+
+def test_a_result_from_before_an_edit_proves_nothing_of_the_edited_program(tmp_path):
+    before = matrix_program(np.eye(2), [-1, -1], None, None, 5)
+    result, edited = solve(before), replace(before, u=np.full(2, 0.1))
+    with pytest.warns(UserWarning, match="does not solve this program"):
+        export_program(edited, tmp_path / "p.npz", result)
+    assert "optimum" not in np.load(tmp_path / "p.npz")
+    late = refine(edited, result, Settings(time_limit=0))
+    assert late.certificate.certified == np.allclose(late.solution.alpha, 0.1)
+    assert refine(edited, result).certificate.dual == pytest.approx(0.19)
+    with pytest.raises(InputError, match="Give an answer to this program"):
+        refine(matrix_program(np.eye(3), -1, None, None, 5), result)
