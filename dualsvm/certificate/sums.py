@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from dualsvm.arrays import EPS, Floats, Mask
-from dualsvm.certificate.rounding import ULPS, stacked_score_error
+from dualsvm.certificate.rounding import ULPS, stacked_score_error, uncancelled_share
 from dualsvm.problem.stack import Solutions, Stack
 
 MAXIMUM = {"combine": np.maximum}
@@ -138,10 +138,12 @@ class Chunk:
         multipliers = stack.at_equality(self.solutions.multipliers)
         r = sign * (scores + multipliers) + p
         error = ULPS * EPS * (np.abs(p) + np.abs(multipliers))
-        error += stacked_score_error(stack, self.solutions, np.abs(r) - error)
+        in_score = stacked_score_error(stack, self.solutions, np.abs(r) - error)
+        sure = r < -error - in_score * uncancelled_share(stack, self.solutions)
+        error += in_score
         # A shortfall within rounding is charged at α: times a huge C, it would raise a false alarm. So is the
         # breach of a hard constraint, which also counts as a violation.
-        shortfall, sure = np.maximum(-r, 0.0), r < -error
+        shortfall = np.maximum(-r, 0.0)
         price = np.where(sure & ~self._unbounded, u, alpha)
         loss, unpaid, linear_term = price * shortfall, (price - alpha) * shortfall, p * alpha
         if self.variables.ridge:

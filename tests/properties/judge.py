@@ -34,7 +34,15 @@ def kernel_matrix(model, X):
 
 
 def judge(model, X, y, weight, far):
-    """The worst over the model's problems. ``far`` is the row with a far target or weight, if there is one."""
+    """The worst over the model's problems. ``far`` is the row with a far target or weight, if there is one.
+
+    Any feasible α bounds the optimum, so the closer of two bounds counts. One puts α on each bound that it nearly
+    meets, lest a far target multiply the difference. The other does not, lest a far column multiply the move.
+    """
+    return min(_judged(model, X, y, weight, far, near) for near in (1e-9, 0.0))
+
+
+def _judged(model, X, y, weight, far, near):
     kind, count = type(model).__name__, len(weight)
     scores = long(model.predict(X) if "SVR" in kind else model.decision_function(X)).reshape(count, -1)
     X, alphas = long(X), long(model.alpha_).reshape(-1, count)
@@ -43,9 +51,8 @@ def judge(model, X, y, weight, far):
     for pair, (rows, signs, flip) in enumerate(_problems(kind, y, weight)):
         alpha = (alphas if "SVR" in kind else alphas[[pair]])[:, rows]
         u = long(getattr(model, "C", 1.0) * weight[rows])
-        # Any feasible α bounds the optimum. Rounding off a bound must not be multiplied by a far target.
         outside = max(-alpha.min(), (alpha - u).max())
-        alpha = np.where(alpha > u * (1 - 1e-9), u, np.maximum(alpha, 0))
+        alpha = np.where(alpha > u * (1 - near), u, np.maximum(alpha, 0))
         unit = flip * _margin(model, pair, alpha) if kind == "NuSVC" else flip
         f, b, c = unit * scores[rows, pair], unit * model.intercept_[pair], (signs * alpha).sum(axis=0)
         if K is None:

@@ -28,6 +28,8 @@ PATHS = [
     "small cache",
     "unrefined dask",
 ]
+HARD = (2043, 4243)
+"""A far column beside α just off its bounds, and a far weight on a ν-SVR with no tube."""
 
 
 class Case(NamedTuple):
@@ -99,7 +101,7 @@ def give_up(*_):
     raise GaveUp("it is turned off")
 
 
-@pytest.mark.parametrize("number", range(int(os.environ.get("DUALSVM_CASES", 35))))
+@pytest.mark.parametrize("number", sorted({*range(int(os.environ.get("DUALSVM_CASES", 35))), *HARD}))
 def test_a_certified_fit_is_optimal(number, monkeypatch):
     model, X, y, weight, far, form, outlier, path = case(number)
     given, about = X, f"{model}, {X.shape} {form}, far: {outlier}, {path}"
