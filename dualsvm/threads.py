@@ -3,10 +3,10 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from dualsvm.forking import in_child, loading, one_setter
 
@@ -29,52 +29,88 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="dualsvm")
 
 
-_own = threading.local()
-_lowered: dict[tuple[int, Any], int] = {}
-"""The number of threads to give back, by the thread that took them and the library."""
+class _OwnState(threading.local):
+    cores = 0
+    """What this thread has borrowed, if anything."""
+    abandoned: threading.Event | None = None
+    """While it helps another thread, the sign that its work is no longer wanted."""
+
+
+class _Loan(NamedTuple):
+    threads: int
+    borrowers: set[int]
+
+
+_own = _OwnState()
+_loans: dict[tuple[Any, int | None], _Loan] = {}
+"""By the library and, unless it has one number of threads for the whole process, by the thread."""
 
 
 @contextmanager
 def borrowed_cores() -> Iterator[int]:
     """Run BLAS on one thread, and give the number of threads that it had. This takes microseconds.
 
-    That number already honours ``OMP_NUM_THREADS``, threadpoolctl and joblib's share for a worker. Some
-    libraries have one count for the process and some have one for each thread. Both end as they began, since
-    a thread gives back only what it took itself.
+    That number already honours ``OMP_NUM_THREADS``, threadpoolctl and joblib's share for a worker. Of fits that
+    run side by side, the last to end restores it, since a fork can hang a threaded call of OpenBLAS.
     """
-    me, outer, libraries, taken = threading.get_ident(), getattr(_own, "cores", 1), _blas(), []
-    counts = [library.get_num_threads() or 1 for library in libraries] or [os.cpu_count() or 1]
+    stop_if_abandoned()
+    me = threading.get_ident()
+    if _own.cores:
+        left_to_me = (loan.threads for loan in list(_loans.values()) if loan.borrowers == {me})
+        yield max([_own.cores, *left_to_me])
+        return
+    libraries = _blas()
     try:
-        for library, count in zip(libraries, counts, strict=False):
-            if count > 1 and (me, library) not in _lowered:
-                _lowered[me, library] = count
-                taken.append(library)
-                _set_threads(library, 1)
-        _own.cores = max(outer, *counts)
+        with one_setter:
+            _own.cores = max((_borrow(each, me) for each in libraries), default=os.cpu_count() or 1)
         yield _own.cores
     finally:
-        _own.cores = outer
-        for library in taken:
-            _set_threads(library, _lowered[me, library])
-            del _lowered[me, library]
+        _own.cores = 0
+        _give_back(lambda borrower: borrower == me)
+
+
+def stop_if_abandoned() -> None:
+    """End a helper's work if the thread that it helps has had an error or Ctrl-C."""
+    if _own.abandoned and _own.abandoned.is_set():
+        raise CancelledError
+
+
+def _borrow(library: Any, me: int) -> int:
+    is_process_wide = library.internal_api == "openblas" and library.threading_layer == "pthreads"
+    if (
+        is_process_wide and _own.abandoned
+    ):  # The thread that it helps has the loan, and must be free to end it.
+        return 1
+    key, threads = (library, None if is_process_wide else me), library.get_num_threads() or 1
+    if threads > 1 or key in _loans:
+        _loans.setdefault(key, _Loan(threads, set())).borrowers.add(me)
+    if threads > 1:
+        _set_threads(library, 1)
+    return threads
+
+
+def _give_back(is_done: Callable[[int], bool]) -> None:
+    with one_setter:
+        for key, loan in list(_loans.items()):
+            loan.borrowers.difference_update([each for each in loan.borrowers if is_done(each)])
+            if not loan.borrowers:
+                _set_threads(key[0], loan.threads)
+                del _loans[key]
 
 
 def _set_threads(library: Any, count: int) -> None:
     """From version 3.8, threadpoolctl heeds only the first thread to set OpenBLAS's count, until that lets go."""
     let_go = getattr(library, "clear_controlling_thread", lambda force: None)
-    with one_setter:
-        let_go(force=True)
-        library.set_num_threads(count)
-        let_go(force=True)
+    let_go(force=True)
+    library.set_num_threads(count)
+    let_go(force=True)
 
 
 @in_child
 def _forget_other_threads() -> None:
     """A forked child has the pool without its threads, and nobody to give back what they took."""
     _pool.cache_clear()
-    for thread, library in list(_lowered):
-        if thread != threading.get_ident():
-            _set_threads(library, _lowered.pop((thread, library)))
+    _give_back(lambda borrower: borrower != threading.get_ident())
 
 
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -83,27 +119,36 @@ def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[R
         return [work(item) for item in items]
     results: dict[int, Result] = {}
     queue = list(enumerate(items))[::-1]
+    abandoned = threading.Event()
 
     def drain() -> None:
         with borrowed_cores():
             while True:
+                stop_if_abandoned()
                 try:
                     position, item = queue.pop()
                 except IndexError:
                     return
                 results[position] = work(item)
 
+    def help_drain() -> None:
+        _own.abandoned = abandoned
+        try:
+            drain()
+        finally:
+            _own.abandoned = None
+
     with borrowed_cores() as cores:
         helpers: list[Future[None]] = []
         try:
             with suppress(RuntimeError):  # The system has no thread to give, or Python is shutting down.
-                helpers.extend(_pool().submit(drain) for _ in range(min(cores, len(items)) - 1))
+                helpers.extend(_pool().submit(help_drain) for _ in range(min(cores, len(items)) - 1))
             drain()
+            for helper in helpers:
+                if not helper.cancel():
+                    helper.result()
         finally:
-            queue.clear()  # After an error or Ctrl-C, the helpers stop at the end of their current item.
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+            abandoned.set()
     return [results[position] for position in range(len(items))]
 
 

@@ -98,6 +98,9 @@ SMO_WORKING_SET = 512
 """The most variables that the compiled solver steps on at once. Their table stays in the first-level cache."""
 SMO_MARGIN = 0.15
 """As ``SHRINK_MARGIN``, but less, since the compiled solver looks at every variable again in each round."""
+SMO_LEAST_FACE = 2048
+"""Threads divide the memory for polishing, but each may polish this many free variables, which takes 35 MB."""
+
 SMO_PACE = 2e-3, 0.1, 0.2, 8.0
 """The violation, relative to the scores' scale, from which polishing finishes sooner than more steps; the share of
 its violation that a working set is solved to if it holds every variable in play, and if not; and the steps for each

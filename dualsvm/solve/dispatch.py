@@ -16,7 +16,7 @@ from dualsvm.solve.job import Job, better
 from dualsvm.solve.proximal import on_given_kernel, stationary_point
 from dualsvm.solve.result import Attempt, Result
 from dualsvm.solve.settings import Settings
-from dualsvm.threads import borrowed_cores
+from dualsvm.threads import borrowed_cores, stop_if_abandoned
 
 
 def solve(program: Program, settings: Settings | None = None, start: Solution | None = None) -> Result:
@@ -56,6 +56,7 @@ def _solve(program: Program, settings: Settings, start: Solution | None) -> Resu
         for backend in candidates(program, settings):
             if backend.first_order and best and _is_lost_in_rounding(best.certificate):
                 continue  # On such a program it would use up all its iterations, to be rejected in the same way.
+            stop_if_abandoned()
             began = time.monotonic()
             try:
                 result = job.run(backend, start, refining=True)

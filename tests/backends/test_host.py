@@ -129,10 +129,7 @@ def test_compiled_code_runs_where_no_cache_can_be_written(tmp_path):
         f"sys.path.append({str(tmp_path)!r}); from loop import twice; print(twice(4), twice.stats.cache_path)"
     )
     ran = run(script, "import sys\n", HOME=home, XDG_CACHE_HOME=home, NUMBA_CACHE_DIR="")
-    assert ran.stdout.split() == [
-        "8",
-        "None",
-    ]
+    assert ran.stdout.split() == ["8", "None"]
 
 
 def test_a_numba_that_fails_to_load_is_unavailable(tmp_path):
@@ -179,8 +176,33 @@ def test_blas_gets_its_threads_back_when_the_first_thread_in_is_the_first_out():
             thread.submit(spell.__enter__).result()
             assert set(thread.submit(_blas_threads).result()) == {1}
         for thread, spell in spells:
+            assert set(second.submit(_blas_threads).result()) == {1}
             thread.submit(spell.__exit__, None, None, None).result()
         assert _blas_threads() == before
+
+
+def test_after_ctrl_c_blas_is_restored_and_a_helper_starts_no_further_solve():
+    meeting, ended, fitted = threading.Barrier(2, timeout=60), threading.Event(), []
+
+    def work(_):
+        meeting.wait()
+        if threading.current_thread() is threading.main_thread():
+            raise KeyboardInterrupt
+        meeting.wait()
+        try:
+            fitted.append(SVC().fit(*IRIS))
+        finally:
+            ended.set()
+
+    with threadpool_limits(2, "blas"):
+        if max(before := _blas_threads()) < 2:
+            pytest.skip("this BLAS has no threads")
+        with pytest.raises(KeyboardInterrupt):
+            in_parallel(work, "ab")
+        assert _blas_threads() == before
+        meeting.wait()
+        assert ended.wait(60)
+    assert not fitted
 
 
 def test_work_is_shared_among_as_many_threads_as_blas_had():

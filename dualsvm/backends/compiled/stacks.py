@@ -76,7 +76,6 @@ def _run(
     points = min(longest, len(recipe.offsets))
     totals, results = np.array(stack.d, np.float64), np.zeros((len(stack), stack.d.shape[1] + 3))
     results[:, 0] = UNFINISHED
-    working = scratch_entries(recipe, plan, longest, stack.d.shape[1])
     spaces: list[Floats] = []
 
     def solve_some(some: slice) -> None:
@@ -91,7 +90,10 @@ def _run(
         spaces.append(space)
 
     with borrowed_cores() as cores:
-        entries = min(points**2, max(cache_entries // min(cores, len(stack)), 3 * BATCH * points))
+        share = cache_entries // min(cores, len(stack))
+        plan = plan._replace(most_free=min(plan.most_free, max(math.isqrt(share), tuning.SMO_LEAST_FACE)))
+        working = scratch_entries(recipe, plan, longest, stack.d.shape[1])
+        entries = min(points**2, max(share, 3 * BATCH * points))
         entries += -entries % scratch.LINE
         least, most = (each / (recipe.entry_cost * longest**2 + 5000) for each in tuning.SMO_TASK_WORK)
         in_parallel(solve_some, slices(len(stack), int(min(max(least, len(stack) / (6 * cores)), most))))
