@@ -165,3 +165,11 @@ def test_rbf_with_distances_that_dwarf_the_bandwidth():
     X, y = NOISY[0] + 1e7 * (np.arange(60) % 2)[:, None], NOISY[1]
     K = np.exp(-(((X[:, None] - X) ** 2).sum(axis=2)))
     assert_allclose(SVC(gamma=1).fit(X, y).alpha_, SVC(kernel="precomputed").fit(K, y).alpha_, atol=1e-9)
+
+
+@pytest.mark.parametrize("order", [[0, 1, 2], [2, 0, 1], [2, 1, 0]])
+def test_rounding_in_a_w_of_zero_breaks_no_tie(order):
+    X, y, weight = np.array([[-1.3], [0.1], [0.1]]), np.array([1.0, -1, 1]), np.array([1, 1, 3])
+    model = NuSVR(C=0.1, nu=0.8, kernel="linear").fit(X[order], y[order], weight[order])
+    least_norm = np.array([[3, 0, 13], [3, 8, 5]]) / 80
+    assert model.alpha_ == pytest.approx(least_norm[:, order], abs=1e-12)

@@ -132,7 +132,7 @@ def _has_drifted(method: ActiveSetMethod, started: float) -> bool:
 
 
 def _optima(method: ActiveSetMethod, budget: Budget) -> Optima:
-    is_tie = method.free | (np.abs(method.slope) <= _TIE * method.noise)
+    is_tie = method.free | (np.abs(method.slope) <= _TIE * (method.noise + _stray_score(method)))
     ties = np.flatnonzero(is_tie & (method.program.delta == 0))  # A squared loss leaves its α no choice.
     face, method.face = method.face, None
     # K is definite on the ties if it was on a face that held them all, which saves a factorisation.
@@ -142,6 +142,14 @@ def _optima(method: ActiveSetMethod, budget: Budget) -> Optima:
             return Optima(method.program, ties, None, condition)
     del face
     return Optima.find(method.program, ties, budget)
+
+
+def _stray_score(method: ActiveSetMethod) -> float:
+    """The largest score, if w is only what rounding in α left of zero. Such scores must break no tie."""
+    program, size = method.program, float(np.abs(method.scores).max())
+    if method.w is None or size > ULPS * EPS * program.score_scale:
+        return 0.0
+    return size if (np.abs(method.w) <= weight_error(program, method.alpha)).all() else 0.0
 
 
 def _snapped(program: Program, alpha: Floats, total: float) -> Floats:
