@@ -77,9 +77,8 @@ def stop_if_abandoned() -> None:
 
 def _borrow(library: Any, me: int) -> int:
     is_process_wide = library.internal_api == "openblas" and library.threading_layer == "pthreads"
-    if (
-        is_process_wide and _own.abandoned
-    ):  # The thread that it helps has the loan, and must be free to end it.
+    # A helper leaves such a loan to the thread that it helps, which must be free to end it after Ctrl-C.
+    if is_process_wide and _own.abandoned:
         return 1
     key, threads = (library, None if is_process_wide else me), library.get_num_threads() or 1
     if threads > 1 or key in _loans:
