@@ -15,6 +15,8 @@ from dualsvm.solve.shrinking import ShrunkProblem
 
 _FINE_ACCURACY = 1e-10
 """What is asked of a direct backend whose first answer to a subproblem was of no use."""
+_FINEST_ACCURACY = 1e-13
+"""The last that is asked before a stall. Near the optimum, a step can gain less than an error of 1e-10 loses."""
 _DOUBT = 10
 """A backend under test whose error is this many times the accuracy asked gets the subproblem again, to more digits."""
 
@@ -77,6 +79,8 @@ def _better_alpha(subproblem: Program, alpha: Floats, accuracy: float, violation
         (rough, run.backend.strategies[0]),
         *((_FINE_ACCURACY, strategy) for strategy in run.backend.strategies),
     ]
+    if not run.backend.first_order:
+        tries.append((_FINEST_ACCURACY, run.backend.strategies[0]))
     failure = None
     for tolerance, strategy in tries:
         asked = min(tolerance, rough)

@@ -32,6 +32,16 @@ def test_blocks_reach_the_optimum_on_their_own(backend):
     assert_allclose(scores, reference.decision_function(X), atol=5e-3)
 
 
+def test_a_sound_solver_is_asked_for_enough_digits_to_finish_in_blocks(monkeypatch):
+    monkeypatch.setattr("dualsvm.tuning.WHOLE_VARIABLES", 100)
+    random = np.random.default_rng(3)
+    X = (random.random((700, 300)) < 0.1 * random.random((700, 1)) ** 2) * 1.0
+    (problem,) = build_problems(SVC(), X, random.random(700) < 0.04)
+    raw = solve_raw(problem.program, Settings("clarabel", tol=2e-7))
+    assert raw.in_blocks
+    assert raw.certificate.certified
+
+
 @pytest.mark.parametrize("name", ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"])
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
 def test_every_model_on_a_built_in_backend(name, kernel):
