@@ -1,6 +1,6 @@
 """What a program can see of dualsvm, as plain JSON values. Only public names are used.
 
-``record.py`` stores this for release cc85ef5, and the tests hold every later version to it.
+``record.py`` stores this for each release, and the tests hold every later version to it.
 """
 
 import dataclasses
@@ -31,6 +31,7 @@ PUBLISHED = {
 ATTRIBUTES = """alpha_ backend_ class_weight_ classes_ coef_ dual_coef_ epsilon_ feature_names_in_ fit_status_
 intercept_ n_features_in_ n_iter_ n_support_ offset_ shadow_prices_ shape_fit_ support_ support_vectors_
 unrefined_""".split()  # noqa: SIM905
+SOLVERS = ["osqp", "clarabel"]
 CERTIFICATE = ["primal", "dual", "gap", "absolute_gap", "w_error", "violation", "certified"]
 
 _random = np.random.RandomState(0)
@@ -70,6 +71,14 @@ def cases():
         "svr": (dualsvm.SVR(kernel="linear", epsilon=0.2), {"X": X, "y": TARGET}, NEW),
         "nu-svr": (dualsvm.NuSVR(nu=0.4), {"X": thin, "y": TARGET}, thin_new),
         "one-class": (dualsvm.OneClassSVM(nu=0.3, gamma=0.1), {"X": X}, NEW),
+        "one-class-boundary": (dualsvm.OneClassSVM(nu=0.1, gamma=0.2), {"X": X}, X),
+        "linear-svc": (dualsvm.LinearSVC(), {"X": thin, "y": FOUR}, thin_new),
+        "linear-svr": (dualsvm.LinearSVR(epsilon=0.1), {"X": frame, "y": TARGET}, frame_new),
+        "svc-probability": (dualsvm.SVC(probability=True), {"X": X, "y": FOUR}, NEW),
+        "svc-laplacian": (dualsvm.SVC(kernel="laplacian"), plain, NEW),
+        "svc-shifted": (dualsvm.SVC(kernel="sigmoid", gamma=0.5, indefinite="shift"), plain, NEW),
+        "svc-cv": (dualsvm.SVCCV(Cs=[0.5, 5], gammas=[0.1, 1], cv=3), plain, NEW),
+        "svr-cv": (dualsvm.SVRCV(Cs=[0.5, 5], gammas=[0.1, 1], cv=3), {"X": X, "y": TARGET}, NEW),
     }
 
 
@@ -84,8 +93,12 @@ def plain(value):
 
 def outputs(model, rows):
     """A fitted model's predictions, attributes and certificates."""
-    methods = ["predict", "decision_function", "score_samples"]
+    methods = ["predict", "decision_function", "score_samples", "predict_proba"]
     seen = {name: plain(getattr(model, name)(rows)) for name in methods if hasattr(model, name)}
+    if hasattr(model, "best_estimator_"):
+        scores = plain(model.cv_results_["mean_test_score"])
+        best = outputs(model.best_estimator_, rows)
+        return seen | {"best_params_": model.best_params_, "mean_test_score": scores, "best": best}
     seen |= {name: plain(getattr(model, name)) for name in ATTRIBUTES if hasattr(model, name)}
     seen["attempts_"] = [attempt.backend for attempt in model.attempts_]
     proofs = [model.certificate_, *model.certificates_]

@@ -13,7 +13,9 @@ from pathlib import Path
 from release import observed
 
 import dualsvm
+from dualsvm import steps
 from dualsvm.constraints import Bounds
+from dualsvm.testing import assert_matches_baseline
 
 
 def interface():
@@ -44,10 +46,22 @@ def record(folder):
     for name, (model, arguments, rows) in observed.cases().items():
         model.fit(**arguments)
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(model))
-        dualsvm.save(model, folder / f"{name}.model")
+        if not hasattr(model, "best_estimator_"):
+            dualsvm.save(model, folder / f"{name}.model")
         (folder / f"{name}.json").write_text(json.dumps(observed.outputs(model, rows)) + "\n")
     unfitted = dualsvm.SVC(C=3, kernel="linear", constraints=[Bounds(lower=0)])
     (folder / "unfitted.pickle").write_bytes(pickle.dumps(unfitted))
+    assert_matches_baseline(
+        dualsvm.SVC(),
+        observed.X,
+        observed.FOUR,
+        folder / "baseline.json",
+        update=True,
+        backends=observed.SOLVERS,
+    )
+    (problem,) = steps.build_problems(dualsvm.SVC(kernel="linear"), observed.X, observed.TWO)
+    for suffix in "npz", "qps":
+        steps.export_program(problem.program, folder / f"program.{suffix}", steps.solve(problem.program))
     (folder / "interface.json").write_text(json.dumps(interface(), indent=1) + "\n")
 
 

@@ -1,4 +1,4 @@
-"""Programs written against release cc85ef5, and the models that it stored, keep working."""
+"""Programs written against each release, and the data that it stored, keep working."""
 
 import json
 import pickle
@@ -12,16 +12,23 @@ from sklearn.exceptions import NotFittedError
 
 import dualsvm
 from dualsvm import steps
+from dualsvm.testing import assert_matches_baseline
 
-FOLDER = Path(__file__).parent / "cc85ef5"
-INTERFACE = json.loads((FOLDER / "interface.json").read_text())
+HERE = Path(__file__).parent
+RELEASES = ("cc85ef5", "d1d0422")
+INTERFACE = json.loads((HERE / "cc85ef5/interface.json").read_text())
 CASES = observed.cases()
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 
 
-def unpickled(name):
-    return pickle.loads((FOLDER / f"{name}.pickle").read_bytes())
+def stored(suffix):
+    paths = (f"{release}/{name}.{suffix}" for release in RELEASES for name in CASES)
+    return [path for path in paths if (HERE / path).exists()]
+
+
+def unpickled(path):
+    return pickle.loads((HERE / path).read_bytes())
 
 
 def assert_same(found, expected, where, tolerance=1e-11):
@@ -38,32 +45,43 @@ def assert_same(found, expected, where, tolerance=1e-11):
         assert found == expected, where
 
 
-@pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("stored", ["pickle", "model"])
-def test_a_stored_model_gives_what_it_gave(name, stored, tmp_path):
-    model = unpickled(name) if stored == "pickle" else dualsvm.load(FOLDER / f"{name}.model")
-    expected, (fresh, _, rows) = json.loads((FOLDER / f"{name}.json").read_text()), CASES[name]
+@pytest.mark.parametrize("path", stored("pickle") + stored("model"))
+def test_a_stored_model_gives_what_it_gave(path, tmp_path):
+    file = HERE / path
+    model = unpickled(path) if file.suffix == ".pickle" else dualsvm.load(file)
+    expected, (fresh, _, rows) = json.loads(file.with_suffix(".json").read_text()), CASES[file.stem]
     assert type(model) is type(fresh)
     assert model.get_params().keys() == fresh.get_params().keys()
-    dualsvm.save(model, tmp_path / "again")
-    for each in model, pickle.loads(pickle.dumps(model)), dualsvm.load(tmp_path / "again"):
+    copies = [model, pickle.loads(pickle.dumps(model))]
+    if file.with_suffix(".model").exists():
+        dualsvm.save(model, tmp_path / "again")
+        copies.append(dualsvm.load(tmp_path / "again"))
+    for each in copies:
         seen = observed.outputs(each, rows)
         assert seen.keys() == expected.keys()
-        assert_same(seen, expected, name)
+        assert_same(seen, expected, path)
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_a_new_fit_gives_the_same_model(name):
-    expected, (_, arguments, rows) = json.loads((FOLDER / f"{name}.json").read_text()), CASES[name]
+@pytest.mark.filterwarnings("ignore:The sigmoid kernel is indefinite")
+@pytest.mark.parametrize("path", stored("pickle"))
+def test_a_new_fit_gives_the_same_model(path):
+    file = HERE / path
+    expected, (_, arguments, rows) = json.loads(file.with_suffix(".json").read_text()), CASES[file.stem]
     for how_it_was_solved in "backend_", "attempts_", "n_iter_", "certificates":
-        del expected[how_it_was_solved]
-    model = unpickled(name).fit(**arguments)
-    assert model.certificate_.certified
-    assert_same(observed.outputs(model, rows), expected, name, tolerance=1e-7)
+        del expected.get("best", expected)[how_it_was_solved]
+    model = unpickled(path).fit(**arguments)
+    assert getattr(model, "best_estimator_", model).certificate_.certified
+    assert_same(observed.outputs(model, rows), expected, path, tolerance=1e-7)
 
 
-def test_an_unfitted_pickle_can_be_fitted():
-    model = unpickled("unfitted")
+def test_a_stored_baseline_still_passes():
+    report = assert_matches_baseline(dualsvm.SVC(), observed.X, observed.FOUR, HERE / "d1d0422/baseline.json")
+    assert report.ok
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_an_unfitted_pickle_can_be_fitted(release):
+    model = unpickled(f"{release}/unfitted.pickle")
     with pytest.raises(NotFittedError):
         model.predict(observed.NEW)
     assert clone(model).C == 3
