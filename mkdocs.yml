@@ -32,6 +32,7 @@ nav:
       - The steps of a fit: steps.md
       - Architecture: architecture.md
   - API reference: reference.md
+  - Changelog: changelog.md
 
 validation:
   omitted_files: warn

@@ -6,7 +6,7 @@ import numpy as np
 
 import dualsvm
 from dualsvm import SVC, SVCCV, SVR, Certificate, LinearSVC, NuSVR, OneClassSVM, c_path, compare
-from dualsvm.arrays import Floats
+from dualsvm._util.arrays import Floats
 
 X, y = np.eye(4), np.array([0, 0, 1, 1])
 

@@ -14,7 +14,7 @@ from distributed import Client, LocalCluster, wait
 from distributed.comm.tcp import TCP
 
 from dualsvm import SVC
-from dualsvm.progress import reporting_to
+from dualsvm._util.progress import reporting_to
 
 
 def make_data(rows, features, chunk_rows):

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import sparse
 
-from dualsvm.arrays import Floats, Ints, Matrix
-from dualsvm.threads import slices
+from dualsvm._util.arrays import Floats, Ints, Matrix
+from dualsvm._util.threads import slices
 
 _SMALL_ENTRIES = 200_000
 _SPARSE_DENSITY = 0.2

@@ -1,12 +1,12 @@
 """The steps beneath the estimators: build a problem, get its CVXPY form, solve, refine and certify."""
 
-from dualsvm.certificate import Certificate, certify
 from dualsvm.comparison.program_files import export_program
 from dualsvm.comparison.runner import compare_program
 from dualsvm.estimators.base import build_problems
 from dualsvm.estimators.by_hand import decision_function, kernel_program, matrix_program
 from dualsvm.estimators.problems import Problem
-from dualsvm.problem.formulation import Formulation, formulate
+from dualsvm.formulation import Formulation, formulate
+from dualsvm.problem.certificate import Certificate, certify
 from dualsvm.problem.program import Program, Solution
 from dualsvm.problem.validation import validate
 from dualsvm.solve import dispatch

@@ -6,10 +6,10 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from dualsvm.comparison.gate.in_memory import check_in_memory, record_in_memory
 from dualsvm.comparison.plan import Plan
 from dualsvm.comparison.results import Report
 from dualsvm.comparison.runner import compare
-from dualsvm.gate.in_memory import check_in_memory, record_in_memory
 
 __all__ = ["assert_backends_agree", "assert_matches_baseline"]
 

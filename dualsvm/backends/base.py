@@ -9,12 +9,12 @@ from functools import cache
 from importlib import metadata
 from typing import Any, NamedTuple
 
-from dualsvm import tuning
-from dualsvm.arrays import Floats, Ints, Mask
-from dualsvm.certificate import DEFAULT_TOL
+from dualsvm._util import tuning
+from dualsvm._util.arrays import Floats, Ints, Mask
 from dualsvm.errors import BackendError, InputError
+from dualsvm.problem.batch import Batch
+from dualsvm.problem.certificate import DEFAULT_TOL
 from dualsvm.problem.program import Program, Solution
-from dualsvm.problem.stack import Stack
 
 Options = Mapping[str, Any]
 Start = tuple[Floats, Floats]
@@ -82,8 +82,8 @@ class Kind(Enum):
     """It gets an unscaled program of any size, and gives α, the multipliers and w. Its accuracy is the gap."""
 
 
-class StackRequest(NamedTuple):
-    """The limits of a call on a whole stack. The last four are those of ``Settings``.
+class BatchRequest(NamedTuple):
+    """The limits of a call on a whole batch. The last four are those of ``Settings``.
 
     Attributes:
         start: An α to begin at, which need not be feasible.
@@ -101,8 +101,8 @@ class StackRequest(NamedTuple):
     tol: float = DEFAULT_TOL
 
 
-class StackAnswer(NamedTuple):
-    """α for every variable of a stack, and the rest for each program.
+class BatchAnswer(NamedTuple):
+    """α for every variable of a batch, and the rest for each program.
 
     Attributes:
         exact: Whether the answer is optimal to rounding and has no ties, so that it is the canonical one.
@@ -145,9 +145,9 @@ class Backend(ABC):
     first_order = False
     """Whether its iterations grow with the condition number, as those of ADMM and SMO do."""
     through_cvxpy = False
-    takes_stacks = False
+    takes_batches = False
     sees_interrupts = False
-    """Whether ``solve_stack`` returns to Python often, so that it may be given programs that take long."""
+    """Whether ``solve_batch`` returns to Python often, so that it may be given programs that take long."""
     takes_accuracy = True
     """Whether ``Request.accuracy`` reaches the solver. If not, reports say that it ran at its own default."""
     install = "it is built in"
@@ -183,12 +183,12 @@ class Backend(ABC):
             tuning.STIFF_SLOWDOWN if is_stiff else 1
         )
 
-    def stack_cost(self, stack: Stack) -> float:
-        """If it ``takes_stacks``, the seconds that ``solve_stack`` is expected to take for each program."""
+    def batch_cost(self, batch: Batch) -> float:
+        """If it ``takes_batches``, the seconds that ``solve_batch`` is expected to take for each program."""
         return math.inf
 
-    def solve_stack(self, stack: Stack, request: StackRequest) -> StackAnswer:
-        """Solve every program of a stack, which is presolved but not scaled."""
+    def solve_batch(self, batch: Batch, request: BatchRequest) -> BatchAnswer:
+        """Solve every program of a batch, which is presolved but not scaled."""
         raise NotImplementedError
 
     def working_set_sizes(self, program: Program) -> tuple[int, int]:

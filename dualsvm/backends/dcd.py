@@ -9,16 +9,15 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dualsvm import tuning
-from dualsvm.arrays import Floats
-from dualsvm.backends.base import Answer, Backend, Kind, Request, StackAnswer, StackRequest
+from dualsvm._util import tuning
+from dualsvm._util.arrays import Floats
+from dualsvm._util.jit import has_numba, why_no_numba
+from dualsvm._util.threads import in_parallel, loading
+from dualsvm.backends.base import Answer, Backend, BatchAnswer, BatchRequest, Kind, Request
 from dualsvm.backends.newton import newton, suits_newton
 from dualsvm.errors import install_command
-from dualsvm.forking import loading
-from dualsvm.jit import has_numba, why_no_numba
+from dualsvm.problem.batch import Batch
 from dualsvm.problem.program import Program
-from dualsvm.problem.stack import Stack
-from dualsvm.threads import in_parallel
 
 _ROOM = 0.8
 """The share of ``tol`` to aim at, since the certificate measures the gap in its own way."""
@@ -40,7 +39,7 @@ class CoordinateDescent(Backend):
     install = install_command("fast")
     kind = Kind.INTERIOR_POINT
     first_order = True
-    takes_stacks = True
+    takes_batches = True
     sees_interrupts = True
     total_iterations_option = "max_iter"
 
@@ -64,8 +63,8 @@ class CoordinateDescent(Backend):
         stiffness = program.typical_bound * length / program.typical_sizes[1] if length else 0.0
         return 0.02 + each_pass * (60 * (1 + stiffness) if program.thin else min(15 * (1 + stiffness), 100))
 
-    def stack_cost(self, stack: Stack) -> float:
-        return math.inf if stack.variables.hard.any() else self.cost(stack.outline, int(stack.starts[1]))
+    def batch_cost(self, batch: Batch) -> float:
+        return math.inf if batch.variables.hard.any() else self.cost(batch.outline, int(batch.starts[1]))
 
     def solve(self, program: Program, request: Request) -> Answer:
         deadline = time.monotonic() + (math.inf if request.seconds is None else request.seconds)
@@ -76,37 +75,37 @@ class CoordinateDescent(Backend):
         answer: Answer = descent.Descent(program, descent.rows_of(program), None, 0).run(limits)
         return answer
 
-    def solve_stack(self, stack: Stack, request: StackRequest) -> StackAnswer:
-        variables, linear = stack.variables, stack.variables.linear
+    def solve_batch(self, batch: Batch, request: BatchRequest) -> BatchAnswer:
+        variables, linear = batch.variables, batch.variables.linear
         assert linear is not None
-        if not (by_newton := suits_newton(variables, len(variables) // len(stack))):
+        if not (by_newton := suits_newton(variables, len(variables) // len(batch))):
             descent = _descent()
             rows = descent.rows_of(variables)
             limits = descent.Limits(
                 _ROOM * request.tol, request.max_iter, request.deadline, request.seconds, request.shrinking
             )
-        keeps_w = len(stack) * linear.width <= max(_FEW_WEIGHTS, linear.X.size) or not stack.d.size
-        alpha, multipliers = np.empty(len(variables)), np.empty(stack.d.shape)
-        w: Floats | None = np.empty((len(stack), linear.width)) if keeps_w else None
+        keeps_w = len(batch) * linear.width <= max(_FEW_WEIGHTS, linear.X.size) or not batch.d.size
+        alpha, multipliers = np.empty(len(variables)), np.empty(batch.d.shape)
+        w: Floats | None = np.empty((len(batch), linear.width)) if keeps_w else None
 
         def solve_one(position: int) -> tuple[int, bool]:
-            span = stack.span(position)
-            program = variables if len(stack) == 1 else variables.subset(np.arange(span.start, span.stop))
+            span = batch.span(position)
+            program = variables if len(batch) == 1 else variables.subset(np.arange(span.start, span.stop))
             start = None if request.start is None else request.start[span]
             if by_newton:
                 answer = newton(program, start, request.max_iter, request.deadline)
             else:
                 answer = descent.Descent(
-                    replace(program, d=stack.d[position]), rows, start, request.seed
+                    replace(program, d=batch.d[position]), rows, start, request.seed
                 ).run(limits)
             alpha[span], multipliers[position] = answer.solution.alpha, answer.solution.multipliers
             if w is not None:
                 w[position] = answer.solution.w
             return answer.iterations, answer.claims_optimal
 
-        work = solve_one, range(len(stack))
+        work = solve_one, range(len(batch))
         is_small = linear.X.size < tuning.DCD_THREAD_ENTRIES
         steps, finished = map(np.array, zip(*(map(*work) if is_small else in_parallel(*work)), strict=True))
         is_wide = not variables.thin and (sparse.issparse(linear.X) or variables.ridge > 0)
-        too_large = is_wide & (stack.sum((alpha > 0) & (alpha < variables.u)) > tuning.DCD_MOST_REFINED)
-        return StackAnswer(alpha, multipliers, steps, finished & by_newton, finished, w, too_large)
+        too_large = is_wide & (batch.sum((alpha > 0) & (alpha < variables.u)) > tuning.DCD_MOST_REFINED)
+        return BatchAnswer(alpha, multipliers, steps, finished & by_newton, finished, w, too_large)

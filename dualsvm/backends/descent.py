@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from dualsvm import tuning
-from dualsvm.arrays import EPS, Floats, Matrix
+from dualsvm._util import tuning
+from dualsvm._util.arrays import EPS, Floats, Matrix
 from dualsvm.backends.base import Answer
 from dualsvm.backends.compiled.dcd import Point, Rows, Variables, sweep
 from dualsvm.problem.program import FAR, Program, Solution

@@ -11,13 +11,13 @@ from typing import Any, Protocol
 import numpy as np
 from scipy import linalg
 
-from dualsvm import tuning
-from dualsvm.arrays import EPS, Floats
+from dualsvm._util import tuning
+from dualsvm._util.arrays import EPS, Floats
+from dualsvm._util.threads import in_parallel, slices
 from dualsvm.backends import ipm_chunks as stages
 from dualsvm.backends.base import Answer, Backend, Kind, Request
 from dualsvm.backends.ipm_chunks import Chunk, State, Sums
 from dualsvm.problem.program import THIN_WIDTH, Program, Solution
-from dualsvm.threads import in_parallel, slices
 
 Stage = Callable[..., tuple[State, Sums]]
 

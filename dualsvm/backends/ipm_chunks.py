@@ -19,13 +19,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from dualsvm import tuning
-from dualsvm.arrays import Floats, Matrix
-from dualsvm.forking import loading
-from dualsvm.jit import has_numba
+from dualsvm._util import tuning
+from dualsvm._util.arrays import Floats, Matrix
+from dualsvm._util.jit import has_numba
+from dualsvm._util.threads import loading, slices
 from dualsvm.matrices import scale_rows, take_rows
 from dualsvm.problem.program import Program
-from dualsvm.threads import slices
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ def weighted_products(X: Matrix, theta: Floats) -> Floats:
     width = X.shape[1]
     if sparse.issparse(X) and has_numba():
         with loading:
-            from dualsvm.kernels.compiled import weighted_products as compiled_products
+            from dualsvm.problem.kernels.compiled import weighted_products as compiled_products
 
         return compiled_products(X.indptr, X.indices, X.data, theta, width)
     if sparse.issparse(X):

@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 
-from dualsvm.arrays import Floats
+from dualsvm._util.arrays import Floats
 from dualsvm.backends.base import Answer
 from dualsvm.backends.ipm import newton_solver
 from dualsvm.backends.ipm_chunks import weighted_products

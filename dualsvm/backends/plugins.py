@@ -1,14 +1,86 @@
-"""Backends that installed packages offer through an entry point. Each is imported only once it is named."""
+"""A user's function on dense matrices as a direct backend."""
 
+import inspect
+import reprlib
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
+from typing import Any
 
+import numpy as np
+
+from dualsvm._util.arrays import Floats
+from dualsvm._util.threads import loading
 from dualsvm.backends.base import Answer, Backend, Options, Request
-from dualsvm.backends.function import FunctionBackend
-from dualsvm.errors import UnavailableError
-from dualsvm.forking import loading
-from dualsvm.problem.program import Program
+from dualsvm.backends.quiet import quietly
+from dualsvm.errors import BackendError, InputError, UnavailableError
+from dualsvm.matrices import dense
+from dualsvm.problem.program import Program, Solution
+
+
+@dataclass(frozen=True)
+class FunctionBackend(Backend):
+    """``function(Q, p, A, d, u, **options)`` gives α and the multipliers of Aα = d. Returning claims success.
+
+    It may give its number of iterations as a third value. ``release`` is the version of its package.
+    """
+
+    name: str
+    function: Callable[..., tuple[Any, ...]]
+    release: str | None = None
+    iteration_options = ()
+    takes_accuracy = False
+    install = "pip install its package"
+
+    def version(self) -> str | None:
+        return self.release
+
+    def unusable(self) -> None:
+        return None
+
+    def check_options(self, options: Options, max_iter: int | None = None) -> None:
+        super().check_options({}, max_iter)
+        try:
+            inspect.signature(self.function).bind(*"QpAdu", **options)
+        except TypeError as error:
+            raise InputError(
+                f"{self.name} cannot be called with Q, p, A, d, u and its options: {error}."
+            ) from error
+
+    def solve(self, program: Program, request: Request) -> Answer:
+        matrices = [np.array(dense(each)) for each in (program.Q, program.p, program.A, program.d, program.u)]
+        try:
+            with quietly(verbose=True):  # What it prints goes to stderr, clear of the report.
+                began = time.perf_counter()
+                returned = self.function(*matrices, **request.options)
+                seconds = time.perf_counter() - began
+        except Exception as error:  # Whatever went wrong, a comparison has to go on and report it.
+            raise BackendError(f"{self.name} crashed: {type(error).__name__}: {error}") from error
+        try:
+            alpha, multipliers, *count = returned
+            alpha, multipliers = _vector(alpha, len(program)), _vector(multipliers, len(program.d))
+            iterations = int(*count)
+        except (TypeError, ValueError) as error:
+            raise BackendError(
+                f"{self.name} must return α ({len(program):,} numbers), the multipliers ({len(program.d)}) and "
+                f"perhaps its iterations, but returned {reprlib.repr(returned)}"
+            ) from error
+        return Answer(Solution(alpha, multipliers, program.weights(alpha)), True, iterations, seconds=seconds)
+
+    @property
+    def address(self) -> str | None:
+        """The function as ``module:name``, if another process can import it."""
+        module, name = (getattr(self.function, each, "<unnamed>") for each in ("__module__", "__qualname__"))
+        return None if module == "__main__" or "<" in f"{module}{name}" else f"{module}:{name}"
+
+
+def _vector(values: Any, length: int) -> Floats:
+    return np.asarray([] if values is None else values, dtype=np.float64).reshape(length)
+
+
+# Backends that installed packages offer through an entry point. Each is imported only once it is named.
 
 GROUP = "dualsvm.backends"
 

@@ -10,7 +10,7 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from dualsvm.forking import one_solver
+from dualsvm._util.threads import one_solver
 
 _sink: ContextVar[TextIO | None] = ContextVar("sink", default=None)
 """Where this thread's prints go while it runs a solver."""

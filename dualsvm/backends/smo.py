@@ -1,4 +1,4 @@
-"""Sequential minimal optimisation as a backend. It takes whole stacks, or working sets of a very large program."""
+"""Sequential minimal optimisation as a backend. It takes whole batches, or working sets of a very large program."""
 
 import math
 from dataclasses import replace
@@ -7,23 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm import tuning
-from dualsvm.backends.base import Answer, Backend, Costs, Kind, Request, StackAnswer, StackRequest
+from dualsvm._util import tuning
+from dualsvm._util.jit import has_numba, why_no_numba
+from dualsvm._util.threads import loading
+from dualsvm.backends.base import Answer, Backend, BatchAnswer, BatchRequest, Costs, Kind, Request
 from dualsvm.errors import install_command
-from dualsvm.forking import loading
-from dualsvm.jit import has_numba, why_no_numba
-from dualsvm.kernels.operators import StoredOperator
-from dualsvm.kernels.recipe import STORED, TILES
+from dualsvm.problem.batch import Batch
+from dualsvm.problem.kernels.operators import StoredOperator
+from dualsvm.problem.kernels.recipe import STORED, TILES
 from dualsvm.problem.program import Program, Solution
-from dualsvm.problem.stack import Stack
 
 
 @cache
 def _solver() -> Any:
     with loading:
-        from dualsvm.backends.compiled import stacks
+        from dualsvm.backends.compiled import batches
 
-    return stacks
+    return batches
 
 
 def _has_quick_rows(program: Program) -> bool:
@@ -37,7 +37,7 @@ class SequentialMinimal(Backend):
     kind = Kind.DECOMPOSITION
     costs = Costs(startup=0.004, thin_row=1e-3, kernel_row=1e-5, kernel_entry=1.5e-9)
     first_order = True
-    takes_stacks = True
+    takes_batches = True
     total_iterations_option = "max_iter"
     working_set_size = 512
 
@@ -58,18 +58,18 @@ class SequentialMinimal(Backend):
             points = StoredOperator(program.points.block(program.point))
             program = replace(program, points=points, point=np.arange(size))
         limit = int(min(tuning.SMO_STEPS_PER_VARIABLE * size, request.max_iter or math.inf))
-        found, change = _solver().improve_from(Stack.of(program), alpha, slope, request.accuracy, limit)
+        found, change = _solver().improve_from(Batch.of(program), alpha, slope, request.accuracy, limit)
         solution, steps = Solution(found.alpha, np.zeros(len(program.d))), int(found.steps[0])
         return Answer(
             solution, steps < limit, steps, steps >= limit, slope + change - program.sign * program.p
         )
 
-    def stack_cost(self, stack: Stack) -> float:
-        variables = stack.variables
+    def batch_cost(self, batch: Batch) -> float:
+        variables = batch.variables
         if variables.sides or np.isinf(variables.u).any() or (recipe := variables.points.recipe) is None:
             return math.inf
-        size = len(variables) / len(stack)
-        if stack.d.shape[1] > 1 and size > tuning.SMO_MOST_NU_VARIABLES:
+        size = len(variables) / len(batch)
+        if batch.d.shape[1] > 1 and size > tuning.SMO_MOST_NU_VARIABLES:
             return math.inf
         share = tuning.SMO_LINEAR_ROW_SHARE if variables.thin else tuning.SMO_ROW_SHARE
         if size > tuning.WHOLE_VARIABLES:  # Copies of a row will be merged.
@@ -77,6 +77,6 @@ class SequentialMinimal(Backend):
             size *= np.count_nonzero(first == np.arange(len(first))) / len(first)
         return 1e-9 * size * min(size, len(variables.points)) * share * recipe.entry_cost
 
-    def solve_stack(self, stack: Stack, request: StackRequest) -> StackAnswer:
-        answer: StackAnswer = _solver().solve_stack(stack, request)
+    def solve_batch(self, batch: Batch, request: BatchRequest) -> BatchAnswer:
+        answer: BatchAnswer = _solver().solve_batch(batch, request)
         return answer

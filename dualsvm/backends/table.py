@@ -6,18 +6,20 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
-from dualsvm.backends.adapter import CvxpyBackend, installed_solvers
+from dualsvm._util.threads import loading
 from dualsvm.backends.base import Backend, Costs
-from dualsvm.backends.clarabel import ClarabelBackend
+from dualsvm.backends.cvxpy_solvers import (
+    ClarabelBackend,
+    CvxpyBackend,
+    GurobiBackend,
+    HighsBackend,
+    installed_solvers,
+)
 from dualsvm.backends.dcd import CoordinateDescent
-from dualsvm.backends.function import FunctionBackend
-from dualsvm.backends.gurobi import GurobiBackend
-from dualsvm.backends.highs import HighsBackend
 from dualsvm.backends.ipm import InteriorPoint
-from dualsvm.backends.plugins import load_plugin, plugins
+from dualsvm.backends.plugins import FunctionBackend, load_plugin, plugins
 from dualsvm.backends.smo import SequentialMinimal
 from dualsvm.errors import InputError, install_command
-from dualsvm.forking import loading
 
 _TABLE: tuple[Backend, ...] = (
     CvxpyBackend(

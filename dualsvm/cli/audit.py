@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+from dualsvm._util.progress import showing_progress
 from dualsvm.cli.messages import BAD_ANSWER
 from dualsvm.cli.options import MODEL_HELP, flag
 from dualsvm.data.options import FormatOptions
-from dualsvm.progress import showing_progress
 from dualsvm.storage.atomic import check_apart, check_writable, write_text
 
 
@@ -30,7 +30,7 @@ def audit(
     junit: Annotated[str | None, flag("--junit", "FILE", "Also write JUnit XML.")] = None,
 ) -> None:
     """Check that a model is optimal for its training data. Exits with 1 if it is not."""
-    from dualsvm.auditing.auditor import audit_file
+    from dualsvm.comparison.audit.auditor import audit_file
     from dualsvm.report.junit import audit_junit
     from dualsvm.storage.model_file import read_model
 

@@ -30,8 +30,8 @@ def check(
 
     Exits with 0 for no drift, 1 for drift or changed data, 2 for bad input, 3 if a backend is missing.
     """
-    from dualsvm.gate.baseline import read_baseline, suite_edits
-    from dualsvm.gate.check import against_baseline
+    from dualsvm.comparison.gate.baseline import read_baseline, suite_edits
+    from dualsvm.comparison.gate.check import against_baseline
 
     if max_slowdown is not None and not max_slowdown >= 1:
         raise InputError(f"--max-slowdown is a factor, 1 or more, not {max_slowdown:g}.")

@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
+from dualsvm._util.progress import showing_progress
 from dualsvm.cli.comparing import ComparisonFlags, with_comparison_flags
 from dualsvm.cli.messages import say
 from dualsvm.cli.options import DATA_HELP, flag
 from dualsvm.data.options import DataOptions
 from dualsvm.errors import InputError
 from dualsvm.estimators.options import ModelOptions
-from dualsvm.progress import showing_progress
 from dualsvm.storage.atomic import check_writable
 
 
@@ -36,9 +36,9 @@ def compare(
 
     Exits with 0 if they agree, 1 if they disagree, 2 for bad input or no solution, 3 if too few ran.
     """
+    from dualsvm.comparison.gate.suites import BUILTIN_SUITE, cases_from, is_suite
     from dualsvm.comparison.plan import Plan
     from dualsvm.comparison.shrinking import shrink
-    from dualsvm.gate.suites import BUILTIN_SUITE, cases_from, is_suite
 
     if suite and data is not None:
         raise InputError("--suite runs the built-in suite, so it takes no DATA. Leave out one of the two.")

@@ -9,17 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+from dualsvm._util.progress import showing_progress
 from dualsvm.cli.messages import warn
 from dualsvm.cli.options import flag, raw_options
-from dualsvm.distributed.cluster import on_cluster
 from dualsvm.errors import InputError
-from dualsvm.progress import showing_progress
+from dualsvm.estimators.distributed.cluster import on_cluster
 from dualsvm.storage.atomic import check_writable, write_text
 
 if TYPE_CHECKING:
+    from dualsvm.comparison.gate.cases import Case
     from dualsvm.comparison.plan import Plan
     from dualsvm.comparison.results import Report
-    from dualsvm.gate.cases import Case
 
 
 _flag = functools.partial(flag, panel="Comparison")
@@ -95,9 +95,9 @@ class ComparisonFlags:
 
         After Ctrl-C, the report holds what had finished, and ``emit`` ends the command.
         """
+        from dualsvm.comparison.gate.cases import load_cases
+        from dualsvm.comparison.gate.fingerprint import fingerprint
         from dualsvm.comparison.runner import Interrupted, compare_studies
-        from dualsvm.gate.cases import load_cases
-        from dualsvm.gate.fingerprint import fingerprint
 
         studies, datasets = load_cases(cases, warn)
         try:

@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
+from dualsvm._util.progress import showing_progress
 from dualsvm.cli.messages import BAD_ANSWER, say, warn
 from dualsvm.cli.options import DATA_HELP
 from dualsvm.data.options import DataOptions
 from dualsvm.errors import BackendError, InfeasibleError
 from dualsvm.estimators.options import ModelOptions
-from dualsvm.progress import showing_progress
 from dualsvm.storage.atomic import check_apart, check_writable
 
 
@@ -31,11 +31,11 @@ def export_problem(
 
     Several problems get numbered files. Exits with 1 if an optimum could not be certified.
     """
+    from dualsvm.comparison.gate.cases import load_cases
+    from dualsvm.comparison.gate.suites import cases_from
     from dualsvm.comparison.plan import DEFAULT_TIME_LIMIT
     from dualsvm.comparison.problem_report import named_problems
     from dualsvm.comparison.program_files import check_exportable, export_program
-    from dualsvm.gate.cases import load_cases
-    from dualsvm.gate.suites import cases_from
     from dualsvm.steps import Settings, solve
 
     settings = Settings(time_limit=DEFAULT_TIME_LIMIT)

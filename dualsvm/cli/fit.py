@@ -7,13 +7,13 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from dualsvm._util.progress import showing_progress
 from dualsvm.cli.messages import BAD_ANSWER
 from dualsvm.cli.options import DATA_HELP, flag, raw_options
 from dualsvm.data.options import DataOptions
-from dualsvm.distributed.cluster import on_cluster
 from dualsvm.errors import InputError
+from dualsvm.estimators.distributed.cluster import on_cluster
 from dualsvm.estimators.options import ModelOptions
-from dualsvm.progress import showing_progress
 
 _search, _solver = partial(flag, panel="Search"), partial(flag, panel="Solver")
 

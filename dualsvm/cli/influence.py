@@ -4,12 +4,12 @@ from typing import Annotated
 
 import typer
 
+from dualsvm._util.progress import showing_progress
 from dualsvm.cli.messages import BAD_ANSWER, warn
 from dualsvm.cli.options import DATA_HELP, flag
 from dualsvm.data.options import DataOptions
 from dualsvm.errors import InputError
 from dualsvm.estimators.options import ModelOptions
-from dualsvm.progress import showing_progress
 
 
 def influence(
@@ -21,7 +21,7 @@ def influence(
 ) -> None:
     """List the rows that the others contradict most, by leaving out each row in turn."""
     from dualsvm.data.training import read_data
-    from dualsvm.kernels import KERNELS
+    from dualsvm.problem.kernels import KERNELS
     from dualsvm.report import terminal
     from dualsvm.report.influence import influence_document, influence_summary
     from dualsvm.selection.influence import leave_one_out

@@ -18,7 +18,7 @@ import typer
 from dualsvm.data.options import MISSING_POLICIES, SCALINGS, DataOptions, FormatOptions
 from dualsvm.errors import InputError
 from dualsvm.estimators.options import ModelOptions
-from dualsvm.specs import MODELS
+from dualsvm.estimators.specs import MODELS
 
 DATA_HELP = "A CSV, TSV, LIBSVM, ARFF or Parquet file, or iris, wine, breast_cancer, digits or diabetes."
 MODEL_HELP = "A model file from 'dualsvm fit', dualsvm.save or LIBSVM's svm-train."

@@ -32,9 +32,9 @@ def plot(
     view: Annotated[str, typer.Option(metavar="NAME", help=_VIEW_HELP, show_default=False)] = "auto",
 ) -> None:
     """Draw the boundary, the margins and the support vectors, with a panel for each C."""
+    from dualsvm.comparison.gate.suites import example_options
     from dualsvm.data.training import read_data
-    from dualsvm.gate.suites import example_options
-    from dualsvm.kernels import KERNELS
+    from dualsvm.problem.kernels import KERNELS
     from dualsvm.report.plots import figures
 
     if path and view != "auto":

@@ -29,7 +29,7 @@ def predict(
     ] = None,
 ) -> None:
     """Print a prediction for each row. If the file has targets, the accuracy or error goes to stderr."""
-    from dualsvm.document import csv_text
+    from dualsvm.comparison.document import csv_text
     from dualsvm.storage.model_file import read_model
 
     kept = split_names(keep or [])

@@ -30,9 +30,9 @@ def record(
 
     Writes nothing if they disagree (exit 1) or too few ran (exit 3).
     """
+    from dualsvm.comparison.gate.baseline import is_storable, unrecordable, write_baseline
+    from dualsvm.comparison.gate.suites import BUILTIN_SUITE, cases_from, is_suite
     from dualsvm.comparison.plan import Plan
-    from dualsvm.gate.baseline import is_storable, unrecordable, write_baseline
-    from dualsvm.gate.suites import BUILTIN_SUITE, cases_from, is_suite
 
     source = str(BUILTIN_SUITE) if data is None else data
     plan = Plan(**flags.plan_fields(is_suite(source)))

@@ -11,22 +11,22 @@ from typing import Any, NoReturn
 import numpy as np
 from sklearn.utils import check_array
 
-from dualsvm.backends.adapter import CvxpyBackend
 from dualsvm.backends.base import Backend, Options, Request, Start
-from dualsvm.backends.function import FunctionBackend
+from dualsvm.backends.cvxpy_solvers import CvxpyBackend
+from dualsvm.backends.plugins import FunctionBackend
 from dualsvm.backends.table import find_backend
+from dualsvm.comparison.document import csv_text
 from dualsvm.comparison.plan import Plan
 from dualsvm.comparison.problem_report import ProblemReport
 from dualsvm.comparison.program_files import check_exportable, export_program
-from dualsvm.document import csv_text
 from dualsvm.errors import BackendError, InfeasibleError
+from dualsvm.formulation import is_factored
 from dualsvm.matrices import dense
-from dualsvm.problem.formulation import is_factored
 from dualsvm.problem.program import Program
+from dualsvm.solve.direct import single_answer
 from dualsvm.solve.dispatch import solve
 from dualsvm.solve.presolve import Presolve
 from dualsvm.solve.settings import Run, Settings
-from dualsvm.solve.whole import single_answer
 from dualsvm.storage.atomic import write_text
 
 _MOST_CELLS = 1_000_000

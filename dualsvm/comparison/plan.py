@@ -15,7 +15,7 @@ from dualsvm.errors import InputError
 from dualsvm.estimators.classifiers import SVC
 from dualsvm.estimators.parameters import settings_of
 from dualsvm.estimators.sides import listed
-from dualsvm.kernels import kernel_class
+from dualsvm.problem.kernels import kernel_class
 from dualsvm.solve.dispatch import check_settings
 from dualsvm.solve.settings import Settings
 

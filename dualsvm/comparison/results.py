@@ -8,11 +8,11 @@ from importlib import metadata
 from typing import Any
 
 from dualsvm.comparison import tables
+from dualsvm.comparison.document import Block, Paragraph, plain_text, plain_values
 from dualsvm.comparison.plan import Plan
 from dualsvm.comparison.problem_report import ProblemReport
 from dualsvm.comparison.ranking import Standing, rank
 from dualsvm.comparison.verdicts import EXIT_CODES, Verdict, listed, severity
-from dualsvm.document import Block, Paragraph, plain_text, plain_values
 
 FORMAT = 1
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
 
-from dualsvm.backends.adapter import installed_solvers
 from dualsvm.backends.base import Options
+from dualsvm.backends.cvxpy_solvers import installed_solvers
 from dualsvm.backends.table import with_added_backends
 from dualsvm.comparison.foreign import study_of
 from dualsvm.comparison.isolation import Lost, isolated
@@ -25,7 +25,7 @@ from dualsvm.comparison.verdicts import proof_of_no_solution
 from dualsvm.data.words import printable
 from dualsvm.errors import BackendError, InputError
 from dualsvm.estimators.problems import Problem
-from dualsvm.kernels import Kernel
+from dualsvm.problem.kernels import Kernel
 from dualsvm.problem.program import Program
 from dualsvm.problem.validation import validate
 from dualsvm.solve.settings import Settings

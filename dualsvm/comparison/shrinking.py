@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
-from dualsvm.arrays import Ints
+from dualsvm._util.arrays import Ints
 from dualsvm.comparison.bug_report import write_bug_report
 from dualsvm.comparison.plan import Plan
 from dualsvm.comparison.problem_report import ProblemReport

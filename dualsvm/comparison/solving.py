@@ -10,14 +10,14 @@ import numpy as np
 
 from dualsvm.backends.base import Kind
 from dualsvm.backends.table import find_backend
-from dualsvm.certificate import certify
 from dualsvm.comparison.isolation import Watch
 from dualsvm.comparison.outcome import Outcome
 from dualsvm.comparison.plan import Plan
 from dualsvm.errors import BackendError, UnavailableError
 from dualsvm.estimators.base import build_problems
 from dualsvm.estimators.classifiers import SVC
-from dualsvm.kernels import LinearKernel, RBFKernel
+from dualsvm.problem.certificate import certify
+from dualsvm.problem.kernels import LinearKernel, RBFKernel
 from dualsvm.problem.program import Program, Solution
 from dualsvm.solve.claims import CallLog
 from dualsvm.solve.dispatch import refine, solve_raw

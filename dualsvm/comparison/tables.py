@@ -4,10 +4,10 @@ import statistics
 from collections.abc import Callable, Sequence
 
 from dualsvm.backends.table import COMPARED_BY_DEFAULT, BackendInfo
+from dualsvm.comparison.document import Block, Heading, Paragraph, Table
 from dualsvm.comparison.outcome import Outcome
 from dualsvm.comparison.problem_report import ProblemReport, by_study, default_accuracy_note
 from dualsvm.comparison.ranking import Standing, common_ground
-from dualsvm.document import Block, Heading, Paragraph, Table
 from dualsvm.estimators.problems import Problem
 from dualsvm.solve.distance import weight_norm
 

@@ -7,10 +7,10 @@ from typing import Literal
 
 import numpy as np
 
-from dualsvm.arrays import EPS, Floats
-from dualsvm.certificate.farkas import check_feasible
+from dualsvm._util.arrays import EPS, Floats
 from dualsvm.comparison.outcome import Outcome
 from dualsvm.errors import InfeasibleError
+from dualsvm.problem.certificate.farkas import check_feasible
 from dualsvm.problem.program import Program, Solution
 from dualsvm.problem.validation import validate
 from dualsvm.solve.distance import Distance, distance, weight_norm

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from dualsvm.arrays import Floats, Ints, Mask
+from dualsvm._util.arrays import Floats, Ints, Mask
 from dualsvm.data.words import fold, number_text, quote
 from dualsvm.errors import InputError
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from dualsvm.arrays import Ints, Matrix
+from dualsvm._util.arrays import Ints, Matrix
 from dualsvm.data.preparation import Preparation
 from dualsvm.data.words import counted, listing, quote
 

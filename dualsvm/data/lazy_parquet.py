@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dualsvm.arrays import Floats
+from dualsvm._util.arrays import Floats
 from dualsvm.data.column import Column, check_complete
 from dualsvm.data.dataset import Dataset
 from dualsvm.data.opening import errors_named_for

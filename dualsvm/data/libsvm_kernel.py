@@ -6,7 +6,7 @@ come in any order, and be any subset. The serial of a row to predict means nothi
 
 import numpy as np
 
-from dualsvm.arrays import Ints
+from dualsvm._util.arrays import Ints
 from dualsvm.data.libsvm_text import SparseRows
 from dualsvm.errors import InputError
 

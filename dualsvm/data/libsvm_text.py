@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
-from dualsvm.arrays import Ints, Matrix
+from dualsvm._util.arrays import Ints, Matrix
 from dualsvm.data import limits
 from dualsvm.data.column import Column
 from dualsvm.data.layout import first_lines

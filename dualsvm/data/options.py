@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 from typing import Literal, TypeAlias, get_args
 
 from dualsvm.errors import InputError
-from dualsvm.specs import Task as Task
+from dualsvm.estimators.specs import Task as Task
 
 MissingPolicy: TypeAlias = Literal["error", "drop", "impute"]
 ScalingMethod: TypeAlias = Literal["none", "standard", "minmax"]

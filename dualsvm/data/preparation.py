@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Meta, Struct, to_builtins
 from scipy import sparse
 
-from dualsvm.arrays import Floats, Ints, Matrix
+from dualsvm._util.arrays import Floats, Ints, Matrix
 from dualsvm.data import limits
 from dualsvm.data.column import Column
 from dualsvm.data.libsvm_text import IndexNames

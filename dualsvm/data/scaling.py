@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.preprocessing import StandardScaler
 
-from dualsvm.arrays import Floats, Matrix
+from dualsvm._util.arrays import Floats, Matrix
 from dualsvm.data import limits
 from dualsvm.data.stored import require
 from dualsvm.errors import InputError

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from sklearn import datasets
 
-from dualsvm.arrays import Ints
+from dualsvm._util.arrays import Ints
 from dualsvm.data import limits
 from dualsvm.data.column import Column
 from dualsvm.data.layout import Layout, find_layout

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dualsvm.arrays import Floats, Ints
+from dualsvm._util.arrays import Floats, Ints
 from dualsvm.data.column import Column
 from dualsvm.data.words import fold, listing, quote
 from dualsvm.errors import InputError

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dualsvm.arrays import Ints, Mask, Matrix
+from dualsvm._util.arrays import Ints, Mask, Matrix
 from dualsvm.data.column import Column, check_complete
 from dualsvm.data.dataset import Dataset, Description
 from dualsvm.data.libsvm_kernel import find_serials

@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn import get_config
 
-from dualsvm.arrays import Floats, Ints, Matrix
-from dualsvm.certificate import Certificate
+from dualsvm._util.arrays import Floats, Ints, Matrix
 from dualsvm.estimators.decision import DecisionFunction
 from dualsvm.estimators.declarations import View, require_fitted
 from dualsvm.estimators.record import FitRecord
 from dualsvm.estimators.typed_bases import BaseEstimator
-from dualsvm.kernels.given_rows import as_given
 from dualsvm.matrices import dense
+from dualsvm.problem.certificate import Certificate
+from dualsvm.problem.kernels.functions import as_given
 from dualsvm.solve.result import Attempt
 
 _NOT_DISPLAYED = {"alpha_", "attempts_", "certificate_", "certificates_", "decision_", "record_"}

@@ -12,12 +12,12 @@ from joblib import Parallel, delayed, effective_n_jobs
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from dualsvm.arrays import Floats, Matrix
+from dualsvm._util.arrays import Floats, Matrix
+from dualsvm._util.threads import borrowed_cores, in_parallel, slices
 from dualsvm.backends.table import with_added_backends
-from dualsvm.certificate.verdict import DEFAULT_TOL, Certificate
 from dualsvm.errors import InputError, warn_caller
 from dualsvm.estimators.attributes import FittedAttributes
-from dualsvm.estimators.batches import Batch, batches, batches_sharing_blocks
+from dualsvm.estimators.batches import ProblemSet, problem_sets, sets_sharing_blocks
 from dualsvm.estimators.declarations import require_fitted, with_parameters
 from dualsvm.estimators.lazy import is_lazy
 from dualsvm.estimators.old_pickles import migrated
@@ -25,6 +25,7 @@ from dualsvm.estimators.parameters import check_parameters, input_errors, settin
 from dualsvm.estimators.problems import Problem
 from dualsvm.estimators.record import Solved, assembled, keeps_w
 from dualsvm.estimators.sides import listed, warn_of_unused_groups
+from dualsvm.estimators.specs import ModelSpec
 from dualsvm.estimators.training import (
     Part,
     Training,
@@ -35,14 +36,13 @@ from dualsvm.estimators.training import (
 )
 from dualsvm.estimators.typed_bases import BaseEstimator
 from dualsvm.estimators.validation import rows_to_predict, takes_kernel_matrix, training_data
+from dualsvm.problem.batch import Batch
+from dualsvm.problem.certificate.verdict import DEFAULT_TOL, Certificate
 from dualsvm.problem.models import fixes_sum
-from dualsvm.problem.stack import Stack
-from dualsvm.solve.choice import may_stack
+from dualsvm.solve.choice import may_batch
+from dualsvm.solve.result import Results
+from dualsvm.solve.route import solve_batch
 from dualsvm.solve.settings import Settings
-from dualsvm.solve.stack_result import StackResult
-from dualsvm.solve.stacked import solve_stack
-from dualsvm.specs import ModelSpec
-from dualsvm.threads import borrowed_cores, in_parallel, slices
 
 
 @with_parameters
@@ -106,7 +106,7 @@ class BaseSVM(FittedAttributes, BaseEstimator):
         # A few shares for each worker: enough to balance the load, without sending the data for every pair.
         shares = slices(len(parts), -(-len(parts) // (4 * jobs)))
         settings = settings if self.verbose else replace(settings, progress=None)
-        solved = Parallel(jobs, prefer="threads" if may_stack(settings) else None)(
+        solved = Parallel(jobs, prefer="threads" if may_batch(settings) else None)(
             delayed(with_added_backends(self._solve_parts))(training, parts[share], settings, end)
             for share in shares
         )
@@ -160,13 +160,13 @@ class BaseSVM(FittedAttributes, BaseEstimator):
     def _settings(self, training: Training, parameters: dict[str, Any] | None = None) -> Settings:
         return settings_of(parameters or self.get_params(deep=False), int(np.count_nonzero(training.weight)))
 
-    def _batches(
+    def _problem_sets(
         self, training: Training, parts: list[Part], settings: Settings, together: bool
-    ) -> Iterator[Batch]:
-        return batches(training, parts, self.indefinite, settings.matrix_rows, together)
+    ) -> Iterator[ProblemSet]:
+        return problem_sets(training, parts, self.indefinite, settings.matrix_rows, together)
 
-    def _stacked(self, batch: Batch) -> tuple[Stack, Problem]:
-        return batch.stacked(self.spec.builder_for(self), self.spec.fits_on_dask)
+    def _batch(self, problem_set: ProblemSet) -> tuple[Batch, Problem]:
+        return problem_set.batch(self.spec.builder_for(self), self.spec.fits_on_dask)
 
     def _solve_parts(
         self, training: Training, parts: list[Part], settings: Settings, end: float | None
@@ -174,24 +174,24 @@ class BaseSVM(FittedAttributes, BaseEstimator):
         def left() -> Settings:
             return settings if end is None else replace(settings, time_limit=max(end - time.time(), 0.0))
 
-        def solve(batch: Batch) -> Solved:
-            stack, problem = self._stacked(batch)
-            found = solve_stack(stack, left(), carry_w=keeps_w(training))
-            read = self._read(Solved.of(stack, problem, found), batch, stack, found)
-            return self._calibrated(read, batch, stack, found, left())
+        def solve(problem_set: ProblemSet) -> Solved:
+            batch, problem = self._batch(problem_set)
+            found = solve_batch(batch, left(), carry_w=keeps_w(training))
+            read = self._read(Solved.of(batch, problem, found), problem_set, batch, found)
+            return self._calibrated(read, problem_set, batch, found, left())
 
-        if len(parts) > 1 and may_stack(settings):
+        if len(parts) > 1 and may_batch(settings):
             with borrowed_cores() as cores:
-                if sharing := batches_sharing_blocks(training, parts, settings.matrix_rows, cores):
+                if sharing := sets_sharing_blocks(training, parts, settings.matrix_rows, cores):
                     return in_parallel(solve, sharing)
-        return list(map(solve, self._batches(training, parts, settings, together=True)))
+        return list(map(solve, self._problem_sets(training, parts, settings, together=True)))
 
-    def _read(self, solved: Solved, batch: Batch, stack: Stack, found: StackResult) -> Solved:
+    def _read(self, solved: Solved, problem_set: ProblemSet, batch: Batch, found: Results) -> Solved:
         """``solved``, as this model reports it."""
         return solved
 
     def _calibrated(
-        self, solved: Solved, batch: Batch, stack: Stack, found: StackResult, settings: Settings
+        self, solved: Solved, problem_set: ProblemSet, batch: Batch, found: Results, settings: Settings
     ) -> Solved:
         """``solved``, with what this model needs to give probabilities."""
         return solved
@@ -257,5 +257,5 @@ def build_problems(
         )
     model = clone(estimator)
     training = model._training(X, y, sample_weight, **fit_params)
-    each_alone = model._batches(training, training.parts, model._settings(training), together=False)
-    return [model._stacked(batch)[1] for batch in each_alone]
+    each_alone = model._problem_sets(training, training.parts, model._settings(training), together=False)
+    return [model._batch(problem_set)[1] for problem_set in each_alone]

@@ -1,4 +1,4 @@
-"""A model's problems, grouped so that each group can be solved and certified as one stack."""
+"""A model's problems, grouped so that each group can be solved and certified as one batch."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -6,24 +6,24 @@ from itertools import chain
 
 import numpy as np
 
-from dualsvm import tuning
-from dualsvm.arrays import Floats, Ints
+from dualsvm._util import tuning
+from dualsvm._util.arrays import Floats, Ints
+from dualsvm._util.threads import slices
 from dualsvm.estimators.problems import Problem
 from dualsvm.estimators.sides import constrained
 from dualsvm.estimators.training import Part, Training
-from dualsvm.kernels.class_blocks import ClassBlocks, PairOperator
-from dualsvm.kernels.operators import KernelOperator, TileOperator
-from dualsvm.kernels.recipe import BLAS, method_for
+from dualsvm.problem.batch import Batch
+from dualsvm.problem.kernels.operators import KernelOperator, TileOperator
+from dualsvm.problem.kernels.recipe import BLAS, method_for
+from dualsvm.problem.kernels.shared import ClassBlocks, PairOperator
 from dualsvm.problem.models import with_offsets
 from dualsvm.problem.program import Program
-from dualsvm.problem.stack import Stack
-from dualsvm.threads import slices
 
 Builder = Callable[[KernelOperator, Floats, Floats], Program]
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
+class ProblemSet:
     """Some of a model's problems, and the kernel matrix of their ``rows``, which they share."""
 
     training: Training
@@ -31,7 +31,7 @@ class Batch:
     rows: Ints
     points: KernelOperator
 
-    def stacked(self, build: Builder, is_rowwise: bool) -> tuple[Stack, Problem]:
+    def batch(self, build: Builder, is_rowwise: bool) -> tuple[Batch, Problem]:
         """The programs, and the problem that has all their variables.
 
         Args:
@@ -45,15 +45,15 @@ class Batch:
 
         with np.errstate(over="ignore"):
             if len(self.parts) > 1 and training.against_rest:
-                stack = Stack.joined(list(map(own_program, self.parts)))
+                batch = Batch.joined(list(map(own_program, self.parts)))
             elif len(self.parts) > 1:
-                stack = self._pairs(build, training.weight[self.rows], is_rowwise)
+                batch = self._pairs(build, training.weight[self.rows], is_rowwise)
             else:
                 (part,) = self.parts
                 program, sides = constrained(with_offsets(own_program(part)), training, self.rows)
-                stack, classes = Stack.of(program), training.labels(part)
-        return stack, Problem(
-            stack.variables,
+                batch, classes = Batch.of(program), training.labels(part)
+        return batch, Problem(
+            batch.variables,
             self.rows,
             len(training.weight),
             training.kernel,
@@ -62,7 +62,7 @@ class Batch:
             self.points.offsets,
         )
 
-    def _pairs(self, build: Builder, weight: Floats, is_rowwise: bool) -> Stack:
+    def _pairs(self, build: Builder, weight: Floats, is_rowwise: bool) -> Batch:
         """Each pair has its first class's rows and then its second's. Nothing here loops over the pairs."""
         y, classes = self.training.y[self.rows], np.fromiter(chain(*filter(None, self.parts)), np.intp)
         by_class, counts = np.argsort(y, kind="stable"), np.bincount(y)
@@ -74,14 +74,14 @@ class Batch:
             return replace(build(self.points, sign[run], weight[point[run]]), point=point[run])
 
         if not is_rowwise:
-            return Stack.joined(list(map(program, map(slice, starts[:-1], starts[1:]))))
+            return Batch.joined(list(map(program, map(slice, starts[:-1], starts[1:]))))
         variables = program(slice(None))
-        return Stack(variables, starts, np.tile(variables.d, (len(self.parts), 1)))
+        return Batch(variables, starts, np.tile(variables.d, (len(self.parts), 1)))
 
 
-def batches(
+def problem_sets(
     training: Training, parts: list[Part], indefinite: str, matrix_rows: int, together: bool
-) -> Iterator[Batch]:
+) -> Iterator[ProblemSet]:
     """Batches of ``parts``, in order. Without ``together``, each has one problem.
 
     So has each if the kernel must be checked or constraints are added, since both are done pair by pair.
@@ -90,29 +90,29 @@ def batches(
     if training.against_rest:
         rows = training.rows(None)
         points = training.points(rows, indefinite, matrix_rows)
-        # A stack takes about as much memory as X does, and has a class for each of at least two threads.
-        most = max(training.X.size // tuning.ENTRIES_PER_VARIABLE, tuning.SMALL_STACK, 2 * len(rows))
+        # A batch takes about as much memory as X does, and has a class for each of at least two threads.
+        most = max(training.X.size // tuning.ENTRIES_PER_VARIABLE, tuning.SMALL_BATCH, 2 * len(rows))
         for some in slices(len(parts), 1 if alone else most // len(rows)):
-            yield Batch(training, parts[some], rows, points)
+            yield ProblemSet(training, parts[some], rows, points)
         return
     if alone:
         for part in parts:
             rows = training.rows(part)
-            yield Batch(training, [part], rows, training.points(rows, indefinite, matrix_rows))
+            yield ProblemSet(training, [part], rows, training.points(rows, indefinite, matrix_rows))
         return
     rows = training.rows(None)
     points, size = training.points(rows, indefinite, matrix_rows), 2 * len(rows) // len(training.classes)
-    for some in slices(len(parts), tuning.STACK_VARIABLES // size):
+    for some in slices(len(parts), tuning.BATCH_VARIABLES // size):
         if len(own := parts[some]) == 1:
-            yield from batches(training, own, indefinite, matrix_rows, together=False)
+            yield from problem_sets(training, own, indefinite, matrix_rows, together=False)
         else:
-            yield Batch(training, own, rows, points)
+            yield ProblemSet(training, own, rows, points)
 
 
-def batches_sharing_blocks(
+def sets_sharing_blocks(
     training: Training, parts: list[Part], matrix_rows: int, cores: int
-) -> list[Batch]:
-    """For wide rows, a batch for each pair, to be solved side by side. None if that would not pay, or not fit."""
+) -> list[ProblemSet]:
+    """For wide rows, a problem_set for each pair, to be solved side by side. None if that would not pay, or not fit."""
     kernel, X = training.kernel, training.X
     is_plain = (
         kernel.semidefinite and kernel.reads_features and not (kernel.is_linear or training.constraints)
@@ -130,4 +130,4 @@ def batches_sharing_blocks(
     assert isinstance(points, TileOperator)
     blocks = ClassBlocks(points, sizes)
     pairs = {part: PairOperator(blocks, part) for part in parts if part}
-    return [Batch(training, [part], rows[pair.members], pair) for part, pair in pairs.items()]
+    return [ProblemSet(training, [part], rows[pair.members], pair) for part, pair in pairs.items()]

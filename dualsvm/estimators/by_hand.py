@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array
 
-from dualsvm.arrays import Floats
+from dualsvm._util.arrays import Floats
 from dualsvm.errors import InputError
 from dualsvm.estimators.parameters import check_parameters, input_errors
 from dualsvm.estimators.training import settled_kernel
-from dualsvm.kernels.convexity import kernel_operator
-from dualsvm.kernels.operators import ExtendedOperator, TileOperator
 from dualsvm.matrices import best_layout, dense
+from dualsvm.problem.kernels.convexity import kernel_operator
+from dualsvm.problem.kernels.operators import ExtendedOperator, TileOperator
 from dualsvm.problem.program import NO_EQUALITY, Program, Solution
 from dualsvm.problem.validation import validate, validate_solution
 from dualsvm.solve.result import Result

@@ -6,24 +6,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dualsvm.arrays import Floats
-from dualsvm.certificate.verdict import MOST_ROUNDING
+from dualsvm._util.arrays import Floats
 from dualsvm.errors import InfeasibleError, InputError, warn_caller
 from dualsvm.estimators.accuracy import accuracy
 from dualsvm.estimators.base import BaseSVM, Constrained
-from dualsvm.estimators.batches import Batch
+from dualsvm.estimators.batches import ProblemSet
 from dualsvm.estimators.declarations import View, with_parameters
 from dualsvm.estimators.lazy import lazy_for_dask, score_with
 from dualsvm.estimators.probabilistic import Probabilistic
 from dualsvm.estimators.record import Solved
+from dualsvm.estimators.specs import MODELS
 from dualsvm.estimators.training import Training
 from dualsvm.estimators.typed_bases import ClassifierMixin
+from dualsvm.problem.batch import Batch
+from dualsvm.problem.certificate.verdict import MOST_ROUNDING
 from dualsvm.problem.program import Program
-from dualsvm.problem.stack import Stack
 from dualsvm.solve.distance import is_zero_weight, weight_norm
-from dualsvm.solve.result import Result
-from dualsvm.solve.stack_result import StackResult
-from dualsvm.specs import MODELS
+from dualsvm.solve.result import Result, Results
 
 
 @with_parameters
@@ -132,17 +131,17 @@ class NuSVC(Classifier, Probabilistic):
             )
         return training
 
-    def _read(self, solved: Solved, batch: Batch, stack: Stack, found: StackResult) -> Solved:
+    def _read(self, solved: Solved, problem_set: ProblemSet, batch: Batch, found: Results) -> Solved:
         multipliers = found.solutions.multipliers
         rho = (multipliers[:, 1] - multipliers[:, 0]) / 2
         for pair in np.flatnonzero(~found.at_limit & (~found.exact | (rho <= 0))).tolist():
-            if rho[pair] <= 0 or _margin_is_rounding(stack.program(pair), found.result(stack, pair)):
+            if rho[pair] <= 0 or _margin_is_rounding(batch.program(pair), found.result(batch, pair)):
                 raise InputError(
                     f"nu is too small for this data: at nu={self.nu:g} the classes "
-                    f"{batch.training.labels(batch.parts[pair])} overlap so much that the margin is zero or lost "
-                    "in rounding, and w would be noise. Raise nu, or use SVC."
+                    f"{problem_set.training.labels(problem_set.parts[pair])} overlap so much that "
+                    "the margin is zero or lost in rounding, and w would be noise. Raise nu, or use SVC."
                 )
-        b, margin = self._intercepts_and_margins(stack, multipliers)
+        b, margin = self._intercepts_and_margins(batch, multipliers)
         # A conditionally semidefinite kernel's offsets have moved the reported b.
         b += solved.b - multipliers.mean(axis=1)
         w = None if solved.w is None else solved.w / margin[:, None]
@@ -150,14 +149,14 @@ class NuSVC(Classifier, Probabilistic):
             solved, coefficients=solved.coefficients / margin.repeat(solved.sizes), w=w, b=b / margin
         )
 
-    def _intercepts_and_margins(self, stack: Stack, multipliers: Floats) -> tuple[Floats, Floats]:
-        variables, rho = stack.variables, (multipliers[:, 1] - multipliers[:, 0]) / 2
+    def _intercepts_and_margins(self, batch: Batch, multipliers: Floats) -> tuple[Floats, Floats]:
+        variables, rho = batch.variables, (multipliers[:, 1] - multipliers[:, 0]) / 2
         rho = np.where(rho > 0, rho, 1.0)  # A fit that was cut short may have no margin yet.
         # Past a pair's largest feasible ν, the primal widens the margin over the lighter class without end.
         # Any such width is optimal at the largest ν, so it is widened in proportion to the excess.
-        excess = self.nu * stack.sum(variables.u) / (2 * stack.d[:, 0])
+        excess = self.nu * batch.sum(variables.u) / (2 * batch.d[:, 0])
         wider = np.where(excess > 1 + 1e-12, rho * excess, rho)
-        heavier = np.sign(stack.sum(variables.sign * variables.u))
+        heavier = np.sign(batch.sum(variables.sign * variables.u))
         return multipliers.mean(axis=1) + (wider - rho) * heavier, wider
 
 

@@ -7,15 +7,15 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from dualsvm.arrays import Floats, Ints, Matrix
+from dualsvm._util.arrays import Floats, Ints, Matrix
+from dualsvm._util.memory import require_memory
+from dualsvm._util.threads import slices
 from dualsvm.estimators.lazy import is_lazy
 from dualsvm.estimators.pairs import by_pair, libsvm_sign, pairs_of_class, reported_sign, votes
 from dualsvm.estimators.probability import class_probabilities
-from dualsvm.kernels import Kernel
-from dualsvm.kernels.matrix import KernelMatrix
 from dualsvm.matrices import best_layout, dense
-from dualsvm.memory import require_memory
-from dualsvm.threads import slices
+from dualsvm.problem.kernels import Kernel
+from dualsvm.problem.kernels.matrix import KernelMatrix
 
 _MOST_SCORES = 2**22
 """Votes are counted for so many scores at a time (32 MB), since many classes have very many pairs."""

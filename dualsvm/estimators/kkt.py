@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
-from dualsvm.arrays import Floats, Ints, Mask
-from dualsvm.certificate.verdict import DEFAULT_TOL
+from dualsvm._util.arrays import Floats, Ints, Mask
 from dualsvm.errors import InputError
 from dualsvm.estimators.base import BaseSVM, build_problems
 from dualsvm.estimators.problems import Problem
+from dualsvm.problem.certificate.verdict import DEFAULT_TOL
 from dualsvm.problem.program import Solution
 
 if TYPE_CHECKING:

@@ -21,7 +21,7 @@ def lazy_for_dask(method: Method) -> Method:
     def wrapper(self: Any, X: Any) -> Any:
         if not is_lazy(X):
             return method(self, X)
-        from dualsvm.distributed.predicting import chunk_by_chunk
+        from dualsvm.estimators.distributed.predicting import chunk_by_chunk
 
         # A copy is safe from a later fit, and need not take to the workers what scoring does not use.
         model = copy.copy(self)
@@ -34,7 +34,7 @@ def lazy_for_dask(method: Method) -> Method:
 def score_with(metric: Callable[..., float], predicted: Any, y: Any, sample_weight: Any) -> float:
     """``metric`` of the predictions, after computing in one pass whichever of the three vectors are lazy."""
     if any(map(is_lazy, (predicted, y, sample_weight))):
-        from dualsvm.distributed.predicting import gathered
+        from dualsvm.estimators.distributed.predicting import gathered
 
         predicted, y, sample_weight = gathered(predicted, y, sample_weight)
     return float(metric(y, predicted, sample_weight=sample_weight))

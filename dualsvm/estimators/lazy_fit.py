@@ -12,21 +12,21 @@ from sklearn.utils import assert_all_finite
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import validate_data
 
-from dualsvm.arrays import Floats, Ints
+from dualsvm._util.arrays import Floats, Ints
 from dualsvm.constraints import Parity
-from dualsvm.distributed.chunks import Chunk, Chunks, no_rows
-from dualsvm.distributed.outline import outline_of
-from dualsvm.distributed.shares import Piece, share_out
-from dualsvm.distributed.solving import BACKEND, solve_pieces
 from dualsvm.errors import InputError, TooLargeError
+from dualsvm.estimators.distributed.chunks import Chunk, Chunks, no_rows
+from dualsvm.estimators.distributed.outline import outline_of
+from dualsvm.estimators.distributed.shares import Piece, share_out
+from dualsvm.estimators.distributed.solving import BACKEND, solve_pieces
 from dualsvm.estimators.parameters import input_errors, settings_of
 from dualsvm.estimators.record import Solved
 from dualsvm.estimators.sides import constrained
 from dualsvm.estimators.training import Part, Training, checked_weights, encoded_classes
-from dualsvm.kernels import LinearKernel, kernel_class
-from dualsvm.kernels.convexity import kernel_operator
-from dualsvm.kernels.operators import FactorOperator
 from dualsvm.matrices import take_rows
+from dualsvm.problem.kernels import LinearKernel, kernel_class
+from dualsvm.problem.kernels.convexity import kernel_operator
+from dualsvm.problem.kernels.operators import FactorOperator
 from dualsvm.problem.program import THIN_WIDTH, Program
 from dualsvm.solve.result import Attempt
 from dualsvm.solve.settings import Settings

@@ -4,20 +4,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from dualsvm.arrays import Floats, Ints
+from dualsvm._util.arrays import Floats, Ints
 from dualsvm.errors import warn_caller
 from dualsvm.estimators.base import BaseSVM
-from dualsvm.estimators.batches import Batch
+from dualsvm.estimators.batches import ProblemSet
 from dualsvm.estimators.declarations import with_parameters
 from dualsvm.estimators.lazy import lazy_for_dask
 from dualsvm.estimators.record import Solved
+from dualsvm.estimators.specs import MODELS
 from dualsvm.estimators.typed_bases import OutlierMixin
+from dualsvm.problem.batch import Batch
 from dualsvm.problem.program import Program
-from dualsvm.problem.stack import Stack
 from dualsvm.solve.distance import is_zero_weight, weight_norm
-from dualsvm.solve.result import Result
-from dualsvm.solve.stack_result import StackResult
-from dualsvm.specs import MODELS
+from dualsvm.solve.result import Result, Results
 
 ON_BOUNDARY = 1e-11
 """A score this close to the offset, relative to its size, is the offset.
@@ -42,9 +41,9 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         """Fit and certify. ``y`` is only there for pipelines."""
         return self._fit(X, None, sample_weight)
 
-    def _read(self, solved: Solved, batch: Batch, stack: Stack, found: StackResult) -> Solved:
-        result = found.result(stack, 0)
-        if result.certificate.certified and (flaw := _flaw(stack.variables, result)):
+    def _read(self, solved: Solved, problem_set: ProblemSet, batch: Batch, found: Results) -> Solved:
+        result = found.result(batch, 0)
+        if result.certificate.certified and (flaw := _flaw(batch.variables, result)):
             warn_caller(flaw)
         return solved
 

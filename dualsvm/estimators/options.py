@@ -6,12 +6,12 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from dualsvm.errors import InputError
-from dualsvm.specs import LOSSES, MODELS, Task
+from dualsvm.estimators.specs import LOSSES, MODELS, Task
 
 
 def kernel_options() -> dict[str, tuple[str, ...]]:
     """The options that each kernel has a use for."""
-    from dualsvm.kernels import KERNELS
+    from dualsvm.problem.kernels import KERNELS
 
     return {
         name: kind.parameters

@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 from scipy import sparse
 
-from dualsvm.arrays import Floats, Ints, Matrix
+from dualsvm._util.arrays import Floats, Ints, Matrix
 
 MOST_CLASSES = 1000
 """Half a million pairs."""

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
+from dualsvm._util.progress import reporter
 from dualsvm.backends.table import CHOOSERS
 from dualsvm.errors import DualSVMError, InputError
-from dualsvm.kernels import KERNELS
-from dualsvm.progress import reporter
+from dualsvm.problem.kernels import KERNELS
 from dualsvm.solve.dispatch import check_settings
 from dualsvm.solve.settings import Settings
 

@@ -9,15 +9,15 @@ from typing import Any, TypeVar
 import numpy as np
 from sklearn.base import clone
 
-from dualsvm.arrays import Ints
+from dualsvm._util.arrays import Ints
+from dualsvm._util.threads import borrowed_cores, in_parallel
 from dualsvm.errors import InputError
 from dualsvm.estimators.base import BaseSVM
-from dualsvm.estimators.batches import Batch
+from dualsvm.estimators.batches import ProblemSet
 from dualsvm.estimators.parameters import check_parameters
 from dualsvm.estimators.record import Solved, keeps_w
-from dualsvm.solve.choice import may_stack
-from dualsvm.solve.neighbours import solve_next
-from dualsvm.threads import borrowed_cores, in_parallel
+from dualsvm.solve.choice import may_batch
+from dualsvm.solve.route import solve_next
 
 Model = TypeVar("Model", bound=BaseSVM)
 
@@ -53,21 +53,21 @@ def c_path(
     fitted: list[list[Solved]] = [[] for _ in values]
     order = np.argsort(values, kind="stable")
 
-    def follow(batch: Batch, steps: Ints) -> None:
+    def follow(problem_set: ProblemSet, steps: Ints) -> None:
         last = None
         for k in steps:
-            stack, problem = models[k]._stacked(batch)
-            found = solve_next(stack, settings, last, keeps_w(training))
-            read = models[k]._read(Solved.of(stack, problem, found), batch, stack, found)
-            fitted[k].append(models[k]._calibrated(read, batch, stack, found, settings))
+            batch, problem = models[k]._batch(problem_set)
+            found = solve_next(batch, settings, last, keeps_w(training))
+            read = models[k]._read(Solved.of(batch, problem, found), problem_set, batch, found)
+            fitted[k].append(models[k]._calibrated(read, problem_set, batch, found, settings))
             proven = found.exact.all() or all(found.certificates)
-            last = (stack, found) if proven else None
+            last = (batch, found) if proven else None
 
-    for batch in template._batches(training, training.parts, settings, together=True):
-        shared = replace(batch, points=batch.points.cached(settings.matrix_rows))
+    for problem_set in template._problem_sets(training, training.parts, settings, together=True):
+        shared = replace(problem_set, points=problem_set.points.cached(settings.matrix_rows))
         with borrowed_cores() as cores:
             # A single program leaves the other cores idle, so each follows every so-manyth value.
-            lanes = min(cores, len(values) // 4) if len(batch.parts) == 1 and may_stack(settings) else 1
+            lanes = min(cores, len(values) // 4) if len(problem_set.parts) == 1 and may_batch(settings) else 1
             lanes = max(lanes, 1) if training.kernel.function is None else 1
             in_parallel(partial(follow, shared), [order[lane::lanes] for lane in range(lanes)])
     return [model._store(training, each) for model, each in zip(models, fitted, strict=True)]

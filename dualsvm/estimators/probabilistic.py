@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from dualsvm.arrays import Floats
+from dualsvm._util.arrays import Floats
 from dualsvm.estimators.base import BaseSVM
-from dualsvm.estimators.batches import Batch
+from dualsvm.estimators.batches import ProblemSet
 from dualsvm.estimators.declarations import require_fitted, with_parameters
 from dualsvm.estimators.held_out import NO_FOLD, held_out_scores, stratified_folds
 from dualsvm.estimators.lazy import lazy_for_dask
 from dualsvm.estimators.probability import fit_sigmoids
 from dualsvm.estimators.record import Solved
 from dualsvm.estimators.typed_bases import available_if
-from dualsvm.problem.stack import Stack
+from dualsvm.problem.batch import Batch
+from dualsvm.solve.result import Results
 from dualsvm.solve.settings import Settings
-from dualsvm.solve.stack_result import StackResult
 
 
 def _wants_probabilities(model: "Probabilistic") -> bool:
@@ -67,27 +67,27 @@ class Probabilistic(BaseSVM):
         sigmoids = require_fitted(self)["decision_"].sigmoids
         return np.empty((0, 2)) if sigmoids is None else sigmoids
 
-    def _intercepts_and_margins(self, stack: Stack, multipliers: Floats) -> tuple[Floats, Floats]:
+    def _intercepts_and_margins(self, batch: Batch, multipliers: Floats) -> tuple[Floats, Floats]:
         """For each program, b and the margin by which the model divides its scores."""
-        return multipliers.sum(axis=1), np.ones(len(stack))
+        return multipliers.sum(axis=1), np.ones(len(batch))
 
     def _calibrated(
-        self, solved: Solved, batch: Batch, stack: Stack, found: StackResult, settings: Settings
+        self, solved: Solved, problem_set: ProblemSet, batch: Batch, found: Results, settings: Settings
     ) -> Solved:
         if not _wants_probabilities(self):
             return solved
-        variables, training = stack.variables, batch.training
+        variables, training = batch.variables, problem_set.training
         count = len(variables) - variables.sides
-        rows = batch.rows[variables.point[:count]]
+        rows = problem_set.rows[variables.point[:count]]
         fold = np.append(stratified_folds(training, settings.seed)[rows], np.full(variables.sides, NO_FOLD))
         scores, unproven = held_out_scores(
-            stack, found.solutions, fold, settings, self._intercepts_and_margins
+            batch, found.solutions, fold, settings, self._intercepts_and_margins
         )
         # Class weights move the boundary, and say nothing of how often a class occurs, so they do not count here.
         sigmoids = fit_sigmoids(
             -scores[:count],
             variables.sign[:count] < 0,
             training.row_weight[rows],
-            stack.starts.clip(max=count),
+            batch.starts.clip(max=count),
         )
         return replace(solved, sigmoids=sigmoids, unproven_folds=unproven)

@@ -6,7 +6,7 @@ As in LIBSVM, a score f favours a pair's first class, whose probability is 1 / (
 import numpy as np
 from scipy.special import expit
 
-from dualsvm.arrays import Floats, Ints, Mask
+from dualsvm._util.arrays import Floats, Ints, Mask
 from dualsvm.estimators.pairs import sides_of_pairs
 
 _LEAST_PROBABILITY = 1e-7

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm.arrays import Floats, Ints
+from dualsvm._util.arrays import Floats, Ints
 from dualsvm.estimators.sides import Sides
-from dualsvm.kernels import Kernel
-from dualsvm.kernels.operators import ExtendedOperator
+from dualsvm.problem.kernels import Kernel
+from dualsvm.problem.kernels.operators import ExtendedOperator
 from dualsvm.problem.program import Program, Solution
 
 

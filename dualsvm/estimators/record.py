@@ -9,15 +9,14 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from dualsvm.arrays import Floats, Ints, Matrix
-from dualsvm.certificate import Certificate, Certificates
+from dualsvm._util.arrays import Floats, Ints, Matrix
 from dualsvm.estimators.decision import DecisionFunction
 from dualsvm.estimators.pairs import reported_sign, sides_of_pairs
 from dualsvm.estimators.problems import Problem
 from dualsvm.estimators.training import Training
-from dualsvm.problem.stack import Stack
-from dualsvm.solve.result import Attempt
-from dualsvm.solve.stack_result import StackResult
+from dualsvm.problem.batch import Batch
+from dualsvm.problem.certificate import Certificate, Certificates
+from dualsvm.solve.result import Attempt, Results
 
 _FEW_WEIGHTS = 2**20
 """A linear model always keeps this many entries of w (8 MB), or as many as its training data has."""
@@ -96,25 +95,25 @@ class Solved:
     unproven_folds: int = 0
 
     @classmethod
-    def of(cls, stack: Stack, problem: Problem, found: StackResult) -> Self:
+    def of(cls, batch: Batch, problem: Problem, found: Results) -> Self:
         solutions, prices = found.solutions, []
-        if len(stack) == 1:
-            solution = stack.solution(solutions, 0)
+        if len(batch) == 1:
+            solution = batch.solution(solutions, 0)
             alpha, coefficients = problem.row_alpha(solution), problem.coefficients(solution)
             used = np.flatnonzero(alpha.any(axis=0) | (coefficients != 0))
             support, sizes = problem.rows[used], np.array([len(used)])
             prices = problem.sides.shadow_prices(solution.alpha) if problem.sides else []
         else:
-            alpha, coefficients = solutions.alpha[None], stack.variables.sign * solutions.alpha
+            alpha, coefficients = solutions.alpha[None], batch.variables.sign * solutions.alpha
             used = np.flatnonzero(solutions.alpha)
-            support = problem.rows[stack.variables.point[used]]
-            sizes = np.diff(np.searchsorted(used, stack.starts))
-        b = solutions.multipliers.sum(axis=1) / max(stack.d.shape[1], 1)
-        if problem.offsets is not None and len(stack) == 1:
+            support = problem.rows[batch.variables.point[used]]
+            sizes = np.diff(np.searchsorted(used, batch.starts))
+        b = solutions.multipliers.sum(axis=1) / max(batch.d.shape[1], 1)
+        if problem.offsets is not None and len(batch) == 1:
             b = np.array([problem.reported(solution).b])
         elif problem.offsets is not None:
-            b -= stack.sum(coefficients * problem.offsets[stack.variables.point])
-        w, b = stack.variables.split_intercept(solutions.w, b)
+            b -= batch.sum(coefficients * problem.offsets[batch.variables.point])
+        w, b = batch.variables.split_intercept(solutions.w, b)
         return cls(
             support=support,
             alpha=alpha[:, used],

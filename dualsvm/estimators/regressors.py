@@ -5,16 +5,16 @@ from typing import Any
 
 from sklearn.metrics import r2_score
 
-from dualsvm.arrays import Floats
+from dualsvm._util.arrays import Floats
 from dualsvm.estimators.base import BaseSVM, Constrained
-from dualsvm.estimators.batches import Batch
+from dualsvm.estimators.batches import ProblemSet
 from dualsvm.estimators.declarations import View, with_parameters
 from dualsvm.estimators.lazy import lazy_for_dask, score_with
 from dualsvm.estimators.record import Solved
+from dualsvm.estimators.specs import MODELS
 from dualsvm.estimators.typed_bases import RegressorMixin
-from dualsvm.problem.stack import Stack
-from dualsvm.solve.stack_result import StackResult
-from dualsvm.specs import MODELS
+from dualsvm.problem.batch import Batch
+from dualsvm.solve.result import Results
 
 
 class Regressor(RegressorMixin, BaseSVM):
@@ -64,5 +64,5 @@ class NuSVR(Regressor):
 
     epsilon_ = View[float]("record_")
 
-    def _read(self, solved: Solved, batch: Batch, stack: Stack, found: StackResult) -> Solved:
-        return replace(solved, epsilon=stack.solution(found.solutions, 0).half_width)
+    def _read(self, solved: Solved, problem_set: ProblemSet, batch: Batch, found: Results) -> Solved:
+        return replace(solved, epsilon=batch.solution(found.solutions, 0).half_width)

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dualsvm.arrays import EPS, Floats, Ints, Mask, Matrix
-from dualsvm.certificate.rounding import ULPS
+from dualsvm._util.arrays import EPS, Floats, Ints, Mask, Matrix
 from dualsvm.constraints import Bounds, Constraint, Linear, Parity
 from dualsvm.errors import InfeasibleError, InputError, TooLargeError, warn_caller
 from dualsvm.estimators.pairs import reported_sign
 from dualsvm.estimators.training import Training
 from dualsvm.matrices import dense
+from dualsvm.problem.certificate.rounding import ULPS
+from dualsvm.problem.models import with_side_constraints
 from dualsvm.problem.program import Program
-from dualsvm.problem.sides import with_side_constraints
 
 MOST_GROUPS = 20
 """Parity has two variables for each pair of groups."""

@@ -12,16 +12,16 @@ from scipy import sparse
 from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
 
-from dualsvm.arrays import Floats, Ints, Matrix
+from dualsvm._util.arrays import Floats, Ints, Matrix
+from dualsvm._util.memory import require_memory
+from dualsvm._util.tuning import WHOLE_VARIABLES
 from dualsvm.constraints import Constraint, Parity
 from dualsvm.errors import InputError, TooLargeError
 from dualsvm.estimators.pairs import MOST_CLASSES
-from dualsvm.kernels import KERNELS, CallableKernel, Kernel
-from dualsvm.kernels.convexity import kernel_operator
-from dualsvm.kernels.operators import KernelOperator
 from dualsvm.matrices import squared_norms, take_rows
-from dualsvm.memory import require_memory
-from dualsvm.tuning import WHOLE_VARIABLES
+from dualsvm.problem.kernels import KERNELS, CallableKernel, Kernel
+from dualsvm.problem.kernels.convexity import kernel_operator
+from dualsvm.problem.kernels.operators import KernelOperator
 
 Part = tuple[int, int] | None
 """Which of a model's problems is meant: a pair of positions in ``classes``, or None if there is only one."""

@@ -8,14 +8,14 @@ from scipy import sparse
 from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import validate_data
 
-from dualsvm.arrays import Matrix
+from dualsvm._util.arrays import Matrix
+from dualsvm._util.memory import require_memory
 from dualsvm.errors import InputError
 from dualsvm.estimators.lazy import is_lazy
 from dualsvm.estimators.parameters import input_errors
-from dualsvm.kernels import KERNELS, Kernel
-from dualsvm.kernels.given_rows import GivenRows, as_given
 from dualsvm.matrices import canonical, dense
-from dualsvm.memory import require_memory
+from dualsvm.problem.kernels import KERNELS, Kernel
+from dualsvm.problem.kernels.functions import GivenRows, as_given
 
 _BYTES_PER_ROW = 400
 """The vectors that a solve keeps for each row."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm.arrays import Floats, Matrix
+from dualsvm._util.arrays import Floats, Matrix
 from dualsvm.data.words import quote
 from dualsvm.errors import warn_caller
 from dualsvm.estimators.lazy import is_lazy

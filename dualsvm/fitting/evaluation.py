@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dualsvm.arrays import Floats, Ints
+from dualsvm._util.arrays import Floats, Ints
 from dualsvm.data.opening import Source, errors_named_for
 from dualsvm.data.options import FormatOptions
 from dualsvm.data.words import counted

@@ -14,10 +14,10 @@ from dualsvm.data.training import read_data
 from dualsvm.errors import InputError, warn_caller
 from dualsvm.estimators.options import ModelOptions, flag_of
 from dualsvm.estimators.parameters import check_parameters, settings_of
+from dualsvm.estimators.specs import MODELS
 from dualsvm.fitting.diagnosis import warn_of_constant_class
 from dualsvm.fitting.selection import Folds, Selection, cross_validate
-from dualsvm.kernels import KERNELS
-from dualsvm.specs import MODELS
+from dualsvm.problem.kernels import KERNELS
 from dualsvm.storage import atomic
 from dualsvm.storage.model import Model
 from dualsvm.storage.model_file import write_model

@@ -9,7 +9,7 @@ import numpy as np
 from joblib import effective_n_jobs
 from sklearn.model_selection import KFold, LeaveOneOut, StratifiedKFold
 
-from dualsvm.arrays import Floats
+from dualsvm._util.arrays import Floats
 from dualsvm.comparison.plan import named_infinity, parameters_of
 from dualsvm.data.dataset import Dataset
 from dualsvm.errors import InputError

@@ -5,12 +5,15 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
+from scipy import sparse
 
-from dualsvm.arrays import Floats
+from dualsvm._util.arrays import Floats, Matrix
 from dualsvm.errors import InputError
-from dualsvm.kernels.operators import KernelOperator, StoredOperator
+from dualsvm.matrices import scale_rows, squared_norms, stack_rows, with_constant_column
+from dualsvm.problem.kernels.operators import ExtendedOperator, FactorOperator, KernelOperator, StoredOperator
 from dualsvm.problem.program import NO_EQUALITY, Program
 
 
@@ -75,3 +78,107 @@ def _program(
     equality = sign < 0 if len(d) == 2 else np.full(len(sign), 0 if d else NO_EQUALITY)
     point = np.arange(len(sign)) % len(points)
     return Program(points, point, sign, p, u, equality.astype(np.int8), np.array(d), weight)
+
+
+# LIBLINEAR's models as instances of the one program.
+#
+# They have no equality. The intercept is the weight of a constant feature, and is penalised as the others are.
+
+_EXTENDED: WeakKeyDictionary[FactorOperator, dict[float, FactorOperator]] = WeakKeyDictionary()
+"""The points with their constant feature. Every class, and every C of a path, shares that one copy of X."""
+
+
+def linear_classification(
+    points: FactorOperator,
+    y: Floats,
+    weight: Floats,
+    C: float,
+    loss: str = "squared_hinge",
+    fit_intercept: bool = True,
+    intercept_scaling: float = 1.0,
+) -> Program:
+    """``LinearSVC``'s program, for labels ±1."""
+    program = classification(points, y, weight, C, fit_intercept=False)
+    return _varied(program, C, loss == "squared_hinge", fit_intercept * float(intercept_scaling))
+
+
+def linear_regression(
+    points: FactorOperator,
+    target: Floats,
+    weight: Floats,
+    C: float,
+    epsilon: float = 0.0,
+    loss: str = "epsilon_insensitive",
+    fit_intercept: bool = True,
+    intercept_scaling: float = 1.0,
+) -> Program:
+    """``LinearSVR``'s program."""
+    program = regression(points, target, weight, C, epsilon, fit_intercept=False)
+    is_squared = loss == "squared_epsilon_insensitive"
+    return _varied(program, C, is_squared, fit_intercept * float(intercept_scaling))
+
+
+def _varied(program: Program, C: float, is_squared: bool, constant: float) -> Program:
+    if is_squared:
+        program = replace(program, u=np.full(len(program), np.inf), ridge=0.5 / float(C))
+    if constant:
+        assert program.linear is not None
+        program = replace(program, points=_extended(program.linear, constant), intercept_scaling=constant)
+    return program
+
+
+def _extended(points: FactorOperator, constant: float) -> FactorOperator:
+    known = _EXTENDED.setdefault(points, {})
+    if constant not in known:
+        extended = FactorOperator(with_constant_column(points.X, constant))
+        extended.diagonal = points.diagonal + constant**2
+        known[constant] = extended
+    return known[constant]
+
+
+# Side constraints ⟨g, w⟩ ≥ h, as extra variables of the same program.
+#
+# The constraint's multiplier μ adds μ g to w and −μ h to the objective, exactly as a data point g with p = −h
+# would. It has no upper bound and is in no equality, so the intercept stays free.
+
+
+def with_side_constraints(program: Program, G: Matrix, h: Floats) -> tuple[Program, Floats]:
+    """Add the constraints ``G w ≥ h``.
+
+    For a linear kernel ``G`` has a column for each feature. For any other it has a column for each point,
+    and its row c stands for the direction Σᵢ cᵢ φᵢ.
+
+    Returns:
+        The larger program, and what each row was multiplied by. A constraint's shadow price is its
+        variable's α times that factor.
+    """
+    points: KernelOperator
+    if program.linear is None:
+        factors = np.ones(len(h))
+        points = ExtendedOperator(program.points, np.asarray(G))
+    else:
+        G = sparse.csr_array(G, copy=True)
+        G.resize(len(h), program.linear.width)  # No constraint limits the intercept's constant feature.
+        factors = _to_size_of_data(G, program.column_scales)
+        points = FactorOperator(stack_rows(program.linear.X, scale_rows(G, factors)), directions=len(h))
+    added = np.arange(len(program.points), len(points))
+    lengths = points.diagonal[added]
+    extended = replace(
+        program,
+        points=points,
+        point=np.concatenate([program.point, added]),
+        sign=np.concatenate([program.sign, np.ones(len(h))]),
+        p=np.concatenate([program.p, -h * factors]),
+        u=np.concatenate([program.u, np.full(len(h), np.inf)]),
+        equality=np.concatenate([program.equality, np.full(len(h), NO_EQUALITY, np.int8)]),
+        weight=np.concatenate([program.weight, 1 / np.where(lengths > 0, lengths, 1.0)]),
+        sides=len(h),
+    )
+    return extended, factors
+
+
+def _to_size_of_data(G: Matrix, scales: Floats) -> Floats:
+    """Factors that give each row the size of a data point: powers of two, so that bounds stay exact."""
+    scales = np.where(scales > 0, scales, scales.max() or 1.0)
+    lengths = np.sqrt(squared_norms(G @ sparse.diags_array(1 / scales)))
+    return np.exp2(-np.round(np.log2(np.where(lengths > 0, lengths, 1.0))))

@@ -19,10 +19,10 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm.arrays import Floats, Ints, Mask, Matrix
-from dualsvm.kernels.operators import FactorOperator, KernelOperator, StoredOperator
+from dualsvm._util.arrays import Floats, Ints, Mask, Matrix
+from dualsvm._util.memory import require_memory
 from dualsvm.matrices import scale_rows, take_rows
-from dualsvm.memory import require_memory
+from dualsvm.problem.kernels.operators import FactorOperator, KernelOperator, StoredOperator
 
 NO_EQUALITY = -1
 
@@ -287,10 +287,40 @@ class Program:
         p = part.p + part.sign * (scores - points.K @ (part.sign * alpha))
         return replace(part, points=points, point=np.arange(len(variables)), p=p, d=part.totals(alpha))
 
-    block = subproblem  # Its name in the first release.
-
 
 def _quantile(values: Floats, share: float) -> float:
     sample = values[:: len(values) // _SAMPLE + 1]
     rank = int(share * (len(sample) - 1))
     return float(np.partition(sample, rank)[rank])
+
+
+# A squared loss is a hard margin in a feature space where each variable has one more direction, all its own.
+
+
+def as_hard_margin(program: Program) -> Program:
+    """The same Q, with its diagonal inside the kernel. Methods that read only entries of K need no more."""
+    if not program.ridge:
+        return program
+    return replace(program, points=_RaisedDiagonal(program), point=np.arange(len(program)), ridge=0.0)
+
+
+class _RaisedDiagonal(KernelOperator):
+    """K + diag(δ), with a point for each variable."""
+
+    def __init__(self, program: Program) -> None:
+        self._base, self._point, self._delta = program.points, program.point, program.delta
+        self.roundoff = program.points.roundoff
+
+    def __len__(self) -> int:
+        return len(self._point)
+
+    def block(self, rows: Ints) -> Floats:
+        return np.asarray(self._base.block(self._point[rows]) + self._delta[rows] * (rows[:, None] == rows))
+
+    def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
+        own = self._delta[rows] * np.bincount(columns, coefficients, len(self))[rows]
+        return self._base.times(self._point[rows], self._point[columns], coefficients) + own
+
+    @cached_property
+    def diagonal(self) -> Floats:
+        return self._base.diagonal[self._point] + self._delta

@@ -5,7 +5,7 @@ from numbers import Real
 import numpy as np
 
 from dualsvm.errors import InfeasibleError, InputError
-from dualsvm.kernels.operators import KernelOperator
+from dualsvm.problem.kernels.operators import KernelOperator
 from dualsvm.problem.program import NO_EQUALITY, Program, Solution
 
 _SLACK = 1e-9

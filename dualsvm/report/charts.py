@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.utils import check_array
 
-from dualsvm.arrays import EPS
+from dualsvm._util.arrays import EPS
 from dualsvm.comparison.problem_report import ProblemReport
 from dualsvm.comparison.ranking import common_ground
 from dualsvm.data.words import counted
@@ -74,18 +74,18 @@ def performance_profiles(problems: Sequence[ProblemReport]) -> list[Chart]:
 def _alphas(report: ProblemReport, best: Solution, is_canonical: bool) -> Chart | None:
     raws = {name: run.raw.solution.alpha for name, run in report.backends.items() if run.raw}
     raws = {name: alpha for name, alpha in raws.items() if np.abs(alpha).max() < 1e100}
-    stack = np.array([best.alpha, *raws.values()])
-    support = np.flatnonzero(np.abs(stack).max(axis=0) > 1e-6 * best.alpha.max())
+    batch = np.array([best.alpha, *raws.values()])
+    support = np.flatnonzero(np.abs(batch).max(axis=0) > 1e-6 * best.alpha.max())
     if not best.alpha.any():
         return None
-    shown = support[np.argsort(-np.ptp(stack[:, support], axis=0), kind="stable")[:_MOST_ALPHAS]]
+    shown = support[np.argsort(-np.ptp(batch[:, support], axis=0), kind="stable")[:_MOST_ALPHAS]]
     shown = shown[np.argsort(-best.alpha[shown], kind="stable")]
     places = np.arange(1, len(shown) + 1)
     caption = "Raw answers can differ and all be optimal."
     if len(shown) < len(support):
         caption += f" These are the {len(shown)} of {len(support):,} that differ most."
     x = Axis.around("variables, by size of α", [0, len(shown) + 1, 6])
-    y = Axis.around("α", np.append(stack[:, shown], 0), vertical=True)
+    y = Axis.around("α", np.append(batch[:, shown], 0), vertical=True)
     chart = Chart("Raw and canonical α", caption, x, y, [])
     for number, name in enumerate(report.backends):
         if name in raws:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from dualsvm.comparison.document import WIDTH, Block, Paragraph, Table, plain_values
 from dualsvm.data.words import counted, printable, quote
-from dualsvm.document import WIDTH, Block, Paragraph, Table, plain_values
 from dualsvm.fitting.evaluation import Confusion, Evaluation
 
 _TITLES = {

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from dualsvm.comparison.document import Block, Paragraph, Table, plain_values
 from dualsvm.comparison.plan import named_infinity
 from dualsvm.data.words import counted, number_text
-from dualsvm.document import Block, Paragraph, Table, plain_values
 from dualsvm.fitting.from_file import FileFit
 from dualsvm.fitting.selection import Selection
 

@@ -6,10 +6,10 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from dualsvm.comparison.document import TONES
 from dualsvm.comparison.results import Report
 from dualsvm.comparison.tables import details
 from dualsvm.data.words import printable
-from dualsvm.document import TONES
 from dualsvm.report import charts, svg
 
 _MOST_DRAWN = 60

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from dualsvm.comparison.document import Block, Paragraph, Table, plain_values
 from dualsvm.data.dataset import Dataset
-from dualsvm.document import Block, Paragraph, Table, plain_values
 from dualsvm.selection.influence import LeaveOneOut
 
 _WORDS = {

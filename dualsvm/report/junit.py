@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from dualsvm.auditing.result import Audit
+from dualsvm.comparison.audit.result import Audit
+from dualsvm.comparison.document import plain_text
 from dualsvm.comparison.results import Report
 from dualsvm.comparison.tables import details
 from dualsvm.data.words import printable
-from dualsvm.document import plain_text
 
 
 class _Case(NamedTuple):

@@ -2,9 +2,9 @@
 
 import re
 
+from dualsvm.comparison.document import Block, Heading, Paragraph
 from dualsvm.comparison.results import Report
 from dualsvm.data.words import printable
-from dualsvm.document import Block, Heading, Paragraph
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#!@]|^[-+=](?!\d)|:(?=\S)|(?<=www)\.")
 """What could start emphasis, a link, HTML, a formula, an emoji, a list or a new cell."""

@@ -1,7 +1,7 @@
 """A report as CSV: a row for each problem and backend."""
 
+from dualsvm.comparison.document import csv_text
 from dualsvm.comparison.results import Report
-from dualsvm.document import csv_text
 
 _FIGURES = (
     "status", "version", "seconds", "seconds_min", "seconds_max", "solver_seconds", "runs", "calls", "iterations",

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dualsvm.arrays import Floats
+from dualsvm._util.arrays import Floats
 
 FRAME = SimpleNamespace(width=360, height=290, left=62, right=348, top=8, bottom=250)
 

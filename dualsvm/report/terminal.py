@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.console import Console
 
-from dualsvm.document import WIDTH, Block, plain_text, write
+from dualsvm.comparison.document import WIDTH, Block, plain_text, write
 
 
 def show(blocks: Iterable[Block]) -> None:

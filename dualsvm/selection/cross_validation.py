@@ -8,15 +8,15 @@ from typing import Any
 
 from joblib import effective_n_jobs
 
-from dualsvm import tuning
+from dualsvm._util import tuning
+from dualsvm._util.threads import borrowed_cores, slices
 from dualsvm.errors import InputError
 from dualsvm.estimators.base import BaseSVM
-from dualsvm.kernels.shared import AcrossGammas, held_whole
+from dualsvm.problem.kernels.shared import AcrossGammas, held_whole
 from dualsvm.selection.folds import Fold, Rows, Split, with_kernel_of
 from dualsvm.selection.paths import Judge, Outcome, Path
 from dualsvm.selection.workers import run_all
-from dualsvm.solve.choice import may_stack
-from dualsvm.threads import borrowed_cores, slices
+from dualsvm.solve.choice import may_batch
 
 _MOST_COPIED_ENTRIES = 2**25
 """Each fold has a copy of its rows, and only so many entries (256 MB) are held at once."""
@@ -48,12 +48,12 @@ def cross_validated(
     if jobs > 1 and not rows.model.verbose:
         settings = replace(settings, progress=None)
     variables = count * (2 if training.classes is None else len(training.classes) - 1)
-    most_folds = min(tuning.STACK_VARIABLES // variables, _MOST_COPIED_ENTRIES // max(training.X.size, 1))
+    most_folds = min(tuning.BATCH_VARIABLES // variables, _MOST_COPIED_ENTRIES // max(training.X.size, 1))
     found: dict[tuple[int, int], Outcome] = {}
     with borrowed_cores() as cores:
         # Paths side by side each hold a matrix. If the cache has no room for that, their programs share the cores.
         room = (settings.matrix_rows / count) ** 2
-        on_threads = any_thread and may_stack(settings) and training.kernel.function is None
+        on_threads = any_thread and may_batch(settings) and training.kernel.function is None
         on_threads = on_threads and (room >= cores or jobs > 1)
     lanes = jobs if jobs > 1 else cores if on_threads else 1
     table = AcrossGammas() if room >= lanes + 1 and jobs == 1 else None

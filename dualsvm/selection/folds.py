@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.model_selection import check_cv
 from sklearn.utils import _safe_indexing, column_or_1d, indexable
 
-from dualsvm.arrays import Floats, Ints
+from dualsvm._util.arrays import Floats, Ints
 from dualsvm.errors import InputError
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.parameters import input_errors

@@ -9,13 +9,13 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from dualsvm.arrays import Floats, Ints
+from dualsvm._util.arrays import Floats, Ints
+from dualsvm._util.threads import loading
 from dualsvm.errors import InputError, warn_caller
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.pairs import pairs_of_class
 from dualsvm.estimators.record import assembled
 from dualsvm.estimators.training import Training
-from dualsvm.forking import loading
 from dualsvm.selection.folds import Rows
 from dualsvm.selection.left_out import left_out, require_spare_rows
 from dualsvm.selection.scoring import Scorer, score_reader

@@ -1,44 +1,44 @@
-"""Many solves over one kernel matrix: holding it, joining the folds' stacks, and parting their answers."""
+"""Many solves over one kernel matrix: holding it, joining the folds' batches, and parting their answers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dualsvm.arrays import Ints
-from dualsvm.certificate import Certificate
+from dualsvm._util.arrays import Ints
 from dualsvm.estimators.base import BaseSVM
-from dualsvm.estimators.batches import Batch
-from dualsvm.kernels.operators import KernelOperator
-from dualsvm.kernels.shared import held_whole
-from dualsvm.problem.stack import Solutions, Stack
+from dualsvm.estimators.batches import ProblemSet
+from dualsvm.problem.batch import Batch, Solutions
+from dualsvm.problem.certificate import Certificate
+from dualsvm.problem.kernels.operators import KernelOperator
+from dualsvm.problem.kernels.shared import held_whole
+from dualsvm.solve.result import Results
 from dualsvm.solve.settings import Settings
-from dualsvm.solve.stack_result import StackResult
 
 
-def for_many_solves(batch: Batch, model: BaseSVM, settings: Settings) -> Batch:
-    """``batch`` with its kernel matrix stored, if that fits and the model can do without the features."""
-    if model.spec.is_linear or (batch.training.constraints and batch.training.kernel.is_linear):
-        return batch
-    return replace(batch, points=held_whole(batch.points, settings.matrix_rows))
+def for_many_solves(problem_set: ProblemSet, model: BaseSVM, settings: Settings) -> ProblemSet:
+    """``problem_set`` with its kernel matrix stored, if that fits and the model can do without the features."""
+    if model.spec.is_linear or (problem_set.training.constraints and problem_set.training.kernel.is_linear):
+        return problem_set
+    return replace(problem_set, points=held_whole(problem_set.points, settings.matrix_rows))
 
 
-def joined(stacks: list[Stack], places: list[Ints], points: KernelOperator) -> Stack:
-    """The stacks end to end. ``places`` says where among ``points`` each stack's own points are."""
+def joined(batches: list[Batch], places: list[Ints], points: KernelOperator) -> Batch:
+    """The batches end to end. ``places`` says where among ``points`` each batch's own points are."""
     moved = [
-        replace(stack.variables, points=points, point=place[stack.variables.point])
-        for stack, place in zip(stacks, places, strict=True)
+        replace(batch.variables, points=points, point=place[batch.variables.point])
+        for batch, place in zip(batches, places, strict=True)
     ]
-    whole = Stack.joined(moved)
-    ends = [stack.starts[1:] + start for stack, start in zip(stacks, whole.starts, strict=False)]
-    return Stack(whole.variables, np.concatenate([[0], *ends]), np.vstack([stack.d for stack in stacks]))
+    whole = Batch.joined(moved)
+    ends = [batch.starts[1:] + start for batch, start in zip(batches, whole.starts, strict=False)]
+    return Batch(whole.variables, np.concatenate([[0], *ends]), np.vstack([batch.d for batch in batches]))
 
 
-def separated(found: StackResult, whole: Stack, stacks: list[Stack]) -> list[StackResult]:
-    """The answer to ``whole``, as an answer to each of the stacks that were joined."""
-    ends, solutions = np.cumsum([0, *map(len, stacks)]).tolist(), found.solutions
+def separated(found: Results, whole: Batch, batches: list[Batch]) -> list[Results]:
+    """The answer to ``whole``, as an answer to each of the batches that were joined."""
+    ends, solutions = np.cumsum([0, *map(len, batches)]).tolist(), found.solutions
     return [
-        StackResult(
+        Results(
             Solutions(
                 solutions.alpha[whole.starts[own.start] : whole.starts[own.stop]],
                 solutions.multipliers[own],
@@ -56,7 +56,7 @@ def separated(found: StackResult, whole: Stack, stacks: list[Stack]) -> list[Sta
     ]
 
 
-def unproven(found: StackResult) -> list[Certificate]:
+def unproven(found: Results) -> list[Certificate]:
     """The certificates that failed."""
     doubtful = (found.certificates[position] for position in np.flatnonzero(~found.exact).tolist())
     return [certificate for certificate in doubtful if not certificate.certified]
@@ -64,7 +64,7 @@ def unproven(found: StackResult) -> list[Certificate]:
 
 @dataclass(frozen=True)
 class _Some(Sequence[Certificate]):
-    """A stack makes each certificate only when it is asked for, and so does this part of them."""
+    """A batch makes each certificate only when it is asked for, and so does this part of them."""
 
     every: Sequence[Certificate]
     positions: range

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dualsvm.arrays import Floats, Ints
+from dualsvm._util.arrays import Floats, Ints
 from dualsvm.errors import BackendError, InputError
 from dualsvm.estimators.base import BaseSVM
-from dualsvm.estimators.batches import Batch
+from dualsvm.estimators.batches import ProblemSet
 from dualsvm.estimators.pairs import reported_sign
 from dualsvm.estimators.record import Solved, assembled, keeps_w
-from dualsvm.kernels.operators import KernelOperator, StoredOperator
+from dualsvm.problem.kernels.operators import KernelOperator, StoredOperator
 from dualsvm.selection.folds import Fold, Rows
 from dualsvm.selection.joint import for_many_solves, joined, separated, unproven
 from dualsvm.selection.scoring import score_reader
-from dualsvm.solve.neighbours import Neighbour, solve_next
+from dualsvm.solve.route import Neighbour, solve_next
 from dualsvm.solve.settings import Settings
 
 Judge = Callable[[Any, Any, Any, Floats | None], Any]
@@ -60,22 +60,26 @@ class Path:
         found = {(k, fold.position): Outcome() for k in self.models for fold in self.folds}
         try:
             if points is not None:
-                self._follow([pair for fold in self.folds for pair in self._batches(fold)], points, found)
-            for fold, batch in self._batches(self.folds[0]) if points is None else ():
-                self._follow([(fold, for_many_solves(batch, fold.model, self.settings))], None, found)
+                self._follow(
+                    [pair for fold in self.folds for pair in self._problem_sets(fold)], points, found
+                )
+            for fold, problem_set in self._problem_sets(self.folds[0]) if points is None else ():
+                self._follow([(fold, for_many_solves(problem_set, fold.model, self.settings))], None, found)
         except InputError as error:  # The kernel itself was refused.
             return {key: Outcome(failure=str(error)) for key in found}
         for fold in self.folds:
             self._score(fold, points, {k: found[k, fold.position] for k in self.models})
         return found
 
-    def _batches(self, fold: Fold) -> Iterator[tuple[Fold, Batch]]:
-        for batch in fold.model._batches(fold.training, fold.training.parts, self.settings, together=True):
-            yield fold, batch
+    def _problem_sets(self, fold: Fold) -> Iterator[tuple[Fold, ProblemSet]]:
+        for problem_set in fold.model._problem_sets(
+            fold.training, fold.training.parts, self.settings, together=True
+        ):
+            yield fold, problem_set
 
     def _follow(
         self,
-        members: list[tuple[Fold, Batch]],
+        members: list[tuple[Fold, ProblemSet]],
         points: KernelOperator | None,
         found: dict[tuple[int, int], Outcome],
     ) -> None:
@@ -97,25 +101,27 @@ class Path:
     def _step(
         self,
         model: BaseSVM,
-        members: list[tuple[Fold, Batch]],
+        members: list[tuple[Fold, ProblemSet]],
         points: KernelOperator | None,
         last: Neighbour | None,
         outcomes: list[Outcome],
     ) -> Neighbour | None:
         """Add one candidate's answers to ``outcomes``, and give a start for the next."""
-        stacks, problems = map(list, zip(*(model._stacked(batch) for _, batch in members), strict=True))
-        places = [self.rows.place[fold.train[batch.rows]] for fold, batch in members]
-        whole = stacks[0] if points is None else joined(stacks, places, points)
+        batches, problems = map(
+            list, zip(*(model._batch(problem_set) for _, problem_set in members), strict=True)
+        )
+        places = [self.rows.place[fold.train[problem_set.rows]] for fold, problem_set in members]
+        whole = batches[0] if points is None else joined(batches, places, points)
         answer = solve_next(
             whole, self._settings_for(model, len(members)), last, keeps_w(members[0][0].training)
         )
         read = []
-        for (_, batch), stack, problem, own in zip(
-            members, stacks, problems, separated(answer, whole, stacks), strict=True
+        for (_, problem_set), batch, problem, own in zip(
+            members, batches, problems, separated(answer, whole, batches), strict=True
         ):
-            solved = model._read(Solved.of(stack, problem, own), batch, stack, own)
+            solved = model._read(Solved.of(batch, problem, own), problem_set, batch, own)
             if self.needs_model:
-                solved = model._calibrated(solved, batch, stack, own, self.settings)
+                solved = model._calibrated(solved, problem_set, batch, own, self.settings)
             read.append((solved, not (unproven(own) or solved.unproven_folds)))
         for outcome, (solved, certified) in zip(outcomes, read, strict=True):
             outcome.solved.append(solved)

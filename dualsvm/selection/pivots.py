@@ -9,10 +9,10 @@ sides, so each left-out point needs only small systems in those. The certificate
 import numpy as np
 from scipy import sparse
 
-from dualsvm.arrays import Floats, Ints, Mask
-from dualsvm.certificate import certify_stack
+from dualsvm._util.arrays import Floats, Ints, Mask
+from dualsvm.problem.batch import Batch, Solutions
+from dualsvm.problem.certificate import certify_batch
 from dualsvm.problem.program import Program, Solution
-from dualsvm.problem.stack import Solutions, Stack
 from dualsvm.solve.presolve import Merge
 
 _MOST_ROUNDS = 12
@@ -67,8 +67,8 @@ class Pivots:
             return points, score, squared_move
         is_kept = program.point != points[:, None]
         starts, d = np.append(0, np.cumsum(is_kept.sum(axis=1))), np.tile(program.d, (len(points), 1))
-        reduced = Stack(program.subset(np.nonzero(is_kept)[1]), starts, d)
-        proofs = certify_stack(reduced, Solutions(alpha[is_kept], multipliers), self._tol)
+        reduced = Batch(program.subset(np.nonzero(is_kept)[1]), starts, d)
+        proofs = certify_batch(reduced, Solutions(alpha[is_kept], multipliers), self._tol)
         proven = proofs.certified & (proofs.difference <= _EXACT_GAP * proofs.scale + proofs.rounding)
         return points[proven], score[proven], squared_move[proven]
 

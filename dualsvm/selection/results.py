@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 
-from dualsvm.arrays import Floats
+from dualsvm._util.arrays import Floats
 from dualsvm.errors import BackendError, InputError, warn_caller
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.selection.folds import Rows, with_kernel_of

@@ -12,7 +12,7 @@ import numpy as np
 from sklearn import metrics
 from sklearn.metrics import get_scorer, get_scorer_names
 
-from dualsvm.arrays import Floats, Matrix
+from dualsvm._util.arrays import Floats, Matrix
 from dualsvm.errors import InputError, warn_caller
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.decision import DecisionFunction

@@ -9,8 +9,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from dualsvm.arrays import Floats
-from dualsvm.certificate import Certificate
+from dualsvm._util.arrays import Floats
 from dualsvm.errors import InputError
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.classifiers import SVC
@@ -19,6 +18,7 @@ from dualsvm.estimators.parameters import check_parameters
 from dualsvm.estimators.regressors import SVR
 from dualsvm.estimators.typed_bases import BaseEstimator, ClassifierMixin, RegressorMixin, available_if
 from dualsvm.estimators.validation import takes_kernel_matrix
+from dualsvm.problem.certificate import Certificate
 from dualsvm.selection import results
 from dualsvm.selection.cross_validation import cross_validated
 from dualsvm.selection.folds import Rows, splits_of

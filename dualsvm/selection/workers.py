@@ -5,8 +5,8 @@ from typing import TypeVar
 
 from joblib import Parallel, delayed, effective_n_jobs
 
+from dualsvm._util.threads import in_parallel
 from dualsvm.backends.table import with_added_backends
-from dualsvm.threads import in_parallel
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")

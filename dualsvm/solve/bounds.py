@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dualsvm.arrays import EPS, Floats, Mask
+from dualsvm._util.arrays import EPS, Floats, Mask
 from dualsvm.problem.program import NO_EQUALITY, Program
 
 

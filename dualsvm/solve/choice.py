@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator
 from itertools import islice
 
-from dualsvm import tuning
+from dualsvm._util import tuning
+from dualsvm._util.jit import has_numba
 from dualsvm.backends.base import Backend
 from dualsvm.backends.table import BACKENDS, CHOOSERS, find_backend
 from dualsvm.errors import UnavailableError
-from dualsvm.jit import has_numba
+from dualsvm.problem.batch import Batch
 from dualsvm.problem.program import Program
-from dualsvm.problem.stack import Stack
 from dualsvm.solve.settings import Settings
 
 
@@ -50,27 +50,27 @@ def backend_order(program: Program, settings: Settings | None = None) -> list[st
     return [backend.name for backend in candidates(program, settings or Settings())]
 
 
-def may_stack(settings: Settings) -> bool:
-    """Whether these settings leave room for a backend that takes whole stacks."""
-    return bool(_stackers(settings))
+def may_batch(settings: Settings) -> bool:
+    """Whether these settings leave room for a backend that takes whole batches."""
+    return bool(_batchers(settings))
 
 
-def stack_backend(stack: Stack, settings: Settings) -> tuple[Backend, float, bool] | None:
-    """The backend that should get the whole stack, if any is expected to beat solving program by program.
+def batch_backend(batch: Batch, settings: Settings) -> tuple[Backend, float, bool] | None:
+    """The backend that should get the whole batch, if any is expected to beat solving program by program.
 
     Also gives the seconds that it may spend on a program, and whether another should take over after them.
     """
-    if not (stackers := _stackers(settings)):
+    if not (batchers := _batchers(settings)):
         return None
-    cost, backend = math.inf, stackers[0]
-    for each in stackers:
-        if cost > tuning.NEGLIGIBLE_SECONDS and (own := each.stack_cost(stack)) < cost:
+    cost, backend = math.inf, batchers[0]
+    for each in batchers:
+        if cost > tuning.NEGLIGIBLE_SECONDS and (own := each.batch_cost(batch)) < cost:
             cost, backend = own, each
-    outline, size = stack.outline, len(stack.variables) // len(stack)
+    outline, size = batch.outline, len(batch.variables) // len(batch)
     rival = min(
         (each.cost(outline, size) for each in _allowed(settings) if not each.first_order), default=math.inf
     )
-    most_expected, most_seconds = tuning.STACK_MOST_EXPECTED[len(stack) > 1], tuning.STACK_MOST_SECONDS
+    most_expected, most_seconds = tuning.BATCH_MOST_EXPECTED[len(batch) > 1], tuning.BATCH_MOST_SECONDS
     if backend.sees_interrupts and cost < math.inf:
         most_expected = most_seconds = math.inf
     if cost > min(rival, most_expected):
@@ -86,9 +86,9 @@ def _allowed(settings: Settings) -> list[Backend]:
     return [each for each in BACKENDS.values() if settings.backend == "auto" or each.through_cvxpy]
 
 
-def _stackers(settings: Settings) -> list[Backend]:
-    """Raw options are for a backend's single solves, so a backend that has any gets no stacks."""
+def _batchers(settings: Settings) -> list[Backend]:
+    """Raw options are for a backend's single solves, so a backend that has any gets no batches."""
     backends = (
-        each for each in _allowed(settings) if each.takes_stacks and each.name not in settings.options
+        each for each in _allowed(settings) if each.takes_batches and each.name not in settings.options
     )
     return [each for each in backends if not each.unusable()]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dualsvm.certificate import Certificate
+from dualsvm.problem.certificate import Certificate
 from dualsvm.problem.program import Program, Solution
 
 FALSE_CLAIM_FACTOR = 100

@@ -3,20 +3,20 @@
 import time
 from dataclasses import replace
 
+from dualsvm._util.threads import borrowed_cores, stop_if_abandoned
 from dualsvm.backends.base import Answer
 from dualsvm.backends.table import CHOOSERS, find_backend
-from dualsvm.certificate.farkas import check_feasible
-from dualsvm.certificate.verdict import MOST_ROUNDING, Certificate
 from dualsvm.errors import BackendError, InputError
+from dualsvm.problem.certificate.farkas import check_feasible
+from dualsvm.problem.certificate.verdict import MOST_ROUNDING, Certificate
 from dualsvm.problem.program import Program, Solution
 from dualsvm.problem.validation import is_local, validate
 from dualsvm.solve.choice import candidates
 from dualsvm.solve.claims import CallLog
+from dualsvm.solve.indefinite import on_given_kernel, stationary_point
 from dualsvm.solve.job import Job, better
-from dualsvm.solve.proximal import on_given_kernel, stationary_point
 from dualsvm.solve.result import Attempt, Result
 from dualsvm.solve.settings import Settings
-from dualsvm.threads import borrowed_cores, stop_if_abandoned
 
 
 def solve(program: Program, settings: Settings | None = None, start: Solution | None = None) -> Result:

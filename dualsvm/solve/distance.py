@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from dualsvm.arrays import EPS
-from dualsvm.certificate.rounding import score_error, weight_error
+from dualsvm._util.arrays import EPS
+from dualsvm.problem.certificate.rounding import score_error, weight_error
 from dualsvm.problem.program import Program, Solution
 
 

@@ -6,18 +6,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dualsvm import tuning
+from dualsvm._util import tuning
 from dualsvm.backends.base import Answer, Kind
 from dualsvm.backends.table import CHOOSERS
-from dualsvm.certificate import Certificate
 from dualsvm.errors import BackendError
-from dualsvm.problem.program import Program, Solution
-from dualsvm.problem.squared import as_hard_margin
-from dualsvm.solve import subproblems, whole
+from dualsvm.problem.certificate import Certificate
+from dualsvm.problem.program import Program, Solution, as_hard_margin
+from dualsvm.solve import direct
 from dualsvm.solve.bounds import feasible_start
 from dualsvm.solve.settings import Run
-from dualsvm.solve.shrinking import ShrunkProblem
-from dualsvm.solve.working_sets import working_set_answers
+from dualsvm.solve.working_sets import ShrunkProblem, working_set_answers
 
 
 @dataclass(frozen=True)
@@ -60,10 +58,10 @@ class _Direct(Driver):
     def answers(self, start: Solution | None, refining: bool) -> Iterator[Answer]:
         program, run = self.program, self.run
         if self.in_working_sets:
-            yield from working_set_answers(program, run, subproblems.solve_directly, start, refining)
+            yield from working_set_answers(program, run, direct.solve_directly, start, refining)
             return
         try:
-            yield from whole.whole_answers(program, run, start, self.certify)
+            yield from direct.whole_answers(program, run, start, self.certify)
         except BackendError:
             if not (refining and run.exhausted):
                 raise
@@ -71,14 +69,14 @@ class _Direct(Driver):
             yield Answer(Solution(alpha, np.zeros(len(program.d)), program.weights(alpha)), False)
 
     def single_answer(self) -> Answer:
-        return whole.single_answer(self.program, self.run)
+        return direct.single_answer(self.program, self.run)
 
 
 class _Decomposition(Driver):
     in_working_sets = True
 
     def answers(self, start: Solution | None, refining: bool) -> Iterator[Answer]:
-        return working_set_answers(self.program, self.run, subproblems.step_from_gradient, start, refining)
+        return working_set_answers(self.program, self.run, direct.step_from_gradient, start, refining)
 
     def single_answer(self) -> Answer:
         program, run = as_hard_margin(self.program), self.run

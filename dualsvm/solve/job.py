@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from dualsvm import tuning
+from dualsvm._util import tuning
 from dualsvm.backends.base import Answer, Backend
-from dualsvm.certificate import Certificate, certify
 from dualsvm.errors import UnavailableError
+from dualsvm.problem.certificate import Certificate, certify
 from dualsvm.problem.program import Program, Solution
 from dualsvm.solve.claims import CallLog
 from dualsvm.solve.drivers import DRIVERS, Driver

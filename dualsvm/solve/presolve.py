@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from dualsvm import tuning
-from dualsvm.arrays import Floats, Ints
-from dualsvm.kernels.operators import FactorOperator, KernelOperator, StoredOperator
+from dualsvm._util import tuning
+from dualsvm._util.arrays import Floats, Ints
 from dualsvm.matrices import dense
+from dualsvm.problem.batch import Batch, Solutions
+from dualsvm.problem.kernels.operators import FactorOperator, KernelOperator, StoredOperator
 from dualsvm.problem.program import Program, Solution
-from dualsvm.problem.stack import Solutions, Stack
 
 _FAR_SCORE = 1e3
 
@@ -74,7 +74,7 @@ class Merge(Change):
     """One variable for all copies of a row. Sharing its α out by weight is what the canonical rule does too."""
 
     def __init__(self, program: Program, owner: Ints | int = 0) -> None:
-        """``owner`` tells the programs of a stack apart, whose variables are never merged with each other's."""
+        """``owner`` tells the programs of a batch apart, whose variables are never merged with each other's."""
         self.program, self._original = program, program
         self.merged: Ints | None = None
         # Copies are no ties under a squared loss, and finding them costs more than it saves.
@@ -130,33 +130,33 @@ class Presolve(Change):
         return self._centre.undo(self._merge.undo(solution))
 
 
-class StackPresolve:
-    """The same changes for all programs of a stack at once. Copies are always merged, since they are ties."""
+class BatchPresolve:
+    """The same changes for all programs of a batch at once. Copies are always merged, since they are ties."""
 
-    def __init__(self, stack: Stack) -> None:
-        self._centre = Centre(stack.variables, stack.outline)
-        self._merge, starts = Merge(self._centre.program, stack.owner if len(stack) > 1 else 0), stack.starts
+    def __init__(self, batch: Batch) -> None:
+        self._centre = Centre(batch.variables, batch.outline)
+        self._merge, starts = Merge(self._centre.program, batch.owner if len(batch) > 1 else 0), batch.starts
         if self._merge.merged is not None:
             starts = np.append(self._merge.merged[starts[:-1]], len(self._merge.program))
-        self.stack = (
-            stack if self._merge.program is stack.variables else Stack(self._merge.program, starts, stack.d)
+        self.batch = (
+            batch if self._merge.program is batch.variables else Batch(self._merge.program, starts, batch.d)
         )
 
     def apply(self, alpha: Floats) -> Floats:
         return self._merge.totals(alpha)
 
     def undo(
-        self, alpha: Floats, multipliers: Floats, linear: Stack | None, w: Floats | None = None
+        self, alpha: Floats, multipliers: Floats, linear: Batch | None, w: Floats | None = None
     ) -> Solutions:
         """The answers to the original programs. Given those in their linear form, they carry w, or else Zᵀα."""
-        stack, origin, shared = self.stack, self._centre.origin, self._merge.shared_out(alpha)
+        batch, origin, shared = self.batch, self._centre.origin, self._merge.shared_out(alpha)
         if linear is None:
             w = None
         elif w is None:
-            w = linear.weights(shared) if stack.variables.linear is None else stack.weights(alpha)
-        if origin is not None and stack.variables.linear is not None:
-            along = (stack.variables.linear.X @ origin)[stack.variables.point]
-            moved = stack.sum(stack.variables.sign * alpha * along) if w is None else w @ origin
+            w = linear.weights(shared) if batch.variables.linear is None else batch.weights(alpha)
+        if origin is not None and batch.variables.linear is not None:
+            along = (batch.variables.linear.X @ origin)[batch.variables.point]
+            moved = batch.sum(batch.variables.sign * alpha * along) if w is None else w @ origin
             multipliers = multipliers - moved[:, None]
         return Solutions(shared, multipliers - self._centre.offset, w)
 

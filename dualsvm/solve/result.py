@@ -1,9 +1,15 @@
 """What a solve returns."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from dualsvm.certificate import Certificate, certify
+import numpy as np
+
+from dualsvm._util.arrays import Ints, Mask
+from dualsvm.problem.batch import Batch, Solutions
+from dualsvm.problem.certificate import Certificate, certify
 from dualsvm.problem.program import Program, Solution
 from dualsvm.problem.validation import validate, validate_solution
 from dualsvm.solve.refine.refinement import Refinement
@@ -80,3 +86,66 @@ class Result:
             return None
         low, high = (end - self.refinement.solution.b + self.solution.b for end in self.refinement.b_range)
         return low, high
+
+
+# The answers to a batch's programs, with what is known of each.
+
+_UNPROVEN = Certificate(math.inf, -math.inf, math.inf, math.inf, math.inf, math.inf, certified=False)
+
+
+@dataclass(eq=False)
+class Results:
+    """The fields are those of ``Result``, with an entry for each program.
+
+    Attributes:
+        exact: Whether the batch's backend found the one optimum, so that nothing was left to refine.
+    """
+
+    solutions: Solutions
+    certificates: Sequence[Certificate]
+    backends: list[str]
+    attempts: list[tuple[Attempt, ...]]
+    iterations: Ints
+    unrefined: list[str | None]
+    at_limit: Mask
+    exact: Mask
+
+    @classmethod
+    def unsolved(cls, batch: Batch, carry_w: bool) -> Self:
+        """Room for the answers."""
+        count, linear = len(batch), batch.variables.linear
+        w = np.zeros((count, linear.width)) if linear is not None and carry_w else None
+        return cls(
+            Solutions(np.zeros(len(batch.variables)), np.zeros(batch.d.shape), w),
+            certificates=[_UNPROVEN] * count,
+            backends=[""] * count,
+            attempts=[()] * count,
+            iterations=np.zeros(count, np.intp),
+            unrefined=[None] * count,
+            at_limit=np.zeros(count, dtype=bool),
+            exact=np.zeros(count, dtype=bool),
+        )
+
+    def result(self, batch: Batch, position: int) -> Result:
+        return Result(
+            batch.solution(self.solutions, position),
+            self.certificates[position],
+            self.backends[position],
+            iterations=int(self.iterations[position]),
+            at_limit=bool(self.at_limit[position]),
+            unrefined=self.unrefined[position],
+            attempts=self.attempts[position],
+        )
+
+    def keep(self, batch: Batch, position: int, result: Result) -> None:
+        """Replace one program's answer."""
+        if not isinstance(self.certificates, list):
+            self.certificates = list(self.certificates)
+        self.certificates[position] = result.certificate
+        self.solutions.alpha[batch.span(position)] = result.solution.alpha
+        self.solutions.multipliers[position] = result.solution.multipliers
+        if self.solutions.w is not None:
+            self.solutions.w[position] = result.solution.w
+        self.backends[position], self.attempts[position] = result.backend, result.attempts
+        self.iterations[position], self.at_limit[position] = result.iterations, result.at_limit
+        self.unrefined[position] = result.unrefined

@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from dualsvm import tuning
-from dualsvm.arrays import Floats
-from dualsvm.backends.base import Answer, Backend, LimitReached, Options, Request, StackRequest, Start
-from dualsvm.certificate import DEFAULT_TOL
-from dualsvm.memory import machine_bytes
+from dualsvm._util import tuning
+from dualsvm._util.arrays import Floats
+from dualsvm._util.memory import machine_bytes
+from dualsvm.backends.base import Answer, Backend, BatchRequest, LimitReached, Options, Request, Start
+from dualsvm.problem.certificate import DEFAULT_TOL
 from dualsvm.problem.program import Program
 from dualsvm.solve.claims import CallLog
 
@@ -61,8 +61,8 @@ class Settings:
         """When a solve that starts now must end, on the clock of ``time.monotonic``."""
         return math.inf if self.time_limit is None else time.monotonic() + self.time_limit
 
-    def stack_request(self, start: Floats | None, seconds: float, deadline: float) -> StackRequest:
-        return StackRequest(
+    def batch_request(self, start: Floats | None, seconds: float, deadline: float) -> BatchRequest:
+        return BatchRequest(
             start, seconds, deadline, self.max_iter, self.matrix_rows, self.shrinking, self.seed, self.tol
         )
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dualsvm.arrays import Floats, Ints, Matrix
+from dualsvm._util.arrays import Floats, Ints, Matrix
 from dualsvm.data.preparation import SparseSchema, TableSchema
 from dualsvm.data.scaling import Scaling
 from dualsvm.data.words import listing, number_text, quote

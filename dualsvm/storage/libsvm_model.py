@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm.arrays import Floats, Matrix
+from dualsvm._util.arrays import Floats, Matrix
 from dualsvm.data.libsvm_text import read_libsvm
 from dualsvm.data.words import counted, quote
 from dualsvm.errors import InputError, warn_caller
 from dualsvm.estimators.decision import DecisionFunction
 from dualsvm.estimators.pairs import MOST_CLASSES, libsvm_sign
 from dualsvm.estimators.parameters import check_parameters
-from dualsvm.kernels import LinearKernel, PolynomialKernel, RBFKernel, SigmoidKernel
-from dualsvm.specs import MODELS
+from dualsvm.estimators.specs import MODELS
+from dualsvm.problem.kernels import LinearKernel, PolynomialKernel, RBFKernel, SigmoidKernel
 from dualsvm.storage.model import Model
 from dualsvm.storage.state import unfitted
 

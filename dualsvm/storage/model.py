@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from dualsvm.arrays import Floats, Ints, Matrix
+from dualsvm._util.arrays import Floats, Ints, Matrix
 from dualsvm.data import limits
 from dualsvm.data.dataset import Rows
 from dualsvm.data.opening import Source
@@ -19,7 +19,7 @@ from dualsvm.data.predicting import RowReader
 from dualsvm.data.preparation import Preparation, SparseSchema
 from dualsvm.data.words import counted, fold, listing, number_text
 from dualsvm.errors import InputError
-from dualsvm.kernels import KERNELS, Kernel
+from dualsvm.problem.kernels import KERNELS, Kernel
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from sklearn import svm
 
-from dualsvm.arrays import Floats
+from dualsvm._util.arrays import Floats
+from dualsvm._util.threads import loading
 from dualsvm.data.scaling import Scaling
 from dualsvm.data.words import counted, listing
 from dualsvm.errors import InputError, TooLargeError, require_extra
-from dualsvm.forking import loading
 from dualsvm.matrices import dense
 from dualsvm.storage import atomic
 from dualsvm.storage.libsvm_model import KERNEL_TYPES

@@ -15,10 +15,9 @@ from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.decision import DecisionFunction
 from dualsvm.estimators.one_class import ON_BOUNDARY
 from dualsvm.estimators.pairs import libsvm_sign
-from dualsvm.kernels import Kernel
-from dualsvm.kernels.functions import LaplacianKernel
-from dualsvm.kernels.given_rows import as_given
 from dualsvm.matrices import dense
+from dualsvm.problem.kernels import Kernel
+from dualsvm.problem.kernels.functions import LaplacianKernel, as_given
 from dualsvm.storage.libsvm_model import KERNEL_TYPES
 from dualsvm.storage.vectors import trial_rows, weights_as_vectors
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dualsvm.certificate import Certificate
 from dualsvm.data import stored
 from dualsvm.errors import InputError
 from dualsvm.estimators.base import BaseSVM
@@ -15,9 +14,10 @@ from dualsvm.estimators.pairs import MOST_CLASSES
 from dualsvm.estimators.parameters import check_parameters
 from dualsvm.estimators.record import from_fields
 from dualsvm.estimators.sides import listed
-from dualsvm.kernels import Kernel
+from dualsvm.estimators.specs import MODELS, ModelSpec
+from dualsvm.problem.certificate import Certificate
+from dualsvm.problem.kernels import Kernel
 from dualsvm.solve.result import Attempt
-from dualsvm.specs import MODELS, ModelSpec
 from dualsvm.storage.values import decode, encode
 
 _DECISION = ("kernel", "sparse", "intercept", "coef", "n_support", "support", "dual_coef", "support_vectors")

@@ -12,12 +12,12 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict
 from scipy import sparse
 
-from dualsvm.certificate import Certificate
+from dualsvm._util.memory import require_memory
 from dualsvm.constraints import Bounds, Linear, Parity
 from dualsvm.data import stored
 from dualsvm.errors import InputError
-from dualsvm.kernels import Kernel
-from dualsvm.memory import require_memory
+from dualsvm.problem.certificate import Certificate
+from dualsvm.problem.kernels import Kernel
 from dualsvm.solve.result import Attempt
 
 _RECORDS = {kind.__name__.lower(): kind for kind in (Bounds, Linear, Parity, Certificate, Attempt, Kernel)}

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from dualsvm.arrays import Matrix
+from dualsvm._util.arrays import Matrix
 from dualsvm.estimators.decision import DecisionFunction
 from dualsvm.estimators.pairs import sides_of_pairs
 

@@ -11,8 +11,8 @@ from known import CANCER, FOUR, IRIS, NOISY, needing, noisy
 from sklearn.exceptions import ConvergenceWarning
 
 from dualsvm import SVC, SVR, BackendError, InputError, UnavailableError, available_backends, compare
-from dualsvm.backends.adapter import CvxpyBackend
 from dualsvm.backends.base import LimitReached, Request
+from dualsvm.backends.cvxpy_solvers import CvxpyBackend
 from dualsvm.backends.table import BACKENDS
 from dualsvm.steps import Settings, backend_order, build_problems, solve
 
@@ -188,7 +188,7 @@ def test_no_solver_writes_to_stdout_and_cvxpy_loads_only_when_used():
     script = """
 import sys, warnings, numpy as np, dualsvm
 from dualsvm.problem.models import classification
-from dualsvm.kernels.operators import StoredOperator
+from dualsvm.problem.kernels.operators import StoredOperator
 from dualsvm.steps import Settings, solve_raw
 X, y = np.eye(4), np.array([1.0, -1, 1, -1])
 dualsvm.SVC(kernel="linear", backend="ipm").fit(X, y)

@@ -82,7 +82,7 @@ def test_working_sets_take_a_squared_loss():
 
 def test_auto_moves_on_where_it_crawls(monkeypatch):
     monkeypatch.setattr(type(BACKENDS["dcd"]), "cost", lambda *given: 1e-9)
-    monkeypatch.setattr(type(BACKENDS["smo"]), "takes_stacks", False)
+    monkeypatch.setattr(type(BACKENDS["smo"]), "takes_batches", False)
     model = LinearSVC(loss="hinge", C=100).fit(*datasets.load_breast_cancer(return_X_y=True))
     assert model.certificate_.certified
     assert model.attempts_[0].backend == "dcd" != model.backend_

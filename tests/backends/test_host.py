@@ -12,8 +12,8 @@ from known import IRIS
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from dualsvm import SVC
-from dualsvm.backends.adapter import CvxpyBackend
-from dualsvm.threads import borrowed_cores, in_parallel
+from dualsvm._util.threads import borrowed_cores, in_parallel
+from dualsvm.backends.cvxpy_solvers import CvxpyBackend
 
 posix = pytest.mark.skipif(not hasattr(os, "fork"), reason="it needs fork and signals")
 
@@ -68,10 +68,10 @@ in_a_child(fits)
 def test_fork_while_another_thread_holds_every_lock_of_a_fit():
     run("""
 from threadpoolctl import threadpool_info
-from dualsvm import forking
+from dualsvm._util import threads as forking
 from dualsvm.backends.quiet import quietly
 from dualsvm.problem.program import Program
-from dualsvm.threads import borrowed_cores
+from dualsvm._util.threads import borrowed_cores
 
 SVC(backend="clarabel").fit(*data(20, 2))
 counts = lambda: [each["num_threads"] for each in threadpool_info()]
@@ -122,7 +122,7 @@ def test_compiled_code_runs_where_no_cache_can_be_written(tmp_path):
     (tmp_path / "__pycache__").touch()  # A file in each folder's place stops even the superuser.
     (tmp_path / "home").touch()
     (tmp_path / "loop.py").write_text(
-        "from dualsvm.jit import compiled\n@compiled\ndef twice(x): return 2 * x"
+        "from dualsvm._util.jit import compiled\n@compiled\ndef twice(x): return 2 * x"
     )
     home = str(tmp_path / "home")
     script = (

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from dualsvm import SVC, compare, shrink
-from dualsvm.backends.function import FunctionBackend
+from dualsvm.backends.plugins import FunctionBackend
 from dualsvm.backends.table import BACKENDS
 from dualsvm.steps import matrix_program, solve
 

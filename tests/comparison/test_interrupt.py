@@ -10,7 +10,7 @@ import pytest
 # The solver is asked for an accuracy that it cannot reach, once the comparison proper has begun.
 SCRIPT = """
 import sys
-from dualsvm.backends.adapter import CvxpyBackend
+from dualsvm.backends.cvxpy_solvers import CvxpyBackend
 from dualsvm.cli import main
 
 translate = CvxpyBackend.translate

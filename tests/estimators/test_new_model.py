@@ -11,8 +11,8 @@ import dualsvm
 from dualsvm.estimators.declarations import with_parameters
 from dualsvm.estimators.options import ModelOptions
 from dualsvm.estimators.regressors import Regressor
+from dualsvm.estimators.specs import MODELS
 from dualsvm.problem.models import regression
-from dualsvm.specs import MODELS
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(60, 2))

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from dualsvm import InputError
 from dualsvm.backends.table import BACKENDS
-from dualsvm.gate.baseline import read_baseline
+from dualsvm.comparison.gate.baseline import read_baseline
 
 HERE = Path(__file__).parent
 TWO = "--backends clarabel,scs"

@@ -4,11 +4,11 @@ from pathlib import Path
 import pytest
 
 from dualsvm import InputError
+from dualsvm.comparison.gate.baseline import read_baseline
+from dualsvm.comparison.gate.cases import OPTION_TYPES, Case, load_cases
+from dualsvm.comparison.gate.fingerprint import fingerprint
+from dualsvm.comparison.gate.suites import BUILTIN_SUITE, read_suite
 from dualsvm.estimators.options import MODELS
-from dualsvm.gate.baseline import read_baseline
-from dualsvm.gate.cases import OPTION_TYPES, Case, load_cases
-from dualsvm.gate.fingerprint import fingerprint
-from dualsvm.gate.suites import BUILTIN_SUITE, read_suite
 
 HERE = Path(__file__).parent
 CASE = '[[case]]\ndata = "iris"\n'

@@ -107,11 +107,11 @@ def test_a_certified_fit_is_optimal(number, monkeypatch):
     given, about = X, f"{model}, {X.shape} {form}, far: {outlier}, {path}"
     if "unrefined" in path:
         monkeypatch.setattr("dualsvm.solve.refine.refinement.refine", give_up)
-        # A backend that takes a whole stack refines for itself.
-        monkeypatch.setattr("dualsvm.solve.stacked.stack_backend", lambda *_: None)
+        # A backend that takes a whole batch refines for itself.
+        monkeypatch.setattr("dualsvm.solve.route.batch_backend", lambda *_: None)
     if "dask" in path:
         pytest.importorskip("distributed")
-        monkeypatch.setattr("dualsvm.distributed.margin.USUAL_VARIABLES", 20)
+        monkeypatch.setattr("dualsvm.estimators.distributed.margin.USUAL_VARIABLES", 20)
         given = pytest.importorskip("dask.array").from_array(X, (X.shape[0] // 2 + 1, -1), asarray=False)
     with warnings.catch_warnings(record=True, action="always") as caught:
         try:

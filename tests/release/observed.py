@@ -21,10 +21,10 @@ from dualsvm.constraints import Bounds, Linear, Parity
 PUBLISHED = {
     "dualsvm.constraints": ["Bounds", "Linear", "Parity"],
     "dualsvm.errors": ["BackendError", "DualSVMError", "InfeasibleError", "InputError", "TooLargeError"],
-    "dualsvm.files.options": ["DataOptions", "FormatOptions"],
-    "dualsvm.files.predicting": ["read_rows"],
-    "dualsvm.files.training": ["read_data"],
-    "dualsvm.harness.results": ["Report"],
+    "dualsvm.data.options": ["DataOptions", "FormatOptions"],
+    "dualsvm.data.predicting": ["read_rows"],
+    "dualsvm.data.training": ["read_data"],
+    "dualsvm.comparison.results": ["Report"],
 }
 """The paths that the manual publishes, beside the modules that have an ``__all__``."""
 

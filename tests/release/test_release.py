@@ -16,7 +16,7 @@ from dualsvm.testing import assert_matches_baseline
 
 HERE = Path(__file__).parent
 RELEASES = ("cc85ef5", "d1d0422")
-INTERFACE = json.loads((HERE / "cc85ef5/interface.json").read_text())
+INTERFACE = json.loads((HERE / "d1d0422/interface.json").read_text())
 CASES = observed.cases()
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")

@@ -12,7 +12,7 @@ from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
 
 from dualsvm import SVC, SVR, InputError, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM, leave_one_out
 from dualsvm.constraints import Bounds, Parity
-from dualsvm.solve.stacked import solve_stack
+from dualsvm.solve.route import solve_batch
 
 RANDOM, COUNT = np.random.default_rng(0), 21
 X, THREE = make_classification(COUNT, 4, n_informative=4, n_redundant=0, n_classes=3, random_state=1)
@@ -74,10 +74,10 @@ def test_it_equals_a_refit_for_each_row(name):
 def test_pivots_give_the_solvers_answers(name, monkeypatch):
     model, X, y, fit = CASES[name]
     expected, solved = leave_one_out(model, X, y, **fit), []
-    monkeypatch.setattr("dualsvm.tuning.PIVOTS_FROM_ENTRIES", 0)
+    monkeypatch.setattr("dualsvm._util.tuning.PIVOTS_FROM_ENTRIES", 0)
     monkeypatch.setattr(
-        "dualsvm.selection.left_out.solve_stack",
-        lambda stack, *given, **named: solved.append(len(stack)) or solve_stack(stack, *given, **named),
+        "dualsvm.selection.left_out.solve_batch",
+        lambda batch, *given, **named: solved.append(len(batch)) or solve_batch(batch, *given, **named),
     )
     found = leave_one_out(model, X, y, **fit)
     assert sum(solved) < found.solves == expected.solves

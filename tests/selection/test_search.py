@@ -83,8 +83,8 @@ def test_scores_are_those_of_grid_search(name):
 
 
 def test_a_kernel_past_the_cache_is_never_stored(monkeypatch):
-    monkeypatch.setattr("dualsvm.tuning.WHOLE_VARIABLES", 50)
-    monkeypatch.setattr("dualsvm.kernels.operators.KernelOperator.stored", None)
+    monkeypatch.setattr("dualsvm._util.tuning.WHOLE_VARIABLES", 50)
+    monkeypatch.setattr("dualsvm.problem.kernels.operators.KernelOperator.stored", None)
     assert_like_grid_search({"cache_size": 0.001}, X, THREE, {})
 
 
@@ -137,7 +137,7 @@ def test_bad_fits_warn():
     ],
 )
 def test_bad_input_is_refused_before_any_solve(options, fit, message, monkeypatch):
-    for name in "paths.solve_next", "left_out.solve_stack":
+    for name in "paths.solve_next", "left_out.solve_batch":
         monkeypatch.setattr(f"dualsvm.selection.{name}", None)
     with pytest.raises(InputError, match=message):
         SVCCV(**options).fit(X, THREE, **fit)

@@ -6,7 +6,7 @@ from known import needing, noisy
 from numpy.testing import assert_allclose
 
 from dualsvm import SVC, InputError, NuSVC
-from dualsvm.backends.adapter import CvxpyBackend
+from dualsvm.backends.cvxpy_solvers import CvxpyBackend
 from dualsvm.solve.settings import Run
 from dualsvm.steps import Settings, build_problems, solve
 

@@ -13,8 +13,8 @@ from sklearn.metrics.pairwise import pairwise_kernels
 
 import dualsvm
 from dualsvm import SVC, TooLargeError
-from dualsvm.jit import has_numba
-from dualsvm.kernels import Kernel
+from dualsvm._util.jit import has_numba
+from dualsvm.problem.kernels import Kernel
 from dualsvm.solve.presolve import Presolve
 from dualsvm.steps import Settings, build_problems, formulate, solve_raw
 
@@ -33,7 +33,7 @@ def test_blocks_reach_the_optimum_on_their_own(backend):
 
 
 def test_a_sound_solver_is_asked_for_enough_digits_to_finish_in_blocks(monkeypatch):
-    monkeypatch.setattr("dualsvm.tuning.WHOLE_VARIABLES", 100)
+    monkeypatch.setattr("dualsvm._util.tuning.WHOLE_VARIABLES", 100)
     random = np.random.default_rng(3)
     X = (random.random((700, 300)) < 0.1 * random.random((700, 1)) ** 2) * 1.0
     (problem,) = build_problems(SVC(), X, random.random(700) < 0.04)
@@ -152,7 +152,7 @@ def test_tiled_products_match_the_plain_formula(name, layout):
 
 def test_the_compiled_exp_is_within_two_units_in_the_last_place():
     pytest.importorskip("numba")
-    from dualsvm.kernels.compiled import _exp
+    from dualsvm.problem.kernels.compiled import _exp
 
     halfway = np.arange(0.5, 860) * np.log(2)  # Where the reduced argument is largest.
     x = -np.concatenate([[0.0], np.geomspace(1e-300, 600, 3000), np.linspace(0, 40, 3000), halfway])

@@ -9,15 +9,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from dualsvm import SVC, SVR
 from dualsvm.backends.table import BACKENDS
-from dualsvm.solve import subproblems
+from dualsvm.solve import direct as subproblems
 from dualsvm.solve.bounds import balanced
 from dualsvm.solve.presolve import Centre, Merge, Scale
 from dualsvm.solve.refine.active_set import ActiveSetMethod
 from dualsvm.solve.refine.budget import Budget, GaveUp
 from dualsvm.solve.refine.refinement import refine
 from dualsvm.solve.settings import Run
-from dualsvm.solve.shrinking import ShrunkProblem
-from dualsvm.solve.working_sets import working_set_answers
+from dualsvm.solve.working_sets import ShrunkProblem, working_set_answers
 from dualsvm.steps import Settings, Solution, build_problems, certify
 
 # On a line, the inner two points have the margin: w = 1, b = −2, and each has α = 1/2.

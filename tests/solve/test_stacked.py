@@ -1,4 +1,4 @@
-"""The compiled solver on whole stacks, against the CVXPY route on one program at a time."""
+"""The compiled solver on whole batches, against the CVXPY route on one program at a time."""
 
 import pickle
 
@@ -10,9 +10,9 @@ from sklearn import svm
 from sklearn.base import clone
 
 from dualsvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM, c_path, tuning
-from dualsvm.kernels.class_blocks import PairOperator
-from dualsvm.kernels.recipe import BLAS, SCATTER, TILES
-from dualsvm.solve.stacked import solve_stack
+from dualsvm.problem.kernels.recipe import BLAS, SCATTER, TILES
+from dualsvm.problem.kernels.shared import PairOperator
+from dualsvm.solve.route import solve_batch
 from dualsvm.steps import build_problems
 
 pytest.importorskip("numba")
@@ -21,8 +21,8 @@ pytest.importorskip("numba")
 @pytest.fixture
 def compiled_alone(monkeypatch):
     """A program that left the compiled solver would hide its faults."""
-    monkeypatch.setattr("dualsvm.solve.stacked._finished", lambda *_: pytest.fail("it was not exact"))
-    monkeypatch.setattr("dualsvm.solve.stacked._is_quicker_whole", lambda *_: False)
+    monkeypatch.setattr("dualsvm.solve.route._finished", lambda *_: pytest.fail("it was not exact"))
+    monkeypatch.setattr("dualsvm.solve.route._is_quicker_whole", lambda *_: False)
 
 
 def rows(method, count=90):
@@ -63,10 +63,10 @@ def test_rows_that_were_evicted_are_computed_again(compiled_alone, method):
     assert_allclose(model.decision_function(X), expected.decision_function(X), atol=1e-5)
 
 
-def test_several_stacks_give_the_model_of_one(monkeypatch):
+def test_several_batches_give_the_model_of_one(monkeypatch):
     X, y = rows(TILES)[0], np.arange(90) % 6
     expected = SVC().fit(X, y)
-    monkeypatch.setattr(tuning, "STACK_VARIABLES", 70)
+    monkeypatch.setattr(tuning, "BATCH_VARIABLES", 70)
     model = SVC().fit(X, y)
     assert_allclose(model.dual_coef_, expected.dual_coef_, atol=1e-12)
     assert_allclose(
@@ -83,7 +83,7 @@ def test_steering_in_float32_leaves_no_trace(monkeypatch):
     error = operator.in_float32().times(every, every, ones) / operator.times(every, every, ones) - 1
     assert 1e-9 < np.abs(error).max() < 1e-5
     monkeypatch.setattr(tuning, "FLOAT32_FROM_VARIABLES", 0)
-    monkeypatch.setattr(tuning, "STACK_MOST_EXPECTED", (0, 0))
+    monkeypatch.setattr(tuning, "BATCH_MOST_EXPECTED", (0, 0))
     assert_allclose(SVC().fit(X, y).alpha_, expected.alpha_, atol=1e-9)
 
 
@@ -113,7 +113,7 @@ def test_a_larger_c_that_binds_nothing_is_certified_without_a_solve(monkeypatch)
     X, y = rows(TILES)
     solved = []
     monkeypatch.setattr(
-        "dualsvm.solve.neighbours.solve_stack", lambda *given: solved.append(1) or solve_stack(*given)
+        "dualsvm.solve.route.solve_batch", lambda *given: solved.append(1) or solve_batch(*given)
     )
     models = c_path(SVC(gamma=2), X, y, [0.5, 10, 100, 1000])
     assert len(solved) == 2
@@ -141,6 +141,6 @@ def test_pairs_that_share_class_blocks_give_the_same_model(monkeypatch, model):
 @pytest.mark.parametrize("model", [SVC(gamma=5), NuSVR(gamma=5, C=100), SVC(kernel="linear")])
 @pytest.mark.parametrize("count", [4, 9, 70, 700])
 def test_the_working_memory_suffices_when_every_variable_is_free(monkeypatch, method, model, count):
-    monkeypatch.setattr("dualsvm.solve.stacked._is_quicker_whole", lambda *_: False)
+    monkeypatch.setattr("dualsvm.solve.route._is_quicker_whole", lambda *_: False)
     X, y = rows(method, count)
     assert model.fit(X, y == 0).certificate_.certified

@@ -14,10 +14,10 @@ from sklearn.datasets import load_iris
 
 import dualsvm
 from dualsvm import SVC, SVR, InputError, NuSVC, NuSVR, OneClassSVM
-from dualsvm.certificate import Certificates
 from dualsvm.constraints import Bounds, Linear, Parity
 from dualsvm.estimators.decision import DecisionFunction
 from dualsvm.estimators.record import FitRecord
+from dualsvm.problem.certificate import Certificates
 from dualsvm.storage.model_file import checksum, read_model
 
 FIXTURES = Path(__file__).parent / "model-format-1"

@@ -11,8 +11,8 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from dualsvm.arrays import Floats, Ints
-from dualsvm.jit import compiled
+from dualsvm._util.arrays import Floats, Ints
+from dualsvm._util.jit import compiled
 
 _FETCHED = 128
 """Past this many entries, the processor has seen that a row is being read in order."""

@@ -5,13 +5,13 @@ This is the quick case of ``solve.refine``: it gives up wherever the optimum may
 
 import numpy as np
 
-from dualsvm.arrays import EPS, Floats, Ints
+from dualsvm._util.arrays import EPS, Floats, Ints
+from dualsvm._util.jit import compiled, non_literal
+from dualsvm._util.scratch import floats, ints, matrix
 from dualsvm.backends.compiled.state import State, survey
-from dualsvm.certificate.rounding import ULPS
-from dualsvm.jit import compiled, non_literal
-from dualsvm.kernels.blas import cholesky
-from dualsvm.kernels.row_cache import RowCache, add_rows, load
-from dualsvm.scratch import floats, ints, matrix
+from dualsvm.problem.certificate.rounding import ULPS
+from dualsvm.problem.kernels.blas import cholesky
+from dualsvm.problem.kernels.row_cache import RowCache, add_rows, load
 
 EXACT, NEAR, UNFINISHED = range(3)
 """β is the one optimum; it is optimal, but may have ties or be ill-conditioned; or it needs more steps."""

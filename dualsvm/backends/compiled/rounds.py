@@ -6,13 +6,13 @@ the scores of all variables, so none stays out for long by mistake.
 
 import numpy as np
 
-from dualsvm.arrays import Floats, Ints
+from dualsvm._util.arrays import Floats, Ints
+from dualsvm._util.jit import compiled, non_literal
+from dualsvm._util.scratch import floats, ints, matrix
 from dualsvm.backends.compiled.state import State
 from dualsvm.backends.compiled.steps import BARRED, BARS, BETA, DIAGONAL, HIGH, LOW, G, most_eager, optimise
-from dualsvm.jit import compiled, non_literal
-from dualsvm.kernels.recipe import BLAS
-from dualsvm.kernels.row_cache import BATCH, RowCache, add_rows, load
-from dualsvm.scratch import floats, ints, matrix
+from dualsvm.problem.kernels.recipe import BLAS
+from dualsvm.problem.kernels.row_cache import BATCH, RowCache, add_rows, load
 
 _BUCKETS = 16
 """Variables are ranked only this finely. The very worst tend to be neighbours, which have the same job."""

@@ -1,15 +1,15 @@
-"""The compiled solver's entry: a run of a stack's programs, each from its start to a polished answer."""
+"""The compiled solver's entry: a run of a batch's programs, each from its start to a polished answer."""
 
 from typing import NamedTuple
 
-from dualsvm.arrays import EPS, Floats, Ints
+from dualsvm._util.arrays import EPS, Floats, Ints
+from dualsvm._util.jit import compiled
+from dualsvm._util.scratch import LINE, floats, ints
 from dualsvm.backends.compiled.polish import NEAR, UNFINISHED, polish
 from dualsvm.backends.compiled.rounds import choose, improve
 from dualsvm.backends.compiled.state import State, balance, survey
-from dualsvm.jit import compiled
-from dualsvm.kernels.recipe import STORED, Recipe
-from dualsvm.kernels.row_cache import RowCache, add_rows, open_cache, scratch_for
-from dualsvm.scratch import LINE, floats, ints
+from dualsvm.problem.kernels.recipe import STORED, Recipe
+from dualsvm.problem.kernels.row_cache import RowCache, add_rows, open_cache, scratch_for
 
 _TINY = 32
 """A program of so few variables goes straight to its goal, since a round costs more than its steps."""

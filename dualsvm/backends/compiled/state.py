@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualsvm.arrays import Floats, Ints
-from dualsvm.jit import compiled
+from dualsvm._util.arrays import Floats, Ints
+from dualsvm._util.jit import compiled
 
 
 class State(NamedTuple):

@@ -10,8 +10,8 @@ into the low bits of the float and takes the maximum of those as integers.
 
 import numpy as np
 
-from dualsvm.arrays import Floats, Ints
-from dualsvm.jit import compiled
+from dualsvm._util.arrays import Floats, Ints
+from dualsvm._util.jit import compiled
 
 _POSITION = (1 << 12) - 1
 """The bits that hold a position, which allows working sets of up to 4,096."""

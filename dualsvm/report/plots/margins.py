@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
-from dualsvm.arrays import Ints
+from dualsvm._util.arrays import Ints
 from dualsvm.comparison.plan import parameters_of
 from dualsvm.estimators.kkt import KKTTable, kkt_table
 from dualsvm.report.plots import style

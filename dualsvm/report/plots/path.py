@@ -10,8 +10,8 @@ from sklearn.base import is_classifier
 from dualsvm.errors import InputError
 from dualsvm.estimators.kkt import kkt_table
 from dualsvm.estimators.path import c_path
-from dualsvm.kernels import kernel_class
 from dualsvm.matrices import dense
+from dualsvm.problem.kernels import kernel_class
 from dualsvm.report.plots import style
 from dualsvm.report.plots.subject import Subject, column_names, support_vectors, weight_norms
 

@@ -9,10 +9,10 @@ import numpy as np
 from scipy import sparse
 from sklearn.pipeline import Pipeline
 
-from dualsvm.arrays import Floats, Ints, Matrix
+from dualsvm._util.arrays import Floats, Ints, Matrix
 from dualsvm.errors import InputError
 from dualsvm.estimators.kkt import BOUNDED, FREE, KKTTable, pair_scores
-from dualsvm.kernels import kernel_class
+from dualsvm.problem.kernels import kernel_class
 from dualsvm.report.plots.style import label
 
 

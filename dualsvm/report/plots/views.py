@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.base import is_regressor
 from sklearn.decomposition import PCA
 
-from dualsvm.arrays import Floats, Matrix
+from dualsvm._util.arrays import Floats, Matrix
 from dualsvm.errors import InputError
 from dualsvm.matrices import column_range, dense
 from dualsvm.report.plots.style import label

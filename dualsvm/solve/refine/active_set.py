@@ -8,13 +8,12 @@ from collections import Counter
 
 import numpy as np
 
-from dualsvm.arrays import EPS, Floats, Ints
-from dualsvm.certificate.rounding import ULPS, score_error
+from dualsvm._util.arrays import EPS, Floats, Ints
+from dualsvm.problem.certificate.rounding import ULPS, score_error
 from dualsvm.problem.program import Program
 from dualsvm.solve.bounds import middle, movable, multiplier_range
 from dualsvm.solve.refine.budget import Budget, GaveUp
-from dualsvm.solve.refine.faces import FactorFace, GramFace
-from dualsvm.solve.refine.ridge_face import RidgeFace
+from dualsvm.solve.refine.faces import FactorFace, GramFace, RidgeFace
 
 
 class ActiveSetMethod:

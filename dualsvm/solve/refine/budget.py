@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from dualsvm import tuning
+from dualsvm._util import tuning
 from dualsvm.problem.program import Program
 
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, optimize
 
-from dualsvm.arrays import EPS, Floats, Ints
-from dualsvm.certificate.rounding import ULPS
+from dualsvm._util.arrays import EPS, Floats, Ints
+from dualsvm.problem.certificate.rounding import ULPS
 from dualsvm.problem.program import Program
 from dualsvm.solve.refine.budget import Budget, GaveUp
 from dualsvm.solve.refine.faces import equality_marks, numerical_rank, scaled_rows

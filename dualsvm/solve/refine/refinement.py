@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from dualsvm import tuning
-from dualsvm.arrays import EPS, Floats
-from dualsvm.certificate.rounding import ULPS, score_error, weight_error
+from dualsvm._util import tuning
+from dualsvm._util.arrays import EPS, Floats
 from dualsvm.matrices import dense
+from dualsvm.problem.certificate.rounding import ULPS, score_error, weight_error
 from dualsvm.problem.program import Program, Solution
 from dualsvm.solve.bounds import balanced, settled, zero_is_optimal
 from dualsvm.solve.refine.active_set import ActiveSetMethod

@@ -1,0 +1,35 @@
+from .backends.table import available_backends as available_backends
+from .backends.table import register_backend as register_backend
+from .comparison.audit.auditor import audit as audit
+from .comparison.runner import compare as compare
+from .comparison.shrinking import shrink as shrink
+from .errors import BackendError as BackendError
+from .errors import DualSVMError as DualSVMError
+from .errors import InfeasibleError as InfeasibleError
+from .errors import InputError as InputError
+from .errors import TooLargeError as TooLargeError
+from .errors import UnavailableError as UnavailableError
+from .estimators.classifiers import SVC as SVC
+from .estimators.classifiers import NuSVC as NuSVC
+from .estimators.kkt import KKTTable as KKTTable
+from .estimators.kkt import kkt_table as kkt_table
+from .estimators.linear import LinearSVC as LinearSVC
+from .estimators.linear import LinearSVR as LinearSVR
+from .estimators.one_class import OneClassSVM as OneClassSVM
+from .estimators.path import c_path as c_path
+from .estimators.regressors import SVR as SVR
+from .estimators.regressors import NuSVR as NuSVR
+from .estimators.specs import ModelSpec as ModelSpec
+from .estimators.specs import register_model as register_model
+from .problem.certificate import Certificate as Certificate
+from .problem.kernels import Kernel as Kernel
+from .selection.influence import leave_one_out as leave_one_out
+from .selection.search import SVCCV as SVCCV
+from .selection.search import SVRCV as SVRCV
+from .storage.libsvm_export import export_libsvm as export_libsvm
+from .storage.model_file import load as load
+from .storage.model_file import read_model as read_model
+from .storage.model_file import save as save
+from .storage.sklearn_export import to_sklearn as to_sklearn
+
+__version__: str

@@ -1,0 +1,216 @@
+"""Lets a process fork while another of its threads fits.
+
+A child inherits every lock but only the thread that forked, so a lock that another thread held stays shut for
+ever. A fork therefore waits for the short jobs that hold one, and the child gets new locks for the long jobs.
+"""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache, cached_property
+from typing import Any, NamedTuple, TypeVar
+
+loading = threading.RLock()
+"""Hold this around an import inside a function. A child can neither finish nor repeat a half-done import."""
+one_setter = threading.RLock()
+"""Held while BLAS's number of threads is set."""
+
+
+class SolverLock:
+    """A lock that may be held for minutes. A fork waits only for as long as a solver takes to load its parts."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+
+
+one_solver = SolverLock()
+"""Held around each use of CVXPY, which is not thread-safe."""
+
+_SOLVER_PATIENCE = 2.0
+_held = threading.local()
+
+
+def in_child(repair: Callable[[], None]) -> None:
+    """Run ``repair`` in each forked child, on systems that can fork."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=repair)
+
+
+def _wait_for_locks() -> None:
+    """Take the locks in the order in which a fit nests them."""
+    _held.locks = locks = ExitStack()
+    if one_solver.lock.acquire(timeout=_SOLVER_PATIENCE):
+        locks.callback(one_solver.lock.release)
+    locks.enter_context(loading)
+    if compiler := getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None):
+        locks.enter_context(compiler)
+    locks.enter_context(one_setter)
+
+
+def _renew_locks() -> None:
+    _held.locks.close()
+    one_solver.lock = threading.RLock()
+    if sys.version_info < (3, 12):  # Until then, all instances share one lock for each cached property.
+        modules = [module for name, module in sys.modules.items() if name.startswith("dualsvm.") and module]
+        classes = {each for module in modules for each in vars(module).values() if isinstance(each, type)}
+        for attribute in (attribute for each in classes for attribute in vars(each).values()):
+            if isinstance(attribute, cached_property):
+                vars(attribute)["lock"] = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_wait_for_locks, after_in_parent=lambda: _held.locks.close(), after_in_child=_renew_locks
+    )
+
+
+# One pool of threads for tiles and row chunks, kept from competing with BLAS's own threads.
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@cache
+def _blas() -> list[Any]:
+    """The BLAS libraries of NumPy and SciPy. Finding them takes milliseconds, so it is done once."""
+    with loading:
+        import scipy.linalg  # noqa: F401 (SciPy brings a second BLAS, which must be loaded to be found)
+        from threadpoolctl import ThreadpoolController
+
+        return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="dualsvm")
+
+
+class _OwnState(threading.local):
+    cores = 0
+    """What this thread has borrowed, if anything."""
+    abandoned: threading.Event | None = None
+    """While it helps another thread, the sign that its work is no longer wanted."""
+
+
+class _Loan(NamedTuple):
+    threads: int
+    borrowers: set[int]
+
+
+_own = _OwnState()
+_loans: dict[tuple[Any, int | None], _Loan] = {}
+"""By the library and, unless it has one number of threads for the whole process, by the thread."""
+
+
+@contextmanager
+def borrowed_cores() -> Iterator[int]:
+    """Run BLAS on one thread, and give the number of threads that it had. This takes microseconds.
+
+    That number already honours ``OMP_NUM_THREADS``, threadpoolctl and joblib's share for a worker. Of fits that
+    run side by side, the last to end restores it, since a fork can hang a threaded call of OpenBLAS.
+    """
+    stop_if_abandoned()
+    me = threading.get_ident()
+    if _own.cores:
+        left_to_me = (loan.threads for loan in list(_loans.values()) if loan.borrowers == {me})
+        yield max([_own.cores, *left_to_me])
+        return
+    libraries = _blas()
+    try:
+        with one_setter:
+            _own.cores = max((_borrow(each, me) for each in libraries), default=os.cpu_count() or 1)
+        yield _own.cores
+    finally:
+        _own.cores = 0
+        _give_back(lambda borrower: borrower == me)
+
+
+def stop_if_abandoned() -> None:
+    """End a helper's work if the thread that it helps has had an error or Ctrl-C."""
+    if _own.abandoned and _own.abandoned.is_set():
+        raise CancelledError
+
+
+def _borrow(library: Any, me: int) -> int:
+    is_process_wide = library.internal_api == "openblas" and library.threading_layer == "pthreads"
+    # A helper leaves such a loan to the thread that it helps, which must be free to end it after Ctrl-C.
+    if is_process_wide and _own.abandoned:
+        return 1
+    key, threads = (library, None if is_process_wide else me), library.get_num_threads() or 1
+    if threads > 1 or key in _loans:
+        _loans.setdefault(key, _Loan(threads, set())).borrowers.add(me)
+    if threads > 1:
+        _set_threads(library, 1)
+    return threads
+
+
+def _give_back(is_done: Callable[[int], bool]) -> None:
+    with one_setter:
+        for key, loan in list(_loans.items()):
+            loan.borrowers.difference_update([each for each in loan.borrowers if is_done(each)])
+            if not loan.borrowers:
+                _set_threads(key[0], loan.threads)
+                del _loans[key]
+
+
+def _set_threads(library: Any, count: int) -> None:
+    """From version 3.8, threadpoolctl heeds only the first thread to set OpenBLAS's count, until that lets go."""
+    let_go = getattr(library, "clear_controlling_thread", lambda force: None)
+    let_go(force=True)
+    library.set_num_threads(count)
+    let_go(force=True)
+
+
+@in_child
+def _forget_other_threads() -> None:
+    """A forked child has the pool without its threads, and nobody to give back what they took."""
+    _pool.cache_clear()
+    _give_back(lambda borrower: borrower != threading.get_ident())
+
+
+def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """``work`` on each item, on all cores. The results keep the items' order."""
+    if len(items) < 2:
+        return [work(item) for item in items]
+    results: dict[int, Result] = {}
+    queue = list(enumerate(items))[::-1]
+    abandoned = threading.Event()
+
+    def drain() -> None:
+        with borrowed_cores():
+            while True:
+                stop_if_abandoned()
+                try:
+                    position, item = queue.pop()
+                except IndexError:
+                    return
+                results[position] = work(item)
+
+    def help_drain() -> None:
+        _own.abandoned = abandoned
+        try:
+            drain()
+        finally:
+            _own.abandoned = None
+
+    with borrowed_cores() as cores:
+        helpers: list[Future[None]] = []
+        try:
+            with suppress(RuntimeError):  # The system has no thread to give, or Python is shutting down.
+                helpers.extend(_pool().submit(help_drain) for _ in range(min(cores, len(items)) - 1))
+            drain()
+            for helper in helpers:
+                if not helper.cancel():
+                    helper.result()
+        finally:
+            abandoned.set()
+    return [results[position] for position in range(len(items))]
+
+
+def slices(length: int, step: int) -> list[slice]:
+    """Consecutive slices of nearly equal size, at most ``step``, that cover ``range(length)``."""
+    count = -(-length // max(step, 1))
+    return [slice(length * k // count, length * (k + 1) // count) for k in range(count)]

@@ -1,0 +1,151 @@
+"""Thresholds that trade one route's speed against another's. None of them changes a certified, refined answer.
+
+A bound on rounding error does not belong here: it stays beside its derivation.
+"""
+
+
+# Which backend, and how much of the program it gets
+
+WHOLE_VARIABLES = 1000
+"""A kernel matrix up to this size (8 MB) is held whole, whatever ``cache_size`` says."""
+WHOLE_FACTOR_ENTRIES = 20_000_000
+"""Past this, CVXPY's copies of a thin factor take gigabytes."""
+CHOSEN_WHOLE_VARIABLES = 250
+"""Past this, a first-order solver that ``auto`` chose is quicker in working sets."""
+CVXPY_THIN_VARIABLES = 10_000
+CVXPY_THIN_ENTRIES = 1_000_000
+"""Past either of these, the base install gives a linear program to ``ipm``."""
+STIFF_SLOWDOWN = 100
+"""How much longer a first-order method is expected to take at a hard margin or a huge C."""
+WIDE_ENTRY_COST = 2e-10
+WIDE_MOST_FILLED = 100
+"""With a wide linear kernel, working sets take this many more seconds for each entry of K and of a row."""
+MOST_LARGE_ATTEMPTS = 3
+"""Each attempt on a large program can take minutes, and a fourth backend seldom succeeds where three failed."""
+
+# Batches
+
+BATCH_VARIABLES = 2_000_000
+"""A batch's arrays and its certificate's take about 200 bytes for each variable."""
+ENTRIES_PER_VARIABLE = 24
+SMALL_BATCH = 50_000
+"""Classes against the rest are stacked up to one variable for so many entries of X, or this many variables."""
+BATCH_MOST_EXPECTED = 0.12, 0.5
+"""Past these expected seconds, alone or among others, a program goes in working sets, on all cores."""
+OVERRUN = 2.0
+"""A batch's backend is left after this many times what the next one is expected to take."""
+BATCH_MOST_SECONDS = 0.9
+"""Compiled code cannot see Ctrl-C, so it hands a program back after this much work."""
+NEGLIGIBLE_SECONDS = 0.002
+"""If one backend is expected to take less, asking the others could only lose time."""
+CHEAP_ENTRY = 3.0
+TINY_PROGRAM = 256
+SMALL_MATRIX = 1200
+"""If an entry costs more nanoseconds than the first, programs or matrices this small get all of K from BLAS."""
+SHORT_ROW = 32
+"""A row of K with no more entries than this takes longer to start than to compute."""
+SHARED_BLOCKS_FROM = 2e8
+"""From this many multiplications in a pair's matrix, sharing saves more than a batch for each pair costs."""
+
+# Leave-one-out
+
+LEFT_OUT_VARIABLES = 100_000
+"""Enough to hide the Python around a batch, and few enough that its arrays stay in the processor's cache."""
+PIVOTS_FROM_ENTRIES = 20_000
+"""With fewer entries of K in the free variables' rows, solving afresh is quicker than sharing their inverse."""
+
+# Presolve
+
+MERGE_FROM_VARIABLES = 2 * WHOLE_VARIABLES
+"""Past this, finding copies of a row costs less than solving for them."""
+DENSE_COPY_ENTRIES = 20_000_000
+"""Centring makes sparse data dense, which is worth the memory only up to here."""
+
+# Retries of a direct backend
+
+MOST_SCALINGS = 4
+MOST_NARROWINGS = 6
+"""Each of these is one more call. When so many have failed, the next strategy is the better hope."""
+
+# Working sets and shrinking
+
+HANDOVER_GAP = 1e-4
+"""From this gap on, refinement usually finishes the job sooner than more working sets would."""
+SMALL_HANDOVER_GAP = 1e-2
+"""The same for a program that is one working set, where pivots are cheap and another round is not."""
+FLOAT32_FROM_VARIABLES = 6000
+"""Past this, steering in float32 saves more than the float64 pass that has to follow it."""
+MOST_TIGHTENING = 1e-3
+"""The violation is cut to no less than this share before the gap is looked at again."""
+WORKING_SET_CUT = 0.1
+"""A working set is solved until its violation is this share of the current one. More would soon be undone."""
+UNSHRINK_CUT = 0.05
+"""The variables that were set aside are checked when the violation has fallen to this share."""
+SHRINK_MARGIN = 0.35
+"""A variable is set aside if its bound holds by this share of the violation."""
+SHRINK_MOST_KEPT = 0.6
+"""Shrinking is only worth its bookkeeping if it leaves less than this share in play."""
+EARLY_VIOLATION = 0.2
+"""While the violation is above this share of the scores' scale, most variables are still finding their bound."""
+EARLY_SPREAD = 32
+"""Until then, a working set is drawn from this many times as many violators as it holds.
+
+The very worst tend to be neighbours, and once a few of them have moved the rest have nothing left to do.
+"""
+
+# The built-in backends
+
+SMO_WORKING_SET = 512
+"""The most variables that the compiled solver steps on at once. Their table stays in the first-level cache."""
+SMO_MARGIN = 0.15
+"""As ``SHRINK_MARGIN``, but less, since the compiled solver looks at every variable again in each round."""
+SMO_LEAST_FACE = 2048
+"""Threads divide the memory for polishing, but each may polish this many free variables, which takes 35 MB."""
+
+SMO_PACE = 2e-3, 0.1, 0.2, 8.0
+"""The violation, relative to the scores' scale, from which polishing finishes sooner than more steps; the share of
+its violation that a working set is solved to if it holds every variable in play, and if not; and the steps for each
+variable after which it is chosen anew, since by then it can shrink."""
+SMO_ROW_SHARE = 0.6
+"""The share of K that a typical solve computes, counting its certificate."""
+SMO_LINEAR_ROW_SHARE = 0.2
+"""The same for a linear program. It is hopeful, since ``ipm`` takes over from a solve that overruns."""
+SMO_MOST_NU_VARIABLES = 3000
+"""A ν model starts with many variables at the wrong bound. Past this, the larger working sets on all cores win."""
+SMO_TASK_WORK = 2e5, 2e8
+"""The nanoseconds of work that are worth waking a thread for, and after which Python should see Ctrl-C."""
+SMO_SIZES_ON_DEMAND = 768, 2000
+"""Larger working sets pay off when only the rows that move are computed."""
+SMO_STEPS_PER_VARIABLE = 20
+"""A working set is left after this many steps a variable, since by then others deserve a turn."""
+DCD_PENALTY = 0.01
+"""The augmented Lagrangian's ρ, as a share of the mean ‖x‖². More shortens each step, and less slows b."""
+DCD_RELAXATION = 1.3
+"""Each step is this many times the one that minimises, which saves up to a third of the sweeps."""
+DCD_SHRINK_MARGIN = 0.15
+"""A variable is set aside if its bound holds by this share of the last sweep's worst violation."""
+DCD_CHECK_CUT = 0.003
+"""All variables are checked when the gap of those in play has fallen to this share of the last true gap."""
+DCD_PATIENCE = 2000
+"""The work, in sweeps over all rows, that may pass without halving the gap. Five times it ends a solve."""
+DCD_THREAD_ENTRIES = 30_000
+"""On fewer entries than this the time goes to Python, which threads would only queue for."""
+DCD_MOST_REFINED = 300
+"""With more free variables than this, refining a wide program would take longer than solving it did."""
+IPM_CHUNK_ROWS = 16_384
+"""Enough rows to be worth a thread's turn, and few enough that every core gets some."""
+IPM_CACHED_ENTRIES = 60_000
+"""This many scaled entries stay in a core's cache until they are multiplied."""
+
+# Refinement, whose work is counted in multiplications
+
+REFINEMENT_WORK = 4e11
+"""What refining an answer may take: some ten seconds."""
+CALL_WORK = 2e6
+"""This takes about as long as the Python around one step."""
+FACE_FACTOR_ENTRIES = 20_000_000
+"""The most entries of X to make dense and factorise for one face."""
+FACE_FACTOR_WIDTH = 40
+"""Up to this many columns, factorising X is quicker than forming K."""
+POLISH_VARIABLES = 1000
+"""The most support vectors for a last step in extended precision, which has no BLAS behind it."""

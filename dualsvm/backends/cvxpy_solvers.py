@@ -1,0 +1,358 @@
+"""Any CVXPY solver as a backend."""
+
+import _thread
+import os
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
+from dataclasses import dataclass
+from functools import cache, partial
+from importlib import metadata
+from numbers import Integral
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dualsvm._util.arrays import EPS
+from dualsvm._util.threads import loading
+from dualsvm.backends.base import Answer, Backend, Costs, LimitReached, NoSolutionClaim, Options, Request
+from dualsvm.backends.quiet import quietly
+from dualsvm.errors import BackendError, InputError
+from dualsvm.formulation import Formulation, formulate, variable_count
+from dualsvm.problem.kernels.operators import FactorOperator
+from dualsvm.problem.models import classification
+from dualsvm.problem.program import Program
+
+_MOST_ITERATIONS = 2_000_000_000
+"""The largest integer that Gurobi takes. The others count in 32 bits too."""
+
+
+@dataclass(frozen=True)
+class CvxpyBackend(Backend):
+    """A row of the backend table.
+
+    Attributes:
+        name: CVXPY's name for the solver, in lower case.
+        package: The distribution that provides it.
+        accuracy_options: The solver's options that take the accuracy.
+        interrupted: Reads from the solver's raw result whether it caught Ctrl-C.
+        stopped_early: Reads from it whether a limit was reached, where CVXPY's status does not say.
+    """
+
+    through_cvxpy = True
+
+    name: str
+    package: str
+    install: str = ""
+    costs: Costs = Backend.costs
+    first_order: bool = False
+    accuracy_options: tuple[str, ...] = ()
+    iteration_options: tuple[str, ...] = ()
+    time_option: str | None = None
+    strategies: tuple[Options, ...] = ({},)
+    working_set_size: int = 160
+    interrupted: Callable[[Any], bool] = lambda raw: False
+    stopped_early: Callable[[Any], bool] = lambda raw: False
+
+    @property
+    def takes_accuracy(self) -> bool:  # type: ignore[override]
+        return bool(self.accuracy_options)
+
+    def version(self) -> str | None:
+        try:
+            return metadata.version(self.package)
+        except metadata.PackageNotFoundError:
+            return None
+
+    def unusable(self) -> str | None:
+        if self.name.upper() in installed_solvers():
+            return None
+        return (
+            f"installed, but it fails to load; run {self.install}" if self.version() else super().unusable()
+        )
+
+    def check_options(self, options: Options, max_iter: int | None = None) -> None:
+        super().check_options({}, max_iter)
+        if options and not self.unusable():
+            two_points = classification(FactorOperator(np.eye(2)), np.array([-1.0, 1.0]), np.ones(2), 1.0)
+            try:
+                with quietly():
+                    self._call(formulate(two_points), self.translate(Request(1e-6, options=options)))
+            except Exception as error:  # Each solver has an exception type of its own for this.
+                listed = ", ".join(f"{key}={value!r}" for key, value in options.items())
+                raise InputError(
+                    f"{self.name} rejects the options {listed} ({_first_line(error)}). Check their names and "
+                    "types in that solver's documentation."
+                ) from error
+
+    def solve(self, program: Program, request: Request) -> Answer:
+        options = self.translate(request)
+        with quietly(self.is_verbose(options)):
+            form = formulate(program)
+            result, status = self._attempt(form, options)
+            form.problem.unpack(result)
+        iterations = int(result.attr.get("num_iters") or 0)
+        seconds = sum(result.attr.get(key) or 0.0 for key in ("setup_time", "solve_time"))
+        # Clarabel and OSQP call an answer inaccurate, and name no limit, if it was nearly good when they met one.
+        used = [(self.time_option or "", seconds), *((key, iterations) for key in self.iteration_options)]
+        met = any(0 < options.get(key, 0) <= amount for key, amount in used)
+        at_limit = status == "user_limit" or (status != "optimal" and met)
+        return Answer(form.solution(), status == "optimal", iterations, at_limit, seconds=seconds or None)
+
+    def translate(self, request: Request) -> dict[str, Any]:
+        """The request in the solver's own option names."""
+        options: dict[str, Any] = dict.fromkeys(self.accuracy_options, request.accuracy)
+        if request.seconds is not None and self.time_option:
+            options[self.time_option] = max(request.seconds, 1e-3)  # Zero would mean no limit to some.
+        if request.max_iter is not None:
+            options |= dict.fromkeys(self.iteration_options, request.max_iter)
+        options |= {self.spelling(key): value for key, value in request.options.items()}
+        for key in self.iteration_options:
+            if isinstance(options.get(key), Integral):
+                options[key] = min(int(options[key]), _MOST_ITERATIONS)
+        return options
+
+    def is_verbose(self, options: Options) -> bool:
+        return bool(options.get("verbose"))
+
+    def status(self, raw: Any, reported: str) -> str:
+        """How the solver ended, in CVXPY's words, given its raw result and the status that CVXPY read from it."""
+        return "user_limit" if self.stopped_early(raw) else reported
+
+    def run_solver(self, solver: Any, data: dict[str, Any], verbose: bool, options: dict[str, Any]) -> Any:
+        """The raw result of CVXPY's ``solver`` on the matrices in ``data``."""
+        return solver.solve_via_data(data, False, verbose, options)
+
+    def _attempt(self, form: Formulation, options: dict[str, Any]) -> tuple[Any, str]:
+        """CVXPY's result and its status, if it has values."""
+        status, result = "solver_error", None
+        try:
+            raw, chain, inverse, seconds = self._call(form, options)
+            if self.interrupted(raw):
+                if threading.current_thread() is not threading.main_thread():
+                    _thread.interrupt_main()  # The solver took a signal that was meant for the main thread.
+                raise KeyboardInterrupt
+            status = self.status(raw, status)
+            result = chain.invert(raw, inverse)
+            status = self.status(raw, result.status)
+            # Not every solver has a clock.
+            result.attr["solve_time"] = result.attr.get("solve_time") or seconds
+        except Exception as error:  # Solvers fail with ValueError, AttributeError and more.
+            if status != "user_limit":  # At a limit, Gurobi can have α but no multipliers to read.
+                raise BackendError(f"{self.name} crashed: {_first_line(error)}") from error
+        if result is not None and result.status in ("optimal", "optimal_inaccurate", "user_limit"):
+            return result, status
+        if status == "user_limit":
+            raise LimitReached(f"{self.name} reached its iteration or time limit with no values")
+        if "infeasible" in status or "unbounded" in status:
+            raise NoSolutionClaim(f"{self.name} reports that the dual is {status}")
+        raise BackendError(f"{self.name} stopped with a numerical error")
+
+    def _call(self, form: Formulation, options: dict[str, Any]) -> tuple[Any, Any, Any, float]:
+        """``Problem.solve`` in its three steps, because it hides the raw result that tells Ctrl-C from failure."""
+        options = dict(options)
+        verbose = bool(options.pop("verbose", False))
+        data, chain, inverse = form.problem.get_problem_data(self.name.upper(), solver_opts=options)
+        began = time.perf_counter()
+        raw = self.run_solver(chain.solver, data, verbose, options)
+        return raw, chain, inverse, time.perf_counter() - began
+
+
+def installed_solvers() -> list[str]:
+    """CVXPY's names for the solvers that it could import."""
+    with quietly(), loading:
+        from cvxpy.reductions.solvers.defines import INSTALLED_SOLVERS
+
+    return list(INSTALLED_SOLVERS)
+
+
+def _first_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
+
+
+# Clarabel never looks for Ctrl-C, so it runs beside the main thread, which can then tell it to stop.
+
+
+class ClarabelBackend(CvxpyBackend):
+    def run_solver(self, solver: Any, data: dict[str, Any], verbose: bool, options: dict[str, Any]) -> Any:
+        """As CVXPY calls Clarabel, but with a callback, for which CVXPY has no option."""
+        import clarabel
+        from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import dims_to_solver_cones
+
+        # Its pool of threads does not survive a fork: the child would wait for it for ever.
+        settings = solver.parse_solver_opts(verbose, {"max_threads": 1} | options)
+        P = sparse.triu(data.get("P", sparse.csc_array((len(data["c"]),) * 2)), format="csc")
+        cones, abandoned = dims_to_solver_cones(data["dims"]), threading.Event()
+
+        def solve() -> Any:
+            native = clarabel.DefaultSolver(P, data["c"], data["A"], data["b"], cones, settings)
+            native.set_termination_callback(lambda progress: abandoned.is_set())
+            return None if abandoned.is_set() else _with_last_iterate(native.solve())
+
+        if threading.current_thread() is not threading.main_thread():  # Only that one gets signals.
+            return solve()
+        worker = ThreadPoolExecutor(1)
+        try:
+            return worker.submit(copy_context().run, solve).result()
+        except RuntimeError:  # No thread can start, as in a function that runs at exit.
+            return solve()
+        finally:
+            abandoned.set()
+            worker.shutdown(wait=False)
+
+
+def _with_last_iterate(raw: Any) -> Any:
+    """CVXPY discards the point at which Clarabel stalled, but refinement can often finish from there."""
+    if str(raw.status) != "InsufficientProgress":
+        return raw
+    fields = {name: getattr(raw, name) for name in dir(raw) if not name.startswith("_")}
+    return SimpleNamespace(**fields | {"status": "AlmostSolved"})
+
+
+# HiGHS fixes its number of threads once for each calling thread, and never looks for Ctrl-C.
+#
+# So each call gets a thread of its own. After Ctrl-C, that thread is left to reach its iteration limit.
+
+_FINEST = 1e-10
+"""HiGHS refuses a smaller tolerance."""
+
+
+class HighsBackend(CvxpyBackend):
+    def translate(self, request: Request) -> dict[str, Any]:
+        tolerances = dict.fromkeys(self.accuracy_options, max(request.accuracy, _FINEST))
+        return super().translate(request) | tolerances | dict(request.options)
+
+    def run_solver(self, solver: Any, data: dict[str, Any], verbose: bool, options: dict[str, Any]) -> Any:
+        call, raw = partial(super().run_solver, solver, data, verbose, options), Future[Any]()
+
+        def solve() -> None:
+            try:
+                raw.set_result(call())
+            except BaseException as error:
+                raw.set_exception(error)
+
+        try:
+            threading.Thread(target=copy_context().run, args=[solve], daemon=True).start()
+        except RuntimeError:  # No thread can start, as in a function that runs at exit.
+            return call()
+        return raw.result()
+
+
+# What is particular to Gurobi: its licence, its names and statuses, and its test of convexity.
+
+_BUNDLED_LIMIT = 200
+"""Variables in a quadratic program, under the evaluation licence that comes with gurobipy."""
+
+_STATUSES = {
+    # Stopped by Cutoff, IterationLimit, NodeLimit, TimeLimit, SolutionLimit, BestObjStop, WorkLimit, SoftMemLimit.
+    **dict.fromkeys((6, 7, 8, 9, 10, 15, 16, 17), "user_limit"),
+    13: "optimal_inaccurate",  # SUBOPTIMAL: it could not meet its tolerances.
+    14: "solver_error",  # INPROGRESS
+}
+"""The codes that CVXPY misreads. It takes each for a limit or an error, and for infeasibility if α is missing."""
+_OTHER_LIMITS = ("WorkLimit", "SoftMemLimit", "MemLimit", "Cutoff", "BestObjStop", "BestBdStop")
+
+_RIDGES = (0, 1, 10, 100, 1000)
+"""What is added to Q's diagonal in turn, in units of its size × its largest entry × ε.
+
+A smooth kernel has eigenvalues that rounding leaves just below zero, and Gurobi refuses those whatever ``PSDTol``
+says. It also drops entries below 1e-13. The certificate still judges the answer against the true Q.
+"""
+
+
+class GurobiBackend(CvxpyBackend):
+    def unusable(self) -> str | None:
+        if reason := super().unusable():
+            return reason
+        import gurobipy
+
+        try:
+            with loading:
+                _environment(os.getpid())
+        except gurobipy.GurobiError as error:
+            return f"its licence does not start: {error}"
+        return None
+
+    def size_limit(self) -> int | None:
+        if self.unusable():
+            return None
+        with loading:
+            return _licence_limit()
+
+    def refusal(self, program: Program) -> str | None:
+        limit, count = self.size_limit(), variable_count(program)
+        if limit is not None and count > limit:
+            return f"its size-limited licence allows {limit} variables, and this problem has {count}"
+        return self.unusable()
+
+    def translate(self, request: Request) -> dict[str, Any]:
+        # Without NonConvex=0, rounding in Q can silently start a global search.
+        # With its dual reductions, it can claim an optimum for a hard margin that has none.
+        fixed = {"env": _environment(os.getpid()), "NonConvex": 0, "DualReductions": 0}
+        return fixed | super().translate(request)
+
+    @property
+    def limit_options(self) -> tuple[str, ...]:
+        return super().limit_options + _OTHER_LIMITS
+
+    def spelling(self, option: str) -> str:
+        """Gurobi ignores letter case and underscores."""
+        return _parameter_names().get(option.replace("_", "").lower(), option)
+
+    def is_verbose(self, options: Options) -> bool:
+        return super().is_verbose(options) or bool(options.get("OutputFlag"))
+
+    def status(self, raw: Any, reported: str) -> str:
+        return _STATUSES.get(raw["model"].Status, reported)
+
+    def run_solver(self, solver: Any, data: dict[str, Any], verbose: bool, options: dict[str, Any]) -> Any:
+        from gurobipy import GRB
+
+        P = data["P"]
+        unit = P.shape[0] * EPS * P.diagonal().max() * sparse.eye_array(P.shape[0])
+        for ridge in _RIDGES:
+            try:
+                raw = super().run_solver(solver, data | {"P": P + ridge * unit}, verbose, dict(options))
+            except Exception as error:
+                if ridge == _RIDGES[-1] or getattr(error.__cause__, "errno", 0) != GRB.Error.Q_NOT_PSD:
+                    raise
+            else:
+                if raw["model"].Status != GRB.LOADED:  # Older versions of CVXPY swallow the error.
+                    break
+        return raw
+
+
+@cache
+def _parameter_names() -> dict[str, str]:
+    from gurobipy import GRB
+
+    return {name.lower(): name for name in dir(GRB.Param) if not name.startswith("_")}
+
+
+@cache
+def _environment(process_id: int) -> Any:
+    """One for each process. Only an environment that starts silent keeps the licence banner off stdout."""
+    import gurobipy
+
+    return gurobipy.Env(params={"OutputFlag": 0})
+
+
+@cache
+def _licence_limit() -> int | None:
+    """Gurobi has no query for this, so try a model that is just too large for the bundled licence."""
+    import gurobipy
+
+    with gurobipy.Model(env=_environment(os.getpid())) as model:
+        x = model.addMVar(_BUNDLED_LIMIT + 1)
+        model.setObjective(x @ x)
+        try:
+            model.optimize()
+        except gurobipy.GurobiError as error:
+            if error.errno != gurobipy.GRB.Error.SIZE_LIMIT_EXCEEDED:
+                raise
+            return _BUNDLED_LIMIT
+    return None

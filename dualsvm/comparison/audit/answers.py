@@ -1,0 +1,142 @@
+"""A model's numbers as answers to its programs."""
+
+from dataclasses import replace
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+from scipy.sparse.linalg import lsqr
+from sklearn.base import is_classifier
+
+from dualsvm._util.arrays import Floats, Ints
+from dualsvm.errors import InputError
+from dualsvm.estimators.pairs import by_pair, reported_sign
+from dualsvm.estimators.parameters import input_errors
+from dualsvm.matrices import dense
+from dualsvm.problem.kernels import kernel_class
+from dualsvm.problem.kernels.operators import ExtendedOperator
+from dualsvm.steps import Problem, Program, Solution
+
+
+def answers_of_model(model: Any, support: Ints, problems: list[Problem]) -> list[Solution]:
+    """From the coefficients that the model predicts with. ``support`` is each support vector's row."""
+    classes = model.classes_.tolist() if is_classifier(model) else [None, None]
+    places = {pair: place for place, pair in enumerate(combinations(classes, 2))}
+    found = {each for problem in problems for each in problem.classes or ()}
+    if found and found != set(classes):
+        raise InputError(
+            f"The model's classes are {classes[:20]}, and the data's are {sorted(found)[:20]}. "
+            "Give the training data."
+        )
+    pairs = by_pair(dense(model.dual_coef_), model.n_support_)
+    weights = dense(model.coef_) if kernel_class(model.kernel).is_linear else None
+    answers = []
+    for problem in problems:
+        pair = problem.classes or (None, None)
+        place = places[pair if pair in places else pair[::-1]]
+        sign = reported_sign(len(places)) * (1.0 if pair in places else -1.0)
+        own = pairs[[place]]
+        signed = _of_rows(problem, sign * np.bincount(support[own.indices], own.data, problem.n_samples))
+        w = None if weights is None else sign * weights[place]
+        alpha = _split(problem, signed)
+        if problem.sides is not None:
+            alpha = _with_sides(model, problem, place, support, signed, w)
+        answers.append(_answer(problem.program, alpha, sign * float(model.intercept_[place]), w))
+    return answers
+
+
+def bare_answers(problems: list[Problem], alpha: Any, b: Any, w: Any) -> list[Solution]:
+    """From arrays with the shapes and signs of ``alpha_``, ``intercept_`` and ``coef_``."""
+    first, count = problems[0], len(problems)
+    if first.sides is not None:
+        raise InputError("Bare α and b say nothing of side constraints. Audit the fitted model.")
+    if w is not None and first.program.linear is None:
+        raise InputError("Only a linear kernel has a w. Leave it out, or set kernel='linear'.")
+    alphas = _shaped(alpha, "alpha", count, len(first.program) // len(first.rows), first.n_samples)
+    linear, sign = first.program.linear, reported_sign(count)
+    intercepts = sign * _shaped(b, "b", count)
+    weights = [None] * count if w is None or linear is None else sign * _shaped(w, "w", count, linear.width)
+    return [
+        _answer(problem.program, _of_rows(problem, own).ravel(), intercept, weight)
+        for problem, own, intercept, weight in zip(problems, alphas, intercepts, weights, strict=True)
+    ]
+
+
+def _shaped(values: Any, name: str, *shape: int) -> Floats:
+    with input_errors():
+        array = np.asarray(dense(values) if issparse(values) else values, dtype=np.float64)
+    wanted = tuple(size for size in shape if size != 1)
+    if array.squeeze().shape != wanted:
+        raise InputError(f"{name} must have the shape {wanted}, and it has {array.shape}.")
+    return array.reshape(shape)
+
+
+def _of_rows(problem: Problem, values: Any) -> Floats:
+    own: Floats = values[..., problem.rows]
+    if np.count_nonzero(own) < np.count_nonzero(values):
+        raise InputError(
+            "A row that has no weight, or is of another class, has a coefficient. "
+            "Give the labels and weights that the model was trained with."
+        )
+    return own
+
+
+def _split(problem: Problem, signed: Floats) -> Floats:
+    """α from each row's coefficient, which for regression is the difference of two."""
+    program = problem.program
+    if len(program) - program.sides == len(signed):
+        return program.sign[: len(signed)] * signed
+    alpha = np.maximum([signed, -signed], 0.0)
+    if len(program.d) == 2:
+        # Where ν-SVR's tube has no width, a row's two α can both be positive, and only their difference is kept.
+        room, lack = np.maximum(program.u[: len(signed)] - np.abs(signed), 0), program.d[0] - alpha[0].sum()
+        if 0 < lack <= room.sum():
+            alpha += room * (lack / room.sum())
+    return np.asarray(alpha.ravel())
+
+
+def _with_sides(
+    model: Any, problem: Problem, place: int, support: Ints, signed: Floats, w: Floats | None
+) -> Floats:
+    """α followed by the constraints' multipliers. A shadow price gives the size, but not which limit binds."""
+    program, sides, alpha = problem.program, problem.sides, _split(problem, signed)
+    assert sides is not None
+    several = len(model.intercept_) > 1
+    prices = np.concatenate([np.ravel(each[place] if several else each) for each in model.shadow_prices_])
+    multipliers = prices[sides.entry] / sides.factors
+    if isinstance(program.points, ExtendedOperator):  # The coefficients include the constraints' share.
+        spread = np.zeros((model.record_.alpha.shape[0], problem.n_samples))
+        spread[:, support] = dense(model.record_.alpha[:, model.support_])
+        alpha = _of_rows(problem, spread).ravel()
+        directions = program.points.combinations
+        rest = signed - problem.coefficients(Solution(np.r_[alpha, 0 * multipliers], np.zeros(0)))
+    elif program.linear is not None and w is not None:
+        directions = program.linear.X[len(problem.rows) :]
+        rest = w - np.asarray(program.weights(np.r_[alpha, 0 * multipliers]))
+    two_sided = np.bincount(sides.entry)[sides.entry] > 1
+    if len(active := np.flatnonzero(multipliers)):
+        # The two limits of one constraint point opposite ways, so the least solution is positive for one.
+        least = lsqr(directions[active].T, rest, atol=0, btol=0)[0]
+        multipliers[active[(least < 0) & two_sided[active]]] = 0.0
+    return np.asarray(np.r_[alpha, multipliers])
+
+
+def _answer(program: Program, alpha: Floats, b: float, w: Floats | None) -> Solution:
+    if len(program.d) < 2:
+        if b and not len(program.d):
+            raise InputError(f"The model has fit_intercept=False, and b is {b:g}. It must be 0.")
+        return Solution(alpha, np.full(len(program.d), b), w)
+    # A ν-SVC is divided by its margin, which the sum of α gives back.
+    scale = 2 * program.d[0] / alpha.sum() if not program.p.any() and alpha.sum() > 0 else 1.0
+    return _at_best_width(
+        program, Solution(scale * alpha, np.full(2, scale * b), None if w is None else scale * w)
+    )
+
+
+def _at_best_width(program: Program, solution: Solution) -> Solution:
+    """No model keeps ν-SVR's ε or ν-SVC's ρ, and neither sways a prediction. Take the best for this w and b."""
+    breach = -program.reduced_gradient(program.scores(solution.alpha, solution.w), solution.multipliers)
+    order = np.argsort(-breach)
+    place = min(int(np.searchsorted(np.cumsum(program.u[order]), 2 * program.d[0])), len(order) - 1)
+    return replace(solution, multipliers=solution.multipliers + breach[order[place]] * np.array([1.0, -1.0]))

@@ -1,0 +1,99 @@
+"""The table of models. Flags, suites, model files and audits all read it. Importing it loads no heavy library."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from pkgutil import resolve_name
+from typing import Any, Literal
+
+from dualsvm.errors import InputError
+
+Task = Literal["classes", "regression", "none"]
+"""What a model needs of the target."""
+
+LOSSES: dict[Task, tuple[str, str]] = {
+    "classes": ("hinge", "squared_hinge"),
+    "regression": ("epsilon_insensitive", "squared_epsilon_insensitive"),
+}
+"""The losses of the linear models: the plain one, and its square."""
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """One kind of model. Its class and its builder may be given as ``"module:name"``, to be imported on use.
+
+    Attributes:
+        name: What ``--model``, suites and model files call it.
+        estimator: Its estimator's class.
+        task: What it needs of the target.
+        parameters: The estimator's parameters that define its program.
+        builder: ``builder(points, y, weight, **parameters)`` gives the ``Program``. For classes, y is ±1.
+        takes_constraints: Whether the estimator has ``constraints``.
+        fits_on_dask: Whether the program of all rows is those of their chunks end to end, as it is if d is zero.
+        is_linear: Whether it is one of LIBLINEAR's models: it has no kernel to choose, keeps w and no support
+            vectors, and sets each class against the rest.
+    """
+
+    name: str
+    estimator: type | str
+    task: Task
+    parameters: tuple[str, ...]
+    builder: Callable[..., Any] | str
+    takes_constraints: bool = False
+    fits_on_dask: bool = False
+    is_linear: bool = False
+
+    @property
+    def estimator_class(self) -> Any:
+        return _resolved(self.estimator)
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        """The fields of ``ModelOptions`` that this model has a use for, beside those of its kernel."""
+        own = ["no_intercept" if name == "fit_intercept" else name for name in self.parameters]
+        weights = ["class_weight"] if self.task == "classes" else []
+        return (*own, *weights, *(["positive", "negative"] if self.takes_constraints else []))
+
+    def builder_for(self, estimator: Any) -> Callable[..., Any]:
+        """The builder with the estimator's parameters: a function of the points, y and the weights."""
+        return partial(
+            _resolved(self.builder), **{name: getattr(estimator, name) for name in self.parameters}
+        )
+
+
+@cache
+def _resolved(reference: Any) -> Any:
+    return resolve_name(reference) if isinstance(reference, str) else reference
+
+
+def _built_in(name: str, estimator: str, task: Task, builder: str, *parameters: str) -> ModelSpec:
+    builder = f"dualsvm.problem.models:{builder}"
+    is_plain = "nu" not in parameters
+    return ModelSpec(name, f"dualsvm:{estimator}", task, parameters, builder, is_plain, is_plain)
+
+
+def _linear(name: str, estimator: str, task: Task, builder: str, *own: str) -> ModelSpec:
+    parameters = ("C", *own, "loss", "fit_intercept", "intercept_scaling")
+    builder = f"dualsvm.problem.models:{builder}"
+    return ModelSpec(name, f"dualsvm:{estimator}", task, parameters, builder, True, True, is_linear=True)
+
+
+MODELS = {
+    spec.name: spec
+    for spec in (
+        _built_in("svc", "SVC", "classes", "classification", "C", "fit_intercept"),
+        _built_in("svr", "SVR", "regression", "regression", "C", "epsilon", "fit_intercept"),
+        _built_in("nu-svc", "NuSVC", "classes", "nu_classification", "nu"),
+        _built_in("nu-svr", "NuSVR", "regression", "nu_regression", "C", "nu"),
+        _built_in("one-class", "OneClassSVM", "none", "one_class", "nu"),
+        _linear("linear-svc", "LinearSVC", "classes", "linear_classification"),
+        _linear("linear-svr", "LinearSVR", "regression", "linear_regression", "epsilon"),
+    )
+}
+
+
+def register_model(spec: ModelSpec) -> None:
+    """Add a model to the table, and make ``spec`` its estimator's."""
+    if spec.name in MODELS and MODELS[spec.name] != spec:
+        raise InputError(f"There is a model called {spec.name!r} already. Choose another name.")
+    spec.estimator_class.spec = MODELS[spec.name] = spec

@@ -1,1 +1,0 @@
-from dualsvm.storage.model_file import *  # noqa: F403

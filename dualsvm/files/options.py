@@ -1,1 +1,0 @@
-from dualsvm.data.options import *  # noqa: F403

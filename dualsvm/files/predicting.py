@@ -1,1 +1,0 @@
-from dualsvm.data.predicting import *  # noqa: F403

@@ -1,1 +1,0 @@
-from dualsvm.data.training import *  # noqa: F403

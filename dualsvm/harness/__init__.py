@@ -1,1 +1,0 @@
-"""A path that the first release published."""

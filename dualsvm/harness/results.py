@@ -1,1 +1,0 @@
-from dualsvm.comparison.results import Report as Report

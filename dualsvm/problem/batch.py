@@ -1,0 +1,158 @@
+"""Many programs over the same points, laid end to end, so that one array operation serves them all."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from dualsvm._util.arrays import Floats, Ints, Mask, Matrix
+from dualsvm._util.threads import slices
+from dualsvm.matrices import dense, row_products, take_rows
+from dualsvm.problem.program import Program, Solution
+
+_OUTLINE_VARIABLES = 1000
+_MOST_PRODUCTS = 2**21
+"""Up to this many, scoring every point with every w is quicker than picking out the pairs that are needed."""
+
+
+@dataclass(frozen=True, eq=False)
+class Solutions:
+    """An answer to each program of a batch.
+
+    Attributes:
+        alpha: The dual variables, end to end.
+        multipliers: Shape (programs, equalities).
+        w: For a linear kernel, shape (programs, features). Without it, scores come from α.
+    """
+
+    alpha: Floats
+    multipliers: Floats
+    w: Floats | None = None
+
+    @classmethod
+    def of(cls, solution: Solution) -> Self:
+        return cls(
+            solution.alpha, solution.multipliers[None], None if solution.w is None else solution.w[None]
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Programs of one kind, such as a classifier's class pairs. Only a batch of one may have side constraints.
+
+    Attributes:
+        variables: Every program's variables, end to end. Its ``d`` is the first program's.
+        starts: Where each program's variables begin, and where the last ones end.
+        d: Shape (programs, equalities).
+    """
+
+    variables: Program
+    starts: Ints
+    d: Floats
+
+    @classmethod
+    def of(cls, program: Program) -> Self:
+        return cls(program, np.array([0, len(program)]), program.d[None])
+
+    @classmethod
+    def joined(cls, programs: Sequence[Program]) -> Self:
+        """Programs that have the same points, the same number of equalities and no side constraints."""
+        names = ("point", "sign", "p", "u", "equality", "weight")
+        arrays: Any = {name: np.concatenate([getattr(each, name) for each in programs]) for name in names}
+        starts = np.cumsum([0, *map(len, programs)])
+        return cls(replace(programs[0], **arrays), starts, np.array([each.d for each in programs]))
+
+    def __len__(self) -> int:
+        return len(self.d)
+
+    def span(self, position: int) -> slice:
+        """Where one program's variables are."""
+        return slice(self.starts[position], self.starts[position + 1])
+
+    def program(self, position: int) -> Program:
+        """One of the programs, with no points but its own."""
+        if len(self) == 1:
+            return self.variables
+        span = self.span(position)
+        own = self.variables.subset(np.arange(span.start, span.stop))
+        used, point = np.unique(own.point, return_inverse=True)
+        points = own.points if len(used) == len(own.points) else own.points.subset(used)
+        return replace(own, points=points, point=point, d=self.d[position])
+
+    def solution(self, solutions: Solutions, position: int) -> Solution:
+        w = None if solutions.w is None else solutions.w[position]
+        return Solution(solutions.alpha[self.span(position)], solutions.multipliers[position], w)
+
+    @cached_property
+    def outline(self) -> Program:
+        """A program with the scales of them all."""
+        count = len(self.variables)
+        if len(self) == 1 or count <= _OUTLINE_VARIABLES:
+            return self.variables
+        return self.variables.subset(np.arange(0, count, count // _OUTLINE_VARIABLES))
+
+    @cached_property
+    def owner(self) -> Ints:
+        """Each variable's program."""
+        return np.repeat(np.arange(len(self)), np.diff(self.starts))
+
+    @property
+    def _shares_most_points(self) -> bool:
+        """Whether each program has most of the points, as when classes are set against the rest."""
+        return 2 * len(self.variables) > len(self) * len(self.variables.points)
+
+    def sum(self, values: Floats | Mask) -> Floats:
+        """For each program, the sum over its variables."""
+        return np.add.reduceat(values, self.starts[:-1], dtype=np.float64)
+
+    def max(self, values: Floats) -> Floats:
+        return np.maximum.reduceat(values, self.starts[:-1])
+
+    def spread_out(self, per_program: Any) -> Any:
+        """For each variable, its program's value."""
+        return per_program[0] if len(self) == 1 else per_program[self.owner]
+
+    def at_equality(self, per_equality: Floats) -> Any:
+        """For each variable, its equality's value, or zero if it has none."""
+        if len(self) == 1:
+            return self.variables.spread_out(per_equality[0])
+        if per_equality.shape[1] == 1 and self.variables.members[0].all():
+            return per_equality[:, 0][self.owner]
+        padded = np.hstack([per_equality, np.zeros((len(self), 1))])
+        return padded[self.owner, self.variables.equality]
+
+    def equality_sums(self, values: Floats) -> Floats:
+        """Shape (programs, equalities): the sum over each equality's variables."""
+        sums = [self.sum(values * members) for members in self.variables.members]
+        return np.array(sums).reshape(self.d.shape[::-1]).T
+
+    def combine(self, coefficients: Floats, X: Matrix) -> Floats:
+        """For each program, the sum over its variables of the coefficient times that point's row of ``X``."""
+        point = self.variables.point
+        if len(self) == 1:
+            return np.asarray(X.T @ np.bincount(point, coefficients, X.shape[0]))[None]
+        by_point = sparse.csr_array((coefficients, point, self.starts), (len(self), X.shape[0]))
+        return dense((by_point.toarray() if self._shares_most_points else by_point) @ X)
+
+    def weights(self, alpha: Floats) -> Floats:
+        """For a linear kernel, each program's Zᵀα."""
+        assert self.variables.linear is not None
+        return self.combine(self.variables.sign * alpha, self.variables.linear.X)
+
+    def scores(self, alpha: Floats, w: Floats | None = None) -> Floats:
+        """⟨w, φ⟩ at each variable's point, with its own program's w."""
+        variables = self.variables
+        if len(self) == 1:
+            return variables.scores(alpha, None if w is None else w[0])
+        if w is not None and variables.linear is not None:
+            X, point = variables.linear.X, variables.point
+            if X.shape[0] * len(self) <= _MOST_PRODUCTS or self._shares_most_points:
+                return np.asarray(X @ w.T)[point, self.owner]
+            runs = slices(len(point), _MOST_PRODUCTS // 32 * X.shape[0] // max(X.size, 1))
+            return np.concatenate(
+                [row_products(take_rows(X, point[run]), w, self.owner[run]) for run in runs]
+            )
+        return variables.points.batch_times(variables.point, self.starts, variables.sign * alpha)

@@ -1,0 +1,63 @@
+"""How large the rounding errors of float64 are for a given program and answer. No threshold is fixed."""
+
+import numpy as np
+
+from dualsvm._util.arrays import EPS, Floats
+from dualsvm.matrices import row_products, take_rows
+from dualsvm.problem.batch import Batch, Solutions
+from dualsvm.problem.program import Program
+
+ULPS = 8
+"""The error allowed to a sum, in units in the last place of the sum of its terms' magnitudes."""
+
+
+def weight_error(program: Program, alpha: Floats) -> Floats:
+    """For a linear kernel, the error in each entry of Zᵀα. Only Σ|α| matters, and may be given instead."""
+    return ULPS * EPS * float(np.abs(alpha).sum()) * _column_reach(program)
+
+
+def score_error(program: Program, alpha: Floats, w: Floats | None) -> Floats | float:
+    """The error in ⟨w, φ⟩ at each variable's point, as ``Program.scores`` computes it."""
+    if program.linear is not None and w is not None:
+        # Zᵀα's own error stands in for a w that is zero.
+        return float(ULPS * EPS * _column_reach(program) @ (np.abs(w) + weight_error(program, alpha)))
+    lengths = np.sqrt(np.abs(program.points.diagonal))[program.point]
+    return np.asarray(ULPS * program.points.roundoff * (np.abs(alpha) @ lengths) * lengths)
+
+
+def batch_score_error(batch: Batch, solutions: Solutions, at_stake: Floats) -> Floats:
+    """The error in each variable's score, from that row's own terms, so that one far row swells no other's.
+
+    Where a quick bound is already below ``at_stake``, that bound is given.
+    """
+    variables, w = batch.variables, solutions.w
+    if variables.linear is None or w is None:
+        lengths = np.sqrt(np.abs(variables.points.diagonal))[variables.point]
+        weighted = batch.spread_out(batch.sum(np.abs(solutions.alpha) * lengths))
+        return np.asarray(ULPS * variables.points.roundoff * weighted * lengths)
+    error = np.full(len(variables), batch.spread_out(ULPS * EPS * np.abs(w) @ _column_reach(variables)))
+    close = np.flatnonzero(error >= at_stake)
+    rows = take_rows(variables.linear.magnitudes, variables.point[close])
+    error[close] = ULPS * EPS * row_products(rows, np.abs(w), batch.owner[close])
+    return error
+
+
+def uncancelled_share(batch: Batch, solutions: Solutions) -> float:
+    """The share of ``batch_score_error`` that is left if each point's variables are summed before any product.
+
+    In a regression with no tube, both α of a row can be as large as its weight while the model has neither.
+    """
+    variables = batch.variables
+    if len(batch) > 1 or solutions.w is not None or len(variables) <= len(variables.points):
+        return 1.0
+    lengths = np.sqrt(np.abs(variables.points.diagonal))
+    gross = np.abs(solutions.alpha) @ lengths[variables.point]
+    return float(np.abs(variables.coefficients(solutions.alpha)) @ lengths / gross) if gross else 1.0
+
+
+def _column_reach(program: Program) -> Floats:
+    assert program.linear is not None
+    low, high = program.linear.range
+    reach = np.maximum(-low, high)
+    # A side constraint can reach a column where the data is all zero.
+    return np.where(reach > 0, reach, reach.max() or 1.0) if program.sides else reach

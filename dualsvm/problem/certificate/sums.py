@@ -1,0 +1,219 @@
+"""What some of a program's variables contribute to its certificate: a few sums and maxima.
+
+A batch in memory is a single chunk. On a cluster each chunk of rows has its own, and only the sums travel.
+Every array here has an entry for each program of the batch.
+"""
+
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from dualsvm._util.arrays import EPS, Floats, Mask
+from dualsvm.problem.batch import Batch, Solutions
+from dualsvm.problem.certificate.rounding import ULPS, batch_score_error, uncancelled_share
+
+MAXIMUM = {"combine": np.maximum}
+
+
+@dataclass
+class PartialSums:
+    """Adding two adds each field, or takes the greater where its metadata is ``MAXIMUM``."""
+
+    def __add__(self, other: Self) -> Self:
+        pairs = ((each, getattr(self, each.name), getattr(other, each.name)) for each in fields(self))
+        return type(self)(*(each.metadata.get("combine", np.add)(own, its) for each, own, its in pairs))
+
+
+@dataclass
+class Sizes(PartialSums):
+    """How large α is, and how far from feasible. "Clipped" is α moved into its box."""
+
+    variables: Floats
+    unbounded: Floats
+    size: Floats
+    totals: Floats
+    clipped_totals: Floats
+    largest: Floats = field(metadata=MAXIMUM)
+    outside_box: Floats = field(metadata=MAXIMUM)
+
+
+@dataclass
+class Room(PartialSums):
+    """How far the free variables, and all variables, can move to mend each equality."""
+
+    free: Floats
+    every: Floats
+
+
+@dataclass
+class Objectives(PartialSums):
+    """The terms of P at (w, λ), and of D at the repaired α, which gives ŵ.
+
+    Attributes:
+        loss: Σ u max(0, −r), or the squared loss.
+        ordinary_loss: The same without far losses.
+        linear_term: pᵀα, with ½ Σ δα² for a squared loss.
+        ordinary_pull: Σ α × the target's distance from the targets' centre, without far targets.
+        far_pulls: How many support vectors have a far target.
+        slack: Σ α max(0, r) + (u − α) max(0, −r), which is zero when complementary slackness holds.
+        implied: With w, ŵ. Without it, the columns ‖w‖², ‖ŵ‖² and ‖w − ŵ‖².
+        implied_error: With w, the rounding error of ŵ.
+        stretch_needed: The least t such that (w, b) / (1 − t) meets every margin.
+        stretch_refused: Minus the greatest t that the other constraints bear.
+        margin: The worst relative shortfall of a hard margin.
+        side: The same for a side constraint.
+    """
+
+    loss: Floats
+    ordinary_loss: Floats
+    linear_term: Floats
+    ordinary_pull: Floats
+    far_pulls: Floats
+    slack: Floats
+    rounding: Floats
+    totals: Floats
+    implied: Floats
+    implied_error: Floats
+    stretch_needed: Floats = field(metadata=MAXIMUM)
+    stretch_refused: Floats = field(metadata=MAXIMUM)
+    margin: Floats = field(metadata=MAXIMUM)
+    side: Floats = field(metadata=MAXIMUM)
+
+
+class Repair(NamedTuple):
+    """How to move α onto the equalities: each variable gives up a share of its room. Shapes are as ``d``."""
+
+    excess: Floats
+    longest_move: Floats
+    free_share: Any = None
+    share: Any = None
+
+
+class Limits(NamedTuple):
+    """The scales that are the same for every chunk.
+
+    Attributes:
+        centre: The targets' centre.
+        far_target: A target further than this from the centre is far.
+        far_loss: A row's loss above this is far.
+        far_bound: So is a finite u above this.
+        reach: For each program, the size that scores can reach.
+    """
+
+    centre: float
+    far_target: float
+    far_loss: float
+    far_bound: float
+    reach: Floats
+
+
+class Chunk:
+    """Some variables of a batch, with their α and the whole answer's w and λ."""
+
+    def __init__(self, batch: Batch, solutions: Solutions) -> None:
+        self.batch, self.solutions, self.variables = batch, solutions, batch.variables
+        self._clipped = np.minimum(np.maximum(solutions.alpha, 0.0), self.variables.u)
+
+    def sizes(self) -> Sizes:
+        batch, alpha, sign = self.batch, self.solutions.alpha, self.variables.sign
+        outside, size = batch.max(np.abs(alpha - self._clipped)), np.abs(alpha)
+        totals = batch.equality_sums(sign * alpha)
+        clipped_totals = batch.equality_sums(sign * self._clipped) if outside.any() else totals
+        count, unbounded = (batch.starts[1:] - batch.starts[:-1]) * 1.0, batch.sum(self._unbounded)
+        return Sizes(count, unbounded, batch.sum(size), totals, clipped_totals, batch.max(size), outside)
+
+    def room(self, repair: Repair) -> Room:
+        room = np.abs(self._moves(repair))
+        return Room(self.batch.equality_sums(room * self._free), self.batch.equality_sums(room))
+
+    def objectives(self, repair: Repair | None, limits: Limits) -> Objectives:
+        batch, (p, u, sign) = self.batch, (self.variables.p, self.variables.u, self.variables.sign)
+        alpha = self._clipped
+        if repair is not None:
+            share = batch.at_equality(repair.share) + batch.at_equality(repair.free_share) * self._free
+            alpha = alpha + share * self._moves(repair)
+        scores = batch.scores(self.solutions.alpha, self.solutions.w)
+        multipliers = batch.at_equality(self.solutions.multipliers)
+        r = sign * (scores + multipliers) + p
+        error = ULPS * EPS * (np.abs(p) + np.abs(multipliers))
+        in_score = batch_score_error(batch, self.solutions, np.abs(r) - error)
+        sure = r < -error - in_score * uncancelled_share(batch, self.solutions)
+        error += in_score
+        # A shortfall within rounding is charged at α: times a huge C, it would raise a false alarm. So is the
+        # breach of a hard constraint, which also counts as a violation.
+        shortfall = np.maximum(-r, 0.0)
+        price = np.where(sure & ~self._unbounded, u, alpha)
+        loss, unpaid, linear_term = price * shortfall, (price - alpha) * shortfall, p * alpha
+        if self.variables.ridge:
+            delta, hard = self.variables.delta, self._unbounded
+            loss = np.where(hard, loss, shortfall**2 / (2 * delta))
+            unpaid = np.where(hard, unpaid, (delta * alpha - shortfall) ** 2 / (2 * delta))
+            linear_term += delta * alpha**2 / 2
+        # A variable that is firmly at its bound adds nothing to the gap, however large its r and r's error.
+        doubtful = ~(sure & (alpha == u)) | (p == 0)
+        distance = np.abs(sign * p - limits.centre)
+        far = distance > limits.far_target
+        return Objectives(
+            batch.sum(loss),
+            batch.sum(loss * (loss <= limits.far_loss)),
+            batch.sum(linear_term),
+            batch.sum(alpha * distance * ~far),
+            batch.sum(far & (alpha > 0)),
+            batch.sum(alpha * np.maximum(r, 0.0) + unpaid),
+            batch.sum(alpha * error * doubtful),
+            batch.equality_sums(sign * alpha),
+            *self._implied(alpha, scores),
+            *self._stretch_limits(r, shortfall * sure, limits.far_bound),
+            *self._breaches(shortfall * sure, limits.reach),
+        )
+
+    @property
+    def _unbounded(self) -> Mask:
+        return self.variables.hard
+
+    @cached_property
+    def _free(self) -> Mask:
+        return (self._clipped > 0) & (self._clipped < self.variables.u)
+
+    def _moves(self, repair: Repair) -> Floats:
+        """Each variable's longest move in the direction that mends its equality."""
+        alpha, at_equality = self._clipped, self.batch.at_equality
+        direction = -np.sign(at_equality(repair.excess)) * self.variables.sign
+        upward = np.minimum(self.variables.u - alpha, at_equality(repair.longest_move))
+        return np.asarray(direction * np.where(direction < 0, alpha, upward))
+
+    def _implied(self, feasible: Floats, scores: Floats) -> tuple[Floats, Floats]:
+        batch, sign, linear = self.batch, self.variables.sign, self.variables.linear
+        if self.solutions.w is not None and linear is not None:
+            error = ULPS * EPS * batch.combine(feasible, linear.magnitudes)
+            return batch.combine(sign * feasible, linear.X), error
+        # Without w, a chunk's scores come from its own α, so it must be the only chunk.
+        change = feasible - self.solutions.alpha
+        squared = batch.sum(sign * self.solutions.alpha * scores)
+        moved = batch.sum(sign * change * batch.scores(change)) if change.any() else np.zeros(len(batch))
+        norms = np.array([squared, squared + 2 * batch.sum(sign * change * scores) + moved, moved])
+        return norms.T, np.zeros((len(batch), 0))
+
+    def _stretch_limits(self, r: Floats, shortfall: Floats, far_bound: float) -> tuple[Floats, Floats]:
+        p = self.variables.p
+        if self.variables.ridge:  # Every support vector of a squared loss is meant to fall short.
+            return np.full(len(self.batch), np.inf), np.full(len(self.batch), np.inf)
+        margins = p < 0
+        needed = self.batch.max(np.where(margins, shortfall / -p, 0.0))
+        # A far weight's loss is real, however short the fall.
+        if (is_far := self.variables.u > far_bound).any():
+            needed = np.where(self.batch.sum(shortfall * (is_far & ~self._unbounded)) > 0, np.inf, needed)
+        if margins.all():
+            return needed, np.full(len(needed), -np.inf)
+        refused = np.where(~margins & (r < p), np.where(p == 0, np.inf, -r / p), -np.inf)
+        return needed, self.batch.max(refused)
+
+    def _breaches(self, shortfall: Floats, reach: Floats) -> tuple[Floats, Floats]:
+        batch, variables = self.batch, self.variables
+        if not self._unbounded.any():
+            return np.zeros(len(batch)), np.zeros(len(batch))
+        breach = self._unbounded * shortfall / np.maximum(np.abs(variables.p), batch.spread_out(reach))
+        is_side = np.arange(len(variables)) >= len(variables) - variables.sides
+        return batch.max(breach * ~is_side), batch.max(breach * is_side)

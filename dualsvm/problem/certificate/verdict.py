@@ -1,0 +1,180 @@
+"""What a certificate says, and the test that decides it."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dualsvm._util.arrays import Floats, Ints, Mask
+
+DEFAULT_TOL = 1e-6
+
+MOST_ROUNDING = 1e-4
+"""If rounding could hide a relative gap above this, float64 cannot tell whether the answer is right."""
+
+_MOST_FORGIVEN = 1e-7
+"""A gap above ``tol`` passes if rounding explains it, but never one above this."""
+
+CONDITIONS = {
+    "box": "0 ≤ α ≤ u",
+    "equality": "the equality constraint on α",
+    "weights": "w = Σ αᵢ yᵢ xᵢ",
+    "margin": "the hard margin",
+    "side": "a side constraint",
+}
+
+_REASONS = (
+    "the answer holds numbers that are not finite",
+    "the kernel is indefinite, so the answer is no proven optimum, only a stationary point to within {gap:.1e}",
+    "{condition} is broken by {violation:.1e}, above the tolerance {tol:g}",
+    "the dual value is above the primal, which no convex problem allows",
+    "the relative duality gap is {gap:.1e}, above the tolerance {tol:g}",
+    "rounding alone could hide a relative gap of {hidden:.1e}",
+)
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """What is proven about an answer.
+
+    Attributes:
+        primal: P, an upper bound on the optimal objective.
+        dual: D, a lower bound on it.
+        gap: ``absolute_gap`` relative to the objective without what far targets or weights add to it, or to
+            the data's scale if the optimum is zero.
+        absolute_gap: P − D. It is negative only if it is so beyond rounding, which fails.
+        w_error: A bound on the distance from w to the optimal w, in the kernel's norm.
+        violation: The worst of ``violations``.
+        certified: Whether the gap and the violation are both within ``tol``.
+        tol: The tolerance that was asked for.
+        rounding: How much of ``absolute_gap`` float64 may account for.
+        violations: The scaled breach of each condition, under the keys of ``CONDITIONS``.
+        reason: Which condition fails, or None for a certified answer.
+    """
+
+    primal: float
+    dual: float
+    gap: float
+    absolute_gap: float
+    w_error: float
+    violation: float
+    certified: bool
+    tol: float = DEFAULT_TOL
+    rounding: float = 0.0
+    violations: dict[str, float] = field(default_factory=dict)
+    reason: str | None = None
+
+    @property
+    def badness(self) -> tuple[bool, float]:
+        """A key that sorts certificates from best to worst."""
+        return not self.certified, max(abs(self.gap), self.violation)
+
+    def __bool__(self) -> bool:
+        """So that ``assert model.certificate_`` can fail."""
+        return bool(self.certified)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        figures = f"primal {self.primal:.10g}, dual {self.dual:.10g}, gap {self.gap:.1e}"
+        if self.certified:
+            return f"certified: {figures}, violation {self.violation:.1e}"
+        return f"not certified: {self.reason} ({figures})"
+
+
+@dataclass(frozen=True, eq=False)
+class Certificates(Sequence[Certificate]):
+    """A certificate for each program of a batch. Every array has an entry for each.
+
+    Attributes:
+        difference: P − D, computed without their cancellation. It is NaN if the answer is not finite.
+        scale: What the gap is relative to.
+        w_moved: How far from w the primal value was taken.
+        convex: Whether the programs are. If not, the gap only shows how nearly stationary an answer is.
+    """
+
+    primal: Floats
+    dual: Floats
+    difference: Floats
+    scale: Floats
+    rounding: Floats
+    violations: dict[str, Floats]
+    tol: float
+    w_moved: Floats
+    convex: bool = True
+
+    def __len__(self) -> int:
+        return len(self.primal)
+
+    @cached_property
+    def _violation(self) -> Floats:
+        return np.asarray(np.max(list(self.violations.values()), axis=0))
+
+    @cached_property
+    def _failure(self) -> Ints:
+        """The position in ``_REASONS`` of the first test that fails, or one past the last."""
+        allowed = np.maximum(self.tol * self.scale, np.minimum(self.rounding, _MOST_FORGIVEN * self.scale))
+        passes = (
+            ~np.isnan(self.difference),
+            np.full(len(self), self.convex),
+            self._violation <= self.tol,
+            self.difference >= -self.rounding,
+            self.difference <= allowed + self.rounding,
+            (self.difference <= allowed) & (self.rounding <= max(self.tol, MOST_ROUNDING) * self.scale),
+            np.zeros(len(self), dtype=bool),
+        )
+        return np.asarray(np.argmin(passes, axis=0))
+
+    @property
+    def certified(self) -> Mask:
+        return np.asarray(self._failure == len(_REASONS))
+
+    @property
+    def worst(self) -> int:
+        """The position of the certificate with the greatest ``badness``."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            badness = np.fmax(np.abs(self.difference) / self.scale, self._violation)
+        return int(np.lexsort((badness, ~self.certified))[-1])
+
+    def __getitem__(self, position: int) -> Certificate:  # type: ignore[override]
+        failure, tol, inf = self._failure[position], self.tol, np.inf
+        if not failure:
+            return Certificate(inf, -inf, inf, inf, inf, inf, False, tol, reason=_REASONS[0])
+        primal, dual, difference, scale, rounding, moved = (
+            float(each[position])
+            for each in (self.primal, self.dual, self.difference, self.scale, self.rounding, self.w_moved)
+        )
+        difference = difference if difference < -rounding else abs(difference)
+        gap = difference / scale if scale else 0.0
+        violations = {name: float(values[position]) for name, values in self.violations.items()}
+        broken = max(violations, key=violations.__getitem__)
+        violation, reason = violations[broken], None
+        if failure < len(_REASONS):
+            hidden = rounding / (max(scale, rounding) or 1.0)
+            reason = _REASONS[failure].format(
+                condition=CONDITIONS[broken], violation=violation, gap=gap, hidden=hidden, tol=tol
+            )
+        w_error = (2 * (abs(difference) + rounding)) ** 0.5 + moved if self.convex else inf
+        return Certificate(
+            primal, dual, gap, difference, w_error, violation, not reason, tol, rounding, violations, reason
+        )
+
+
+def judge(
+    primal: float,
+    dual: float,
+    scale: float,
+    rounding: float,
+    violations: dict[str, float],
+    tol: float,
+    w_moved: float = 0.0,
+) -> Certificate:
+    """The verdict on two objectives that were computed elsewhere."""
+    figures = np.array([[primal], [dual], [primal - dual], [scale], [rounding], [w_moved]])
+    breaches = {name: np.array([value]) for name, value in violations.items()}
+    return Certificates(
+        figures[0], figures[1], figures[2], figures[3], figures[4], breaches, tol, figures[5]
+    )[0]

@@ -1,0 +1,223 @@
+"""A kernel matrix of which only tiles ever exist."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import sparse
+
+from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
+from dualsvm._util.jit import has_numba
+from dualsvm._util.threads import in_parallel, loading, slices
+from dualsvm.matrices import dense, inner_products, squared_norms, take_rows
+from dualsvm.problem.kernels.recipe import EXPONENTIAL, TILES, Recipe, loops, method_for, product_recipe
+
+if TYPE_CHECKING:
+    from dualsvm.problem.kernels.functions import Kernel
+
+_TILE_ROWS = 192
+_TILE_COLUMNS = 512
+"""A tile of this size (0.8 MB) stays in a core's own cache between the product and the ``exp``."""
+
+_COMPILED_FROM_ENTRIES = 1_000_000
+"""For a smaller matrix, importing Numba would take longer than the whole job."""
+_MOST_FUSED_WIDTH = 20
+"""Dense rows that are any longer go through BLAS."""
+_MIRRORED_FROM_WIDTH = 100
+"""From here on, an entry of a symmetric block is quicker to copy across the diagonal than to compute."""
+
+Form = tuple[float, Floats, Floats, int]
+"""Of a kernel that has a ``Recipe``: its scale, the offsets of the left and the right rows, and its degree."""
+
+
+class KernelMatrix:
+    """K(left, right).
+
+    Attributes:
+        roundoff: The relative error of an entry.
+    """
+
+    def __init__(self, kernel: Kernel, left: Matrix, right: Matrix) -> None:
+        self.kernel, self.left, self.right, self.roundoff = kernel, left, right, EPS
+
+    def with_left(self, left: Matrix) -> KernelMatrix:
+        """The matrix of other rows against the same right ones, with any work on those done only once."""
+        return self.kernel.matrix(left, self.right)
+
+    def _form(self) -> Form | None:
+        return None
+
+    @cached_property
+    def recipe(self) -> Recipe | None:
+        """The left rows, for compiled code. None if it cannot compute this kernel."""
+        form = self._form() if has_numba() else None
+        return form and product_recipe(self.left, form[0], form[1], form[3])
+
+    @property
+    def _is_dense(self) -> bool:
+        return not (sparse.issparse(self.left) or sparse.issparse(self.right))
+
+    def _compiled_form(self) -> Form | None:
+        """``_form``, if compiled code is worth loading, or is loaded."""
+        is_large = self.left.shape[0] * self.right.shape[0] > _COMPILED_FROM_ENTRIES
+        return self._form() if (is_large or "recipe" in vars(self)) and has_numba() else None
+
+    @cached_property
+    def _fused(self) -> tuple[Recipe, Recipe] | None:
+        """Both sides' recipes, if one compiled loop beats tiles."""
+        if not (form := self._compiled_form()) or (self._is_dense and self.left.shape[1] > _MOST_FUSED_WIDTH):
+            return None
+        if {method_for(self.left), method_for(self.right)} != {TILES}:
+            return None
+        if self.recipe is None or self.left is self.right:
+            return self.recipe and (self.recipe, self.recipe)
+        return self.recipe, product_recipe(self.right, form[0], form[2], form[3])
+
+    def block(self, rows: Ints, columns: Ints) -> Floats:
+        """The entries K[rows, columns]."""
+        if fused := self._fused:
+            return np.asarray(loops().fused_block(fused[0], rows, fused[1], columns))
+        if len(rows) * len(columns) <= 2 * _TILE_ROWS * _TILE_COLUMNS:
+            return self._quickest_tiles(columns)(rows)
+        entries, width = np.empty((len(rows), len(columns))), self.left.shape[1] if self._form() else 0
+        mirrors = rows is columns and self.left is self.right and width >= _MIRRORED_FROM_WIDTH
+        tile = self._quickest_tiles(columns)
+
+        def fill(part: slice) -> None:
+            entries[part] = tile(rows[part])
+
+        def fill_both_sides(part: slice) -> None:
+            upper = self._quickest_tiles(columns[part.start :])(rows[part])
+            entries[part.start :, part], entries[part, part.start :] = upper.T, upper
+
+        # BLAS repacks the columns for each tile, which long rows make worth more than a tile that fits the cache.
+        height = max(32, _TILE_ROWS * _TILE_COLUMNS // len(columns), min(width, _TILE_ROWS))
+        self._each(fill_both_sides if mirrors else fill, slices(len(rows), height))
+        return entries
+
+    def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
+        """K[rows, columns] @ coefficients, for a vector or a matrix of coefficients."""
+        if coefficients.ndim == 1 and (fused := self._fused):
+            return np.asarray(loops().fused_times(fused[0], rows, fused[1], columns, coefficients))
+        if 0 < len(rows) * len(columns) <= _TILE_ROWS * _TILE_COLUMNS:
+            return self._quickest_tiles(columns)(rows) @ coefficients
+        result = np.zeros((len(rows), *coefficients.shape[1:]))
+        for strip in slices(len(columns), _TILE_COLUMNS):
+            tile, weights = self._quickest_tiles(columns[strip]), coefficients[strip]
+
+            def add(part: slice, tile: Callable[[Ints], Floats] = tile, weights: Floats = weights) -> None:
+                result[part] += tile(rows[part]) @ weights
+
+            self._each(add, slices(len(rows), _TILE_ROWS * _TILE_COLUMNS // max(len(weights), 64)))
+        return result
+
+    def _each(self, work: Callable[[slice], None], parts: list[slice]) -> None:
+        if self.kernel.function is None:
+            in_parallel(work, parts)
+        else:
+            for part in parts:  # A user's function need not be safe to call from two threads.
+                work(part)
+
+    def _quickest_tiles(self, columns: Ints) -> Callable[[Ints], Floats]:
+        """``_tiles``, with one compiled pass after BLAS in place of NumPy's several."""
+        if not (form := self._compiled_form()) or not self._is_dense:
+            return self._tiles(columns)
+        scale, left_offsets, right_offsets, degree = form
+        right, right_offsets = take_rows(self.right, columns), right_offsets[columns]
+
+        def tile(rows: Ints) -> Floats:
+            entries: Floats = take_rows(self.left, rows) @ right.T
+            loops().finish_tile(entries, float(scale), left_offsets[rows], right_offsets, int(degree))
+            return entries
+
+        return tile
+
+    def _tiles(self, columns: Ints) -> Callable[[Ints], Floats]:
+        """A function from rows to K[rows, columns], with the work on the columns done once."""
+        right = take_rows(self.right, columns) if self.kernel.reads_features else self.right[columns]
+        return lambda rows: self.kernel.block(self.left[rows], right)
+
+
+class PolynomialMatrix(KernelMatrix):
+    def _form(self) -> Form:
+        left, right = (np.full(X.shape[0], -self.kernel.coef0 / 2) for X in (self.left, self.right))
+        return self.kernel.gamma, left, right, self.kernel.degree
+
+
+class PrecomputedMatrix(KernelMatrix):
+    """``left`` is the matrix itself, and ``right`` is not read."""
+
+    def _tiles(self, columns: Ints) -> Callable[[Ints], Floats]:
+        return lambda rows: self.left[np.ix_(rows, columns)]
+
+
+# The RBF kernel's matrix, from inner products wherever rounding allows.
+
+if TYPE_CHECKING:
+    from dualsvm.problem.kernels.functions import Kernel
+
+_EXPANSION_LIMIT = 1e4
+"""‖x‖² + ‖z‖² − 2 x·z loses γ‖x‖² units in the last place; past this, distances are taken directly."""
+
+
+class GaussianMatrix(KernelMatrix):
+    """exp(−γ‖x − z‖²) between two sets of rows."""
+
+    def __init__(self, kernel: Kernel, left: Matrix, right: Matrix) -> None:
+        super().__init__(kernel, left, right)
+        self._given, self._origin = right, None
+        if not sparse.issparse(right) and len(right):
+            origin = right.mean(axis=0)
+            self._origin = origin if kernel.gamma * (origin @ origin) > 4 else None
+        self._moved = right if self._origin is None else right - self._origin
+        self._right_norms = kernel.gamma * squared_norms(self._moved)
+        self._right_reach = self._right_norms.max(initial=0)
+        self._set_left(left)
+
+    def with_left(self, left: Matrix) -> KernelMatrix:
+        if self._origin is not None and sparse.issparse(left):  # Moving it would make it dense.
+            return GaussianMatrix(self.kernel, left, sparse.csr_array(self._given))
+        other = object.__new__(GaussianMatrix)
+        vars(other).update(
+            {name: each for name, each in vars(self).items() if name not in ("recipe", "_fused")}
+        )
+        other._set_left(left)
+        return other
+
+    def _set_left(self, left: Matrix) -> None:
+        if left is self._given:
+            moved, self._left_norms = self._moved, self._right_norms
+        else:
+            moved = left if self._origin is None else dense(left) - self._origin
+            self._left_norms = self.kernel.gamma * squared_norms(moved)
+        # A pair with one far-out row has an entry near zero, so the smaller side sets the error.
+        loss = min(self._left_norms.max(initial=0), self._right_reach)
+        self._direct = loss > _EXPANSION_LIMIT and not (sparse.issparse(left) and left.shape[1] > 4096)
+        self.left, self.right = (left, self._given) if self._direct else (moved, self._moved)
+        self.roundoff = EPS if self._direct else EPS * (1 + loss / 8)
+
+    def _tiles(self, columns: Ints) -> Callable[[Ints], Floats]:
+        gamma, left, right = self.kernel.gamma, self.left, take_rows(self.right, columns)
+        if self._direct:
+            with loading:
+                from scipy.spatial.distance import cdist
+
+            right = dense(right)
+            return lambda rows: np.exp(-gamma * cdist(dense(left[rows]), right, "sqeuclidean"))
+        right_norms = self._right_norms[columns]
+
+        def gaussian(rows: Ints) -> Floats:
+            tile = inner_products(2 * gamma * left[rows], right)
+            tile -= self._left_norms[rows, None]
+            tile -= right_norms
+            return np.exp(tile, out=tile)
+
+        return gaussian
+
+    def _form(self) -> Form | None:
+        if self._direct:
+            return None
+        return 2 * self.kernel.gamma, self._left_norms, self._right_norms, EXPONENTIAL

@@ -1,0 +1,353 @@
+"""The kernel matrix of the training rows, however it is stored. Entries of Q come from it on demand."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
+from dualsvm._util.jit import has_numba
+from dualsvm.matrices import all_finite, column_range, first_equal_row, inner_products, squared_norms
+from dualsvm.problem.kernels.functions import Kernel
+from dualsvm.problem.kernels.recipe import (
+    EXPONENTIAL,
+    STORED,
+    TILES,
+    Recipe,
+    loops,
+    product_recipe,
+    stored_recipe,
+)
+
+_FLOAT32_ROUNDOFF = 4e-9
+"""Far below float32's own, since the errors of thousands of terms mostly cancel and this only has to steer."""
+
+_CHEAP_FEATURES = 50
+"""With no more features in a row than this, computing an entry of K again is quicker than fetching it."""
+
+
+class KernelOperator(ABC):
+    """K[i, j] = ⟨φᵢ, φⱼ⟩ for points φ₀, φ₁, … of the feature space: its blocks, products and diagonal."""
+
+    roundoff: float = EPS
+    """The relative error of a computed entry."""
+    shift: float = 0.0
+    """What was added to the diagonal to make the kernel semidefinite."""
+    as_given: "KernelOperator | None" = None
+    """If the kernel was changed only to mend its rounding, the unchanged one, with which the model predicts."""
+    offsets: Floats | None = None
+    """What was taken from each row and each column to make a conditionally semidefinite kernel semidefinite."""
+    convex: bool = True
+    """False for an indefinite kernel that is to be solved as it is. No answer on it is ever certified."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def block(self, rows: Ints) -> Floats:
+        """K[rows, rows], in a new array."""
+
+    @abstractmethod
+    def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
+        """K[rows, columns] @ coefficients."""
+
+    def batch_times(self, rows: Ints, starts: Ints, coefficients: Floats) -> Floats:
+        """K[run, run] @ coefficients[run] for each run of ``rows`` from one of ``starts`` to the next."""
+        if (recipe := self.recipe) is not None and recipe.method in (STORED, TILES):
+            return np.asarray(loops().batch_times(recipe, rows, starts, coefficients))
+        products = np.zeros(len(rows))
+        for run in map(slice, starts[:-1], starts[1:]):
+            if len(used := np.flatnonzero(coefficients[run])):
+                products[run] = self.times(rows[run], rows[run][used], coefficients[run][used])
+        return products
+
+    @cached_property
+    def recipe(self) -> Recipe | None:
+        """The matrix for compiled code, if that can compute its entries."""
+        return None
+
+    @cached_property
+    def diagonal(self) -> Floats:
+        """‖φᵢ‖² for every point."""
+        raise NotImplementedError
+
+    @cached_property
+    def first_equal(self) -> Ints:
+        """For each point, one index that it shares with all of its known copies."""
+        return np.arange(len(self))
+
+    def is_finite(self) -> bool:
+        """Whether the data behind the matrix is finite, as it stands now."""
+        return bool(np.isfinite(self.diagonal).all())
+
+    def cached(self, most_rows: int) -> "KernelOperator":
+        """The same matrix for many solves: held whole if it has at most ``most_rows``, and that pays."""
+        return self
+
+    def in_float32(self) -> "KernelOperator":
+        """The same matrix with quicker and rougher products, if it has such a form: to steer, never to certify."""
+        return self
+
+    def stored(self) -> "StoredOperator":
+        """The same matrix, held whole."""
+        stored = StoredOperator(self.block(np.arange(len(self))), self.roundoff)
+        stored.first_equal = self.first_equal
+        return stored.mended_like(self)
+
+    def subset(self, rows: Ints) -> "KernelOperator":
+        """The matrix of some of the points."""
+        return StoredOperator(self.block(rows)).mended_like(self, rows)
+
+    def mended_like(self, whole: "KernelOperator", rows: Ints | None = None) -> Self:
+        """Take over what is known of ``whole``, of which this is a copy or holds some ``rows``."""
+        self.roundoff, self.shift, self.convex = whole.roundoff, whole.shift, whole.convex
+        self.as_given, self.offsets = whole.as_given, whole.offsets
+        if rows is not None:
+            self.as_given = self.as_given and self.as_given.subset(rows)
+            self.offsets = None if self.offsets is None else self.offsets[rows]
+        return self
+
+
+class FactorOperator(KernelOperator):
+    """The linear kernel, K = X Xᵀ, whose factor X is at hand.
+
+    Attributes:
+        X: The points' coordinates.
+        directions: How many of the last rows are side constraints, which have no position to centre.
+    """
+
+    def __init__(self, X: Matrix, directions: int = 0) -> None:
+        self.X, self.directions = X, directions
+
+    def __len__(self) -> int:
+        return int(self.X.shape[0])
+
+    @property
+    def width(self) -> int:
+        return int(self.X.shape[1])
+
+    @property
+    def filled(self) -> float:
+        """How many entries a row stores, on average."""
+        return float(self.X.size / len(self))
+
+    @property
+    def positions(self) -> Matrix:
+        """The rows that are data."""
+        return self.X[: len(self) - self.directions] if self.directions else self.X
+
+    def block(self, rows: Ints) -> Floats:
+        X = self.X[rows]
+        return inner_products(X, X)
+
+    def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
+        return np.asarray(self.X @ (self.X[columns].T @ coefficients))[rows]
+
+    @cached_property
+    def diagonal(self) -> Floats:
+        return squared_norms(self.X)
+
+    @cached_property
+    def recipe(self) -> Recipe | None:
+        return product_recipe(self.X, 1.0, np.zeros(len(self)), 1) if has_numba() else None
+
+    def subset(self, rows: Ints) -> KernelOperator:
+        return FactorOperator(self.X[rows])
+
+    @cached_property
+    def magnitudes(self) -> Matrix:
+        """|X|, entry by entry."""
+        return self.X if self.range[0].min(initial=0) >= 0 and not self.directions else abs(self.X)
+
+    @cached_property
+    def range(self) -> tuple[Floats, Floats]:
+        """The least and the greatest value of each feature."""
+        return column_range(self.positions if self.directions < len(self) else self.X)
+
+    def is_finite(self) -> bool:
+        return all_finite(self.X)
+
+    @cached_property
+    def first_equal(self) -> Ints:
+        return np.concatenate(
+            [first_equal_row(self.positions), np.arange(len(self) - self.directions, len(self))]
+        )
+
+
+class TileOperator(KernelOperator):
+    """Any other kernel, evaluated a tile at a time."""
+
+    def __init__(self, kernel: Kernel, X: Matrix) -> None:
+        self.kernel, self.X = kernel, X
+        self.matrix = kernel.matrix(X, X)
+        self.roundoff = self.matrix.roundoff
+
+    def __len__(self) -> int:
+        return int(self.X.shape[0])
+
+    def block(self, rows: Ints) -> Floats:
+        return self.matrix.block(rows, rows)
+
+    def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
+        return self.matrix.times(rows, columns, coefficients)
+
+    @cached_property
+    def diagonal(self) -> Floats:
+        return self.kernel.diagonal(self.X)
+
+    @cached_property
+    def recipe(self) -> Recipe | None:
+        return self.matrix.recipe
+
+    def is_finite(self) -> bool:
+        return all_finite(self.X) if self.kernel.reads_features else super().is_finite()
+
+    @cached_property
+    def first_equal(self) -> Ints:
+        return first_equal_row(self.X) if self.kernel.reads_features else np.arange(len(self))
+
+    def cached(self, most_rows: int) -> KernelOperator:
+        cheap = self.kernel.function is None and self.X.size <= _CHEAP_FEATURES * len(self)
+        return self if cheap or len(self) > most_rows else self.stored()
+
+    def in_float32(self) -> KernelOperator:
+        recipe = self.recipe
+        is_fused = recipe is not None and recipe.method == TILES and recipe.degree == EXPONENTIAL
+        return _Float32Operator(self, recipe) if recipe is not None and is_fused else self
+
+    def subset(self, rows: Ints) -> KernelOperator:
+        if self.kernel.is_precomputed:
+            return super().subset(rows)
+        return TileOperator(self.kernel, self.X[rows])
+
+
+class _Float32Operator(TileOperator):
+    def __init__(self, exact: TileOperator, recipe: Recipe) -> None:
+        vars(self).update(vars(exact))
+        self.roundoff = _FLOAT32_ROUNDOFF * (1 + recipe.offsets.max() / 8)
+        single: Any = {name: getattr(recipe, name).astype(np.float32) for name in ("values", "offsets")}
+        self._recipe = recipe._replace(**single)
+
+    def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
+        return np.asarray(loops().fused_times(self._recipe, rows, self._recipe, columns, coefficients))
+
+
+class StoredOperator(KernelOperator):
+    """A matrix that is held whole."""
+
+    def __init__(self, K: Floats, roundoff: float = EPS) -> None:
+        self.K, self.roundoff = K, roundoff
+
+    def __len__(self) -> int:
+        return len(self.K)
+
+    def block(self, rows: Ints) -> Floats:
+        return np.asarray(self.K[np.ix_(rows, rows)])
+
+    def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
+        if 4 * len(columns) > len(self):
+            return np.asarray(self.K @ np.bincount(columns, coefficients, len(self)))[rows]
+        return np.asarray(self.K[np.ix_(rows, columns)] @ coefficients)
+
+    @cached_property
+    def diagonal(self) -> Floats:
+        return self.K.diagonal().copy()
+
+    @cached_property
+    def recipe(self) -> Recipe | None:
+        return stored_recipe(self.K) if has_numba() else None
+
+    def is_finite(self) -> bool:
+        return all_finite(self.K)
+
+
+class ExtendedOperator(KernelOperator):
+    """Points followed by combinations of them, which is how a kernel model gets side constraints.
+
+    Attributes:
+        combinations: Shape (extra points, base points). Row c stands for the point Σᵢ cᵢ φᵢ.
+    """
+
+    def __init__(self, base: KernelOperator, combinations: Floats) -> None:
+        self.base, self.combinations, self.roundoff = base, combinations, base.roundoff
+        self.convex = base.convex
+        if base.as_given is not None:
+            self.shift, self.as_given = base.shift, ExtendedOperator(base.as_given, combinations)
+        every = np.arange(len(base))
+        products = np.array([base.times(every, every, combination) for combination in combinations])
+        self._extra_rows = np.hstack([products, products @ combinations.T])
+
+    def __len__(self) -> int:
+        return int(self._extra_rows.shape[1])
+
+    def block(self, rows: Ints) -> Floats:
+        extra = rows >= len(self.base)
+        entries = self.base.block(np.where(extra, 0, rows))
+        entries[extra] = self._extra_rows[np.ix_(rows[extra] - len(self.base), rows)]
+        entries[:, extra] = entries[extra].T
+        return entries
+
+    def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
+        size = len(self.base)
+        extra_row, extra = rows >= size, columns >= size
+        result = self.base.times(np.where(extra_row, 0, rows), columns[~extra], coefficients[~extra])
+        result += coefficients[extra] @ self._extra_rows[np.ix_(columns[extra] - size, rows)]
+        result[extra_row] = self._extra_rows[np.ix_(rows[extra_row] - size, columns)] @ coefficients
+        return result
+
+    @cached_property
+    def diagonal(self) -> Floats:
+        return np.concatenate([self.base.diagonal, self._extra_rows[:, len(self.base) :].diagonal().clip(0)])
+
+    @cached_property
+    def first_equal(self) -> Ints:
+        return np.concatenate([self.base.first_equal, np.arange(len(self.base), len(self))])
+
+
+# A kernel matrix with the changes that make it semidefinite.
+
+
+class ShiftedOperator(KernelOperator):
+    """K[i, j] − offsets[i] − offsets[j], with ``shift`` added to the diagonal."""
+
+    def __init__(self, base: KernelOperator, shift: float = 0.0, offsets: Floats | None = None) -> None:
+        self.base, self.shift, self.offsets, self.roundoff = base, shift, offsets, base.roundoff
+        if offsets is not None and (typical := np.abs(self.diagonal).mean()):
+            self.roundoff *= 1 + 2 * np.abs(offsets).max() / typical
+
+    def __len__(self) -> int:
+        return len(self.base)
+
+    def block(self, rows: Ints) -> Floats:
+        entries = self.base.block(rows)
+        if self.offsets is not None:
+            entries -= self.offsets[rows, None] + self.offsets[rows]
+        if self.shift:
+            entries += self.shift * (rows[:, None] == rows)
+        return entries
+
+    def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
+        result = self.base.times(rows, columns, coefficients)
+        if self.offsets is not None:
+            result -= self.offsets[rows] * coefficients.sum() + self.offsets[columns] @ coefficients
+        if self.shift:
+            result += self.shift * np.bincount(columns, coefficients, len(self))[rows]
+        return result
+
+    @cached_property
+    def diagonal(self) -> Floats:
+        return self.base.diagonal + self.shift - (0.0 if self.offsets is None else 2 * self.offsets)
+
+    @cached_property
+    def first_equal(self) -> Ints:
+        return np.arange(len(self)) if self.shift else self.base.first_equal
+
+    def is_finite(self) -> bool:
+        return self.base.is_finite()
+
+    def cached(self, most_rows: int) -> KernelOperator:
+        return self if len(self) > most_rows else self.stored()
+
+    def subset(self, rows: Ints) -> KernelOperator:
+        return ShiftedOperator(self.base.subset(rows)).mended_like(self, rows)
