@@ -1,7 +1,413 @@
-"""Pictures of fitted models, in the style of scikit-learn's displays. Drawing needs the ``plot`` extra."""
+"""One model's rows, boundary, margins and support vectors."""
 
-from dualsvm.report.plots.margins import MarginDisplay
-from dualsvm.report.plots.path import PathDisplay
-from dualsvm.report.plots.search import SearchDisplay
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import combinations
+from typing import Any, Self
 
-__all__ = ["MarginDisplay", "PathDisplay", "SearchDisplay"]
+import numpy as np
+from sklearn.base import is_classifier, is_regressor
+from sklearn.utils.validation import check_is_fitted
+
+from dualsvm._util.arrays import Ints
+from dualsvm.errors import InputError
+from dualsvm.estimators.kkt import KKTTable, kkt_table
+from dualsvm.estimators.path import c_path
+from dualsvm.matrices import dense
+from dualsvm.problem.kernels import kernel_class
+from dualsvm.report import style
+from dualsvm.report.views import Subject, column_names, make_view, support_vectors, weight_norms
+from dualsvm.selection.search import Search
+
+MOST_ROWS = 3000
+"""More than this only hide each other, so a random sample is drawn."""
+_SYMBOLS = {"C": "C", "nu": "ν", "gamma": "γ", "epsilon": "ε"}
+
+
+class MarginDisplay:
+    """The rows, the boundary (solid), the margins (dashed), and the free and the bounded support vectors.
+
+    Make one with ``from_estimator``. The constructor takes the same data, and draws nothing.
+
+    Attributes:
+        table: The ``KKTTable`` that the marks come from.
+        view: The rows' places and the grid of scores.
+        note: How to read the picture, or an empty string if it needs no note.
+        ax_: The Matplotlib axes.
+        figure_: Their figure.
+        points_: The scatter of the rows.
+        free_: The rings around the free support vectors.
+        bounded_: The crosses on the bounded ones.
+        boundaries_: The boundary's contours: one for each class, or one in all.
+        legend_entries_: Pairs of an artist and its name, for a legend that panels share.
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        X: Any,
+        y: Any = None,
+        *,
+        view: str = "auto",
+        feature_names: Sequence[str] | None = None,
+        target_name: str | None = None,
+        **fit_params: Any,
+    ) -> None:
+        self._subject = subject = Subject(estimator, X, y)
+        self.table: KKTTable = kkt_table(subject.model, subject.prepared(X), y, **fit_params)
+        self.view = make_view(
+            subject, view, feature_names, target_name or getattr(y, "name", None) or "target"
+        )
+        self._shown: Ints = np.unique(self.table.row)
+        self.note = self.view.note
+        if len(self._shown) > MOST_ROWS:
+            self.note = f"{self.note} {MOST_ROWS:,} random rows of {len(self._shown):,} are drawn.".strip()
+            self._shown = np.random.default_rng(0).choice(self._shown, MOST_ROWS, replace=False)
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any,
+        y: Any = None,
+        *,
+        ax: Any = None,
+        legend: bool = True,
+        view: str = "auto",
+        feature_names: Sequence[str] | None = None,
+        target_name: str | None = None,
+        **fit_params: Any,
+    ) -> Self:
+        """Draw a fitted model with its training data.
+
+        Args:
+            estimator: One of dualsvm's five estimators, or a Pipeline that ends in one.
+            X: The rows that it was fitted on.
+            y: Their targets.
+            ax: Where to draw. The default is a new figure.
+            legend: Whether to add the legend and the note on how to read the picture.
+            view: ``"plane"`` for the data's own axes or, past two features, a slice along their principal
+                components. ``"score"`` puts the model's score across. ``"auto"`` is the first up to two
+                features or past two classes, and otherwise the second.
+            feature_names: A name for each feature. The default is a DataFrame's own.
+            target_name: For regression, the name of the vertical axis.
+            **fit_params: What else ``fit`` was given: ``sample_weight`` or ``sensitive``.
+        """
+        style.require_matplotlib()
+        names: dict[str, Any] = {"feature_names": feature_names, "target_name": target_name}
+        return cls(estimator, X, y, view=view, **names, **fit_params).plot(ax, legend=legend)
+
+    def plot(self, ax: Any = None, *, legend: bool = True) -> Self:
+        """Draw on ``ax``, or in a new figure. Nothing is computed again."""
+        self.ax_ = ax = style.new_axes(1, (7.6, 5.2))[0] if ax is None else ax
+        self.figure_ = ax.figure
+        lines = self._draw_lines()
+        self.legend_entries_ = [*self._draw_rows(), *lines]
+        ax.set(xlim=self.view.across[[0, -1]], ylim=self.view.up[[0, -1]])
+        style.finish(ax, self._title(), *self.view.names)
+        if not self.view.names[1]:
+            ax.set_yticks([])
+        if legend:
+            style.add_legend(ax, self.legend_entries_, **style.BESIDE)
+            ax.annotate(
+                textwrap.fill(self.note, 70),
+                (0.5, 0),
+                (0, -6),
+                xycoords=ax.xaxis.label,
+                ha="center",
+                va="top",
+                textcoords="offset points",
+                fontsize="small",
+                color=style.FAINT,
+            )
+        return self
+
+    def _draw_lines(self) -> list[tuple[Any, str]]:
+        ax, view, model = self.ax_, self.view, self._subject.model
+        if is_regressor(model):
+            epsilon = model.epsilon if "epsilon" in model.spec.parameters else model.epsilon_
+            margins, names = [-epsilon, epsilon] if epsilon > 0 else [], ("prediction", "edge of the tube")
+            shaded = margins
+        else:
+            margins, names = [1.0] if is_classifier(model) else [], ("boundary", "margin")
+            shaded = [0.0, *margins, np.inf]
+        self.boundaries_ = []
+        for position, field in enumerate(view.fields):
+            grid = view.across, view.up, field
+            if shaded:
+                opacity = [0.06, 0.16] if len(shaded) == 3 else [0.16]
+                ax.contourf(*grid, shaded, colors=[(style.colour(position), each) for each in opacity])
+            if margins:
+                ax.contour(*grid, margins, colors=style.FAINT, linewidths=1, linestyles="dashed")
+            self.boundaries_.append(ax.contour(*grid, [0.0], colors=style.INK, linewidths=1.3))
+        entries = [(style.sample(color=style.INK, linewidth=1.3), names[0])]
+        return entries + [(style.sample(color=style.FAINT, ls="--", linewidth=1), names[1])] * bool(margins)
+
+    def _draw_rows(self) -> list[tuple[Any, str]]:
+        ax, points, shown = self.ax_, self.view.points, self._shown
+        classes = self._subject.classes
+        groups = np.searchsorted(classes, np.ravel(self._subject.y)[shown]) if len(classes) else 0 * shown
+        size = float(np.clip(5000 / len(shown), 6, 30))
+        self.points_ = ax.scatter(*points[shown].T, size, list(map(style.colour, groups)), lw=0, zorder=3)
+        free, bounded = (points[np.intersect1d(rows, shown)].T for rows in support_vectors(self.table))
+        # Both marks lie under the dots, so that a row's class still shows.
+        ink = {"linewidths": 0.45 + size / 50, "zorder": 2.5}
+        self.free_ = ax.scatter(*free, 4.5 * size, facecolors="none", edgecolors=style.INK, **ink)
+        self.bounded_ = ax.scatter(*bounded, 2 * size, style.INK, marker="x", **ink)
+        named = enumerate(classes if len(classes) <= style.COLOUR_COUNT else ())
+        return [
+            *(
+                (style.sample(marker="o", ls="", color=style.colour(k)), style.label(name))
+                for k, name in named
+            ),
+            (style.sample(marker="o", ls="", color=style.INK, mfc="none", ms=10), "free support vector"),
+            (style.sample(marker="x", ls="", color=style.INK), "bounded support vector"),
+        ]
+
+    def _title(self) -> str:
+        model = self._subject.model
+        used = (*model.spec.parameters, *model.decision_.kernel.parameters)
+        values = [(_SYMBOLS[name], getattr(model, name)) for name in used if name in ("C", "nu", "gamma")]
+        heading = ", ".join(f"{symbol} = {value:g}" for symbol, value in values if not isinstance(value, str))
+        free, bounded = support_vectors(self.table)
+        facts = f"{len(free):,} free, {len(bounded):,} bounded"
+        if len(self._subject.classes) == 2 and (norm := weight_norms(self._subject, self.table)[0]):
+            facts = f"margin width {2 / norm:.3g}; {facts}"
+        return f"{heading.replace('inf', '∞')}{'' if model.certificate_.certified else ' (not certified)'}\n{facts}"
+
+
+# The margin, the support vectors and w against C.
+
+DEFAULT_CS = tuple(np.logspace(-3, 3, 25).tolist())
+_MOST_WEIGHTS = style.COLOUR_COUNT
+PANEL_SIZE = (4.2, 3.8)
+
+
+class PathDisplay:
+    """Three panels against C: the margin's width, the number of support vectors and, if linear, the weights.
+
+    Make one with ``from_estimator``. The constructor takes the same data, and draws nothing.
+
+    Attributes:
+        Cs: The values of C, in ascending order.
+        models: The fitted model for each.
+        norms: ‖w‖, of shape (Cs, problems).
+        free: The number of free support vectors for each C.
+        bounded: The number of bounded ones.
+        weights: w, of shape (Cs, problems, features), or None if the kernel is not linear.
+        ax_: The Matplotlib axes, one for each panel.
+        figure_: Their figure.
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        X: Any,
+        y: Any,
+        Cs: Iterable[float] = DEFAULT_CS,
+        *,
+        feature_names: Sequence[str] | None = None,
+        **fit_params: Any,
+    ) -> None:
+        self.Cs = np.unique(list(Cs))
+        if len(self.Cs) < 2 or self.Cs.dtype.kind not in "fi" or not np.isfinite(self.Cs).all():
+            raise InputError("A path needs at least two different values of C, all of them finite.")
+        self.models = c_path(estimator, X, y, self.Cs.tolist(), **fit_params)
+        norms, counts = [], []
+        for model in self.models:
+            table = kkt_table(model, X, y, **fit_params)
+            norms.append(weight_norms(Subject(model, X, y), table))
+            counts.append([len(rows) for rows in support_vectors(table)])
+        self.norms, (self.free, self.bounded) = np.array(norms), np.transpose(counts)
+        self.weights = None
+        if kernel_class(estimator.kernel).is_linear:
+            self.weights = np.array([dense(model.coef_) for model in self.models])
+            self._names = column_names(X, feature_names, self.weights.shape[2])
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any,
+        y: Any,
+        Cs: Iterable[float] = DEFAULT_CS,
+        *,
+        ax: Any = None,
+        feature_names: Sequence[str] | None = None,
+        **fit_params: Any,
+    ) -> Self:
+        """Fit a model for each C with ``c_path``, and draw the path.
+
+        Args:
+            estimator: An ``SVC``, ``SVR`` or ``NuSVR``, fitted or not. It is not changed.
+            X: The rows.
+            y: The targets.
+            Cs: The values of C. The default is 25 from 0.001 to 1000.
+            ax: Three axes for a linear kernel, and two for any other. The default is a new figure.
+            feature_names: A name for each feature. The default is a DataFrame's own.
+            **fit_params: Arguments of ``fit``: ``sample_weight`` or ``sensitive``.
+        """
+        style.require_matplotlib()
+        return cls(estimator, X, y, Cs, feature_names=feature_names, **fit_params).plot(ax)
+
+    @property
+    def panels(self) -> int:
+        """How many axes ``plot`` needs."""
+        return 2 if self.weights is None else 3
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw on the axes ``ax``, or in a new figure. Nothing is computed again."""
+        size = PANEL_SIZE[0] * self.panels, PANEL_SIZE[1]
+        self.ax_ = np.ravel(style.new_axes(self.panels, size) if ax is None else ax)
+        if len(self.ax_) != self.panels:
+            raise InputError(f"This path has {self.panels} panels, so ax must hold {self.panels} axes.")
+        self.figure_ = self.ax_[0].figure
+        for axes, draw in zip(
+            self.ax_, (self._draw_margin, self._draw_counts, self._draw_weights), strict=False
+        ):
+            axes.set_xscale("log")
+            axes.grid(alpha=0.25)
+            draw(axes)
+        return self
+
+    def _draw_margin(self, ax: Any) -> None:
+        model, norms = self.models[0], np.where(self.norms > 0, self.norms, np.nan)
+        lines = ax.plot(self.Cs, 2 / norms if is_classifier(model) else norms, marker=".")
+        for position, line in enumerate(lines):
+            line.set_color(style.colour(position))
+        if self.norms.any():
+            ax.set_yscale("log")
+        title, name = ("Margin", "width, 2 / ‖w‖") if is_classifier(model) else ("Steepness", "‖w‖")
+        uncertified = sum(not each.certificate_.certified for each in self.models)
+        style.finish(ax, title + f" ({uncertified} fits are not certified)" * bool(uncertified), "C", name)
+        if 1 < len(lines) <= style.COLOUR_COUNT:
+            pairs = [" / ".join(map(style.label, pair)) for pair in combinations(model.classes_, 2)]
+            style.add_legend(ax, list(zip(lines, pairs, strict=True)))
+
+    def _draw_counts(self, ax: Any) -> None:
+        counts = {"all": self.free + self.bounded, "bounded": self.bounded, "free": self.free}
+        colours = style.INK, style.colour(1), style.colour(0)
+        entries = [
+            (ax.plot(self.Cs, count, marker=".", color=colour)[0], name)
+            for (name, count), colour in zip(counts.items(), colours, strict=True)
+        ]
+        style.finish(ax, "Support vectors", "C", "rows")
+        style.add_legend(ax, entries)
+
+    def _draw_weights(self, ax: Any) -> None:
+        assert self.weights is not None
+        _, pairs, width = self.weights.shape
+        largest = np.sort(np.argsort(-np.abs(self.weights).max(axis=(0, 1)), kind="stable")[:_MOST_WEIGHTS])
+        ax.axhline(0, color=style.FAINT, linewidth=0.8)
+        entries = [
+            (
+                ax.plot(self.Cs, self.weights[:, :, column], color=style.colour(position))[0],
+                self._names[column],
+            )
+            for position, column in enumerate(largest)
+        ]
+        title = "Weights" if width == len(largest) else f"The {len(largest)} largest of {width:,} weights"
+        style.finish(ax, title + "\n(a line for each pair of classes)" * (pairs > 1), "C", "w")
+        style.add_legend(ax, entries, **(style.BESIDE if len(entries) > 3 else {}))
+
+
+# A search's scores as a heat map over C and γ.
+
+_MOST_WRITTEN = 150
+"""With more cells than this, their scores would not be legible."""
+
+
+class SearchDisplay:
+    """The mean held-out score of each candidate, with a frame around the best.
+
+    Make one with ``from_estimator``. A search over C, γ and ε is shown at its best ε. The colours span the better
+    three quarters of the scores, so that a few hopeless candidates do not hide the differences between good ones.
+
+    Attributes:
+        scores: The mean scores, with a row for each value of ``up`` and a column for each of ``across``.
+        across: The first parameter's name and its values.
+        up: The same for the second, or ``("", [None])`` if there is only one.
+        ax_: The Matplotlib axes.
+        figure_: Their figure.
+    """
+
+    def __init__(
+        self, grid: Sequence[Mapping[str, Any]], means: Sequence[float | None], best: int, metric: str
+    ) -> None:
+        first, *others = grid[best]
+        second, self._held = others[-1] if others else "", {name: grid[best][name] for name in others[:-1]}
+        self.across, self.up = (
+            (name, _ordered({each.get(name) for each in grid})) for name in (first, second)
+        )
+        self.scores, self._metric = np.full((len(self.up[1]), len(self.across[1])), np.nan), metric
+        for each, mean in zip(grid, means, strict=True):
+            if self._held.items() <= each.items():
+                self.scores[self._cell(each)] = mean
+        self._best = self._cell(grid[best])
+
+    @classmethod
+    def from_estimator(cls, search: Any, *, ax: Any = None) -> Self:
+        """Draw a fitted ``SVCCV`` or ``SVRCV`` on the axes ``ax``, or in a new figure."""
+        if not isinstance(search, Search):
+            raise InputError(f"SearchDisplay needs an SVCCV or an SVRCV, and got {type(search).__name__}.")
+        check_is_fitted(search)
+        table, scoring = search.cv_results_, search.scoring or ("accuracy" if is_classifier(search) else "R²")
+        metric = scoring if isinstance(scoring, str) else "score"
+        return cls(table["params"], table["mean_test_score"], search.best_index_, metric).plot(ax)
+
+    @property
+    def size(self) -> tuple[float, float]:
+        """A figure's size in inches that suits this grid."""
+        rows, columns = self.scores.shape
+        return min(max(2.2 + 0.7 * columns, 4.5), 13), min(max(1.3 + 0.55 * rows, 2.4), 10)
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw on the axes ``ax``, or in a new figure."""
+        self.ax_ = ax = style.new_axes(1, self.size)[0] if ax is None else ax
+        from matplotlib.patches import Rectangle
+
+        self.figure_, finite, (row, column) = ax.figure, self.scores[np.isfinite(self.scores)], self._best
+        best = self.scores[row, column]
+        is_loss = best < finite.max() or self._metric == "rmse"
+        far = np.quantile(finite, 0.75 if is_loss else 0.25) if len(finite) > 8 else best
+        far = far if far != best else finite.max() if is_loss else finite.min()
+        colours = {
+            "cmap": "viridis_r" if is_loss else "viridis",
+            "vmin": min(far, best),
+            "vmax": max(far, best),
+        }
+        image = ax.imshow(self.scores, origin="lower", aspect="auto", **colours)
+        beyond = (
+            "max" if finite.max() > max(far, best) else "min" if finite.min() < min(far, best) else "neither"
+        )
+        self.figure_.colorbar(image, ax=ax, extend=beyond)
+        for (i, j), score in np.ndenumerate(self.scores) if self.scores.size <= _MOST_WRITTEN else ():
+            is_dark = np.isfinite(score) and image.to_rgba(score)[1] < 0.6
+            text = f"{score:#.4g}".rstrip(".") if np.isfinite(score) else "failed"
+            ax.text(
+                j, i, text, ha="center", va="center", size="x-small", color="white" if is_dark else style.INK
+            )
+        frame: Any = {"fill": False, "edgecolor": "#d55e00", "linewidth": 2.5, "clip_on": False, "zorder": 3}
+        ax.add_patch(Rectangle((column - 0.5, row - 0.5), 1, 1, **frame))
+        for axis, (_, values) in (ax.xaxis, self.across), (ax.yaxis, self.up):
+            step = -(-len(values) // 15)
+            axis.set_ticks(range(0, len(values), step), map(_text, values[::step]), size="small")
+        held = "".join(
+            f", at {_SYMBOLS.get(name, name)} = {_text(value)}" for name, value in self._held.items()
+        )
+        names = (_SYMBOLS.get(name, name) for name, _ in (self.across, self.up))
+        style.finish(ax, f"Held-out {style.label(self._metric)}{held}", *names)
+        return self
+
+    def _cell(self, parameters: Mapping[str, Any]) -> tuple[int, int]:
+        row, column = (values.index(parameters.get(name)) for name, values in (self.up, self.across))
+        return row, column
+
+
+def _ordered(values: set[Any]) -> list[Any]:
+    """Numbers, and then words such as ``"scale"``."""
+    return sorted(values, key=lambda value: (isinstance(value, str), value))
+
+
+def _text(value: Any) -> str:
+    return "" if value is None else value if isinstance(value, str) else f"{float(f'{value:.3g}'):g}"

@@ -10,20 +10,7 @@ from typing import Annotated
 
 import typer
 
-from dualsvm.cli import (
-    audit,
-    backends,
-    check,
-    compare,
-    evaluate,
-    export,
-    export_problem,
-    fit,
-    influence,
-    plot,
-    predict,
-    record,
-)
+from dualsvm.cli import audit, backends, check, compare, export_problem, models, record
 from dualsvm.cli.messages import guarded
 from dualsvm.cli.options import with_option_groups
 
@@ -31,15 +18,15 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "compare": compare.compare,
     "export-problem": export_problem.export_problem,
     "backends": backends.backends,
-    "fit": fit.fit,
-    "predict": predict.predict,
-    "influence": influence.influence,
-    "evaluate": evaluate.evaluate,
-    "export": export.export,
+    "fit": models.fit,
+    "predict": models.predict,
+    "influence": models.influence,
+    "evaluate": models.evaluate,
+    "export": models.export,
     "audit": audit.audit,
     "record": record.record,
     "check": check.check,
-    "plot": plot.plot,
+    "plot": models.plot,
 }
 
 

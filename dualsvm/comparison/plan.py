@@ -10,7 +10,7 @@ from typing import Any
 
 from dualsvm.backends.base import Options
 from dualsvm.backends.table import ALL, CHOOSERS, COMPARED_BY_DEFAULT, all_solvers, find_backend
-from dualsvm.data.dataset import Description
+from dualsvm.data.training import Description
 from dualsvm.errors import InputError
 from dualsvm.estimators.classifiers import SVC
 from dualsvm.estimators.parameters import settings_of

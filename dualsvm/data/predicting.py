@@ -1,26 +1,43 @@
 """Reading a raw file for a fitted model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
-from dualsvm.data.column import Column, check_complete
-from dualsvm.data.dataset import Rows
-from dualsvm.data.libsvm_text import SparseRows
-from dualsvm.data.opening import Source, errors_named_for, open_source
+from dualsvm._util.arrays import Ints, Matrix
+from dualsvm.data.libsvm import SparseRows
 from dualsvm.data.options import FormatOptions
 from dualsvm.data.preparation import Feature, Preparation, SparseSchema, TableSchema
-from dualsvm.data.table import NAMELESS_INDEX, Table
-from dualsvm.data.target import read_target
+from dualsvm.data.roles import read_target
+from dualsvm.data.sources import Source, errors_named_for, open_source
+from dualsvm.data.table import NAMELESS_INDEX, Column, Table, check_complete
 from dualsvm.data.words import counted, listing, quote
 from dualsvm.errors import InputError
 
 
+@dataclass(frozen=True)
+class PreparedRows:
+    """A file prepared for a fitted model: one row of ``X`` for each of its rows, in order."""
+
+    X: Matrix
+    y: NDArray[Any] | None
+    """The targets of the rows ``labelled``, or None if the file has none."""
+    labelled: Ints
+    lines: Ints
+    warnings: tuple[str, ...]
+    unseen: Matrix | None = None
+    """Values at LIBSVM indices that training lacked, as CSR. They count in a kernel's distances."""
+    kept: dict[str, list[str]] = field(default_factory=dict)
+    """The columns that were asked for, as the file spells them."""
+
+
 def read_rows(
     source: Source, preparation: Preparation, options: FormatOptions | None = None, impute: bool = False
-) -> Rows:
+) -> PreparedRows:
     """Prepare every row of a file as the training file's were.
 
     No row is ever dropped, so that predictions line up with the file. A missing value is an error unless
@@ -47,7 +64,7 @@ class RowReader:
     keep: Sequence[str] = ()
     """The columns to hand on as text, by name or number."""
 
-    def read(self, source: Source) -> Rows:
+    def read(self, source: Source) -> PreparedRows:
         """Every row of a file, in order."""
         schema, kept = self.preparation.schema, self.preparation.kept_text
         na_values = tuple(value for value in self.preparation.na_values if value not in kept)
@@ -69,7 +86,7 @@ class RowReader:
             found, trained = ("a table", "LIBSVM text") if expects_libsvm else ("LIBSVM text", "a table")
             raise InputError(f"It is {found}, but the model was trained on {trained}. Give the same format.")
 
-    def _table(self, table: Table, schema: TableSchema) -> Rows:
+    def _table(self, table: Table, schema: TableSchema) -> PreparedRows:
         found = (_by_name if table.has_header and schema.has_header else _by_position)(table, schema)
         kept = self.preparation.kept_text
         columns = [found[each.name].without(() if each.categories else kept) for each in schema.features]
@@ -80,11 +97,11 @@ class RowReader:
         elif gaps := {column.name: count for column in columns if (count := int(column.missing.sum()))}:
             missing = counted(sum(gaps.values()), "missing value")
             warnings.append(f"Imputed {missing} in {listing(list(gaps))} from the training data.")
-        rows = Rows(X, None, np.arange(0), columns[0].lines, (*table.warnings, *warnings))
+        rows = PreparedRows(X, None, np.arange(0), columns[0].lines, (*table.warnings, *warnings))
         rows = replace(rows, kept=table.as_text(self.keep, "--keep"))
         return self._with_target(rows, found.get(schema.target or ""))
 
-    def _libsvm(self, content: SparseRows, schema: SparseSchema) -> Rows:
+    def _libsvm(self, content: SparseRows, schema: SparseSchema) -> PreparedRows:
         given, warnings = self.options.first_index, []
         first = schema.first_index if given is None else given
         skips_zero = schema.first_index == 0 and 0 not in schema.indices
@@ -117,10 +134,12 @@ class RowReader:
                 "If the model was trained on indices from 1, give --first-index 0."
             )
             unseen = sparse.hstack([unseen, content.X[:, :1]], format="csr")
-        rows = Rows(X, None, np.arange(0), content.lines, tuple(warnings), unseen if unseen.nnz else None)
+        rows = PreparedRows(
+            X, None, np.arange(0), content.lines, tuple(warnings), unseen if unseen.nnz else None
+        )
         return self._with_target(rows, content.labels)
 
-    def _with_target(self, rows: Rows, target: Column | None) -> Rows:
+    def _with_target(self, rows: PreparedRows, target: Column | None) -> PreparedRows:
         """The rows scaled, and with the targets of those that have one."""
         own = self.preparation
         rows = replace(rows, X=own.scaling.apply(rows.X))

@@ -1,32 +1,170 @@
-"""Named columns, from delimited text, a data frame or one of scikit-learn's bundled sets."""
+"""One column of a table, with each cell read as a number, a word or a missing value.
 
-import io
+Text is cleaned once for each distinct value, never once for each cell.
+"""
+
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from itertools import compress
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn import datasets
 
-from dualsvm._util.arrays import Ints
-from dualsvm.data import limits
-from dualsvm.data.column import Column
-from dualsvm.data.layout import Layout, find_layout
-from dualsvm.data.options import FormatOptions
-from dualsvm.data.words import counted, fold, listing, quote
+from dualsvm._util.arrays import Floats, Ints, Mask
+from dualsvm.data.words import fold, listing, number_text, quote
 from dualsvm.errors import InputError
+
+_GROUP_MARKS = {".": "[, \u00a0\u202f']", ",": "[. \u00a0\u202f']"}
+_AMOUNT = re.compile(r"[-+]?[$€£¥] ?[-+]?[\d.,]+|[-+]?[\d., ]+[%$€£¥]|\([\d.,]+\)")
+_QUOTED_NUMBER = re.compile(
+    r"""[=b]?\\?['"`´‘’‚“”„«»]+ *[-+−]?[.,]?\d[\d., ]*([eE][-+]?\d+)?[\\'"`´‘’“”«»]*"""
+)
+
+
+def number_pattern(decimal: str) -> str:
+    """A regular expression for a number with this decimal mark, and perhaps marks between thousands."""
+    mark = re.escape(decimal)
+    whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{_GROUP_MARKS[decimal]}[0-9]{{3}})+)"
+    return f"[-+−]?(?:{whole}(?:{mark}[0-9]*)?|{mark}[0-9]+)(?:[eE][-+]?[0-9]+)?"
+
+
+@dataclass(frozen=True)
+class Column:
+    """Cell i is ``numbers[i]`` unless NaN, or ``words[codes[i]]`` unless its code is −1, or missing."""
+
+    name: str
+    numbers: Floats
+    codes: Ints
+    words: list[str]
+    lines: Ints
+    """Where each cell is in the file, counted from 1."""
+    line_noun: str = "Line"
+    na_words: tuple[str, ...] = ()
+    """The marks of a missing value that occur in it and could as well be words, as NA could."""
+
+    @classmethod
+    def parse(
+        cls, name: str, cells: "pd.Series[Any]", lines: Ints, na_values: tuple[str, ...], decimal: str = "."
+    ) -> Self:
+        """Sort ``cells``, which pandas read as numbers or left as text, into the three kinds."""
+        if cells.dtype.kind in "iuf":
+            numbers = cells.to_numpy(dtype=float, na_value=np.nan)
+            markers = [float(value) for value in na_values if re.fullmatch(r"-?\d+(\.\d+)?", value)]
+            if markers:
+                numbers = np.where(np.isin(numbers, markers), np.nan, numbers)
+            return cls(name, numbers, np.broadcast_to(-1, len(cells)), [], lines)
+        codes, distinct = pd.factorize(cells)
+        text = pd.Series(distinct.astype(str), dtype=str).str.strip()
+        present = ~text.isin(["", *na_values]).to_numpy()
+        is_number = text.str.fullmatch(number_pattern(decimal)).to_numpy(dtype=bool) & present
+        digits = text[is_number].str.replace(_GROUP_MARKS[decimal], "", regex=True)
+        # The spare last entry is what the code −1, an empty cell, picks.
+        values, word_codes = np.full(len(text) + 1, np.nan), np.full(len(text) + 1, -1)
+        values[:-1][is_number] = digits.str.replace(",", ".").str.replace("−", "-").astype(float)
+        is_word = present & ~is_number
+        word_codes[:-1][is_word] = np.arange(is_word.sum())
+        na_words = tuple(filter(str.isalpha, text[~present].unique()))
+        return cls(name, values[codes], word_codes[codes], text[is_word].tolist(), lines, na_words=na_words)
+
+    @property
+    def missing(self) -> Mask:
+        """Which cells have no value."""
+        return np.asarray(np.isnan(self.numbers) & (self.codes < 0))
+
+    def take(self, rows: Ints) -> Self:
+        """The column cut down to ``rows``, which are distinct and in order."""
+        if len(rows) == len(self.numbers):
+            return self
+        return replace(self, numbers=self.numbers[rows], codes=self.codes[rows], lines=self.lines[rows])
+
+    def without(self, words: Collection[str]) -> Self:
+        """The column with the cells that hold one of ``words`` missing."""
+        if not words or not self.words:
+            return self
+        stays = np.array([word not in words for word in self.words])
+        codes = np.r_[np.where(stays, np.cumsum(stays) - 1, -1), -1][self.codes]
+        return replace(self, codes=codes, words=list(compress(self.words, stays)))
+
+    def place(self, row: int) -> str:
+        """Where a cell is, to start a message with."""
+        return f"{self.line_noun} {self.lines[row]}, column {quote(self.name)}"
+
+    def is_numeric(self) -> bool:
+        """Whether it was meant to hold numbers: half of its cells, or of its distinct values, are such."""
+        if not self.words:
+            return True
+        numbers = self.numbers[~np.isnan(self.numbers)]
+        return bool(
+            len(numbers) >= np.count_nonzero(self.codes >= 0)
+            or len(pd.unique(numbers)) > len(self.words)
+            or all(_AMOUNT.fullmatch(word) for word in self.words)
+            or 2 * sum(bool(_QUOTED_NUMBER.fullmatch(word)) for word in self.words) >= len(self.words)
+        )
+
+    def as_numbers(self, remedy: str = "Correct the cell.") -> Floats:
+        """The values, NaN where missing. A word or an infinity is an error."""
+        if self.words and (strays := np.flatnonzero(self.codes >= 0)).size:
+            word = self.words[self.codes[strays[0]]]
+            others = f" (nor are {len(strays) - 1:,} more in this column)" if len(strays) > 1 else ""
+            if re.fullmatch(r"[-+]?\d*[.,]\d+", word):
+                remedy = "Use one decimal mark throughout, and name it with --decimal."
+            elif _QUOTED_NUMBER.fullmatch(word):
+                remedy = "Delete the quotes around the numbers, or name the column in --categorical."
+            elif _AMOUNT.fullmatch(word):
+                remedy = "Write plain numbers, with no currency, per cent sign or brackets."
+            elif strays.tolist() == [0]:
+                remedy += " If the header has two lines, delete one, or pass over the first with --skip-rows."
+            raise InputError(f"{self.place(strays[0])}: {quote(word)} is not a number{others}. {remedy}")
+        if (infinite := np.flatnonzero(np.isinf(self.numbers))).size:
+            raise InputError(f"{self.place(infinite[0])}: the number is infinite. Correct the cell.")
+        return self.numbers
+
+    def factorize(self) -> tuple[Ints, list[str]]:
+        """Each cell's position (−1 if missing) in a list of the values that occur, all as text."""
+        if (long := np.flatnonzero(np.abs(self.numbers) >= 2**53)).size:
+            raise InputError(
+                f"{self.place(long[0])}: the number is too long to be told from its neighbours. "
+                "Put a letter before each code, so that it is read as text."
+            )
+        number_codes, numbers = pd.factorize(self.numbers)
+        codes = np.where(number_codes >= 0, number_codes + len(self.words), self.codes)
+        texts = self.words + [number_text(number) for number in numbers]
+        used = np.unique(codes[codes >= 0])
+        return np.where(codes < 0, -1, np.searchsorted(used, codes)), [texts[code] for code in used]
+
+    def match(self, categories: tuple[str, ...], keep_case: bool) -> tuple[Ints, list[str]]:
+        """Each cell's position in ``categories`` followed by the unknown values, and those values."""
+        codes, texts = self.factorize()
+        position = {fold(category, keep_case): index for index, category in enumerate(categories)}
+        unknown: list[str] = []
+        found = []
+        for text in texts:
+            key = fold(text, keep_case)
+            if key not in position:
+                position[key] = len(categories) + len(unknown)
+                unknown.append(text)
+            found.append(position[key])
+        return np.array([*found, -1])[codes], unknown
+
+
+def check_complete(columns: list[Column], remedy: str) -> None:
+    """Raise an error that names the first missing value, if there is one."""
+    if gaps := [column for column in columns if column.missing.any()]:
+        first, total = min(gaps, key=lambda c: c.missing.argmax()), sum(c.missing.sum() for c in gaps)
+        others = f" (the first of {total:,})" if total > 1 else ""
+        raise InputError(f"{first.place(int(first.missing.argmax()))}: a value is missing{others}. {remedy}")
+
+
+# Named columns, from delimited text, a data frame or one of scikit-learn's bundled sets.
 
 BUNDLED = ("iris", "wine", "breast_cancer", "digits", "diabetes")
 NAMELESS_INDEX = "(index)"
 """The name of a first column whose header cell is empty."""
-_RAGGED = "Put quotes around a cell that holds the delimiter, or name the delimiter with --delimiter."
-# Since 3.1, pandas rounds correctly by default and warns of this option.
-_PANDAS = tuple(int(part) for part in pd.__version__.split(".")[:2])
-_EXACT_FLOATS: dict[str, Any] = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
 
 
 @dataclass(frozen=True)
@@ -89,42 +227,6 @@ class Table:
         return replace(self, columns=self.columns[:count])
 
 
-def read_delimited(
-    text: str, options: FormatOptions, na_values: tuple[str, ...], expected: Collection[str] | None
-) -> Table:
-    """CSV, TSV and their kin. ``expected`` are the columns that a model needs, if the file is for one."""
-    layout = find_layout(text, options, na_values, expected)
-    body = text.split("\n", layout.start)[-1].encode(errors="replace")
-    lines, counts, rows = _measure_rows(body, layout)
-    limits.check_table_size(len(lines), width := max(layout.width, counts.max()))
-    frame = _parse(body, layout, width, lines, na_values)
-    columns = [
-        Column.parse(name, cells, lines, na_values, layout.decimal).take(rows)
-        for name, (_, cells) in zip(_distinct_names(layout.header or [], width), frame.items(), strict=True)
-    ]
-    for surplus in columns[layout.width :]:
-        if (long := surplus.lines[~surplus.missing]).size:
-            raise InputError(f"Line {long[0]} has more than the table's {layout.width} cells. {_RAGGED}")
-    details = {"delimiter": layout.delimiter, "decimal": layout.decimal, "title_lines": layout.titles}
-    warnings = [warning for column in columns if (warning := _swallowed_rows(column, layout))]
-    if layout.titles and layout.header is None:
-        above = counted(layout.titles, "short line")
-        warnings.append(f"Took {above} at the top for a title. If that is data, give --skip-rows 0.")
-
-    def as_written(position: int) -> "pd.Series[Any]":
-        return _parse(body, replace(layout, text_columns={position}), width, lines, ())[position].iloc[rows]
-
-    kind = "TSV" if layout.delimiter == "\t" else "CSV"
-    table = Table(columns[: layout.width], kind, layout.header is not None, details, warnings, (), as_written)
-    if (short := rows[counts[rows] < len(table.trimmed().columns)]).size:  # pandas pads them without a word.
-        others = f" (as do {len(short) - 1:,} more)" if len(short) > 1 else ""
-        warnings.append(
-            f"Line {lines[short[0]]} has too few cells{others}, so its last ones count as missing. "
-            "If an earlier cell is the absent one, mark its place."
-        )
-    return table
-
-
 def read_bundled(name: str | None, na_values: tuple[str, ...]) -> Table:
     """One of ``BUNDLED``, with class names for labels. None is the worked example."""
     bunch = getattr(datasets, f"load_{name or 'iris'}")(as_frame=True)
@@ -139,7 +241,7 @@ def from_frame(
 ) -> Table:
     """A data frame's columns. Messages call its format ``kind``, and a row ``noun`` with one of ``lines``."""
     rows = np.arange(1, len(frame) + 1) if lines is None else lines
-    names = _distinct_names([str(name).strip() for name in frame.columns], frame.shape[1])
+    names = distinct_names([str(name).strip() for name in frame.columns], frame.shape[1])
     columns = [
         replace(Column.parse(name, cells, rows, na_values), line_noun=noun)
         for name, (_, cells) in zip(names, frame.items(), strict=True)
@@ -147,61 +249,7 @@ def from_frame(
     return Table(columns, kind, cells=lambda position: frame.iloc[:, position])
 
 
-def _parse(body: bytes, layout: Layout, width: int, lines: Ints, na_values: tuple[str, ...]) -> pd.DataFrame:
-    # A text column keeps its marks of a missing value, so that messages can name them.
-    by_column: Any = {i: [""] if i in layout.text_columns else ["", *na_values] for i in range(width)}
-    try:
-        frame: pd.DataFrame = pd.read_csv(
-            io.BytesIO(body),
-            sep=r"\s+" if layout.delimiter == " " else layout.delimiter,
-            quotechar=layout.quote,
-            decimal=layout.decimal,
-            header=None,
-            names=list(range(width)),
-            index_col=False,
-            dtype=dict.fromkeys(layout.text_columns, str),
-            na_values=by_column,
-            keep_default_na=False,
-            skipinitialspace=True,
-            skip_blank_lines=False,  # So that a row's position gives its line.
-            low_memory=False,
-            **_EXACT_FLOATS,
-        )
-    except pd.errors.ParserError as error:
-        if found := re.search(r"string starting at row (\d+)", str(error)):
-            line = lines[int(found[1])]
-            raise InputError(f"Line {line} opens a quote that is never closed. Close it.") from None
-        if "out of memory" in str(error):
-            raise MemoryError from error
-        raise InputError(f"It is not a table ({str(error).strip()}). {_RAGGED}") from None
-    return frame
-
-
-def _measure_rows(body: bytes, layout: Layout) -> tuple[Ints, Ints, Ints]:
-    """Each row's line and number of cells, and which rows hold anything: NA does, and bare delimiters do not."""
-    mark, delimiters = layout.quote, " \t" if layout.delimiter == " " else layout.delimiter
-    if mark.encode() in body:  # Within quotes, a line end becomes CR and a delimiter a letter.
-        cell = f"(?<![^\n{re.escape(delimiters)}]) *+{mark}(?:[^{mark}]++|{mark}{mark})*+{mark}"
-        inside = bytes.maketrans(f"\n{delimiters}".encode(), b"\r" + b"x" * len(delimiters))
-        body = re.sub(cell.encode(), lambda found: found[0].lstrip(b" ").translate(inside), body)
-    rows, delimiter = body.removesuffix(b"\n").split(b"\n"), layout.delimiter.encode()
-    heights = np.array([row.count(b"\r") + 1 for row in rows])
-    counts = [len(row.split()) if delimiter == b" " else row.count(delimiter) + 1 for row in rows]
-    blanks = f" \t\r\x1a{mark}{delimiters}".encode()
-    filled = np.flatnonzero([bool(row.strip(blanks)) for row in rows])
-    return layout.start + 1 + np.cumsum(heights) - heights, np.array(counts), filled
-
-
-def _swallowed_rows(column: Column, layout: Layout) -> str | None:
-    """A warning if a quoted cell has as many delimiters as whole rows have: two stray quotes make such a cell."""
-    for code, word in enumerate(column.words):
-        if (rows := word.count("\n")) and word.count(layout.delimiter) == rows * (layout.width - 1) > 0:
-            place, held = column.place(int(np.argmax(column.codes == code))), counted(rows, "further row")
-            return f"{place}: the quotes seem to enclose {held}. If a quote is stray, delete it."
-    return None
-
-
-def _distinct_names(header: list[str], width: int) -> list[str]:
+def distinct_names(header: list[str], width: int) -> list[str]:
     names: dict[str, None] = {}
     repeats: Counter[str] = Counter()
     for index in range(width):

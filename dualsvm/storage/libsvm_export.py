@@ -8,8 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from dualsvm._util.arrays import Floats, Ints, Matrix
-from dualsvm.data.preparation import SparseSchema, TableSchema
-from dualsvm.data.scaling import Scaling
+from dualsvm.data.preparation import Scaling, SparseSchema, TableSchema
 from dualsvm.data.words import listing, number_text, quote
 from dualsvm.errors import InputError
 from dualsvm.estimators.one_class import ON_BOUNDARY
@@ -18,8 +17,8 @@ from dualsvm.matrices import dense
 from dualsvm.storage import atomic
 from dualsvm.storage.libsvm_model import KERNEL_TYPES, SVM_TYPES
 from dualsvm.storage.model import Model
+from dualsvm.storage.sklearn_export import weights_as_vectors
 from dualsvm.storage.state import model_name
-from dualsvm.storage.vectors import weights_as_vectors
 
 _KERNEL_REMEDY = "Fit with linear, poly, rbf or sigmoid"
 

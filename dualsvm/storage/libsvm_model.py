@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dualsvm._util.arrays import Floats, Matrix
-from dualsvm.data.libsvm_text import read_libsvm
+from dualsvm.data.libsvm import read_libsvm
 from dualsvm.data.words import counted, quote
 from dualsvm.errors import InputError, warn_caller
 from dualsvm.estimators.decision import DecisionFunction

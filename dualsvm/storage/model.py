@@ -12,11 +12,10 @@ from scipy import sparse
 
 from dualsvm._util.arrays import Floats, Ints, Matrix
 from dualsvm.data import limits
-from dualsvm.data.dataset import Rows
-from dualsvm.data.opening import Source
 from dualsvm.data.options import FormatOptions, Task
-from dualsvm.data.predicting import RowReader
+from dualsvm.data.predicting import PreparedRows, RowReader
 from dualsvm.data.preparation import Preparation, SparseSchema
+from dualsvm.data.sources import Source
 from dualsvm.data.words import counted, fold, listing, number_text
 from dualsvm.errors import InputError
 from dualsvm.problem.kernels import KERNELS, Kernel
@@ -34,7 +33,7 @@ class Predictions:
     """
 
     values: NDArray[Any]
-    rows: Rows
+    rows: PreparedRows
     summary: str | None
     figures: dict[str, Floats] = field(default_factory=dict)
 
@@ -92,7 +91,7 @@ class Model:
         options: FormatOptions | None = None,
         impute: bool | None = None,
         keep: Sequence[str] = (),
-    ) -> Rows:
+    ) -> PreparedRows:
         """A raw file as the estimator's features. With ``impute=None``, training decides on missing values."""
         preparation = self.preparation or self._plain_preparation()
         if impute and self.preparation is None:
@@ -157,7 +156,7 @@ class Model:
             figures = _figures(estimator, X, scores, probabilities)
             return Predictions(values, rows, self._summary(values, rows), figures)
 
-    def _label_warnings(self, rows: Rows) -> list[str]:
+    def _label_warnings(self, rows: PreparedRows) -> list[str]:
         """Classes that the model cannot predict point to other spellings, or to the wrong column."""
         if self.task != "classes" or rows.y is None:
             return []
@@ -169,7 +168,7 @@ class Model:
             f"Their rows count as wrong. The model's are {listing(list(map(str, known)))}."
         ]
 
-    def _summary(self, values: NDArray[Any], rows: Rows) -> str | None:
+    def _summary(self, values: NDArray[Any], rows: PreparedRows) -> str | None:
         if self.task == "none":
             return f"Outliers: {_share(values < 0)}."
         if rows.y is None:

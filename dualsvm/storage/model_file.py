@@ -13,9 +13,8 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
 from dualsvm.data import stored
-from dualsvm.data.opening import errors_named_for
 from dualsvm.data.preparation import Preparation
-from dualsvm.data.source import read_bytes
+from dualsvm.data.sources import errors_named_for, read_bytes
 from dualsvm.errors import InputError, TooLargeError, warn_caller
 from dualsvm.storage import atomic
 from dualsvm.storage.libsvm_model import read_libsvm_model

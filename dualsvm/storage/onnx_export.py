@@ -10,16 +10,14 @@ from sklearn import svm
 
 from dualsvm._util.arrays import Floats
 from dualsvm._util.threads import loading
-from dualsvm.data.scaling import Scaling
+from dualsvm.data.preparation import Scaling
 from dualsvm.data.words import counted, listing
 from dualsvm.errors import InputError, TooLargeError, require_extra
 from dualsvm.matrices import dense
 from dualsvm.storage import atomic
 from dualsvm.storage.libsvm_model import KERNEL_TYPES
 from dualsvm.storage.model import Model
-from dualsvm.storage.sklearn_export import with_preparation
-from dualsvm.storage.sklearn_svm import counterpart
-from dualsvm.storage.vectors import trial_rows
+from dualsvm.storage.sklearn_export import counterpart, trial_rows, with_preparation
 
 _MOST_ENTRIES = 20_000_000
 """The converter makes a Python object of each entry of each vector, zeros too."""

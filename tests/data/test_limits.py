@@ -3,7 +3,7 @@ import tracemalloc
 
 import pytest
 
-from dualsvm.data import limits, source
+from dualsvm.data import limits, sources
 from dualsvm.data.training import read_data
 from dualsvm.errors import TooLargeError
 
@@ -33,7 +33,7 @@ def test_a_refusal_takes_little_memory(save, message):
 
 def test_decompression_stops_at_the_limit_without_keeping_the_content(save, monkeypatch):
     monkeypatch.setattr(limits, "MAX_BYTES", 20_000_000)
-    monkeypatch.setattr(source, "_FIRST_READ", 1000)
+    monkeypatch.setattr(sources, "_FIRST_READ", 1000)
     megabyte = gzip.compress(b"0" * 1_000_000)
     assert peak_while_refusing(save(megabyte * 21), "larger than the limit") < 2e6
-    assert len(source.read_bytes(save(megabyte * 20))) == 20_000_000
+    assert len(sources.read_bytes(save(megabyte * 20))) == 20_000_000

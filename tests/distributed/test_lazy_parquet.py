@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from dualsvm import InputError
-from dualsvm.data.lazy_parquet import read_lazily
+from dualsvm.data.dask_parquet import read_lazily
 from dualsvm.data.options import DataOptions
 from dualsvm.data.training import read_data
 

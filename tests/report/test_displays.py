@@ -8,7 +8,6 @@ from sklearn.preprocessing import StandardScaler
 
 from dualsvm import SVC, SVR, InputError, NuSVR, OneClassSVM
 from dualsvm.plot import MarginDisplay, PathDisplay
-from dualsvm.report.plots import margins
 
 pytest.importorskip("matplotlib").use("agg")
 pyplot = pytest.importorskip("matplotlib.pyplot")
@@ -107,7 +106,7 @@ def test_flat_data_is_drawn_whole(rows):
 
 
 def test_a_large_set_is_sampled_and_says_so(monkeypatch):
-    monkeypatch.setattr(margins, "MOST_ROWS", 30)
+    monkeypatch.setattr("dualsvm.plot.MOST_ROWS", 30)
     display = drawn(SVC(), X, y)
     assert len(places(display.points_)) == 30
     assert "30 random rows of 100" in display.note

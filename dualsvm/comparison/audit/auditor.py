@@ -23,8 +23,8 @@ from dualsvm.comparison.audit.result import Audit
 from dualsvm.comparison.audit.support import is_from_libsvm_file, support_rows
 from dualsvm.comparison.audit.wrappers import Fitted, innermost
 from dualsvm.comparison.plan import check_fit_params, within
-from dualsvm.data.opening import Source
 from dualsvm.data.options import FormatOptions
+from dualsvm.data.sources import Source
 from dualsvm.errors import BackendError, InfeasibleError, InputError
 from dualsvm.estimators.options import ModelOptions
 from dualsvm.estimators.parameters import check_parameters, input_errors

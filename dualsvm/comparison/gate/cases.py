@@ -16,10 +16,9 @@ from typing import Any
 import msgspec
 
 from dualsvm.comparison.plan import Study, model_name, within
-from dualsvm.data.dataset import Dataset
 from dualsvm.data.options import DataOptions, Task
 from dualsvm.data.table import BUNDLED
-from dualsvm.data.training import read_data
+from dualsvm.data.training import Dataset, read_data
 from dualsvm.data.words import quote
 from dualsvm.errors import InputError
 from dualsvm.estimators.options import ModelOptions

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from dualsvm._util.threads import loading
 from dualsvm.comparison.document import plain_values
-from dualsvm.data.dataset import Dataset
+from dualsvm.data.training import Dataset
 
 
 def fingerprint(data: Dataset) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from dualsvm.comparison.gate.cases import BUILTIN, EXAMPLE, OPTION_TYPES, Case, check_key, locate, typed
 from dualsvm.comparison.plan import within
 from dualsvm.data.options import DataOptions
-from dualsvm.data.source import decode
+from dualsvm.data.sources import decode
 from dualsvm.data.words import quote
 from dualsvm.errors import InputError, TooLargeError
 from dualsvm.estimators.options import ModelOptions, kernel_options

@@ -1,18 +1,23 @@
 """Finding a delimited file's layout from its first lines: delimiter, titles, decimal mark and header."""
 
 import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+import pandas as pd
+
+from dualsvm._util.arrays import Ints
 from dualsvm.data import limits
-from dualsvm.data.column import number_pattern
 from dualsvm.data.options import FormatOptions
-from dualsvm.data.words import fold, quote
+from dualsvm.data.table import Column, Table, distinct_names, number_pattern
+from dualsvm.data.words import counted, fold, quote
 from dualsvm.errors import InputError
 
 _NUMBERS = {mark: re.compile(number_pattern(mark)) for mark in ".,"}
@@ -20,6 +25,12 @@ _SINGLY_QUOTED = re.compile(r"(?<![^\s,;|])'[-+−]?[.,]?\d[\d.,]*(?:[eE][-+]?\d
 _DOUBLY_QUOTED = re.compile(r'(?:^|[\t,;|]) *"')
 _HEAD_LINES, _HEAD_CHARACTERS, _FEWEST_HEAD_LINES = 500, 200_000, 10
 _LATER_CELLS = 100_000
+
+
+_RAGGED = "Put quotes around a cell that holds the delimiter, or name the delimiter with --delimiter."
+# Since 3.1, pandas rounds correctly by default and warns of this option.
+_PANDAS = tuple(int(part) for part in pd.__version__.split(".")[:2])
+_EXACT_FLOATS: dict[str, Any] = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
 
 
 class _Record(NamedTuple):
@@ -228,3 +239,93 @@ def _is_index(cells: list[str]) -> bool:
 def _commonest(counts: Iterable[int]) -> int:
     tally = Counter(counts)
     return max(tally, key=lambda count: (tally[count], count))
+
+
+def read_delimited(
+    text: str, options: FormatOptions, na_values: tuple[str, ...], expected: Collection[str] | None
+) -> Table:
+    """CSV, TSV and their kin. ``expected`` are the columns that a model needs, if the file is for one."""
+    layout = find_layout(text, options, na_values, expected)
+    body = text.split("\n", layout.start)[-1].encode(errors="replace")
+    lines, counts, rows = _measure_rows(body, layout)
+    limits.check_table_size(len(lines), width := max(layout.width, counts.max()))
+    frame = _parse(body, layout, width, lines, na_values)
+    columns = [
+        Column.parse(name, cells, lines, na_values, layout.decimal).take(rows)
+        for name, (_, cells) in zip(distinct_names(layout.header or [], width), frame.items(), strict=True)
+    ]
+    for surplus in columns[layout.width :]:
+        if (long := surplus.lines[~surplus.missing]).size:
+            raise InputError(f"Line {long[0]} has more than the table's {layout.width} cells. {_RAGGED}")
+    details = {"delimiter": layout.delimiter, "decimal": layout.decimal, "title_lines": layout.titles}
+    warnings = [warning for column in columns if (warning := _swallowed_rows(column, layout))]
+    if layout.titles and layout.header is None:
+        above = counted(layout.titles, "short line")
+        warnings.append(f"Took {above} at the top for a title. If that is data, give --skip-rows 0.")
+
+    def as_written(position: int) -> "pd.Series[Any]":
+        return _parse(body, replace(layout, text_columns={position}), width, lines, ())[position].iloc[rows]
+
+    kind = "TSV" if layout.delimiter == "\t" else "CSV"
+    table = Table(columns[: layout.width], kind, layout.header is not None, details, warnings, (), as_written)
+    if (short := rows[counts[rows] < len(table.trimmed().columns)]).size:  # pandas pads them without a word.
+        others = f" (as do {len(short) - 1:,} more)" if len(short) > 1 else ""
+        warnings.append(
+            f"Line {lines[short[0]]} has too few cells{others}, so its last ones count as missing. "
+            "If an earlier cell is the absent one, mark its place."
+        )
+    return table
+
+
+def _parse(body: bytes, layout: Layout, width: int, lines: Ints, na_values: tuple[str, ...]) -> pd.DataFrame:
+    # A text column keeps its marks of a missing value, so that messages can name them.
+    by_column: Any = {i: [""] if i in layout.text_columns else ["", *na_values] for i in range(width)}
+    try:
+        frame: pd.DataFrame = pd.read_csv(
+            io.BytesIO(body),
+            sep=r"\s+" if layout.delimiter == " " else layout.delimiter,
+            quotechar=layout.quote,
+            decimal=layout.decimal,
+            header=None,
+            names=list(range(width)),
+            index_col=False,
+            dtype=dict.fromkeys(layout.text_columns, str),
+            na_values=by_column,
+            keep_default_na=False,
+            skipinitialspace=True,
+            skip_blank_lines=False,  # So that a row's position gives its line.
+            low_memory=False,
+            **_EXACT_FLOATS,
+        )
+    except pd.errors.ParserError as error:
+        if found := re.search(r"string starting at row (\d+)", str(error)):
+            line = lines[int(found[1])]
+            raise InputError(f"Line {line} opens a quote that is never closed. Close it.") from None
+        if "out of memory" in str(error):
+            raise MemoryError from error
+        raise InputError(f"It is not a table ({str(error).strip()}). {_RAGGED}") from None
+    return frame
+
+
+def _measure_rows(body: bytes, layout: Layout) -> tuple[Ints, Ints, Ints]:
+    """Each row's line and number of cells, and which rows hold anything: NA does, and bare delimiters do not."""
+    mark, delimiters = layout.quote, " \t" if layout.delimiter == " " else layout.delimiter
+    if mark.encode() in body:  # Within quotes, a line end becomes CR and a delimiter a letter.
+        cell = f"(?<![^\n{re.escape(delimiters)}]) *+{mark}(?:[^{mark}]++|{mark}{mark})*+{mark}"
+        inside = bytes.maketrans(f"\n{delimiters}".encode(), b"\r" + b"x" * len(delimiters))
+        body = re.sub(cell.encode(), lambda found: found[0].lstrip(b" ").translate(inside), body)
+    rows, delimiter = body.removesuffix(b"\n").split(b"\n"), layout.delimiter.encode()
+    heights = np.array([row.count(b"\r") + 1 for row in rows])
+    counts = [len(row.split()) if delimiter == b" " else row.count(delimiter) + 1 for row in rows]
+    blanks = f" \t\r\x1a{mark}{delimiters}".encode()
+    filled = np.flatnonzero([bool(row.strip(blanks)) for row in rows])
+    return layout.start + 1 + np.cumsum(heights) - heights, np.array(counts), filled
+
+
+def _swallowed_rows(column: Column, layout: Layout) -> str | None:
+    """A warning if a quoted cell has as many delimiters as whole rows have: two stray quotes make such a cell."""
+    for code, word in enumerate(column.words):
+        if (rows := word.count("\n")) and word.count(layout.delimiter) == rows * (layout.width - 1) > 0:
+            place, held = column.place(int(np.argmax(column.codes == code))), counted(rows, "further row")
+            return f"{place}: the quotes seem to enclose {held}. If a quote is stray, delete it."
+    return None

@@ -13,16 +13,12 @@ import numpy as np
 import pandas as pd
 
 from dualsvm._util.arrays import Floats
-from dualsvm.data.column import Column, check_complete
-from dualsvm.data.dataset import Dataset
-from dualsvm.data.opening import errors_named_for
 from dualsvm.data.options import TEXT_ONLY, DataOptions, Task
-from dualsvm.data.preparation import Preparation, TableSchema
-from dualsvm.data.roles import assign_roles
-from dualsvm.data.scaling import Scaling
-from dualsvm.data.table import Table, from_frame
-from dualsvm.data.target import read_target
-from dualsvm.data.training import NO_COMPLETE_ROW, TrainingReader
+from dualsvm.data.preparation import Preparation, Scaling, TableSchema
+from dualsvm.data.roles import assign_roles, read_target
+from dualsvm.data.sources import errors_named_for
+from dualsvm.data.table import Column, Table, check_complete, from_frame
+from dualsvm.data.training import NO_COMPLETE_ROW, Dataset, TrainingReader
 from dualsvm.data.words import quote
 from dualsvm.errors import InputError, require_extra
 

@@ -1,5 +1,6 @@
 """The search on a data file, with imputation and scaling learnt inside each fold."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,16 +11,26 @@ from joblib import effective_n_jobs
 from sklearn.model_selection import KFold, LeaveOneOut, StratifiedKFold
 
 from dualsvm._util.arrays import Floats
-from dualsvm.comparison.plan import named_infinity, parameters_of
-from dualsvm.data.dataset import Dataset
-from dualsvm.errors import InputError
+from dualsvm.data.options import DataOptions
+from dualsvm.data.sources import is_parquet
+from dualsvm.data.training import Dataset, Description, read_data
+from dualsvm.errors import InputError, warn_caller
+from dualsvm.estimators.options import ModelOptions, flag_of
+from dualsvm.estimators.parameters import check_parameters, settings_of
+from dualsvm.estimators.specs import MODELS
 from dualsvm.matrices import all_finite
+from dualsvm.problem.kernels import KERNELS
 from dualsvm.selection import results
 from dualsvm.selection.cross_validation import cross_validated
 from dualsvm.selection.folds import Rows, Split
 from dualsvm.selection.paths import Judge, Outcome
 from dualsvm.selection.scoring import Scorer, score_reader
 from dualsvm.selection.workers import run_all
+from dualsvm.storage import atomic
+from dualsvm.storage.diagnosis import warn_of_constant_class
+from dualsvm.storage.model import Model
+from dualsvm.storage.model_file import write_model
+from dualsvm.storage.state import unfitted
 
 Folds = int | Literal["loo"]
 
@@ -56,7 +67,11 @@ class Selection:
 
     def to_dict(self) -> dict[str, Any]:
         candidates = [
-            {**vars(each), "params": named_infinity(each.params), "mean": each.mean}
+            {
+                **vars(each),
+                "params": {k: "inf" if v == np.inf else v for k, v in each.params.items()},
+                "mean": each.mean,
+            }
             for each in self.candidates
         ]
         return {"folds": self.folds, "metric": self.metric, "best": self.best, "candidates": candidates}
@@ -80,7 +95,9 @@ def cross_validate(estimators: Sequence[Any], data: Dataset, folds: Folds, scori
     outcomes = _outcomes(estimators, data, rows, folds, scorer)
     means, candidates = results.mean_scores(outcomes).round(12), []
     for estimator, row in zip(estimators, outcomes, strict=True):
-        own, failure = parameters_of(estimator), next((each.failure for each in row if each.failure), None)
+        used = (*estimator.spec.parameters, *rows.training.kernel.parameters)
+        own = {name: getattr(estimator, name) for name in used}
+        failure = next((each.failure for each in row if each.failure), None)
         params: dict[str, Any] = {
             name: own[name] for name in ("C" if "C" in own else "nu", "gamma") if name in own
         }
@@ -159,3 +176,76 @@ def _pooled(outcomes: list[Outcome], rows: Rows, scorer: Scorer) -> Outcome:
     scores = np.vstack([each.score for each in outcomes])
     score = scorer(score_reader(rows.model, rows.training), scores, rows.y, None)
     return Outcome(score, certified=all(each.certified for each in outcomes))
+
+
+# From a data file to a model file.
+
+
+@dataclass(frozen=True)
+class FileFit:
+    """A fitted estimator, with where it was written, how its data was read and how it was chosen."""
+
+    output: str
+    description: Description
+    feature_names: Sequence[str]
+    estimator: Any
+    selection: Selection | None
+    seconds: float
+
+
+def fit_file(
+    source: str,
+    output: str,
+    data_options: DataOptions,
+    options: ModelOptions,
+    solver: dict[str, Any],
+    folds: Folds | None = None,
+    on_cluster: bool = False,
+    scoring: str | None = None,
+) -> FileFit:
+    """Read, choose by cross-validation if ``folds`` is given, fit, and write the model.
+
+    Args:
+        source: The data.
+        output: The model file. It is checked before the work, and written even if the fit is not certified.
+        data_options: How to read the data.
+        options: The model, or a grid of them.
+        solver: Further parameters of the estimator, such as ``backend`` and ``tol``.
+        folds: The number of folds, or ``"loo"``.
+        on_cluster: Whether a Dask client is active, so that Parquet data can stay on its workers.
+        scoring: The name of the scorer that chooses.
+    """
+    # Whatever can be refused is refused before any data is read.
+    kernel = KERNELS[options.kernel]
+    if folds is None and max(len(options.C), len(options.gamma)) > 1:
+        raise InputError(
+            "Several values of -C or --gamma need --cv K to choose among them. Add it, or give one."
+        )
+    if kernel.is_precomputed and (data_options.scale != "none" or data_options.sample):
+        raise InputError("--scale and --sample would spoil a precomputed kernel. Leave them out.")
+    if unused := set(solver) - set(unfitted(options.model).get_params()):
+        raise InputError(f"--model {options.model} has no use for {flag_of(min(unused))}. Leave it out.")
+    check_parameters(solver)
+    settings_of(unfitted(options.model, **solver).get_params())
+    atomic.check_apart(source, output)
+    atomic.check_writable(output)
+
+    suits_dask = kernel.is_linear and MODELS[options.model].fits_on_dask and folds is None
+    if on_cluster and suits_dask and is_parquet(source):
+        from dualsvm.data.dask_parquet import read_lazily
+
+        data: Any = read_lazily(source, data_options, options.task)
+    else:
+        data = read_data(source, data_options, options.task, kernel.is_precomputed)
+    for message in data.warnings:
+        warn_caller(message)
+    labels = None if options.class_weight in (None, "balanced") else np.asarray(data.y)
+    estimators = [each.set_params(**solver) for each in options.estimators(data.feature_names, labels)]
+    began = time.perf_counter()
+    selection = None if folds is None else cross_validate(estimators, data, folds, scoring)
+    estimator = estimators[selection.best if selection else 0].fit(data.X, data.y)
+    seconds = time.perf_counter() - began
+    model = Model(estimator, data.preparation, data.positions)
+    write_model(model, output)
+    warn_of_constant_class(model, data.X, data.y)
+    return FileFit(output, data.description, data.feature_names, estimator, selection, seconds)

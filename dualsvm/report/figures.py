@@ -9,15 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm.data.dataset import Dataset
+from dualsvm.data.training import Dataset
 from dualsvm.errors import InputError
 from dualsvm.estimators.options import ModelOptions
 from dualsvm.estimators.path import c_path
-from dualsvm.fitting.selection import Selection
-from dualsvm.report.plots import style
-from dualsvm.report.plots.margins import MarginDisplay
-from dualsvm.report.plots.path import DEFAULT_CS, PANEL_SIZE, PathDisplay
-from dualsvm.report.plots.search import SearchDisplay
+from dualsvm.plot import DEFAULT_CS, PANEL_SIZE, MarginDisplay, PathDisplay, SearchDisplay
+from dualsvm.report import style
+from dualsvm.selection.from_file import Selection
 from dualsvm.storage import atomic
 
 FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")

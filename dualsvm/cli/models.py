@@ -1,0 +1,287 @@
+"""``dualsvm fit``."""
+
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from dualsvm._util.progress import showing_progress
+from dualsvm.cli.messages import BAD_ANSWER, say, warn
+from dualsvm.cli.options import DATA_HELP, MODEL_HELP, flag, raw_options, split_names
+from dualsvm.data.options import DataOptions, FormatOptions
+from dualsvm.errors import InputError
+from dualsvm.estimators.distributed.cluster import on_cluster
+from dualsvm.estimators.options import ModelOptions
+
+_search, _solver = partial(flag, panel="Search"), partial(flag, panel="Solver")
+
+
+def fit(
+    data: Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)],
+    output: Annotated[str, typer.Option("-o", "--output", metavar="MODEL", help="The model file to write.")],
+    model: ModelOptions,
+    reading: DataOptions,
+    probability: Annotated[
+        bool, flag("--probability", "", "Also fit what 'predict --probabilities' needs.")
+    ] = False,
+    cv: Annotated[
+        str | None,
+        _search("--cv", "K|loo", "Choose among the -C and --gamma values by K folds, or by leave-one-out."),
+    ] = None,
+    scoring: Annotated[
+        str | None, _search("--scoring", "NAME", "A scorer of scikit-learn's. Default: accuracy, or rmse.")
+    ] = None,
+    plot: Annotated[
+        Path | None, _search("--plot", "FILE", "Draw the scores as a heat map: .png, .svg, .pdf or .jpg.")
+    ] = None,
+    as_json: Annotated[bool, flag("--json", "", "Print the summary as JSON.")] = False,
+    backend: Annotated[
+        str | None, _solver("--backend", "NAME", "See 'dualsvm backends'. Default: auto.")
+    ] = None,
+    tol: Annotated[float | None, _solver("--tol", "T", "The relative gap to prove. Default: 1e-6.")] = None,
+    time_limit: Annotated[float | None, _solver("--time-limit", "S", "Seconds for each fit.")] = None,
+    option: Annotated[
+        list[str] | None, _solver("--option", "BACKEND.KEY=VALUE", "A backend's own option. Repeatable.")
+    ] = None,
+    cache_size: Annotated[
+        float | None, _solver("--cache-size", "MB", "Memory for the kernel. Default: 200.")
+    ] = None,
+    jobs: Annotated[
+        int | None, _solver("--jobs", "N", "The most folds or class pairs at once; -1 for all cores.")
+    ] = None,
+    scheduler: Annotated[str | None, _solver("--scheduler", "ADDRESS", "Run on this Dask cluster.")] = None,
+) -> None:
+    """Fit and certify a model, and write it to a file. Exits with 1 if the fit is not certified."""
+    from joblib import parallel_config
+
+    from dualsvm.report import figures, terminal
+    from dualsvm.report.fit import fit_document, fit_summary
+    from dualsvm.selection.from_file import fit_file
+    from dualsvm.storage import atomic
+
+    if jobs == 0:
+        raise InputError("--jobs must be 1 or more, or -1 for all cores, not 0.")
+    if cv is None and (scoring is not None or plot):
+        raise InputError(
+            f"{'--plot' if plot else '--scoring'} needs --cv K or --cv loo. Add one, or leave it out."
+        )
+    folds = None if cv is None else _folds(cv)
+    if plot:
+        if plot.resolve() == Path(output).resolve():
+            raise InputError("--plot and -o name the same file. Give each its own.")
+        atomic.check_apart(data, plot)
+        figures.check_destination(plot)
+    named = {"backend": backend, "tol": tol, "time_limit": time_limit, "cache_size": cache_size}
+    solver: dict[str, Any] = {name: value for name, value in named.items() if value is not None}
+    if probability:
+        solver["probability"] = True
+    if option:
+        solver["backend_options"] = raw_options(option)
+    with (
+        on_cluster(scheduler),
+        nullcontext() if jobs is None else parallel_config(n_jobs=jobs),
+        showing_progress(),
+    ):
+        fitted = fit_file(data, output, reading, model, solver, folds, scheduler is not None, scoring)
+    if plot and fitted.selection:
+        figures.save(figures.search_figure(fitted.selection), plot)
+    if as_json:
+        terminal.show_json(fit_document(fitted))
+    else:
+        terminal.show(fit_summary(fitted))
+    raise typer.Exit(0 if fitted.estimator.certificate_.certified else BAD_ANSWER)
+
+
+def _folds(text: str) -> int | Literal["loo"]:
+    if text.lower() == "loo":
+        return "loo"
+    try:
+        return int(text)
+    except ValueError:
+        raise InputError(f"--cv must be a number of folds, or loo, not {text!r}.") from None
+
+
+# ``dualsvm predict``.
+
+Missing = Annotated[
+    str | None, flag("--missing", "ACTION", "For missing values: error or impute. Default: as in training.")
+]
+
+
+def predict(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)],
+    data: Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)],
+    reading: FormatOptions,
+    missing: Missing = None,
+    scores: Annotated[bool, flag("--scores", "", "Write CSV, with the decision values.")] = False,
+    probabilities: Annotated[
+        bool,
+        flag("--probabilities", "", "Write CSV, with each class's probability. Needs fit --probability."),
+    ] = False,
+    keep: Annotated[
+        list[str] | None, flag("--keep", "A,B", "Write CSV, with these columns of DATA, such as an ID.")
+    ] = None,
+) -> None:
+    """Print a prediction for each row. If the file has targets, the accuracy or error goes to stderr."""
+    from dualsvm.comparison.document import csv_text
+    from dualsvm.storage.model_file import read_model
+
+    kept = split_names(keep or [])
+    if keep and not kept:
+        raise InputError("--keep names no column. Give names or numbers, as in --keep id,name.")
+    predictions = read_model(model).predict(
+        data, reading, imputes(missing), scores=scores, probabilities=probabilities, keep=kept
+    )
+    warn(*predictions.rows.warnings)
+    if scores or probabilities or kept:
+        columns = predictions.columns
+        print(csv_text([list(columns), *zip(*columns.values(), strict=True)]), end="", flush=True)
+    else:
+        print(predictions, flush=True)
+    if predictions.summary:
+        say(predictions.summary)
+
+
+def imputes(missing: str | None) -> bool | None:
+    """Whether ``--missing`` asks for imputation. None leaves it to the model."""
+    if missing not in (None, "error", "impute"):
+        raise InputError(
+            f"--missing must be error or impute, since every row gets a prediction, not {missing!r}."
+        )
+    return None if missing is None else missing == "impute"
+
+
+# ``dualsvm evaluate``.
+
+
+def evaluate(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)],
+    data: Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)],
+    reading: FormatOptions,
+    missing: Missing = None,
+    as_json: Annotated[bool, flag("--json", "", "Print the scores as JSON.")] = False,
+) -> None:
+    """Score a model on a file that has targets, beside a constant guess."""
+    from dualsvm.report import evaluation, terminal
+    from dualsvm.report.evaluation import evaluation_document, evaluation_summary
+    from dualsvm.storage.model_file import read_model
+
+    found = evaluation.evaluate(read_model(model), data, reading, imputes(missing))
+    warn(*found.warnings)
+    if as_json:
+        terminal.show_json(evaluation_document(found))
+    else:
+        terminal.show(evaluation_summary(found))
+
+
+# ``dualsvm export``.
+
+
+def export(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)],
+    output: Annotated[str, typer.Option("-o", "--output", metavar="FILE", help="The file to write.")],
+    form: Annotated[str, flag("--format", "NAME", "libsvm or onnx. Default: libsvm.")] = "libsvm",
+    number_labels: Annotated[
+        bool, flag("--number-labels", "", "Number the classes from 0: LIBSVM's labels are integers.")
+    ] = False,
+    prepared: Annotated[
+        bool,
+        flag("--prepared", "", "Export for data that is already encoded and scaled as in training."),
+    ] = False,
+) -> None:
+    """Write a model in LIBSVM's format, for svm-predict, or in ONNX."""
+    from dualsvm.storage.atomic import check_apart
+    from dualsvm.storage.libsvm_export import export_libsvm
+    from dualsvm.storage.model_file import read_model
+    from dualsvm.storage.onnx_export import export_onnx
+
+    if form not in ("libsvm", "onnx"):
+        raise InputError(f"--format must be libsvm or onnx, not {form!r}.")
+    if form == "onnx" and number_labels:
+        raise InputError("ONNX keeps the classes' own labels. Leave out --number-labels.")
+    check_apart(model, output)
+    if form == "onnx":
+        notes = export_onnx(read_model(model), output, prepared=prepared)
+    else:
+        notes = export_libsvm(read_model(model), output, number_labels=number_labels, prepared=prepared)
+        if output.lower().endswith(".onnx"):
+            notes.append(f"{output} is in LIBSVM's format. For ONNX, give --format onnx.")
+    for note in notes:
+        say(note)
+
+
+# ``dualsvm influence``.
+
+
+def influence(
+    source: Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)],
+    model: ModelOptions,
+    reading: DataOptions,
+    top: Annotated[int, flag("--top", "N", "How many rows to show. Default: 10.")] = 10,
+    as_json: Annotated[bool, flag("--json", "", "Print the table as JSON.")] = False,
+) -> None:
+    """List the rows that the others contradict most, by leaving out each row in turn."""
+    from dualsvm.data.training import read_data
+    from dualsvm.problem.kernels import KERNELS
+    from dualsvm.report import terminal
+    from dualsvm.report.fit import influence_document, influence_summary
+    from dualsvm.selection.influence import leave_one_out
+
+    if top < 1:
+        raise InputError(f"--top must be 1 or more, not {top}.")
+    if max(len(model.C), len(model.gamma)) > 1:
+        raise InputError(
+            "influence takes one -C and one --gamma. To choose among several, use 'dualsvm fit --cv'."
+        )
+    data = read_data(source, reading, model.task, KERNELS[model.kernel].is_precomputed)
+    warn(*data.warnings)
+    with showing_progress():
+        found = leave_one_out(model.estimators(data.feature_names, data.y)[0], data.X, data.y)
+    if as_json:
+        terminal.show_json(influence_document(found, data, top))
+    else:
+        terminal.show(influence_summary(found, data, top))
+    raise typer.Exit(0 if found.certified else BAD_ANSWER)
+
+
+# ``dualsvm plot``.
+
+_VIEW_HELP = (
+    "plane: the features, or a slice along their principal components. score: the model's score across. "
+    "Default: plane up to two features or past two classes, else score."
+)
+
+
+def plot(
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="The picture: .png, .svg, .pdf or .jpg.")
+    ],
+    model: ModelOptions,
+    reading: DataOptions,
+    source: Annotated[
+        str | None, typer.Argument(metavar="DATA", help=f"{DATA_HELP} Default: the worked example.")
+    ] = None,
+    path: Annotated[
+        bool, flag("--path", "", "Draw the margin, the support vectors and w against C.")
+    ] = False,
+    view: Annotated[str, typer.Option(metavar="NAME", help=_VIEW_HELP, show_default=False)] = "auto",
+) -> None:
+    """Draw the boundary, the margins and the support vectors, with a panel for each C."""
+    from dualsvm.comparison.gate.suites import example_options
+    from dualsvm.data.training import read_data
+    from dualsvm.problem.kernels import KERNELS
+    from dualsvm.report import figures
+
+    if path and view != "auto":
+        raise InputError("--path has no use for --view. Leave one of them out.")
+    figures.check_destination(output)
+    model = example_options(model) if source is None and not path else model
+    data = read_data(source, reading, model.task, KERNELS[model.kernel].is_precomputed)
+    say(str(data.description))
+    warn(*data.warnings)
+    figures.save(
+        figures.path_figure(data, model) if path else figures.margin_figure(data, model, view), output
+    )
+    say(f"Wrote {output}.")

@@ -1,1 +1,0 @@
-"""Pictures of models. Matplotlib loads only when one is drawn."""
