@@ -85,8 +85,11 @@ class Merge(Change):
             return
         shared, leader = np.flatnonzero((np.bincount(kind)[kind] > 1)[program.point]), np.arange(len(program))
         kind = kind[program.point] + len(kind) * owner
-        # With its point and p, a variable's sign settles its equality, and its weight settles u.
-        keys = np.array([program.p[shared], program.sign[shared], kind[shared]])
+        # Sharing α by weight respects each copy's bound only if u is in proportion to the weight. That ratio is
+        # compared without its last bits, which u = C × weight has rounded.
+        mantissa, exponent = np.frexp(program.weight / program.u)
+        ratio = np.ldexp(np.round(mantissa * 2.0**44), exponent)
+        keys = np.array([each[shared] for each in (ratio, program.equality, program.p, program.sign, kind)])
         order = np.lexsort(keys)
         is_leader = np.diff(keys[:, order], prepend=np.inf).any(axis=0)
         leader[shared[order]] = shared[order][is_leader][np.cumsum(is_leader) - 1]

@@ -103,3 +103,18 @@ def test_a_result_from_before_an_edit_proves_nothing_of_the_edited_program(tmp_p
     assert refine(edited, result).certificate.dual == pytest.approx(0.19)
     with pytest.raises(InputError, match="Give an answer to this program"):
         refine(matrix_program(np.eye(3), -1, None, None, 5), result)
+
+
+@pytest.mark.parametrize("differ_in", ["u", "equality"])
+def test_copies_of_a_row_stay_apart_if_their_bounds_or_equalities_differ(differ_in):
+    """2,002 variables are enough for presolve to merge copies."""
+    random, second = np.random.default_rng(0), np.arange(2002) >= 1001
+    rows, sign = np.tile(random.normal(size=(1001, 2)), (2, 1)), np.tile(random.choice([-1, 1], 1001), 2)
+    varied = {"u": {"u": 1 + 4 * second, "d": 0}, "equality": {"u": 1, "d": [3, -9], "equality": second * 1}}
+    program = kernel_program(rows, p=-1, sign=sign, kernel="linear", **varied[differ_in])
+    alpha = cp.Variable(2002, bounds=[0, program.u])
+    objective = cp.sum_squares(program.Z.T @ alpha) / 2 - cp.sum(alpha)
+    optimum = cp.Problem(cp.Minimize(objective), [program.A @ alpha == program.d]).solve("CLARABEL")
+    certificate = solve(program).certificate
+    assert certificate.certified
+    assert -certificate.dual == pytest.approx(optimum, rel=1e-6)
