@@ -64,7 +64,9 @@ class CoordinateDescent(Backend):
         return 0.02 + each_pass * (60 * (1 + stiffness) if program.thin else min(15 * (1 + stiffness), 100))
 
     def batch_cost(self, batch: Batch) -> float:
-        return math.inf if batch.variables.hard.any() else self.cost(batch.outline, int(batch.starts[1]))
+        return (
+            math.inf if batch.variables.hard.any() else self.cost(batch.scale_summary, int(batch.starts[1]))
+        )
 
     def solve(self, program: Program, request: Request) -> Answer:
         deadline = time.monotonic() + (math.inf if request.seconds is None else request.seconds)

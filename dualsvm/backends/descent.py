@@ -15,7 +15,7 @@ from dualsvm._util import tuning
 from dualsvm._util.arrays import EPS, Floats, Matrix
 from dualsvm.backends.base import Answer
 from dualsvm.backends.compiled.dcd import Point, Rows, Variables, sweep
-from dualsvm.problem.program import FAR, Program, Solution
+from dualsvm.problem.program import OUTLIER, Program, Solution
 
 _SECONDS_PER_ENTRY = 1.5e-9
 _SWEEP_ENTRIES = 10_000
@@ -132,7 +132,7 @@ class Descent:
         program, alpha, (centre, spread) = self._program, self._at.alpha, self._program.targets
         p = program.p
         if spread:
-            p = program.sign * np.clip(program.sign * p, centre - FAR * spread, centre + FAR * spread)
+            p = program.sign * np.clip(program.sign * p, centre - OUTLIER * spread, centre + OUTLIER * spread)
         w = self._solution().w
         assert w is not None
         return float(abs(w @ w / 2 + alpha @ (p + program.delta * alpha / 2)))

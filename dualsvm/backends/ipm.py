@@ -17,7 +17,7 @@ from dualsvm._util.threads import in_parallel, slices
 from dualsvm.backends import ipm_chunks as stages
 from dualsvm.backends.base import Answer, Backend, Kind, Request
 from dualsvm.backends.ipm_chunks import Chunk, State, Sums
-from dualsvm.problem.program import THIN_WIDTH, Program, Solution
+from dualsvm.problem.program import LOW_RANK_WIDTH, Program, Solution
 
 Stage = Callable[..., tuple[State, Sums]]
 
@@ -142,7 +142,7 @@ class InteriorPoint(Backend):
         return 0.007 + size * (3e-6 + 5e-8 * filled + 6e-10 * filled * width) + 5e-10 * width**3
 
     def refusal(self, program: Program) -> str | None:
-        return None if program.thin else f"it needs a linear kernel with at most {THIN_WIDTH:,} features"
+        return None if program.thin else f"it needs a linear kernel with at most {LOW_RANK_WIDTH:,} features"
 
     def solve(self, program: Program, request: Request) -> Answer:
         assert program.linear is not None

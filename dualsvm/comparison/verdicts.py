@@ -10,9 +10,8 @@ import numpy as np
 from dualsvm._util.arrays import EPS, Floats
 from dualsvm.comparison.outcome import Outcome
 from dualsvm.errors import InfeasibleError
-from dualsvm.problem.certificate.farkas import check_feasible
 from dualsvm.problem.program import Program, Solution
-from dualsvm.problem.validation import validate
+from dualsvm.problem.validation import check_feasible, validate
 from dualsvm.solve.distance import Distance, distance, weight_norm
 from dualsvm.solve.result import Result
 

@@ -27,7 +27,7 @@ from dualsvm.matrices import take_rows
 from dualsvm.problem.kernels import LinearKernel, kernel_class
 from dualsvm.problem.kernels.convexity import kernel_operator
 from dualsvm.problem.kernels.operators import FactorOperator
-from dualsvm.problem.program import THIN_WIDTH, Program
+from dualsvm.problem.program import LOW_RANK_WIDTH, Program
 from dualsvm.solve.result import Attempt
 from dualsvm.solve.settings import Settings
 
@@ -90,9 +90,9 @@ def _checked_settings(model: Any, parameters: dict[str, Any], X: Any, y: Any) ->
         raise InputError(
             f"Only {BACKEND.name} runs on a Dask collection, not {min(others)}. Use backend='auto', {in_memory}."
         )
-    if not 0 < width <= THIN_WIDTH:
+    if not 0 < width <= LOW_RANK_WIDTH:
         raise TooLargeError(
-            f"A fit on a Dask collection takes 1 to {THIN_WIDTH:,} features, and X has {width:,}. "
+            f"A fit on a Dask collection takes 1 to {LOW_RANK_WIDTH:,} features, and X has {width:,}. "
             f"Reduce them, {in_memory}."
         )
     if y is None:

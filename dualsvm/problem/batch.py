@@ -87,7 +87,7 @@ class Batch:
         return Solution(solutions.alpha[self.span(position)], solutions.multipliers[position], w)
 
     @cached_property
-    def outline(self) -> Program:
+    def scale_summary(self) -> Program:
         """A program with the scales of them all."""
         count = len(self.variables)
         if len(self) == 1 or count <= _OUTLINE_VARIABLES:

@@ -26,13 +26,13 @@ from dualsvm.problem.kernels.operators import FactorOperator, KernelOperator, St
 
 NO_EQUALITY = -1
 
-FAR = 16.0
+OUTLIER = 16.0
 """A target or a bound is far if it is this many times the upper quartile of them all."""
 
 _SAMPLE = 2000
 """Quartiles are taken over about this many variables."""
 
-THIN_WIDTH = 1000
+LOW_RANK_WIDTH = 1000
 """A linear kernel with at most this many features has a thin factor: d×d matrices are affordable."""
 
 
@@ -102,7 +102,7 @@ class Program:
     @property
     def thin(self) -> bool:
         """Whether Q has a factor with few columns."""
-        return self.linear is not None and self.linear.width <= THIN_WIDTH
+        return self.linear is not None and self.linear.width <= LOW_RANK_WIDTH
 
     @cached_property
     def members(self) -> list[Mask]:
@@ -182,7 +182,7 @@ class Program:
     def moderate_p(self) -> Floats:
         """``p`` with each very far target moved in. While it stays outside the tube, the answer is the same."""
         (centre, spread), wanted = self.targets, self.sign * self.p
-        moderate = self.sign * np.clip(wanted, centre - FAR**2 * spread, centre + FAR**2 * spread)
+        moderate = self.sign * np.clip(wanted, centre - OUTLIER**2 * spread, centre + OUTLIER**2 * spread)
         return np.where(np.isfinite(self.u), moderate, self.p)
 
     @cached_property
@@ -207,7 +207,7 @@ class Program:
     @cached_property
     def typical_sizes(self) -> tuple[float, float]:
         """A first guess at the size of α and of the scores: α at its bound, if it has one."""
-        bounded = np.minimum(self._finite_bounds, FAR**2 * self.typical_bound)
+        bounded = np.minimum(self._finite_bounds, OUTLIER**2 * self.typical_bound)
         alpha = float(bounded.mean()) if len(bounded) else (self.score_scale or 1.0) / self.typical_length
         return alpha, self.score_scale or alpha * self.typical_length * np.sqrt(len(self))
 

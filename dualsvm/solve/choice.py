@@ -66,7 +66,7 @@ def batch_backend(batch: Batch, settings: Settings) -> tuple[Backend, float, boo
     for each in batchers:
         if cost > tuning.NEGLIGIBLE_SECONDS and (own := each.batch_cost(batch)) < cost:
             cost, backend = own, each
-    outline, size = batch.outline, len(batch.variables) // len(batch)
+    outline, size = batch.scale_summary, len(batch.variables) // len(batch)
     rival = min(
         (each.cost(outline, size) for each in _allowed(settings) if not each.first_order), default=math.inf
     )

@@ -7,10 +7,9 @@ from dualsvm._util.threads import borrowed_cores, stop_if_abandoned
 from dualsvm.backends.base import Answer
 from dualsvm.backends.table import CHOOSERS, find_backend
 from dualsvm.errors import BackendError, InputError
-from dualsvm.problem.certificate.farkas import check_feasible
 from dualsvm.problem.certificate.verdict import MOST_ROUNDING, Certificate
 from dualsvm.problem.program import Program, Solution
-from dualsvm.problem.validation import is_local, validate
+from dualsvm.problem.validation import check_feasible, is_local, validate
 from dualsvm.solve.choice import candidates
 from dualsvm.solve.claims import CallLog
 from dualsvm.solve.indefinite import on_given_kernel, stationary_point

@@ -12,7 +12,7 @@ from dualsvm.problem.program import Program, Solution
 from dualsvm.solve.claims import CallLog
 from dualsvm.solve.drivers import DRIVERS, Driver
 from dualsvm.solve.presolve import Presolve
-from dualsvm.solve.refine import refinement
+from dualsvm.solve.refine import refine
 from dualsvm.solve.refine.budget import Budget, GaveUp
 from dualsvm.solve.result import Result
 from dualsvm.solve.settings import Run, Settings
@@ -128,7 +128,7 @@ class Job:
             work = min(work, 3e8 + 300.0 * len(self.inner) * np.count_nonzero(solution.alpha))
         try:
             budget = Budget(work, self.settings.matrix_rows, self.deadline)
-            found = refinement.refine(self.inner, solution, budget, answer.scores)
+            found = refine(self.inner, solution, budget, answer.scores)
         except GaveUp as reason:
             return reason.with_traceback(None)  # Its frames hold a large matrix.
         result = self._certified(backend, replace(answer, solution=found.solution))

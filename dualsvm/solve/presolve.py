@@ -137,7 +137,7 @@ class BatchPresolve:
     """The same changes for all programs of a batch at once. Copies are always merged, since they are ties."""
 
     def __init__(self, batch: Batch) -> None:
-        self._centre = Centre(batch.variables, batch.outline)
+        self._centre = Centre(batch.variables, batch.scale_summary)
         self._merge, starts = Merge(self._centre.program, batch.owner if len(batch) > 1 else 0), batch.starts
         if self._merge.merged is not None:
             starts = np.append(self._merge.merged[starts[:-1]], len(self._merge.program))

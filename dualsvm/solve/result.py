@@ -12,7 +12,7 @@ from dualsvm.problem.batch import Batch, Solutions
 from dualsvm.problem.certificate import Certificate, certify
 from dualsvm.problem.program import Program, Solution
 from dualsvm.problem.validation import validate, validate_solution
-from dualsvm.solve.refine.refinement import Refinement
+from dualsvm.solve.refine import Refinement
 
 
 @dataclass(frozen=True)

@@ -106,7 +106,7 @@ def test_a_certified_fit_is_optimal(number, monkeypatch):
     model, X, y, weight, far, form, outlier, path = case(number)
     given, about = X, f"{model}, {X.shape} {form}, far: {outlier}, {path}"
     if "unrefined" in path:
-        monkeypatch.setattr("dualsvm.solve.refine.refinement.refine", give_up)
+        monkeypatch.setattr("dualsvm.solve.job.refine", give_up)
         # A backend that takes a whole batch refines for itself.
         monkeypatch.setattr("dualsvm.solve.route.batch_backend", lambda *_: None)
     if "dask" in path:

@@ -21,7 +21,7 @@ def solve_batch(batch: Batch, request: BatchRequest) -> BatchAnswer:
     variables = batch.variables
     plan = Plan(
         accuracy=0.0,
-        scale=batch.outline.score_scale,
+        scale=batch.scale_summary.score_scale,
         roundoff=float(variables.points.roundoff),
         margin=tuning.SMO_MARGIN if request.shrinking else 1e6,
         working_set=tuning.SMO_WORKING_SET,

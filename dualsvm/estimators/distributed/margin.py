@@ -15,9 +15,9 @@ from dualsvm._util.arrays import Floats, Ints, Mask
 from dualsvm.estimators.distributed.shares import Piece, Spread, ask, hold
 from dualsvm.matrices import dense
 from dualsvm.problem.certificate import certify
-from dualsvm.problem.certificate.farkas import check_feasible
 from dualsvm.problem.kernels.operators import FactorOperator
 from dualsvm.problem.program import Program, Solution
+from dualsvm.problem.validation import check_feasible
 from dualsvm.solve.dispatch import refine
 from dualsvm.solve.refine.budget import GaveUp
 from dualsvm.solve.result import Result

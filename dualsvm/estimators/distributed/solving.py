@@ -17,10 +17,10 @@ from dualsvm.estimators.distributed.path import RemoteChunks
 from dualsvm.estimators.distributed.shares import Piece, Spread, ask, with_piece
 from dualsvm.problem.batch import Batch, Solutions
 from dualsvm.problem.certificate import Certificate, certify_chunks
-from dualsvm.problem.certificate.farkas import check_feasible
 from dualsvm.problem.certificate.sums import Chunk
 from dualsvm.problem.kernels.operators import FactorOperator
 from dualsvm.problem.program import Program
+from dualsvm.problem.validation import check_feasible
 from dualsvm.solve.refine.budget import GaveUp
 from dualsvm.solve.settings import Run, Settings
 

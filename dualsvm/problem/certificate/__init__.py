@@ -1,6 +1,255 @@
-"""Proofs: that an answer is optimal, or that a program has none."""
+"""The proof of optimality, from the program and the returned numbers alone.
 
-from dualsvm.problem.certificate.gap import certify, certify_batch, certify_chunks
+For any w and λ, and any feasible α, weak duality gives D(α) ≤ optimum ≤ P(w, λ), where
+
+    P = ½‖w‖² + λᵀd + Σⱼ uⱼ max(0, −rⱼ)        D = −½ αᵀQα − pᵀα
+
+So a small P − D shows that both are nearly optimal, whoever computed them and whatever they claimed. With ŵ
+for the weights that α implies, the difference is a sum of terms that are never negative:
+
+    P − D = ½‖w − ŵ‖² + Σⱼ αⱼ max(0, rⱼ) + (uⱼ − αⱼ) max(0, −rⱼ)
+
+It is computed in that form, in which a huge term that P and D share cancels exactly.
+
+With a squared loss, and r without its term δα, a variable's loss is max(0, −rⱼ)² / 2δⱼ, and its share of P − D is
+αⱼ max(0, rⱼ) + (δⱼ αⱼ − max(0, −rⱼ))² / 2δⱼ.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from dualsvm._util.arrays import EPS, Floats
+from dualsvm.problem.batch import Batch, Solutions
+from dualsvm.problem.certificate.rounding import ULPS
+from dualsvm.problem.certificate.sums import Chunk, Limits, Objectives, PartialSums, Repair, Sizes
 from dualsvm.problem.certificate.verdict import DEFAULT_TOL, Certificate, Certificates
+from dualsvm.problem.program import FAR, NO_EQUALITY, Program, Solution
 
 __all__ = ["DEFAULT_TOL", "Certificate", "Certificates", "certify", "certify_batch", "certify_chunks"]
+
+_HAIR = 1e-10
+"""A stretch this small only makes up for rounding."""
+_LEAST_SCALE = 1e-5
+"""If every loss is far, the gap is relative to this share of the least far one."""
+
+Sums = TypeVar("Sums", bound=PartialSums)
+
+
+class OverChunks(Protocol):
+    def __call__(self, method: Callable[..., Sums], *arguments: Any) -> Sums:
+        """``method(chunk, *arguments)``, added over all chunks."""
+
+
+def certify(
+    program: Program, solution: Solution, tol: float = DEFAULT_TOL, *, stretch: bool = True
+) -> Certificate:
+    """Check ``solution`` against ``program``. No solver's status and no cached gradient is consulted.
+
+    With ``stretch``, P may be taken at (w, b) × (1 + ``tol``), so that a huge C does not fail a solver for margins
+    that are short by a hair. A fitted model is certified without, as the very model that predicts.
+    """
+    if solution.w is None:
+        with np.errstate(invalid="ignore", over="ignore"):
+            solution = replace(solution, w=program.weights(solution.alpha))
+    return certify_batch(Batch.of(program), Solutions.of(solution), tol, stretch)[0]
+
+
+def certify_batch(batch: Batch, solutions: Solutions, tol: float, stretch: bool = False) -> Certificates:
+    """``certify`` for every program of a batch at once."""
+    chunk = Chunk(batch, solutions)
+
+    def over_chunks(method: Callable[..., Sums], *arguments: Any) -> Sums:
+        return method(chunk, *arguments)
+
+    return certify_chunks(
+        batch.outline, batch.d, over_chunks, solutions.multipliers, solutions.w, tol, stretch
+    )
+
+
+@np.errstate(all="ignore")  # An answer that overflows is reported as such.
+def certify_chunks(
+    outline: Program,
+    d: Floats,
+    over_chunks: OverChunks,
+    multipliers: Floats,
+    w: Floats | None,
+    tol: float,
+    may_stretch: bool = False,
+) -> Certificates:
+    """The certificates of programs whose variables, and their α, are known only through ``over_chunks``.
+
+    ``outline`` is any program with their scales: the same range in each feature, the same extremes of ``p``
+    for each sign, and a fair sample of ``p`` and ``u``. The arrays have a row for each program.
+    """
+    sizes = over_chunks(Chunk.sizes)
+    total = sizes.size + np.abs(d).sum(axis=1)
+    limits = _limits(outline, sizes, total)
+    terms = over_chunks(Chunk.objectives, _repair(d, sizes, over_chunks), limits)
+    if w is None:
+        (squared_norm, dual_squared_norm, apart), mismatch, rounding = terms.implied.T, None, terms.rounding
+    else:
+        mismatch = np.maximum(np.abs(w - terms.implied) - terms.implied_error, 0.0)
+        squared_norm, dual_squared_norm, apart = _squares(w), _squares(terms.implied), _squares(mismatch)
+        rounding = terms.rounding + _squares(terms.implied_error) / 2
+
+    without_loss = squared_norm / 2 + (multipliers * d).sum(axis=1)
+    primal, dual = without_loss + terms.loss, -dual_squared_norm / 2 - terms.linear_term
+    unmended = np.maximum(np.abs(terms.totals - d) - 2 * ULPS * EPS * total[:, None], 0.0)
+    difference = apart / 2 + terms.slack + (np.abs(multipliers) * unmended).sum(axis=1)
+    # A negative ‖w‖² shows a kernel that is not semidefinite, for which the gap proves nothing.
+    difference = np.where(outline.points.convex & (squared_norm < -16 * rounding), squared_norm, difference)
+    scale = _scale(primal, dual, without_loss + terms.ordinary_loss, difference, terms, limits)
+
+    stretch = _stretch(d, terms, squared_norm, primal, sizes, tol if may_stretch else min(tol, _HAIR))
+    if (stretched := stretch > 1).any():
+        primal = np.where(stretched, stretch**2 * squared_norm / 2, primal)
+        difference = np.where(stretched, np.abs(primal - dual), difference)
+        scale = np.where(stretched, np.maximum(primal, np.abs(dual)), scale)
+
+    zero_scale = _scale_of_zero_optimum(outline, d, sizes, dual, rounding)
+    violations = _violations(outline, d, sizes, terms, mismatch, zero_scale > 0, tol)
+    largest = np.maximum(sizes.largest, np.abs(multipliers).max(axis=1, initial=0))
+    difference = np.where((largest < 1e100) & (np.abs(squared_norm) < 1e200), difference, np.nan)
+    moved = (stretch - 1) * np.sqrt(np.abs(squared_norm))
+    return Certificates(
+        primal,
+        dual,
+        difference,
+        np.maximum(scale, zero_scale),
+        rounding,
+        violations,
+        tol,
+        moved,
+        outline.points.convex,
+    )
+
+
+def _squares(rows: Floats) -> Floats:
+    return np.asarray(np.einsum("ij,ij->i", rows, rows))
+
+
+def _limits(outline: Program, sizes: Sizes, total: Floats) -> Limits:
+    centre, spread = outline.targets
+    reach = np.ones(len(total))
+    if sizes.unbounded.any():
+        # At a tiny C the scores cannot reach the size that p asks for, and a breach is tiny with them.
+        reach = np.minimum(outline.score_scale or np.inf, total * np.abs(outline.points.diagonal).max())
+    far_target = FAR * spread or np.inf
+    return Limits(
+        centre,
+        far_target,
+        far_target * outline.typical_bound,
+        FAR * outline.typical_bound,
+        np.where(reach > 0, reach, 1.0),
+    )
+
+
+def _repair(d: Floats, sizes: Sizes, over_chunks: OverChunks) -> Repair | None:
+    """The moves that take α, once it is clipped to the box, onto the equalities."""
+    excess = sizes.clipped_totals - d
+    excess *= np.abs(excess) > ULPS * EPS * sizes.size[:, None]
+    if not excess.any():
+        return None
+    amount = np.abs(excess)
+    repair = Repair(excess, sizes.largest[:, None] + amount)
+    room = over_chunks(Chunk.room, repair)
+    # Free variables are the cheapest to move, since their reduced gradient is zero.
+    free_only = room.free >= amount
+    share = np.nan_to_num(amount / np.maximum(np.where(free_only, room.free, room.every), amount))
+    return repair._replace(free_share=share * free_only, share=share * ~free_only)
+
+
+def _scale(
+    primal: Floats, dual: Floats, ordinary: Floats, difference: Floats, terms: Objectives, limits: Limits
+) -> Floats:
+    """max(|P|, |D|), without what far targets and weights add to both, which would hide every other row.
+
+    ``ordinary`` is P without the far losses. A far target that the model does reach swells ‖w‖² instead, so
+    the other rows' share of −pᵀα, which is at least their share of D, is a limit too.
+    """
+    whole = np.maximum(np.abs(primal), np.abs(dual))
+    rest = np.maximum(np.abs(ordinary), np.abs(ordinary - difference))
+    rest = np.where(terms.far_pulls > 0, np.minimum(rest, terms.ordinary_pull), rest)
+    return np.asarray(np.minimum(whole, np.maximum(rest, _LEAST_SCALE * limits.far_loss)))
+
+
+def _stretch(
+    d: Floats, terms: Objectives, squared_norm: Floats, primal: Floats, sizes: Sizes, most: float
+) -> Floats:
+    """The factor on (w, b) that makes every margin hold, if it is within ``most`` of 1 and helps; else 1.
+
+    At a hard margin or a huge C, that point bounds the optimum far better than (w, b) does.
+    """
+    needed = terms.stretch_needed
+    factor = 1 / (1 - needed)
+    allowed = ~d.any(axis=1) & (needed <= np.minimum(min(most, 0.5), -terms.stretch_refused))
+    helps = (factor**2 * squared_norm / 2 < primal) | (sizes.unbounded == sizes.variables)
+    return np.where(allowed & helps, factor, 1.0)
+
+
+def _typical_total(outline: Program, sizes: Sizes) -> Floats:
+    """About the most that α can sum to, whatever one far weight allows."""
+    return sizes.variables * (outline.typical_bound if np.isfinite(outline.typical_bound) else 1.0)
+
+
+def _scale_of_zero_optimum(
+    outline: Program, d: Floats, sizes: Sizes, dual: Floats, rounding: Floats
+) -> Floats:
+    """If the optimum is zero, a size to measure the gap against; otherwise 0.
+
+    That happens when w = 0 already costs nothing: all targets fit in the tube, or the reduced convex
+    hulls of a ν model meet.
+    """
+    if outline.score_scale:
+        if d.any() or (outline.p < 0).all():
+            return np.zeros(len(d))
+        wanted, loose = -outline.sign * outline.p, outline.equality == NO_EQUALITY
+        costs_nothing = (outline.p[loose] >= 0).all() and all(
+            wanted[members & (outline.sign > 0)].max(initial=-np.inf)
+            <= wanted[members & (outline.sign < 0)].min(initial=np.inf)
+            for members in outline.members
+        )
+        return _typical_total(outline, sizes) * outline.score_scale * bool(costs_nothing)
+    linear = outline.linear is not None
+    lengths = outline.column_scales if linear else np.sqrt(np.abs(outline.points.diagonal))
+    lengths = lengths[lengths > 0] if lengths.any() else np.ones(1)
+    fixed = np.abs(d).sum(axis=1)
+    total = np.where(
+        fixed > 0, np.minimum(fixed, _typical_total(outline, sizes)), _typical_total(outline, sizes)
+    )
+    scale = (total * (lengths.min() if linear else np.median(lengths))) ** 2
+    is_zero = (np.abs(dual) <= rounding + EPS * scale) & (rounding <= np.sqrt(EPS) * scale)
+    return np.where((fixed == 0) | is_zero, scale, 0.0)
+
+
+def _violations(
+    outline: Program,
+    d: Floats,
+    sizes: Sizes,
+    terms: Objectives,
+    mismatch: Floats | None,
+    is_zero: Any,
+    tol: float,
+) -> dict[str, Floats]:
+    largest, total = sizes.largest, sizes.size
+    if is_zero.any():  # The optimal α may be zero too, and then it sets no scale.
+        padding = is_zero * _typical_total(outline, sizes)
+        largest, total = np.maximum(largest, padding / sizes.variables), np.maximum(total, padding)
+    total = total + np.abs(d).sum(axis=1)
+    largest, total = largest + (largest == 0), total + (total == 0)
+    violations = {
+        "box": sizes.outside_box / largest,
+        "equality": np.abs(sizes.totals - d).max(axis=1, initial=0) / total,
+    }
+    if mismatch is not None:
+        # w is compared with the repaired α, so it would be blamed unjustly for a fault of α's.
+        sound = np.maximum(violations["box"], violations["equality"]) <= tol
+        scales = outline.column_scales
+        scales = np.where(scales > 0, scales, scales.max(initial=0) or 1)
+        violations["weights"] = (mismatch / scales).max(axis=1, initial=0) / total * sound
+    if sizes.unbounded.any():
+        violations |= {"margin": terms.margin, "side": terms.side}
+    return violations

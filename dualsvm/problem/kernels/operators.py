@@ -93,13 +93,13 @@ class KernelOperator(ABC):
         """The same matrix, held whole."""
         stored = StoredOperator(self.block(np.arange(len(self))), self.roundoff)
         stored.first_equal = self.first_equal
-        return stored.mended_like(self)
+        return stored.shifted_like(self)
 
     def subset(self, rows: Ints) -> "KernelOperator":
         """The matrix of some of the points."""
-        return StoredOperator(self.block(rows)).mended_like(self, rows)
+        return StoredOperator(self.block(rows)).shifted_like(self, rows)
 
-    def mended_like(self, whole: "KernelOperator", rows: Ints | None = None) -> Self:
+    def shifted_like(self, whole: "KernelOperator", rows: Ints | None = None) -> Self:
         """Take over what is known of ``whole``, of which this is a copy or holds some ``rows``."""
         self.roundoff, self.shift, self.convex = whole.roundoff, whole.shift, whole.convex
         self.as_given, self.offsets = whole.as_given, whole.offsets
@@ -350,4 +350,4 @@ class ShiftedOperator(KernelOperator):
         return self if len(self) > most_rows else self.stored()
 
     def subset(self, rows: Ints) -> KernelOperator:
-        return ShiftedOperator(self.base.subset(rows)).mended_like(self, rows)
+        return ShiftedOperator(self.base.subset(rows)).shifted_like(self, rows)

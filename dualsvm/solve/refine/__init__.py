@@ -1,1 +1,347 @@
-"""From a nearly optimal answer to the exact and canonical one."""
+"""From any nearly optimal answer to the canonical one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg, optimize
+
+from dualsvm._util import tuning
+from dualsvm._util.arrays import EPS, Floats, Ints
+from dualsvm.matrices import dense
+from dualsvm.problem.certificate.rounding import ULPS, score_error, weight_error
+from dualsvm.problem.program import Program, Solution
+from dualsvm.solve.bounds import balanced, settled, zero_is_optimal
+from dualsvm.solve.refine.active_set import (
+    ActiveSetMethod,
+    GramFace,
+    equality_marks,
+    numerical_rank,
+    scaled_rows,
+)
+from dualsvm.solve.refine.budget import Budget, GaveUp
+
+_MOST_RESTARTS = 3
+_POLISH_FROM = 1e4
+"""The condition number from which rounding in the scores shows in α."""
+_TIE = 16
+"""A reduced gradient within this many times its rounding error counts as zero."""
+
+
+@dataclass(frozen=True)
+class Refinement:
+    """The canonical answer, and what was learnt on the way.
+
+    Attributes:
+        solution: The answer, to the presolved program.
+        b_range: The least and the greatest optimal intercept. An end can be infinite.
+        condition: A condition number. Rounding may move α, w and b by this many times float64's epsilon.
+    """
+
+    solution: Solution
+    b_range: tuple[float, float]
+    condition: float
+    optima: Optima = field(repr=False)
+
+    @property
+    def b_unique(self) -> bool:
+        return self.b_range[0] == self.b_range[1]
+
+    @cached_property
+    def alpha_unique(self) -> bool:
+        """Whether the presolved program has one optimal α."""
+        return self.optima.is_single(self.solution.alpha)
+
+
+def refine(program: Program, start: Solution, budget: Budget, scores: Floats | None = None) -> Refinement:
+    """Find the exact optimum near ``start``, then the canonical one. Raises ``GaveUp`` if it cannot.
+
+    ``scores`` are those of ``start``, if they are already known.
+    """
+    method = _started(program, start, scores, budget)
+    for restarts_left in reversed(range(_MOST_RESTARTS + 1)):
+        started = method.alpha.sum()
+        method.to_optimum()
+        optima = _to_canonical(method, budget)
+        if not restarts_left or not _has_drifted(method, started):
+            break
+        alpha = balanced(program, _snapped(program, method.alpha, started), program.sign * method.slope)
+        method = ActiveSetMethod(program, alpha, None, budget)
+    if program.linear is None and not program.ridge and optima.condition > _POLISH_FROM:
+        _polish(method)
+    solution = Solution(method.alpha, method.multipliers, method.w)
+    condition = max(optima.condition, _cancellation(program, solution, method.scores))
+    return Refinement(
+        _with_exact_bounds(program, solution, method), _b_range(method, solution), condition, optima
+    )
+
+
+def _started(program: Program, start: Solution, scores: Floats | None, budget: Budget) -> ActiveSetMethod:
+    if zero_is_optimal(program):  # Steps would only ever shrink α, and never land on zero.
+        return ActiveSetMethod(program, np.zeros(len(program)), None, budget)
+    scores = program.scores(start.alpha, start.w) if scores is None else scores
+    gradient = program.reduced_gradient(scores, start.multipliers, start.alpha)
+    score_size = program.score_scale or max(np.ptp(scores), 1e-3 * program.typical_sizes[1])
+    alpha = settled(program, start.alpha, gradient, score_size)
+    budget.uses_factor(program, int(np.count_nonzero((alpha > 0) & (alpha < program.u))))
+    return ActiveSetMethod(
+        program, alpha, None if program.linear else scores + program.scores(alpha - start.alpha), budget
+    )
+
+
+def _to_canonical(method: ActiveSetMethod, budget: Budget) -> Optima:
+    """Move from the optimum that ``method`` reached to the canonical one."""
+    program, optima, total = method.program, _optima(method, budget), method.alpha.sum()
+    alpha = _snapped(program, optima.nearest(method.alpha, np.zeros(len(program)), budget), total)
+    if program.linear is None and optima.fixed is not None:
+        drift = program.scores(alpha - method.alpha)
+        if (np.abs(drift) <= _TIE**2 * method.noise).all():
+            method.scores = method.scores + drift
+        else:  # K is nearly singular on the ties, and not truly so.
+            alpha, optima = _snapped(program, method.alpha, total), replace(optima, condition=1 / EPS)
+    if (alpha != method.alpha).any():
+        method.alpha = alpha
+        method.price()
+    return optima
+
+
+def _polish(method: ActiveSetMethod) -> None:
+    """One more step on the final face, from scores summed in extended precision.
+
+    An ill-conditioned face magnifies the rounding in the scores, which differs with the path that led here.
+    """
+    program, support = method.program, np.flatnonzero(method.alpha)
+    is_free = method.free[support]
+    if len(support) > tuning.POLISH_VARIABLES or not is_free.any():
+        return
+    free, beta = support[is_free], (program.sign * method.alpha)[support].astype(np.longdouble)
+    K = program.points.block(program.point[support])[is_free]
+    slope = K @ beta + (program.sign * program.p)[free] + program.spread_out(method.multipliers)[free]
+    change = GramFace(program, free).step(slope.astype(np.float64), 0.0).beta
+    alpha = method.alpha[free] + program.sign[free] * change
+    if ((alpha > 0) & (alpha < program.u[free])).all() and np.abs(change).max() < 1e-4 * alpha.max():
+        method.alpha[free] = alpha
+        method.scores[free] = K @ (program.sign * method.alpha)[support].astype(np.longdouble)
+        method.price()
+
+
+def _has_drifted(method: ActiveSetMethod, started: float) -> bool:
+    """Whether a long way from a poor start has left more rounding in α and w than a fresh start would."""
+    program, alpha = method.program, method.alpha
+    if (
+        method.w is not None
+        and (np.abs(method.w - np.asarray(program.weights(alpha))) > weight_error(program, alpha)).any()
+    ):
+        return True
+    return bool(alpha.sum() < started / 16)
+
+
+def _optima(method: ActiveSetMethod, budget: Budget) -> Optima:
+    is_tie = method.free | (np.abs(method.slope) <= _TIE * (method.noise + _stray_score(method)))
+    ties = np.flatnonzero(is_tie & (method.program.delta == 0))  # A squared loss leaves its α no choice.
+    face, method.face = method.face, None
+    # K is definite on the ties if it was on a face that held them all, which saves a factorisation.
+    if face and isinstance(face[0], GramFace) and set(ties.tolist()) <= set(face[0].variables.tolist()):
+        condition = face[0].condition()
+        if np.isfinite(condition):
+            return Optima(method.program, ties, None, condition)
+    del face
+    return Optima.find(method.program, ties, budget)
+
+
+def _stray_score(method: ActiveSetMethod) -> float:
+    """The largest score, if w is only what rounding in α left of zero. Such scores must break no tie."""
+    program, size = method.program, float(np.abs(method.scores).max())
+    if method.w is None or size > ULPS * EPS * program.score_scale:
+        return 0.0
+    return size if (np.abs(method.w) <= weight_error(program, method.alpha)).all() else 0.0
+
+
+def _snapped(program: Program, alpha: Floats, total: float) -> Floats:
+    """``alpha``, with whatever rounding in a sum of size ``total`` left beside a bound put on it."""
+    near = np.minimum(4 * ULPS * EPS * total, program.u / 4)
+    return np.where(alpha <= near, 0.0, np.where(program.u - alpha <= near, program.u, alpha))
+
+
+def _b_range(method: ActiveSetMethod, solution: Solution) -> tuple[float, float]:
+    widths = np.where(method.widths > 2 * _TIE * method.noise.max(), method.widths, 0.0)
+    reach = float(widths.sum()) / 2 / max(len(widths), 1)
+    if np.isfinite(reach):
+        return solution.b - reach, solution.b + reach
+    members = [
+        members for members, width in zip(method.program.members, widths, strict=True) if np.isinf(width)
+    ]
+    open_below = any(not (method.can_rise & each).any() for each in members)
+    open_above = any(not (method.can_fall & each).any() for each in members)
+    return -np.inf if open_below else solution.b, np.inf if open_above else solution.b
+
+
+def _cancellation(program: Program, solution: Solution, scores: Floats) -> float:
+    """How many times larger the terms of a score are than the scores themselves."""
+    size = np.abs(scores).max()
+    error = np.max(score_error(program, solution.alpha, solution.w))
+    if program.ridge and (shortfall := (program.delta * solution.alpha).max()):
+        size = min(size, shortfall)  # α is that small part of a score, divided by δ.
+    if program.linear is not None:
+        error = max(error, ULPS * EPS * solution.alpha.sum() * program.typical_length)
+    return float(error / (ULPS * EPS * size)) if size > _TIE * error else 1.0
+
+
+def _with_exact_bounds(program: Program, solution: Solution, method: ActiveSetMethod) -> Solution:
+    """Put each weight whose bound is active exactly on it."""
+    if program.linear is None or solution.w is None or not program.sides:
+        return solution
+    w = solution.w.copy()
+    for side in range(len(program) - program.sides, len(program)):
+        if solution.alpha[side] > 0 or method.slope[side] <= _TIE * method.noise[side]:
+            row = dense(program.linear.X[program.point[side : side + 1]])[0]
+            if len(columns := np.flatnonzero(row)) == 1:
+                w[columns] = 0.0 - program.p[side] / row[columns]
+    return replace(solution, w=w + 0.0)
+
+
+# Among all optimal α, the one with the least Σ α² / weight.
+#
+# Only variables with a zero reduced gradient (the ties) can differ between optima, and only in ways that leave
+# w and the equalities alone. So the optima are a box cut by an affine space, and the canonical α is the
+# projection of the origin onto that.
+
+_MOST_NEWTON_STEPS = 300
+
+
+@dataclass(frozen=True)
+class Optima:
+    """The set of optimal α.
+
+    Attributes:
+        ties: The variables that may differ.
+        fixed: An orthonormal basis for what must not: ``fixed.T @ alpha[ties]`` is the same at every
+            optimum. None if that leaves no freedom.
+        condition: The condition number of the system that determines α on the ties.
+    """
+
+    program: Program
+    ties: Ints
+    fixed: Floats | None
+    condition: float
+
+    @classmethod
+    def find(cls, program: Program, ties: Ints, budget: Budget) -> Optima:
+        if not len(ties):
+            return cls(program, ties, None, 1.0)
+        find_basis = _factor_basis if program.thin and _fits(program, ties, budget) else _gram_basis
+        basis, condition = find_basis(program, ties, budget)
+        fixed = None if basis is None else basis * program.sign[ties, None]
+        return cls(program, ties, fixed, condition)
+
+    def nearest(self, alpha: Floats, target: Floats, budget: Budget | None = None) -> Floats:
+        """The optimum nearest to ``target`` in the weighted norm, given one optimum ``alpha``."""
+        if self.fixed is None:
+            return alpha
+        # In units of √weight, the norm is the plain one.
+        ties, nearest = self.ties, alpha.copy()
+        unit, u = np.sqrt(self.program.weight[ties]), self.program.u[ties]
+        fixed = self.fixed * (unit / unit.max())[:, None]
+        if unit.max() > 30 * unit.min():
+            fixed = np.linalg.qr(fixed)[0]
+        found = _project(fixed, alpha[ties] / unit, target[ties] / unit, u / unit, budget)
+        nearest[ties] = np.minimum(found * unit, u)
+        return nearest
+
+    def is_single(self, alpha: Floats) -> bool:
+        """Whether ``alpha`` is the only optimum.
+
+        It is not if its free variables alone can move. Otherwise any other optimum leaves a bound, and then
+        pulling all bounded ties inwards moves the projection.
+        """
+        if self.fixed is None:
+            return True
+        inward = (alpha == 0).astype(np.float64) - (alpha == self.program.u)
+        free_rows = self.fixed[inward[self.ties] == 0]
+        if len(free_rows) and np.linalg.matrix_rank(free_rows, tol=np.sqrt(EPS)) < len(free_rows):
+            return False
+        size = alpha.max() or self.program.typical_sizes[0]
+        try:
+            return bool(
+                np.abs(self.nearest(alpha, alpha + size * inward) - alpha).max() <= np.sqrt(EPS) * size
+            )
+        except GaveUp:
+            return False
+
+
+def _fits(program: Program, ties: Ints, budget: Budget) -> bool:
+    assert program.linear is not None
+    return budget.uses_factor(program, len(ties)) or len(ties) > program.linear.width
+
+
+def _factor_basis(program: Program, ties: Ints, budget: Budget) -> tuple[Floats | None, float]:
+    rows, _ = scaled_rows(program, ties)
+    rows = rows[:, rows.any(axis=0)]
+    budget.spend(20.0 * rows.size * min(rows.shape))
+    left, values, _ = np.linalg.svd(rows, full_matrices=False)
+    rank = numerical_rank(values, rows.shape)
+    condition = float(values[0] / values[rank - 1]) ** 2 if rank else 1.0
+    return (None if rank == len(ties) else left[:, :rank]), condition
+
+
+def _gram_basis(program: Program, ties: Ints, budget: Budget) -> tuple[Floats | None, float]:
+    budget.uses_factor(program, len(ties))
+    budget.spend(len(ties) ** 3)
+    K, marks = program.points.block(program.point[ties]), equality_marks(program, ties)
+    size = np.abs(K.diagonal()).max() or 1.0
+    # K is centred within each equality, so that its range and the equalities' own directions are orthogonal.
+    marks /= np.sqrt(marks.sum(axis=0))
+    for side in (K, K.T):
+        side -= marks @ (marks.T @ side)
+    tolerance = ULPS * program.points.roundoff * len(ties) * size
+    packed, order, rank, _ = linalg.lapack.dpstrf(K.T, tol=tolerance, lower=True, overwrite_a=True)
+    rank = rank if packed[0, 0] ** 2 > tolerance else 0  # LAPACK never tests the first pivot.
+    condition = float(len(ties) * size / packed[rank - 1, rank - 1] ** 2) if rank else 1.0
+    if rank + marks.shape[1] >= len(ties):
+        return None, condition
+    factor = np.tril(packed[:, :rank])[np.argsort(order)]
+    return np.linalg.qr(np.hstack([marks, factor]))[0], condition
+
+
+def _project(fixed: Floats, known: Floats, target: Floats, u: Floats, budget: Budget | None) -> Floats:
+    """Minimise Σ (α − target)² over 0 ≤ α ≤ u with ``fixed.T @ α = fixed.T @ known``.
+
+    The minimiser is clip(target + fixed @ y) for some y, which Newton's method finds: the
+    dual function is concave and piecewise quadratic in y.
+    """
+    size = max(np.linalg.norm(known), np.linalg.norm(target))
+    if not size or not fixed.size:
+        return np.clip(target, 0.0, u) if size else known
+    unclipped, inside = target, np.ones(len(known), dtype=bool)
+    best, best_error, damping = known, np.inf, 0.0  # Often the first, undamped step is all that it takes.
+    for _ in range(_MOST_NEWTON_STEPS):
+        alpha = np.clip(unclipped, 0.0, u)
+        residual = fixed.T @ (known - alpha)
+        error = float(np.linalg.norm(residual) / size)
+        if error <= ULPS * EPS or (best_error <= 1e3 * EPS and error > best_error / 2):
+            return alpha if error < best_error else best
+        if error < best_error:
+            best, best_error = alpha, error
+        rows = fixed[inside]
+        if budget:
+            budget.spend(5e6 + 2.0 * (len(rows) + len(residual)) * len(residual) ** 2 + 20.0 * fixed.size)
+        curvature = rows.T @ rows + max(damping * error, ULPS * EPS) * np.eye(len(residual))
+        push = fixed @ np.linalg.solve(curvature, residual)
+        unclipped = unclipped + _best_length(push, unclipped, u, known) * push
+        inside, damping = (unclipped > 0) & (unclipped < u), 1e-3
+    if best_error > 1e-11:
+        raise GaveUp("the choice among equally good α did not converge")
+    return best
+
+
+def _best_length(push: Floats, unclipped: Floats, u: Floats, known: Floats) -> float:
+    """How far along a Newton step, at most all of it, the dual function still rises."""
+
+    def rise(length: float) -> float:
+        return float(push @ (known - np.clip(unclipped + length * push, 0.0, u)))
+
+    if (slope := rise(0.0)) <= 0 or rise(1.0) >= -1e-6 * slope:
+        return 1.0
+    return float(optimize.brentq(rise, 0.0, 1.0, xtol=1e-300, rtol=1e-6, maxiter=200, disp=False))
