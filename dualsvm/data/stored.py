@@ -1,7 +1,6 @@
 """Checks on values that come back from JSON. Each error is a clause, which the file's reader puts in context."""
 
-from collections.abc import Collection
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -23,18 +22,6 @@ def typed(value: Any, name: str, kind: type[T]) -> T:
         return value if type(value) is kind else msgspec.convert(value, kind, dec_hook=_float_array)
     except msgspec.ValidationError as error:
         raise InputError(f"{name} is wrong ({error})") from None
-
-
-def record(value: object, name: str, keys: Collection[str]) -> dict[str, Any]:
-    """An object with exactly these keys."""
-    found = typed(value, name, dict)
-    require(set(found) == set(keys), f"{name} must have the keys {', '.join(keys)}")
-    return found
-
-
-def choice(value: object, name: str, choices: Collection[T]) -> T:
-    """One of ``choices``."""
-    return typed(value, name, Literal[tuple(choices)])  # type: ignore[arg-type]
 
 
 def _float_array(_: type, value: Any) -> Any:

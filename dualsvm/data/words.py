@@ -1,7 +1,7 @@
 """Text helpers: comparing words from users' files, and quoting them in messages."""
 
 import unicodedata
-from collections.abc import Sequence
+from typing import Any
 
 
 def fold(text: str, keep_case: bool = False) -> str:
@@ -12,12 +12,13 @@ def fold(text: str, keep_case: bool = False) -> str:
     return plain if keep_case else plain.casefold()
 
 
-def quote(text: str) -> str:
+def quote(value: object) -> str:
     """Users' text for a message: quoted, short, and with control characters made visible."""
+    text = str(value)
     return repr(text if len(text) <= 50 else text[:47] + "...")
 
 
-def listing(names: Sequence[str], most: int = 8) -> str:
+def listing(names: Any, most: int = 8) -> str:
     """The first few names, quoted."""
     shown = ", ".join(quote(name) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+from dualsvm.data.words import listing
 from dualsvm.errors import InputError
 from dualsvm.estimators.specs import LOSSES, MODELS, Task
 
@@ -23,7 +24,10 @@ def kernel_options() -> dict[str, tuple[str, ...]]:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions:
-    """One model, or a grid over C and gamma. None or an empty tuple leaves the estimator's default."""
+    """One model, or a grid over C and gamma. None or an empty tuple leaves the estimator's default.
+
+    The values are checked by the estimators' own rules. What is checked here is only that the options fit together.
+    """
 
     model: str = "svc"
     C: tuple[float, ...] = ()
@@ -42,6 +46,8 @@ class ModelOptions:
     negative: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        from dualsvm.estimators.parameters import check_parameters
+
         self._check_uses("model", {name: spec.options for name, spec in MODELS.items()})
         self._check_uses("kernel", kernel_options())
         is_linear = MODELS[self.model].is_linear
@@ -49,17 +55,13 @@ class ModelOptions:
         if self.loss is not None:
             object.__setattr__(self, "loss", self.loss.replace("-", "_"))
             _require(self.loss in LOSSES[self.task], "loss", " or ".join(LOSSES[self.task]), self.loss)
-        scaling = self.intercept_scaling
-        _require(scaling is None or 0 < scaling < math.inf, "intercept_scaling", "above 0", scaling)
-        for C in self.C:
-            _require(C > 0, "C", "above 0, or inf for a hard margin", C)
-        object.__setattr__(self, "gamma", tuple(_gamma(value) for value in self.gamma))
-        _require(self.degree is None or self.degree >= 0, "degree", "0 or more", self.degree)
-        _require(self.coef0 is None or math.isfinite(self.coef0), "coef0", "finite", self.coef0)
-        _require(self.nu is None or 0 < self.nu <= 1, "nu", "above 0 and at most 1", self.nu)
-        _require(self.epsilon is None or 0 <= self.epsilon < math.inf, "epsilon", "0 or more", self.epsilon)
-        is_known = self.indefinite in (None, "error", "shift", "local")
-        _require(is_known, "indefinite", "error, shift or local", self.indefinite)
+        object.__setattr__(self, "gamma", tuple(map(number_or_text, self.gamma)))
+        grid = [(name, value) for name in ("C", "gamma") for value in getattr(self, name)]
+        for name, value in [*grid, *self._parameters().items()]:
+            try:
+                check_parameters({name: value})
+            except InputError as error:
+                raise InputError(str(error).replace(f"The '{name}' parameter", flag_of(name))) from None
         self._weights_by_name()
 
     @property
@@ -69,10 +71,7 @@ class ModelOptions:
 
     def estimators(self, feature_names: Sequence[str], labels: Iterable[Any] | None = None) -> list[Any]:
         """An unfitted estimator for each C and gamma; gamma varies faster. ``labels`` may be all of y."""
-        named = ("kernel", "degree", "coef0", "nu", "epsilon", "loss", "intercept_scaling", "indefinite")
-        shared = {name: value for name in named if (value := getattr(self, name)) is not None}
-        if MODELS[self.model].is_linear:
-            del shared["kernel"]
+        shared = self._parameters()
         if self.class_weight is not None:
             shared["class_weight"] = self.class_weights(() if labels is None else labels)
         if self.no_intercept:
@@ -85,6 +84,12 @@ class ModelOptions:
             for C in [{"C": value} for value in self.C] or [{}]
             for gamma in [{"gamma": value} for value in self.gamma] or [{}]
         ]
+
+    def _parameters(self) -> dict[str, Any]:
+        """The options that were given and that the estimator takes as they stand."""
+        named = ("degree", "coef0", "nu", "epsilon", "loss", "intercept_scaling", "indefinite")
+        given = {name: value for name in named if (value := getattr(self, name)) is not None}
+        return given if MODELS[self.model].is_linear else given | {"kernel": self.kernel}
 
     def _check_uses(self, kind: str, uses: dict[str, tuple[str, ...]]) -> None:
         """Refuse an option that some other model or kernel takes, but not the chosen one."""
@@ -104,8 +109,9 @@ class ModelOptions:
         weights = {}
         for item in self.class_weight.split(","):
             label, _, text = (part.strip() for part in item.rpartition("="))
-            is_sound = bool(label) and label not in weights and 0 <= _number(text) < math.inf
-            _require(is_sound, "class_weight", "balanced, or LABEL=WEIGHT,... with each label once", item)
+            is_weight = isinstance(weight := number_or_text(text), float) and 0 <= weight < math.inf
+            is_valid = is_weight and bool(label) and label not in weights
+            _require(is_valid, "class_weight", "balanced, or LABEL=WEIGHT,... with each label once", item)
             weights[label] = float(text)
         return weights
 
@@ -114,15 +120,10 @@ class ModelOptions:
         if self.class_weight in (None, "balanced"):
             return self.class_weight
         classes = sorted(label.item() if hasattr(label, "item") else label for label in set(labels))
-        weights = {}
-        for name, weight in self._weights_by_name().items():
-            matches = [label for label in classes if label in (name, _number(name))] or [
-                label for label in classes if str(label).casefold() == name.casefold()
-            ]
-            if len(matches) != 1:
-                raise InputError(f"--class-weight: there is no class {name!r}. There are {_some(classes)}.")
-            weights[matches[0]] = weight
-        return weights
+        return {
+            classes[_position(name, classes, "class_weight", "class")]: weight
+            for name, weight in self._weights_by_name().items()
+        }
 
     def _bounds(self, feature_names: Sequence[str]) -> Any:
         import numpy as np
@@ -134,40 +135,28 @@ class ModelOptions:
                 return None
             bound = np.full(len(feature_names), unbounded)
             for name in getattr(self, option):
-                bound[_feature_position(name, feature_names, option)] = 0.0
+                bound[_position(name, feature_names, option, "feature")] = 0.0
             return bound
 
         return Bounds(lower=side("positive", -math.inf), upper=side("negative", math.inf))
 
 
-def _feature_position(name: str, feature_names: Sequence[str], option: str) -> int:
-    matches = [i for i, other in enumerate(feature_names) if other == name] or [
-        i for i, other in enumerate(feature_names) if other.casefold() == name.casefold()
+def _position(name: str, values: Sequence[Any], option: str, noun: str) -> int:
+    """Where ``name`` is among labels or feature names: an exact match, or the only one that differs in case."""
+    matches = [i for i, value in enumerate(values) if value in (name, number_or_text(name))] or [
+        i for i, value in enumerate(values) if str(value).casefold() == name.casefold()
     ]
     if len(matches) != 1:
-        raise InputError(
-            f"{flag_of(option)}: there is no feature {name!r}. There are {_some(feature_names)}."
-        )
+        raise InputError(f"{flag_of(option)}: there is no {noun} {name!r}. There are {listing(values, 20)}.")
     return matches[0]
 
 
-def _gamma(value: float | str) -> float | str:
-    if value in ("scale", "auto"):
-        return value
-    _require(0 <= _number(value) < math.inf, "gamma", "scale, auto or a number that is not negative", value)
-    return float(value)
-
-
-def _number(text: float | str) -> float:
-    """NaN, which fails every comparison, if ``text`` is no number."""
+def number_or_text(text: float | str) -> float | str:
+    """``text`` as a float if it spells one, and otherwise unchanged."""
     try:
         return float(text)
     except ValueError:
-        return math.nan
-
-
-def _some(values: Sequence[Any]) -> str:
-    return ", ".join(map(repr, values[:20])) + (" and more" if len(values) > 20 else "")
+        return text
 
 
 def flag_of(option: str) -> str:

@@ -30,7 +30,6 @@ from dualsvm.storage import atomic
 from dualsvm.storage.diagnosis import warn_of_constant_class
 from dualsvm.storage.model import Model
 from dualsvm.storage.model_file import write_model
-from dualsvm.storage.state import unfitted
 
 Folds = int | Literal["loo"]
 
@@ -223,10 +222,10 @@ def fit_file(
         )
     if kernel.is_precomputed and (data_options.scale != "none" or data_options.sample):
         raise InputError("--scale and --sample would spoil a precomputed kernel. Leave them out.")
-    if unused := set(solver) - set(unfitted(options.model).get_params()):
+    if unused := set(solver) - set(MODELS[options.model].estimator_class().get_params()):
         raise InputError(f"--model {options.model} has no use for {flag_of(min(unused))}. Leave it out.")
     check_parameters(solver)
-    settings_of(unfitted(options.model, **solver).get_params())
+    settings_of(MODELS[options.model].estimator_class(**solver).get_params())
     atomic.check_apart(source, output)
     atomic.check_writable(output)
 

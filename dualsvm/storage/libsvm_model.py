@@ -15,7 +15,6 @@ from dualsvm.estimators.parameters import check_parameters
 from dualsvm.estimators.specs import MODELS
 from dualsvm.problem.kernels import LinearKernel, PolynomialKernel, RBFKernel, SigmoidKernel
 from dualsvm.storage.model import Model
-from dualsvm.storage.state import unfitted
 
 SVM_TYPES = {
     "c_svc": "svc",
@@ -99,7 +98,7 @@ def read_libsvm_model(text: str) -> Model:
     decision = DecisionFunction(
         kernel(**settled), -sign * rho, sign * coefficients, sizes, vectors, classes=classes
     )
-    estimator = unfitted(name, kernel=kernel.name, **settled)
+    estimator = MODELS[name].estimator_class(kernel=kernel.name, **settled)
     # A regression's probA is the width of its noise, and a one-class model has density marks. Neither is used.
     if is_classifier and ("probA" in header or "probB" in header):
         sigmoids = np.column_stack([header.numbers(key, len(rho)) for key in ("probA", "probB")])

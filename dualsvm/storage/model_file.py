@@ -21,7 +21,7 @@ from dualsvm.storage.libsvm_model import read_libsvm_model
 from dualsvm.storage.model import Model, widened
 from dualsvm.storage.state import restored, state_of
 
-FORMAT: Final = 2
+FORMAT: Final = 3
 
 _DAMAGED = "The model file is damaged: {}. Restore it from a copy, or fit the model again."
 _NOT_A_MODEL = "It is not a model file. Give one from 'dualsvm fit', dualsvm.save or LIBSVM's svm-train."
@@ -31,7 +31,7 @@ class _Document(Struct, forbid_unknown_fields=True):
     """The keys that the checksum covers, in the file's order."""
 
     dualsvm: Literal["model"]
-    format: Literal[1, 2]
+    format: Literal[1, 2, 3]
     written_by: str
     model: str
     parameters: dict[str, Any]
@@ -40,9 +40,24 @@ class _Document(Struct, forbid_unknown_fields=True):
     fitted: dict[str, Any]
 
 
-def save(estimator: Any, path: str | os.PathLike[str]) -> None:
-    """Write a fitted estimator to a model file, atomically. The file is JSON, and holds no code."""
-    write_model(Model(estimator), path)
+def save(estimator: Any, path: str | os.PathLike[str], *, support_vectors: bool = True) -> None:
+    """Write a fitted estimator to a model file, atomically. The file is JSON, and holds no code.
+
+    Args:
+        estimator: One of dualsvm's estimators, fitted. For a search, give its ``best_estimator_``.
+        path: The file to write.
+        support_vectors: With False, a model with the linear kernel is stored as its weights w, and the file holds
+            no row of the training data. The loaded model predicts the same, and has no ``support_vectors_``.
+            Any other kernel needs its support vectors, so False is then an error.
+
+    Examples:
+        >>> from dualsvm import SVC, load, save
+        >>> model = SVC(kernel="linear").fit([[0.0], [2.0]], ["no", "yes"])
+        >>> save(model, "model.json", support_vectors=False)
+        >>> load("model.json").predict([[1.5]]).tolist()
+        ['yes']
+    """
+    write_model(Model(estimator), path, support_vectors)
 
 
 def load(path: str | os.PathLike[str], n_features: int | None = None) -> Any:
@@ -68,11 +83,11 @@ def load(path: str | os.PathLike[str], n_features: int | None = None) -> Any:
     return widened(estimator, n_features)
 
 
-def write_model(model: Model, path: str | os.PathLike[str]) -> None:
+def write_model(model: Model, path: str | os.PathLike[str], support_vectors: bool = True) -> None:
     """Write an estimator with its preparation."""
     preparation = model.preparation and model.preparation.to_dict()
     positions = None if model.positions is None else model.positions.tolist()
-    state: dict[str, Any] = state_of(model.estimator) | {"preparation": preparation, "positions": positions}
+    state = state_of(model.estimator, support_vectors) | {"preparation": preparation, "positions": positions}
     content = asdict(_Document("model", FORMAT, version("dualsvm"), **state))
     content["sha256"] = checksum(content)
     lines = (f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in content.items())
@@ -115,6 +130,8 @@ def _from_json(text: str) -> Model:
         return _checked(stored.typed(document, "a key", _Document))
     except TooLargeError:
         raise
+    except KeyError as error:
+        raise InputError(_DAMAGED.format(f"{str(error)[:200]} is absent or unknown")) from None
     except (ValueError, TypeError, OverflowError, RecursionError) as error:
         # Beside our own checks, NumPy, SciPy and the constructors reject what they cannot use.
         raise InputError(_DAMAGED.format(str(error)[:200].rstrip("."))) from None

@@ -1,9 +1,14 @@
-"""A fitted estimator as plain values, and back, with every shape checked."""
+"""A fitted estimator as strict JSON, and back, with every shape checked.
+
+A model file's ``fitted`` has a key for each field of ``DecisionFunction`` and ``FitRecord``. So a new field is stored
+without a change here, if it has a default: files of older formats lack the key, and get that default. A new class of
+value is one more entry in ``_RECORDS``. Only the types that ``decode`` names can be built, so loading runs no code.
+"""
 
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from numbers import Real
 from typing import Annotated, Any
 
@@ -18,33 +23,22 @@ from dualsvm.constraints import Bounds, Linear, Parity
 from dualsvm.data import stored
 from dualsvm.errors import InputError
 from dualsvm.estimators.base import BaseSVM
+from dualsvm.estimators.decision import DecisionFunction
 from dualsvm.estimators.pairs import MOST_CLASSES
 from dualsvm.estimators.parameters import check_parameters
-from dualsvm.estimators.record import from_fields
+from dualsvm.estimators.record import FitRecord, from_fields
 from dualsvm.estimators.sides import listed
 from dualsvm.estimators.specs import MODELS, ModelSpec
 from dualsvm.problem.certificate import Certificate
 from dualsvm.problem.kernels import Kernel
 from dualsvm.solve.result import Attempt
 
-_DECISION = ("kernel", "sparse", "intercept", "coef", "n_support", "support", "dual_coef", "support_vectors")
-_RECORD = (
-    "shape_fit",
-    "backend",
-    "attempts",
-    "n_iter",
-    "unrefined",
-    "certificates",
-    "shadow_prices",
-    "alpha",
-)
-"""The fields that every model file has. Their names are its keys, and never change."""
-
-
-def _own_keys(spec: ModelSpec) -> tuple[str, ...]:
-    if spec.task == "classes":
-        return "classes", "class_weight", "sigmoids"
-    return ("epsilon",) if spec.task == "regression" and "epsilon" not in spec.parameters else ()
+_RECORDS = {kind.__name__.lower(): kind for kind in (Bounds, Linear, Parity, Certificate, Attempt, Kernel)}
+"""The dataclasses that a file can hold, by the key that marks each."""
+_FIELDS = [field.name for kind in (FitRecord, DecisionFunction) for field in fields(kind)]
+_ARRAY_TYPE = r"^(u?int(8|16|32|64)|float(16|32|64)|bool|str|object)$"
+_ENTRIES: dict[str, Any] = {"f": float, "b": bool, "U": str, "O": str | int | float | bool | None}
+"""The type of an array's entries, by NumPy's ``dtype.kind``. The other kinds hold integers."""
 
 
 def model_name(estimator: Any) -> str:
@@ -65,27 +59,37 @@ def model_name(estimator: Any) -> str:
     return estimator.spec.name
 
 
-def unfitted(name: str, **parameters: Any) -> Any:
-    """A new estimator of the model that ``--model`` calls ``name``."""
-    return MODELS[name].estimator_class(**parameters)
+def check_needs_no_vectors(kernel: Kernel | type[Kernel]) -> None:
+    """Refuse to leave out the support vectors of a model that cannot predict without them."""
+    if not kernel.is_linear:
+        raise InputError(
+            f"A model with the {kernel.name} kernel predicts from its support vectors, so they cannot be left "
+            "out of its file. Keep them, or use the linear kernel."
+        )
 
 
-def state_of(estimator: Any) -> dict[str, Any]:
+def state_of(estimator: Any, support_vectors: bool) -> dict[str, Any]:
     """The keys ``model``, ``parameters`` and ``fitted`` of a model file."""
-    name = model_name(estimator)
-    if estimator.record_ is None:
+    name, record = model_name(estimator), estimator.record_
+    if record is None:
         raise InputError(
             "This model came from a LIBSVM file, and has no α or certificate. Use export_libsvm."
         )
     parameters = estimator.get_params(deep=False)
     if isinstance(parameters.get("random_state"), np.random.RandomState):
-        parameters["random_state"] = None  # Its state has moved on, so it could not repeat the fit.
-    record = estimator.record_
-    values = estimator.decision_.__getstate__() | vars(record)
-    values |= {"certificates": list(record.certificates), "attempts": list(record.attempts)}
-    fitted = {key: values[key] for key in (*_own_keys(estimator.spec), *_RECORD, *_DECISION)}
-    fitted["n_features_in"] = estimator.n_features_in_
-    fitted["feature_names"] = getattr(estimator, "feature_names_in_", None)
+        parameters["random_state"] = None  # The fit advanced the generator, so it could not repeat the fit.
+    decision = estimator.decision_
+    if not support_vectors:
+        check_needs_no_vectors(decision.kernel)
+        decision = replace(decision, coef=decision.weights, support_vectors=None)
+    values = vars(decision) | vars(record)
+    fitted = {key: values[key] for key in _FIELDS} | {
+        "support_vectors": decision.vectors_at_hand,
+        "certificates": list(record.certificates),
+        "attempts": list(record.attempts),
+        "n_features_in": estimator.n_features_in_,
+        "feature_names": getattr(estimator, "feature_names_in_", None),
+    }
     return {
         "model": name,
         "parameters": {key: encode(value) for key, value in parameters.items()},
@@ -94,18 +98,14 @@ def state_of(estimator: Any) -> dict[str, Any]:
 
 
 def restored(state: Mapping[str, Any]) -> Any:
-    """The inverse of ``state_of``."""
-    name = stored.choice(state["model"], "model", MODELS)
-    parameters = {
-        key: decode(item) for key, item in stored.typed(state["parameters"], "parameters", dict).items()
-    }
+    """The inverse of ``state_of``. A damaged state raises a ``ValueError``, ``TypeError`` or ``KeyError``."""
+    spec = MODELS[state["model"]]
+    parameters = {key: decode(item) for key, item in state["parameters"].items()}
     check_parameters(parameters)
     listed(parameters.get("constraints"))
-    estimator, spec = unfitted(name, **parameters), MODELS[name]
-    keys = [*_own_keys(spec), *_RECORD, *_DECISION, "n_features_in", "feature_names"]
-    if state["format"] == 1:
-        keys = [key for key in keys if key != "sigmoids"]
-    fitted = {key: decode(value) for key, value in stored.record(state["fitted"], "fitted", keys).items()}
+    estimator = spec.estimator_class(**parameters)
+    fitted = {key: decode(value) for key, value in state["fitted"].items()}
+    stored.require(set(fitted) <= {*_FIELDS, "n_features_in", "feature_names"}, "fitted has an unknown key")
     _check_arrays(fitted, spec)
     _check_records(fitted)
     fitted["shadow_prices"] = [np.asarray(prices, dtype=float)[()] for prices in fitted["shadow_prices"]]
@@ -118,6 +118,8 @@ def restored(state: Mapping[str, Any]) -> Any:
 
 
 def _check_arrays(fitted: dict[str, Any], spec: ModelSpec) -> None:
+    """Check that the arrays fit each other, since compiled code indexes them without checking bounds."""
+
     def check(key: str, kinds: str, *shape: int, may_be_sparse: bool = False) -> None:
         array = fitted[key]
         is_array = isinstance(array, np.ndarray) or (may_be_sparse and sparse.issparse(array))
@@ -128,10 +130,13 @@ def _check_arrays(fitted: dict[str, Any], spec: ModelSpec) -> None:
             stored.require(array.dtype == np.float64 and np.isfinite(entries).all(), f"{key} must be finite")
 
     rows, width = (stored.typed(size, "shape_fit", int) for size in fitted["shape_fit"])
-    stored.require(0 < width == stored.typed(fitted["n_features_in"], "n_features_in", int), "widths differ")
+    stored.require(
+        0 < width == stored.typed(fitted["n_features_in"], "n_features_in", int), "n_features_in is wrong"
+    )
     stored.require(isinstance(fitted["kernel"], Kernel), "kernel must be of type Kernel")
     count, groups, kernel = len(fitted["support"]), 1, fitted["kernel"]
-    if "classes" in fitted:
+    stored.require((fitted.get("classes") is None) == (spec.task != "classes"), "classes is wrong")
+    if spec.task == "classes":
         groups = len(set(fitted["classes"]))
         stored.require(2 <= groups <= MOST_CLASSES, "the number of classes is out of range")
         check("classes", "biufUO", groups)
@@ -163,7 +168,9 @@ def _check_records(fitted: dict[str, Any]) -> None:
     check_parameters(
         {"kernel": kernel.name, "degree": kernel.degree, "gamma": kernel.gamma, "coef0": kernel.coef0}
     )
-    stored.require(kernel.function is None and isinstance(kernel.gamma, Real), "the kernel is not settled")
+    stored.require(
+        kernel.function is None and isinstance(kernel.gamma, Real), "the kernel's gamma must be a number"
+    )
     stored.require(kernel.is_linear or fitted["coef"] is None, "only a linear kernel has coef")
     stored.typed(fitted["sparse"], "sparse", bool)
     stored.typed(fitted["backend"], "backend", str)
@@ -174,14 +181,6 @@ def _check_records(fitted: dict[str, Any]) -> None:
         stored.typed(certificate, "each of certificates", Certificate)
         figures = certificate.primal, certificate.dual, certificate.gap, certificate.violation
         stored.require(all(isinstance(each, Real) for each in figures), "a certificate must hold numbers")
-
-
-# Python and NumPy values as strict JSON, and back. Only the types named here exist, so no code is run.
-
-_RECORDS = {kind.__name__.lower(): kind for kind in (Bounds, Linear, Parity, Certificate, Attempt, Kernel)}
-_ARRAY_TYPE = r"^(u?int(8|16|32|64)|float(16|32|64)|bool|str|object)$"
-_ENTRIES: dict[str, Any] = {"f": float, "b": bool, "U": str, "O": str | int | float | bool | None}
-"""What an array of each of NumPy's kinds may hold, if not integers."""
 
 
 class _Array(Struct, forbid_unknown_fields=True):
@@ -218,7 +217,7 @@ def encode(value: Any) -> Any:
         if not re.match(_ARRAY_TYPE, kind):
             raise InputError(f"A model file cannot hold values of type {kind}. Use plain numbers and text.")
         items = value.ravel().tolist()
-        is_plain = value.dtype.kind == "f" and np.isfinite(value).all()  # Spares a call for each number.
+        is_plain = value.dtype.kind == "f" and np.isfinite(value).all()  # Then no entry needs encoding.
         return {"array": asdict(_Array(kind, list(value.shape), items if is_plain else encode(items)))}
     if isinstance(value, pd.DataFrame):
         return encode(value.to_dict("records"))

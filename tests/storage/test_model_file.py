@@ -231,3 +231,35 @@ def test_a_model_fitted_on_chunks_is_saved_without_its_vectors(tmp_path):
 def test_labels_are_printed_as_they_are_spelt(save, tmp_path):
     dualsvm.save(SVC().fit([[0.0], [1.0]], ["a\u200cb", "c\nd"]), tmp_path / "m")
     assert str(read_model(tmp_path / "m").predict(save("1:0\n1:1\n"))) == "a\u200cb\nc\\nd"
+
+
+def test_format_3_still_gives_its_predictions():
+    folder = FIXTURES.with_name("model-format-3")
+    expected = pd.read_csv(folder / "expected.csv")
+    for name in expected:
+        predicted = read_model(folder / f"{name}.json").predict(folder / "rows.csv").values
+        pd.testing.assert_series_equal(pd.Series(predicted, name=name), expected[name], rtol=1e-9)
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+@pytest.mark.parametrize(
+    "estimator",
+    [SVC(kernel="linear", probability=True), NuSVR(kernel="linear"), dualsvm.LinearSVC()],
+    ids=str,
+)
+def test_without_support_vectors_a_file_holds_no_row(estimator, form, tmp_path):
+    rows = np.random.default_rng(0).normal(size=(50, 300))
+    model = clone(estimator).fit(form(rows), Y)
+    dualsvm.save(model, tmp_path / "m", support_vectors=False)
+    text, loaded = (tmp_path / "m").read_text(), dualsvm.load(tmp_path / "m")
+    assert not any(repr(value) in text for value in np.abs(rows[:, :5]).ravel().tolist())
+    assert len(text) < rows.size * 3
+    assert loaded.predict(form(rows)) == pytest.approx(model.predict(rows), abs=1e-12)
+    assert abs(loaded.coef_ - model.coef_).max() == 0
+    assert not hasattr(loaded, "support_vectors_")
+    assert dualsvm.audit(loaded, rows, Y).certified
+
+
+def test_a_kernel_model_needs_its_support_vectors(tmp_path):
+    with pytest.raises(InputError, match="rbf kernel predicts from its support vectors"):
+        dualsvm.save(SVC().fit(X, Y), tmp_path / "m", support_vectors=False)
