@@ -26,7 +26,7 @@ from dualsvm.problem.batch import Batch, Solutions
 from dualsvm.problem.certificate.rounding import ULPS
 from dualsvm.problem.certificate.sums import Chunk, Limits, Objectives, PartialSums, Repair, Sizes
 from dualsvm.problem.certificate.verdict import DEFAULT_TOL, Certificate, Certificates
-from dualsvm.problem.program import FAR, NO_EQUALITY, Program, Solution
+from dualsvm.problem.program import NO_EQUALITY, OUTLIER, Program, Solution
 
 __all__ = ["DEFAULT_TOL", "Certificate", "Certificates", "certify", "certify_batch", "certify_chunks"]
 
@@ -65,7 +65,7 @@ def certify_batch(batch: Batch, solutions: Solutions, tol: float, stretch: bool 
         return method(chunk, *arguments)
 
     return certify_chunks(
-        batch.outline, batch.d, over_chunks, solutions.multipliers, solutions.w, tol, stretch
+        batch.scale_summary, batch.d, over_chunks, solutions.multipliers, solutions.w, tol, stretch
     )
 
 
@@ -137,12 +137,12 @@ def _limits(outline: Program, sizes: Sizes, total: Floats) -> Limits:
     if sizes.unbounded.any():
         # At a tiny C the scores cannot reach the size that p asks for, and a breach is tiny with them.
         reach = np.minimum(outline.score_scale or np.inf, total * np.abs(outline.points.diagonal).max())
-    far_target = FAR * spread or np.inf
+    far_target = OUTLIER * spread or np.inf
     return Limits(
         centre,
         far_target,
         far_target * outline.typical_bound,
-        FAR * outline.typical_bound,
+        OUTLIER * outline.typical_bound,
         np.where(reach > 0, reach, 1.0),
     )
 
