@@ -13,7 +13,7 @@ from dualsvm._util.progress import showing_progress
 from dualsvm.cli.messages import warn
 from dualsvm.cli.options import flag, raw_options
 from dualsvm.errors import InputError
-from dualsvm.estimators.distributed.cluster import on_cluster
+from dualsvm.estimators.distributed import on_cluster
 from dualsvm.storage.atomic import check_writable, write_text
 
 if TYPE_CHECKING:

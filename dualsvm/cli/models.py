@@ -12,7 +12,7 @@ from dualsvm.cli.messages import BAD_ANSWER, say, warn
 from dualsvm.cli.options import DATA_HELP, MODEL_HELP, flag, raw_options, split_names
 from dualsvm.data.options import DataOptions, FormatOptions
 from dualsvm.errors import InputError
-from dualsvm.estimators.distributed.cluster import on_cluster
+from dualsvm.estimators.distributed import on_cluster
 from dualsvm.estimators.options import ModelOptions
 
 _search, _solver = partial(flag, panel="Search"), partial(flag, panel="Solver")

@@ -11,8 +11,8 @@ from sklearn.pipeline import Pipeline
 from dualsvm.comparison.plan import Study, check_fit_params
 from dualsvm.errors import InputError, warn_caller
 from dualsvm.estimators.base import BaseSVM
-from dualsvm.estimators.parameters import input_errors
 from dualsvm.estimators.specs import MODELS
+from dualsvm.estimators.validation import input_errors
 
 _DEFINING = ("kernel", "degree", "gamma", "coef0", "class_weight", "penalty", "multi_class")
 """Beside its spec's, the parameters that define a model's problem. The rest only steer LIBSVM or LIBLINEAR."""

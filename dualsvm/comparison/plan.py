@@ -13,8 +13,8 @@ from dualsvm.backends.table import ALL, CHOOSERS, COMPARED_BY_DEFAULT, all_solve
 from dualsvm.data.training import Description
 from dualsvm.errors import InputError
 from dualsvm.estimators.classifiers import SVC
-from dualsvm.estimators.parameters import settings_of
 from dualsvm.estimators.sides import listed
+from dualsvm.estimators.validation import settings_of
 from dualsvm.problem.kernels import kernel_class
 from dualsvm.solve.dispatch import check_settings
 from dualsvm.solve.settings import Settings

@@ -1,29 +1,33 @@
-"""What all estimators share: from data to problems, and from their answers to a fitted model."""
+"""Where the estimators meet Dask collections. Nothing here imports Dask unless it is given one."""
 
+import copy
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, wraps
 from itertools import chain
-from typing import Any, ClassVar, Self, cast
+from types import SimpleNamespace
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn import get_config
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import accuracy_score
 
-from dualsvm._util.arrays import Floats, Matrix
+from dualsvm._util.arrays import Floats, Ints, Matrix
 from dualsvm._util.threads import borrowed_cores, in_parallel, slices
 from dualsvm.backends.table import with_added_backends
 from dualsvm.errors import InputError, warn_caller
-from dualsvm.estimators.attributes import FittedAttributes
-from dualsvm.estimators.batches import ProblemSet, problem_sets, sets_sharing_blocks
-from dualsvm.estimators.declarations import require_fitted, with_parameters
-from dualsvm.estimators.lazy import is_lazy
+from dualsvm.estimators.decision import DecisionFunction
+from dualsvm.estimators.declarations import BaseEstimator, View, require_fitted, with_parameters
+from dualsvm.estimators.distributed import is_lazy
 from dualsvm.estimators.old_pickles import migrated
-from dualsvm.estimators.parameters import check_parameters, input_errors, settings_of
-from dualsvm.estimators.problems import Problem
-from dualsvm.estimators.record import Solved, assembled, keeps_w
+from dualsvm.estimators.problems import Problem, ProblemSet, problem_sets, sets_sharing_blocks
+from dualsvm.estimators.record import FitRecord, Solved, assembled, keeps_w
 from dualsvm.estimators.sides import listed, warn_of_unused_groups
 from dualsvm.estimators.specs import ModelSpec
 from dualsvm.estimators.training import (
@@ -34,15 +38,154 @@ from dualsvm.estimators.training import (
     require_two_classes,
     settled_kernel,
 )
-from dualsvm.estimators.typed_bases import BaseEstimator
-from dualsvm.estimators.validation import rows_to_predict, takes_kernel_matrix, training_data
+from dualsvm.estimators.validation import (
+    check_parameters,
+    input_errors,
+    rows_to_predict,
+    settings_of,
+    takes_kernel_matrix,
+    training_data,
+)
+from dualsvm.matrices import dense
 from dualsvm.problem.batch import Batch
 from dualsvm.problem.certificate.verdict import DEFAULT_TOL, Certificate
+from dualsvm.problem.kernels.functions import as_given
 from dualsvm.problem.models import fixes_sum
 from dualsvm.solve.choice import may_batch
-from dualsvm.solve.result import Results
+from dualsvm.solve.result import Attempt, Results
 from dualsvm.solve.route import solve_batch
 from dualsvm.solve.settings import Settings
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def lazy_for_dask(method: Method) -> Method:
+    """Let a method that treats each row on its own return a Dask array for Dask input."""
+
+    @wraps(method)
+    def wrapper(self: Any, X: Any) -> Any:
+        if not is_lazy(X):
+            return method(self, X)
+        from dualsvm.estimators.distributed.partitions import chunk_by_chunk
+
+        # A copy is safe from a later fit, and need not take to the workers what scoring does not use.
+        model = copy.copy(self)
+        model.decision_, model.record_ = require_fitted(self)["decision_"].for_scoring(), None
+        return chunk_by_chunk(model, method.__name__, X)
+
+    return cast(Method, wrapper)
+
+
+def score_with(metric: Callable[..., float], predicted: Any, y: Any, sample_weight: Any) -> float:
+    """``metric`` of the predictions, after computing in one pass whichever of the three vectors are lazy."""
+    if any(map(is_lazy, (predicted, y, sample_weight))):
+        from dualsvm.estimators.distributed.partitions import gathered
+
+        predicted, y, sample_weight = gathered(predicted, y, sample_weight)
+    return float(metric(y, predicted, sample_weight=sample_weight))
+
+
+# A classifier's default score.
+
+
+def accuracy(y: Any, predicted: Any, sample_weight: Any = None) -> float:
+    """``accuracy_score``. Its checks take as long as a small fit, and plain whole numbers would pass them all."""
+    is_plain = type(y) is np.ndarray and y.shape == predicted.shape and sample_weight is None
+    if is_plain and y.dtype.kind in "biu" and predicted.dtype.kind in "biu":
+        return np.count_nonzero(y == predicted) / len(y)
+    return float(accuracy_score(y, predicted, sample_weight=sample_weight))
+
+
+# scikit-learn's fitted attributes and our own, as views of the two values that a fit leaves.
+
+_NOT_DISPLAYED = {"alpha_", "attempts_", "certificate_", "certificates_", "decision_", "record_"}
+
+
+class FittedAttributes:
+    """What every fitted model shows. The annotations without a value are for type checkers."""
+
+    decision_: DecisionFunction
+    record_: FitRecord | None
+    n_features_in_: int
+    feature_names_in_: NDArray[np.object_]
+
+    intercept_ = View[Floats]("decision_")
+    n_support_ = View[Ints]("decision_")
+    support_ = View[Ints]("decision_")
+    support_vectors_ = View[Matrix]("decision_", shown=lambda rows: in_sparse_interface(as_given(rows)))
+    attempts_ = View[Sequence[Attempt]]("record_")
+    backend_ = View[str]("record_")
+    certificate_ = View[Certificate]("record_")
+    fit_status_ = View[int]("record_")
+    n_iter_ = View[Any]("record_")
+    shadow_prices_ = View[list[Any]]("record_")
+    shape_fit_ = View[tuple[int, ...]]("record_")
+    unrefined_ = View[str | None]("record_", may_be_none=True)
+
+    @property
+    def certificates_(self) -> list[Certificate]:
+        """A certificate for each problem, in the order of ``intercept_``."""
+        if (record := require_fitted(self)["record_"]) is None:
+            raise AttributeError("This model has no certificates_, since it was stored without.")
+        return list(record.certificates)
+
+    @property
+    def alpha_(self) -> Floats:
+        """The canonical α, exactly 0 or its bound where it is at one.
+
+        The shape is (n_samples,) for two classes or one, (2, n_samples) for regression and
+        (n_pairs, n_samples) for more classes.
+        """
+        alpha = dense(require_fitted(self)["record_"].alpha)
+        return alpha[0] if len(alpha) == 1 else alpha
+
+    @property
+    def dual_coef_(self) -> Matrix:
+        """The support vectors' coefficients, in scikit-learn's layout."""
+        decision = require_fitted(self)["decision_"]
+        return as_sparse(decision.dual_coef) if decision.sparse else decision.dual_coef
+
+    @property
+    def coef_(self) -> Matrix:
+        """The weights w, with a row for each problem. Only a linear kernel has them, and they are read-only."""
+        decision = require_fitted(self)["decision_"]
+        if not decision.kernel.is_linear:
+            raise AttributeError("coef_ is only available when using a linear kernel")
+        if decision.sparse:
+            coef = as_sparse(decision.implied_weights() if decision.coef is None else decision.coef)
+            coef.data.flags.writeable = False
+        else:
+            coef = decision.weights.view()
+            coef.flags.writeable = False
+        return coef
+
+    def _get_fitted_attr_html(self, doc_link: str = "") -> Any:
+        """The notebook's table, with the proof. scikit-learn would read every attribute, and some can be huge."""
+        every = {*dir(type(self)), *vars(self)} - _NOT_DISPLAYED
+        names = {name for name in every if name.endswith("_") and not name.startswith("_")}
+        if self.decision_.coef is None:
+            names.discard("coef_")
+        shown = SimpleNamespace(**{name: getattr(self, name) for name in names if hasattr(self, name)})
+        table = cast(Any, BaseEstimator)._get_fitted_attr_html(shown, doc_link)
+        for name in ("certified", "gap", "primal", "dual") if self.record_ else ():
+            value = getattr(self.certificate_, name)
+            table[f"certificate_.{name}"] = {"type_name": type(value).__name__, "value": value}
+        return table
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "decision_" in vars(self)
+
+
+def as_sparse(X: Matrix) -> Matrix:
+    """``X`` as the kind of CSR that scikit-learn's ``sparse_interface`` setting asks for."""
+    return (sparse.csr_array if get_config().get("sparse_interface") == "sparray" else sparse.csr_matrix)(X)
+
+
+def in_sparse_interface(X: Matrix) -> Matrix:
+    return as_sparse(X) if sparse.issparse(X) else X
+
+
+# What all estimators share: from data to problems, and from their answers to a fitted model.
 
 
 @with_parameters
@@ -86,7 +229,7 @@ class BaseSVM(FittedAttributes, BaseEstimator):
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, sensitive: Any = None) -> Self:
         if is_lazy(X):
-            from dualsvm.estimators.lazy_fit import fit_lazily
+            from dualsvm.estimators.distributed.fit import fit_lazily
 
             return self._store(*fit_lazily(self, self._begin(sensitive), X, y, sample_weight, sensitive))
         parameters = self._begin(sensitive)

@@ -7,8 +7,8 @@ from sklearn.utils import check_array
 
 from dualsvm._util.arrays import Floats
 from dualsvm.errors import InputError
-from dualsvm.estimators.parameters import check_parameters, input_errors
 from dualsvm.estimators.training import settled_kernel
+from dualsvm.estimators.validation import check_parameters, input_errors
 from dualsvm.matrices import best_layout, dense
 from dualsvm.problem.kernels.convexity import kernel_operator
 from dualsvm.problem.kernels.operators import ExtendedOperator, TileOperator

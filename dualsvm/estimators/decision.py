@@ -10,7 +10,7 @@ from scipy import sparse
 from dualsvm._util.arrays import Floats, Ints, Matrix
 from dualsvm._util.memory import require_memory
 from dualsvm._util.threads import slices
-from dualsvm.estimators.lazy import is_lazy
+from dualsvm.estimators.distributed import is_lazy
 from dualsvm.estimators.pairs import by_pair, libsvm_sign, pairs_of_class, reported_sign, votes
 from dualsvm.estimators.probability import class_probabilities
 from dualsvm.matrices import best_layout, dense

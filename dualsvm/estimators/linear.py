@@ -10,15 +10,11 @@ from numpy.typing import NDArray
 
 from dualsvm._util.arrays import Floats, Matrix
 from dualsvm.errors import InputError
-from dualsvm.estimators.accuracy import accuracy
-from dualsvm.estimators.attributes import as_sparse
-from dualsvm.estimators.base import Constrained
-from dualsvm.estimators.declarations import View, require_fitted, with_parameters
-from dualsvm.estimators.lazy import lazy_for_dask, score_with
+from dualsvm.estimators.base import Constrained, accuracy, as_sparse, lazy_for_dask, score_with
+from dualsvm.estimators.declarations import ClassifierMixin, View, require_fitted, with_parameters
 from dualsvm.estimators.regressors import Regressor
 from dualsvm.estimators.specs import LOSSES, MODELS
 from dualsvm.estimators.training import Training
-from dualsvm.estimators.typed_bases import ClassifierMixin
 from dualsvm.matrices import dense
 
 _KERNEL_PARAMETERS = ("kernel", "degree", "gamma", "coef0", "indefinite")

@@ -6,13 +6,11 @@ import numpy as np
 
 from dualsvm._util.arrays import Floats, Ints
 from dualsvm.errors import warn_caller
-from dualsvm.estimators.base import BaseSVM
-from dualsvm.estimators.batches import ProblemSet
-from dualsvm.estimators.declarations import with_parameters
-from dualsvm.estimators.lazy import lazy_for_dask
+from dualsvm.estimators.base import BaseSVM, lazy_for_dask
+from dualsvm.estimators.declarations import OutlierMixin, with_parameters
+from dualsvm.estimators.problems import ProblemSet
 from dualsvm.estimators.record import Solved
 from dualsvm.estimators.specs import MODELS
-from dualsvm.estimators.typed_bases import OutlierMixin
 from dualsvm.problem.batch import Batch
 from dualsvm.problem.program import Program
 from dualsvm.solve.distance import is_zero_weight, weight_norm

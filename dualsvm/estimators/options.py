@@ -46,7 +46,7 @@ class ModelOptions:
     negative: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        from dualsvm.estimators.parameters import check_parameters
+        from dualsvm.estimators.validation import check_parameters
 
         self._check_uses("model", {name: spec.options for name, spec in MODELS.items()})
         self._check_uses("kernel", kernel_options())

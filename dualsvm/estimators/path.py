@@ -13,9 +13,9 @@ from dualsvm._util.arrays import Ints
 from dualsvm._util.threads import borrowed_cores, in_parallel
 from dualsvm.errors import InputError
 from dualsvm.estimators.base import BaseSVM
-from dualsvm.estimators.batches import ProblemSet
-from dualsvm.estimators.parameters import check_parameters
+from dualsvm.estimators.problems import ProblemSet
 from dualsvm.estimators.record import Solved, keeps_w
+from dualsvm.estimators.validation import check_parameters
 from dualsvm.solve.choice import may_batch
 from dualsvm.solve.route import solve_next
 

@@ -6,13 +6,11 @@ from typing import Any
 from sklearn.metrics import r2_score
 
 from dualsvm._util.arrays import Floats
-from dualsvm.estimators.base import BaseSVM, Constrained
-from dualsvm.estimators.batches import ProblemSet
-from dualsvm.estimators.declarations import View, with_parameters
-from dualsvm.estimators.lazy import lazy_for_dask, score_with
+from dualsvm.estimators.base import BaseSVM, Constrained, lazy_for_dask, score_with
+from dualsvm.estimators.declarations import RegressorMixin, View, with_parameters
+from dualsvm.estimators.problems import ProblemSet
 from dualsvm.estimators.record import Solved
 from dualsvm.estimators.specs import MODELS
-from dualsvm.estimators.typed_bases import RegressorMixin
 from dualsvm.problem.batch import Batch
 from dualsvm.solve.result import Results
 

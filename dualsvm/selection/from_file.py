@@ -16,16 +16,14 @@ from dualsvm.data.sources import is_parquet
 from dualsvm.data.training import Dataset, Description, read_data
 from dualsvm.errors import InputError, warn_caller
 from dualsvm.estimators.options import ModelOptions, flag_of
-from dualsvm.estimators.parameters import check_parameters, settings_of
+from dualsvm.estimators.solving import run_all
 from dualsvm.estimators.specs import MODELS
+from dualsvm.estimators.validation import check_parameters, settings_of
 from dualsvm.matrices import all_finite
 from dualsvm.problem.kernels import KERNELS
-from dualsvm.selection import results
-from dualsvm.selection.cross_validation import cross_validated
-from dualsvm.selection.folds import Rows, Split
-from dualsvm.selection.paths import Judge, Outcome
+from dualsvm.selection import search as results
+from dualsvm.selection.cross_validation import Judge, Outcome, Rows, Split, cross_validated
 from dualsvm.selection.scoring import Scorer, score_reader
-from dualsvm.selection.workers import run_all
 from dualsvm.storage import atomic
 from dualsvm.storage.diagnosis import warn_of_constant_class
 from dualsvm.storage.model import Model

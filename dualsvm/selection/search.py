@@ -1,29 +1,192 @@
-"""``SVCCV`` and ``SVRCV``: a grid search that shares its kernels and starts each solve from its neighbour."""
+"""The values that a search tries. The defaults follow the data's scale, so a change of units changes no score."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
+from itertools import product
+from numbers import Integral
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 from sklearn.utils.validation import check_is_fitted
 
 from dualsvm._util.arrays import Floats
-from dualsvm.errors import InputError
+from dualsvm.errors import BackendError, InputError, warn_caller
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.classifiers import SVC
-from dualsvm.estimators.declarations import with_parameters
-from dualsvm.estimators.parameters import check_parameters
+from dualsvm.estimators.declarations import (
+    BaseEstimator,
+    ClassifierMixin,
+    RegressorMixin,
+    available_if,
+    with_parameters,
+)
 from dualsvm.estimators.regressors import SVR
-from dualsvm.estimators.typed_bases import BaseEstimator, ClassifierMixin, RegressorMixin, available_if
-from dualsvm.estimators.validation import takes_kernel_matrix
+from dualsvm.estimators.training import Training
+from dualsvm.estimators.validation import check_parameters, takes_kernel_matrix
 from dualsvm.problem.certificate import Certificate
-from dualsvm.selection import results
-from dualsvm.selection.cross_validation import cross_validated
-from dualsvm.selection.folds import Rows, splits_of
-from dualsvm.selection.grid import grid_of
-from dualsvm.selection.scoring import Scorer
+from dualsvm.selection.cross_validation import Outcome, Rows, cross_validated, splits_of, with_kernel_of
+from dualsvm.selection.influence import left_out_scores, require_spare_rows
+from dualsvm.selection.scoring import Scorer, score_reader
+
+_RANGES = {"C": (1 / 16, 256, 7), "epsilon": (0.02, 0.5, 3), "gamma": (1 / 16, 16, 5)}
+"""Each default's least and greatest multiple of its unit, and its number of values."""
+_SAMPLE = 2000
+
+
+def grid_of(given: Mapping[str, Any], training: Training) -> list[dict[str, Any]]:
+    """Every combination, in the order of ``GridSearchCV``. ``training`` has the kernel of ``gamma="scale"``.
+
+    Args:
+        given: For C, gamma and perhaps epsilon: the values, their number on the default range, or None.
+        training: The data.
+    """
+    names, kernel = sorted(given), training.kernel
+    if "gamma" not in kernel.parameters:
+        names.remove("gamma")
+        if given["gamma"] is not None:
+            raise InputError(f"The {kernel.name} kernel has no use for gammas. Leave them out.")
+    axes = [_values(name, given[name], training) for name in names]
+    return [dict(zip(names, values, strict=True)) for values in product(*axes)]
+
+
+def _values(name: str, given: Any, training: Training) -> list[Any]:
+    least, greatest, count = _RANGES[name]
+    if given is None or (isinstance(given, Integral) and int(given) > 1):
+        multiples = np.exp2(np.linspace(np.log2(least), np.log2(greatest), int(given or count)))
+        return list((_unit(name, training) * multiples).tolist())
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise InputError(
+            f"{name}s must be a list of values, such as [{given!r}], or how many to try, from 2. Got {given!r} instead."
+        )
+    if not (values := [each.item() if isinstance(each, np.generic) else each for each in given]):
+        raise InputError(f"{name}s is empty. Give at least one value, or None for the default grid.")
+    for value in values:
+        check_parameters({name: value})
+    return values
+
+
+def _unit(name: str, training: Training) -> float:
+    if name == "gamma":
+        return training.kernel.gamma
+    spread, share = 1.0, training.row_weight / training.row_weight.sum()
+    if training.classes is None:
+        spread = float(np.sqrt(share @ (training.y - share @ training.y) ** 2)) or 1.0
+    return spread if name == "epsilon" or training.kernel.stationary else spread / _feature_variance(training)
+
+
+def _feature_variance(training: Training) -> float:
+    """The mean of ‖φ − mean φ‖². A score is about α times this, and a stationary kernel keeps it below 1."""
+    rows = training.rows(None)
+    rows = rows[:: len(rows) // _SAMPLE + 1]
+    K = training.kernel.matrix(training.X, training.X).block(rows, rows)
+    share = training.row_weight[rows] / training.row_weight[rows].sum()
+    variance = float(share @ K.diagonal() - share @ K @ share)
+    return variance if 0 < variance < np.inf else 1.0
+
+
+# The table of a search, by folds or by leaving out each row, and what to warn of in it.
+
+Outcomes = list[list[Outcome]]
+"""For each candidate, its outcome on each split."""
+
+
+def check_for_leaving_out(rows: Rows, scorer: Scorer) -> None:
+    require_spare_rows(rows.training)
+    if scorer.needs_probabilities:
+        raise InputError(
+            "Leave-one-out gives no probabilities, which this scorer needs. Use a number of folds."
+        )
+
+
+def by_leaving_out(models: Sequence[BaseSVM], rows: Rows, scorer: Scorer, n_jobs: int | None) -> Outcomes:
+    """One outcome for each model: all rows are scored together, since a single row has no R² and no AUC."""
+    outcomes, training = [], rows.training
+    for model in map(copy, models):
+        began = time.perf_counter()
+        try:
+            scores, _, _, failures = left_out_scores(model, with_kernel_of(model, training), n_jobs)
+        except (InputError, BackendError) as error:
+            outcomes.append([Outcome(failure=str(error))])
+            continue
+        solved = time.perf_counter()
+        score = scorer(score_reader(model, training), scores, rows.y, rows.weight)
+        outcomes.append([Outcome(score, None, not failures, solved - began, time.perf_counter() - solved)])
+    return outcomes
+
+
+def mean_scores(outcomes: Outcomes) -> Floats:
+    """Each candidate's mean, which is NaN if it failed on any split. At least one must have a mean."""
+    means: Floats = np.mean([[each.score for each in row] for row in outcomes], axis=1)
+    if np.isnan(means).all():
+        failure = next((each.failure for row in outcomes for each in row if each.failure), None)
+        if failure:
+            raise InputError(f"No candidate could be fitted on every fold. {failure}")
+        raise InputError(
+            "No candidate has a score on every fold, as when a fold holds a single row, a single class or no "
+            "weight. Use fewer folds, cv='loo' or another scorer."
+        )
+    return means
+
+
+def cv_results(grid: list[dict[str, Any]], outcomes: Outcomes) -> dict[str, Any]:
+    """The ``cv_results_`` of ``GridSearchCV``, and each candidate's number of ``uncertified`` fits."""
+
+    def table(name: str) -> Any:
+        return np.array([[getattr(each, name) for each in row] for row in outcomes])
+
+    results: dict[str, Any] = {}
+    for name in "fit", "score":
+        seconds = table(f"{name}_seconds")
+        results |= {f"mean_{name}_time": seconds.mean(axis=1), f"std_{name}_time": seconds.std(axis=1)}
+    for name in grid[0]:
+        values = [parameters[name] for parameters in grid]
+        kind = object if any(isinstance(value, str) for value in values) else None
+        results[f"param_{name}"] = np.ma.MaskedArray(values, mask=False, dtype=kind)
+    scores, means = table("score"), mean_scores(outcomes)
+    losses = np.where(np.isnan(means), np.inf, -means)
+    return results | {
+        "params": grid,
+        **{f"split{position}_test_score": column for position, column in enumerate(scores.T)},
+        "mean_test_score": means,
+        "std_test_score": scores.std(axis=1),
+        "rank_test_score": (np.searchsorted(np.sort(losses), losses) + 1).astype(np.int32),
+        "uncertified": (~table("certified")).sum(axis=1),
+    }
+
+
+def warn_of_bad_fits(outcomes: Outcomes) -> None:
+    every = [each for row in outcomes for each in row]
+    if failures := [each.failure for each in every if each.failure]:
+        message = f"{len(failures)} of {len(every)} fits failed, and have a score of NaN. {failures[0]}"
+        warn_caller(message, FitFailedWarning)
+    if count := sum(not each.certified for each in every):
+        warn_caller(
+            f"{count} of the search's {len(every)} fits are not certified, so their scores may be off. Raise "
+            "max_iter or time_limit if they are set; otherwise scale the features, or lower C.",
+            ConvergenceWarning,
+        )
+
+
+def warn_of_edges(grid: list[dict[str, Any]], means: Floats, best: int) -> None:
+    """Warn if the best score is reached only at an end of a parameter's range, and there is more beyond it."""
+    tied, edges = [grid[k] for k in np.flatnonzero(means >= means[best])], []
+    for name, value in grid[best].items():
+        values = {parameters[name] for parameters in grid}
+        is_range = len(values) > 1 and not any(isinstance(each, str) for each in values)
+        if is_range and 0 < value < np.inf and all(parameters[name] == value for parameters in tied):
+            ends = {min(values): "least", max(values): "greatest"}
+            edges += [f"{name} = {value:.4g} is the {ends[value]} that was tried"] if value in ends else []
+    if edges:
+        message = (
+            f"The best score is on the edge of the grid: {', and '.join(edges)}. Extend the grid that way."
+        )
+        warn_caller(message)
+
+
+# ``SVCCV`` and ``SVRCV``: a grid search that shares its kernels and starts each solve from its neighbour.
 
 _OWN = ("Cs", "gammas", "epsilons", "cv", "scoring", "n_jobs")
 """The search's parameters. It hands all others to its model."""
@@ -95,10 +258,10 @@ class Search(_Found, BaseEstimator):
             model.__dict__.update(candidate)
         scorer = Scorer.checked(self.scoring, template, rows.training, sample_weight is not None)
         outcomes = self._outcomes(models, rows, scorer, groups)
-        table = results.cv_results(grid, outcomes)
+        table = cv_results(grid, outcomes)
         best = int(table["rank_test_score"].argmin())
-        results.warn_of_bad_fits(outcomes)
-        results.warn_of_edges(grid, table["mean_test_score"], best)
+        warn_of_bad_fits(outcomes)
+        warn_of_edges(grid, table["mean_test_score"], best)
 
         began = time.perf_counter()
         self.best_estimator_ = clone(models[best]).fit(X, y, sample_weight, sensitive)
@@ -149,7 +312,7 @@ class Search(_Found, BaseEstimator):
             **{name: value for name, value in self.get_params(deep=False).items() if name not in _OWN}
         )
 
-    def _outcomes(self, models: list[BaseSVM], rows: Rows, scorer: Scorer, groups: Any) -> results.Outcomes:
+    def _outcomes(self, models: list[BaseSVM], rows: Rows, scorer: Scorer, groups: Any) -> Outcomes:
         if not (isinstance(self.cv, str) and self.cv == "loo"):
             return cross_validated(
                 models,
@@ -164,8 +327,8 @@ class Search(_Found, BaseEstimator):
             raise InputError(
                 "cv='loo' has no use for groups. To leave out each group, use cv=LeaveOneGroupOut()."
             )
-        results.check_for_leaving_out(rows, scorer)
-        return results.by_leaving_out(models, rows, scorer, self.n_jobs)
+        check_for_leaving_out(rows, scorer)
+        return by_leaving_out(models, rows, scorer, self.n_jobs)
 
 
 def _has_probabilities(search: "SVCCV") -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from dualsvm._util.arrays import Floats, Matrix
 from dualsvm.data.words import quote
 from dualsvm.errors import warn_caller
-from dualsvm.estimators.lazy import is_lazy
+from dualsvm.estimators.distributed import is_lazy
 from dualsvm.matrices import column_range
 from dualsvm.storage.model import Model, comparable
 

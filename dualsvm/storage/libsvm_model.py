@@ -11,8 +11,8 @@ from dualsvm.data.words import counted, quote
 from dualsvm.errors import InputError, warn_caller
 from dualsvm.estimators.decision import DecisionFunction
 from dualsvm.estimators.pairs import MOST_CLASSES, libsvm_sign
-from dualsvm.estimators.parameters import check_parameters
 from dualsvm.estimators.specs import MODELS
+from dualsvm.estimators.validation import check_parameters
 from dualsvm.problem.kernels import LinearKernel, PolynomialKernel, RBFKernel, SigmoidKernel
 from dualsvm.storage.model import Model
 

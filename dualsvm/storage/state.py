@@ -25,10 +25,10 @@ from dualsvm.errors import InputError
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.decision import DecisionFunction
 from dualsvm.estimators.pairs import MOST_CLASSES
-from dualsvm.estimators.parameters import check_parameters
 from dualsvm.estimators.record import FitRecord, from_fields
 from dualsvm.estimators.sides import listed
 from dualsvm.estimators.specs import MODELS, ModelSpec
+from dualsvm.estimators.validation import check_parameters
 from dualsvm.problem.certificate import Certificate
 from dualsvm.problem.kernels import Kernel
 from dualsvm.solve.result import Attempt

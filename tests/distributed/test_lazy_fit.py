@@ -41,7 +41,7 @@ CHUNKS = ((200, 0, 1, 1799, 1000), (3, 1))
 @pytest.fixture(autouse=True)
 def gather_few(monkeypatch):
     """Most rows must stay on the workers, as they do at real sizes."""
-    monkeypatch.setattr("dualsvm.estimators.distributed.margin.USUAL_VARIABLES", 60)
+    monkeypatch.setattr("dualsvm.estimators.distributed.linear.USUAL_VARIABLES", 60)
 
 
 def linear(model=SVC, **parameters):
@@ -148,13 +148,13 @@ def test_sparse_chunks():
 
 
 def test_rows_that_were_wrongly_held_are_gathered(monkeypatch):
-    monkeypatch.setattr("dualsvm.estimators.distributed.margin.USUAL_VARIABLES", 0)
-    monkeypatch.setattr("dualsvm.estimators.distributed.solving.ACCURACY", 1e-4)
+    monkeypatch.setattr("dualsvm.estimators.distributed.linear.USUAL_VARIABLES", 0)
+    monkeypatch.setattr("dualsvm.estimators.distributed.linear.ACCURACY", 1e-4)
     assert_same(linear(tol=0.1).fit(lazy(X), Y), linear().fit(X, Y))
 
 
 def test_too_many_rows_on_the_margin_keep_the_certified_point(monkeypatch):
-    monkeypatch.setattr("dualsvm.estimators.distributed.margin.MOST_ENTRIES", 140)
+    monkeypatch.setattr("dualsvm.estimators.distributed.linear.MOST_ENTRIES", 140)
     model = linear().fit(lazy(GRID), Y)
     assert model.certificate_.certified
     assert "10 may be gathered" in model.unrefined_

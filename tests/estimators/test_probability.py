@@ -17,7 +17,7 @@ from sklearn.preprocessing import scale
 
 from dualsvm import SVC, NuSVC, c_path
 from dualsvm.constraints import Bounds, Parity
-from dualsvm.estimators.held_out import FOLDS, stratified_folds
+from dualsvm.estimators.probability import FOLDS, stratified_folds
 from dualsvm.solve.route import solve_batch
 
 X, Y = datasets.make_classification(90, 4, n_informative=3, n_redundant=0, n_classes=3, random_state=0)
@@ -133,7 +133,7 @@ def test_folds_that_are_not_certified_get_their_own_warning(monkeypatch):
     def hurried(batch, settings, *more, **named):
         return solve_batch(batch, replace(settings, max_iter=1), *more, **named)
 
-    monkeypatch.setattr("dualsvm.estimators.held_out.solve_batch", hurried)
+    monkeypatch.setattr("dualsvm.estimators.probability.solve_batch", hurried)
     with pytest.warns(ConvergenceWarning, match="15 of the held-out fits"):
         assert SVC(probability=True).fit(X, Y).certificate_.certified
 

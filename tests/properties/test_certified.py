@@ -111,7 +111,7 @@ def test_a_certified_fit_is_optimal(number, monkeypatch):
         monkeypatch.setattr("dualsvm.solve.route.batch_backend", lambda *_: None)
     if "dask" in path:
         pytest.importorskip("distributed")
-        monkeypatch.setattr("dualsvm.estimators.distributed.margin.USUAL_VARIABLES", 20)
+        monkeypatch.setattr("dualsvm.estimators.distributed.linear.USUAL_VARIABLES", 20)
         given = pytest.importorskip("dask.array").from_array(X, (X.shape[0] // 2 + 1, -1), asarray=False)
     with warnings.catch_warnings(record=True, action="always") as caught:
         try:

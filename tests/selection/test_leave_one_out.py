@@ -76,7 +76,7 @@ def test_pivots_give_the_solvers_answers(name, monkeypatch):
     expected, solved = leave_one_out(model, X, y, **fit), []
     monkeypatch.setattr("dualsvm._util.tuning.PIVOTS_FROM_ENTRIES", 0)
     monkeypatch.setattr(
-        "dualsvm.selection.left_out.solve_batch",
+        "dualsvm.selection.influence.solve_batch",
         lambda batch, *given, **named: solved.append(len(batch)) or solve_batch(batch, *given, **named),
     )
     found = leave_one_out(model, X, y, **fit)

@@ -12,7 +12,7 @@ from sklearn.base import is_classifier
 from dualsvm._util.arrays import Floats, Ints
 from dualsvm.errors import InputError
 from dualsvm.estimators.pairs import by_pair, reported_sign
-from dualsvm.estimators.parameters import input_errors
+from dualsvm.estimators.validation import input_errors
 from dualsvm.matrices import dense
 from dualsvm.problem.kernels import kernel_class
 from dualsvm.problem.kernels.operators import ExtendedOperator

@@ -27,8 +27,8 @@ from dualsvm.data.options import FormatOptions
 from dualsvm.data.sources import Source
 from dualsvm.errors import BackendError, InfeasibleError, InputError
 from dualsvm.estimators.options import ModelOptions
-from dualsvm.estimators.parameters import check_parameters, input_errors
 from dualsvm.estimators.training import checked_weights
+from dualsvm.estimators.validation import check_parameters, input_errors
 from dualsvm.problem.certificate.verdict import judge
 from dualsvm.problem.validation import validate
 from dualsvm.solve.distance import distance

@@ -20,7 +20,7 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 from dualsvm._util.arrays import Ints
 from dualsvm.comparison.foreign import best_of
 from dualsvm.errors import InputError
-from dualsvm.estimators.parameters import input_errors
+from dualsvm.estimators.validation import input_errors
 from dualsvm.matrices import dense
 from dualsvm.storage.model_file import read_model
 

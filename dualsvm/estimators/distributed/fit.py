@@ -15,14 +15,12 @@ from sklearn.utils.validation import validate_data
 from dualsvm._util.arrays import Floats, Ints
 from dualsvm.constraints import Parity
 from dualsvm.errors import InputError, TooLargeError
-from dualsvm.estimators.distributed.chunks import Chunk, Chunks, no_rows
-from dualsvm.estimators.distributed.outline import outline_of
-from dualsvm.estimators.distributed.shares import Piece, share_out
-from dualsvm.estimators.distributed.solving import BACKEND, solve_pieces
-from dualsvm.estimators.parameters import input_errors, settings_of
+from dualsvm.estimators.distributed.linear import BACKEND, outline_of, solve_pieces
+from dualsvm.estimators.distributed.partitions import Chunk, Chunks, Piece, no_rows, share_out
 from dualsvm.estimators.record import Solved
 from dualsvm.estimators.sides import constrained
 from dualsvm.estimators.training import Part, Training, checked_weights, encoded_classes
+from dualsvm.estimators.validation import input_errors, settings_of
 from dualsvm.matrices import take_rows
 from dualsvm.problem.kernels import LinearKernel, kernel_class
 from dualsvm.problem.kernels.convexity import kernel_operator

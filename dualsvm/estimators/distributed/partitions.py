@@ -6,21 +6,25 @@ a shuffle of its own.
 """
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 from dask.base import compute, is_dask_collection, persist
 from dask.delayed import Delayed, delayed
 from dask.sizeof import sizeof
+from distributed import default_client, futures_of
 from sklearn.utils import check_array
 
 from dualsvm._util.arrays import Ints, Matrix
 from dualsvm.errors import InputError, warn_caller
 from dualsvm.matrices import canonical
+from dualsvm.problem.program import Program
 
 _SHUFFLE = re.compile("(disk|task|simple|p2p)shuffle-|hashjoinp2p-")
 """How Dask names the tasks that end a data frame's shuffle."""
@@ -166,3 +170,128 @@ def _chunk(start: int, X: Matrix, columns: dict[str, list[Any]]) -> Chunk:
 
 def _take(rows: Ints, chunk: Any) -> Matrix:
     return _matrix(chunk)[rows]
+
+
+# One program in pieces, which stay on the workers with whatever is computed for each beside it.
+#
+# A worker thread's pieces form a share, and a pass over the program is one task for each share. Every task is a
+# pure function of earlier ones, so Dask rebuilds what a lost worker held by running them again.
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """A chunk's variables. ``rows`` are its points' places in the input; side constraints have none."""
+
+    program: Program
+    rows: Ints
+
+    def __sizeof__(self) -> int:
+        """Without the points, which are most often the chunk's own, and counted there."""
+        return int(sizeof([*vars(self.program).values(), self.rows]))
+
+
+@dataclass(frozen=True, eq=False)
+class Held:
+    """A value for each piece of a share, and a small reply for the client."""
+
+    values: list[Any]
+    reply: Any = None
+
+    def __sizeof__(self) -> int:
+        return int(sizeof(self.values))
+
+
+Spread = Sequence[Delayed]
+"""A ``Held`` for each share."""
+
+
+def share_out(chunks: Sequence[Delayed], build: Callable[[Chunk], Piece | None]) -> Spread:
+    """The pieces that ``build`` makes of the chunks. It gives None for one that has no part in the program."""
+    return list(persist(*(task(_built, build)(*group) for group in _by_thread(chunks))))
+
+
+def with_piece(pieces: Spread, piece: Piece) -> Spread:
+    """The same pieces, and one more in the first share."""
+    return list(persist(task(_extended, piece)(pieces[0]), *pieces[1:]))
+
+
+def hold(work: Callable[..., Any], spreads: Sequence[Spread], *arguments: Any) -> Spread:
+    """``work(*values, *arguments)`` for each piece's values in ``spreads``, left on the workers."""
+    return list(persist(*map(task(_each, work, arguments, False), *spreads)))
+
+
+def ask(work: Callable[..., Any], spreads: Sequence[Spread], *arguments: Any) -> list[Any]:
+    """The same as ``hold``, but brought to the client."""
+    return [each for reply in replies(map(task(_each, work, arguments, True), *spreads)) for each in reply]
+
+
+def replies(spread: Iterable[Delayed]) -> list[Any]:
+    """Wait for each share's reply. One with no pieces may have none."""
+    return [reply for reply in compute(*map(task(_reply), spread)) if reply is not None]
+
+
+def _by_thread(chunks: Sequence[Delayed]) -> list[list[Delayed]]:
+    """Chunks that lie on one worker, in a group for each of its threads. Nobody then has a task to steal."""
+    if not futures_of(chunks[0]):  # Dask's local scheduler.
+        return [[chunk] for chunk in chunks]
+    client = default_client()
+    holders, threads = client.who_has(futures_of(list(chunks))), client.nthreads()
+    on_worker = defaultdict(list)
+    for chunk in chunks:
+        on_worker[min(holders.get(chunk.key, ()), default="")].append(chunk)
+    counts = {worker: min(threads.get(worker, len(own)), len(own)) for worker, own in on_worker.items()}
+    return [on_worker[worker][first::count] for worker, count in counts.items() for first in range(count)]
+
+
+def _built(build: Callable[[Chunk], Piece | None], *chunks: Chunk) -> Held:
+    return Held([piece for piece in map(build, chunks) if piece is not None])
+
+
+def _extended(piece: Piece, share: Held) -> Held:
+    return replace(share, values=[*share.values, piece])
+
+
+def _each(work: Callable[..., Any], arguments: tuple[Any, ...], as_reply: bool, *spreads: Held) -> Held:
+    with np.errstate(all="ignore"):  # The certificate reports an answer that overflowed.
+        results = [
+            work(*values, *arguments) for values in zip(*(each.values for each in spreads), strict=True)
+        ]
+    return Held([], results) if as_reply else Held(results)
+
+
+def _reply(held: Held) -> Any:
+    return held.reply
+
+
+# A fitted model's methods, applied lazily to each chunk of rows.
+
+
+def chunk_by_chunk(model: Any, method: str, X: Any) -> Any:
+    """``model.method(X)`` as a Dask array, with a chunk for each of X that has rows."""
+    columns = no_rows(X)
+    probe = np.zeros((1, X.shape[1]))
+    # One row shows the result's shape and type, and raises at once whatever every chunk would raise.
+    nothing = getattr(model, method)(
+        pd.DataFrame(probe, columns=X.columns) if isinstance(columns, pd.DataFrame) else probe
+    )[:0]
+    chunks, shared = row_chunks(X), delayed(model, traverse=False)
+    lengths = X.chunks[0] if isinstance(X, da.Array) else [np.nan] * len(chunks)
+    results = [
+        da.from_delayed(
+            task(_apply, method, nothing)(shared, chunk), (length, *nothing.shape[1:]), nothing.dtype
+        )
+        for chunk, length in zip(chunks, lengths, strict=True)
+    ]
+    return da.concatenate(results)
+
+
+def gathered(predicted: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
+    """The three vectors on the client, computed in one pass so that their rows line up."""
+    chunks, weights = row_chunks(predicted), {} if sample_weight is None else {"sample_weight": sample_weight}
+    chunks, vectors = compute(chunks, as_vectors(chunks, {"y": y, **weights}))
+    whole = {name: np.concatenate([each for each in vector if len(each)]) for name, vector in vectors.items()}
+    return np.concatenate(chunks), whole["y"], whole.get("sample_weight")
+
+
+def _apply(method: str, nothing: Any, model: Any, chunk: Any) -> Any:
+    return getattr(model, method)(chunk) if chunk.shape[0] else nothing

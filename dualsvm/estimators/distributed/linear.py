@@ -1,0 +1,476 @@
+"""A program of a few variables that has the scales of one too large to gather."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import add
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from dask.base import persist
+from dask.sizeof import sizeof
+
+from dualsvm._util import tuning
+from dualsvm._util.arrays import Floats, Ints, Mask
+from dualsvm._util.threads import borrowed_cores, slices
+from dualsvm.backends import ipm
+from dualsvm.backends.ipm import InteriorPoint, follow_path
+from dualsvm.backends.ipm_chunks import Chunk as PathChunk
+from dualsvm.backends.ipm_chunks import State, Sums
+from dualsvm.estimators.distributed.partitions import (
+    Held,
+    Piece,
+    Spread,
+    ask,
+    hold,
+    replies,
+    task,
+    with_piece,
+)
+from dualsvm.matrices import dense
+from dualsvm.problem.batch import Batch, Solutions
+from dualsvm.problem.certificate import Certificate, certify, certify_chunks
+from dualsvm.problem.certificate.sums import MAXIMUM, PartialSums
+from dualsvm.problem.certificate.sums import Chunk as SumsChunk
+from dualsvm.problem.kernels.operators import FactorOperator
+from dualsvm.problem.program import Program, Solution
+from dualsvm.problem.validation import check_feasible
+from dualsvm.solve.dispatch import refine
+from dualsvm.solve.refine.budget import GaveUp
+from dualsvm.solve.result import Result
+from dualsvm.solve.settings import Run, Settings
+
+_FAR = 16
+"""A feature is centred if its middle is this many times further from zero than from its ends."""
+
+
+_SAMPLE = 100
+"""How many of each piece's variables the outline has."""
+
+
+@dataclass
+class _Extremes(PartialSums):
+    """Each holds minus the least value and the greatest: of each feature, and of p for each sign."""
+
+    corners: Floats = field(metadata=MAXIMUM)
+    p: Floats = field(metadata=MAXIMUM)
+
+
+def outline_of(pieces: Spread) -> Program:
+    """Two opposite corners of the data as the points, and as variables the extremes of p and a sample."""
+    extremes, samples, shared = zip(*ask(_outline, [pieces]), strict=True)
+    whole, (sign, p, u, weight), first = reduce(add, extremes), np.hstack(samples), shared[0]
+    count = len(p) + 4
+    assert isinstance(first, Program)
+    return replace(
+        first,
+        points=FactorOperator(whole.corners * [[-1], [1]]),
+        point=np.arange(count) % 2,
+        sign=np.append(sign, [1.0, 1.0, -1.0, -1.0]),
+        p=np.append(p, whole.p * [-1, 1]),
+        u=np.append(u, np.full(4, np.median(u))),
+        equality=np.full(count, first.equality[0]),
+        weight=np.append(weight, np.full(4, np.median(weight))),
+    )
+
+
+def _outline(piece: Piece) -> tuple[_Extremes, Floats, Program]:
+    program = piece.program
+    assert program.linear is not None
+    low, high = program.linear.range
+    by_sign = [program.p[program.sign == sign] for sign in (1, -1)]
+    ends = np.array([[(-p).max(initial=-np.inf), p.max(initial=-np.inf)] for p in by_sign])
+    fields = program.sign, program.p, program.u, program.weight
+    sample = np.array([each[:: len(program) // _SAMPLE + 1] for each in fields])
+    # One variable without its points carries what all pieces share.
+    shared = replace(program.subset(np.zeros(1, dtype=np.intp)), points=FactorOperator(np.zeros((1, 0))))
+    return _Extremes(np.array([-low, high]), ends), sample, shared
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A new zero for the features and for the targets, the same in every piece. Only the intercept notices."""
+
+    features: Floats
+    target: float
+
+    @classmethod
+    def of(cls, outline: Program) -> Self:
+        assert outline.linear is not None
+        (low, high), (centre, spread) = outline.linear.range, outline.targets
+        far = outline.centrable & (np.abs(low + high) > _FAR * (high - low))
+        return cls(np.where(far, (low + high) / 2, 0.0), centre if abs(centre) > _FAR * spread else 0.0)
+
+    def apply(self, program: Program) -> Program:
+        """A piece's program about this origin. Side constraints have no position, and stay as they are."""
+        assert program.linear is not None
+        if self.features.any() and not program.sides:
+            program = replace(program, points=FactorOperator(dense(program.linear.X) - self.features))
+        if self.target and not program.sides:
+            program = replace(program, p=program.p - program.sign * self.target)
+        return program
+
+    def undo(self, multipliers: Floats, w: Floats) -> Floats:
+        """The multipliers about the original origin."""
+        return np.asarray(multipliers - self.target - self.features @ w)
+
+
+# The interior-point method's chunks, with their states on the workers. A stage brings back only its sums.
+
+
+@dataclass(frozen=True, eq=False)
+class _Cut:
+    """A piece in chunks small enough for the processor's cache."""
+
+    chunks: list[PathChunk]
+    is_copy: bool
+
+    def __sizeof__(self) -> int:
+        return sum(sizeof(chunk.X) for chunk in self.chunks) if self.is_copy else 0
+
+
+class RemoteChunks:
+    """``ipm.Chunks`` on a cluster. A state is released as soon as no attribute here refers to it."""
+
+    def __init__(self, pieces: Spread, origin: Origin) -> None:
+        self._cuts = hold(_path_chunks, [pieces], origin)
+        self._states: list[Spread] = []
+        self._best: Spread = []
+        self._last_finite: Spread = []
+
+    def run(self, stage: ipm.Stage, *arguments: Any) -> Sums:
+        states = persist(*map(task(_run_stage, stage, arguments), self._cuts, *self._states))
+        sums = ipm.combined(replies(states))
+        self._states = [states]
+        if sums.added and all(np.isfinite(each).all() for each in sums.added):
+            self._last_finite = states
+        return sums
+
+    def keep(self) -> None:
+        self._best = self._states[0]
+
+    def best_alpha(self) -> Spread:
+        return hold(_state_alpha, [self._best])
+
+    def last_alpha(self) -> Spread:
+        """Where the path was heading. If there is no solution, that is along a ray."""
+        return hold(_state_alpha, [self._last_finite or self._best])
+
+
+def _path_chunks(piece: Piece, origin: Origin) -> _Cut:
+    program = origin.apply(piece.program)
+    chunks = [PathChunk.of(program, part) for part in slices(len(program), tuning.IPM_CHUNK_ROWS)]
+    return _Cut(chunks, program.points is not piece.program.points)
+
+
+def _run_stage(stage: ipm.Stage, arguments: tuple[Any, ...], cuts: Held, before: Held | None = None) -> Held:
+    # The shares already fill the worker's threads, so BLAS is kept to one.
+    with borrowed_cores(), np.errstate(all="ignore"):
+        results = [
+            [stage(chunk, before and before.values[i][k], *arguments) for k, chunk in enumerate(cut.chunks)]
+            for i, cut in enumerate(cuts.values)
+        ]
+        sums = [sums for piece in results for _, sums in piece]
+        return Held(
+            [[state for state, _ in piece] for piece in results], ipm.combined(sums) if sums else None
+        )
+
+
+def _state_alpha(states: list[State]) -> Floats:
+    return np.concatenate([state.at.alpha for state in states])
+
+
+# Refinement on a cluster: only the variables near the margin come to the client.
+#
+# Every other one is held at the bound that its reduced gradient points to. Those of one sign that are held at u
+# act as a single variable at their mean point, so the gathered program is small and has the scales of the whole.
+# It is refined as any other. If that leaves a held variable on the wrong side of the margin, it is gathered too.
+
+USUAL_VARIABLES = 2000
+"""About this many are gathered, unless more than that lie within the narrowest band."""
+MOST_ENTRIES = 4_000_000
+"""The limit on gathered variables × (features + 10): 32 MB, of which refinement makes a few copies."""
+
+_BANDS = np.r_[np.geomspace(1e-5, 10, 25), np.inf]
+"""Distances from the margin, in units of the scores' size."""
+_TIE = 1e-9
+_MOST_ROUNDS = 8
+
+
+@dataclass(frozen=True)
+class Answer:
+    """α on the workers, and the rest of a solution."""
+
+    alpha: Spread
+    multipliers: Floats
+    w: Floats
+
+
+class _Split(NamedTuple):
+    """Which of a piece's variables are gathered, and α with all others on a bound."""
+
+    near: Mask
+    alpha: Floats
+
+
+def refined(pieces: Spread, outline: Program, answer: Answer, settings: Settings) -> Answer:
+    """The canonical optimum near ``answer``. Raises ``GaveUp`` if it cannot be had."""
+    score_size, most = outline.typical_sizes[1], MOST_ENTRIES // (len(answer.w) + 10)
+    multipliers, w, deadline = answer.multipliers, answer.w, settings.deadline()
+    within = np.sum(ask(_count_within, [pieces, answer.alpha], multipliers, w, score_size * _BANDS), axis=0)
+    band = _BANDS[max(np.count_nonzero(within <= USUAL_VARIABLES) - 1, 0)]
+    splits = hold(_split, [pieces, answer.alpha], multipliers, w, score_size * band)
+    gathered = 0
+    for _ in range(_MOST_ROUNDS):
+        count = sum(ask(_count_near, [splits]))
+        if count == gathered:
+            return Answer(hold(_alpha, [splits]), multipliers, w)
+        if count > most:
+            raise GaveUp(
+                f"{count:,} variables are near the margin, and {most:,} may be gathered", too_large=True
+            )
+        small, alpha, places = _joined(ask(_gather, [pieces, splits]))
+        start = Solution(alpha, multipliers, w)
+        left = replace(settings, time_limit=deadline - time.monotonic())
+        result = refine(small, Result(start, certify(small, start, settings.tol), settings.backend), left)
+        if result.unrefined:
+            raise GaveUp(result.unrefined, result.too_large_to_refine)
+        assert result.solution.w is not None
+        multipliers, w, gathered = result.solution.multipliers, result.solution.w, count
+        values = {key: result.solution.alpha[place] for key, place in places.items()}
+        splits = hold(_write_back, [pieces, splits], values, multipliers, w, score_size * _TIE)
+    raise GaveUp("the set of rows near the margin did not settle")
+
+
+def check_separable(pieces: Spread, alpha: Spread, width: int) -> None:
+    """Raise ``InfeasibleError`` if the rows with the largest α hold a ray, which is then one of the whole."""
+    count = min(USUAL_VARIABLES + 4 * width, MOST_ENTRIES // (width + 10) // len(ask(_key, [pieces])) + 1)
+    check_feasible(_joined(ask(_suspects, [pieces, alpha], count))[0])
+
+
+def _gradient(piece: Piece, alpha: Floats, multipliers: Floats, w: Floats) -> Floats:
+    return piece.program.reduced_gradient(piece.program.scores(alpha, w), multipliers)
+
+
+def _count_within(piece: Piece, alpha: Floats, multipliers: Floats, w: Floats, bands: Floats) -> Ints:
+    return np.searchsorted(np.sort(np.abs(_gradient(piece, alpha, multipliers, w))), bands, side="right")
+
+
+def _split(piece: Piece, alpha: Floats, multipliers: Floats, w: Floats, band: float) -> _Split:
+    program, gradient = piece.program, _gradient(piece, alpha, multipliers, w)
+    bound = np.where(gradient > 0, 0.0, program.u)
+    near = (np.abs(gradient) <= band) | np.isinf(bound) | bool(program.sides)
+    # With no variable on the margin, the nearest on each side are what limits the intercept.
+    for side in (program.sign * gradient > 0, program.sign * gradient < 0):
+        near[np.where(side, np.abs(gradient), np.inf).argmin()] = True
+    return _Split(near, np.where(near, alpha, bound))
+
+
+def _count_near(split: _Split) -> int:
+    return int(np.count_nonzero(split.near))
+
+
+def _alpha(split: _Split) -> Floats:
+    return split.alpha
+
+
+def _key(piece: Piece) -> float:
+    """What tells pieces apart and orders them, with the side constraints last."""
+    return float(piece.rows[0]) if len(piece.rows) else np.inf
+
+
+class _Gathered(NamedTuple):
+    """A piece's ``chosen`` variables, followed by any that stand for others."""
+
+    key: float
+    chosen: int
+    program: Program
+    alpha: Floats
+
+
+def _gather(piece: Piece, split: _Split) -> _Gathered:
+    program, near = piece.program, np.flatnonzero(split.near)
+    parts = [_alone(program, near)]
+    for sign in (1, -1):
+        if len(full := np.flatnonzero(~split.near & (split.alpha > 0) & (program.sign == sign))):
+            parts.append(_as_one(program.subset(full)))
+    alpha = np.concatenate([split.alpha[near], *(part.u for part in parts[1:])])
+    return _Gathered(_key(piece), len(near), _stacked(parts), alpha)
+
+
+def _suspects(piece: Piece, alpha: Floats, count: int) -> _Gathered:
+    program = piece.program
+    largest = np.argsort(-alpha)[: None if program.sides else count]
+    chosen = np.flatnonzero(np.isin(program.point, program.point[largest]))
+    return _Gathered(_key(piece), len(chosen), _alone(program, chosen), alpha[chosen])
+
+
+def _write_back(
+    piece: Piece, split: _Split, values: dict[float, Floats], multipliers: Floats, w: Floats, tie: float
+) -> _Split:
+    """Take the refined α, and mark each held variable that is no longer clear of the margin."""
+    alpha = split.alpha.copy()
+    alpha[split.near] = values[_key(piece)]
+    clearance = np.where(alpha > 0, -1, 1) * _gradient(piece, alpha, multipliers, w)
+    return _Split(split.near | (clearance <= tie), alpha)
+
+
+def _alone(program: Program, variables: Ints) -> Program:
+    """Some of the variables, with no points but their own."""
+    assert program.linear is not None
+    part = program.subset(variables)
+    used, point = np.unique(part.point, return_inverse=True)
+    return replace(part, points=FactorOperator(dense(program.linear.X[used]), part.sides), point=point)
+
+
+def _as_one(program: Program) -> Program:
+    """Variables of one sign as a single one, which at its bound does what they all do at theirs."""
+    assert program.linear is not None
+    total, X = program.u.sum(), program.linear.X
+    mean = X.T @ np.bincount(program.point, program.u / total, X.shape[0])
+    return replace(
+        program.subset(np.zeros(1, dtype=np.intp)),
+        points=FactorOperator(mean[None, :]),
+        point=np.zeros(1, dtype=np.intp),
+        p=np.array([np.average(program.p, weights=program.u)]),
+        u=np.array([total]),
+        weight=np.array([program.weight.sum()]),
+    )
+
+
+def _stacked(parts: list[Program]) -> Program:
+    firsts, sides = np.cumsum([0, *(len(part.points) for part in parts)]), parts[-1].sides
+    names = ("sign", "p", "u", "equality", "weight")
+    arrays: Any = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+    return replace(
+        parts[0],
+        points=FactorOperator(np.vstack([part.linear.X for part in parts if part.linear is not None]), sides),
+        point=np.concatenate([part.point + first for part, first in zip(parts, firsts, strict=False)]),
+        sides=sides,
+        **arrays,
+    )
+
+
+def _joined(found: list[_Gathered]) -> tuple[Program, Floats, dict[float, slice]]:
+    """One program with its α, and where each piece's chosen variables are in it."""
+    found = sorted(found, key=lambda each: each.key)
+    firsts = np.cumsum([0, *(len(each.alpha) for each in found)])
+    places = {each.key: slice(first, first + each.chosen) for each, first in zip(found, firsts, strict=False)}
+    return _stacked([each.program for each in found]), np.concatenate([each.alpha for each in found]), places
+
+
+# The way of a fit on a cluster: follow the path, refine near the margin, and certify from partial sums.
+
+BACKEND = InteriorPoint()
+ACCURACY = 1e-9
+"""The gap to which the path is followed, so that few variables are left in doubt."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What the client keeps of a solve.
+
+    Attributes:
+        support: The rows that have an α above zero, in order.
+        alpha: Their α, with a row for each variable that a row has.
+        sides: The α of the side constraints.
+    """
+
+    support: Ints
+    alpha: Floats
+    sides: Floats
+    w: Floats
+    b: float
+    certificate: Certificate
+    steps: int
+    unrefined: str | None
+    at_limit: bool
+
+
+def solve_pieces(pieces: Spread, outline: Program, settings: Settings) -> Outcome:
+    """Solve the program that consists of ``pieces`` and of any side constraints that ``outline`` has."""
+    assert outline.linear is not None
+    if outline.sides:
+        sides = _side_constraints(outline)
+        check_feasible(sides)
+        pieces = with_piece(pieces, Piece(sides, np.zeros(0, dtype=np.intp)))
+    deadline = settings.deadline()
+    run, origin = Run(BACKEND, settings, deadline), Origin.of(outline)
+    chunks, width = RemoteChunks(pieces, origin), outline.linear.width
+    request = run.request(min(settings.tol / 100, ACCURACY))
+    outcome = follow_path(chunks, width, outline.d, *outline.typical_sizes, request)
+    answer = Answer(chunks.best_alpha(), origin.undo(outcome.multipliers, outcome.w), outcome.w)
+    heading = chunks.last_alpha()
+    del chunks
+
+    certificate = _certified(pieces, outline, answer, settings.tol)
+    if not (certificate.certified or outcome.at_limit) and outline.hard.all():
+        check_separable(pieces, heading, width)
+    unrefined: str | None = "a limit was reached"
+    if not outcome.at_limit:
+        left = replace(settings, time_limit=deadline - time.monotonic())
+        answer, certificate, unrefined = _improved(pieces, outline, answer, certificate, left)
+    run.report(abs(certificate.gap))
+    return Outcome(
+        *_support(pieces, answer),
+        answer.w,
+        float(answer.multipliers.sum()),
+        certificate,
+        outcome.steps,
+        unrefined,
+        outcome.at_limit,
+    )
+
+
+def _side_constraints(outline: Program) -> Program:
+    assert outline.linear is not None
+    sides = outline.subset(np.arange(len(outline) - outline.sides, len(outline)))
+    points = FactorOperator(outline.linear.X[sides.point], outline.sides)
+    return replace(sides, points=points, point=np.arange(outline.sides))
+
+
+def _improved(
+    pieces: Spread, outline: Program, raw: Answer, certificate: Certificate, settings: Settings
+) -> tuple[Answer, Certificate, str | None]:
+    """The refined answer or, with the reason, the raw one."""
+    try:
+        answer = refined(pieces, outline, raw, settings)
+    except GaveUp as reason:
+        return raw, certificate, str(reason)
+    after = _certified(pieces, outline, answer, settings.tol)
+    if after.certified or after.badness < certificate.badness:
+        return answer, after, None
+    return raw, certificate, f"after it, {after.reason}"
+
+
+def _certified(pieces: Spread, outline: Program, answer: Answer, tol: float) -> Certificate:
+    multipliers, w = answer.multipliers[None], answer.w[None]
+
+    def over_chunks(method: Callable[..., Any], *arguments: Any) -> Any:
+        return reduce(add, ask(_sums, [pieces, answer.alpha], multipliers, w, method, arguments))
+
+    return certify_chunks(outline, outline.d[None], over_chunks, multipliers, w, tol)[0]
+
+
+def _sums(
+    piece: Piece, alpha: Floats, multipliers: Floats, w: Floats, method: Callable[..., Any], arguments: Any
+) -> Any:
+    return method(SumsChunk(Batch.of(piece.program), Solutions(alpha, multipliers, w)), *arguments)
+
+
+def _support(pieces: Spread, answer: Answer) -> tuple[Ints, Floats, Floats]:
+    """The support's rows and α, and the side constraints' α."""
+    found = ask(_nonzero, [pieces, answer.alpha])
+    sides = next((alpha for rows, alpha in found if rows is None), np.zeros(0))
+    found = sorted((each for each in found if each[0] is not None), key=lambda each: each[0][:1].tolist())
+    return np.concatenate([rows for rows, _ in found]), np.hstack([alpha for _, alpha in found]), sides
+
+
+def _nonzero(piece: Piece, alpha: Floats) -> tuple[Ints | None, Floats]:
+    if piece.program.sides:
+        return None, alpha
+    by_row = alpha.reshape(-1, len(piece.rows))
+    used = by_row.any(axis=0)
+    rows = piece.rows[used]
+    return rows.astype(np.int32 if rows.max(initial=0) < 2**31 else np.int64), by_row[:, used]
