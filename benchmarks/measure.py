@@ -17,7 +17,7 @@ GRID = {"C": [0.1, 1, 10, 100], "gamma": [0.001, 0.01, 0.1]}
 
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(
-    ["cases", "dualsvm.comparison.audit.auditor", "numba", "sklearn.svm", "sklearnex.svm"]
+    ["cases", "dualsvm.comparison.audit.auditor", "sklearn.svm", "sklearnex.svm"]
 )
 
 

@@ -96,11 +96,3 @@ def save(tmp_path):
         return path
 
     return write
-
-
-def pytest_sessionstart(session):
-    """Compile once, before the workers and the tests' own subprocesses would each do so at the same time."""
-    if not hasattr(session.config, "workerinput"):
-        from dualsvm import SVC
-
-        SVC().fit([[0.0], [1.0], [2.0]] * 2, [0, 1, 2] * 2)

@@ -45,8 +45,6 @@ def _wait_for_locks() -> None:
     if one_solver.lock.acquire(timeout=_SOLVER_PATIENCE):
         locks.callback(one_solver.lock.release)
     locks.enter_context(loading)
-    if compiler := getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None):
-        locks.enter_context(compiler)
     locks.enter_context(one_setter)
 
 

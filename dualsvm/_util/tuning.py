@@ -3,6 +3,7 @@
 A bound on rounding error does not belong here: it stays beside its derivation.
 """
 
+from typing import Any
 
 # Which backend, and how much of the program it gets
 
@@ -15,6 +16,8 @@ CHOSEN_WHOLE_VARIABLES = 250
 CVXPY_THIN_VARIABLES = 10_000
 CVXPY_THIN_ENTRIES = 1_000_000
 """Past either of these, the base install gives a linear program to ``ipm``."""
+SLOW_SECONDS = 0.1
+"""Without the compiled solvers, the first fit that is expected to take longer than this says how to get them."""
 STIFF_SLOWDOWN = 100
 """How much longer a first-order method is expected to take at a hard margin or a huge C."""
 WIDE_ENTRY_COST = 2e-10
@@ -102,7 +105,7 @@ SMO_MARGIN = 0.15
 SMO_LEAST_FACE = 2048
 """Threads divide the memory for polishing, but each may polish this many free variables, which takes 35 MB."""
 
-SMO_PACE = 2e-3, 0.1, 0.2, 8.0
+SMO_PACE: Any = {"handover": 2e-3, "whole_cut": 0.1, "partial_cut": 0.2, "steps_each": 8.0}
 """The violation, relative to the scores' scale, from which polishing finishes sooner than more steps; the share of
 its violation that a working set is solved to if it holds every variable in play, and if not; and the steps for each
 variable after which it is chosen anew, since by then it can shrink."""

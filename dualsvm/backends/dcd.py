@@ -3,19 +3,17 @@
 import math
 import time
 from dataclasses import replace
-from functools import cache
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from dualsvm._util import tuning
 from dualsvm._util.arrays import Floats
-from dualsvm._util.jit import has_numba, why_no_numba
-from dualsvm._util.threads import in_parallel, loading
+from dualsvm._util.compiled import INSTALL, loops, why_not_compiled
+from dualsvm._util.threads import in_parallel
+from dualsvm.backends import descent
 from dualsvm.backends.base import Answer, Backend, BatchAnswer, BatchRequest, Kind, Request
 from dualsvm.backends.newton import newton, suits_newton
-from dualsvm.errors import install_command
 from dualsvm.problem.batch import Batch
 from dualsvm.problem.program import Program
 
@@ -24,19 +22,11 @@ _ROOM = 0.8
 _FEW_WEIGHTS = 2**24
 
 
-@cache
-def _descent() -> Any:
-    with loading:
-        from dualsvm.backends import descent
-
-    return descent
-
-
 class CoordinateDescent(Backend):
     """Where a squared loss has few features, Newton steps on w take the place of the sweeps."""
 
     name = "dcd"
-    install = install_command("fast")
+    install = INSTALL
     kind = Kind.INTERIOR_POINT
     first_order = True
     takes_batches = True
@@ -44,10 +34,10 @@ class CoordinateDescent(Backend):
     total_iterations_option = "max_iter"
 
     def version(self) -> str | None:
-        return super().version() if has_numba() else None
+        return super().version() if loops else None
 
     def unusable(self) -> str | None:
-        return why_no_numba()
+        return why_not_compiled
 
     def refusal(self, program: Program) -> str | None:
         return self.unusable() or (None if program.linear is not None else "it needs a linear kernel")
@@ -72,7 +62,6 @@ class CoordinateDescent(Backend):
         deadline = time.monotonic() + (math.inf if request.seconds is None else request.seconds)
         if suits_newton(program, len(program)):
             return newton(program, None, request.max_iter, deadline)
-        descent = _descent()
         limits = descent.Limits(request.accuracy, request.max_iter, deadline, report=request.report)
         answer: Answer = descent.Descent(program, descent.rows_of(program), None, 0).run(limits)
         return answer
@@ -81,7 +70,6 @@ class CoordinateDescent(Backend):
         variables, linear = batch.variables, batch.variables.linear
         assert linear is not None
         if not (by_newton := suits_newton(variables, len(variables) // len(batch))):
-            descent = _descent()
             rows = descent.rows_of(variables)
             limits = descent.Limits(
                 _ROOM * request.tol, request.max_iter, request.deadline, request.seconds, request.shrinking

@@ -12,14 +12,54 @@ import numpy as np
 from scipy import sparse
 
 from dualsvm._util import tuning
-from dualsvm._util.arrays import EPS, Floats, Matrix
+from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
+from dualsvm._util.compiled import loops
 from dualsvm.backends.base import Answer
-from dualsvm.backends.compiled.dcd import Point, Rows, Variables, sweep
 from dualsvm.problem.program import OUTLIER, Program, Solution
 
 _SECONDS_PER_ENTRY = 1.5e-9
 _SWEEP_ENTRIES = 10_000
 """The Python around a sweep takes as long as reading this many entries."""
+
+
+class Rows(NamedTuple):
+    """X in CSR form. Dense rows have no ``columns``."""
+
+    starts: Ints
+    ends: Ints
+    columns: Ints
+    values: Floats
+
+
+class Variables(NamedTuple):
+    """A program's data. ``group`` is the position in ``Iterate.shift``, and ``curvature`` is Q's diagonal plus ρ."""
+
+    point: Ints
+    group: Ints
+    sign: Floats
+    p: Floats
+    u: Floats
+    delta: Floats
+    curvature: Floats
+    rho: Floats
+
+
+class Iterate(NamedTuple):
+    """What a sweep changes.
+
+    Attributes:
+        shift: What each group adds to its scores: the equality's multiplier, plus ρ × ``excess``.
+        excess: Aα − d.
+        order: Its first entries are the variables in play.
+        random: The state of the generator that shuffles them.
+    """
+
+    alpha: Floats
+    w: Floats
+    shift: Floats
+    excess: Floats
+    order: Ints
+    random: Ints
 
 
 class Limits(NamedTuple):
@@ -39,18 +79,15 @@ def rows_of(program: Program) -> Rows:
     assert program.linear is not None
     X: Matrix = program.linear.X
     if sparse.issparse(X):
-        starts, values = X.indptr.astype(np.uint64), X.data
+        starts, values = X.indptr.astype(np.intp), X.data
         columns = X.indices.view(np.uint32) if X.indices.itemsize == 4 else X.indices.astype(np.uint32)
     else:
-        starts, values = np.arange(len(X) + 1, dtype=np.uint64) * np.uint64(X.shape[1]), X.ravel()
+        starts, values = np.arange(len(X) + 1, dtype=np.intp) * X.shape[1], X.ravel()
         columns = np.zeros(0, np.uint32)
     ends = starts[1:].copy()
     if program.intercept_scaling:  # It is the last entry of each row of data.
-        ends[: len(ends) - program.linear.directions] -= np.uint64(1)
-    arrays = [np.ascontiguousarray(each).view() for each in (starts, ends, columns, values)]
-    for array in arrays:
-        array.flags.writeable = False  # Otherwise the caller's read-only data would be compiled for anew.
-    return Rows(*arrays)
+        ends[: len(ends) - program.linear.directions] -= 1
+    return Rows(starts, ends, np.ascontiguousarray(columns), np.ascontiguousarray(values))
 
 
 class Descent:
@@ -76,7 +113,7 @@ class Descent:
             np.array(each, np.float64) for each in (program.sign, program.p, program.u, program.delta)
         )
         self._variables = Variables(
-            np.array(program.point, np.intp), group, sign, p, u, delta, curvature, self._rho
+            np.array(program.point, np.intp), group % len(self._rho), sign, p, u, delta, curvature, self._rho
         )
         alpha = np.zeros(len(program)) if start is None else np.clip(start, 0.0, program.u)
         assert program.linear is not None
@@ -85,7 +122,7 @@ class Descent:
             program.sign @ (alpha * is_data) if constant else program.totals(alpha) - program.d, 0
         )
         state = np.array([seed + 1], np.uint64)
-        self._at = Point(alpha, w, self._rho * excess, excess, np.arange(len(program)), state)
+        self._at = Iterate(alpha, w, self._rho * excess, excess, np.arange(len(program)), state)
 
     def run(self, limits: Limits) -> Answer:
         """Sweep until the gap is within the limit, the work is spent, or the gap has stopped halving."""
@@ -94,7 +131,7 @@ class Descent:
         checked_work, checked_shift, mark_work, mark_gap = 0.0, at.shift.copy(), 0.0, math.inf
         full = size * (self._rows.values.size / len(self._rows.ends) + 12) + _SWEEP_ENTRIES
         while True:
-            count, slack, worst, breach, read = sweep(
+            count, slack, worst, breach, read = loops.dcd_sweep(
                 self._rows, self._variables, at, count, margin, tuning.DCD_RELAXATION
             )
             sweeps, work = sweeps + 1, work + read + _SWEEP_ENTRIES
@@ -111,7 +148,9 @@ class Descent:
                 wanted = min(wanted, running * tuning.DCD_CHECK_CUT) if sweeps == 1 else wanted
                 continue
             at.order[:], scale = np.arange(size), self._scale()
-            count, slack, _, breach, read = sweep(self._rows, self._variables, at, size, margin, 0.0)
+            count, slack, _, breach, read = loops.dcd_sweep(
+                self._rows, self._variables, at, size, margin, 0.0
+            )
             gap, work = self._gap(slack, breach, scale), work + read
             checked_work, checked_shift, wanted = work, at.shift.copy(), gap * tuning.DCD_CHECK_CUT
             if limits.report:

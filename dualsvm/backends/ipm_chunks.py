@@ -21,8 +21,8 @@ from scipy import sparse
 
 from dualsvm._util import tuning
 from dualsvm._util.arrays import Floats, Matrix
-from dualsvm._util.jit import has_numba
-from dualsvm._util.threads import loading, slices
+from dualsvm._util.compiled import loops
+from dualsvm._util.threads import slices
 from dualsvm.matrices import scale_rows, take_rows
 from dualsvm.problem.program import Program
 
@@ -62,11 +62,10 @@ class Chunk:
 def weighted_products(X: Matrix, theta: Floats) -> Floats:
     """Xᵀ diag(θ) X."""
     width = X.shape[1]
-    if sparse.issparse(X) and has_numba():
-        with loading:
-            from dualsvm.problem.kernels.compiled import weighted_products as compiled_products
-
-        return compiled_products(X.indptr, X.indices, X.data, theta, width)
+    if sparse.issparse(X) and loops:
+        lower, starts = np.zeros((width, width)), X.indptr.astype(np.intp)
+        loops.weighted_products(starts, X.indices.astype(np.int32, copy=False), X.data, theta, lower)
+        return lower + np.tril(lower, -1).T
     if sparse.issparse(X):
         return np.asarray((X.T @ scale_rows(X, theta)).toarray())
     total, root = np.zeros((width, width)), np.sqrt(theta)

@@ -180,7 +180,6 @@ def _outcomes(solves: Sequence[tuple[Entry, str]], plan: Plan) -> Generator[tupl
         for entry, name in solves
     ]
     if not plan.isolate:
-        # Without max_nbytes, large arrays would reach the workers read-only, and Numba would compile again.
         parallel = Parallel(plan.n_jobs, return_as="generator_unordered", max_nbytes=None)
         yield from parallel(delayed(_numbered)(*each) for each in enumerate(tasks))
         return

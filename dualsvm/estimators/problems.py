@@ -15,7 +15,7 @@ from dualsvm.estimators.training import Part, Training
 from dualsvm.problem.batch import Batch
 from dualsvm.problem.kernels import Kernel
 from dualsvm.problem.kernels.operators import ExtendedOperator, KernelOperator, TileOperator
-from dualsvm.problem.kernels.recipe import BLAS, method_for
+from dualsvm.problem.kernels.parameters import BLAS, method_for
 from dualsvm.problem.kernels.shared import ClassBlocks, PairOperator
 from dualsvm.problem.models import with_offsets
 from dualsvm.problem.program import Program, Solution

@@ -1,11 +1,13 @@
 """Which backends a solve tries, and in what order: that of their expected times."""
 
+import logging
 import math
 from collections.abc import Iterator
+from functools import cache
 from itertools import islice
 
 from dualsvm._util import tuning
-from dualsvm._util.jit import has_numba
+from dualsvm._util.compiled import loops, why_not_compiled
 from dualsvm.backends.base import Backend
 from dualsvm.backends.table import BACKENDS, CHOOSERS, find_backend
 from dualsvm.errors import UnavailableError
@@ -22,8 +24,12 @@ def candidates(program: Program, settings: Settings) -> Iterator[Backend]:
             raise UnavailableError(f"The {backend.name} backend is unavailable: {reason}.")
         yield backend
         return
-    costs = {each.name: each.cost(program, len(program)) for each in _allowed(settings)}
-    cvxpy_first = not has_numba() and _suits_cvxpy(program, max(len(program), settings.job_size))
+    allowed = (each for each in _allowed(settings) if loops or not each.takes_batches)
+    costs = {each.name: each.cost(program, len(program)) for each in allowed}
+    cvxpy_first = not loops and _suits_cvxpy(program, max(len(program), settings.job_size))
+
+    if why_not_compiled and settings.backend == "auto" and min(costs.values()) > tuning.SLOW_SECONDS:
+        _say_why_slow()
 
     def rank(name: str) -> tuple[bool, bool, float]:
         backend = BACKENDS[name]
@@ -37,6 +43,12 @@ def candidates(program: Program, settings: Settings) -> Iterator[Backend]:
     # A licence with a size limit is for evaluation only, so the user has to ask for it by name.
     usable = (each for each in ranked if not each.refusal(program) and each.size_limit() is None)
     yield from islice(usable, tuning.MOST_LARGE_ATTEMPTS if len(program) > tuning.WHOLE_VARIABLES else None)
+
+
+@cache
+def _say_why_slow() -> None:
+    """Once in a process. It is no warning, since the fit is as right as any."""
+    logging.getLogger("dualsvm").warning("This fit is slower than it could be: %s.", why_not_compiled)
 
 
 def _suits_cvxpy(program: Program, size: int) -> bool:

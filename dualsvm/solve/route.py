@@ -12,7 +12,7 @@ from dualsvm._util.threads import borrowed_cores
 from dualsvm.backends.base import Backend, BatchRequest
 from dualsvm.problem.batch import Batch, Solutions
 from dualsvm.problem.certificate import certify_batch
-from dualsvm.problem.kernels.recipe import BLAS, Recipe
+from dualsvm.problem.kernels.parameters import BLAS, KernelParameters
 from dualsvm.problem.program import Program
 from dualsvm.solve.choice import batch_backend, may_batch
 from dualsvm.solve.dispatch import refine, solve
@@ -76,20 +76,20 @@ def _with_entries_at_hand(batch: Batch, settings: Settings) -> Batch:
         return batch
     if batch.variables.ridge:  # Only backends that read X take a batch with a squared loss.
         return batch
-    if points.recipe is not None and not _is_quicker_whole(batch, points.recipe):
+    if points.parameters is not None and not _is_quicker_whole(batch, points.parameters):
         return batch
     return replace(batch, variables=replace(batch.variables, points=points.stored()))
 
 
-def _is_quicker_whole(batch: Batch, recipe: Recipe) -> bool:
+def _is_quicker_whole(batch: Batch, parameters: KernelParameters) -> bool:
     """Whether all of K, in long rows and on all cores, costs less than the rows that the solves will ask for."""
     size, is_linear = len(batch.variables) / len(batch), batch.variables.linear is not None
-    if recipe.entry_cost < tuning.CHEAP_ENTRY:
+    if parameters.entry_cost < tuning.CHEAP_ENTRY:
         return size <= tuning.SHORT_ROW < len(batch)
     if size <= tuning.TINY_PROGRAM:
         return True
     return not is_linear and (
-        len(recipe.offsets) <= tuning.SMALL_MATRIX or (len(batch) > 1 and recipe.method == BLAS)
+        len(parameters.offsets) <= tuning.SMALL_MATRIX or (len(batch) > 1 and parameters.method == BLAS)
     )
 
 

@@ -34,7 +34,7 @@ def test_cvxpy_goes_in_working_sets_where_that_is_quicker():
 
 
 def test_auto_leaves_a_backend_that_overruns():
-    pytest.importorskip("numba")
+    pytest.importorskip("dualsvm._util.loops")
     model = SVC(kernel="linear", C=100).fit(*CANCER)
     assert [attempt.backend for attempt in model.attempts_] == ["smo", "ipm"]
     assert "overran" in model.attempts_[0].failure

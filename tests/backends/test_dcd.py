@@ -15,7 +15,7 @@ from dualsvm.backends.table import BACKENDS
 from dualsvm.constraints import Bounds
 from dualsvm.matrices import dense
 
-pytest.importorskip("numba")
+pytest.importorskip("dualsvm._util.loops")
 
 
 def documents(rows, width, words):

@@ -117,32 +117,6 @@ assert ended.wait(60)
     assert ran.stderr.strip() == "CallbackTerminated"
 
 
-def test_compiled_code_runs_where_no_cache_can_be_written(tmp_path):
-    pytest.importorskip("numba")
-    (tmp_path / "__pycache__").touch()  # A file in each folder's place stops even the superuser.
-    (tmp_path / "home").touch()
-    (tmp_path / "loop.py").write_text(
-        "from dualsvm._util.jit import compiled\n@compiled\ndef twice(x): return 2 * x"
-    )
-    home = str(tmp_path / "home")
-    script = (
-        f"sys.path.append({str(tmp_path)!r}); from loop import twice; print(twice(4), twice.stats.cache_path)"
-    )
-    ran = run(script, "import sys\n", HOME=home, XDG_CACHE_HOME=home, NUMBA_CACHE_DIR="")
-    assert ran.stdout.split() == ["8", "None"]
-
-
-def test_a_numba_that_fails_to_load_is_unavailable(tmp_path):
-    (tmp_path / "numba.py").write_text("raise ImportError('Numba needs an older NumPy')")
-    ran = run(f"""
-sys.path.insert(0, {str(tmp_path)!r})
-from dualsvm.backends.table import find_backend
-print(find_backend("smo").unusable())
-assert SVC().fit(*data(30, 2)).predict(data(3000, 2)[0]).shape == (3000,)
-""")
-    assert "Numba needs an older NumPy" in ran.stdout
-
-
 def test_only_the_solvers_own_prints_and_warnings_are_silenced(monkeypatch, capsys):
     run_solver = CvxpyBackend.run_solver
 

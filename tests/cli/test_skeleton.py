@@ -89,4 +89,4 @@ def test_help_and_version_import_nothing_heavy(flag):
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "dualsvm" in result.stdout
     assert "typer" in imported
-    assert not imported & {"sklearn", "cvxpy", "pandas", "numba", "matplotlib"}
+    assert not imported & {"sklearn", "cvxpy", "pandas", "matplotlib"}

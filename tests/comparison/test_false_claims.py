@@ -88,7 +88,7 @@ def test_a_fault_on_a_block_is_blamed(plant, in_blocks, fault, above):
 
 
 def test_a_decomposition_method_is_held_to_its_claims(monkeypatch):
-    pytest.importorskip("numba")
+    pytest.importorskip("dualsvm._util.loops")
     model, honest = SVC(), BACKENDS["smo"].solve
     assert_backends_agree(model, *noisy(120), ["clarabel", "smo"])
     monkeypatch.setattr(

@@ -25,7 +25,7 @@ KERNEL_BACKENDS = [
     "clarabel",
     "scs",
     _needing("gurobi", "gurobipy"),
-    _needing("smo", "numba"),
+    _needing("smo", "dualsvm._util.loops"),
 ]
 BACKENDS = [*KERNEL_BACKENDS, "ipm"]
 

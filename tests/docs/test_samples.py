@@ -19,7 +19,6 @@ EXTRA_OF_MODULE = {
     "dualsvm.plot": "matplotlib",
     "gurobipy": "gurobipy",
     "matplotlib": "matplotlib",
-    "numba": "numba",
 }
 
 

@@ -90,7 +90,7 @@ def case(number):
     }
     if path == "small cache":
         drawn["cache_size"] = 1
-    if "working sets" in path and find_spec("numba"):
+    if "working sets" in path and find_spec("dualsvm._util.loops"):
         drawn["backend"] = "smo"
     model = kind(kernel=kernel, gamma=gamma, degree=2, coef0=1.0, time_limit=20)
     model.set_params(**{name: value for name, value in drawn.items() if name in model.get_params()})

@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from known import needing, noisy, primal
-from numpy.testing import assert_allclose, assert_array_max_ulp
+from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn import svm
 from sklearn.exceptions import ConvergenceWarning
@@ -13,7 +13,7 @@ from sklearn.metrics.pairwise import pairwise_kernels
 
 import dualsvm
 from dualsvm import SVC, TooLargeError
-from dualsvm._util.jit import has_numba
+from dualsvm._util.compiled import loops
 from dualsvm.problem.kernels import Kernel
 from dualsvm.solve.presolve import Presolve
 from dualsvm.steps import Settings, build_problems, formulate, solve_raw
@@ -45,7 +45,7 @@ def test_a_sound_solver_is_asked_for_enough_digits_to_finish_in_blocks(monkeypat
 @pytest.mark.parametrize("name", ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"])
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
 def test_every_model_on_a_built_in_backend(name, kernel):
-    pytest.importorskip("numba")
+    pytest.importorskip("dualsvm._util.loops")
     X, y = noisy(1500, 6)
     X, y = X + 1, X[:, 0] + 0.2 * y > 0 if "SVC" in name else np.sin(X[:, 0]) + y / 4
     backend = "smo" if kernel == "rbf" else "ipm"
@@ -59,7 +59,7 @@ def test_every_model_on_a_built_in_backend(name, kernel):
 
 
 def test_merged_copies_shrinking_and_the_seed_do_not_change_the_answer():
-    pytest.importorskip("numba")
+    pytest.importorskip("dualsvm._util.loops")
     X, y = noisy(2100, 4)  # Too many, even when merged, for one working set.
     copies = np.arange(2100) % 3 + 1
     (repeated,) = build_problems(SVC(), X.repeat(copies, axis=0), y.repeat(copies))
@@ -91,14 +91,14 @@ def _peak_bytes(work):
 
 
 def test_no_square_array_in_fitting_or_predicting():
-    pytest.importorskip("numba")
+    pytest.importorskip("dualsvm._util.loops")
     X, y = noisy(12_000, 5)
     SVC().fit(X[:2000], y[:2000]).predict(X)  # Loading the compiled code is not part of the measure.
     assert _peak_bytes(lambda: SVC(cache_size=10).fit(X, y).predict(X)) < 8 * 12_000**2 / 30
 
 
 def test_wide_sparse_data_stays_sparse():
-    pytest.importorskip("numba")
+    pytest.importorskip("dualsvm._util.loops")
     random = np.random.default_rng(0)
     X = sparse.random_array((1200, 200_000), density=2e-4, rng=random, format="csr")
     y, model = random.random(1200) < 0.5, SVC(kernel="linear")
@@ -112,14 +112,14 @@ def test_wide_sparse_data_stays_sparse():
 
 
 def test_past_the_cache_size_a_fit_is_certified_but_unrefined():
-    pytest.importorskip("numba")
+    pytest.importorskip("dualsvm._util.loops")
     model = SVC(gamma=5, C=10, cache_size=1).fit(*noisy(1500, 8))
     assert model.certificate_.certified
     assert "cache_size" in model.unrefined_
 
 
 def test_a_stall_ends_with_a_warning():
-    pytest.importorskip("numba")
+    pytest.importorskip("dualsvm._util.loops")
     X, y = noisy(1100, 3)
     with pytest.warns(ConvergenceWarning):
         model = SVC(kernel="poly", degree=2, gamma=1.0, backend="smo").fit(X + 1e5, y)
@@ -142,19 +142,9 @@ def test_tiled_products_match_the_plain_formula(name, layout):
     K = pairwise_kernels(A, B, name, filter_params=True, gamma=0.7, degree=3, coef0=0.5)
     rows, columns, coefficients = random.permutation(1500)[:1111], np.arange(3, 700), random.normal(size=697)
     matrix = Kernel.named(name, gamma=0.7, degree=3, coef0=0.5).matrix(layout(A), layout(B))
-    assert (matrix.recipe is not None) == (name != "sigmoid" and has_numba())
+    assert (matrix.parameters is not None) == (name != "sigmoid" and loops is not None)
     expected = K[np.ix_(rows, columns)]
     assert_allclose(matrix.block(rows, columns), expected, rtol=1e-12, atol=1e-14)
     assert_allclose(
         matrix.times(rows, columns, coefficients), expected @ coefficients, atol=1e-13 * np.abs(K).max()
     )
-
-
-def test_the_compiled_exp_is_within_two_units_in_the_last_place():
-    pytest.importorskip("numba")
-    from dualsvm.problem.kernels.compiled import _exp
-
-    halfway = np.arange(0.5, 860) * np.log(2)  # Where the reduced argument is largest.
-    x = -np.concatenate([[0.0], np.geomspace(1e-300, 600, 3000), np.linspace(0, 40, 3000), halfway])
-    assert_array_max_ulp(np.array([_exp(each) for each in x]), np.exp(x), 2)
-    assert 0 <= _exp(-np.inf) == _exp(-1e4) < 1e-260

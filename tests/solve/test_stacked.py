@@ -9,13 +9,14 @@ from scipy import sparse
 from sklearn import svm
 from sklearn.base import clone
 
-from dualsvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM, c_path, tuning
-from dualsvm.problem.kernels.recipe import BLAS, SCATTER, TILES
+from dualsvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM, c_path
+from dualsvm._util import tuning
+from dualsvm.problem.kernels.parameters import BLAS, SCATTER, TILES
 from dualsvm.problem.kernels.shared import PairOperator
 from dualsvm.solve.route import solve_batch
 from dualsvm.steps import build_problems
 
-pytest.importorskip("numba")
+pytest.importorskip("dualsvm._util.loops")
 
 
 @pytest.fixture
@@ -39,7 +40,7 @@ def rows(method, count=90):
 def test_each_way_to_compute_rows_gives_the_canonical_answer(compiled_alone, method, kernel):
     X, y = rows(method)
     model = SVC(kernel=kernel, coef0=1, backend="smo")
-    assert build_problems(model, X, y)[0].program.points.recipe.method == method
+    assert build_problems(model, X, y)[0].program.points.parameters.method == method
     expected = SVC(kernel=kernel, coef0=1, backend="clarabel").fit(X, y)
     assert_allclose(model.fit(X, y).alpha_, expected.alpha_, atol=1e-9)
     assert_allclose(model.intercept_, expected.intercept_, atol=1e-9)

@@ -10,10 +10,18 @@ import numpy as np
 from scipy import sparse
 
 from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
-from dualsvm._util.jit import has_numba
+from dualsvm._util.compiled import loops
 from dualsvm._util.threads import in_parallel, loading, slices
 from dualsvm.matrices import dense, inner_products, squared_norms, take_rows
-from dualsvm.problem.kernels.recipe import EXPONENTIAL, TILES, Recipe, loops, method_for, product_recipe
+from dualsvm.problem.kernels.parameters import (
+    EXPONENTIAL,
+    TILES,
+    KernelParameters,
+    fused_block,
+    fused_times,
+    method_for,
+    product_parameters,
+)
 
 if TYPE_CHECKING:
     from dualsvm.problem.kernels.functions import Kernel
@@ -22,15 +30,15 @@ _TILE_ROWS = 192
 _TILE_COLUMNS = 512
 """A tile of this size (0.8 MB) stays in a core's own cache between the product and the ``exp``."""
 
-_COMPILED_FROM_ENTRIES = 1_000_000
-"""For a smaller matrix, importing Numba would take longer than the whole job."""
+_LEAST_FUSED_ROWS = 16
+"""Fewer rows than this would leave most lanes of a compiled tile empty."""
 _MOST_FUSED_WIDTH = 20
 """Dense rows that are any longer go through BLAS."""
 _MIRRORED_FROM_WIDTH = 100
 """From here on, an entry of a symmetric block is quicker to copy across the diagonal than to compute."""
 
 Form = tuple[float, Floats, Floats, int]
-"""Of a kernel that has a ``Recipe``: its scale, the offsets of the left and the right rows, and its degree."""
+"""The scale, the offsets of the left and of the right rows, and the degree, as in ``KernelParameters``."""
 
 
 class KernelMatrix:
@@ -51,35 +59,35 @@ class KernelMatrix:
         return None
 
     @cached_property
-    def recipe(self) -> Recipe | None:
+    def parameters(self) -> KernelParameters | None:
         """The left rows, for compiled code. None if it cannot compute this kernel."""
-        form = self._form() if has_numba() else None
-        return form and product_recipe(self.left, form[0], form[1], form[3])
+        form = self._form() if loops else None
+        return form and product_parameters(self.left, form[0], form[1], form[3])
 
     @property
     def _is_dense(self) -> bool:
         return not (sparse.issparse(self.left) or sparse.issparse(self.right))
 
-    def _compiled_form(self) -> Form | None:
-        """``_form``, if compiled code is worth loading, or is loaded."""
-        is_large = self.left.shape[0] * self.right.shape[0] > _COMPILED_FROM_ENTRIES
-        return self._form() if (is_large or "recipe" in vars(self)) and has_numba() else None
-
     @cached_property
-    def _fused(self) -> tuple[Recipe, Recipe] | None:
-        """Both sides' recipes, if one compiled loop beats tiles."""
-        if not (form := self._compiled_form()) or (self._is_dense and self.left.shape[1] > _MOST_FUSED_WIDTH):
+    def _fused(self) -> tuple[KernelParameters, KernelParameters] | None:
+        """Both sides' parameters, if one compiled loop beats tiles."""
+        count, width = self.left.shape
+        if (
+            count < _LEAST_FUSED_ROWS
+            or (self._is_dense and width > _MOST_FUSED_WIDTH)
+            or not (form := self._form())
+        ):
             return None
         if {method_for(self.left), method_for(self.right)} != {TILES}:
             return None
-        if self.recipe is None or self.left is self.right:
-            return self.recipe and (self.recipe, self.recipe)
-        return self.recipe, product_recipe(self.right, form[0], form[2], form[3])
+        if self.parameters is None or self.left is self.right:
+            return self.parameters and (self.parameters, self.parameters)
+        return self.parameters, product_parameters(self.right, form[0], form[2], form[3])
 
     def block(self, rows: Ints, columns: Ints) -> Floats:
         """The entries K[rows, columns]."""
         if fused := self._fused:
-            return np.asarray(loops().fused_block(fused[0], rows, fused[1], columns))
+            return fused_block(fused[0], rows, fused[1], columns)
         if len(rows) * len(columns) <= 2 * _TILE_ROWS * _TILE_COLUMNS:
             return self._quickest_tiles(columns)(rows)
         entries, width = np.empty((len(rows), len(columns))), self.left.shape[1] if self._form() else 0
@@ -101,7 +109,7 @@ class KernelMatrix:
     def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
         """K[rows, columns] @ coefficients, for a vector or a matrix of coefficients."""
         if coefficients.ndim == 1 and (fused := self._fused):
-            return np.asarray(loops().fused_times(fused[0], rows, fused[1], columns, coefficients))
+            return fused_times(fused[0], rows, fused[1], columns, coefficients)
         if 0 < len(rows) * len(columns) <= _TILE_ROWS * _TILE_COLUMNS:
             return self._quickest_tiles(columns)(rows) @ coefficients
         result = np.zeros((len(rows), *coefficients.shape[1:]))
@@ -123,14 +131,14 @@ class KernelMatrix:
 
     def _quickest_tiles(self, columns: Ints) -> Callable[[Ints], Floats]:
         """``_tiles``, with one compiled pass after BLAS in place of NumPy's several."""
-        if not (form := self._compiled_form()) or not self._is_dense:
+        if not (loops and self._is_dense and (form := self._form())):
             return self._tiles(columns)
         scale, left_offsets, right_offsets, degree = form
         right, right_offsets = take_rows(self.right, columns), right_offsets[columns]
 
         def tile(rows: Ints) -> Floats:
             entries: Floats = take_rows(self.left, rows) @ right.T
-            loops().finish_tile(entries, float(scale), left_offsets[rows], right_offsets, int(degree))
+            loops.kernel_of_products(entries, float(scale), left_offsets[rows], right_offsets, int(degree))
             return entries
 
         return tile
@@ -182,7 +190,7 @@ class GaussianMatrix(KernelMatrix):
             return GaussianMatrix(self.kernel, left, sparse.csr_array(self._given))
         other = object.__new__(GaussianMatrix)
         vars(other).update(
-            {name: each for name, each in vars(self).items() if name not in ("recipe", "_fused")}
+            {name: each for name, each in vars(self).items() if name not in ("parameters", "_fused")}
         )
         other._set_left(left)
         return other

@@ -2,22 +2,23 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
-from dualsvm._util.jit import has_numba
+from dualsvm._util.compiled import loops
 from dualsvm.matrices import all_finite, column_range, first_equal_row, inner_products, squared_norms
 from dualsvm.problem.kernels.functions import Kernel
-from dualsvm.problem.kernels.recipe import (
+from dualsvm.problem.kernels.parameters import (
     EXPONENTIAL,
     STORED,
     TILES,
-    Recipe,
-    loops,
-    product_recipe,
-    stored_recipe,
+    KernelParameters,
+    batch_times,
+    fused_times,
+    product_parameters,
+    stored_parameters,
 )
 
 _FLOAT32_ROUNDOFF = 4e-9
@@ -54,8 +55,8 @@ class KernelOperator(ABC):
 
     def batch_times(self, rows: Ints, starts: Ints, coefficients: Floats) -> Floats:
         """K[run, run] @ coefficients[run] for each run of ``rows`` from one of ``starts`` to the next."""
-        if (recipe := self.recipe) is not None and recipe.method in (STORED, TILES):
-            return np.asarray(loops().batch_times(recipe, rows, starts, coefficients))
+        if (parameters := self.parameters) is not None and parameters.method in (STORED, TILES):
+            return batch_times(parameters, rows, starts, coefficients)
         products = np.zeros(len(rows))
         for run in map(slice, starts[:-1], starts[1:]):
             if len(used := np.flatnonzero(coefficients[run])):
@@ -63,7 +64,7 @@ class KernelOperator(ABC):
         return products
 
     @cached_property
-    def recipe(self) -> Recipe | None:
+    def parameters(self) -> KernelParameters | None:
         """The matrix for compiled code, if that can compute its entries."""
         return None
 
@@ -149,8 +150,8 @@ class FactorOperator(KernelOperator):
         return squared_norms(self.X)
 
     @cached_property
-    def recipe(self) -> Recipe | None:
-        return product_recipe(self.X, 1.0, np.zeros(len(self)), 1) if has_numba() else None
+    def parameters(self) -> KernelParameters | None:
+        return product_parameters(self.X, 1.0, np.zeros(len(self)), 1) if loops else None
 
     def subset(self, rows: Ints) -> KernelOperator:
         return FactorOperator(self.X[rows])
@@ -197,8 +198,8 @@ class TileOperator(KernelOperator):
         return self.kernel.diagonal(self.X)
 
     @cached_property
-    def recipe(self) -> Recipe | None:
-        return self.matrix.recipe
+    def parameters(self) -> KernelParameters | None:
+        return self.matrix.parameters
 
     def is_finite(self) -> bool:
         return all_finite(self.X) if self.kernel.reads_features else super().is_finite()
@@ -212,9 +213,9 @@ class TileOperator(KernelOperator):
         return self if cheap or len(self) > most_rows else self.stored()
 
     def in_float32(self) -> KernelOperator:
-        recipe = self.recipe
-        is_fused = recipe is not None and recipe.method == TILES and recipe.degree == EXPONENTIAL
-        return _Float32Operator(self, recipe) if recipe is not None and is_fused else self
+        parameters = self.parameters
+        is_fused = parameters is not None and parameters.method == TILES and parameters.degree == EXPONENTIAL
+        return _Float32Operator(self, parameters) if parameters is not None and is_fused else self
 
     def subset(self, rows: Ints) -> KernelOperator:
         if self.kernel.is_precomputed:
@@ -223,14 +224,13 @@ class TileOperator(KernelOperator):
 
 
 class _Float32Operator(TileOperator):
-    def __init__(self, exact: TileOperator, recipe: Recipe) -> None:
+    def __init__(self, exact: TileOperator, parameters: KernelParameters) -> None:
         vars(self).update(vars(exact))
-        self.roundoff = _FLOAT32_ROUNDOFF * (1 + recipe.offsets.max() / 8)
-        single: Any = {name: getattr(recipe, name).astype(np.float32) for name in ("values", "offsets")}
-        self._recipe = recipe._replace(**single)
+        self.roundoff = _FLOAT32_ROUNDOFF * (1 + parameters.offsets.max() / 8)
+        self._parameters = parameters
 
     def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
-        return np.asarray(loops().fused_times(self._recipe, rows, self._recipe, columns, coefficients))
+        return fused_times(self._parameters, rows, self._parameters, columns, coefficients, float32=True)
 
 
 class StoredOperator(KernelOperator):
@@ -255,8 +255,8 @@ class StoredOperator(KernelOperator):
         return self.K.diagonal().copy()
 
     @cached_property
-    def recipe(self) -> Recipe | None:
-        return stored_recipe(self.K) if has_numba() else None
+    def parameters(self) -> KernelParameters | None:
+        return stored_parameters(self.K) if loops else None
 
     def is_finite(self) -> bool:
         return all_finite(self.K)

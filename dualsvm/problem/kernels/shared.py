@@ -11,7 +11,7 @@ from dualsvm._util.threads import in_parallel
 from dualsvm.matrices import inner_products, squared_norms
 from dualsvm.problem.kernels.functions import InnerProductKernel, RBFKernel
 from dualsvm.problem.kernels.operators import FactorOperator, KernelOperator, StoredOperator, TileOperator
-from dualsvm.problem.kernels.recipe import TILES, method_for
+from dualsvm.problem.kernels.parameters import TILES, method_for
 
 _MOST_LOSS = 100.0
 """Shared distances lose γ‖x‖² units in the last place. Past this, the kernel's own matrix does better."""
@@ -77,7 +77,7 @@ class ClassBlocks:
 
     def __init__(self, points: TileOperator, sizes: Ints) -> None:
         self.points, self.members = points, np.split(np.arange(len(points)), np.cumsum(sizes)[:-1])
-        _ = points.recipe, points.first_equal  # Found once, before threads would each do so.
+        _ = points.parameters, points.first_equal  # Found once, before threads would each do so.
         self.own = in_parallel(points.block, self.members)
 
 

@@ -1,0 +1,119 @@
+"""All compiled code, as one module. Each part lies beside the Python that calls it, and is included at the end.
+
+Entry points take NumPy arrays and release the GIL. They start no threads: their callers run them on the pool in
+``threads.py``, which survives a fork. Inner loops run over a fixed number of lanes, so that any compiler can
+vectorise them without reordering a sum.
+"""
+
+from libc.math cimport INFINITY, fabs, sqrt
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t, uintptr_t
+from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy, memset
+from scipy.linalg.cython_blas cimport dgemm
+from scipy.linalg.cython_lapack cimport dpotrf
+
+ctypedef Py_ssize_t intp
+
+cdef double EPS = 2.0**-52
+
+cdef extern from *:
+    """
+    #if defined(__GNUC__)
+    #define dualsvm_prefetch(address) __builtin_prefetch(address)
+    #else
+    #define dualsvm_prefetch(address) ((void)0)
+    #endif
+
+    #if defined(__GNUC__) && defined(__x86_64__)
+    #define dualsvm_has_avx2() (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+    #elif defined(_MSC_VER) && defined(_M_X64)
+    __declspec(dllimport) int __stdcall IsProcessorFeaturePresent(unsigned long);
+    #define dualsvm_has_avx2() IsProcessorFeaturePresent(40 /* PF_AVX2_INSTRUCTIONS_AVAILABLE */)
+    #else
+    #define dualsvm_has_avx2() 0
+    #endif
+    """
+    void prefetch "dualsvm_prefetch"(const void* address) noexcept nogil
+    bint dualsvm_has_avx2() noexcept nogil
+
+
+def has_avx2():
+    """Whether this processor can run the module that was compiled for AVX2."""
+    return dualsvm_has_avx2()
+
+
+cdef void* allocate(void** owned, intp count, size_t size) except NULL nogil:
+    """``malloc``, aligned to a cache line. The block joins the linked list ``owned``, which ``free_all`` frees."""
+    cdef void** block = <void**>malloc(count * size + 64)
+    if block == NULL:
+        with gil:
+            raise MemoryError(f"dualsvm could not allocate {count * size:,} bytes. Lower cache_size.")
+    block[0], owned[0] = owned[0], block
+    return <void*>((<uintptr_t>block + 64) & ~<uintptr_t>63)
+
+
+cdef inline double* new_doubles(void** owned, intp count) except NULL nogil:
+    return <double*>allocate(owned, count, sizeof(double))
+
+
+cdef inline int* new_ints(void** owned, intp count) except NULL nogil:
+    return <int*>allocate(owned, count, sizeof(int))
+
+
+cdef void free_all(void* owned) noexcept nogil:
+    cdef void* block
+    while owned != NULL:
+        block, owned = owned, (<void**>owned)[0]
+        free(block)
+
+
+cdef double* doubles(const double[::1] array) except? NULL:
+    """The address of an array's entries. It is valid for as long as the caller holds the array."""
+    return <double*>&array[0] if array.shape[0] else NULL
+
+
+cdef intp* indices_of(const intp[::1] array) except? NULL:
+    return <intp*>&array[0] if array.shape[0] else NULL
+
+
+cdef uint32_t* columns_of(const uint32_t[::1] array) except? NULL:
+    return <uint32_t*>&array[0] if array.shape[0] else NULL
+
+
+cdef inline int64_t bits_of(double value) noexcept nogil:
+    cdef int64_t bits
+    memcpy(&bits, &value, 8)
+    return bits
+
+
+cdef inline double double_of(int64_t bits) noexcept nogil:
+    cdef double value
+    memcpy(&value, &bits, 8)
+    return value
+
+
+cdef inline double dot(const double* a, const double* b, intp count) noexcept nogil:
+    """Eight partial sums vectorise. On short vectors this beats a call of BLAS."""
+    cdef double sums[8]
+    cdef intp k, lane, whole = count - count % 8
+    memset(sums, 0, sizeof(sums))
+    for k in range(0, whole, 8):
+        for lane in range(8):
+            sums[lane] += a[k + lane] * b[k + lane]
+    cdef double total = (sums[0] + sums[4]) + (sums[1] + sums[5]) + ((sums[2] + sums[6]) + (sums[3] + sums[7]))
+    for k in range(whole, count):
+        total += a[k] * b[k]
+    return total
+
+
+cdef inline void axpy(double factor, const double* x, double* y, intp count) noexcept nogil:
+    cdef intp k
+    for k in range(count):
+        y[k] += factor * x[k]
+
+
+include "../problem/kernels/products.pxi"
+include "../backends/row_cache.pxi"
+include "../backends/smo.pxi"
+include "../backends/polish.pxi"
+include "../backends/dcd.pxi"

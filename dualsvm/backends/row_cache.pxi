@@ -1,0 +1,174 @@
+# SMO's cache of kernel rows over the points of one program. A row is computed when it is first needed.
+
+cdef enum:
+    BLAS_ROWS = 64  # BLAS computes up to this many rows at once, since a single one would be bound by memory.
+    LANES = 32  # Of a float64 tile.
+
+cdef struct RowCache:
+    # When it is full, the clock rule evicts a row that has not been used since the hand last passed it.
+    Kernel kernel
+    intp count  # Of points. Every index below is a position among them.
+    intp* points  # Their rows in ``kernel``.
+    double* features  # Their features: tiles, dense rows for BLAS, or room to scatter one sparse row.
+    double* products  # For BLAS, room for the rows that it multiplies and for their products.
+    double* offsets
+    double* rows
+    intp capacity, stride, hand
+    int* slot  # For each point, the place of its row in ``rows``, or −1.
+    int* holder  # For each slot, its point, or −1.
+    int* used  # For each slot, whether it was used since the hand passed.
+    double work  # Nanoseconds spent on this program. They are estimated and not timed, so that results repeat.
+
+
+cdef int allocate_cache(RowCache* cache, intp most_points, void** owned) except -1 nogil:
+    cdef intp width = cache.kernel.width, padded = most_points + LANES
+    cdef bint is_blas = cache.kernel.method == BLAS
+    cache.points = <intp*>allocate(owned, most_points, sizeof(intp))
+    cache.features = new_doubles(owned, (width + 1) * (padded if is_blas or cache.kernel.method == TILES else 1))
+    cache.products = new_doubles(owned, is_blas * BLAS_ROWS * (width + most_points))
+    cache.offsets, cache.slot = new_doubles(owned, most_points), new_ints(owned, most_points)
+    cache.holder, cache.used = new_ints(owned, most_points), new_ints(owned, most_points)
+    return 0
+
+
+cdef void reset_cache(RowCache* cache, double* room, intp entries) noexcept nogil:
+    """Empty the cache for the points now in ``cache.points``. If they are all of a stored K, that is the cache."""
+    cdef const Kernel* kernel = &cache.kernel
+    cdef intp i, width = kernel.width, padded = (cache.count + LANES - 1) // LANES * LANES
+    cdef bint is_whole = kernel.method == STORED and cache.count == kernel.count
+    cache.rows, cache.stride = (<double*>kernel.dense if is_whole else room), (cache.count if is_whole else padded)
+    cache.capacity, cache.hand, cache.work = min(cache.count, entries // padded), 0, 0
+    memset(cache.features, 0, sizeof(double) * (width + 1) * (padded if kernel.method == TILES else 1))
+    for i in range(cache.count):
+        cache.offsets[i] = kernel.offsets[cache.points[i]]
+        cache.slot[i], cache.holder[i], cache.used[i] = i if is_whole else -1, -1, 0
+        if kernel.method == BLAS:
+            memcpy(cache.features + i * width, kernel.dense + cache.points[i] * width, sizeof(double) * width)
+        elif kernel.method == TILES:
+            put_in_tile(kernel, cache.points[i], cache.features + (i - i % LANES) * (width + 1) + i % LANES, kernel.scale)
+
+
+cdef inline double* row_of(RowCache* cache, const int* wanted, intp count) noexcept nogil:
+    """The row of ``wanted[0]``. If BLAS has to compute it, it also computes missing rows of the next in ``wanted``."""
+    if cache.slot[wanted[0]] < 0:
+        compute_rows(cache, wanted, count if cache.kernel.method == BLAS else 1)
+    cache.used[cache.slot[wanted[0]]] = 1
+    return cache.rows + cache.slot[wanted[0]] * cache.stride
+
+
+cdef void compute_rows(RowCache* cache, const int* wanted, intp count) noexcept nogil:
+    cdef const Kernel* kernel = &cache.kernel
+    cdef int missing[BLAS_ROWS]
+    cdef int n_missing = 0, n = cache.count, width = kernel.width
+    cdef intp i, j, k
+    for i in range(count):
+        if cache.slot[wanted[i]] < 0 and n_missing < BLAS_ROWS:
+            take_slot(cache, wanted[i])
+            missing[n_missing], n_missing = wanted[i], n_missing + 1
+    cache.work += <double>n_missing * n * kernel.entry_cost
+
+    cdef intp point = cache.points[missing[0]]
+    cdef double* row = cache.rows + cache.slot[missing[0]] * cache.stride
+    cdef double* products = cache.products + n_missing * <intp>width
+    cdef double zero = 0, scale = kernel.scale, offset = kernel.offsets[point]
+    if kernel.method == STORED:
+        for j in range(n):
+            row[j] = kernel.dense[point * kernel.count + cache.points[j]]
+    elif kernel.method == TILES:
+        k = kernel.starts[point]
+        for j in range((n + LANES - 1) // LANES):
+            tile, out = cache.features + j * LANES * (width + 1), row + j * LANES
+            tile_arguments(tile, kernel.indices + k, kernel.values + k, kernel.starts[point + 1] - k, offset, out)
+        apply_function(row, n, kernel.degree)
+    elif kernel.method == SCATTER:
+        add_sparse_row(kernel, point, scale, cache.features)
+        for j in range(n):
+            row[j] = sparse_dot(kernel, cache.points[j], cache.features) - offset - cache.offsets[j]
+        for k in range(kernel.starts[point], kernel.starts[point + 1]):
+            cache.features[kernel.indices[k]] = 0
+        apply_function(row, n, kernel.degree)
+    else:
+        for i in range(n_missing):
+            memcpy(cache.products + i * width, cache.features + missing[i] * <intp>width, sizeof(double) * width)
+        # Fortran sees each of these row-major matrices as its transpose.
+        dgemm("T", "N", &n, &n_missing, &width, &scale, cache.features, &width, cache.products, &width, &zero, products, &n)
+        for i in range(n_missing):
+            row, offset = cache.rows + cache.slot[missing[i]] * cache.stride, cache.offsets[missing[i]]
+            for j in range(n):
+                row[j] = products[i * n + j] - offset - cache.offsets[j]
+            apply_function(row, n, kernel.degree)
+
+
+cdef void take_slot(RowCache* cache, int point) noexcept nogil:
+    while cache.used[cache.hand]:
+        cache.used[cache.hand], cache.hand = 0, (cache.hand + 1) % cache.capacity
+    if cache.holder[cache.hand] >= 0:
+        cache.slot[cache.holder[cache.hand]] = -1
+    cache.slot[point], cache.holder[cache.hand], cache.used[cache.hand] = cache.hand, point, 1
+    cache.hand = (cache.hand + 1) % cache.capacity
+
+
+cdef inline double sparse_dot(const Kernel* kernel, intp row, const double* w) noexcept nogil:
+    cdef double total = 0
+    cdef intp k
+    for k in range(kernel.starts[row], kernel.starts[row + 1]):
+        total += w[kernel.indices[k]] * kernel.values[k]
+    return total
+
+
+cdef inline void add_sparse_row(const Kernel* kernel, intp row, double factor, double* w) noexcept nogil:
+    cdef intp k
+    for k in range(kernel.starts[row], kernel.starts[row + 1]):
+        w[kernel.indices[k]] += factor * kernel.values[k]
+
+
+cdef int add_rows(RowCache* cache, const int* which, const double* weights, intp count, double* scores) except -1 nogil:
+    """Add weights @ K[which] to ``scores``. Cached rows go first, before computing the others can evict them."""
+    cdef const Kernel* kernel = &cache.kernel
+    cdef const double* held[4]
+    cdef double factors[4]
+    cdef intp j, k, moved = 0, n_held = 0, n_missing = 0
+    cdef void* owned = NULL
+    for k in range(count):
+        moved += weights[k] != 0
+    if kernel.degree == 1 and kernel.method == TILES and moved * kernel.count > 3 * kernel.starts[kernel.count]:
+        return add_through_w(cache, which, weights, count, scores)
+    try:
+        missing, missing_weights = new_ints(&owned, moved), new_doubles(&owned, moved)
+        for k in range(count):
+            if weights[k] != 0 and cache.slot[which[k]] < 0:
+                missing[n_missing], missing_weights[n_missing], n_missing = which[k], weights[k], n_missing + 1
+            elif weights[k] != 0:
+                held[n_held], factors[n_held], n_held = row_of(cache, which + k, 1), weights[k], n_held + 1
+            if n_held == 4:  # Four rows a pass, since the loop is bound by its stores.
+                n_held = 0
+                for j in range(cache.count):
+                    scores[j] += (factors[0] * held[0][j] + factors[1] * held[1][j]
+                                  + factors[2] * held[2][j] + factors[3] * held[3][j])
+        for k in range(n_held):
+            axpy(factors[k], held[k], scores, cache.count)
+        for k in range(n_missing):
+            axpy(missing_weights[k], row_of(cache, missing + k, n_missing - k), scores, cache.count)
+    finally:
+        free_all(owned)
+    cache.work += 0.25 * moved * cache.count
+    return 0
+
+
+cdef int add_through_w(RowCache* cache, const int* which, const double* weights, intp count, double* scores) except -1 nogil:
+    """``add_rows`` for a linear kernel, where one pass over the data serves any number of rows."""
+    cdef const Kernel* kernel = &cache.kernel
+    cdef intp j, k
+    cdef double total = 0, constant = 0
+    cdef void* owned = NULL
+    w = new_doubles(&owned, kernel.width)
+    memset(w, 0, sizeof(double) * kernel.width)
+    for k in range(count):
+        if weights[k] != 0:
+            add_sparse_row(kernel, cache.points[which[k]], kernel.scale * weights[k], w)
+            total, constant = total + weights[k], constant + weights[k] * cache.offsets[which[k]]
+    for j in range(cache.count):
+        scores[j] += sparse_dot(kernel, cache.points[j], w) - total * cache.offsets[j] - constant
+    free_all(owned)
+    cache.work += cache.count * (2.0 + kernel.starts[kernel.count] // kernel.count)
+    return 0

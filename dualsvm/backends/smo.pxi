@@ -1,0 +1,425 @@
+# Sequential minimal optimisation (Platt, 1998), with second-order selection (Fan, Chen and Lin, 2005).
+#
+# It works in the signed variables β = sign × α:
+#
+#     minimise  ½ βᵀKβ + qᵀβ    subject to    low ≤ β ≤ high,   and a fixed sum over each equality
+#
+# The gradient is g = Kβ + q. The variables fall into groups: one for each equality, and a last for those in none.
+# Within an equality, β is optimal when no variable that can fall has a greater g than one that can rise. The largest
+# such difference is the violation. Each round chooses a working set, takes steps on it, and updates every score.
+# Variables that are firmly at a bound stay out of the working set, which is shrinking. Once the violation is small,
+# ``polish`` solves for the exact optimum.
+
+cdef enum:
+    EXACT, NEAR, UNFINISHED  # β is the one optimum; it is optimal, but may have ties; it needs more steps.
+    BUCKETS = 16  # Violators are ranked only this finely. The very worst tend to be neighbours, with the same job.
+    TINY = 32  # A program of so few variables goes straight to its goal, since a round costs more than its steps.
+    SEARCH_LANES = 16
+    POSITION = 4095  # The low bits of a float that hold a position in the working set.
+
+cdef double BARRED = 1e300
+
+cdef struct Plan:
+    # The fields of smo.Plan, which explains them.
+    double accuracy, scale, roundoff, margin, work, handover, whole_cut, partial_cut, steps_each
+    intp working_set, most_free, seed
+    int64_t most_steps
+
+cdef struct State:
+    # One program. The arrays have an entry for each variable, except the last three.
+    intp count, equalities
+    int* point  # The position in the row cache.
+    int* group
+    double* low
+    double* high
+    double* q
+    double* length  # √K[i, i].
+    double* beta
+    double* scores  # Kβ, for each point of the cache.
+    double* multipliers  # For each group. The last is zero.
+    double* extremes  # Room for two numbers for each group.
+
+cdef struct Survey:
+    double violation
+    double spread  # The range of the scores.
+    double mass  # Σ |β| × length, which sets the rounding error of the scores.
+    double longest
+    intp n_free
+
+cdef struct WorkingSet:
+    # Copies of the chosen variables' data, padded with barred variables to ``stride`` entries.
+    intp size, stride, groups
+    bint has_loose  # Whether the last group is that of the variables in no equality, which move alone.
+    double flat  # A floor for the curvature.
+    int* chosen
+    int* point
+    double* g
+    double* beta
+    double* low
+    double* high
+    double* diagonal
+    double* bars  # Two lines for each group: BARRED for all but its variables that can rise, or that can fall.
+    double* rows  # K over the working set, a row at a time as the steps need it.
+    int* slot  # For each variable, the place of its row in ``rows``, or −1.
+    intp n_rows
+
+
+cdef inline double gradient(const State* s, intp k) noexcept nogil:
+    """g plus the multiplier, which is zero at the optimum for a free variable."""
+    return s.scores[s.point[k]] + s.q[k] + s.multipliers[s.group[k]]
+
+
+cdef Survey survey(State* s) noexcept nogil:
+    """Put each equality's multiplier midway between its two extreme gradients, and measure the violation."""
+    cdef Survey found = Survey(0, 0, 0, 0, 0)
+    cdef double least = INFINITY, greatest = -INFINITY, rising, falling, score
+    cdef bint can_rise, can_fall
+    cdef intp group, k
+    for k in range(2 * s.equalities + 2):
+        s.extremes[k] = BARRED
+    for k in range(s.count):
+        score, can_rise, can_fall = s.scores[s.point[k]], s.beta[k] < s.high[k], s.beta[k] > s.low[k]
+        ends = s.extremes + 2 * s.group[k]
+        ends[0] = min(ends[0], score + s.q[k] + BARRED * (1 - can_rise))
+        ends[1] = min(ends[1], BARRED * (1 - can_fall) - (score + s.q[k]))
+        least, greatest, found.n_free = min(least, score), max(greatest, score), found.n_free + (can_rise & can_fall)
+        found.mass, found.longest = found.mass + fabs(s.beta[k]) * s.length[k], max(found.longest, s.length[k])
+    for group in range(s.equalities):
+        rising, falling = s.extremes[2 * group], -s.extremes[2 * group + 1]
+        can_rise, can_fall = rising < BARRED, falling > -BARRED
+        s.multipliers[group] = -(rising * can_rise + falling * can_fall) / max(can_rise + can_fall, 1)
+        found.violation = max(found.violation, falling - rising)
+    found.violation = max(found.violation, -2 * min(s.extremes[2 * s.equalities], s.extremes[2 * s.equalities + 1]))
+    s.multipliers[s.equalities], found.spread = 0, greatest - least
+    return found
+
+
+cdef void make_feasible(State* s, const double* totals, intp seed) noexcept nogil:
+    """Clip β to its box, and meet each equality's total by moving few variables, the free ones first."""
+    cdef intp group, k
+    cdef int64_t turn
+    cdef double excess, size, moved
+    for k in range(s.count):
+        s.beta[k] = min(max(s.beta[k], s.low[k]), s.high[k])
+    for group in range(s.equalities):
+        excess, size = -totals[group], 0
+        for k in range(s.count):
+            if s.group[k] == group:
+                excess, size = excess + s.beta[k], size + fabs(s.beta[k])
+        for turn in range(2 * s.count):
+            if fabs(excess) <= 1e-15 * size:
+                break
+            k = (seed + turn * 1000000007) % s.count  # Data is often sorted, and would make a lopsided start.
+            if s.group[k] == group and (turn >= s.count or s.low[k] < s.beta[k] < s.high[k]):
+                moved = min(max(s.beta[k] - excess, s.low[k]), s.high[k])
+                excess, size, s.beta[k] = excess + (moved - s.beta[k]), size + fabs(moved), moved
+
+
+cdef int choose(const State* s, WorkingSet* w, double violation, const Plan* plan) except -1 nogil:
+    """Choose the variables that would move if their multiplier were off by ``plan.margin`` × the violation.
+
+    If there are too many, each side (rising or falling) of each group gets an equal share, worst bucket first.
+    Returns whether there was room for them all.
+    """
+    cdef intp sides = 2 * s.equalities + 2, unwanted = sides * BUCKETS, busy_sides = 0, in_play, k, side
+    cdef double steepness = (BUCKETS - 1) / ((0.5 + plan.margin) * violation), slope, rank, room, taken
+    cdef bint falls
+    cdef void* owned = NULL
+    try:
+        bucket, share = new_ints(&owned, s.count), new_doubles(&owned, 2 * unwanted + 2)
+        credit = share + unwanted + 1
+        memset(share, 0, sizeof(double) * (2 * unwanted + 2))
+        for k in range(s.count):
+            slope = gradient(s, k)
+            falls = (s.beta[k] >= s.high[k]) | ((slope > 0) & (s.beta[k] > s.low[k]))
+            rank = (violation / 2 - (2 * falls - 1) * slope) * steepness + 0.99
+            bucket[k] = (2 * s.group[k] + falls) * BUCKETS + <int>max(rank, 0.0) if rank < BUCKETS else unwanted
+            share[bucket[k]] += 1
+        in_play, share[unwanted] = s.count - <intp>share[unwanted], 0
+        for side in range(sides):
+            busy_sides += share[side * BUCKETS] + share[side * BUCKETS + 1] > 0
+        for side in range(sides):  # Each bucket's count becomes the share of it that is taken.
+            room = in_play if in_play <= plan.working_set else <double>plan.working_set / max(busy_sides, 2)
+            for k in range(side * BUCKETS, (side + 1) * BUCKETS):
+                taken = min(share[k], room)
+                share[k], room = taken / max(share[k], 1.0), room - taken
+        w.size = 0
+        for k in range(s.count):
+            if bucket[k] != unwanted and w.size < plan.working_set:
+                credit[bucket[k]] += share[bucket[k]]
+                if credit[bucket[k]] > 0:
+                    w.chosen[w.size], w.size, credit[bucket[k]] = k, w.size + 1, credit[bucket[k]] - 1
+    finally:
+        free_all(owned)
+    return in_play <= plan.working_set
+
+
+cdef void load_working_set(const State* s, WorkingSet* w) noexcept nogil:
+    cdef intp i, k
+    w.stride = (w.size + SEARCH_LANES - 1) // SEARCH_LANES * SEARCH_LANES
+    w.has_loose, w.flat, w.n_rows = s.equalities == 0, 1e-100, 0
+    for i in range(w.size):
+        k = w.chosen[i]
+        w.point[i], w.slot[i], w.g[i], w.diagonal[i] = s.point[k], -1, gradient(s, k), s.length[k] * s.length[k]
+        w.beta[i], w.low[i], w.high[i] = s.beta[k], s.low[k], s.high[k]
+        w.has_loose, w.flat = w.has_loose | (s.group[k] == s.equalities), max(w.flat, 1e-15 * w.diagonal[i])
+    for i in range(w.size, w.stride):
+        w.point[i], w.g[i], w.diagonal[i] = 0, 0, 0
+    w.groups = s.equalities + w.has_loose
+    for i in range(2 * w.groups * w.stride):
+        w.bars[i] = BARRED
+    for i in range(w.size):
+        set_bars(w, s.group[w.chosen[i]], i)
+
+
+cdef inline void set_bars(WorkingSet* w, intp group, intp i) noexcept nogil:
+    w.bars[2 * group * w.stride + i] = BARRED * (w.beta[i] >= w.high[i])
+    w.bars[(2 * group + 1) * w.stride + i] = BARRED * (w.beta[i] <= w.low[i])
+
+
+cdef inline double with_position(double value, intp position) noexcept nogil:
+    """Compilers vectorise a maximum but not a search for its position, so the position rides in the low bits."""
+    return double_of((bits_of(value) & ~<int64_t>POSITION) | position)
+
+
+cdef inline double largest_lane(double* lanes) noexcept nogil:
+    cdef intp lane
+    for lane in range(4):
+        lanes[lane] = max(max(lanes[lane], lanes[lane + 4]), max(lanes[lane + 8], lanes[lane + 12]))
+    return max(max(lanes[0], lanes[1]), max(lanes[2], lanes[3]))
+
+
+cdef inline intp steepest(const double* g, double direction, const double* bars, intp stride) noexcept nogil:
+    """The variable that gains most from moving in ``direction``, of those that are not barred."""
+    cdef double best[SEARCH_LANES]
+    cdef intp block, lane, k
+    for lane in range(SEARCH_LANES):
+        best[lane] = -INFINITY
+    for block in range(stride // SEARCH_LANES):
+        for lane in range(SEARCH_LANES):
+            k = block * SEARCH_LANES + lane
+            best[lane] = max(with_position(-direction * g[k] - bars[k], k), best[lane])
+    return bits_of(largest_lane(best)) & POSITION
+
+
+cdef inline intp best_partner(
+    const WorkingSet* w, intp i, const double* row, const double* cannot_fall, double* violation
+) noexcept nogil:
+    """The j to lower, as i rises, that gains most: (gⱼ − gᵢ)² / curvature. Also sets the largest gⱼ − gᵢ."""
+    cdef double best[SEARCH_LANES]
+    cdef double largest[SEARCH_LANES]
+    cdef double slope, curvature, reciprocal
+    cdef intp block, lane, k
+    for lane in range(SEARCH_LANES):
+        best[lane] = largest[lane] = 0
+    for block in range(w.stride // SEARCH_LANES):
+        for lane in range(SEARCH_LANES):
+            k = block * SEARCH_LANES + lane
+            slope = max(w.g[k] - cannot_fall[k] - w.g[i], 0.0)
+            curvature = max(w.diagonal[i] + w.diagonal[k] - 2 * row[k], w.flat)
+            # Negating the exponent's bits gives 1 / curvature within 12%. A division would take half of a step.
+            reciprocal = double_of(<int64_t>0x7FDE623822FC16E6 - bits_of(curvature))
+            best[lane] = max(with_position(slope * slope * reciprocal, k), best[lane])
+            largest[lane] = max(slope, largest[lane])
+    violation[0] = largest_lane(largest)
+    return bits_of(largest_lane(best)) & POSITION
+
+
+cdef inline const double* working_row(WorkingSet* w, RowCache* cache, intp i) noexcept nogil:
+    """Row i of K over the working set."""
+    cdef int wanted[BLAS_ROWS]
+    cdef intp k, count = 1
+    if w.slot[i] < 0:
+        wanted[0] = w.point[i]
+        if cache.kernel.method == BLAS and cache.slot[w.point[i]] < 0:
+            count = add_likely_rows(w, cache, wanted)
+        row, out = row_of(cache, wanted, count), w.rows + w.n_rows * w.stride
+        for k in range(w.stride):
+            out[k] = row[w.point[k]]
+        w.slot[i], w.n_rows = w.n_rows, w.n_rows + 1
+    return w.rows + w.slot[i] * w.stride
+
+
+cdef intp add_likely_rows(WorkingSet* w, const RowCache* cache, int* wanted) noexcept nogil:
+    """Fill ``wanted`` up with the worst violators whose rows are not cached, and return its new length."""
+    cdef intp sides = 2 * w.groups, count = 1, turn, side, i
+    cdef double* bars = w.bars + sides * w.stride  # ``bars`` has room for this second copy.
+    for i in range(sides * w.stride):
+        bars[i] = w.bars[i] + BARRED * (cache.slot[w.point[i % w.stride]] >= 0)
+    for turn in range(BLAS_ROWS - 1):
+        side = turn % sides
+        i = steepest(w.g, 1 - 2 * (side % 2), bars + side * w.stride, w.stride)
+        if bars[side * w.stride + i] == 0:
+            wanted[count], count, bars[side * w.stride + i] = w.point[i], count + 1, BARRED
+    return count
+
+
+cdef int64_t take_steps(WorkingSet* w, RowCache* cache, double accuracy, int64_t limit) noexcept nogil:
+    """Step until no group's violation is above ``accuracy``, at most ``limit`` times. Returns the number of steps.
+
+    Raising βᵢ and lowering βⱼ by the same t keeps their equality's sum, and changes the objective by
+    −t (gⱼ − gᵢ) + ½ t² (Kᵢᵢ + Kⱼⱼ − 2Kᵢⱼ). So the best t is the ratio of the two, clipped to the box.
+    """
+    cdef intp idle = 0, group, i, j, k
+    cdef int64_t steps = 0
+    cdef double rise, fall, violation
+    while steps < limit and idle < w.groups:
+        group, idle = (steps + idle) % w.groups if w.groups > 1 else 0, idle + 1
+        cannot_rise, cannot_fall = w.bars + 2 * group * w.stride, w.bars + (2 * group + 1) * w.stride
+        i = steepest(w.g, 1, cannot_rise, w.stride)
+        if w.has_loose and group == w.groups - 1:
+            j = steepest(w.g, -1, cannot_fall, w.stride)
+            rise, fall = -w.g[i] - cannot_rise[i], w.g[j] - cannot_fall[j]
+            if not 2 * max(rise, fall) > accuracy:
+                continue
+            if rise > fall:
+                j, rise, fall = i, min(rise / max(w.diagonal[i], w.flat), w.high[i] - w.beta[i]), 0
+            else:
+                i, rise, fall = j, 0, min(fall / max(w.diagonal[j], w.flat), w.beta[j] - w.low[j])
+        else:
+            if cannot_rise[i] != 0:
+                continue
+            row_i = working_row(w, cache, i)
+            j = best_partner(w, i, row_i, cannot_fall, &violation)
+            if not violation > accuracy or cannot_fall[j] != 0 or not w.g[j] > w.g[i]:
+                continue
+            rise = (w.g[j] - w.g[i]) / max(w.diagonal[i] + w.diagonal[j] - 2 * row_i[j], w.flat)
+            rise = fall = min(rise, w.high[i] - w.beta[i], w.beta[j] - w.low[j])
+        # A variable that reaches a bound lands exactly on it.
+        w.beta[i] = w.high[i] if rise >= w.high[i] - w.beta[i] else w.beta[i] + rise
+        w.beta[j] = w.low[j] if fall >= w.beta[j] - w.low[j] else w.beta[j] - fall
+        row_i, row_j = working_row(w, cache, i), working_row(w, cache, j)
+        for k in range(w.stride):
+            w.g[k] += rise * row_i[k] - fall * row_j[k]
+        set_bars(w, group, i)
+        set_bars(w, group, j)
+        steps, idle = steps + 1, 0
+    return steps
+
+
+cdef int64_t improve(State* s, WorkingSet* w, RowCache* cache, double accuracy, int64_t limit) except -1 nogil:
+    """Take steps on the chosen variables, and bring β and all scores up to date. Returns the number of steps."""
+    cdef intp i
+    load_working_set(s, w)
+    cdef int64_t steps = take_steps(w, cache, accuracy, limit) if w.size else 0
+    cdef double* change = w.g
+    for i in range(w.size):
+        change[i], s.beta[w.chosen[i]] = w.beta[i] - s.beta[w.chosen[i]], w.beta[i]
+    add_rows(cache, w.point, change, w.size, s.scores)
+    cache.work += 3000 + 10.0 * s.count + steps * (60 + 0.5 * w.size) + w.n_rows * w.size
+    return steps
+
+
+cdef int solve_program(
+    State* s, WorkingSet* w, RowCache* cache, const double* totals, const Plan* plan, int64_t* steps, should_stop
+) except -1 nogil:
+    """Take one program from the β in ``s`` to its optimum, and return EXACT, NEAR or UNFINISHED."""
+    cdef double handover = plan.handover, heaviest = 0, polled = 0, goal, accuracy
+    cdef bint from_scratch = plan.accuracy == 0
+    cdef int64_t taken
+    while steps[0] < plan.most_steps and cache.work < plan.work:
+        if cache.work > polled + 2e7:  # Every 20 ms or so, Python gets a turn to see Ctrl-C and the time limit.
+            polled = cache.work
+            with gil:
+                if should_stop():
+                    break
+        if from_scratch:
+            memset(s.scores, 0, sizeof(double) * cache.count)
+            make_feasible(s, totals, plan.seed)
+            add_rows(cache, s.point, s.beta, s.count, s.scores)
+            from_scratch, heaviest = False, 0
+        now = survey(s)
+        heaviest, goal = max(heaviest, now.mass), plan.accuracy
+        if goal == 0:
+            goal = handover * (min(max(now.spread, 0.01 * plan.scale), plan.scale) if plan.scale else now.spread)
+            goal = max(goal, 4 * EPS * (now.mass * now.longest + plan.scale))  # No step removes mere rounding.
+        if now.violation > goal:
+            accuracy = now.violation * (plan.whole_cut if choose(s, w, now.violation, plan) else plan.partial_cut)
+            accuracy = min(0.9 * goal, now.violation / 2) if s.count <= TINY else max(0.9 * goal, accuracy)
+            taken = min(<int64_t>(plan.steps_each * w.size) + 100, plan.most_steps - steps[0])
+            taken = improve(s, w, cache, accuracy, taken)
+            steps[0] += taken
+            if taken:
+                continue
+        if plan.accuracy:
+            return NEAR
+        # The scores still hold the rounding error of a far larger β, in which polishing would miss a tie.
+        from_scratch = heaviest > 4 * now.mass
+        # While a second factorisation would cost more than further steps, go on until one should finish the job.
+        if not from_scratch and (handover < 1e-6 or (<double>now.n_free) ** 3 / 100 < 0.1 * cache.work):
+            status = polish(s, cache, plan)
+            if status != UNFINISHED or handover < 1e-6:
+                return min(status, <int>NEAR)
+        handover /= 1 if from_scratch else 20
+    return UNFINISHED
+
+
+def smo(
+    parameters, variables, const intp[::1] starts, const double[:, ::1] totals, Plan plan, double[::1] room,
+    double[:, ::1] results, should_stop,
+):
+    """Solve the programs whose variables run from each of ``starts`` to the next.
+
+    Args:
+        parameters: The KernelParameters of the points.
+        variables: smo.Variables. Its α is the start, and is overwritten, as are its scores.
+        totals: Shape (programs, equalities): d.
+        room: Memory for cached kernel rows. It must hold at least 3 × BLAS_ROWS of them, or else all.
+        results: Shape (programs, 3 + equalities). A row gets the status, the steps, the work and the multipliers.
+        should_stop: Called now and then. It may raise, or return True to leave a program unfinished.
+    """
+    cdef const intp* point = indices_of(variables.point)
+    cdef const intp* equality = indices_of(variables.equality)
+    sign, p, u = doubles(variables.sign), doubles(variables.p), doubles(variables.u)
+    diagonal, alpha, scores = doubles(variables.diagonal), doubles(variables.alpha), doubles(variables.scores)
+    cdef intp program, first, most = 0, i, k
+    cdef int64_t steps
+    cdef State s
+    cdef WorkingSet w
+    cdef RowCache cache
+    cdef void* owned = NULL
+    cache.kernel, s.equalities = kernel_of(parameters), totals.shape[1]
+    for program in range(len(starts) - 1):
+        most = max(most, starts[program + 1] - starts[program])
+    plan.working_set = min(plan.working_set, most, POSITION + 1)
+    cdef intp stride = plan.working_set + SEARCH_LANES, most_points = min(cache.kernel.count, 2 * most)
+    try:
+        with nogil:
+            allocate_cache(&cache, most_points, &owned)
+            s.point, s.group, s.scores = new_ints(&owned, most), new_ints(&owned, most), new_doubles(&owned, most_points)
+            s.low, s.high, s.q = new_doubles(&owned, most), new_doubles(&owned, most), new_doubles(&owned, most)
+            s.length, s.beta = new_doubles(&owned, most), new_doubles(&owned, most)
+            s.multipliers, s.extremes = new_doubles(&owned, s.equalities + 1), new_doubles(&owned, 2 * s.equalities + 2)
+            w.chosen, w.point, w.slot = new_ints(&owned, stride), new_ints(&owned, stride), new_ints(&owned, stride)
+            w.g, w.beta, w.diagonal = new_doubles(&owned, stride), new_doubles(&owned, stride), new_doubles(&owned, stride)
+            w.low, w.high = new_doubles(&owned, stride), new_doubles(&owned, stride)
+            w.bars, w.rows = new_doubles(&owned, 4 * (s.equalities + 1) * stride), new_doubles(&owned, stride * stride)
+            place = new_ints(&owned, cache.kernel.count)  # For each row of the kernel, its position in the cache.
+            memset(place, -1, sizeof(int) * cache.kernel.count)
+
+            for program in range(len(starts) - 1):
+                first, s.count, steps = starts[program], starts[program + 1] - starts[program], 0
+                # Reading a stored row whole is quicker than picking out most of it.
+                cache.count = cache.kernel.count * (cache.kernel.method == STORED and 2 * s.count >= cache.kernel.count)
+                for i in range(cache.count):
+                    cache.points[i] = place[i] = i
+                for i in range(s.count):
+                    k = first + i
+                    if place[point[k]] < 0:
+                        cache.points[cache.count], place[point[k]], cache.count = point[k], cache.count, cache.count + 1
+                    s.point[i], s.group[i] = place[point[k]], equality[k] if equality[k] >= 0 else s.equalities
+                    s.low[i], s.high[i] = min(sign[k] * u[k], 0.0), max(sign[k] * u[k], 0.0)
+                    s.q[i], s.beta[i], s.length[i] = sign[k] * p[k], sign[k] * alpha[k], sqrt(fabs(diagonal[point[k]]))
+                for i in range(cache.count):
+                    s.scores[i], place[cache.points[i]] = 0, -1
+                memset(s.multipliers, 0, sizeof(double) * (s.equalities + 1))
+                reset_cache(&cache, &room[0], len(room))
+                own_totals = &totals[program, 0] if s.equalities else NULL
+                results[program, 0] = solve_program(&s, &w, &cache, own_totals, &plan, &steps, should_stop)
+                results[program, 1], results[program, 2] = steps, cache.work
+                for i in range(s.equalities):
+                    results[program, 3 + i] = s.multipliers[i]
+                for i in range(s.count):
+                    alpha[first + i], scores[first + i] = fabs(s.beta[i]), s.scores[s.point[i]]
+    finally:
+        free_all(owned)

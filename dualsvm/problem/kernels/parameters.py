@@ -1,0 +1,126 @@
+"""A kernel matrix as plain arrays, from which the compiled loops in ``products.pxi`` compute its entries."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from dualsvm._util.arrays import Floats, Ints, Matrix
+from dualsvm._util.compiled import loops
+from dualsvm._util.threads import in_parallel, slices
+from dualsvm.matrices import dense
+
+STORED, TILES, BLAS, SCATTER = range(4)
+"""How entries of K are obtained: looked up; from one row's few non-zeros against a dense tile of other rows; from
+a matrix product of long dense rows; or from one sparse row, scattered, against the other sparse rows."""
+EXPONENTIAL = -1
+
+_MOST_TILE_NONZEROS = 80
+"""With more non-zeros in a row than this, BLAS beats the loop over tiles."""
+_MOST_TILE_WIDTH = 2000
+_LEAST_BLAS_DENSITY = 0.05
+_ENTRIES_PER_TASK = 200_000
+"""Fewer entries of K than this are not worth waking another thread for."""
+_ROWS_PER_TASK = 512
+"""Threads get rows in multiples of this many, which is whole tiles."""
+_NO_FLOATS, _NO_CSR = np.zeros(0), (np.zeros(0, np.intp), np.zeros(0, np.uint32), np.zeros(0))
+
+
+class KernelParameters(NamedTuple):
+    """K[i, j] = f(scale × xᵢ·xⱼ − offsets[i] − offsets[j]), where f is a power or, for RBF, the exponential.
+
+    Attributes:
+        dense: Flattened: the rows for the method ``BLAS``, and K itself for ``STORED``.
+        starts: With ``indices`` and ``values``, the rows in CSR form, for the other two methods.
+        degree: The power, or ``EXPONENTIAL``.
+        entry_cost: About how many nanoseconds an entry takes.
+    """
+
+    method: int
+    dense: Floats
+    starts: Ints
+    indices: Ints
+    values: Floats
+    width: int
+    scale: float
+    offsets: Floats
+    degree: int
+    entry_cost: float
+
+
+def method_for(X: Matrix) -> int:
+    """The quickest way to the inner products of the rows of ``X``."""
+    count, width = X.shape
+    if sparse.issparse(X):
+        filled = X.nnz / max(count, 1)
+    elif (filled := width) > _MOST_TILE_NONZEROS and count:
+        filled = np.count_nonzero(sample := X[:: count // 16 + 1]) / len(sample)
+    if filled <= _MOST_TILE_NONZEROS and width <= _MOST_TILE_WIDTH:
+        return TILES
+    return BLAS if not sparse.issparse(X) or filled >= _LEAST_BLAS_DENSITY * width else SCATTER
+
+
+def stored_parameters(K: Floats) -> KernelParameters:
+    return KernelParameters(STORED, K.ravel(), *_NO_CSR, 0, 1.0, np.zeros(len(K)), 1, 0.7)
+
+
+def product_parameters(X: Matrix, scale: float, offsets: Floats, degree: int) -> KernelParameters:
+    """The parameters of a kernel that is a function of the inner products of the rows of ``X``."""
+    (count, width), method = X.shape, method_for(X)
+    form = width, scale, offsets, degree
+    if method == BLAS:
+        return KernelParameters(BLAS, dense(X).ravel(), *_NO_CSR, *form, 1 + 0.035 * width)
+    if sparse.issparse(X):
+        csr = X.indptr.astype(np.intp), X.indices.astype(np.uint32), np.ascontiguousarray(X.data, np.float64)
+    else:
+        csr = np.zeros(count + 1, np.intp), np.empty(X.size, np.uint32), np.empty(X.size)
+        loops.compress_rows(np.ascontiguousarray(X, np.float64), *csr)
+    cost = 0.6 + int(csr[0][-1]) / max(count, 1) * (0.07 if method == TILES else 1.0)
+    return KernelParameters(method, _NO_FLOATS, *csr, *form, cost)
+
+
+def fused_block(left: KernelParameters, rows: Ints, right: KernelParameters, columns: Ints) -> Floats:
+    """K[rows, columns] between two sets of rows whose method is ``TILES``."""
+    entries, rows, columns = np.empty((len(rows), len(columns))), as_indices(rows), as_indices(columns)
+    if entries.size:
+        parts = slices(len(rows), max(_ENTRIES_PER_TASK // len(columns), _ROWS_PER_TASK))
+        in_parallel(lambda some: loops.kernel_block(left, rows[some], right, columns, entries[some]), parts)
+    return entries
+
+
+def fused_times(
+    left: KernelParameters,
+    rows: Ints,
+    right: KernelParameters,
+    columns: Ints,
+    beta: Floats,
+    float32: bool = False,
+) -> Floats:
+    """The same block times ``beta``, without ever storing the block."""
+    sums, beta = np.zeros(len(rows)), np.ascontiguousarray(beta, np.float64)
+    rows, columns, units = as_indices(rows), as_indices(columns), -(-len(rows) // _ROWS_PER_TASK)
+
+    def add(part: slice) -> None:
+        some = slice(part.start * _ROWS_PER_TASK, part.stop * _ROWS_PER_TASK)
+        loops.kernel_times(left, rows[some], right, columns, beta, sums[some], float32)
+
+    if len(columns):
+        in_parallel(add, slices(units, max(_ENTRIES_PER_TASK // (_ROWS_PER_TASK * len(columns)), units // 8)))
+    return sums
+
+
+def batch_times(parameters: KernelParameters, rows: Ints, starts: Ints, beta: Floats) -> Floats:
+    """``KernelOperator.batch_times`` for the methods ``STORED`` and ``TILES``."""
+    sums, count, rows, starts = np.zeros(len(rows)), len(starts) - 1, as_indices(rows), as_indices(starts)
+    entries_each = (len(rows) * np.count_nonzero(beta) + 1) / count**2
+    parts = slices(count, max(int(_ENTRIES_PER_TASK / entries_each), count // 16))
+    in_parallel(
+        lambda some: loops.batch_times(parameters, rows, starts[some.start : some.stop + 1], beta, sums),
+        parts,
+    )
+    return sums
+
+
+def as_indices(values: Ints) -> Ints:
+    """In the one integer type that the compiled loops take."""
+    return np.ascontiguousarray(values, np.intp)

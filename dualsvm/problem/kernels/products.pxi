@@ -1,0 +1,241 @@
+# Entries of the kernel matrix, and its products with a vector, for kernels of the form
+#
+#     K[i, j] = f(scale × xᵢ·xⱼ − offsets[i] − offsets[j]),    where f is a power or the exponential.
+#
+# A tile is a few consecutive rows of X, transposed and dense: a line of −offsets, then a line for each feature. One
+# sparse row against a tile gives as many entries of K as the tile has lanes, and their sums stay in registers.
+
+ctypedef fused real:
+    float
+    double
+
+cdef enum:
+    STORED, TILES, BLAS, SCATTER  # As in parameters.py.
+    EXPONENTIAL = -1
+    TILE_BYTES = 256  # Eight AVX2 registers: 32 lanes of float64, or 64 of float32.
+    MOST_LANES = 64
+
+cdef struct Kernel:
+    # The fields of KernelParameters, for ``count`` rows.
+    int method, degree
+    intp count, width
+    double scale, entry_cost
+    const double* dense
+    const intp* starts
+    const uint32_t* indices
+    const double* values
+    const double* offsets
+
+
+cdef Kernel kernel_of(parameters):
+    cdef Kernel kernel
+    kernel.method, kernel.degree, kernel.scale = parameters.method, parameters.degree, parameters.scale
+    kernel.count, kernel.width, kernel.entry_cost = len(parameters.offsets), parameters.width, parameters.entry_cost
+    kernel.dense, kernel.offsets = doubles(parameters.dense), doubles(parameters.offsets)
+    kernel.starts, kernel.indices = indices_of(parameters.starts), columns_of(parameters.indices)
+    kernel.values = doubles(parameters.values)
+    return kernel
+
+
+cdef inline double exp64(double x) noexcept nogil:
+    """eˣ for x ≤ 0, to about one unit in the last place. Unlike the C library's, it vectorises.
+
+    With x = k ln 2 + r, it is 2ᵏ times the Taylor series of eʳ, summed in Estrin's order for short dependency chains.
+    """
+    x = max(x, -600.0)  # Far enough from underflow that no product with a coefficient is subnormal.
+    cdef double shifted = x * 1.4426950408889634 + 6755399441055744.0  # Adding 1.5 × 2⁵² leaves k in the low bits.
+    cdef double k = shifted - 6755399441055744.0
+    cdef double r = x - k * 0.6931471824645996 + k * 1.904654299957768e-09  # ln 2 in two parts.
+    cdef double r2 = r * r, r4 = r2 * r2
+    cdef double low = 1 + r * (1.0 / 2) + (1.0 / 6 + r * (1.0 / 24)) * r2
+    cdef double middle = 1.0 / 120 + r * (1.0 / 720) + (1.0 / 5040 + r * (1.0 / 40320)) * r2
+    cdef double high = 1.0 / 362880 + r * (1.0 / 3628800) + (1.0 / 39916800 + r * (1.0 / 479001600)) * r2
+    high += r4 * (1.0 / 6227020800.0)
+    return (1 + r * (low + (middle + high * r4) * r4)) * double_of(<uint64_t>(bits_of(shifted) + 1023) << 52)
+
+
+cdef inline float exp32(float x) noexcept nogil:
+    """The same in float32."""
+    cdef float least = -60, rounder = 12582912, log2_e = 1.442695, ln_2 = 0.6931472, one = 1
+    cdef float c2 = 1.0 / 2, c3 = 1.0 / 6, c4 = 1.0 / 24, c5 = 1.0 / 120, c6 = 1.0 / 720, power
+    x = max(x, least)
+    cdef float shifted = x * log2_e + rounder
+    cdef float r = x - (shifted - rounder) * ln_2, r2 = r * r
+    cdef uint32_t bits
+    memcpy(&bits, &shifted, 4)
+    bits = (bits + 127) << 23
+    memcpy(&power, &bits, 4)
+    return (one + r + r2 * (c2 + c3 * r + r2 * (c4 + c5 * r + c6 * r2))) * power
+
+
+cdef inline void apply_function(real* values, intp count, int degree) noexcept nogil:
+    """Replace each value by f of it."""
+    cdef intp k
+    if degree == EXPONENTIAL:
+        for k in range(count):
+            values[k] = exp32(values[k]) if real is float else exp64(values[k])
+    elif degree == 3:  # The default degree. Unlike the general power, this vectorises.
+        for k in range(count):
+            values[k] *= values[k] * values[k]
+    elif degree != 1:
+        for k in range(count):
+            values[k] = values[k] * values[k] if degree == 2 else <double>values[k] ** <double>degree
+
+
+cdef inline void put_in_tile(const Kernel* kernel, intp row, real* lane, double scale) noexcept nogil:
+    """Write ``scale`` times a row into the zeroed lane of a tile. A scale of zero clears the lane again."""
+    cdef intp k, lanes = TILE_BYTES // sizeof(real)
+    lane[0] = -kernel.offsets[row]
+    for k in range(kernel.starts[row], kernel.starts[row + 1]):
+        lane[(kernel.indices[k] + 1) * lanes] = scale * kernel.values[k]
+
+
+cdef inline void tile_arguments(
+    const real* tile, const uint32_t* indices, const real* values, intp count, real offset, real* out
+) noexcept nogil:
+    """The argument of f between one sparse row, of ``count`` entries, and each lane of a tile."""
+    cdef intp k, lane, lanes = TILE_BYTES // sizeof(real)
+    cdef real sums[MOST_LANES]
+    cdef const real* line
+    for lane in range(lanes):
+        sums[lane] = tile[lane] - offset
+    for k in range(count):
+        line = tile + (<intp>indices[k] + 1) * lanes
+        for lane in range(lanes):
+            sums[lane] += values[k] * line[lane]
+    for lane in range(lanes):
+        out[lane] = sums[lane]
+
+
+cdef int fused_product(
+    const Kernel* left, const intp* rows, intp n_rows, const Kernel* right, const intp* columns, intp n_columns,
+    const double* coefficients, double* out, real precision,
+) except -1 nogil:
+    """Add K[rows, columns] @ coefficients to ``out``, without storing K. Only the type of ``precision`` counts.
+
+    If ``coefficients`` is NULL, write K[columns, rows] to ``out`` instead.
+    """
+    cdef intp lanes = TILE_BYTES // sizeof(real), used = 0, filled = 0, first = 0, count, j, k, lane
+    cdef real entries[MOST_LANES]
+    cdef real partial[MOST_LANES]
+    cdef void* owned = NULL
+    for j in range(n_columns):
+        filled += right.starts[columns[j] + 1] - right.starts[columns[j]]
+    try:
+        # The columns are read once for each tile, so they are first packed together, in the working precision.
+        starts = <intp*>allocate(&owned, n_columns + 1, sizeof(intp))
+        indices = <uint32_t*>allocate(&owned, filled, sizeof(uint32_t))
+        values = <real*>allocate(&owned, filled, sizeof(real))
+        offsets = <real*>allocate(&owned, n_columns, sizeof(real))
+        weights = <real*>allocate(&owned, n_columns, sizeof(real))
+        starts[0] = filled = 0
+        for j in range(n_columns):
+            if coefficients == NULL or coefficients[j] != 0:
+                for k in range(right.starts[columns[j]], right.starts[columns[j] + 1]):
+                    indices[filled], values[filled] = right.indices[k], right.values[k]
+                    filled += 1
+                offsets[used], weights[used] = right.offsets[columns[j]], coefficients[j] if coefficients else 0
+                used += 1
+                starts[used] = filled
+
+        tile = <real*>allocate(&owned, left.width + 1, TILE_BYTES)
+        memset(tile, 0, (left.width + 1) * TILE_BYTES)
+        memset(partial, 0, sizeof(partial))
+        while first < n_rows:
+            count = min(lanes, n_rows - first)
+            for lane in range(count):
+                put_in_tile(left, rows[first + lane], tile + lane, left.scale)
+            for j in range(used):
+                k = starts[j]
+                tile_arguments(tile, indices + k, values + k, starts[j + 1] - k, offsets[j], &entries[0])
+                apply_function(&entries[0], lanes, left.degree)
+                if coefficients == NULL:
+                    for lane in range(count):
+                        out[j * n_rows + first + lane] = entries[lane]
+                    continue
+                for lane in range(lanes):
+                    partial[lane] += weights[j] * entries[lane]
+                if j % 128 == 127 or j == used - 1:  # Summing in two stages keeps the rounding error small.
+                    for lane in range(count):
+                        out[first + lane] += partial[lane]
+                    memset(partial, 0, sizeof(partial))
+            for lane in range(count):
+                put_in_tile(left, rows[first + lane], tile + lane, 0)
+            first += lanes
+    finally:
+        free_all(owned)
+    return 0
+
+
+def kernel_block(left, const intp[::1] rows, right, const intp[::1] columns, double[:, ::1] out):
+    """Write K[rows, columns] to ``out``. ``left`` and ``right`` are KernelParameters with the method TILES."""
+    cdef Kernel of_rows = kernel_of(left), of_columns = kernel_of(right)
+    with nogil:
+        fused_product[double](&of_columns, &columns[0], len(columns), &of_rows, &rows[0], len(rows), NULL, &out[0, 0], 0)
+
+
+def kernel_times(
+    left, const intp[::1] rows, right, const intp[::1] columns, const double[::1] beta, double[::1] out, bint float32
+):
+    """Add K[rows, columns] @ beta to ``out``. With ``float32``, entries are computed in that precision."""
+    cdef Kernel a = kernel_of(left), b = kernel_of(right)
+    with nogil:
+        if float32:
+            fused_product[float](&a, &rows[0], len(rows), &b, &columns[0], len(columns), &beta[0], &out[0], 0)
+        else:
+            fused_product[double](&a, &rows[0], len(rows), &b, &columns[0], len(columns), &beta[0], &out[0], 0)
+
+
+def batch_times(parameters, const intp[::1] rows, const intp[::1] starts, const double[::1] beta, double[::1] out):
+    """Add K[own, own] @ beta to ``out`` for each program, whose ``own`` rows run from one start to the next."""
+    cdef Kernel kernel = kernel_of(parameters)
+    cdef intp program, first, count, i, j
+    cdef const intp* own
+    cdef const double* row
+    with nogil:
+        for program in range(len(starts) - 1):
+            first, count, own = starts[program], starts[program + 1] - starts[program], &rows[starts[program]]
+            if kernel.method == TILES:
+                fused_product[double](&kernel, own, count, &kernel, own, count, &beta[first], &out[first], 0)
+                continue
+            for j in range(first, first + count):
+                if beta[j] != 0:
+                    row = kernel.dense + rows[j] * kernel.count
+                    for i in range(count):
+                        out[first + i] += beta[j] * row[own[i]]
+
+
+def kernel_of_products(double[:, ::1] tile, double scale, const double[::1] left, const double[::1] right, int degree):
+    """Turn inner products into entries of K, in place. ``left`` and ``right`` are the two sides' offsets."""
+    cdef intp i, j
+    with nogil:
+        for i in range(tile.shape[0] if tile.shape[1] else 0):
+            for j in range(tile.shape[1]):
+                tile[i, j] = scale * tile[i, j] - left[i] - right[j]
+            apply_function(&tile[i, 0], tile.shape[1], degree)
+
+
+def compress_rows(const double[:, ::1] X, intp[::1] starts, uint32_t[::1] indices, double[::1] values):
+    """Write dense rows in CSR form. ``indices`` and ``values`` have room for every entry."""
+    cdef intp row, column, filled = 0
+    with nogil:
+        for row in range(X.shape[0]):
+            for column in range(X.shape[1]):
+                indices[filled], values[filled] = column, X[row, column]
+                filled += X[row, column] != 0
+            starts[row + 1] = filled
+
+
+def weighted_products(
+    const intp[::1] starts, const int32_t[::1] indices, const double[::1] values, const double[::1] theta,
+    double[:, ::1] out,
+):
+    """Add the lower triangle of Xᵀ diag(θ) X to ``out``, for a CSR matrix X with sorted indices."""
+    cdef intp row, k, other
+    cdef double scaled
+    with nogil:
+        for row in range(len(theta)):
+            for k in range(starts[row], starts[row + 1]):
+                scaled, line = theta[row] * values[k], &out[indices[k], 0]
+                for other in range(starts[row], k + 1):
+                    line[indices[other]] += scaled * values[other]
