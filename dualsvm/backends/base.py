@@ -60,6 +60,7 @@ class Answer:
         scores: The scores at ``solution``, if they are at hand. They save refinement a pass.
         rough: Whether this is known to be short of the tolerance, and only offered for refinement.
         seconds: The time that the solver itself reports, if it does.
+        final: Whether the solve must end with this answer, as it does at a limit of the user's.
     """
 
     solution: Solution
@@ -69,6 +70,7 @@ class Answer:
     scores: Floats | None = None
     rough: bool = False
     seconds: float | None = None
+    final: bool = False
 
 
 class Kind(Enum):

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 from sklearn.utils import check_array
 
-from dualsvm.backends.base import Backend, Options, Request, Start
+from dualsvm.backends.base import Backend, Request
 from dualsvm.backends.cvxpy_solvers import CvxpyBackend
 from dualsvm.backends.plugins import FunctionBackend
 from dualsvm.backends.table import find_backend
@@ -23,10 +23,8 @@ from dualsvm.errors import BackendError, InfeasibleError
 from dualsvm.formulation import is_factored
 from dualsvm.matrices import dense
 from dualsvm.problem.program import Program
-from dualsvm.solve.direct import single_answer
-from dualsvm.solve.dispatch import solve
-from dualsvm.solve.presolve import Presolve
-from dualsvm.solve.settings import Run, Settings
+from dualsvm.solve.dispatch import solve, solve_raw
+from dualsvm.solve.settings import Settings
 from dualsvm.storage.atomic import write_text
 
 _MOST_CELLS = 1_000_000
@@ -62,19 +60,14 @@ class _Call(Exception):
     """Carries a call's program and request out, in place of an answer."""
 
 
-class _DryRun(Run):
-    def solve(
-        self, program: Program, accuracy: float, strategy: Options | None = None, start: Start | None = None
-    ) -> NoReturn:
-        raise _Call(program, self.request(accuracy, strategy))
+def _intercept(backend: Backend, program: Program, request: Request) -> NoReturn:
+    raise _Call(program, request)
 
 
 def _single_call(program: Program, settings: Settings) -> tuple[Program, Request]:
     """The scaled program and the request that the backend gets under ``--single-call``."""
     try:
-        single_answer(
-            Presolve(program).program, _DryRun(find_backend(settings.backend), settings, settings.deadline())
-        )
+        solve_raw(program, replace(settings, single_call=True, intercept=_intercept))
     except _Call as call:
         return call.args[0], call.args[1]
     raise AssertionError("a single answer takes a call")

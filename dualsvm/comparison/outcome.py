@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from dualsvm.backends.table import find_backend
+from dualsvm.comparison.claims import Referee
 from dualsvm.estimators.problems import Problem
-from dualsvm.solve.claims import CallLog
 from dualsvm.solve.result import Result
 from dualsvm.solve.settings import Settings
 
@@ -47,7 +47,7 @@ class Outcome:
     alpha_unique: bool | None = None
     b_range: tuple[float, float] | None = None
     condition: float | None = None
-    log: CallLog = field(default_factory=CallLog)
+    log: Referee = field(default_factory=Referee)
 
     @classmethod
     def failed(cls, name: str, settings: Settings, **fields: Any) -> "Outcome":

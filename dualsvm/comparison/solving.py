@@ -10,6 +10,7 @@ import numpy as np
 
 from dualsvm.backends.base import Kind
 from dualsvm.backends.table import find_backend
+from dualsvm.comparison.claims import Referee
 from dualsvm.comparison.isolation import Watch
 from dualsvm.comparison.outcome import Outcome
 from dualsvm.comparison.plan import Plan
@@ -19,7 +20,6 @@ from dualsvm.estimators.classifiers import SVC
 from dualsvm.problem.certificate import certify
 from dualsvm.problem.kernels import LinearKernel, RBFKernel
 from dualsvm.problem.program import Program, Solution
-from dualsvm.solve.claims import CallLog
 from dualsvm.solve.dispatch import refine, solve_raw
 from dualsvm.solve.result import Result
 from dualsvm.solve.settings import Settings
@@ -63,14 +63,17 @@ def run_backend(
 def _run_once(
     name: str, program: Program, settings: Settings, single_call: bool, watch: Watch, allowed: float
 ) -> Outcome:
-    blank, began = Outcome.failed(name, settings), time.perf_counter()
+    blank, began = (
+        Outcome.failed(name, settings, log=Referee(settings.tol, not single_call)),
+        time.perf_counter(),
+    )
     try:
         if refusal := find_backend(settings.backend).refusal(program):
             raise UnavailableError(refusal)
         _warm_up(settings.backend, program, watch, allowed)
         watch(allowed)
         began = time.perf_counter()
-        raw = solve_raw(program, settings, blank.log, single_call)
+        raw = solve_raw(program, replace(settings, intercept=blank.log, single_call=single_call))
     except UnavailableError as error:
         return replace(blank, status="unavailable", reason=str(error))
     except (KeyboardInterrupt, GeneratorExit):
@@ -87,13 +90,15 @@ def _run_once(
     return replace(blank, status="inaccurate" if fault else "ok", reason=fault, times=times, raw=raw)
 
 
-def _shortfall(raw: Result, log: CallLog, seconds: float, settings: Settings) -> str | None:
+def _shortfall(raw: Result, log: Referee, seconds: float, settings: Settings) -> str | None:
     """Why the raw answer does not earn ``ok``, or None if it does."""
     reason = raw.certificate.reason
     if reason and seconds >= (settings.time_limit or np.inf):
         return f"the time limit of {settings.time_limit:g} s cut it off, and {reason}"
-    if log.false_claim or not reason:
-        return log.false_claim
+    if log.false_claim:
+        return f"it claimed success, but {log.false_claim}, in call {log.calls}, on {log.size:,} variables"
+    if not reason:
+        return None
     if raw.at_limit:
         return f"a limit on its iterations or time cut it off, and {reason}"
     return f"it claimed success, but {reason}" if raw.claims_optimal else reason

@@ -11,7 +11,6 @@ from dualsvm.problem.certificate.verdict import MOST_ROUNDING, Certificate
 from dualsvm.problem.program import Program, Solution
 from dualsvm.problem.validation import check_feasible, is_local, validate
 from dualsvm.solve.choice import candidates
-from dualsvm.solve.claims import CallLog
 from dualsvm.solve.indefinite import on_given_kernel, stationary_point
 from dualsvm.solve.job import Job, better
 from dualsvm.solve.result import Attempt, Result
@@ -83,16 +82,12 @@ def _is_lost_in_rounding(proof: Certificate) -> bool:
     return proof.rounding * abs(proof.gap) > max(proof.tol, MOST_ROUNDING) * abs(proof.absolute_gap)
 
 
-def solve_raw(
-    program: Program, settings: Settings, log: CallLog | None = None, single_call: bool = False
-) -> Result:
+def solve_raw(program: Program, settings: Settings) -> Result:
     """The named backend's own answer: no fallback, no refinement, and no check for infeasibility.
 
     Args:
         program: The program.
         settings: The backend, the tolerance and the limits.
-        log: Takes the backend's calls, and any false claim of success. Retries do not repair such a claim.
-        single_call: Call the backend exactly once, on the whole program.
 
     Raises:
         UnavailableError: If the backend cannot run this program.
@@ -100,10 +95,9 @@ def solve_raw(
     """
     validate(program)
     with borrowed_cores():
-        job = Job(program, settings, is_raw=True)
+        job = Job(program, replace(settings, raw=True))
         backend = next(candidates(program, settings))
-        log = log or CallLog()
-        return job.run_once(backend, log) if single_call else job.run(backend, None, refining=False, log=log)
+        return job.run_once(backend) if settings.single_call else job.run(backend, None, refining=False)
 
 
 def refine(program: Program, result: Result, settings: Settings | None = None) -> Result:

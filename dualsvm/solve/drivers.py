@@ -10,7 +10,6 @@ from dualsvm._util import tuning
 from dualsvm.backends.base import Answer, Kind
 from dualsvm.backends.table import CHOOSERS
 from dualsvm.errors import BackendError
-from dualsvm.problem.certificate import Certificate
 from dualsvm.problem.program import Program, Solution, as_hard_margin
 from dualsvm.solve import direct
 from dualsvm.solve.bounds import feasible_start
@@ -20,11 +19,10 @@ from dualsvm.solve.working_sets import ShrunkProblem, working_set_answers
 
 @dataclass(frozen=True)
 class Driver(ABC):
-    """One backend on one presolved program. ``certify`` judges an answer against the original program."""
+    """One backend on one presolved program."""
 
     program: Program
     run: Run
-    certify: Callable[[Answer], Certificate]
     takes_start = True
 
     @property
@@ -61,7 +59,7 @@ class _Direct(Driver):
             yield from working_set_answers(program, run, direct.solve_directly, start, refining)
             return
         try:
-            yield from direct.whole_answers(program, run, start, self.certify)
+            yield from direct.whole_answers(program, run, start)
         except BackendError:
             if not (refining and run.exhausted):
                 raise
@@ -95,16 +93,13 @@ class _InteriorPoint(Driver):
     )
 
     def answers(self, start: Solution | None, refining: bool) -> Iterator[Answer]:
-        answer = self.single_answer()
-        if self.run.under_test:
-            self.run.log.record_whole(self.certify(answer), answer.claims_optimal)
-        yield answer
+        yield self.single_answer()
 
     def single_answer(self) -> Answer:
         return self.run.solve(self.program, self.run.settings.accuracy)
 
 
-DRIVERS: dict[Kind, Callable[[Program, Run, Callable[[Answer], Certificate]], Driver]] = {
+DRIVERS: dict[Kind, Callable[[Program, Run], Driver]] = {
     Kind.DIRECT: _Direct,
     Kind.DECOMPOSITION: _Decomposition,
     Kind.INTERIOR_POINT: _InteriorPoint,

@@ -9,9 +9,8 @@ from dualsvm.backends.base import Answer, Backend
 from dualsvm.errors import UnavailableError
 from dualsvm.problem.certificate import Certificate, certify
 from dualsvm.problem.program import Program, Solution
-from dualsvm.solve.claims import CallLog
 from dualsvm.solve.drivers import DRIVERS, Driver
-from dualsvm.solve.presolve import Presolve
+from dualsvm.solve.presolve import Change, Presolve
 from dualsvm.solve.refine import refine
 from dualsvm.solve.refine.budget import Budget, GaveUp
 from dualsvm.solve.result import Result
@@ -35,17 +34,14 @@ class Job:
             The rounding belongs to the optimum and not to the solver, so no other attempt would do better.
     """
 
-    def __init__(self, program: Program, settings: Settings, is_raw: bool = False) -> None:
-        self._is_raw = is_raw
+    def __init__(self, program: Program, settings: Settings) -> None:
         self.program, self.settings, self.deadline = program, settings, settings.deadline()
-        self.presolve = Presolve(program, settings.job_size)
+        self.presolve = Change(program) if settings.as_given else Presolve(program, settings.job_size)
         self.inner, self.rounding_forbids_proof = self.presolve.program, False
 
-    def run(
-        self, backend: Backend, start: Solution | None, refining: bool, log: CallLog | None = None
-    ) -> Result:
+    def run(self, backend: Backend, start: Solution | None, refining: bool) -> Result:
         """Take the backend's answers until one is certified, and return the best."""
-        driver = self._driver(backend, log)
+        driver = self._driver(backend)
         run, best = driver.run, None
         for answer in driver.answers(start and self.presolve.apply(start), refining):
             result = None
@@ -65,9 +61,9 @@ class Job:
             best, iterations=run.iterations, in_blocks=driver.in_working_sets, at_limit=run.exhausted
         )
 
-    def run_once(self, backend: Backend, log: CallLog) -> Result:
+    def run_once(self, backend: Backend) -> Result:
         """The backend's answer from one call on the whole program."""
-        program, driver, most = self.inner, self._driver(backend, log), self.settings.matrix_rows
+        program, driver, most = self.inner, self._driver(backend), self.settings.matrix_rows
         if driver.in_working_sets and len(program) > most:
             raise UnavailableError(
                 f"a single call needs the whole kernel matrix of {len(program):,} variables, and cache_size "
@@ -75,14 +71,10 @@ class Job:
             )
         answer = driver.single_answer()
         result = self._certified(backend.name, answer)
-        log.record_whole(result.certificate, answer.claims_optimal)
         return replace(result, iterations=driver.run.iterations, at_limit=answer.at_limit)
 
-    def _driver(self, backend: Backend, log: CallLog | None) -> Driver:
-        run = Run(backend, self.settings, self.deadline, log)
-        return DRIVERS[backend.kind](
-            self.inner, run, lambda each: self._certified(backend.name, each).certificate
-        )
+    def _driver(self, backend: Backend) -> Driver:
+        return DRIVERS[backend.kind](self.inner, Run(backend, self.settings, self.deadline))
 
     def refined(self, raw: Result, answer: Answer) -> Result:
         outcome = self._try_refinement(raw.backend, answer)
@@ -102,8 +94,8 @@ class Job:
 
     def _certified(self, backend: str, answer: Answer) -> Result:
         solution = self.presolve.undo(answer.solution)
-        certificate = certify(self.program, solution, self.settings.tol, stretch=self._is_raw)
-        if not (certificate.certified or self._is_raw) and (wider := self._with_margins_met(solution)):
+        certificate = certify(self.program, solution, self.settings.tol, stretch=self.settings.raw)
+        if not (certificate.certified or self.settings.raw) and (wider := self._with_margins_met(solution)):
             proof = certify(self.program, wider, self.settings.tol, stretch=False)
             solution, certificate = (wider, proof) if proof.certified else (solution, certificate)
         return Result(solution, certificate, backend, answer.claims_optimal)

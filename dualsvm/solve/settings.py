@@ -11,7 +11,6 @@ from dualsvm._util.memory import machine_bytes
 from dualsvm.backends.base import Answer, Backend, BatchRequest, LimitReached, Options, Request, Start
 from dualsvm.problem.certificate import DEFAULT_TOL
 from dualsvm.problem.program import Program
-from dualsvm.solve.claims import CallLog
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,12 @@ class Settings:
         job_size: The number of variables that ``auto`` should go by, if the program is part of a larger job.
         seed: Chooses where the working-set loop starts. The canonical answer does not depend on it.
         overran: Whether a first-order backend has overrun its estimate already, so that ``auto`` tries them last.
+        raw: Whether to return the first backend's own answer, with no refinement, no fallback to another
+            backend and no check for infeasibility.
+        single_call: With ``raw``, whether to call the backend exactly once, on the whole program.
+        as_given: With ``single_call``, whether to skip presolve and scaling too.
+        intercept: Called in place of ``backend.solve(program, request)``, with the backend as its first
+            argument, to observe each call. It can end the solve by returning an answer that is ``final``.
     """
 
     backend: str = "auto"
@@ -43,6 +48,10 @@ class Settings:
     job_size: int = 0
     seed: int = 0
     overran: bool = False
+    raw: bool = False
+    single_call: bool = False
+    as_given: bool = False
+    intercept: Callable[[Backend, Program, Request], Answer] | None = None
 
     @property
     def matrix_rows(self) -> int:
@@ -68,15 +77,9 @@ class Settings:
 
 
 class Run:
-    """One backend at work on one program, with the user's limits counted across all of its calls.
+    """One backend at work on one program, with the user's limits counted across all of its calls."""
 
-    With a ``log``, the backend is under test: each of its claims is checked, and entered there.
-    """
-
-    def __init__(
-        self, backend: Backend, settings: Settings, deadline: float, log: CallLog | None = None
-    ) -> None:
-        self.under_test, self.log = log is not None, log or CallLog()
+    def __init__(self, backend: Backend, settings: Settings, deadline: float) -> None:
         self.backend, self.settings, self.iterations = backend, settings, 0
         self.deadline, self._stopped = deadline, False
         self._options = {
@@ -111,17 +114,14 @@ class Run:
         self, program: Program, accuracy: float, strategy: Options | None = None, start: Start | None = None
     ) -> Answer:
         """Call the backend, and count what it used."""
-        began, answer = time.perf_counter(), None
+        call = self.settings.intercept or type(self.backend).solve
         try:
-            answer = self.backend.solve(program, self.request(accuracy, strategy, start))
+            answer = call(self.backend, program, self.request(accuracy, strategy, start))
         except LimitReached:
             self._stopped = self._capped or self._max_iter is not None
             raise
-        finally:
-            self.log.calls += 1
-            self.log.seconds += (answer and answer.seconds) or time.perf_counter() - began
         self.iterations += answer.iterations
-        self._stopped = self._capped and answer.at_limit
+        self._stopped = answer.final or (self._capped and answer.at_limit)
         return answer
 
     def report(self, gap: float) -> None:

@@ -22,7 +22,7 @@ from dualsvm.solve.settings import Run
 
 
 class Halt(Exception):
-    """The loop has stalled, or met the user's limit, or caught a backend under test in a false claim."""
+    """The loop has stalled, or met the user's limit."""
 
 
 Improve = Callable[["ShrunkProblem", Ints, float, Run], None]

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dualsvm import SVC, compare, tuning
+from dualsvm import SVC, compare
+from dualsvm._util import tuning
 from dualsvm.backends.table import BACKENDS
 from dualsvm.testing import assert_backends_agree
 
@@ -84,7 +85,7 @@ def test_a_fault_on_a_block_is_blamed(plant, in_blocks, fault, above):
     report = compare(SVC(), *noisy(400), ["clarabel", "osqp"])
     assert report.problems[0].blamed == ("osqp",)
     assert (row(report)["status"], row(report)["in_blocks"]) == ("inaccurate", True)
-    assert "on a working set of" in row(report)["reason"]
+    assert "it claimed success, but" in row(report)["reason"]
 
 
 def test_a_decomposition_method_is_held_to_its_claims(monkeypatch):
@@ -96,7 +97,7 @@ def test_a_decomposition_method_is_held_to_its_claims(monkeypatch):
         "solve",
         lambda _, program, request: honest(program, replace(request, accuracy=0.5)),
     )
-    assert "on a working set of" in row(compare(model, *noisy(120), ["clarabel", "smo"]), "smo")["reason"]
+    assert "it claimed success, but" in row(compare(model, *noisy(120), ["clarabel", "smo"]), "smo")["reason"]
 
 
 def test_an_admitted_limit_may_be_followed_by_narrowed_calls(plant):
@@ -126,11 +127,10 @@ def test_our_own_iteration_limit_does_not_hide_a_fault(monkeypatch):
     assert "it claimed success, but" in row(compare(model, *data, ["clarabel", "osqp"]))["reason"]
 
 
-def test_another_call_on_the_whole_program_makes_a_false_claim_good(plant):
+def test_a_retry_does_not_make_a_false_claim_good(plant):
     sizes = plant(lambda solve, *call: loose_stop(solve, *call) if len(sizes) == 1 else solve(*call))
-    found = row(assert_backends_agree(SVC(), *noisy(120), ["clarabel", "osqp"]))
-    assert (found["calls"], sizes) == (2, [120, 120])
-    assert found["first_gap"] > 1e-4
+    found = row(compare(SVC(), *noisy(120), ["clarabel", "osqp"]))
+    assert (found["status"], found["calls"], sizes) == ("inaccurate", 1, [120])
 
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
@@ -144,7 +144,7 @@ def test_a_single_call_is_on_the_whole_program(plant, in_blocks):
     sizes = plant(lambda solve, *call: solve(*call))
     found = row(assert_backends_agree(SVC(), *noisy(250), ["clarabel", "osqp"], single_call=True))
     assert (sizes, found["calls"], found["in_blocks"]) == ([250], 1, False)
-    assert found["first_gap"] == found["raw_gap"]
+    assert found["first_gap"] == pytest.approx(found["raw_gap"], abs=1e-13)
     assert 0 < found["solver_seconds"] < found["seconds"]
 
 

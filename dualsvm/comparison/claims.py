@@ -1,0 +1,189 @@
+"""Checks each claim of success against the program that the solver was given, at the accuracy that was asked.
+
+A fit retries a poor answer on a reduced problem or a later working set, which can repair a wrong solver's work.
+So a comparison puts a ``Referee`` between the solve and the backend, and judges every call by itself.
+
+The test is the one by which QP solvers stop, and that qpbenchmark applies to them. An answer is accurate to ε if
+there are multipliers z ≥ 0 for the bounds such that
+
+    primal residual    max(|Aα − d|, −α, α − u)      ≤ ε × max(1, |α|, |d|, finite u)
+    dual residual      |Qα + p + Aᵀλ − z_low + z_up|  ≤ ε × max(1, |Qα|, |p|, |λ|)
+    duality gap        z_lowᵀα + z_upᵀ(u − α)         ≤ ε × max(1, |objective|)
+
+Backends do not return z, so they get the z that suits them best. An error in the solver's copy of the data moves
+the objective only to second order, but the dual residual to first order.
+"""
+
+import time
+from bisect import bisect_left
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dualsvm.backends.base import Answer, Backend, Request
+from dualsvm.errors import BackendError
+from dualsvm.problem.certificate import DEFAULT_TOL, certify
+from dualsvm.problem.certificate.rounding import score_error, weight_error
+from dualsvm.problem.program import Program, Solution
+
+SLACK = 100
+"""Solvers use different norms and scale their data, so a claim is false only if it is off by more than this."""
+
+_PATIENCE = 5
+"""A solver that our own iteration limit stopped gets this many times the limit, in which to make a claim."""
+
+_ACCURACIES = np.geomspace(1e-16, 1, 161)
+"""The values of ε among which the least that an answer meets is looked for."""
+
+NOT_FINITE = "the answer holds numbers that are not finite"
+NOT_OPTIMAL = "α is not optimal"
+
+
+@dataclass(frozen=True)
+class Breach:
+    """The optimality condition that an answer breaks most, as a clause, and its relative residual."""
+
+    condition: str
+    residual: float
+
+    def __str__(self) -> str:
+        return self.condition + (f" (residual {self.residual:.1e})" if np.isfinite(self.residual) else "")
+
+
+@dataclass
+class Referee:
+    """Makes one backend's calls on one problem, as ``Settings.intercept``, and records them.
+
+    Attributes:
+        tol: The comparison's tolerance. No claim is held to a smaller one.
+        may_repeat: Whether a call may be repeated, to get a claim that can be judged.
+        calls: How many times the backend was called.
+        seconds: The time inside those calls, by the solver's own clock if it has one.
+        first_gap: The relative gap of the first call's answer, on the program or working set that it was given.
+        false_claim: What was wrong with the first false claim of success. It ends the solve.
+        size: The number of variables in the latest call.
+    """
+
+    tol: float = DEFAULT_TOL
+    may_repeat: bool = False
+    calls: int = 0
+    seconds: float = 0.0
+    first_gap: float | None = None
+    false_claim: Breach | None = None
+    size: int = 0
+
+    def __call__(self, backend: Backend, program: Program, request: Request) -> Answer:
+        answer, residual = self._call(backend, program, request)
+        own_limits = {
+            key: _PATIENCE * limit
+            for key, limit in backend.strategies[0].items()
+            if key in backend.iteration_options and request.options.get(key) == limit
+        }
+        # A wrong solver must not escape because dualsvm's iteration limit spared it a claim, nor because the
+        # rough accuracy that suffices for a working set hid its error.
+        was_spared = self.calls == 1 and answer.at_limit and own_limits
+        is_doubtful = residual > 2 * request.accuracy > self.tol
+        if self.may_repeat and not answer.final and (was_spared or is_doubtful):
+            again = replace(request, accuracy=self.tol / SLACK, options={**request.options, **own_limits})
+            with suppress(BackendError):
+                if (repeated := self._call(backend, program, again)[0]).final:
+                    return repeated
+        return answer
+
+    def _call(self, backend: Backend, program: Program, request: Request) -> tuple[Answer, float]:
+        """The backend's answer and, if it claims success, its residual."""
+        began, answer = time.perf_counter(), None
+        try:
+            answer = backend.solve(program, request)
+        finally:
+            self.calls, self.size = self.calls + 1, len(program)
+            self.seconds += (answer and answer.seconds) or time.perf_counter() - began
+        solution = answer.solution
+        if request.start is not None:
+            # A decomposition method gets the other variables' share of the gradient, and returns no multipliers.
+            alpha, slope = request.start
+            p = program.sign * (slope - program.scores(alpha))
+            program = replace(program, p=p, d=program.totals(alpha))
+            solution = _with_best_multipliers(program, Solution(solution.alpha, np.zeros(len(program.d))))
+        if self.calls == 1:
+            self.first_gap = certify(program, solution, self.tol).gap
+        if not answer.claims_optimal:
+            return answer, 0.0
+        allowed, breach = allowed_residual(backend, request, self.tol), worst_breach(program, solution)
+        if breach.residual > allowed:
+            self.false_claim = explained(breach, program, solution, allowed)
+        return replace(answer, final=bool(self.false_claim)), breach.residual
+
+
+def allowed_residual(backend: Backend, request: Request, tol: float) -> float:
+    """The residual above which a claim is false. A solver whose accuracy dualsvm did not set is held to ``tol``."""
+    is_overridden = request.options.keys() & getattr(backend, "accuracy_options", ())
+    asked = request.accuracy if backend.takes_accuracy and not is_overridden else max(request.accuracy, tol)
+    return max(SLACK * asked, tol)
+
+
+@np.errstate(all="ignore")
+def worst_breach(program: Program, solution: Solution) -> Breach:
+    """The least ε to which ``solution`` is accurate, and the condition that sets it."""
+    alpha, w = solution.alpha, solution.w
+    if not (np.abs(np.r_[alpha, solution.multipliers, [] if w is None else w]) < 1e100).all():
+        return Breach(NOT_FINITE, np.inf)
+    size = np.abs(np.r_[1.0, alpha, program.d, program.u[np.isfinite(program.u)]]).max()
+    scores = program.scores(alpha, w)
+    scale = np.abs(np.r_[1.0, scores, program.p, solution.multipliers]).max()
+    residuals = {
+        "α is below 0": -alpha.min() / size,
+        "α is above its upper bound": (alpha - program.u).max() / size,
+        "Aα = d does not hold": np.abs(program.totals(alpha) - program.d).max(initial=0) / size,
+    }
+    if w is not None:
+        columns = np.where(program.column_scales > 0, program.column_scales, 1.0)
+        mismatch = np.abs(w - np.asarray(program.weights(alpha))) - weight_error(program, alpha)
+        sizes = np.maximum(size * columns, np.maximum(np.abs(w).max(), scale))
+        residuals["w = Zᵀα does not hold"] = (mismatch / sizes).max()
+
+    gradient = program.reduced_gradient(scores, solution.multipliers, alpha)
+    z = np.abs(gradient) - score_error(program, alpha, w)
+    room = np.where(gradient > 0, alpha, program.u - alpha)
+    objective = alpha @ ((program.sign * scores + program.delta * alpha) / 2 + program.p)
+
+    def is_met(accuracy: float) -> bool:
+        """Whether the gap is small enough once the residuals that are allowed have been spent on closing it."""
+        left = (z > accuracy * scale) & (room > accuracy * size)
+        gap = (z[left] - accuracy * scale) @ (room[left] - accuracy * size)
+        return bool(gap <= accuracy * max(1.0, abs(objective)))
+
+    optimality = _ACCURACIES[min(bisect_left(_ACCURACIES, True, key=is_met), len(_ACCURACIES) - 1)]
+    condition = max(residuals, key=residuals.__getitem__)
+    # An infeasible α is usually not optimal either, and then infeasibility is the more useful thing to report.
+    if residuals[condition] < optimality / SLACK:
+        condition = NOT_OPTIMAL
+    return Breach(condition, float(max(optimality, *residuals.values())))
+
+
+def explained(breach: Breach, program: Program, solution: Solution, allowed: float) -> Breach:
+    """``breach``, with the fault laid on the multipliers if other multipliers would make the same α optimal."""
+    if breach.condition != NOT_OPTIMAL:
+        return breach
+    for other, fault in (
+        (replace(solution, multipliers=-solution.multipliers), "has the wrong sign"),
+        (_with_best_multipliers(program, solution), "is wrong"),
+    ):
+        if worst_breach(program, other).residual <= min(allowed, breach.residual / SLACK):
+            return replace(breach, condition=f"α is optimal, but the equality's multiplier {fault}")
+    return breach
+
+
+def _with_best_multipliers(program: Program, solution: Solution) -> Solution:
+    """``solution`` with the λ that gives its α the least gap, which is a weighted median for each equality."""
+    alpha = np.clip(solution.alpha, 0.0, program.u)
+    r = program.reduced_gradient(program.scores(solution.alpha, solution.w), 0 * program.d, alpha)
+    kinks, room = -program.sign * r, np.minimum(program.u - alpha, alpha.sum() or 1.0)
+    descent = np.where(program.sign > 0, room, alpha)  # How steeply each variable's gap falls up to its kink.
+    best = []
+    for members in map(np.flatnonzero, program.members):
+        order = members[np.argsort(kinks[members])]
+        place = np.searchsorted(np.cumsum((alpha + room)[order]), descent[order].sum())
+        best.append(kinks[order[min(place, len(order) - 1)]] if len(order) else 0.0)
+    return replace(solution, multipliers=np.array(best))
