@@ -10,6 +10,7 @@ from sklearn.exceptions import NotFittedError
 from dualsvm._util.arrays import Floats
 from dualsvm.errors import InfeasibleError, InputError, warn_caller
 from dualsvm.estimators.base import BaseSVM, Constrained, accuracy, lazy_for_dask, score_with
+from dualsvm.estimators.decision import score_resolution
 from dualsvm.estimators.declarations import (
     ClassifierMixin,
     View,
@@ -226,9 +227,8 @@ class NuSVC(Classifier, Probabilistic):
         # A conditionally semidefinite kernel's offsets have moved the reported b.
         b += solved.b - multipliers.mean(axis=1)
         w = None if solved.w is None else solved.w / margin[:, None]
-        return replace(
-            solved, coefficients=solved.coefficients / margin.repeat(solved.sizes), w=w, b=b / margin
-        )
+        coefficients, resolution = solved.coefficients / margin.repeat(solved.sizes), score_resolution(1.0)
+        return replace(solved, coefficients=coefficients, w=w, b=b / margin, resolution=resolution)
 
     def _intercepts_and_margins(self, batch: Batch, multipliers: Floats) -> tuple[Floats, Floats]:
         variables, rho = batch.variables, (multipliers[:, 1] - multipliers[:, 0]) / 2

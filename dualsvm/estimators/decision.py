@@ -1,13 +1,20 @@
-"""All that a fitted model needs in order to predict."""
+"""The decision function: everything that a fitted model needs in order to predict, and its rule for ties.
 
+Integer or binary features put many rows exactly on a boundary or a margin, and give different rows equal scores.
+In float64 such scores differ by rounding error, which depends on the backend and on the order of the training rows.
+So a classifier's and a one-class model's scores are rounded to a ``resolution`` just above that error. Equal scores
+are then equal numbers, and the estimators' ``predict`` methods state which class a score of exactly 0 gets.
+"""
+
+import math
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
-from dualsvm._util.arrays import Floats, Ints, Matrix
+from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
 from dualsvm._util.memory import require_memory
 from dualsvm._util.threads import slices
 from dualsvm.estimators.distributed import is_lazy
@@ -18,9 +25,39 @@ from dualsvm.problem.kernels import Kernel
 from dualsvm.problem.kernels.matrix import KernelMatrix
 
 _MOST_SCORES = 2**22
-"""Votes are counted for so many scores at a time (32 MB), since many classes have very many pairs."""
+"""Votes are counted for this many scores at a time (32 MB), since many classes have very many pairs."""
 _FEW_ENTRIES = 50_000
 """A kernel matrix of this size is quicker to compute whole than class by class."""
+
+TIE_STEPS = 64
+"""A score within this many steps of the resolution from a whole number is that number.
+
+The boundary (0) and the margins (±1) get this wider band because the support vectors that lie on them carry the
+error of a linear solve, and not only that of a sum.
+"""
+_SAME_POINT = 1e-11
+"""Two rows are the same point of the feature space if their kernel values agree to this relative error."""
+
+
+def score_resolution(size: float, intercept: float = 0.0) -> float:
+    """The step to which scores are rounded, if ⟨w, φ(x)⟩ has about this ``size``. A power of two, so exact.
+
+    It is 1.5e-11 for a classifier, whose margin is 1. It is finer where a tiny C makes all scores tiny, and coarser
+    where a huge intercept leaves the scores fewer digits.
+    """
+    step = max(2.0**-36 * size, min(4 * EPS * abs(intercept), 2.0**-30))
+    return math.ldexp(1.0, round(math.log2(step))) if 1e-280 < step < math.inf else 0.0
+
+
+def rounded(scores: Floats, resolution: float) -> Floats:
+    """``scores`` without their rounding noise. The order of two scores is never reversed."""
+    if not resolution:
+        return scores
+    whole = np.rint(scores)
+    with np.errstate(over="ignore", invalid="ignore"):
+        distance = scores - whole
+        steps = np.rint(distance / resolution)
+    return whole + np.where(np.abs(steps) > TIE_STEPS, steps * resolution, 0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +65,21 @@ class DecisionFunction:
     """f(x) = Σ coefficient × K(support vector, x) + b for each problem, in scikit-learn's layout and signs.
 
     Attributes:
-        support_vectors: A lazy array after a fit on a cluster, and None once that model has been stored.
-        support: Their rows in the training data. A LIBSVM file has none.
-        coef: A linear model's own w, which then predicts: summing it from the support vectors can cancel badly.
-            Many pairs of many features leave it out, unless a sum does cancel.
+        kernel: The kernel, with ``gamma`` as a number.
+        intercept: b, with shape (n_problems,).
+        dual_coef: The coefficients, in the layout that ``pairs.py`` describes.
+        n_support: The number of support vectors in each class.
+        support_vectors: Their rows. After a linear fit on Dask this is a Dask array, which is never stored.
+        support: Their positions in the training data. A LIBSVM file has none.
+        coef: A linear model's own w, which then predicts, because summing w from the support vectors can lose
+            most of its digits. It is None if the weights of all class pairs would take too much memory.
+        classes: A classifier's labels.
         sparse: Whether scikit-learn would report sparse matrices.
         sigmoids: For a model that gives probabilities, Platt's A and B as a row for each pair, in LIBSVM's signs.
+        resolution: The step to which scores are rounded, or 0 if they are not.
+        outliers: For a one-class model, the positions among the support vectors of those that are outliers even
+            if they lie exactly on the boundary.
+        outlier_norms: K(s, s) for each of those support vectors s, by which a row is recognised as a copy of s.
     """
 
     kernel: Kernel
@@ -46,10 +92,13 @@ class DecisionFunction:
     classes: Any = None
     sparse: bool = False
     sigmoids: Floats | None = None
+    resolution: float = 0.0
+    outliers: Ints | None = None
+    outlier_norms: Floats | None = None
 
     @property
     def sign(self) -> float:
-        """The factor between these numbers and the programs'."""
+        """The factor, ±1, between these coefficients and scores and those of the solved programs."""
         return reported_sign(len(self.intercept))
 
     @property
@@ -59,7 +108,7 @@ class DecisionFunction:
 
     @property
     def weights(self) -> Floats | None:
-        """w for each problem, or None if the kernel is not linear."""
+        """w as a dense row for each problem, or None if the kernel is not linear."""
         if self.coef is not None or not self.kernel.is_linear:
             return None if self.coef is None else dense(self.coef)
         needed = 16.0 * len(self.intercept) * self.support_vectors.shape[1]
@@ -68,26 +117,62 @@ class DecisionFunction:
 
     def implied_weights(self) -> Matrix:
         """A linear model's w, summed from its support vectors. It is sparse if they are."""
-        return self._by_pair @ self.support_vectors
+        return by_pair(self.dual_coef, self.n_support) @ self.support_vectors
 
     def scores(self, X: Matrix) -> Floats:
-        """f(x) for checked rows, with a column for each problem."""
+        """f(x) for validated rows, with a column for each problem, after the rule for ties."""
+        scores = rounded(self.raw_scores(X), self.resolution)
+        if self.outliers is not None and self.support_vectors is not None:
+            on_boundary = np.flatnonzero(scores[:, 0] == 0)
+            for part in slices(len(on_boundary), _MOST_SCORES // max(len(self.outliers), 1)):
+                rows = on_boundary[part]
+                scores[rows[self._are_outliers(X[rows])]] = -TIE_STEPS * self.resolution
+        return scores
+
+    def raw_scores(self, X: Matrix) -> Floats:
+        """f(x) as float64 computes it."""
         if self.coef is not None:
             return dense(X @ self.coef.T) + self.intercept
-        matrix = self._matrix.with_left(best_layout(X) if self.kernel.reads_features else X)
-        rows, columns = np.arange(X.shape[0]), np.arange(self.dual_coef.shape[1])
-        if self.kernel.is_precomputed:
-            columns = np.asarray(self.support, dtype=np.intp)
+        (matrix, columns), rows = self._against_support(X), np.arange(X.shape[0])
         if len(self.intercept) == 1:
             return matrix.times(rows, columns, self.dual_coef[0])[:, None] + self.intercept
-        if 0 < len(rows) * len(columns) <= _FEW_ENTRIES:
-            return np.asarray((self._by_pair @ matrix.block(rows, columns).T).T + self.intercept)
-        scores, ends = np.zeros((len(self.intercept), len(rows))), np.cumsum(self.n_support)
-        for pairs, own in zip(
-            pairs_of_class(len(ends)), map(slice, ends - self.n_support, ends), strict=True
-        ):
-            scores[pairs] += matrix.times(rows, columns[own], self.dual_coef[:, own].T).T
+        entries = matrix.block(rows, columns) if 0 < len(rows) * len(columns) <= _FEW_ENTRIES else None
+        scores, ends = np.zeros((len(self.intercept), len(rows))), np.cumsum(self.n_support).tolist()
+        for pairs, own in zip(pairs_of_class(len(ends)), map(slice, [0, *ends], ends), strict=True):
+            beta = self.dual_coef[:, own].T
+            scores[pairs] += (
+                matrix.times(rows, columns[own], beta) if entries is None else entries[:, own] @ beta
+            ).T
         return scores.T + self.intercept
+
+    def without_ties(self, margin: float | None = None) -> Self:
+        """A function whose plain signs give this one's labels, for an export to a library that rounds nothing.
+
+        Each intercept moves towards the class that wins a tie. A one-class model's coefficients also move, so that
+        the ``outliers`` on its boundary fall just outside; with a precomputed kernel that cannot be done.
+
+        Args:
+            margin: How far to move the scores. It must exceed the other library's rounding error. The default
+                suits float64.
+        """
+        margin = TIE_STEPS * self.resolution / 2 if margin is None else margin
+        count, is_liblinear = len(self.intercept), not len(self.dual_coef)
+        if is_liblinear:  # The first class wins, against the second or among the highest scores.
+            shift = -np.ones(1) if count == 1 else -np.arange(count) / 2
+        else:  # The later class of a pair wins, and an inlier.
+            shift = np.full(count, self.sign)
+        moved = replace(self, intercept=self.intercept + margin * shift, resolution=0.0, outliers=None)
+        if self.outliers is None or self.support_vectors is None or self.kernel.is_precomputed:
+            return moved
+        tied = np.flatnonzero(rounded(self.raw_scores(self.support_vectors)[:, 0], self.resolution) == 0)
+        if not (wanted := -2 * margin * np.isin(tied, self.outliers)).any():
+            return moved
+        change = np.zeros_like(self.dual_coef)
+        change[0, tied] = linalg.lstsq(self._matrix.block(tied, tied), wanted, 1e-12, lapack_driver="gelsy")[
+            0
+        ]
+        coef = None if self.coef is None else self.coef + change @ self.support_vectors
+        return replace(moved, dual_coef=self.dual_coef + change, coef=coef)
 
     def votes(self, X: Matrix, with_confidence: bool) -> Floats:
         """For three classes or more, a column of votes for each."""
@@ -113,20 +198,35 @@ class DecisionFunction:
         return replace(self, support_vectors=vectors, coef=coef)
 
     def for_scoring(self) -> Self:
-        """Without what ``scores`` does not read."""
-        if self.coef is None:
+        """Without the arrays that ``scores`` does not read, to be sent to Dask's workers."""
+        if self.coef is None or self.outliers is not None:
             return self
         return replace(self, dual_coef=np.empty((0, 0)), support=None, support_vectors=None)
+
+    def _are_outliers(self, X: Matrix) -> Any:
+        """Which rows x are the same point as one of the ``outliers`` s, so that K(x, x) = K(x, s) = K(s, s)."""
+        assert self.outlier_norms is not None
+        matrix, columns = self._against_support(X)
+        error = np.abs(matrix.block(np.arange(X.shape[0]), columns[self.outliers]) - self.outlier_norms)
+        if not self.kernel.is_precomputed:  # A precomputed row does not hold K(x, x).
+            error += np.abs(self.kernel.diagonal(X)[:, None] - self.outlier_norms)
+        return (error <= _SAME_POINT * np.abs(self.outlier_norms)).any(axis=1)
+
+    def _against_support(self, X: Matrix) -> tuple[KernelMatrix, Ints]:
+        """The kernel matrix with the rows ``X``, and which of its columns are the support vectors'."""
+        matrix = self._matrix.with_left(best_layout(X) if self.kernel.reads_features else X)
+        if self.kernel.is_precomputed:
+            return matrix, np.asarray(self.support, dtype=np.intp)
+        return matrix, np.arange(self.dual_coef.shape[1])
 
     @cached_property
     def _matrix(self) -> KernelMatrix:
         vectors = best_layout(self.support_vectors) if self.kernel.reads_features else self.support_vectors
         return self.kernel.matrix(vectors, vectors)
 
-    @cached_property
-    def _by_pair(self) -> Matrix:
-        return by_pair(self.dual_coef, self.n_support)
-
     def __getstate__(self) -> dict[str, Any]:
         state = {each.name: getattr(self, each.name) for each in fields(self)}
         return state | {"support_vectors": self.vectors_at_hand}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(type(self)(**state)))

@@ -9,12 +9,12 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from dualsvm._util.arrays import Floats, Ints, Matrix
-from dualsvm.estimators.decision import DecisionFunction
+from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
+from dualsvm.estimators.decision import DecisionFunction, score_resolution
 from dualsvm.estimators.pairs import reported_sign, sides_of_pairs
 from dualsvm.estimators.problems import Problem
 from dualsvm.estimators.training import Training
-from dualsvm.problem.batch import Batch
+from dualsvm.problem.batch import Batch, Solutions
 from dualsvm.problem.certificate import Certificate, Certificates
 from dualsvm.solve.result import Attempt, Results
 
@@ -93,10 +93,14 @@ class Solved:
     epsilon: float | None = None
     sigmoids: Floats | None = None
     unproven_folds: int = 0
+    resolution: float = 0.0
+    outliers: Ints | None = None
+    outlier_norms: Floats | None = None
 
     @classmethod
     def of(cls, batch: Batch, problem: Problem, found: Results) -> Self:
         solutions, prices = found.solutions, []
+        is_classifier = problem.classes is not None or len(batch) > 1
         if len(batch) == 1:
             solution = batch.solution(solutions, 0)
             alpha, coefficients = problem.row_alpha(solution), problem.coefficients(solution)
@@ -113,7 +117,9 @@ class Solved:
             b = np.array([problem.reported(solution).b])
         elif problem.offsets is not None:
             b -= batch.sum(coefficients * problem.offsets[batch.variables.point])
-        w, b = batch.variables.split_intercept(solutions.w, b)
+        w, b = batch.variables.split_intercept(_without_noise(batch, solutions), b)
+        size = batch.sum(solutions.alpha).max() * np.abs(batch.variables.points.diagonal).max()
+        resolution = score_resolution(min(size, 1.0), np.abs(b).max())
         return cls(
             support=support,
             alpha=alpha[:, used],
@@ -128,7 +134,30 @@ class Solved:
             iterations=found.iterations,
             unrefined=found.unrefined,
             at_limit=bool(found.at_limit.any()),
+            resolution=resolution if is_classifier else 0.0,
         )
+
+
+def _without_noise(batch: Batch, solutions: Solutions) -> Floats | None:
+    """w, with exactly 0 for each weight that is only the rounding error of Σ αᵢ yᵢ xᵢ and moves no score.
+
+    Otherwise feature selection would rank that noise, and a constant model would not be seen to be one.
+    """
+    w, linear = solutions.w, batch.variables.linear
+    if w is None or linear is None:
+        return w
+    low, high = linear.range
+    reach = np.maximum(-low, high)
+    # A ν model's p sets no scale for the scores, but its multipliers do.
+    scale = batch.scale_summary.score_scale or np.abs(solutions.multipliers).max(initial=0)
+    problem, column = np.nonzero((np.abs(w) * reach <= 1e-12 * scale) & (w != 0))
+    if len(column):
+        is_noise = (
+            np.abs(w[problem, column]) <= 1e4 * EPS * batch.sum(solutions.alpha)[problem] * reach[column]
+        )
+        w = w.copy()
+        w[problem[is_noise], column[is_noise]] = 0.0
+    return w
 
 
 def keeps_w(training: Training) -> bool:
@@ -188,6 +217,7 @@ def assembled(
             support=support,
             coef=sign * joined("w") + 0.0,
             classes=training.classes,
+            resolution=max(each.resolution for each in solved),
         ), record
     support, n_support, dual_coef = _layout(training, rows, sizes, sign * joined("coefficients"))
     decision = DecisionFunction(
@@ -200,6 +230,9 @@ def assembled(
         classes=training.classes,
         sparse=sparse.issparse(training.X) and kernel.reads_features,
         sigmoids=None if solved[0].sigmoids is None else joined("sigmoids"),
+        resolution=max(each.resolution for each in solved),
+        outliers=solved[0].outliers,
+        outlier_norms=solved[0].outlier_norms,
     )
     if not (own := [each.w for each in solved if each.w is not None]):
         return decision, record

@@ -20,6 +20,7 @@ from dualsvm._util.arrays import Floats, Ints
 from dualsvm._util.threads import borrowed_cores, slices
 from dualsvm.errors import BackendError, InputError
 from dualsvm.estimators.base import BaseSVM
+from dualsvm.estimators.decision import rounded
 from dualsvm.estimators.pairs import reported_sign
 from dualsvm.estimators.problems import ProblemSet
 from dualsvm.estimators.record import Solved, assembled, keeps_w
@@ -364,7 +365,7 @@ def _scores(solved: list[Solved], place: Ints, entries: Floats) -> Floats:
         layout = each.coefficients, place[each.support], np.append(0, np.cumsum(each.sizes))
         parts.append(sparse.csr_array(layout, (len(each.b), len(entries))) @ entries + each.b[:, None])
     scores: Floats = np.vstack(parts).T
-    return reported_sign(scores.shape[1]) * scores
+    return rounded(reported_sign(scores.shape[1]) * scores, max(each.resolution for each in solved))
 
 
 # Every candidate on every fold: what is solved together, and what it shares.

@@ -25,6 +25,7 @@ from dualsvm._util.threads import loading, slices
 from dualsvm.constraints import Parity
 from dualsvm.errors import InputError, warn_caller
 from dualsvm.estimators.base import BaseSVM
+from dualsvm.estimators.decision import rounded
 from dualsvm.estimators.pairs import pairs_of_class
 from dualsvm.estimators.problems import Problem, ProblemSet
 from dualsvm.estimators.record import Solved, assembled, keeps_w
@@ -506,13 +507,18 @@ def left_out_scores(
     require_spare_rows(training)
     solved, changes = left_out(model, training, n_jobs)
     model.decision_, model.record_ = decision, record = assembled(training, solved, model.spec.is_linear)
-    scores, squared_moves = np.array(decision.scores(training.X)), np.zeros(len(training.y))
+    scores, squared_moves = np.array(decision.raw_scores(training.X)), np.zeros(len(training.y))
     for each in changes:
         scores[each.row, each.problem] += decision.sign * each.score
         np.add.at(squared_moves, each.row, each.squared_move)
     doubtful = [record.certificate, *(certificate for each in changes for certificate in each.unproven)]
     reasons = [certificate.reason for certificate in doubtful if not certificate.certified]
-    return scores, np.sqrt(squared_moves), sum(len(each.row) for each in changes), reasons
+    return (
+        rounded(scores, decision.resolution),
+        np.sqrt(squared_moves),
+        sum(len(each.row) for each in changes),
+        reasons,
+    )
 
 
 def _margins(scores: Floats, training: Training) -> Floats:

@@ -15,6 +15,7 @@ from sklearn.utils.validation import validate_data
 from dualsvm._util.arrays import Floats, Ints
 from dualsvm.constraints import Parity
 from dualsvm.errors import InputError, TooLargeError
+from dualsvm.estimators.decision import score_resolution
 from dualsvm.estimators.distributed.linear import BACKEND, outline_of, solve_pieces
 from dualsvm.estimators.distributed.partitions import Chunk, Chunks, Piece, no_rows, share_out
 from dualsvm.estimators.record import Solved
@@ -125,6 +126,7 @@ def _solved(
         np.negative(coefficients, out=coefficients, where=training.y[found.support] == part[0])
     attempt = Attempt(BACKEND.name, time.monotonic() - began, found.certificate.reason)
     w, b = outline.split_intercept(found.w[None], np.array([found.b]))
+    size = found.alpha.sum() * outline.points.diagonal.max()
     return Solved(
         support=found.support,
         alpha=found.alpha,
@@ -139,6 +141,7 @@ def _solved(
         iterations=np.array([found.steps]),
         unrefined=[found.unrefined],
         at_limit=found.at_limit,
+        resolution=0.0 if part is None else score_resolution(min(size, 1.0), b[0]),
     )
 
 

@@ -71,12 +71,9 @@ class KernelMatrix:
     @cached_property
     def _fused(self) -> tuple[KernelParameters, KernelParameters] | None:
         """Both sides' parameters, if one compiled loop beats tiles."""
-        count, width = self.left.shape
-        if (
-            count < _LEAST_FUSED_ROWS
-            or (self._is_dense and width > _MOST_FUSED_WIDTH)
-            or not (form := self._form())
-        ):
+        if self.left.shape[0] < _LEAST_FUSED_ROWS or not (form := self._form()):
+            return None
+        if self._is_dense and self.left.shape[1] > _MOST_FUSED_WIDTH:
             return None
         if {method_for(self.left), method_for(self.right)} != {TILES}:
             return None
