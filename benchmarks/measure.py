@@ -16,9 +16,7 @@ PREDICTED_ROWS = (1, 10_000)
 GRID = {"C": [0.1, 1, 10, 100], "gamma": [0.001, 0.01, 0.1]}
 
 _PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(
-    ["cases", "dualsvm.comparison.audit.auditor", "sklearn.svm", "sklearnex.svm"]
-)
+_PROCESSES.set_forkserver_preload(["cases", "dualsvm.comparison.auditing", "sklearn.svm", "sklearnex.svm"])
 
 
 @dataclass(frozen=True)

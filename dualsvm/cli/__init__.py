@@ -10,22 +10,22 @@ from typing import Annotated
 
 import typer
 
-from dualsvm.cli import audit, backends, check, compare, export_problem, models, record
+from dualsvm.cli import comparing, models
 from dualsvm.cli.messages import guarded
 from dualsvm.cli.options import with_option_groups
 
 COMMANDS: dict[str, Callable[..., None]] = {
-    "compare": compare.compare,
-    "export-problem": export_problem.export_problem,
-    "backends": backends.backends,
+    "compare": comparing.compare,
+    "export-problem": comparing.export_problem,
+    "backends": comparing.backends,
     "fit": models.fit,
     "predict": models.predict,
     "influence": models.influence,
     "evaluate": models.evaluate,
     "export": models.export,
-    "audit": audit.audit,
-    "record": record.record,
-    "check": check.check,
+    "audit": comparing.audit,
+    "record": comparing.record,
+    "check": comparing.check,
     "plot": models.plot,
 }
 

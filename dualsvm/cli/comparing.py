@@ -1,23 +1,27 @@
-"""The flags that compare, record and check share, and what they stand for."""
-
-from __future__ import annotations
+"""The commands that check solvers and models: compare, fuzz, record, check, audit, export-problem and backends."""
 
 import functools
 import inspect
+import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+import typer
+
 from dualsvm._util.progress import showing_progress
-from dualsvm.cli.messages import warn
-from dualsvm.cli.options import flag, raw_options
-from dualsvm.errors import InputError
+from dualsvm.cli.messages import BAD_ANSWER, UNAVAILABLE, say, warn
+from dualsvm.cli.options import DATA_HELP, MODEL_HELP, flag, raw_options
+from dualsvm.data.options import DataOptions, FormatOptions
+from dualsvm.data.words import counted
+from dualsvm.errors import BackendError, InfeasibleError, InputError
 from dualsvm.estimators.distributed import on_cluster
-from dualsvm.storage.atomic import check_writable, write_text
+from dualsvm.estimators.options import ModelOptions
+from dualsvm.storage.atomic import check_apart, check_writable, write_text
 
 if TYPE_CHECKING:
-    from dualsvm.comparison.gate.cases import Case
+    from dualsvm.comparison.gate.suites import Case
     from dualsvm.comparison.plan import Plan
     from dualsvm.comparison.results import Report
 
@@ -90,13 +94,13 @@ class ComparisonFlags:
         }
         return {name: value for name, value in given.items() if value is not None}
 
-    def run(self, cases: Sequence[Case], plan: Plan) -> tuple[Report, Iterator[str]]:
+    def run(self, cases: Sequence["Case"], plan: "Plan") -> tuple["Report", Iterator[str]]:
         """Compare, on the cluster if there is one. Gives the report, and the fingerprint of each case's data.
 
         After Ctrl-C, the report holds what had finished, and ``emit`` ends the command.
         """
-        from dualsvm.comparison.gate.cases import load_cases
-        from dualsvm.comparison.gate.fingerprint import fingerprint
+        from dualsvm.comparison.gate.baseline import fingerprint
+        from dualsvm.comparison.gate.suites import load_cases
         from dualsvm.comparison.runner import Interrupted, compare_studies
 
         studies, datasets = load_cases(cases, warn)
@@ -107,7 +111,7 @@ class ComparisonFlags:
             report = stop.report
         return report, map(fingerprint, datasets)
 
-    def check_outputs(self, source: Path, cases: Sequence[Case], *more: Path) -> None:
+    def check_outputs(self, source: Path, cases: Sequence["Case"], *more: Path) -> None:
         """Refuse now, before any long work, a file that cannot be written or that would replace another."""
         read = [source, *(case.data for case in cases)]
         taken = {path.resolve() for path in read if isinstance(path, Path)}
@@ -119,18 +123,18 @@ class ComparisonFlags:
                 )
             taken.add(path.resolve())
 
-    def emit(self, report: Report) -> None:
-        from dualsvm.report import html, junit, markdown, spreadsheet, terminal
+    def emit(self, report: "Report") -> None:
+        from dualsvm.report import formats, terminal
 
         # The files come first, so that a reader who closes the pipe early does not lose them.
         if self.junit:
-            write_text(self.junit, junit.junit(report))
+            write_text(self.junit, formats.junit(report))
         if self.markdown:
-            write_text(self.markdown, markdown.markdown(report, self.details))
+            write_text(self.markdown, formats.markdown(report, self.details))
         if self.html:
-            write_text(self.html, html.page(report))
+            write_text(self.html, formats.page(report))
         if self.csv:
-            write_text(self.csv, spreadsheet.spreadsheet(report))
+            write_text(self.csv, formats.spreadsheet(report))
         if self.as_json:
             terminal.show_json(report.to_dict())
         else:
@@ -150,3 +154,232 @@ def with_comparison_flags(command: Callable[..., None]) -> Callable[..., None]:
 
     run.__signature__ = inspect.Signature([*own, *fields.values()])  # type: ignore[attr-defined]
     return run
+
+
+@with_comparison_flags
+def compare(
+    flags: ComparisonFlags,
+    model: ModelOptions,
+    reading: DataOptions,
+    data: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="DATA", help=f"{DATA_HELP} Or a SUITE.toml. Default: the worked example, C=1000."
+        ),
+    ] = None,
+    suite: Annotated[bool, flag("--suite", "", "Run the built-in suite, and rank the backends.")] = False,
+    folder: Annotated[
+        Path | None,
+        flag("--shrink", "DIR", "Write a small case and a script for each blamed backend.", "Output"),
+    ] = None,
+) -> None:
+    """Solve one SVM on several backends, and check that they agree.
+
+    Exits with 0 if they agree, 1 if they disagree, 2 for bad input or no solution, 3 if too few ran.
+    """
+    from dualsvm.comparison.gate.suites import BUILTIN_SUITE, cases_from, is_suite
+    from dualsvm.comparison.plan import Plan
+    from dualsvm.comparison.shrinking import shrink
+
+    if suite and data is not None:
+        raise InputError("--suite runs the built-in suite, so it takes no DATA. Leave out one of the two.")
+    plan = Plan(**flags.plan_fields(suite or is_suite(data)))
+    cases = cases_from(str(BUILTIN_SUITE) if suite else data, reading, model)
+    flags.check_outputs(Path(data or ""), cases)
+    if folder:
+        _check_folder(folder)
+    report, _ = flags.run(cases, plan)
+    flags.emit(report)
+    if folder:
+        with showing_progress() as show:
+            lines = shrink(report, folder, show)
+        for line in lines or ["No backend is blamed, so there is nothing to shrink."]:
+            say(line)
+    raise typer.Exit(report.exit_code)
+
+
+def _check_folder(folder: Path) -> None:
+    nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    if not nearest.is_dir():
+        raise InputError(f"--shrink takes a folder, and {nearest} is a file. Choose another name.")
+    check_writable(nearest / "case.qps")
+
+
+@with_comparison_flags
+def record(
+    flags: ComparisonFlags,
+    model: ModelOptions,
+    reading: DataOptions,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="BASELINE.json", help="The file to write.")
+    ],
+    data: Annotated[
+        str | None,
+        typer.Argument(metavar="DATA", help=f"{DATA_HELP} Or a SUITE.toml. Default: the built-in suite."),
+    ] = None,
+) -> None:
+    """Compare the backends, and store the answers as a baseline for dualsvm check.
+
+    Writes nothing if they disagree (exit 1) or too few ran (exit 3).
+    """
+    from dualsvm.comparison.gate.baseline import is_storable, unrecordable, write_baseline
+    from dualsvm.comparison.gate.suites import BUILTIN_SUITE, cases_from, is_suite
+    from dualsvm.comparison.plan import Plan
+
+    source = str(BUILTIN_SUITE) if data is None else data
+    plan = Plan(**flags.plan_fields(is_suite(source)))
+    cases = cases_from(source, reading, model)
+    flags.check_outputs(Path(data or ""), cases, output)
+    for backend, options in plan.options.items():
+        for key in (key for key, value in options.items() if not is_storable(value)):
+            warn(
+                f"A baseline stores only numbers, true and false. Give --option {backend}.{key} to check too."
+            )
+
+    report, fingerprints = flags.run(cases, plan)
+    refused = unrecordable(report)
+    if not (refused or report.interrupted):
+        definitions = [case.to_dict(output.resolve().parent) for case in cases]
+        write_baseline(output, definitions, fingerprints, report, Path(source) if is_suite(source) else None)
+    flags.emit(report)
+    if refused:
+        say(f"error: Nothing was recorded, because the verdict on {refused[0].name} is {refused[0].verdict}.")
+        raise typer.Exit(UNAVAILABLE if refused[0].verdict == "incomplete" else BAD_ANSWER)
+    say(f"Recorded {counted(len(report.problems), 'problem')} in {output}.")
+
+
+@with_comparison_flags
+def check(
+    flags: ComparisonFlags,
+    path: Annotated[Path, typer.Argument(metavar="BASELINE.json", help="A file from dualsvm record.")],
+    max_slowdown: Annotated[
+        float | None,
+        typer.Option(
+            metavar="FACTOR", help="Fail if a backend's total time grows by more. Default: no limit."
+        ),
+    ] = None,
+    max_iterations: Annotated[
+        float | None,
+        typer.Option(metavar="RATIO", help="Fail if a backend's iterations grow by more. Default: no limit."),
+    ] = None,
+) -> None:
+    """Solve a baseline's problems again, and fail if an answer has changed.
+
+    The backends, tolerances and options default to the recorded ones.
+
+    Exits with 0 for no drift, 1 for drift or changed data, 2 for bad input, 3 if a backend is missing.
+    """
+    from dualsvm.comparison.gate.baseline import read_baseline, suite_edits
+    from dualsvm.comparison.gate.check import against_baseline
+
+    if max_slowdown is not None and not max_slowdown >= 1:
+        raise InputError(f"--max-slowdown is a factor, 1 or more, not {max_slowdown:g}.")
+    baseline, cases = read_baseline(path)
+    baseline.check_iteration_ratio(max_iterations)
+    flags.check_outputs(path, cases)
+    report, fingerprints = flags.run(cases, baseline.plan(**flags.plan_fields(is_suite=True)))
+    edits = suite_edits(baseline, cases, path)
+    checked = against_baseline(baseline, fingerprints, report, max_slowdown, max_iterations, edits)
+    flags.emit(checked)
+    raise typer.Exit(checked.exit_code)
+
+
+def audit(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)],
+    data: Annotated[str, typer.Argument(metavar="DATA", help="The file that it was trained on.")],
+    reading: FormatOptions,
+    C: Annotated[float | None, typer.Option("-C", metavar="C", help="svm-train's -c.")] = None,
+    nu: Annotated[float | None, typer.Option(metavar="X", help="svm-train's -n.")] = None,
+    epsilon: Annotated[float | None, typer.Option(metavar="X", help="svm-train's -p.")] = None,
+    class_weight: Annotated[
+        str | None, typer.Option(metavar="WEIGHTS", help="svm-train's -w, as LABEL=WEIGHT,...")
+    ] = None,
+    tol: Annotated[float, typer.Option(metavar="T", help="The relative gap and breach to allow.")] = 1e-2,
+    time_limit: Annotated[
+        float, typer.Option(metavar="S", help="Seconds to find the optimum, if the model fails.")
+    ] = 60,
+    as_json: Annotated[bool, flag("--json", "", "Print the result as JSON.")] = False,
+    junit: Annotated[str | None, flag("--junit", "FILE", "Also write JUnit XML.")] = None,
+) -> None:
+    """Check that a model is optimal for its training data. Exits with 1 if it is not."""
+    from dualsvm.comparison.auditing import audit_file
+    from dualsvm.report.formats import audit_junit
+    from dualsvm.storage.model_file import read_model
+
+    if junit is not None:
+        check_apart(model, junit)
+        check_apart(data, junit)
+        check_writable(junit)
+    given = {"C": C, "nu": nu, "epsilon": epsilon, "tol": tol, "time_limit": time_limit}
+    with showing_progress():
+        result = audit_file(read_model(model), data, reading, class_weight, **given)
+    if junit is not None:
+        write_text(junit, audit_junit(result, f"{model} on {data}"))
+    print(json.dumps(result.to_dict(), allow_nan=False) if as_json else result)
+    raise typer.Exit(0 if result.certified else BAD_ANSWER)
+
+
+def export_problem(
+    model: ModelOptions,
+    reading: DataOptions,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="The .qps, .mps or .npz file to write.")
+    ],
+    data: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="DATA", help=f"{DATA_HELP} Or a SUITE.toml. Default: the worked example, C=1000."
+        ),
+    ] = None,
+) -> None:
+    """Write the quadratic program for another solver, with its certified optimum.
+
+    Several problems get numbered files. Exits with 1 if an optimum could not be certified.
+    """
+    from dualsvm.comparison.gate.suites import cases_from, load_cases
+    from dualsvm.comparison.plan import DEFAULT_TIME_LIMIT
+    from dualsvm.comparison.program_files import check_exportable, export_program
+    from dualsvm.comparison.verdicts import named_problems
+    from dualsvm.steps import Settings, solve
+
+    settings = Settings(time_limit=DEFAULT_TIME_LIMIT)
+    studies, _ = load_cases(cases_from(data, reading, model), warn)
+    problems = [each for study in studies for each in named_problems(study)]
+    numbered = (
+        output.parent / f"{output.stem}-{number}{output.suffix}" for number in range(1, len(problems) + 1)
+    )
+    files = dict(zip(numbered if len(problems) > 1 else [output], problems, strict=True))
+    for path, named in files.items():
+        check_exportable(named.problem.program, path)
+        check_apart(data or "", path)
+        check_writable(path)
+
+    code = 0
+    for path, named in files.items():
+        result, failure = None, None
+        try:
+            with showing_progress():
+                result = solve(named.problem.program, settings)
+            found, failure = f"optimum {-result.certificate.dual + 0.0:.10g}", result.certificate.reason
+        except InfeasibleError:
+            found = "no solution"
+        except BackendError as error:
+            failure = str(error).removesuffix(".")
+        if failure:
+            found, code = f"no certified optimum ({failure})", BAD_ANSWER
+        export_program(named.problem.program, path, result, named.name)
+        say(f"Wrote {path}: {named.name}; {found}.")
+    raise typer.Exit(code)
+
+
+def backends(as_json: Json = False) -> None:
+    """Show which backends are usable, their versions and licence limits, and how to install the rest."""
+    from dualsvm.backends.table import describe_backends
+    from dualsvm.comparison.results import installed
+    from dualsvm.report.terminal import show, show_json
+
+    described = describe_backends()
+    if as_json:
+        show_json({"format": 1, "backends": [info.to_dict() for info in described]})
+    else:
+        show([installed(described)])

@@ -1,18 +1,95 @@
-"""The result of a comparison."""
+"""The report of a comparison: its verdict, the ranking of the backends, and its tables."""
 
 import platform
+import statistics
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from importlib import metadata
 from typing import Any
 
-from dualsvm.comparison import tables
-from dualsvm.comparison.document import Block, Paragraph, plain_text, plain_values
+from dualsvm.backends.table import COMPARED_BY_DEFAULT, BackendInfo
+from dualsvm.comparison.document import Block, Heading, Paragraph, Table, plain_text, plain_values
 from dualsvm.comparison.plan import Plan
-from dualsvm.comparison.problem_report import ProblemReport
-from dualsvm.comparison.ranking import Standing, rank
-from dualsvm.comparison.verdicts import EXIT_CODES, Verdict, listed, severity
+from dualsvm.comparison.solving import Outcome
+from dualsvm.comparison.verdicts import (
+    EXIT_CODES,
+    ProblemReport,
+    Verdict,
+    by_study,
+    default_accuracy_note,
+    listed,
+    severity,
+)
+from dualsvm.estimators.problems import Problem
+from dualsvm.solve.distance import weight_norm
+
+_SHIFT = 0.01
+"""Seconds added before the geometric mean, so that noise in the quickest solves does not decide it."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    """One backend's record.
+
+    Attributes:
+        ran: The problems that it is ranked on, which are the same for every backend.
+        solved: Those on which its status is ``ok`` or ``infeasible``.
+        claimed: Those on which it claimed success.
+        claimed_truly: Those of them that the certificate confirms.
+        seconds: The shifted geometric mean of its times. A problem not solved counts as the time limit.
+        solver_seconds: The same of the time inside the solver.
+    """
+
+    backend: str
+    ran: int
+    solved: int
+    claimed: int
+    claimed_truly: int
+    seconds: float
+    solver_seconds: float
+
+
+def common_ground(problems: Sequence[ProblemReport]) -> tuple[list[str], list[ProblemReport]]:
+    """The backends to rank, and the problems on which they all ran.
+
+    Rather than lose more than half of the problems, it leaves out the backends that ran on the fewest.
+    """
+    ran = {each: [name for name, run in each.backends.items() if run.ran] for each in problems}
+    counts, tried = Counter(name for names in ran.values() for name in names), sum(map(bool, ran.values()))
+    names = list(counts)
+    while True:
+        common = [each for each in problems if set(names) <= set(ran[each])]
+        if 2 * len(common) >= tried:
+            return names, common
+        names.remove(min(names, key=counts.__getitem__))
+
+
+def rank(problems: Sequence[ProblemReport]) -> list[Standing]:
+    """By problems solved, then by share of true claims, then by the solver's own time."""
+    names, common = common_ground(problems)
+    return sorted((_standing(name, common) for name in names), key=_merit)
+
+
+def _merit(standing: Standing) -> tuple[float, float, float]:
+    false_share = 1 - standing.claimed_truly / standing.claimed if standing.claimed else 0
+    return -standing.solved, false_share, standing.solver_seconds
+
+
+def _standing(name: str, problems: Sequence[ProblemReport]) -> Standing:
+    runs = [each.backends[name] for each in problems]
+    claims = [run.correct for run in runs if run.claims_success]
+
+    def mean(times: list[float | None]) -> float:
+        charged = [
+            (None if run.correct else problem.settings.time_limit) or seconds or 0.0
+            for problem, run, seconds in zip(problems, runs, times, strict=True)
+        ]
+        return statistics.geometric_mean(each + _SHIFT for each in charged) - _SHIFT
+
+    times = mean([run.seconds for run in runs]), mean([run.solver_seconds for run in runs])
+    return Standing(name, len(runs), sum(run.correct for run in runs), len(claims), sum(claims), *times)
+
 
 FORMAT = 1
 
@@ -110,8 +187,8 @@ class Report:
         read = dict.fromkeys(str(each.study.description) for each in self.problems if each.study.description)
         blocks: list[Block] = [Paragraph(list(read))] if 0 < len(read) <= _MOST_DETAILED else []
         if self.is_summarised:
-            blocks += [tables.overview(self.problems, self.label_of), tables.ranking(self.ranking)]
-            if notes := tables.ranking_notes(self.problems):
+            blocks += [overview(self.problems, self.label_of), _ranking_table(self.ranking)]
+            if notes := ranking_notes(self.problems):
                 blocks.append(Paragraph(notes))
         return blocks
 
@@ -121,7 +198,7 @@ class Report:
         if self.is_summarised and not everything:
             shown = [each for each in self.worst_first() if each.verdict != "agree"][:_MOST_DETAILED]
         for problem in shown:
-            blocks += tables.details(problem)
+            blocks += details(problem)
             if len(self.problems) > 1:
                 blocks.append(Paragraph([problem.message], problem.verdict))
         return blocks
@@ -157,3 +234,135 @@ class Report:
 
 def _worst_verdict(problems: Sequence[ProblemReport]) -> Verdict:
     return max((problem.verdict for problem in problems), key=severity)
+
+
+_NOTHING = "-"
+
+
+def details(report: ProblemReport) -> list[Block]:
+    """A problem's name, a row for each backend, the spread of their answers, and the notes."""
+    program = report.problem.program
+    w_title = "w" if program.linear else "‖w‖"
+    header: Sequence[str] = (
+        "backend",
+        "status",
+        "time",
+        "calls",
+        "first gap",
+        "raw gap",
+        "objective",
+        w_title,
+        "b",
+    )
+    blocks: list[Block] = [
+        Heading(report.name),
+        Table(
+            header,
+            "wsnnnnntn",
+            [_backend_row(report.problem, outcome) for outcome in report.backends.values()],
+        ),
+    ]
+    if repeated := [run for run in report.backends.values() if len(run.times) > 1]:
+        header = ("time", "runs", "median", "least", "most", "in solver", "in dualsvm")
+        blocks.append(Table(header, "wnnnnnn", list(map(_time_row, repeated))))
+    stages = {"raw": report.raw_spread, "refined": report.spread}
+    if rows := [[stage, *map(_small, apart.to_dict().values())] for stage, apart in stages.items() if apart]:
+        blocks.append(Table(("spread", "α", "w", "b"), "wnnn", rows))
+    if notes := report.notes:
+        blocks.append(Paragraph(notes))
+    return blocks
+
+
+def overview(problems: Sequence[ProblemReport], label_of: Callable[[Sequence[ProblemReport]], str]) -> Table:
+    """A row for each model, with the worst figures of its class pairs."""
+    rows = []
+    for pairs in by_study(problems):
+        runs = [run for pair in pairs for run in pair.backends.values() if run.ran]
+        name = pairs[0].study.name + (f" ({len(pairs)} pairs)" if len(pairs) > 1 else "")
+        solved = f"{sum(run.correct for run in runs)}/{len(runs)}"
+        gap = max((abs(run.raw.certificate.gap) for run in runs if run.raw), default=None)
+        apart = max((pair.spread.worst for pair in pairs if pair.spread), default=None)
+        rows.append((name, label_of(pairs), solved, _small(gap), _small(apart)))
+    return Table(("problem", "verdict", "solved", "raw gap", "spread"), "tsnnn", rows)
+
+
+def _ranking_table(standings: Sequence[Standing]) -> Table:
+    rows = []
+    for place, each in enumerate(standings, 1):
+        shares = _share(each.solved, each.ran), _share(each.claimed_truly, each.claimed)
+        rows.append(
+            (str(place), each.backend, *shares, duration(each.solver_seconds), duration(each.seconds))
+        )
+    return Table(("rank", "backend", "solved", "true claims", "in solver", "mean time"), "nwnnnn", rows)
+
+
+def ranking_notes(problems: Sequence[ProblemReport]) -> list[str]:
+    """What a reader needs in order to weigh the ranking."""
+    (names, common), notes = common_ground(problems), _unavailable(problems)
+    runs = [run for problem in problems for run in problem.backends.values() if run.ran]
+    if len(common) < len(problems):
+        notes.append(
+            f"The ranking covers the {len(common)} of {len(problems)} problems that all of these ran on."
+        )
+    if unranked := list(dict.fromkeys(run.backend for run in runs if run.backend not in names)):
+        notes.append(f"Not ranked, since too few problems would be left: {', '.join(unranked)}.")
+    if own := list(dict.fromkeys(run.backend for run in runs if run.default_accuracy)):
+        notes.append(default_accuracy_note(own))
+    return notes
+
+
+def _unavailable(problems: Sequence[ProblemReport]) -> list[str]:
+    """A line for each backend that did not run everywhere, with its first reason."""
+    reasons: dict[str, list[str | None]] = {}
+    for outcome in (each for problem in problems for each in problem.backends.values() if not each.ran):
+        reasons.setdefault(outcome.backend, []).append(outcome.reason)
+    return [
+        f"{name} is unavailable for {len(each)} of {len(problems)} problems. The first: {each[0]}."
+        for name, each in reasons.items()
+    ]
+
+
+def installed(backends: Sequence[BackendInfo]) -> Table:
+    """What is usable on this machine, and how to get the rest."""
+    rows = []
+    for info in backends:
+        status = "ok" if info.usable else "unavailable"
+        compared = "by default" if info.name in COMPARED_BY_DEFAULT else "if named"
+        note = info.reason or (f"its licence allows {info.size_limit} variables" if info.size_limit else "")
+        rows.append((info.name, status, info.version or _NOTHING, compared, note))
+    return Table(("backend", "status", "version", "compared", "note"), "wswwt", rows)
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return _NOTHING
+    return f"{seconds * 1000:.{1 if seconds < 0.01 else 0}f} ms" if seconds < 1 else f"{seconds:.1f} s"
+
+
+def _time_row(outcome: Outcome) -> list[str]:
+    times, ours = [whole for whole, _ in outcome.times], [max(whole - own, 0) for whole, own in outcome.times]
+    figures = outcome.seconds, min(times), max(times), outcome.solver_seconds, statistics.median(ours)
+    return [outcome.backend, str(len(times)), *map(duration, figures)]
+
+
+def _backend_row(problem: Problem, outcome: Outcome) -> list[str]:
+    row = [outcome.backend, outcome.status, duration(outcome.seconds)]
+    row += [str(outcome.log.calls or _NOTHING), _small(outcome.log.first_gap)]
+    if not (outcome.raw and outcome.final):
+        return row + [_NOTHING] * 4
+    weights, b = problem.w_and_b(outcome.final.solution)
+    if weights is None:
+        w = f"{weight_norm(problem.program, outcome.final.solution):.6g}"
+    else:
+        w = ", ".join(f"{each + 0.0:.6g}" for each in weights[:2])
+        w = f"({w}{', …' if len(weights) > 2 else ''})"
+    objective = f"{outcome.final.certificate.dual + 0.0:.9g}"
+    return [*row, _small(outcome.raw.certificate.gap), objective, w, f"{b + 0.0:.6g}"]
+
+
+def _small(value: float | None) -> str:
+    return _NOTHING if value is None else f"{value:.1e}" if value else "0"
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part}/{whole} ({100 * part // whole}%)" if whole else _NOTHING

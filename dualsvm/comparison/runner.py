@@ -14,14 +14,12 @@ from joblib import Parallel, delayed, effective_n_jobs
 from dualsvm.backends.base import Options
 from dualsvm.backends.cvxpy_solvers import installed_solvers
 from dualsvm.backends.table import with_added_backends
-from dualsvm.comparison.foreign import study_of
 from dualsvm.comparison.isolation import Lost, isolated
-from dualsvm.comparison.outcome import Outcome
 from dualsvm.comparison.plan import DEFAULT_MATCH_TOL, Plan, Study
-from dualsvm.comparison.problem_report import NamedProblem, ProblemReport, named_problems
 from dualsvm.comparison.results import Report
-from dualsvm.comparison.solving import run_backend
-from dualsvm.comparison.verdicts import proof_of_no_solution
+from dualsvm.comparison.solving import Outcome, run_backend
+from dualsvm.comparison.verdicts import NamedProblem, ProblemReport, named_problems, proof_of_no_solution
+from dualsvm.comparison.wrappers import study_of
 from dualsvm.data.words import printable
 from dualsvm.errors import BackendError, InputError
 from dualsvm.estimators.problems import Problem

@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
 
 from dualsvm import SVC, InputError, compare
-from dualsvm.report.html import page
+from dualsvm.report.formats import page
 from dualsvm.testing import assert_backends_agree, assert_matches_baseline
 
 TWO = ["clarabel", "scs"]

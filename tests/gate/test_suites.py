@@ -4,10 +4,8 @@ from pathlib import Path
 import pytest
 
 from dualsvm import InputError
-from dualsvm.comparison.gate.baseline import read_baseline
-from dualsvm.comparison.gate.cases import OPTION_TYPES, Case, load_cases
-from dualsvm.comparison.gate.fingerprint import fingerprint
-from dualsvm.comparison.gate.suites import BUILTIN_SUITE, read_suite
+from dualsvm.comparison.gate.baseline import fingerprint, read_baseline
+from dualsvm.comparison.gate.suites import BUILTIN_SUITE, OPTION_TYPES, Case, load_cases, read_suite
 from dualsvm.estimators.options import MODELS
 
 HERE = Path(__file__).parent

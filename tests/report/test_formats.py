@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 from dualsvm import SVC, compare
 from dualsvm.report.charts import of_problem
-from dualsvm.report.html import page
+from dualsvm.report.formats import page
 
 LABELS = ["<script>alert(1)</script>", "[red]*a*|`b` ![c](d) &amp;", "{{ 7 * 7 }}\x1b"]
 FILES = "--junit r.xml --markdown r.md --html r.html"

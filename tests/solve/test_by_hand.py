@@ -10,7 +10,7 @@ from sklearn.metrics.pairwise import euclidean_distances, laplacian_kernel
 
 from dualsvm import SVC, InputError
 from dualsvm.constraints import Parity
-from dualsvm.report.html import page
+from dualsvm.report.formats import page
 from dualsvm.steps import (
     Settings,
     build_problems,

@@ -1,22 +1,30 @@
-"""A model's numbers as answers to its programs."""
+"""A fitted model's coefficients, read as solutions of its quadratic programs."""
 
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.sparse import issparse
 from scipy.sparse.linalg import lsqr
 from sklearn.base import is_classifier
 
-from dualsvm._util.arrays import Floats, Ints
+from dualsvm._util.arrays import Floats, Ints, Matrix
 from dualsvm.errors import InputError
+from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.pairs import by_pair, reported_sign
+from dualsvm.estimators.problems import Problem
 from dualsvm.estimators.validation import input_errors
 from dualsvm.matrices import dense
+from dualsvm.problem.batch import Batch
 from dualsvm.problem.kernels import kernel_class
 from dualsvm.problem.kernels.operators import ExtendedOperator
-from dualsvm.steps import Problem, Program, Solution
+from dualsvm.problem.program import Program, Solution
+from dualsvm.solve.route import solve_batch
+from dualsvm.solve.settings import Settings
 
 
 def answers_of_model(model: Any, support: Ints, problems: list[Problem]) -> list[Solution]:
@@ -140,3 +148,103 @@ def _at_best_width(program: Program, solution: Solution) -> Solution:
     order = np.argsort(-breach)
     place = min(int(np.searchsorted(np.cumsum(program.u[order]), 2 * program.d[0])), len(order) - 1)
     return replace(solution, multipliers=solution.multipliers + breach[order[place]] * np.array([1.0, -1.0]))
+
+
+def linear_answers(
+    model: Any, problems: list[Problem], tol: float, time_limit: float | None
+) -> list[Solution]:
+    """For each problem, the model's weights beside a nearly optimal α."""
+    weights, program = np.atleast_2d(dense(model.coef_)), problems[0].program
+    assert program.linear is not None
+    width = program.linear.width - bool(program.intercept_scaling)
+    if weights.shape[1] != width:
+        raise InputError(
+            f"The model has {weights.shape[1]:,} features, and the data {width:,}. Give the training data."
+        )
+    if len(weights) != len(problems):
+        raise InputError("The data has other classes than the model. Give the training data.")
+    if program.intercept_scaling:
+        weights = np.column_stack([weights, np.ravel(model.intercept_) / program.intercept_scaling])
+    elif np.any(model.intercept_):
+        raise InputError("The model has an intercept, though fit_intercept is False. Set it as in training.")
+    # Against the rest, a program has −1 for the class that the model's score favours.
+    weights = weights if len(problems) == 1 else -weights
+    settings = Settings(tol=min(tol / 10, 1e-6), time_limit=time_limit and time_limit / len(problems))
+    return [
+        Solution(solve_batch(Batch.of(problem.program), settings).solutions.alpha, np.zeros(0), w)
+        for problem, w in zip(problems, weights, strict=True)
+    ]
+
+
+def is_from_libsvm_file(model: Any) -> bool:
+    """Such a fitted model has neither row numbers nor its training parameters."""
+    return not hasattr(model, "support_")
+
+
+def support_rows(model: Any, X: Matrix, y: Any, weight: Floats) -> Ints:
+    """The row of ``X`` that each support vector is. The model's own row numbers count only if they hold."""
+    if not is_from_libsvm_file(model):
+        support: Ints = np.asarray(model.support_)
+        is_away = isinstance(model, BaseSVM) and model.decision_.vectors_at_hand is None
+        if not kernel_class(model.kernel).reads_features or is_away:
+            if X.shape[0] != model.shape_fit_[0]:
+                raise InputError(
+                    f"The model was fitted on {model.shape_fit_[0]:,} rows. Give those, in order."
+                )
+            return support
+        # scikit-learn numbers its rows after it has dropped those of zero weight.
+        for rows in (np.arange(X.shape[0]), np.flatnonzero(weight)):
+            if support.max(initial=-1) < len(rows) and _match_rows(rows[support], model, X, y, weight):
+                return rows[support]
+    return _find_by_value(model, X, y, weight)
+
+
+def vector_labels(model: Any) -> Any:
+    """Each support vector's class, or None if the model has no classes."""
+    return np.repeat(model.classes_, model.n_support_) if is_classifier(model) else None
+
+
+def _match_rows(rows: Ints, model: Any, X: Matrix, y: Any, weight: Floats) -> bool:
+    labels = vector_labels(model)
+    if not weight[rows].all() or (labels is not None and (y[rows] != labels).any()):
+        return False
+    return not len(rows) or not (sparse.csr_matrix(X[rows]) != sparse.csr_matrix(model.support_vectors_)).nnz
+
+
+def _find_by_value(model: Any, X: Matrix, y: Any, weight: Floats) -> Ints:
+    """Match by value and class. Each row serves once, so that a repeated row keeps its own bound."""
+    labels, coefficients = vector_labels(model), dense(model.dual_coef_)
+    candidates, wanted = defaultdict(list), defaultdict(list)
+    for row, key in enumerate(_keys(X, None if labels is None else y)):
+        if weight[row] > 0:
+            candidates[key].append(row)
+    for vector, key in enumerate(_keys(model.support_vectors_, labels)):
+        wanted[key].append(vector)
+    if lost := [vector for key, vectors in wanted.items() for vector in vectors[len(candidates[key]) :]]:
+        raise InputError(
+            f"{len(lost):,} of the model's {coefficients.shape[1]:,} support vectors match no row of the data "
+            f"(the first is number {min(lost) + 1}). Give the training data, scaled and labelled as it was then. "
+            "After a step that encodes its training rows differently, such as TargetEncoder, audit the SVM alone, "
+            "on the matrix that it was fitted on."
+        )
+    # Among equal rows, the greatest coefficient goes to the greatest target, or else to the greatest weight.
+    is_regression = labels is None and y is not None
+    size, rank = (coefficients[0], y) if is_regression else (np.abs(coefficients).sum(axis=0), weight)
+    support = np.empty(len(size), dtype=np.intp)
+    for key, vectors in wanted.items():
+        rows = sorted(candidates[key], key=rank.__getitem__)
+        for place, vector in enumerate(sorted(vectors, key=size.__getitem__)):
+            support[vector] = rows[place if size[vector] < 0 else place - len(vectors)]
+    return support
+
+
+def _keys(X: Matrix, labels: Any) -> Iterator[Hashable]:
+    """What identifies each row, at the eight digits that LIBSVM writes."""
+    matrix = sparse.csr_matrix(X, dtype=np.float64, copy=True)
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    values, which = np.unique(matrix.data, return_inverse=True)
+    rounded = np.array([float(f"{value:.8g}") for value in values])[which]
+    entries = np.column_stack([matrix.indices, rounded])
+    for row, (first, last) in enumerate(zip(matrix.indptr[:-1], matrix.indptr[1:], strict=True)):
+        yield None if labels is None else labels[row], entries[first:last].tobytes()

@@ -1,39 +1,100 @@
-"""A certificate for a model that dualsvm did not fit."""
+"""A certificate for a fitted model, whoever fitted it."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn import svm
 from sklearn.base import is_classifier, is_regressor
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
+from dualsvm._util.arrays import Floats, Ints
 from dualsvm._util.progress import reporter
-from dualsvm.comparison.audit.answers import answers_of_model, bare_answers
-from dualsvm.comparison.audit.linear import linear_answers
-from dualsvm.comparison.audit.parameters import (
-    bound_is_in_every_class,
-    claimed_estimator,
-    infer_parameters,
-    is_fitted,
-    not_inferable,
+from dualsvm.comparison.answers import (
+    answers_of_model,
+    bare_answers,
+    is_from_libsvm_file,
+    linear_answers,
+    support_rows,
 )
-from dualsvm.comparison.audit.result import Audit
-from dualsvm.comparison.audit.support import is_from_libsvm_file, support_rows
-from dualsvm.comparison.audit.wrappers import Fitted, innermost
+from dualsvm.comparison.document import Paragraph, Table, plain_text, plain_values
 from dualsvm.comparison.plan import check_fit_params, within
+from dualsvm.comparison.wrappers import Fitted, innermost, own_estimator
 from dualsvm.data.options import FormatOptions
 from dualsvm.data.sources import Source
 from dualsvm.errors import BackendError, InfeasibleError, InputError
-from dualsvm.estimators.options import ModelOptions
+from dualsvm.estimators.base import BaseSVM
+from dualsvm.estimators.options import ModelOptions, flag_of
+from dualsvm.estimators.pairs import by_pair
 from dualsvm.estimators.training import checked_weights
 from dualsvm.estimators.validation import check_parameters, input_errors
-from dualsvm.problem.certificate.verdict import judge
+from dualsvm.problem.certificate.verdict import CONDITIONS, Certificate, judge
 from dualsvm.problem.validation import validate
 from dualsvm.solve.distance import distance
-from dualsvm.steps import Certificate, Problem, Program, Settings, Solution, build_problems, certify, solve
+from dualsvm.steps import Problem, Program, Settings, Solution, build_problems, certify, solve
 from dualsvm.storage.model import Model, widened
+
+
+@dataclass(frozen=True)
+class Audit(Certificate):
+    """The certificate of a model's worst problem, and how far a model that fails is from optimal.
+
+    Attributes:
+        classes: For a classifier, that problem's two classes.
+        part: In a meta-estimator, which of its SVMs has that problem, such as "fold 2".
+        problems: How many problems the model has: one for each pair of classes.
+        failed: How many of them are not certified.
+        inferred: The parameters that a LIBSVM model file lacks and its coefficients gave.
+        optimum: If the model fails, the certified optimal objective.
+        w_distance: The distance from w to the optimal w, relative to the longer of the two.
+        b_distance: The distance from b to the nearest optimal b.
+        no_optimum: Why a model that fails has no ``optimum``.
+    """
+
+    classes: tuple[Any, Any] | None = None
+    problems: int = 1
+    failed: int = 0
+    inferred: dict[str, float] = field(default_factory=dict)
+    optimum: float | None = None
+    w_distance: float | None = None
+    b_distance: float | None = None
+    no_optimum: str | None = None
+    part: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, for JSON."""
+        return {"format": 1, **plain_values(super().to_dict())}
+
+    def __str__(self) -> str:
+        verdict = (
+            f"Certified: optimal within {self.tol:g}." if self.certified else f"Not certified: {self.reason}."
+        )
+        rows = []
+        if self.part:
+            rows.append(
+                ("problems", f"{self.failed} of {self.problems} fail; the worst, shown here, is {self.part}")
+            )
+        elif self.problems > 1 and self.classes:
+            pair = " and ".join(map(repr, self.classes))
+            rows.append(
+                ("class pairs", f"{self.failed} of {self.problems} fail; the worst, shown here, is {pair}")
+            )
+        if found := [f"{name} = {value:.6g}" for name, value in self.inferred.items()]:
+            rows.append(("inferred", ", ".join(found)))
+        rows += [("primal", f"{self.primal:.10g}"), ("dual", f"{self.dual:.10g}"), ("gap", f"{self.gap:.1e}")]
+        broken = [(CONDITIONS[name], size) for name, size in self.violations.items() if size > self.tol]
+        rows += [("broken", f"{condition}, by {size:.1e}") for condition, size in broken]
+        if not broken:
+            rows.append(("violation", f"{self.violation:.1e}"))
+        if self.optimum is not None:
+            rows.append(("optimum", f"{self.optimum:.10g}"))
+            rows.append(("distance", f"w is off by {self.w_distance:.2%}, and b by {self.b_distance:.3g}"))
+        if self.no_optimum:
+            rows.append(("optimum", self.no_optimum))
+        return plain_text([Paragraph([verdict]), Table(("", ""), "wt", rows)])
+
 
 AUDIT_TOL = 1e-2
 """LIBSVM stops early, and its usual gap reaches 1e-3."""
@@ -212,3 +273,88 @@ def _certified(program: Program, answer: Solution, tol: float) -> Certificate:
     scale = min(max(primal, abs(first.dual)), first.absolute_gap / first.gap if first.gap else math.inf)
     second = judge(primal, first.dual, scale, first.rounding, first.violations, tol, moved)
     return second if second.certified else first
+
+
+def claimed_estimator(model: Any, given: dict[str, Any]) -> Any:
+    """The model's own parameters, with those in ``given`` in their place."""
+    template = own_estimator(model)
+    if is_fitted(model) and not (isinstance(model, BaseSVM) or template.spec.is_linear):
+        # Its "scale" and "balanced" ignore row weights, and dualsvm's do not.
+        template.gamma = float(model._gamma)
+        if isinstance(model, svm.SVC):
+            template.class_weight = dict(zip(model.classes_.tolist(), model.class_weight_, strict=True))
+    if foreign := [name for name in given if name not in template.get_params()]:
+        raise InputError(f"{type(model).__name__} has no use for {flag_of(foreign[0])}. Leave it out.")
+    return template.set_params(**given)
+
+
+def is_fitted(model: Any) -> bool:
+    return hasattr(model, "intercept_")
+
+
+def infer_parameters(
+    model: Any, given: dict[str, Any], y: Any, support: Ints, count: int
+) -> dict[str, float]:
+    """What a LIBSVM file lacks and ``given`` does not say, where the coefficients settle it.
+
+    Args:
+        model: The estimator that was read from the file.
+        given: The parameters that the user gave.
+        y: The training targets.
+        support: The row of each support vector.
+        count: The number of training rows.
+    """
+    found: dict[str, float] = {}
+    sizes = np.abs(model.decision_.dual_coef)
+    for name in model.spec.parameters:
+        if name in given or name not in ("C", "nu", "epsilon"):
+            continue
+        C = (given | found).get("C", 1.0)
+        if name == "C":
+            value = None if "class_weight" in given else _shared_bound(sizes.max(axis=0, initial=0))
+        elif name == "epsilon":
+            free = (sizes[0] > 0) & (sizes[0] < C * (1 - 1e-6))
+            vectors, targets = model.support_vectors_[free], y[support[free]]
+            value = float(np.median(np.abs(model.predict(vectors) - targets))) if free.any() else None
+        elif model.spec.task == "classes":
+            value = _nu_of_classifier(model, y)
+        else:
+            value = sizes.sum() / (C * count)
+        if value is None or (name == "nu" and not 0 < value < 1 + 1e-6):
+            raise not_inferable(name)
+        found[name] = min(float(f"{value:.12g}"), 1.0 if name == "nu" else np.inf)
+    return found
+
+
+def bound_is_in_every_class(model: Any) -> bool:
+    """Whether each class reaches the greatest coefficient, which rules out class weights."""
+    sizes = np.abs(model.decision_.dual_coef).max(axis=0)
+    owners = np.repeat(np.arange(len(model.n_support_)), model.n_support_)
+    return len(set(owners[sizes == sizes.max()])) == len(model.n_support_)
+
+
+def not_inferable(name: str) -> InputError:
+    weights = ", and --class-weight if it had -w" if name == "C" else ""
+    return InputError(
+        f"A LIBSVM model file does not hold {name}, and this one's coefficients do not settle it. "
+        f"Give {flag_of(name)} as it was in training{weights}."
+    )
+
+
+def _shared_bound(sizes: Floats) -> float | None:
+    """The greatest size, if several share it exactly: coefficients off their bound have no cause to."""
+    return float(sizes.max()) if np.count_nonzero(sizes == sizes.max(initial=0)) > 1 and sizes.any() else None
+
+
+def _nu_of_classifier(model: Any, labels: Any) -> float | None:
+    """In units of their bound, the coefficients of a pair sum to ν × its rows."""
+    rows = np.array([np.count_nonzero(labels == label) for label in model.classes_])
+    totals = np.add.outer(rows, rows)[np.triu_indices(len(rows), 1)]
+    coefficients = by_pair(model.decision_.dual_coef, model.n_support_)
+    pairs = np.split(np.abs(coefficients.data), coefficients.indptr[1:-1])
+    values = [
+        sizes.sum() / bound / total
+        for sizes, total in zip(pairs, totals, strict=True)
+        if (bound := _shared_bound(sizes))
+    ]
+    return min(values, default=None)

@@ -1,1 +1,0 @@
-"""Certificates for models that were fitted elsewhere."""
