@@ -129,3 +129,17 @@ def _true_gap(program: str, case: Case, model: Any, X: Any, y: Any) -> float:
     if program == "oneDAL":
         return np.nan
     return dualsvm.audit(model, X, y).gap
+
+
+def row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def header(title: str, *columns: str) -> None:
+    print(f"\n### {title}\n")
+    row(*columns)
+    row(*["---"] * len(columns))
+
+
+def ratio(value: float, at_least: bool = False) -> str:
+    return ("≥ " if at_least else "") + (f"{value:.0f}×" if value >= 10 else f"{value:.2g}×")

@@ -14,23 +14,9 @@ import cases
 import numpy as np
 import sets
 from cases import Case, linear
-from measure import PREDICTED_ROWS, Measure, best_time, estimator, measure
+from measure import PREDICTED_ROWS, Measure, best_time, estimator, header, measure, ratio, row
 
 PEERS = ["LIBSVM", *["oneDAL"] * bool(importlib.util.find_spec("sklearnex"))]
-
-
-def row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def header(title: str, *columns: str) -> None:
-    print(f"\n### {title}\n")
-    row(*columns)
-    row(*["---"] * len(columns))
-
-
-def ratio(value: float, at_least: bool = False) -> str:
-    return ("≥ " if at_least else "") + (f"{value:.0f}×" if value >= 10 else f"{value:.2g}×")
 
 
 def figures(found: Measure) -> str:
