@@ -132,7 +132,7 @@ def timed(seed: int, is_ours: bool) -> Timing:
 
 
 def run(seeds: range, cap: float) -> dict[int, tuple[Timing, Timing]]:
-    """Our timing and scikit-learn's for each seed. They are taken in a worker process, so that either can be cut off."""
+    """Our timing and scikit-learn's for each seed, taken in a worker process so that either can be cut off."""
     pool, found = multiprocessing.Pool(1), {}
     for seed in seeds:
         pair = []

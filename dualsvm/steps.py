@@ -9,10 +9,10 @@ from dualsvm.formulation import Formulation, formulate
 from dualsvm.problem.certificate import Certificate, certify
 from dualsvm.problem.program import Program, Solution
 from dualsvm.problem.validation import validate
-from dualsvm.solve import dispatch
 from dualsvm.solve.choice import backend_order
-from dualsvm.solve.dispatch import solve, solve_raw
 from dualsvm.solve.result import Result
+from dualsvm.solve.route import refine_result, solve_raw
+from dualsvm.solve.route import solve_program as solve
 from dualsvm.solve.settings import Settings
 
 __all__ = [
@@ -41,4 +41,4 @@ __all__ = [
 
 def refine(program: Program, result: Result, settings: Settings | None = None) -> Result:
     """``result`` refined to the canonical optimum, or as it was with the reason in ``unrefined``."""
-    return dispatch.refine(program, result.judged_on(program), settings)
+    return refine_result(program, result.judged_on(program), settings)

@@ -5,11 +5,12 @@ Entry points take NumPy arrays and release the GIL. They start no threads: their
 vectorise them without reordering a sum.
 """
 
+from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY, fabs, sqrt
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t, uintptr_t
 from libc.stdlib cimport free, malloc
-from libc.string cimport memcpy, memset
-from scipy.linalg.cython_blas cimport dgemm
+from libc.string cimport memcpy, memmove, memset
+from scipy.linalg.cython_blas cimport dgemm, dtrsm
 from scipy.linalg.cython_lapack cimport dpotrf
 
 ctypedef Py_ssize_t intp
@@ -115,5 +116,5 @@ cdef inline void axpy(double factor, const double* x, double* y, intp count) noe
 include "../problem/kernels/products.pxi"
 include "../backends/row_cache.pxi"
 include "../backends/smo.pxi"
-include "../backends/polish.pxi"
+include "../backends/active_set.pxi"
 include "../backends/dcd.pxi"

@@ -73,6 +73,9 @@ class _GapLines:
             self._shown_at, self._shown_gap = now, gap
             _print_line(self._began, _gap_text(backend, gap))
 
+    def note(self, message: str) -> None:
+        _print_line(self._began, message)
+
 
 def _gap_text(backend: str, gap: float) -> str:
     return f"{backend}  gap {gap:.1e}"

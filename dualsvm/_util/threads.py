@@ -104,7 +104,7 @@ _loans: dict[tuple[Any, int | None], _Loan] = {}
 
 
 @contextmanager
-def borrowed_cores() -> Iterator[int]:
+def thread_limit() -> Iterator[int]:
     """Run BLAS on one thread, and give the number of threads that it had. This takes microseconds.
 
     That number already honours ``OMP_NUM_THREADS``, threadpoolctl and joblib's share for a worker. Of fits that
@@ -178,7 +178,7 @@ def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[R
     abandoned = threading.Event()
 
     def drain() -> None:
-        with borrowed_cores():
+        with thread_limit():
             while True:
                 stop_if_abandoned()
                 try:
@@ -194,7 +194,7 @@ def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[R
         finally:
             _own.abandoned = None
 
-    with borrowed_cores() as cores:
+    with thread_limit() as cores:
         helpers: list[Future[None]] = []
         try:
             with suppress(RuntimeError):  # The system has no thread to give, or Python is shutting down.

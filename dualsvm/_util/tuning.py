@@ -3,8 +3,6 @@
 A bound on rounding error does not belong here: it stays beside its derivation.
 """
 
-from typing import Any
-
 # Which backend, and how much of the program it gets
 
 WHOLE_VARIABLES = 1000
@@ -13,8 +11,8 @@ WHOLE_FACTOR_ENTRIES = 20_000_000
 """Past this, CVXPY's copies of a thin factor take gigabytes."""
 CHOSEN_WHOLE_VARIABLES = 250
 """Past this, a first-order solver that ``auto`` chose is quicker in working sets."""
-CVXPY_THIN_VARIABLES = 10_000
-CVXPY_THIN_ENTRIES = 1_000_000
+CVXPY_LINEAR_VARIABLES = 10_000
+CVXPY_LINEAR_ENTRIES = 1_000_000
 """Past either of these, the base install gives a linear program to ``ipm``."""
 SLOW_SECONDS = 0.1
 """Without the compiled solvers, the first fit that is expected to take longer than this says how to get them."""
@@ -33,14 +31,8 @@ BATCH_VARIABLES = 2_000_000
 ENTRIES_PER_VARIABLE = 24
 SMALL_BATCH = 50_000
 """Classes against the rest are stacked up to one variable for so many entries of X, or this many variables."""
-BATCH_MOST_EXPECTED = 0.12, 0.5
-"""Past these expected seconds, alone or among others, a program goes in working sets, on all cores."""
 OVERRUN = 2.0
 """A batch's backend is left after this many times what the next one is expected to take."""
-BATCH_MOST_SECONDS = 0.9
-"""Compiled code cannot see Ctrl-C, so it hands a program back after this much work."""
-NEGLIGIBLE_SECONDS = 0.002
-"""If one backend is expected to take less, asking the others could only lose time."""
 CHEAP_ENTRY = 3.0
 TINY_PROGRAM = 256
 SMALL_MATRIX = 1200
@@ -105,10 +97,10 @@ SMO_MARGIN = 0.15
 SMO_LEAST_FACE = 2048
 """Threads divide the memory for polishing, but each may polish this many free variables, which takes 35 MB."""
 
-SMO_PACE: Any = {"handover": 2e-3, "whole_cut": 0.1, "partial_cut": 0.2, "steps_each": 8.0}
-"""The violation, relative to the scores' scale, from which polishing finishes sooner than more steps; the share of
-its violation that a working set is solved to if it holds every variable in play, and if not; and the steps for each
-variable after which it is chosen anew, since by then it can shrink."""
+SMO_MOST_SECONDS = 0.12, 0.5
+"""Past these expected seconds, alone or in a batch, a program goes in working sets, which use all cores."""
+SMO_MOST_VARIABLES = 100_000
+"""A longer program is not even considered for one call, since judging its cost would copy the data."""
 SMO_ROW_SHARE = 0.6
 """The share of K that a typical solve computes, counting its certificate."""
 SMO_LINEAR_ROW_SHARE = 0.2
@@ -129,12 +121,13 @@ DCD_SHRINK_MARGIN = 0.15
 """A variable is set aside if its bound holds by this share of the last sweep's worst violation."""
 DCD_CHECK_CUT = 0.003
 """All variables are checked when the gap of those in play has fallen to this share of the last true gap."""
-DCD_PATIENCE = 2000
-"""The work, in sweeps over all rows, that may pass without halving the gap. Five times it ends a solve."""
+DCD_PATIENCE = 150, 30
+"""Newton's method takes over after this work, in sweeps over all rows, without a tenfold fall in the gap. The second
+figure is for a squared loss."""
 DCD_THREAD_ENTRIES = 30_000
 """On fewer entries than this the time goes to Python, which threads would only queue for."""
 DCD_MOST_REFINED = 300
-"""With more free variables than this, refining a wide program would take longer than solving it did."""
+"""With more free variables than this, refining a wide program would take more time and memory than solving it did."""
 IPM_CHUNK_ROWS = 16_384
 """Enough rows to be worth a thread's turn, and few enough that every core gets some."""
 IPM_CACHED_ENTRIES = 60_000

@@ -1,6 +1,7 @@
 """What every backend takes and gives."""
 
 import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -10,10 +11,10 @@ from importlib import metadata
 from typing import Any, NamedTuple
 
 from dualsvm._util import tuning
-from dualsvm._util.arrays import Floats, Ints, Mask
+from dualsvm._util.arrays import Floats
+from dualsvm._util.compiled import INSTALL, loops, why_not_compiled
 from dualsvm.errors import BackendError, InputError
 from dualsvm.problem.batch import Batch
-from dualsvm.problem.certificate import DEFAULT_TOL
 from dualsvm.problem.program import Program, Solution
 
 Options = Mapping[str, Any]
@@ -34,12 +35,18 @@ class Request:
     """One call's limits, in terms that each backend translates to its own.
 
     Attributes:
-        accuracy: The tolerance to stop at.
+        accuracy: The tolerance to stop at. For a built-in backend on a whole program, it is the relative gap.
         seconds: The time limit.
         max_iter: The user's iteration limit.
         options: Raw options in the backend's own names. They override the translated ones.
         start: Where to begin, for a decomposition backend. No other kind is given one.
         report: Takes the backend's own estimate of the gap, whenever it has one.
+        guess: An α to begin at, for a backend that takes batches. It need not be feasible.
+        work: The seconds after which such a backend should leave a program unfinished. It estimates them from its
+            operations and not from a clock, so that results repeat.
+        matrix_rows: The side of the largest square part of the kernel matrix that may be held.
+        shrinking: Whether variables that are firmly at a bound may be set aside.
+        seed: For any random choice.
     """
 
     accuracy: float
@@ -48,9 +55,18 @@ class Request:
     options: Options = field(default_factory=dict)
     start: Start | None = None
     report: Callable[[float], None] | None = None
+    guess: Floats | None = None
+    work: float = math.inf
+    matrix_rows: int = tuning.WHOLE_VARIABLES
+    shrinking: bool = True
+    seed: int = 0
+
+    def deadline(self) -> float:
+        """When a call that starts now must end, on the clock of ``time.monotonic``."""
+        return math.inf if self.seconds is None else time.monotonic() + self.seconds
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Answer:
     """A backend's numbers, and what it says of them.
 
@@ -61,6 +77,9 @@ class Answer:
         rough: Whether this is known to be short of the tolerance, and only offered for refinement.
         seconds: The time that the solver itself reports, if it does.
         final: Whether the solve must end with this answer, as it does at a limit of the user's.
+        exact: Whether the answer is optimal to rounding and has no ties, so that there is nothing to refine.
+        work: The seconds that it took as ``Request.work`` counts them, if known. Refinement is kept in proportion.
+        unrefined: Why the answer should stand unrefined if it is certified.
     """
 
     solution: Solution
@@ -71,6 +90,9 @@ class Answer:
     rough: bool = False
     seconds: float | None = None
     final: bool = False
+    exact: bool = False
+    work: float = math.inf
+    unrefined: str | None = None
 
 
 class Kind(Enum):
@@ -82,44 +104,8 @@ class Kind(Enum):
     """It gets a working set with ``Request.start``, and gives a feasible α that is no worse."""
     INTERIOR_POINT = auto()
     """It gets an unscaled program of any size, and gives α, the multipliers and w. Its accuracy is the gap."""
-
-
-class BatchRequest(NamedTuple):
-    """The limits of a call on a whole batch. The last four are those of ``Settings``.
-
-    Attributes:
-        start: An α to begin at, which need not be feasible.
-        seconds: The work that one program may take. It is estimated and not timed, so that results repeat.
-        deadline: When the whole call must end, on the clock of ``time.monotonic``.
-    """
-
-    start: Floats | None
-    seconds: float
-    deadline: float
-    max_iter: int | None
-    matrix_rows: int
-    shrinking: bool
-    seed: int
-    tol: float = DEFAULT_TOL
-
-
-class BatchAnswer(NamedTuple):
-    """α for every variable of a batch, and the rest for each program.
-
-    Attributes:
-        exact: Whether the answer is optimal to rounding and has no ties, so that it is the canonical one.
-        finished: Whether it is near enough to be refined.
-        w: For a linear kernel, the weights, if the backend knows them better than Zᵀα gives them.
-        too_large: Whether refining would cost far more than solving did, so that a certified answer should stand.
-    """
-
-    alpha: Floats
-    multipliers: Floats
-    steps: Ints
-    exact: Mask
-    finished: Mask
-    w: Floats | None = None
-    too_large: Mask | None = None
+    DESCENT = auto()
+    """The same, and it can begin at ``Request.guess``."""
 
 
 class Costs(NamedTuple):
@@ -148,8 +134,7 @@ class Backend(ABC):
     """Whether its iterations grow with the condition number, as those of ADMM and SMO do."""
     through_cvxpy = False
     takes_batches = False
-    sees_interrupts = False
-    """Whether ``solve_batch`` returns to Python often, so that it may be given programs that take long."""
+    """Whether it has ``batch_cost`` and ``solve_batch``, and runs them without the GIL."""
     takes_accuracy = True
     """Whether ``Request.accuracy`` reaches the solver. If not, reports say that it ran at its own default."""
     install = "it is built in"
@@ -185,12 +170,16 @@ class Backend(ABC):
             tuning.STIFF_SLOWDOWN if is_stiff else 1
         )
 
-    def batch_cost(self, batch: Batch) -> float:
-        """If it ``takes_batches``, the seconds that ``solve_batch`` is expected to take for each program."""
+    def batch_cost(self, batch: Batch, matrix_rows: int) -> float:
+        """The seconds that ``solve_batch`` is expected to take for each program. Infinity declines the batch."""
         return math.inf
 
-    def solve_batch(self, batch: Batch, request: BatchRequest) -> BatchAnswer:
-        """Solve every program of a batch, which is presolved but not scaled."""
+    def prepared(self, batch: Batch, matrix_rows: int) -> Batch:
+        """The same programs, with the kernel matrix in the form that suits ``solve_batch``."""
+        return batch
+
+    def solve_batch(self, batch: Batch, request: Request) -> list[Answer]:
+        """An answer to each program of a batch, which is presolved but not scaled."""
         raise NotImplementedError
 
     def working_set_sizes(self, program: Program) -> tuple[int, int]:
@@ -231,6 +220,21 @@ class Backend(ABC):
                 )
             if not isinstance(value, int) or value < 1:
                 raise InputError(f"The option {self.name}.{key} must be a positive integer, not {value!r}.")
+
+
+class CompiledBackend(Backend):
+    """A built-in solver that needs the compiled loops."""
+
+    install = INSTALL
+    first_order = True
+    takes_batches = True
+    total_iterations_option = "max_iter"
+
+    def version(self) -> str | None:
+        return super().version() if loops else None
+
+    def unusable(self) -> str | None:
+        return why_not_compiled
 
 
 @cache

@@ -4,7 +4,7 @@
 # Lagrangian: its multiplier moves by ρ times each step, which is all that couples its variables.
 
 cdef struct Rows:
-    # The fields of dcd.Rows. ``columns`` is NULL for dense rows.
+    # The fields of newton.Rows. ``columns`` is NULL for dense rows.
     const intp* starts
     const intp* ends
     const uint32_t* columns
@@ -51,7 +51,7 @@ def dcd_sweep(rows, variables, at, intp count, double margin, double relaxation)
     """Step on each variable in play, in random order, and set aside those whose bound holds by ``margin``.
 
     Args:
-        rows, variables, at: dcd.Rows, dcd.Variables and dcd.Iterate. The last is changed in place.
+        rows, variables, at: newton.Rows, dcd.Variables and dcd.Iterate. The last is changed in place.
         count: The variables in play are the first so many of ``at.order``.
         relaxation: Each step is this many times the one that minimises. With zero nothing moves, so that over all
             variables the gap is the true one.
@@ -101,3 +101,55 @@ def dcd_sweep(rows, variables, at, intp count, double margin, double relaxation)
                 shift[group[j]] += rho[group[j]] * change
                 work += length / 2
     return kept, gap, worst, breach, work
+
+
+def conjugate_gradients(
+    rows, const intp[::1] point, const intp[::1] equality, const double[::1] theta, intp equalities, double damping,
+    const double[::1] right, double[::1] x, double accuracy, intp limit,
+):
+    """Solve newton.py's system, (diag(I, damping) + MᵀθM) x = right, from x = 0. Returns the number of iterations.
+
+    M has a row for each entry of ``point``: that row of X, then a one for its equality. The preconditioner has only
+    1% of MᵀθM's diagonal, since the whole would split up the eigenvalue 1, which wide data has many times (Hsia, Chiang
+    and Lin, 2018). It stops when the preconditioned residual has fallen to the share ``accuracy``.
+    """
+    cdef Rows X = rows_of(rows)
+    cdef intp size = len(x), width = size - equalities, iteration = 0, j, k
+    cdef double norm = 0, first_norm, last_norm, length, along
+    cdef void* owned = NULL
+    try:
+        residual, direction = new_doubles(&owned, size), new_doubles(&owned, size)
+        product, inverse = new_doubles(&owned, size), new_doubles(&owned, size)
+        with nogil:
+            for k in range(size):
+                inverse[k] = 1 if k < width else damping
+            for j in range(len(point)):
+                for k in range(X.starts[point[j]], X.ends[point[j]]):
+                    inverse[X.columns[k] if X.columns else k - X.starts[point[j]]] += 0.01 * theta[j] * X.values[k] ** 2
+                if equality[j] >= 0:
+                    inverse[width + equality[j]] += 0.01 * theta[j]
+            for k in range(size):
+                inverse[k], residual[k] = 1 / inverse[k], right[k]
+                direction[k], norm = inverse[k] * right[k], norm + inverse[k] * right[k] * right[k]
+            first_norm = norm
+            while iteration < limit and norm > accuracy * accuracy * first_norm:
+                for k in range(size):
+                    product[k] = direction[k] * (1 if k < width else damping)
+                for j in range(len(point)):
+                    along = row_dot(&X, point[j], direction) + (direction[width + equality[j]] if equality[j] >= 0 else 0)
+                    row_axpy(&X, point[j], theta[j] * along, product)
+                    if equality[j] >= 0:
+                        product[width + equality[j]] += theta[j] * along
+                length = norm / dot(direction, product, size)
+                for k in range(size):
+                    x[k], residual[k] = x[k] + length * direction[k], residual[k] - length * product[k]
+                    product[k] = inverse[k] * residual[k]
+                last_norm, norm, iteration = norm, dot(residual, product, size), iteration + 1
+                for k in range(size):
+                    direction[k] = product[k] + norm / last_norm * direction[k]
+                if iteration % 8 == 0 and len(point) > 10000:
+                    with gil:
+                        PyErr_CheckSignals()
+    finally:
+        free_all(owned)
+    return iteration

@@ -1,43 +1,39 @@
-"""Dual coordinate descent as a backend, for a linear kernel of any width. It never forms an entry of K."""
+"""Dual coordinate descent as a backend, for a linear kernel of any width. It never forms an entry of K.
+
+A sweep is compiled (``dcd.pxi``), and this module decides when to stop. Sweeps grow with C‖x‖², so where they
+converge slowly, or where Newton's method is known to be quicker, ``newton.py`` takes over.
+"""
 
 import math
 import time
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from dualsvm._util import tuning
-from dualsvm._util.arrays import Floats
-from dualsvm._util.compiled import INSTALL, loops, why_not_compiled
-from dualsvm._util.threads import in_parallel
-from dualsvm.backends import descent
-from dualsvm.backends.base import Answer, Backend, BatchAnswer, BatchRequest, Kind, Request
-from dualsvm.backends.newton import newton, suits_newton
+from dualsvm._util.arrays import EPS, Floats, Ints
+from dualsvm._util.compiled import loops
+from dualsvm._util.threads import in_parallel, stop_if_abandoned
+from dualsvm.backends.base import Answer, CompiledBackend, Kind, Request
+from dualsvm.backends.newton import SECONDS_PER_ENTRY, Rows, newton, objective_scale, suits_newton
 from dualsvm.problem.batch import Batch
-from dualsvm.problem.program import Program
+from dualsvm.problem.program import Program, Solution
 
-_ROOM = 0.8
-"""The share of ``tol`` to aim at, since the certificate measures the gap in its own way."""
+_SWEEP_ENTRIES = 10_000
+"""The Python around a sweep takes as long as reading this many entries of X."""
 _FEW_WEIGHTS = 2**24
+"""A batch's answers carry w if all their weights together are this few, or no more than X has entries."""
+_TOO_LARGE = (
+    f"more than {tuning.DCD_MOST_REFINED} support vectors of wide data are off their bounds, and solving for them "
+    "exactly would need their whole kernel matrix"
+)
 
 
-class CoordinateDescent(Backend):
-    """Where a squared loss has few features, Newton steps on w take the place of the sweeps."""
-
+class CoordinateDescent(CompiledBackend):
     name = "dcd"
-    install = INSTALL
-    kind = Kind.INTERIOR_POINT
-    first_order = True
-    takes_batches = True
-    sees_interrupts = True
-    total_iterations_option = "max_iter"
-
-    def version(self) -> str | None:
-        return super().version() if loops else None
-
-    def unusable(self) -> str | None:
-        return why_not_compiled
+    kind = Kind.DESCENT
 
     def refusal(self, program: Program) -> str | None:
         return self.unusable() or (None if program.linear is not None else "it needs a linear kernel")
@@ -53,49 +49,163 @@ class CoordinateDescent(Backend):
         stiffness = program.typical_bound * length / program.typical_sizes[1] if length else 0.0
         return 0.02 + each_pass * (60 * (1 + stiffness) if program.thin else min(15 * (1 + stiffness), 100))
 
-    def batch_cost(self, batch: Batch) -> float:
-        return (
-            math.inf if batch.variables.hard.any() else self.cost(batch.scale_summary, int(batch.starts[1]))
-        )
+    def batch_cost(self, batch: Batch, matrix_rows: int) -> float:
+        if batch.variables.linear is None or batch.variables.hard.any():
+            return math.inf
+        return self.cost(batch.scale_summary, int(batch.starts[1]))
 
     def solve(self, program: Program, request: Request) -> Answer:
-        deadline = time.monotonic() + (math.inf if request.seconds is None else request.seconds)
-        if suits_newton(program, len(program)):
-            return newton(program, None, request.max_iter, deadline)
-        limits = descent.Limits(request.accuracy, request.max_iter, deadline, report=request.report)
-        answer: Answer = descent.Descent(program, descent.rows_of(program), None, 0).run(limits)
-        return answer
+        return self.solve_batch(Batch.of(program), request)[0]
 
-    def solve_batch(self, batch: Batch, request: BatchRequest) -> BatchAnswer:
-        variables, linear = batch.variables, batch.variables.linear
+    def solve_batch(self, batch: Batch, request: Request) -> list[Answer]:
+        variables, linear, deadline = batch.variables, batch.variables.linear, request.deadline()
         assert linear is not None
-        if not (by_newton := suits_newton(variables, len(variables) // len(batch))):
-            rows = descent.rows_of(variables)
-            limits = descent.Limits(
-                _ROOM * request.tol, request.max_iter, request.deadline, request.seconds, request.shrinking
-            )
+        by_newton, rows = suits_newton(variables, len(variables) // len(batch)), Rows.of(linear.X)
         keeps_w = len(batch) * linear.width <= max(_FEW_WEIGHTS, linear.X.size) or not batch.d.size
-        alpha, multipliers = np.empty(len(variables)), np.empty(batch.d.shape)
-        w: Floats | None = np.empty((len(batch), linear.width)) if keeps_w else None
-
-        def solve_one(position: int) -> tuple[int, bool]:
-            span = batch.span(position)
-            program = variables if len(batch) == 1 else variables.subset(np.arange(span.start, span.stop))
-            start = None if request.start is None else request.start[span]
-            if by_newton:
-                answer = newton(program, start, request.max_iter, request.deadline)
-            else:
-                answer = descent.Descent(
-                    replace(program, d=batch.d[position]), rows, start, request.seed
-                ).run(limits)
-            alpha[span], multipliers[position] = answer.solution.alpha, answer.solution.multipliers
-            if w is not None:
-                w[position] = answer.solution.w
-            return answer.iterations, answer.claims_optimal
-
-        work = solve_one, range(len(batch))
-        is_small = linear.X.size < tuning.DCD_THREAD_ENTRIES
-        steps, finished = map(np.array, zip(*(map(*work) if is_small else in_parallel(*work)), strict=True))
         is_wide = not variables.thin and (sparse.issparse(linear.X) or variables.ridge > 0)
-        too_large = is_wide & (batch.sum((alpha > 0) & (alpha < variables.u)) > tuning.DCD_MOST_REFINED)
-        return BatchAnswer(alpha, multipliers, steps, finished & by_newton, finished, w, too_large)
+
+        def solve_one(position: int) -> Answer:
+            span, program = batch.span(position), variables
+            if len(batch) > 1:
+                program = replace(variables.subset(np.arange(span.start, span.stop)), d=batch.d[position])
+            guess = None if request.guess is None else np.clip(request.guess[span], 0.0, program.u)
+            if by_newton:
+                start = None if guess is None else Solution(guess, np.zeros(0), program.weights(guess))
+                answer = newton(program, rows, request, deadline, start and Answer(start, False, work=0.0))
+            else:
+                answer = _Descent(program, rows, guess, request.seed).run(request, deadline)
+                if not (answer.claims_optimal or answer.at_limit or answer.work >= request.work):
+                    answer = newton(program, rows, request, deadline, answer)
+            alpha = answer.solution.alpha
+            if is_wide and np.count_nonzero((alpha > 0) & (alpha < program.u)) > tuning.DCD_MOST_REFINED:
+                answer.unrefined = _TOO_LARGE
+            return answer if keeps_w else replace(answer, solution=replace(answer.solution, w=None))
+
+        if linear.X.size < tuning.DCD_THREAD_ENTRIES:
+            return list(map(solve_one, range(len(batch))))
+        return in_parallel(solve_one, range(len(batch)))
+
+
+class Variables(NamedTuple):
+    """A program's data. ``group`` is the position in ``Iterate.shift``, and ``curvature`` is Q's diagonal plus ρ."""
+
+    point: Ints
+    group: Ints
+    sign: Floats
+    p: Floats
+    u: Floats
+    delta: Floats
+    curvature: Floats
+    rho: Floats
+
+
+class Iterate(NamedTuple):
+    """What a sweep changes.
+
+    Attributes:
+        shift: What each group adds to its scores: the equality's multiplier, plus ρ × ``excess``.
+        excess: Aα − d.
+        order: Its first entries are the variables that shrinking has kept.
+        random: The state of the generator that shuffles them.
+    """
+
+    alpha: Floats
+    w: Floats
+    shift: Floats
+    excess: Floats
+    order: Ints
+    random: Ints
+
+
+class _Descent:
+    """A program and the current iterate.
+
+    The intercept's constant feature would add its square to every curvature, and so shorten every step. It is
+    treated as an equality instead, whose excess should equal b / intercept_scaling² where a true one's should be zero.
+    """
+
+    def __init__(self, program: Program, rows: Rows, guess: Floats | None, seed: int) -> None:
+        assert program.linear is not None
+        self._program, self._rows, constant = program, rows, program.intercept_scaling
+        if constant:  # It is the last entry of each row of data, which the sweeps then skip.
+            is_row_of_data = np.arange(len(rows.ends)) < len(rows.ends) - program.linear.directions
+            self._rows = rows._replace(ends=rows.ends - is_row_of_data)
+        is_data = np.arange(len(program)) < len(program) - program.sides
+        # The last group is that of the variables in no equality, and has ρ = 0.
+        group = is_data - 1 if constant else program.equality.astype(np.intp)
+        lengths = np.maximum(program.points.diagonal[program.point] - is_data * constant**2, 0.0)
+        self._length, (size, self._score) = float(lengths.mean()), program.typical_sizes
+        self._give = constant**-2 if constant else 0.0
+        # At a tiny C, the second term lets the multiplier cross the scores' range in a few sweeps.
+        rho = max(tuning.DCD_PENALTY * self._length, self._score / (size * len(program)))
+        self._rho = np.append(np.full(1 if constant else len(program.d), 1 / (1 / rho + self._give)), 0.0)
+        curvature = np.maximum(lengths + program.delta + self._rho[group], EPS**2 * self._length)
+        sign, p, u, delta = (
+            np.array(each, np.float64) for each in (program.sign, program.p, program.u, program.delta)
+        )
+        self._variables = Variables(
+            np.array(program.point, np.intp), group % len(self._rho), sign, p, u, delta, curvature, self._rho
+        )
+        alpha = np.zeros(len(program)) if guess is None else guess
+        w = np.zeros(program.linear.width) if guess is None else np.asarray(program.weights(alpha))
+        excess = np.append(
+            program.sign @ (alpha * is_data) if constant else program.totals(alpha) - program.d, 0
+        )
+        state = np.array([seed + 1], np.uint64)
+        self._at = Iterate(alpha, w, self._rho * excess, excess, np.arange(len(program)), state)
+
+    def run(self, request: Request, deadline: float) -> Answer:
+        """Sweep until the gap is within the accuracy, a limit is reached, or the gap falls too slowly."""
+        at, size, sweeps, work = self._at, len(self._program), 0, 0.0
+        count, margin, wanted = size, math.inf, math.inf
+        checked_work, checked_shift, mark_work, mark_gap = 0.0, at.shift.copy(), 0.0, math.inf
+        full = size * (self._rows.values.size / len(self._rows.ends) + 12) + _SWEEP_ENTRIES
+        patience = full * tuning.DCD_PATIENCE[bool(self._program.ridge)]
+        while True:
+            stop_if_abandoned()
+            count, slack, worst, breach, read = loops.dcd_sweep(
+                self._rows, self._variables, at, count, margin, tuning.DCD_RELAXATION
+            )
+            sweeps, work = sweeps + 1, work + read + _SWEEP_ENTRIES
+            at.shift[:-1] += self._rho[:-1] * self._residual()
+            margin = tuning.DCD_SHRINK_MARGIN * worst if request.shrinking else math.inf
+            if sweeps <= 2 or count == size:
+                scale = objective_scale(self._program, self._solution())
+            running = self._gap(slack, breach, scale)
+            at_limit = sweeps == request.max_iter or time.monotonic() >= deadline
+            is_due = running <= max(wanted, request.accuracy) or work > checked_work + patience / 2
+            # A multiplier that outruns the kept variables' violations is being pushed by the shrunk variables.
+            is_due |= work > checked_work + 2 * full and np.abs(at.shift - checked_shift).max() > 4 * worst
+            if not (is_due or at_limit) or (sweeps == 1 and not at_limit):
+                wanted = min(wanted, running * tuning.DCD_CHECK_CUT) if sweeps == 1 else wanted
+                continue
+            at.order[:], scale = np.arange(size), objective_scale(self._program, self._solution())
+            count, slack, _, breach, read = loops.dcd_sweep(
+                self._rows, self._variables, at, size, margin, 0.0
+            )
+            gap, work = self._gap(slack, breach, scale), work + read
+            checked_work, checked_shift, wanted = work, at.shift.copy(), gap * tuning.DCD_CHECK_CUT
+            if request.report:
+                request.report(min(gap, 1.0))
+            if gap < mark_gap / 10:
+                mark_work, mark_gap = work, gap
+            is_slow = work > mark_work + patience or not math.isfinite(slack)
+            is_done, seconds = gap <= request.accuracy, work * SECONDS_PER_ENTRY
+            if is_done or at_limit or is_slow or seconds > request.work:
+                return Answer(self._solution(), is_done, sweeps, at_limit and not is_done, work=seconds)
+
+    def _residual(self) -> Floats:
+        """How far each equality is from holding."""
+        return (self._at.excess - self._give * self._at.shift)[:-1]
+
+    def _gap(self, slack: float, breach: float, scale: float) -> float:
+        """The relative gap, or a violation if that is larger. Repairing an equality moves w by about a mean row."""
+        residual, total = float(np.abs(self._residual()).sum()), float(self._at.alpha.sum())
+        gap = slack + residual**2 * (self._program.intercept_scaling**2 or self._length) / 2
+        return max(gap / scale, residual / (total or 1.0), 4 * breach / self._score)
+
+    def _solution(self) -> Solution:
+        at, constant = self._at, self._program.intercept_scaling
+        if constant:
+            at.w[-1] = at.shift[0] / constant
+        return Solution(at.alpha, at.shift[: len(self._program.d)], at.w)

@@ -75,7 +75,7 @@ def follow_path(
     chunks: Chunks, width: int, d: Floats, alpha_size: float, score_size: float, request: Request
 ) -> Outcome:
     """Follow the central path until the relative gap is within the accuracy, or stops falling."""
-    deadline = time.monotonic() + (np.inf if request.seconds is None else request.seconds)
+    deadline = request.deadline()
     y = best_y = np.zeros(width + len(d))
     sums = chunks.run(stages.begin, y, alpha_size, score_size)
     best, best_step, best_gap, negligible = np.inf, 0, np.inf, 0.0

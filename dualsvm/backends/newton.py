@@ -1,92 +1,221 @@
-"""The generalised Newton method (Keerthi and DeCoste, 2005), for a squared loss with few features.
+"""Newton's method on the primal, for a linear kernel. Its steps hardly grow with C or with the columns' scales.
 
-The primal ½‖w‖² + Σ max(0, −r)² / 2δ is quadratic for as long as the same rows fall short. A step solves that
-quadratic, so the method ends at the exact optimum, however the columns are scaled.
+Write y = (w, λ), and r = My + p for the reduced gradient, as in ``ipm_chunks``. With a squared loss, the primal is
+convex and piecewise quadratic in y, with the gradient (w − Zᵀα, d − Aα) at α = max(0, −r) / δ. A step solves the
+quadratic of the rows that now fall short, so the method ends at the exact optimum (Keerthi and DeCoste, 2005).
+
+The hinge and ε losses have kinks. Adding μ/2 ‖α − centre‖² to the dual rounds them off, and gives
+
+    α = clip((μ × centre − r) / (δ + μ), 0, u)
+
+Once that problem is nearly solved, the centre moves to α and μ shrinks. This is the proximal point method on the
+dual, also known as the semismooth Newton augmented Lagrangian method.
 """
 
 import time
+from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
-from dualsvm._util.arrays import Floats
-from dualsvm.backends.base import Answer
+from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
+from dualsvm._util.compiled import loops
+from dualsvm._util.threads import stop_if_abandoned
+from dualsvm.backends.base import Answer, Request
 from dualsvm.backends.ipm import newton_solver
 from dualsvm.backends.ipm_chunks import weighted_products
 from dualsvm.matrices import take_rows
-from dualsvm.problem.program import Program, Solution
+from dualsvm.problem.program import OUTLIER, Program, Solution
 
-_MOST_STEPS = 100
+SECONDS_PER_ENTRY = 1.5e-9
+"""What reading an entry of X is taken to cost, when work is counted."""
+
+_MOST_STEPS = 600
+_MOST_CG_ITERATIONS = 400
 _SETTLED = 1e-9
-"""After a step that moves no score by more than this share of the worst shortfall, the next is rounding."""
+"""After a step that moves no score by more than this share of the worst shortfall, the next would be rounding."""
+_SHRINK = 0.3
+"""The factor on μ at each move of the centre. A smaller one saves moves, and makes each problem harder."""
+
+
+class Rows(NamedTuple):
+    """X in CSR form for the compiled loops, without a copy of its values. Dense rows have no ``columns``."""
+
+    starts: Ints
+    ends: Ints
+    columns: Ints
+    values: Floats
+
+    @classmethod
+    def of(cls, X: Matrix) -> Self:
+        if sparse.issparse(X):
+            starts, values = X.indptr.astype(np.intp), X.data
+            columns = X.indices.view(np.uint32) if X.indices.itemsize == 4 else X.indices.astype(np.uint32)
+        else:
+            starts, values = np.arange(len(X) + 1, dtype=np.intp) * X.shape[1], X.ravel()
+            columns = np.zeros(0, np.uint32)
+        return cls(starts, starts[1:], np.ascontiguousarray(columns), np.ascontiguousarray(values))
 
 
 def suits_newton(program: Program, size: int) -> bool:
-    """Whether a program like this one, with ``size`` variables, is unconstrained in w and has few features."""
+    """Whether a program like this one, with ``size`` variables, has a squared loss, no constraints and few features."""
     if program.linear is None or not program.ridge or program.sides or len(program.d):
         return False
     return program.thin and program.linear.width <= max(size, 100)
 
 
+def objective_scale(program: Program, solution: Solution) -> float:
+    """|D|, without what outlying targets add to it, as in the certificate. Never zero."""
+    (centre, spread), p, alpha, w = program.targets, program.p, solution.alpha, np.asarray(solution.w)
+    if spread and len(program) > len(program.points):
+        p = program.sign * np.clip(program.sign * p, centre - OUTLIER * spread, centre + OUTLIER * spread)
+    return float(abs(w @ w / 2 + alpha @ (p + program.delta * alpha / 2))) or EPS**2
+
+
 @np.errstate(all="ignore")  # An overflow shows as an answer that is not certified.
-def newton(program: Program, start: Floats | None, max_iter: int | None, deadline: float) -> Answer:
-    """The optimum, from the w that ``start`` implies or from zero. If it claims success, it is exact."""
+def newton(program: Program, rows: Rows, request: Request, deadline: float, start: Answer | None) -> Answer:
+    """The optimum, from ``start`` or from zero. With few features and a squared loss it is exact."""
     assert program.linear is not None
-    X, sign, theta, hessian = program.linear.X, program.sign, 1 / program.delta, _Hessian(program)
-    w = np.zeros(X.shape[1]) if start is None else np.asarray(program.weights(start))
-    r = program.p.copy() if start is None else sign * program.scores(start, w) + program.p
-    alpha, last_move = theta * np.maximum(-r, 0.0), np.inf
-    for steps in range(1, _MOST_STEPS + 1):
-        is_same_face = hessian.update(theta * (r < 0))
-        step = hessian.solve(X.T @ program.coefficients(alpha) - w)
-        change = sign * (X @ step)[program.point]
-        move, shortfall = float(np.abs(change).max()), -float(r.min())
-        # On an unchanged face, a step only mends the last one's rounding, until that no longer helps.
-        settled = move <= _SETTLED * shortfall or not move or (is_same_face and last_move / 2 < move < 1e-6)
-        length = 1.0 if settled else _line_search(float(w @ step), float(step @ step), r, change, theta)
-        w, r, last_move = w + length * step, r + length * change, move if is_same_face else np.inf
-        alpha = theta * np.maximum(-r, 0.0)
-        at_limit = steps == max_iter or time.monotonic() >= deadline
-        if settled or at_limit or not np.isfinite(move):
+    X, sign, u, width = program.linear.X, program.sign, program.u, program.linear.width
+    is_exact, (alpha_size, score_size) = suits_newton(program, len(program)), program.typical_sizes
+    mu = 0.0 if program.delta.all() else 0.3 * score_size / alpha_size
+    y, centre, steps, work = np.zeros(width + len(program.d)), np.zeros(len(program)), 0, 0.0
+    if start is not None:
+        y, centre = np.r_[start.solution.w, start.solution.multipliers], start.solution.alpha
+        steps, work = start.iterations, start.work
+    r, system, last_move = (
+        program.reduced_gradient((X @ y[:width])[program.point], y[width:]),
+        _System(program, rows),
+        np.inf,
+    )
+    is_done = at_limit = False
+    for _ in range(_MOST_STEPS):
+        stop_if_abandoned()
+        theta = 1 / (program.delta + mu)
+        unclipped = theta * (mu * centre - r)
+        alpha = np.clip(unclipped, 0.0, u)
+        descent = np.r_[X.T @ program.coefficients(alpha) - y[:width], program.totals(alpha) - program.d]
+        solution = Solution(alpha, y[width:], y[:width])
+        if not is_exact:
+            outer, inner = _errors(program, solution, r, descent, request.accuracy)
+            is_done = max(outer, inner) <= request.accuracy
+            if request.report:
+                request.report(min(max(outer, inner), 1.0))
+        at_limit = not is_done and (steps == request.max_iter or time.monotonic() >= deadline)
+        if is_done or at_limit or work + system.seconds > request.work or not np.isfinite(descent).all():
             break
-    return Answer(Solution(alpha, np.zeros(0), w), settled, steps, at_limit and not settled)
+        if mu and inner < outer:
+            centre, mu = alpha, mu * _SHRINK
+            continue
+        is_same_face = system.update(theta * ((unclipped > 0) & (unclipped < u)), float(theta.max()))
+        step, steps = system.solve(descent, 1e-4 if is_same_face else 0.05), steps + 1
+        change = sign * ((X @ step[:width])[program.point] + program.spread_out(step[width:]))
+        if is_exact:
+            # On an unchanged face, a step only corrects the last one's rounding, until that no longer helps.
+            move = float(np.abs(change).max())
+            is_done = move <= _SETTLED * max(-r.min(), 0.0) or (is_same_face and last_move / 2 < move < 1e-6)
+            last_move = move if is_same_face else np.inf
+        slope = float(y[:width] @ step[:width] + step[width:] @ program.d)
+        length = (
+            1.0
+            if is_done
+            else _line_search(slope, float(step[:width] @ step[:width]), unclipped, change, theta, u)
+        )
+        y, r = y + length * step, r + length * change
+    return Answer(solution, is_done, steps, at_limit, exact=is_done and is_exact, work=work + system.seconds)
 
 
-class _Hessian:
-    """I + Σ x xᵀ / δ over the rows that fall short. After the first steps, few rows come or go."""
+def _errors(
+    program: Program, solution: Solution, r: Floats, descent: Floats, accuracy: float
+) -> tuple[float, float]:
+    """The certificate's relative errors: those that moving the centre lowers, and those that Newton steps lower."""
+    alpha, shortfall, width = solution.alpha, np.maximum(-r, 0.0), len(descent) - len(program.d)
+    scale, total = objective_scale(program, solution), alpha.sum() or 1.0
+    slack = alpha @ np.maximum(r, 0.0) + np.where(np.isinf(program.u), 0.0, program.u - alpha) @ shortfall
+    if program.ridge and program.sides:
+        slack += ((program.delta * alpha - shortfall) ** 2 / (2 * program.delta)).sum(where=~program.hard)
+    breach = 4 * shortfall.max(initial=0, where=program.hard) / program.typical_sizes[1]
+    mismatch, residual = descent[:width], np.abs(descent[width:]).sum()
+    apart = mismatch @ mismatch + residual**2 * program.points.diagonal.mean()
+    scales = np.where(program.column_scales > 0, program.column_scales, np.inf)
+    violation = 2 * max((np.abs(mismatch) / scales).max(), 4 * residual) / total
+    outer = max(1.5 * slack / scale, breach)
+    # The violations vanish in a few steps, so until the end they should not hold up the centre.
+    return outer, max(1.5 * apart / scale, violation if outer <= accuracy else 0.0)
 
-    def __init__(self, program: Program) -> None:
+
+class _System:
+    """The Newton system, diag(I, 0) + MᵀθM. It is factorised if that is cheap, and else solved by conjugate gradients.
+
+    Attributes:
+        seconds: The work so far, as estimated.
+    """
+
+    def __init__(self, program: Program, rows: Rows) -> None:
         assert program.linear is not None
-        self._X, self._point, width = program.linear.X, program.point, program.linear.width
-        self._weights, self._products = np.full(self._X.shape[0], np.nan), np.zeros((width, width))
+        self._program, self._rows, self._X, self.seconds = program, rows, program.linear.X, 0.0
+        width, filled = program.linear.width, program.linear.filled
+        self._pass_seconds = SECONDS_PER_ENTRY * len(program) * (filled + 12)
+        self._factor_seconds = 1e-11 * width**3 + 5e-9 * width**2 + 1e-11 * len(program) * filled**2
+        self._may_factorise = program.thin and not len(program.d)
+        self._factorises = self._may_factorise and self._factor_seconds < 3 * self._pass_seconds + 1e-4
+        self._theta, self._weights, self._products = np.zeros(0), np.zeros(self._X.shape[0]), np.zeros(0)
 
-    def update(self, theta: Floats) -> bool:
+    def update(self, theta: Floats, largest: float) -> bool:
         """Take each variable's curvature, and say whether all are as they were."""
-        weights = np.asarray(np.bincount(self._point, theta, len(self._weights)), dtype=np.float64)
-        change, self._weights = weights - self._weights, weights
-        if not (changed := np.count_nonzero(change)):
-            return True
-        if changed >= np.count_nonzero(weights) or len(weights) * len(self._products) ** 2 < 1e6:
-            self._products = self._over(weights)
-        else:
-            self._products += self._over(change) - self._over(-change)
-        self.solve = newton_solver(self._products, np.zeros((0, len(self._products))))
-        return False
+        self._is_same, self._theta, self._damping = np.array_equal(theta, self._theta), theta, 1e-3 * largest
+        self.seconds += 3 * self._pass_seconds + 2e-4
+        return self._is_same
+
+    def solve(self, right: Floats, accuracy: float) -> Floats:
+        program = self._program
+        if not self._factorises:
+            step, active = np.zeros(len(right)), np.flatnonzero(self._theta)
+            point, equality = (each[active].astype(np.intp) for each in (program.point, program.equality))
+            iterations = loops.conjugate_gradients(
+                self._rows, point, equality, self._theta[active], len(program.d), self._damping,
+                right, step, accuracy, _MOST_CG_ITERATIONS,
+            )  # fmt: skip
+            spent = iterations * (self._pass_seconds * len(active) / len(program) + 3e-9 * len(right))
+            self.seconds, self._factorises = (
+                self.seconds + spent,
+                self._may_factorise and spent > self._factor_seconds,
+            )
+            return step
+        if not (self._is_same and len(self._products)):
+            weights = np.asarray(
+                np.bincount(program.point, self._theta, len(self._weights)), dtype=np.float64
+            )
+            change, self._weights = weights - self._weights, weights
+            if np.count_nonzero(change) >= np.count_nonzero(weights) or len(weights) * len(right) ** 2 < 1e6:
+                self._products = self._over(weights)
+            else:  # After the first steps, few rows come or go.
+                self._products += self._over(change) - self._over(-change)
+            self._solve = newton_solver(self._products, np.zeros((0, len(right))))
+            self.seconds += self._factor_seconds
+        return self._solve(right)
 
     def _over(self, weights: Floats) -> Floats:
         rows = np.flatnonzero(weights > 0)
         return weighted_products(take_rows(self._X, rows), weights[rows])
 
 
-def _line_search(slope: float, curvature: float, r: Floats, change: Floats, theta: Floats) -> float:
-    """Near the least of the objective along a step. Its slope is piecewise linear, and rises."""
-    pull = theta * change
-    first, length, low, high = abs(slope + pull @ np.minimum(r, 0.0)), 1.0, 0.0, np.inf
+def _line_search(
+    slope: float, curvature: float, unclipped: Floats, change: Floats, theta: Floats, u: Floats
+) -> float:
+    """Near the least of the objective along a step. Its derivative is piecewise linear, and rises.
+
+    ``slope`` and ``curvature`` are those of ½‖w‖² + λᵀd, and ``change`` is that of r.
+    """
+    fall = theta * change
+    first, length, low, high = abs(slope - change @ np.clip(unclipped, 0.0, u)), 1.0, 0.0, np.inf
     for _ in range(30):
-        moved = r + length * change
-        rise = slope + length * curvature + pull @ np.minimum(moved, 0.0)
+        moved = unclipped - length * fall
+        alpha = np.clip(moved, 0.0, u)
+        rise = slope + length * curvature - change @ alpha
         if not abs(rise) > 0.05 * first:
             break
         low, high = (low, length) if rise > 0 else (length, high)
-        length -= float(rise / (curvature + pull @ (change * (moved < 0))))
+        length -= float(rise / (curvature + fall @ (change * (alpha == moved))))
         length = length if low < length < high else (low + min(high, 3 * low + 2)) / 2
     return float(length)

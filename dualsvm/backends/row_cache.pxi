@@ -18,6 +18,7 @@ cdef struct RowCache:
     int* holder  # For each slot, its point, or −1.
     int* used  # For each slot, whether it was used since the hand passed.
     double work  # Nanoseconds spent on this program. They are estimated and not timed, so that results repeat.
+    double polled  # The work at which Python was last asked whether to stop.
 
 
 cdef int allocate_cache(RowCache* cache, intp most_points, void** owned) except -1 nogil:
@@ -37,7 +38,7 @@ cdef void reset_cache(RowCache* cache, double* room, intp entries) noexcept nogi
     cdef intp i, width = kernel.width, padded = (cache.count + LANES - 1) // LANES * LANES
     cdef bint is_whole = kernel.method == STORED and cache.count == kernel.count
     cache.rows, cache.stride = (<double*>kernel.dense if is_whole else room), (cache.count if is_whole else padded)
-    cache.capacity, cache.hand, cache.work = min(cache.count, entries // padded), 0, 0
+    cache.capacity, cache.hand, cache.work, cache.polled = min(cache.count, entries // padded), 0, 0, 0
     memset(cache.features, 0, sizeof(double) * (width + 1) * (padded if kernel.method == TILES else 1))
     for i in range(cache.count):
         cache.offsets[i] = kernel.offsets[cache.points[i]]

@@ -8,7 +8,7 @@
 # Within an equality, β is optimal when no variable that can fall has a greater g than one that can rise. The largest
 # such difference is the violation. Each round chooses a working set, takes steps on it, and updates every score.
 # Variables that are firmly at a bound stay out of the working set, which is shrinking. Once the violation is small,
-# ``polish`` solves for the exact optimum.
+# or falls too slowly, the pivots of active_set.pxi take over.
 
 cdef enum:
     EXACT, NEAR, UNFINISHED  # β is the one optimum; it is optimal, but may have ties; it needs more steps.
@@ -16,18 +16,24 @@ cdef enum:
     TINY = 32  # A program of so few variables goes straight to its goal, since a round costs more than its steps.
     SEARCH_LANES = 16
     POSITION = 4095  # The low bits of a float that hold a position in the working set.
+    STEPS_EACH = 8  # After this many steps for each of its variables, a working set is chosen anew, and can shrink.
+    SLOW_STEPS = 5  # A program that has taken this many steps for each variable is ill-conditioned.
 
 cdef double BARRED = 1e300
+cdef double HANDOVER = 2e-3  # From this violation, relative to the scores' scale, pivots finish sooner than steps.
 
 cdef struct Plan:
     # The fields of smo.Plan, which explains them.
-    double accuracy, scale, roundoff, margin, work, handover, whole_cut, partial_cut, steps_each
+    double accuracy, tol, scale, roundoff, margin, work
     intp working_set, most_free, seed
     int64_t most_steps
 
 cdef struct State:
     # One program. The arrays have an entry for each variable, except the last three.
     intp count, equalities
+    bint totals_known  # False for a working set of a larger program, whose scores count only the change in β.
+    double largest_mass  # The largest Survey.mass since the scores were last computed from scratch.
+    int* is_basic  # For the active-set method.
     int* point  # The position in the row cache.
     int* group
     double* low
@@ -48,7 +54,7 @@ cdef struct Survey:
 
 cdef struct WorkingSet:
     # Copies of the chosen variables' data, padded with barred variables to ``stride`` entries.
-    intp size, stride, groups
+    intp size, most, stride, groups
     bint has_loose  # Whether the last group is that of the variables in no equality, which move alone.
     double flat  # A floor for the curvature.
     int* chosen
@@ -90,7 +96,8 @@ cdef Survey survey(State* s) noexcept nogil:
         s.multipliers[group] = -(rising * can_rise + falling * can_fall) / max(can_rise + can_fall, 1)
         found.violation = max(found.violation, falling - rising)
     found.violation = max(found.violation, -2 * min(s.extremes[2 * s.equalities], s.extremes[2 * s.equalities + 1]))
-    s.multipliers[s.equalities], found.spread = 0, greatest - least
+    s.multipliers[s.equalities], s.largest_mass = 0, max(s.largest_mass, found.mass)
+    found.spread = greatest - least
     return found
 
 
@@ -115,14 +122,14 @@ cdef void make_feasible(State* s, const double* totals, intp seed) noexcept nogi
                 excess, size, s.beta[k] = excess + (moved - s.beta[k]), size + fabs(moved), moved
 
 
-cdef int choose(const State* s, WorkingSet* w, double violation, const Plan* plan) except -1 nogil:
-    """Choose the variables that would move if their multiplier were off by ``plan.margin`` × the violation.
+cdef int choose(const State* s, WorkingSet* w, double violation, double margin, const int* skip) except -1 nogil:
+    """Choose the variables that would move if their multiplier were off by ``margin`` × the violation.
 
     If there are too many, each side (rising or falling) of each group gets an equal share, worst bucket first.
-    Returns whether there was room for them all.
+    Returns whether there was room for them all. ``skip`` is NULL, or marks variables to leave out.
     """
     cdef intp sides = 2 * s.equalities + 2, unwanted = sides * BUCKETS, busy_sides = 0, in_play, k, side
-    cdef double steepness = (BUCKETS - 1) / ((0.5 + plan.margin) * violation), slope, rank, room, taken
+    cdef double steepness = (BUCKETS - 1) / ((0.5 + margin) * max(violation, 1e-300)), slope, rank, room, taken
     cdef bint falls
     cdef void* owned = NULL
     try:
@@ -132,26 +139,26 @@ cdef int choose(const State* s, WorkingSet* w, double violation, const Plan* pla
         for k in range(s.count):
             slope = gradient(s, k)
             falls = (s.beta[k] >= s.high[k]) | ((slope > 0) & (s.beta[k] > s.low[k]))
-            rank = (violation / 2 - (2 * falls - 1) * slope) * steepness + 0.99
+            rank = BUCKETS if skip and skip[k] else (violation / 2 - (2 * falls - 1) * slope) * steepness + 0.99
             bucket[k] = (2 * s.group[k] + falls) * BUCKETS + <int>max(rank, 0.0) if rank < BUCKETS else unwanted
             share[bucket[k]] += 1
         in_play, share[unwanted] = s.count - <intp>share[unwanted], 0
         for side in range(sides):
             busy_sides += share[side * BUCKETS] + share[side * BUCKETS + 1] > 0
         for side in range(sides):  # Each bucket's count becomes the share of it that is taken.
-            room = in_play if in_play <= plan.working_set else <double>plan.working_set / max(busy_sides, 2)
+            room = in_play if in_play <= w.most else <double>w.most / max(busy_sides, 2)
             for k in range(side * BUCKETS, (side + 1) * BUCKETS):
                 taken = min(share[k], room)
                 share[k], room = taken / max(share[k], 1.0), room - taken
         w.size = 0
         for k in range(s.count):
-            if bucket[k] != unwanted and w.size < plan.working_set:
+            if bucket[k] != unwanted and w.size < w.most:
                 credit[bucket[k]] += share[bucket[k]]
                 if credit[bucket[k]] > 0:
                     w.chosen[w.size], w.size, credit[bucket[k]] = k, w.size + 1, credit[bucket[k]] - 1
     finally:
         free_all(owned)
-    return in_play <= plan.working_set
+    return in_play <= w.most
 
 
 cdef void load_working_set(const State* s, WorkingSet* w) noexcept nogil:
@@ -310,48 +317,62 @@ cdef int64_t improve(State* s, WorkingSet* w, RowCache* cache, double accuracy, 
     return steps
 
 
+cdef int recompute_scores(State* s, RowCache* cache) except -1 nogil:
+    memset(s.scores, 0, sizeof(double) * cache.count)
+    s.largest_mass = 0
+    return add_rows(cache, s.point, s.beta, s.count, s.scores)
+
+
+cdef int is_stopped(RowCache* cache, should_stop) except -1 nogil:
+    """Every 20 ms of work or so, Python gets a turn to see Ctrl-C and the time limit."""
+    if cache.work > cache.polled + 2e7:
+        with gil:
+            if should_stop():
+                return True
+        cache.polled = cache.work
+    return False
+
+
 cdef int solve_program(
     State* s, WorkingSet* w, RowCache* cache, const double* totals, const Plan* plan, int64_t* steps, should_stop
 ) except -1 nogil:
     """Take one program from the β in ``s`` to its optimum, and return EXACT, NEAR or UNFINISHED."""
-    cdef double handover = plan.handover, heaviest = 0, polled = 0, goal, accuracy
-    cdef bint from_scratch = plan.accuracy == 0
+    cdef double handover = HANDOVER, next_pivots = 0, goal, accuracy
+    cdef bint can_pivot = plan.most_free > 0 and s.equalities <= 2, is_slow, has_all
     cdef int64_t taken
-    while steps[0] < plan.most_steps and cache.work < plan.work:
-        if cache.work > polled + 2e7:  # Every 20 ms or so, Python gets a turn to see Ctrl-C and the time limit.
-            polled = cache.work
-            with gil:
-                if should_stop():
-                    break
-        if from_scratch:
-            memset(s.scores, 0, sizeof(double) * cache.count)
-            make_feasible(s, totals, plan.seed)
-            add_rows(cache, s.point, s.beta, s.count, s.scores)
-            from_scratch, heaviest = False, 0
-        now = survey(s)
-        heaviest, goal = max(heaviest, now.mass), plan.accuracy
+    if s.totals_known:
+        make_feasible(s, totals, plan.seed)
+        recompute_scores(s, cache)
+    while True:
+        now, goal = survey(s), plan.accuracy
+        if steps[0] >= plan.most_steps or cache.work >= plan.work or is_stopped(cache, should_stop):
+            return UNFINISHED
         if goal == 0:
             goal = handover * (min(max(now.spread, 0.01 * plan.scale), plan.scale) if plan.scale else now.spread)
             goal = max(goal, 4 * EPS * (now.mass * now.longest + plan.scale))  # No step removes mere rounding.
-        if now.violation > goal:
-            accuracy = now.violation * (plan.whole_cut if choose(s, w, now.violation, plan) else plan.partial_cut)
+        is_slow = steps[0] > SLOW_STEPS * s.count and cache.work > max(next_pivots, 4 * factorising_work(now.n_free))
+        if now.violation > goal and not (is_slow and can_pivot):
+            has_all = choose(s, w, now.violation, plan.margin, NULL)
+            accuracy = now.violation * (0.1 if has_all else 0.2)  # More accuracy would be undone by the next round.
             accuracy = min(0.9 * goal, now.violation / 2) if s.count <= TINY else max(0.9 * goal, accuracy)
-            taken = min(<int64_t>(plan.steps_each * w.size) + 100, plan.most_steps - steps[0])
+            taken = min(<int64_t>STEPS_EACH * w.size + 100, plan.most_steps - steps[0])
             taken = improve(s, w, cache, accuracy, taken)
             steps[0] += taken
             if taken:
                 continue
-        if plan.accuracy:
+            is_slow = False
+        is_slow &= now.violation > goal
+        if plan.accuracy and not is_slow:
             return NEAR
-        # The scores still hold the rounding error of a far larger β, in which polishing would miss a tie.
-        from_scratch = heaviest > 4 * now.mass
-        # While a second factorisation would cost more than further steps, go on until one should finish the job.
-        if not from_scratch and (handover < 1e-6 or (<double>now.n_free) ** 3 / 100 < 0.1 * cache.work):
-            status = polish(s, cache, plan)
-            if status != UNFINISHED or handover < 1e-6:
-                return min(status, <int>NEAR)
-        handover /= 1 if from_scratch else 20
-    return UNFINISHED
+        # With many free variables, further SMO steps are cheaper than the pivots that they save.
+        if can_pivot and (is_slow or handover < 1e-6 or factorising_work(now.n_free) < 0.15 * cache.work + 1e5):
+            status = pivot_to_optimum(s, w, cache, plan, should_stop)
+            if status != UNFINISHED:
+                return status
+            next_pivots = 1.2 * cache.work
+        if not is_slow and handover < 1e-6:
+            return NEAR
+        handover /= 1 if is_slow else 20
 
 
 def smo(
@@ -372,7 +393,7 @@ def smo(
     cdef const intp* equality = indices_of(variables.equality)
     sign, p, u = doubles(variables.sign), doubles(variables.p), doubles(variables.u)
     diagonal, alpha, scores = doubles(variables.diagonal), doubles(variables.alpha), doubles(variables.scores)
-    cdef intp program, first, most = 0, i, k
+    cdef intp program, first, most = 0, group, i, k
     cdef int64_t steps
     cdef State s
     cdef WorkingSet w
@@ -381,35 +402,45 @@ def smo(
     cache.kernel, s.equalities = kernel_of(parameters), totals.shape[1]
     for program in range(len(starts) - 1):
         most = max(most, starts[program + 1] - starts[program])
-    plan.working_set = min(plan.working_set, most, POSITION + 1)
-    cdef intp stride = plan.working_set + SEARCH_LANES, most_points = min(cache.kernel.count, 2 * most)
+    w.most, s.totals_known = min(plan.working_set, most, POSITION + 1), plan.accuracy == 0
+    cdef intp stride = w.most + SEARCH_LANES, most_points = min(cache.kernel.count, 2 * most)
     try:
         with nogil:
             allocate_cache(&cache, most_points, &owned)
             s.point, s.group, s.scores = new_ints(&owned, most), new_ints(&owned, most), new_doubles(&owned, most_points)
             s.low, s.high, s.q = new_doubles(&owned, most), new_doubles(&owned, most), new_doubles(&owned, most)
-            s.length, s.beta = new_doubles(&owned, most), new_doubles(&owned, most)
+            s.length, s.beta, s.is_basic = new_doubles(&owned, most), new_doubles(&owned, most), new_ints(&owned, most + 1)
             s.multipliers, s.extremes = new_doubles(&owned, s.equalities + 1), new_doubles(&owned, 2 * s.equalities + 2)
             w.chosen, w.point, w.slot = new_ints(&owned, stride), new_ints(&owned, stride), new_ints(&owned, stride)
             w.g, w.beta, w.diagonal = new_doubles(&owned, stride), new_doubles(&owned, stride), new_doubles(&owned, stride)
             w.low, w.high = new_doubles(&owned, stride), new_doubles(&owned, stride)
             w.bars, w.rows = new_doubles(&owned, 4 * (s.equalities + 1) * stride), new_doubles(&owned, stride * stride)
             place = new_ints(&owned, cache.kernel.count)  # For each row of the kernel, its position in the cache.
+            own = new_ints(&owned, most)  # For each variable, the position of its β.
+            latest_at = new_ints(&owned, most_points)  # For each position in the cache, the latest β with that point.
             memset(place, -1, sizeof(int) * cache.kernel.count)
 
             for program in range(len(starts) - 1):
-                first, s.count, steps = starts[program], starts[program + 1] - starts[program], 0
+                first, s.count, steps = starts[program], 0, 0
                 # Reading a stored row whole is quicker than picking out most of it.
                 cache.count = cache.kernel.count * (cache.kernel.method == STORED and 2 * s.count >= cache.kernel.count)
                 for i in range(cache.count):
                     cache.points[i] = place[i] = i
-                for i in range(s.count):
-                    k = first + i
+                for i in range(cache.count):
+                    latest_at[i] = -1
+                for k in range(first, starts[program + 1]):
                     if place[point[k]] < 0:
-                        cache.points[cache.count], place[point[k]], cache.count = point[k], cache.count, cache.count + 1
-                    s.point[i], s.group[i] = place[point[k]], equality[k] if equality[k] >= 0 else s.equalities
-                    s.low[i], s.high[i] = min(sign[k] * u[k], 0.0), max(sign[k] * u[k], 0.0)
-                    s.q[i], s.beta[i], s.length[i] = sign[k] * p[k], sign[k] * alpha[k], sqrt(fabs(diagonal[point[k]]))
+                        cache.points[cache.count], place[point[k]], latest_at[cache.count] = point[k], cache.count, -1
+                        cache.count += 1
+                    i, group = latest_at[place[point[k]]], equality[k] if equality[k] >= 0 else s.equalities
+                    # With ε = 0, a row's α and α* differ only in sign. They become one β, which spans both boxes.
+                    if not (i >= 0 and s.totals_known and s.q[i] == sign[k] * p[k] and s.group[i] == group
+                            and (s.high[i] if sign[k] > 0 else s.low[i]) == 0):
+                        i, s.count = s.count, s.count + 1
+                        s.point[i], s.group[i], s.q[i] = place[point[k]], group, sign[k] * p[k]
+                        s.low[i], s.high[i], s.beta[i], s.length[i] = 0, 0, 0, sqrt(fabs(diagonal[point[k]]))
+                    s.low[i], s.high[i] = min(sign[k] * u[k], s.low[i]), max(sign[k] * u[k], s.high[i])
+                    s.beta[i], own[k - first], latest_at[s.point[i]] = s.beta[i] + sign[k] * alpha[k], i, i
                 for i in range(cache.count):
                     s.scores[i], place[cache.points[i]] = 0, -1
                 memset(s.multipliers, 0, sizeof(double) * (s.equalities + 1))
@@ -419,7 +450,7 @@ def smo(
                 results[program, 1], results[program, 2] = steps, cache.work
                 for i in range(s.equalities):
                     results[program, 3 + i] = s.multipliers[i]
-                for i in range(s.count):
-                    alpha[first + i], scores[first + i] = fabs(s.beta[i]), s.scores[s.point[i]]
+                for k in range(first, starts[program + 1]):
+                    alpha[k], scores[k] = max(sign[k] * s.beta[own[k - first]], 0.0) + 0.0, s.scores[s.point[own[k - first]]]
     finally:
         free_all(owned)

@@ -23,7 +23,7 @@ from dualsvm.problem.batch import Batch
 from dualsvm.problem.kernels import kernel_class
 from dualsvm.problem.kernels.operators import ExtendedOperator
 from dualsvm.problem.program import Program, Solution
-from dualsvm.solve.route import solve_batch
+from dualsvm.solve.route import solve
 from dualsvm.solve.settings import Settings
 
 
@@ -171,7 +171,7 @@ def linear_answers(
     weights = weights if len(problems) == 1 else -weights
     settings = Settings(tol=min(tol / 10, 1e-6), time_limit=time_limit and time_limit / len(problems))
     return [
-        Solution(solve_batch(Batch.of(problem.program), settings).solutions.alpha, np.zeros(0), w)
+        Solution(solve(Batch.of(problem.program), settings).solutions.alpha, np.zeros(0), w)
         for problem, w in zip(problems, weights, strict=True)
     ]
 

@@ -16,7 +16,7 @@ from dualsvm.estimators.classifiers import SVC
 from dualsvm.estimators.sides import listed
 from dualsvm.estimators.validation import settings_of
 from dualsvm.problem.kernels import kernel_class
-from dualsvm.solve.dispatch import check_settings
+from dualsvm.solve.choice import check_settings
 from dualsvm.solve.settings import Settings
 
 DEFAULT_MATCH_TOL = 1e-8

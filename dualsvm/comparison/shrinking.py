@@ -30,7 +30,7 @@ from dualsvm.errors import BackendError, InfeasibleError, InputError
 from dualsvm.formulation import is_factored
 from dualsvm.matrices import dense
 from dualsvm.problem.program import Program
-from dualsvm.solve.dispatch import solve, solve_raw
+from dualsvm.solve.route import solve_program, solve_raw
 from dualsvm.solve.settings import Settings
 from dualsvm.storage.atomic import write_text
 
@@ -238,6 +238,6 @@ def _optimum(program: Program, report: ProblemReport, settings: Settings) -> flo
     for name in good or ["auto"]:
         with suppress(BackendError, InfeasibleError):
             chosen = replace(settings, backend=name.partition(":")[0], options={}, max_iter=None)
-            if (certificate := solve(program, chosen).certificate).certified:
+            if (certificate := solve_program(program, chosen).certificate).certified:
                 return -float(certificate.dual)
     return None

@@ -22,8 +22,8 @@ from dualsvm.estimators.problems import Problem
 from dualsvm.problem.certificate import certify
 from dualsvm.problem.kernels import LinearKernel, RBFKernel
 from dualsvm.problem.program import Program, Solution
-from dualsvm.solve.dispatch import refine, solve_raw
 from dualsvm.solve.result import Result
+from dualsvm.solve.route import refine_result, solve_raw
 from dualsvm.solve.settings import Settings
 
 Status = Literal["ok", "inaccurate", "failed", "infeasible", "unavailable"]
@@ -221,7 +221,7 @@ def _shortfall(raw: Result, log: Referee, seconds: float, settings: Settings) ->
 def _refined(program: Program, outcome: Outcome, raw: Result, settings: Settings) -> Outcome:
     try:
         # Refinement counts its work. With a clock on it too, the verdict would depend on the machine's load.
-        final = refine(program, raw, replace(settings, time_limit=None))
+        final = refine_result(program, raw, replace(settings, time_limit=None))
         alpha_unique = final.alpha_unique
     except Exception as error:  # A wild answer must not take the other backends' rows with it.
         return replace(outcome, final=replace(raw, unrefined=f"{type(error).__name__}: {error}"))

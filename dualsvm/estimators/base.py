@@ -19,7 +19,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import accuracy_score
 
 from dualsvm._util.arrays import Floats, Ints, Matrix
-from dualsvm._util.threads import borrowed_cores, in_parallel, slices
+from dualsvm._util.threads import in_parallel, slices, thread_limit
 from dualsvm.backends.table import with_added_backends
 from dualsvm.errors import InputError, warn_caller
 from dualsvm.estimators.decision import DecisionFunction
@@ -53,7 +53,7 @@ from dualsvm.problem.kernels.functions import as_given
 from dualsvm.problem.models import fixes_sum
 from dualsvm.solve.choice import may_batch
 from dualsvm.solve.result import Attempt, Results
-from dualsvm.solve.route import solve_batch
+from dualsvm.solve.route import solve
 from dualsvm.solve.settings import Settings
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -234,7 +234,7 @@ class BaseSVM(FittedAttributes, BaseEstimator):
             return self._store(*fit_lazily(self, self._begin(sensitive), X, y, sample_weight, sensitive))
         parameters = self._begin(sensitive)
         # From the start, since BLAS's threads spin for a while after any call, on the cores that ours need.
-        with borrowed_cores():
+        with thread_limit():
             training = self._training(X, y, sample_weight, sensitive, parameters)
             solved = self._solve(training, self._settings(training, parameters), parameters.get("n_jobs"))
         return self._store(training, solved)
@@ -317,17 +317,17 @@ class BaseSVM(FittedAttributes, BaseEstimator):
         def left() -> Settings:
             return settings if end is None else replace(settings, time_limit=max(end - time.time(), 0.0))
 
-        def solve(problem_set: ProblemSet) -> Solved:
+        def solve_set(problem_set: ProblemSet) -> Solved:
             batch, problem = self._batch(problem_set)
-            found = solve_batch(batch, left(), carry_w=keeps_w(training))
+            found = solve(batch, left(), carry_w=keeps_w(training))
             read = self._read(Solved.of(batch, problem, found), problem_set, batch, found)
             return self._calibrated(read, problem_set, batch, found, left())
 
         if len(parts) > 1 and may_batch(settings):
-            with borrowed_cores() as cores:
+            with thread_limit() as cores:
                 if sharing := sets_sharing_blocks(training, parts, settings.matrix_rows, cores):
-                    return in_parallel(solve, sharing)
-        return list(map(solve, self._problem_sets(training, parts, settings, together=True)))
+                    return in_parallel(solve_set, sharing)
+        return list(map(solve_set, self._problem_sets(training, parts, settings, together=True)))
 
     def _read(self, solved: Solved, problem_set: ProblemSet, batch: Batch, found: Results) -> Solved:
         """``solved``, as this model reports it."""

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import clone
 
 from dualsvm._util.arrays import Ints
-from dualsvm._util.threads import borrowed_cores, in_parallel
+from dualsvm._util.threads import in_parallel, thread_limit
 from dualsvm.errors import InputError
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.problems import ProblemSet
@@ -65,7 +65,7 @@ def c_path(
 
     for problem_set in template._problem_sets(training, training.parts, settings, together=True):
         shared = replace(problem_set, points=problem_set.points.cached(settings.matrix_rows))
-        with borrowed_cores() as cores:
+        with thread_limit() as cores:
             # A single program leaves the other cores idle, so each follows every so-manyth value.
             lanes = min(cores, len(values) // 4) if len(problem_set.parts) == 1 and may_batch(settings) else 1
             lanes = max(lanes, 1) if training.kernel.function is None else 1

@@ -16,7 +16,7 @@ from dualsvm._util.threads import slices
 from dualsvm.estimators.pairs import sides_of_pairs
 from dualsvm.estimators.training import Training
 from dualsvm.problem.batch import Batch, Solutions
-from dualsvm.solve.route import solve_batch
+from dualsvm.solve.route import solve
 from dualsvm.solve.settings import Settings
 
 _LEAST_PROBABILITY = 1e-7
@@ -157,7 +157,7 @@ def held_out_scores(
         folds, variables, copies = _restricted(batch, kept), np.nonzero(kept)[1], (len(kept), 1)
         start = Solutions(full.alpha[variables], np.tile(full.multipliers, copies))
         left = replace(settings, time_limit=max(deadline - time.monotonic(), 0.0))
-        found = solve_batch(folds, left, start, carry_w=full.w is not None)
+        found = solve(folds, left, start, carry_w=full.w is not None)
         unproven += sum(not found.certificates[k].certified for k in np.flatnonzero(~found.exact).tolist())
         alpha, w = np.zeros(kept.shape), found.solutions.w
         alpha[kept] = found.solutions.alpha

@@ -20,7 +20,7 @@ from dualsvm.estimators.distributed import is_lazy
 from dualsvm.matrices import canonical, dense
 from dualsvm.problem.kernels import KERNELS, Kernel
 from dualsvm.problem.kernels.functions import GivenRows, as_given
-from dualsvm.solve.dispatch import check_settings
+from dualsvm.solve.choice import check_settings
 from dualsvm.solve.settings import Settings
 
 _BYTES_PER_ROW = 400

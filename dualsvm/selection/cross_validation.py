@@ -17,7 +17,7 @@ from sklearn.utils import _safe_indexing, column_or_1d, indexable
 
 from dualsvm._util import tuning
 from dualsvm._util.arrays import Floats, Ints
-from dualsvm._util.threads import borrowed_cores, slices
+from dualsvm._util.threads import slices, thread_limit
 from dualsvm.errors import BackendError, InputError
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.decision import rounded
@@ -402,7 +402,7 @@ def cross_validated(
     variables = count * (2 if training.classes is None else len(training.classes) - 1)
     most_folds = min(tuning.BATCH_VARIABLES // variables, _MOST_COPIED_ENTRIES // max(training.X.size, 1))
     found: dict[tuple[int, int], Outcome] = {}
-    with borrowed_cores() as cores:
+    with thread_limit() as cores:
         # Paths side by side each hold a matrix. If the cache has no room for that, their programs share the cores.
         room = (settings.matrix_rows / count) ** 2
         on_threads = any_thread and may_batch(settings) and training.kernel.function is None

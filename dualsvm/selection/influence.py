@@ -41,7 +41,7 @@ from dualsvm.selection.scoring import Scorer, score_reader
 from dualsvm.solve.choice import may_batch
 from dualsvm.solve.presolve import Merge
 from dualsvm.solve.result import Results
-from dualsvm.solve.route import solve_batch
+from dualsvm.solve.route import solve
 from dualsvm.solve.settings import Settings
 
 _MOST_ROUNDS = 12
@@ -195,7 +195,7 @@ def left_out(model: BaseSVM, training: Training, n_jobs: int | None) -> tuple[li
             )
         problem_set = for_many_solves(problem_set, model, settings)
         batch, problem = model._batch(problem_set)
-        found = solve_batch(batch, settings, carry_w=keeps_w(training))
+        found = solve(batch, settings, carry_w=keeps_w(training))
         own = model._read(Solved.of(batch, problem, found), problem_set, batch, found)
         full = _Full(model, settings, problem_set, batch, problem, found, own, first)
         first += len(batch)
@@ -305,7 +305,7 @@ class _Full:
         limit, w = self.settings.time_limit, None if full.w is None else full.w[program]
         settings = replace(self.settings, time_limit=limit and limit * len(program))
         start = Solutions(full.alpha[variables], full.multipliers[program], w)
-        found = solve_batch(reduced, settings, start, carry_w=w is not None)
+        found = solve(reduced, settings, start, carry_w=w is not None)
         solved = Solved.of(reduced, problem, found)
         if (
             problem_set.training.classes is not None

@@ -1,1 +1,1 @@
-"""From a program to a certified, canonical answer: dispatch, presolve, working sets and refinement."""
+"""From programs to certified, canonical answers. ``route.py`` is the place to start reading."""

@@ -5,102 +5,122 @@ import math
 from collections.abc import Iterator
 from functools import cache
 from itertools import islice
+from typing import NamedTuple
 
 from dualsvm._util import tuning
 from dualsvm._util.compiled import loops, why_not_compiled
 from dualsvm.backends.base import Backend
 from dualsvm.backends.table import BACKENDS, CHOOSERS, find_backend
-from dualsvm.errors import UnavailableError
+from dualsvm.errors import InputError, UnavailableError
 from dualsvm.problem.batch import Batch
 from dualsvm.problem.program import Program
 from dualsvm.solve.settings import Settings
 
 
-def candidates(program: Program, settings: Settings) -> Iterator[Backend]:
-    """The backends to try, best first. Each is looked at only when its turn comes, to spare its import."""
+class Choice(NamedTuple):
+    """A backend's place in the ranking.
+
+    Attributes:
+        seconds: What it is expected to take for each program.
+        together: Whether it would get the whole batch in one call.
+        work: The seconds, as it estimates them, after which it should leave a program to the next backend.
+    """
+
+    backend: Backend
+    seconds: float
+    together: bool
+    work: float = math.inf
+
+
+def _ranking(batch: Batch, settings: Settings, together: bool) -> list[Choice]:
+    """The backends that the settings allow, quickest first. ``together`` says whether one may take the batch."""
+    sample, size, ranked = batch.scale_summary, len(batch.variables) // len(batch), []
+    for backend in _allowed(settings):
+        seconds = backend.batch_cost(batch, settings.matrix_rows) if together else math.inf
+        takes_batch = seconds < math.inf
+        ranked.append(Choice(backend, seconds if takes_batch else backend.cost(sample, size), takes_batch))
+    return sorted(ranked, key=lambda choice: choice.seconds)
+
+
+def _allowed(settings: Settings) -> list[Backend]:
+    if settings.backend not in CHOOSERS:
+        return [find_backend(settings.backend)]
+    if settings.backend == "cvxpy":
+        return [each for each in BACKENDS.values() if each.through_cvxpy]
+    return [each for each in BACKENDS.values() if loops or not each.takes_batches]
+
+
+def may_batch(settings: Settings) -> bool:
+    """Whether these settings allow a backend that takes whole batches. Such backends release the GIL."""
+    return any(each.takes_batches and not each.unusable() for each in _allowed(settings))
+
+
+def batch_choice(batch: Batch, settings: Settings) -> Choice | None:
+    """The quickest backend, if it is one that takes the whole batch.
+
+    A first-order method can be far slower than expected. So it may spend only a multiple of what the quickest
+    method of another kind should take, which bounds the loss whichever of them is right.
+    """
+    if not batch.variables.points.convex or not may_batch(settings):
+        return None
+    first, *others = _ranking(batch, settings, together=True)
+    if not first.together or first.backend.refusal(batch.scale_summary):
+        return None
+    rival = next((each.seconds for each in others if not each.backend.first_order), math.inf)
+    return first._replace(work=tuning.OVERRUN * rival)
+
+
+def candidates(program: Program, settings: Settings, first_order_last: bool = False) -> Iterator[Backend]:
+    """The backends to try on one program. Each is checked only when its turn comes, which spares its import."""
     if settings.backend not in CHOOSERS:
         backend = find_backend(settings.backend)
         if reason := backend.refusal(program):
             raise UnavailableError(f"The {backend.name} backend is unavailable: {reason}.")
         yield backend
         return
-    allowed = (each for each in _allowed(settings) if loops or not each.takes_batches)
-    costs = {each.name: each.cost(program, len(program)) for each in allowed}
-    cvxpy_first = not loops and _suits_cvxpy(program, max(len(program), settings.job_size))
-
-    if why_not_compiled and settings.backend == "auto" and min(costs.values()) > tuning.SLOW_SECONDS:
+    ranked = [each for each in _ranking(Batch.of(program), settings, False) if each.seconds < math.inf]
+    if why_not_compiled and settings.backend == "auto" and ranked[0].seconds > tuning.SLOW_SECONDS:
         _say_why_slow()
-
-    def rank(name: str) -> tuple[bool, bool, float]:
-        backend = BACKENDS[name]
-        return (
-            settings.overran and backend.first_order,
-            cvxpy_first and not backend.through_cvxpy,
-            costs[name],
-        )
-
-    ranked = (BACKENDS[name] for name in sorted(costs, key=rank) if costs[name] < math.inf)
+    cvxpy_first = not loops and _suits_cvxpy(program, max(len(program), settings.job_size))
+    backends = sorted(
+        (choice.backend for choice in ranked),
+        key=lambda each: (first_order_last and each.first_order, cvxpy_first and not each.through_cvxpy),
+    )
     # A licence with a size limit is for evaluation only, so the user has to ask for it by name.
-    usable = (each for each in ranked if not each.refusal(program) and each.size_limit() is None)
+    usable = (each for each in backends if not each.refusal(program) and each.size_limit() is None)
     yield from islice(usable, tuning.MOST_LARGE_ATTEMPTS if len(program) > tuning.WHOLE_VARIABLES else None)
+
+
+def backend_order(program: Program, settings: Settings | None = None) -> list[str]:
+    """The backends that a fit would try on ``program``, in order, without solving.
+
+    The first is the one that the fit uses, unless its answer fails the certificate or takes too long.
+    """
+    settings = settings or Settings()
+    first = [choice.backend] if (choice := batch_choice(Batch.of(program), settings)) else []
+    return list(dict.fromkeys(each.name for each in (*first, *candidates(program, settings))))
 
 
 @cache
 def _say_why_slow() -> None:
-    """Once in a process. It is no warning, since the fit is as right as any."""
+    """Log the notice once in a process. It is not a Python warning, since the fit is as right as any."""
     logging.getLogger("dualsvm").warning("This fit is slower than it could be: %s.", why_not_compiled)
 
 
 def _suits_cvxpy(program: Program, size: int) -> bool:
-    """Whether the base install keeps to CVXPY, as it does for as long as that is quick. ``size`` is the job's."""
+    """Without the compiled solvers: whether a job of ``size`` variables is small enough to prefer CVXPY to ``ipm``."""
     entries = 0 if program.linear is None or size <= tuning.WHOLE_VARIABLES else program.linear.X.size
-    return size <= tuning.CVXPY_THIN_VARIABLES and entries <= tuning.CVXPY_THIN_ENTRIES
+    return size <= tuning.CVXPY_LINEAR_VARIABLES and entries <= tuning.CVXPY_LINEAR_ENTRIES
 
 
-def backend_order(program: Program, settings: Settings | None = None) -> list[str]:
-    """The backends that ``solve`` would try, without solving."""
-    return [backend.name for backend in candidates(program, settings or Settings())]
-
-
-def may_batch(settings: Settings) -> bool:
-    """Whether these settings leave room for a backend that takes whole batches."""
-    return bool(_batchers(settings))
-
-
-def batch_backend(batch: Batch, settings: Settings) -> tuple[Backend, float, bool] | None:
-    """The backend that should get the whole batch, if any is expected to beat solving program by program.
-
-    Also gives the seconds that it may spend on a program, and whether another should take over after them.
-    """
-    if not (batchers := _batchers(settings)):
-        return None
-    cost, backend = math.inf, batchers[0]
-    for each in batchers:
-        if cost > tuning.NEGLIGIBLE_SECONDS and (own := each.batch_cost(batch)) < cost:
-            cost, backend = own, each
-    outline, size = batch.scale_summary, len(batch.variables) // len(batch)
-    rival = min(
-        (each.cost(outline, size) for each in _allowed(settings) if not each.first_order), default=math.inf
-    )
-    most_expected, most_seconds = tuning.BATCH_MOST_EXPECTED[len(batch) > 1], tuning.BATCH_MOST_SECONDS
-    if backend.sees_interrupts and cost < math.inf:
-        most_expected = most_seconds = math.inf
-    if cost > min(rival, most_expected):
-        return None
-    rival *= tuning.OVERRUN
-    seconds = min(rival, most_seconds, settings.time_limit or math.inf)
-    return backend, seconds, seconds == rival
-
-
-def _allowed(settings: Settings) -> list[Backend]:
+def check_settings(settings: Settings) -> None:
+    """Raise ``InputError`` for an unknown backend, or for an option that would be rejected or ignored."""
     if settings.backend not in CHOOSERS:
-        return [find_backend(settings.backend)]
-    return [each for each in BACKENDS.values() if settings.backend == "auto" or each.through_cvxpy]
-
-
-def _batchers(settings: Settings) -> list[Backend]:
-    """Raw options are for a backend's single solves, so a backend that has any gets no batches."""
-    backends = (
-        each for each in _allowed(settings) if each.takes_batches and each.name not in settings.options
-    )
-    return [each for each in backends if not each.unusable()]
+        backend = find_backend(settings.backend)
+        backend.check_options({}, settings.max_iter)
+        if unused := set(settings.options) - {backend.name}:
+            raise InputError(
+                f"There are options for {', '.join(sorted(unused))}, but the backend is {backend.name}."
+            )
+    for name, options in settings.options.items():
+        find_backend(name).check_options(options)

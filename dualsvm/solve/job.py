@@ -1,20 +1,30 @@
-"""One program on its way through a backend: take its answers, refine them, and certify them."""
+"""One program on its way through the backends: take each one's answers, refine them, and certify them."""
 
+import time
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from dualsvm._util import tuning
-from dualsvm.backends.base import Answer, Backend
-from dualsvm.errors import UnavailableError
+from dualsvm._util.threads import stop_if_abandoned
+from dualsvm.backends.base import Answer, Backend, Kind
+from dualsvm.backends.table import CHOOSERS
+from dualsvm.errors import BackendError, UnavailableError
+from dualsvm.problem.batch import Batch
 from dualsvm.problem.certificate import Certificate, certify
-from dualsvm.problem.program import Program, Solution
-from dualsvm.solve.drivers import DRIVERS, Driver
-from dualsvm.solve.presolve import Change, Presolve
+from dualsvm.problem.certificate.verdict import MOST_ROUNDING
+from dualsvm.problem.program import Program, Solution, as_hard_margin
+from dualsvm.problem.validation import check_feasible
+from dualsvm.solve import direct
+from dualsvm.solve.bounds import feasible_start
+from dualsvm.solve.choice import candidates
+from dualsvm.solve.presolve import Presolve
 from dualsvm.solve.refine import refine
 from dualsvm.solve.refine.budget import Budget, GaveUp
-from dualsvm.solve.result import Result
+from dualsvm.solve.result import Attempt, Result
 from dualsvm.solve.settings import Run, Settings
+from dualsvm.solve.working_sets import ShrunkProblem, working_set_answers
 
 
 def better(best: Result | None, other: Result) -> Result:
@@ -26,24 +36,76 @@ def _fails_by_rounding_alone(proof: Certificate) -> bool:
     return not proof.certified and proof.violation <= proof.tol and 0 <= proof.absolute_gap <= allowed
 
 
+def _is_lost_in_rounding(proof: Certificate) -> bool:
+    """Whether rounding, on the scale of the relative gap, is more than a certificate allows."""
+    return proof.rounding * abs(proof.gap) > max(proof.tol, MOST_ROUNDING) * abs(proof.absolute_gap)
+
+
 class Job:
     """A program, presolved once for all the backends that will try it.
 
     Attributes:
+        inner: The presolved program, which is what backends and refinement see.
         rounding_forbids_proof: Whether an answer was optimal as far as float64 can tell, and still not certified.
             The rounding belongs to the optimum and not to the solver, so no other attempt would do better.
     """
 
     def __init__(self, program: Program, settings: Settings) -> None:
         self.program, self.settings, self.deadline = program, settings, settings.deadline()
-        self.presolve = Change(program) if settings.as_given else Presolve(program, settings.job_size)
-        self.inner, self.rounding_forbids_proof = self.presolve.program, False
+        # A small program keeps its duplicate rows, so that a comparison shows how each backend treats them.
+        merge = max(len(program), settings.job_size) > tuning.MERGE_FROM_VARIABLES and not settings.as_given
+        self.presolve = Presolve(Batch.of(program), centre=not settings.as_given, merge=merge)
+        self.inner, self.rounding_forbids_proof = self.presolve.batch.variables, False
 
-    def run(self, backend: Backend, start: Solution | None, refining: bool) -> Result:
-        """Take the backend's answers until one is certified, and return the best."""
-        driver = self._driver(backend)
-        run, best = driver.run, None
-        for answer in driver.answers(start and self.presolve.apply(start), refining):
+    def solve(self, start: Solution | None, first_order_last: bool) -> Result:
+        """Try the backends in their order until an answer is certified, and return the best."""
+        backends = candidates(self.program, self.settings, first_order_last)
+        if self.settings.raw:
+            return self._run(next(backends), start)
+        check_feasible(self.inner)
+        best: Result | None = None
+        attempts: list[Attempt] = []
+        for backend in backends:
+            if backend.first_order and best and _is_lost_in_rounding(best.certificate):
+                continue  # On such a program it would use up all its iterations, to be rejected in the same way.
+            stop_if_abandoned()
+            began = time.monotonic()
+            try:
+                result = self._run(backend, start)
+            except BackendError as error:
+                attempts.append(Attempt(backend.name, time.monotonic() - began, str(error)))
+            else:
+                attempts.append(Attempt(backend.name, time.monotonic() - began, result.certificate.reason))
+                best = better(best, result)
+                if result.certificate.certified or self.rounding_forbids_proof:
+                    break
+                if not result.at_limit:
+                    check_feasible(self.inner, self.presolve.apply(result.solution).alpha)
+            self.settings.note(f"{backend.name} did not finish: {attempts[-1].failure}")
+            if time.monotonic() >= self.deadline:
+                break
+        if best is None:
+            failures = "; ".join(str(each.failure) for each in attempts)
+            raise BackendError(
+                f"No backend gave an answer: {failures}. Scale the features, or try another backend."
+            )
+        return replace(best, attempts=tuple(attempts))
+
+    def refined(self, raw: Result, work: float = np.inf) -> Result:
+        """The canonical optimum from ``raw``, or else ``raw``. ``work`` is the seconds that its solve took."""
+        answer = Answer(self.presolve.apply(raw.solution), raw.claims_optimal, work=work)
+        refined = self._try_refinement(raw.backend, answer)
+        if isinstance(refined, Result):
+            refined = replace(
+                refined, iterations=raw.iterations, in_blocks=raw.in_blocks, at_limit=raw.at_limit
+            )
+        return self._kept(raw, refined)
+
+    def _run(self, backend: Backend, start: Solution | None) -> Result:
+        """Take one backend's answers until one is certified, and return the best."""
+        run, best, refining = Run(backend, self.settings, self.deadline), None, not self.settings.raw
+        in_blocks = self._needs_working_sets(backend)
+        for answer in self._answers(run, start and self.presolve.apply(start), in_blocks):
             result = None
             if refining and not run.exhausted:
                 result = self._try_refinement(backend.name, answer)
@@ -56,41 +118,58 @@ class Job:
                 if best.certificate.certified or self.rounding_forbids_proof:
                     break
         assert best is not None
-        best = replace(best, start_unused=start is not None and not driver.takes_start)
         return replace(
-            best, iterations=run.iterations, in_blocks=driver.in_working_sets, at_limit=run.exhausted
+            best,
+            iterations=run.iterations,
+            in_blocks=in_blocks and not self.settings.single_call,
+            at_limit=answer.at_limit if self.settings.single_call else run.exhausted,
+            start_unused=start is not None and backend.kind is Kind.INTERIOR_POINT,
         )
 
-    def run_once(self, backend: Backend) -> Result:
-        """The backend's answer from one call on the whole program."""
-        program, driver, most = self.inner, self._driver(backend), self.settings.matrix_rows
-        if driver.in_working_sets and len(program) > most:
+    def _needs_working_sets(self, backend: Backend) -> bool:
+        program, linear = self.inner, self.inner.linear
+        if backend.kind is not Kind.DIRECT:
+            return backend.kind is Kind.DECOMPOSITION
+        if linear is not None and program.thin and linear.X.size <= tuning.WHOLE_FACTOR_ENTRIES:
+            return False
+        # A first-order solver is quicker in working sets long before it has to be given them.
+        is_chosen = backend.first_order and self.settings.backend in CHOOSERS and not program.is_stiff
+        return len(program) > (tuning.CHOSEN_WHOLE_VARIABLES if is_chosen else tuning.WHOLE_VARIABLES)
+
+    def _answers(self, run: Run, start: Solution | None, in_blocks: bool) -> Iterator[Answer]:
+        """One answer after another, each by calling the backend in the way that its ``Kind`` asks for."""
+        program, kind, settings = self.inner, run.backend.kind, self.settings
+        if settings.single_call and in_blocks and len(program) > settings.matrix_rows:
             raise UnavailableError(
                 f"a single call needs the whole kernel matrix of {len(program):,} variables, and cache_size "
-                f"allows {most:,}; raise it, or use fewer rows"
+                f"allows {settings.matrix_rows:,}; raise it, or use fewer rows"
             )
-        answer = driver.single_answer()
-        result = self._certified(backend.name, answer)
-        return replace(result, iterations=driver.run.iterations, at_limit=answer.at_limit)
-
-    def _driver(self, backend: Backend) -> Driver:
-        return DRIVERS[backend.kind](self.inner, Run(backend, self.settings, self.deadline))
-
-    def refined(self, raw: Result, answer: Answer) -> Result:
-        outcome = self._try_refinement(raw.backend, answer)
-        if isinstance(outcome, Result):
-            outcome = replace(
-                outcome, iterations=raw.iterations, in_blocks=raw.in_blocks, at_limit=raw.at_limit
+        if kind in (Kind.INTERIOR_POINT, Kind.DESCENT):
+            yield run.solve(
+                program, settings.accuracy, guess=start.alpha if start and kind is Kind.DESCENT else None
             )
-        return self._kept(raw, outcome)
+        elif settings.single_call:
+            yield (direct.single_answer if kind is Kind.DIRECT else _one_working_set)(program, run)
+        elif in_blocks:
+            improve = direct.solve_directly if kind is Kind.DIRECT else direct.step_from_gradient
+            yield from working_set_answers(program, run, improve, start, offer_rough=not settings.raw)
+        else:
+            try:
+                yield from direct.whole_answers(program, run, start)
+            except BackendError:
+                if settings.raw or not run.exhausted:
+                    raise
+                alpha = feasible_start(program)  # A fit that is cut short still returns a point.
+                yield Answer(Solution(alpha, np.zeros(len(program.d)), program.weights(alpha)), False)
 
-    def _kept(self, raw: Result, outcome: Result | GaveUp) -> Result:
+    def _kept(self, raw: Result, refined: Result | GaveUp) -> Result:
         """The refined answer, unless there is none or the raw one is better."""
-        if isinstance(outcome, GaveUp):
-            return replace(raw, unrefined=str(outcome), too_large_to_refine=outcome.too_large)
-        if outcome.certificate.certified or better(raw, outcome) is outcome:
-            return outcome
-        return replace(raw, unrefined=f"after it, {outcome.certificate.reason}")
+        if isinstance(refined, GaveUp):
+            self.settings.note(f"refinement stopped: {refined}")
+            return replace(raw, unrefined=str(refined), too_large_to_refine=refined.too_large)
+        if refined.certificate.certified or better(raw, refined) is refined:
+            return refined
+        return replace(raw, unrefined=f"after it, {refined.certificate.reason}")
 
     def _certified(self, backend: str, answer: Answer) -> Result:
         solution = self.presolve.undo(answer.solution)
@@ -115,7 +194,7 @@ class Job:
         solution = answer.solution
         if not all(np.abs(part).max(initial=0) < 1e100 for part in (solution.alpha, solution.multipliers)):
             return GaveUp("the answer holds numbers that are not finite")
-        work = tuning.REFINEMENT_WORK
+        work = min(tuning.REFINEMENT_WORK, 2e9 + 4e10 * answer.work)
         if answer.rough:  # An early try may cost about as much as getting there did.
             work = min(work, 3e8 + 300.0 * len(self.inner) * np.count_nonzero(solution.alpha))
         try:
@@ -132,3 +211,14 @@ class Job:
         return replace(
             result, refinement=found, unrefined=None, copies_are_free=bool(free_after > free_before)
         )
+
+
+def _one_working_set(program: Program, run: Run) -> Answer:
+    """A decomposition backend's answer from one call, with all variables as its working set."""
+    kernel_form = as_hard_margin(program)
+    alpha, wanted = feasible_start(kernel_form, run.settings.seed), program.sign * program.p
+    accuracy = run.settings.accuracy * kernel_form.typical_sizes[1]
+    answer = run.solve(kernel_form, accuracy, start=(alpha, kernel_form.scores(alpha) + wanted))
+    alpha = answer.solution.alpha
+    multipliers = ShrunkProblem(kernel_form, alpha, kernel_form.scores(alpha) + wanted).centred_multipliers()
+    return replace(answer, solution=Solution(alpha, multipliers, program.weights(alpha)))

@@ -1,6 +1,7 @@
 """Presolve: changes that make a program easier without changing the model. Each stands beside its inverse."""
 
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -14,45 +15,56 @@ from dualsvm.problem.program import Program, Solution
 
 _FAR_SCORE = 1e3
 
-
-class Change:
-    """A program in easier terms. This base class changes nothing."""
-
-    def __init__(self, program: Program) -> None:
-        self.program = program
-
-    def apply(self, solution: Solution) -> Solution:
-        """An answer to the original program, as one to ``self.program``."""
-        return solution
-
-    def undo(self, solution: Solution) -> Solution:
-        """An answer to ``self.program``, as one to the original."""
-        return solution
+Answers = TypeVar("Answers", Solution, Solutions)
 
 
-class Centre(Change):
-    """Move the origin into the data, and the targets' median to zero. Only the multipliers change."""
+class Presolve:
+    """A batch with its origin moved into the data, and then its duplicate rows merged.
 
-    def __init__(self, program: Program, outline: Program | None = None) -> None:
-        self.origin, self.offset, outline = _origin(program), np.zeros(len(program.d)), outline or program
-        if program.linear is not None and self.origin is not None:
-            X = dense(program.linear.X) - self.origin
+    Where the model ignores the origin, centring the features and the targets changes only the multipliers.
+
+    Attributes:
+        batch: The presolved programs.
+    """
+
+    def __init__(self, batch: Batch, centre: bool = True, merge: bool = True) -> None:
+        program, sample = batch.variables, batch.scale_summary
+        self._origin, self._offset = _origin(program) if centre else None, 0.0
+        if program.linear is not None and self._origin is not None:
+            X = dense(program.linear.X) - self._origin
             data = len(X) - program.linear.directions
             X[data:] = dense(program.linear.X[data:])
             program = replace(program, points=FactorOperator(X, program.linear.directions))
-        if abs(outline.targets[0]) > 3 * outline.score_scale:
-            self.offset += outline.targets[0]
-            program = replace(program, p=program.p - program.sign * program.spread_out(self.offset))
-        self.program = program
+        if centre and abs(sample.targets[0]) > 3 * sample.score_scale:
+            self._offset = sample.targets[0]
+            offsets = program.spread_out(np.full(len(program.d), self._offset))
+            program = replace(program, p=program.p - program.sign * offsets)
+        self.merge, starts = Merge(program, batch.owner if len(batch) > 1 else 0, merge), batch.starts
+        if self.merge.merged is not None:
+            starts = np.append(self.merge.merged[starts[:-1]], len(self.merge.program))
+        self.batch = (
+            batch if self.merge.program is batch.variables else Batch(self.merge.program, starts, batch.d)
+        )
 
-    def _shift(self, solution: Solution) -> Floats:
-        return self.offset + (0.0 if self.origin is None or solution.w is None else self.origin @ solution.w)
+    def apply(self, answers: Answers) -> Answers:
+        """Answers to the original programs, as answers to the presolved ones."""
+        alpha = self.merge.totals(answers.alpha)
+        return replace(answers, alpha=alpha, multipliers=answers.multipliers + self._shift(alpha, answers))
 
-    def apply(self, solution: Solution) -> Solution:
-        return replace(solution, multipliers=solution.multipliers + self._shift(solution))
+    def undo(self, answers: Answers) -> Answers:
+        """Answers to the presolved programs, as answers to the original ones."""
+        multipliers = answers.multipliers - self._shift(answers.alpha, answers)
+        return replace(answers, alpha=self.merge.shared_out(answers.alpha), multipliers=multipliers)
 
-    def undo(self, solution: Solution) -> Solution:
-        return replace(solution, multipliers=solution.multipliers - self._shift(solution))
+    def _shift(self, alpha: Floats, answers: Answers) -> Floats | float:
+        """What centring adds to the multipliers: the targets' offset, and ⟨w, origin⟩."""
+        variables = self.batch.variables
+        if self._origin is None or variables.linear is None:
+            return self._offset
+        if answers.w is not None:
+            return np.asarray(self._offset + (answers.w @ self._origin)[..., None])
+        moved = self.batch.sum(variables.sign * alpha * (variables.linear.X @ self._origin)[variables.point])
+        return self._offset + moved.reshape(*answers.multipliers.shape[:-1], 1)
 
 
 def _origin(program: Program) -> Floats | None:
@@ -70,15 +82,15 @@ def _origin(program: Program) -> Floats | None:
     return np.where(low == high, low, np.ravel(X.mean(axis=0)))
 
 
-class Merge(Change):
+class Merge:
     """One variable for all copies of a row. Sharing its α out by weight is what the canonical rule does too."""
 
-    def __init__(self, program: Program, owner: Ints | int = 0) -> None:
+    def __init__(self, program: Program, owner: Ints | int = 0, enabled: bool = True) -> None:
         """``owner`` tells the programs of a batch apart, whose variables are never merged with each other's."""
         self.program, self._original = program, program
         self.merged: Ints | None = None
         # Copies are no ties under a squared loss, and finding them costs more than it saves.
-        if program.ridge:
+        if program.ridge or not enabled:
             return
         kind = program.points.first_equal
         if (kind == np.arange(len(kind))).all():
@@ -104,12 +116,6 @@ class Merge(Change):
     def totals(self, values: Floats) -> Floats:
         return values if self.merged is None else np.bincount(self.merged, values).astype(np.float64)
 
-    def apply(self, solution: Solution) -> Solution:
-        return replace(solution, alpha=self.totals(solution.alpha))
-
-    def undo(self, solution: Solution) -> Solution:
-        return replace(solution, alpha=self.shared_out(solution.alpha))
-
     def shared_out(self, alpha: Floats) -> Floats:
         if self.merged is None:
             return alpha
@@ -117,54 +123,7 @@ class Merge(Change):
         return np.where((alpha == self.program.u)[self.merged], self._original.u, alpha[self.merged] * share)
 
 
-class Presolve(Change):
-    """Centring, then merging. A small program is not merged, so that each backend shows how it treats copies."""
-
-    def __init__(self, program: Program, job_size: int = 0) -> None:
-        self._centre = Centre(program)
-        merging = max(len(program), job_size) > tuning.MERGE_FROM_VARIABLES
-        self._merge = (Merge if merging else Change)(self._centre.program)
-        self.program = self._merge.program
-
-    def apply(self, solution: Solution) -> Solution:
-        return self._merge.apply(self._centre.apply(solution))
-
-    def undo(self, solution: Solution) -> Solution:
-        return self._centre.undo(self._merge.undo(solution))
-
-
-class BatchPresolve:
-    """The same changes for all programs of a batch at once. Copies are always merged, since they are ties."""
-
-    def __init__(self, batch: Batch) -> None:
-        self._centre = Centre(batch.variables, batch.scale_summary)
-        self._merge, starts = Merge(self._centre.program, batch.owner if len(batch) > 1 else 0), batch.starts
-        if self._merge.merged is not None:
-            starts = np.append(self._merge.merged[starts[:-1]], len(self._merge.program))
-        self.batch = (
-            batch if self._merge.program is batch.variables else Batch(self._merge.program, starts, batch.d)
-        )
-
-    def apply(self, alpha: Floats) -> Floats:
-        return self._merge.totals(alpha)
-
-    def undo(
-        self, alpha: Floats, multipliers: Floats, linear: Batch | None, w: Floats | None = None
-    ) -> Solutions:
-        """The answers to the original programs. Given those in their linear form, they carry w, or else Zᵀα."""
-        batch, origin, shared = self.batch, self._centre.origin, self._merge.shared_out(alpha)
-        if linear is None:
-            w = None
-        elif w is None:
-            w = linear.weights(shared) if batch.variables.linear is None else batch.weights(alpha)
-        if origin is not None and batch.variables.linear is not None:
-            along = (batch.variables.linear.X @ origin)[batch.variables.point]
-            moved = batch.sum(batch.variables.sign * alpha * along) if w is None else w @ origin
-            multipliers = multipliers - moved[:, None]
-        return Solutions(shared, multipliers - self._centre.offset, w)
-
-
-class Scale(Change):
+class Scale:
     """Measure α and the scores in units of their own sizes, since solvers' tolerances assume sizes near 1.
 
     Upper bounds beyond ``loose`` units are left out, and so is the distance of a far target. If the answer

@@ -99,6 +99,8 @@ class Results:
 
     Attributes:
         exact: Whether the batch's backend found the one optimum, so that nothing was left to refine.
+        alone: For a batch of one whose answer is not ``exact``, its whole ``Result``. A larger batch keeps none,
+            since each may hold a factorisation.
     """
 
     solutions: Solutions
@@ -109,6 +111,7 @@ class Results:
     unrefined: list[str | None]
     at_limit: Mask
     exact: Mask
+    alone: Result | None = None
 
     @classmethod
     def unsolved(cls, batch: Batch, carry_w: bool) -> Self:
@@ -131,6 +134,7 @@ class Results:
             batch.solution(self.solutions, position),
             self.certificates[position],
             self.backends[position],
+            claims_optimal=bool(self.exact[position]),
             iterations=int(self.iterations[position]),
             at_limit=bool(self.at_limit[position]),
             unrefined=self.unrefined[position],
@@ -139,6 +143,7 @@ class Results:
 
     def keep(self, batch: Batch, position: int, result: Result) -> None:
         """Replace one program's answer."""
+        self.alone = result if len(batch) == 1 else None
         if not isinstance(self.certificates, list):
             self.certificates = list(self.certificates)
         self.certificates[position] = result.certificate

@@ -1,63 +1,66 @@
-"""Solve a whole batch: all programs in one go where a backend can, and one by one where that falls short."""
+"""The one route from programs to certified answers: presolve → backend → refine → certify.
+
+A fit, a path, a search, leave-one-out and a comparison all call ``solve``, on a batch of programs. A single program
+is a batch of one. If the quickest backend takes whole batches, it gets them all in one call. Any program that then
+still lacks its canonical, certified optimum goes on alone, as a ``Job``.
+"""
 
 import time
 from dataclasses import replace
 
 import numpy as np
 
-from dualsvm._util import tuning
-from dualsvm._util.arrays import EPS, Floats, Mask
+from dualsvm._util.arrays import EPS, Floats
 from dualsvm._util.memory import require_memory
-from dualsvm._util.threads import borrowed_cores
-from dualsvm.backends.base import Backend, BatchRequest
+from dualsvm._util.threads import thread_limit
+from dualsvm.backends.base import Answer
 from dualsvm.problem.batch import Batch, Solutions
 from dualsvm.problem.certificate import certify_batch
-from dualsvm.problem.kernels.parameters import BLAS, KernelParameters
-from dualsvm.problem.program import Program
-from dualsvm.solve.choice import batch_backend, may_batch
-from dualsvm.solve.dispatch import refine, solve
-from dualsvm.solve.presolve import BatchPresolve
+from dualsvm.problem.program import Program, Solution
+from dualsvm.problem.validation import is_local, validate
+from dualsvm.solve.choice import Choice, batch_choice
+from dualsvm.solve.indefinite import on_given_kernel, stationary_point
+from dualsvm.solve.job import Job
+from dualsvm.solve.presolve import Presolve
 from dualsvm.solve.result import Attempt, Result, Results
-from dualsvm.solve.settings import Settings
+from dualsvm.solve.settings import Run, Settings
 
-_HARMLESS = 1e-10
+_HARMLESS_ERROR = 1e-10
 """A rounding error of this size in a score is nothing beside the margin, which is 1."""
-_TOO_LARGE = (
-    f"more than {tuning.DCD_MOST_REFINED} support vectors of wide data are off their bounds, and solving for them "
-    "exactly would need their whole kernel matrix"
-)
+_SHARE_OF_TOL = 0.8
+"""A batch's backend aims a little below ``tol``, since the certificate measures the gap in its own way."""
 
 
-def solve_batch(
-    batch: Batch, settings: Settings, start: Solutions | None = None, carry_w: bool = True
-) -> Results:
-    """Solve each program to its canonical optimum, and certify it, as ``solve`` does for one.
+def solve(batch: Batch, settings: Settings, start: Solutions | None = None, carry_w: bool = True) -> Results:
+    """Solve each program to its canonical optimum. Whether that succeeded is for its certificate to say.
 
     Args:
         batch: The programs.
         settings: The backend, the tolerance and the limits. The time limit is for all programs together.
-        start: Where to begin. Its α need not be feasible.
-        carry_w: For a linear kernel, whether to give each program's w. If not, the answers have it only where
+        start: Answers to similar programs with the same variables, to start from. Their α need not be feasible.
+        carry_w: For a linear kernel, whether to return each program's w. If not, the answers have it only where
             summing it from α would cancel.
+
+    Raises:
+        InfeasibleError: If a checked ray proves that a program has no solution.
+        UnavailableError: If the named backend cannot run a program.
+        BackendError: If no backend gave any answer.
     """
     deadline, carry_w = settings.deadline(), carry_w and batch.variables.linear is not None
     own_w: dict[int, Floats] = {}
-    with borrowed_cores():
-        held = _with_entries_at_hand(batch, settings)
-        if choice := batch.variables.points.convex and batch_backend(held, settings):
-            backend, seconds, overran = choice
-            request = settings.batch_request(start.alpha if start else None, seconds, deadline)
-            found, finished = _at_once(batch, held, backend, request, settings, carry_w)
+    with thread_limit():
+        if choice := batch_choice(batch, settings):
+            found, answers = _solve_together(
+                batch, choice, Run(choice.backend, settings, deadline), start, carry_w
+            )
         else:
             found = Results.unsolved(batch, carry_w)
         for position in np.flatnonzero(~found.exact).tolist():
-            if found.unrefined[position]:
-                continue
             program, left = batch.program(position), replace(settings, time_limit=deadline - time.monotonic())
             if choice:
-                result = _finished(program, found.result(batch, position), finished[position], left, overran)
+                result = _finish(program, left, found.result(batch, position), answers[position], choice)
             else:
-                result = solve(program, left, batch.solution(start, position) if start else None)
+                result = _solve_alone(program, left, start and batch.solution(start, position))
             found.keep(batch, position, result)
             if (w := result.solution.w) is not None and not carry_w and _needs_own_w(program, result):
                 require_memory(24.0 * len(batch) * len(w), "The model's weights", "Merge some classes.")
@@ -69,98 +72,155 @@ def solve_batch(
     return found
 
 
-def _with_entries_at_hand(batch: Batch, settings: Settings) -> Batch:
-    """The batch with its whole kernel matrix, if compiled code cannot compute rows, or not quickly enough."""
-    points = batch.variables.points
-    if not may_batch(settings) or len(points) > settings.matrix_rows or batch.variables.sides:
-        return batch
-    if batch.variables.ridge:  # Only backends that read X take a batch with a squared loss.
-        return batch
-    if points.parameters is not None and not _is_quicker_whole(batch, points.parameters):
-        return batch
-    return replace(batch, variables=replace(batch.variables, points=points.stored()))
+def _solve_together(
+    batch: Batch, choice: Choice, run: Run, start: Solutions | None, carry_w: bool
+) -> tuple[Results, list[Answer]]:
+    """One call of the backend on all programs, and their certificates."""
+    began, count, settings = time.monotonic(), len(batch), run.settings
+    prepared = run.backend.prepared(batch, settings.matrix_rows)
+    presolve = Presolve(prepared, centre=not settings.as_given, merge=not settings.as_given)
+    guess = None if start is None else presolve.merge.totals(start.alpha)
+    answers = run.solve_batch(presolve.batch, _SHARE_OF_TOL * settings.tol, guess, choice.work)
 
-
-def _is_quicker_whole(batch: Batch, parameters: KernelParameters) -> bool:
-    """Whether all of K, in long rows and on all cores, costs less than the rows that the solves will ask for."""
-    size, is_linear = len(batch.variables) / len(batch), batch.variables.linear is not None
-    if parameters.entry_cost < tuning.CHEAP_ENTRY:
-        return size <= tuning.SHORT_ROW < len(batch)
-    if size <= tuning.TINY_PROGRAM:
-        return True
-    return not is_linear and (
-        len(parameters.offsets) <= tuning.SMALL_MATRIX or (len(batch) > 1 and parameters.method == BLAS)
-    )
-
-
-def _at_once(
-    batch: Batch, held: Batch, backend: Backend, request: BatchRequest, settings: Settings, carry_w: bool
-) -> tuple[Results, Mask]:
-    """The backend's answers to all programs, with their certificates, and which are near enough to refine."""
-    began, count, presolve = time.monotonic(), len(batch), BatchPresolve(held)
-    if request.start is not None:
-        request = request._replace(start=presolve.apply(request.start))
-    answer = backend.solve_batch(presolve.batch, request)
-    solutions = presolve.undo(answer.alpha, answer.multipliers, batch if carry_w else None, answer.w)
-    judged = batch if carry_w else held
+    each = [answer.solution for answer in answers]
+    alpha, w = np.concatenate([one.alpha for one in each]), None
+    if carry_w and presolve.batch.variables.linear is not None:
+        w = presolve.batch.weights(alpha) if each[0].w is None else np.array([one.w for one in each])
+    solutions = presolve.undo(Solutions(alpha, np.array([one.multipliers for one in each]), w))
+    if carry_w and w is None:  # The backend worked on the stored Gram matrix.
+        solutions = replace(solutions, w=batch.weights(solutions.alpha))
+    judged = batch if carry_w else prepared
     if (given := batch.variables.points.as_given) is not None:
         judged = replace(batch, variables=replace(batch.variables, points=given))
-    certificates = certify_batch(judged, solutions, settings.tol)
+    certificates = certify_batch(judged, solutions, settings.tol, settings.raw)
     if settings.progress:
-        settings.progress(backend.name, abs(certificates[certificates.worst].gap))
-    attempt = Attempt(backend.name, (time.monotonic() - began) / count)
-    found = Results(
+        run.report(abs(certificates[certificates.worst].gap))
+    return Results(
         solutions,
         certificates,
-        backends=[backend.name] * count,
-        attempts=[(attempt,)] * count,
-        iterations=answer.steps,
+        backends=[run.backend.name] * count,
+        attempts=[(Attempt(run.backend.name, (time.monotonic() - began) / count),)] * count,
+        iterations=np.array([answer.iterations for answer in answers]),
         unrefined=[None] * count,
         at_limit=np.zeros(count, dtype=bool),
-        exact=answer.exact & certificates.certified,
+        exact=np.array([answer.exact and not settings.raw for answer in answers]) & certificates.certified,
+    ), answers
+
+
+def _finish(program: Program, settings: Settings, first: Result, answer: Answer, choice: Choice) -> Result:
+    """Go on from an answer of the batch's backend that may have ties, or is not certified."""
+    is_proven, why = first.certificate.certified, first.certificate.reason
+    unrefined = "a limit was reached" if answer.at_limit else answer.unrefined or Result.unrefined
+    first = replace(
+        first, claims_optimal=answer.claims_optimal, at_limit=answer.at_limit, unrefined=unrefined
     )
-    if answer.too_large is not None:
-        for position in np.flatnonzero(answer.too_large & certificates.certified).tolist():
-            found.unrefined[position] = _TOO_LARGE
-    return found, answer.finished
-
-
-def _finished(program: Program, first: Result, is_near: bool, settings: Settings, overran: bool) -> Result:
-    """From an answer that the batch's backend left with ties, or unfinished, to the canonical optimum."""
-    if is_near and program.points.as_given is None:
-        result = refine(program, first, settings)
+    if (
+        answer.at_limit
+        or answer.final
+        or settings.single_call
+        or (is_proven and (settings.raw or answer.unrefined))
+    ):
+        return replace(first, attempts=(replace(first.attempts[0], failure=why),))
+    if answer.claims_optimal and program.points.as_given is None and not settings.raw:
+        result = Job(program, settings).refined(first, answer.work)
         if result.certificate.certified:
             return replace(result, attempts=first.attempts)
-    if settings.max_iter is not None:  # The limit is on one solve, which then has to start over.
-        return solve(program, settings)
-    result = solve(program, replace(settings, overran=overran), None if overran else first.solution)
+    overran = not answer.claims_optimal and answer.work >= choice.work
+    why = "it overran the time that the next backend should take" if overran else why
+    settings.note(f"{first.backend} did not finish: {why}")
+    if settings.max_iter is not None and not overran:
+        settings = replace(settings, max_iter=max(settings.max_iter - first.iterations, 1))
+    result = _solve_alone(program, settings, None if overran else first.solution, first_order_last=overran)
     if result.backend == first.backend:
-        return replace(result, iterations=result.iterations + first.iterations)
-    why = first.certificate.reason if is_near else "it overran the time that the next backend should take"
+        return replace(result, iterations=result.iterations + first.iterations, start_unused=False)
     return replace(result, attempts=(replace(first.attempts[0], failure=why), *result.attempts))
+
+
+def _solve_alone(
+    program: Program, settings: Settings, start: Solution | None, first_order_last: bool = False
+) -> Result:
+    """One program, on one backend after another. A kernel that is not quite semidefinite takes several solves."""
+    deadline = settings.deadline()
+
+    def solve_from(convex: Program, start: Solution | None) -> Result:
+        left = replace(settings, time_limit=deadline - time.monotonic())
+        return Job(convex, left).solve(start, first_order_last)
+
+    if is_local(program):
+        return stationary_point(program, settings, solve_from)
+    validate(program)
+    result = solve_from(program, start)
+    return result if settings.raw else on_given_kernel(program, result, solve_from)
 
 
 def _needs_own_w(program: Program, result: Result) -> bool:
     """Whether the support vectors would give other scores than the w that was certified."""
     error = EPS * result.solution.alpha.sum() * program.points.diagonal.max()
-    return bool(error > _HARMLESS or result.unrefined or program.sides)
+    return bool(error > _HARMLESS_ERROR or result.unrefined or program.sides)
 
 
-# Solving a batch from the answer to a neighbour, which has the same variables and another C or ε.
+# ``solve`` for one program that a user hands in, as ``dualsvm.steps`` shows it.
+
+
+def solve_program(
+    program: Program, settings: Settings | None = None, start: Solution | None = None
+) -> Result:
+    """Solve ``program`` to its canonical optimum, exactly as a fit does.
+
+    The result is the best answer found. Whether it is optimal is for ``result.certificate`` to say.
+
+    Args:
+        program: The program.
+        settings: The backend, the tolerance and the limits.
+        start: An answer to a similar program with the same variables, to start from. An interior-point
+            backend cannot, and ``start_unused`` then says so.
+
+    Raises:
+        InfeasibleError: If a checked ray proves that there is no solution.
+        UnavailableError: If the named backend cannot run this program.
+        BackendError: If no backend gave any answer.
+    """
+    settings, batch = settings or Settings(), Batch.of(program)
+    if settings.raw or not is_local(program):
+        validate(program)
+    found = solve(batch, settings, start and Solutions.of(start))
+    # An exact answer needed no refinement, which is what finds ``alpha_unique`` and ``b_range``.
+    return found.alone or replace(
+        refine_result(program, found.result(batch, 0), settings), attempts=found.attempts[0]
+    )
+
+
+def solve_raw(program: Program, settings: Settings) -> Result:
+    """The named backend's own answer: no fallback, no refinement, and no check for infeasibility.
+
+    Raises:
+        UnavailableError: If the backend cannot run this program.
+        BackendError: If it gave no answer; ``NoSolutionClaim`` if it says that there is none.
+    """
+    return solve_program(program, replace(settings, raw=True))
+
+
+def refine_result(program: Program, result: Result, settings: Settings | None = None) -> Result:
+    """The canonical optimum from ``result``. Its certificate must be of this program, since it may be kept."""
+    with thread_limit():
+        return Job(program, settings or Settings()).refined(result)
+
+
+# Solving a batch from the answers to a neighbour, which has the same variables and another C or ε.
 
 Neighbour = tuple[Batch, Results]
 
 
 def solve_next(batch: Batch, settings: Settings, last: Neighbour | None, carry_w: bool) -> Results:
-    """As ``solve_batch``. Once no α is at its upper bound, a larger C needs only a certificate of its own."""
+    """``solve``, from the last answers. If no α was at its upper bound, a larger C needs only a new certificate."""
     if last is None:
-        return solve_batch(batch, settings, None, carry_w)
+        return solve(batch, settings, None, carry_w)
     old, found = last
     if _has_same_optimum(old, found, batch):
         certificates = certify_batch(batch, found.solutions, settings.tol)
         if certificates.certified.all():
             return replace(found, certificates=certificates, iterations=np.zeros_like(found.iterations))
-    return solve_batch(batch, settings, _carried_over(old, found.solutions, batch), carry_w)
+    return solve(batch, settings, _carried_over(old, found.solutions, batch), carry_w)
 
 
 def _has_same_optimum(old: Batch, found: Results, new: Batch) -> bool:
@@ -172,7 +232,7 @@ def _has_same_optimum(old: Batch, found: Results, new: Batch) -> bool:
 
 
 def _carried_over(old: Batch, solutions: Solutions, new: Batch) -> Solutions:
-    """A start for ``new``. While any α is at its bound, they all grow with C and stay feasible."""
+    """A start for ``new``. If any α is at its upper bound, all are scaled with C, which keeps them feasible."""
     before, after, at_bound = old.variables.u, new.variables.u, solutions.alpha == old.variables.u
     if not np.isfinite(after[0]):
         return solutions

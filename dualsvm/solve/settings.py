@@ -4,11 +4,13 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from dualsvm._util import tuning
 from dualsvm._util.arrays import Floats
 from dualsvm._util.memory import machine_bytes
-from dualsvm.backends.base import Answer, Backend, BatchRequest, LimitReached, Options, Request, Start
+from dualsvm.backends.base import Answer, Backend, LimitReached, Options, Request
+from dualsvm.problem.batch import Batch
 from dualsvm.problem.certificate import DEFAULT_TOL
 from dualsvm.problem.program import Program
 
@@ -28,7 +30,6 @@ class Settings:
         progress: Called with a backend's name and its current relative gap.
         job_size: The number of variables that ``auto`` should go by, if the program is part of a larger job.
         seed: Chooses where the working-set loop starts. The canonical answer does not depend on it.
-        overran: Whether a first-order backend has overrun its estimate already, so that ``auto`` tries them last.
         raw: Whether to return the first backend's own answer, with no refinement, no fallback to another
             backend and no check for infeasibility.
         single_call: With ``raw``, whether to call the backend exactly once, on the whole program.
@@ -47,7 +48,6 @@ class Settings:
     progress: Callable[[str, float], None] | None = None
     job_size: int = 0
     seed: int = 0
-    overran: bool = False
     raw: bool = False
     single_call: bool = False
     as_given: bool = False
@@ -70,10 +70,9 @@ class Settings:
         """When a solve that starts now must end, on the clock of ``time.monotonic``."""
         return math.inf if self.time_limit is None else time.monotonic() + self.time_limit
 
-    def batch_request(self, start: Floats | None, seconds: float, deadline: float) -> BatchRequest:
-        return BatchRequest(
-            start, seconds, deadline, self.max_iter, self.matrix_rows, self.shrinking, self.seed, self.tol
-        )
+    def note(self, message: str) -> None:
+        """Under ``verbose``, say why the solve is taking a slower way."""
+        getattr(self.progress, "note", lambda _: None)(message)
 
 
 class Run:
@@ -98,31 +97,36 @@ class Run:
             or self.iterations >= (self._max_iter or math.inf)
         )
 
-    def request(
-        self, accuracy: float, strategy: Options | None = None, start: Start | None = None
-    ) -> Request:
+    def request(self, accuracy: float, strategy: Options | None = None, **more: Any) -> Request:
         """A request with what is left of the limits. The user's options override the strategy's."""
         seconds = None if self.deadline == math.inf else max(self.deadline - time.monotonic(), 0.0)
-        options, max_iter = dict(strategy or {}), None
+        options, max_iter, settings = dict(strategy or {}), None, self.settings
         if self._max_iter is not None:
             max_iter = max(self._max_iter - self.iterations, 1)
             for key in self.backend.iteration_options:
                 options[key] = min(options.get(key, max_iter), max_iter)
-        return Request(accuracy, seconds, max_iter, options | self._options, start, self.report)
+        more |= {"matrix_rows": settings.matrix_rows, "shrinking": settings.shrinking, "seed": settings.seed}
+        return Request(accuracy, seconds, max_iter, options | self._options, report=self.report, **more)
 
     def solve(
-        self, program: Program, accuracy: float, strategy: Options | None = None, start: Start | None = None
+        self, program: Program, accuracy: float, strategy: Options | None = None, **more: Any
     ) -> Answer:
-        """Call the backend, and count what it used."""
+        """Call the backend, and count what it used. ``more`` has further fields of the ``Request``."""
         call = self.settings.intercept or type(self.backend).solve
         try:
-            answer = call(self.backend, program, self.request(accuracy, strategy, start))
+            answer = call(self.backend, program, self.request(accuracy, strategy, **more))
         except LimitReached:
             self._stopped = self._capped or self._max_iter is not None
             raise
         self.iterations += answer.iterations
         self._stopped = answer.final or (self._capped and answer.at_limit)
         return answer
+
+    def solve_batch(self, batch: Batch, accuracy: float, guess: Floats | None, work: float) -> list[Answer]:
+        """Call a backend that takes batches. Its ``solve`` is its ``solve_batch`` on a batch of one."""
+        if len(batch) == 1:
+            return [self.solve(batch.variables, accuracy, guess=guess, work=work)]
+        return self.backend.solve_batch(batch, self.request(accuracy, guess=guess, work=work))
 
     def report(self, gap: float) -> None:
         if self.settings.progress:

@@ -33,15 +33,17 @@ def test_cvxpy_goes_in_working_sets_where_that_is_quicker():
     assert (result.backend, result.in_blocks, result.certificate.certified) == ("scs", True, True)
 
 
-def test_auto_leaves_a_backend_that_overruns():
+def test_auto_leaves_a_backend_that_overruns(monkeypatch):
     pytest.importorskip("dualsvm._util.loops")
+    assert SVC(kernel="linear", C=100).fit(*CANCER).certificate_.dual == pytest.approx(2892.0885, abs=1e-4)
+    monkeypatch.setattr("dualsvm._util.tuning.OVERRUN", 0.01)
     model = SVC(kernel="linear", C=100).fit(*CANCER)
     assert [attempt.backend for attempt in model.attempts_] == ["smo", "ipm"]
     assert "overran" in model.attempts_[0].failure
     assert model.certificate_.dual == pytest.approx(2892.0885, abs=1e-4)
 
 
-@pytest.mark.parametrize(("kernel", "rows", "first"), [("linear", 10_001, "ipm"), ("rbf", 1001, "smo")])
+@pytest.mark.parametrize(("kernel", "rows", "first"), [("linear", 100_001, "ipm"), ("rbf", 1001, "smo")])
 def test_auto_turns_to_a_built_in_backend_for_a_large_one(kernel, rows, first):
     (problem,) = build_problems(SVC(kernel=kernel), *noisy(rows))
     assert backend_order(problem.program)[0] == (first if first in available_backends() else "scs")

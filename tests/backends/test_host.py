@@ -12,7 +12,7 @@ from known import IRIS
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from dualsvm import SVC
-from dualsvm._util.threads import borrowed_cores, in_parallel
+from dualsvm._util.threads import in_parallel, thread_limit
 from dualsvm.backends.cvxpy_solvers import CvxpyBackend
 
 posix = pytest.mark.skipif(not hasattr(os, "fork"), reason="it needs fork and signals")
@@ -71,14 +71,14 @@ from threadpoolctl import threadpool_info
 from dualsvm._util import threads as forking
 from dualsvm.backends.quiet import quietly
 from dualsvm.problem.program import Program
-from dualsvm._util.threads import borrowed_cores
+from dualsvm._util.threads import thread_limit
 
 SVC(backend="clarabel").fit(*data(20, 2))
 counts = lambda: [each["num_threads"] for each in threadpool_info()]
 before, inside, done, forking._SOLVER_PATIENCE = counts(), threading.Event(), threading.Event(), 0.01
 
 def hold():
-    with borrowed_cores(), quietly(), getattr(Program.members, "lock", threading.Lock()):
+    with thread_limit(), quietly(), getattr(Program.members, "lock", threading.Lock()):
         inside.set()
         done.wait()
 
@@ -145,7 +145,7 @@ def _blas_threads():
 
 def test_blas_gets_its_threads_back_when_the_first_thread_in_is_the_first_out():
     with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
-        before, spells = _blas_threads(), [(first, borrowed_cores()), (second, borrowed_cores())]
+        before, spells = _blas_threads(), [(first, thread_limit()), (second, thread_limit())]
         for thread, spell in spells:
             thread.submit(spell.__enter__).result()
             assert set(thread.submit(_blas_threads).result()) == {1}
@@ -181,7 +181,7 @@ def test_after_ctrl_c_blas_is_restored_and_a_helper_starts_no_further_solve():
 
 def test_work_is_shared_among_as_many_threads_as_blas_had():
     meeting = threading.Barrier(2, timeout=60)
-    with threadpool_limits(2, "blas"), borrowed_cores() as cores:
+    with threadpool_limits(2, "blas"), thread_limit() as cores:
         if cores < 2:
             pytest.skip("this BLAS has no threads")
         assert sorted(in_parallel(lambda _: meeting.wait(), "ab")) == [0, 1]

@@ -35,13 +35,13 @@ def tamper(monkeypatch):
     """Change what refinement returns for scs."""
 
     def install(change):
-        real = solving.refine
+        real = solving.refine_result
 
         def refine(program, raw, settings):
             final = real(program, raw, settings)
             return change(raw, final) if raw.backend == "scs" else final
 
-        monkeypatch.setattr(solving, "refine", refine)
+        monkeypatch.setattr(solving, "refine_result", refine)
 
     return install
 

@@ -18,7 +18,7 @@ from sklearn.preprocessing import scale
 from dualsvm import SVC, NuSVC, c_path
 from dualsvm.constraints import Bounds, Parity
 from dualsvm.estimators.probability import FOLDS, stratified_folds
-from dualsvm.solve.route import solve_batch
+from dualsvm.solve.route import solve
 
 X, Y = datasets.make_classification(90, 4, n_informative=3, n_redundant=0, n_classes=3, random_state=0)
 WEIGHT = np.random.default_rng(0).choice([0.0, 0.5, 1.0, 3.0], len(Y))
@@ -131,9 +131,9 @@ def test_a_fit_that_is_cut_short_warns_and_still_gives_probabilities(kind):
 
 def test_folds_that_are_not_certified_get_their_own_warning(monkeypatch):
     def hurried(batch, settings, *more, **named):
-        return solve_batch(batch, replace(settings, max_iter=1), *more, **named)
+        return solve(batch, replace(settings, max_iter=1), *more, **named)
 
-    monkeypatch.setattr("dualsvm.estimators.probability.solve_batch", hurried)
+    monkeypatch.setattr("dualsvm.estimators.probability.solve", hurried)
     with pytest.warns(ConvergenceWarning, match="15 of the held-out fits"):
         assert SVC(probability=True).fit(X, Y).certificate_.certified
 

@@ -108,7 +108,7 @@ def test_a_certified_fit_is_optimal(number, monkeypatch):
     if "unrefined" in path:
         monkeypatch.setattr("dualsvm.solve.job.refine", give_up)
         # A backend that takes a whole batch refines for itself.
-        monkeypatch.setattr("dualsvm.solve.route.batch_backend", lambda *_: None)
+        monkeypatch.setattr("dualsvm.solve.route.batch_choice", lambda *_: None)
     if "dask" in path:
         pytest.importorskip("distributed")
         monkeypatch.setattr("dualsvm.estimators.distributed.linear.USUAL_VARIABLES", 20)

@@ -12,7 +12,7 @@ from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
 
 from dualsvm import SVC, SVR, InputError, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM, leave_one_out
 from dualsvm.constraints import Bounds, Parity
-from dualsvm.solve.route import solve_batch
+from dualsvm.solve.route import solve
 
 RANDOM, COUNT = np.random.default_rng(0), 21
 X, THREE = make_classification(COUNT, 4, n_informative=4, n_redundant=0, n_classes=3, random_state=1)
@@ -76,8 +76,8 @@ def test_pivots_give_the_solvers_answers(name, monkeypatch):
     expected, solved = leave_one_out(model, X, y, **fit), []
     monkeypatch.setattr("dualsvm._util.tuning.PIVOTS_FROM_ENTRIES", 0)
     monkeypatch.setattr(
-        "dualsvm.selection.influence.solve_batch",
-        lambda batch, *given, **named: solved.append(len(batch)) or solve_batch(batch, *given, **named),
+        "dualsvm.selection.influence.solve",
+        lambda batch, *given, **named: solved.append(len(batch)) or solve(batch, *given, **named),
     )
     found = leave_one_out(model, X, y, **fit)
     assert sum(solved) < found.solves == expected.solves

@@ -137,7 +137,7 @@ def test_bad_fits_warn():
     ],
 )
 def test_bad_input_is_refused_before_any_solve(options, fit, message, monkeypatch):
-    for name in "cross_validation.solve_next", "influence.solve_batch":
+    for name in "cross_validation.solve_next", "influence.solve":
         monkeypatch.setattr(f"dualsvm.selection.{name}", None)
     with pytest.raises(InputError, match=message):
         SVCCV(**options).fit(X, THREE, **fit)

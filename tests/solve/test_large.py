@@ -15,12 +15,12 @@ import dualsvm
 from dualsvm import SVC, TooLargeError
 from dualsvm._util.compiled import loops
 from dualsvm.problem.kernels import Kernel
-from dualsvm.solve.presolve import Presolve
 from dualsvm.steps import Settings, build_problems, formulate, solve_raw
 
 
 @pytest.mark.parametrize("backend", needing("osqp", "clarabel", "scs", "smo"))
-def test_blocks_reach_the_optimum_on_their_own(backend):
+def test_blocks_reach_the_optimum_on_their_own(backend, monkeypatch):
+    monkeypatch.setattr("dualsvm._util.tuning.SMO_MOST_SECONDS", (0, 0))
     X, y = noisy(1100, 4)
     y = X[:, 0] + 0.2 * y > 0
     reference = svm.SVC(tol=1e-8).fit(X, y)
@@ -62,8 +62,6 @@ def test_merged_copies_shrinking_and_the_seed_do_not_change_the_answer():
     pytest.importorskip("dualsvm._util.loops")
     X, y = noisy(2100, 4)  # Too many, even when merged, for one working set.
     copies = np.arange(2100) % 3 + 1
-    (repeated,) = build_problems(SVC(), X.repeat(copies, axis=0), y.repeat(copies))
-    assert len(Presolve(repeated.program).program) == len(X)
     weighted = SVC().fit(X, y, sample_weight=copies)
     for parameters in ({}, {"shrinking": False, "random_state": 3}):
         model = SVC(**parameters).fit(X.repeat(copies, axis=0), y.repeat(copies))

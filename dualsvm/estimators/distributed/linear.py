@@ -13,7 +13,7 @@ from dask.sizeof import sizeof
 
 from dualsvm._util import tuning
 from dualsvm._util.arrays import Floats, Ints, Mask
-from dualsvm._util.threads import borrowed_cores, slices
+from dualsvm._util.threads import slices, thread_limit
 from dualsvm.backends import ipm
 from dualsvm.backends.ipm import InteriorPoint, follow_path
 from dualsvm.backends.ipm_chunks import Chunk as PathChunk
@@ -36,9 +36,9 @@ from dualsvm.problem.certificate.sums import Chunk as SumsChunk
 from dualsvm.problem.kernels.operators import FactorOperator
 from dualsvm.problem.program import Program, Solution
 from dualsvm.problem.validation import check_feasible
-from dualsvm.solve.dispatch import refine
 from dualsvm.solve.refine.budget import GaveUp
 from dualsvm.solve.result import Result
+from dualsvm.solve.route import refine_result
 from dualsvm.solve.settings import Run, Settings
 
 _FAR = 16
@@ -166,7 +166,7 @@ def _path_chunks(piece: Piece, origin: Origin) -> _Cut:
 
 def _run_stage(stage: ipm.Stage, arguments: tuple[Any, ...], cuts: Held, before: Held | None = None) -> Held:
     # The shares already fill the worker's threads, so BLAS is kept to one.
-    with borrowed_cores(), np.errstate(all="ignore"):
+    with thread_limit(), np.errstate(all="ignore"):
         results = [
             [stage(chunk, before and before.values[i][k], *arguments) for k, chunk in enumerate(cut.chunks)]
             for i, cut in enumerate(cuts.values)
@@ -233,7 +233,9 @@ def refined(pieces: Spread, outline: Program, answer: Answer, settings: Settings
         small, alpha, places = _joined(ask(_gather, [pieces, splits]))
         start = Solution(alpha, multipliers, w)
         left = replace(settings, time_limit=deadline - time.monotonic())
-        result = refine(small, Result(start, certify(small, start, settings.tol), settings.backend), left)
+        result = refine_result(
+            small, Result(start, certify(small, start, settings.tol), settings.backend), left
+        )
         if result.unrefined:
             raise GaveUp(result.unrefined, result.too_large_to_refine)
         assert result.solution.w is not None

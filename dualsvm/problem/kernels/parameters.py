@@ -14,6 +14,7 @@ STORED, TILES, BLAS, SCATTER = range(4)
 """How entries of K are obtained: looked up; from one row's few non-zeros against a dense tile of other rows; from
 a matrix product of long dense rows; or from one sparse row, scattered, against the other sparse rows."""
 EXPONENTIAL = -1
+STORED_ENTRY_COST = 0.7
 
 _MOST_TILE_NONZEROS = 80
 """With more non-zeros in a row than this, BLAS beats the loop over tiles."""
@@ -61,7 +62,7 @@ def method_for(X: Matrix) -> int:
 
 
 def stored_parameters(K: Floats) -> KernelParameters:
-    return KernelParameters(STORED, K.ravel(), *_NO_CSR, 0, 1.0, np.zeros(len(K)), 1, 0.7)
+    return KernelParameters(STORED, K.ravel(), *_NO_CSR, 0, 1.0, np.zeros(len(K)), 1, STORED_ENTRY_COST)
 
 
 def product_parameters(X: Matrix, scale: float, offsets: Floats, degree: int) -> KernelParameters:

@@ -13,7 +13,7 @@ from dualsvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM, c_path
 from dualsvm._util import tuning
 from dualsvm.problem.kernels.parameters import BLAS, SCATTER, TILES
 from dualsvm.problem.kernels.shared import PairOperator
-from dualsvm.solve.route import solve_batch
+from dualsvm.solve.route import solve
 from dualsvm.steps import build_problems
 
 pytest.importorskip("dualsvm._util.loops")
@@ -22,8 +22,8 @@ pytest.importorskip("dualsvm._util.loops")
 @pytest.fixture
 def compiled_alone(monkeypatch):
     """A program that left the compiled solver would hide its faults."""
-    monkeypatch.setattr("dualsvm.solve.route._finished", lambda *_: pytest.fail("it was not exact"))
-    monkeypatch.setattr("dualsvm.solve.route._is_quicker_whole", lambda *_: False)
+    monkeypatch.setattr("dualsvm.solve.route._finish", lambda *_: pytest.fail("it was not exact"))
+    monkeypatch.setattr("dualsvm.backends.smo._should_store", lambda *_: False)
 
 
 def rows(method, count=90):
@@ -84,7 +84,7 @@ def test_steering_in_float32_leaves_no_trace(monkeypatch):
     error = operator.in_float32().times(every, every, ones) / operator.times(every, every, ones) - 1
     assert 1e-9 < np.abs(error).max() < 1e-5
     monkeypatch.setattr(tuning, "FLOAT32_FROM_VARIABLES", 0)
-    monkeypatch.setattr(tuning, "BATCH_MOST_EXPECTED", (0, 0))
+    monkeypatch.setattr(tuning, "SMO_MOST_SECONDS", (0, 0))
     assert_allclose(SVC().fit(X, y).alpha_, expected.alpha_, atol=1e-9)
 
 
@@ -113,9 +113,7 @@ def test_a_start_far_above_the_optimum_still_finds_the_ties(example, C):
 def test_a_larger_c_that_binds_nothing_is_certified_without_a_solve(monkeypatch):
     X, y = rows(TILES)
     solved = []
-    monkeypatch.setattr(
-        "dualsvm.solve.route.solve_batch", lambda *given: solved.append(1) or solve_batch(*given)
-    )
+    monkeypatch.setattr("dualsvm.solve.route.solve", lambda *given: solved.append(1) or solve(*given))
     models = c_path(SVC(gamma=2), X, y, [0.5, 10, 100, 1000])
     assert len(solved) == 2
     for model in models:
@@ -142,6 +140,6 @@ def test_pairs_that_share_class_blocks_give_the_same_model(monkeypatch, model):
 @pytest.mark.parametrize("model", [SVC(gamma=5), NuSVR(gamma=5, C=100), SVC(kernel="linear")])
 @pytest.mark.parametrize("count", [4, 9, 70, 700])
 def test_the_working_memory_suffices_when_every_variable_is_free(monkeypatch, method, model, count):
-    monkeypatch.setattr("dualsvm.solve.route._is_quicker_whole", lambda *_: False)
+    monkeypatch.setattr("dualsvm.backends.smo._should_store", lambda *_: False)
     X, y = rows(method, count)
     assert model.fit(X, y == 0).certificate_.certified

@@ -1,0 +1,315 @@
+# The active-set method that takes SMO's β to the exact optimum (after Scheinberg, 2006). The notation is smo.pxi's.
+#
+# The basic variables move together, by a Newton step that keeps the equalities; all others are held. A basic variable
+# that reaches a bound leaves the basis, and once the basic gradients are zero the worst violator enters. A Cholesky
+# factor follows these pivots by updates. Unlike SMO's, their number does not grow with the condition number of K, so
+# the method also takes over where SMO converges slowly, as on a kernel of low numerical rank or at a large C.
+#
+# This is the quick case of solve/refine. It leaves to that the choice among optima that may not be unique.
+
+cdef enum:
+    ULPS = 8  # The rounding error allowed to a sum, in units in the last place, as in the certificate.
+    TIE = 32  # A gradient within this many times its rounding error may be zero.
+    MOST_DEPENDENT = 24  # Pivoting out more linearly dependent variables than this costs more than factorising again.
+
+cdef double LEAST_PIVOT = 1e-7  # A smaller one, relative to K's diagonal, magnifies rounding past α's eighth digit.
+cdef double MOST_NOISE = 1e-9  # The same limit for the gradient's rounding error, relative to the scores' range.
+
+cdef struct Face:
+    # The ``basic`` variables, then the candidates to enter, ``size`` in all. Write M for K over them, plus
+    # ``constant`` within each equality. That changes no feasible step, and makes M definite whenever the step is unique.
+    intp size, basic
+    int* variables
+    double* g
+    # L has a row for each basic variable: [R, R⁻ᵀM[basic, candidates], R⁻ᵀE], where M[basic, basic] = RᵀR with R upper
+    # triangular, and E's two columns mark the members of the equalities. A row has ``stride`` = size + 2 entries.
+    double* L
+    intp stride
+    double constant
+    double ridge  # M's diagonal is raised by this share, which is its rounding. A flat step then runs to a bound.
+
+
+cdef int pivot_to_optimum(State* s, WorkingSet* w, RowCache* cache, const Plan* plan, should_stop) except -1 nogil:
+    """Pivot until the optimality conditions hold to rounding, or to ``plan.accuracy``, or the work is out of proportion.
+
+    Each round pivots among the basic variables and one working set, then updates all scores. Returns EXACT, NEAR or
+    UNFINISHED.
+    """
+    cdef intp k, turn = 0, n_free = 0, pivots = 1, violators, ties
+    cdef double residual, last_residual = INFINITY, worst_error, error, wrong, gap, objective
+    cdef bint definite = True, is_basic, has_all
+    for k in range(s.count):
+        s.is_basic[k] = is_free(s, k)
+        n_free += s.is_basic[k]
+    if n_free > plan.most_free:  # Too many to factorise. If K has a low rank, a far smaller basis will do.
+        memset(s.is_basic, 0, sizeof(int) * s.count)
+    cdef double most_work = min(3 * cache.work + 5 * factorising_work(min(n_free, plan.most_free)) + 2e7, plan.work)
+    while True:
+        now = settle(s, cache)
+        residual, worst_error, gap, objective, n_free, violators, ties = 0, 0, 0, 0, 0, 0, 0
+        for k in range(s.count):
+            if s.is_basic[k] and is_free(s, k):
+                residual, n_free = max(residual, fabs(gradient(s, k))), n_free + 1
+        for k in range(s.count):
+            error, wrong = gradient_error(s, k, now.mass, plan), breach(s, k, gradient(s, k))
+            gap += max(wrong, 0.0) * (s.beta[k] - s.low[k] if gradient(s, k) > 0 else s.high[k] - s.beta[k])
+            objective += s.beta[k] * (s.scores[s.point[k]] / 2 + s.q[k])
+            if s.is_basic[k] and is_free(s, k):
+                worst_error = max(worst_error, error)
+            else:
+                violators += wrong > error + 2 * residual
+                ties += wrong > -TIE * (error + residual)
+        if now.violation <= plan.accuracy and plan.accuracy:
+            return NEAR
+        if not violators and (turn or not n_free) and residual <= worst_error:
+            return EXACT if definite and not ties and (n_free <= 1 or worst_error <= MOST_NOISE * now.spread) else NEAR
+        if not pivots and residual > last_residual / 2:  # Rounding leaves nothing more to gain.
+            return NEAR if not violators or gap <= plan.tol * fabs(objective) / 10 else UNFINISHED
+        if cache.work > most_work or is_stopped(cache, should_stop):
+            return NEAR if gap <= plan.tol * fabs(objective) / 10 else UNFINISHED
+        # The step moves gradients by about the violation, so variables that are firm by twice that are candidates too.
+        has_all = choose(s, w, max(now.violation, worst_error), 2.0, s.is_basic)
+        pivots = pivot_on_working_set(
+            s, w, cache, plan, now.mass, max(plan.accuracy / 4, 0.0 if has_all else now.violation / 40), most_work,
+            &definite, should_stop,
+        )
+        turn, last_residual = turn + 1, residual
+
+
+cdef inline bint is_free(const State* s, intp k) noexcept nogil:
+    return s.low[k] < s.beta[k] < s.high[k]
+
+
+cdef inline double breach(const State* s, intp k, double g) noexcept nogil:
+    """By how much the gradient g breaks a variable's optimality condition. It is negative if a bound holds firmly."""
+    return max(g if s.beta[k] > s.low[k] else -INFINITY, -g if s.beta[k] < s.high[k] else -INFINITY)
+
+
+cdef inline double gradient_error(const State* s, intp k, double mass, const Plan* plan) noexcept nogil:
+    return ULPS * (plan.roundoff * mass * s.length[k] + EPS * fabs(s.q[k]))
+
+
+cdef inline double factorising_work(double size) noexcept nogil:
+    return size * size * (size / 100 + 2)
+
+
+cdef Survey settle(State* s, RowCache* cache) except * nogil:
+    """Put β on each bound that it misses only by rounding, and fit the multipliers to the free basic variables."""
+    cdef double largest = 0, near
+    cdef intp k
+    for k in range(s.count):
+        largest = max(largest, fabs(s.beta[k]))
+    for k in range(s.count):
+        near = min(TIE * ULPS * EPS * largest, (s.high[k] - s.low[k]) / 4)
+        if s.beta[k] - s.low[k] <= near or s.high[k] - s.beta[k] <= near:
+            s.beta[k] = s.low[k] if s.beta[k] - s.low[k] <= near else s.high[k]
+    cdef Survey now = survey(s)
+    if s.largest_mass > 4 * now.mass and s.totals_known:  # The scores hold a far larger β's rounding, which hides ties.
+        recompute_scores(s, cache)
+        now = survey(s)
+    counts, sums = s.extremes, s.extremes + s.equalities + 1
+    memset(s.extremes, 0, sizeof(double) * (2 * s.equalities + 2))
+    for k in range(s.count):
+        if s.is_basic[k] and is_free(s, k):
+            counts[s.group[k]] += 1
+            sums[s.group[k]] += s.scores[s.point[k]] + s.q[k]
+    for k in range(s.equalities):
+        if counts[k]:
+            s.multipliers[k] = -sums[k] / counts[k]
+    return now
+
+
+cdef intp pivot_on_working_set(
+    State* s, const WorkingSet* w, RowCache* cache, const Plan* plan, double mass, double accuracy, double most_work,
+    bint* definite, should_stop,
+) except -1 nogil:
+    """One round, in which the variables in ``w.chosen`` may enter. Returns the number of pivots.
+
+    Sets ``definite`` to whether the last basis determines its β well.
+    """
+    cdef Face face
+    cdef intp pivots = 0, blocked, entering = -1, most_basic, i, k
+    cdef double length, worst, least = INFINITY, largest = 0
+    cdef void* owned = NULL
+    try:
+        face.variables, face.basic = new_ints(&owned, s.count), 0
+        for k in range(s.count):
+            face.variables[face.basic] = k
+            face.basic += s.is_basic[k]
+        memcpy(face.variables + face.basic, w.chosen, sizeof(int) * w.size)
+        face.size, face.stride = face.basic + w.size, face.basic + w.size + 2
+        most_basic = max(min(face.size, plan.most_free), face.basic)
+        face.L, face.g = new_doubles(&owned, most_basic * face.stride), new_doubles(&owned, face.size)
+        y, step, change = new_doubles(&owned, face.size), new_doubles(&owned, face.size), new_doubles(&owned, face.size)
+        members, point = new_ints(&owned, face.size), new_ints(&owned, face.size)
+        for i in range(face.size):
+            k = members[i] = face.variables[i]
+            face.g[i], change[i], point[i] = gradient(s, k), -s.beta[k], s.point[k]
+        if not factorise(&face, s, cache, point, plan.roundoff):
+            return 1
+
+        while pivots < 4 * face.size + 10:
+            blocked = take_newton_step(&face, s, y, step, &length)
+            cache.work += 0.3 * face.basic * (face.size + face.basic) + 5 * face.size
+            if blocked >= 0:
+                leave_basis(&face, blocked)
+                cache.work += 0.6 * (face.basic - blocked) * face.size
+                pivots += length > 0 or blocked != entering
+                if blocked != entering:
+                    entering = -1
+                    continue
+                # The variable that just entered has crossed its box, and the other gradients are still zero.
+                face.g[face.basic] *= length > 0  # If it could not move, its violation was rounding.
+            worst, entering = accuracy, -1
+            for i in range(face.basic, face.size):
+                k = face.variables[i]
+                if breach(s, k, face.g[i]) > max(worst, gradient_error(s, k, mass, plan) / 2):
+                    worst, entering = breach(s, k, face.g[i]), i
+            if entering < 0 or face.basic == most_basic or cache.work > most_work or is_stopped(cache, should_stop):
+                break
+            enter_basis(&face, s, cache, entering)
+            cache.work += 0.3 * face.basic * (face.size - face.basic)
+            entering, pivots = face.basic - 1, pivots + 1
+
+        for i in range(face.size):
+            change[i], s.is_basic[face.variables[i]] = change[i] + s.beta[members[i]], i < face.basic
+        for i in range(face.basic):
+            least = min(least, face.L[i * face.stride + i])
+            largest = max(largest, s.length[face.variables[i]])
+        definite[0] = least * least > LEAST_PIVOT * largest * largest
+        add_rows(cache, point, change, face.size, s.scores)
+    finally:
+        free_all(owned)
+    cache.work += 3000 + 20.0 * s.count
+    return pivots
+
+
+cdef inline void write_row(const Face* face, const State* s, const double* K_row, intp i) noexcept nogil:
+    """Write row i of [M, E] to row i of L, from its diagonal on."""
+    cdef double* out = face.L + i * face.stride
+    cdef intp j, group = s.group[face.variables[i]]
+    cdef double constant = face.constant * (group < s.equalities)
+    for j in range(i, face.size):
+        out[j] = K_row[s.point[face.variables[j]]] + constant * (s.group[face.variables[j]] == group)
+    out[i] += face.ridge * (out[i] or face.constant)
+    for j in range(2):
+        out[face.size + j] = j == group < s.equalities
+
+
+cdef bint factorise(Face* face, State* s, RowCache* cache, const int* point, double roundoff) noexcept nogil:
+    """Compute L. If many basic variables depend on the others, take those out of the basis and return False."""
+    cdef int basic = face.basic, stride = face.stride, others = stride - basic, failed = 0
+    cdef double one = 1, mean_length = 0
+    cdef intp i, dependent = 0
+    for i in range(face.size):
+        mean_length += s.length[face.variables[i]] / face.size
+    face.constant, face.ridge = mean_length * mean_length / 4 or 1, ULPS * roundoff * face.size
+    for i in range(basic):
+        write_row(face, s, row_of(cache, point + i, basic - i), i)
+    if basic:
+        dpotrf("L", &basic, face.L, &stride, &failed)  # Fortran's lower triangle is our upper one.
+    cache.work += factorising_work(basic) + (0.03 * basic + 2) * basic * others
+    for i in range(basic):
+        dependent += is_dependent(face, s, i)
+    if failed or dependent > MOST_DEPENDENT + basic // 16:
+        for i in range(basic):
+            s.is_basic[face.variables[i]] = not (is_dependent(face, s, i) or 0 < failed <= i + 1)
+        return False
+    if basic:
+        dtrsm("R", "L", "T", "N", &others, &basic, &one, face.L, &stride, face.L + basic, &stride)
+    return True
+
+
+cdef inline bint is_dependent(const Face* face, const State* s, intp i) noexcept nogil:
+    """Whether basic variable i's pivot is little more than the ridge."""
+    cdef double pivot = face.L[i * face.stride + i], length = s.length[face.variables[i]]
+    return pivot * pivot < 30 * face.ridge * (length * length + face.constant)
+
+
+cdef intp take_newton_step(Face* face, State* s, double* y, double* step, double* length) noexcept nogil:
+    """Move the basic variables towards their optimum, as far as the box allows, and update the gradients.
+
+    With y = R⁻ᵀ(g + Eλ), the step is −R⁻¹y, and λ is such that it keeps the equalities. Sets ``length`` to the share
+    of the step that was taken, and returns the position of the variable that blocked it, or −1.
+    """
+    cdef intp basic = face.basic, blocked = -1, i, k
+    cdef double first_first = 0, first_second = 0, second_second = 0, first_y = 0, second_y = 0, room
+    cdef double shift[3]
+    cdef double total[3]
+    cdef double members[3]
+    memcpy(y, face.g, sizeof(double) * basic)
+    for i in range(basic):
+        row = face.L + i * face.stride
+        y[i] /= row[i]
+        axpy(-y[i], row + i + 1, y + i + 1, basic - i - 1)
+        first, second = row[face.size], row[face.size + 1]
+        first_first, first_second = first_first + first * first, first_second + first * second
+        second_second, first_y, second_y = second_second + second * second, first_y + first * y[i], second_y + second * y[i]
+    # λ solves a 2 × 2 system. An equality that has no basic variable, or does not exist, keeps λ = 0.
+    first_first, second_second = first_first or 1, second_second or 1
+    shift[0] = (first_second * second_y - second_second * first_y) / (first_first * second_second - first_second**2)
+    shift[1], shift[2] = -(second_y + first_second * shift[0]) / second_second, 0
+    for i in range(face.size):
+        face.g[i] += shift[s.group[face.variables[i]]]
+    for i in range(3):
+        total[i] = members[i] = 0
+    for i in range(basic - 1, -1, -1):
+        row, k = face.L + i * face.stride, s.group[face.variables[i]]
+        y[i] += shift[0] * row[face.size] + shift[1] * row[face.size + 1]
+        step[i] = -(y[i] + dot(row + i + 1, step + i + 1, basic - i - 1)) / row[i]
+        total[k], members[k] = total[k] + step[i] * (k < s.equalities), members[k] + 1
+
+    length[0] = 1
+    for i in range(basic):
+        k = face.variables[i]
+        step[i] -= total[s.group[k]] / members[s.group[k]]  # What rounding left of the step's sum over an equality.
+        room = s.high[k] - s.beta[k] if step[i] > 0 else s.beta[k] - s.low[k]
+        if room < length[0] * fabs(step[i]):
+            length[0], blocked = room / fabs(step[i]), i
+    for i in range(basic if length[0] else 0):
+        k, face.g[i] = face.variables[i], face.g[i] * (1 - length[0])
+        s.beta[k] = min(max(s.beta[k] + length[0] * step[i], s.low[k]), s.high[k])
+        axpy(-length[0] * y[i], face.L + i * face.stride + basic, face.g + basic, face.size - basic)
+    if blocked >= 0:
+        k = face.variables[blocked]
+        s.beta[k] = s.high[k] if step[blocked] > 0 else s.low[k]
+    return blocked
+
+
+cdef void enter_basis(Face* face, const State* s, RowCache* cache, intp j) noexcept nogil:
+    """Make candidate j the last basic variable, by one more row of the Cholesky factorisation."""
+    cdef intp last = face.basic, i
+    cdef double* new = face.L + last * face.stride
+    face.variables[j], face.variables[last] = face.variables[last], face.variables[j]
+    face.g[j], face.g[last] = face.g[last], face.g[j]
+    write_row(face, s, row_of(cache, s.point + face.variables[last], 1), last)
+    cdef double floor = face.ridge * (new[last] or face.constant) / 2
+    for i in range(last):
+        row = face.L + i * face.stride
+        row[j], row[last] = row[last], row[j]
+        axpy(-row[last], row + last, new + last, face.stride - last)
+    new[last] = sqrt(max(new[last], floor))
+    for i in range(last + 1, face.stride):
+        new[i] /= new[last]
+    face.basic += 1
+
+
+cdef void leave_basis(Face* face, intp leaving) noexcept nogil:
+    """Make a basic variable the first candidate. Its column moves behind the basis, and rotations restore R."""
+    cdef intp last = face.basic - 1, first, i, j
+    cdef double saved, cosine, sine, upper
+    for i in range(face.basic):
+        row, first = face.L + i * face.stride, max(leaving, i - 1)
+        saved = row[leaving] if i <= leaving else 0
+        memmove(row + first, row + first + 1, sizeof(double) * (last - first))
+        row[last] = saved
+    for i in range(leaving, last):
+        face.variables[i], face.variables[i + 1] = face.variables[i + 1], face.variables[i]
+        face.g[i], face.g[i + 1] = face.g[i + 1], face.g[i]
+        row, below = face.L + i * face.stride, face.L + (i + 1) * face.stride
+        saved = sqrt(row[i] * row[i] + below[i] * below[i])
+        cosine, sine = row[i] / saved, below[i] / saved
+        for j in range(i, face.stride):
+            upper = row[j]
+            row[j], below[j] = cosine * upper + sine * below[j], cosine * below[j] - sine * upper
+    face.basic = last
