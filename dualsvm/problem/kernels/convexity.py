@@ -1,8 +1,11 @@
-"""From a kernel and data to an operator, checking what ``psd_wrap`` takes on trust: symmetry and definiteness.
+"""Builds the kernel operator for some rows, and checks that its matrix is symmetric and positive semidefinite.
+
+The formulation declares Q semidefinite with ``psd_wrap``, and the certificate proves nothing unless it is.
 
 A conditionally semidefinite kernel, such as a negative distance, has βᵀKβ ≥ 0 only where β sums to zero. Moving
-the origin of its feature space into the data makes it semidefinite: K[i, j] − a[i] − a[j]. If the equalities fix
-the sum of the coefficients at s, that changes every score by s × a[i] and a constant, which p and b take up.
+the origin of its feature space into the data gives K[i, j] − a[i] − a[j], which is semidefinite; a holds the
+"offsets". If the equalities fix the sum of the coefficients at s, that changes every score by s × a[i] and a
+constant, which p and b absorb.
 """
 
 from enum import IntEnum
@@ -15,7 +18,7 @@ from dualsvm._util.arrays import EPS, Floats, Matrix
 from dualsvm._util.threads import slices
 from dualsvm.errors import InputError, warn_caller
 from dualsvm.matrices import best_layout
-from dualsvm.problem.kernels.functions import Kernel
+from dualsvm.problem.kernels.functions import Kernel, SigmoidKernel
 from dualsvm.problem.kernels.operators import (
     FactorOperator,
     KernelOperator,
@@ -24,17 +27,19 @@ from dualsvm.problem.kernels.operators import (
     TileOperator,
 )
 
-_SINGLE_ROUNDING = 16 * float(np.finfo(np.float32).eps)
-"""An entry that is off by this share of the largest one may just have been computed in float32."""
-
+_FLOAT32_ERROR = 16 * float(np.finfo(np.float32).eps)
+"""An entry whose error is this fraction of the largest entry may just have been computed in float32."""
+_NOISE = 0.01
+"""``indefinite="auto"`` takes a negative eigenvalue for noise if it is within this fraction of the highest one."""
 _LARGEST_ENTRY = 1e150
 """The solvers square the entries of K, which must not overflow."""
-
 _CENTRE_POINTS = 256
 """The origin moves to the mean of about this many points. Any mean would do, and a central one rounds least."""
 
 
 class _Flaw(IntEnum):
+    """How far a matrix is from being semidefinite."""
+
     NONE = 0
     ROUNDING = 1
     INDEFINITE = 2
@@ -53,63 +58,76 @@ def kernel_operator(
     Args:
         kernel: The kernel. If it is precomputed, ``X`` is its square matrix.
         X: The rows.
-        indefinite: Whether an indefinite kernel is an ``"error"``, gets a ``"shift"``, or is kept for a
-            ``"local"`` solve.
+        indefinite: Whether an indefinite kernel is an ``"error"``, gets a ``"shift"`` of its diagonal, or is kept
+            for a ``"local"`` solve. ``"auto"`` is ``"local"`` for the sigmoid kernel and for a semidefinite matrix
+            with a little noise, and ``"error"`` for any other.
         sum_is_fixed: Whether the program's equalities fix the sum of the points' coefficients.
         whole_rows: The most rows whose kernel matrix may be held at once. Up to here the check of
             definiteness is complete. A larger matrix is checked in diagonal blocks of this size.
     """
     if kernel.reads_features:
         X = best_layout(X)
-    points = FactorOperator(X) if kernel.is_linear else TileOperator(kernel, X)
+    given: KernelOperator = FactorOperator(X) if kernel.is_linear else TileOperator(kernel, X)
     with np.errstate(over="ignore"):
-        overflows = not np.abs(points.diagonal).max() < _LARGEST_ENTRY
-    if overflows:
-        raise InputError(f"The {kernel.name} kernel overflows on this data. Scale the features.")
+        if not np.abs(given.diagonal).max() < _LARGEST_ENTRY:
+            raise InputError(f"The {kernel.name} kernel overflows on this data. Scale the features.")
     if kernel.semidefinite:
-        return points
-    if len(points) > whole_rows:
-        return _mended(kernel, points, None, indefinite, sum_is_fixed, whole_rows)
-    given = points.block(np.arange(len(points)))
-    K = _symmetric(kernel, given)
-    lopsided = StoredOperator(given) if np.abs(K - given).max() > 8 * EPS * np.abs(K).max() else None
-    mended = _mended(kernel, StoredOperator(K), lopsided, indefinite, sum_is_fixed, whole_rows)
-    return mended.cached(whole_rows)
+        return given
+    points, is_asymmetric = given, False
+    if len(given) <= whole_rows:
+        K = given.block(np.arange(len(given)))
+        if indefinite in ("auto", "local") and _has_sampling_noise(K):
+            return _not_convex(StoredOperator((K + K.T) / 2))
+        given, points = StoredOperator(K), StoredOperator(_symmetric(kernel, K))
+        is_asymmetric = np.abs(K - K.T).max() > 16 * EPS * np.abs(K).max()
 
-
-def _mended(
-    kernel: Kernel,
-    points: KernelOperator,
-    lopsided: KernelOperator | None,
-    indefinite: str,
-    sum_is_fixed: bool,
-    whole_rows: int,
-) -> KernelOperator:
-    """``points`` with the least change that serves. ``lopsided`` is the matrix as given, if that was asymmetric."""
     flaw, offsets = _flaw(kernel, points, whole_rows), None
-    conditional = flaw and _flaw(kernel, points, whole_rows, centred=True)
-    if conditional < flaw and sum_is_fixed:
-        flaw, offsets = conditional, _offsets(points)
-    if flaw and indefinite == "local":
-        local = ShiftedOperator(points)
-        local.convex = False
-        return local
-    mended = points if offsets is None else ShiftedOperator(points, offsets=offsets)
-    shift = least_shift(mended, whole_rows) if flaw else 0.0
-    if flaw == _Flaw.INDEFINITE:
-        _refuse_or_warn(kernel, shift, indefinite, is_conditional=conditional < flaw)
-    # Dropping the negative eigenvalues instead would free α to grow along their directions, where the kernel
-    # that predicts is not zero.
-    mended = ShiftedOperator(points, shift, offsets) if shift else mended
-    if flaw == _Flaw.ROUNDING or (lopsided and not flaw):
-        given = lopsided or points
-        mended.as_given = given if offsets is None else ShiftedOperator(given, offsets=offsets)
-    return mended
+    centred_flaw = flaw and _flaw(kernel, points, whole_rows, centred=True)
+    if centred_flaw < flaw and sum_is_fixed:
+        flaw, offsets = centred_flaw, _offsets(points)
+    is_indefinite = flaw == _Flaw.INDEFINITE
+    if (flaw and indefinite == "local") or (
+        is_indefinite and indefinite == "auto" and _is_tolerated(kernel, points, sum_is_fixed, whole_rows)
+    ):
+        return _not_convex(points).cached(whole_rows)
+    # The diagonal is raised. Dropping the negative eigenvalues instead would let α grow along their eigenvectors,
+    # where the kernel that predicts is not zero.
+    shift = least_shift(ShiftedOperator(points, offsets=offsets), whole_rows) if flaw else 0.0
+    if is_indefinite:
+        _refuse_or_warn(kernel, shift, indefinite, is_conditional=centred_flaw < flaw)
+    shifted = ShiftedOperator(points, shift, offsets) if shift or offsets is not None else points
+    if not is_indefinite and (flaw or is_asymmetric):
+        given = given if is_asymmetric else points
+        shifted.as_given = given if offsets is None else ShiftedOperator(given, offsets=offsets)
+    return shifted.cached(whole_rows)
+
+
+def _not_convex(points: KernelOperator) -> KernelOperator:
+    marked = ShiftedOperator(points)
+    marked.convex = False
+    return marked
+
+
+def _has_sampling_noise(K: Floats) -> bool:
+    """Whether K − Kᵀ is small and spread over all entries, as it is when each entry was estimated separately."""
+    asymmetry = np.abs(K - K.T)
+    if not _FLOAT32_ERROR * np.abs(K).max() < asymmetry.max() < 20 * asymmetry.mean():
+        return False
+    return bool(linalg.norm(K - K.T, 2) / 2 <= _NOISE * linalg.norm(K, 2))
+
+
+def _is_tolerated(kernel: Kernel, points: KernelOperator, sum_is_fixed: bool, whole_rows: int) -> bool:
+    """Whether ``indefinite="auto"`` accepts this indefinite kernel for a local solve."""
+    if isinstance(kernel, SigmoidKernel):  # It is indefinite by nature, and is a usual member of a grid.
+        return True
+    forms = [points, ShiftedOperator(points, offsets=_offsets(points))] if sum_is_fixed else [points]
+    ranges = (_eigenvalue_range(form, whole_rows) for form in forms)
+    return any(lowest >= -_NOISE * highest for lowest, highest in ranges)
 
 
 def _symmetric(kernel: Kernel, K: Floats) -> Floats:
     asymmetry = np.abs(K - K.T)
-    if asymmetry.max() > _SINGLE_ROUNDING * np.abs(K).max():
+    if asymmetry.max() > _FLOAT32_ERROR * np.abs(K).max():
         i, j = np.unravel_index(asymmetry.argmax(), K.shape)
         raise InputError(
             f"The {kernel.name} kernel is not symmetric: one pair of rows gives both {K[i, j]:.6g} and "
@@ -119,7 +137,7 @@ def _symmetric(kernel: Kernel, K: Floats) -> Floats:
 
 
 def _flaw(kernel: Kernel, points: KernelOperator, whole_rows: int, centred: bool = False) -> _Flaw:
-    """The worst that any diagonal block shows, as it is or with the origin at its mean."""
+    """The worst flaw of any random diagonal block of K. With ``centred``, each block is centred on its mean point."""
     order, worst = np.random.default_rng(0).permutation(len(points)), _Flaw.NONE
     for part in slices(len(order), whole_rows):
         rows = np.sort(order[part])
@@ -128,13 +146,14 @@ def _flaw(kernel: Kernel, points: KernelOperator, whole_rows: int, centred: bool
         if centred:
             K = K - K.mean(axis=0) - K.mean(axis=1)[:, None] + K.mean()
         if not _is_definite(K, 8 * len(K) * EPS * largest):
-            if not _is_definite(K, _SINGLE_ROUNDING * np.sqrt(len(K)) * largest):
+            if not _is_definite(K, _FLOAT32_ERROR * np.sqrt(len(K)) * largest):
                 return _Flaw.INDEFINITE
             worst = _Flaw.ROUNDING
     return worst
 
 
 def _is_definite(K: Floats, allowance: float) -> bool:
+    """Whether K + allowance × I has a Cholesky factor."""
     raised = K + (allowance + np.finfo(float).tiny) * np.eye(len(K))
     return bool(linalg.lapack.dpotrf(raised.T, overwrite_a=True)[1] == 0)
 
@@ -169,17 +188,22 @@ def _refuse_or_warn(kernel: Kernel, shift: float, indefinite: str, is_conditiona
 
 
 def least_shift(points: KernelOperator, whole_rows: int) -> float:
-    """What to add to the diagonal to make it semidefinite. For a large matrix, a Lanczos estimate from above."""
+    """What to add to K's diagonal to make it semidefinite."""
+    return -_eigenvalue_range(points, whole_rows)[0]
+
+
+def _eigenvalue_range(points: KernelOperator, whole_rows: int) -> tuple[float, float]:
+    """A lower bound on K's lowest eigenvalue, and its highest. Past ``whole_rows``, both are Lanczos estimates."""
     every = np.arange(len(points))
     if len(every) <= whole_rows:
         values = linalg.eigvalsh(points.block(every))
-        return float(len(every) * EPS * np.abs(values).max() - values[0])
+        return float(values[0] - len(every) * EPS * np.abs(values).max()), float(values[-1])
     # The offset keeps ARPACK's relative tolerance within reach when the eigenvalue is nearly zero.
     offset = 1e-3 * np.abs(points.block(every[:: len(every) // _CENTRE_POINTS + 1])).max()
     operator = LinearOperator(
         (len(every),) * 2, lambda v: points.times(every, every, v.ravel()) - offset * v.ravel(), dtype=float
     )
     start = np.random.default_rng(0).standard_normal(len(every))
-    values, vectors = eigsh(operator, k=1, which="SA", v0=start, ncv=min(40, len(every)), tol=1e-3)
+    values, vectors = eigsh(operator, k=2, which="BE", v0=start, ncv=min(40, len(every)), tol=1e-3)
     residual = np.linalg.norm(operator @ vectors[:, 0] - values[0] * vectors[:, 0])
-    return float(1.01 * (residual - values[0] - offset))
+    return float(1.01 * (values[0] + offset - residual)), float(values[1] + offset)
