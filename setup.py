@@ -7,6 +7,8 @@ Set DUALSVM_CHECKED=1 to build with bounds checks and AddressSanitizer.
 """
 
 import os
+import shutil
+import subprocess
 import sysconfig
 
 from Cython.Build import cythonize
@@ -19,6 +21,8 @@ IS_X86_64 = sysconfig.get_platform().endswith(("x86_64", "amd64"))
 
 # These let the compiler vectorise branches and fuse multiply-adds. None of them reorders a sum.
 GCC_FLAGS = ["-O3", "-g0", "-fno-wrapv", "-fno-trapping-math", "-fno-math-errno", "-ffp-contract=fast"]
+# With this optimisation, which only gcc has, a kernel entry's sums leave the registers and take four times as long.
+NO_JAM = "-fno-loop-unroll-and-jam"
 
 
 class BuildLoops(build_ext):
@@ -29,12 +33,18 @@ class BuildLoops(build_ext):
     def build_extension(self, extension: Extension) -> None:
         is_msvc = self.compiler.compiler_type == "msvc"
         extension.extra_compile_args = ["/O2"] if is_msvc else [*GCC_FLAGS]
+        if not is_msvc and self._accepts(NO_JAM):
+            extension.extra_compile_args += [NO_JAM]
         if extension.name.endswith("avx2"):
             extension.extra_compile_args += ["/arch:AVX2"] if is_msvc else ["-mavx2", "-mfma"]
         if CHECKED:
             extension.extra_compile_args += ["-fsanitize=address", "-O1", "-g"]
             extension.extra_link_args = ["-fsanitize=address"]
         super().build_extension(extension)
+
+    def _accepts(self, flag: str) -> bool:
+        command = [*self.compiler.compiler_so, flag, "-Werror", "-E", "-x", "c", os.devnull]
+        return bool(shutil.which(command[0])) and subprocess.run(command, capture_output=True).returncode == 0
 
 
 extensions = cythonize(
