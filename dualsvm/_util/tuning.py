@@ -39,8 +39,6 @@ SMALL_MATRIX = 1200
 """If an entry costs more nanoseconds than the first, programs or matrices this small get all of K from BLAS."""
 SHORT_ROW = 32
 """A row of K with no more entries than this takes longer to start than to compute."""
-SHARED_BLOCKS_FROM = 2e8
-"""From this many multiplications in a pair's matrix, sharing saves more than a batch for each pair costs."""
 
 # Leave-one-out
 

@@ -1,1 +1,1 @@
-"""The scikit-learn estimators: thin classes that build programs and read their answers."""
+"""The scikit-learn estimators. ``base.py`` is the place to start reading, and ``fitting.py`` has the route of a fit."""

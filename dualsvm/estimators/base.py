@@ -1,143 +1,129 @@
-"""Where the estimators meet Dask collections. Nothing here imports Dask unless it is given one."""
+"""What all estimators share: their parameters, their fitted attributes, and the steps of ``fit``.
+
+``fit`` validates its input into a ``Training``, has ``fitting.fit_all`` solve the model's problems, and stores the
+answers as two frozen values: ``decision_``, which predicts, and ``record_``, which says how the fit went. Every other
+fitted attribute is a view of one of the two.
+"""
 
 import copy
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, wraps
-from itertools import chain
+from functools import wraps
 from types import SimpleNamespace
 from typing import Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
-from joblib import Parallel, delayed, effective_n_jobs
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn import get_config
-from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import accuracy_score
 
 from dualsvm._util.arrays import Floats, Ints, Matrix
-from dualsvm._util.threads import in_parallel, slices, thread_limit
-from dualsvm.backends.table import with_added_backends
+from dualsvm._util.threads import loading, thread_limit
 from dualsvm.errors import InputError, warn_caller
 from dualsvm.estimators.decision import DecisionFunction
-from dualsvm.estimators.declarations import BaseEstimator, View, require_fitted, with_parameters
-from dualsvm.estimators.distributed import is_lazy
-from dualsvm.estimators.old_pickles import migrated
-from dualsvm.estimators.problems import Problem, ProblemSet, problem_sets, sets_sharing_blocks
-from dualsvm.estimators.record import FitRecord, Solved, assembled, keeps_w
+from dualsvm.estimators.declarations import BaseEstimator, Declared, View, require_fitted, with_parameters
+from dualsvm.estimators.distributed import is_dask
+from dualsvm.estimators.fitting import Fit, fit_all
+from dualsvm.estimators.old_pickles import old_fit
+from dualsvm.estimators.problems import Problem, problem_sets
+from dualsvm.estimators.record import FIELDS, FitRecord, Solved, assembled, from_fields, from_plain, to_plain
 from dualsvm.estimators.sides import listed, warn_of_unused_groups
 from dualsvm.estimators.specs import ModelSpec
-from dualsvm.estimators.training import (
-    Part,
-    Training,
-    checked_weights,
-    encoded_classes,
-    require_two_classes,
-    settled_kernel,
-)
-from dualsvm.estimators.validation import (
-    check_parameters,
-    input_errors,
-    rows_to_predict,
-    settings_of,
-    takes_kernel_matrix,
-    training_data,
-)
+from dualsvm.estimators.training import Training, training_of
+from dualsvm.estimators.validation import check_parameters, rows_to_predict, settings_of, takes_kernel_matrix
 from dualsvm.matrices import dense
-from dualsvm.problem.batch import Batch
 from dualsvm.problem.certificate.verdict import DEFAULT_TOL, Certificate
 from dualsvm.problem.kernels.functions import as_given
-from dualsvm.problem.models import fixes_sum
-from dualsvm.solve.choice import may_batch
-from dualsvm.solve.result import Attempt, Results
-from dualsvm.solve.route import solve
+from dualsvm.solve.result import Attempt
 from dualsvm.solve.settings import Settings
 
 Method = TypeVar("Method", bound=Callable[..., Any])
-
-
-def lazy_for_dask(method: Method) -> Method:
-    """Let a method that treats each row on its own return a Dask array for Dask input."""
-
-    @wraps(method)
-    def wrapper(self: Any, X: Any) -> Any:
-        if not is_lazy(X):
-            return method(self, X)
-        from dualsvm.estimators.distributed.partitions import chunk_by_chunk
-
-        # A copy is safe from a later fit, and need not take to the workers what scoring does not use.
-        model = copy.copy(self)
-        model.decision_, model.record_ = require_fitted(self)["decision_"].for_scoring(), None
-        return chunk_by_chunk(model, method.__name__, X)
-
-    return cast(Method, wrapper)
-
-
-def score_with(metric: Callable[..., float], predicted: Any, y: Any, sample_weight: Any) -> float:
-    """``metric`` of the predictions, after computing in one pass whichever of the three vectors are lazy."""
-    if any(map(is_lazy, (predicted, y, sample_weight))):
-        from dualsvm.estimators.distributed.partitions import gathered
-
-        predicted, y, sample_weight = gathered(predicted, y, sample_weight)
-    return float(metric(y, predicted, sample_weight=sample_weight))
-
-
-# A classifier's default score.
-
-
-def accuracy(y: Any, predicted: Any, sample_weight: Any = None) -> float:
-    """``accuracy_score``. Its checks take as long as a small fit, and plain whole numbers would pass them all."""
-    is_plain = type(y) is np.ndarray and y.shape == predicted.shape and sample_weight is None
-    if is_plain and y.dtype.kind in "biu" and predicted.dtype.kind in "biu":
-        return np.count_nonzero(y == predicted) / len(y)
-    return float(accuracy_score(y, predicted, sample_weight=sample_weight))
-
-
-# scikit-learn's fitted attributes and our own, as views of the two values that a fit leaves.
+Model = TypeVar("Model", bound="BaseSVM")
 
 _NOT_DISPLAYED = {"alpha_", "attempts_", "certificate_", "certificates_", "decision_", "record_"}
+"""Attributes that the notebook's table leaves out, because they are huge or are shown in another form."""
 
 
 class FittedAttributes:
-    """What every fitted model shows. The annotations without a value are for type checkers."""
+    """scikit-learn's fitted attributes and our own. The annotations without a value are for type checkers."""
 
     decision_: DecisionFunction
-    record_: FitRecord | None
     n_features_in_: int
     feature_names_in_: NDArray[np.object_]
 
-    intercept_ = View[Floats]("decision_")
     n_support_ = View[Ints]("decision_")
     support_ = View[Ints]("decision_")
-    support_vectors_ = View[Matrix]("decision_", shown=lambda rows: in_sparse_interface(as_given(rows)))
     attempts_ = View[Sequence[Attempt]]("record_")
     backend_ = View[str]("record_")
-    certificate_ = View[Certificate]("record_")
-    fit_status_ = View[int]("record_")
     n_iter_ = View[Any]("record_")
     shadow_prices_ = View[list[Any]]("record_")
     shape_fit_ = View[tuple[int, ...]]("record_")
-    unrefined_ = View[str | None]("record_", may_be_none=True)
+
+    @property
+    def record_(self) -> FitRecord | None:
+        """How the fit went, or None for a model from a LIBSVM file.
+
+        Its certificates are of the coefficients that the fit left. Those arrays can be edited in place, so their
+        checksum is compared here, and the record of an edited model claims no proof.
+        """
+        state = require_fitted(self)
+        record: FitRecord | None = state["record_"]
+        is_intact = record is None or state["_checksum"] == self.decision_.checksum()
+        return record if record is None or is_intact else record.after_edit()
+
+    @record_.setter
+    def record_(self, record: FitRecord | None) -> None:
+        vars(self).update(record_=record, _checksum=self.decision_.checksum())
+
+    @property
+    def certificate_(self) -> Certificate:
+        """The proof of optimality: the worst of ``certificates_``."""
+        return self._checked_record("certificate_").certificate
 
     @property
     def certificates_(self) -> list[Certificate]:
         """A certificate for each problem, in the order of ``intercept_``."""
-        if (record := require_fitted(self)["record_"]) is None:
-            raise AttributeError("This model has no certificates_, since it was stored without.")
-        return list(record.certificates)
+        return list(self._checked_record("certificates_").certificates)
+
+    @property
+    def fit_status_(self) -> int:
+        """0 if the model is certified, and otherwise 1."""
+        return int(not self._checked_record("fit_status_").certificate.certified)
+
+    @property
+    def unrefined_(self) -> str | None:
+        """None if the model is the canonical optimum, and otherwise why it is not."""
+        return self._checked_record("unrefined_").unrefined
 
     @property
     def alpha_(self) -> Floats:
-        """The canonical α, exactly 0 or its bound where it is at one.
-
-        The shape is (n_samples,) for two classes or one, (2, n_samples) for regression and
-        (n_pairs, n_samples) for more classes.
-        """
-        alpha = dense(require_fitted(self)["record_"].alpha)
+        """The dual variables α, each exactly 0 or its upper bound where it is at one."""
+        alpha = dense(self._checked_record("alpha_").alpha)
         return alpha[0] if len(alpha) == 1 else alpha
+
+    @property
+    def intercept_(self) -> Floats:
+        """The intercept b of each problem."""
+        return cast(Floats, require_fitted(self)["decision_"].intercept)
+
+    @intercept_.setter
+    def intercept_(self, value: Any) -> None:
+        self.decision_ = replace(self.decision_, intercept=np.full(self.intercept_.shape, value, np.float64))
+
+    @property
+    def support_vectors_(self) -> Matrix:
+        """The rows that have an α above zero."""
+        decision = require_fitted(self)["decision_"]
+        if decision.support_vectors is None:
+            raise AttributeError("This model has no support_vectors_, since it keeps only w.")
+        vars(decision).pop("_matrix", None)  # The caller may edit the rows, and this holds their norms.
+        rows = as_given(decision.support_vectors)
+        return as_sparse(rows) if sparse.issparse(rows) else rows
+
+    @support_vectors_.setter
+    def support_vectors_(self, rows: Matrix) -> None:
+        self.decision_ = replace(self.decision_, support_vectors=rows)
 
     @property
     def dual_coef_(self) -> Matrix:
@@ -159,6 +145,16 @@ class FittedAttributes:
             coef.flags.writeable = False
         return coef
 
+    @property
+    def _gamma(self) -> float:
+        """γ as a number. Libraries that build on scikit-learn's SVMs read it, since no public attribute has it."""
+        return float(require_fitted(self)["decision_"].kernel.gamma)
+
+    def _checked_record(self, attribute: str) -> FitRecord:
+        if (record := self.record_) is None:
+            raise AttributeError(f"This model has no {attribute}, since it was stored without.")
+        return record
+
     def _get_fitted_attr_html(self, doc_link: str = "") -> Any:
         """The notebook's table, with the proof. scikit-learn would read every attribute, and some can be huge."""
         every = {*dir(type(self)), *vars(self)} - _NOT_DISPLAYED
@@ -167,8 +163,8 @@ class FittedAttributes:
             names.discard("coef_")
         shown = SimpleNamespace(**{name: getattr(self, name) for name in names if hasattr(self, name)})
         table = cast(Any, BaseEstimator)._get_fitted_attr_html(shown, doc_link)
-        for name in ("certified", "gap", "primal", "dual") if self.record_ else ():
-            value = getattr(self.certificate_, name)
+        for name in ("certified", "gap", "primal", "dual") if (record := self.record_) else ():
+            value = getattr(record and record.certificate, name)
             table[f"certificate_.{name}"] = {"type_name": type(value).__name__, "value": value}
         return table
 
@@ -181,16 +177,12 @@ def as_sparse(X: Matrix) -> Matrix:
     return (sparse.csr_array if get_config().get("sparse_interface") == "sparray" else sparse.csr_matrix)(X)
 
 
-def in_sparse_interface(X: Matrix) -> Matrix:
-    return as_sparse(X) if sparse.issparse(X) else X
-
-
-# What all estimators share: from data to problems, and from their answers to a fitted model.
-
-
 @with_parameters
-class BaseSVM(FittedAttributes, BaseEstimator):
-    """The ``spec`` says which program to build. A fit leaves ``decision_`` and ``record_``; the rest are views."""
+class BaseSVM(FittedAttributes, Declared):
+    """The base of every estimator. Its ``spec`` says which program to build.
+
+    A model that reports something other than its program's w and b overrides ``_read`` or ``_calibrated``.
+    """
 
     spec: ClassVar[ModelSpec]
 
@@ -209,14 +201,18 @@ class BaseSVM(FittedAttributes, BaseEstimator):
     indefinite: str = "error"
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit and certify."""
-        return self._fit(X, y, sample_weight)
+        """Fit the model, and certify that it is optimal.
 
-    @classmethod
-    @cache
-    def _get_param_names(cls) -> list[str]:
-        """scikit-learn would read the signature at every ``get_params``, which takes as long as a small solve."""
-        return list(cast(Any, super())._get_param_names())
+        Args:
+            X: The rows, with shape (n_samples, n_features), as an array, a sparse matrix or a data frame. With
+                ``kernel="precomputed"``, their kernel matrix.
+            y: The targets, with shape (n_samples,).
+            sample_weight: Each row's weight, at least 0. A weight of 2 equals a repeated row.
+
+        Returns:
+            This estimator. It warns with a ``ConvergenceWarning`` if the fit is not certified.
+        """
+        return self._fit(X, y, sample_weight)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -224,137 +220,88 @@ class BaseSVM(FittedAttributes, BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: each for name, each in vars(self).items() if name not in _HOLDERS}
+        return (
+            state | {"_fitted": to_plain(self.decision_, self.record_)}
+            if "decision_" in vars(self)
+            else state
+        )
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(migrated(state))
+        state = dict(state)
+        fields = from_plain(state.pop("_fitted")) if "_fitted" in state else old_fit(state, FIELDS)
+        super().__setstate__(state)
+        if fields is not None:
+            self.decision_, self.record_ = from_fields(fields)
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, sensitive: Any = None) -> Self:
-        if is_lazy(X):
-            from dualsvm.estimators.distributed.fit import fit_lazily
-
-            return self._store(*fit_lazily(self, self._begin(sensitive), X, y, sample_weight, sensitive))
-        parameters = self._begin(sensitive)
-        # From the start, since BLAS's threads spin for a while after any call, on the cores that ours need.
+    def _fit(self, X: Any, y: Any, sample_weight: Any, sensitive: Any = None, groups: Any = None) -> Self:
+        if vars(self).pop("_only_validate", False):
+            raise _Validated(self._training(X, y, sample_weight, sensitive, groups))
+        # BLAS is limited from the start, because its threads spin after any call, on the cores that ours need.
         with thread_limit():
-            training = self._training(X, y, sample_weight, sensitive, parameters)
-            solved = self._solve(training, self._settings(training, parameters), parameters.get("n_jobs"))
+            if is_dask(X):
+                from dualsvm.estimators.distributed.fit import fit_on_dask
+
+                return self._store(*fit_on_dask(self, X, y, sample_weight, sensitive, groups))
+            training = self._training(X, y, sample_weight, sensitive, groups)
+            solved = fit_all(self, training, self._settings(training), training.parameters.get("n_jobs"))
         return self._store(training, solved)
 
-    def _solve(self, training: Training, settings: Settings, n_jobs: int | None) -> list[Solved]:
-        parts = training.parts
-        # The wall clock, since a worker on another machine shares no other.
-        end = None if settings.time_limit is None else time.time() + settings.time_limit
-        jobs = 1 if len(parts) == 1 else min(effective_n_jobs(n_jobs), len(parts))
-        if jobs == 1:
-            return self._solve_parts(training, parts, settings, end)
-        # A few shares for each worker: enough to balance the load, without sending the data for every pair.
-        shares = slices(len(parts), -(-len(parts) // (4 * jobs)))
-        settings = settings if self.verbose else replace(settings, progress=None)
-        solved = Parallel(jobs, prefer="threads" if may_batch(settings) else None)(
-            delayed(with_added_backends(self._solve_parts))(training, parts[share], settings, end)
-            for share in shares
+    def _begin(self, sensitive: Any, groups: Any) -> dict[str, Any]:
+        """Forget the last fit, so that a fit that fails leaves no model, and return the checked parameters."""
+        for name in _HOLDERS:
+            vars(self).pop(name, None)
+        parameters = self._parameters()
+        check_parameters(
+            {name: each for name, each in parameters.items() if each is not self._defaults[name]}
         )
-        return list(chain.from_iterable(solved))
-
-    def _begin(self, sensitive: Any) -> dict[str, Any]:
-        """The checked parameters. The model counts as unfitted from here until ``_store``."""
-        for name in "decision_", "record_":
-            self.__dict__.pop(name, None)
-        parameters: dict[str, Any] = {name: getattr(self, name) for name in self._get_param_names()}
-        check_parameters(parameters)
         parameters["constraints"] = listed(parameters.get("constraints"))
         warn_of_unused_groups(parameters["constraints"], sensitive)
         return parameters
 
     def _training(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any,
-        sensitive: Any = None,
-        parameters: dict[str, Any] | None = None,
+        self, X: Any, y: Any, sample_weight: Any, sensitive: Any = None, groups: Any = None
     ) -> Training:
-        parameters, classes, factors = parameters or self._begin(sensitive), None, None
-        with input_errors():
-            X, y = training_data(self, X, y)
-            if self.spec.task == "classes" and sample_weight is not None:
-                require_two_classes(y, sample_weight, parameters)
-            weight = row_weight = checked_weights(sample_weight, X.shape[0])
-            if self.spec.task == "classes":
-                classes, factors, y = encoded_classes(y, row_weight, parameters)
-                row_weight = row_weight * (y >= 0)
-                weight = row_weight * factors[y]
-            else:
-                y = np.asarray(y, dtype=np.float64)
-        kernel, names = settled_kernel(parameters, X, row_weight), vars(self).get("feature_names_in_")
-        return Training(
-            X,
-            y,
-            row_weight,
-            weight,
-            kernel,
-            classes,
-            class_weight=factors,
-            constraints=parameters["constraints"],
-            sensitive=sensitive,
-            names=names,
-            sum_is_fixed=not kernel.semidefinite and fixes_sum(self.spec.builder_for(self)),
-        )
+        """The validated input of ``fit``. This also sets ``n_features_in_`` and ``feature_names_in_``."""
+        return training_of(self, self._begin(sensitive, groups), X, y, sample_weight, sensitive, groups)
 
-    def _settings(self, training: Training, parameters: dict[str, Any] | None = None) -> Settings:
-        return settings_of(parameters or self.get_params(deep=False), int(np.count_nonzero(training.weight)))
+    def _settings(self, training: Training) -> Settings:
+        return settings_of(training.parameters, int(np.count_nonzero(training.weight)))
 
-    def _problem_sets(
-        self, training: Training, parts: list[Part], settings: Settings, together: bool
-    ) -> Iterator[ProblemSet]:
-        return problem_sets(training, parts, self.indefinite, settings.matrix_rows, together)
+    def _read(self, fit: Fit) -> Solved:
+        """The programs' answers with the w and b that this model reports."""
+        return fit.solved
 
-    def _batch(self, problem_set: ProblemSet) -> tuple[Batch, Problem]:
-        return problem_set.batch(self.spec.builder_for(self), self.spec.fits_on_dask)
-
-    def _solve_parts(
-        self, training: Training, parts: list[Part], settings: Settings, end: float | None
-    ) -> list[Solved]:
-        def left() -> Settings:
-            return settings if end is None else replace(settings, time_limit=max(end - time.time(), 0.0))
-
-        def solve_set(problem_set: ProblemSet) -> Solved:
-            batch, problem = self._batch(problem_set)
-            found = solve(batch, left(), carry_w=keeps_w(training))
-            read = self._read(Solved.of(batch, problem, found), problem_set, batch, found)
-            return self._calibrated(read, problem_set, batch, found, left())
-
-        if len(parts) > 1 and may_batch(settings):
-            with thread_limit() as cores:
-                if sharing := sets_sharing_blocks(training, parts, settings.matrix_rows, cores):
-                    return in_parallel(solve_set, sharing)
-        return list(map(solve_set, self._problem_sets(training, parts, settings, together=True)))
-
-    def _read(self, solved: Solved, problem_set: ProblemSet, batch: Batch, found: Results) -> Solved:
-        """``solved``, as this model reports it."""
-        return solved
-
-    def _calibrated(
-        self, solved: Solved, problem_set: ProblemSet, batch: Batch, found: Results, settings: Settings
-    ) -> Solved:
-        """``solved``, with what this model needs to give probabilities."""
-        return solved
+    def _calibrated(self, fit: Fit, settings: Settings) -> Solved:
+        """The answers with whatever this model needs to predict beyond its scores."""
+        return fit.solved
 
     def _store(self, training: Training, solved: list[Solved]) -> Self:
+        """Become the model that has these answers, and warn of whatever is wrong with it."""
         decision, record = assembled(training, solved, only_w=self.spec.is_linear)
         self.decision_, self.record_ = decision, record
         if not record.certificate.certified:
-            message = self._shortfall(record.certificate, any(each.at_limit for each in solved))
+            message = self._why_uncertified(record.certificate, any(each.at_limit for each in solved))
             warn_caller(message, ConvergenceWarning)
-        elif unproven := sum(each.unproven_folds for each in solved):
+        elif folds := sum(each.uncertified_folds for each in solved):
             message = (
-                f"The probabilities may be off, since {unproven} of the held-out fits behind them are not "
+                f"The probabilities may be off, since {folds} of the held-out fits behind them are not "
                 "certified. Raise max_iter or time_limit if they are set, or scale the features."
             )
             warn_caller(message, ConvergenceWarning)
+        elif self.spec.task != "none" and _is_constant(decision, record):
+            remedy = "Lower epsilon, which may be wider than the targets' spread,"
+            if training.classes is not None:
+                remedy = "If one class is rare, use class_weight='balanced'. Otherwise raise C,"
+            warn_caller(
+                "The model is constant: w = 0 is the optimum, so every row gets the same prediction. "
+                f"{remedy} or try other features or another kernel."
+            )
         return self
 
-    def _shortfall(self, certificate: Certificate, at_limit: bool) -> str:
-        """Why the fit is not certified, and the remedy. At ``max_iter`` it starts as scikit-learn's warning does."""
+    def _why_uncertified(self, certificate: Certificate, at_limit: bool) -> str:
+        """The cause and the remedy. At ``max_iter`` it starts as scikit-learn's warning does, which programs filter."""
         cause = f"The fit is not certified: {certificate.reason}."
         if at_limit and self.max_iter > 0 and np.max(self.n_iter_) >= self.max_iter:
             return (
@@ -363,11 +310,12 @@ class BaseSVM(FittedAttributes, BaseEstimator):
             )
         if at_limit:
             return f"{cause} Raise max_iter or time_limit."
-        if self.indefinite == "local" and np.isinf(certificate.w_error):
+        if np.isinf(certificate.w_error) and np.isfinite(certificate.gap):  # Only a non-convex program's is.
             return f"{cause} For a proof, use a semidefinite kernel, such as rbf."
         return f"{cause} Scale the features{', or lower C' * ('C' in self.spec.parameters)}."
 
     def _rows(self, X: Any) -> Matrix:
+        """``X``, validated against what the fit saw."""
         return rows_to_predict(self, X, require_fitted(self)["decision_"].kernel)
 
     def _scores(self, X: Any) -> Floats:
@@ -376,29 +324,125 @@ class BaseSVM(FittedAttributes, BaseEstimator):
         return self.decision_.scores(rows)
 
 
+_HOLDERS = ("decision_", "record_", "_checksum")
+"""The attributes that hold a fit."""
+
+
+def _is_constant(decision: DecisionFunction, record: FitRecord) -> bool:
+    """Whether w is zero in every problem."""
+    if decision.coef is not None:
+        return not decision.coef.any()
+    if decision.classes is None or len(decision.intercept) > 1:
+        return not decision.dual_coef.any()
+    total = record.alpha.data.sum()  # C-SVC's dual objective is Σα − ½‖w‖².
+    return bool(abs(total - record.certificate.dual) <= 1e-13 * total)
+
+
 @with_parameters
 class Constrained(BaseSVM):
     """An estimator whose w can be given side constraints, and whose intercept can be left out."""
-
-    __metadata_request__fit: ClassVar = {"sensitive": True}
 
     fit_intercept: bool = True
     constraints: Any = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, sensitive: Any = None) -> Self:
-        """Fit and certify. ``sensitive`` flags the rows of one group, for a ``Parity`` constraint."""
+        """Fit the model, and certify that it is optimal.
+
+        Args:
+            X: The rows, with shape (n_samples, n_features), as an array, a sparse matrix, a data frame or a Dask
+                collection. With ``kernel="precomputed"``, their kernel matrix.
+            y: The targets, with shape (n_samples,).
+            sample_weight: Each row's weight, at least 0. A weight of 2 equals a repeated row.
+            sensitive: Each row's group, for a ``Parity`` constraint.
+
+        Returns:
+            This estimator. It warns with a ``ConvergenceWarning`` if the fit is not certified.
+        """
         return self._fit(X, y, sample_weight, sensitive)
+
+
+class _Validated(BaseException):
+    """Carries a ``Training`` out of a subclass's own ``fit``, which must not catch it as it might an error."""
+
+
+def validated(
+    estimator: Model, X: Any, y: Any, sample_weight: Any = None, **fit_params: Any
+) -> tuple[Model, Training]:
+    """An unfitted copy of ``estimator``, and the validated input that its ``fit`` would solve on.
+
+    A subclass's ``fit`` may set the kernel or transform X before it calls ours, so the copy's ``fit`` is run, up
+    to that point. The copy is shallow, because ``clone`` would drop what a subclass takes as ``**kwargs``.
+    """
+    if not isinstance(estimator, BaseSVM):
+        kind = f"{type(estimator).__module__}.{type(estimator).__name__}"
+        raise InputError(
+            f"Expected one of dualsvm's estimators, such as dualsvm.SVC, and got {kind}. "
+            "For a Pipeline, transform X first; for a search, give its best_estimator_."
+        )
+    model = copy.copy(estimator)
+    vars(model)["_only_validate"] = True
+    if isinstance(state := vars(model).get("random_state"), np.random.RandomState):
+        vars(model)["random_state"] = copy.deepcopy(state)  # Drawing a seed must not advance the caller's.
+    given = {
+        name: each
+        for name, each in (fit_params | {"sample_weight": sample_weight}).items()
+        if each is not None
+    }
+    try:
+        model.fit(X, y, **given)
+    except _Validated as stop:
+        return model, stop.args[0]
+    raise InputError(f"{type(estimator).__name__}.fit never calls the fit of its dualsvm base class.")
 
 
 def build_problems(
     estimator: BaseSVM, X: Any, y: Any = None, sample_weight: Any = None, **fit_params: Any
 ) -> list[Problem]:
-    """The problems that ``estimator.fit`` would solve, in the order of ``intercept_``. The estimator is not changed."""
-    if not isinstance(estimator, BaseSVM):
-        raise InputError(
-            f"Expected one of dualsvm's estimators, such as dualsvm.SVC, and got {type(estimator)}."
-        )
-    model = clone(estimator)
-    training = model._training(X, y, sample_weight, **fit_params)
-    each_alone = model._problem_sets(training, training.parts, model._settings(training), together=False)
-    return [model._batch(problem_set)[1] for problem_set in each_alone]
+    """The problems that ``estimator.fit`` would solve, without solving them.
+
+    Args:
+        estimator: One of dualsvm's estimators. It is not changed.
+        X: The rows, as for ``fit``.
+        y: The targets. A one-class model has none.
+        sample_weight: As for ``fit``.
+        **fit_params: Other arguments of ``fit``, such as ``sensitive``.
+
+    Returns:
+        A ``Problem`` for each entry of ``intercept_``: one for each pair of classes, and otherwise one in all.
+    """
+    model, training = validated(estimator, X, y, sample_weight, **fit_params)
+    each_alone = problem_sets(training, training.parts, model._settings(training).matrix_rows, together=False)
+    return [problem_set.build(model)[1] for problem_set in each_alone]
+
+
+def takes_dask(method: Method) -> Method:
+    """Let a method that treats each row on its own return a Dask array for Dask input."""
+
+    @wraps(method)
+    def wrapper(self: Any, X: Any) -> Any:
+        if not is_dask(X):
+            return method(self, X)
+        from dualsvm.estimators.distributed.partitions import map_rows
+
+        # A copy is safe from a later fit, and takes to the workers only what scoring needs.
+        model = copy.copy(self)
+        model.decision_, model.record_ = require_fitted(self)["decision_"].for_scoring(), None
+        return map_rows(model, method.__name__, X)
+
+    return cast(Method, wrapper)
+
+
+def score_with(metric: str, predicted: Any, y: Any, sample_weight: Any) -> float:
+    """The ``metric`` of ``sklearn.metrics``, on vectors of which any may be a Dask collection."""
+    if any(map(is_dask, (predicted, y, sample_weight))):
+        from dualsvm.estimators.distributed.partitions import gathered
+
+        predicted, y, sample_weight = gathered(predicted, y, sample_weight)
+    # The checks of accuracy_score take as long as a small fit, and plain whole numbers would pass them all.
+    is_plain = type(y) is np.ndarray and y.shape == predicted.shape and sample_weight is None
+    if metric == "accuracy_score" and is_plain and y.dtype.kind in "biu" and predicted.dtype.kind in "biu":
+        return np.count_nonzero(y == predicted) / len(y)
+    with loading:
+        from sklearn import metrics
+
+    return float(getattr(metrics, metric)(y, predicted, sample_weight=sample_weight))

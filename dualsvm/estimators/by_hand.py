@@ -127,7 +127,7 @@ def decision_function(program: Program, solution: Solution | Result, X: Any) -> 
     what = (
         "row of the program: it holds only its kernel matrix, so give the kernel between new rows and those"
     )
-    moved = 0.0 if points.offsets is None else points.offsets @ coefficients  # By centring the kernel.
+    moved = 0.0 if points.offsets is None else points.offsets @ coefficients  # See ``Problem.offsets``.
     return np.asarray(_of_width(X, len(points), what) @ coefficients + solution.b - moved)
 
 

@@ -1,7 +1,7 @@
-"""The ``probability`` parameter of the classifiers that set one class against another."""
+"""``SVC`` and ``NuSVC``: classifiers with one problem for each pair of classes, and their probabilities."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,17 +9,18 @@ from sklearn.exceptions import NotFittedError
 
 from dualsvm._util.arrays import Floats
 from dualsvm.errors import InfeasibleError, InputError, warn_caller
-from dualsvm.estimators.base import BaseSVM, Constrained, accuracy, lazy_for_dask, score_with
+from dualsvm.estimators.base import BaseSVM, Constrained, score_with, takes_dask
 from dualsvm.estimators.decision import score_resolution
 from dualsvm.estimators.declarations import (
     ClassifierMixin,
     View,
     available_if,
+    public,
     require_fitted,
     with_parameters,
 )
-from dualsvm.estimators.probability import NO_FOLD, fit_sigmoids, held_out_scores, stratified_folds
-from dualsvm.estimators.problems import ProblemSet
+from dualsvm.estimators.fitting import Fit
+from dualsvm.estimators.probability import NO_FOLD, calibration_folds, fit_sigmoids, held_out_scores
 from dualsvm.estimators.record import Solved
 from dualsvm.estimators.specs import MODELS
 from dualsvm.estimators.training import Training
@@ -27,7 +28,7 @@ from dualsvm.problem.batch import Batch
 from dualsvm.problem.certificate.verdict import MOST_ROUNDING
 from dualsvm.problem.program import Program
 from dualsvm.solve.distance import is_zero_weight, weight_norm
-from dualsvm.solve.result import Result, Results
+from dualsvm.solve.result import Result
 from dualsvm.solve.settings import Settings
 
 
@@ -59,9 +60,19 @@ class Probabilistic(BaseSVM):
         return self._sigmoids()[:, 1]
 
     @available_if(_has_probabilities)
-    @lazy_for_dask
+    @takes_dask
     def predict_proba(self, X: Any) -> Floats:
-        """The probability of each of ``classes_``. Near the boundary, the likeliest may not be ``predict``'s."""
+        """The probability of each class, for a model with ``probability=True``.
+
+        The likeliest class need not be the one that ``predict`` gives: near a boundary, and on many rows if
+        ``class_weight`` is set, since class weights move the boundary and not the probabilities.
+
+        Args:
+            X: The rows, in any form that ``fit`` takes.
+
+        Returns:
+            An array of shape (n_samples, n_classes), with the columns in the order of ``classes_``.
+        """
         if not len(self._sigmoids()):
             raise NotFittedError(
                 "predict_proba is not available when fitted with probability=False. Call fit again."
@@ -70,7 +81,7 @@ class Probabilistic(BaseSVM):
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> Floats:
-        """The logarithm of ``predict_proba``."""
+        """The natural logarithm of ``predict_proba(X)``."""
         logarithms: Floats = np.log(self.predict_proba(X))
         return logarithms
 
@@ -82,17 +93,24 @@ class Probabilistic(BaseSVM):
         """For each program, b and the margin by which the model divides its scores."""
         return multipliers.sum(axis=1), np.ones(len(batch))
 
-    def _calibrated(
-        self, solved: Solved, problem_set: ProblemSet, batch: Batch, found: Results, settings: Settings
-    ) -> Solved:
+    def _uses_groups(self) -> bool:
+        return _wants_probabilities(self)
+
+    def _begin(self, sensitive: Any, groups: Any) -> dict[str, Any]:
+        if groups is not None and not self._uses_groups():  # No error, since a grid may try both values.
+            warn_caller("groups has no effect without probability=True, whose folds it is for.")
+        return super()._begin(sensitive, groups)
+
+    def _calibrated(self, fit: Fit, settings: Settings) -> Solved:
+        """The answers with Platt's sigmoids, fitted to scores from five-fold cross-validation."""
         if not _wants_probabilities(self):
-            return solved
-        variables, training = batch.variables, problem_set.training
+            return fit.solved
+        batch, variables, training = fit.batch, fit.batch.variables, fit.problem_set.training
         count = len(variables) - variables.sides
-        rows = problem_set.rows[variables.point[:count]]
-        fold = np.append(stratified_folds(training, settings.seed)[rows], np.full(variables.sides, NO_FOLD))
-        scores, unproven = held_out_scores(
-            batch, found.solutions, fold, settings, self._intercepts_and_margins
+        rows = fit.problem_set.rows[variables.point[:count]]
+        fold = np.append(calibration_folds(training, settings.seed)[rows], np.full(variables.sides, NO_FOLD))
+        scores, uncertified = held_out_scores(
+            batch, fit.results.solutions, fold, settings, self._intercepts_and_margins
         )
         # Class weights move the boundary, and say nothing of how often a class occurs, so they do not count here.
         sigmoids = fit_sigmoids(
@@ -101,10 +119,7 @@ class Probabilistic(BaseSVM):
             training.row_weight[rows],
             batch.starts.clip(max=count),
         )
-        return replace(solved, sigmoids=sigmoids, unproven_folds=unproven)
-
-
-# Classifiers, with one problem for each pair of classes: C-SVC and ν-SVC.
+        return replace(fit.solved, sigmoids=sigmoids, uncertified_folds=uncertified)
 
 
 @with_parameters
@@ -120,18 +135,38 @@ class Classifier(ClassifierMixin, BaseSVM):
     classes_ = View[NDArray[Any]]("decision_")
     class_weight_ = View[Floats]("record_")
 
-    @lazy_for_dask
+    @takes_dask
     def decision_function(self, X: Any) -> Floats:
-        """The signed score for two classes; otherwise a column for each class or, with ``"ovo"``, for each pair."""
+        """The decision values f(x), rounded to about 1e-11 so that scores that are equal in theory are equal.
+
+        Args:
+            X: The rows, in any form that ``fit`` takes. With ``kernel="precomputed"``, their kernel against the
+                training rows.
+
+        Returns:
+            For two classes, shape (n_samples,), positive for ``classes_[1]``. For more, shape (n_samples, n_classes)
+            with each class's votes or, with ``decision_function_shape="ovo"``, shape (n_samples, n_pairs), positive
+            for a pair's first class.
+        """
         if len(self.classes_) == 2:
             return self._scores(X)[:, 0]
         if self.decision_function_shape == "ovo":
             return self._scores(X)
         return self.decision_.votes(self._rows(X), with_confidence=True)
 
-    @lazy_for_dask
+    @takes_dask
     def predict(self, X: Any) -> Any:
-        """The class of each row, by the pairs' votes. A tie goes to the first class, unless ``break_ties``."""
+        """The class of each row, by the votes of the class pairs.
+
+        Ties fall as in LIBSVM: a row exactly on a pair's boundary votes for the later class in ``classes_``, and of
+        classes with equal votes the first wins, unless ``break_ties`` is set.
+
+        Args:
+            X: The rows, as for ``decision_function``.
+
+        Returns:
+            The labels, with shape (n_samples,).
+        """
         classes = self.classes_
         if self.break_ties and self.decision_function_shape == "ovo":
             raise InputError("break_ties must be False when decision_function_shape is 'ovo'.")
@@ -140,10 +175,11 @@ class Classifier(ClassifierMixin, BaseSVM):
         return classes[self.decision_.votes(self._rows(X), self.break_ties).argmax(axis=1)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows that are predicted correctly."""
-        return score_with(accuracy, self.predict(X), y, sample_weight)
+        """The accuracy of ``predict(X)`` against ``y``, with each row counted by its ``sample_weight``."""
+        return score_with("accuracy_score", self.predict(X), y, sample_weight)
 
 
+@public
 @with_parameters
 class SVC(Classifier, Probabilistic, Constrained):
     """C-support vector classification, with a certificate of optimality.
@@ -177,7 +213,27 @@ class SVC(Classifier, Probabilistic, Constrained):
 
     C: float = 1.0
 
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, sensitive: Any = None, groups: Any = None
+    ) -> Self:
+        """Fit the model, and certify that it is optimal.
 
+        Args:
+            X: The rows, with shape (n_samples, n_features), as an array, a sparse matrix, a data frame or a Dask
+                collection. With ``kernel="precomputed"``, their kernel matrix.
+            y: The labels, with shape (n_samples,).
+            sample_weight: Each row's weight, at least 0. A weight of 2 equals a repeated row.
+            sensitive: Each row's group, for a ``Parity`` constraint.
+            groups: Each row's subject, site or the like. With ``probability=True``, the rows of a group stay in
+                one fold, so that the probabilities hold for new groups.
+
+        Returns:
+            This estimator. It warns with a ``ConvergenceWarning`` if the fit is not certified.
+        """
+        return self._fit(X, y, sample_weight, sensitive, groups)
+
+
+@public
 @with_parameters
 class NuSVC(Classifier, Probabilistic):
     """ν-support vector classification. See ``SVC`` for what differs from scikit-learn.
@@ -193,11 +249,30 @@ class NuSVC(Classifier, Probabilistic):
 
     nu: float = 0.5
 
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit the model, and certify that it is optimal.
+
+        Args:
+            X: The rows, with shape (n_samples, n_features), as an array, a sparse matrix or a data frame. With
+                ``kernel="precomputed"``, their kernel matrix.
+            y: The labels, with shape (n_samples,).
+            sample_weight: Each row's weight, at least 0. A weight of 2 equals a repeated row.
+            groups: Each row's subject, site or the like. With ``probability=True``, the rows of a group stay in
+                one fold, so that the probabilities hold for new groups.
+
+        Returns:
+            This estimator. It warns with a ``ConvergenceWarning`` if the fit is not certified.
+
+        Raises:
+            InputError: If ν is so small that the margin is zero, or too large for the classes' balance.
+        """
+        return self._fit(X, y, sample_weight, groups=groups)
+
     def _training(
-        self, X: Any, y: Any, sample_weight: Any, sensitive: Any = None, parameters: Any = None
+        self, X: Any, y: Any, sample_weight: Any, sensitive: Any = None, groups: Any = None
     ) -> Training:
-        """One ν has to serve pairs of different balance. It is an error only if the data lets it serve none."""
-        training = super()._training(X, y, sample_weight, sensitive, parameters)
+        """Also check ν. Class pairs differ in balance, so it is an error only if it is too large for them all."""
+        training = super()._training(X, y, sample_weight, sensitive, groups)
         y, weights = training.y, (training.row_weight, training.weight)
         by_rows, by_all = (_largest_nu(np.bincount(y[y >= 0], each[y >= 0])) for each in weights)
         nu = self.nu * (1 - 1e-12)
@@ -213,7 +288,9 @@ class NuSVC(Classifier, Probabilistic):
             )
         return training
 
-    def _read(self, solved: Solved, problem_set: ProblemSet, batch: Batch, found: Results) -> Solved:
+    def _read(self, fit: Fit) -> Solved:
+        """The answers divided by the margin ρ, so that the margins lie at ±1 as in C-SVC."""
+        solved, problem_set, batch, found = fit.solved, fit.problem_set, fit.batch, fit.results
         multipliers = found.solutions.multipliers
         rho = (multipliers[:, 1] - multipliers[:, 0]) / 2
         for pair in np.flatnonzero(~found.at_limit & (~found.exact | (rho <= 0))).tolist():
@@ -224,7 +301,7 @@ class NuSVC(Classifier, Probabilistic):
                     "the margin is zero or lost in rounding, and w would be noise. Raise nu, or use SVC."
                 )
         b, margin = self._intercepts_and_margins(batch, multipliers)
-        # A conditionally semidefinite kernel's offsets have moved the reported b.
+        # The difference is not zero only for a conditionally semidefinite kernel, whose offsets move b.
         b += solved.b - multipliers.mean(axis=1)
         w = None if solved.w is None else solved.w / margin[:, None]
         coefficients, resolution = solved.coefficients / margin.repeat(solved.sizes), score_resolution(1.0)
@@ -233,8 +310,8 @@ class NuSVC(Classifier, Probabilistic):
     def _intercepts_and_margins(self, batch: Batch, multipliers: Floats) -> tuple[Floats, Floats]:
         variables, rho = batch.variables, (multipliers[:, 1] - multipliers[:, 0]) / 2
         rho = np.where(rho > 0, rho, 1.0)  # A fit that was cut short may have no margin yet.
-        # Past a pair's largest feasible ν, the primal widens the margin over the lighter class without end.
-        # Any such width is optimal at the largest ν, so it is widened in proportion to the excess.
+        # A pair for which ν is infeasible is solved at its largest feasible ν. There, the margin can be widened
+        # over the lighter class by any amount at no cost, so it is widened by the factor that ν was too large.
         excess = self.nu * batch.sum(variables.u) / (2 * batch.d[:, 0])
         wider = np.where(excess > 1 + 1e-12, rho * excess, rho)
         heavier = np.sign(batch.sum(variables.sign * variables.u))

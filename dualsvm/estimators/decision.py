@@ -7,7 +7,8 @@ are then equal numbers, and the estimators' ``predict`` methods state which clas
 """
 
 import math
-from dataclasses import dataclass, fields, replace
+import zlib
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -17,7 +18,7 @@ from scipy import linalg, sparse
 from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
 from dualsvm._util.memory import require_memory
 from dualsvm._util.threads import slices
-from dualsvm.estimators.distributed import is_lazy
+from dualsvm.estimators.distributed import is_dask
 from dualsvm.estimators.pairs import by_pair, libsvm_sign, pairs_of_class, reported_sign, votes
 from dualsvm.estimators.probability import class_probabilities
 from dualsvm.matrices import best_layout, dense
@@ -104,7 +105,7 @@ class DecisionFunction:
     @property
     def vectors_at_hand(self) -> Matrix | None:
         """The support vectors, or None if they stayed on a cluster. Such a model is linear, and needs only w."""
-        return None if is_lazy(self.support_vectors) else self.support_vectors
+        return None if is_dask(self.support_vectors) else self.support_vectors
 
     @property
     def weights(self) -> Floats | None:
@@ -156,11 +157,10 @@ class DecisionFunction:
                 suits float64.
         """
         margin = TIE_STEPS * self.resolution / 2 if margin is None else margin
-        count, is_liblinear = len(self.intercept), not len(self.dual_coef)
-        if is_liblinear:  # The first class wins, against the second or among the highest scores.
+        count = len(self.intercept)
+        shift = np.full(count, self.sign)  # The later class of a pair wins a tie, and so does an inlier.
+        if not len(self.dual_coef):  # In LinearSVC the first class wins, also among the highest scores.
             shift = -np.ones(1) if count == 1 else -np.arange(count) / 2
-        else:  # The later class of a pair wins, and an inlier.
-            shift = np.full(count, self.sign)
         moved = replace(self, intercept=self.intercept + margin * shift, resolution=0.0, outliers=None)
         if self.outliers is None or self.support_vectors is None or self.kernel.is_precomputed:
             return moved
@@ -175,20 +175,30 @@ class DecisionFunction:
         return replace(moved, dual_coef=self.dual_coef + change, coef=coef)
 
     def votes(self, X: Matrix, with_confidence: bool) -> Floats:
-        """For three classes or more, a column of votes for each."""
+        """For three classes or more, a column of the pairs' votes for each class."""
         parts = slices(X.shape[0], _MOST_SCORES // len(self.intercept))
         return np.concatenate(
             [votes(self.scores(X[part]), len(self.classes), with_confidence) for part in parts]
         )
 
     def probabilities(self, X: Matrix) -> Floats:
-        """For a model with ``sigmoids``, a column for each class."""
+        """For a model with ``sigmoids``, a column of probabilities for each class."""
         assert self.sigmoids is not None
         sign, count = libsvm_sign(len(self.intercept), has_classes=True), len(self.classes)
         parts = slices(X.shape[0], _MOST_SCORES // count**2)
         return np.concatenate(
             [class_probabilities(sign * self.scores(X[part]), self.sigmoids, count) for part in parts]
         )
+
+    def checksum(self) -> int:
+        """A checksum of the arrays that ``scores`` reads, by which an edit after the fit is noticed."""
+        vectors = self.support_vectors if self.coef is None and self.kernel.reads_features else None
+        checksum = 0
+        for array in self.intercept, self.dual_coef, self.coef, vectors:
+            if array is not None:
+                entries = array if isinstance(array, np.ndarray) else array.data
+                checksum = zlib.crc32(np.ascontiguousarray(entries).data if entries.size else b"", checksum)
+        return checksum
 
     def widened(self, width: int) -> Self:
         """The same function of ``width`` features, with every support vector zero in the new ones."""
@@ -223,10 +233,3 @@ class DecisionFunction:
     def _matrix(self) -> KernelMatrix:
         vectors = best_layout(self.support_vectors) if self.kernel.reads_features else self.support_vectors
         return self.kernel.matrix(vectors, vectors)
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = {each.name: getattr(self, each.name) for each in fields(self)}
-        return state | {"support_vectors": self.vectors_at_hand}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(vars(type(self)(**state)))

@@ -39,6 +39,7 @@ class KKTTable:
         slack: How far ``margin`` falls short.
         role: ``"inactive"`` (α = 0), ``"free"`` (on the margin) or ``"bounded"`` (α at its bound).
         pair: Which problem the line belongs to, as a position in ``intercept_``.
+        index: The index of X, if that was a data frame.
     """
 
     row: Ints
@@ -48,6 +49,7 @@ class KKTTable:
     slack: Floats
     role: NDArray[np.str_]
     pair: Ints
+    index: Any = None
 
     @classmethod
     def from_solution(cls, problem: Problem, solution: Solution) -> KKTTable:
@@ -63,13 +65,13 @@ class KKTTable:
 
     def __getitem__(self, lines: slice | Ints | Mask) -> KKTTable:
         index = lines if isinstance(lines, slice) else np.atleast_1d(lines)
-        return KKTTable(**{name: column[index] for name, column in self._columns().items()})
+        return KKTTable(**{name: column[index] for name, column in self._columns().items()}, index=self.index)
 
     def to_frame(self) -> pd.DataFrame:
-        """The same columns in a pandas DataFrame."""
+        """The same columns in a pandas DataFrame. If X was a data frame, each line has its row's label."""
         import pandas as pd
 
-        return pd.DataFrame(self._columns())
+        return pd.DataFrame(self._columns(), None if self.index is None else self.index[self.row])
 
     def __repr__(self) -> str:
         columns = self._columns()
@@ -83,7 +85,7 @@ class KKTTable:
         return "\n".join("  ".join(map(str.rjust, line, widths)) for line in zip(*cells, strict=True))
 
     def _columns(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {field.name: getattr(self, field.name) for field in fields(self) if field.name != "index"}
 
 
 def kkt_table(
@@ -97,6 +99,12 @@ def kkt_table(
         y: Their targets.
         sample_weight: As it was given to ``fit``.
         **fit_params: Other arguments that ``fit`` had, such as ``sensitive``.
+
+    Returns:
+        A line for each row and, with more than two classes, for each problem that holds the row.
+
+    Raises:
+        InputError: If the data is not what the model was fitted on.
     """
     problems = build_problems(model, X, y, sample_weight, **fit_params)
     check_is_fitted(model)
@@ -119,7 +127,14 @@ def kkt_table(
                 alpha.ravel(), program.u[own], gradient + program.delta[own] * alpha.ravel(), allowed
             )
         tables.append(_table(problem, alpha, gradient, pair)._columns())
-    return KKTTable(**{name: np.concatenate([table[name] for table in tables]) for name in tables[0]})
+    return KKTTable(
+        **{name: np.concatenate([table[name] for table in tables]) for name in tables[0]}, index=index_of(X)
+    )
+
+
+def index_of(X: Any) -> Any:
+    """The index of a pandas data frame or series, and None for anything else."""
+    return X.index if hasattr(X, "iloc") else None
 
 
 def pair_scores(model: BaseSVM, X: Any) -> Floats:
@@ -135,13 +150,14 @@ def _require_optimal(alpha: Floats, bound: Floats, gradient: Floats, allowed: fl
 
 
 def _table(problem: Problem, alpha: Floats, gradient: Floats, pair: int) -> KKTTable:
-    """``alpha`` has a line for each copy of the rows, and ``gradient`` an entry for each of its entries."""
+    """The table of one problem. ``alpha`` has shape (1, rows), or (2, rows) for regression, and so has ``gradient``."""
     program, count = problem.program, len(problem.rows)
     gradient, bound = gradient.reshape(alpha.shape), program.u[:count]
     nearer = np.lexsort((gradient, -alpha), axis=0)[0], np.arange(count)
     alpha, gradient = alpha[nearer], gradient[nearer]
     gradient = np.where(np.abs(gradient) > 1e-12 * np.abs(gradient).max(), gradient, 0.0)
-    # A solver's raw α only comes near a bound. It is at it if it is nearer than the row is to the margin.
+    # An unrefined α is never exactly at a bound. It counts as at one if, in relative terms, it is nearer to that
+    # bound than the row is to the margin.
     pull = np.clip(gradient / (np.abs(gradient).max() or 1.0), -DEFAULT_TOL, DEFAULT_TOL) * alpha.max()
     at_zero, at_bound = alpha <= np.maximum(pull, 0), bound - alpha <= np.maximum(-pull, 0)
     role = np.where(at_zero, INACTIVE, np.where(at_bound, BOUNDED, FREE))

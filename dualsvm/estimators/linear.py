@@ -1,28 +1,21 @@
 """``LinearSVC`` and ``LinearSVR``: LIBLINEAR's problems, for text and other wide or long data."""
 
-import math
 from dataclasses import field, replace
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from dualsvm._util.arrays import Floats, Matrix
 from dualsvm.errors import InputError
-from dualsvm.estimators.base import Constrained, accuracy, as_sparse, lazy_for_dask, score_with
-from dualsvm.estimators.declarations import ClassifierMixin, View, require_fitted, with_parameters
+from dualsvm.estimators.base import Constrained, as_sparse, score_with, takes_dask
+from dualsvm.estimators.declarations import ClassifierMixin, View, public, require_fitted, with_parameters
 from dualsvm.estimators.regressors import Regressor
 from dualsvm.estimators.specs import LOSSES, MODELS
-from dualsvm.estimators.training import Training
 from dualsvm.matrices import dense
 
-_KERNEL_PARAMETERS = ("kernel", "degree", "gamma", "coef0", "indefinite")
-
-_UNSUPPORTED = {
-    "penalty": ("l2", "penalty='l1' is no quadratic program with a unique w"),
-    "multi_class": ("ovr", "multi_class='crammer_singer' couples all classes in one other program"),
-}
+_SUPPORTED = {"penalty": "l2", "multi_class": "ovr"}
 
 
 @with_parameters
@@ -50,33 +43,26 @@ class LinearModel(Constrained):
     def dual_coef_(self) -> Floats:
         raise AttributeError(f"{type(self).__name__} has no dual_coef_. Use alpha_, which has every row's α.")
 
-    def _begin(self, sensitive: Any) -> dict[str, Any]:
-        parameters = super()._begin(sensitive)
-        for name, (supported, why) in _UNSUPPORTED.items():
+    def _begin(self, sensitive: Any, groups: Any) -> dict[str, Any]:
+        parameters, losses = super()._begin(sensitive, groups), LOSSES[self.spec.task]
+        for name, supported in _SUPPORTED.items():
             if (value := parameters.get(name, supported)) != supported:
                 raise InputError(
                     f"Unsupported set of arguments: {name}={value!r} with loss={self.loss!r} and dual={self.dual}. "
-                    f"The '{name}' parameter must be {supported!r}, since {why}: use scikit-learn's LinearSVC for it."
+                    f"The '{name}' parameter must be {supported!r}."
                 )
-        losses, scaling = LOSSES[self.spec.task], self.intercept_scaling
-        for name, is_sound, wanted in (
-            ("loss", self.loss in losses, " or ".join(map(repr, losses))),
-            ("dual", self.dual in ("auto", True, False), "'auto', True or False"),
-            ("intercept_scaling", isinstance(scaling, Real) and 0 < scaling < math.inf, "a positive number"),
-        ):
-            if not is_sound:
-                raise InputError(
-                    f"The '{name}' parameter must be {wanted}. Got {parameters[name]!r} instead."
-                )
-        return parameters | {name: getattr(self, name) for name in _KERNEL_PARAMETERS}
+        if self.loss not in losses:
+            raise InputError(
+                f"The 'loss' parameter must be {' or '.join(map(repr, losses))}. Got {self.loss!r} instead."
+            )
+        return parameters
 
-    def _training(
-        self, X: Any, y: Any, sample_weight: Any, sensitive: Any = None, parameters: Any = None
-    ) -> Training:
-        training = super()._training(X, y, sample_weight, sensitive, parameters)
-        return replace(training, against_rest=training.classes is not None and len(training.classes) > 2)
+    def _set_coef(self, weights: Matrix) -> None:
+        weights = weights if sparse.issparse(weights) else np.array(weights, np.float64, ndmin=2)
+        self.decision_ = replace(self.decision_, coef=weights)
 
 
+@public
 @with_parameters
 class LinearSVC(ClassifierMixin, LinearModel):
     """Linear support vector classification, with a certificate of optimality.
@@ -102,37 +88,60 @@ class LinearSVC(ClassifierMixin, LinearModel):
     multi_class: str = "ovr"
     class_weight: Any = None
 
-    coef_ = View[Matrix]("decision_")
     classes_ = View[NDArray[Any]]("decision_")
     class_weight_ = View[Floats]("record_")
 
+    @property
+    def coef_(self) -> Matrix:
+        """The weights w, with a row for each problem. They can be edited, which voids the certificate."""
+        return require_fitted(self)["decision_"].coef
+
+    @coef_.setter
+    def coef_(self, weights: Matrix) -> None:
+        self._set_coef(weights)
+
     def sparsify(self) -> Self:
-        """Hold ``coef_`` as a sparse matrix, which is smaller if most features never occurred."""
-        self.coef_ = as_sparse(self.coef_)
+        """Hold ``coef_`` as a sparse matrix, which is smaller if most weights are zero. Returns this estimator."""
+        self.coef_, self.record_ = as_sparse(self.coef_), self.record_  # The same weights keep their proof.
         return self
 
     def densify(self) -> Self:
-        """Hold ``coef_`` as an array again."""
-        self.coef_ = dense(self.coef_)
+        """Hold ``coef_`` as an array again. Returns this estimator."""
+        self.coef_, self.record_ = dense(self.coef_), self.record_
         return self
 
-    @lazy_for_dask
+    @takes_dask
     def decision_function(self, X: Any) -> Floats:
-        """The signed score for two classes; otherwise a column for each class."""
+        """The decision values w·x + b, rounded to about 1e-11 so that scores that are equal in theory are equal.
+
+        Args:
+            X: The rows, in any form that ``fit`` takes.
+
+        Returns:
+            For two classes, shape (n_samples,), positive for ``classes_[1]``. For more, (n_samples, n_classes).
+        """
         scores = self._scores(X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
-    @lazy_for_dask
+    @takes_dask
     def predict(self, X: Any) -> Any:
-        """The class with the highest score. A tie goes to the first."""
+        """The class with the highest score. As in LIBLINEAR, a tie goes to the first in ``classes_``.
+
+        Args:
+            X: The rows, in any form that ``fit`` takes.
+
+        Returns:
+            The labels, with shape (n_samples,).
+        """
         scores = self._scores(X)
         return self.classes_[(scores[:, 0] > 0).astype(np.intp) if scores.shape[1] == 1 else scores.argmax(1)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows that are predicted correctly."""
-        return score_with(accuracy, self.predict(X), y, sample_weight)
+        """The accuracy of ``predict(X)`` against ``y``, with each row counted by its ``sample_weight``."""
+        return score_with("accuracy_score", self.predict(X), y, sample_weight)
 
 
+@public
 @with_parameters
 class LinearSVR(Regressor, LinearModel):
     """Linear support vector regression: the problem of ``sklearn.svm.LinearSVR``. See ``LinearSVC``.
@@ -149,9 +158,9 @@ class LinearSVR(Regressor, LinearModel):
 
     @property
     def coef_(self) -> Floats:
-        """The weights w, one for each feature."""
+        """The weights w, one for each feature. They can be edited, which voids the certificate."""
         return np.asarray(require_fitted(self)["decision_"].coef[0])
 
     @coef_.setter
     def coef_(self, weights: Floats) -> None:
-        self.decision_ = replace(self.decision_, coef=np.atleast_2d(weights))
+        self._set_coef(weights)

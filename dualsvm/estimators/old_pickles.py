@@ -1,22 +1,48 @@
-"""Pickles of the first release, whose estimators held each fitted attribute themselves."""
+"""Opens the pickles of releases 0.1 and 0.2, which hold instances of internal classes.
 
-from dataclasses import fields
+Since 0.3 a pickle names only public classes and holds plain data with a version number (see ``record.to_plain``),
+so moving a module needs no entry here. This module is imported with the package, and so imports nothing heavy.
+"""
+
+import sys
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
-from dualsvm.estimators.decision import DecisionFunction
-from dualsvm.estimators.record import FitRecord, from_fields
-
-_FIELDS = [each.name for kind in (DecisionFunction, FitRecord) for each in fields(kind)]
-_OLD = {spelling for name in _FIELDS for spelling in (f"_{name}", f"{name}_")} | {
-    "certificate_",
-    "fit_status_",
+_MOVED = {
+    "dualsvm.certificate": "dualsvm.problem.certificate",
+    "dualsvm.certificate.verdict": "dualsvm.problem.certificate.verdict",
+    "dualsvm.kernels": "dualsvm.problem.kernels",
+    "dualsvm.kernels.functions": "dualsvm.problem.kernels.functions",
 }
 
 
-def migrated(state: dict[str, Any]) -> dict[str, Any]:
-    """An estimator's pickled state as it is today."""
-    kept = {name: value for name, value in state.items() if name not in _OLD}
-    if "intercept_" in state:
-        old = {name.strip("_"): value for name, value in state.items() if name in _OLD}
-        kept["decision_"], kept["record_"] = from_fields({"support_vectors": None} | old)
-    return kept
+class _Moved(ModuleType):
+    """Stands for a module that has moved, and imports it only when pickle asks for one of its classes."""
+
+    def __getattr__(self, name: str) -> object:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(import_module(_MOVED[self.__name__]), name)
+
+
+def install() -> None:
+    """Make the old module paths importable."""
+    sys.modules.update({name: _Moved(name) for name in _MOVED})
+
+
+def old_fit(state: dict[str, Any], fields: list[str]) -> dict[str, Any] | None:
+    """Take an old fit out of an estimator's pickled ``state``, as a value for each of ``fields`` that it has.
+
+    Returns None if the state holds no such fit.
+    """
+    if "decision_" in state:  # 0.2 held the two dataclasses themselves.
+        decision, record = state.pop("decision_"), state.pop("record_")
+        return vars(decision) | (vars(record) if record else {})
+    # 0.1 held each field as an attribute of its own, named ``_field`` or ``field_``.
+    names = {name for field in fields for name in (f"_{field}", f"{field}_")} | {
+        "certificate_",
+        "fit_status_",
+    }
+    values = {name.strip("_"): state.pop(name) for name in names if name in state}
+    return {"support_vectors": None} | values if "intercept" in values else None

@@ -7,23 +7,20 @@ import numpy as np
 
 from dualsvm._util.arrays import Floats, Ints
 from dualsvm.errors import warn_caller
-from dualsvm.estimators.base import BaseSVM, lazy_for_dask
-from dualsvm.estimators.decision import score_resolution
-from dualsvm.estimators.declarations import OutlierMixin, with_parameters
-from dualsvm.estimators.problems import ProblemSet
+from dualsvm.estimators.base import BaseSVM, takes_dask
+from dualsvm.estimators.decision import TIE_STEPS, score_resolution
+from dualsvm.estimators.declarations import OutlierMixin, public, with_parameters
+from dualsvm.estimators.fitting import Fit
 from dualsvm.estimators.record import Solved
 from dualsvm.estimators.specs import MODELS
-from dualsvm.problem.batch import Batch
 from dualsvm.solve.distance import is_zero_weight, weight_norm
-from dualsvm.solve.result import Results
+from dualsvm.solve.settings import Settings
 
 ON_BOUNDARY = 1e-11
-"""A score this close to the offset, relative to its size, is the offset.
-
-An exact fit puts its free support vectors right on the boundary, and rounding must not decide their side.
-"""
+"""In a model that was stored without a ``resolution``, a score within this share of ρ from 0 is 0."""
 
 
+@public
 @with_parameters
 class OneClassSVM(OutlierMixin, BaseSVM):
     """Novelty detection. See ``SVC`` for what differs from scikit-learn. A row on the boundary is an inlier.
@@ -37,11 +34,26 @@ class OneClassSVM(OutlierMixin, BaseSVM):
     nu: float = 0.5
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit and certify. ``y`` is only there for pipelines."""
+        """Fit the model, and certify that it is optimal.
+
+        Args:
+            X: The rows, with shape (n_samples, n_features), as an array, a sparse matrix or a data frame. With
+                ``kernel="precomputed"``, their kernel matrix.
+            y: Not used. It is there for pipelines.
+            sample_weight: Each row's weight, at least 0. A weight of 2 equals a repeated row.
+
+        Returns:
+            This estimator. It warns with a ``ConvergenceWarning`` if the fit is not certified.
+        """
         return self._fit(X, None, sample_weight)
 
-    def _read(self, solved: Solved, problem_set: ProblemSet, batch: Batch, found: Results) -> Solved:
-        program, result = batch.variables, found.result(batch, 0)
+    def _calibrated(self, fit: Fit, settings: Settings) -> Solved:
+        """The answer with the support vectors that count as outliers even though they lie on the boundary.
+
+        An isolated row is a free support vector with K(x, x) α = ρ, so it lies exactly on the boundary. If all such
+        rows were inliers, the model would miss the very rows that it is meant to find.
+        """
+        solved, program, result = fit.solved, fit.batch.variables, fit.results.result(fit.batch, 0)
         solution, points = result.solution, np.flatnonzero(result.solution.alpha)
         norms, rho = program.points.diagonal[points], abs(float(solved.b[0]))
         # The objective is ½‖w‖², so a w of zero shows in it without another pass over the kernel.
@@ -72,8 +84,13 @@ class OneClassSVM(OutlierMixin, BaseSVM):
             norms = norms - program.points.shift
             norms += 0.0 if program.points.offsets is None else 2 * program.points.offsets[points]
         outliers = _within_share(solution.alpha[points], program.u[points], float(program.d[0]))
+        size = rho / 16  # The boundary's band is then about 1e-10 ρ wide.
+        if result.certificate.certified and not result.refined and is_free.any():
+            # The free support vectors lie only near the boundary, so the band is widened to hold them all.
+            miss = np.abs(program.scores(solution.alpha, solution.w)[is_free] + solution.b).max()
+            size = max(size, 2 * min(miss, 1e-4 * rho) / (TIE_STEPS * score_resolution(1.0)))
         return replace(
-            solved, resolution=score_resolution(rho / 16), outliers=outliers, outlier_norms=norms[outliers]
+            solved, resolution=score_resolution(size), outliers=outliers, outlier_norms=norms[outliers]
         )
 
     @property
@@ -81,20 +98,23 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         """ρ, such that ``decision_function = score_samples − offset_``."""
         return np.asarray(-self.intercept_)
 
-    @lazy_for_dask
+    @takes_dask
     def decision_function(self, X: Any) -> Floats:
-        """Positive inside the boundary, and negative outside."""
+        """⟨w, φ(x)⟩ − ρ for each row of ``X``: negative for an outlier, and otherwise at least 0.
+
+        A row on the boundary has exactly 0 or, if it counts as an outlier, about −1e-10 ρ.
+        """
         scores = self._scores(X)[:, 0]
         return np.where(np.abs(scores) <= ON_BOUNDARY * np.abs(self.offset_), 0.0, scores)
 
-    @lazy_for_dask
+    @takes_dask
     def score_samples(self, X: Any) -> Floats:
-        """⟨w, φ(x)⟩ for each row."""
+        """⟨w, φ(x)⟩ for each row of ``X``. The lower it is, the less the row is like the training rows."""
         return self.decision_function(X) + self.offset_
 
-    @lazy_for_dask
+    @takes_dask
     def predict(self, X: Any) -> Ints:
-        """+1 for an inlier and −1 for an outlier."""
+        """For each row of ``X``, +1 if it is an inlier and −1 if it is an outlier."""
         return np.where(self.decision_function(X) >= 0, 1, -1)
 
 

@@ -1,42 +1,51 @@
-"""Models over a list of C, each started from its neighbour."""
+"""Models over a list of C, each solved from the answer for the C below it."""
 
 from collections.abc import Iterable
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
 from dualsvm._util.arrays import Ints
 from dualsvm._util.threads import in_parallel, thread_limit
 from dualsvm.errors import InputError
-from dualsvm.estimators.base import BaseSVM
-from dualsvm.estimators.problems import ProblemSet
-from dualsvm.estimators.record import Solved, keeps_w
+from dualsvm.estimators.base import BaseSVM, Model, validated
+from dualsvm.estimators.fitting import fit_problems
+from dualsvm.estimators.problems import ProblemSet, problem_sets
+from dualsvm.estimators.record import Solved
 from dualsvm.estimators.validation import check_parameters
 from dualsvm.solve.choice import may_batch
-from dualsvm.solve.route import solve_next
 
-Model = TypeVar("Model", bound=BaseSVM)
+_VALUES_PER_THREAD = 4
+"""Each thread's first solve has no warm start, so it needs a few values of C to be worth starting."""
 
 
 def c_path(
     estimator: Model, X: Any, y: Any, Cs: Iterable[float], sample_weight: Any = None, **fit_params: Any
 ) -> list[Model]:
-    """One fitted, certified model for each C, in the order given.
+    """One fitted, certified model for each C.
 
-    Each equals what ``fit`` would give. The data is checked and prepared once, and the values are solved from
-    the least up, each from the answer before it. ``time_limit`` holds for each solve.
+    Each equals what ``fit`` would give. The data is validated once, and the values are solved from the least up,
+    each from the answer before it. ``time_limit`` holds for each solve.
 
     Args:
-        estimator: One of dualsvm's that has a C. It is not changed, and its own C is not used.
-        X: The rows.
+        estimator: One of dualsvm's estimators that has a C. It is not changed, and its own C is not used.
+        X: The rows, as for ``fit``.
         y: The targets.
-        Cs: The values of C.
+        Cs: The values of C, in any order.
         sample_weight: As for ``fit``.
-        **fit_params: Other arguments of ``fit``, such as ``sensitive``.
+        **fit_params: Other arguments of ``fit``, such as ``sensitive`` or ``groups``.
+
+    Returns:
+        The fitted estimators, in the order of ``Cs``.
+
+    Examples:
+        >>> from dualsvm import SVC, c_path
+        >>> models = c_path(SVC(kernel="linear"), [[0], [1], [2], [3]], [0, 0, 1, 1], Cs=[0.1, 10])
+        >>> [len(model.support_) for model in models]
+        [4, 2]
     """
     if not isinstance(estimator, BaseSVM) or "C" not in estimator.spec.parameters:
         raise InputError(
@@ -46,28 +55,33 @@ def c_path(
         raise InputError("Cs is empty. Give at least one value of C.")
     for C in values:
         check_parameters({"C": C})
-    template = clone(estimator)
-    training = template._training(X, y, sample_weight, **fit_params)
-    settings = template._settings(training)
-    models: list[Model] = [copy(template).set_params(C=C) for C in values]
-    fitted: list[list[Solved]] = [[] for _ in values]
-    order = np.argsort(values, kind="stable")
+    if not type(estimator).fit.__module__.startswith("dualsvm."):
+        # A subclass's own fit may do more after it has called ours, so it must run for each model.
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return [with_values(estimator, C=C).fit(X, y, **weights, **fit_params) for C in values]
+    template, training = validated(estimator, X, y, sample_weight, **fit_params)
+    settings, order = template._settings(training), np.argsort(values, kind="stable")
+    models = [with_values(template, C=C) for C in values]
+    solved: list[list[Solved]] = [[] for _ in values]
 
     def follow(problem_set: ProblemSet, steps: Ints) -> None:
-        last = None
+        start = None
         for k in steps:
-            batch, problem = models[k]._batch(problem_set)
-            found = solve_next(batch, settings, last, keeps_w(training))
-            read = models[k]._read(Solved.of(batch, problem, found), problem_set, batch, found)
-            fitted[k].append(models[k]._calibrated(read, problem_set, batch, found, settings))
-            proven = found.exact.all() or all(found.certificates)
-            last = (batch, found) if proven else None
+            (fit,), start = fit_problems(models[k], [problem_set], settings, start)
+            solved[k].append(fit.solved)
 
-    for problem_set in template._problem_sets(training, training.parts, settings, together=True):
-        shared = replace(problem_set, points=problem_set.points.cached(settings.matrix_rows))
-        with thread_limit() as cores:
-            # A single program leaves the other cores idle, so each follows every so-manyth value.
-            lanes = min(cores, len(values) // 4) if len(problem_set.parts) == 1 and may_batch(settings) else 1
-            lanes = max(lanes, 1) if training.kernel.function is None else 1
-            in_parallel(partial(follow, shared), [order[lane::lanes] for lane in range(lanes)])
-    return [model._store(training, each) for model, each in zip(models, fitted, strict=True)]
+    with thread_limit() as cores:
+        for each in problem_sets(training, training.parts, settings.matrix_rows):
+            # A single program leaves the other cores idle, so thread k solves the sorted Cs[k::threads].
+            is_parallel = len(each.parts) == 1 and may_batch(settings) and training.kernel.function is None
+            threads = max(min(cores, len(values) // _VALUES_PER_THREAD), 1) if is_parallel else 1
+            cached = replace(each, points=each.points.cached(settings.matrix_rows))
+            in_parallel(partial(follow, cached), [order[k::threads] for k in range(threads)])
+    return [model._store(training, each) for model, each in zip(models, solved, strict=True)]
+
+
+def with_values(model: Model, **values: Any) -> Model:
+    """A shallow copy of ``model`` with other parameters. ``clone`` and ``set_params`` take as long as a small solve."""
+    other = copy(model)
+    vars(other).update(values)
+    return other

@@ -12,9 +12,11 @@ from scipy.special import expit
 
 from dualsvm._util import tuning
 from dualsvm._util.arrays import Floats, Ints, Mask
-from dualsvm._util.threads import slices
+from dualsvm._util.threads import loading, slices
+from dualsvm.errors import InputError
 from dualsvm.estimators.pairs import sides_of_pairs
 from dualsvm.estimators.training import Training
+from dualsvm.estimators.validation import input_errors
 from dualsvm.problem.batch import Batch, Solutions
 from dualsvm.solve.route import solve
 from dualsvm.solve.settings import Settings
@@ -22,13 +24,14 @@ from dualsvm.solve.settings import Settings
 _LEAST_PROBABILITY = 1e-7
 """LIBSVM's floor on a pair's probability. It keeps the coupling well posed, and a logarithm finite."""
 _LEAST_SPREAD = 1e-9
-"""Scores that spread less than this, beside a margin of 1, differ by rounding alone."""
+"""Scores whose standard deviation is below this differ by rounding alone, since the margin is 1."""
 _MOST_STEPS = 100
 _MOST_HALVINGS = 40
 
 
 def fit_sigmoids(scores: Floats, is_first: Mask, weight: Floats, starts: Ints) -> Floats:
-    """A and B as a row for each pair, by maximum likelihood. The pairs' rows lie end to end, from ``starts``.
+    """A and B as a row for each pair, by maximum likelihood. The pairs' rows lie end to end, and ``starts``
+    says where each pair's begin. ``is_first`` marks the rows of a pair's first class.
 
     A is at most zero: where held-out scores point the wrong way, as they can by chance on a few rows, the
     pair gets its base rate, and not the reverse of what the model predicts.
@@ -109,7 +112,8 @@ def _coupled(first: Floats, count: int) -> Floats:
     return p.T
 
 
-# Each row's score under a model that was fitted without its fold. Every fold of every pair is one more program.
+# Held-out scores: each row's score under a model that was fitted without its fold. All folds of all class pairs
+# are solved as one batch, from the answers of the full fit.
 
 FOLDS = 5
 NO_FOLD = -1
@@ -118,15 +122,37 @@ Reading = Callable[[Batch, Floats], tuple[Floats, Floats]]
 """From a batch and its multipliers to each program's intercept, and the margin by which its scores are divided."""
 
 
-def stratified_folds(training: Training, seed: int) -> Ints:
-    """Each row's fold. A class is shuffled and dealt out in turn, so every fit has some of each class.
+def calibration_folds(training: Training, seed: int) -> Ints:
+    """Each row's fold, such that the fit without any one fold still has some rows of every class.
 
-    The only row of a class is in no fold, since nothing would be left to stand for that class.
+    Without groups, each class is shuffled and dealt out to the folds in turn. The only row of a class is in no
+    fold, since nothing would be left to stand for that class.
     """
-    rows = np.random.default_rng(seed).permutation(training.rows(None))
-    rows = rows[np.argsort(training.y[rows], kind="stable")]
-    fold, classes = np.full(len(training.y), NO_FOLD), training.y[rows]
-    fold[rows] = np.where(np.bincount(classes)[classes] > 1, np.arange(len(rows)) % FOLDS, NO_FOLD)
+    rows, fold = training.rows(None), np.full(len(training.y), NO_FOLD)
+    if training.groups is None:
+        rows = np.random.default_rng(seed).permutation(rows)
+        rows = rows[np.argsort(training.y[rows], kind="stable")]
+        classes = training.y[rows]
+        fold[rows] = np.where(np.bincount(classes)[classes] > 1, np.arange(len(rows)) % FOLDS, NO_FOLD)
+        return fold
+    with loading:
+        from sklearn.model_selection import StratifiedGroupKFold
+
+    classes, groups = training.y[rows], training.groups[rows]
+    if (count := len(np.unique(groups))) < FOLDS:
+        raise InputError(
+            f"probability=True needs at least {FOLDS} groups, one for each of its folds, and groups has {count}. "
+            "Use CalibratedClassifierCV with fewer folds instead."
+        )
+    with input_errors():
+        splitter = StratifiedGroupKFold(FOLDS, shuffle=seed != 0, random_state=seed or None)
+        for position, (kept, held_out) in enumerate(splitter.split(classes, classes, groups)):
+            fold[rows[held_out]] = position
+            if len(lost := np.setdiff1d(classes, classes[kept])):
+                raise InputError(
+                    f"The class {training.classes.tolist()[lost[0]]!r} occurs in too few groups for probability=True: "
+                    "one fold holds all of its rows. Merge or drop that class."
+                )
     return fold
 
 
@@ -142,7 +168,7 @@ def held_out_scores(
         settings: The time limit is for all folds together.
         read: How the model makes scores of an answer.
     """
-    deadline, count, unproven = settings.deadline(), len(batch), 0
+    deadline, count, uncertified = settings.deadline(), len(batch), 0
     points = batch.variables.points.cached(settings.matrix_rows)
     batch, scores = replace(batch, variables=replace(batch.variables, points=points)), np.zeros(len(fold))
 
@@ -158,13 +184,13 @@ def held_out_scores(
         start = Solutions(full.alpha[variables], np.tile(full.multipliers, copies))
         left = replace(settings, time_limit=max(deadline - time.monotonic(), 0.0))
         found = solve(folds, left, start, carry_w=full.w is not None)
-        unproven += sum(not found.certificates[k].certified for k in np.flatnonzero(~found.exact).tolist())
+        uncertified += sum(not found.certificates[k].certified for k in np.flatnonzero(~found.exact).tolist())
         alpha, w = np.zeros(kept.shape), found.solutions.w
         alpha[kept] = found.solutions.alpha
         b, margin = read(folds, found.solutions.multipliers)
         for k, own in enumerate(slices(len(folds), count)):
             score(~kept[k], alpha[k], None if w is None else w[own], b[own], margin[own])
-    return scores, unproven
+    return scores, uncertified
 
 
 def _restricted(batch: Batch, kept: Mask) -> Batch:
@@ -174,7 +200,8 @@ def _restricted(batch: Batch, kept: Mask) -> Batch:
     folds = Batch(variables, np.append(0, np.cumsum(sizes)), np.tile(batch.d, (len(kept), 1)))
     d = folds.d
     if d.any():
-        # What the α must sum to shrinks with the weight, and further if one class could not reach it.
+        # In ν-SVC, d is ν × half the total weight. It shrinks with that weight, and further if a class's upper
+        # bounds no longer sum to it.
         share = folds.sum(variables.weight) / np.tile(batch.sum(batch.variables.weight), len(kept))
         room = folds.equality_sums(variables.u)
         d = np.sign(d) * np.minimum(np.abs(d) * share[:, None], room.min(axis=1, keepdims=True))

@@ -1,4 +1,4 @@
-"""A program together with what ties it to the user's rows and labels."""
+"""A model's problems: each program with what ties it to the user's rows and labels, and their grouping in batches."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -14,11 +14,12 @@ from dualsvm.estimators.sides import Sides, constrained
 from dualsvm.estimators.training import Part, Training
 from dualsvm.problem.batch import Batch
 from dualsvm.problem.kernels import Kernel
-from dualsvm.problem.kernels.operators import ExtendedOperator, KernelOperator, TileOperator
-from dualsvm.problem.kernels.parameters import BLAS, method_for
-from dualsvm.problem.kernels.shared import ClassBlocks, PairOperator
+from dualsvm.problem.kernels.operators import ExtendedOperator, KernelOperator
 from dualsvm.problem.models import with_offsets
 from dualsvm.problem.program import Program, Solution
+
+Builder = Callable[[KernelOperator, Floats, Floats], Program]
+"""From the points, their targets and their weights to a model's program."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +34,8 @@ class Problem:
         kernel: The kernel, with ``gamma`` as a number.
         classes: For a classifier, the labels that stand for −1 and +1.
         sides: The side constraints, if there are any.
-        offsets: For a conditionally semidefinite kernel, what the program's has less in each row and column.
+        offsets: For a conditionally semidefinite kernel K, the offsets a with which the program's kernel,
+            K′ᵢⱼ = Kᵢⱼ − aᵢ − aⱼ, is semidefinite.
     """
 
     program: Program
@@ -45,11 +47,11 @@ class Problem:
     offsets: Floats | None = None
 
     def reported(self, solution: Solution) -> Solution:
-        """An answer to the program, with the multipliers, and so the b, that go with the kernel as given."""
+        """``solution`` with the multipliers, and so the b, that go with K and not with the program's K′."""
         return replace(solution, multipliers=solution.multipliers - self._moved(solution))
 
     def w_and_b(self, solution: Solution) -> tuple[Floats | None, float]:
-        """As the model reports them: for the kernel as given, and without a constant feature."""
+        """w and b as the model reports them: for K, and with the constant feature's weight moved into b."""
         return self.program.split_intercept(solution.w, self.reported(solution).b)
 
     def in_program(self, reported: Solution) -> Solution:
@@ -57,6 +59,7 @@ class Problem:
         return replace(reported, multipliers=reported.multipliers + self._moved(reported))
 
     def _moved(self, solution: Solution) -> float:
+        """Σ aᵢ × coefficientᵢ, by which the offsets move the intercept."""
         return 0.0 if self.offsets is None else float(self.offsets @ self.coefficients(solution))
 
     def row_alpha(self, solution: Solution) -> Floats:
@@ -77,37 +80,37 @@ class Problem:
         return own + extra @ points.combinations if isinstance(points, ExtendedOperator) else own
 
 
-# A model's problems, grouped so that each group can be solved and certified as one batch.
-
-Builder = Callable[[KernelOperator, Floats, Floats], Program]
-
-
 @dataclass(frozen=True, eq=False)
 class ProblemSet:
-    """Some of a model's problems, and the kernel matrix of their ``rows``, which they share."""
+    """Some of a model's problems, which are solved and certified as one batch.
+
+    Attributes:
+        training: The data.
+        parts: Which problems.
+        rows: The training rows that any of them uses.
+        points: The kernel matrix of those rows.
+        shared: In a search, the kernel matrix of the rows of all folds, and the position of each of ``rows`` in it.
+    """
 
     training: Training
     parts: list[Part]
     rows: Ints
     points: KernelOperator
+    shared: tuple[KernelOperator, Ints] | None = None
 
-    def batch(self, build: Builder, is_rowwise: bool) -> tuple[Batch, Problem]:
-        """The programs, and the problem that has all their variables.
-
-        Args:
-            build: The model's builder.
-            is_rowwise: Whether the program of many rows is those of its parts end to end, with the same ``d``.
-        """
+    def build(self, model: Any) -> tuple[Batch, Problem]:
+        """The programs for the parameters of ``model``, and the ``Problem`` that has all their variables."""
         training, classes, sides = self.training, None, None
+        build: Builder = model.spec.builder_for(model)
 
         def own_program(part: Part) -> Program:
             return build(self.points, training.targets(self.rows, part), training.weights(self.rows, part))
 
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore"):  # C × weight may overflow, and is then no bound at all.
             if len(self.parts) > 1 and training.against_rest:
                 batch = Batch.joined(list(map(own_program, self.parts)))
             elif len(self.parts) > 1:
-                batch = self._pairs(build, training.weight[self.rows], is_rowwise)
+                batch = self._pairs(build, training.weight[self.rows], model.spec.is_rowwise)
             else:
                 (part,) = self.parts
                 program, sides = constrained(with_offsets(own_program(part)), training, self.rows)
@@ -123,7 +126,10 @@ class ProblemSet:
         )
 
     def _pairs(self, build: Builder, weight: Floats, is_rowwise: bool) -> Batch:
-        """Each pair has its first class's rows and then its second's. Nothing here loops over the pairs."""
+        """The programs of class pairs, each with its first class's rows and then its second's.
+
+        1,000 classes have half a million pairs, so a row-wise model's builder is called once for them all.
+        """
         y, classes = self.training.y[self.rows], np.fromiter(chain(*filter(None, self.parts)), np.intp)
         by_class, counts = np.argsort(y, kind="stable"), np.bincount(y)
         sizes, ends = counts[classes], np.cumsum(counts[classes])
@@ -140,54 +146,29 @@ class ProblemSet:
 
 
 def problem_sets(
-    training: Training, parts: list[Part], indefinite: str, matrix_rows: int, together: bool
+    training: Training, parts: list[Part], matrix_rows: int, together: bool = True
 ) -> Iterator[ProblemSet]:
-    """Batches of ``parts``, in order. Without ``together``, each has one problem.
+    """``parts`` in order, in as few sets as memory allows.
 
-    So has each if the kernel must be checked or constraints are added, since both are done pair by pair.
+    Each set has one problem if ``together`` is false, if the kernel must be checked for definiteness or if there are
+    side constraints, since the check and the constraints are applied pair by pair.
     """
     alone = not together or len(parts) == 1 or bool(training.constraints) or not training.kernel.semidefinite
-    if training.against_rest:
-        rows = training.rows(None)
-        points = training.points(rows, indefinite, matrix_rows)
-        # A batch takes about as much memory as X does, and has a class for each of at least two threads.
-        most = max(training.X.size // tuning.ENTRIES_PER_VARIABLE, tuning.SMALL_BATCH, 2 * len(rows))
-        for some in slices(len(parts), 1 if alone else most // len(rows)):
-            yield ProblemSet(training, parts[some], rows, points)
-        return
-    if alone:
+    if alone and not training.against_rest:
         for part in parts:
             rows = training.rows(part)
-            yield ProblemSet(training, [part], rows, training.points(rows, indefinite, matrix_rows))
+            yield ProblemSet(training, [part], rows, training.points(rows, matrix_rows))
         return
     rows = training.rows(None)
-    points, size = training.points(rows, indefinite, matrix_rows), 2 * len(rows) // len(training.classes)
-    for some in slices(len(parts), tuning.BATCH_VARIABLES // size):
-        if len(own := parts[some]) == 1:
-            yield from problem_sets(training, own, indefinite, matrix_rows, together=False)
+    points = training.points(rows, matrix_rows)
+    if training.against_rest:
+        # A batch may take about as much memory as X does, and has a class for each of at least two threads.
+        most = max(training.X.size // tuning.ENTRIES_PER_VARIABLE, tuning.SMALL_BATCH, 2 * len(rows))
+        count = 1 if alone else most // len(rows)
+    else:
+        count = tuning.BATCH_VARIABLES // (2 * len(rows) // len(training.classes))
+    for some in slices(len(parts), count):
+        if len(own := parts[some]) == 1 and not training.against_rest:
+            yield from problem_sets(training, own, matrix_rows)
         else:
             yield ProblemSet(training, own, rows, points)
-
-
-def sets_sharing_blocks(
-    training: Training, parts: list[Part], matrix_rows: int, cores: int
-) -> list[ProblemSet]:
-    """For wide rows, a problem_set for each pair, to be solved side by side. None if that would not pay, or not fit."""
-    kernel, X = training.kernel, training.X
-    is_plain = (
-        kernel.semidefinite and kernel.reads_features and not (kernel.is_linear or training.constraints)
-    )
-    if len(parts) < 3 or len(parts) < len(training.parts) or not is_plain:
-        return []
-    rows = training.rows(None)
-    sizes = np.bincount(training.y[rows])
-    if (2 * sizes.mean()) ** 2 * X.shape[1] < tuning.SHARED_BLOCKS_FROM or method_for(X) != BLAS:
-        return []
-    if sizes @ sizes + cores * np.sort(sizes)[-2:].sum() ** 2 > matrix_rows**2:
-        return []
-    rows = rows[np.argsort(training.y[rows], kind="stable")]
-    points = training.points(rows, "error", matrix_rows)
-    assert isinstance(points, TileOperator)
-    blocks = ClassBlocks(points, sizes)
-    pairs = {part: PairOperator(blocks, part) for part in parts if part}
-    return [ProblemSet(training, [part], rows[pair.members], pair) for part, pair in pairs.items()]

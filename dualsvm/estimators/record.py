@@ -1,4 +1,4 @@
-"""What is known of how a model was fitted, and the way from its solved problems to the model."""
+"""From solved problems to a fitted model: its ``DecisionFunction`` and its ``FitRecord``, and their pickled form."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
@@ -10,26 +10,33 @@ import numpy as np
 from scipy import sparse
 
 from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
+from dualsvm.errors import InputError
 from dualsvm.estimators.decision import DecisionFunction, score_resolution
 from dualsvm.estimators.pairs import reported_sign, sides_of_pairs
 from dualsvm.estimators.problems import Problem
 from dualsvm.estimators.training import Training
 from dualsvm.problem.batch import Batch, Solutions
 from dualsvm.problem.certificate import Certificate, Certificates
+from dualsvm.problem.kernels import KERNELS, CallableKernel
+from dualsvm.problem.kernels.functions import GivenRows, as_given
 from dualsvm.solve.result import Attempt, Results
 
+PICKLE_VERSION = 3
+"""The version of ``to_plain``'s result. A new field with a default needs no new version."""
+_EDITED = "the model's coefficients were changed after the fit"
 _FEW_WEIGHTS = 2**20
 """A linear model always keeps this many entries of w (8 MB), or as many as its training data has."""
 
 
 @dataclass(frozen=True, eq=False)
 class FitRecord:
-    """The attributes of a fit that predicting does not need. Each has the name of the estimator's view of it.
+    """The results of a fit that predicting does not need. The estimator shows each as ``<field>_``.
 
     Attributes:
-        alpha: A sparse matrix with a row for each problem, or two for regression.
-        certificates: Any sequence, so that it may make each problem's certificate only when it is asked for.
-        epsilon: For a regression that chooses its tube, half of the width.
+        alpha: A sparse matrix with a column for each training row, and a row for each problem or two for
+            regression.
+        certificates: One for each problem. The sequence may build each only when it is asked for.
+        epsilon: For ν-SVR, half of the width of the tube that the fit chose.
     """
 
     alpha: Matrix
@@ -49,13 +56,21 @@ class FitRecord:
             return self.certificates[self.certificates.worst]
         return max(self.certificates, key=lambda certificate: certificate.badness)
 
-    @property
-    def fit_status(self) -> int:
-        return int(not self.certificate.certified)
+    def after_edit(self) -> Self:
+        """This record without its proofs. Only the dual values still hold, as lower bounds on the optimum."""
+        inf = np.inf
+        void = [
+            Certificate(inf, c.dual, inf, inf, inf, inf, False, c.tol, reason=_EDITED)
+            for c in self.certificates
+        ]
+        return replace(self, certificates=void, unrefined=_EDITED)
+
+
+FIELDS = [each.name for kind in (DecisionFunction, FitRecord) for each in fields(kind)]
 
 
 def from_fields(values: Mapping[str, Any]) -> tuple[DecisionFunction, FitRecord | None]:
-    """Both values from stored fields. A model that was not fitted here has no record."""
+    """Both values from their stored fields. A field that an older version lacks gets its default."""
 
     def built(kind: Any) -> Any:
         return kind(**{each.name: values[each.name] for each in fields(kind) if each.name in values})
@@ -63,18 +78,51 @@ def from_fields(values: Mapping[str, Any]) -> tuple[DecisionFunction, FitRecord 
     return built(DecisionFunction), built(FitRecord) if "certificates" in values else None
 
 
+def to_plain(decision: DecisionFunction, record: FitRecord | None) -> dict[str, Any]:
+    """The fields of both for a pickle, with no instance of an internal class among them."""
+    values = {each.name: getattr(own, each.name) for own in (decision, record) if own for each in fields(own)}
+    values |= {"version": PICKLE_VERSION, "support_vectors": as_given(decision.vectors_at_hand)}
+    if type(decision.kernel).__module__.startswith(
+        "dualsvm."
+    ):  # A user's own kernel class is pickled as it is.
+        values["kernel"] = decision.kernel.to_dict()
+    if record:
+        values |= {name: [vars(each) for each in values[name]] for name in ("certificates", "attempts")}
+    return values
+
+
+def from_plain(plain: dict[str, Any]) -> dict[str, Any]:
+    """The inverse of ``to_plain``, ready for ``from_fields``."""
+    if plain["version"] > PICKLE_VERSION:
+        raise InputError("This pickle is from a later version of dualsvm. Upgrade dualsvm to open it.")
+    values, vectors = dict(plain), plain["support_vectors"]
+    if isinstance(kernel := plain["kernel"], dict):
+        parameters = {name: each for name, each in kernel.items() if name != "name"}
+        values["kernel"] = KERNELS.get(kernel["name"], CallableKernel)(**parameters)
+    if not (vectors is None or isinstance(vectors, np.ndarray) or sparse.issparse(vectors)):
+        values["support_vectors"] = GivenRows(vectors)
+    if "certificates" in plain:
+        values["certificates"] = [Certificate(**each) for each in plain["certificates"]]
+        values["attempts"] = [Attempt(**each) for each in plain["attempts"]]
+    return values
+
+
 @dataclass(frozen=True)
 class Solved:
-    """What is kept of some solved problems, in the programs' signs.
+    """What a model keeps of some solved problems, still in the programs' signs.
 
-    The first three arrays hold the problems' support vectors end to end, and the other fields have an entry for
-    each problem. Only a single problem has more than one row of ``alpha``, side constraints or an ``epsilon``.
+    The first three arrays hold the problems' support vectors end to end, and most other fields have an entry for
+    each problem. Only a single problem can have two rows of ``alpha``, side constraints or an ``epsilon``.
 
     Attributes:
-        support: The support vectors' rows.
-        sizes: How many each problem has.
-        sigmoids: As ``DecisionFunction`` has them.
-        unproven_folds: How many of the held-out fits behind the sigmoids were not certified.
+        support: The support vectors' positions in the training data.
+        alpha: Their α, with a row for each variable that a training row has.
+        coefficients: Their coefficients in the decision function.
+        sizes: The number of support vectors in each problem.
+        w: For a linear kernel, each problem's weights, unless ``keeps_w`` says no.
+        at_limit: Whether ``max_iter`` or ``time_limit`` cut any solve short.
+        uncertified_folds: How many of the held-out fits behind ``sigmoids`` were not certified.
+        sigmoids: As in ``DecisionFunction``, and so are ``resolution``, ``outliers`` and ``outlier_norms``.
     """
 
     support: Ints
@@ -92,13 +140,14 @@ class Solved:
     at_limit: bool
     epsilon: float | None = None
     sigmoids: Floats | None = None
-    unproven_folds: int = 0
+    uncertified_folds: int = 0
     resolution: float = 0.0
     outliers: Ints | None = None
     outlier_norms: Floats | None = None
 
     @classmethod
     def of(cls, batch: Batch, problem: Problem, found: Results) -> Self:
+        """Read the solver's answers to ``batch``. ``problem`` ties the batch's variables to the training rows."""
         solutions, prices = found.solutions, []
         is_classifier = problem.classes is not None or len(batch) > 1
         if len(batch) == 1:
@@ -112,7 +161,7 @@ class Solved:
             used = np.flatnonzero(solutions.alpha)
             support = problem.rows[batch.variables.point[used]]
             sizes = np.diff(np.searchsorted(used, batch.starts))
-        b = solutions.multipliers.sum(axis=1) / max(batch.d.shape[1], 1)
+        b = solutions.multipliers.sum(axis=1) / max(batch.d.shape[1], 1)  # Their mean, or 0 with no equality.
         if problem.offsets is not None and len(batch) == 1:
             b = np.array([problem.reported(solution).b])
         elif problem.offsets is not None:
@@ -161,7 +210,7 @@ def _without_noise(batch: Batch, solutions: Solutions) -> Floats | None:
 
 
 def keeps_w(training: Training) -> bool:
-    """Whether a linear model keeps w for every problem. All pairs' can far outweigh the data."""
+    """Whether a linear model keeps w for every problem. With many class pairs, that can far outweigh the data."""
     problems = len(training.parts)
     return training.kernel.is_linear and (
         problems == 1
@@ -175,7 +224,7 @@ def assembled(
 ) -> tuple[DecisionFunction, FitRecord]:
     """The model whose problems, in the order of ``training.parts``, have these answers.
 
-    With ``only_w``, it keeps no support vectors and no coefficients for them.
+    With ``only_w``, as in LIBLINEAR's models, it keeps neither the support vectors nor their coefficients.
     """
 
     def joined(name: str) -> Any:
@@ -200,66 +249,69 @@ def assembled(
         class_weight=training.class_weight,
         epsilon=solved[0].epsilon,
     )
-    # Adding zero keeps the sign from making −0.
-    sign, kernel = reported_sign(len(sizes)), training.kernel
+    sign, kernel, own_w = (
+        reported_sign(len(sizes)),
+        training.kernel,
+        [each.w for each in solved if each.w is not None],
+    )
+    support, n_support = _support(training, rows)
     if only_w:
-        support: Ints = np.flatnonzero(np.bincount(rows)).astype(np.int32)
-        groups = np.zeros_like(support) if training.classes is None else training.y[support]
-        n_support: Ints = np.bincount(
-            groups, minlength=1 if training.classes is None else len(training.classes)
-        )
-        return DecisionFunction(
-            kernel,
-            intercept=sign * joined("b") + 0.0,
-            dual_coef=np.empty((0, 0)),
-            n_support=n_support.astype(np.int32),
-            support_vectors=None,
-            support=support,
-            coef=sign * joined("w") + 0.0,
-            classes=training.classes,
-            resolution=max(each.resolution for each in solved),
-        ), record
-    support, n_support, dual_coef = _layout(training, rows, sizes, sign * joined("coefficients"))
+        support, dual_coef, vectors = np.sort(support), np.empty((0, 0)), None
+    else:
+        dual_coef = _dual_coef(training, support, rows, sizes, sign * joined("coefficients"))
+        vectors = np.empty((0, 0)) if kernel.is_precomputed else training.X[support]
     decision = DecisionFunction(
         kernel,
-        sign * joined("b") + 0.0,
+        sign * joined("b") + 0.0,  # Adding zero turns −0 into 0.
         dual_coef,
-        n_support.astype(np.int32),
-        np.empty((0, 0)) if kernel.is_precomputed else training.X[support],
+        n_support,
+        vectors,
         support,
+        coef=sign * joined("w") + 0.0 if len(own_w) == len(solved) else None,
         classes=training.classes,
-        sparse=sparse.issparse(training.X) and kernel.reads_features,
+        sparse=sparse.issparse(training.X) and kernel.reads_features and not only_w,
         sigmoids=None if solved[0].sigmoids is None else joined("sigmoids"),
         resolution=max(each.resolution for each in solved),
         outliers=solved[0].outliers,
         outlier_norms=solved[0].outlier_norms,
     )
-    if not (own := [each.w for each in solved if each.w is not None]):
-        return decision, record
-    coef: Any = np.empty((len(sizes), training.X.shape[1])) if len(own) == len(solved) else decision.weights
-    coef[np.repeat([each.w is not None for each in solved], [len(each.b) for each in solved])] = (
-        sign * np.vstack(own) + 0.0
-    )
-    return replace(decision, coef=coef), record
+    if (
+        own_w and decision.coef is None
+    ):  # Only those problems have a w whose support vectors do not give it exactly.
+        coef: Any = decision.weights
+        has_w = np.repeat([each.w is not None for each in solved], [len(each.b) for each in solved])
+        coef[has_w] = sign * np.vstack(own_w) + 0.0
+        decision = replace(decision, coef=coef)
+    return decision, record
 
 
-def _layout(training: Training, rows: Ints, sizes: Ints, coefficients: Floats) -> tuple[Ints, Ints, Floats]:
-    """The support, its size in each class and ``dual_coef``, from the problems' rows and coefficients end to end."""
+def _support(training: Training, rows: Ints) -> tuple[Ints, Ints]:
+    """The distinct ``rows``, class by class, and their number in each class."""
     if training.classes is None:
-        return rows.astype(np.int32), sizes, coefficients[None, :]
-    # Masks and narrow indices, since on a cluster the client may hold millions of support vectors.
-    count, is_support = len(training.classes), np.zeros(len(training.y), dtype=bool)
+        return rows.astype(np.int32), np.array([len(rows)], np.int32)
+    # A mask and 32-bit indices save memory, since a fit on Dask may bring millions of support vectors to the client.
+    is_support = np.zeros(len(training.y), dtype=bool)
     is_support[rows] = True
-    support, column = np.flatnonzero(is_support).astype(np.int32), np.empty(len(training.y), dtype=np.int32)
-    support = support[np.argsort(training.y[support], kind="stable")]
+    support = np.flatnonzero(is_support).astype(np.int32)
+    classes = training.y[support]
+    sizes = np.bincount(classes, minlength=len(training.classes))
+    return support[np.argsort(classes, kind="stable")], sizes.astype(np.int32)
+
+
+def _dual_coef(training: Training, support: Ints, rows: Ints, sizes: Ints, coefficients: Floats) -> Floats:
+    """The coefficients in LIBSVM's layout, from the problems' ``rows`` and ``coefficients`` end to end."""
+    if training.classes is None:
+        return coefficients[None, :]
+    count, column = len(training.classes), np.empty(len(training.y), dtype=np.int32)
     column[support] = np.arange(len(support), dtype=np.int32)
-    first, second = (np.repeat(side, sizes) for side in sides_of_pairs(count))
+    first, second = np.repeat(sides_of_pairs(count), sizes, axis=1)
     dual_coef = np.zeros((count - 1, len(support)))
     dual_coef[np.where(training.y[rows] == first, second - 1, first), column[rows]] = coefficients
-    return support, np.bincount(training.y[support], minlength=count), dual_coef
+    return dual_coef
 
 
 def _alpha(solved: list[Solved], rows: Ints, sizes: Ints, count: int) -> Matrix:
+    """``FitRecord.alpha`` for ``count`` training rows."""
     copies = len(solved[0].alpha)
     values = np.concatenate([each.alpha.ravel() for each in solved])
     index = np.int32 if max(len(values), count) < 2**31 else np.int64

@@ -3,31 +3,36 @@
 from dataclasses import replace
 from typing import Any
 
-from sklearn.metrics import r2_score
-
 from dualsvm._util.arrays import Floats
-from dualsvm.estimators.base import BaseSVM, Constrained, lazy_for_dask, score_with
-from dualsvm.estimators.declarations import RegressorMixin, View, with_parameters
-from dualsvm.estimators.problems import ProblemSet
+from dualsvm.estimators.base import BaseSVM, Constrained, score_with, takes_dask
+from dualsvm.estimators.declarations import RegressorMixin, View, public, with_parameters
+from dualsvm.estimators.fitting import Fit
 from dualsvm.estimators.record import Solved
 from dualsvm.estimators.specs import MODELS
-from dualsvm.problem.batch import Batch
-from dualsvm.solve.result import Results
 
 
 class Regressor(RegressorMixin, BaseSVM):
     """The base of a model whose task is ``"regression"``."""
 
-    @lazy_for_dask
+    @takes_dask
     def predict(self, X: Any) -> Floats:
-        """The predicted target for each row."""
+        """The predicted target of each row.
+
+        Args:
+            X: The rows, in any form that ``fit`` takes. With ``kernel="precomputed"``, their kernel against the
+                training rows.
+
+        Returns:
+            An array of shape (n_samples,).
+        """
         return self._scores(X)[:, 0]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², the share of the target's variance that the predictions explain."""
-        return score_with(r2_score, self.predict(X), y, sample_weight)
+        """R² of ``predict(X)`` against ``y``, with each row counted by its ``sample_weight``."""
+        return score_with("r2_score", self.predict(X), y, sample_weight)
 
 
+@public
 @with_parameters
 class SVR(Regressor, Constrained):
     """ε-support vector regression. See ``SVC`` for what differs from scikit-learn.
@@ -45,6 +50,7 @@ class SVR(Regressor, Constrained):
     epsilon: float = 0.1
 
 
+@public
 @with_parameters
 class NuSVR(Regressor):
     """ν-support vector regression. See ``SVC`` for what differs from scikit-learn.
@@ -62,5 +68,5 @@ class NuSVR(Regressor):
 
     epsilon_ = View[float]("record_")
 
-    def _read(self, solved: Solved, problem_set: ProblemSet, batch: Batch, found: Results) -> Solved:
-        return replace(solved, epsilon=batch.solution(found.solutions, 0).half_width)
+    def _read(self, fit: Fit) -> Solved:
+        return replace(fit.solved, epsilon=fit.batch.solution(fit.results.solutions, 0).half_width)

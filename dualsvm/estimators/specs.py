@@ -29,7 +29,7 @@ class ModelSpec:
         parameters: The estimator's parameters that define its program.
         builder: ``builder(points, y, weight, **parameters)`` gives the ``Program``. For classes, y is ±1.
         takes_constraints: Whether the estimator has ``constraints``.
-        fits_on_dask: Whether the program of all rows is those of their chunks end to end, as it is if d is zero.
+        fits_on_dask: Whether the model is row-wise (see ``is_rowwise``), which a fit on Dask needs.
         is_linear: Whether it is one of LIBLINEAR's models: it has no kernel to choose, keeps w and no support
             vectors, and sets each class against the rest.
     """
@@ -46,6 +46,16 @@ class ModelSpec:
     @property
     def estimator_class(self) -> Any:
         return _resolved(self.estimator)
+
+    @property
+    def is_rowwise(self) -> bool:
+        """Whether each row's variables depend on that row alone, and the equalities' right-hand sides d are zero.
+
+        The program of some rows is then a subset of the variables of the program of all rows. So partitions can
+        build their own variables, and leave-one-out can drop a row's. The ν models are not row-wise, because their
+        d grows with the number of rows.
+        """
+        return self.fits_on_dask
 
     @property
     def options(self) -> tuple[str, ...]:
@@ -66,7 +76,7 @@ def _resolved(reference: Any) -> Any:
     return resolve_name(reference) if isinstance(reference, str) else reference
 
 
-def _built_in(name: str, estimator: str, task: Task, builder: str, *parameters: str) -> ModelSpec:
+def _kernel_model(name: str, estimator: str, task: Task, builder: str, *parameters: str) -> ModelSpec:
     builder = f"dualsvm.problem.models:{builder}"
     is_plain = "nu" not in parameters
     return ModelSpec(name, f"dualsvm:{estimator}", task, parameters, builder, is_plain, is_plain)
@@ -81,11 +91,11 @@ def _linear(name: str, estimator: str, task: Task, builder: str, *own: str) -> M
 MODELS = {
     spec.name: spec
     for spec in (
-        _built_in("svc", "SVC", "classes", "classification", "C", "fit_intercept"),
-        _built_in("svr", "SVR", "regression", "regression", "C", "epsilon", "fit_intercept"),
-        _built_in("nu-svc", "NuSVC", "classes", "nu_classification", "nu"),
-        _built_in("nu-svr", "NuSVR", "regression", "nu_regression", "C", "nu"),
-        _built_in("one-class", "OneClassSVM", "none", "one_class", "nu"),
+        _kernel_model("svc", "SVC", "classes", "classification", "C", "fit_intercept"),
+        _kernel_model("svr", "SVR", "regression", "regression", "C", "epsilon", "fit_intercept"),
+        _kernel_model("nu-svc", "NuSVC", "classes", "nu_classification", "nu"),
+        _kernel_model("nu-svr", "NuSVR", "regression", "nu_regression", "C", "nu"),
+        _kernel_model("one-class", "OneClassSVM", "none", "one_class", "nu"),
         _linear("linear-svc", "LinearSVC", "classes", "linear_classification"),
         _linear("linear-svr", "LinearSVR", "regression", "linear_regression", "epsilon"),
     )
@@ -93,7 +103,16 @@ MODELS = {
 
 
 def register_model(spec: ModelSpec) -> None:
-    """Add a model to the table, and make ``spec`` its estimator's."""
+    """Add a model of your own to the table of models, and set its estimator class's ``spec``.
+
+    The model then has every backend, the certificate, ``compare`` and model files.
+
+    Args:
+        spec: The model's name, its estimator class and the builder of its program.
+
+    Raises:
+        InputError: If another model has that name.
+    """
     if spec.name in MODELS and MODELS[spec.name] != spec:
         raise InputError(f"There is a model called {spec.name!r} already. Choose another name.")
     spec.estimator_class.spec = MODELS[spec.name] = spec

@@ -1,11 +1,11 @@
-"""Validated training data, with its weights and its kernel settled."""
+"""The input of ``fit`` after validation: encoded classes, the weights, and the kernel with γ as a number."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
 from numbers import Real
-from typing import Any
+from typing import Any, Self, cast
 
 import numpy as np
 from scipy import sparse
@@ -18,22 +18,24 @@ from dualsvm._util.tuning import WHOLE_VARIABLES
 from dualsvm.constraints import Constraint, Parity
 from dualsvm.errors import InputError, TooLargeError
 from dualsvm.estimators.pairs import MOST_CLASSES
+from dualsvm.estimators.validation import input_errors, training_data
 from dualsvm.matrices import squared_norms, take_rows
 from dualsvm.problem.kernels import KERNELS, CallableKernel, Kernel
 from dualsvm.problem.kernels.convexity import kernel_operator
 from dualsvm.problem.kernels.operators import KernelOperator
+from dualsvm.problem.models import fixes_sum
 
 Part = tuple[int, int] | None
 """Which of a model's problems is meant: a pair of positions in ``classes``, or None if there is only one."""
 REST = -1
 """As the second of a part, every class but the first."""
 
-# Programs match these words of scikit-learn's.
+# These are scikit-learn's words, which programs that catch the errors look for.
 _NO_WEIGHT = "Invalid input - all samples have zero or negative weights"
 _ONE_CLASS = "Invalid input - all samples with positive weights belong to the same class"
 
 _PRECOMPUTED_WHOLE_ROWS = 6000
-"""The user holds such a matrix already, so it is checked whole for as long as that takes only seconds."""
+"""A precomputed matrix is in memory already, so up to this size, which takes seconds, it is checked whole."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,13 +44,19 @@ class Training:
 
     Attributes:
         X: The rows, or a precomputed kernel matrix.
-        y: The targets, or for a classifier each row's position in ``classes``, or −1.
+        y: The targets. For a classifier, each row's position in ``classes``, or −1 if its class is left out.
         row_weight: ``sample_weight``, with zero for every row that is left out.
-        weight: ``row_weight`` times the class's weight.
+        weight: ``row_weight`` times the weight of the row's class.
+        kernel: The kernel, with ``gamma`` as a number.
+        classes: A classifier's labels.
+        class_weight: The weight of each of ``classes``.
+        parameters: The estimator's checked parameters.
         sensitive: The argument of that name, unchecked.
+        groups: The argument of that name, as a number for each row.
         names: The features' names, if X had any.
         against_rest: Whether three or more classes are each set against the rest, and not in pairs.
-        sum_is_fixed: Whether the model can take a kernel that is only conditionally semidefinite.
+        sum_is_fixed: Whether the program's equalities fix the sum of the coefficients, so that it can take a kernel
+            that is only conditionally semidefinite.
     """
 
     X: Matrix
@@ -58,20 +66,26 @@ class Training:
     kernel: Kernel
     classes: Any = None
     class_weight: Floats | None = None
-    constraints: Sequence[Constraint] = ()
+    parameters: Mapping[str, Any] = field(default_factory=dict)
     sensitive: Any = None
+    groups: Ints | None = None
     names: Any = None
     against_rest: bool = False
     sum_is_fixed: bool = False
 
+    @property
+    def constraints(self) -> Sequence[Constraint]:
+        return cast(Sequence[Constraint], self.parameters.get("constraints", ()))
+
     @cached_property
     def parts(self) -> list[Part]:
+        """The model's problems, in the order of ``intercept_``."""
         if self.against_rest:
             return [(own, REST) for own in range(len(self.classes))]
         return [None] if self.classes is None else list(combinations(range(len(self.classes)), 2))
 
     def rows(self, part: Part) -> Ints:
-        """The rows of one problem, or for None of them all."""
+        """The positions of the rows with any weight in one problem or, for None, in any problem."""
         counted = self.weight > 0
         return np.flatnonzero(
             counted
@@ -95,8 +109,15 @@ class Training:
             return self.classes.tolist()[part[0]], "the rest"
         return None if part is None else tuple(self.classes[list(part)].tolist())
 
-    def points(self, rows: Ints, indefinite: str, matrix_rows: int) -> KernelOperator:
-        """Some of the rows, in the kernel's feature space."""
+    def without(self, rows: Ints) -> Self:
+        """The same data with no weight on ``rows``. γ and the class weights stay as they are."""
+        stays = np.ones(len(self.y), dtype=bool)
+        stays[rows] = False
+        return replace(self, weight=self.weight * stays, row_weight=self.row_weight * stays)
+
+    def points(self, rows: Ints, matrix_rows: int) -> KernelOperator:
+        """The kernel matrix of ``rows``, checked for definiteness in blocks that ``matrix_rows`` limits."""
+        indefinite = self.parameters["indefinite"]
         X, whole_rows = take_rows(self.X, rows), max(matrix_rows // 2, WHOLE_VARIABLES)
         if self.kernel.is_precomputed:
             X = X if len(rows) == X.shape[1] else X[:, rows]
@@ -106,7 +127,62 @@ class Training:
         )
 
 
+def training_of(
+    model: Any, parameters: dict[str, Any], X: Any, y: Any, sample_weight: Any, sensitive: Any, groups: Any
+) -> Training:
+    """Validate the arguments of ``model.fit``."""
+    spec, classes, factors = model.spec, None, None
+    with input_errors():
+        X, y = training_data(model, X, y)
+        if spec.task == "classes" and sample_weight is not None and not spec.is_linear:
+            _require_two_classes(y, sample_weight, parameters)
+        weight = row_weight = checked_weights(sample_weight, X.shape[0])
+        if spec.task == "classes":
+            classes, factors, y = encoded_classes(y, row_weight, parameters, spec.is_linear)
+            row_weight = row_weight * (y >= 0)
+            weight = row_weight * factors[y]
+        else:
+            y = np.asarray(y, dtype=np.float64)
+    kernel = settled_kernel(parameters, X, row_weight)
+    return Training(
+        X,
+        y,
+        row_weight,
+        weight,
+        kernel,
+        classes,
+        factors,
+        parameters,
+        sensitive,
+        encoded_groups(groups, len(y)),
+        vars(model).get("feature_names_in_"),
+        against_rest=spec.is_linear and classes is not None and len(classes) > 2,
+        sum_is_fixed=not kernel.semidefinite and fixes_sum(spec.builder_for(model)),
+    )
+
+
+def encoded_groups(groups: Any, count: int) -> Ints | None:
+    """Each of ``count`` rows' position among the sorted labels of ``groups``."""
+    if groups is None:
+        return None
+    labels = np.asarray(groups)
+    if labels.shape not in ((count,), (count, 1)):
+        raise InputError(
+            f"groups has shape {labels.shape}, but there are {count} rows. Give one label for each."
+        )
+    try:
+        distinct, group = np.unique(labels.ravel(), return_inverse=True)
+        if all(each is not None and each == each for each in distinct):
+            return group
+    except TypeError:  # A missing value among the labels cannot be sorted.
+        pass
+    raise InputError(
+        "groups has missing values, or labels of mixed types. Give every row's group a name or a number."
+    )
+
+
 def checked_weights(sample_weight: Any, count: int) -> Floats:
+    """``sample_weight`` as a float for each of ``count`` rows."""
     if sample_weight is None:
         return np.ones(count)
     if np.isscalar(sample_weight):
@@ -124,8 +200,8 @@ def checked_weights(sample_weight: Any, count: int) -> Floats:
     return weight
 
 
-def require_two_classes(y: Any, sample_weight: Any, parameters: Mapping[str, Any]) -> None:
-    """Refuse weights that leave one class. This comes first, since it would hold even if negative ones were 0."""
+def _require_two_classes(y: Any, sample_weight: Any, parameters: Mapping[str, Any]) -> None:
+    """Refuse weights that leave one class. As in scikit-learn, this error comes before the one for negative weights."""
     weight = np.asarray(sample_weight)
     left = y[weight > 0] if weight.shape == y.shape and weight.dtype.kind in "biuf" else []
     if len(left) and (left == left[0]).all() and (y != left[0]).any():
@@ -133,9 +209,15 @@ def require_two_classes(y: Any, sample_weight: Any, parameters: Mapping[str, Any
         raise InputError(f"{_ONE_CLASS}{so}. A classifier needs at least two classes with weight above zero.")
 
 
-def encoded_classes(y: Any, row_weight: Floats, parameters: Mapping[str, Any]) -> tuple[Any, Floats, Ints]:
-    """The classes that have any weight, their class weights, and each row's position among them or −1."""
-    # Whole numbers with few values need no check, which would take a fifth of a small fit.
+def encoded_classes(
+    y: Any, row_weight: Floats, parameters: Mapping[str, Any], is_liblinear: bool = False
+) -> tuple[Any, Floats, Ints]:
+    """The classes that have any weight, their class weights, and each row's position among them or −1.
+
+    LIBLINEAR's problem has a solution even if only one class has weight, as happens in a small bag of an ensemble.
+    With ``is_liblinear``, all classes are then kept.
+    """
+    # scikit-learn's check would take a fifth of a small fit, and whole numbers with few values always pass it.
     is_whole = y.dtype.kind in "biu" or (y.dtype.kind == "f" and (y == np.clip(y, -1e9, 1e9).round()).all())
     if not is_whole:
         check_classification_targets(y)
@@ -145,6 +227,8 @@ def encoded_classes(y: Any, row_weight: Floats, parameters: Mapping[str, Any]) -
     totals = np.bincount(label_of_row, row_weight)
     factors = _class_factors(parameters["class_weight"], labels, totals)
     present = totals * factors > 0
+    if is_liblinear and present.sum() == 1:
+        present[:] = True
     if (count := int(present.sum())) < 2:
         weighted = " with weight above zero" if len(labels) > 1 else ""
         raise InputError(f"A classifier needs at least two classes{weighted}; got {count} class.")
@@ -167,7 +251,8 @@ def _class_factors(class_weight: Any, labels: Any, totals: Any) -> Floats:
     if not isinstance(class_weight, Mapping):
         return np.asarray(totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf))
     present = labels.tolist()
-    # A label may be absent from one fold of a cross-validation. With another left unweighted, it is a slip.
+    # A label may be absent from one fold of a cross-validation. But if a class of y also has no entry, the unknown
+    # label is most likely a misspelling of it.
     if (unknown := [label for label in class_weight if label not in present]) and set(present) - set(
         class_weight
     ):

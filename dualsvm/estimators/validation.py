@@ -1,4 +1,4 @@
-"""Checks of X and y, on top of scikit-learn's own."""
+"""Validation of X, y and the estimators' parameters, on top of scikit-learn's own."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,7 +16,7 @@ from dualsvm._util.memory import require_memory
 from dualsvm._util.progress import reporter
 from dualsvm.backends.table import CHOOSERS
 from dualsvm.errors import DualSVMError, InputError
-from dualsvm.estimators.distributed import is_lazy
+from dualsvm.estimators.distributed import is_dask
 from dualsvm.matrices import canonical, dense
 from dualsvm.problem.kernels import KERNELS, Kernel
 from dualsvm.problem.kernels.functions import GivenRows, as_given
@@ -24,7 +24,7 @@ from dualsvm.solve.choice import check_settings
 from dualsvm.solve.settings import Settings
 
 _BYTES_PER_ROW = 400
-"""The vectors that a solve keeps for each row."""
+"""About how much memory a solve needs for each row, beside the row itself."""
 
 
 def takes_kernel_matrix(kernel: Any) -> bool:
@@ -34,7 +34,7 @@ def takes_kernel_matrix(kernel: Any) -> bool:
 
 def training_data(model: Any, X: Any, y: Any) -> tuple[Matrix, Any]:
     """X and y as ``model`` can fit them. A model without a target gets zeros for y."""
-    if is_lazy(X):
+    if is_dask(X):
         raise InputError(
             "Only fit and the methods that predict take a Dask collection. Pass X.compute() here."
         )
@@ -127,6 +127,7 @@ def _is_table_of_numbers(X: Sequence[Any]) -> bool:
 # Checks of the estimators' parameters, and the solver settings that they stand for.
 
 Rule = tuple[Callable[[Any], bool], str]
+"""A test of a parameter's value, and what the error says that the value must be."""
 
 
 def _number(holds: Callable[[Any], bool], kind: type = Real) -> Callable[[Any], bool]:
@@ -179,10 +180,13 @@ _RULES: dict[str, Rule] = {
     "break_ties": _FLAG,
     "probability": (lambda value: _FLAG[0](value) or _is_one_of(value, "deprecated"), _FLAG[1]),
     "fit_intercept": _FLAG,
+    "dual": (lambda value: _FLAG[0](value) or _is_one_of(value, "auto"), "'auto', True or False"),
+    "intercept_scaling": (_number(lambda value: 0 < value < math.inf), "a positive number"),
 }
 
 
 def check_parameters(parameters: Mapping[str, Any]) -> None:
+    """Raise ``InputError`` for a value that its parameter cannot take. Names without a rule are not checked."""
     for name, value in parameters.items():
         if name in _RULES and not _RULES[name][0](value):
             wanted = _RULES[name][1].replace("{kernels}", ", ".join(KERNELS))  # A user may have added one.

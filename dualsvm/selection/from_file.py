@@ -15,8 +15,8 @@ from dualsvm.data.options import DataOptions
 from dualsvm.data.sources import is_parquet
 from dualsvm.data.training import Dataset, Description, read_data
 from dualsvm.errors import InputError, warn_caller
+from dualsvm.estimators.fitting import run_all
 from dualsvm.estimators.options import ModelOptions, flag_of
-from dualsvm.estimators.solving import run_all
 from dualsvm.estimators.specs import MODELS
 from dualsvm.estimators.validation import check_parameters, settings_of
 from dualsvm.matrices import all_finite

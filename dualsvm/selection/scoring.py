@@ -1,8 +1,7 @@
-"""From held-out scores to a figure of merit, by any of scikit-learn's scorers."""
+"""scikit-learn's scorers, applied to held-out decision values without building a model to predict them."""
 
 import warnings
 from collections.abc import Callable
-from copy import copy
 from dataclasses import dataclass
 from difflib import get_close_matches
 from inspect import signature
@@ -20,17 +19,20 @@ from dualsvm.estimators.training import Training
 
 
 class _GivenScores(DecisionFunction):
+    """A decision function whose input is its output."""
+
     def scores(self, X: Matrix) -> Floats:
         return np.asarray(X)
 
 
 def score_reader(model: BaseSVM, training: Training) -> Any:
-    """A copy of ``model`` whose X is the scores themselves, with a column for each problem.
+    """A stand-in for ``model`` whose X is the scores themselves, with a column for each problem.
 
     So its ``predict`` and ``decision_function`` apply the model's own rules, and any scorer can call them.
     """
-    reader, problems, nothing = copy(model), len(training.parts), np.empty((0, 0))
-    reader.__dict__.pop("feature_names_in_", None)
+    # It has the registered class, since a subclass's ``predict`` may expect X to hold features.
+    reader, problems, nothing = model.spec.estimator_class(), len(training.parts), np.empty((0, 0))
+    vars(reader).update(model._parameters(), record_=None)
     reader.n_features_in_ = problems
     reader.decision_ = _GivenScores(
         training.kernel, np.zeros(problems), nothing, np.zeros(0, np.intp), nothing, classes=training.classes
@@ -66,7 +68,7 @@ _OF_ONE_CLASS = {
     "jaccard": (metrics.jaccard_score, "predict"),
     "average_precision": (metrics.average_precision_score, "decision_function"),
 }
-"""The scorers that scikit-learn computes for the label 1, each with its metric and what that reads."""
+"""The scorers that depend on which class is the positive one, each with its metric and the method that it reads."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,9 @@ class Scorer:
     Attributes:
         function: It takes a model, X and y. Greater is better.
         needs_model: Whether it must be given a fitted model and the rows. If not, a ``score_reader`` will do.
-        is_quick: Whether it is one of this module's, which any thread may call.
+        is_quick: Whether it is one of ``_QUICK``, which several threads may call at once.
+        takes_weights: Whether it has a ``sample_weight`` parameter.
+        needs_probabilities: Whether it calls ``predict_proba``.
     """
 
     function: Callable[..., Any]
@@ -87,11 +91,21 @@ class Scorer:
 
     @classmethod
     def checked(
-        cls, scoring: Any, model: BaseSVM, training: Training, weighted: bool = False, positive: Any = 1
+        cls,
+        scoring: Any,
+        model: BaseSVM,
+        training: Training | None = None,
+        weighted: bool = False,
+        positive: Any = 1,
     ) -> Self:
-        """The scorer that ``scoring`` stands for. One that cannot score this model is refused now.
+        """The scorer that ``scoring`` stands for.
 
-        ``positive`` is the class that f1 and its like are of.
+        Args:
+            scoring: A scorer's name, a function of (estimator, X, y), or None for accuracy or R².
+            model: The estimator to be scored.
+            training: If it is given, a named scorer that cannot score this data is refused now, before any solve.
+            weighted: Whether to warn if the scorer ignores weights.
+            positive: The class whose f1, precision, recall and so on are meant.
         """
         if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
             raise InputError(
@@ -103,18 +117,22 @@ class Scorer:
             return cls(quick, is_quick=True)
         else:
             function = _named(scoring, positive)
-            calibrates = _needs_probabilities(scoring, function, model, training)
-        # GridSearchCV's rule. A scorer made from a metric takes any keyword, so the metric is asked.
+            calibrates = training is not None and _needs_probabilities(scoring, function, model, training)
+        # This is GridSearchCV's rule. A scorer that wraps a metric takes any keyword, so the metric's signature counts.
         takes_weights = "sample_weight" in signature(getattr(function, "_score_func", function)).parameters
         if weighted and not takes_weights:
             message = f"The scoring {scoring} does not take sample_weight, so held-out rows count equally."
             warn_caller(message)
         return cls(function, callable(scoring) or calibrates, False, takes_weights, calibrates)
 
-    def __call__(self, model: Any, X: Any, y: Any, weight: Floats | None) -> float:
-        if weight is None or not self.takes_weights:
+    def __call__(self, model: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        if sample_weight is None or not self.takes_weights:
             return float(self.function(model, X, y))
-        return float(self.function(model, X, y, sample_weight=weight)) if weight.any() else np.nan
+        return (
+            float(self.function(model, X, y, sample_weight=sample_weight))
+            if np.any(sample_weight)
+            else np.nan
+        )
 
 
 def _named(name: str, positive: Any) -> Any:
@@ -131,7 +149,7 @@ def _named(name: str, positive: Any) -> Any:
 
 
 def _needs_probabilities(name: str, scorer: Any, model: BaseSVM, training: Training) -> bool:
-    """Found by a trial on made-up scores, which also shows a scorer that is for another kind of target."""
+    """Whether ``scorer`` calls ``predict_proba``. A trial on made-up scores shows that, and any error."""
     reader, y = score_reader(model, training), training.y if training.classes is None else training.classes
     scores = np.linspace(1, 2, len(y))[:, None].repeat(len(training.parts), axis=1)
     can_calibrate = hasattr(reader, "predict_proba")

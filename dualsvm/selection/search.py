@@ -1,15 +1,18 @@
-"""The values that a search tries. The defaults follow the data's scale, so a change of units changes no score."""
+"""``SVCCV`` and ``SVRCV``: the grid that they try, their table of results, and the estimators themselves.
+
+The default grid follows the data's scale, so a change of units changes no score.
+"""
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from copy import copy
 from itertools import product
 from numbers import Integral
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
+from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import check_is_fitted
 
 from dualsvm._util.arrays import Floats
@@ -17,23 +20,34 @@ from dualsvm.errors import BackendError, InputError, warn_caller
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.classifiers import SVC
 from dualsvm.estimators.declarations import (
-    BaseEstimator,
     ClassifierMixin,
+    Declared,
     RegressorMixin,
     available_if,
+    public,
     with_parameters,
 )
+from dualsvm.estimators.path import with_values
 from dualsvm.estimators.regressors import SVR
 from dualsvm.estimators.training import Training
 from dualsvm.estimators.validation import check_parameters, takes_kernel_matrix
-from dualsvm.problem.certificate import Certificate
-from dualsvm.selection.cross_validation import Outcome, Rows, cross_validated, splits_of, with_kernel_of
+from dualsvm.selection.cross_validation import (
+    Outcome,
+    Rows,
+    cross_validated,
+    judge_into,
+    splits_of,
+    with_kernel_of,
+)
 from dualsvm.selection.influence import left_out_scores, require_spare_rows
 from dualsvm.selection.scoring import Scorer, score_reader
 
 _RANGES = {"C": (1 / 16, 256, 7), "epsilon": (0.02, 0.5, 3), "gamma": (1 / 16, 16, 5)}
 """Each default's least and greatest multiple of its unit, and its number of values."""
 _SAMPLE = 2000
+"""The variance in feature space is estimated from at most this many rows."""
+_SAME_SCORE = 1e-10
+"""Mean scores that vary continuously with the model are equal if they differ by this share of their size."""
 
 
 def grid_of(given: Mapping[str, Any], training: Training) -> list[dict[str, Any]]:
@@ -69,6 +83,7 @@ def _values(name: str, given: Any, training: Training) -> list[Any]:
 
 
 def _unit(name: str, training: Training) -> float:
+    """What the multiples in ``_RANGES`` are multiples of."""
     if name == "gamma":
         return training.kernel.gamma
     spread, share = 1.0, training.row_weight / training.row_weight.sum()
@@ -78,7 +93,7 @@ def _unit(name: str, training: Training) -> float:
 
 
 def _feature_variance(training: Training) -> float:
-    """The mean of ‖φ − mean φ‖². A score is about α times this, and a stationary kernel keeps it below 1."""
+    """The mean of ‖φ(x) − mean φ‖². Scores are about α times this, so a fitting C is inversely proportional to it."""
     rows = training.rows(None)
     rows = rows[:: len(rows) // _SAMPLE + 1]
     K = training.kernel.matrix(training.X, training.X).block(rows, rows)
@@ -87,13 +102,14 @@ def _feature_variance(training: Training) -> float:
     return variance if 0 < variance < np.inf else 1.0
 
 
-# The table of a search, by folds or by leaving out each row, and what to warn of in it.
+# The table of results, and the warnings that follow from it.
 
 Outcomes = list[list[Outcome]]
 """For each candidate, its outcome on each split."""
 
 
 def check_for_leaving_out(rows: Rows, scorer: Scorer) -> None:
+    """Refuse data or a scorer that ``by_leaving_out`` cannot take."""
     require_spare_rows(rows.training)
     if scorer.needs_probabilities:
         raise InputError(
@@ -102,25 +118,32 @@ def check_for_leaving_out(rows: Rows, scorer: Scorer) -> None:
 
 
 def by_leaving_out(models: Sequence[BaseSVM], rows: Rows, scorer: Scorer, n_jobs: int | None) -> Outcomes:
-    """One outcome for each model: all rows are scored together, since a single row has no R² and no AUC."""
+    """One outcome for each model, from leaving out each row or, if the data has groups, each group.
+
+    All rows are scored together, since a single row has no R² and no AUC.
+    """
     outcomes, training = [], rows.training
-    for model in map(copy, models):
+    for model in models:
         began = time.perf_counter()
         try:
-            scores, _, _, failures = left_out_scores(model, with_kernel_of(model, training), n_jobs)
+            left = left_out_scores(model, with_kernel_of(model, training), n_jobs)
         except (InputError, BackendError) as error:
             outcomes.append([Outcome(failure=str(error))])
             continue
-        solved = time.perf_counter()
-        score = scorer(score_reader(model, training), scores, rows.y, rows.weight)
-        outcomes.append([Outcome(score, None, not failures, solved - began, time.perf_counter() - solved)])
+        outcome = Outcome(certified=not left.failures, fit_seconds=time.perf_counter() - began)
+        judge_into(outcome, scorer, score_reader(model, training), left.scores, rows.y, rows.weight)
+        outcome.score_seconds = time.perf_counter() - began - outcome.fit_seconds
+        outcomes.append([outcome])
     return outcomes
 
 
 def mean_scores(outcomes: Outcomes) -> Floats:
-    """Each candidate's mean, which is NaN if it failed on any split. At least one must have a mean."""
+    """Each candidate's mean, which is NaN if it failed on any split.
+
+    It is an error if none has a mean, unless the scorer raised errors, which ``GridSearchCV`` only warns of.
+    """
     means: Floats = np.mean([[each.score for each in row] for row in outcomes], axis=1)
-    if np.isnan(means).all():
+    if np.isnan(means).all() and not any(each.scoring_error for row in outcomes for each in row):
         failure = next((each.failure for row in outcomes for each in row if each.failure), None)
         if failure:
             raise InputError(f"No candidate could be fitted on every fold. {failure}")
@@ -131,8 +154,12 @@ def mean_scores(outcomes: Outcomes) -> Floats:
     return means
 
 
-def cv_results(grid: list[dict[str, Any]], outcomes: Outcomes) -> dict[str, Any]:
-    """The ``cv_results_`` of ``GridSearchCV``, and each candidate's number of ``uncertified`` fits."""
+def cv_results(grid: list[dict[str, Any]], outcomes: Outcomes, is_continuous: bool = True) -> dict[str, Any]:
+    """The ``cv_results_`` of ``GridSearchCV``, and each candidate's number of ``uncertified`` fits.
+
+    A score that ``is_continuous`` in the model, such as R², carries the solver's rounding error. Candidates with the
+    same optimum then share a rank if they differ by no more than that.
+    """
 
     def table(name: str) -> Any:
         return np.array([[getattr(each, name) for each in row] for row in outcomes])
@@ -147,21 +174,27 @@ def cv_results(grid: list[dict[str, Any]], outcomes: Outcomes) -> dict[str, Any]
         results[f"param_{name}"] = np.ma.MaskedArray(values, mask=False, dtype=kind)
     scores, means = table("score"), mean_scores(outcomes)
     losses = np.where(np.isnan(means), np.inf, -means)
+    noise = is_continuous * _SAME_SCORE * np.abs(np.nan_to_num(scores, posinf=0, neginf=0)).max(axis=1)
     return results | {
         "params": grid,
         **{f"split{position}_test_score": column for position, column in enumerate(scores.T)},
         "mean_test_score": means,
         "std_test_score": scores.std(axis=1),
-        "rank_test_score": (np.searchsorted(np.sort(losses), losses) + 1).astype(np.int32),
+        "rank_test_score": (np.searchsorted(np.sort(losses), losses - noise) + 1).astype(np.int32),
         "uncertified": (~table("certified")).sum(axis=1),
     }
 
 
 def warn_of_bad_fits(outcomes: Outcomes) -> None:
+    """Warn once each of fits that failed, that could not be scored, and that are not certified."""
     every = [each for row in outcomes for each in row]
     if failures := [each.failure for each in every if each.failure]:
         message = f"{len(failures)} of {len(every)} fits failed, and have a score of NaN. {failures[0]}"
         warn_caller(message, FitFailedWarning)
+    if errors := [each.scoring_error for each in every if each.scoring_error]:
+        warn_caller(
+            f"Scoring failed for {len(errors)} of {len(every)} fits, which have a score of NaN. {errors[0]}"
+        )
     if count := sum(not each.certified for each in every):
         warn_caller(
             f"{count} of the search's {len(every)} fits are not certified, so their scores may be off. Raise "
@@ -172,7 +205,8 @@ def warn_of_bad_fits(outcomes: Outcomes) -> None:
 
 def warn_of_edges(grid: list[dict[str, Any]], means: Floats, best: int) -> None:
     """Warn if the best score is reached only at an end of a parameter's range, and there is more beyond it."""
-    tied, edges = [grid[k] for k in np.flatnonzero(means >= means[best])], []
+    least = means[best] - _SAME_SCORE * abs(means[best])
+    tied, edges = [grid[k] for k in np.flatnonzero((means >= least) | np.isnan(least))], []
     for name, value in grid[best].items():
         values = {parameters[name] for parameters in grid}
         is_range = len(values) > 1 and not any(isinstance(each, str) for each in values)
@@ -186,28 +220,34 @@ def warn_of_edges(grid: list[dict[str, Any]], means: Floats, best: int) -> None:
         warn_caller(message)
 
 
-# ``SVCCV`` and ``SVRCV``: a grid search that shares its kernels and starts each solve from its neighbour.
+# The estimators.
 
 _OWN = ("Cs", "gammas", "epsilons", "cv", "scoring", "n_jobs")
-"""The search's parameters. It hands all others to its model."""
+"""The search's own parameters. It hands all others to its model."""
+
+
+def _of_best(name: str) -> Any:
+    """A fitted attribute that the search reads from ``best_estimator_``."""
+    return property(lambda search: getattr(search._best, name), doc=f"The ``{name}`` of ``best_estimator_``.")
 
 
 class _Found:
-    """What a fit leaves, for type checkers. In ``Search`` itself they would take these for parameters."""
+    """The fitted attributes. In ``Search`` itself, type checkers would take the annotations for parameters."""
 
     C_: float
     gamma_: float | None
     epsilon_: float
     best_estimator_: Any
-    n_features_in_: int
-    feature_names_in_: Any
+
+    certificate_, n_iter_ = _of_best("certificate_"), _of_best("n_iter_")
+    coef_, intercept_, support_ = _of_best("coef_"), _of_best("intercept_"), _of_best("support_")
+    n_features_in_, feature_names_in_ = _of_best("n_features_in_"), _of_best("feature_names_in_")
 
 
 @with_parameters
-class Search(_Found, BaseEstimator):
+class Search(_Found, Declared):
     """What the two searches share. They predict with the best candidate, fitted on all rows."""
 
-    __metadata_request__fit: ClassVar = {"sensitive": True}
     _model: ClassVar[type[BaseSVM]]
 
     Cs: Any = None
@@ -237,46 +277,45 @@ class Search(_Found, BaseEstimator):
         """Score every candidate, and fit the best on all rows.
 
         Args:
-            X: The rows.
-            y: The targets.
-            sample_weight: It counts in the fits and, as in ``GridSearchCV``, in the scores.
-            groups: For a splitter that keeps groups together.
-            sensitive: For a ``Parity`` constraint.
+            X: The rows, with shape (n_samples, n_features), as an array, a sparse matrix or a data frame.
+            y: The targets, with shape (n_samples,).
+            sample_weight: Each row's weight. It counts in the fits and, as in ``GridSearchCV``, in the scores.
+            groups: Each row's subject, site or the like. If ``cv`` is a number or ``"loo"``, no group is on both
+                sides of a split; a splitter gets them as its ``groups``. The folds of ``probability=True`` keep
+                them together too.
+            sensitive: Each row's group, for a ``Parity`` constraint.
+
+        Returns:
+            This estimator.
         """
         for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
-            delattr(self, name)
+            del vars(self)[name]
         check_parameters({"n_jobs": self.n_jobs})
-        template, parameters = self._template(), self.get_params(deep=False)
-        rows = Rows.checked(template, X, y, sample_weight, sensitive)
+        template, parameters = self._template(), self._parameters()
+        rows = Rows.checked(template, X, y, sample_weight, sensitive, groups)
         axes = {
             name: parameters[f"{name}s"] for name in ("C", "gamma", "epsilon") if f"{name}s" in parameters
         }
         grid = grid_of(axes, rows.training)
-        models = [copy(template) for _ in grid]
-        for model, candidate in zip(models, grid, strict=True):
-            # set_params reads the signature, which takes as long as a solve.
-            model.__dict__.update(candidate)
+        models = [with_values(template, **candidate) for candidate in grid]
         scorer = Scorer.checked(self.scoring, template, rows.training, sample_weight is not None)
         outcomes = self._outcomes(models, rows, scorer, groups)
-        table = cv_results(grid, outcomes)
+        table = cv_results(grid, outcomes, rows.training.classes is None or scorer.needs_probabilities)
         best = int(table["rank_test_score"].argmin())
         warn_of_bad_fits(outcomes)
         warn_of_edges(grid, table["mean_test_score"], best)
 
         began = time.perf_counter()
-        self.best_estimator_ = clone(models[best]).fit(X, y, sample_weight, sensitive)
+        groups = groups if template._uses_groups() else None
+        self.best_estimator_ = clone(models[best])._fit(X, y, sample_weight, sensitive, groups)
         self.refit_time_, self.n_splits_ = time.perf_counter() - began, len(outcomes[0])
         self.cv_results_, self.best_index_, self.best_params_ = table, best, grid[best]
-        self.best_score_, self.scorer_ = float(table["mean_test_score"][best]), scorer
+        self.best_score_ = float(table["mean_test_score"][best])
         self.__dict__.update({f"{name}_": grid[best].get(name) for name in axes})
-        shown = ("n_features_in_", "feature_names_in_")
-        self.__dict__.update(
-            {name: value for name, value in vars(self.best_estimator_).items() if name in shown}
-        )
         return self
 
     def predict(self, X: Any) -> Any:
-        """The best model's predictions."""
+        """``best_estimator_.predict(X)``."""
         return self._best.predict(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -287,14 +326,21 @@ class Search(_Found, BaseEstimator):
         return self.scorer_(self._best, X, np.ravel(y), weight)
 
     @property
-    def certificate_(self) -> Certificate:
-        """The best model's proof of optimality."""
-        return cast(Certificate, self._best.certificate_)
+    def scorer_(self) -> Scorer:
+        """The scorer that ``scoring`` stands for: a function of (estimator, X, y, sample_weight=None)."""
+        return Scorer.checked(self.scoring, self._best)
 
-    @property
-    def n_iter_(self) -> Any:
-        """The best model's iterations."""
-        return self._best.n_iter_
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Release 0.2 pickled its scorer, which would name an internal class in the next pickle.
+        super().__setstate__({name: each for name, each in state.items() if name != "scorer_"})
+
+    def _uses_groups(self) -> bool:
+        return self._splits_by_groups() or self._template()._uses_groups()
+
+    def _splits_by_groups(self) -> bool:
+        if hasattr(self.cv, "split") and not isinstance(self.cv, str):
+            return bool(get_routing_for_object(self.cv).consumes("split", ["groups"]))
+        return self.cv is None or isinstance(self.cv, Integral | str)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -308,24 +354,20 @@ class Search(_Found, BaseEstimator):
         return self.best_estimator_
 
     def _template(self) -> BaseSVM:
-        return self._model(
-            **{name: value for name, value in self.get_params(deep=False).items() if name not in _OWN}
-        )
+        return self._model(**{name: value for name, value in self._parameters().items() if name not in _OWN})
 
     def _outcomes(self, models: list[BaseSVM], rows: Rows, scorer: Scorer, groups: Any) -> Outcomes:
         if not (isinstance(self.cv, str) and self.cv == "loo"):
+            # scikit-learn's splitters warn of groups that they ignore, but here the probabilities may be using them.
+            is_ignored = rows.model._uses_groups() and not self._splits_by_groups()
             return cross_validated(
                 models,
                 rows,
-                splits_of(self.cv, rows, groups),
+                splits_of(self.cv, rows, None if is_ignored else groups),
                 scorer,
                 needs_model=scorer.needs_model,
                 any_thread=scorer.is_quick,
                 n_jobs=self.n_jobs,
-            )
-        if groups is not None:
-            raise InputError(
-                "cv='loo' has no use for groups. To leave out each group, use cv=LeaveOneGroupOut()."
             )
         check_for_leaving_out(rows, scorer)
         return by_leaving_out(models, rows, scorer, self.n_jobs)
@@ -335,6 +377,7 @@ def _has_probabilities(search: "SVCCV") -> bool:
     return hasattr(search._template(), "predict_proba")
 
 
+@public
 @with_parameters
 class SVCCV(ClassifierMixin, Search):
     """``SVC`` with C and γ chosen by cross-validation. Its other parameters are ``SVC``'s.
@@ -366,25 +409,24 @@ class SVCCV(ClassifierMixin, Search):
 
     score = Search.score
 
-    @property
-    def classes_(self) -> Any:
-        return self._best.classes_
+    classes_ = _of_best("classes_")
 
     def decision_function(self, X: Any) -> Floats:
-        """The best model's decision values."""
+        """``best_estimator_.decision_function(X)``."""
         return self._best.decision_function(X)  # type: ignore[no-any-return]
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> Any:
-        """The best model's probabilities, with ``probability=True``."""
+        """``best_estimator_.predict_proba(X)``, for a search with ``probability=True``."""
         return self._best.predict_proba(X)
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> Any:
-        """Their logarithms."""
+        """The natural logarithm of ``predict_proba(X)``."""
         return self._best.predict_log_proba(X)
 
 
+@public
 @with_parameters
 class SVRCV(RegressorMixin, Search):
     """``SVR`` with C, γ and ε chosen by cross-validation, by R² unless ``scoring`` is given. See ``SVCCV``.

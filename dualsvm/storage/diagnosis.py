@@ -9,7 +9,7 @@ import numpy as np
 from dualsvm._util.arrays import Floats, Matrix
 from dualsvm.data.words import quote
 from dualsvm.errors import warn_caller
-from dualsvm.estimators.distributed import is_lazy
+from dualsvm.estimators.distributed import is_dask
 from dualsvm.matrices import column_range
 from dualsvm.storage.model import Model, comparable
 
@@ -22,7 +22,7 @@ def warn_of_constant_class(model: Model, X: Matrix, y: Any) -> None:
     """Warn if a classifier gives all of its training rows one class. A sample usually shows that it does not."""
     if model.task != "classes":
         return
-    for rows in [X] if is_lazy(X) else [_some(X), X]:
+    for rows in [X] if is_dask(X) else [_some(X), X]:
         if len(predicted := np.unique(np.asarray(model.estimator.predict(rows)))) > 1:
             return
     warn_caller(constant_class_warning(model, X, np.asarray(y), predicted[0]))
@@ -40,7 +40,7 @@ def _causes(model: Model, X: Matrix, y: Any, label: Any) -> Iterator[str]:
     is_favoured = np.max(factors * (estimator.classes_ == label)) > np.min(factors)
     if is_favoured:
         yield "--class-weight favours that class too much: bring the weights closer together."
-    if model.kernel.reads_features and not is_lazy(X):
+    if model.kernel.reads_features and not is_dask(X):
         yield from _faults_of_scale(model, X)
     if parameters.get("constraints"):
         yield "the limits on the weights rule out what would part the classes: relax them."

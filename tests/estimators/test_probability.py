@@ -15,9 +15,9 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import scale
 
-from dualsvm import SVC, NuSVC, c_path
+from dualsvm import SVC, InputError, NuSVC, c_path
 from dualsvm.constraints import Bounds, Parity
-from dualsvm.estimators.probability import FOLDS, stratified_folds
+from dualsvm.estimators.probability import FOLDS, calibration_folds
 from dualsvm.solve.route import solve
 
 X, Y = datasets.make_classification(90, 4, n_informative=3, n_redundant=0, n_classes=3, random_state=0)
@@ -49,7 +49,7 @@ def platt(scores, is_first, weight):
 def test_sigmoids_are_those_of_refits_on_each_fold(model, classes):
     rows, y, weight = X[classes > Y], Y[classes > Y], WEIGHT[classes > Y]
     fitted = clone(model).set_params(probability=True).fit(rows, y, weight)
-    fold = stratified_folds(clone(model)._training(rows, y, weight), 0)
+    fold = calibration_folds(clone(model)._training(rows, y, weight), 0)
     scores = np.zeros((len(y), len(fitted.intercept_)))
     for k in range(FOLDS):
         refit = clone(model).set_params(decision_function_shape="ovo").fit(rows, y, weight * (fold != k))
@@ -144,3 +144,18 @@ def test_dask_rows_can_be_scored_but_not_fitted():
     with pytest.raises(ValueError, match="probability=True"):
         model.fit(lazy, Y)
     assert model.fit(X, Y).predict_proba(lazy).compute() == pytest.approx(model.predict_proba(X))
+
+
+@pytest.mark.parametrize("kind", [SVC, NuSVC])
+def test_groups_keep_the_probabilities_honest_about_new_subjects(kind):
+    random, subject = np.random.default_rng(1), np.arange(30).repeat(6)
+    rows, y = random.normal(size=(30, 8))[subject] + 0.01 * random.normal(size=(180, 8)), subject % 2
+    model = kind(probability=True, gamma=0.3)
+    assert model.fit(rows, y).predict_proba(rows).max() > 0.95
+    assert model.fit(rows, y, groups=subject).predict_proba(rows).max() < 0.9
+    with pytest.raises(InputError, match=r"at least 5 groups.*has 3"):
+        model.fit(rows, y, groups=subject % 3)
+    with pytest.raises(InputError, match="class 1 occurs in too few groups"):
+        model.fit(rows, y, groups=np.where(y == 1, -1, subject))
+    with pytest.warns(UserWarning, match="no effect without probability"):
+        kind().fit(rows, y, groups=subject)

@@ -1,6 +1,7 @@
 """Leave-one-out against a refit for each row."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn import svm
@@ -76,7 +77,7 @@ def test_pivots_give_the_solvers_answers(name, monkeypatch):
     expected, solved = leave_one_out(model, X, y, **fit), []
     monkeypatch.setattr("dualsvm._util.tuning.PIVOTS_FROM_ENTRIES", 0)
     monkeypatch.setattr(
-        "dualsvm.selection.influence.solve",
+        "dualsvm.estimators.fitting.solve",
         lambda batch, *given, **named: solved.append(len(batch)) or solve(batch, *given, **named),
     )
     found = leave_one_out(model, X, y, **fit)
@@ -115,11 +116,39 @@ def test_a_flipped_label_comes_first():
     assert repr(found).splitlines()[3].split()[:3] == ["3", "True", "False"]
 
 
+@pytest.mark.filterwarnings("ignore:The sigmoid kernel is indefinite")
+@pytest.mark.parametrize("name", CASES)
+def test_with_groups_it_equals_a_refit_for_each_group(name):
+    (model, X, y, fit), groups = CASES[name], np.array(list("abcde"))[np.arange(COUNT) % 5]
+    found = leave_one_out(model, X, y, groups=groups, **fit)
+    for group in "ae":
+        rest, gone = np.flatnonzero(groups != group), np.flatnonzero(groups == group)
+        own = X[:, rest] if model.kernel == "precomputed" else X
+        others = {name: values[rest] for name, values in fit.items()}
+        refit = clone(model).fit(own[rest], None if y is None else y[rest], **others)
+        expected = getattr(refit, "decision_function", refit.predict)(own[gone])
+        np.testing.assert_allclose(found.decision[gone], expected, atol=1e-7)
+        if model.kernel == "linear":
+            change = refit.coef_ - clone(model).fit(X, y, **fit).coef_
+            norm = np.linalg.norm(change.toarray() if sparse.issparse(change) else change)
+            np.testing.assert_allclose(found.move[gone], norm, atol=1e-6)
+
+
+def test_the_frame_has_the_inputs_index():
+    frame = pd.DataFrame(X, index=RANDOM.permutation(COUNT) + 100)
+    target = pd.Series(TWO, frame.index)
+    assert leave_one_out(SVC(), frame, target).to_frame().join(target.rename("y")).eval("target == y").all()
+
+
 def test_refusals_and_warnings():
     with pytest.raises(InputError, match="class 7 has only one row"):
         leave_one_out(SVC(), X, np.append(THREE[1:], 7))
-    with pytest.raises(InputError, match="one of dualsvm's models"):
+    with pytest.raises(InputError, match="one of dualsvm's estimators"):
         leave_one_out(svm.SVC(), X, TWO)
+    with pytest.raises(InputError, match="class 'no' has only one group"):
+        leave_one_out(SVC(), X, TWO, groups=np.where(TWO == "no", -1, np.arange(COUNT)))
+    with pytest.raises(InputError, match="groups has missing values"):
+        leave_one_out(SVC(), X, TWO, groups=[None, *range(COUNT - 1)])
     with pytest.raises(InputError, match="no one answer"):
         leave_one_out(SVC(kernel="sigmoid", gamma=0.3, indefinite="local"), X, TWO)
     with pytest.warns(ConvergenceWarning, match="not certified"):

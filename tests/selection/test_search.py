@@ -5,12 +5,13 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.datasets import make_classification
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -124,7 +125,7 @@ def test_bad_fits_warn():
         ({"cv": "all"}, {}, "cv must be"),
         ({"cv": []}, {}, "no splits"),
         ({"cv": [(np.flatnonzero(THREE == 0), [1])]}, {}, "split 0 cannot be fitted.*two classes"),
-        ({}, {"groups": THREE}, "no use for groups"),
+        ({}, {"groups": THREE}, r"fewer groups \(3\) than folds \(5\)"),
         ({"Cs": []}, {}, "Cs is empty"),
         ({"Cs": [1, -1]}, {}, "'C' parameter must be"),
         ({"gammas": 0.1}, {}, r"such as \[0.1\]"),
@@ -137,8 +138,7 @@ def test_bad_fits_warn():
     ],
 )
 def test_bad_input_is_refused_before_any_solve(options, fit, message, monkeypatch):
-    for name in "cross_validation.solve_next", "influence.solve":
-        monkeypatch.setattr(f"dualsvm.selection.{name}", None)
+    monkeypatch.setattr("dualsvm.estimators.fitting.solve_next", None)
     with pytest.raises(InputError, match=message):
         SVCCV(**options).fit(X, THREE, **fit)
 
@@ -147,6 +147,56 @@ def test_loo_is_a_fold_for_each_row():
     search = SVCCV(Cs=[0.5, 5], gammas=[0.2], cv="loo").fit(X, THREE)
     refits = [cross_val_score(SVC(C=C, gamma=0.2), X, THREE, cv=KFold(60)).mean() for C in (0.5, 5)]
     assert search.cv_results_["mean_test_score"].tolist() == pytest.approx(refits)
+
+
+@pytest.mark.parametrize("cv", [5, "loo", GroupKFold(4)])
+def test_groups_keep_a_subjects_rows_on_one_side(cv):
+    random = np.random.default_rng(1)
+    subject = np.arange(20).repeat(5)
+    rows, y = random.normal(size=(20, 8))[subject] + 0.01 * random.normal(size=(100, 8)), subject % 2
+    leaky = SVCCV(Cs=[10], gammas=[0.2], cv=KFold(5, shuffle=True, random_state=0)).fit(rows, y)
+    assert leaky.best_score_ == 1
+    assert SVCCV(Cs=[10], gammas=[0.2], cv=cv).fit(rows, y, groups=subject).best_score_ < 0.75
+
+
+@pytest.mark.parametrize("cv", [GroupKFold(3), KFold(3)])
+def test_groups_are_routed_as_to_grid_search(cv):
+    arguments = {"X": X, "y": TWO, "cv": GroupKFold(2), "params": {"groups": np.arange(60) % 9}}
+    with sklearn.config_context(enable_metadata_routing=True):
+        ours = cross_validate(SVCCV(Cs=[0.1, 10], gammas=[0.1], cv=cv), **arguments)
+        theirs = cross_validate(GridSearchCV(SVC(gamma=0.1), {"C": [0.1, 10]}, cv=cv), **arguments)
+    assert ours["test_score"].tolist() == theirs["test_score"].tolist()
+
+
+def test_a_scorer_that_fails_costs_only_its_candidate():
+    def scorer(model, X, y):
+        if model.C > 1:
+            raise ValueError("too large")
+        return model.score(X, y)
+
+    with pytest.warns(UserWarning, match="Scoring failed for 2 of 4 fits.*too large"):
+        search = SVCCV(Cs=[10, 1], gammas=[0.1], cv=2, scoring=scorer).fit(X, TWO)
+    assert search.C_ == 1
+    assert search.cv_results_["rank_test_score"].tolist() == [2, 1]
+    with pytest.warns(UserWarning, match="Scoring failed for 2 of 2"):
+        assert np.isnan(search.set_params(Cs=[10]).fit(X, TWO).best_score_)
+
+
+@pytest.mark.parametrize("backend", ["auto", "clarabel"])
+def test_candidates_with_the_same_optimum_tie(backend):
+    search = SVRCV(Cs=[3e3, 1e3, 1e4], gammas=[1], epsilons=[0.1], cv=2, backend=backend).fit(X, TARGET)
+    assert search.cv_results_["rank_test_score"].tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("first_column", [1, 1e6])
+def test_a_linear_search_on_far_more_features_than_rows(first_column):
+    wide = np.random.default_rng(0).normal(size=(60, 400)) + 0.2 * THREE[:, None]
+    wide[:, 0] *= first_column
+    options = {"cv": 3, "scoring": "neg_mean_squared_error"}
+    search = SVRCV(kernel="linear", Cs=[1e-3, 1], epsilons=[0.1], **options).fit(wide, TARGET)
+    expected = GridSearchCV(SVR(kernel="linear"), {"C": [1e-3, 1]}, **options).fit(wide, TARGET)
+    np.testing.assert_allclose(*(each.cv_results_["mean_test_score"] for each in (search, expected)), 1e-6)
+    np.testing.assert_allclose(search.coef_, expected.best_estimator_.coef_)
 
 
 def test_in_a_pipeline_a_pickle_and_a_frame(capsys):

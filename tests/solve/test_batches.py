@@ -7,12 +7,10 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn import svm
-from sklearn.base import clone
 
 from dualsvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM, c_path
 from dualsvm._util import tuning
 from dualsvm.problem.kernels.parameters import BLAS, SCATTER, TILES
-from dualsvm.problem.kernels.shared import PairOperator
 from dualsvm.solve.route import solve
 from dualsvm.steps import build_problems
 
@@ -120,20 +118,6 @@ def test_a_larger_c_that_binds_nothing_is_certified_without_a_solve(monkeypatch)
         expected = SVC(gamma=2, C=model.C, backend="clarabel").fit(X, y)
         assert model.certificate_.certified
         assert_allclose(model.alpha_, expected.alpha_, atol=1e-9)
-
-
-@pytest.mark.parametrize("model", [SVC(), NuSVC(nu=0.3), SVC(kernel="poly"), SVC(probability=True)])
-def test_pairs_that_share_class_blocks_give_the_same_model(monkeypatch, model):
-    X, y = rows(BLAS, 120)[0], np.random.default_rng(0).integers(0, 4, 150)
-    X, weight = np.vstack([X, X[:30]]), np.arange(150) % 7
-    expected = clone(model).fit(X, y, weight)
-    monkeypatch.setattr(tuning, "SHARED_BLOCKS_FROM", 0)
-    stored, assembled = PairOperator.stored, []
-    monkeypatch.setattr(PairOperator, "stored", lambda pair: assembled.append(pair) or stored(pair))
-    model.fit(X, y, weight)
-    assert len(set(assembled)) == 6
-    for name in "support_", "alpha_", "dual_coef_", "intercept_", *["probA_"] * (model.probability is True):
-        assert_allclose(getattr(model, name), getattr(expected, name), atol=1e-7)
 
 
 @pytest.mark.parametrize("method", [TILES, BLAS, SCATTER])

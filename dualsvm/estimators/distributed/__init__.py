@@ -48,5 +48,5 @@ def on_cluster(address: str | None) -> Iterator[None]:
             raise BackendError(f"The cluster at {address} dropped the work. {error}") from None
 
 
-def is_lazy(data: Any) -> bool:
+def is_dask(data: Any) -> bool:
     return hasattr(data, "__dask_graph__")

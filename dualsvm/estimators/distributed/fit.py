@@ -33,10 +33,11 @@ from dualsvm.solve.settings import Settings
 _LINEAR = LinearKernel()
 
 
-def fit_lazily(
-    model: Any, parameters: dict[str, Any], X: Any, y: Any, sample_weight: Any, sensitive: Any
+def fit_on_dask(
+    model: Any, X: Any, y: Any, sample_weight: Any, sensitive: Any, groups: Any
 ) -> tuple[Training, list[Solved]]:
     """Solve each of the model's problems in turn, with the whole cluster. The training's rows stay lazy."""
+    parameters = model._begin(sensitive, groups)
     settings = _checked_settings(model, parameters, X, y)
     deadline, unit, build = settings.deadline(), 1.0, model.spec.builder_for(model)
     with input_errors():
@@ -57,9 +58,7 @@ def fit_lazily(
     reader = _Reader(build, unit, classes, factors)
     y = np.concatenate(chunks.each(_Reader.positions, reader)) if has_classes else None
     ones, names = np.broadcast_to(1.0, chunks.shape[0]), vars(model).get("feature_names_in_")
-    training = Training(
-        chunks, y, ones, ones, _LINEAR, classes, factors, parameters["constraints"], None, names
-    )
+    training = Training(chunks, y, ones, ones, _LINEAR, classes, factors, parameters, names=names)
     training = replace(training, against_rest=model.spec.is_linear and len(training.parts) > 1)
     groups = _groups(training, reader, sensitive is not None)
     return training, [

@@ -266,7 +266,7 @@ def _reply(held: Held) -> Any:
 # A fitted model's methods, applied lazily to each chunk of rows.
 
 
-def chunk_by_chunk(model: Any, method: str, X: Any) -> Any:
+def map_rows(model: Any, method: str, X: Any) -> Any:
     """``model.method(X)`` as a Dask array, with a chunk for each of X that has rows."""
     columns = no_rows(X)
     probe = np.zeros((1, X.shape[1]))

@@ -1,0 +1,194 @@
+"""The one route from a model's problems to their answers: build, solve, read and calibrate.
+
+A fit, ``c_path``, a search and leave-one-out all call ``fit_problems``. They differ only in which problems they
+hand it, and in where the solver starts.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+from joblib import Parallel, delayed, effective_n_jobs
+
+from dualsvm._util.threads import in_parallel, slices
+from dualsvm.backends.table import with_added_backends
+from dualsvm.estimators.problems import Problem, ProblemSet, problem_sets
+from dualsvm.estimators.record import Solved, keeps_w
+from dualsvm.estimators.training import Part, Training
+from dualsvm.problem.batch import Batch, Solutions
+from dualsvm.problem.certificate import Certificate
+from dualsvm.solve.choice import may_batch
+from dualsvm.solve.result import Results
+from dualsvm.solve.route import Neighbour, solve, solve_next
+from dualsvm.solve.settings import Settings
+
+if TYPE_CHECKING:
+    from dualsvm.estimators.base import BaseSVM
+
+Task = TypeVar("Task")
+Value = TypeVar("Value")
+
+
+@dataclass(eq=False)
+class Fit:
+    """One ``ProblemSet`` on its way through the route.
+
+    Attributes:
+        problem_set: The problems.
+        batch: Their programs.
+        problem: What ties the batch's variables to the user's rows.
+        results: The solver's answers to the programs.
+        solved: Those answers as the model reports them.
+    """
+
+    problem_set: ProblemSet
+    batch: Batch
+    problem: Problem
+    results: Results
+    solved: Solved
+
+
+def fit_problems(
+    model: BaseSVM,
+    sets: Sequence[ProblemSet],
+    settings: Settings,
+    start: Neighbour | Solutions | None = None,
+    calibrate: bool = True,
+) -> tuple[list[Fit], Neighbour | None]:
+    """Build the programs of ``sets`` with the model's parameters, solve them in one batch, and read the answers.
+
+    Args:
+        model: The estimator. It is not changed.
+        sets: Usually one set of problems. Several, such as the folds of a search, must have a ``shared`` kernel
+            matrix. Solving them in one batch halves the time of a small search, most of which is Python's.
+        settings: The solver's settings. The time limit is for all the problems together.
+        start: What an earlier call returned for the same sets and another C or ε, or else a first guess at α.
+        calibrate: Whether to add what the model needs beyond its scores, such as Platt's sigmoids.
+
+    Returns:
+        A ``Fit`` for each set, and a ``start`` for the next call, which is None unless all were certified.
+    """
+    deadline, carry_w = settings.deadline(), keeps_w(sets[0].training)
+    batches, problems = zip(*(each.build(model) for each in sets), strict=True)
+    whole = batches[0] if sets[0].shared is None else _joined(sets, batches)
+    if isinstance(start, Solutions):
+        found = solve(whole, settings, start, carry_w)
+    else:
+        found = solve_next(whole, settings, start, carry_w)
+    fits = []
+    for each, batch, problem, own in zip(
+        sets, batches, problems, _separated(found, whole, batches), strict=True
+    ):
+        fit = Fit(each, batch, problem, own, Solved.of(batch, problem, own))
+        fit.solved = model._read(fit)
+        if calibrate:
+            fit.solved = model._calibrated(fit, until(deadline, settings))
+        fits.append(fit)
+    return fits, None if uncertified(found) else (whole, found)
+
+
+def uncertified(results: Results) -> list[Certificate]:
+    """The certificates that failed. An exact answer has passed, so its certificate is never built."""
+    doubtful = (results.certificates[position] for position in np.flatnonzero(~results.exact).tolist())
+    return [certificate for certificate in doubtful if not certificate.certified]
+
+
+def until(deadline: float, settings: Settings) -> Settings:
+    """``settings`` with the time that is left until ``deadline``, on the clock of ``time.monotonic``."""
+    if settings.time_limit is None:
+        return settings
+    return replace(settings, time_limit=max(deadline - time.monotonic(), 0.0))
+
+
+def _joined(sets: Sequence[ProblemSet], batches: Sequence[Batch]) -> Batch:
+    """The batches end to end, with their variables pointing into the kernel matrix that the sets share."""
+    moved = []
+    for each, batch in zip(sets, batches, strict=True):
+        assert each.shared is not None
+        points, place = each.shared
+        moved.append(replace(batch.variables, points=points, point=place[batch.variables.point]))
+    whole = Batch.joined(moved)
+    ends = [batch.starts[1:] + start for batch, start in zip(batches, whole.starts, strict=False)]
+    return Batch(whole.variables, np.concatenate([[0], *ends]), np.vstack([batch.d for batch in batches]))
+
+
+def _separated(found: Results, whole: Batch, batches: Sequence[Batch]) -> list[Results]:
+    """The answers to ``whole``, split among the batches that were joined to make it."""
+    if len(batches) == 1:
+        return [found]
+    ends, solutions = np.cumsum([0, *map(len, batches)]).tolist(), found.solutions
+    return [
+        Results(
+            Solutions(
+                solutions.alpha[whole.starts[own.start] : whole.starts[own.stop]],
+                solutions.multipliers[own],
+                None if solutions.w is None else solutions.w[own],
+            ),
+            _Slice(found.certificates, range(own.start, own.stop)),
+            found.backends[own],
+            found.attempts[own],
+            found.iterations[own],
+            found.unrefined[own],
+            found.at_limit[own],
+            found.exact[own],
+        )
+        for own in map(slice, ends, ends[1:])
+    ]
+
+
+@dataclass(frozen=True)
+class _Slice(Sequence[Certificate]):
+    """Some of a batch's certificates. Like the batch, it builds a ``Certificate`` only when one is asked for."""
+
+    every: Sequence[Certificate]
+    positions: range
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, position: int) -> Certificate:  # type: ignore[override]
+        return self.every[self.positions[position]]
+
+
+def fit_all(model: BaseSVM, training: Training, settings: Settings, n_jobs: int | None) -> list[Solved]:
+    """Solve all of the model's problems, in the order of ``training.parts``, on ``n_jobs`` of joblib's workers."""
+    parts = training.parts
+    # The wall clock, because it is the only one that a worker on another machine shares.
+    end = None if settings.time_limit is None else time.time() + settings.time_limit
+    jobs = 1 if len(parts) == 1 else min(effective_n_jobs(n_jobs), len(parts))
+    if jobs == 1:
+        return _fit_parts(model, training, settings, end, parts)
+    # About four tasks for each worker: enough to balance the load, without sending the data once for every pair.
+    tasks = [parts[some] for some in slices(len(parts), -(-len(parts) // (4 * jobs)))]
+    settings = settings if model.verbose else replace(settings, progress=None)
+    work = partial(_fit_parts, model, training, settings, end)
+    return list(chain.from_iterable(run_all(work, tasks, jobs, may_batch(settings))))
+
+
+def _fit_parts(
+    model: BaseSVM, training: Training, settings: Settings, end: float | None, parts: list[Part]
+) -> list[Solved]:
+    deadline = np.inf if end is None else time.monotonic() + end - time.time()
+    return [
+        fit_problems(model, [each], until(deadline, settings))[0][0].solved
+        for each in problem_sets(training, parts, settings.matrix_rows)
+    ]
+
+
+def run_all(
+    work: Callable[[Task], Value], tasks: Sequence[Task], n_jobs: int | None, on_threads: bool
+) -> list[Value]:
+    """``work`` on each task, in joblib's workers if ``n_jobs`` or a joblib context asks for several.
+
+    ``on_threads`` says that the work releases the GIL. It then uses all cores even if ``n_jobs`` is None.
+    """
+    if (jobs := min(effective_n_jobs(n_jobs), len(tasks))) > 1:
+        parallel = Parallel(jobs, prefer="threads" if on_threads else None)
+        return list(parallel(delayed(with_added_backends(work))(task) for task in tasks))
+    return in_parallel(work, tasks) if on_threads and n_jobs is None else [work(task) for task in tasks]
