@@ -10,7 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 EXPECTED_BACKENDS = {
     "": {"osqp", "clarabel", "scs"},
-    "[dask,gurobi,onnx,plot]": {"osqp", "clarabel", "gurobi", "scs"},
+    "[dask,excel,gurobi,onnx,plot]": {"osqp", "clarabel", "gurobi", "scs"},
 }
 
 with tempfile.TemporaryDirectory() as name:

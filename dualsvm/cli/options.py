@@ -127,6 +127,7 @@ _FIELDS = {
         "header": _Field(bool, "", "Whether the first line names the columns.", "--header/--no-header"),
         "skip_rows": _Field(int, "N", "The number of lines above the table."),
         "first_index": _Field(int, "0|1", "Where the indices of LIBSVM text start."),
+        "sheet": _Field(str, "NAME", "The sheet of an Excel workbook. Default: the first."),
     },
 }
 _GROUPS = (ModelOptions, DataOptions, FormatOptions)

@@ -12,14 +12,15 @@ from sklearn.externals import _arff
 
 from dualsvm.data import limits
 from dualsvm.data.options import NA_VALUES
-from dualsvm.data.table import Table, from_frame
+from dualsvm.data.table import Column, Table, from_frame, has_equal_numbers
 from dualsvm.data.words import quote
 from dualsvm.errors import InputError
 
 _DECLARATION = re.compile(r"^[ \t]*+@(?:relation|attribute)\s", re.IGNORECASE | re.MULTILINE)
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _BEFORE_COMMENT = re.compile(rf"(?:{_QUOTED}|[^%])*+")
-_VALUE = re.compile(rf"{_QUOTED}|\S++")
+_VALUE = re.compile(rf"{_QUOTED}|[^\s,]++")
+"""Weka ends a value at any run of commas and blanks. The library takes only single commas."""
 _ATTRIBUTE = re.compile(rf"@attribute\s++({_QUOTED}|[^\s{{]++)\s*+(\{{.*\}}$|\w++)", re.IGNORECASE)
 # Weka reads all three kinds of number alike, and the library would truncate an "integer".
 _TYPES = {"numeric": "numeric", "real": "numeric", "integer": "numeric", "string": "string", "date": "string"}
@@ -53,15 +54,21 @@ def read_arff(text: str, na_values: tuple[str, ...]) -> Table:
         "@relation data",
         *(f"@attribute a{place} {kind}" for place, kind in enumerate(kinds)),
         "@data",
-        *(_row(number, line) for number, line in rows),
+        *(_row(number, line, len(header)) for number, line in rows),
     ]
     row_lines = [number for number, _ in rows]
     frame = _decoded(plain, [0, *numbers, 0, *row_lines], len(header))
     frame = frame.astype({place: float for place, kind in enumerate(kinds) if kind == "numeric"})
     marks = () if na_values == NA_VALUES else na_values
     table = from_frame(frame.set_axis(list(names), axis=1), "ARFF", marks, np.array(row_lines), "Line")
-    nominal = {name for name, kind in zip(table.names, kinds, strict=True) if kind.startswith("{")}
-    return replace(table, nominal=nominal)
+    columns, nominal, keeps_case = list(table.columns), set(), False
+    for place in (place for place, kind in enumerate(kinds) if kind.startswith("{")):
+        column, values = columns[place], {value.strip("'\"") for value in _VALUE.findall(kinds[place][1:-1])}
+        nominal.add(column.name)
+        keeps_case |= len(set(map(str.casefold, values))) < len(values)
+        if has_equal_numbers(values):
+            columns[place] = Column.parse(column.name, frame[place], column.lines, marks, decimal=None)
+    return replace(table, columns=columns, nominal=nominal, keeps_case=keeps_case)
 
 
 def _content(text: str) -> Iterator[tuple[int, str]]:
@@ -76,24 +83,27 @@ def _attribute(number: int, line: str) -> tuple[str, str]:
     if not (found := _ATTRIBUTE.match(line)):
         raise _fault(number, "a line above @data must be @attribute NAME TYPE. Correct it")
     name, kind = found.groups()
-    if not kind.startswith("{") and kind.lower() not in _TYPES:
+    if kind.startswith("{"):
+        kind = "{" + ",".join(_VALUE.findall(kind[1:-1])) + "}"
+    elif kind.lower() not in _TYPES:
         raise _fault(number, f"its type is {quote(kind)}. Use one of {', '.join(_TYPES)}, or {{a,b}}")
     return re.sub(r"\\(.)", r"\1", name[1:-1]) if name[0] in "'\"" else name, _TYPES.get(kind.lower(), kind)
 
 
-def _row(number: int, line: str) -> str:
-    """A row with commas between its values, where Weka also takes tabs and spaces."""
+def _row(number: int, line: str, width: int) -> str:
+    """A row with single commas between its values. One with the wrong number of values is left for the library."""
     if re.search(r"[,\s}]\{[^\s{}]*+\}$", line):
         raise InputError(
             f"Line {number} ends with an ARFF row weight, which is not read. Delete the weights."
         )
-    if line.startswith("{") or "," in re.sub(_QUOTED, "", line):
-        return line
-    return ",".join(_VALUE.findall(line))
+    if line.startswith("{"):
+        values = _VALUE.findall(line.rstrip(", \t")[1:-1])
+        return "{" + ",".join(" ".join(values[i : i + 2]) for i in range(0, len(values), 2)) + "}"
+    return ",".join(values) if len(values := _VALUE.findall(line)) == width else line
 
 
 def _decoded(lines: list[str], numbers: list[int], width: int) -> pd.DataFrame:
-    """The library's rows. It does not say where a row fails, so that is told by the lines that are left."""
+    """The rows as the library parses them. Its errors lack the line, which is the last one that it consumed."""
     left = iter(lines)
     try:
         rows = _arff.load(left, return_type=_arff.DENSE_GEN)["data"]

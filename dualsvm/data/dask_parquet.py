@@ -22,17 +22,16 @@ from dualsvm.data.training import NO_COMPLETE_ROW, Dataset, TrainingReader
 from dualsvm.data.words import quote
 from dualsvm.errors import InputError, require_extra
 
-_HEAD_ROWS = 100
 _MOST_VALUES = 20_000
 _MOST_REPEATS = 10
-"""A value seen this often is plainly not rare, which is all that the checks on a target ask."""
+"""Counts are capped at this. The checks on a target only ask whether a class is rare."""
 
 
-def read_lazily(path: str | os.PathLike[str], options: DataOptions, task: Task) -> Dataset:
+def read_on_cluster(path: str | os.PathLike[str], options: DataOptions, task: Task) -> Dataset:
     """A Parquet file or folder that every worker can open at the same path, as Dask arrays with no ``lines``."""
     require_extra("dask", "dask", "Reading Parquet on a cluster")
     with errors_named_for(path):
-        options.refuse(TEXT_ONLY, "Parquet")
+        options.refuse((*TEXT_ONLY, "sheet"), "Parquet")
         options.refuse(("sample", "keep_text"), "data that stays on a cluster")
         if task == "none" or options.no_target:
             raise InputError("Only SVC and SVR are fitted on a cluster, and they need a target.")
@@ -54,7 +53,7 @@ def _read(reader: TrainingReader) -> Dataset:
 
     options = reader.options
     tables, total = _partitions(reader.source, options.na_values)
-    heads = zip(*compute(*each(_head, tables)), strict=True)
+    heads = zip(*compute(*each(_head, tables, _MOST_VALUES // len(tables) + 100)), strict=True)
     roles = assign_roles(Table(list(map(_joined, heads)), "Parquet"), options, reader.task)
     reader.target, reader.warnings = roles.target, roles.warnings
     parts = each(_complete, tables, [column.name for column in roles.needed], options.missing)
@@ -101,18 +100,21 @@ def _partitions(path: str, na_values: tuple[str, ...]) -> tuple[list[Any], int]:
     return tables, int(starts[-1] - 1)
 
 
-def _head(table: Table) -> list[Column]:
-    """The first values of each column, from which its kind is judged."""
-    return [_joined([column.take(np.flatnonzero(~column.missing)[:_HEAD_ROWS])]) for column in table.columns]
+def _head(words: int, table: Table) -> list[Column]:
+    """The first values of each column, from which its role is judged. Text needs many, to tell categories from ids."""
+    return [
+        _joined([each.take(np.flatnonzero(~each.missing)[: words if each.words else 100])])
+        for each in table.columns
+    ]
 
 
-def _joined(pieces: Sequence[Column]) -> Column:
-    """The pieces end to end, with only the words that they use."""
-    cells = [each.words[code] if code >= 0 else None for each in pieces for code in each.codes]
+def _joined(parts: Sequence[Column]) -> Column:
+    """One column from the partitions' parts of it, without the words that none of its cells holds."""
+    cells = [each.words[code] if code >= 0 else None for each in parts for code in each.codes]
     codes, words = pd.factorize(np.array(cells, dtype=object))
-    numbers, lines = np.hstack([each.numbers for each in pieces]), np.hstack([each.lines for each in pieces])
-    na_words = tuple(dict.fromkeys(word for each in pieces for word in each.na_words))
-    return replace(pieces[0], numbers=numbers, codes=codes, words=list(words), lines=lines, na_words=na_words)
+    numbers, lines = np.hstack([each.numbers for each in parts]), np.hstack([each.lines for each in parts])
+    na_words = tuple(dict.fromkeys(word for each in parts for word in each.na_words))
+    return replace(parts[0], numbers=numbers, codes=codes, words=list(words), lines=lines, na_words=na_words)
 
 
 def _complete(names: list[str], missing: str, table: Table) -> list[Column]:
@@ -140,7 +142,7 @@ def _count_values(counted: set[str], columns: list[Column]) -> tuple[int, dict[s
 
 
 def _representative(name: str, tallies: list[pd.DataFrame]) -> Column:
-    """A short column with the same values as the whole one, the commonest first."""
+    """A short stand-in for a whole column: each of its distinct values, the commonest first, with a capped count."""
     total = pd.concat(tallies).groupby(level=0, sort=False).agg({"count": "sum", "line": "min"})
     total = total.sort_values("count", ascending=False, kind="stable")
     lines = total["line"].repeat(total["count"].clip(upper=_MOST_REPEATS).tolist())
@@ -154,7 +156,7 @@ def _encoded(preparation: Preparation, columns: list[Column]) -> tuple[Floats, A
 
 
 def _scaling(preparation: Preparation, X: Any) -> Scaling:
-    """The whole data's scaling. The values that fill gaps in later files are medians of the partitions' own."""
+    """The scaling of all rows. The imputation values, used only on later files, are medians of partition medians."""
     from dask.base import compute
 
     fit = replace(preparation, scale="none").fit_scaling

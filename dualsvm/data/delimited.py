@@ -1,4 +1,8 @@
-"""Finding a delimited file's layout from its first lines: delimiter, titles, decimal mark and header."""
+"""CSV, TSV and other delimited text.
+
+The layout (delimiter, title lines, decimal mark and header) is found from the first lines, and pandas then parses the
+whole file. Where the first lines allow two readings, the error names the flag that settles it.
+"""
 
 import csv
 import io
@@ -16,11 +20,10 @@ import pandas as pd
 from dualsvm._util.arrays import Ints
 from dualsvm.data import limits
 from dualsvm.data.options import FormatOptions
-from dualsvm.data.table import Column, Table, distinct_names, number_pattern
+from dualsvm.data.table import NUMBERS, Column, Table, distinct_names
 from dualsvm.data.words import counted, fold, quote
 from dualsvm.errors import InputError
 
-_NUMBERS = {mark: re.compile(number_pattern(mark)) for mark in ".,"}
 _SINGLY_QUOTED = re.compile(r"(?<![^\s,;|])'[-+−]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?'(?![^\s,;|])")
 _DOUBLY_QUOTED = re.compile(r'(?:^|[\t,;|]) *"')
 _HEAD_LINES, _HEAD_CHARACTERS, _FEWEST_HEAD_LINES = 500, 200_000, 10
@@ -28,6 +31,7 @@ _LATER_CELLS = 100_000
 
 
 _RAGGED = "Put quotes around a cell that holds the delimiter, or name the delimiter with --delimiter."
+_ALIGNED = "If runs of spaces and tabs align the columns, give --delimiter space."
 # Since 3.1, pandas rounds correctly by default and warns of this option.
 _PANDAS = tuple(int(part) for part in pd.__version__.split(".")[:2])
 _EXACT_FLOATS: dict[str, Any] = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
@@ -90,6 +94,8 @@ def find_layout(
         raise InputError("It holds no data.")
     titles = _count_titles(records) if options.skip_rows is None else 0
     records = records[titles:]
+    if delimiter == "\t" and options.delimiter is None:
+        _check_not_aligned(records)
     widest = max(len(record.cells) for record in records)
     limits.check_table_size(len(records), widest)
     absent = {"", *na_values}
@@ -103,6 +109,13 @@ def find_layout(
             raise InputError("It has a header but no rows of data. If that line is data, give --no-header.")
         if len(header) == width - 1 and _is_index([row[0] for row in rows]) and any(row[-1] for row in rows):
             header = ["", *header]  # R writes no cell at all above its row names.
+        if len(header) < _commonest(
+            max((i for i, cell in enumerate(row, 1) if cell), default=0) for row in rows
+        ):
+            raise InputError(
+                f"The header has {counted(len(header), 'name')}, and most rows have more cells. Add the missing "
+                f"name, or pass over the header with --skip-rows {records[0].start} --no-header."
+            )
         width = len(header)
     later = _later_cells(text, records[-1].start, delimiter, mark)
     decimal = (
@@ -137,9 +150,9 @@ def _records(head: list[tuple[int, str]], delimiter: str, mark: str) -> list[_Re
 
 
 def _find_delimiter(head: list[tuple[int, str]], mark: str, expected: Collection[str]) -> str:
-    """The mark that splits the most lines alike. A comma loses a tie, since it may be a decimal mark."""
+    """The delimiter that gives the most lines the same number of cells. A comma, perhaps decimal, loses a tie."""
     if head and [fold(name) for name in expected] == [fold(head[0][1].strip(' "'))]:
-        return "\t"  # A model's one column stands alone, so its commas and spaces separate nothing.
+        return "\t"  # The file has the model's only column, so its commas and spaces are not delimiters.
 
     def regularity(delimiter: str) -> float:
         try:
@@ -156,8 +169,21 @@ def _find_delimiter(head: list[tuple[int, str]], mark: str, expected: Collection
     return best if scores[best] else ","
 
 
+def _check_not_aligned(records: list[_Record]) -> None:
+    """Refuse tab-separated lines that make a more regular table, or more numbers, if split at every run of blanks."""
+    split = [" ".join(record.cells).split() for record in records]
+    if len(set(map(len, split))) > 1:
+        return
+    widths = {max(i for i, cell in enumerate(record.cells) if cell) for record in records}
+    numbers = sum(_is_number(cell) for record in records for cell in record.cells)
+    if len(widths) > 1 or sum(_is_number(cell) for row in split for cell in row) > numbers:
+        raise InputError(
+            f"Its delimiter is unclear. {_ALIGNED} If each tab ends a cell, give --delimiter tab."
+        )
+
+
 def _count_titles(records: list[_Record]) -> int:
-    """How many leading records are words that fill far less than the table's width."""
+    """The number of title lines: leading records that start with a word and are far narrower than the table."""
     lengths = [max(i for i, cell in enumerate(record.cells, 1) if cell) for record in records]
     usual = _commonest(lengths)
     for count, (record, length) in enumerate(zip(records, lengths, strict=True)):
@@ -169,6 +195,7 @@ def _count_titles(records: list[_Record]) -> int:
 
 
 def _has_header(rows: list[list[str]], expected: Collection[str] | None) -> bool:
+    """Whether the first row is a header: it has the expected names, or words above columns of numbers."""
     first, body = rows[0], rows[1:]
     if expected and _names_the_columns(first, expected):
         return True
@@ -198,7 +225,7 @@ def _has_header(rows: list[list[str]], expected: Collection[str] | None) -> bool
 
 
 def _names_the_columns(row: list[str], expected: Collection[str]) -> bool:
-    """Whether a row has every expected name, or half of them in words, which data would not by chance."""
+    """Whether a row has all of the expected names, or half of them that are not numbers, which data could match."""
     names = {fold(name) for name in expected}
     found = names & {fold(cell) for cell in row}
     return found == names or 2 * sum(not _is_number(name) for name in found) >= len(names)
@@ -215,10 +242,10 @@ def _later_cells(text: str, start: int, delimiter: str, mark: str) -> Iterator[s
 def _find_decimal(cells: Iterable[str], delimiter: str) -> str | None:
     """The decimal mark, or None if no number has a mark at all."""
     marked = [cell for cell in cells if "," in cell or "." in cell]
-    point, comma = ({cell for cell in marked if _NUMBERS[mark].fullmatch(cell)} for mark in ".,")
+    point, comma = ({cell for cell in marked if NUMBERS[mark].fullmatch(cell)} for mark in ".,")
     if point != comma:
         return "," if len(comma) > len(point) else "."
-    # 1.234 is doubtful only where semicolons hint at a country that writes a thousand so.
+    # 1,234 is always ambiguous. 1.234 is so only among semicolons, which suggest a locale with decimal commas.
     if doubtful := [cell for cell in sorted(point) if "," in cell or delimiter == ";"]:
         raise InputError(
             f"The mark in {quote(doubtful[0])} could stand before decimals or between thousands. "
@@ -228,7 +255,7 @@ def _find_decimal(cells: Iterable[str], delimiter: str) -> str | None:
 
 
 def _is_number(cell: str) -> bool:
-    return any(pattern.fullmatch(cell) for pattern in _NUMBERS.values())
+    return any(pattern.fullmatch(cell) for pattern in NUMBERS.values())
 
 
 def _is_index(cells: list[str]) -> bool:
@@ -244,7 +271,7 @@ def _commonest(counts: Iterable[int]) -> int:
 def read_delimited(
     text: str, options: FormatOptions, na_values: tuple[str, ...], expected: Collection[str] | None
 ) -> Table:
-    """CSV, TSV and their kin. ``expected`` are the columns that a model needs, if the file is for one."""
+    """Parse a whole file. ``expected`` are the columns that a model needs, if the file is for one."""
     layout = find_layout(text, options, na_values, expected)
     body = text.split("\n", layout.start)[-1].encode(errors="replace")
     lines, counts, rows = _measure_rows(body, layout)
@@ -256,7 +283,8 @@ def read_delimited(
     ]
     for surplus in columns[layout.width :]:
         if (long := surplus.lines[~surplus.missing]).size:
-            raise InputError(f"Line {long[0]} has more than the table's {layout.width} cells. {_RAGGED}")
+            remedy = f"Look for a doubled tab. {_ALIGNED}" if layout.delimiter == "\t" else _RAGGED
+            raise InputError(f"Line {long[0]} has more than the table's {layout.width} cells. {remedy}")
     details = {"delimiter": layout.delimiter, "decimal": layout.decimal, "title_lines": layout.titles}
     warnings = [warning for column in columns if (warning := _swallowed_rows(column, layout))]
     if layout.titles and layout.header is None:
@@ -268,7 +296,7 @@ def read_delimited(
 
     kind = "TSV" if layout.delimiter == "\t" else "CSV"
     table = Table(columns[: layout.width], kind, layout.header is not None, details, warnings, (), as_written)
-    if (short := rows[counts[rows] < len(table.trimmed().columns)]).size:  # pandas pads them without a word.
+    if (short := rows[counts[rows] < len(table.trimmed().columns)]).size:  # pandas pads them silently.
         others = f" (as do {len(short) - 1:,} more)" if len(short) > 1 else ""
         warnings.append(
             f"Line {lines[short[0]]} has too few cells{others}, so its last ones count as missing. "
@@ -308,9 +336,9 @@ def _parse(body: bytes, layout: Layout, width: int, lines: Ints, na_values: tupl
 
 
 def _measure_rows(body: bytes, layout: Layout) -> tuple[Ints, Ints, Ints]:
-    """Each row's line and number of cells, and which rows hold anything: NA does, and bare delimiters do not."""
+    """Each row's line number and number of cells, and the positions of the rows that hold more than delimiters."""
     mark, delimiters = layout.quote, " \t" if layout.delimiter == " " else layout.delimiter
-    if mark.encode() in body:  # Within quotes, a line end becomes CR and a delimiter a letter.
+    if mark.encode() in body:  # Mask the line ends (as CR) and the delimiters (as x) inside quoted cells.
         cell = f"(?<![^\n{re.escape(delimiters)}]) *+{mark}(?:[^{mark}]++|{mark}{mark})*+{mark}"
         inside = bytes.maketrans(f"\n{delimiters}".encode(), b"\r" + b"x" * len(delimiters))
         body = re.sub(cell.encode(), lambda found: found[0].lstrip(b" ").translate(inside), body)

@@ -19,6 +19,7 @@ from dualsvm.errors import InputError
 
 _PAIR = r"(?:\d++|qid): ?[^\s:,;]++"
 _ROW = re.compile(rf"(?:{_PAIR}|[^\s:,;]++)(?:\s++{_PAIR})*+|\S++\s++\d++:[^\s:]++\s++\d++:.*")
+_MULTI_LABEL_ROW = re.compile(rf"\d++(?:,\d++)++(?:\s++{_PAIR})++")
 _ROW_START = re.compile(r"^[^\S\n]*+(?=[^\s#])", re.MULTILINE)
 
 
@@ -78,13 +79,13 @@ def is_libsvm(text: str, needs_pair: bool = True) -> bool:
     """Whether most of the first lines are LIBSVM rows. Bare labels pass unless ``needs_pair``."""
     content = (line.partition("#")[0].strip() for _, line in first_lines(text))
     lines = [line for line in content if line]
-    rows = [line for line in lines if _ROW.fullmatch(line)]
+    rows = [line for line in lines if _ROW.fullmatch(line) or _MULTI_LABEL_ROW.fullmatch(line)]
     return 2 * len(rows) > len(lines) and (not needs_pair or any(":" in row for row in rows))
 
 
 def read_libsvm(text: str) -> SparseRows:
     """Parse the text. Its rows may all lack a label, as rows to predict do."""
-    # How LIBSVM's manual writes the serial of a row to predict.
+    # With a precomputed kernel, LIBSVM's manual starts a row to predict with 0:? for its serial number.
     text = re.sub(r"0(?<!\d0):\?", "0:nan", text)
     has_labels = not re.search(r"^[^\S\n]*+\d++:", text, re.MULTILINE) or re.search(
         r"^[^\S\n]*+[^\s:#]++(?:\s|$)", text, re.MULTILINE
@@ -96,6 +97,11 @@ def read_libsvm(text: str) -> SparseRows:
     except (ValueError, OverflowError):  # scikit-learn does not name the line, but it stops reading there.
         read = content[: stream.tell() - 1].count(b"\n")
         line = content.split(b"\n", read + 1)[read].decode().partition("#")[0]
+        if re.match(r"\s*\d+,\d", line):
+            raise InputError(
+                f"It is multi-label LIBSVM text: line {read + 1} has the labels {quote(line.split()[0])}. A model "
+                "takes one label a row, so write a file for each label, with 1 where a row has it and 0 where not."
+            ) from None
         raise InputError(f"Line {read + 1} is not LIBSVM text: {_fault(line)}.") from None
     limits.check_limit(
         X.shape[1] - 1, limits.MAX_FEATURES, "Its highest index is {}", "Renumber the features."
@@ -123,7 +129,7 @@ def _fault(line: str) -> str:
 # come in any order, and be any subset. The serial of a row to predict means nothing.
 
 _ASYMMETRY = 1e-3
-"""The most that rounding to a few digits explains, as a share of the largest kernel value."""
+"""The largest |K − Kᵀ|, relative to the largest |K|, that writing K with few digits can explain."""
 
 
 def find_serials(content: SparseRows, precomputed: bool | None) -> Ints | None:

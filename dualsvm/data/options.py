@@ -17,7 +17,17 @@ NA_VALUES = ("NA", "na", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "null", "?",
 
 @dataclass(frozen=True, kw_only=True)
 class FormatOptions:
-    """How one file is written. What is left as None is found from its content; the encoding is UTF-8."""
+    """How one file is written. An option that is None is found from the file's content.
+
+    Attributes:
+        encoding: The text's encoding. It is never guessed: the default is UTF-8.
+        delimiter: The character between cells, or a name such as ``"tab"``. ``"space"`` is any run of blanks.
+        decimal: The decimal mark, ``"."`` or ``","``.
+        header: Whether the table's first line names its columns.
+        skip_rows: The number of lines above the table.
+        first_index: Whether the indices of LIBSVM text start at 0 or at 1.
+        sheet: The sheet of an Excel workbook, by name or by number from 1. The default is the first.
+    """
 
     encoding: str | None = None
     delimiter: str | None = None
@@ -25,6 +35,7 @@ class FormatOptions:
     header: bool | None = None
     skip_rows: int | None = None
     first_index: int | None = None
+    sheet: str | None = None
 
     def __post_init__(self) -> None:
         self._check_choice("decimal", (None, ".", ","))
@@ -45,22 +56,37 @@ class FormatOptions:
         """Raise if one of the named options was given, since it has no meaning for this kind of data."""
         for field in fields(self):
             if field.name in names and getattr(self, field.name) != field.default:
-                raise InputError(f"{_flag(field.name)} has no meaning for {kind}. Leave it out.")
+                raise InputError(f"{flag_of(field.name)} has no meaning for {kind}. Leave it out.")
 
     def _check_choice(self, name: str, choices: tuple[object, ...]) -> None:
         if getattr(self, name) not in choices:
             listed = " or ".join(repr(choice) for choice in choices if choice is not None)
-            raise InputError(f"{_flag(name)} must be {listed}, not {getattr(self, name)!r}.")
+            raise InputError(f"{flag_of(name)} must be {listed}, not {getattr(self, name)!r}.")
 
     def _check_at_least(self, name: str, least: int) -> None:
         value = getattr(self, name)
         if value is not None and (type(value) is not int or value < least):
-            raise InputError(f"{_flag(name)} must be a whole number, {least} or more, not {value!r}.")
+            raise InputError(f"{flag_of(name)} must be a whole number, {least} or more, not {value!r}.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class DataOptions(FormatOptions):
-    """How a file becomes training data. A column is given by its name, or by its number counted from 1."""
+    """How a file becomes training data. A column is given by its name, or by its number counted from 1.
+
+    Attributes:
+        target: The column to predict. The default is the last one that has no other role.
+        no_target: For a one-class model, use the last column as a feature too.
+        features: Use only these columns. The default is all but ids, dates and free text.
+        drop: Leave these columns out.
+        categorical: One-hot encode these columns even if they hold numbers.
+        keep_case: Keep apart labels and categories that differ only in case.
+        na_values: The cells that mark a missing value, besides an empty one.
+        keep_text: Those of ``na_values`` that are ordinary values in a text column.
+        missing: ``"error"``, ``"drop"`` (the row) or ``"impute"`` (the median or the commonest category).
+        scale: ``"none"``, ``"standard"`` or ``"minmax"``.
+        sample: Use this many random rows, keeping the classes' shares.
+        seed: The seed of ``sample``.
+    """
 
     target: str | None = None
     no_target: bool = False
@@ -97,5 +123,19 @@ class DataOptions(FormatOptions):
         return tuple(value for value in self.na_values if value not in self.keep_text)
 
 
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+@dataclass(frozen=True, kw_only=True)
+class StudyOptions(DataOptions):
+    """``DataOptions``, and two columns that describe the rows and are no features.
+
+    Attributes:
+        groups: The column that names each row's subject. Rows of one group are always held out together.
+        weights: The column with each row's ``sample_weight``.
+    """
+
+    groups: str | None = None
+    weights: str | None = None
+
+
+def flag_of(option: str) -> str:
+    """How the command line spells an option or an estimator's parameter."""
+    return "-C" if option == "C" else "--" + option.replace("_", "-")

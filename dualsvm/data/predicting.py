@@ -1,22 +1,34 @@
-"""Reading a raw file for a fitted model."""
+"""Turning raw rows, from a file or a DataFrame, into the features that a fitted model takes."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from dualsvm._util.arrays import Ints, Matrix
+from dualsvm._util.arrays import Floats, Ints, Mask, Matrix
 from dualsvm.data.libsvm import SparseRows
-from dualsvm.data.options import FormatOptions
+from dualsvm.data.options import TEXT_ONLY, FormatOptions
 from dualsvm.data.preparation import Feature, Preparation, SparseSchema, TableSchema
 from dualsvm.data.roles import read_target
 from dualsvm.data.sources import Source, errors_named_for, open_source
-from dualsvm.data.table import NAMELESS_INDEX, Column, Table, check_complete
+from dualsvm.data.table import (
+    NAMELESS_INDEX,
+    Column,
+    Table,
+    check_complete,
+    from_frame,
+    has_equal_numbers,
+)
 from dualsvm.data.words import counted, listing, quote
 from dualsvm.errors import InputError
+
+RawRows: TypeAlias = Source | pd.DataFrame | Sequence[Mapping[str, Any]]
+"""A data file, a DataFrame with the training file's columns, or a dict of those columns for each row."""
 
 
 @dataclass(frozen=True)
@@ -36,12 +48,18 @@ class PreparedRows:
 
 
 def read_rows(
-    source: Source, preparation: Preparation, options: FormatOptions | None = None, impute: bool = False
+    source: RawRows, preparation: Preparation, options: FormatOptions | None = None, impute: bool = False
 ) -> PreparedRows:
-    """Prepare every row of a file as the training file's were.
+    """Encode, impute and scale new rows as the training file's were.
 
-    No row is ever dropped, so that predictions line up with the file. A missing value is an error unless
-    ``impute`` is set or the model was trained with missing values dropped or imputed.
+    Args:
+        source: A data file, a DataFrame of raw columns, or a list of dicts.
+        preparation: The ``preparation`` of ``read_data``'s result.
+        options: How the file is written, where that cannot be found from its content.
+        impute: Fill in missing values even if training allowed none. They are an error otherwise.
+
+    Returns:
+        ``X`` with a row for each row of data, in order, and ``y`` for those that have a target.
     """
     impute = impute or preparation.missing != "error"
     return RowReader(preparation, options or FormatOptions(), impute).read(source)
@@ -49,7 +67,7 @@ def read_rows(
 
 @dataclass(frozen=True)
 class RowReader:
-    """Turns a file into the features that one model takes."""
+    """Turns raw rows into the features that one model takes."""
 
     preparation: Preparation
     options: FormatOptions
@@ -57,48 +75,87 @@ class RowReader:
     precomputed: bool = False
     """Whether the model takes kernel values."""
     trained_on_file: bool = True
-    """Whether it was trained on a file. If not, it takes numbers as they stand, from a table too."""
+    """False for a model from Python or from LIBSVM, which takes plain numbers from a table or LIBSVM text."""
     names: Sequence[str] = ()
-    """Its features' names, if it has some and had no file."""
+    """The ``feature_names_in_`` of such a model, if it has them."""
     from_libsvm: bool = False
     keep: Sequence[str] = ()
-    """The columns to hand on as text, by name or number."""
+    """The columns to copy to the output as text, by name or number."""
 
-    def read(self, source: Source) -> PreparedRows:
-        """Every row of a file, in order."""
+    def read(self, source: RawRows) -> PreparedRows:
+        """Every row, in order."""
         schema, kept = self.preparation.schema, self.preparation.kept_text
         na_values = tuple(value for value in self.preparation.na_values if value not in kept)
-        names = self.names
-        if isinstance(schema, TableSchema) and schema.has_header:
-            names = schema.feature_columns
-        expects_libsvm = self.trained_on_file and isinstance(schema, SparseSchema)
-        with errors_named_for(source):
-            match open_source(source, self.options, na_values, names, expects_libsvm), schema:
-                case SparseRows() as content, SparseSchema() as indices:
-                    if self.keep:
-                        raise InputError("It is LIBSVM text, which has no columns to keep. Leave out --keep.")
-                    return self._libsvm(content, indices)
-                case Table() as table, TableSchema() as columns:
-                    return self._table(table, columns)
-                case Table() as table, SparseSchema(width=width) if not self.trained_on_file:
-                    table = table.trimmed(width)
-                    return self._table(replace(table, has_header=True), _plain_schema(table, width, names))
-            found, trained = ("a table", "LIBSVM text") if expects_libsvm else ("LIBSVM text", "a table")
-            raise InputError(f"It is {found}, but the model was trained on {trained}. Give the same format.")
+        names = (
+            schema.feature_columns if isinstance(schema, TableSchema) and schema.has_header else self.names
+        )
+        if isinstance(source, str | os.PathLike | None):
+            with errors_named_for(source):
+                expects_libsvm = self.trained_on_file and isinstance(schema, SparseSchema)
+                return self._content(open_source(source, self.options, na_values, names, expects_libsvm))
+        self.options.refuse((*TEXT_ONLY, "sheet"), "rows that are already in memory")
+        return self._frame(_as_frame(source), na_values)
 
-    def _table(self, table: Table, schema: TableSchema) -> PreparedRows:
+    def _frame(self, frame: pd.DataFrame, na_values: tuple[str, ...]) -> PreparedRows:
+        """Parsing a column takes far longer than predicting a row, so clean numeric columns are copied in bulk."""
+        schema, marks = self.preparation.schema, numeric_markers(na_values)
+        if isinstance(schema, TableSchema) and schema.has_header and not self.keep:
+            parsed, names, in_bulk = schema.bulk
+            numbers = _clean_numbers(frame, names, marks)
+            if numbers is not None and all(name in frame for name in parsed.feature_columns):
+                table = from_frame(frame.loc[:, names.get_indexer(frame.columns) < 0], "frame", na_values)
+                return self._table(table, parsed, (numbers, in_bulk))
+        elif not (self.trained_on_file or self.keep) and frame.shape[1] == len(schema.feature_names):
+            if (numbers := _clean_numbers(frame, self.names or frame.columns, marks)) is not None:
+                return PreparedRows(numbers, None, np.arange(0), np.arange(len(frame)) + 1, ())
+        return self._content(from_frame(frame, "frame", na_values))
+
+    def _content(self, content: Table | SparseRows) -> PreparedRows:
+        match content, self.preparation.schema:
+            case SparseRows() as rows, SparseSchema() as indices:
+                if self.keep:
+                    raise InputError("It is LIBSVM text, which has no columns to keep. Leave out --keep.")
+                return self._libsvm(rows, indices)
+            case Table() as table, TableSchema() as columns:
+                return self._table(table, columns)
+            case Table() as table, SparseSchema(width=width) if not self.trained_on_file:
+                table = table.trimmed(width)
+                return self._table(replace(table, has_header=True), _plain_schema(table, width, self.names))
+        found, trained = (
+            ("a table", "LIBSVM text") if isinstance(content, Table) else ("LIBSVM text", "a table")
+        )
+        raise InputError(f"It is {found}, but the model was trained on {trained}. Give the same format.")
+
+    def _table(
+        self, table: Table, schema: TableSchema, bulk: tuple[Floats, Mask] | None = None
+    ) -> PreparedRows:
+        """``bulk`` holds the values of further features that are not in ``schema``, and their columns in X."""
         found = (_by_name if table.has_header and schema.has_header else _by_position)(table, schema)
+        spelt = {each.name: each.categories for each in schema.features} | {
+            schema.target: self.preparation.labels
+        }
+        for name, values in spelt.items():
+            if values and name in found and has_equal_numbers(values):  # 1.10 must not be read as 1.1.
+                cells = pd.Series(table.as_text([found[name].name], "").popitem()[1])
+                found[name] = Column.parse(name, cells, found[name].lines, self.preparation.na_values, None)
         kept = self.preparation.kept_text
         columns = [found[each.name].without(() if each.categories else kept) for each in schema.features]
+        columns = [_flags_as_numbers(*pair) for pair in zip(columns, schema.features, strict=True)]
         X, warnings = schema.encode(columns, self.preparation.keep_case)
-        if not self.impute:
-            other = ", or give --missing impute to use the training data's typical value"
-            check_complete(columns, f"Fill it in{other if self.trained_on_file else ''}.")
-        elif gaps := {column.name: count for column in columns if (count := int(column.missing.sum()))}:
+        if np.isnan(X).any():
+            if not self.impute:
+                other = ", or give --missing impute (impute=True) to use the training data's typical value"
+                check_complete(columns, f"Fill it in{other if self.trained_on_file else ''}.")
+            gaps = {column.name: count for column in columns if (count := int(column.missing.sum()))}
             missing = counted(sum(gaps.values()), "missing value")
             warnings.append(f"Imputed {missing} in {listing(list(gaps))} from the training data.")
-        rows = PreparedRows(X, None, np.arange(0), columns[0].lines, (*table.warnings, *warnings))
-        rows = replace(rows, kept=table.as_text(self.keep, "--keep"))
+        if bulk:
+            X, parsed = np.empty((len(X), len(bulk[1]))), X
+            X[:, bulk[1]], X[:, ~bulk[1]] = bulk[0], parsed
+        copied = table.as_text(self.keep, "--keep")
+        rows = PreparedRows(
+            X, None, np.arange(0), columns[0].lines, (*table.warnings, *warnings), kept=copied
+        )
         return self._with_target(rows, found.get(schema.target or ""))
 
     def _libsvm(self, content: SparseRows, schema: SparseSchema) -> PreparedRows:
@@ -111,7 +168,7 @@ class RowReader:
                 f"Its highest index is {content.X.shape[1] - 1:,}, and the model takes kernel values up to "
                 f"{last:,}. Give each row's value with every training row, zeros too."
             )
-            if skips_zero:  # Training had serials, and that format writes its zeros.
+            if skips_zero:  # LIBSVM's precomputed format writes its zeros, so values are missing.
                 raise InputError(warnings[0])
         if (skips_zero and not first) or (self.precomputed and first):
             content = content.without_index_zero()
@@ -153,6 +210,40 @@ class RowReader:
         return replace(rows, y=y, labelled=known)
 
 
+def _as_frame(rows: Any) -> pd.DataFrame:
+    if isinstance(rows, list | tuple) and all(isinstance(row, Mapping) for row in rows):
+        rows = pd.DataFrame(list(rows), dtype=object)
+    if not isinstance(rows, pd.DataFrame):
+        raise InputError(
+            f"Expected a file's path, a DataFrame or a list of dicts, and got a {type(rows).__name__}. "
+            "An array of features that are already encoded and scaled goes to the model's estimator."
+        )
+    if rows.empty:
+        raise InputError("There are no rows to predict.")
+    return rows
+
+
+def _flags_as_numbers(column: Column, feature: Feature) -> Column:
+    """True and False as 1 and 0, for a feature that was numeric in training."""
+    if feature.categories or not column.words or not {"True", "False"}.issuperset(column.words):
+        return column
+    numbers = np.where(column.codes < 0, column.numbers, (np.array(column.words) == "True")[column.codes])
+    return replace(column.without(column.words), numbers=numbers)
+
+
+def _clean_numbers(frame: pd.DataFrame, names: Any, marks: list[float]) -> Floats | None:
+    """The named columns as a matrix, or None unless they all exist and hold finite numbers that are not ``marks``."""
+    if not frame.columns.is_unique or ((places := frame.columns.get_indexer(names)) < 0).any():
+        return None
+    values = frame.iloc[:, places].to_numpy()
+    is_plain = values.dtype.kind in "biuf" or all(
+        isinstance(each, int | float | np.number) for each in values.flat
+    )
+    if not (is_plain and np.isfinite(numbers := values.astype(float)).all()):
+        return None
+    return None if marks and np.isin(numbers, marks).any() else numbers
+
+
 def _plain_schema(table: Table, width: int, names: Sequence[str]) -> TableSchema:
     """The columns for a model that had no training file: by name if possible, and otherwise in order."""
     columns = [name for name in table.names if name != NAMELESS_INDEX]
@@ -180,7 +271,9 @@ def _by_name(table: Table, schema: TableSchema) -> dict[str, Column]:
         if table.columns[index].name not in schema.columns:  # "x" cannot stand in for "X" if both exist.
             found[name] = table.columns[index]
     if absent := [name for name in schema.feature_columns if name not in found]:
-        raise InputError(f"It lacks {listing(absent)}, which the model needs. It has {listing(table.names)}.")
+        raise InputError(
+            f"The data lacks {listing(absent)}, which the model needs. It has {listing(table.names)}."
+        )
     return found
 
 

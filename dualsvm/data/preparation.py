@@ -1,17 +1,23 @@
-"""Imputation and scaling: the part of preparing data that cross-validation must learn inside each fold."""
+"""What is learnt from a training file, and stored with the model, to turn other files into the same features.
+
+A schema selects and one-hot encodes the columns. A ``Scaling`` then imputes and scales. The two are kept apart because
+cross-validation must learn the scaling again inside each fold.
+"""
 
 import json
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field
+from functools import cached_property
 from itertools import accumulate
 from typing import Annotated, Any, Self
 
 import numpy as np
-from msgspec import Meta, Struct, to_builtins
+import pandas as pd
+from msgspec import Meta, Struct, structs, to_builtins
 from scipy import sparse
 from sklearn.preprocessing import StandardScaler
 
-from dualsvm._util.arrays import Floats, Ints, Matrix
+from dualsvm._util.arrays import Floats, Ints, Mask, Matrix
 from dualsvm.data import limits
 from dualsvm.data.libsvm import IndexNames
 from dualsvm.data.options import NA_VALUES, MissingPolicy, ScalingMethod, Task
@@ -89,8 +95,6 @@ def _centre_and_spread(X: Matrix, method: str, can_shift: bool) -> tuple[Floats,
     return low, np.where(spread > 0, spread, 1.0)
 
 
-# The encodings and scaling learnt from a training file, which turn other files into the same features.
-
 FORMAT = 1
 _Words = Annotated[tuple[str, ...], Meta(min_length=1)]
 
@@ -107,7 +111,7 @@ class Feature(Struct, frozen=True):
         return [f"{self.name}={category}" for category in self.categories or ()] or [self.name]
 
 
-class TableSchema(Struct, frozen=True, tag="table"):
+class TableSchema(Struct, frozen=True, tag="table", dict=True):
     """The columns of a training table: which is the target, and how each feature is encoded."""
 
     columns: _Words
@@ -116,7 +120,7 @@ class TableSchema(Struct, frozen=True, tag="table"):
     target: str | None
     features: Annotated[list[Feature], Meta(min_length=1)]
 
-    @property
+    @cached_property
     def feature_columns(self) -> list[str]:
         """The names of the columns that the model uses."""
         return [feature.name for feature in self.features]
@@ -126,15 +130,23 @@ class TableSchema(Struct, frozen=True, tag="table"):
         """A name for each column of the encoded matrix."""
         return [name for feature in self.features for name in feature.encoded_names]
 
-    @property
+    @cached_property
     def spans(self) -> list[tuple[Feature, slice]]:
         """Each feature, with the columns of the encoded matrix that it fills."""
         ends = [0, *accumulate(len(feature.encoded_names) for feature in self.features)]
         return list(zip(self.features, map(slice, ends, ends[1:]), strict=True))
 
+    @cached_property
+    def bulk(self) -> "tuple[TableSchema, pd.Index[str], Mask]":
+        """The schema without its numeric features (but the first, so it is never empty), their names and columns."""
+        is_bulk = [place > 0 and not each.categories for place, each in enumerate(self.features)]
+        rest = [each for each, bulk in zip(self.features, is_bulk, strict=True) if not bulk]
+        columns = np.repeat(is_bulk, [len(each.encoded_names) for each in self.features])
+        return structs.replace(self, features=rest), pd.Index(self.feature_columns)[is_bulk], columns
+
     def encode(self, columns: list[Column], keep_case: bool) -> tuple[Floats, list[str]]:
         """The unscaled matrix, NaN where a value is missing, and a warning for each unknown category."""
-        shape = len(columns[0].lines), len(self.feature_names)
+        shape = len(columns[0].lines), self.spans[-1][1].stop
         limits.check_dense_size(*shape, "Use fewer rows, or --drop the text columns with the most values.")
         X, warnings = np.zeros(shape), []
         for column, (feature, span) in zip(columns, self.spans, strict=True):
@@ -203,9 +215,9 @@ class Preparation:
         """Whether a missing value in new data is filled in, unless the user says otherwise."""
         return self.scaling.fill is not None and self.missing != "error"
 
-    @property
+    @cached_property
     def kept_text(self) -> set[str]:
-        """The marks of a missing value that training took for categories or classes."""
+        """Those of ``na_values`` that are categories or classes in this model, because of ``--keep-text``."""
         features = self.schema.features if isinstance(self.schema, TableSchema) else []
         return set(self.na_values) & set(self.labels or ()).union(*(f.categories or () for f in features))
 

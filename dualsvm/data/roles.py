@@ -1,5 +1,6 @@
-"""Which columns of a training table are the target and the features, and which of them look wrong."""
+"""The role of each column in a training table (target, feature, groups, weights or none), and the target's labels."""
 
+import math
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -16,10 +17,13 @@ from dualsvm.data.words import fold, listing, quote
 from dualsvm.errors import InputError
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|rownames?)$)|[a-z](Id|ID)$")
-_DATE = re.compile(r"\d{1,4}[-/. ](\d{1,2}|[A-Za-z]{3})[-/. ]\d{1,4}([T ].*)?")
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY = rf"\d{{1,4}}[-/. ](\d\d?|{_MONTH})[-/. ]\d{{1,4}}|{_MONTH} \d\d?,? \d{{4}}"
+_DATE = re.compile(rf"(?i)(?=.*\d\d)({_DAY}|(19|20)\d\d-[01]\d)([T ,].*)?")
 _QUANTITY = re.compile(r"[-+]?\d[\d.,]* ?([^\d\s.,]{1,8}\d?)")
 _FRACTION = re.compile(r"\d[.,]\d")
 _FEW_ROWS = 20
+"""With fewer rows, a column of real measurements can look like an id by chance."""
 _STRAY_REMEDY = (
     "Correct the cell, list the word in --na-values if it marks a missing value, "
     "or name the column in --categorical or --drop."
@@ -35,11 +39,14 @@ class Roles:
     features: list[Column]
     needed: list[Column]
     """The features, and after them the target if the task has a use for it."""
+    row_facts: dict[str, Column]
+    """The columns that ``--groups`` and ``--weights`` name, by the option's name."""
     categorical: set[str]
-    """The names of the features whose values are categories, by their content or on the user's word."""
+    """The names of the features whose values are categories, by their content or by ``--categorical``."""
     is_target_declared: bool
-    """Whether the user or the file gave the target as categorical."""
+    """Whether ``--categorical`` or an ARFF header says that the target is categorical."""
     na_warnings: list[str]
+    """Those of the ``warnings`` that say that a word such as NA was read as a missing value."""
     warnings: list[str]
 
     def learn_schema(self, columns: list[Column], keep_case: bool) -> TableSchema:
@@ -59,17 +66,23 @@ class Roles:
 
 
 def _choose_columns(
-    table: Table, options: DataOptions, task: Task
+    table: Table, options: DataOptions, task: Task, taken: dict[str, int]
 ) -> tuple[Column | None, list[Column], set[str]]:
-    """The target, the features, and the names that the user or the file gave as categorical."""
+    """The target, the features, and the names declared categorical. ``taken`` are the groups and the weights."""
     chosen, dropped, declared = (
         list(dict.fromkeys(table.find(name, f"--{flag}") for name in getattr(options, flag)))
         for flag in ("features", "drop", "categorical")
     )
-    kept = [index for index in range(len(table.columns)) if index not in dropped]
+    kept = [index for index in range(len(table.columns)) if index not in (*dropped, *taken.values())]
     target = None if options.no_target or not kept else kept[-1]
     if options.target is not None:
         target = table.find(options.target, "--target")
+    for flag, index in taken.items():
+        if index in (target, *chosen) or list(taken.values()).count(index) > 1:
+            raise InputError(
+                f"--{flag} names the column {quote(table.names[index])}, which is also the target, a feature or the "
+                f"{'weights' if flag == 'groups' else 'groups'}. Give each role a column of its own."
+            )
     if target in chosen or target in dropped:
         raise InputError(
             f"Column {quote(table.names[target])} is the target, so --features and --drop cannot name it. "
@@ -90,12 +103,17 @@ def _choose_columns(
     return None if target is None else table.columns[target], features, names
 
 
-def assign_roles(content: Table, options: DataOptions, task: Task) -> Roles:
-    """Apply the options that name columns. A stray word in a numeric feature is an error."""
+def assign_roles(content: Table, options: DataOptions, task: Task, is_kernel: bool = False) -> Roles:
+    """Apply the options that name columns, and leave out ids, dates and free text unless an option names them.
+
+    A stray word in a numeric feature is an error. With ``is_kernel``, the table is a kernel matrix and stays whole.
+    """
     table, warnings = content.trimmed(), list(content.warnings)
     if len(table.columns) < len(content.columns) and not table.has_header and options.target is None:
         warnings.append(f"Every line ends empty, so column {len(table.columns)} counts as the last.")
-    y, features, names = _choose_columns(table, options, task)
+    named = {flag: getattr(options, flag, None) for flag in ("groups", "weights")}
+    taken = {flag: table.find(name, f"--{flag}") for flag, name in named.items() if name is not None}
+    y, features, names = _choose_columns(table, options, task, taken)
 
     def resolved(column: Column) -> Column:
         """In a column of numbers, the words of --keep-text are missing values after all."""
@@ -103,15 +121,14 @@ def assign_roles(content: Table, options: DataOptions, task: Task) -> Roles:
         return bare if column.name not in names and bare.is_numeric() else column
 
     features, y = list(map(resolved, features)), y and resolved(y)
+    if not (options.features or is_kernel):
+        features = _informative(features, table, names, warnings)
     categorical = {column.name for column in features if column.name in names or not column.is_numeric()}
     for column in features:
         if column.missing.all():
             raise InputError(f"Column {quote(column.name)} has no values. Leave it out with --drop.")
         if column.name not in categorical:
             column.as_numbers(_STRAY_REMEDY)
-        is_confirmed = options.features or column.name in names
-        if not is_confirmed and (looks := _suspect_kind(column, column.name == table.names[0])):
-            warnings.append(f"Column {quote(column.name)} looks like {looks}.")
     if y and task == "none" and options.target is None and table.format != "bundled":
         warnings.append(
             f"The last column, {quote(y.name)}, was taken for a target and left out. "
@@ -124,38 +141,75 @@ def assign_roles(content: Table, options: DataOptions, task: Task) -> Roles:
         for column in needed
         if column.na_words and not column.is_numeric() and options.na_values == NA_VALUES
     ]
+    row_facts = {flag: table.columns[index] for flag, index in taken.items()}
     is_declared = y is not None and y.name in names
-    return Roles(table, y, features, needed, categorical, is_declared, na_warnings, warnings + na_warnings)
+    return Roles(
+        table, y, features, needed, row_facts, categorical, is_declared, na_warnings, warnings + na_warnings
+    )
 
 
-def _suspect_kind(column: Column, is_first: bool) -> str | None:
-    """What a column looks like, with a remedy, if that is an id, dates, or numbers that were read as text."""
-    words, drop = column.words[:100], f"If so, leave it out with --drop {quote(column.name)}"
-    encoded = "and each one became a category"
-    if words and all(map(_DATE.fullmatch, words)):
-        return f"dates, {encoded}. {drop}"
+def _informative(
+    features: list[Column], table: Table, declared: set[str], warnings: list[str]
+) -> list[Column]:
+    """``features`` without ids, dates and free text, from which a model could only memorise its training rows."""
+    kept, left_out = [], []
+    for column in features:
+        name, is_declared = quote(column.name), column.name in declared
+        kind = None if is_declared else _unusable_kind(column, column.name == table.names[0])
+        # A lone column that counts up, such as a day's number, is what the user means to fit.
+        if kind and (len(features) > 1 or column.words or _ID_NAME.search(column.name)):
+            flag = "--categorical" if column.words else "--features"
+            left_out.append(
+                f"Column {name} looks like {kind}, so it was left out. To use it, name it in {flag}."
+            )
+            continue
+        kept.append(column)
+        if not is_declared and (numbers := _numbers_as_text(column)):
+            remedy = "Write plain numbers, or confirm it with --categorical."
+            warnings.append(f"Column {name} looks like {numbers}, and each one became a category. {remedy}")
+        elif not is_declared and _ID_NAME.search(column.name):
+            warnings.append(
+                f"Column {name} is used as a feature. If it names each row's subject, give it to --groups or --drop."
+            )
+    if not kept:
+        raise InputError(f"No column is left for a feature. {left_out[0]}")
+    warnings += left_out
+    return kept
+
+
+def _numbers_as_text(column: Column) -> str | None:
+    """A description of the column if its words are numbers with a unit or a wrapper, such as 1.5 kg or [0.25]."""
+    words = column.words[:100]
     units = {found[1] if (found := _QUANTITY.fullmatch(word)) else None for word in words}
     if len(units) == 1 and len(words) > 2 and (unit := units.pop()):
-        return f"numbers with the unit {quote(unit)}, {encoded}. Delete the unit, or confirm it with --categorical"
-    if words and all(_FRACTION.search(fold(word)) for word in words):
-        return f"numbers, such as {quote(words[0])}, {encoded}. Write plain ones, or confirm it with --categorical"
-    return f"an id. {drop}" if _looks_like_id(column, is_first) else None
+        return f"numbers with the unit {quote(unit)}"
+    if words and all(_FRACTION.search(fold(word)) and len(word.split()) < 3 for word in words):
+        return f"numbers, such as {quote(words[0])}"
+    return None
 
 
-def _looks_like_id(column: Column, is_first: bool) -> bool:
-    rows, values = len(column.lines), column.numbers
-    is_named_so = bool(_ID_NAME.search(column.name))
-    if rows < _FEW_ROWS and not is_named_so:
-        return False
+def _unusable_kind(column: Column, is_first: bool) -> str | None:
+    """A description of the column if it holds dates, or a value of its own for most rows."""
+    words, filled = column.words[:100], int(np.count_nonzero(~column.missing))
+    is_named_id = bool(_ID_NAME.search(column.name))
     if column.words:
-        return 2 * len(column.words) > rows
-    if (values != np.round(values)).any():
-        return False
-    if (np.diff(values) == 1).all():
-        return True
-    # Long whole numbers that lead a table are codes, unless a name says what they measure.
+        if column.is_numeric() and not is_named_id:
+            return None
+        if 2 * sum(bool(_DATE.fullmatch(word)) for word in words) > len(words):
+            return "dates"
+        distinct = len(column.words) + len(np.unique(column.numbers[~np.isnan(column.numbers)]))
+        if (2 * distinct > filled and (is_named_id or filled >= _FEW_ROWS)) or distinct == filled >= 10:
+            return _numbers_as_text(column) or "an id or free text"
+        return None
+    values = column.numbers[~column.missing]
+    if filled < (2 if is_named_id else _FEW_ROWS) or not _are_whole(values, math.inf):
+        return None
+    ordered = np.unique(values)
+    if len(ordered) == filled == ordered[-1] - ordered[0] + 1:
+        return "an id"
+    # Long whole numbers in the first column are codes if they rise, or if no header says what they measure.
     could_be_code = is_first and values.min() >= 1000 and (column.name == "1" or (np.diff(values) > 0).all())
-    return bool((is_named_so or could_be_code) and len(np.unique(values)) > 0.9 * rows)
+    return "an id" if (is_named_id or could_be_code) and len(ordered) > 0.9 * filled else None
 
 
 def _is_row_index(table: Table) -> bool:
@@ -165,7 +219,7 @@ def _is_row_index(table: Table) -> bool:
     return bool(is_nameless and (first.words or (first.numbers == np.round(first.numbers)).all()))
 
 
-# The target column: labels or values, and samples that keep the classes' shares.
+# The target column, the weights, and samples that keep the classes' shares.
 
 _MANY_CLASSES = 20
 _CLASS_REMEDY = "Correct the cell, or name the column in --categorical if its values are all labels."
@@ -213,6 +267,21 @@ def read_target(column: Column, task: str, labels: tuple[str, ...] | None, keep_
     return values.astype(np.int64) if _are_whole(values) else values
 
 
+def read_weights(column: Column) -> Floats:
+    """The rows' weights, which must be numbers, none negative and not all zero."""
+    weights = column.as_numbers("--weights needs a number in each row.")
+    if (negative := np.flatnonzero(weights < 0)).size:
+        row = int(negative[0])
+        raise InputError(
+            f"{column.place(row)}: the weight {weights[row]:g} is negative. Weights must be 0 or more."
+        )
+    if not weights.any():
+        raise InputError(
+            f"Every weight in the column {quote(column.name)} is 0. Give some rows a positive weight."
+        )
+    return weights
+
+
 def sample_rows(n_rows: int, size: int | None, seed: int, classes: NDArray[Any] | None) -> Ints:
     """``size`` positions in order. Each class keeps its share, and at least one row."""
     if size is None or size >= n_rows:
@@ -226,6 +295,7 @@ def sample_rows(n_rows: int, size: int | None, seed: int, classes: NDArray[Any] 
     order = np.random.RandomState(seed % 2**32).permutation(n_rows)
     order = order[np.argsort(group[order], kind="stable")]
     rank = np.arange(n_rows) - np.repeat(np.cumsum(counts) - counts, counts)
+    # Rows are taken in the order of their quantile within their class, after the first row of every class.
     turn = np.where(rank == 0, 0.0, (rank + 0.5) / np.repeat(counts, counts))
     return np.sort(order[np.argsort(turn, kind="stable")[:size]])
 
@@ -247,5 +317,5 @@ def learn_categories(column: Column, keep_case: bool, warnings: list[str]) -> tu
     return tuple(sorted(values))
 
 
-def _are_whole(values: Floats) -> bool:
-    return bool(((values == np.round(values)) & (np.abs(values) < 2**53)).all())
+def _are_whole(values: Floats, limit: float = 2**53) -> bool:
+    return bool(((values == np.round(values)) & (np.abs(values) < limit)).all())

@@ -6,12 +6,17 @@ import io
 import lzma
 import os
 import re
+import sys
+import warnings
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, TypeAlias
+
+import pandas as pd
 
 from dualsvm.data import limits
 from dualsvm.data.arff import is_arff, read_arff
@@ -19,13 +24,15 @@ from dualsvm.data.delimited import read_delimited
 from dualsvm.data.libsvm import SparseRows, is_libsvm, read_libsvm
 from dualsvm.data.options import DELIMITED_ONLY, TEXT_ONLY, FormatOptions
 from dualsvm.data.table import BUNDLED, Table, from_frame, read_bundled
+from dualsvm.data.words import listing, quote
 from dualsvm.errors import InputError, TooLargeError, require_extra
 
 Source: TypeAlias = str | os.PathLike[str] | None
-"""A path, the name of a bundled set, or None for the worked example."""
+"""A path, ``"-"`` for standard input, the name of a bundled set, or None for the worked example."""
 
-_TABLE_ONLY = ("target", "categorical", "keep_case", "na_values", "keep_text")
+_TABLE_ONLY = ("target", "categorical", "keep_case", "na_values", "keep_text", "groups", "weights")
 _PARQUET = re.compile(rb"PAR1(\x15|.*\0PAR1\Z)", re.DOTALL)
+_SCALE_RANGES = re.compile(r"(y\s+(\S+ \S+\s+){2})?x\s*?\n\S+ \S+\s*?\n\d+ \S+ \S+\s")
 _NOT_DATA = re.compile(r'\s*+(svm_type \w+\n|\[?\s*+\{\s*+"|<!doctype|<\?xml|<html)', re.IGNORECASE)
 
 
@@ -35,7 +42,7 @@ def source_name(source: Source) -> str:
         raise InputError(
             f"Expected the path of a data file, and got a {type(source).__name__}. Write it to CSV or Parquet first."
         )
-    return "iris example" if source is None else os.fspath(source)
+    return "iris example" if source is None else "standard input" if source == "-" else os.fspath(source)
 
 
 @contextmanager
@@ -49,6 +56,16 @@ def errors_named_for(source: Source) -> Iterator[None]:
         raise
 
 
+def refuse_other_formats(text: str) -> None:
+    """Name a file that a user of LIBSVM might give by mistake."""
+    if re.match(r"solver_type \w+\s", text):
+        raise InputError(
+            "It is a LIBLINEAR model, which dualsvm does not read. Fit its data with --model linear-svc or linear-svr."
+        )
+    if _SCALE_RANGES.match(text, endpos=1000):
+        raise InputError("It is a range file of svm-scale. Apply it to the data with svm-scale -r.")
+
+
 def open_source(
     source: Source,
     options: FormatOptions,
@@ -56,18 +73,26 @@ def open_source(
     expected: Collection[str] | None = None,
     expects_libsvm: bool = False,
 ) -> Table | SparseRows:
-    """Parse a source. ``expected`` and ``expects_libsvm`` tell what a model needs, if the file is for one."""
+    """Parse a source. If it is for a fitted model, ``expected`` names that model's columns."""
     if source is None or (os.fspath(source) in BUNDLED and not os.path.isfile(source)):
-        options.refuse(TEXT_ONLY, "a bundled set")
+        options.refuse((*TEXT_ONLY, "sheet"), "a bundled set")
         return read_bundled(None if source is None else os.fspath(source), na_values)
-    if not os.path.exists(source):
+    if source != "-" and not os.path.exists(source):
         raise InputError(f"There is no such file. Give a path, or one of {', '.join(BUNDLED)}.")
     content = Path(source) if os.path.isdir(source) else read_bytes(source)
+    if isinstance(content, bytes) and content.startswith(_ZIP):
+        return _read_workbook(content, options, na_values, expected).without_totals()
+    options.refuse(("sheet",), "a file that is not an Excel workbook")
     if isinstance(content, Path) or _PARQUET.match(content):
         options.refuse(TEXT_ONLY, "Parquet")
         return read_parquet(content, na_values)
+    if content.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(
+            "It is an old .xls workbook, or one with a password. Save it as plain .xlsx or as CSV."
+        )
     text = decode(content, options.encoding)
     del content
+    refuse_other_formats(text)
     if _NOT_DATA.match(text):
         raise InputError("It looks like a model, JSON or a web page. Give a table or LIBSVM text.")
     if is_arff(text):
@@ -77,18 +102,19 @@ def open_source(
         options.refuse((*DELIMITED_ONLY, *_TABLE_ONLY), "LIBSVM text")
         return read_libsvm(text)
     options.refuse(("first_index",), "a table")
-    return read_delimited(text, options, na_values, expected)
+    return read_delimited(text, options, na_values, expected).without_totals()
 
 
 # From a path to bytes, decompressed if need be, and from bytes to text.
 
+_ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 _FIRST_READ = 2**26
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
     """The content of a plain, gzip, bzip2, xz or single-file zip file, whatever its name."""
-    with open(path, "rb") as file:
-        stream = file if file.seekable() else io.BytesIO(file.read(limits.MAX_BYTES + 1))
+    with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
+        stream = file if path != "-" and file.seekable() else io.BytesIO(file.read(limits.MAX_BYTES + 1))
         try:
             return _read_within_limit(_decompressed(stream))
         except (OSError, EOFError, RuntimeError, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:
@@ -119,15 +145,24 @@ def _decompressed(stream: IO[bytes]) -> IO[bytes] | io.BufferedIOBase:
         return bz2.BZ2File(stream)
     if magic.startswith(b"\xfd7zXZ\0"):
         return lzma.LZMAFile(stream)
-    if magic.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        return _only_member(zipfile.ZipFile(stream))
+    if magic.startswith(_ZIP):
+        archive = zipfile.ZipFile(stream)
+        if "xl/workbook.xml" not in archive.namelist():
+            return _only_member(archive)
+        size = sum(member.file_size for member in archive.infolist())
+        limits.check_limit(
+            size, limits.MAX_BYTES, "The workbook unpacks to {} bytes", "Save the sheet as CSV."
+        )
+        stream.seek(0)
     return stream
 
 
 def _only_member(archive: zipfile.ZipFile) -> IO[bytes]:
     names = [name for name in archive.namelist() if not re.search(r"/$|^__MACOSX/|\.DS_Store$", name)]
     if {"[Content_Types].xml", "content.xml"} & set(names):
-        raise InputError("It is a spreadsheet or another office document. Save the sheet as CSV.")
+        raise InputError(
+            "It is an office document, but no .xlsx workbook. Save the sheet as .xlsx or as CSV."
+        )
     if len(names) != 1:
         raise InputError(f"The zip archive holds {len(names)} files. Unpack it, and name the one to read.")
     return archive.open(names[0])
@@ -147,6 +182,48 @@ def _read_within_limit(stream: IO[bytes] | io.BufferedIOBase) -> bytes:
         )
     stream.seek(0)
     return stream.read()
+
+
+def _read_workbook(
+    content: bytes, options: FormatOptions, na_values: tuple[str, ...], expected: Collection[str] | None
+) -> Table:
+    """One sheet of an .xlsx file. It is read as CSV text, so titles, headers and missing values work alike."""
+    options.refuse(("encoding", "delimiter", "first_index"), "an Excel workbook")
+    require_extra("excel", "openpyxl", "Reading an Excel workbook")
+    try:
+        # openpyxl warns of styles and validation rules that it drops, which do not affect the values.
+        with warnings.catch_warnings(action="ignore"), pd.ExcelFile(io.BytesIO(content), "openpyxl") as book:
+            names = list(map(str, book.sheet_names))
+            choices = {str(number): name for number, name in enumerate(names, 1)} | {
+                n.casefold(): n for n in names
+            }
+            if (
+                sheet := names[0] if options.sheet is None else choices.get(options.sheet.casefold())
+            ) is None:
+                raise InputError(
+                    f"--sheet: there is no sheet {quote(options.sheet)}. There are {listing(names)}."
+                )
+            limits.check_table_size(book.book[sheet].max_row or 0, book.book[sheet].max_column or 0)
+            cells = (
+                pd.read_excel(book, sheet, header=None, dtype=object, na_filter=False).fillna("").astype(str)
+            )
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # A damaged workbook can raise nearly anything from the zip and XML parsers.
+        raise InputError(f"It is not a sound Excel workbook ({error}). Save it again, or as CSV.") from error
+    others = f"The workbook has the sheets {listing(names)}. Choose one with --sheet."
+    if cells.empty:
+        raise InputError(f"The sheet {quote(sheet)} is empty. {others}")
+    # Without line breaks inside cells, a line's number is that of the sheet's row.
+    text = (
+        cells.loc[:, (cells != "").any()]
+        .replace(r"[\r\n]+", " ", regex=True)
+        .to_csv(None, header=False, index=False, lineterminator="\n")
+    )
+    table = read_delimited(text, replace(options, delimiter=","), na_values, expected)
+    if options.sheet is None and len(names) > 1:
+        table.warnings.append(f"Read the first sheet. {others}")
+    return replace(table, format="Excel", details=table.details | {"sheet": sheet, "delimiter": None})
 
 
 # Tables from a Parquet file, or from a folder of them. An index that pandas stored is not a column.

@@ -1,13 +1,13 @@
-"""One column of a table, with each cell read as a number, a word or a missing value.
+"""A table in memory, whatever its file's format. Each cell is a number, a word or a missing value.
 
-Text is cleaned once for each distinct value, never once for each cell.
+Text is parsed once for each distinct value, and not once for each cell.
 """
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import compress
 from typing import Any, Self
 
@@ -19,18 +19,34 @@ from dualsvm._util.arrays import Floats, Ints, Mask
 from dualsvm.data.words import fold, listing, number_text, quote
 from dualsvm.errors import InputError
 
-_GROUP_MARKS = {".": "[, \u00a0\u202f']", ",": "[. \u00a0\u202f']"}
+_THOUSANDS_MARKS = {".": ", \u00a0\u202f'", ",": ". \u00a0\u202f'"}
+NUMBERS = {
+    decimal: re.compile(
+        f"[-+−]?(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{marks}][0-9]{{3}})+)(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)"
+        "(?:[eE][-+]?[0-9]+)?"
+    )
+    for decimal, marks in _THOUSANDS_MARKS.items()
+}
+"""For each decimal mark, a number that is written with it, and perhaps with marks between its thousands."""
+_PLAIN_DIGITS = {mark: str.maketrans(f"{mark}−", ".-", others) for mark, others in _THOUSANDS_MARKS.items()}
 _AMOUNT = re.compile(r"[-+]?[$€£¥] ?[-+]?[\d.,]+|[-+]?[\d., ]+[%$€£¥]|\([\d.,]+\)")
 _QUOTED_NUMBER = re.compile(
     r"""[=b]?\\?['"`´‘’‚“”„«»]+ *[-+−]?[.,]?\d[\d., ]*([eE][-+]?\d+)?[\\'"`´‘’“”«»]*"""
 )
 
 
-def number_pattern(decimal: str) -> str:
-    """A regular expression for a number with this decimal mark, and perhaps marks between thousands."""
-    mark = re.escape(decimal)
-    whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{_GROUP_MARKS[decimal]}[0-9]{{3}})+)"
-    return f"[-+−]?(?:{whole}(?:{mark}[0-9]*)?|{mark}[0-9]+)(?:[eE][-+]?[0-9]+)?"
+@cache
+def numeric_markers(na_values: tuple[str, ...]) -> list[float]:
+    """Those marks of a missing value that are numbers, such as −999."""
+    return [float(value) for value in na_values if re.fullmatch(r"-?\d+(\.\d+)?", value)]
+
+
+def has_equal_numbers(categories: Collection[str]) -> bool:
+    """Whether two categories, such as 1.1 and 1.10, would become one if they were read as numbers."""
+    numbers = [
+        float(each.translate(_PLAIN_DIGITS["."])) for each in categories if NUMBERS["."].fullmatch(each)
+    ]
+    return len(set(numbers)) < len(numbers)
 
 
 @dataclass(frozen=True)
@@ -45,31 +61,40 @@ class Column:
     """Where each cell is in the file, counted from 1."""
     line_noun: str = "Line"
     na_words: tuple[str, ...] = ()
-    """The marks of a missing value that occur in it and could as well be words, as NA could."""
+    """The missing-value marks in this column that might be real values, as NA might stand for North America."""
 
     @classmethod
     def parse(
-        cls, name: str, cells: "pd.Series[Any]", lines: Ints, na_values: tuple[str, ...], decimal: str = "."
+        cls,
+        name: str,
+        cells: Any,
+        lines: Ints,
+        na_values: tuple[str, ...],
+        decimal: str | None = ".",
+        noun: str = "Line",
     ) -> Self:
-        """Sort ``cells``, which pandas read as numbers or left as text, into the three kinds."""
+        """Sort a Series or an array into numbers, words and missing values. With no ``decimal``, text stays text."""
         if cells.dtype.kind in "iuf":
-            numbers = cells.to_numpy(dtype=float, na_value=np.nan)
-            markers = [float(value) for value in na_values if re.fullmatch(r"-?\d+(\.\d+)?", value)]
-            if markers:
+            numbers = np.asarray(cells, dtype=float)
+            if markers := numeric_markers(na_values):
                 numbers = np.where(np.isin(numbers, markers), np.nan, numbers)
-            return cls(name, numbers, np.broadcast_to(-1, len(cells)), [], lines)
-        codes, distinct = pd.factorize(cells)
-        text = pd.Series(distinct.astype(str), dtype=str).str.strip()
-        present = ~text.isin(["", *na_values]).to_numpy()
-        is_number = text.str.fullmatch(number_pattern(decimal)).to_numpy(dtype=bool) & present
-        digits = text[is_number].str.replace(_GROUP_MARKS[decimal], "", regex=True)
-        # The spare last entry is what the code −1, an empty cell, picks.
-        values, word_codes = np.full(len(text) + 1, np.nan), np.full(len(text) + 1, -1)
-        values[:-1][is_number] = digits.str.replace(",", ".").str.replace("−", "-").astype(float)
-        is_word = present & ~is_number
-        word_codes[:-1][is_word] = np.arange(is_word.sum())
-        na_words = tuple(filter(str.isalpha, text[~present].unique()))
-        return cls(name, values[codes], word_codes[codes], text[is_word].tolist(), lines, na_words=na_words)
+            return cls(name, numbers, np.broadcast_to(-1, len(cells)), [], lines, noun)
+        codes, distinct = pd.factorize(np.asarray(cells, dtype=object))
+        texts = [(each.decode() if isinstance(each, bytes) else str(each)).strip() for each in distinct]
+        # The extra last entry is for empty cells, whose code is −1.
+        values, word_codes = np.full(len(texts) + 1, np.nan), np.full(len(texts) + 1, -1)
+        words: list[str] = []
+        for code, text in enumerate(texts):
+            if not text or text in na_values:
+                continue
+            if decimal and NUMBERS[decimal].fullmatch(text):
+                values[code] = float(text.translate(_PLAIN_DIGITS[decimal]))
+            else:
+                word_codes[code] = len(words)
+                words.append(text)
+        values[np.isin(values, numeric_markers(na_values))] = np.nan
+        na_words = tuple(dict.fromkeys(text for text in texts if text in na_values and text.isalpha()))
+        return cls(name, values[codes], word_codes[codes], words, lines, noun, na_words)
 
     @property
     def missing(self) -> Mask:
@@ -95,7 +120,7 @@ class Column:
         return f"{self.line_noun} {self.lines[row]}, column {quote(self.name)}"
 
     def is_numeric(self) -> bool:
-        """Whether it was meant to hold numbers: half of its cells, or of its distinct values, are such."""
+        """Whether the column was meant to hold numbers, so that a word in it is a mistake and not a category."""
         if not self.words:
             return True
         numbers = self.numbers[~np.isnan(self.numbers)]
@@ -160,11 +185,10 @@ def check_complete(columns: list[Column], remedy: str) -> None:
         raise InputError(f"{first.place(int(first.missing.argmax()))}: a value is missing{others}. {remedy}")
 
 
-# Named columns, from delimited text, a data frame or one of scikit-learn's bundled sets.
-
 BUNDLED = ("iris", "wine", "breast_cancer", "digits", "diabetes")
 NAMELESS_INDEX = "(index)"
 """The name of a first column whose header cell is empty."""
+_SUMMARY = re.compile(r"(?i)((?P<total>(grand |sub-?)?totals?|sums?)|means?|average|avg|median)( \(.*\))?\W*")
 
 
 @dataclass(frozen=True)
@@ -180,7 +204,9 @@ class Table:
     nominal: Collection[str] = ()
     """The names of the columns that the file itself declares to hold categories."""
     cells: Callable[[int], "pd.Series[Any]"] | None = None
-    """Gives the column at a position as the file has it, with a code such as 007 or NA not read as a value."""
+    """Returns the column at a position as the file spells it, so that a code such as 007 or NA stays text."""
+    keeps_case: bool = False
+    """Whether the file itself declares categories that differ only in case."""
 
     @cached_property
     def names(self) -> list[str]:
@@ -214,7 +240,8 @@ class Table:
     def as_text(self, wanted: Collection[str], flag: str) -> dict[str, list[str]]:
         """The cells of the columns that the user gave by name or by number. An absent value is empty."""
         assert self.cells is not None
-        found = {self.names[index]: self.cells(index) for index in (self.find(each, flag) for each in wanted)}
+        positions, rows = [self.find(each, flag) for each in wanted], len(self.columns[0].lines)
+        found = {self.names[index]: self.cells(index).iloc[:rows] for index in positions}
         return {name: cells.astype(str).where(cells.notna(), "").tolist() for name, cells in found.items()}
 
     def trimmed(self, fewest: int = 1) -> "Table":
@@ -225,6 +252,38 @@ class Table:
                 break
             count -= 1
         return replace(self, columns=self.columns[:count])
+
+    def without_totals(self, most: int = 5) -> "Table":
+        """Without the rows of sums or means that people add below a table, up to ``most``. A warning names each."""
+        lines = self.columns[0].lines
+        if not most or len(lines) < 3 or not _ends_with_totals(self.columns):
+            return self
+        shorter = []
+        for column in self.columns:
+            last = column.codes[-1]
+            unused = [column.words[last]] if last >= 0 and last not in column.codes[:-1] else []
+            shorter.append(column.take(np.arange(len(lines) - 1)).without(unused))
+        said = f"Line {lines[-1]} looks like a row of totals, so it was left out. If it is data, move it up."
+        return replace(self, columns=shorter, warnings=[*self.warnings, said]).without_totals(most - 1)
+
+
+def _ends_with_totals(columns: list[Column]) -> bool:
+    """Whether the last row starts with a word such as "Total" that no other row has, or holds the columns' sums."""
+    filled = [column for column in columns if column.codes[-1] >= 0 or not np.isnan(column.numbers[-1])]
+    rows = len(columns[0].lines)
+    if filled and (code := filled[0].codes[-1]) >= 0 and code not in filled[0].codes[:-1]:
+        # In a short table, a word such as "average" may well be a category that occurs once.
+        found = _SUMMARY.fullmatch(filled[0].words[code])
+        if found and (found["total"] or rows > 10):
+            return True
+    numeric = [column.numbers for column in filled if column.codes[-1] < 0]
+    with np.errstate(all="ignore"):  # A spreadsheet adds unrounded values, so its sums match only roughly.
+        sums = sum(
+            np.count_nonzero(values[:-1]) > 4
+            and abs(np.nansum(values[:-1]) - values[-1]) < 2e-3 * abs(values[-1])
+            for values in numeric
+        )
+    return bool(sums >= max(2, len(numeric) / 2))
 
 
 def read_bundled(name: str | None, na_values: tuple[str, ...]) -> Table:
@@ -239,17 +298,18 @@ def read_bundled(name: str | None, na_values: tuple[str, ...]) -> Table:
 def from_frame(
     frame: pd.DataFrame, kind: str, na_values: tuple[str, ...], lines: Ints | None = None, noun: str = "Row"
 ) -> Table:
-    """A data frame's columns. Messages call its format ``kind``, and a row ``noun`` with one of ``lines``."""
+    """A DataFrame as a table in the format ``kind``. Messages name a row by ``noun`` and its entry in ``lines``."""
     rows = np.arange(1, len(frame) + 1) if lines is None else lines
     names = distinct_names([str(name).strip() for name in frame.columns], frame.shape[1])
     columns = [
-        replace(Column.parse(name, cells, rows, na_values), line_noun=noun)
+        Column.parse(name, cells, rows, na_values, noun=noun)
         for name, (_, cells) in zip(names, frame.items(), strict=True)
     ]
     return Table(columns, kind, cells=lambda position: frame.iloc[:, position])
 
 
 def distinct_names(header: list[str], width: int) -> list[str]:
+    """A name for each of ``width`` columns: its number if it has none, and a suffix if it repeats another."""
     names: dict[str, None] = {}
     repeats: Counter[str] = Counter()
     for index in range(width):

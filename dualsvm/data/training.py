@@ -1,4 +1,4 @@
-"""The results of reading a file."""
+"""Reading a training file into a ``Dataset``, and learning the ``Preparation`` that later files get too."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -7,11 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dualsvm._util.arrays import Ints, Mask, Matrix
+from dualsvm._util.arrays import Floats, Ints, Mask, Matrix
 from dualsvm.data.libsvm import SparseRows, find_serials
 from dualsvm.data.options import DataOptions, Task
 from dualsvm.data.preparation import Preparation, SparseSchema, TableSchema
-from dualsvm.data.roles import assign_roles, learn_labels, read_target, sample_rows
+from dualsvm.data.roles import (
+    assign_roles,
+    learn_categories,
+    learn_labels,
+    read_target,
+    read_weights,
+    sample_rows,
+)
 from dualsvm.data.sources import Source, errors_named_for, open_source, source_name
 from dualsvm.data.table import Column, Table, check_complete
 from dualsvm.data.words import counted, listing, quote
@@ -38,6 +45,10 @@ class Description:
     imputed: dict[str, int] = field(default_factory=dict)
     """The number of cells filled in each column."""
     dropped: list[str] = field(default_factory=list)
+    """The columns that have no role."""
+    groups: str | None = None
+    n_groups: int | None = None
+    weights: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, for JSON."""
@@ -50,6 +61,7 @@ class Description:
         complete = self.rows_in_file - self.rows_dropped
         form = {
             self.format: True,
+            f"sheet {quote(self.layout.get('sheet'))}": "sheet" in self.layout,
             "no header": self.layout.get("header") is False,
             "decimal commas": self.layout.get("decimal") == ",",
             "indices from 0": self.layout.get("first_index") == 0,
@@ -58,6 +70,8 @@ class Description:
         cells = counted(sum(self.imputed.values()), "value")
         steps = {
             f"{counted(self.rows, 'row')}, {counted(self.features, 'feature')}, {target}": True,
+            f"{counted(self.n_groups or 0, 'group')} in {quote(self.groups)}": self.groups,
+            f"weighted by {quote(self.weights)}": self.weights,
             f"skipped {counted(titles, 'line')} above the table": titles,
             f"one-hot encoded {listing(list(self.encoded))}": self.encoded,
             f"left out {listing(self.dropped)}": self.dropped,
@@ -75,7 +89,7 @@ def _those_that_hold(clauses: dict[str, Any], joint: str) -> str:
 
 @dataclass(frozen=True)
 class Dataset:
-    """Training data."""
+    """Training data, ready for an estimator's ``fit``."""
 
     X: Matrix
     y: NDArray[Any] | None
@@ -89,14 +103,16 @@ class Dataset:
     warnings: tuple[str, ...]
     positions: Ints | None = None
     """Which of the file's rows these are, from 0, if they are not all."""
+    groups: NDArray[Any] | None = None
+    """Each row's group as text, if a column was named for it."""
+    weights: Floats | None = None
+    """Each row's weight, if a column was named for it."""
 
     @property
     def feature_names(self) -> Sequence[str]:
         """A name for each column of ``X``."""
         return self.preparation.feature_names
 
-
-# Reading training data, and learning its preparation.
 
 NO_COMPLETE_ROW = "Every row has a missing value. Leave out the emptiest columns with --drop."
 _MISSING_REMEDY = "Fill it in, or give --missing drop or --missing impute."
@@ -108,17 +124,30 @@ def read_data(
     task: Task = "classes",
     precomputed: bool | None = None,
 ) -> Dataset:
-    """Read a file, a bundled set by name, or (for None) the worked example, to train a model for ``task``.
+    """Read training data as the command line does.
 
-    ``precomputed`` says whether the model takes a kernel matrix. With None, LIBSVM text is what it looks like.
+    Args:
+        source: A file in any supported format, the name of a bundled set, or None for the worked example.
+        options: Which columns to use, and how to impute and scale them.
+        task: ``"classes"``, ``"regression"``, or ``"none"`` for a one-class model.
+        precomputed: Whether the model takes a kernel matrix. With None, the file's content decides.
+
+    Returns:
+        The features ``X``, the targets ``y``, the ``preparation`` for ``read_rows``, a ``description`` and any
+        ``warnings``.
+
+    Raises:
+        InputError: The file cannot be used. The message gives the line, the cause and the remedy.
     """
     options = options or DataOptions()
     if options.no_target and task != "none":
         raise InputError("--no-target is for --model one-class. The other models need a target.")
     with errors_named_for(source):
         content = open_source(source, options, options.na_values_in_text)
-        reader = TrainingReader(source_name(source), options, task)
-        return reader.table(content) if isinstance(content, Table) else reader.libsvm(content, precomputed)
+        if isinstance(content, SparseRows):
+            return TrainingReader(source_name(source), options, task).libsvm(content, precomputed)
+        options = replace(options, keep_case=options.keep_case or content.keeps_case)
+        return TrainingReader(source_name(source), options, task).table(content, bool(precomputed))
 
 
 @dataclass
@@ -133,25 +162,35 @@ class TrainingReader:
     labels: tuple[str, ...] | None = None
     y: NDArray[Any] | None = None
 
-    def table(self, content: Table) -> Dataset:
+    def table(self, content: Table, is_kernel: bool) -> Dataset:
         """A table's chosen columns, with its text one-hot encoded."""
-        options, roles = self.options, assign_roles(content, self.options, self.task)
+        options, roles = self.options, assign_roles(content, self.options, self.task, is_kernel)
         self.target, self.warnings = roles.target, roles.warnings
         if self.target and self.target.missing.all():
             raise InputError(f"The target, {quote(self.target.name)}, is empty. Name another with --target.")
+        about_rows = list(roles.row_facts.values())
         if options.missing == "error":
+            check_complete(about_rows, "Fill it in, or give --missing drop.")
             check_complete(roles.needed, " ".join([_MISSING_REMEDY, *roles.na_warnings[:1]]))
         usable = np.ones(len(content.columns[0].lines), dtype=bool)
-        for column in roles.needed if options.missing == "drop" else ():
-            usable &= ~column.missing
+        for each in about_rows + roles.needed * (options.missing == "drop"):  # Only features are imputed.
+            usable &= ~each.missing
         rows = self._select(usable, roles.is_target_declared)
         columns = [column.take(rows) for column in roles.features]
         schema = roles.learn_schema(columns, options.keep_case)
         X = schema.encode(columns, options.keep_case)[0]
         imputed = {column.name: count for column in columns if (count := int(column.missing.sum()))}
         layout = {"header": content.has_header, **content.details}
-        facts = {"format": content.format, "layout": layout, "imputed": imputed}
-        return self._dataset(schema, X, columns[0].lines, rows, usable, facts)
+        facts: dict[str, Any] = {"format": content.format, "layout": layout, "imputed": imputed}
+        groups = weights = None
+        if column := roles.row_facts.get("groups"):
+            names = learn_categories(column := column.take(rows), options.keep_case, self.warnings)
+            groups = read_target(column, "classes", names, options.keep_case)
+            facts |= {"groups": column.name, "n_groups": len(names)}
+        if column := roles.row_facts.get("weights"):
+            weights, facts["weights"] = read_weights(column.take(rows)), column.name
+        data = self._dataset(schema, X, columns[0].lines, rows, usable, facts)
+        return replace(data, groups=groups, weights=weights)
 
     def libsvm(self, content: SparseRows, precomputed: bool | None) -> Dataset:
         """LIBSVM text's chosen indices, or the square matrix of a precomputed kernel."""
@@ -192,7 +231,7 @@ class TrainingReader:
         self.y = read_target(column, self.task, self.labels, self.options.keep_case)
 
     def preparation(self, schema: TableSchema | SparseSchema) -> Preparation:
-        """The preparation, as yet without its scaling."""
+        """The preparation without its scaling, which is learnt from the encoded rows afterwards."""
         options: Any = self.options
         return Preparation(
             schema,
@@ -208,7 +247,7 @@ class TrainingReader:
         """A description from ``facts`` about the rows and the format, and from what has been learnt."""
         target = None if self.target is None else self.target.name
         if isinstance(schema, TableSchema):
-            used = {target, *schema.feature_columns}
+            used = {target, facts.get("groups"), facts.get("weights"), *schema.feature_columns}
             facts["encoded"] = {
                 each.name: len(each.categories) for each in schema.features if each.categories
             }
@@ -218,7 +257,7 @@ class TrainingReader:
         return Description(source=self.source, scale=self.options.scale, **facts)
 
     def _select(self, usable: Mask, is_categorical: bool) -> Ints:
-        """Read the target and sample the rows. A target is never imputed: a row without one leaves ``usable``."""
+        """Read the target, and return the sampled rows. Rows with no target are cleared in ``usable``, in place."""
         target = None if self.task == "none" else self.target
         if target:
             usable &= ~target.missing

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+from dualsvm.data.options import flag_of as flag_of
 from dualsvm.data.words import listing
 from dualsvm.errors import InputError
 from dualsvm.estimators.specs import LOSSES, MODELS, Task
@@ -157,11 +158,6 @@ def number_or_text(text: float | str) -> float | str:
         return float(text)
     except ValueError:
         return text
-
-
-def flag_of(option: str) -> str:
-    """How the command line spells a parameter."""
-    return "-C" if option == "C" else "--" + option.replace("_", "-")
 
 
 def _require(holds: bool, option: str, wanted: str, value: object) -> None:

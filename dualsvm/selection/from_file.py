@@ -229,9 +229,9 @@ def fit_file(
 
     suits_dask = kernel.is_linear and MODELS[options.model].fits_on_dask and folds is None
     if on_cluster and suits_dask and is_parquet(source):
-        from dualsvm.data.dask_parquet import read_lazily
+        from dualsvm.data.dask_parquet import read_on_cluster
 
-        data: Any = read_lazily(source, data_options, options.task)
+        data: Any = read_on_cluster(source, data_options, options.task)
     else:
         data = read_data(source, data_options, options.task, kernel.is_precomputed)
     for message in data.warnings:

@@ -13,9 +13,8 @@ from scipy import sparse
 from dualsvm._util.arrays import Floats, Ints, Matrix
 from dualsvm.data import limits
 from dualsvm.data.options import FormatOptions, Task
-from dualsvm.data.predicting import PreparedRows, RowReader
+from dualsvm.data.predicting import PreparedRows, RawRows, RowReader
 from dualsvm.data.preparation import Preparation, SparseSchema
-from dualsvm.data.sources import Source
 from dualsvm.data.words import counted, fold, listing, number_text
 from dualsvm.errors import InputError
 from dualsvm.problem.kernels import KERNELS, Kernel
@@ -87,7 +86,7 @@ class Model:
 
     def read(
         self,
-        source: Source,
+        source: RawRows,
         options: FormatOptions | None = None,
         impute: bool | None = None,
         keep: Sequence[str] = (),
@@ -124,7 +123,7 @@ class Model:
 
     def predict(
         self,
-        source: Source,
+        source: RawRows,
         options: FormatOptions | None = None,
         impute: bool | None = None,
         *,

@@ -11,7 +11,7 @@ PAST_A_LIMIT = {
     "highest index": lambda: "1 1:1 2000000000:1\n0 1:2\n",
     "columns": lambda: "1," * limits.MAX_COLUMNS + "1\n",
     "characters": lambda: "x" * (limits.MAX_LINE_LENGTH + 1),
-    "different values": lambda: "c,y\n" + "".join(f"w{i},{i % 2}\n" for i in range(10_001)),
+    "different values": lambda: "c,y\n" + "".join(f"w{i % 10_001},{i % 2}\n" for i in range(30_000)),
     "GB": lambda: "c,y\n" + "".join(f"w{i % 10_000},{i % 2}\n" for i in range(50_001)),
 }
 

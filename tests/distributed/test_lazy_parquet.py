@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from dualsvm import InputError
-from dualsvm.data.dask_parquet import read_lazily
+from dualsvm.data.dask_parquet import read_on_cluster
 from dualsvm.data.options import DataOptions
 from dualsvm.data.training import read_data
 
@@ -42,7 +42,7 @@ def folder(tmp_path):
 )
 def test_equals_the_data_read_whole(folder, options, task):
     options = DataOptions(missing="drop", **options)
-    found, expected = read_lazily(folder, options, task), read_data(folder, options, task)
+    found, expected = read_on_cluster(folder, options, task), read_data(folder, options, task)
     np.testing.assert_allclose(found.X.compute(), expected.X, atol=1e-9)
     np.testing.assert_array_equal(found.y.compute(), expected.y)
     assert found.preparation.schema == expected.preparation.schema
@@ -64,10 +64,10 @@ def test_equals_the_data_read_whole(folder, options, task):
 )
 def test_refusals(folder, options, message):
     with pytest.raises(InputError, match=message):
-        read_lazily(folder, DataOptions(**options), "classes")
+        read_on_cluster(folder, DataOptions(**options), "classes")
 
 
 def test_a_damaged_file(tmp_path):
     (tmp_path / "data.parquet").write_bytes(b"PAR1\x15 and no more")
     with pytest.raises(InputError, match="cannot be read as Parquet"):
-        read_lazily(tmp_path / "data.parquet", DataOptions(), "classes")
+        read_on_cluster(tmp_path / "data.parquet", DataOptions(), "classes")
