@@ -106,7 +106,8 @@ class RowReader:
                 table = from_frame(frame.loc[:, names.get_indexer(frame.columns) < 0], "frame", na_values)
                 return self._table(table, parsed, (numbers, in_bulk))
         elif not (self.trained_on_file or self.keep) and frame.shape[1] == len(schema.feature_names):
-            if (numbers := _clean_numbers(frame, self.names or frame.columns, marks)) is not None:
+            numbers = _clean_numbers(frame, self.names or frame.columns, marks)
+            if numbers is not None:
                 return PreparedRows(numbers, None, np.arange(0), np.arange(len(frame)) + 1, ())
         return self._content(from_frame(frame, "frame", na_values))
 
