@@ -1,6 +1,7 @@
 from .backends.table import available_backends as available_backends
 from .backends.table import register_backend as register_backend
 from .comparison.auditing import audit as audit
+from .comparison.fuzzing import fuzz as fuzz
 from .comparison.runner import compare as compare
 from .comparison.shrinking import shrink as shrink
 from .errors import BackendError as BackendError

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from dualsvm._util.arrays import Floats
+from dualsvm.errors import InputError
 from dualsvm.problem.program import Program, Solution
 from dualsvm.problem.validation import validate_fields
 
@@ -82,6 +83,11 @@ class Formulation:
 
     def solution(self) -> Solution:
         """The values that the last solve left in the variables and constraints."""
+        if self.alpha.value is None:
+            raise InputError(
+                f"The variables have no values, and the problem's status is {self.problem.status}. Call "
+                "form.problem.solve(), or solve a problem of your own that holds form.problem.constraints."
+            )
         alpha = np.asarray(self.alpha.value, dtype=np.float64)
         multipliers = np.zeros(0) if self.equality is None else np.ravel(self.equality.dual_value)
         if self.w is None or self.link is None:

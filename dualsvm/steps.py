@@ -8,7 +8,7 @@ from dualsvm.estimators.problems import Problem
 from dualsvm.formulation import Formulation, formulate
 from dualsvm.problem.certificate import Certificate, certify
 from dualsvm.problem.program import Program, Solution
-from dualsvm.problem.validation import validate
+from dualsvm.problem.validation import validate, validate_solution
 from dualsvm.solve.choice import backend_order
 from dualsvm.solve.result import Result
 from dualsvm.solve.route import refine_result, solve_raw
@@ -39,6 +39,10 @@ __all__ = [
 ]
 
 
-def refine(program: Program, result: Result, settings: Settings | None = None) -> Result:
-    """``result`` refined to the canonical optimum, or as it was with the reason in ``unrefined``."""
+def refine(program: Program, result: Result | Solution, settings: Settings | None = None) -> Result:
+    """A result, or a bare solution, refined to the canonical optimum, or as it was with the reason in ``unrefined``."""
+    if isinstance(result, Solution):
+        validate(program)
+        validate_solution(program, result)
+        result = Result(result, certify(program, result, (settings or Settings()).tol), "by hand")
     return refine_result(program, result.judged_on(program), settings)

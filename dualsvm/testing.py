@@ -1,26 +1,32 @@
 """For test suites: assertions that the backends agree, and that their answers have not changed."""
 
 import os
+import warnings
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from sklearn.base import clone
+
+from dualsvm.comparison.auditing import AUDIT_TOL, audit
 from dualsvm.comparison.document import plain_values
 from dualsvm.comparison.gate.baseline import (
     IN_MEMORY,
     Baseline,
-    fingerprint_in_memory,
     read_baseline_alone,
     unrecordable,
     write_baseline,
 )
 from dualsvm.comparison.gate.check import CheckReport, Finding, against_baseline
-from dualsvm.comparison.plan import Plan, Study, named_infinity, parameters_of
+from dualsvm.comparison.gate.fingerprints import fingerprint_in_memory
+from dualsvm.comparison.plan import Plan, named_infinity, parameters_of
 from dualsvm.comparison.results import Report
 from dualsvm.comparison.runner import compare, compare_studies
-from dualsvm.comparison.wrappers import study_of
+from dualsvm.comparison.wrappers import Fitted, study_of, svm_to_fit
 from dualsvm.errors import InputError
+from dualsvm.estimators.base import BaseSVM
 from dualsvm.storage.atomic import check_writable
 
 __all__ = ["assert_backends_agree", "assert_matches_baseline"]
@@ -49,69 +55,90 @@ def assert_matches_baseline(
     update: bool = False,
     *,
     max_iterations: float | None = None,
+    audit_tol: float | None = None,
     **arguments: Any,
 ) -> Report:
     """Compare the backends, hold their answers against those in a file, and return the report.
 
+    One of scikit-learn's SVMs is also fitted with all its own parameters, and that model must pass ``audit``.
+
     Args:
-        estimator: As for ``compare``, and so are ``X`` and ``y``. The file has a hash of the data, and no copy.
+        estimator: As for ``compare``.
+        X: The rows. The file has a hash of them, and no copy.
+        y: The targets, likewise.
         path: The baseline.
-        update: Write the baseline, and check nothing but that the backends agree.
+        update: Write the baseline, if the backends agree and the audit passes.
         max_iterations: Fail if a backend's iterations have grown by more than this ratio.
+        audit_tol: The tolerance of the audit. By default the recorded one, or else 0.01.
         **arguments: Other arguments of ``compare``. Backends, tolerances and options default to the recorded ones.
 
     Raises:
-        AssertionError: If the baseline is missing, if the data, the model or an answer has changed, or if the
-            backends disagree.
+        AssertionError: If the baseline is missing, if the data, the model or an answer has changed, if the
+            backends disagree, or if the audit fails.
     """
     __tracebackhide__ = True
-    names = {each.name for each in fields(Plan)}
+    path, names = Path(path), {each.name for each in fields(Plan)}
     given = {key: value for key, value in arguments.items() if key in names and value is not None}
-    data = {"X": X, "y": y} | {key: value for key, value in arguments.items() if key not in names}
+    fit_params = {key: value for key, value in arguments.items() if key not in names}
+    fingerprint = partial(fingerprint_in_memory, {"X": X, "y": y} | fit_params)
+    svm = svm_to_fit(estimator, X, y, fit_params)
+    study = replace(study_of(svm), fingerprint=fingerprint)
     if update:
-        report, is_recorded = record_in_memory(Path(path), estimator, data, Plan(**given))
-        if not is_recorded:
+        check_writable(path)
+        if path.is_file() and path.stat().st_size:
+            _read(path)  # Any other file is not this function's to replace.
+        report = compare_studies([study], Plan(**given))
+        if unrecordable(report):
             raise AssertionError(f"Nothing was recorded: the verdict is '{report.verdict}'.\n\n{report}")
+        if failures := _audit_findings(svm, report, audit_tol):
+            raise AssertionError(f"Nothing was recorded: {failures[0].change}.")
+        write_baseline(path, [_definition(report)], report, audit_tol=audit_tol)
         return report
     if not os.path.lexists(path):
         raise AssertionError(
             f"There is no baseline {path}. Run this once with update=True, and commit the file."
         )
-    checked = check_in_memory(Path(path), estimator, data, given, max_iterations)
+    baseline = _read(path)
+    baseline.check_iteration_ratio(max_iterations)
+    report = compare_studies([study], baseline.plan(**given))
+    (case,), now = baseline.cases, _definition(report)
+    then = case.definition
+    changes = [
+        f"{key} {then.get(key)} → {now.get(key)}" for key in then | now if then.get(key) != now.get(key)
+    ]
+    if changes and fingerprint() == case.data_sha256:
+        findings = (
+            Finding("drift", each.name, None, "model", ", ".join(changes)) for each in report.problems
+        )
+        checked = CheckReport(report.problems, report.plan, tuple(findings), baseline.versions)
+    else:
+        checked = against_baseline(baseline, report, max_iterations=max_iterations)
+    failures = _audit_findings(svm, report, audit_tol or baseline.settings.audit_tol)
+    checked = replace(checked, findings=(*checked.findings, *failures))
     if not checked.ok:
         advice = "If the change is meant, run this once with update=True."
         raise AssertionError(f"The result against {path} is '{checked.label}'. {advice}\n\n{checked}")
     return checked
 
 
-def record_in_memory(path: Path, estimator: Any, data: dict[str, Any], plan: Plan) -> tuple[Report, bool]:
-    """The comparison, and whether it was fit to be written. ``data`` holds X, y and the other arguments of fit."""
-    check_writable(path)
-    if path.is_file() and path.stat().st_size:
-        _read(path)  # Any other file is not this function's to replace.
-    study, fingerprint = _study(estimator, data), fingerprint_in_memory(data)
-    report = compare_studies([study], plan)
-    if is_recorded := not unrecordable(report):
-        write_baseline(path, [_definition(report)], [fingerprint], report)
-    return report, is_recorded
-
-
-def check_in_memory(
-    path: Path, estimator: Any, data: dict[str, Any], given: dict[str, Any], max_iterations: float | None
-) -> CheckReport:
-    """``given`` are the fields of ``Plan`` that take the place of the recorded ones."""
-    baseline, study = _read(path), _study(estimator, data)
-    baseline.check_iteration_ratio(max_iterations)
-    (case,), fingerprint = baseline.cases, fingerprint_in_memory(data)
-    report = compare_studies([study], baseline.plan(**given))
-    then, now = case.definition, _definition(report)
-    if fingerprint != case.data_sha256 or now == then:
-        return against_baseline(baseline, [fingerprint], report, max_iterations=max_iterations)
-    changes = [
-        f"{key} {then.get(key)} → {now.get(key)}" for key in then | now if then.get(key) != now.get(key)
-    ]
-    findings = (Finding("drift", each.name, None, "model", ", ".join(changes)) for each in report.problems)
-    return CheckReport(report.problems, report.plan, tuple(findings), baseline.versions)
+def _audit_findings(svm: Fitted, report: Report, tol: float | None) -> list[Finding]:
+    """The audit of a scikit-learn estimator's own fit, if it fails. The comparison checks one of dualsvm's."""
+    if isinstance(svm.model, BaseSVM) or report.verdict == "infeasible":
+        return []
+    with warnings.catch_warnings(action="ignore"):  # The audit says whether it converged.
+        model = clone(svm.model).fit(svm.X, svm.y, **svm.fit_params)
+        result = audit(model, svm.X, svm.y, tol=tol or AUDIT_TOL, **svm.fit_params)
+    if result.certified:
+        return []
+    distance = "" if result.w_distance is None else f", and w is off by {result.w_distance:.1%}"
+    change = (
+        f"scikit-learn's own fit of this {type(model).__name__} is not optimal: {result.reason}{distance}. "
+        "Lower its tol, raise its max_iter or scale the features; or accept it with a larger audit_tol"
+    )
+    worst = next(
+        (each for each in report.problems if each.problem.classes == result.classes), report.problems[0]
+    )
+    return [Finding("drift", worst.name, None, "audit", change, result.badness[1], result.tol)]
 
 
 def _read(path: Path) -> Baseline:
@@ -121,10 +148,6 @@ def _read(path: Path) -> Baseline:
             f"{path} is a baseline of data files. Run dualsvm check on it, or choose another name."
         )
     return baseline
-
-
-def _study(estimator: Any, data: dict[str, Any]) -> Study:
-    return study_of(estimator, data["X"], data["y"], {key: data[key] for key in data.keys() - {"X", "y"}})
 
 
 def _definition(report: Report) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from contextvars import copy_context
 from dataclasses import dataclass
 from functools import cache, partial
@@ -20,7 +21,7 @@ from scipy import sparse
 from dualsvm._util.arrays import EPS
 from dualsvm._util.threads import loading
 from dualsvm.backends.base import Answer, Backend, Costs, LimitReached, NoSolutionClaim, Options, Request
-from dualsvm.backends.quiet import quietly
+from dualsvm.backends.quiet import quietly, stdout_to_stderr
 from dualsvm.errors import BackendError, InputError
 from dualsvm.formulation import Formulation, formulate, variable_count
 from dualsvm.problem.kernels.operators import FactorOperator
@@ -81,12 +82,16 @@ class CvxpyBackend(Backend):
             two_points = classification(FactorOperator(np.eye(2)), np.array([-1.0, 1.0]), np.ones(2), 1.0)
             try:
                 with quietly():
-                    self._call(formulate(two_points), self.translate(Request(1e-6, options=options)))
+                    raw = self._call(formulate(two_points), self.translate(Request(1e-6, options=options)))[0]
+                if "INVALID_SETTINGS" in str(
+                    getattr(getattr(raw, "info", None), "status", "")
+                ):  # PIQP raises nothing.
+                    raise ValueError("a value is out of range")
             except Exception as error:  # Each solver has an exception type of its own for this.
                 listed = ", ".join(f"{key}={value!r}" for key, value in options.items())
                 raise InputError(
                     f"{self.name} rejects the options {listed} ({_first_line(error)}). Check their names and "
-                    "types in that solver's documentation."
+                    "values in that solver's documentation."
                 ) from error
 
     def solve(self, program: Program, request: Request) -> Answer:
@@ -117,7 +122,8 @@ class CvxpyBackend(Backend):
         return options
 
     def is_verbose(self, options: Options) -> bool:
-        return bool(options.get("verbose"))
+        """Whether the user has asked for the solver's log, by CVXPY's option or by Gurobi's or HiGHS's own."""
+        return any(map(options.get, ("verbose", "OutputFlag", "output_flag", "log_to_console")))
 
     def status(self, raw: Any, reported: str) -> str:
         """How the solver ended, in CVXPY's words, given its raw result and the status that CVXPY read from it."""
@@ -154,11 +160,12 @@ class CvxpyBackend(Backend):
 
     def _call(self, form: Formulation, options: dict[str, Any]) -> tuple[Any, Any, Any, float]:
         """``Problem.solve`` in its three steps, because it hides the raw result that tells Ctrl-C from failure."""
-        options = dict(options)
+        options, logs = dict(options), self.is_verbose(options)
         verbose = bool(options.pop("verbose", False))
         data, chain, inverse = form.problem.get_problem_data(self.name.upper(), solver_opts=options)
         began = time.perf_counter()
-        raw = self.run_solver(chain.solver, data, verbose, options)
+        with stdout_to_stderr() if logs else nullcontext():
+            raw = self.run_solver(chain.solver, data, verbose, options)
         return raw, chain, inverse, time.perf_counter() - began
 
 
@@ -302,9 +309,6 @@ class GurobiBackend(CvxpyBackend):
     def spelling(self, option: str) -> str:
         """Gurobi ignores letter case and underscores."""
         return _parameter_names().get(option.replace("_", "").lower(), option)
-
-    def is_verbose(self, options: Options) -> bool:
-        return super().is_verbose(options) or bool(options.get("OutputFlag"))
 
     def status(self, raw: Any, reported: str) -> str:
         return _STATUSES.get(raw["model"].Status, reported)

@@ -19,20 +19,30 @@ from dualsvm.errors import BackendError, InputError, UnavailableError
 from dualsvm.matrices import dense
 from dualsvm.problem.program import Program, Solution
 
+_SUCCESS = ("optimal", "solved")
+"""The statuses that claim success. A function that returns no status claims it too."""
+
 
 @dataclass(frozen=True)
 class FunctionBackend(Backend):
-    """``function(Q, p, A, d, u, **options)`` gives α and the multipliers of Aα = d. Returning claims success.
-
-    It may give its number of iterations as a third value. ``release`` is the version of its package.
-    """
+    """A function as ``register_backend`` describes it. ``release`` is the version of its package."""
 
     name: str
     function: Callable[..., tuple[Any, ...]]
     release: str | None = None
     iteration_options = ()
-    takes_accuracy = False
+    accuracy_options = ("accuracy",)
     install = "pip install its package"
+
+    @property
+    def takes_accuracy(self) -> bool:  # type: ignore[override]
+        return "accuracy" in self.translate(Request(0.0))
+
+    def translate(self, request: Request) -> dict[str, Any]:
+        """The function's keywords. It gets the limits only by name, since ``**options`` may go on to a solver."""
+        named = inspect.signature(self.function).parameters
+        limits = {"accuracy": request.accuracy, "time_limit": request.seconds}
+        return {key: value for key, value in limits.items() if key in named} | dict(request.options)
 
     def version(self) -> str | None:
         return self.release
@@ -43,7 +53,7 @@ class FunctionBackend(Backend):
     def check_options(self, options: Options, max_iter: int | None = None) -> None:
         super().check_options({}, max_iter)
         try:
-            inspect.signature(self.function).bind(*"QpAdu", **options)
+            inspect.signature(self.function).bind(*"QpAdu", **self.translate(Request(0.0, options=options)))
         except TypeError as error:
             raise InputError(
                 f"{self.name} cannot be called with Q, p, A, d, u and its options: {error}."
@@ -54,20 +64,25 @@ class FunctionBackend(Backend):
         try:
             with quietly(verbose=True):  # What it prints goes to stderr, clear of the report.
                 began = time.perf_counter()
-                returned = self.function(*matrices, **request.options)
+                returned = self.function(*matrices, **self.translate(request))
                 seconds = time.perf_counter() - began
         except Exception as error:  # Whatever went wrong, a comparison has to go on and report it.
             raise BackendError(f"{self.name} crashed: {type(error).__name__}: {error}") from error
         try:
-            alpha, multipliers, *count = returned
+            alpha, multipliers, *extras = returned
+            status = next((each for each in extras if isinstance(each, str)), "optimal")
+            iterations = int(*(each for each in extras if not isinstance(each, str | None)))
+            if alpha is None:
+                said = "" if status == "optimal" else f", with the status '{status}'"
+                raise BackendError(f"{self.name} gave no answer{said}")
             alpha, multipliers = _vector(alpha, len(program)), _vector(multipliers, len(program.d))
-            iterations = int(*count)
         except (TypeError, ValueError) as error:
             raise BackendError(
                 f"{self.name} must return α ({len(program):,} numbers), the multipliers ({len(program.d)}) and "
-                f"perhaps its iterations, but returned {reprlib.repr(returned)}"
+                f"perhaps its status and iterations, but returned {reprlib.repr(returned)}"
             ) from error
-        return Answer(Solution(alpha, multipliers, program.weights(alpha)), True, iterations, seconds=seconds)
+        solution = Solution(alpha, multipliers, program.weights(alpha))
+        return Answer(solution, status.lower() in _SUCCESS, iterations, "limit" in status, seconds=seconds)
 
     @property
     def address(self) -> str | None:

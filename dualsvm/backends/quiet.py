@@ -1,10 +1,12 @@
 """Silences one thread's prints and warnings, and lets those of the host's other threads through."""
 
+import ctypes
 import io
+import os
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TextIO
 
@@ -60,3 +62,25 @@ def quietly(verbose: bool = False) -> Iterator[None]:
                 sys.stdout = stream
             with suppress(ValueError):
                 filters.remove(_FILTER)  # type: ignore[attr-defined]
+
+
+@contextmanager
+def stdout_to_stderr() -> Iterator[None]:
+    """Send what compiled code writes to the process's stdout to its stderr, so that a solver's log spoils no output.
+
+    This holds for every thread, so it is only for the command line, and for a user who has asked for that log.
+    """
+
+    def flush() -> None:
+        if sys.__stdout__ and not sys.__stdout__.closed:
+            sys.__stdout__.flush()
+        ctypes.CDLL("ucrtbase" if os.name == "nt" else None).fflush(None)
+
+    with ExitStack() as restore:
+        with suppress(OSError):  # A program without a console has neither stream.
+            flush()
+            restore.callback(os.close, saved := os.dup(1))
+            restore.callback(os.dup2, saved, 1)
+            restore.callback(flush)
+            os.dup2(2, 1)
+        yield

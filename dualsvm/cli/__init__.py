@@ -16,6 +16,7 @@ from dualsvm.cli.options import with_option_groups
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "compare": comparing.compare,
+    "fuzz": comparing.fuzz,
     "export-problem": comparing.export_problem,
     "backends": comparing.backends,
     "fit": models.fit,

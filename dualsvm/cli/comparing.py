@@ -3,10 +3,10 @@
 import functools
 import inspect
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
@@ -22,7 +22,7 @@ from dualsvm.storage.atomic import check_apart, check_writable, write_text
 
 if TYPE_CHECKING:
     from dualsvm.comparison.gate.suites import Case
-    from dualsvm.comparison.plan import Plan
+    from dualsvm.comparison.plan import Plan, Study
     from dualsvm.comparison.results import Report
 
 
@@ -30,6 +30,10 @@ _flag = functools.partial(flag, panel="Comparison")
 _output = functools.partial(flag, panel="Output")
 
 Json = Annotated[bool, _output("--json", "", "Print one JSON document in place of the tables.")]
+RawOptions = Annotated[
+    list[str] | None, _flag("--option", "BACKEND.KEY=VALUE", "A solver's own option. Repeatable.")
+]
+Shrink = Annotated[Path | None, _output("--shrink", "DIR", "Write a small case and a script for each fault.")]
 _BACKENDS_HELP = "Names such as scs,osqp,osqp:loose; or all. Default: osqp, clarabel, gurobi, scs, if usable."
 
 
@@ -38,9 +42,7 @@ class ComparisonFlags:
     """How to compare, and where the report goes."""
 
     backends: Annotated[list[str] | None, _flag("--backends", "A,B", _BACKENDS_HELP)] = None
-    option: Annotated[
-        list[str] | None, _flag("--option", "BACKEND.KEY=VALUE", "A solver's own option. Repeatable.")
-    ] = None
+    option: RawOptions = None
     tol: Annotated[
         float | None, _flag("--tol", "T", "The gap that each raw answer must prove. Default: 1e-6.")
     ] = None
@@ -51,6 +53,7 @@ class ComparisonFlags:
     single_call: Annotated[
         bool, _flag("--single-call", "", "Call each backend once, on the whole program.")
     ] = False
+    as_given: Annotated[bool, _flag("--as-given", "", "The same, with no centring or scaling.")] = False
     time_limit: Annotated[
         float | None, _flag("--time-limit", "S", "Seconds for each solve. Default: 60.")
     ] = None
@@ -87,6 +90,7 @@ class ComparisonFlags:
             "match_tol": self.match_tol,
             "strict": self.strict,
             "single_call": self.single_call or None,
+            "as_given": self.as_given or None,
             "time_limit": self.time_limit,
             "n_jobs": self.jobs,
             "repeat": self.repeat,
@@ -94,22 +98,19 @@ class ComparisonFlags:
         }
         return {name: value for name, value in given.items() if value is not None}
 
-    def run(self, cases: Sequence["Case"], plan: "Plan") -> tuple["Report", Iterator[str]]:
-        """Compare, on the cluster if there is one. Gives the report, and the fingerprint of each case's data.
+    def run(self, studies: Sequence["Study"], plan: "Plan") -> "Report":
+        """Compare, on the cluster if there is one.
 
         After Ctrl-C, the report holds what had finished, and ``emit`` ends the command.
         """
-        from dualsvm.comparison.gate.baseline import fingerprint
-        from dualsvm.comparison.gate.suites import load_cases
+        from dualsvm.backends.quiet import stdout_to_stderr
         from dualsvm.comparison.runner import Interrupted, compare_studies
 
-        studies, datasets = load_cases(cases, warn)
         try:
-            with on_cluster(self.scheduler), showing_progress() as show:
-                report = compare_studies(studies, plan, show)
+            with on_cluster(self.scheduler), showing_progress() as show, stdout_to_stderr():
+                return compare_studies(studies, plan, show)
         except Interrupted as stop:
-            report = stop.report
-        return report, map(fingerprint, datasets)
+            return cast("Report", stop.report)
 
     def check_outputs(self, source: Path, cases: Sequence["Case"], *more: Path) -> None:
         """Refuse now, before any long work, a file that cannot be written or that would replace another."""
@@ -164,38 +165,85 @@ def compare(
     data: Annotated[
         str | None,
         typer.Argument(
-            metavar="DATA", help=f"{DATA_HELP} Or a SUITE.toml. Default: the worked example, C=1000."
+            metavar="DATA",
+            help=f"{DATA_HELP} Or a SUITE.toml, or a file from export-problem. Default: the worked example, C=1000.",
         ),
     ] = None,
     suite: Annotated[bool, flag("--suite", "", "Run the built-in suite, and rank the backends.")] = False,
-    folder: Annotated[
-        Path | None,
-        flag("--shrink", "DIR", "Write a small case and a script for each blamed backend.", "Output"),
-    ] = None,
+    folder: Shrink = None,
 ) -> None:
-    """Solve one SVM on several backends, and check that they agree.
+    """Solve one SVM on several backends, and check that they and the default fit agree.
 
-    Exits with 0 if they agree, 1 if they disagree, 2 for bad input or no solution, 3 if too few ran.
+    Exits with 0 if they agree, 1 if they disagree, 2 for bad input or no solution, 3 if too few ran or finished.
     """
-    from dualsvm.comparison.gate.suites import BUILTIN_SUITE, cases_from, is_suite
-    from dualsvm.comparison.plan import Plan
-    from dualsvm.comparison.shrinking import shrink
+    from dualsvm.comparison.gate.suites import BUILTIN_SUITE, cases_from, is_suite, load_cases
+    from dualsvm.comparison.plan import Plan, Study
+    from dualsvm.comparison.program_files import is_program_file, read_program
 
     if suite and data is not None:
         raise InputError("--suite runs the built-in suite, so it takes no DATA. Leave out one of the two.")
-    plan = Plan(**flags.plan_fields(suite or is_suite(data)))
-    cases = cases_from(str(BUILTIN_SUITE) if suite else data, reading, model)
-    flags.check_outputs(Path(data or ""), cases)
+    plan, source = Plan(**flags.plan_fields(suite or is_suite(data))), Path(data or "")
+    if is_program_file(data) and (reading, model) != (DataOptions(), ModelOptions()):
+        raise InputError(
+            f"{data} holds a whole program, so it takes no model or data options. Leave them out."
+        )
+    cases = [] if is_program_file(data) else cases_from(str(BUILTIN_SUITE) if suite else data, reading, model)
+    flags.check_outputs(source, cases)
     if folder:
         _check_folder(folder)
-    report, _ = flags.run(cases, plan)
-    flags.emit(report)
+    studies = (
+        load_cases(cases, warn) if cases else [Study(source.name, None, None, program=read_program(source))]
+    )
+    flags.emit(report := flags.run(studies, plan))
     if folder:
-        with showing_progress() as show:
-            lines = shrink(report, folder, show)
-        for line in lines or ["No backend is blamed, so there is nothing to shrink."]:
-            say(line)
+        _shrink(report, folder)
     raise typer.Exit(report.exit_code)
+
+
+def fuzz(
+    backends: Annotated[list[str], _flag("--backends", "A,B", "Names such as scs,osqp,osqp:loose; or all.")],
+    seconds: Annotated[float, _flag("--seconds", "S", "Start no program after this long. Default: 60.")] = 60,
+    seed: Annotated[int, _flag("--seed", "N", "The seed of the first program. Default: 0.")] = 0,
+    programs: Annotated[int | None, _flag("--programs", "N", "Stop after this many programs.")] = None,
+    option: RawOptions = None,
+    folder: Shrink = None,
+    as_json: Json = False,
+) -> None:
+    """Look for a solver's false claims of success, on random programs.
+
+    Exits with 0 if there are none, 1 if there are any, 2 for bad input, 3 if a backend is unavailable.
+    """
+    from dualsvm.backends.quiet import stdout_to_stderr
+    from dualsvm.comparison import fuzzing
+    from dualsvm.comparison.runner import Interrupted
+    from dualsvm.report.terminal import show, show_json
+
+    if folder:
+        _check_folder(folder)
+    try:
+        with showing_progress() as progress, stdout_to_stderr():
+            options = raw_options(option or [])
+            report = fuzzing.fuzz(
+                ",".join(backends), seconds, seed, programs=programs, options=options, progress=progress
+            )
+    except Interrupted as stop:
+        report = stop.report
+    show_json(report.to_dict()) if as_json else show(report.blocks())
+    if report.interrupted:
+        raise KeyboardInterrupt
+    if folder:
+        _shrink(report, folder)
+    raise typer.Exit(0 if report.ok else BAD_ANSWER)
+
+
+def _shrink(report: Any, folder: Path) -> None:
+    from dualsvm.backends.quiet import stdout_to_stderr
+    from dualsvm.comparison.shrinking import shrink
+
+    with showing_progress() as show, stdout_to_stderr():
+        lines = shrink(report, folder, show)
+    for line in lines or ["No backend is blamed, so there is nothing to shrink."]:
+        say(line)
 
 
 def _check_folder(folder: Path) -> None:
@@ -220,10 +268,10 @@ def record(
 ) -> None:
     """Compare the backends, and store the answers as a baseline for dualsvm check.
 
-    Writes nothing if they disagree (exit 1) or too few ran (exit 3).
+    Writes nothing if they disagree (exit 1) or too few ran or finished (exit 3).
     """
     from dualsvm.comparison.gate.baseline import is_storable, unrecordable, write_baseline
-    from dualsvm.comparison.gate.suites import BUILTIN_SUITE, cases_from, is_suite
+    from dualsvm.comparison.gate.suites import BUILTIN_SUITE, cases_from, is_suite, load_cases
     from dualsvm.comparison.plan import Plan
 
     source = str(BUILTIN_SUITE) if data is None else data
@@ -236,11 +284,11 @@ def record(
                 f"A baseline stores only numbers, true and false. Give --option {backend}.{key} to check too."
             )
 
-    report, fingerprints = flags.run(cases, plan)
+    report = flags.run(load_cases(cases, warn), plan)
     refused = unrecordable(report)
     if not (refused or report.interrupted):
         definitions = [case.to_dict(output.resolve().parent) for case in cases]
-        write_baseline(output, definitions, fingerprints, report, Path(source) if is_suite(source) else None)
+        write_baseline(output, definitions, report, Path(source) if is_suite(source) else None)
     flags.emit(report)
     if refused:
         say(f"error: Nothing was recorded, because the verdict on {refused[0].name} is {refused[0].verdict}.")
@@ -267,19 +315,20 @@ def check(
 
     The backends, tolerances and options default to the recorded ones.
 
-    Exits with 0 for no drift, 1 for drift or changed data, 2 for bad input, 3 if a backend is missing.
+    Exits with 0 for no drift, 1 for drift or changed data, 2 for bad input, 3 if a backend is missing or timed out.
     """
     from dualsvm.comparison.gate.baseline import read_baseline, suite_edits
     from dualsvm.comparison.gate.check import against_baseline
+    from dualsvm.comparison.gate.suites import load_cases
 
     if max_slowdown is not None and not max_slowdown >= 1:
         raise InputError(f"--max-slowdown is a factor, 1 or more, not {max_slowdown:g}.")
     baseline, cases = read_baseline(path)
     baseline.check_iteration_ratio(max_iterations)
     flags.check_outputs(path, cases)
-    report, fingerprints = flags.run(cases, baseline.plan(**flags.plan_fields(is_suite=True)))
+    report = flags.run(load_cases(cases, warn), baseline.plan(**flags.plan_fields(is_suite=True)))
     edits = suite_edits(baseline, cases, path)
-    checked = against_baseline(baseline, fingerprints, report, max_slowdown, max_iterations, edits)
+    checked = against_baseline(baseline, report, max_slowdown, max_iterations, edits)
     flags.emit(checked)
     raise typer.Exit(checked.exit_code)
 
@@ -343,7 +392,7 @@ def export_problem(
     from dualsvm.steps import Settings, solve
 
     settings = Settings(time_limit=DEFAULT_TIME_LIMIT)
-    studies, _ = load_cases(cases_from(data, reading, model), warn)
+    studies = load_cases(cases_from(data, reading, model), warn)
     problems = [each for study in studies for each in named_problems(study)]
     numbered = (
         output.parent / f"{output.stem}-{number}{output.suffix}" for number in range(1, len(problems) + 1)

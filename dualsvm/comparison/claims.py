@@ -10,8 +10,8 @@ there are multipliers z ≥ 0 for the bounds such that
     dual residual      |Qα + p + Aᵀλ − z_low + z_up|  ≤ ε × max(1, |Qα|, |p|, |λ|)
     duality gap        z_lowᵀα + z_upᵀ(u − α)         ≤ ε × max(1, |objective|)
 
-Backends do not return z, so they get the z that suits them best. An error in the solver's copy of the data moves
-the objective only to second order, but the dual residual to first order.
+Backends do not return z, so they get the z that suits them best. The test uses the solver's own α and λ, and so an
+error in its copy of the data shows to first order, where the objective would move only to second order.
 """
 
 import time
@@ -36,7 +36,7 @@ _PATIENCE = 5
 _ACCURACIES = np.geomspace(1e-16, 1, 161)
 """The values of ε among which the least that an answer meets is looked for."""
 
-NOT_FINITE = "the answer holds numbers that are not finite"
+NOT_FINITE = "the answer is not finite"
 NOT_OPTIMAL = "α is not optimal"
 
 
@@ -62,7 +62,7 @@ class Referee:
         seconds: The time inside those calls, by the solver's own clock if it has one.
         first_gap: The relative gap of the first call's answer, on the program or working set that it was given.
         false_claim: What was wrong with the first false claim of success. It ends the solve.
-        size: The number of variables in the latest call.
+        false_call: The program and the request of that call.
     """
 
     tol: float = DEFAULT_TOL
@@ -71,7 +71,7 @@ class Referee:
     seconds: float = 0.0
     first_gap: float | None = None
     false_claim: Breach | None = None
-    size: int = 0
+    false_call: tuple[Program, Request] | None = None
 
     def __call__(self, backend: Backend, program: Program, request: Request) -> Answer:
         answer, residual = self._call(backend, program, request)
@@ -91,13 +91,14 @@ class Referee:
                     return repeated
         return answer
 
+    @np.errstate(all="ignore")  # A wrong answer may hold any numbers.
     def _call(self, backend: Backend, program: Program, request: Request) -> tuple[Answer, float]:
         """The backend's answer and, if it claims success, its residual."""
         began, answer = time.perf_counter(), None
         try:
             answer = backend.solve(program, request)
         finally:
-            self.calls, self.size = self.calls + 1, len(program)
+            self.calls += 1
             self.seconds += (answer and answer.seconds) or time.perf_counter() - began
         solution = answer.solution
         if request.start is not None:
@@ -113,6 +114,7 @@ class Referee:
         allowed, breach = allowed_residual(backend, request, self.tol), worst_breach(program, solution)
         if breach.residual > allowed:
             self.false_claim = explained(breach, program, solution, allowed)
+            self.false_call = program, replace(request, report=None)
         return replace(answer, final=bool(self.false_claim)), breach.residual
 
 

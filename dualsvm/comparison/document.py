@@ -25,7 +25,7 @@ _CONTROL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 TONES = {
     **dict.fromkeys(("ok", "agree", "pass"), "green"),
-    **dict.fromkeys(("equivalent", "incomplete", "infeasible", "unavailable"), "yellow"),
+    **dict.fromkeys(("equivalent", "incomplete", "infeasible", "unavailable", "timed out"), "yellow"),
     **dict.fromkeys(("disagree", "inaccurate", "failed", "drift", "changed data"), "red"),
 }
 """The colour of each status and verdict."""

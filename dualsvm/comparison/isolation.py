@@ -11,9 +11,10 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from multiprocessing.connection import wait
 from typing import Any
 
@@ -21,9 +22,11 @@ from joblib import cpu_count
 from joblib.externals import loky
 from threadpoolctl import threadpool_limits
 
+from dualsvm.errors import InputError
+
 Watch = Callable[[float], None]
 """A task calls this with the seconds after which it is to be killed, from now on. At first there is no limit."""
-Task = Callable[[Watch], Any]
+Work = Callable[[Any, Watch], Any]
 
 _CAN_FORK = sys.platform == "linux"
 """A forked worker has nothing to import. Elsewhere, the system's own libraries do not survive a fork."""
@@ -34,24 +37,35 @@ class Lost:
     """Stands for the result of a task whose process died or was killed. ``reason`` is a clause."""
 
     reason: str
+    timed_out: bool = False
 
 
-def isolated(tasks: Sequence[Task], jobs: int) -> Generator[tuple[int, Any], None, None]:
-    """Each task's position with its result, as they finish. No worker outlives the generator."""
-    waiting, workers = list(range(len(tasks)))[::-1], list[_Worker]()
+def isolated(work: Work, tasks: Iterable[Any], jobs: int) -> Generator[tuple[Any, Any], None, None]:
+    """Each task with the result of ``work(task, watch)``, as they finish. No worker outlives the generator.
+
+    A task is a small value other than None, and is only taken from ``tasks`` once a worker is free.
+    """
+    if multiprocessing.current_process().daemon:
+        raise InputError(
+            "Isolation starts worker processes, which a daemonic process, such as a worker of multiprocessing.Pool, "
+            "may not do. Pass isolate=False, or use concurrent.futures.ProcessPoolExecutor."
+        )
+    waiting, workers = iter(tasks), list[_Worker]()
     threads = max(cpu_count() // jobs, 1) if jobs > 1 else None
     try:
-        while waiting or workers:
-            while waiting and len(workers) < jobs:
-                workers.append(_Worker(tasks, threads))
-                workers[-1].begin(waiting.pop())
+        while True:
+            for task in islice(waiting, jobs - len(workers)):
+                workers.append(_Worker(work, threads))
+                workers[-1].begin(task)
+            if not workers:
+                return
             soonest = min(worker.deadline for worker in workers) - time.monotonic()
             wait([worker.connection for worker in workers], min(max(soonest, 0.0), 1.0))
             for worker in list(workers):
                 for result in worker.results():
                     yield worker.task, result
-                    if waiting and not isinstance(result, Lost):
-                        worker.begin(waiting.pop())
+                    if not isinstance(result, Lost) and (task := next(waiting, None)) is not None:
+                        worker.begin(task)
                     else:
                         worker.stop()
                         workers.remove(worker)
@@ -61,15 +75,15 @@ def isolated(tasks: Sequence[Task], jobs: int) -> Generator[tuple[int, Any], Non
 
 
 class _Worker:
-    def __init__(self, tasks: Sequence[Task], threads: int | None) -> None:
+    def __init__(self, work: Work, threads: int | None) -> None:
         # Unlike multiprocessing's spawn, loky does not run the user's script again, and can send its functions.
         context: Any = multiprocessing.get_context("fork") if _CAN_FORK else loky.backend.get_context("loky")
         self.connection, far_end = context.Pipe()
-        self._process = context.Process(target=_serve, args=(far_end, tasks, threads))
+        self._process = context.Process(target=_serve, args=(far_end, work, threads))
         self._process.start()
         far_end.close()
 
-    def begin(self, task: int) -> None:
+    def begin(self, task: Any) -> None:
         self.task, self.deadline, self._allowed = task, math.inf, math.inf
         with suppress(OSError):  # If it has died, ``results`` will say how.
             self.connection.send(task)
@@ -91,7 +105,7 @@ class _Worker:
         if not alive:
             return [Lost(f"it crashed its process ({_ending(self._process.exitcode)})")]
         if time.monotonic() >= self.deadline:
-            return [Lost(f"it ignored the time limit, and was killed after {self._allowed:g} s")]
+            return [Lost(f"it ignored the time limit, and was killed after {self._allowed:g} s", True)]
         return []
 
     def stop(self) -> None:
@@ -101,7 +115,7 @@ class _Worker:
         self.connection.close()
 
 
-def _serve(connection: Any, tasks: Sequence[Task], threads: int | None) -> None:
+def _serve(connection: Any, work: Work, threads: int | None) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on.
     # stdout is the report's. The streams are new, since another thread may have held the old ones' locks.
     os.dup2(2, 1)
@@ -109,16 +123,16 @@ def _serve(connection: Any, tasks: Sequence[Task], threads: int | None) -> None:
     threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
     with suppress(EOFError, ConnectionError), threadpool_limits(threads):
         while True:
-            task = tasks[connection.recv()]
+            task = connection.recv()
             try:
-                message = "result", task(lambda seconds: connection.send(("watch", seconds)))
+                message = "result", work(task, lambda seconds: connection.send(("watch", seconds)))
             except BaseException as error:
                 message = "error", error
             connection.send(message)
 
 
 def _end_with(parent: int) -> None:
-    """A parent that is killed cannot stop its workers."""
+    """End this worker once its parent has gone, since a parent that is killed cannot stop its workers."""
     while os.getppid() == parent:
         time.sleep(1.0)
     os._exit(1)

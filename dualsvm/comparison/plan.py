@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
@@ -16,6 +16,7 @@ from dualsvm.estimators.classifiers import SVC
 from dualsvm.estimators.sides import listed
 from dualsvm.estimators.validation import settings_of
 from dualsvm.problem.kernels import kernel_class
+from dualsvm.problem.program import Program
 from dualsvm.solve.choice import check_settings
 from dualsvm.solve.settings import Settings
 
@@ -28,7 +29,8 @@ MOST_REPEATS = 1000
 class Study:
     """An estimator with its data. It gives one problem, or one for each pair of classes.
 
-    A program that was built by hand has None for both.
+    A ``program`` that was built by hand, or read from a file, takes the place of both. ``fingerprint`` gives a
+    hash of the user's data before any scaling or pipeline step, which only a baseline needs.
     """
 
     name: str
@@ -38,6 +40,8 @@ class Study:
     fit_params: Mapping[str, Any] = field(default_factory=dict)
     feature_names: Sequence[str] | None = None
     description: Description | None = None
+    program: Program | None = None
+    fingerprint: Callable[[], str] = str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +51,7 @@ class Plan:
     Attributes:
         defaults: The backends to try when none is named. One of these may be unavailable without harm.
         optional: Those of ``backends`` that only "all" brought in. They too may be unavailable.
+        check_fit: Whether to check the estimator's own fit against the backends' answer.
     """
 
     backends: Sequence[str] | None = None
@@ -57,12 +62,15 @@ class Plan:
     strict: bool = False
     n_jobs: int | None = None
     single_call: bool = False
+    as_given: bool = False
     repeat: int = 1
     isolate: bool = False
     defaults: Sequence[str] = COMPARED_BY_DEFAULT
     optional: Sequence[str] = ()
+    check_fit: bool = True
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "single_call", self.single_call or self.as_given)
         for name, value in (("tolerance", self.tol), ("match tolerance", self.match_tol)):
             if value is not None and not (isinstance(value, Real) and 0 < float(value) < 1):
                 raise InputError(f"The {name} must be above 0 and below 1, not {value!r}.")
@@ -119,6 +127,8 @@ class Plan:
             tol=self.tol or own.tol,
             time_limit=seconds if math.isfinite(seconds) else None,
             progress=own.progress if estimator.verbose else None,
+            single_call=self.single_call,
+            as_given=self.as_given,
         )
         each = {}
         for name in names:

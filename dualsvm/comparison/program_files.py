@@ -1,13 +1,19 @@
-"""A program as a file that other solvers read: QPS, or NumPy's ``.npz``."""
+"""A program as a file that other solvers read and write: QPS, or NumPy's ``.npz``."""
 
 import os
-from collections.abc import Iterator
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from dualsvm._util.arrays import Floats
+from dualsvm.comparison.plan import within
+from dualsvm.data.words import quote
 from dualsvm.errors import InputError, TooLargeError, warn_caller
+from dualsvm.estimators.by_hand import matrix_program
 from dualsvm.problem.program import NO_EQUALITY, Program
 from dualsvm.problem.validation import validate
 from dualsvm.solve.result import Result
@@ -19,14 +25,24 @@ MOST_VARIABLES = 3000
 
 _SUFFIXES = (".qps", ".mps", ".npz")
 _MOST_NAME = 200
+_SMALLEST_READ = 1e-9
+"""Readers of QPS, such as HiGHS's, drop matrix entries below this."""
+
+
+def is_program_file(path: str | os.PathLike[str] | None) -> bool:
+    return Path(path or "").suffix.lower() in _SUFFIXES
 
 
 def check_exportable(program: Program, path: str | os.PathLike[str]) -> None:
-    if Path(path).suffix.lower() not in _SUFFIXES:
+    if not is_program_file(path):
         raise InputError(f"Cannot tell the format of {path}. End its name with {', '.join(_SUFFIXES)}.")
-    if len(program) > MOST_VARIABLES:
+    _check_size(len(program))
+
+
+def _check_size(variables: int) -> None:
+    if variables > MOST_VARIABLES:
         raise TooLargeError(
-            f"The problem has {len(program):,} variables, and the limit for a file is {MOST_VARIABLES:,}, since Q "
+            f"The problem has {variables:,} variables or more, and the limit for a file is {MOST_VARIABLES:,}, since Q "
             "is dense. Use fewer rows (--sample)."
         )
 
@@ -41,6 +57,9 @@ def export_program(
         path: Ends with ``.qps`` or ``.mps`` for free-format QPS, or with ``.npz``.
         result: From ``solve``. Its optimum is written too, if it is certified for this program.
         name: What the problem is called. In QPS it is only a comment.
+
+    Warns:
+        UserWarning: If the optimum depends on entries of Q below 1e-9, which readers of QPS drop.
     """
     validate(program)
     check_exportable(program, path)
@@ -52,6 +71,7 @@ def export_program(
         warn_caller("The result does not solve this program, so the file has no optimum. Solve it again.")
     with replacing(path) as stream:
         if Path(path).suffix.lower() != ".npz":
+            _warn_of_small_entries(program, path, result.solution.alpha if result and optimum else None)
             stream.writelines(f"{lines}\n".encode("ascii") for lines in _qps(program, name, optimum))
             return
         if result and optimum:
@@ -64,6 +84,21 @@ def export_program(
             "u": program.u,
         }
         np.savez_compressed(stream, format=FORMAT, name=name, **arrays, **optimum)
+
+
+def _warn_of_small_entries(program: Program, path: str | os.PathLike[str], alpha: Floats | None) -> None:
+    """Any RBF matrix has tiny entries. They matter if they move the gradient at α or, with no α, if all are tiny."""
+    Q = program.Q
+    small = np.where(np.abs(Q) < _SMALLEST_READ, Q, 0.0)
+    if alpha is None:
+        matters = 0 < np.abs(Q).max() < 1e3 * _SMALLEST_READ
+    else:
+        matters = np.abs(small @ alpha).max() > 1e-6 * np.abs(np.r_[program.p, Q @ alpha]).max()
+    if matters:
+        warn_caller(
+            f"{path} has entries of Q below {_SMALLEST_READ:g}, which readers of QPS such as HiGHS drop, and they "
+            "then find another optimum. Write a .npz file, or scale the features."
+        )
 
 
 def _qps(program: Program, name: str, optimum: dict[str, Any]) -> Iterator[str]:
@@ -84,3 +119,96 @@ def _qps(program: Program, name: str, optimum: dict[str, Any]) -> Iterator[str]:
         if lines := [f" a{column} a{row} {value!r}" for row, value in lower if value]:
             yield "\n".join(lines)
     yield "ENDATA"
+
+
+def read_program(path: str | os.PathLike[str]) -> Program:
+    """The program in a file that ``export_program`` wrote, or in any QPS file of the same form.
+
+    Raises:
+        InputError: If the file is damaged, or its QP is not a convex one of the form that ``matrix_program`` takes.
+    """
+    with within(str(path)):
+        if Path(path).suffix.lower() == ".npz":
+            return matrix_program(*_read_npz(path))
+        with open(path, encoding="utf-8-sig", errors="replace") as lines:
+            return matrix_program(*_read_qps(lines))
+
+
+def _read_npz(path: str | os.PathLike[str]) -> list[Floats]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _check_size(int((max((each.file_size for each in archive.infolist()), default=0) / 8) ** 0.5))
+        with np.load(path) as file:
+            version, arrays = (
+                int(file.get("format", FORMAT)),
+                [file[key].astype(np.float64) for key in "QpAdu"],
+            )
+    except TooLargeError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, TypeError, EOFError) as error:
+        raise InputError(f"It is not a .npz file with the arrays Q, p, A, d and u ({error}).") from None
+    if version > FORMAT:
+        raise InputError(f"Its format is {version}, and this dualsvm reads format {FORMAT}. Upgrade dualsvm.")
+    return arrays
+
+
+def _read_qps(lines: Iterable[str]) -> list[Floats]:
+    """Q, p, A, d and u. HiGHS's reader would not serve, since it drops small entries and skips damaged lines."""
+    rows, columns = dict[str, int](), dict[str, int]()
+    # Row 0 of `linear` is the objective, and its last column is the right-hand side.
+    linear, Q, u = (
+        np.zeros((MOST_VARIABLES + 1,) * 2),
+        np.zeros((MOST_VARIABLES,) * 2),
+        np.full(MOST_VARIABLES, np.inf),
+    )
+    section, equalities = "", 0
+    for number, line in enumerate(lines, 1):
+        if not (words := line.split()) or line.startswith("*"):
+            continue
+        try:
+            match section, words:
+                case _, ["ENDATA"]:
+                    n, used = len(columns), slice(1, equalities + 1)
+                    return [Q[:n, :n], linear[0, :n], linear[used, :n], linear[used, -1], u[:n]]
+                case _, [
+                    "NAME" | "ROWS" | "COLUMNS" | "RHS" | "BOUNDS" | "QUADOBJ" | "QMATRIX" | "RANGES",
+                    *_,
+                ] if not line[0].isspace():
+                    section = words[0]
+                case "ROWS", ["N", name] if 0 not in rows.values():
+                    rows[name] = 0
+                case "ROWS", ["E", name]:
+                    rows[name] = equalities = equalities + 1
+                    _check_size(equalities)
+                case "COLUMNS" | "RHS", [name, *entries] if len(entries) in (2, 4):
+                    column = -1 if section == "RHS" else columns.setdefault(name, len(columns))
+                    _check_size(len(columns))
+                    for row, value in zip(entries[::2], entries[1::2], strict=True):
+                        linear[rows[row], column] = float(value)
+                case "BOUNDS", ["UP", _, name, value]:
+                    u[columns[name]] = float(value)
+                case "BOUNDS", ["PL" | "LO", _, name, *lower] if name in columns and not any(
+                    map(float, lower)
+                ):
+                    pass  # 0 ≤ α < ∞ is the default.
+                case "QUADOBJ" | "QMATRIX", [one, other, value]:
+                    Q[columns[one], columns[other]] = Q[columns[other], columns[one]] = float(value)
+                case (
+                    ("ROWS", ["N" | "L" | "G", _])
+                    | ("BOUNDS", ["LO" | "FR" | "MI" | "FX" | "BV", _, _, *_])
+                    | ("RANGES", _)
+                ):
+                    raise InputError(
+                        f"Line {number:,}, {quote(line.strip())}, is not of the form that dualsvm solves: minimise "
+                        "½ αᵀQα + pᵀα subject to Aα = d and 0 ≤ α ≤ u. It has no inequality, range or other bound."
+                    )
+                case _:
+                    raise ValueError("it does not fit its section")
+        except InputError:
+            raise
+        except (KeyError, ValueError) as error:
+            cause = f"no row or column is named {error}" if isinstance(error, KeyError) else error
+            raise InputError(
+                f"Line {number:,}, {quote(line.strip())}, is not valid QPS: {cause!s:.100}."
+            ) from None
+    raise InputError("It ends before ENDATA, so it has been cut short. Export it again.")

@@ -8,6 +8,8 @@ from dataclasses import asdict, dataclass
 from importlib import metadata
 from typing import Any
 
+import numpy as np
+
 from dualsvm.backends.table import COMPARED_BY_DEFAULT, BackendInfo
 from dualsvm.comparison.document import Block, Heading, Paragraph, Table, plain_text, plain_values
 from dualsvm.comparison.plan import Plan
@@ -152,7 +154,7 @@ class Report:
     @property
     def interrupted(self) -> bool:
         """Whether Ctrl-C cut the comparison short. The solves that had not finished are then ``unavailable``."""
-        return any(run.interrupted for problem in self.problems for run in problem.backends.values())
+        return any(each.interrupted for each in self.problems)
 
     @property
     def is_summarised(self) -> bool:
@@ -188,7 +190,7 @@ class Report:
         blocks: list[Block] = [Paragraph(list(read))] if 0 < len(read) <= _MOST_DETAILED else []
         if self.is_summarised:
             blocks += [overview(self.problems, self.label_of), _ranking_table(self.ranking)]
-            if notes := ranking_notes(self.problems):
+            if notes := _fit_summary(self.problems) + ranking_notes(self.problems):
                 blocks.append(Paragraph(notes))
         return blocks
 
@@ -212,6 +214,7 @@ class Report:
             "message": self.message,
             "match_tol": self.plan.match_tol,
             "single_call": self.plan.single_call,
+            "as_given": self.plan.as_given,
             "repeat": self.plan.repeat,
             "isolate": self.plan.isolate,
             "interrupted": self.interrupted,
@@ -268,7 +271,7 @@ def details(report: ProblemReport) -> list[Block]:
     stages = {"raw": report.raw_spread, "refined": report.spread}
     if rows := [[stage, *map(_small, apart.to_dict().values())] for stage, apart in stages.items() if apart]:
         blocks.append(Table(("spread", "α", "w", "b"), "wnnn", rows))
-    if notes := report.notes:
+    if notes := ([f"fit: {report.fit.message}."] if report.fit else []) + report.notes:
         blocks.append(Paragraph(notes))
     return blocks
 
@@ -294,6 +297,16 @@ def _ranking_table(standings: Sequence[Standing]) -> Table:
             (str(place), each.backend, *shares, duration(each.solver_seconds), duration(each.seconds))
         )
     return Table(("rank", "backend", "solved", "true claims", "in solver", "mean time"), "nwnnnn", rows)
+
+
+def _fit_summary(problems: Sequence[ProblemReport]) -> list[str]:
+    """One line on the estimators' own fits."""
+    fits = [each.fit for each in problems if each.fit and each.fit.matches is not None]
+    names = listed(list(dict.fromkeys(each.backend for each in fits if each.backend))) or "no backend"
+    matching = (
+        f"{sum(bool(each.matches) for each in fits)} of the {len(fits)} problems on which it was compared"
+    )
+    return [f"fit: on {names}; it matches the backends on {matching}."] if fits else []
 
 
 def ranking_notes(problems: Sequence[ProblemReport]) -> list[str]:
@@ -345,18 +358,19 @@ def _time_row(outcome: Outcome) -> list[str]:
     return [outcome.backend, str(len(times)), *map(duration, figures)]
 
 
+@np.errstate(all="ignore")  # A wrong answer may hold any numbers.
 def _backend_row(problem: Problem, outcome: Outcome) -> list[str]:
     row = [outcome.backend, outcome.status, duration(outcome.seconds)]
     row += [str(outcome.log.calls or _NOTHING), _small(outcome.log.first_gap)]
-    if not (outcome.raw and outcome.final):
+    if not (outcome.raw and (shown := outcome.shown)):
         return row + [_NOTHING] * 4
-    weights, b = problem.w_and_b(outcome.final.solution)
+    weights, b = problem.w_and_b(shown.solution)
     if weights is None:
-        w = f"{weight_norm(problem.program, outcome.final.solution):.6g}"
+        w = f"{weight_norm(problem.program, shown.solution):.6g}"
     else:
         w = ", ".join(f"{each + 0.0:.6g}" for each in weights[:2])
         w = f"({w}{', …' if len(weights) > 2 else ''})"
-    objective = f"{outcome.final.certificate.dual + 0.0:.9g}"
+    objective = f"{shown.certificate.dual + 0.0:.9g}"
     return [*row, _small(outcome.raw.certificate.gap), objective, w, f"{b + 0.0:.6g}"]
 
 

@@ -1,12 +1,12 @@
 """Solve the same problems on several backends, each alone, and judge whether they agree."""
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import closing
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
-from itertools import count
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
@@ -14,35 +14,28 @@ from joblib import Parallel, delayed, effective_n_jobs
 from dualsvm.backends.base import Options
 from dualsvm.backends.cvxpy_solvers import installed_solvers
 from dualsvm.backends.table import with_added_backends
-from dualsvm.comparison.isolation import Lost, isolated
+from dualsvm.comparison.fit_check import fit_outcomes
+from dualsvm.comparison.isolation import Lost, Watch, isolated
 from dualsvm.comparison.plan import DEFAULT_MATCH_TOL, Plan, Study
 from dualsvm.comparison.results import Report
-from dualsvm.comparison.solving import Outcome, run_backend
+from dualsvm.comparison.solving import Outcome, solve_alone, with_refined_answer
 from dualsvm.comparison.verdicts import NamedProblem, ProblemReport, named_problems, proof_of_no_solution
-from dualsvm.comparison.wrappers import study_of
+from dualsvm.comparison.wrappers import study_of, svm_to_fit
 from dualsvm.data.words import printable
 from dualsvm.errors import BackendError, InputError
-from dualsvm.estimators.problems import Problem
-from dualsvm.problem.kernels import Kernel
 from dualsvm.problem.program import Program
 from dualsvm.problem.validation import validate
 from dualsvm.solve.settings import Settings
 
+_SECONDS_IF_INFEASIBLE = 2.0
+"""On a problem proven to have no solution, a backend gets only long enough to show a false claim."""
+
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C during a comparison. ``report`` holds the solves that had finished."""
+    """Ctrl-C during a comparison or a fuzz run. ``report`` holds the solves that had finished."""
 
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: Any) -> None:
         self.report = report
-
-
-@dataclass(frozen=True)
-class Entry:
-    """A problem that is ready to be solved: the settings of each backend and, if it has no solution, why."""
-
-    named: NamedProblem
-    settings: dict[str, Settings]
-    no_solution: str | None
 
 
 def compare(
@@ -59,11 +52,15 @@ def compare(
     strict: bool = False,
     n_jobs: int | None = None,
     single_call: bool = False,
+    as_given: bool = False,
     repeat: int = 1,
     isolate: bool = False,
     **fit_params: Any,
 ) -> Report:
     """Solve ``estimator``'s problems on each backend, and report whether the answers agree.
+
+    Each backend's own answer must pass the certificate, with no false claim of success on the way. The refined
+    answers must then match each other, and the answer of the estimator's own ``fit``.
 
     The estimator is not changed. Its ``max_iter``, ``cache_size`` and ``backend_options`` apply to the solves.
 
@@ -77,20 +74,30 @@ def compare(
         sample_weight: The rows' weights, as for ``fit``.
         tol: The relative gap that each raw answer must prove. By default the estimator's.
         match_tol: How closely the refined α, w and b must match.
-        time_limit: Seconds for each backend on each problem. By default the estimator's, or else 60.
+        time_limit: Seconds for each backend on each problem. By default the estimator's, or else 60. A backend
+            that reaches it is ``timed out``, and the verdict is then ``incomplete``.
         options: Raw options by backend, such as ``{"osqp": {"rho": 1.0}}``, on top of the estimator's.
         strict: Whether ``equivalent`` counts as a failure.
         n_jobs: joblib's number of workers. By default the estimator's, or else that of joblib's context.
         single_call: Whether each backend gets exactly one call, on the whole program, and no retry.
+        as_given: Whether that one call is on the program as it was built, with no centring or scaling.
         repeat: How many times to run each solve. The report gives the median time and the range.
         isolate: Whether to solve in worker processes, so that a crash or a hang is only a ``failed`` row.
         **fit_params: Other arguments of ``fit``, such as ``sensitive``.
 
+    Returns:
+        The report. ``print`` it, or read ``verdict``, ``ok`` and ``to_dict()``.
+
     Raises:
         InputError: For bad data, parameters or options. A backend's failure is a row of the report.
         KeyboardInterrupt: On Ctrl-C. If any solve had finished, it has the attribute ``report``.
+
+    Example:
+        >>> from dualsvm import SVC, compare
+        >>> compare(SVC(), [[0], [1], [3], [4]], [0, 0, 1, 1], ["osqp", "clarabel"]).verdict
+        'agree'
     """
-    study = study_of(estimator, X, y, {"sample_weight": sample_weight, **fit_params})
+    study = study_of(svm_to_fit(estimator, X, y, {"sample_weight": sample_weight, **fit_params}))
     plan = Plan(
         backends=backends,
         tol=tol,
@@ -99,6 +106,7 @@ def compare(
         options=options or {},
         strict=strict,
         single_call=single_call,
+        as_given=as_given,
         repeat=repeat,
         isolate=isolate,
         n_jobs=study.estimator.get_params().get("n_jobs") if n_jobs is None else n_jobs,
@@ -121,90 +129,132 @@ def compare_program(
     if unknown := sorted(set(arguments) - {each.name for each in fields(Plan)}):
         raise InputError(f"compare_program takes no argument '{unknown[0]}'.")
     plan = Plan(backends=backends, **{key: value for key, value in arguments.items() if value is not None})
-    count = len(program) - program.sides
-    problem = Problem(program, np.arange(count), count, Kernel.named("precomputed"))
-    named = NamedProblem(name, Study(name, None, None), problem)
-    return compare_entries([Entry(named, plan.settings(None), proof_of_no_solution(program))], plan)
+    return compare_studies([Study(name, None, None, program=program)], plan)
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """A study that is ready to be solved: each backend's settings, its problems, and why any has no solution."""
+
+    settings: dict[str, Settings]
+    problems: list[NamedProblem]
+    no_solution: list[str | None]
+
+    @property
+    def shared(self) -> Settings:
+        """Settings with the tolerance and the limits, which are the same for every backend."""
+        return next(iter(self.settings.values()))
+
+
+class _Task(NamedTuple):
+    """One backend's solve of one problem or, with no ``backend``, the estimator's own fit of them all."""
+
+    entry: int
+    problem: int = 0
+    backend: str | None = None
 
 
 def compare_studies(
-    studies: Sequence[Study], plan: Plan, show: Callable[[str], None] | None = None
+    studies: Sequence[Study],
+    plan: Plan,
+    show: Callable[[str], None] | None = None,
+    only: Collection[str] = (),
 ) -> Report:
     """One report on all of ``studies``. Every problem is built first, so that bad input shows at once.
 
-    ``show`` is told how many solves are done, and which one is awaited.
+    Args:
+        studies: The estimators and their data.
+        plan: How to compare.
+        show: Is told how many solves are done, and which one is awaited.
+        only: Those of the plan's backends to run, if not all.
     """
-    return compare_entries([entry for study in studies for entry in entries(study, plan)], plan, show)
-
-
-def entries(study: Study, plan: Plan) -> list[Entry]:
-    problems, settings = named_problems(study), plan.settings(study.estimator)
-    return [Entry(each, settings, proof_of_no_solution(each.problem.program)) for each in problems]
-
-
-def compare_entries(
-    problems: Sequence[Entry], plan: Plan, show: Callable[[str], None] | None = None
-) -> Report:
-    """Run every backend on every problem, and judge."""
-    solves = [(entry, name) for entry in problems for name in entry.settings]
-    done: dict[int, Outcome] = {}
+    entries, work = list[_Entry](), dict[_Task, Callable[..., Any]]()
+    for number, study in enumerate(studies):
+        named = named_problems(study)
+        settings = {
+            name: each for name, each in plan.settings(study.estimator).items() if name in only or not only
+        }
+        proofs = [proof_of_no_solution(each.problem.program) for each in named]
+        entries.append(entry := _Entry(settings, named, proofs))
+        for (place, each), name in product(enumerate(named), settings):
+            arguments = name, each.problem.program, settings[name], plan.repeat, bool(proofs[place])
+            work[_Task(number, place, name)] = partial(with_added_backends(run_backend), *arguments)
+        if plan.check_fit:
+            problems = [each.problem for each in named]
+            work[_Task(number)] = partial(with_added_backends(fit_outcomes), study, problems, entry.shared)
+    done: dict[_Task, Any] = {}
     try:
-        with closing(_outcomes(solves, plan)) as pending:
-            awaited = 0
-            while awaited < len(solves):
-                place = f"{solves[awaited][1]} on {solves[awaited][0].named.name}"
-                if show:
-                    show(f"{len(done)}/{len(solves)} solves done; {printable(place)}")
-                done.update([next(pending)])
-                awaited = next(each for each in count(awaited) if each not in done)
+        with closing(_results(work, plan)) as pending:
+            for awaited in work:
+                name = entries[awaited.entry].problems[awaited.problem].name
+                where = f"{awaited.backend or 'the fit'} on {name}"
+                while awaited not in done:
+                    if show:
+                        show(f"{len(done)}/{len(work)} solves done; {printable(where)}")
+                    done.update([next(pending)])
             next(pending, None)  # joblib releases its workers only when the generator ends.
-        return _judged(problems, done, plan)
+        return _judged(entries, done, plan)
     except BrokenExecutor:
         raise BackendError(
-            f"A worker process died at or after {place}: it ran out of memory, or a solver crashed. "
+            f"A worker process died at or after {where}: it ran out of memory, or a solver crashed. "
             "Run fewer jobs at once, or add --isolate to keep the other results."
         ) from None
     except KeyboardInterrupt:
         if not done:
             raise
-        raise Interrupted(_judged(problems, done, plan)) from None
+        raise Interrupted(_judged(entries, done, plan)) from None
 
 
-def _outcomes(solves: Sequence[tuple[Entry, str]], plan: Plan) -> Generator[tuple[int, Outcome], None, None]:
-    """Each solve's position and outcome, as they finish."""
-    run = with_added_backends(run_backend)
-    tasks = [
-        partial(run, name, entry.named.problem.program, entry.settings[name], plan, bool(entry.no_solution))
-        for entry, name in solves
-    ]
-    if not plan.isolate:
+def run_backend(
+    name: str, program: Program, settings: Settings, repeat: int, has_no_solution: bool, watch: Watch
+) -> Outcome:
+    if has_no_solution:
+        settings = replace(settings, time_limit=min(settings.time_limit or np.inf, _SECONDS_IF_INFEASIBLE))
+    outcome = solve_alone(name, program, settings, watch, repeat)
+    return outcome if has_no_solution else with_refined_answer(outcome, program, settings)
+
+
+def _results(
+    work: Mapping[_Task, Callable[..., Any]], plan: Plan
+) -> Generator[tuple[_Task, Any], None, None]:
+    """Each task with its result, as they finish."""
+    if plan.isolate:
+        installed_solvers()  # Imported once here, CVXPY is at hand in every forked worker.
+        yield from isolated(lambda task, watch: work[task](watch), work, effective_n_jobs(plan.n_jobs))
+    else:
         parallel = Parallel(plan.n_jobs, return_as="generator_unordered", max_nbytes=None)
-        yield from parallel(delayed(_numbered)(*each) for each in enumerate(tasks))
-        return
-    installed_solvers()  # Imported once here, CVXPY is at hand in every forked worker.
-    with closing(isolated(tasks, effective_n_jobs(plan.n_jobs))) as results:
-        for position, result in results:
-            if isinstance(result, Lost):
-                entry, name = solves[position]
-                result = Outcome.failed(name, entry.settings[name], reason=result.reason, crashed=True)
-            yield position, result
+        yield from parallel(delayed(_unwatched)(*each) for each in work.items())
 
 
-def _numbered(position: int, task: Callable[[], Outcome]) -> tuple[int, Outcome]:
-    return position, task()
+def _unwatched(task: _Task, run: Callable[..., Any]) -> tuple[_Task, Any]:
+    return task, run(lambda seconds: None)
 
 
-def _judged(problems: Sequence[Entry], done: Mapping[int, Outcome], plan: Plan) -> Report:
-    reports, positions = [], count()
-    for entry in problems:
-        outcomes = [
-            done.get(next(positions))
-            or Outcome(name, None, "unavailable", "Ctrl-C came first", interrupted=True)
-            for name in entry.settings
-        ]
-        reports.append(
-            ProblemReport.of(
-                entry.named, next(iter(entry.settings.values())), outcomes, entry.no_solution, plan
-            )
-        )
+def _judged(entries: Sequence[_Entry], done: Mapping[_Task, Any], plan: Plan) -> Report:
+    reports = []
+    for number, entry in enumerate(entries):
+        fits = done.get(_Task(number)) or [
+            _outcome(None, "fit", entry.shared) if plan.check_fit else None
+        ] * len(entry.problems)
+        if isinstance(fits, Lost):
+            fits = [Outcome("fit", None, "failed").after_loss(fits)] * len(entry.problems)
+        # A fit rightly refuses all its data if one problem has no solution, or if a ν-SVC has no margin.
+        estimator = entry.problems[0].study.estimator
+        may_refuse = any(entry.no_solution) or (estimator is not None and estimator.spec.name == "nu-svc")
+        for place, (named, fit, proof) in enumerate(
+            zip(entry.problems, fits, entry.no_solution, strict=True)
+        ):
+            if fit and fit.status == "infeasible" and not may_refuse:
+                fit = replace(fit, status="failed")
+            outcomes = [
+                _outcome(done.get(_Task(number, place, name)), name, own)
+                for name, own in entry.settings.items()
+            ]
+            reports.append(ProblemReport.of(named, entry.shared, outcomes, fit, proof, plan))
     return Report(tuple(reports), plan)
+
+
+def _outcome(result: Outcome | Lost | None, name: str, settings: Settings) -> Outcome:
+    if isinstance(result, Lost):
+        return Outcome.failed(name, settings).after_loss(result)
+    return result or Outcome(name, None, "unavailable", "Ctrl-C came first", interrupted=True)

@@ -1,7 +1,10 @@
 """A disagreement cut down to a small case, and the files that show it to the solver's maintainers."""
 
 import os
+import shlex
+import subprocess
 import time
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -20,11 +23,13 @@ from dualsvm.backends.base import Backend, Request
 from dualsvm.backends.cvxpy_solvers import CvxpyBackend
 from dualsvm.backends.plugins import FunctionBackend
 from dualsvm.backends.table import find_backend
+from dualsvm.comparison.claims import allowed_residual
 from dualsvm.comparison.document import csv_text
+from dualsvm.comparison.fuzzing import FuzzReport, random_study
 from dualsvm.comparison.plan import Plan
 from dualsvm.comparison.program_files import check_exportable, export_program
 from dualsvm.comparison.results import Report
-from dualsvm.comparison.runner import compare_entries, entries
+from dualsvm.comparison.runner import compare_studies
 from dualsvm.comparison.verdicts import ProblemReport
 from dualsvm.errors import BackendError, InfeasibleError, InputError
 from dualsvm.formulation import is_factored
@@ -40,26 +45,38 @@ MOST_SECONDS = 300.0
 
 
 def shrink(
-    report: Report, folder: str | os.PathLike[str], show: Callable[[str], None] | None = None
+    report: Report | FuzzReport, folder: str | os.PathLike[str], show: Callable[[str], None] | None = None
 ) -> list[str]:
-    """For each backend that ``report`` blames, write a small case that still blames it, and a script to run it.
+    """Cut each fault in ``report`` down to a small case, and write a script that shows it without dualsvm.
+
+    Rows and columns are dropped by delta debugging (Zeller and Hildebrandt), for as long as the backend is still
+    blamed in the same way. That stops after 400 trials or 5 minutes for each case.
 
     Args:
-        report: From ``compare``.
+        report: From ``compare``, for a case for each blamed backend; or from ``fuzz``, for one for each finding.
         folder: Where the files go. It is made if it is needed.
         show: Takes a line of progress now and then.
 
     Returns:
-        A line for each backend, which says how far its case shrank and names the script.
+        A line for each case, which says how far it shrank and how to run its script.
     """
-    failures = [each for each in report.problems if each.verdict == "disagree"]
+    cases: list[tuple[str, str, ProblemReport, Plan]] = []
+    if isinstance(report, FuzzReport):
+        for finding in report.findings:
+            study, as_given = random_study(finding.seed)
+            plan = replace(report.plan, single_call=True, as_given=as_given, check_fit=False)
+            (again,) = compare_studies([study], plan, only=[finding.backend]).problems
+            cases.append((finding.backend, f"{finding.backend}_{finding.seed}", again, plan))
+    else:
+        failures = sorted((each for each in report.problems if each.verdict == "disagree"), key=_size)
+        for name in dict.fromkeys(name for each in failures for name in each.blamed):
+            cases.append((name, name, next(each for each in failures if name in each.blamed), report.plan))
     lines = []
-    for name in dict.fromkeys(name for each in failures for name in each.blamed):
-        first = min((each for each in failures if name in each.blamed), key=_size)
-        small = first
-        if first.study.estimator is not None:  # A program that was built by hand has no rows to cut.
-            small = _Shrinker(first, name, report.plan, show).smallest()
-        command = write_bug_report(small, name, report.plan, Path(folder))
+    for name, stem, first, plan in cases:
+        # A program that was built by hand has no rows to cut.
+        can_shrink = first.study.program is None and name in first.blamed
+        small = _Shrinker(first, name, plan, show).smallest() if can_shrink else first
+        command = _write_case(small, name, plan, Path(folder), stem.replace(":", "_"))
         size = (
             f"kept at {_shape(first)}" if small is first else f"cut from {_shape(first)} to {_shape(small)}"
         )
@@ -68,16 +85,18 @@ def shrink(
 
 
 class _Shrinker:
-    """Holds the smallest case so far on which the backend is blamed, with the status that it first had."""
+    """Holds the smallest case so far on which the backend has the fault that it first had."""
 
     def __init__(
         self, first: ProblemReport, name: str, plan: Plan, show: Callable[[str], None] | None
     ) -> None:
         self.first = self.best = first
-        self._name, self._plan, self._show = name, replace(plan, n_jobs=1), show
+        self._name, self._plan, self._show = name, replace(plan, n_jobs=1, check_fit=False), show
         self._trials, self._deadline = 0, time.monotonic() + MOST_SECONDS
+        # A second backend shows that the smaller case can be solved. A false claim is false without one.
         witnesses = [each for each, run in first.backends.items() if run.correct and each not in first.blamed]
-        self._backends = [name, *sorted(witnesses, key=lambda each: first.backends[each].log.calls)[:1]]
+        witnesses.sort(key=lambda each: first.backends[each].log.calls)
+        self._backends = [name, *witnesses[: not first.backends[name].log.false_claim]]
         X, kernel = first.study.X, first.problem.kernel
         is_matrix = kernel.reads_features or kernel.is_precomputed
         self._X = (
@@ -123,16 +142,17 @@ class _Shrinker:
         fit_params = {key: _of_rows(values, rows) for key, values in study.fit_params.items()}
         study = replace(study, X=X, y=_of_rows(study.y, rows), fit_params=fit_params, feature_names=names)
         try:
-            problems = [
-                replace(each, settings={name: each.settings[name] for name in self._backends})
-                for each in entries(study, self._plan)
-            ]
+            with warnings.catch_warnings(action="ignore"):
+                problems = compare_studies([study], self._plan, only=self._backends).problems
         except InputError:  # Such as a class with no rows left, or a constraint on a column that has gone.
             return
-        status = self.first.backends[self._name].status
-        for each in compare_entries(problems, self._plan).problems:
-            if each.blamed == (self._name,) and each.backends[self._name].status == status:
+        for each in problems:
+            if each.blamed == (self._name,) and self._fault(each) == self._fault(self.first):
                 self.best, self._kept = each, kept
+
+    def _fault(self, report: ProblemReport) -> tuple[str, str | None]:
+        outcome = report.backends[self._name]
+        return outcome.status, outcome.log.false_claim.condition if outcome.log.false_claim else None
 
 
 def _of_rows(values: Any, rows: Ints) -> Any:
@@ -153,9 +173,9 @@ _MOST_CELLS = 1_000_000
 """Larger data is no small case, and is left out."""
 
 
-def write_bug_report(report: ProblemReport, name: str, plan: Plan, folder: Path) -> str:
+def _write_case(report: ProblemReport, name: str, plan: Plan, folder: Path, stem: str) -> str:
     """Write the files for the backend or variant ``name``, and give the command that runs the script."""
-    stem, program, best = name.replace(":", "_"), report.problem.program, report.best
+    program, best = report.problem.program, report.best
     check_exportable(program, folder / f"case_{stem}.qps")
     folder.mkdir(parents=True, exist_ok=True)
     for suffix in ("qps", "npz"):
@@ -165,7 +185,8 @@ def write_bug_report(report: ProblemReport, name: str, plan: Plan, folder: Path)
     path = folder / f"reproduce_{stem}.py"  # Under the solver's own name, it would hide the solver's module.
     settings = plan.settings(report.study.estimator)[name]
     write_text(path, _script(report, name, settings))
-    return f"python {path}" + ("" if _script_name(find_backend(settings.backend)) else " MODULE:FUNCTION")
+    quoted = subprocess.list2cmdline([path]) if os.name == "nt" else shlex.quote(str(path))
+    return f"python {quoted}" + ("" if _script_name(find_backend(settings.backend)) else " MODULE:FUNCTION")
 
 
 def _data(report: ProblemReport) -> str:
@@ -198,8 +219,10 @@ def _single_call(program: Program, settings: Settings) -> tuple[Program, Request
 def _script(report: ProblemReport, name: str, settings: Settings) -> str:
     """Every value goes in as a Python literal, so that no name or label can become code."""
     backend, outcome = find_backend(settings.backend), report.backends[name]
-    program, request = _single_call(report.problem.program, settings)
-    options = backend.translate(request) if isinstance(backend, CvxpyBackend) else request.options
+    program, request = outcome.log.false_call or _single_call(report.problem.program, settings)
+    options = (
+        backend.translate(request) if isinstance(backend, CvxpyBackend | FunctionBackend) else request.options
+    )
     values: dict[str, Any] = {
         "problem": report.name,
         "seen": f"{name} {outcome.version or ''}: {outcome.reason or report.reason}",
@@ -209,7 +232,8 @@ def _script(report: ProblemReport, name: str, settings: Settings) -> str:
             for key, value in options.items()
             if np.isscalar(value)
         },
-        "tol": settings.tol,
+        "residual": allowed_residual(backend, request, settings.tol),
+        "tol": None if outcome.log.false_claim else settings.tol,
         "optimum": _optimum(program, report, settings),
         "Q": None if is_factored(program) else program.Q.tolist(),
         "Z": dense(program.Z).tolist() if is_factored(program) else None,
@@ -237,7 +261,14 @@ def _optimum(program: Program, report: ProblemReport, settings: Settings) -> flo
     good = [name for name, run in report.backends.items() if run.correct and name not in report.blamed]
     for name in good or ["auto"]:
         with suppress(BackendError, InfeasibleError):
-            chosen = replace(settings, backend=name.partition(":")[0], options={}, max_iter=None)
+            chosen = replace(
+                settings,
+                backend=name.partition(":")[0],
+                options={},
+                max_iter=None,
+                single_call=False,
+                as_given=False,
+            )
             if (certificate := solve_program(program, chosen).certificate).certified:
                 return -float(certificate.dual)
     return None

@@ -3,30 +3,33 @@
 import math
 import statistics
 import time
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Literal
 
 import numpy as np
 
-from dualsvm.backends.base import Kind
+from dualsvm._util.arrays import EPS
 from dualsvm.backends.table import find_backend
 from dualsvm.comparison.claims import Referee
-from dualsvm.comparison.isolation import Watch
-from dualsvm.comparison.plan import Plan
+from dualsvm.comparison.isolation import Lost, Watch
 from dualsvm.errors import BackendError, UnavailableError
 from dualsvm.estimators.base import build_problems
 from dualsvm.estimators.classifiers import SVC
 from dualsvm.estimators.problems import Problem
-from dualsvm.problem.certificate import certify
-from dualsvm.problem.kernels import LinearKernel, RBFKernel
 from dualsvm.problem.program import Program, Solution
+from dualsvm.solve.distance import distance, weight_norm
 from dualsvm.solve.result import Result
 from dualsvm.solve.route import refine_result, solve_raw
 from dualsvm.solve.settings import Settings
 
-Status = Literal["ok", "inaccurate", "failed", "infeasible", "unavailable"]
+Status = Literal["ok", "inaccurate", "failed", "timed out", "infeasible", "unavailable"]
+
+_GRACE_SECONDS = 5.0
+"""In isolation, a solve is killed once it has taken its time limit and half as much again, plus this."""
+_WARM_UP_SECONDS = 120.0
+"""The most that importing a solver and solving four rows may take in isolation."""
 
 
 @dataclass(frozen=True)
@@ -41,13 +44,13 @@ class Outcome:
         times: For each run, the time to the raw answer and its certificate, and the part spent in the solver.
         default_accuracy: Whether dualsvm has no way to tell this solver what accuracy to reach.
         interrupted: Whether Ctrl-C came before it had finished.
-        log: Its calls, and any false claim of success among them.
         raw: The backend's own answer.
-        final: That answer refined, or as it was if refinement stopped short.
+        final: If the status is ``ok``, that answer refined, or as it was if refinement stopped short.
         crashed: Whether it ended in an exception, as opposed to giving up.
         alpha_unique: Whether only one α is optimal. This and the next two are None if unrefined.
         b_range: The least and the greatest optimal intercept.
         condition: Rounding may move the refined answer by about this many times float64's epsilon.
+        log: Its calls, and any false claim of success among them.
     """
 
     backend: str
@@ -69,6 +72,12 @@ class Outcome:
     def failed(cls, name: str, settings: Settings, **fields: Any) -> "Outcome":
         backend = find_backend(settings.backend)
         return cls(name, backend.version(), "failed", default_accuracy=not backend.takes_accuracy, **fields)
+
+    def after_loss(self, lost: Lost) -> "Outcome":
+        """This blank outcome, for a solve whose process died or was killed."""
+        if lost.timed_out:
+            return replace(self, status="timed out", reason=f"{lost.reason}; raise --time-limit")
+        return replace(self, reason=lost.reason, crashed=True)
 
     @property
     def seconds(self) -> float | None:
@@ -94,8 +103,19 @@ class Outcome:
         return self.status in ("ok", "infeasible")
 
     @property
+    def wrong(self) -> bool:
+        return self.status in ("inaccurate", "failed")
+
+    @property
     def claims_success(self) -> bool:
-        return self.raw is not None and (self.raw.claims_optimal or bool(self.log.false_claim))
+        if self.raw is None or self.status == "timed out":
+            return False
+        return self.raw.claims_optimal or bool(self.log.false_claim)
+
+    @property
+    def shown(self) -> Result | None:
+        """The answer that reports show: the refined one if it is ``ok``, and otherwise the backend's own."""
+        return self.final or self.raw
 
     def given_no_solution(self) -> "Outcome":
         """The outcome once a ray has proven that there is no solution: giving up was then right."""
@@ -107,9 +127,10 @@ class Outcome:
             return replace(unsolved, status="inaccurate", reason=reason)
         return replace(unsolved, status="infeasible", reason="there is no solution", raw=None)
 
+    @np.errstate(all="ignore")  # A wrong answer may hold any numbers.
     def to_dict(self, problem: Problem) -> dict[str, Any]:
-        raw, final = self.raw, self.final
-        w, b = problem.w_and_b(final.solution) if final else (None, None)
+        raw, shown = self.raw, self.shown
+        w, b = problem.w_and_b(shown.solution) if shown else (None, None)
         return {
             "status": self.status,
             "reason": self.reason,
@@ -123,108 +144,111 @@ class Outcome:
             "calls": self.log.calls,
             "first_gap": self.log.first_gap,
             "raw_gap": raw and raw.certificate.gap,
-            "gap": final and final.certificate.gap,
-            "objective": final and final.certificate.dual,
-            "alpha": final and problem.alpha(final.solution),
+            "gap": shown and shown.certificate.gap,
+            "objective": shown and shown.certificate.dual,
+            "alpha": shown and problem.alpha(shown.solution),
             "w": w,
             "b": b,
-            "multipliers": final and problem.reported(final.solution).multipliers,
+            "multipliers": shown and problem.reported(shown.solution).multipliers,
             "raw_violation": raw and raw.certificate.violation,
             "claims_success": self.claims_success,
             "iterations": raw and raw.iterations,
             "in_blocks": raw and raw.in_blocks,
-            "unrefined": final and final.unrefined,
+            "unrefined": self.final.unrefined if self.final else raw and "it is the backend's own answer",
             "condition": self.condition,
         }
 
 
-_SECONDS_IF_INFEASIBLE = 2.0
-"""On a problem proven to have no solution, a backend gets only long enough to show a false claim."""
-_GRACE_SECONDS = 5.0
-"""In isolation, a solve is killed once it has taken its time limit and half as much again, plus this."""
-_SECONDS_TO_COMPILE = 600.0
+def seconds_until_killed(time_limit: float | None) -> float:
+    return 1.5 * (time_limit or math.inf) + _GRACE_SECONDS
 
 
-def run_backend(
-    name: str,
-    program: Program,
-    settings: Settings,
-    plan: Plan,
-    has_no_solution: bool,
-    watch: Watch = lambda seconds: None,
-) -> Outcome:
-    """Solve on ``settings.backend`` with no fallback, then refine. Only Ctrl-C is raised.
+def solve_alone(name: str, program: Program, settings: Settings, watch: Watch, repeat: int = 1) -> Outcome:
+    """Solve on ``settings.backend`` with no fallback and no refinement. Only Ctrl-C is raised.
 
     Of repeated runs, the first that is not ``ok`` is the last, and stands for them all.
     """
-    allowed, times = 1.5 * (settings.time_limit or math.inf) + _GRACE_SECONDS, list[tuple[float, float]]()
-    if has_no_solution:
-        settings = replace(settings, time_limit=min(settings.time_limit or np.inf, _SECONDS_IF_INFEASIBLE))
-    for _ in range(plan.repeat):
-        outcome = _run_once(name, program, settings, plan.single_call, watch, allowed)
+    watch(
+        _WARM_UP_SECONDS
+        if find_backend(settings.backend).through_cvxpy
+        else seconds_until_killed(settings.time_limit)
+    )
+    _warm_up(settings.backend)
+    times = list[tuple[float, float]]()
+    for _ in range(repeat):
+        watch(seconds_until_killed(settings.time_limit))
+        outcome = _solve_once(name, program, settings)
         times += outcome.times
         if outcome.status != "ok":
             break
     watch(math.inf)
     if outcome.reason and len(times) > 1:
-        outcome = replace(outcome, reason=f"on run {len(times)} of {plan.repeat}, {outcome.reason}")
-    outcome = replace(outcome, times=tuple(times))
-    return (
-        outcome if has_no_solution or not outcome.raw else _refined(program, outcome, outcome.raw, settings)
-    )
+        outcome = replace(outcome, reason=f"on run {len(times)} of {repeat}, {outcome.reason}")
+    return replace(outcome, times=tuple(times))
 
 
-def _run_once(
-    name: str, program: Program, settings: Settings, single_call: bool, watch: Watch, allowed: float
-) -> Outcome:
-    blank, began = (
-        Outcome.failed(name, settings, log=Referee(settings.tol, not single_call)),
-        time.perf_counter(),
-    )
+def _solve_once(name: str, program: Program, settings: Settings) -> Outcome:
+    log, began = Referee(settings.tol, may_repeat=not settings.single_call), time.perf_counter()
+    outcome = Outcome.failed(name, settings, log=log)
     try:
         if refusal := find_backend(settings.backend).refusal(program):
             raise UnavailableError(refusal)
-        _warm_up(settings.backend, program, watch, allowed)
-        watch(allowed)
         began = time.perf_counter()
-        raw = solve_raw(program, replace(settings, intercept=blank.log, single_call=single_call))
+        raw = solve_raw(program, replace(settings, intercept=log))
     except UnavailableError as error:
-        return replace(blank, status="unavailable", reason=str(error))
+        return replace(outcome, status="unavailable", reason=str(error))
     except (KeyboardInterrupt, GeneratorExit):
         raise
     except BaseException as error:  # A panic in a solver written in Rust is not an Exception.
-        seconds, expected = time.perf_counter() - began, isinstance(error, BackendError)
-        reason = str(error) if expected else f"{name} crashed: {type(error).__name__}: {error}"
-        if seconds >= (settings.time_limit or np.inf):
-            reason = f"the time limit of {settings.time_limit:g} s ran out: {reason}"
-        crashed = not expected or bool(error.__cause__)
-        return replace(blank, reason=reason, times=((seconds, blank.log.seconds),), crashed=crashed)
+        gave_up = isinstance(error, BackendError)
+        reason = str(error) if gave_up else f"{name} crashed: {type(error).__name__}: {error}"
+        outcome = replace(outcome, reason=reason, crashed=not gave_up or bool(error.__cause__))
+    else:
+        fault = _fault(raw, log)
+        outcome = replace(outcome, status="inaccurate" if fault else "ok", reason=fault, raw=raw)
     seconds = time.perf_counter() - began
-    fault, times = _shortfall(raw, blank.log, seconds, settings), ((seconds, blank.log.seconds),)
-    return replace(blank, status="inaccurate" if fault else "ok", reason=fault, times=times, raw=raw)
+    outcome = replace(outcome, times=((seconds, log.seconds),))
+    limit, flag = _time_limit(name, settings)
+    if outcome.wrong and seconds >= limit and not (log.false_claim or outcome.crashed):
+        reason = f"it had not finished at the time limit of {limit:g} s; raise {flag}"
+        return replace(outcome, status="timed out", reason=reason)
+    return outcome
 
 
-def _shortfall(raw: Result, log: Referee, seconds: float, settings: Settings) -> str | None:
+def _time_limit(name: str, settings: Settings) -> tuple[float, str]:
+    """The seconds that the backend may take, and the flag that sets them."""
+    backend = find_backend(settings.backend)
+    limits = [(settings.time_limit or math.inf, "--time-limit")]
+    for key, value in settings.options.get(backend.name, {}).items():
+        if backend.spelling(key) == backend.time_option and value:
+            limits.append((value, f"--option {name}.{key}"))
+    return min(limits)
+
+
+def _fault(raw: Result, log: Referee) -> str | None:
     """Why the raw answer does not earn ``ok``, or None if it does."""
-    reason = raw.certificate.reason
-    if reason and seconds >= (settings.time_limit or np.inf):
-        return f"the time limit of {settings.time_limit:g} s cut it off, and {reason}"
-    if log.false_claim:
-        return f"it claimed success, but {log.false_claim}, in call {log.calls}, on {log.size:,} variables"
-    if not reason:
+    if log.false_call:
+        breach, place = str(log.false_claim), f"call {log.calls}, on {len(log.false_call[0]):,} variables"
+        return f"it claimed success, {'and' if ', but ' in breach else 'but'} {breach}; that was {place}"
+    if not (reason := raw.certificate.reason):
         return None
     if raw.at_limit:
         return f"a limit on its iterations or time cut it off, and {reason}"
-    return f"it claimed success, but {reason}" if raw.claims_optimal else reason
+    if raw.claims_optimal:
+        return f"its residuals are within the accuracy that was asked, but {reason}"
+    return f"it did not claim success, and {reason}"
 
 
-def _refined(program: Program, outcome: Outcome, raw: Result, settings: Settings) -> Outcome:
+def with_refined_answer(outcome: Outcome, program: Program, settings: Settings) -> Outcome:
+    """Only an answer that is ``ok`` is refined. Refinement can repair a wrong one, which would hide its fault."""
+    if outcome.raw is None or outcome.status != "ok":
+        return outcome
     try:
-        # Refinement counts its work. With a clock on it too, the verdict would depend on the machine's load.
-        final = refine_result(program, raw, replace(settings, time_limit=None))
+        # Refinement has a budget of operations. With a clock too, the verdict would depend on the machine's load.
+        final = refine_result(program, outcome.raw, replace(settings, time_limit=None, as_given=False))
         alpha_unique = final.alpha_unique
-    except Exception as error:  # A wild answer must not take the other backends' rows with it.
-        return replace(outcome, final=replace(raw, unrefined=f"{type(error).__name__}: {error}"))
+    except Exception as error:  # The other backends' rows must still be reported.
+        return replace(outcome, final=replace(outcome.raw, unrefined=f"{type(error).__name__}: {error}"))
     return replace(
         outcome,
         final=replace(final, refinement=None),  # It holds a factorisation, too large to keep for every row.
@@ -234,23 +258,46 @@ def _refined(program: Program, outcome: Outcome, raw: Result, settings: Settings
     )
 
 
-def _warm_up(backend: str, program: Program, watch: Watch, allowed: float) -> None:
-    """Keep imports and compilation, the backend's and the kernel's, out of the measured time."""
-    kernel = (LinearKernel if program.linear else RBFKernel).name
-    watch(math.inf)
-    for each in (program, _toy(kernel)):
-        alpha = np.minimum(np.arange(len(each)) < 2, each.u)
-        certify(each, Solution(alpha, np.zeros(len(each.d)), each.weights(alpha)))
-    watch(allowed + (0 if find_backend(backend).kind is Kind.DIRECT else _SECONDS_TO_COMPILE))
-    _solve_toy(backend, kernel)
-
-
 @cache
-def _toy(kernel: str) -> Program:
-    return build_problems(SVC(kernel=kernel), [[0, 0], [0, 1], [2, 0], [3, 1]], [0, 0, 1, 1])[0].program
+def _warm_up(backend: str) -> None:
+    """Solve four rows, so that imports stay out of the measured time."""
+    (toy,) = build_problems(SVC(kernel="linear"), [[0, 0], [0, 1], [2, 0], [3, 1]], [0, 0, 1, 1])
+    try:
+        solve_raw(toy.program, Settings(backend=backend))
+    except KeyboardInterrupt:
+        raise
+    except BaseException:  # If the backend is broken, the real solve will say how.
+        return
 
 
-@cache
-def _solve_toy(backend: str, kernel: str) -> None:
-    with suppress(Exception):  # If the backend is broken, the real solve will say how.
-        solve_raw(_toy(kernel), Settings(backend=backend))
+# Whether two refined answers are the same.
+
+_ROUNDINGS = 16
+"""Two answers may differ by this many times condition × epsilon, since that product is only an estimate."""
+
+
+def rounding_reach(conditions: Iterable[float | None]) -> float:
+    """How far apart, relatively, rounding alone can put refined answers with these condition numbers."""
+    return _ROUNDINGS * EPS * max((each for each in conditions if each is not None), default=0.0)
+
+
+def weight_gap(program: Program, one: Solution, other: Solution) -> float:
+    """‖w − w′‖ in the kernel's own norm, which is what a certificate's ``w_error`` bounds."""
+    w = None if one.w is None or other.w is None else one.w - other.w
+    return weight_norm(program, Solution(one.alpha - other.alpha, one.multipliers, w))
+
+
+def conflict(
+    program: Program, one: Result, other: Result, conditions: Iterable[float | None], match_tol: float
+) -> bool:
+    """Whether two answers differ by more than ``match_tol``, with no measured cause.
+
+    Rounding at a large condition number is such a cause, and so is an answer that is certified but unrefined.
+    Even then, w must match within the bounds that the two certificates prove.
+    """
+    if (difference := distance(program, one.solution, other.solution).worst) <= match_tol:
+        return False
+    is_unrefined = one.certificate.certified and not (one.refined and other.refined)
+    excused = is_unrefined or difference <= rounding_reach(conditions)
+    proven = one.certificate.w_error + other.certificate.w_error
+    return not (excused and weight_gap(program, one.solution, other.solution) <= proven)

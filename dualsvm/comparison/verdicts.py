@@ -7,13 +7,16 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from dualsvm._util.arrays import EPS, Floats
+from dualsvm._util.arrays import Floats
+from dualsvm.backends.table import find_backend
+from dualsvm.comparison.fit_check import FitCheck, check_fit
 from dualsvm.comparison.plan import Plan, Study, model_name, named_infinity, parameters_of, within
-from dualsvm.comparison.solving import Outcome
+from dualsvm.comparison.solving import Outcome, conflict
 from dualsvm.errors import InfeasibleError
 from dualsvm.estimators.base import build_problems
 from dualsvm.estimators.problems import Problem
-from dualsvm.problem.program import Program, Solution
+from dualsvm.problem.kernels import Kernel
+from dualsvm.problem.program import Program
 from dualsvm.problem.validation import check_feasible, validate
 from dualsvm.solve.distance import Distance, distance, is_zero_weight, weight_norm
 from dualsvm.solve.result import Result
@@ -30,9 +33,6 @@ EXIT_CODES: dict[Verdict, int] = {
 }
 """Worst first."""
 
-_ROUNDINGS = 16
-"""Two answers may differ by this many times condition × epsilon, since that product is only an estimate."""
-
 
 @dataclass(frozen=True, eq=False)
 class Judgement:
@@ -46,17 +46,6 @@ class Judgement:
 def severity(verdict: Verdict) -> int:
     """Zero for the best verdict, and higher for each worse one."""
     return list(reversed(EXIT_CODES)).index(verdict)
-
-
-def rounding_reach(conditions: Iterable[float | None]) -> float:
-    """How far apart, relatively, rounding alone can put refined answers with these condition numbers."""
-    return _ROUNDINGS * EPS * max((each for each in conditions if each is not None), default=0.0)
-
-
-def weight_gap(program: Program, one: Solution, other: Solution) -> float:
-    """‖w − w′‖ in the kernel's own norm, which is what a certificate's ``w_error`` bounds."""
-    w = None if one.w is None or other.w is None else one.w - other.w
-    return weight_norm(program, Solution(one.alpha - other.alpha, one.multipliers, w))
 
 
 def spread(program: Program, results: Iterable[Result | None]) -> Distance | None:
@@ -83,10 +72,11 @@ def judge(
     no_solution: str | None,
     required: Collection[str],
     match_tol: float,
+    fit: FitCheck | None,
 ) -> Judgement:
     """The worst verdict that applies. ``apart`` is the spread of the refined answers."""
     ran = [outcome for outcome in outcomes if outcome.ran]
-    if wrong := [outcome for outcome in ran if not outcome.correct]:
+    if wrong := [outcome for outcome in ran if outcome.wrong]:
         verbs = {"failed": "failed", "inaccurate": "is inaccurate"}
         faults = [f"{each.backend} {verbs[each.status]}" for each in wrong]
         right = [outcome.backend for outcome in ran if outcome.correct]
@@ -102,9 +92,20 @@ def judge(
         found = _explain_miss(program, ran, apart, match_tol)
     if found.verdict == "disagree":
         return found
+    if fit and fit.matches is False:
+        return Judgement(
+            "disagree", f"the estimator's own fit does not give the backends' answer ({fit.message})"
+        )
 
     if cut := [outcome.backend for outcome in outcomes if outcome.interrupted]:
         return Judgement("incomplete", f"Ctrl-C came before {listed(cut)} had finished")
+    if late := {each.backend: each.reason for each in outcomes if each.status == "timed out"}:
+        causes = "; ".join(dict.fromkeys(map(str, late.values()))).replace(
+            "it had not finished", "unfinished"
+        )
+        return Judgement("incomplete", f"{listed(list(late))} timed out, with no false claim ({causes})")
+    if fit and fit.unfinished:
+        return Judgement("incomplete", f"the estimator's own fit gave no model: {fit.message}")
     if missing := [each for each in outcomes if not each.ran and each.backend in required]:
         reasons = [f"{each.backend} is unavailable ({each.reason})" for each in missing]
         return Judgement("incomplete", listed(reasons), tuple(each.backend for each in missing))
@@ -122,17 +123,11 @@ def _explain_miss(program: Program, ran: Sequence[Outcome], apart: Distance, mat
         causes = listed([f"{name}'s answer could not be refined ({unrefined[name]})" for name in stuck])
         return Judgement("disagree", f"the answers differ by {apart.worst:.1e}, and {causes}", tuple(stuck))
 
-    reach = rounding_reach(outcome.condition for outcome in ran)
-
-    def conflict(one: Result, other: Result) -> bool:
-        if (difference := distance(program, one.solution, other.solution).worst) <= match_tol:
-            return False
-        proven = one.certificate.w_error + other.certificate.w_error
-        excused = difference <= reach or not (one.refined and other.refined)
-        return not (excused and weight_gap(program, one.solution, other.solution) <= proven)
-
-    ranked = sorted(results, key=lambda name: results[name].certificate.badness)
-    if conflicts := [pair for pair in combinations(ranked, 2) if conflict(*map(results.__getitem__, pair))]:
+    conditions = [outcome.condition for outcome in ran]
+    pairs = combinations(sorted(results, key=lambda name: results[name].certificate.badness), 2)
+    if conflicts := [
+        (a, b) for a, b in pairs if conflict(program, results[a], results[b], conditions, match_tol)
+    ]:
         better = conflicts[0][0]
         blamed = [worse for one, worse in conflicts if one == better]
         gaps = listed([f"{name} (gap {results[name].certificate.gap:.1e})" for name in blamed])
@@ -167,6 +162,10 @@ class NamedProblem:
 
 
 def named_problems(study: Study) -> list[NamedProblem]:
+    if (program := study.program) is not None:
+        count = len(program) - program.sides
+        problem = Problem(program, np.arange(count), count, Kernel.named("precomputed"))
+        return [NamedProblem(study.name, study, problem)]
     with within(study.name):
         problems = build_problems(study.estimator, study.X, study.y, **study.fit_params)
     study = replace(study, name=study.name or model_name(study.estimator))
@@ -184,13 +183,17 @@ class ProblemReport(Judgement, NamedProblem):
         settings: The tolerance and the limits, which the backends share.
         backends: Each backend's outcome, by its name.
         raw_spread: The largest distance between two raw answers, if there are two.
-        spread: The same after refinement.
+        spread: The same after refinement, among the backends that are ``ok``.
+        fit: How the estimator's own fit did. None if it was not run.
+        interrupted: Whether Ctrl-C came before a solve or the fit had finished.
     """
 
     settings: Settings
     backends: dict[str, Outcome]
     raw_spread: Distance | None
     spread: Distance | None
+    fit: FitCheck | None
+    interrupted: bool
 
     @classmethod
     def of(
@@ -198,19 +201,21 @@ class ProblemReport(Judgement, NamedProblem):
         named: NamedProblem,
         settings: Settings,
         outcomes: Sequence[Outcome],
+        fitted: Outcome | None,
         no_solution: str | None,
         plan: Plan,
     ) -> Self:
         """Measure the outcomes against each other, and judge them."""
         program, required = named.problem.program, plan.required(named.study.estimator)
-        failed = next((each.raw for each in outcomes if each.status == "inaccurate"), None)
+        failed = next((each.raw for each in outcomes if each.raw and not each.correct), None)
         if failed and not no_solution:  # In a large problem, a failed answer shows where to look for a ray.
             no_solution = proof_of_no_solution(program, failed.solution.alpha)
         if no_solution:
             outcomes = [outcome.given_no_solution() for outcome in outcomes]
         raw_spread = spread(program, (outcome.raw for outcome in outcomes))
         apart = spread(program, (outcome.final for outcome in outcomes))
-        found = judge(program, outcomes, apart, no_solution, required, plan.match_tol)
+        fit = fitted and check_fit(named.study, named.problem, fitted, _best(outcomes), plan.match_tol)
+        found = judge(program, outcomes, apart, no_solution, required, plan.match_tol, fit)
         backends = {outcome.backend: outcome for outcome in outcomes}
         return cls(
             **vars(named),
@@ -219,6 +224,8 @@ class ProblemReport(Judgement, NamedProblem):
             backends=backends,
             raw_spread=raw_spread,
             spread=apart,
+            fit=fit,
+            interrupted=any(each.interrupted for each in (*outcomes, fitted) if each),
         )
 
     def __repr__(self) -> str:
@@ -226,14 +233,8 @@ class ProblemReport(Judgement, NamedProblem):
 
     @property
     def best(self) -> Outcome | None:
-        """The outcome whose answer has the best certificate, a refined one if possible."""
-
-        def rank(outcome: Outcome) -> tuple[bool, bool, float]:
-            assert outcome.final is not None
-            failed, error = outcome.final.certificate.badness
-            return failed, not outcome.final.refined, error
-
-        return min((each for each in self.backends.values() if each.final), key=rank, default=None)
+        """The outcome whose answer stands for the problem. None if no backend is ``ok``."""
+        return _best(self.backends.values())
 
     @property
     def alpha_unique(self) -> bool | None:
@@ -278,8 +279,10 @@ class ProblemReport(Judgement, NamedProblem):
     def notes(self) -> list[str]:
         """What a reader needs beside the table of backends."""
         notes = [f"{name}: {each.reason}." for name, each in self.backends.items() if not each.correct]
-        if in_blocks := [name for name, each in self.backends.items() if each.raw and each.raw.in_blocks]:
+        if in_blocks := [name for name, each in self.backends.items() if each.final and each.final.in_blocks]:
             notes.append(f"Solved in working sets, and certified as a whole: {', '.join(in_blocks)}.")
+        if raw := [name for name, each in self.backends.items() if each.raw and not each.final]:
+            notes.append(f"Shown as the backend returned it, with no refinement: {', '.join(raw)}.")
         if own := [name for name, each in self.backends.items() if each.ran and each.default_accuracy]:
             notes.append(default_accuracy_note(own))
         if unrefined := [name for name, each in self.backends.items() if each.final and each.final.unrefined]:
@@ -314,7 +317,19 @@ class ProblemReport(Judgement, NamedProblem):
             "raw_spread": self.raw_spread.to_dict() if self.raw_spread else unknown,
             "spread": self.spread.to_dict() if self.spread else unknown,
             "backends": {name: outcome.to_dict(self.problem) for name, outcome in self.backends.items()},
+            "fit": self.fit and self.fit.to_dict(),
         }
+
+
+def _best(outcomes: Iterable[Outcome]) -> Outcome | None:
+    """The best certificate among the refined answers, from a CVXPY solver if any has one."""
+
+    def rank(outcome: Outcome) -> tuple[bool, bool, bool, float]:
+        assert outcome.final is not None
+        failed, error = outcome.final.certificate.badness
+        return failed, not outcome.final.refined, not find_backend(outcome.final.backend).through_cvxpy, error
+
+    return min((each for each in outcomes if each.final), key=rank, default=None)
 
 
 def default_accuracy_note(names: Sequence[str]) -> str:

@@ -53,17 +53,10 @@ class Fitted:
 
 def innermost(fitted: Fitted) -> list[Fitted]:
     """The models that wrap no other."""
+    if isinstance(fitted.model, str | os.PathLike):
+        return [replace(fitted, model=read_model(fitted.model).estimator)]
+    fitted = _opened(fitted, refit=False)
     model = fitted.model
-    if isinstance(model, str | os.PathLike):
-        return [replace(fitted, model=read_model(model).estimator)]
-    if isinstance(model, FrozenEstimator):
-        return innermost(replace(fitted, model=model.estimator))
-    if hasattr(model, "best_estimator_") or isinstance(model, BaseSearchCV):
-        return innermost(replace(fitted, model=best_of(model)))
-    if isinstance(model, Pipeline):
-        with input_errors():
-            X = model[:-1].transform(fitted.X) if len(model) > 1 else fitted.X
-        return innermost(replace(fitted, model=model[-1], X=X))
     for kind, parts in _WRAPPERS.items():
         if isinstance(model, kind):
             with input_errors():
@@ -127,32 +120,42 @@ _DEFINING = ("kernel", "degree", "gamma", "coef0", "class_weight", "penalty", "m
 """Beside its spec's, the parameters that define a model's problem. The rest only steer LIBSVM or LIBLINEAR."""
 
 
-def study_of(estimator: Any, X: Any, y: Any, fit_params: Mapping[str, Any]) -> Study:
+def svm_to_fit(estimator: Any, X: Any, y: Any, fit_params: Mapping[str, Any]) -> Fitted:
     """The SVM in ``estimator``, with the rows as it would see them. A pipeline's other steps are fitted on copies."""
-    if hasattr(estimator, "best_estimator_") or isinstance(estimator, BaseSearchCV):
-        return study_of(best_of(estimator), X, y, fit_params)
-    if isinstance(estimator, Pipeline):
-        prefix = f"{estimator.steps[-1][0]}__"
-        given = {key.removeprefix(prefix): value for key, value in fit_params.items() if value is not None}
-        earlier = {
-            key: given.pop(key)
-            for key in list(given)
-            if key.partition("__")[0] in estimator[:-1].named_steps and "__" in key
-        }
-        with input_errors():
-            X = clone(estimator[:-1]).fit_transform(X, y, **earlier) if len(estimator) > 1 else X
-        return study_of(estimator[-1], X, y, given)
-    check_fit_params("compare", {key: None for key in fit_params if key != "sample_weight"})
-    return Study("", own_estimator(estimator), X, y, fit_params, getattr(X, "columns", None))
+    svm = _opened(Fitted(estimator, X, y, {k: v for k, v in fit_params.items() if v is not None}), refit=True)
+    check_fit_params("compare", {key: None for key in svm.fit_params if key != "sample_weight"})
+    return svm
 
 
-def best_of(search: Any) -> Any:
-    if not hasattr(search, "best_estimator_"):
+def study_of(svm: Fitted) -> Study:
+    return Study("", own_estimator(svm.model), svm.X, svm.y, svm.fit_params, getattr(svm.X, "columns", None))
+
+
+def _opened(outer: Fitted, refit: bool) -> Fitted:
+    """The model inside any searches, pipelines and frozen estimators. With ``refit``, earlier steps are fitted anew."""
+    model = outer.model
+    if isinstance(model, FrozenEstimator):
+        return _opened(replace(outer, model=model.estimator), refit)
+    if hasattr(model, "best_estimator_"):
+        return _opened(replace(outer, model=model.best_estimator_), refit)
+    if isinstance(model, BaseSearchCV):
         raise InputError(
-            f"This {type(search).__name__} has no best_estimator_. Fit it with refit=True, or give the estimator "
+            f"This {type(model).__name__} has no best_estimator_. Fit it with refit=True, or give the estimator "
             "with the parameters that you chose."
         )
-    return search.best_estimator_
+    if not isinstance(model, Pipeline):
+        return outer
+    given = {key.removeprefix(f"{model.steps[-1][0]}__"): value for key, value in outer.fit_params.items()}
+    steps, X = model[:-1], outer.X
+    earlier = {
+        key: given.pop(key)
+        for key in list(given)
+        if "__" in key and key.partition("__")[0] in steps.named_steps
+    }
+    if len(steps):
+        with input_errors():
+            X = clone(steps).fit_transform(X, outer.y, **earlier) if refit else steps.transform(X)
+    return _opened(replace(outer, model=model[-1], X=X, fit_params=given), refit)
 
 
 def own_estimator(model: Any) -> Any:

@@ -11,7 +11,7 @@ from dualsvm.estimators.training import settled_kernel
 from dualsvm.estimators.validation import check_parameters, input_errors
 from dualsvm.matrices import best_layout, dense
 from dualsvm.problem.kernels.convexity import kernel_operator
-from dualsvm.problem.kernels.operators import ExtendedOperator, TileOperator
+from dualsvm.problem.kernels.operators import ExtendedOperator, KernelOperator, TileOperator
 from dualsvm.problem.program import NO_EQUALITY, Program, Solution
 from dualsvm.problem.validation import validate, validate_solution
 from dualsvm.solve.result import Result
@@ -36,23 +36,27 @@ def kernel_program(
     ``p``, ``u``, ``sign`` and ``equality`` each take a value for every variable, or one for them all.
 
     Args:
-        X: The rows, or with ``kernel="precomputed"`` their kernel matrix.
+        X: The rows, or with ``kernel="precomputed"`` their kernel matrix. In the builder of a ``ModelSpec``, give
+            its ``points``, which bring the estimator's own kernel.
         p: The linear term.
         u: The upper bounds.
         d: What sign × α sums to in each equality. By default there is no equality.
         sign: 1 or -1.
         point: Each variable's row of ``X``. By default there is one variable for each row.
-        equality: The position in ``d`` of each variable's equality. By default the first.
+        equality: The position in ``d`` of each variable's equality. By default the first. The last variables
+            may have -1, for none, as the multipliers of side constraints do.
         kernel: As for ``SVC``, and so are ``gamma``, ``degree`` and ``coef0``.
     """
     parameters = {"kernel": kernel, "gamma": gamma, "degree": degree, "coef0": coef0}
     check_parameters(parameters)
     with input_errors():
-        X, d = check_array(X, accept_sparse="csr", dtype=np.float64), np.array(d, np.float64, ndmin=1)
-    settled = settled_kernel(parameters, X, np.ones(X.shape[0]))
-    if settled.is_precomputed and X.shape[0] != X.shape[1]:
-        raise InputError(f"A precomputed kernel matrix must be square, and this one has the shape {X.shape}.")
-    point = np.arange(X.shape[0]) if point is None else np.array(point)
+        d = np.array(d, np.float64, ndmin=1)
+    if isinstance(X, KernelOperator):  # For a pair of classes, a builder has fewer variables than points.
+        points, count = X, max(map(np.size, (p, u, sign)))
+    else:
+        points = _points(X, parameters)
+        count = len(points)
+    point = np.arange(count if count > 1 else len(points)) % len(points) if point is None else np.array(point)
 
     def for_each(name: str, values: Any, kind: Any = np.float64) -> Any:
         try:
@@ -62,7 +66,7 @@ def kernel_program(
 
     equality = (0 if len(d) else NO_EQUALITY) if equality is None else equality
     program = Program(
-        kernel_operator(settled, X),
+        points,
         point,
         for_each("sign", sign),
         for_each("p", p),
@@ -70,15 +74,26 @@ def kernel_program(
         for_each("equality", equality, None),
         d,
         np.ones(point.size),
+        sides=int(np.argmax(np.ravel(equality)[::-1] != NO_EQUALITY)),
     )
     validate(program)
     return program
 
 
+def _points(X: Any, parameters: dict[str, Any]) -> KernelOperator:
+    with input_errors():
+        X = check_array(X, accept_sparse="csr", dtype=np.float64)
+    settled = settled_kernel(parameters, X, np.ones(X.shape[0]))
+    if settled.is_precomputed and X.shape[0] != X.shape[1]:
+        raise InputError(f"A precomputed kernel matrix must be square, and this one has the shape {X.shape}.")
+    return kernel_operator(settled, X)
+
+
 def matrix_program(Q: Any, p: Any, A: Any, d: Any, u: Any) -> Program:
     """The checked program with these matrices, as a registered function gets them or a ``.npz`` file holds them.
 
-    Each column of ``A`` has a single entry, 1 or -1. With no equalities, it has no rows, or is None.
+    Each column of ``A`` has a single entry, 1 or -1, except that the last may be empty, as those of side constraints
+    are. With no equalities, it has no rows, or is None.
     """
     with input_errors():
         Q = dense(check_array(Q, accept_sparse=True, dtype=np.float64, input_name="Q"))
@@ -91,11 +106,12 @@ def matrix_program(Q: Any, p: Any, A: Any, d: Any, u: Any) -> Program:
         )
     if not len(A):
         return kernel_program(Q, p=p, u=u, kernel="precomputed")
-    if (odd := (np.count_nonzero(A, axis=0) != 1) | (np.abs(A).max(axis=0) != 1)).any():
+    is_side = np.arange(len(Q)) > np.flatnonzero(A.any(axis=0)).max(initial=len(Q) * (not A.any()))
+    if (odd := ((np.count_nonzero(A, axis=0) != 1) | (np.abs(A).max(axis=0) != 1)) & ~is_side).any():
         raise InputError(
             f"Each column of A must have a single entry, 1 or -1. Column {odd.argmax()} has not."
         )
-    sign, equality = A.sum(axis=0), np.abs(A).argmax(axis=0)
+    sign, equality = A.sum(axis=0) + is_side, np.where(is_side, NO_EQUALITY, np.abs(A).argmax(axis=0))
     K = np.outer(sign, sign) * Q
     return kernel_program(K, p=p, u=u, d=d, sign=sign, equality=equality, kernel="precomputed")
 

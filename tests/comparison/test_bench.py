@@ -130,6 +130,28 @@ def test_csv_has_a_row_for_each_solve_and_no_formula(cli, table, tmp_path):
     assert [float(rows[0][key]) for key in ("objective", "b")] == pytest.approx([0.5, -2])
 
 
+def test_a_function_learns_the_accuracy_and_reports_its_status(example):
+    asked = []
+
+    def gives_up(Q, p, A, d, u, accuracy, time_limit):
+        asked.append((accuracy, time_limit))
+        return 0 * p, 0 * d, "optimal_inaccurate", 3
+
+    register_backend("honest", gives_up)
+    row = compare(SVC(), *example, ["honest"], single_call=True).to_dict()["problems"][0]["backends"][
+        "honest"
+    ]
+    assert asked[-1] == pytest.approx((1e-10, 60), rel=0.1, abs=0)
+    assert (row["claims_success"], row["iterations"], row["default_accuracy"]) == (False, 3, False)
+    assert row["reason"].startswith("it did not claim success")
+
+
+def test_isolation_in_a_pools_worker_names_the_cause(example, monkeypatch):
+    monkeypatch.setitem(multiprocessing.current_process()._config, "daemon", True)
+    with pytest.raises(InputError, match=r"multiprocessing\.Pool"):
+        compare(SVC(), *example, isolate=True)
+
+
 @pytest.mark.parametrize("can_fork", sorted({isolation._CAN_FORK, False}))
 def test_a_crash_costs_one_row(example, monkeypatch, can_fork):
     monkeypatch.setattr(isolation, "_CAN_FORK", can_fork)

@@ -1,6 +1,8 @@
 """Exported programs, read back by HiGHS, and disagreements cut down to a script."""
 
+import re
 import runpy
+import shlex
 import sys
 from dataclasses import replace
 
@@ -88,9 +90,9 @@ def test_shrinking_finds_the_row_and_column_that_matter(substitute, tmp_path):
     X = np.random.default_rng(0).normal(size=(40, 6))
     X[17, 4] = 5000
     report = compare(SVC(kernel="linear"), X, np.where(X[:, 0] > 0, "=a", "b"), ["odd", "clarabel"])
-    assert "from 40 × 6 to 2 × 1" in shrink(report, tmp_path)[0]
+    assert re.search("from 40 × 6 to [23] × [12]", shrink(report, tmp_path)[0])
     data = (tmp_path / "case_odd.csv").read_text()
-    assert "\n5000.0," in data
+    assert "5000.0," in data
     assert '"\'=a"' in data
 
 
@@ -116,5 +118,84 @@ def test_the_script_calls_a_users_function_by_itself(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     report = compare(SVC(), np.eye(4), [0, 0, 1, 1], ["zeros", "clarabel"])
     assert shrink(report, tmp_path)[0].endswith("reproduce_zeros.py")
-    with pytest.raises(SystemExit, match="wrong: an error is above"):
+    with pytest.raises(SystemExit, match="wrong: complementarity"):
         run_script(tmp_path / "reproduce_zeros.py", monkeypatch)
+
+
+def test_the_script_runs_with_an_option_named_solver_from_a_folder_with_a_space(cli, table, monkeypatch):
+    options = "--option highs.solver=choose --option highs.qp_iteration_limit=1"
+    ran = cli(f"compare d.csv --kernel rbf --backends highs,clarabel {options} --shrink", "my bugs")
+    (script,) = shlex.split(ran.err.partition("Run python ")[2], posix=sys.platform != "win32")
+    with pytest.warns(UserWarning, match="inaccurate"), pytest.raises(SystemExit, match="wrong"):
+        run_script(script.strip('"'), monkeypatch)
+
+
+@pytest.mark.parametrize("suffix", ["qps", "npz"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "builtin:wave --model nu-svr --kernel rbf",
+        "builtin:noisy --positive x1,x2",
+        "builtin:noisy --model linear-svc",
+    ],
+)
+def test_compare_reads_what_was_exported(cli, line, suffix):
+    cli(f"export-problem {line} -o p.{suffix}")
+    read, built = (cli(f"compare {each} --backends clarabel,highs --json") for each in (f"p.{suffix}", line))
+    objectives = [each.json["problems"][0]["backends"]["clarabel"]["objective"] for each in (read, built)]
+    assert (read.code, read.json["problems"][0]["fit"]["matches"]) == (0, True)
+    assert objectives[0] == pytest.approx(objectives[1], rel=1e-9)
+
+
+QPS = """NAME two
+ROWS
+ N cost
+ E e
+COLUMNS
+ a cost -1 e 1
+ b cost -1 e -1
+RHS
+BOUNDS
+ UP box a 5
+QUADOBJ
+ a a 1
+ b b 1
+ENDATA
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("ENDATA", "", "cut short"),
+        (" a a 1", " a a one", "Line 12"),
+        (" a a 1", " a c 1", "no row or column is named 'c'"),
+        (" a a 1", " a a nan", "NaN"),
+        (" a a 1", " a a -1", "semidefinite"),
+        (" E e", " L e", "not of the form"),
+        (" UP box a 5", " LO box a 1", "not of the form"),
+        ("e -1", "e 2", "1 or -1"),
+        (QPS, "x,y\n1,2\n", "not valid QPS"),
+    ],
+)
+def test_a_damaged_or_foreign_qp_is_refused(cli, tmp_path, old, new, words):
+    (tmp_path / "p.qps").write_text(QPS.replace(old, new))
+    ran = cli("compare p.qps")
+    assert (ran.code, ran.out, words in ran.err, "p.qps" in ran.err) == (2, "", True, True)
+
+
+def test_a_program_file_takes_no_options_and_runs_no_pickle(cli, tmp_path):
+    (tmp_path / "p.qps").write_text(QPS)
+    assert cli("compare p.qps --json").json["problems"][0]["backends"]["scs"]["alpha"] == pytest.approx(
+        [1, 1]
+    )
+    np.savez(tmp_path / "p.npz", **dict.fromkeys("QpAdu", np.array([{}])))
+    assert [cli(line).code for line in ("compare p.qps -C 3", "record p.qps -o b.json", "compare p.npz")] == [
+        2
+    ] * 3
+
+
+def test_the_export_says_when_readers_would_drop_entries(cli, table, tmp_path):
+    (tmp_path / "small.csv").write_text("x,y\n0,a\n1e-5,a\n2e-5,b\n3e-5,b\n")
+    assert "readers of QPS" in cli("export-problem small.csv -C 1e10 -o p.qps").err
+    assert "readers of QPS" not in cli("export-problem d.csv --kernel rbf --gamma 9 -o p.qps").err

@@ -99,10 +99,17 @@ def test_an_answer_of_nans_is_inaccurate_and_still_reported(example, substitute)
     assert "not finite" in str(report)
 
 
-def test_an_answer_cut_off_by_the_time_limit_says_so(example, substitute):
-    substitute("osqp", lambda program, request: time.sleep(request.seconds or 0) or zeros(program, request))
-    report = compare(linear(time_limit=0.05), *example, ["osqp"])
-    assert "the time limit of 0.05 s cut it off" in report.problems[0].backends["osqp"].reason
+def test_slow_is_not_wrong_but_a_late_false_claim_is(example, substitute):
+    def slow(claims):
+        return lambda qp, ask: time.sleep(ask.seconds or 0) or replace(zeros(qp, ask), claims_optimal=claims)
+
+    substitute("osqp", slow(False))
+    report = compare(linear(), *example, ["osqp", "clarabel"], time_limit=0.3)
+    assert (report.verdict, report.exit_code, report.problems[0].blamed) == ("incomplete", 3, ())
+    assert statuses(report)["osqp"] == "timed out"
+    assert all(words in report.message for words in ("0.3 s", "--time-limit"))
+    substitute("osqp", slow(True))
+    assert compare(linear(), *example, ["osqp"], time_limit=0.05).problems[0].blamed == ("osqp",)
 
 
 def test_only_a_named_backend_must_be_available(example, substitute):

@@ -34,7 +34,7 @@ def test_a_crippled_backend_is_named(cli):
 
 
 def test_a_problem_for_each_C_and_pair_in_parallel(cli):
-    problems = cli(f"compare iris -C 1 -C inf {TWO} --json --jobs 2").json["problems"]
+    problems = cli(f"compare iris -C 1 -C inf {TWO} --json --jobs 2 --isolate").json["problems"]
     assert [each["params"]["C"] for each in problems] == [1] * 3 + ["inf"] * 3
     assert [each["verdict"] for each in problems] == ["agree"] * 5 + ["infeasible"]
     assert problems[2]["classes"] == ["versicolor", "virginica"]
@@ -58,6 +58,7 @@ def test_the_report_fits_with_long_labels_and_many_features(cli, tmp_path, class
         ("--option max_iter=3", "BACKEND.KEY=VALUE"),
         ("--option osqp.nope=3", "osqp rejects"),
         ("--option highs.presolve=off", "options for highs"),
+        ("--backends nope,scs", "no backend named"),
         ("--time-limit 0", "time limit"),
         ("--html no/page.html", "no folder"),
         ("d.csv --junit d.csv", "also reads"),
@@ -89,3 +90,16 @@ def test_a_dead_worker_is_an_error_and_no_verdict(cli, monkeypatch):
     ran = cli(f"compare {TWO}")
     assert (ran.code, ran.out) == (2, "")
     assert "A worker process died" in ran.err
+
+
+@pytest.mark.parametrize("option", ["verbose", "log_to_console"])
+def test_a_solvers_log_goes_to_stderr(cli, table, capfd, option):
+    ran = cli(f"compare d.csv --backends highs,scs --json --option highs.{option}=true")
+    out, err = capfd.readouterr()
+    assert (ran.json["ok"], out, "HiGHS" in err + ran.err) == (True, "", True)
+
+
+def test_an_option_that_piqp_finds_invalid_is_named(cli, table):
+    pytest.importorskip("piqp")
+    ran = cli("compare d.csv --backends piqp,scs --option piqp.tau=2")
+    assert (ran.code, "piqp rejects the options tau=2" in ran.err) == (2, True)

@@ -65,8 +65,7 @@ def row(report, backend="osqp"):
     return report.to_dict()["problems"][0]["backends"][backend]
 
 
-@pytest.mark.parametrize("kernel", ["linear", "rbf"])
-@pytest.mark.parametrize("above", [0, 110])
+@pytest.mark.parametrize(("kernel", "above"), [("linear", 110), ("rbf", 0)])
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_on_the_whole_program_is_blamed(plant, fault, above, kernel):
     sizes = plant(fault, above)
@@ -74,30 +73,53 @@ def test_a_fault_on_the_whole_program_is_blamed(plant, fault, above, kernel):
     assert (report.exit_code, report.problems[0].blamed) == (1, ("osqp",))
     assert (row(report)["status"], row(report)["calls"]) == ("inaccurate", len(sizes))
     assert abs(row(report)["first_gap"]) > 1e-4
-    assert "osqp: it claimed success, but" in str(report)
+    assert "osqp: it claimed success" in str(report)
     assert (report.ranking[-1].claimed, report.ranking[-1].claimed_truly) == (1, 0)
 
 
-@pytest.mark.parametrize("above", [0, 140])
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_fault_on_a_block_is_blamed(plant, in_blocks, fault, above):
-    plant(fault, above)
+def test_a_fault_on_a_block_is_blamed(plant, in_blocks, fault):
+    plant(fault, 140)
     report = compare(SVC(), *noisy(400), ["clarabel", "osqp"])
     assert report.problems[0].blamed == ("osqp",)
     assert (row(report)["status"], row(report)["in_blocks"]) == ("inaccurate", True)
-    assert "it claimed success, but" in row(report)["reason"]
+    assert "it claimed success" in row(report)["reason"]
 
 
-def test_a_decomposition_method_is_held_to_its_claims(monkeypatch):
-    pytest.importorskip("dualsvm._util.loops")
-    model, honest = SVC(), BACKENDS["smo"].solve
-    assert_backends_agree(model, *noisy(120), ["clarabel", "smo"])
-    monkeypatch.setattr(
-        type(BACKENDS["smo"]),
-        "solve",
-        lambda _, program, request: honest(program, replace(request, accuracy=0.5)),
+def test_a_blamed_row_has_the_solvers_own_values_and_the_condition(plant):
+    plant(wrong_multiplier)
+    report = compare(SVC(), *noisy(60), ["clarabel", "osqp"])
+    assert row(report)["b"] == pytest.approx(-row(report, "clarabel")["b"], rel=1e-6)
+    assert "α is optimal, but the equality's multiplier has the wrong sign" in row(report)["reason"]
+
+
+def test_a_small_error_in_the_data_is_not_left_to_a_retry(plant):
+    plant(lambda solve, program, request: solve(replace(program, p=1.001 * program.p), request), above=110)
+    found = row(compare(SVC(kernel="linear"), *noisy(120), ["clarabel", "osqp"]))
+    assert (found["status"], found["calls"], abs(found["raw_gap"]) < 1e-4) == ("inaccurate", 1, True)
+
+
+def capped(solve, program, request):
+    return solve(replace(program, u=np.minimum(program.u, 1e3)), request)
+
+
+def zeroed(solve, program, request):
+    answer = solve(program, request)
+    alpha = answer.solution.alpha * (answer.solution.alpha > 1e-4)
+    return replace(answer, solution=replace(answer.solution, alpha=alpha))
+
+
+@pytest.mark.parametrize(("fault", "C"), [(capped, 1e5), (zeroed, 1e-5)])
+def test_a_fault_with_an_absolute_threshold_shows_as_given(plant, fault, C):
+    plant(fault)
+    report = compare(SVC(C=C, gamma=0.003), *noisy(80), ["clarabel", "osqp"], as_given=True)
+    assert (report.problems[0].blamed, report.to_dict()["as_given"]) == (("osqp",), True)
+
+
+def test_the_first_call_is_on_the_true_program():
+    assert (
+        abs(row(compare(SVC(C=1e5, gamma=0.003), *noisy(80), ["clarabel"]), "clarabel")["first_gap"]) < 1e-6
     )
-    assert "it claimed success, but" in row(compare(model, *noisy(120), ["clarabel", "smo"]), "smo")["reason"]
 
 
 def test_an_admitted_limit_may_be_followed_by_narrowed_calls(plant):

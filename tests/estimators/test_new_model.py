@@ -13,6 +13,7 @@ from dualsvm.estimators.options import ModelOptions
 from dualsvm.estimators.regressors import Regressor
 from dualsvm.estimators.specs import MODELS
 from dualsvm.problem.models import regression
+from dualsvm.steps import kernel_program
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(60, 2))
@@ -62,3 +63,20 @@ def test_it_is_compared_stored_and_named(tmp_path):
 def test_a_name_is_taken_once():
     with pytest.raises(dualsvm.InputError, match="already"):
         dualsvm.register_model(replace(SPEC, name="svr"))
+
+
+class HandMadeSVC(dualsvm.SVC):
+    pass
+
+
+def test_a_builder_can_use_kernel_program(monkeypatch):
+    def hinge(points, y, weight, C):
+        return kernel_program(points, p=-1, u=C * weight, d=0, sign=y)
+
+    monkeypatch.setitem(
+        MODELS, "hinge", spec := dualsvm.ModelSpec("hinge", HandMadeSVC, "classes", ("C",), hinge)
+    )
+    dualsvm.register_model(spec)
+    labels = np.digitize(Y, [-0.5, 0.5])
+    expected = dualsvm.SVC().fit(X, labels).decision_function(X)
+    np.testing.assert_allclose(HandMadeSVC().fit(X, labels).decision_function(X), expected, atol=1e-7)

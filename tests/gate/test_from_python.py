@@ -12,9 +12,9 @@ from sklearn.compose import make_column_transformer
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, OneHotEncoder, StandardScaler
 
-from dualsvm import SVC, InputError, compare
+from dualsvm import SVC, InputError, audit, compare
 from dualsvm.report.formats import page
 from dualsvm.testing import assert_backends_agree, assert_matches_baseline
 
@@ -93,3 +93,35 @@ def test_each_kind_of_change_is_named(cli, tmp_path):
 def test_update_replaces_no_other_file(table):
     with pytest.raises(InputError, match="not valid JSON"):
         assert_matches_baseline(SVC(), ROWS, LABELS, table, update=True)
+
+
+@pytest.mark.parametrize("change", [{"tol": 5}, {"max_iter": 2}])
+def test_the_gate_audits_scikit_learns_own_fit(overlap, tmp_path, change):
+    def pipeline(**parameters):
+        return make_pipeline(StandardScaler(), svm.SVC(C=10, **parameters))
+
+    path = tmp_path / "b.json"
+    assert_matches_baseline(pipeline(), *overlap, path, update=True, backends=TWO)
+    with pytest.raises(AssertionError, match=r"audit changed"):
+        assert_matches_baseline(pipeline(**change), *overlap, path)
+    with pytest.raises(AssertionError, match=r"Nothing was recorded: scikit-learn's own fit"):
+        assert_matches_baseline(pipeline(**change), *overlap, path, update=True, backends=TWO)
+
+
+def test_a_looser_audit_is_recorded(overlap, tmp_path):
+    model, path = svm.SVC(C=10, tol=1.9), tmp_path / "b.json"
+    assert not audit(model.fit(*overlap), *overlap)
+    assert_matches_baseline(model, *overlap, path, update=True, audit_tol=0.5, backends=TWO)
+    assert assert_matches_baseline(model, *overlap, path).ok
+
+
+def test_a_transformers_rounding_is_not_laid_on_the_solvers(overlap, tmp_path):
+    def pipeline(kind):
+        return make_pipeline(FunctionTransformer(lambda X: (X / 3).astype(kind).astype(float)), SVC(C=100))
+
+    assert_matches_baseline(pipeline(float), *overlap, tmp_path / "b.json", update=True, backends=TWO)
+    with pytest.raises(AssertionError) as failure:
+        assert_matches_baseline(pipeline(np.float32), *overlap, tmp_path / "b.json")
+    text = " ".join(str(failure.value).split())
+    assert all(words in text for words in ("the SVM's input changed", "moved by"))
+    assert "clarabel" not in text

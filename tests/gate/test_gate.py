@@ -122,6 +122,39 @@ def test_changed_data_is_not_called_drift(cli, recorded, table):
     table.write_text(table.read_text().replace("2.5", "2.6"))
     ran = cli("check b.json --json")
     assert (ran.code, ran.json["result"], found(ran)) == (1, "changed data", {(None, "data")})
+    table.write_text(table.read_text().replace("3,", "2,"))
+    assert "(objective 0.5 → 2)" in cli("check b.json --json").json["findings"][0]["change"]
+
+
+def test_a_time_out_is_no_drift(cli, recorded):
+    ran = cli("check b.json --json --time-limit 1e-9 --option osqp.max_iter=1 --backends osqp,ipm")
+    assert (ran.code, ran.json["result"], "--time-limit" in ran.json["message"]) == (3, "incomplete", True)
+
+
+def raises(solve, *call):
+    raise ZeroDivisionError("planted")
+
+
+def stops_early(solve, *call):
+    """An α that is certified, and that the solver passes off as exact."""
+    answers = solve(*call)
+    for answer in answers:
+        answer.solution.multipliers[:] += 1e-7
+        answer.exact = True
+    return answers
+
+
+@pytest.mark.parametrize("fault", [raises, stops_early])
+def test_a_fault_in_the_compiled_solver_fails_the_gate(cli, monkeypatch, fault):
+    pytest.importorskip("dualsvm._util.loops")
+    line, solver = f"builtin:rings --kernel rbf {TWO}", type(BACKENDS["smo"])
+    fit = cli(f"record {line} -o b.json --json").json["problems"][0]["fit"]
+    assert fit == {"backend": "smo", "certified": True, "matches": True}
+    honest = solver.solve_batch
+    monkeypatch.setattr(solver, "solve_batch", lambda *call: fault(honest, *call))
+    ran = cli("check b.json --json --no-isolate")
+    assert (ran.code, found(ran), ran.json["problems"][0]["fit"]["matches"]) == (1, {(None, "fit")}, False)
+    assert (cli(f"compare {line}").code, cli(f"record {line} -o new.json").code) == (1, 1)
 
 
 def test_a_missing_backend_exits_3_unless_left_out(cli, table, substitute):

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from dualsvm import InputError
-from dualsvm.comparison.gate.baseline import fingerprint, read_baseline
+from dualsvm.comparison.gate.baseline import read_baseline
 from dualsvm.comparison.gate.suites import BUILTIN_SUITE, OPTION_TYPES, Case, load_cases, read_suite
 from dualsvm.estimators.options import MODELS
 
@@ -26,14 +26,14 @@ def test_the_committed_baseline_is_of_the_built_in_suite():
     assert {case.model.model for case in cases} == set(MODELS)
     assert recorded == cases
     assert [each.data_sha256 for each in baseline.cases] == [
-        fingerprint(data) for data in load_cases(cases, pytest.fail)[1]
+        study.fingerprint() for study in load_cases(cases, pytest.fail)
     ]
 
 
 def test_names_say_how_cases_differ_and_errors_say_where(tmp_path):
     path = tmp_path / "s.toml"
     path.write_text(f'{CASE}scale = ["none", "minmax"]\n{CASE}drop = 1\n{CASE}C = 2')
-    assert [study.name.removeprefix("iris: SVC, linear, ") for study in load_cases(read_suite(path), print)[0]] == [
+    assert [study.name.removeprefix("iris: SVC, linear, ") for study in load_cases(read_suite(path), print)] == [
         "C=1, scale=none", "C=1, scale=minmax", "C=1, scale=none #3", "C=2",
     ]  # fmt: skip
     path.write_text(f'{CASE}{CASE}name = "second"\nclass_weight = "z=2"')

@@ -118,3 +118,14 @@ def test_copies_of_a_row_stay_apart_if_their_bounds_or_equalities_differ(differ_
     certificate = solve(program).certificate
     assert certificate.certified
     assert -certificate.dual == pytest.approx(optimum, rel=1e-6)
+
+
+def test_a_solution_from_cvxpy_can_be_refined_but_only_after_a_solve():
+    from dualsvm import steps
+
+    program = kernel_program([[0.0], [2.0]], p=-1, u=5, d=0, sign=[-1, 1], kernel="linear")
+    form = steps.formulate(program)
+    with pytest.raises(InputError, match=r"form\.problem\.solve"):
+        form.solution()
+    form.problem.solve("SCS")
+    assert steps.refine(program, form.solution()).solution.alpha == pytest.approx([0.5, 0.5], abs=1e-14)

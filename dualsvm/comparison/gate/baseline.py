@@ -1,9 +1,8 @@
 """Baselines: the problems' definitions and canonical answers, as JSON that diffs well."""
 
-import hashlib
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
@@ -12,11 +11,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 import numpy as np
 from msgspec import Meta, Struct
-from scipy import sparse
 
 from dualsvm._util.arrays import Floats
-from dualsvm._util.threads import loading
-from dualsvm.comparison.document import plain_values
+from dualsvm.comparison.gate.fingerprints import fingerprint_in_memory
 from dualsvm.comparison.gate.suites import (
     BUILTIN_SUITE,
     MAX_CASES,
@@ -26,10 +23,9 @@ from dualsvm.comparison.gate.suites import (
     read_text,
     relative_path,
 )
-from dualsvm.comparison.plan import Plan, merged_options, within
+from dualsvm.comparison.plan import Plan, Study, merged_options, within
 from dualsvm.comparison.results import Report
 from dualsvm.comparison.verdicts import ProblemReport, by_study
-from dualsvm.data.training import Dataset
 from dualsvm.data.words import counted
 from dualsvm.errors import InputError
 from dualsvm.estimators.problems import Problem
@@ -150,23 +146,31 @@ Tolerance = Annotated[float, Meta(gt=0, lt=1)]
 
 
 class RecordedSettings(Struct, omit_defaults=True):
-    """How the comparison was run. A ``time_limit`` of None is no limit."""
+    """How the comparison was run. A ``time_limit`` of None is no limit.
+
+    ``audit_tol`` is the tolerance for the audit of a scikit-learn estimator's own fit, if the user set one.
+    """
 
     tol: Tolerance
     match_tol: Tolerance
     time_limit: Annotated[float, Meta(gt=0)] | None
     options: dict[str, dict[str, Any]]
     single_call: bool = False
+    as_given: bool = False
+    audit_tol: Tolerance | None = None
 
     def __post_init__(self) -> None:
         if not all(is_storable(each) for options in self.options.values() for each in options.values()):
             raise ValueError("a solver's option must be a number, true or false")
 
 
-class RecordedCase(Struct):
+class RecordedCase(Struct, omit_defaults=True):
+    """One model on one data set. The hashes are of the user's data, and of the rows that reached the SVM."""
+
     definition: dict[str, Any]
     data_sha256: str
     problems: Annotated[list[RecordedProblem], Meta(min_length=1)]
+    input_sha256: str | None = None
 
 
 class Baseline(Struct, omit_defaults=True):
@@ -202,6 +206,7 @@ class Baseline(Struct, omit_defaults=True):
         recorded: dict[str, Any] = msgspec.structs.asdict(self.settings) | {
             "time_limit": self.settings.time_limit or math.inf
         }
+        del recorded["audit_tol"]
         options = merged_options(kept, given.get("options", {}))
         return replace(Plan(**recorded | given), options=options, defaults=had)
 
@@ -258,6 +263,11 @@ def suite_edits(baseline: Baseline, cases: Sequence[Case], path: Path) -> str | 
     )
 
 
+def input_fingerprint(study: Study) -> str:
+    """A hash of the rows that the SVM is given, after any scaling or pipeline step."""
+    return fingerprint_in_memory({"X": study.X})
+
+
 def unrecordable(report: Report) -> list[ProblemReport]:
     """The problems that keep a report from being a baseline. Having no solution is an answer worth guarding."""
     return [each for each in report.worst_first() if report.faults(each) and each.verdict != "infeasible"]
@@ -266,22 +276,25 @@ def unrecordable(report: Report) -> list[ProblemReport]:
 def write_baseline(
     path: Path,
     definitions: Sequence[dict[str, Any]],
-    fingerprints: Iterable[str],
     report: Report,
     suite: Path | None = None,
+    audit_tol: float | None = None,
 ) -> None:
-    """``report`` is the comparison of the cases with these definitions, whose data have these fingerprints."""
+    """``report`` is the comparison of the cases with these definitions."""
     plan, used = report.plan, report.problems[0].settings
     options = {
         backend: {key: value for key, value in each.items() if is_storable(value)}
         for backend, each in plan.options.items()
     }
-    settings = RecordedSettings(used.tol, plan.match_tol, used.time_limit, options, plan.single_call)
+    settings = RecordedSettings(
+        used.tol, plan.match_tol, used.time_limit, options, plan.single_call, plan.as_given, audit_tol
+    )
     recorded = [
-        RecordedCase(case, fingerprint, list(map(RecordedProblem.of, problems)))
-        for case, fingerprint, problems in zip(
-            definitions, fingerprints, by_study(report.problems), strict=True
+        RecordedCase(
+            case, study.fingerprint(), list(map(RecordedProblem.of, problems)), input_fingerprint(study)
         )
+        for case, problems in zip(definitions, by_study(report.problems), strict=True)
+        for study in [problems[0].study]
     ]
     seconds = {
         problem.name: {name: round(run.seconds, 3) for name, run in problem.backends.items() if run.seconds}
@@ -309,38 +322,3 @@ def write_baseline(
 def is_storable(option: object) -> bool:
     """Text is not stored: it could name a file for a solver to write, and a baseline may come from anyone."""
     return isinstance(option, int) or (isinstance(option, float) and math.isfinite(option))
-
-
-def fingerprint(data: Dataset) -> str:
-    """A hash of the values that were read from a file."""
-    y = data.y if data.y is None or data.y.dtype.kind != "f" else data.y + 0.0
-    labels = json.dumps(None if y is None else y.tolist()).encode()
-    return hashlib.sha256(_matrix_bytes(data.encoded) + labels).hexdigest()
-
-
-def fingerprint_in_memory(arguments: Mapping[str, Any]) -> str:
-    """A hash of the arguments of ``fit``. Only the values count, whether in an array, a frame or a list."""
-    with loading:
-        import pandas as pd
-
-    digest = hashlib.sha256()
-    for name in sorted(name for name, values in arguments.items() if values is not None):
-        digest.update(name.encode())
-        if sparse.issparse(values := arguments[name]):
-            digest.update(_matrix_bytes(values))
-            continue
-        frame = pd.DataFrame([values] if np.isscalar(values) else values).infer_objects()
-        numbers = frame.select_dtypes(["number", "bool"]).to_numpy(np.float64, na_value=np.nan)
-        digest.update(_matrix_bytes(numbers))
-        if (rest := frame.select_dtypes(exclude=["number", "bool"]).astype(object)).size:
-            digest.update(json.dumps(plain_values(rest.where(rest.notna(), None).to_numpy())).encode())
-    return digest.hexdigest()
-
-
-def _matrix_bytes(matrix: Any) -> bytes:
-    X = sparse.csr_array(matrix, dtype=np.float64, copy=True)
-    X.sum_duplicates()
-    X.eliminate_zeros()
-    layout = [np.asarray(integers, dtype="<i8").tobytes() for integers in (X.shape, X.indptr, X.indices)]
-    values = np.where(np.isnan(X.data), np.inf, X.data)  # NaN has many forms.
-    return b"".join([*layout, values.astype("<f8").tobytes()])

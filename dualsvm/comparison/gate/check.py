@@ -2,7 +2,7 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -13,13 +13,15 @@ from dualsvm.comparison.gate.baseline import (
     IN_MEMORY,
     Baseline,
     RecordedAnswer,
+    RecordedCase,
     RecordedProblem,
     damaged,
+    input_fingerprint,
 )
 from dualsvm.comparison.plan import Plan
 from dualsvm.comparison.results import Report
-from dualsvm.comparison.solving import Outcome
-from dualsvm.comparison.verdicts import ProblemReport, by_study, listed, rounding_reach, weight_gap
+from dualsvm.comparison.solving import Outcome, rounding_reach, weight_gap
+from dualsvm.comparison.verdicts import ProblemReport, by_study, listed
 from dualsvm.data.words import counted
 from dualsvm.solve.distance import distance
 
@@ -37,7 +39,7 @@ class Finding:
     Attributes:
         problem: The problem's name.
         backend: None if the finding is about no one backend.
-        quantity: objective, alpha, w, b, verdict, status, seconds, iterations, model or data.
+        quantity: objective, alpha, w, b, verdict, status, seconds, iterations, model, data, input, fit or audit.
         change: The finding in words.
         moved: How far the quantity moved, relatively.
         allowed: How far it could have.
@@ -52,8 +54,8 @@ class Finding:
     allowed: float | None = None
 
 
-def problem_findings(then: RecordedProblem, now: ProblemReport, plan: Plan) -> Iterator[Finding]:
-    """Everything that is worse or different about one problem, on unchanged data."""
+def _verdict_findings(then: RecordedProblem, now: ProblemReport, plan: Plan) -> Iterator[Finding]:
+    """Each way in which the comparison of one problem has got worse."""
     absent = [
         run for name, run in now.backends.items() if not run.ran and name in (*plan.named, *then.backends)
     ]
@@ -61,9 +63,15 @@ def problem_findings(then: RecordedProblem, now: ProblemReport, plan: Plan) -> I
         remedy = "" if run.interrupted else "; leave it out of --backends to check without it"
         change = f"unavailable ({run.reason}){remedy}"
         yield Finding("incomplete", now.name, run.backend, "status", change)
-    if now.verdict == "incomplete" and not absent:
+    late = [run for run in now.backends.values() if run.status == "timed out"]
+    for run in late:
+        yield Finding("incomplete", now.name, run.backend, "status", f"timed out: {run.reason}")
+    if now.verdict == "incomplete" and not (absent or late):
         yield Finding("incomplete", now.name, None, "verdict", now.reason)
 
+    if now.fit and now.fit.matches is False:
+        moved = now.fit.distance and now.fit.distance.worst
+        yield Finding("drift", now.name, None, "fit", now.fit.message, moved, plan.match_tol)
     if now.verdict == "disagree":
         for run in map(now.backends.__getitem__, now.blamed):
             cause = now.reason if run.correct else f"{run.status}: {run.reason}"
@@ -75,12 +83,35 @@ def problem_findings(then: RecordedProblem, now: ProblemReport, plan: Plan) -> I
         change = "--strict refuses equivalent" if then.verdict == now.verdict else "agree → equivalent"
         yield Finding("drift", now.name, None, "verdict", f"{change}; {now.reason}")
 
+
+def _answer_findings(then: RecordedProblem, now: ProblemReport, plan: Plan) -> Iterator[Finding]:
+    """Each quantity of each backend's answer that has moved further than rounding explains."""
     for run in now.backends.values():
         if then.answer and run.status == "ok":
             for quantity, moved, allowed, values in _movements(then.answer, now, run, plan.match_tol):
                 if not moved <= allowed:
                     change = f"{values}moved by {moved:.1e}, above {allowed:.1e}"
                     yield Finding("drift", now.name, run.backend, quantity, change, moved, allowed)
+
+
+def _how_far(then: RecordedProblem, now: ProblemReport, same_shape: bool) -> tuple[str, float | None]:
+    """How far the answer has moved, in words and as the largest relative distance, when the problem has changed."""
+    old, best = then.answer, now.best
+    if old is None or best is None or best.final is None:
+        return f"the verdict was {then.verdict}, and is {now.verdict}", None
+    new = RecordedAnswer.of(now.problem, best.final, best.condition)
+    moves = {
+        "the objective": abs(new.objective - old.objective)
+        / (max(abs(new.objective), abs(old.objective)) or 1.0)
+    }
+    if same_shape:
+        apart = distance(
+            now.problem.program, best.final.solution, old.solution(now.problem, best.final.solution)
+        )
+        moves |= {"α": apart.alpha, "w": apart.w}
+    moves["b"] = abs(new.b - old.b) / max(abs(new.b), abs(old.b), 1.0)
+    words = listed([f"{name} moved by {move:.1e}" for name, move in moves.items()])
+    return f"{words} (objective {old.objective:.10g} → {new.objective:.10g})", max(moves.values())
 
 
 def slowdowns(timed: Sequence[tuple[Mapping[str, float], ProblemReport]], factor: float) -> Iterator[Finding]:
@@ -177,11 +208,19 @@ _MOST_ROWS = 40
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CheckReport(Report):
-    """A comparison that passes or fails by its baseline. ``verdict`` is still the comparison's own."""
+    """A comparison that passes or fails by its baseline. ``verdict`` is still the comparison's own.
+
+    Attributes:
+        findings: Every reason why it does not pass.
+        recorded_versions: The versions in the baseline.
+        suite_edits: How the suite has changed since the recording, if it has.
+        same_input: Whether the SVM is known to have got the recorded input, on every problem that drifted.
+    """
 
     findings: tuple[Finding, ...]
     recorded_versions: dict[str, str]
     suite_edits: str | None = None
+    same_input: bool = False
 
     def label_of(self, problems: Sequence[ProblemReport]) -> str:
         kinds = {each.kind for problem in problems for each in self._by_problem[problem.name]}
@@ -209,11 +248,17 @@ class CheckReport(Report):
         share = f"{len({finding.problem for finding in worst})} of {problems}"
         backends = listed(list(dict.fromkeys(finding.backend for finding in worst if finding.backend)))
         quantities = listed(list(dict.fromkeys(finding.quantity for finding in worst)))
+        cause = (
+            " The SVM's input is unchanged, so the cause is in a solver, a library or a setting."
+            * self.same_input
+        )
+        changed = "data" if "data" in quantities else "SVM's input"
         said = {
             "pass": f"no drift from the baseline in {problems}.",
-            "drift": f"{quantities} changed in {share}{f', on {backends}' if backends else ''}.",
-            "changed data": f"the data of {share} is not what was recorded. Restore it, or record again.",
-            "incomplete": f"{backends or 'a second backend'} did not run on {share}. Nothing else has drifted.",
+            "drift": f"{quantities} changed in {share}{f', on {backends}' if backends else ''}.{cause}",
+            "changed data": f"the {changed} changed in {share}. Restore it, or record again.",
+            "incomplete": f"{backends or 'a second backend or the fit'} did not run or finish on {share} "
+            f"({next((each.change for each in worst), '')}). Nothing else has drifted.",
         }
         return " ".join(filter(None, [said[label], versions, self.suite_edits]))
 
@@ -266,31 +311,50 @@ class CheckReport(Report):
 
 def against_baseline(
     baseline: Baseline,
-    fingerprints: Iterable[str],
     report: Report,
     max_slowdown: float | None = None,
     max_iterations: float | None = None,
     suite_edits: str | None = None,
 ) -> CheckReport:
-    """``report`` is the comparison of the baseline's cases, whose data now have these fingerprints."""
-    findings: list[Finding] = []
-    compared: list[tuple[str, ProblemReport]] = []
-    groups = by_study(report.problems)
-    for recorded, fingerprint, problems in zip(baseline.cases, fingerprints, groups, strict=True):
-        data, count = recorded.definition["data"], len(recorded.problems)
-        if fingerprint != recorded.data_sha256:
-            place = "X, y or another argument of fit" if data == IN_MEMORY else data
-            change = f"the values in {place} have changed, so the answers were not compared"
-            findings += [Finding("changed data", each.name, None, "data", change) for each in problems]
+    """``report`` is a new comparison of the baseline's cases."""
+    findings, compared, same_input = list[Finding](), list[tuple[str, ProblemReport]](), True
+    for recorded, problems in zip(baseline.cases, by_study(report.problems), strict=True):
+        study, count = problems[0].study, len(recorded.problems)
+        if study.fingerprint() != recorded.data_sha256:
+            findings += _changed_data(recorded, problems)
             continue
         if len(problems) != count:
-            raise damaged(f"{problems[0].study.name} has {len(problems)} problems, not {count}")
+            raise damaged(f"{study.name} has {len(problems)} problems, not {count}")
+        is_same = recorded.input_sha256 and recorded.input_sha256 == input_fingerprint(study)
         for then, now in zip(recorded.problems, problems, strict=True):
-            findings += problem_findings(then, now, report.plan)
+            worse, moves = (
+                list(each(then, now, report.plan)) for each in (_verdict_findings, _answer_findings)
+            )
+            if (
+                moves and is_same is False
+            ):  # Every answer is certified, so no solver is to blame for the move.
+                words, moved = _how_far(then, now, same_shape=True)
+                change = f"the data is the same, but scaling or a pipeline step now gives the SVM other values: {words}"
+                moves = [Finding("changed data", now.name, None, "input", change, moved)]
+            findings += worse + moves
+            same_input &= bool(is_same) or not (worse or moves)
             compared.append((then.name, now))
     if max_slowdown is not None:
         findings += slowdowns([(baseline.seconds.get(name, {}), now) for name, now in compared], max_slowdown)
     if max_iterations is not None:
         counts = [(baseline.iterations.get(name, {}), now) for name, now in compared]
         findings += more_iterations(counts, max_iterations)
-    return CheckReport(report.problems, report.plan, tuple(findings), baseline.versions, suite_edits)
+    return CheckReport(
+        report.problems, report.plan, tuple(findings), baseline.versions, suite_edits, same_input
+    )
+
+
+def _changed_data(recorded: RecordedCase, problems: Sequence[ProblemReport]) -> Iterator[Finding]:
+    data, by_name = recorded.definition["data"], {each.name: each for each in recorded.problems}
+    for now in problems:
+        then = by_name.get(now.name)
+        words, moved = _how_far(then, now, same_shape=False) if then else ("this problem is new", None)
+        place = "X, y or another argument of fit" if data == IN_MEMORY else data
+        yield Finding(
+            "changed data", now.name, None, "data", f"the values in {place} have changed: {words}", moved
+        )

@@ -17,7 +17,9 @@ from typing import Any
 
 import msgspec
 
+from dualsvm.comparison.gate.fingerprints import file_fingerprint
 from dualsvm.comparison.plan import Study, model_name, within
+from dualsvm.comparison.program_files import is_program_file
 from dualsvm.data.options import DataOptions, Task
 from dualsvm.data.sources import decode
 from dualsvm.data.table import BUNDLED
@@ -110,7 +112,7 @@ def check_key(key: str) -> None:
         raise InputError(f"There is no key {quote(key)}. {remedy}")
 
 
-def load_cases(cases: Sequence[Case], warn: Callable[[str], None]) -> tuple[list[Study], list[Dataset]]:
+def load_cases(cases: Sequence[Case], warn: Callable[[str], None]) -> list[Study]:
     """Read each case's data, once for all the cases that share it. The studies get distinct names."""
     read = cache(_read)
     datasets = [read(case.data, case.reading, case.model.task, case.model.kernel) for case in cases]
@@ -118,7 +120,7 @@ def load_cases(cases: Sequence[Case], warn: Callable[[str], None]) -> tuple[list
     names = _distinct_names([study.name for study in studies], [case.reading for case in cases])
     for warning in dict.fromkeys(warning for data in datasets for warning in data.warnings):
         warn(warning)
-    return [replace(study, name=name) for study, name in zip(studies, names, strict=True)], datasets
+    return [replace(study, name=name) for study, name in zip(studies, names, strict=True)]
 
 
 def _study(case: Case, data: Dataset) -> Study:
@@ -126,7 +128,16 @@ def _study(case: Case, data: Dataset) -> Study:
     with within(title):
         (estimator,) = case.model.estimators(data.feature_names, data.y)
     name = f"{title}: {model_name(estimator)}"
-    return Study(name, estimator, data.X, data.y, {}, data.feature_names, data.description)
+    return Study(
+        name,
+        estimator,
+        data.X,
+        data.y,
+        {},
+        data.feature_names,
+        data.description,
+        fingerprint=partial(file_fingerprint, data.encoded, data.y),
+    )
 
 
 def _distinct_names(names: Sequence[str], readings: Sequence[DataOptions]) -> list[str]:
@@ -151,6 +162,8 @@ def _is_named_set(data: str) -> bool:
 
 def _read(data: Path | str, options: DataOptions, task: Task, kernel: str) -> Dataset:
     read = partial(read_data, options=options, task=task, precomputed=KERNELS[kernel].is_precomputed)
+    if is_program_file(data):
+        raise InputError(f"{data} holds a program, and only dualsvm compare takes that. Name a data file.")
     if isinstance(data, Path):
         return read(data)
     if data == EXAMPLE:

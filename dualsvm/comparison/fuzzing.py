@@ -1,0 +1,322 @@
+"""Seeded random SVM programs, on which a solver's claims of success are checked.
+
+Each seed gives a model, its data, and whether the solver gets the program scaled or as given. The solver is called
+once, and ``claims`` judges its answer by the residuals. No reference solver is needed, so none can be wrong.
+"""
+
+import math
+import time
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from dualsvm._util.arrays import Floats
+from dualsvm.backends.base import Options
+from dualsvm.backends.cvxpy_solvers import installed_solvers
+from dualsvm.backends.table import find_backend, with_added_backends
+from dualsvm.comparison.claims import Breach
+from dualsvm.comparison.document import Block, Paragraph, Table, plain_text, plain_values
+from dualsvm.comparison.isolation import Lost, Watch, isolated
+from dualsvm.comparison.plan import Plan, Study, model_name
+from dualsvm.comparison.runner import Interrupted
+from dualsvm.comparison.solving import solve_alone
+from dualsvm.constraints import Bounds
+from dualsvm.data.words import counted
+from dualsvm.errors import InputError, UnavailableError
+from dualsvm.estimators.base import build_problems
+from dualsvm.estimators.specs import LOSSES, MODELS
+from dualsvm.solve.settings import Settings
+
+FORMAT = 1
+MOST_VARIABLES = 1500
+SECONDS_PER_CALL = 2.0
+
+_MODELS = ("svc", "svc", "svc", "svr", "nu-svc", "nu-svr", "one-class", "linear-svc", "linear-svr")
+_RESULTS = ("right", "false claims", "gave up", "timed out", "crashed", "refused")
+"""What can become of a program. Only the second is a finding."""
+
+
+@dataclass(frozen=True)
+class FalseClaims:
+    """One backend's false claims of one kind, and the smallest program on which it made one.
+
+    Attributes:
+        backend: Its name.
+        kind: The optimality condition that fails.
+        seeds: The seeds of all those programs, that of the smallest first. ``fuzz(seed=...)`` starts at one.
+        problem: The smallest program, in words.
+        as_given: Whether the backend got it unscaled.
+        residual: The relative residual of the answer to it.
+    """
+
+    backend: str
+    kind: str
+    seeds: tuple[int, ...]
+    problem: str
+    as_given: bool
+    residual: float
+
+    @property
+    def seed(self) -> int:
+        return self.seeds[0]
+
+
+@dataclass(frozen=True, repr=False)
+class FuzzReport:
+    """What ``fuzz`` found. ``print`` it, read ``ok`` and ``to_dict()``, or give it to ``shrink``.
+
+    Attributes:
+        findings: The false claims, grouped by backend and kind.
+        counts: For each backend, on how many programs it was right, made a false claim, gave up, timed out or
+            crashed, and how many it refused.
+        seed: The seed of the first program.
+        seconds: How long the run took.
+        interrupted: Whether Ctrl-C ended it.
+        plan: The backends and their options.
+    """
+
+    findings: tuple[FalseClaims, ...]
+    counts: dict[str, dict[str, int]]
+    seed: int
+    seconds: float
+    interrupted: bool
+    plan: Plan = field(repr=False)
+
+    @property
+    def ok(self) -> bool:
+        """Whether no backend made a false claim."""
+        return not self.findings
+
+    @property
+    def message(self) -> str:
+        programs = counted(max(sum(each.values()) for each in self.counts.values()), "program")
+        found = counted(sum(len(each.seeds) for each in self.findings), "false claim")
+        run = f"{programs}, in {self.seconds:.0f} s from seed {self.seed}"
+        if self.ok:
+            return f"no false claim of success on {run}."
+        return f"{found} of success on {run}. --seed with a finding's seed starts at its program."
+
+    def blocks(self) -> list[Block]:
+        rows = [
+            (name, *(f"{n:,}" for n in (sum(each.values()), *each.values())))
+            for name, each in self.counts.items()
+        ]
+        blocks: list[Block] = [Table(("backend", "programs", *_RESULTS), "w" + "n" * 7, rows)]
+        for each in self.findings:
+            lines = [
+                f"{each.backend}, on {counted(len(each.seeds), 'program')}: {each.kind}.",
+                f"The smallest is seed {each.seed}, with a residual of {each.residual:.1e}: {each.problem}.",
+            ]
+            blocks.append(Paragraph(lines))
+        return [*blocks, Paragraph([self.message], "pass" if self.ok else "failed")]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What ``--json`` prints, in the types of strict JSON."""
+        backends = {
+            name: {
+                "version": find_backend(name.partition(":")[0]).version(),
+                "programs": sum(counts.values()),
+            }
+            | {result.replace(" ", "_"): count for result, count in counts.items()}
+            for name, counts in self.counts.items()
+        }
+        findings = [{"seed": each.seed, "count": len(each.seeds), **asdict(each)} for each in self.findings]
+        run = {"seed": self.seed, "seconds": self.seconds, "interrupted": self.interrupted}
+        document = {"format": FORMAT, "ok": self.ok, "message": self.message, **run}
+        return dict(plain_values(document | {"backends": backends, "findings": findings}))
+
+    def __str__(self) -> str:
+        return plain_text(self.blocks())
+
+    def __repr__(self) -> str:
+        return f"<FuzzReport: {self.message}>"
+
+    def __bool__(self) -> bool:
+        """So that ``assert fuzz(...)`` can fail."""
+        return self.ok
+
+
+def fuzz(
+    backends: Sequence[str],
+    seconds: float = 60,
+    seed: int = 0,
+    *,
+    programs: int | None = None,
+    options: Mapping[str, Options] | None = None,
+    isolate: bool = True,
+    progress: Callable[[str], None] | None = None,
+) -> FuzzReport:
+    """Look for false claims of success, on random programs of every model.
+
+    The programs vary in size (4 to 1,500 variables), scale, rank, ties and bounds. Half are scaled as in a fit, and
+    half are as given. Each backend gets one call on each, with a time limit of 2 s. To give up, time out or crash
+    is counted, and is no finding.
+
+    Args:
+        backends: The backends' names, as for ``compare``. They share the time, and get the same programs.
+        seconds: No program is started after this long.
+        seed: The seed of the first program. Each seed determines the next.
+        programs: Stop after this many, for a run that repeats exactly.
+        options: Raw options by backend, as for ``compare``.
+        isolate: Whether to solve in a worker process, so that a crash or a hang does not end the run.
+        progress: Called with a line of progress after each solve.
+
+    Returns:
+        The report, whose ``ok`` is false if a backend made a false claim. After Ctrl-C, the
+        ``KeyboardInterrupt`` has it as its attribute ``report``.
+
+    Raises:
+        InputError: For an unknown backend, or a bad option, time or seed.
+        UnavailableError: If a backend that was named cannot run on this machine.
+
+    Example:
+        >>> fuzz(["clarabel"], programs=3).ok
+        True
+    """
+    if not (isinstance(seconds, Real) and seconds > 0):
+        raise InputError(f"The number of seconds must be above 0, not {seconds!r}.")
+    for name, value, least in (
+        ("seed", seed, 0),
+        ("number of programs", 1 if programs is None else programs, 1),
+    ):
+        if not (isinstance(value, Integral) and value >= least):
+            raise InputError(f"The {name} must be a whole number, {least} or more, not {value!r}.")
+    plan = Plan(backends=backends or (), options=options or {}, time_limit=SECONDS_PER_CALL, isolate=isolate)
+    settings = plan.settings(None)
+    for name in plan.named:
+        if reason := find_backend(settings[name].backend).unusable():
+            raise UnavailableError(f"The {name} backend is unavailable: {reason}.")
+
+    installed_solvers()  # Imported once here, CVXPY is at hand in every forked worker.
+    began, work = time.monotonic(), partial(with_added_backends(_trial), settings)
+    tasks = (
+        (each, name) for each in _seeds(seed, programs or math.inf, began + seconds) for name in settings
+    )
+    trials = isolated(work, tasks, 1) if isolate else ((each, work(each, lambda _: None)) for each in tasks)
+    counts = {name: Counter[str]() for name in settings}
+    groups: dict[tuple[str, str], list[tuple[int, int, float]]] = {}
+    interrupted = False
+    try:
+        with closing(trials):
+            for (own_seed, name), trial in trials:
+                lost = isinstance(trial, Lost) and ("timed out" if trial.timed_out else "crashed")
+                result, variables, breach = (lost, 0, None) if lost else trial
+                counts[name][result] += 1
+                if breach:
+                    groups.setdefault((name, breach.condition), []).append(
+                        (variables, own_seed, breach.residual)
+                    )
+                if progress:
+                    progress(f"{counted(counts[name].total(), 'program')}, {counted(len(groups), 'finding')}")
+    except KeyboardInterrupt:
+        interrupted = True
+    findings = tuple(_finding(*key, sorted(group)) for key, group in sorted(groups.items()))
+    tallies = {name: {result: each[result] for result in _RESULTS} for name, each in counts.items()}
+    report = FuzzReport(findings, tallies, seed, time.monotonic() - began, interrupted, plan)
+    if interrupted:
+        raise Interrupted(report)
+    return report
+
+
+def _seeds(seed: int, most: float, deadline: float) -> Iterator[int]:
+    """A chain, so that a run can start at any program, and yet runs from seeds 0 and 1 have none in common."""
+    while most > 0 and time.monotonic() < deadline:
+        yield seed
+        seed, most = int(np.random.default_rng([1, seed]).integers(10**12)), most - 1
+
+
+def _trial(
+    settings: Mapping[str, Settings], task: tuple[int, str], watch: Watch
+) -> tuple[str, int, Breach | None]:
+    """One of ``_RESULTS``, the program's number of variables, and what is wrong with a false claim."""
+    seed, name = task
+    study, as_given = random_study(seed)
+    (problem,) = build_problems(study.estimator, study.X, study.y, **study.fit_params)
+    own = replace(settings[name], single_call=True, as_given=as_given)
+    outcome = solve_alone(name, problem.program, own, watch)
+    if outcome.log.false_claim or outcome.claims_success or outcome.status == "ok":
+        result = "false claims" if outcome.log.false_claim else "right"
+    else:
+        known = {"timed out": "timed out", "unavailable": "refused"}
+        result = known.get(outcome.status, "crashed" if outcome.crashed else "gave up")
+    return result, len(problem.program), outcome.log.false_claim
+
+
+def _finding(backend: str, kind: str, group: list[tuple[int, int, float]]) -> FalseClaims:
+    _, seed, residual = group[0]
+    study, as_given = random_study(seed)
+    return FalseClaims(backend, kind, tuple(each[1] for each in group), study.name, as_given, residual)
+
+
+# The generator. A change to it changes the program that each seed stands for.
+
+
+def random_study(seed: int) -> tuple[Study, bool]:
+    """The model and the data of ``seed``, and whether the solver is to get their program as given."""
+    random = np.random.default_rng(seed)
+    while True:
+        # A draw can be one that dualsvm refuses, such as a ν that the classes' balance does not allow.
+        with suppress(InputError), warnings.catch_warnings(action="ignore"):
+            study, as_given = _draw(random), bool(random.random() < 0.5)
+            build_problems(study.estimator, study.X, study.y, **study.fit_params)
+            return replace(study, name=f"{study.name}; {'as given' if as_given else 'scaled'}"), as_given
+
+
+def _draw(random: np.random.Generator) -> Study:
+    spec = MODELS[random.choice(_MODELS)]
+    # Most programs are small, so that many fit in the time. One in twenty has over 1,000 variables.
+    variables = 4 * (MOST_VARIABLES / 4) ** (random.random() ** 1.5)
+    rows, traits = int(variables / (2 if spec.task == "regression" else 1)), list[str]()
+
+    def sometimes(share: float, trait: str) -> bool:
+        traits.extend([trait] * (chosen := random.random() < share))
+        return chosen
+
+    def power_of_ten(low: float, high: float) -> float:
+        return float(f"{10 ** random.uniform(low, high):.1g}")
+
+    X = random.normal(size=(rows, int(power_of_ten(0, 2.3 if random.random() < 0.2 else 1.3))))
+    if X.shape[1] > 2 and sometimes(0.25, "low rank"):
+        X = X[:, :2] @ random.normal(size=(2, X.shape[1]))
+    if sometimes(0.2, "whole numbers"):
+        X = X.round()
+    if sometimes(0.2, "repeated rows"):
+        X = X[random.integers(rows // 2 + 1, size=rows)]
+    is_hard = spec.name == "svc" and random.random() < 0.1
+    y: Floats = X @ random.normal(size=X.shape[1]) / np.sqrt(X.shape[1])
+    y += (not is_hard) * random.choice([0, 0.3, 1, 3]) * random.normal(size=rows)
+    unit = power_of_ten(-3, 3) if spec.task == "regression" and random.random() < 0.3 else 1.0
+    y = unit * y if spec.task == "regression" else 1.0 * (y > np.quantile(y, random.uniform(0.5, 0.9)))
+    if sometimes(0.15, "columns of unequal size"):
+        X = X * 10 ** random.uniform(-2, 2, X.shape[1])
+    if sometimes(0.1, "off centre"):
+        X = X + power_of_ten(0, 2)
+    if sometimes(0.35, f"features × {(factor := power_of_ten(-4, 4)):g}"):
+        X = X * factor
+    weight = 10 ** random.uniform(-1.5, 1.5, rows) if sometimes(0.25, "weighted") else None
+
+    drawn = {
+        "C": math.inf if is_hard else power_of_ten(*((-2, 2) if random.random() < 0.5 else (-7, 7))),
+        "nu": round(random.uniform(0.02, 0.9), 2),
+        "epsilon": unit * random.choice([0, 0.1, 1]).item(),
+        "fit_intercept": is_hard or random.random() < 0.85,
+        "loss": LOSSES.get(spec.task, ("", ""))[random.integers(2)],
+    }
+    parameters = {name: drawn[name] for name in spec.parameters if name in drawn}
+    if not spec.is_linear:
+        kernel = str(random.choice(["linear", "linear", "rbf", "rbf", "poly", "laplacian"]))
+        distance = np.abs(X).sum(axis=1).mean() if kernel == "laplacian" else (X**2).sum(axis=1).mean()
+        gamma = float(f"{power_of_ten(-3, 1) / (distance or 1):.1g}")
+        parameters |= {"kernel": kernel, "gamma": gamma, "coef0": 1.0}
+    if spec.takes_constraints and parameters.get("kernel", "linear") == "linear" and random.random() < 0.15:
+        parameters["constraints"] = None if is_hard else [Bounds(lower=0)]
+    estimator = spec.estimator_class(**parameters)
+    name = f"{model_name(estimator)}; {', '.join([f'{rows:,} × {X.shape[1]}', *traits])}"
+    return Study(name, estimator, X, None if spec.task == "none" else y, {"sample_weight": weight})
