@@ -1,6 +1,6 @@
 """The command line: arguments and exit codes, and no logic.
 
-A command is a function in a module of its own, listed in ``COMMANDS``. It imports what is heavy inside its
+A command is a function that ``COMMANDS`` lists. It imports NumPy, pandas and the solvers inside its
 body, so that ``--help`` and ``--version`` answer at once.
 """
 

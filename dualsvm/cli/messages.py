@@ -59,7 +59,9 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
 
 def _run_with_plain_warnings(command: Callable[..., None], arguments: dict[str, Any]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # Not every encoding has α.
+        sys.stdout.reconfigure(
+            encoding="utf-8", errors="backslashreplace"
+        )  # As input files are, in any locale.
     warn_once = functools.cache(warn)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: warn_once(str(message))

@@ -1,4 +1,4 @@
-"""``dualsvm fit``."""
+"""The commands that fit and use a model: fit, predict, evaluate, export, influence and plot."""
 
 from contextlib import nullcontext
 from functools import partial
@@ -10,25 +10,33 @@ import typer
 from dualsvm._util.progress import showing_progress
 from dualsvm.cli.messages import BAD_ANSWER, say, warn
 from dualsvm.cli.options import DATA_HELP, MODEL_HELP, flag, raw_options, split_names
-from dualsvm.data.options import DataOptions, FormatOptions
+from dualsvm.data.options import DataOptions, FormatOptions, StudyOptions
 from dualsvm.errors import InputError
 from dualsvm.estimators.distributed import on_cluster
 from dualsvm.estimators.options import ModelOptions
 
 _search, _solver = partial(flag, panel="Search"), partial(flag, panel="Solver")
+Data = Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)]
+ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
+Json = Annotated[bool, flag("--json", "", "Print the result as JSON.")]
 
 
 def fit(
-    data: Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)],
+    data: Data,
     output: Annotated[str, typer.Option("-o", "--output", metavar="MODEL", help="The model file to write.")],
     model: ModelOptions,
-    reading: DataOptions,
+    reading: StudyOptions,
     probability: Annotated[
         bool, flag("--probability", "", "Also fit what 'predict --probabilities' needs.")
     ] = False,
+    w_only: Annotated[
+        bool, flag("--no-support-vectors", "", "Store only a linear model's weights, and no training row.")
+    ] = False,
     cv: Annotated[
         str | None,
-        _search("--cv", "K|loo", "Choose among the -C and --gamma values by K folds, or by leave-one-out."),
+        _search(
+            "--cv", "K|loo", "Choose among the -C and --gamma values, or the default grid, by K folds or loo."
+        ),
     ] = None,
     scoring: Annotated[
         str | None, _search("--scoring", "NAME", "A scorer of scikit-learn's. Default: accuracy, or rmse.")
@@ -36,7 +44,7 @@ def fit(
     plot: Annotated[
         Path | None, _search("--plot", "FILE", "Draw the scores as a heat map: .png, .svg, .pdf or .jpg.")
     ] = None,
-    as_json: Annotated[bool, flag("--json", "", "Print the summary as JSON.")] = False,
+    as_json: Json = False,
     backend: Annotated[
         str | None, _solver("--backend", "NAME", "See 'dualsvm backends'. Default: auto.")
     ] = None,
@@ -59,7 +67,6 @@ def fit(
     from dualsvm.report import figures, terminal
     from dualsvm.report.fit import fit_document, fit_summary
     from dualsvm.selection.from_file import fit_file
-    from dualsvm.storage import atomic
 
     if jobs == 0:
         raise InputError("--jobs must be 1 or more, or -1 for all cores, not 0.")
@@ -71,8 +78,7 @@ def fit(
     if plot:
         if plot.resolve() == Path(output).resolve():
             raise InputError("--plot and -o name the same file. Give each its own.")
-        atomic.check_apart(data, plot)
-        figures.check_destination(plot)
+        figures.check_destination(plot, data)
     named = {"backend": backend, "tol": tol, "time_limit": time_limit, "cache_size": cache_size}
     solver: dict[str, Any] = {name: value for name, value in named.items() if value is not None}
     if probability:
@@ -84,7 +90,7 @@ def fit(
         nullcontext() if jobs is None else parallel_config(n_jobs=jobs),
         showing_progress(),
     ):
-        fitted = fit_file(data, output, reading, model, solver, folds, scheduler is not None, scoring)
+        fitted = fit_file(data, output, reading, model, solver, folds, bool(scheduler), scoring, not w_only)
     if plot and fitted.selection:
         figures.save(figures.search_figure(fitted.selection), plot)
     if as_json:
@@ -103,17 +109,18 @@ def _folds(text: str) -> int | Literal["loo"]:
         raise InputError(f"--cv must be a number of folds, or loo, not {text!r}.") from None
 
 
-# ``dualsvm predict``.
-
 Missing = Annotated[
     str | None, flag("--missing", "ACTION", "For missing values: error or impute. Default: as in training.")
 ]
 
 
 def predict(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)],
-    data: Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)],
+    model: ModelFile,
+    data: Data,
     reading: FormatOptions,
+    output: Annotated[
+        str | None, typer.Option("-o", "--output", metavar="FILE", help="Write here, and not to stdout.")
+    ] = None,
     missing: Missing = None,
     scores: Annotated[bool, flag("--scores", "", "Write CSV, with the decision values.")] = False,
     probabilities: Annotated[
@@ -126,8 +133,13 @@ def predict(
 ) -> None:
     """Print a prediction for each row. If the file has targets, the accuracy or error goes to stderr."""
     from dualsvm.comparison.document import csv_text
+    from dualsvm.storage import atomic
     from dualsvm.storage.model_file import read_model
 
+    if output is not None and output != "-":
+        atomic.check_apart(model, output)
+        atomic.check_apart(data, output)
+        atomic.check_writable(output)
     kept = split_names(keep or [])
     if keep and not kept:
         raise InputError("--keep names no column. Give names or numbers, as in --keep id,name.")
@@ -135,11 +147,12 @@ def predict(
         data, reading, imputes(missing), scores=scores, probabilities=probabilities, keep=kept
     )
     warn(*predictions.rows.warnings)
-    if scores or probabilities or kept:
-        columns = predictions.columns
-        print(csv_text([list(columns), *zip(*columns.values(), strict=True)]), end="", flush=True)
+    columns = predictions.columns if scores or probabilities or kept else None
+    text = csv_text([list(columns), *zip(*columns.values(), strict=True)]) if columns else f"{predictions}\n"
+    if output is None or output == "-":
+        print(text, end="", flush=True)
     else:
-        print(predictions, flush=True)
+        atomic.write_text(output, text)
     if predictions.summary:
         say(predictions.summary)
 
@@ -153,34 +166,39 @@ def imputes(missing: str | None) -> bool | None:
     return None if missing is None else missing == "impute"
 
 
-# ``dualsvm evaluate``.
-
-
 def evaluate(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)],
-    data: Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)],
+    model: ModelFile,
+    data: Data,
     reading: FormatOptions,
     missing: Missing = None,
-    as_json: Annotated[bool, flag("--json", "", "Print the scores as JSON.")] = False,
+    plot: Annotated[
+        Path | None,
+        flag(
+            "--plot",
+            "FILE",
+            "Draw the ROC and precision-recall curves and the confusion matrix, or residuals.",
+        ),
+    ] = None,
+    as_json: Json = False,
 ) -> None:
     """Score a model on a file that has targets, beside a constant guess."""
-    from dualsvm.report import evaluation, terminal
-    from dualsvm.report.evaluation import evaluation_document, evaluation_summary
+    from dualsvm.report import evaluation, figures, terminal
     from dualsvm.storage.model_file import read_model
 
+    if plot:
+        figures.check_destination(plot, model, data)
     found = evaluation.evaluate(read_model(model), data, reading, imputes(missing))
     warn(*found.warnings)
+    if plot:
+        figures.save(figures.evaluation_figure(found), plot)
     if as_json:
-        terminal.show_json(evaluation_document(found))
+        terminal.show_json(evaluation.evaluation_document(found))
     else:
-        terminal.show(evaluation_summary(found))
-
-
-# ``dualsvm export``.
+        terminal.show(evaluation.evaluation_summary(found))
 
 
 def export(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)],
+    model: ModelFile,
     output: Annotated[str, typer.Option("-o", "--output", metavar="FILE", help="The file to write.")],
     form: Annotated[str, flag("--format", "NAME", "libsvm or onnx. Default: libsvm.")] = "libsvm",
     number_labels: Annotated[
@@ -212,15 +230,12 @@ def export(
         say(note)
 
 
-# ``dualsvm influence``.
-
-
 def influence(
-    source: Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)],
+    source: Data,
     model: ModelOptions,
-    reading: DataOptions,
+    reading: StudyOptions,
     top: Annotated[int, flag("--top", "N", "How many rows to show. Default: 10.")] = 10,
-    as_json: Annotated[bool, flag("--json", "", "Print the table as JSON.")] = False,
+    as_json: Json = False,
 ) -> None:
     """List the rows that the others contradict most, by leaving out each row in turn."""
     from dualsvm.data.training import read_data
@@ -238,15 +253,14 @@ def influence(
     data = read_data(source, reading, model.task, KERNELS[model.kernel].is_precomputed)
     warn(*data.warnings)
     with showing_progress():
-        found = leave_one_out(model.estimators(data.feature_names, data.y)[0], data.X, data.y)
+        (estimator,) = model.estimators(data.feature_names, data.y)
+        found = leave_one_out(estimator, data.X, data.y, data.weights, groups=data.groups)
     if as_json:
         terminal.show_json(influence_document(found, data, top))
     else:
         terminal.show(influence_summary(found, data, top))
     raise typer.Exit(0 if found.certified else BAD_ANSWER)
 
-
-# ``dualsvm plot``.
 
 _VIEW_HELP = (
     "plane: the features, or a slice along their principal components. score: the model's score across. "
@@ -276,7 +290,7 @@ def plot(
 
     if path and view != "auto":
         raise InputError("--path has no use for --view. Leave one of them out.")
-    figures.check_destination(output)
+    figures.check_destination(output, source or "")
     model = example_options(model) if source is None and not path else model
     data = read_data(source, reading, model.task, KERNELS[model.kernel].is_precomputed)
     say(str(data.description))

@@ -1,7 +1,7 @@
 """Groups of options that several commands share.
 
-A command declares a parameter of type ``DataOptions``, ``FormatOptions`` or ``ModelOptions``, with no
-default. The user sees the group's flags, and the command gets one checked value.
+A command declares a parameter of type ``ModelOptions``, ``FormatOptions`` or one of its subclasses, with no default.
+The user sees a flag for each of that class's fields, and the command gets one checked instance.
 """
 
 import csv
@@ -15,12 +15,12 @@ from typing import Annotated, Any
 
 import typer
 
-from dualsvm.data.options import MISSING_POLICIES, SCALINGS, DataOptions, FormatOptions
+from dualsvm.data.options import MISSING_POLICIES, SCALINGS, DataOptions, FormatOptions, StudyOptions
 from dualsvm.errors import InputError
-from dualsvm.estimators.options import ModelOptions
+from dualsvm.estimators.options import ModelOptions, number_or_text
 from dualsvm.estimators.specs import MODELS
 
-DATA_HELP = "A CSV, TSV, LIBSVM, ARFF or Parquet file, or iris, wine, breast_cancer, digits or diabetes."
+DATA_HELP = "A CSV, Excel, LIBSVM, ARFF or Parquet file, - for stdin, or iris, wine, breast_cancer, digits or diabetes."
 MODEL_HELP = "A model file from 'dualsvm fit', dualsvm.save or LIBSVM's svm-train."
 
 
@@ -63,6 +63,11 @@ def _typed(text: str) -> Any:
     return {"true": True, "false": False}.get(text.lower(), text)
 
 
+def _values(lists: list[str]) -> tuple[float | str, ...]:
+    """The values of a flag that can be repeated, and can list several between commas."""
+    return tuple(number_or_text(text.strip()) for each in lists for text in each.split(","))
+
+
 def _names(help: str) -> _Field:
     return _Field(list[str], "A,B", help, convert=split_names)
 
@@ -74,9 +79,11 @@ def _models_with(option: str) -> str:
 _FIELDS = {
     "Model": {
         "model": _Field(str, "NAME", f"One of {', '.join(MODELS)}. Default: svc."),
-        "C": _Field(list[float], "C", "Cost of a violation; inf for a hard margin. Repeatable.", "-C", tuple),
+        "C": _Field(
+            list[str], "C,...", "Cost of a violation; inf for a hard margin. Default: 1.", "-C", _values
+        ),
         "kernel": _Field(str, "NAME", "linear (default), rbf, laplacian, poly, sigmoid or precomputed."),
-        "gamma": _Field(list[str], "G", "A number, scale or auto. Repeatable. Default: scale.", None, tuple),
+        "gamma": _Field(list[str], "G,...", "A number, scale or auto. Default: scale.", None, _values),
         "degree": _Field(int, "N", "Degree of the poly kernel. Default: 3."),
         "coef0": _Field(float, "X", "Constant in the poly and sigmoid kernels. Default: 0."),
         "nu": _Field(float, "X", f"For {_models_with('nu')}. Default: 0.5."),
@@ -91,6 +98,8 @@ _FIELDS = {
             "For linear-svc, squared-hinge (default) or hinge. For linear-svr, epsilon-insensitive (default) or "
             "squared-epsilon-insensitive.",
         ),
+        "penalty": _Field(str, "NAME", "For linear-svc: l2 (default), or l1 for few nonzero weights."),
+        "multi_class": _Field(str, "NAME", "For linear-svc: ovr (default) or crammer-singer."),
         "intercept_scaling": _Field(
             float,
             "X",
@@ -98,7 +107,9 @@ _FIELDS = {
         ),
         "class_weight": _Field(str, "WEIGHTS", "balanced, or LABEL=WEIGHT,..."),
         "no_intercept": _Field(bool, "", "Fix the intercept b at 0."),
-        "indefinite": _Field(str, "ACTION", "For an indefinite kernel: error (default), shift or local."),
+        "indefinite": _Field(
+            str, "ACTION", "For an indefinite kernel: auto (default), error, shift or local."
+        ),
         "positive": _names("Features whose weights must be 0 or more."),
         "negative": _names("Features whose weights must be 0 or less."),
     },
@@ -107,6 +118,8 @@ _FIELDS = {
             str, "COLUMN", "The column to predict, by name or number from 1. Default: the last."
         ),
         "no_target": _Field(bool, "", "For one-class: every column is a feature."),
+        "groups": _Field(str, "COLUMN", "Each row's subject. Its rows are held out together in every fold."),
+        "weights": _Field(str, "COLUMN", "Each row's weight, in the fit and in the held-out scores."),
         "features": _names("Use only these columns."),
         "drop": _names("Leave out these columns."),
         "categorical": _names("Treat these columns as categories, even if they hold numbers."),
@@ -130,7 +143,7 @@ _FIELDS = {
         "sheet": _Field(str, "NAME", "The sheet of an Excel workbook. Default: the first."),
     },
 }
-_GROUPS = (ModelOptions, DataOptions, FormatOptions)
+_GROUPS = (ModelOptions, StudyOptions, DataOptions, FormatOptions)
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:

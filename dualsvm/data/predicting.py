@@ -23,6 +23,7 @@ from dualsvm.data.table import (
     check_complete,
     from_frame,
     has_equal_numbers,
+    numeric_markers,
 )
 from dualsvm.data.words import counted, listing, quote
 from dualsvm.errors import InputError

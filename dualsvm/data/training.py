@@ -104,7 +104,7 @@ class Dataset:
     positions: Ints | None = None
     """Which of the file's rows these are, from 0, if they are not all."""
     groups: NDArray[Any] | None = None
-    """Each row's group as text, if a column was named for it."""
+    """Each row's group, if a column was named for it."""
     weights: Floats | None = None
     """Each row's weight, if a column was named for it."""
 
@@ -185,7 +185,7 @@ class TrainingReader:
         groups = weights = None
         if column := roles.row_facts.get("groups"):
             names = learn_categories(column := column.take(rows), options.keep_case, self.warnings)
-            groups = read_target(column, "classes", names, options.keep_case)
+            groups = read_target(column, "classes", names if column.words else None, options.keep_case)
             facts |= {"groups": column.name, "n_groups": len(names)}
         if column := roles.row_facts.get("weights"):
             weights, facts["weights"] = read_weights(column.take(rows)), column.name

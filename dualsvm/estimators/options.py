@@ -39,6 +39,8 @@ class ModelOptions:
     nu: float | None = None
     epsilon: float | None = None
     loss: str | None = None
+    penalty: str | None = None
+    multi_class: str | None = None
     intercept_scaling: float | None = None
     class_weight: str | None = None
     no_intercept: bool = False
@@ -53,8 +55,10 @@ class ModelOptions:
         self._check_uses("kernel", kernel_options())
         is_linear = MODELS[self.model].is_linear
         _require(not is_linear or self.kernel == "linear", "kernel", f"linear for {self.model}", self.kernel)
+        for name in "loss", "multi_class":
+            if (word := getattr(self, name)) is not None:
+                object.__setattr__(self, name, word.replace("-", "_"))
         if self.loss is not None:
-            object.__setattr__(self, "loss", self.loss.replace("-", "_"))
             _require(self.loss in LOSSES[self.task], "loss", " or ".join(LOSSES[self.task]), self.loss)
         object.__setattr__(self, "gamma", tuple(map(number_or_text, self.gamma)))
         grid = [(name, value) for name in ("C", "gamma") for value in getattr(self, name)]
@@ -88,7 +92,17 @@ class ModelOptions:
 
     def _parameters(self) -> dict[str, Any]:
         """The options that were given and that the estimator takes as they stand."""
-        named = ("degree", "coef0", "nu", "epsilon", "loss", "intercept_scaling", "indefinite")
+        named = (
+            "degree",
+            "coef0",
+            "nu",
+            "epsilon",
+            "loss",
+            "penalty",
+            "multi_class",
+            "intercept_scaling",
+            "indefinite",
+        )
         given = {name: value for name in named if (value := getattr(self, name)) is not None}
         return given if MODELS[self.model].is_linear else given | {"kernel": self.kernel}
 

@@ -62,6 +62,7 @@ class ModelSpec:
         """The fields of ``ModelOptions`` that this model has a use for, beside those of its kernel."""
         own = ["no_intercept" if name == "fit_intercept" else name for name in self.parameters]
         weights = ["class_weight"] if self.task == "classes" else []
+        own += ["penalty", "multi_class"] if self.is_linear and self.task == "classes" else []
         return (*own, *weights, *(["positive", "negative"] if self.takes_constraints else []))
 
     def builder_for(self, estimator: Any) -> Callable[..., Any]:

@@ -1,13 +1,14 @@
 """How well a model's predictions match a file's targets, beside the best constant guess."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn import metrics
 
-from dualsvm._util.arrays import Floats, Ints
+from dualsvm._util.arrays import Floats, Ints, Mask
 from dualsvm.comparison.document import WIDTH, Block, Paragraph, Table, plain_values
 from dualsvm.data.options import FormatOptions
 from dualsvm.data.sources import Source, errors_named_for
@@ -15,54 +16,46 @@ from dualsvm.data.words import counted, printable, quote
 from dualsvm.errors import InputError
 from dualsvm.estimators.pairs import MOST_CLASSES
 from dualsvm.storage.diagnosis import constant_class_warning
-from dualsvm.storage.model import Model, comparable
+from dualsvm.storage.model import Model, comparable, regression_scores
 
-
-@dataclass(frozen=True)
-class Confusion:
-    """How many rows of each true class (a row of ``counts``) got each prediction (a column)."""
-
-    classes: list[Any]
-    counts: Ints
-
-    @property
-    def sizes(self) -> Ints:
-        return np.asarray(self.counts.sum(axis=1))
-
-    @property
-    def precision(self) -> Floats:
-        """NaN for a class that is never predicted."""
-        return _ratio(self.counts.diagonal(), self.counts.sum(axis=0))
-
-    @property
-    def recall(self) -> Floats:
-        """NaN for a class that no row has."""
-        return _ratio(self.counts.diagonal(), self.sizes)
-
-    @property
-    def scores(self) -> dict[str, float]:
-        return {
-            "accuracy": self.counts.trace() / self.counts.sum(),
-            "balanced_accuracy": np.nanmean(self.recall),
-        }
+_TITLES = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+    "roc_auc": "ROC AUC",
+    "average_precision": "average precision",
+    "log_loss": "log loss",
+    "r2": "R²",
+    "mae": "MAE",
+    "rmse": "RMSE",
+}
+_WIDEST_MATRIX = WIDTH - 20
+_MOST_MISTAKES = 15
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """A model's scores on the rows that have a target.
+    """A model's scores on the rows that have a target. A score that is not defined is NaN.
 
     Attributes:
-        guess: These rows' commonest class, or their mean.
-        guess_scores: The scores of predicting that for every row.
-        confusion: None for regression.
+        y: The rows' targets.
+        predicted: The model's predictions for them.
+        guess: The best constant prediction: these rows' commonest class, or their mean.
+        guess_scores: The scores of that constant.
+        classes: The model's classes and the file's, sorted. Empty for regression.
+        confusion: How many rows of each true class (a row) got each prediction (a column).
+        rankings: For each class that has a ROC curve, which rows are of it, and their scores for it. With two
+            classes, only the second has a curve.
     """
 
-    rows: int
+    y: NDArray[Any]
+    predicted: NDArray[Any]
     scores: dict[str, float]
     guess: Any
     guess_scores: dict[str, float]
-    confusion: Confusion | None
     warnings: list[str]
+    classes: list[Any] = field(default_factory=list)
+    confusion: Any = None
+    rankings: dict[Any, tuple[Mask, Floats]] = field(default_factory=dict)
 
 
 def evaluate(
@@ -73,108 +66,126 @@ def evaluate(
         raise InputError(
             "A one-class model has no target to be right about. 'dualsvm predict' gives the share of outliers."
         )
-    predictions = model.predict(source, options, impute)
-    rows, warnings = predictions.rows, list(predictions.rows.warnings)
+    has_classes, is_calibrated = model.task == "classes", model.estimator.decision_.sigmoids is not None
+    found = model.predict(source, options, impute, scores=has_classes, probabilities=is_calibrated)
+    rows, warnings = found.rows, list(found.rows.warnings)
     with errors_named_for(source):
         if (y := rows.y) is None:
             remedy = "Give a file with the column that the model predicts, or use 'dualsvm predict'."
             raise InputError(" ".join(["It has no targets to compare with.", *warnings, remedy]))
-        if unlabelled := len(predictions.values) - len(y):
+        if unlabelled := len(found.values) - len(y):
             warnings.append(f"Left out {counted(unlabelled, 'row')} with no target.")
-        predicted = predictions.values[rows.labelled]
-        if model.task == "regression":
-            return Evaluation(len(y), _errors(y, predicted), y.mean(), _errors(y, y.mean()), None, warnings)
-        confusion = _confusion(comparable(model.estimator.classes_, y), y, comparable(predicted, y))
-    if (predictions.values == predicted[0]).all() and np.count_nonzero(confusion.sizes) > 1:
-        warnings.append(constant_class_warning(model, rows.X, y, predicted[0]))
-    commonest = int(confusion.sizes.argmax())
-    constant = Confusion(
-        confusion.classes, np.outer(confusion.sizes, np.arange(len(confusion.sizes)) == commonest)
-    )
+        predicted = comparable(found.values[rows.labelled], y)
+        if not has_classes:
+            scores, guess_scores = regression_scores(y, predicted), regression_scores(y, y.mean())
+            return Evaluation(y, predicted, scores, y.mean(), guess_scores, warnings)
+        classes = np.union1d(known := comparable(model.estimator.classes_, y), y)
+        if (unknown := len(classes) - len(known)) > MOST_CLASSES:
+            raise InputError(
+                f"Its target has {unknown:,} values that are none of the model's classes. Check the column."
+            )
+    if (found.values == found.values[0]).all() and (y != y[0]).any():
+        warnings.append(constant_class_warning(model, rows.X, y, found.values[0]))
+    truth, answers = np.searchsorted(classes, y), np.searchsorted(classes, predicted)
+    figures, is_of = np.column_stack(list(found.figures.values()))[rows.labelled], y[:, None] == known
+    probabilities = figures[:, -len(known) :] if is_calibrated else None
+    # Two classes have one score, for the second. More are ranked by probability, which is finer than votes.
+    ranked = figures[:, :1] if len(known) == 2 else figures[:, -len(known) :]
+    curves = zip(known.tolist()[::-1], is_of.T[::-1], ranked.T[::-1], strict=False)
+    rankings = {label: (own, score) for label, own, score in list(curves)[::-1] if 0 < own.sum() < len(y)}
+    commonest = int(np.bincount(truth).argmax())
+    shares = np.tile(is_of.mean(axis=0), (len(y), 1)) if is_calibrated else None
+    unranked = {label: (own, np.zeros(len(y))) for label, (own, _) in rankings.items()}
     return Evaluation(
-        len(y), confusion.scores, confusion.classes[commonest], constant.scores, confusion, warnings
+        y,
+        predicted,
+        _class_scores(truth, answers, rankings, is_of, probabilities),
+        classes.tolist()[commonest],
+        _class_scores(truth, commonest, unranked, is_of, shares),
+        warnings,
+        classes.tolist(),
+        metrics.confusion_matrix(truth, answers, labels=range(len(classes))),
+        rankings,
     )
 
 
-def _confusion(known: NDArray[Any], y: NDArray[Any], predicted: NDArray[Any]) -> Confusion:
-    classes = np.union1d(known, y)
-    if (unknown := len(classes) - len(known)) > MOST_CLASSES:
-        raise InputError(
-            f"Its target has {unknown:,} values that are none of the model's classes. Check the column."
-        )
-    counts = np.zeros((len(classes), len(classes)), dtype=np.intp)
-    np.add.at(counts, (np.searchsorted(classes, y), np.searchsorted(classes, predicted)), 1)
-    return Confusion(classes.tolist(), counts)
+def _class_scores(
+    truth: Ints,
+    answers: Any,
+    rankings: dict[Any, tuple[Mask, Floats]],
+    is_of: Mask,
+    probabilities: Floats | None,
+) -> dict[str, Any]:
+    """With three classes or more, ROC AUC and average precision are means over each class against the rest."""
+    is_right = truth == answers
+    scores = {
+        "accuracy": is_right.mean(),
+        "balanced_accuracy": np.average(is_right, weights=1 / np.bincount(truth)[truth]),
+    }
+    for name, metric in (
+        ("roc_auc", metrics.roc_auc_score),
+        ("average_precision", metrics.average_precision_score),
+    ):
+        scores[name] = np.mean([metric(*each) for each in rankings.values()] or np.nan)
+    # A row of a class that the model lacks has no probability.
+    has_log_loss = probabilities is not None and is_of.any(axis=1).all()
+    return scores | {"log_loss": metrics.log_loss(is_of, probabilities) if has_log_loss else np.nan}
 
 
-def _errors(y: Floats, predicted: Any) -> dict[str, float]:
-    """R² is NaN if the targets are all equal."""
-    errors = predicted - y
-    square = np.mean(errors**2)
-    r2 = 1 - square / y.var() if y.min() < y.max() else np.nan
-    return {"r2": r2, "mae": np.abs(errors).mean(), "rmse": np.sqrt(square)}
-
-
-def _ratio(part: Ints, whole: Ints) -> Floats:
-    return np.asarray(part / np.where(whole > 0, whole, np.nan))
-
-
-# The result of ``dualsvm evaluate``, as tables and as JSON.
-
-_TITLES = {
-    "accuracy": "accuracy",
-    "balanced_accuracy": "balanced accuracy",
-    "r2": "R²",
-    "mae": "MAE",
-    "rmse": "RMSE",
-}
-_NARROWEST = WIDTH - 20
-_MOST_MISTAKES = 15
+def _precision_and_recall(confusion: Ints) -> list[Floats]:
+    """For each class. They are NaN if it is never predicted, and if no row has it."""
+    return [
+        confusion.diagonal() / np.where(whole > 0, whole, np.nan)
+        for whole in (confusion.sum(0), confusion.sum(1))
+    ]
 
 
 def evaluation_document(found: Evaluation) -> Any:
-    document: dict[str, Any] = {"format": 1, "rows": found.rows, **found.scores}
-    if confusion := found.confusion:
+    """What ``--json`` prints."""
+    document: dict[str, Any] = {"format": 1, "rows": len(found.y), **found.scores}
+    if found.classes:
         document |= {
             "baseline": found.guess_scores["accuracy"],
-            "classes": confusion.classes,
-            "confusion": confusion.counts,
-            "precision": confusion.precision,
-            "recall": confusion.recall,
+            "classes": found.classes,
+            "confusion": found.confusion,
         }
+        document["precision"], document["recall"] = _precision_and_recall(found.confusion)
     return plain_values(document | {"constant_guess": {"prediction": found.guess, **found.guess_scores}})
 
 
 def evaluation_summary(found: Evaluation) -> list[Block]:
-    confusion = found.confusion
-    form = ".2%" if confusion else ".6g"
-    guess = f"the commonest class, {quote(str(found.guess))}" if confusion else f"the mean, {found.guess:.6g}"
-    scores = [
-        [_TITLES[name], _figure(score, form), _figure(found.guess_scores[name], form)]
-        for name, score in found.scores.items()
-    ]
-    blocks: list[Block] = [
-        Paragraph([f"{counted(found.rows, 'row')}. The constant guess is {guess}."]),
-        Table(["", "model", "constant guess"], "wnn", scores),
-    ]
-    if confusion is None:
-        return blocks
-    classes = [
-        [str(label), f"{size:,}", _figure(precision, form), _figure(recall, form)]
-        for label, size, precision, recall in zip(
-            confusion.classes, confusion.sizes, confusion.precision, confusion.recall, strict=True
+    """The scores beside the constant guess's and, for a classifier, each class's and the confusion matrix."""
+    guess = (
+        f"the commonest class, {quote(str(found.guess))}" if found.classes else f"the mean, {found.guess:.6g}"
+    )
+    lines, scores = [f"{counted(len(found.y), 'row')}. The constant guess is {guess}."], []
+    for name, score in found.scores.items():
+        form = ".2%" if name.endswith("accuracy") else ".4f" if found.classes else ".6g"
+        if not (found.classes and math.isnan(score)):
+            scores.append([_TITLES[name], _figure(score, form), _figure(found.guess_scores[name], form)])
+    if found.rankings:
+        which = (
+            quote(str(*found.rankings))
+            if len(found.rankings) == 1
+            else "each class against the rest, averaged"
         )
+        lines.append(f"ROC AUC and average precision are for {which}.")
+    blocks: list[Block] = [Paragraph(lines), Table(["", "model", "constant guess"], "wnn", scores)]
+    if not found.classes:
+        return blocks
+    by_class = zip(
+        found.classes, found.confusion.sum(axis=1), *_precision_and_recall(found.confusion), strict=True
+    )
+    rows = [
+        [str(label), f"{size:,}", *(_figure(share, ".2%") for share in shares)]
+        for label, size, *shares in by_class
     ]
-    return [
-        *blocks,
-        Table(["class", "rows", "precision", "recall"], "tnnn", classes),
-        *_confusion_table(confusion),
-    ]
+    return [*blocks, Table(["class", "rows", "precision", "recall"], "tnnn", rows), *_confusion_table(found)]
 
 
-def _confusion_table(confusion: Confusion) -> list[Block]:
+def _confusion_table(found: Evaluation) -> list[Block]:
     """The matrix, with numbers in place of long labels. If it is still too wide, its largest mistakes."""
-    labels, counts = [printable(str(label)) for label in confusion.classes], confusion.counts
+    labels, counts = [printable(str(label)) for label in found.classes], found.confusion
     numbers = [f"({position})" for position in range(1, len(labels) + 1)]
     numbered = [f"{number} {label}" for number, label in zip(numbers, labels, strict=True)]
     for header, names in (labels, labels), (numbers, numbered):
@@ -182,7 +193,7 @@ def _confusion_table(confusion: Confusion) -> list[Block]:
             max(len(title), len(f"{most:,}")) + 2
             for title, most in zip(header, counts.max(axis=0), strict=True)
         )
-        if sum(widths) + min(max(map(len, names)), 20) <= _NARROWEST:
+        if sum(widths) + min(max(map(len, names)), 20) <= _WIDEST_MATRIX:
             rows = [[name, *(f"{count:,}" for count in row)] for name, row in zip(names, counts, strict=True)]
             title = "Confusion matrix, with a row for each true class and a column for each prediction:"
             return [Paragraph([title]), Table(["", *header], "t" + "n" * len(labels), rows)]

@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn import metrics
 
 from dualsvm.data.training import Dataset
 from dualsvm.errors import InputError
 from dualsvm.estimators.options import ModelOptions
 from dualsvm.estimators.path import c_path
-from dualsvm.plot import DEFAULT_CS, PANEL_SIZE, MarginDisplay, PathDisplay, SearchDisplay
+from dualsvm.plot import DEFAULT_CS, MOST_ROWS, PANEL_SIZE, MarginDisplay, PathDisplay, SearchDisplay
 from dualsvm.report import style
+from dualsvm.report.evaluation import Evaluation
 from dualsvm.selection.from_file import Selection
 from dualsvm.storage import atomic
 
@@ -24,9 +26,11 @@ _PANEL_INCHES = 4.0
 _CHARACTERS_PER_INCH = 14
 
 
-def check_destination(path: Path) -> None:
-    """Raise now what drawing or saving would raise after the fits."""
+def check_destination(path: Path, *inputs: str) -> None:
+    """Raise now the error that drawing or saving would raise after the work. ``inputs`` must not be overwritten."""
     style.require_matplotlib()
+    for source in inputs:
+        atomic.check_apart(source, path)
     if _format(path) not in FORMATS:
         raise InputError(
             f"Cannot tell a picture's format from {path}. End the name in .png, .svg, .pdf or .jpg."
@@ -84,9 +88,46 @@ def path_figure(data: Dataset, options: ModelOptions) -> Any:
 
 def search_figure(selection: Selection) -> Any:
     """The heat map of a cross-validation."""
-    grid, means = zip(*((each.params, each.mean) for each in selection.candidates), strict=True)
+    grid, means = zip(*((each["params"], each["mean"]) for each in selection.candidates), strict=True)
     display = SearchDisplay(grid, means, selection.best, selection.metric)
     return display.plot(_figure(*display.size).subplots()).figure_
+
+
+def evaluation_figure(found: Evaluation) -> Any:
+    """A classifier's ROC curves, precision–recall curves and confusion matrix, or a regression's residuals."""
+    if not found.classes:
+        axes = (figure := _figure(9.6, 4.6)).subplots(1, 2)
+        for ax, kind in zip(axes, ("actual_vs_predicted", "residual_vs_predicted"), strict=True):
+            look = {"subsample": MOST_ROWS, "random_state": 0, "scatter_kwargs": {"s": 12, "alpha": 0.6}}
+            metrics.PredictionErrorDisplay.from_predictions(
+                found.y, found.predicted, kind=kind, ax=ax, **look
+            )
+        return figure
+    roc, precision, matrix = (figure := _figure(14, 4.8)).subplots(1, 3)
+    for ax, display, title, names in (
+        (roc, metrics.RocCurveDisplay, "ROC AUC", ("False positive rate", "True positive rate")),
+        (precision, metrics.PrecisionRecallDisplay, "Average precision", ("Recall", "Precision")),
+    ):
+        entries = []
+        for position, (label, ranking) in enumerate(found.rankings.items()):
+            entries.append((display.from_predictions(*ranking, ax=ax).line_, style.label(label)))
+            entries[-1][0].set_color(style.colour(position))
+        style.add_legend(ax, entries, loc="lower center").set_visible(0 < len(entries) <= style.COLOUR_COUNT)
+        score = found.scores["roc_auc" if ax is roc else "average_precision"]
+        style.finish(ax, f"{title} {score:.3f}" if entries else "No curve: the rows have one class", *names)
+    roc.plot([0, 1], [0, 1], color=style.FAINT, linestyle="dashed", linewidth=0.8)
+    labels = list(map(style.label, found.classes))
+    look = {
+        "include_values": len(labels) <= 15,
+        "xticks_rotation": 90 * (len("".join(labels)) > 40),
+        "cmap": "Blues",
+    }
+    metrics.ConfusionMatrixDisplay(found.confusion, display_labels=labels).plot(
+        ax=matrix, colorbar=False, **look
+    )
+    matrix.set_title(f"Accuracy {found.scores['accuracy']:.1%}", fontsize="medium")
+    style.keep_plain(*matrix.get_xticklabels(), *matrix.get_yticklabels())
+    return figure
 
 
 def _axis_names(data: Dataset) -> Sequence[str]:

@@ -1,19 +1,23 @@
-"""What ``dualsvm fit`` says of a model."""
+"""The summaries that ``dualsvm fit`` and ``dualsvm influence`` print, as tables and as JSON."""
 
 from itertools import zip_longest
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from dualsvm.comparison.document import Block, Paragraph, Table, plain_values
 from dualsvm.comparison.plan import named_infinity
 from dualsvm.data.training import Dataset
 from dualsvm.data.words import counted, number_text
+from dualsvm.estimators.pairs import sides_of_pairs
 from dualsvm.selection.from_file import FileFit, Selection
 from dualsvm.selection.influence import LeaveOneOut
 
 _MOST_WEIGHTS = 20
-"""With more features than this, the summary shows only the weights under a sign constraint."""
+"""A summary lists about this many weights: the largest in magnitude."""
+_MOST_CANDIDATES = 35
+"""A larger grid than ``SVCCV``'s default is cut down to its best candidates."""
 
 
 def fit_document(fit: FileFit) -> Any:
@@ -22,7 +26,7 @@ def fit_document(fit: FileFit) -> Any:
     document = {
         "format": 1,
         "output": fit.output,
-        "data": fit.description.to_dict(),
+        "data": fit.data.description.to_dict(),
         "model": model.spec.name,
         "params": named_infinity({"kernel": model.kernel, **_numbers(model)}),
         "classes": model.classes_ if model.spec.task == "classes" else None,
@@ -32,11 +36,15 @@ def fit_document(fit: FileFit) -> Any:
         "seconds": fit.seconds,
         "certified": model.certificate_.certified,
         "certificate": model.certificate_.to_dict(),
-        "features": list(fit.feature_names) if is_linear else None,
+        "features": list(fit.data.feature_names) if is_linear else None,
         "w": model.decision_.weights,
         "b": model.intercept_,
-        "shadow_prices": {fit.feature_names[i]: _prices(model, i) for i in _sign_limits(model)},
-        "cv": selection and selection.to_dict(),
+        "shadow_prices": {fit.data.feature_names[i]: _prices(model, i) for i in _sign_limits(model)},
+        "cv": selection
+        and vars(selection)
+        | {
+            "candidates": [each | {"params": named_infinity(each["params"])} for each in selection.candidates]
+        },
     }
     return plain_values(document)
 
@@ -53,13 +61,13 @@ def fit_summary(fit: FileFit) -> list[Block]:
     facts = [
         ("model", ", ".join([model.spec.name, f"{model.kernel} kernel", *numbers])),
         ("objective", f"{_objective(model):.10g}" + f", summed over {pairs} {problems}" * (pairs > 1)),
-        ("support vectors", f"{len(model.support_):,} of {counted(fit.description.rows, 'row')}"),
+        ("support vectors", f"{len(model.support_):,} of {counted(fit.data.description.rows, 'row')}"),
         ("backend", f"{model.backend_}, {fit.seconds:.2f} s"),
         ("certificate", proof if certificate.certified else f"NOT CERTIFIED: {certificate.reason}"),
         ("written to", fit.output),
     ]
-    candidates = _candidates(fit.selection) if fit.selection else []
-    return [Paragraph([str(fit.description)]), *candidates, Table(("", ""), "wt", facts), *_weights(fit)]
+    candidates = _candidates(fit.selection, fit.data) if fit.selection else []
+    return [Paragraph([str(fit.data.description)]), *candidates, Table(("", ""), "wt", facts), *_weights(fit)]
 
 
 def _objective(model: Any) -> float:
@@ -68,7 +76,7 @@ def _objective(model: Any) -> float:
 
 
 def _numbers(model: Any) -> dict[str, Any]:
-    """The numeric parameters that this model and kernel use, with gamma as the number that it came to."""
+    """The numeric parameters that this model and kernel use, with ``gamma="scale"`` resolved to its number."""
     own = {name: getattr(model, name) for name in model.spec.parameters if name != "fit_intercept"}
     return own | {name: getattr(model.decision_.kernel, name) for name in model.decision_.kernel.parameters}
 
@@ -88,50 +96,85 @@ def _prices(model: Any, position: int) -> Any:
     return np.atleast_2d(model.shadow_prices_[0])[:, position]
 
 
-def _candidates(selection: Selection) -> list[Block]:
-    rows, spell = [], "{:.2%}" if selection.metric.endswith("accuracy") else "{:.6g}"
+def _candidates(selection: Selection, data: Dataset) -> list[Block]:
+    rows, spell, every = (
+        [],
+        "{:.2%}" if selection.metric.endswith("accuracy") else "{:.6g}",
+        selection.candidates,
+    )
     is_pooled = selection.folds == "loo"
     statistics: dict[str, Any] = {selection.metric: np.mean} | ({} if is_pooled else {"std": np.std})
-    for place, each in enumerate(selection.candidates):
-        values = [value if isinstance(value, str) else number_text(value) for value in each.params.values()]
-        figures = [spell.format(f(each.scores)) if each.scores else "-" for f in statistics.values()]
+    ranked = sorted(range(len(every)), key=lambda place: (place != selection.best, every[place]["rank"]))
+    for place in sorted(ranked[:_MOST_CANDIDATES]):
+        each = every[place]
+        values = [
+            value if isinstance(value, str) else number_text(float(f"{value:.4g}"))
+            for value in each["params"].values()
+        ]
+        figures = [spell.format(f(each["scores"])) if each["scores"] else "-" for f in statistics.values()]
         notes = {
-            "chosen": place == selection.best,
-            f"{counted(each.uncertified, 'fit')} not certified": each.uncertified,
-            f"failed: {each.failure}": each.failure,
+            "chosen": place == selection.best and len(every) > 1,
+            f"{counted(each['uncertified'], 'fit')} not certified": each["uncertified"],
+            f"failed: {each['failure']}": each["failure"],
         }
         rows.append([*values, *figures, "; ".join(note for note, holds in notes.items() if holds)])
-    header = [*selection.candidates[0].params, *statistics]
-    table = Table([*header, ""], "n" * len(header) + "t", rows)
-    return [
-        Paragraph(["Leave-one-out:" if is_pooled else f"Cross-validation, {selection.folds} folds:"]),
-        table,
-    ]
+    title = "Leave-one-out" if is_pooled else f"Cross-validation, {selection.folds} folds"
+    if data.groups is not None:
+        title += f", with each group of {data.description.groups!r} held out whole"
+    if len(rows) < len(every):
+        title += f" (the best {len(rows)} of {len(every)} candidates; --json has all)"
+    header = [*every[0]["params"], *statistics]
+    return [Paragraph([f"{title}:"]), Table([*header, ""], "n" * len(header) + "t", rows)]
 
 
 def _weights(fit: FileFit) -> list[Block]:
-    model, names, limits = fit.estimator, fit.feature_names, _sign_limits(fit.estimator)
-    has_one_w = model.decision_.kernel.is_linear and len(model.intercept_) == 1
-    shown = list(range(len(names)) if has_one_w and len(names) <= _MOST_WEIGHTS else limits)
-    if not shown:
+    """A linear model's largest weights, and every weight that has a sign constraint."""
+    model, names, limits = fit.estimator, fit.data.feature_names, _sign_limits(fit.estimator)
+    if not model.decision_.kernel.is_linear:
         return []
+    blocks, shown, has_one_w = [], list(limits), len(model.intercept_) == 1
+    if not has_one_w:
+        blocks = _weights_by_problem(model, names)
+    elif len(names) <= _MOST_WEIGHTS:
+        shown = list(range(len(names)))
+    else:
+        w = model.decision_.weights[0]
+        largest = np.argsort(-np.abs(w), kind="stable")[: min(_MOST_WEIGHTS, np.count_nonzero(w))].tolist()
+        shown = list(dict.fromkeys(largest + shown))
+        blocks = [Paragraph([f"The largest of {np.count_nonzero(w):,} nonzero weights; --json has all:"])]
     columns = {"feature": [names[i] for i in shown]}
     if has_one_w:
         columns["feature"].append("(intercept)")
         columns["weight"] = [
-            f"{value + 0:.6g}" for value in (*model.decision_.coef[0, shown], *model.intercept_)
+            f"{value + 0:.6g}" for value in (*model.decision_.weights[0, shown], *model.intercept_)
         ]
     if limits:
         columns["limit"] = [limits.get(i, "") for i in shown]
         columns["shadow price"] = [f"{_prices(model, i).sum():.6g}" if i in limits else "" for i in shown]
-    rows = list(zip_longest(*columns.values(), fillvalue=""))
-    table = Table(list(columns), "t" + "n" * (len(columns) - 1), rows)
+    if rows := list(zip_longest(*columns.values(), fillvalue="")):
+        blocks.append(Table(list(columns), "t" + "n" * (len(columns) - 1), rows))
     if has_one_w and model.spec.task == "classes":
-        return [table, Paragraph([f"A positive score means {model.classes_.tolist()[1]!r}."])]
-    return [table]
+        blocks.append(Paragraph([f"A positive score means {model.classes_.tolist()[1]!r}."]))
+    return blocks
 
 
-# What ``dualsvm influence`` says of the rows.
+def _weights_by_problem(model: Any, names: Any) -> list[Block]:
+    """For three classes or more: the few largest weights of each problem, or the largest of all if there are many."""
+    decision, classes = model.decision_, list(map(str, model.classes_))
+    w = sparse.coo_array(decision.implied_weights() if decision.coef is None else decision.coef)
+    order = np.lexsort((-np.abs(w.data), w.row))
+    rank = np.arange(w.nnz) - np.searchsorted(w.row[order], w.row[order])
+    order = order[rank < max(_MOST_WEIGHTS // w.shape[0], 1)]
+    order = order[np.sort(np.argsort(-np.abs(w.data[order]), kind="stable")[: 2 * _MOST_WEIGHTS])]
+    rows = []
+    for problem, column, weight in zip(w.row[order], w.col[order], w.data[order], strict=True):
+        pair = [problem] if model.spec.is_linear else sides_of_pairs(len(classes))[:, problem]
+        rows.append([*[*(classes[k] for k in pair), "the rest"][:2], names[column], f"{weight:.6g}"])
+    title = "The largest weights; --json has all. A positive one counts for the class:"
+    return [Paragraph([title]), Table(["class", "against", "feature", "weight"], "tttn", rows)]
+
+
+# ``dualsvm influence``.
 
 _WORDS = {
     "classes": (
@@ -142,7 +185,7 @@ _WORDS = {
     "regression": ("r2", "R²: {:.4f}", "|y − f(x)|"),
     "none": ("inliers", "share of inliers: {:.2%}", "−f(x), which is above 0 outside the boundary"),
 }
-"""For each task: the score's name in JSON, the score in words, and what contradiction is."""
+"""For each task: the score's key in JSON, its format in text, and the definition of the column contradiction."""
 
 
 def influence_document(found: LeaveOneOut, data: Dataset, top: int) -> Any:
@@ -172,10 +215,11 @@ def influence_summary(found: LeaveOneOut, data: Dataset, top: int) -> list[Block
         for line in table.itertuples(index=False)
     ]
     proof = "Every fit is certified." if found.certified else "Some fits are NOT CERTIFIED."
+    unit = "the row" if data.groups is None else "the row's group"
     notes = [
-        "Each row is predicted by the model fitted without it.",
+        f"Each row is predicted by the model fitted without {unit}.",
         f"contradiction is {meaning}.",
-        "alpha is the row's α in the full fit, and move is how far w moves without the row.",
+        f"alpha is the row's α in the full fit, and move is how far w moves without {unit}.",
     ]
     return [
         Paragraph([str(data.description)]),

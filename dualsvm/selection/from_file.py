@@ -1,6 +1,11 @@
-"""The search on a data file, with imputation and scaling learnt inside each fold."""
+"""What ``dualsvm fit`` does: read a data file, choose C and γ by cross-validation, fit, and write a model file.
+
+The search uses the grid, the solves and the table of ``SVCCV``. It adds one thing: imputation and scaling are learnt
+inside each fold, so that held-out rows have no influence on the model that scores them.
+"""
 
 import time
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -8,183 +13,56 @@ from typing import Any, Literal
 
 import numpy as np
 from joblib import effective_n_jobs
-from sklearn.model_selection import KFold, LeaveOneOut, StratifiedKFold
+from sklearn.model_selection import KFold, LeaveOneGroupOut, StratifiedKFold
 
 from dualsvm._util.arrays import Floats
-from dualsvm.data.options import DataOptions
+from dualsvm.data.options import DataOptions, flag_of
 from dualsvm.data.sources import is_parquet
-from dualsvm.data.training import Dataset, Description, read_data
+from dualsvm.data.training import Dataset, read_data
+from dualsvm.data.words import counted, quote
 from dualsvm.errors import InputError, warn_caller
 from dualsvm.estimators.fitting import run_all
-from dualsvm.estimators.options import ModelOptions, flag_of
+from dualsvm.estimators.options import ModelOptions
+from dualsvm.estimators.path import with_values
 from dualsvm.estimators.specs import MODELS
 from dualsvm.estimators.validation import check_parameters, settings_of
 from dualsvm.matrices import all_finite
 from dualsvm.problem.kernels import KERNELS
-from dualsvm.selection import search as results
-from dualsvm.selection.cross_validation import Judge, Outcome, Rows, Split, cross_validated
+from dualsvm.selection import search
+from dualsvm.selection.cross_validation import Judge, Outcome, Rows, Split, cross_validated, splits_of
 from dualsvm.selection.scoring import Scorer, score_reader
 from dualsvm.storage import atomic
 from dualsvm.storage.diagnosis import warn_of_constant_class
 from dualsvm.storage.model import Model
 from dualsvm.storage.model_file import write_model
+from dualsvm.storage.state import check_needs_no_vectors
 
 Folds = int | Literal["loo"]
 
 
 @dataclass(frozen=True)
-class Candidate:
-    """One estimator's result over the folds.
+class Selection:
+    """The result of ``--cv``, in the form of the summary's JSON.
 
     Attributes:
-        params: Its C and gamma, where it has a use for them.
-        scores: The score on each held-out fold, or with leave-one-out on all rows. Empty if it failed.
-        uncertified: The number of folds whose fit is not certified.
-        failure: Why it could not be fitted on some fold, such as a hard margin that has no solution.
+        metric: ``"rmse"``, or the name of one of scikit-learn's scorers.
+        best: The chosen candidate's position.
+        candidates: For each, its ``params``, its ``scores`` on the folds and their ``mean``, its ``rank``, its number
+            of ``uncertified`` fits, and the ``failure`` that left it with no scores, if there was one.
     """
-
-    params: dict[str, Any]
-    scores: tuple[float, ...]
-    uncertified: int = 0
-    failure: str | None = None
-
-    @property
-    def mean(self) -> float | None:
-        return float(np.mean(self.scores)) if self.scores else None
-
-
-@dataclass(frozen=True)
-class Selection:
-    """The table of a cross-validation. ``metric`` is rmse or a scorer's name, and ``best`` a place in the table."""
 
     folds: Folds
     metric: str
-    candidates: list[Candidate]
     best: int
-
-    def to_dict(self) -> dict[str, Any]:
-        candidates = [
-            {
-                **vars(each),
-                "params": {k: "inf" if v == np.inf else v for k, v in each.params.items()},
-                "mean": each.mean,
-            }
-            for each in self.candidates
-        ]
-        return {"folds": self.folds, "metric": self.metric, "best": self.best, "candidates": candidates}
-
-
-def cross_validate(estimators: Sequence[Any], data: Dataset, folds: Folds, scoring: str | None) -> Selection:
-    """Score estimators that differ in C and gamma. A tie goes to the least C, and then to the first.
-
-    The folds are shuffled, the same on every run, and keep the classes' shares.
-    """
-    if data.y is None:
-        raise InputError(
-            "--cv needs a target to score against, and a one-class model has none. Leave it out."
-        )
-    metric = scoring or ("accuracy" if data.preparation.task == "classes" else "rmse")
-    name, sign = ("neg_root_mean_squared_error", -1) if metric == "rmse" else (metric, 1)
-    rows = Rows.checked(estimators[0], data.X, data.y)
-    classes = rows.training.classes
-    positive = classes[1] if classes is not None and len(classes) == 2 else 1
-    scorer = Scorer.checked(name, rows.model, rows.training, positive=positive)
-    outcomes = _outcomes(estimators, data, rows, folds, scorer)
-    means, candidates = results.mean_scores(outcomes).round(12), []
-    for estimator, row in zip(estimators, outcomes, strict=True):
-        used = (*estimator.spec.parameters, *rows.training.kernel.parameters)
-        own = {name: getattr(estimator, name) for name in used}
-        failure = next((each.failure for each in row if each.failure), None)
-        params: dict[str, Any] = {
-            name: own[name] for name in ("C" if "C" in own else "nu", "gamma") if name in own
-        }
-        scores = () if failure else tuple(sign * each.score for each in row)
-        candidates.append(Candidate(params, scores, sum(not each.certified for each in row), failure))
-    tied = np.flatnonzero(means == np.nanmax(means)).tolist()
-    best = min(tied, key=lambda place: candidates[place].params.get("C", 0))
-    results.warn_of_bad_fits(outcomes)
-    results.warn_of_edges([each.params for each in candidates], means, best)
-    return Selection(folds, metric, candidates, best)
-
-
-def _outcomes(
-    models: Sequence[Any], data: Dataset, rows: Rows, folds: Folds, scorer: Scorer
-) -> results.Outcomes:
-    if folds == "loo":
-        results.check_for_leaving_out(rows, scorer)
-    # Without scaling or imputing, the preparation learns nothing from the rows.
-    if data.preparation.scale == "none" and all_finite(data.encoded):
-        if folds == "loo":
-            return results.by_leaving_out(models, rows, scorer, None)
-        return cross_validated(
-            models,
-            rows,
-            _splits(data, folds),
-            scorer,
-            needs_model=scorer.needs_model,
-            any_thread=scorer.is_quick,
-        )
-    judge = _scores_themselves if folds == "loo" else scorer
-    by_fold = run_all(partial(_prepared_fold, models, data, scorer, judge), _splits(data, folds), None, False)
-    outcomes = [list(row) for row in zip(*by_fold, strict=True)]
-    return [[_pooled(row, rows, scorer)] for row in outcomes] if folds == "loo" else outcomes
-
-
-def _splits(data: Dataset, folds: Folds) -> list[Split]:
-    assert data.y is not None
-    if folds == "loo":
-        return list(LeaveOneOut().split(data.y))
-    stratified = data.preparation.task == "classes"
-    most = int(np.unique(data.y, return_counts=True)[1].max()) if stratified else len(data.y)
-    if not 2 <= folds <= most:
-        rows = "the rows of the largest class" if stratified else "the number of rows"
-        raise InputError(f"--cv must be from 2 to {most:,}, {rows}, or loo, not {folds}.")
-    splitter = (StratifiedKFold if stratified else KFold)(folds, shuffle=True, random_state=0)
-    return list(splitter.split(data.y, data.y))
-
-
-def _prepared_fold(
-    models: Sequence[Any], data: Dataset, scorer: Scorer, judge: Judge, split: Split
-) -> list[Outcome]:
-    """Each model's outcome on one fold. Its features are its own, so it shares no kernel with another."""
-    rows = Rows.checked(
-        models[0], data.preparation.fit_scaling(data.encoded, split[0]).apply(data.encoded), data.y
-    )
-    outcomes = cross_validated(
-        models,
-        rows,
-        [split],
-        judge,
-        needs_model=scorer.needs_model,
-        any_thread=scorer.is_quick,
-        n_jobs=None if effective_n_jobs(None) == 1 else 1,  # The folds have joblib's workers already.
-    )
-    return [only for (only,) in outcomes]
-
-
-def _scores_themselves(reader: Any, scores: Floats, *_: Any) -> Floats:
-    return scores
-
-
-def _pooled(outcomes: list[Outcome], rows: Rows, scorer: Scorer) -> Outcome:
-    """One outcome for all rows, from one for each that holds its scores."""
-    if failed := [each for each in outcomes if each.failure]:
-        return failed[0]
-    scores = np.vstack([each.score for each in outcomes])
-    score = scorer(score_reader(rows.model, rows.training), scores, rows.y, None)
-    return Outcome(score, certified=all(each.certified for each in outcomes))
-
-
-# From a data file to a model file.
+    candidates: list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
 class FileFit:
-    """A fitted estimator, with where it was written, how its data was read and how it was chosen."""
+    """A fitted estimator, with the file that it was written to, its data, and how it was chosen."""
 
     output: str
-    description: Description
-    feature_names: Sequence[str]
+    data: Dataset
     estimator: Any
     selection: Selection | None
     seconds: float
@@ -199,6 +77,7 @@ def fit_file(
     folds: Folds | None = None,
     on_cluster: bool = False,
     scoring: str | None = None,
+    support_vectors: bool = True,
 ) -> FileFit:
     """Read, choose by cross-validation if ``folds`` is given, fit, and write the model.
 
@@ -211,38 +90,165 @@ def fit_file(
         folds: The number of folds, or ``"loo"``.
         on_cluster: Whether a Dask client is active, so that Parquet data can stay on its workers.
         scoring: The name of the scorer that chooses.
+        support_vectors: As for ``save``.
     """
     # Whatever can be refused is refused before any data is read.
-    kernel = KERNELS[options.kernel]
+    kernel, spec = KERNELS[options.kernel], MODELS[options.model]
     if folds is None and max(len(options.C), len(options.gamma)) > 1:
         raise InputError(
             "Several values of -C or --gamma need --cv K to choose among them. Add it, or give one."
         )
+    if folds is not None and spec.task == "none":
+        raise InputError(
+            "--cv needs a target to score against, and a one-class model has none. Leave it out."
+        )
     if kernel.is_precomputed and (data_options.scale != "none" or data_options.sample):
         raise InputError("--scale and --sample would spoil a precomputed kernel. Leave them out.")
-    if unused := set(solver) - set(MODELS[options.model].estimator_class().get_params()):
+    if unused := set(solver) - set(spec.estimator_class().get_params()):
         raise InputError(f"--model {options.model} has no use for {flag_of(min(unused))}. Leave it out.")
+    if not support_vectors:
+        check_needs_no_vectors(kernel)
     check_parameters(solver)
-    settings_of(MODELS[options.model].estimator_class(**solver).get_params())
+    settings_of(spec.estimator_class(**solver).get_params())
     atomic.check_apart(source, output)
     atomic.check_writable(output)
 
-    suits_dask = kernel.is_linear and MODELS[options.model].fits_on_dask and folds is None
-    if on_cluster and suits_dask and is_parquet(source):
+    in_memory = folds is not None or any(getattr(data_options, name, None) for name in ("groups", "weights"))
+    if on_cluster and kernel.is_linear and spec.fits_on_dask and not in_memory and is_parquet(source):
         from dualsvm.data.dask_parquet import read_on_cluster
 
-        data: Any = read_on_cluster(source, data_options, options.task)
+        data = read_on_cluster(source, data_options, options.task)
     else:
         data = read_data(source, data_options, options.task, kernel.is_precomputed)
     for message in data.warnings:
         warn_caller(message)
     labels = None if options.class_weight in (None, "balanced") else np.asarray(data.y)
     estimators = [each.set_params(**solver) for each in options.estimators(data.feature_names, labels)]
-    began = time.perf_counter()
-    selection = None if folds is None else cross_validate(estimators, data, folds, scoring)
-    estimator = estimators[selection.best if selection else 0].fit(data.X, data.y)
-    seconds = time.perf_counter() - began
-    model = Model(estimator, data.preparation, data.positions)
-    write_model(model, output)
+    began, selection = time.perf_counter(), None
+    if folds is not None:
+        rows = Rows.checked(estimators[0], data.X, data.y, data.weights, groups=data.groups)
+        estimators = estimators if options.C or options.gamma else _default_grid(estimators[0], options, rows)
+        selection = _choose(estimators, data, rows, folds, scoring)
+    groups = {"groups": data.groups} if solver.get("probability") else {}
+    with warnings.catch_warnings():
+        if spec.task == "classes":  # warn_of_constant_class says the same, with the command line's flags.
+            warnings.filterwarnings("ignore", "The model is constant")
+        estimator = estimators[selection.best if selection else 0].fit(data.X, data.y, data.weights, **groups)
+    seconds, model = time.perf_counter() - began, Model(estimator, data.preparation, data.positions)
+    write_model(model, output, support_vectors)
     warn_of_constant_class(model, data.X, data.y)
-    return FileFit(output, data.description, data.feature_names, estimator, selection, seconds)
+    return FileFit(output, data, estimator, selection, seconds)
+
+
+def _default_grid(estimator: Any, options: ModelOptions, rows: Rows) -> list[Any]:
+    """The candidates of ``SVCCV`` or ``SVRCV``, over those of C, γ and ε that this model has."""
+    is_searched = {
+        "C": "C" in estimator.spec.parameters,
+        "gamma": True,
+        "epsilon": options.model == "svr" and options.epsilon is None,
+    }
+    grid = search.grid_of({name: None for name, holds in is_searched.items() if holds}, rows.training)
+    return [with_values(estimator, **candidate) for candidate in grid]
+
+
+def _choose(
+    estimators: Sequence[Any], data: Dataset, rows: Rows, folds: Folds, scoring: str | None
+) -> Selection:
+    """Score every estimator on held-out rows. A tie goes to the least C, and then to the first."""
+    classes, first = rows.training.classes, estimators[0]
+    metric = scoring or ("rmse" if classes is None else "accuracy")
+    name, sign = ("neg_root_mean_squared_error", -1) if metric == "rmse" else (metric, 1)
+    positive = classes[1] if classes is not None and len(classes) == 2 else 1
+    scorer = Scorer.checked(name, rows.model, rows.training, data.weights is not None, positive=positive)
+    shown = ["C" if "C" in first.spec.parameters else "nu"]
+    shown += ["epsilon"] * (len({getattr(each, "epsilon", 0) for each in estimators}) > 1)
+    shown += ["gamma"] * ("gamma" in rows.training.kernel.parameters)
+    grid = [{name: getattr(each, name) for name in shown} for each in estimators]
+    outcomes = _outcomes(estimators, data, rows, folds, scorer)
+    table = search.cv_results(grid, outcomes)
+    means, ranks = table["mean_test_score"], table["rank_test_score"]
+    best = min(range(len(grid)), key=lambda place: (ranks[place], grid[place].get("C", 0)))
+    search.warn_of_bad_fits(outcomes)
+    if np.isnan(means[best]):
+        raise InputError(
+            f"No candidate has a {metric} score on every fold. Use fewer folds, or another --scoring."
+        )
+    search.warn_of_edges(grid, means, best)
+    candidates = []
+    for place, row in enumerate(outcomes):
+        failure = next(filter(None, (each.failure or each.scoring_error for each in row)), None)
+        scores = [] if failure else [sign * each.score for each in row]
+        figures = {"scores": scores, "mean": sign * means[place], "rank": ranks[place], "failure": failure}
+        candidates.append({"params": grid[place], **figures, "uncertified": table["uncertified"][place]})
+    return Selection(folds, metric, best, candidates)
+
+
+def _outcomes(
+    models: Sequence[Any], data: Dataset, rows: Rows, folds: Folds, scorer: Scorer
+) -> search.Outcomes:
+    if folds == "loo":
+        search.check_for_leaving_out(rows, scorer)
+    # Without scaling or imputing, all folds have the same features, and can share one kernel matrix.
+    if data.preparation.scale == "none" and all_finite(data.encoded):
+        if folds == "loo":
+            return search.by_leaving_out(models, rows, scorer, None)
+        return _solved(models, rows, _splits(data, rows, folds), scorer, scorer)
+    # Leave-one-out pools all held-out decision values into one score, so its judge hands them back unscored.
+    judge: Judge = _decision_values if folds == "loo" else scorer
+    splits = _splits(data, rows, folds)
+    by_fold = run_all(partial(_prepared_fold, models, data, scorer, judge), splits, None, False)
+    outcomes = [list(row) for row in zip(*by_fold, strict=True)]
+    return [[_pooled(row, splits, rows, scorer)] for row in outcomes] if folds == "loo" else outcomes
+
+
+def _splits(data: Dataset, rows: Rows, folds: Folds) -> list[Split]:
+    """The same folds on every run. They keep each group whole, and the classes' shares as far as that allows."""
+    y, groups, has_classes = rows.y, data.groups, rows.training.classes is not None
+    if folds == "loo":
+        return list(LeaveOneGroupOut().split(y, y, np.arange(len(y)) if groups is None else groups))
+    most, reason = len(y), "the number of rows"
+    if groups is not None:
+        most = len(np.unique(groups))
+        reason = f"since the column {quote(data.description.groups)} has {counted(most, 'group')}"
+    elif has_classes:
+        most, reason = int(np.unique(y, return_counts=True)[1].max()), "the rows of the largest class"
+    if not 2 <= folds <= most:
+        raise InputError(f"--cv must be from 2 to {most:,}, {reason}, or loo, not {folds}.")
+    shuffled = (StratifiedKFold if has_classes else KFold)(folds, shuffle=True, random_state=0)
+    return splits_of(shuffled if groups is None else folds, rows, groups)
+
+
+def _prepared_fold(
+    models: Sequence[Any], data: Dataset, scorer: Scorer, judge: Judge, split: Split
+) -> list[Outcome]:
+    """Each model's outcome on one fold, with imputation and scaling learnt from that fold's training rows."""
+    X = data.preparation.fit_scaling(data.encoded, split[0]).apply(data.encoded)
+    rows = Rows.checked(models[0], X, data.y, data.weights, groups=data.groups)
+    n_jobs = None if effective_n_jobs(None) == 1 else 1  # The folds occupy joblib's workers already.
+    return [only for (only,) in _solved(models, rows, [split], scorer, judge, n_jobs)]
+
+
+def _solved(
+    models: Sequence[Any],
+    rows: Rows,
+    splits: list[Split],
+    scorer: Scorer,
+    judge: Judge,
+    n_jobs: int | None = None,
+) -> search.Outcomes:
+    return cross_validated(
+        models, rows, splits, judge, needs_model=scorer.needs_model, any_thread=scorer.is_quick, n_jobs=n_jobs
+    )
+
+
+def _decision_values(reader: Any, scores: Floats, *_: Any) -> Floats:
+    return scores
+
+
+def _pooled(outcomes: list[Outcome], splits: list[Split], rows: Rows, scorer: Scorer) -> Outcome:
+    """One score for all rows, from the decision values that each split gave its held-out rows."""
+    if failed := [each for each in outcomes if each.failure]:
+        return failed[0]
+    scores = np.vstack([each.score for each in outcomes])[np.argsort(np.hstack([test for _, test in splits]))]
+    score = scorer(score_reader(rows.model, rows.training), scores, rows.y, rows.weight)
+    return Outcome(score, certified=all(each.certified for each in outcomes))

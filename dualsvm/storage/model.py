@@ -1,4 +1,4 @@
-"""A fitted estimator with its data preparation, which together predict from a raw file."""
+"""A fitted estimator with its data preparation, which together predict from raw rows."""
 
 import re
 from collections.abc import Sequence
@@ -22,11 +22,11 @@ from dualsvm.problem.kernels import KERNELS, Kernel
 
 @dataclass(frozen=True)
 class Predictions:
-    """A prediction for each row of a file.
+    """A prediction for each row of the input.
 
     Attributes:
         values: Labels, numbers, or for a one-class model +1 and −1.
-        rows: The file as it was read, with its targets and warnings.
+        rows: The input as it was read, with its targets and warnings.
         summary: The accuracy or error, if the file has targets; for a one-class model, the outliers' share.
         figures: The decision values and probabilities that were asked for, by the name of their column.
     """
@@ -54,7 +54,7 @@ class Predictions:
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """What a model file holds.
+    """What a model file holds. ``read_model`` returns one.
 
     Attributes:
         estimator: The fitted estimator, which takes prepared features.
@@ -91,7 +91,7 @@ class Model:
         impute: bool | None = None,
         keep: Sequence[str] = (),
     ) -> PreparedRows:
-        """A raw file as the estimator's features. With ``impute=None``, training decides on missing values."""
+        """Raw rows as the features that ``estimator`` takes, in the result's ``X``. The arguments are ``predict``'s."""
         preparation = self.preparation or self._plain_preparation()
         if impute and self.preparation is None:
             raise InputError(
@@ -111,7 +111,7 @@ class Model:
         ).read(source)
 
     def _plain_preparation(self) -> Preparation:
-        """What the estimator alone says of its input: the number of features, the task and the labels."""
+        """A preparation that changes nothing, for a model that was not fitted from a file."""
         width = self.estimator.n_features_in_
         limits.check_limit(
             width - 1, limits.MAX_FEATURES, "The model's highest index is {}", "Use the library."
@@ -131,7 +131,25 @@ class Model:
         probabilities: bool = False,
         keep: Sequence[str] = (),
     ) -> Predictions:
-        """Predict every row of a raw file. The keywords add to the result's ``columns``, as the command's flags do."""
+        """Predict raw rows, after encoding, imputing and scaling them as in training.
+
+        Args:
+            source: A DataFrame with the training file's columns, a list with a dict of them for each row, or the path
+                of a data file. Columns are matched by name, extra ones are ignored, and the target may be absent.
+            options: How a file is written, where that cannot be found from its content.
+            impute: Whether to fill in missing values, or refuse them. The default is to fill them in if training
+                allowed missing values.
+            scores: Add the decision values to the result's ``columns``.
+            probabilities: Add each class's probability. The model must have been fitted with probabilities.
+            keep: Columns of ``source``, such as an id, to copy to the result's ``columns`` as text.
+
+        Returns:
+            The predictions as ``values``, in the order of the rows. ``rows.warnings`` names unknown categories and
+            imputed values.
+
+        Raises:
+            InputError: A column is absent, or a value cannot be used. The message names it.
+        """
         if scores and self.task == "regression":
             raise InputError("A regression's score is its prediction. Leave out --scores.")
         if probabilities and self.estimator.decision_.sigmoids is None:
@@ -156,7 +174,7 @@ class Model:
             return Predictions(values, rows, self._summary(values, rows), figures)
 
     def _label_warnings(self, rows: PreparedRows) -> list[str]:
-        """Classes that the model cannot predict point to other spellings, or to the wrong column."""
+        """A warning of classes that the model lacks. They suggest other spellings, or the wrong target column."""
         if self.task != "classes" or rows.y is None:
             return []
         known = comparable(self.estimator.classes_, rows.y)
@@ -175,12 +193,17 @@ class Model:
         predicted = values[rows.labelled]
         if self.task == "classes":
             return f"Accuracy: {_share(rows.y == comparable(predicted, rows.y))}."
-        errors, variance = predicted - rows.y, rows.y.var()
-        explained = f", R² {1 - np.mean(errors**2) / variance:.4f}" if variance else ""
-        return (
-            f"Error over {counted(len(errors), 'row')}: root mean square {np.sqrt(np.mean(errors**2)):.6g}, "
-            f"mean absolute {np.abs(errors).mean():.6g}{explained}."
-        )
+        r2, mae, rmse = regression_scores(rows.y, predicted).values()
+        explained = "" if np.isnan(r2) else f", R² {r2:.4f}"
+        errors = f"root mean square {rmse:.6g}, mean absolute {mae:.6g}{explained}"
+        return f"Error over {counted(len(rows.y), 'row')}: {errors}."
+
+
+def regression_scores(y: Floats, predicted: Any) -> dict[str, float]:
+    """R², the mean absolute error and the root mean square error. R² is NaN if the targets are all equal."""
+    square = np.mean((predicted - y) ** 2)
+    r2 = 1 - square / y.var() if y.min() < y.max() else np.nan
+    return {"r2": r2, "mae": np.abs(predicted - y).mean(), "rmse": np.sqrt(square)}
 
 
 def widened(estimator: Any, width: int) -> Any:

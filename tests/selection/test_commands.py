@@ -52,7 +52,7 @@ def test_a_scorer_of_one_class_is_of_the_positive_one(scoring, labels):
     is_positive, folds = X[:, 0] ** 2 + X[:, 1] > 2, StratifiedKFold(3, shuffle=True, random_state=0)
     pd.DataFrame(X, columns=["a", "b"]).assign(kind=np.take(labels, is_positive)).to_csv("t.csv", index=False)
     expected = cross_val_score(svm.SVC(kernel="linear", tol=1e-9), X, is_positive, cv=folds, scoring=scoring)
-    assert candidates(f"--cv 3 --scoring {scoring}")[0]["scores"] == pytest.approx(expected)
+    assert candidates(f"--cv 3 -C 1 --scoring {scoring}")[0]["scores"] == pytest.approx(expected)
 
 
 def test_a_linear_model():
@@ -64,7 +64,7 @@ def test_a_linear_model():
 
 
 def test_probabilities_are_scored_and_stored():
-    (only,) = candidates("--cv 3 --scoring neg_log_loss --probability")
+    (only,) = candidates("--cv 3 -C 1 --scoring neg_log_loss --probability")
     model, folds = SVC(kernel="linear", probability=True), StratifiedKFold(3, shuffle=True, random_state=0)
     assert only["scores"] == pytest.approx(cross_val_score(model, X, Y, cv=folds, scoring="neg_log_loss"))
     np.testing.assert_allclose(load("m").predict_proba(X), model.fit(X, Y).predict_proba(X), atol=1e-9)
