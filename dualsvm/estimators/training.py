@@ -267,8 +267,10 @@ def _class_factors(class_weight: Any, labels: Any, totals: Any) -> Floats:
     return np.array(factors, dtype=np.float64)
 
 
-def settled_kernel(parameters: Mapping[str, Any], X: Matrix, row_weight: Floats) -> Kernel:
-    """The kernel that the parameters name, with ``gamma`` turned into a number."""
+def settled_kernel(
+    parameters: Mapping[str, Any], X: Matrix, row_weight: Floats, variance: float | None = None
+) -> Kernel:
+    """The kernel that the parameters name, with ``gamma`` as a number. ``variance`` is X's, if it is known."""
     name, gamma = parameters["kernel"], parameters["gamma"]
     if callable(name):
         return CallableKernel(function=name)
@@ -277,17 +279,17 @@ def settled_kernel(parameters: Mapping[str, Any], X: Matrix, row_weight: Floats)
     if gamma == "auto":
         gamma = 1 / X.shape[1]
     elif gamma == "scale":
-        variance = _variance(X, row_weight / row_weight.sum())
+        variance = moments_of(X, row_weight / row_weight.sum())[1] if variance is None else variance
         gamma = KERNELS[name].scaled_gamma(X.shape[1], variance) if variance > 0 else 1.0
     return KERNELS[name](float(gamma), int(parameters["degree"]), float(parameters["coef0"]))
 
 
-def _variance(X: Matrix, share: Floats) -> float:
-    """The variance of all entries, as if each row were repeated in proportion to its share."""
+def moments_of(X: Matrix, share: Floats) -> tuple[float, float]:
+    """The mean and the variance of all entries, as if each row were repeated in proportion to its share."""
     rows = np.flatnonzero(share)
     X, share = take_rows(X, rows), share[rows]
-    if X.min() == X.max():
-        return 0.0
+    if (least := X.min()) == X.max():
+        return float(least), 0.0
     mean = float(np.mean(X.T @ share))
     with np.errstate(over="ignore", invalid="ignore"):
         if sparse.issparse(X):
@@ -296,4 +298,4 @@ def _variance(X: Matrix, share: Floats) -> float:
             variance = float(share @ squared_norms(X - mean) / X.shape[1])
     if not np.isfinite(variance):
         raise InputError("The features are so large that their variance overflows. Scale them.")
-    return variance
+    return mean, variance

@@ -1,4 +1,8 @@
-"""Fits on data that stays on a Dask cluster. Only ``cluster`` and ``parquet`` can be imported without Dask."""
+"""Fits and predictions on data that stays on a Dask cluster.
+
+``partitions.py`` holds the data on the workers, ``fit.py`` validates it and builds the programs, and ``linear.py`` and
+``kernel.py`` solve them. Only this file can be imported without Dask.
+"""
 
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
@@ -6,8 +10,6 @@ from contextlib import contextmanager
 from typing import Any
 
 from dualsvm.errors import BackendError, InputError, require_extra
-
-# Connecting to a running Dask cluster.
 
 CONNECT_SECONDS = 5
 _REMEDY = "Start one with `dask scheduler` and `dask worker ADDRESS`, and give the address that it prints."
@@ -49,4 +51,5 @@ def on_cluster(address: str | None) -> Iterator[None]:
 
 
 def is_dask(data: Any) -> bool:
+    """Whether ``data`` is a Dask collection, found without importing Dask."""
     return hasattr(data, "__dask_graph__")

@@ -1,96 +1,134 @@
-"""A linear SVC or SVR on Dask collections. The workers build their chunks' programs with the model's own code."""
+"""``fit`` on Dask collections: validate the partitions, and have the workers build their own variables.
+
+Only a row-wise model can be fitted in this way (see ``ModelSpec.is_rowwise``). The workers call its usual builder.
+"""
 
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from dask.base import persist
 from sklearn.utils import assert_all_finite
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import validate_data
 
-from dualsvm._util.arrays import Floats, Ints
+from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
 from dualsvm.constraints import Parity
 from dualsvm.errors import InputError, TooLargeError
 from dualsvm.estimators.decision import score_resolution
-from dualsvm.estimators.distributed.linear import BACKEND, outline_of, solve_pieces
-from dualsvm.estimators.distributed.partitions import Chunk, Chunks, Piece, no_rows, share_out
+from dualsvm.estimators.distributed.kernel import RemoteOperator, solve_remote
+from dualsvm.estimators.distributed.linear import BACKEND, scale_summary, solve_linear
+from dualsvm.estimators.distributed.partitions import (
+    LocalProgram,
+    Partition,
+    Partitions,
+    by_thread,
+    local_programs,
+    no_rows,
+    task,
+)
+from dualsvm.estimators.fitting import until
+from dualsvm.estimators.problems import ProblemSet
 from dualsvm.estimators.record import Solved
 from dualsvm.estimators.sides import constrained
-from dualsvm.estimators.training import Part, Training, checked_weights, encoded_classes
+from dualsvm.estimators.training import (
+    Part,
+    Training,
+    checked_weights,
+    encoded_classes,
+    moments_of,
+    settled_kernel,
+)
 from dualsvm.estimators.validation import input_errors, settings_of
-from dualsvm.matrices import take_rows
-from dualsvm.problem.kernels import LinearKernel, kernel_class
+from dualsvm.matrices import stack_rows, take_rows
+from dualsvm.problem.kernels import Kernel, LinearKernel, kernel_class
 from dualsvm.problem.kernels.convexity import kernel_operator
-from dualsvm.problem.kernels.operators import FactorOperator
+from dualsvm.problem.kernels.operators import FactorOperator, KernelOperator, TileOperator
 from dualsvm.problem.program import LOW_RANK_WIDTH, Program
 from dualsvm.solve.result import Attempt
 from dualsvm.solve.settings import Settings
-
-_LINEAR = LinearKernel()
 
 
 def fit_on_dask(
     model: Any, X: Any, y: Any, sample_weight: Any, sensitive: Any, groups: Any
 ) -> tuple[Training, list[Solved]]:
-    """Solve each of the model's problems in turn, with the whole cluster. The training's rows stay lazy."""
+    """Solve each of the model's problems in turn, with the whole cluster. The training's X stays on the workers."""
     parameters = model._begin(sensitive, groups)
-    settings = _checked_settings(model, parameters, X, y)
-    deadline, unit, build = settings.deadline(), 1.0, model.spec.builder_for(model)
+    settings, is_linear = _checked_settings(model, parameters, X, y), kernel_class(model.kernel).is_linear
+    deadline, unit = settings.deadline(), 1.0
     with input_errors():
         validate_data(model, no_rows(X), skip_check_array=True)
         model.n_features_in_ = X.shape[1]
         if np.isscalar(sample_weight):
             unit, sample_weight = float(checked_weights(sample_weight, 1)[0]), None
         given = {"y": y, "sample_weight": sample_weight, "sensitive": sensitive}
-        chunks = Chunks(X, {name: each for name, each in given.items() if each is not None})
+        partitions = Partitions(
+            X, {name: each for name, each in given.items() if each is not None}, not is_linear
+        )
         has_classes = model.spec.task == "classes"
-        labels, totals = map(np.concatenate, zip(*chunks.each(_label_totals, has_classes), strict=True))
+        labels, totals = map(np.concatenate, zip(*partitions.each(_label_totals, has_classes), strict=True))
         checked_weights(totals, len(totals))
         classes = factors = None
         if has_classes:
-            # Each label's total stands for its rows. Weightless copies keep scikit-learn from finding labels rare.
+            # One row with each partition's total weight for a label stands for its rows. Two weightless copies keep
+            # scikit-learn from warning that there are nearly as many classes as rows.
             weights = unit * np.r_[totals, 0 * totals, 0 * totals]
-            classes, factors, _ = encoded_classes(np.tile(labels, 3), weights, parameters)
-    reader = _Reader(build, unit, classes, factors)
-    y = np.concatenate(chunks.each(_Reader.positions, reader)) if has_classes else None
-    ones, names = np.broadcast_to(1.0, chunks.shape[0]), vars(model).get("feature_names_in_")
-    training = Training(chunks, y, ones, ones, _LINEAR, classes, factors, parameters, names=names)
-    training = replace(training, against_rest=model.spec.is_linear and len(training.parts) > 1)
-    groups = _groups(training, reader, sensitive is not None)
-    return training, [
-        _solved(training, groups, reader, part, replace(settings, time_limit=deadline - time.monotonic()))
-        for part in training.parts
-    ]
+            classes, factors, _ = encoded_classes(
+                np.tile(labels, 3), weights, parameters, model.spec.is_linear
+            )
+    builder = _Builder(model.spec.builder_for(model), unit, classes, factors)
+    ones, names = np.broadcast_to(1.0, partitions.shape[0]), vars(model).get("feature_names_in_")
+    training = Training(
+        partitions, None, ones, ones, LinearKernel(), classes, factors, parameters, names=names
+    )
+    if is_linear:
+        y = np.concatenate(partitions.each(_Builder.positions, builder)) if has_classes else None
+        training = replace(training, y=y, against_rest=model.spec.is_linear and len(training.parts) > 1)
+        solve = partial(_solve_linear, training, _groups(training, builder, sensitive is not None), builder)
+    else:
+        training = _with_kernel(training, builder)
+        solve = partial(_solve_kernel, model, training, builder)
+    return training, [solve(part, until(deadline, settings)) for part in training.parts]
 
 
 def _checked_settings(model: Any, parameters: dict[str, Any], X: Any, y: Any) -> Settings:
-    settings, width = settings_of(parameters), no_rows(X).shape[1]
+    """The solver's settings, after refusing whatever cannot be done on Dask."""
+    settings, width, kernel = settings_of(parameters), no_rows(X).shape[1], kernel_class(model.kernel)
     in_memory = "or pass X.compute() if the data fits in memory"
-    if not model.spec.fits_on_dask:
+    if not model.spec.is_rowwise:
         raise InputError(
-            f"{type(model).__name__} cannot be fitted on a Dask collection. Use a linear model with a C, {in_memory}."
+            f"{type(model).__name__} cannot be fitted on a Dask collection. Use SVC, SVR, LinearSVC or LinearSVR, "
+            f"{in_memory}."
         )
-    if not kernel_class(model.kernel).is_linear:
-        raise InputError(
-            f"A fit on a Dask collection needs kernel='linear', not {model.kernel!r}. Map the rows with a Nyström "
-            f"approximation (sklearn.kernel_approximation.Nystroem; docs/dask.md has an example), {in_memory}."
-        )
+    refused = {
+        "a precomputed or callable kernel": not kernel.reads_features,
+        "indefinite='shift'": parameters["indefinite"] == "shift"
+        and not kernel(coef0=model.coef0).semidefinite,
+        "constraints with a non-linear kernel": parameters["constraints"] and not kernel.is_linear,
+        "a Convex constraint": any(type(each).__name__ == "Convex" for each in parameters["constraints"]),
+        "a regularizer": parameters.get("regularizer") is not None,
+        "penalty='l1'": parameters.get("penalty") == "l1",
+        "multi_class='crammer_singer'": parameters.get("multi_class") == "crammer_singer",
+    }
+    if what := next((what for what, is_asked in refused.items() if is_asked), None):
+        raise InputError(f"A fit on a Dask collection cannot take {what}. Fit without, {in_memory}.")
     if parameters.get("probability") not in (None, False, "deprecated"):
         raise InputError(
             "A fit on a Dask collection cannot take probability=True. Fit without, and calibrate on rows that "
             f"you held back with CalibratedClassifierCV(FrozenEstimator(model)), {in_memory}."
         )
-    if others := {settings.backend, *settings.options} - {"auto", BACKEND.name}:
+    if kernel.is_linear and (others := {settings.backend, *settings.options} - {"auto", BACKEND.name}):
         raise InputError(
-            f"Only {BACKEND.name} runs on a Dask collection, not {min(others)}. Use backend='auto', {in_memory}."
+            f"Only {BACKEND.name} fits a linear model on a Dask collection, not {min(others)}. Use backend='auto', "
+            f"{in_memory}."
         )
-    if not 0 < width <= LOW_RANK_WIDTH:
+    if kernel.is_linear and not 0 < width <= LOW_RANK_WIDTH:
         raise TooLargeError(
-            f"A fit on a Dask collection takes 1 to {LOW_RANK_WIDTH:,} features, and X has {width:,}. "
+            f"A linear fit on a Dask collection takes 1 to {LOW_RANK_WIDTH:,} features, and X has {width:,}. "
             f"Reduce them, {in_memory}."
         )
     if y is None:
@@ -98,34 +136,58 @@ def _checked_settings(model: Any, parameters: dict[str, Any], X: Any, y: Any) ->
     return settings
 
 
-def _groups(training: Training, reader: "_Reader", has_groups: bool) -> Training:
-    """The mean row of each of Parity's groups, as training data that has the same contrast."""
+def _with_kernel(training: Training, builder: "_Builder") -> Training:
+    """``training`` with its kernel, and with every row's target and weights, which the certificate will need."""
+    y, row_weight, weight, moments = map(
+        np.concatenate, zip(*training.X.each(_Builder.vectors, builder), strict=True)
+    )
+    totals, means, variances = moments.T
+    mean = np.average(means, weights=totals)
+    variance = float(np.average(variances + (means - mean) ** 2, weights=totals))
+    variance *= variance > (4 * EPS * mean) ** 2  # The means of constant data can differ by rounding.
+    kernel = settled_kernel(training.parameters, training.X, row_weight, variance)
+    return replace(training, y=y, row_weight=row_weight, weight=weight, kernel=kernel)
+
+
+def _solve_kernel(
+    model: Any, training: Training, builder: "_Builder", part: Part, settings: Settings
+) -> Solved:
+    shard, rows = task(_Builder.shard, builder, part, training.kernel, model.indefinite), training.rows(part)
+    points = RemoteOperator(
+        training.kernel, persist(*(shard(*own) for own in by_thread(training.X.held))), rows
+    )
+    batch, problem = ProblemSet(training, [part], rows, points).build(model)
+    return Solved.of(batch, problem, solve_remote(batch.variables, settings))
+
+
+def _groups(training: Training, builder: "_Builder", has_groups: bool) -> Training:
+    """Training data of two rows, the means of Parity's two groups, from which the same constraint follows."""
     means, flags = np.zeros((2, training.X.shape[1])), None
     if has_groups and any(isinstance(each, Parity) for each in training.constraints):
-        sums = np.sum(training.X.each(_Reader.group_sums, reader), axis=0)
+        sums = np.sum(training.X.each(_Builder.group_sums, builder), axis=0)
         present = sums[:, -1] > 0
         means[present] = sums[present, :-1] / sums[present, -1:]
         flags = np.array([False, present.all()])
     return replace(training, X=means, row_weight=np.ones(2), weight=np.ones(2), sensitive=flags)
 
 
-def _solved(
-    training: Training, groups: Training, reader: "_Reader", part: Part, settings: Settings
+def _solve_linear(
+    training: Training, groups: Training, builder: "_Builder", part: Part, settings: Settings
 ) -> Solved:
-    began, pieces = time.monotonic(), share_out(training.X.held, partial(reader.piece, part))
-    outline = outline_of(pieces)
-    assert outline.linear is not None
-    kernel_operator(_LINEAR, outline.linear.X)  # It refuses data that would overflow.
-    outline, sides = constrained(outline, groups, np.arange(2))
-    found = solve_pieces(pieces, outline, settings)
+    began, programs = time.monotonic(), local_programs(training.X.held, partial(builder.linear_program, part))
+    summary = scale_summary(programs)
+    assert summary.linear is not None
+    kernel_operator(training.kernel, summary.linear.X)  # It refuses data that would overflow.
+    summary, sides = constrained(summary, groups, np.arange(2))
+    found = solve_linear(programs, summary, settings)
     if part is None:
         coefficients = found.alpha[0] - found.alpha[1]
     else:
         coefficients = found.alpha[0].copy()
         np.negative(coefficients, out=coefficients, where=training.y[found.support] == part[0])
     attempt = Attempt(BACKEND.name, time.monotonic() - began, found.certificate.reason)
-    w, b = outline.split_intercept(found.w[None], np.array([found.b]))
-    size = found.alpha.sum() * outline.points.diagonal.max()
+    w, b = summary.split_intercept(found.w[None], np.array([found.b]))
+    size = found.alpha.sum() * summary.points.diagonal.max()
     return Solved(
         support=found.support,
         alpha=found.alpha,
@@ -144,20 +206,22 @@ def _solved(
     )
 
 
-def _row_weights(chunk: Chunk) -> Floats:
-    weight = np.asarray(chunk.columns.get("sample_weight", np.ones(chunk.X.shape[0])), dtype=np.float64)
+def _row_weights(partition: Partition) -> Floats:
+    weight = np.asarray(
+        partition.columns.get("sample_weight", np.ones(partition.X.shape[0])), dtype=np.float64
+    )
     assert_all_finite(weight, input_name="sample_weight")
     if weight.min() < 0:
-        row = chunk.start + weight.argmin()
+        row = partition.start + weight.argmin()
         raise InputError(f"Row {row} has a negative sample_weight. Use 0 to leave a row out.")
     return weight
 
 
-def _label_totals(has_classes: bool, chunk: Chunk) -> tuple[Any, Floats]:
-    """Check a chunk's targets and weights, and total the weights by label. Regression has one label."""
-    y, weight = chunk.columns["y"], _row_weights(chunk)
+def _label_totals(has_classes: bool, partition: Partition) -> tuple[Any, Floats]:
+    """Check a partition's targets and weights, and total the weights by label. Regression has one label."""
+    y, weight = partition.columns["y"], _row_weights(partition)
     if (missing := pd.isna(y)).any():
-        raise InputError(f"Row {chunk.start + missing.argmax()} has no target. Drop it, or fill it in.")
+        raise InputError(f"Row {partition.start + missing.argmax()} has no target. Drop it, or fill it in.")
     assert_all_finite(y if has_classes else y.astype(np.float64), input_name="y")
     if not has_classes:
         return np.zeros(1), weight.sum(keepdims=True)
@@ -169,42 +233,75 @@ def _label_totals(has_classes: bool, chunk: Chunk) -> tuple[Any, Floats]:
     return labels, np.bincount(label_of_row, weight).astype(np.float64)
 
 
-class _Reader:
-    """Makes sense of a chunk on its worker, for one model. ``unit`` multiplies every weight."""
+class _Builder:
+    """Builds one model's variables for a partition, on its worker. ``unit`` is a ``sample_weight`` for all rows."""
 
     def __init__(
         self, build: Callable[..., Program], unit: float, classes: Any, factors: Floats | None
     ) -> None:
         self._build, self._unit, self._classes, self._factors = build, unit, classes, factors
 
-    def positions(self, chunk: Chunk) -> Ints:
+    def positions(self, partition: Partition) -> Ints:
         """Each row's place in ``classes_``, or −1 if its class has no weight."""
-        y = chunk.columns["y"]
+        y = partition.columns["y"]
         places = np.searchsorted(self._classes, y).clip(max=len(self._classes) - 1)
         return np.where(self._classes[places] == y, places, -1).astype(np.int16)
 
-    def piece(self, part: Part, chunk: Chunk) -> Piece | None:
-        training = self._training(chunk)
-        rows = training.rows(part)
-        y = training.targets(rows, part)
-        if not len(rows):
-            return None
-        points = FactorOperator(take_rows(chunk.X, rows))
-        with np.errstate(over="ignore"):
-            return Piece(self._build(points, y, training.weights(rows, part)), chunk.start + rows)
+    def linear_program(self, part: Part, partition: Partition) -> LocalProgram | None:
+        """The partition's variables in one problem of a linear model, if it has any."""
+        return self._program(part, partition, FactorOperator)
 
-    def group_sums(self, chunk: Chunk) -> Floats:
+    def shard(
+        self, part: Part, kernel: Kernel, indefinite: str, *partitions: Partition
+    ) -> LocalProgram | None:
+        """The variables of several partitions in one problem of a kernel model, as one program."""
+
+        def checked_points(X: Matrix) -> KernelOperator:
+            checked, points = kernel_operator(kernel, X, indefinite=indefinite), TileOperator(kernel, X)
+            points.convex = checked.convex
+            return points
+
+        columns = {
+            name: np.concatenate([each.columns[name] for each in partitions])
+            for name in partitions[0].columns
+        }
+        rows = np.concatenate([each.start + np.arange(each.X.shape[0]) for each in partitions])
+        X = reduce(stack_rows, (each.X for each in partitions))
+        local = self._program(part, Partition(0, X, columns), checked_points)
+        return local and replace(local, rows=rows[local.rows])
+
+    def vectors(self, partition: Partition) -> tuple[Any, Floats, Floats, Floats]:
+        """The partition's targets and two weights, and one row of its total weight, mean entry and variance."""
+        training = self._training(partition)
+        total = training.row_weight.sum()
+        moments = moments_of(partition.X, training.row_weight / total) if total else (0.0, 0.0)
+        return training.y, training.row_weight, training.weight, np.array([[total, *moments]])
+
+    def _program(
+        self, part: Part, partition: Partition, points_of: Callable[[Matrix], KernelOperator]
+    ) -> LocalProgram | None:
+        training = self._training(partition)
+        if not len(rows := training.rows(part)):
+            return None
+        points = points_of(take_rows(partition.X, rows))
+        with np.errstate(over="ignore"):
+            program = self._build(points, training.targets(rows, part), training.weights(rows, part))
+        return LocalProgram(program, partition.start + rows)
+
+    def group_sums(self, partition: Partition) -> Floats:
         """For the rows outside the sensitive group and those in it: their weighted sum, and then their weight."""
-        flags = chunk.columns["sensitive"]
+        flags = partition.columns["sensitive"]
         if not np.isin(flags, (0, 1)).all():
             raise InputError("sensitive must hold True or False for each row, such as frame['group'] == 'a'.")
-        weights = np.array([flags == 0, flags == 1]) * self._training(chunk).row_weight
-        return np.column_stack([(chunk.X.T @ weights.T).T, weights.sum(axis=1)])
+        weights = np.array([flags == 0, flags == 1]) * self._training(partition).row_weight
+        return np.column_stack([(partition.X.T @ weights.T).T, weights.sum(axis=1)])
 
-    def _training(self, chunk: Chunk) -> Training:
-        weight = self._unit * _row_weights(chunk)
+    def _training(self, partition: Partition) -> Training:
+        weight = self._unit * _row_weights(partition)
         if self._factors is None:
-            return Training(chunk.X, chunk.columns["y"].astype(np.float64), weight, weight, _LINEAR)
-        y = self.positions(chunk)
+            return Training(
+                partition.X, partition.columns["y"].astype(np.float64), weight, weight, LinearKernel()
+            )
+        y = self.positions(partition)
         weight = weight * (y >= 0)
-        return Training(chunk.X, y, weight, weight * self._factors[y], _LINEAR)
+        return Training(partition.X, y, weight, weight * self._factors[y], LinearKernel())

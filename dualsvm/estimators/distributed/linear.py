@@ -1,4 +1,8 @@
-"""A program of a few variables that has the scales of one too large to gather."""
+"""A linear SVC or SVR on Dask: the interior-point method over partitions, then refinement near the margin.
+
+No step gathers X. The method's linear system is d × d, and each worker sends its share of the sums that make it.
+The certificate is likewise computed from the workers' sums.
+"""
 
 import time
 from collections.abc import Callable
@@ -19,14 +23,14 @@ from dualsvm.backends.ipm import InteriorPoint, follow_path
 from dualsvm.backends.ipm_chunks import Chunk as PathChunk
 from dualsvm.backends.ipm_chunks import State, Sums
 from dualsvm.estimators.distributed.partitions import (
-    Held,
-    Piece,
-    Spread,
+    Bundle,
+    LocalProgram,
+    Remote,
     ask,
     hold,
     replies,
     task,
-    with_piece,
+    with_program,
 )
 from dualsvm.matrices import dense
 from dualsvm.problem.batch import Batch, Solutions
@@ -42,24 +46,25 @@ from dualsvm.solve.route import refine_result
 from dualsvm.solve.settings import Run, Settings
 
 _FAR = 16
-"""A feature is centred if its middle is this many times further from zero than from its ends."""
-
-
+"""A feature is centred if the middle of its range is this many times further from zero than from the range's ends."""
 _SAMPLE = 100
-"""How many of each piece's variables the outline has."""
+"""How many of each partition's variables the scale summary has."""
 
 
 @dataclass
 class _Extremes(PartialSums):
-    """Each holds minus the least value and the greatest: of each feature, and of p for each sign."""
+    """Minus the least value, and the greatest: ``corners`` of each feature, and ``p`` of p for each sign."""
 
     corners: Floats = field(metadata=MAXIMUM)
     p: Floats = field(metadata=MAXIMUM)
 
 
-def outline_of(pieces: Spread) -> Program:
-    """Two opposite corners of the data as the points, and as variables the extremes of p and a sample."""
-    extremes, samples, shared = zip(*ask(_outline, [pieces]), strict=True)
+def scale_summary(programs: Remote) -> Program:
+    """A small program with the scales of the whole, from which tolerances and starting points are taken.
+
+    Its two points are opposite corners of the data's bounding box. Its variables are the extremes of p, and a sample.
+    """
+    extremes, samples, shared = zip(*ask(_summarised, [programs]), strict=True)
     whole, (sign, p, u, weight), first = reduce(add, extremes), np.hstack(samples), shared[0]
     count = len(p) + 4
     assert isinstance(first, Program)
@@ -75,35 +80,35 @@ def outline_of(pieces: Spread) -> Program:
     )
 
 
-def _outline(piece: Piece) -> tuple[_Extremes, Floats, Program]:
-    program = piece.program
+def _summarised(local: LocalProgram) -> tuple[_Extremes, Floats, Program]:
+    program = local.program
     assert program.linear is not None
     low, high = program.linear.range
     by_sign = [program.p[program.sign == sign] for sign in (1, -1)]
     ends = np.array([[(-p).max(initial=-np.inf), p.max(initial=-np.inf)] for p in by_sign])
     fields = program.sign, program.p, program.u, program.weight
     sample = np.array([each[:: len(program) // _SAMPLE + 1] for each in fields])
-    # One variable without its points carries what all pieces share.
+    # One variable without its point carries the fields that are the same in every partition, such as d.
     shared = replace(program.subset(np.zeros(1, dtype=np.intp)), points=FactorOperator(np.zeros((1, 0))))
     return _Extremes(np.array([-low, high]), ends), sample, shared
 
 
 @dataclass(frozen=True)
 class Origin:
-    """A new zero for the features and for the targets, the same in every piece. Only the intercept notices."""
+    """A new zero for the features and for the targets, the same in every partition. Only b depends on it."""
 
     features: Floats
     target: float
 
     @classmethod
-    def of(cls, outline: Program) -> Self:
-        assert outline.linear is not None
-        (low, high), (centre, spread) = outline.linear.range, outline.targets
-        far = outline.centrable & (np.abs(low + high) > _FAR * (high - low))
+    def of(cls, summary: Program) -> Self:
+        assert summary.linear is not None
+        (low, high), (centre, spread) = summary.linear.range, summary.targets
+        far = summary.centrable & (np.abs(low + high) > _FAR * (high - low))
         return cls(np.where(far, (low + high) / 2, 0.0), centre if abs(centre) > _FAR * spread else 0.0)
 
     def apply(self, program: Program) -> Program:
-        """A piece's program about this origin. Side constraints have no position, and stay as they are."""
+        """A partition's program about this origin. Side constraints have no position, and stay as they are."""
         assert program.linear is not None
         if self.features.any() and not program.sides:
             program = replace(program, points=FactorOperator(dense(program.linear.X) - self.features))
@@ -116,12 +121,12 @@ class Origin:
         return np.asarray(multipliers - self.target - self.features @ w)
 
 
-# The interior-point method's chunks, with their states on the workers. A stage brings back only its sums.
+# The interior-point method, with each row's iterate on its worker. A stage of a step brings back only its sums.
 
 
 @dataclass(frozen=True, eq=False)
 class _Cut:
-    """A piece in chunks small enough for the processor's cache."""
+    """A partition's variables in chunks that fit the processor's cache. ``is_copy`` says that X was centred."""
 
     chunks: list[PathChunk]
     is_copy: bool
@@ -133,11 +138,11 @@ class _Cut:
 class RemoteChunks:
     """``ipm.Chunks`` on a cluster. A state is released as soon as no attribute here refers to it."""
 
-    def __init__(self, pieces: Spread, origin: Origin) -> None:
-        self._cuts = hold(_path_chunks, [pieces], origin)
-        self._states: list[Spread] = []
-        self._best: Spread = []
-        self._last_finite: Spread = []
+    def __init__(self, programs: Remote, origin: Origin) -> None:
+        self._cuts = hold(_path_chunks, [programs], origin)
+        self._states: list[Remote] = []
+        self._best: Remote = []
+        self._last_finite: Remote = []
 
     def run(self, stage: ipm.Stage, *arguments: Any) -> Sums:
         states = persist(*map(task(_run_stage, stage, arguments), self._cuts, *self._states))
@@ -150,30 +155,32 @@ class RemoteChunks:
     def keep(self) -> None:
         self._best = self._states[0]
 
-    def best_alpha(self) -> Spread:
+    def best_alpha(self) -> Remote:
         return hold(_state_alpha, [self._best])
 
-    def last_alpha(self) -> Spread:
-        """Where the path was heading. If there is no solution, that is along a ray."""
+    def last_alpha(self) -> Remote:
+        """The last finite iterate. If the program has no solution, it has moved far along a ray that proves so."""
         return hold(_state_alpha, [self._last_finite or self._best])
 
 
-def _path_chunks(piece: Piece, origin: Origin) -> _Cut:
-    program = origin.apply(piece.program)
+def _path_chunks(local: LocalProgram, origin: Origin) -> _Cut:
+    program = origin.apply(local.program)
     chunks = [PathChunk.of(program, part) for part in slices(len(program), tuning.IPM_CHUNK_ROWS)]
-    return _Cut(chunks, program.points is not piece.program.points)
+    return _Cut(chunks, program.points is not local.program.points)
 
 
-def _run_stage(stage: ipm.Stage, arguments: tuple[Any, ...], cuts: Held, before: Held | None = None) -> Held:
-    # The shares already fill the worker's threads, so BLAS is kept to one.
+def _run_stage(
+    stage: ipm.Stage, arguments: tuple[Any, ...], cuts: Bundle, before: Bundle | None = None
+) -> Bundle:
+    # The bundles already fill the worker's threads, so BLAS is kept to one.
     with thread_limit(), np.errstate(all="ignore"):
         results = [
             [stage(chunk, before and before.values[i][k], *arguments) for k, chunk in enumerate(cut.chunks)]
             for i, cut in enumerate(cuts.values)
         ]
-        sums = [sums for piece in results for _, sums in piece]
-        return Held(
-            [[state for state, _ in piece] for piece in results], ipm.combined(sums) if sums else None
+        sums = [sums for local in results for _, sums in local]
+        return Bundle(
+            [[state for state, _ in local] for local in results], ipm.combined(sums) if sums else None
         )
 
 
@@ -193,44 +200,44 @@ MOST_ENTRIES = 4_000_000
 """The limit on gathered variables × (features + 10): 32 MB, of which refinement makes a few copies."""
 
 _BANDS = np.r_[np.geomspace(1e-5, 10, 25), np.inf]
-"""Distances from the margin, in units of the scores' size."""
+"""The distances from the margin within which variables may be gathered, in units of the scores' size."""
 _TIE = 1e-9
 _MOST_ROUNDS = 8
 
 
 @dataclass(frozen=True)
-class Answer:
+class _Iterate:
     """α on the workers, and the rest of a solution."""
 
-    alpha: Spread
+    alpha: Remote
     multipliers: Floats
     w: Floats
 
 
 class _Split(NamedTuple):
-    """Which of a piece's variables are gathered, and α with all others on a bound."""
+    """Which of a partition's variables are gathered, and α with all others on a bound."""
 
     near: Mask
     alpha: Floats
 
 
-def refined(pieces: Spread, outline: Program, answer: Answer, settings: Settings) -> Answer:
+def refined(programs: Remote, summary: Program, answer: _Iterate, settings: Settings) -> _Iterate:
     """The canonical optimum near ``answer``. Raises ``GaveUp`` if it cannot be had."""
-    score_size, most = outline.typical_sizes[1], MOST_ENTRIES // (len(answer.w) + 10)
+    score_size, most = summary.typical_sizes[1], MOST_ENTRIES // (len(answer.w) + 10)
     multipliers, w, deadline = answer.multipliers, answer.w, settings.deadline()
-    within = np.sum(ask(_count_within, [pieces, answer.alpha], multipliers, w, score_size * _BANDS), axis=0)
+    within = np.sum(ask(_count_within, [programs, answer.alpha], multipliers, w, score_size * _BANDS), axis=0)
     band = _BANDS[max(np.count_nonzero(within <= USUAL_VARIABLES) - 1, 0)]
-    splits = hold(_split, [pieces, answer.alpha], multipliers, w, score_size * band)
+    splits = hold(_split, [programs, answer.alpha], multipliers, w, score_size * band)
     gathered = 0
     for _ in range(_MOST_ROUNDS):
         count = sum(ask(_count_near, [splits]))
         if count == gathered:
-            return Answer(hold(_alpha, [splits]), multipliers, w)
+            return _Iterate(hold(_alpha, [splits]), multipliers, w)
         if count > most:
             raise GaveUp(
                 f"{count:,} variables are near the margin, and {most:,} may be gathered", too_large=True
             )
-        small, alpha, places = _joined(ask(_gather, [pieces, splits]))
+        small, alpha, places = _joined(ask(_gather, [programs, splits]))
         start = Solution(alpha, multipliers, w)
         left = replace(settings, time_limit=deadline - time.monotonic())
         result = refine_result(
@@ -241,26 +248,26 @@ def refined(pieces: Spread, outline: Program, answer: Answer, settings: Settings
         assert result.solution.w is not None
         multipliers, w, gathered = result.solution.multipliers, result.solution.w, count
         values = {key: result.solution.alpha[place] for key, place in places.items()}
-        splits = hold(_write_back, [pieces, splits], values, multipliers, w, score_size * _TIE)
+        splits = hold(_write_back, [programs, splits], values, multipliers, w, score_size * _TIE)
     raise GaveUp("the set of rows near the margin did not settle")
 
 
-def check_separable(pieces: Spread, alpha: Spread, width: int) -> None:
-    """Raise ``InfeasibleError`` if the rows with the largest α hold a ray, which is then one of the whole."""
-    count = min(USUAL_VARIABLES + 4 * width, MOST_ENTRIES // (width + 10) // len(ask(_key, [pieces])) + 1)
-    check_feasible(_joined(ask(_suspects, [pieces, alpha], count))[0])
+def check_separable(programs: Remote, alpha: Remote, width: int) -> None:
+    """Raise ``InfeasibleError`` if the rows with the largest α have no solution, since then neither have all."""
+    count = min(USUAL_VARIABLES + 4 * width, MOST_ENTRIES // (width + 10) // len(ask(_key, [programs])) + 1)
+    check_feasible(_joined(ask(_suspects, [programs, alpha], count))[0])
 
 
-def _gradient(piece: Piece, alpha: Floats, multipliers: Floats, w: Floats) -> Floats:
-    return piece.program.reduced_gradient(piece.program.scores(alpha, w), multipliers)
+def _gradient(local: LocalProgram, alpha: Floats, multipliers: Floats, w: Floats) -> Floats:
+    return local.program.reduced_gradient(local.program.scores(alpha, w), multipliers)
 
 
-def _count_within(piece: Piece, alpha: Floats, multipliers: Floats, w: Floats, bands: Floats) -> Ints:
-    return np.searchsorted(np.sort(np.abs(_gradient(piece, alpha, multipliers, w))), bands, side="right")
+def _count_within(local: LocalProgram, alpha: Floats, multipliers: Floats, w: Floats, bands: Floats) -> Ints:
+    return np.searchsorted(np.sort(np.abs(_gradient(local, alpha, multipliers, w))), bands, side="right")
 
 
-def _split(piece: Piece, alpha: Floats, multipliers: Floats, w: Floats, band: float) -> _Split:
-    program, gradient = piece.program, _gradient(piece, alpha, multipliers, w)
+def _split(local: LocalProgram, alpha: Floats, multipliers: Floats, w: Floats, band: float) -> _Split:
+    program, gradient = local.program, _gradient(local, alpha, multipliers, w)
     bound = np.where(gradient > 0, 0.0, program.u)
     near = (np.abs(gradient) <= band) | np.isinf(bound) | bool(program.sides)
     # With no variable on the margin, the nearest on each side are what limits the intercept.
@@ -277,13 +284,13 @@ def _alpha(split: _Split) -> Floats:
     return split.alpha
 
 
-def _key(piece: Piece) -> float:
-    """What tells pieces apart and orders them, with the side constraints last."""
-    return float(piece.rows[0]) if len(piece.rows) else np.inf
+def _key(local: LocalProgram) -> float:
+    """A number that identifies a partition and gives their order, with the side constraints last."""
+    return float(local.rows[0]) if len(local.rows) else np.inf
 
 
 class _Gathered(NamedTuple):
-    """A piece's ``chosen`` variables, followed by any that stand for others."""
+    """The number of variables that were ``chosen`` from a partition, and those followed by its merged variables."""
 
     key: float
     chosen: int
@@ -291,30 +298,35 @@ class _Gathered(NamedTuple):
     alpha: Floats
 
 
-def _gather(piece: Piece, split: _Split) -> _Gathered:
-    program, near = piece.program, np.flatnonzero(split.near)
+def _gather(local: LocalProgram, split: _Split) -> _Gathered:
+    program, near = local.program, np.flatnonzero(split.near)
     parts = [_alone(program, near)]
     for sign in (1, -1):
         if len(full := np.flatnonzero(~split.near & (split.alpha > 0) & (program.sign == sign))):
             parts.append(_as_one(program.subset(full)))
     alpha = np.concatenate([split.alpha[near], *(part.u for part in parts[1:])])
-    return _Gathered(_key(piece), len(near), _stacked(parts), alpha)
+    return _Gathered(_key(local), len(near), _stacked(parts), alpha)
 
 
-def _suspects(piece: Piece, alpha: Floats, count: int) -> _Gathered:
-    program = piece.program
+def _suspects(local: LocalProgram, alpha: Floats, count: int) -> _Gathered:
+    program = local.program
     largest = np.argsort(-alpha)[: None if program.sides else count]
     chosen = np.flatnonzero(np.isin(program.point, program.point[largest]))
-    return _Gathered(_key(piece), len(chosen), _alone(program, chosen), alpha[chosen])
+    return _Gathered(_key(local), len(chosen), _alone(program, chosen), alpha[chosen])
 
 
 def _write_back(
-    piece: Piece, split: _Split, values: dict[float, Floats], multipliers: Floats, w: Floats, tie: float
+    local: LocalProgram,
+    split: _Split,
+    values: dict[float, Floats],
+    multipliers: Floats,
+    w: Floats,
+    tie: float,
 ) -> _Split:
-    """Take the refined α, and mark each held variable that is no longer clear of the margin."""
+    """Take the refined α, and add to ``near`` each variable at a bound that is no longer clear of the margin."""
     alpha = split.alpha.copy()
-    alpha[split.near] = values[_key(piece)]
-    clearance = np.where(alpha > 0, -1, 1) * _gradient(piece, alpha, multipliers, w)
+    alpha[split.near] = values[_key(local)]
+    clearance = np.where(alpha > 0, -1, 1) * _gradient(local, alpha, multipliers, w)
     return _Split(split.near | (clearance <= tie), alpha)
 
 
@@ -327,7 +339,7 @@ def _alone(program: Program, variables: Ints) -> Program:
 
 
 def _as_one(program: Program) -> Program:
-    """Variables of one sign as a single one, which at its bound does what they all do at theirs."""
+    """Variables of one sign that are all at their upper bounds, merged into one at their weighted mean point."""
     assert program.linear is not None
     total, X = program.u.sum(), program.linear.X
     mean = X.T @ np.bincount(program.point, program.u / total, X.shape[0])
@@ -355,14 +367,14 @@ def _stacked(parts: list[Program]) -> Program:
 
 
 def _joined(found: list[_Gathered]) -> tuple[Program, Floats, dict[float, slice]]:
-    """One program with its α, and where each piece's chosen variables are in it."""
+    """One program with its α, and where each partition's chosen variables are in it."""
     found = sorted(found, key=lambda each: each.key)
     firsts = np.cumsum([0, *(len(each.alpha) for each in found)])
     places = {each.key: slice(first, first + each.chosen) for each, first in zip(found, firsts, strict=False)}
     return _stacked([each.program for each in found]), np.concatenate([each.alpha for each in found]), places
 
 
-# The way of a fit on a cluster: follow the path, refine near the margin, and certify from partial sums.
+# The whole solve: follow the central path, refine near the margin, and certify from partial sums.
 
 BACKEND = InteriorPoint()
 ACCURACY = 1e-9
@@ -370,7 +382,7 @@ ACCURACY = 1e-9
 
 
 @dataclass(frozen=True)
-class Outcome:
+class LinearSolution:
     """What the client keeps of a solve.
 
     Attributes:
@@ -390,32 +402,32 @@ class Outcome:
     at_limit: bool
 
 
-def solve_pieces(pieces: Spread, outline: Program, settings: Settings) -> Outcome:
-    """Solve the program that consists of ``pieces`` and of any side constraints that ``outline`` has."""
-    assert outline.linear is not None
-    if outline.sides:
-        sides = _side_constraints(outline)
+def solve_linear(programs: Remote, summary: Program, settings: Settings) -> LinearSolution:
+    """Solve the program that consists of ``programs`` and of any side constraints that ``summary`` has."""
+    assert summary.linear is not None
+    if summary.sides:
+        sides = _side_constraints(summary)
         check_feasible(sides)
-        pieces = with_piece(pieces, Piece(sides, np.zeros(0, dtype=np.intp)))
+        programs = with_program(programs, LocalProgram(sides, np.zeros(0, dtype=np.intp)))
     deadline = settings.deadline()
-    run, origin = Run(BACKEND, settings, deadline), Origin.of(outline)
-    chunks, width = RemoteChunks(pieces, origin), outline.linear.width
+    run, origin = Run(BACKEND, settings, deadline), Origin.of(summary)
+    chunks, width = RemoteChunks(programs, origin), summary.linear.width
     request = run.request(min(settings.tol / 100, ACCURACY))
-    outcome = follow_path(chunks, width, outline.d, *outline.typical_sizes, request)
-    answer = Answer(chunks.best_alpha(), origin.undo(outcome.multipliers, outcome.w), outcome.w)
+    outcome = follow_path(chunks, width, summary.d, *summary.typical_sizes, request)
+    answer = _Iterate(chunks.best_alpha(), origin.undo(outcome.multipliers, outcome.w), outcome.w)
     heading = chunks.last_alpha()
     del chunks
 
-    certificate = _certified(pieces, outline, answer, settings.tol)
-    if not (certificate.certified or outcome.at_limit) and outline.hard.all():
-        check_separable(pieces, heading, width)
+    certificate = _certified(programs, summary, answer, settings.tol)
+    if not (certificate.certified or outcome.at_limit) and summary.hard.all():
+        check_separable(programs, heading, width)
     unrefined: str | None = "a limit was reached"
     if not outcome.at_limit:
         left = replace(settings, time_limit=deadline - time.monotonic())
-        answer, certificate, unrefined = _improved(pieces, outline, answer, certificate, left)
+        answer, certificate, unrefined = _improved(programs, summary, answer, certificate, left)
     run.report(abs(certificate.gap))
-    return Outcome(
-        *_support(pieces, answer),
+    return LinearSolution(
+        *_support(programs, answer),
         answer.w,
         float(answer.multipliers.sum()),
         certificate,
@@ -425,54 +437,59 @@ def solve_pieces(pieces: Spread, outline: Program, settings: Settings) -> Outcom
     )
 
 
-def _side_constraints(outline: Program) -> Program:
-    assert outline.linear is not None
-    sides = outline.subset(np.arange(len(outline) - outline.sides, len(outline)))
-    points = FactorOperator(outline.linear.X[sides.point], outline.sides)
-    return replace(sides, points=points, point=np.arange(outline.sides))
+def _side_constraints(summary: Program) -> Program:
+    assert summary.linear is not None
+    sides = summary.subset(np.arange(len(summary) - summary.sides, len(summary)))
+    points = FactorOperator(summary.linear.X[sides.point], summary.sides)
+    return replace(sides, points=points, point=np.arange(summary.sides))
 
 
 def _improved(
-    pieces: Spread, outline: Program, raw: Answer, certificate: Certificate, settings: Settings
-) -> tuple[Answer, Certificate, str | None]:
+    programs: Remote, summary: Program, raw: _Iterate, certificate: Certificate, settings: Settings
+) -> tuple[_Iterate, Certificate, str | None]:
     """The refined answer or, with the reason, the raw one."""
     try:
-        answer = refined(pieces, outline, raw, settings)
+        answer = refined(programs, summary, raw, settings)
     except GaveUp as reason:
         return raw, certificate, str(reason)
-    after = _certified(pieces, outline, answer, settings.tol)
+    after = _certified(programs, summary, answer, settings.tol)
     if after.certified or after.badness < certificate.badness:
         return answer, after, None
     return raw, certificate, f"after it, {after.reason}"
 
 
-def _certified(pieces: Spread, outline: Program, answer: Answer, tol: float) -> Certificate:
+def _certified(programs: Remote, summary: Program, answer: _Iterate, tol: float) -> Certificate:
     multipliers, w = answer.multipliers[None], answer.w[None]
 
     def over_chunks(method: Callable[..., Any], *arguments: Any) -> Any:
-        return reduce(add, ask(_sums, [pieces, answer.alpha], multipliers, w, method, arguments))
+        return reduce(add, ask(_sums, [programs, answer.alpha], multipliers, w, method, arguments))
 
-    return certify_chunks(outline, outline.d[None], over_chunks, multipliers, w, tol)[0]
+    return certify_chunks(summary, summary.d[None], over_chunks, multipliers, w, tol)[0]
 
 
 def _sums(
-    piece: Piece, alpha: Floats, multipliers: Floats, w: Floats, method: Callable[..., Any], arguments: Any
+    local: LocalProgram,
+    alpha: Floats,
+    multipliers: Floats,
+    w: Floats,
+    method: Callable[..., Any],
+    arguments: Any,
 ) -> Any:
-    return method(SumsChunk(Batch.of(piece.program), Solutions(alpha, multipliers, w)), *arguments)
+    return method(SumsChunk(Batch.of(local.program), Solutions(alpha, multipliers, w)), *arguments)
 
 
-def _support(pieces: Spread, answer: Answer) -> tuple[Ints, Floats, Floats]:
+def _support(programs: Remote, answer: _Iterate) -> tuple[Ints, Floats, Floats]:
     """The support's rows and α, and the side constraints' α."""
-    found = ask(_nonzero, [pieces, answer.alpha])
+    found = ask(_nonzero, [programs, answer.alpha])
     sides = next((alpha for rows, alpha in found if rows is None), np.zeros(0))
     found = sorted((each for each in found if each[0] is not None), key=lambda each: each[0][:1].tolist())
     return np.concatenate([rows for rows, _ in found]), np.hstack([alpha for _, alpha in found]), sides
 
 
-def _nonzero(piece: Piece, alpha: Floats) -> tuple[Ints | None, Floats]:
-    if piece.program.sides:
+def _nonzero(local: LocalProgram, alpha: Floats) -> tuple[Ints | None, Floats]:
+    if local.program.sides:
         return None, alpha
-    by_row = alpha.reshape(-1, len(piece.rows))
+    by_row = alpha.reshape(-1, len(local.rows))
     used = by_row.any(axis=0)
-    rows = piece.rows[used]
+    rows = local.rows[used]
     return rows.astype(np.int32 if rows.max(initial=0) < 2**31 else np.int64), by_row[:, used]

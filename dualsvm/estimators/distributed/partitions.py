@@ -1,4 +1,4 @@
-"""Dask arrays and data frames as chunks of rows on the workers, each with its own targets and weights.
+"""Dask arrays and data frames as partitions of rows on the workers, each with its own targets and weights.
 
 A shuffle, as in ``sort_values``, ``set_index`` or ``merge``, may order the rows differently each time that it
 runs. So X and its columns are computed together, from graphs that Dask has not optimised: it would give each
@@ -9,7 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import dask.array as da
@@ -23,7 +23,7 @@ from sklearn.utils import check_array
 
 from dualsvm._util.arrays import Ints, Matrix
 from dualsvm.errors import InputError, warn_caller
-from dualsvm.matrices import canonical
+from dualsvm.matrices import canonical, stack_rows
 from dualsvm.problem.program import Program
 
 _SHUFFLE = re.compile("(disk|task|simple|p2p)shuffle-|hashjoinp2p-")
@@ -31,8 +31,8 @@ _SHUFFLE = re.compile("(disk|task|simple|p2p)shuffle-|hashjoinp2p-")
 
 
 @dataclass(frozen=True, eq=False)
-class Chunk:
-    """Consecutive rows from ``start`` on. Each of ``columns`` has an entry for each row."""
+class Partition:
+    """Consecutive rows of X, from row ``start`` on. ``columns`` holds their y, weights and groups."""
 
     start: int
     X: Matrix
@@ -43,7 +43,7 @@ class Chunk:
 
 
 def task(work: Callable[..., Any], *constants: Any) -> Callable[..., Delayed]:
-    """``work`` as a lazy function, with its first arguments bound so that Dask does not look inside them."""
+    """``work`` as a function that makes Dask tasks, with ``constants`` bound so that Dask does not look in them."""
     lazy: Callable[..., Delayed] = delayed(
         partial(work, *constants), name=work.__name__.strip("_"), pure=False
     )
@@ -70,7 +70,7 @@ def no_rows(X: Any) -> Any:
 
 
 def as_vectors(rows: list[Any], columns: dict[str, Any]) -> dict[str, list[Any]]:
-    """The chunks of each column as vectors. It warns of a column that a shuffle may part from the ``rows``."""
+    """The chunks of each column as vectors. It warns if a shuffle may order a column differently from ``rows``."""
     chunks = {name: row_chunks(column) for name, column in columns.items()}
     if parted := [name for name, each in chunks.items() if _shuffles(each) != _shuffles(rows)]:
         warn_caller(
@@ -84,20 +84,21 @@ def as_vectors(rows: list[Any], columns: dict[str, Any]) -> dict[str, list[Any]]
     }
 
 
-class Chunks:
+class Partitions:
     """``X``, checked and held by the workers, with ``columns`` cut to match however they were chunked.
 
     Attributes:
-        held: The chunks that have rows.
+        held: The partitions that have rows.
         starts: Each one's first row, and then the number of rows.
+        gathers: Whether indexing brings the rows to the client, as a kernel model needs its support vectors.
     """
 
-    def __init__(self, X: Any, columns: dict[str, Any]) -> None:
-        sources = row_chunks(X)
+    def __init__(self, X: Any, columns: dict[str, Any], gathers: bool) -> None:
+        self.gathers, sources = gathers, row_chunks(X)
         matrices, vectors = persist(list(map(task(_matrix), sources)), as_vectors(sources, columns))
         lengths, vector_lengths = compute(
             [each.shape[0] for each in matrices],
-            {name: [each.shape[0] for each in pieces] for name, pieces in vectors.items()},
+            {name: [each.shape[0] for each in vector] for name, vector in vectors.items()},
         )
         filled = np.flatnonzero(lengths)
         self.starts = np.cumsum([0, *(lengths[k] for k in filled)])
@@ -121,20 +122,25 @@ class Chunks:
         self._sources = [sources[k] for k in filled]
 
     def each(self, work: Callable[..., Any], *constants: Any) -> list[Any]:
-        """``work(*constants, chunk)`` for each chunk."""
+        """``work(*constants, partition)`` for each partition, brought to the client."""
         return list(compute(*map(task(work, *constants), self.held)))
 
     def __getitem__(self, rows: Ints) -> Any:
-        """Some rows of X as a lazy array. It keeps no chunk alive, unless they came from a shuffle."""
-        pieces = [da.empty((0, self.shape[1]))]
+        """Some rows of X. As a Dask array they keep no partition in memory, unless those came from a shuffle."""
+        width, taken = self.shape[1], []
         for run in np.split(rows, np.flatnonzero(rows[1:] < rows[:-1]) + 1):
             parts = np.split(run, np.searchsorted(run, self.starts[1:-1]))
-            pieces += [
-                da.from_delayed(task(_take, part - start)(source), (len(part), self.shape[1]), np.float64)
+            taken += [
+                (task(_take, part - start)(source), len(part))
                 for part, start, source in zip(parts, self.starts, self._sources, strict=False)
                 if len(part)
             ]
-        return da.concatenate(pieces)
+        if self.gathers:
+            return (
+                reduce(stack_rows, compute(*(each for each, _ in taken))) if taken else np.empty((0, width))
+            )
+        arrays = (da.from_delayed(each, (length, width), np.float64) for each, length in taken)
+        return da.concatenate([da.empty((0, width)), *arrays])
 
 
 def _shuffles(chunks: list[Any]) -> set[str]:
@@ -155,44 +161,44 @@ def _vector(name: str, values: Any) -> Any:
     return vector.ravel()
 
 
-def _cut(pieces: list[Any], lengths: list[int], start: int, stop: int) -> list[Any]:
-    """The slices of consecutive ``pieces`` that make up the entries from ``start`` to ``stop``."""
+def _cut(vectors: list[Any], lengths: list[int], start: int, stop: int) -> list[Any]:
+    """The slices of consecutive ``vectors`` that make up the entries from ``start`` to ``stop``."""
     return [
-        piece[max(start - end + length, 0) : stop - end + length]
-        for piece, length, end in zip(pieces, lengths, np.cumsum(lengths), strict=True)
+        vector[max(start - end + length, 0) : stop - end + length]
+        for vector, length, end in zip(vectors, lengths, np.cumsum(lengths), strict=True)
         if length and end > start and end - length < stop
     ]
 
 
-def _chunk(start: int, X: Matrix, columns: dict[str, list[Any]]) -> Chunk:
-    return Chunk(start, X, {name: np.concatenate(pieces) for name, pieces in columns.items()})
+def _chunk(start: int, X: Matrix, columns: dict[str, list[Any]]) -> Partition:
+    return Partition(start, X, {name: np.concatenate(parts) for name, parts in columns.items()})
 
 
 def _take(rows: Ints, chunk: Any) -> Matrix:
     return _matrix(chunk)[rows]
 
 
-# One program in pieces, which stay on the workers with whatever is computed for each beside it.
+# One program whose variables are divided among the partitions, and stay on the workers.
 #
-# A worker thread's pieces form a share, and a pass over the program is one task for each share. Every task is a
-# pure function of earlier ones, so Dask rebuilds what a lost worker held by running them again.
+# The partitions of one worker thread form a bundle, and a pass over the program is one task for each bundle. Every
+# task is a pure function of earlier ones, so Dask rebuilds what a lost worker held by running them again.
 
 
 @dataclass(frozen=True, eq=False)
-class Piece:
-    """A chunk's variables. ``rows`` are its points' places in the input; side constraints have none."""
+class LocalProgram:
+    """The variables of one partition. ``rows`` are its points' positions in X; side constraints have none."""
 
     program: Program
     rows: Ints
 
     def __sizeof__(self) -> int:
-        """Without the points, which are most often the chunk's own, and counted there."""
+        """The bytes that Dask should count. The points are most often the partition's own X, and counted there."""
         return int(sizeof([*vars(self.program).values(), self.rows]))
 
 
 @dataclass(frozen=True, eq=False)
-class Held:
-    """A value for each piece of a share, and a small reply for the client."""
+class Bundle:
+    """A value for each partition of one worker thread, and a small reply for the client."""
 
     values: list[Any]
     reply: Any = None
@@ -201,37 +207,40 @@ class Held:
         return int(sizeof(self.values))
 
 
-Spread = Sequence[Delayed]
-"""A ``Held`` for each share."""
+Remote = Sequence[Delayed]
+"""A value for every partition, kept on the workers as a ``Bundle`` for each thread."""
 
 
-def share_out(chunks: Sequence[Delayed], build: Callable[[Chunk], Piece | None]) -> Spread:
-    """The pieces that ``build`` makes of the chunks. It gives None for one that has no part in the program."""
-    return list(persist(*(task(_built, build)(*group) for group in _by_thread(chunks))))
+def local_programs(chunks: Sequence[Delayed], build: Callable[[Partition], LocalProgram | None]) -> Remote:
+    """What ``build`` makes of each partition. It returns None for one that has no row of this problem."""
+    return list(persist(*(task(_built, build)(*group) for group in by_thread(chunks))))
 
 
-def with_piece(pieces: Spread, piece: Piece) -> Spread:
-    """The same pieces, and one more in the first share."""
-    return list(persist(task(_extended, piece)(pieces[0]), *pieces[1:]))
+def with_program(programs: Remote, local: LocalProgram) -> Remote:
+    """The same local programs, with one more in the first bundle."""
+    return list(persist(task(_extended, local)(programs[0]), *programs[1:]))
 
 
-def hold(work: Callable[..., Any], spreads: Sequence[Spread], *arguments: Any) -> Spread:
-    """``work(*values, *arguments)`` for each piece's values in ``spreads``, left on the workers."""
-    return list(persist(*map(task(_each, work, arguments, False), *spreads)))
+def hold(work: Callable[..., Any], remotes: Sequence[Remote], *arguments: Any) -> Remote:
+    """``work(*values, *arguments)`` for each partition's values in ``remotes``, left on the workers."""
+    return list(persist(*map(task(_each, work, arguments, False), *remotes)))
 
 
-def ask(work: Callable[..., Any], spreads: Sequence[Spread], *arguments: Any) -> list[Any]:
+def ask(work: Callable[..., Any], remotes: Sequence[Remote], *arguments: Any) -> list[Any]:
     """The same as ``hold``, but brought to the client."""
-    return [each for reply in replies(map(task(_each, work, arguments, True), *spreads)) for each in reply]
+    return [each for reply in replies(map(task(_each, work, arguments, True), *remotes)) for each in reply]
 
 
-def replies(spread: Iterable[Delayed]) -> list[Any]:
-    """Wait for each share's reply. One with no pieces may have none."""
-    return [reply for reply in compute(*map(task(_reply), spread)) if reply is not None]
+def replies(remote: Iterable[Delayed]) -> list[Any]:
+    """Wait for each bundle's reply. An empty bundle may have none."""
+    return [reply for reply in compute(*map(task(_reply), remote)) if reply is not None]
 
 
-def _by_thread(chunks: Sequence[Delayed]) -> list[list[Delayed]]:
-    """Chunks that lie on one worker, in a group for each of its threads. Nobody then has a task to steal."""
+def by_thread(chunks: Sequence[Delayed]) -> list[list[Delayed]]:
+    """The partitions that lie on each worker, in a group for each of its threads.
+
+    With one task for each thread, no worker is idle, so Dask never moves data in order to steal a task.
+    """
     if not futures_of(chunks[0]):  # Dask's local scheduler.
         return [[chunk] for chunk in chunks]
     client = default_client()
@@ -243,27 +252,27 @@ def _by_thread(chunks: Sequence[Delayed]) -> list[list[Delayed]]:
     return [on_worker[worker][first::count] for worker, count in counts.items() for first in range(count)]
 
 
-def _built(build: Callable[[Chunk], Piece | None], *chunks: Chunk) -> Held:
-    return Held([piece for piece in map(build, chunks) if piece is not None])
+def _built(build: Callable[[Partition], LocalProgram | None], *chunks: Partition) -> Bundle:
+    return Bundle([local for local in map(build, chunks) if local is not None])
 
 
-def _extended(piece: Piece, share: Held) -> Held:
-    return replace(share, values=[*share.values, piece])
+def _extended(local: LocalProgram, bundle: Bundle) -> Bundle:
+    return replace(bundle, values=[*bundle.values, local])
 
 
-def _each(work: Callable[..., Any], arguments: tuple[Any, ...], as_reply: bool, *spreads: Held) -> Held:
+def _each(work: Callable[..., Any], arguments: tuple[Any, ...], as_reply: bool, *remotes: Bundle) -> Bundle:
     with np.errstate(all="ignore"):  # The certificate reports an answer that overflowed.
         results = [
-            work(*values, *arguments) for values in zip(*(each.values for each in spreads), strict=True)
+            work(*values, *arguments) for values in zip(*(each.values for each in remotes), strict=True)
         ]
-    return Held([], results) if as_reply else Held(results)
+    return Bundle([], results) if as_reply else Bundle(results)
 
 
-def _reply(held: Held) -> Any:
+def _reply(held: Bundle) -> Any:
     return held.reply
 
 
-# A fitted model's methods, applied lazily to each chunk of rows.
+# A fitted model's methods, applied to each chunk of rows.
 
 
 def map_rows(model: Any, method: str, X: Any) -> Any:

@@ -195,8 +195,8 @@ def test_no_solution_is_proven(model, y, message):
 @pytest.mark.parametrize(
     ("model", "arguments", "message"),
     [
-        (SVC(), (X, Y), "Nyström"),
-        (linear(NuSVC), (X, Y), "linear model with a C"),
+        (SVC(kernel="precomputed"), (X, Y), "cannot take a precomputed"),
+        (linear(NuSVC), (X, Y), "Use SVC, SVR"),
         (linear(backend="osqp"), (X, Y), "Only ipm"),
         (linear(), (X, Y[1:]), "3,000 rows and y has 2,999"),
         (linear(), (X, TARGET), "continuous"),

@@ -1,0 +1,304 @@
+"""A kernel SVC or SVR on Dask: decomposition, with the rows and their gradient on the workers.
+
+Each worker thread holds some rows, their α and their scores f = Kβ, where β = sign × α. In a round:
+
+1. every worker adds the last change of β to its scores, and replies with the variables that break optimality most;
+2. the client solves the program over that working set with the ordinary ``solve``, while all other α stay fixed.
+
+A working set has a fixed largest size, so a round's traffic does not grow with the rows. Once it holds every
+variable on or beyond the margin, the working set's canonical optimum is that of the whole program. The usual
+certificate then checks the answer on fresh scores, through a ``RemoteOperator``.
+
+Every task is a pure function of earlier tasks, so Dask rebuilds a lost worker's state by running them again.
+"""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+from dask.base import compute, persist
+from dask.delayed import Delayed
+from dask.sizeof import sizeof
+
+from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
+from dualsvm._util.threads import thread_limit
+from dualsvm.estimators.distributed.partitions import LocalProgram, task
+from dualsvm.estimators.fitting import until
+from dualsvm.matrices import stack_rows
+from dualsvm.problem.batch import Batch
+from dualsvm.problem.certificate import certify
+from dualsvm.problem.kernels import Kernel
+from dualsvm.problem.kernels.operators import KernelOperator, TileOperator
+from dualsvm.problem.program import Program, Solution
+from dualsvm.solve.bounds import movable
+from dualsvm.solve.choice import may_batch
+from dualsvm.solve.presolve import Merge
+from dualsvm.solve.result import Attempt, Result, Results
+from dualsvm.solve.route import solve_program
+from dualsvm.solve.settings import Settings
+
+WORKING_SET = 4000
+"""How many variables at a bound a working set has. Up to ``_FREE_PER_BOUNDED`` times as many free ones join them."""
+_FREE_PER_BOUNDED = 2
+_ROUGH_TOL = 1e-2
+"""Early working sets are solved only to this relative gap, since later rounds undo the finer part of their answer."""
+_EXACT_FROM_GAP = 1e-2
+"""From this relative gap of the whole program on, working sets are solved exactly."""
+_PATIENCE = 20
+"""After this many rounds without progress in the gap or the objective, the fit has stalled."""
+
+
+class RemoteOperator(KernelOperator):
+    """The kernel matrix of rows that stay on the workers.
+
+    Attributes:
+        shards: For each worker thread, the ``LocalProgram`` of its rows.
+        places: For each shard, the positions of its rows in this matrix.
+    """
+
+    def __init__(self, kernel: Kernel, shards: Sequence[Delayed], rows: Ints) -> None:
+        described = compute(*map(task(_described), shards))
+        self.kernel, self.shards = (
+            kernel,
+            [shard for shard, each in zip(shards, described, strict=True) if each],
+        )
+        own_rows, self._diagonals, roundoffs, convex = zip(*filter(None, described), strict=True)
+        self.places = [np.searchsorted(rows, each) for each in own_rows]
+        self.roundoff, self.convex = max(roundoffs), all(convex)
+        self._order = np.argsort(np.concatenate(self.places))
+
+    def __len__(self) -> int:
+        return len(self._order)
+
+    @cached_property
+    def diagonal(self) -> Floats:
+        return np.asarray(np.concatenate(self._diagonals)[self._order])
+
+    def block(self, rows: Ints) -> Floats:
+        X, positions = self._taken(rows)
+        return TileOperator(self.kernel, reduce(stack_rows, compute(*X))).block(np.argsort(positions))
+
+    def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
+        X, positions = self._taken(columns)
+        products = compute(*(task(_times, coefficients[positions])(shard, *X) for shard in self.shards))
+        return np.asarray(np.concatenate(products)[self._order[rows]])
+
+    def _taken(self, rows: Ints) -> tuple[list[Delayed], Ints]:
+        """Tasks that give these rows of X, shard by shard, and the positions in ``rows`` of what they give."""
+        starts, stacked = np.cumsum([0, *map(len, self.places)]), self._order[rows]
+        positions = np.argsort(stacked, kind="stable")
+        parts = np.split(stacked[positions], np.searchsorted(stacked[positions], starts[1:-1]))
+        taken = zip(parts, starts, self.shards, strict=False)
+        return [task(_rows, part - start)(shard) for part, start, shard in taken], positions
+
+
+def _described(shard: LocalProgram | None) -> tuple[Ints, Floats, float, bool] | None:
+    if shard is None:  # This thread holds no row of the problem.
+        return None
+    points = shard.program.points
+    return shard.rows, points.diagonal, points.roundoff, points.convex
+
+
+def _rows(points: Ints, shard: Any) -> Matrix:
+    return shard.program.points.X[points]
+
+
+def _times(coefficients: Floats, shard: Any, *parts: Matrix) -> Floats:
+    """K(the shard's rows, the rows of ``parts``) @ coefficients."""
+    points = shard.program.points
+    with thread_limit():
+        matrix = points.kernel.matrix(points.X, reduce(stack_rows, parts))
+        return np.asarray(matrix.times(np.arange(len(points)), np.arange(len(coefficients)), coefficients))
+
+
+@dataclass(frozen=True, eq=False)
+class _State:
+    """A shard's variables, with copies of a row merged, their α, and ⟨w, φ⟩ at each of its rows."""
+
+    merge: Merge
+    alpha: Floats
+    scores: Floats
+
+    def __sizeof__(self) -> int:
+        return int(sizeof([self.alpha, self.scores]))
+
+
+class _Offer(NamedTuple):
+    """A shard's part of the next working set, and its share of the whole program's figures.
+
+    Attributes:
+        chosen: The variables' positions in the shard.
+        points: Their rows' positions in the shard, each once.
+        program: Those variables, with those rows as their points.
+        scores: ⟨w, φ⟩ at each of the rows.
+        clearance: The least reduced gradient, signed towards its bound, of any variable that was not in the last
+            working set. If it is above zero, none of them is free, tied or on the wrong side of the margin.
+    """
+
+    chosen: Ints
+    points: Ints
+    program: Program
+    alpha: Floats
+    scores: Floats
+    gap: float
+    objective: float
+    clearance: float
+
+
+def _started(shard: LocalProgram) -> _State:
+    merge = Merge(shard.program)
+    return _State(merge, np.zeros(len(merge.program)), np.zeros(len(shard.rows)))
+
+
+def _moved(
+    chosen: Ints, alpha: Floats, change: Floats, state: _State, shard: LocalProgram, *X: Matrix
+) -> _State:
+    """Set the ``chosen`` variables to ``alpha``, and add to the scores what the ``change`` of β at rows ``X`` does."""
+    new = state.alpha.copy()
+    new[chosen] = alpha
+    return _State(state.merge, new, state.scores + _times(change, shard, *X) if len(change) else state.scores)
+
+
+def _offer(last: Any, multipliers: Floats, quota: int, seed: int, state: _State) -> _Offer:
+    """Choose about ``quota`` variables that should raise β most, as many that should lower it, and the free ones."""
+    program, alpha, random = state.merge.program, state.alpha, np.random.default_rng(seed)
+    scores = state.scores[program.point]
+    gradient, free = program.reduced_gradient(scores, multipliers), (alpha > 0) & (alpha < program.u)
+    chosen = [_most_urgent(np.flatnonzero(free), -np.abs(gradient), 2 * quota * _FREE_PER_BOUNDED, random)]
+    for direction, can_move in zip((1, -1), movable(program, alpha), strict=True):
+        chosen.append(
+            _most_urgent(np.flatnonzero(can_move & ~free), direction * program.sign * gradient, quota, random)
+        )
+    variables = np.sort(np.concatenate(chosen))
+    part = program.subset(variables)
+    points, point = np.unique(part.point, return_inverse=True)
+    clearance = np.where(free, -np.abs(gradient), np.where(alpha > 0, -gradient, gradient))
+    clearance[last] = np.inf
+    room = np.where(np.isinf(program.u), alpha.max() or 1.0, program.u - alpha)
+    return _Offer(
+        variables,
+        points,
+        replace(part, points=program.points.X[points], point=point),  # type: ignore[attr-defined]
+        alpha[variables],
+        state.scores[points],
+        gap=float(alpha @ np.maximum(gradient, 0) - room @ np.minimum(gradient, 0)),
+        objective=float(alpha @ (program.sign * scores / 2 + program.p)),
+        clearance=float(clearance.min()),
+    )
+
+
+def _most_urgent(variables: Ints, cost: Floats, most: int, random: np.random.Generator) -> Ints:
+    """The ``most`` of ``variables`` with the least ``cost``, of which a negative one is a violation of optimality.
+
+    The worst violators tend to be neighbours, and once a few have moved the rest have nothing left to do. So if
+    there are more violators than ``most``, most of the choice among them is random.
+    """
+    variables = random.permutation(variables)
+    variables = variables[np.argsort(cost[variables], kind="stable")]
+    worst, violators = most // 8 + 1, int(np.count_nonzero(cost[variables] < 0))
+    random.shuffle(variables[worst:violators])
+    return variables[:most]
+
+
+def _alpha(state: _State) -> Floats:
+    return state.merge.shared_out(state.alpha)
+
+
+def solve_remote(program: Program, settings: Settings) -> Results:
+    """Solve and certify a program whose points are a ``RemoteOperator``, and whose d is zero."""
+    began, remote = time.monotonic(), program.points
+    assert isinstance(remote, RemoteOperator)
+    states, last = _rounds(program, remote, settings)
+    by_row = np.zeros((len(program) // len(remote), len(remote)))
+    for place, own in zip(remote.places, compute(*map(task(_alpha), states)), strict=True):
+        by_row[:, place] = own.reshape(len(by_row), -1)
+    solution, batch = Solution(by_row.ravel(), last.solution.multipliers), Batch.of(program)
+    certificate = certify(program, solution, settings.tol, stretch=False)
+    attempt = Attempt(last.backend, time.monotonic() - began, certificate.reason)
+    results = Results.unsolved(batch, carry_w=False)
+    results.keep(batch, 0, replace(last, solution=solution, certificate=certificate, attempts=(attempt,)))
+    return results
+
+
+def _rounds(program: Program, remote: RemoteOperator, settings: Settings) -> tuple[Sequence[Delayed], Result]:
+    """The shards' final states, and the last working set's result with the figures of the whole solve."""
+    shards, deadline, quota = remote.shards, settings.deadline(), WORKING_SET // (2 * len(remote.shards)) + 1
+    states, multipliers = persist(*map(task(_started), shards)), np.zeros(len(program.d))
+    offers = compute(*map(task(_offer, [], multipliers, quota, settings.seed), states))
+    # Only SMO's rough answers are feasible and sparse. A hard margin also needs the check for infeasibility.
+    is_exact = (
+        not (may_batch(settings) and remote.convex and np.isfinite(program.u).all()) or len(program) <= quota
+    )
+    least_gap, last_objective, stalled, iterations = np.inf, 0.0, 0, 0
+    for seed in count(settings.seed + 1):
+        steps_left = settings.max_iter and settings.max_iter - iterations
+        left = replace(until(deadline, settings), progress=None, max_iter=steps_left)
+        left = left if is_exact else replace(left, raw=True, tol=max(_ROUGH_TOL, left.tol))
+        working_set, alpha = _working_set(offers, remote)
+        result = solve_program(working_set, left, Solution(alpha, multipliers) if alpha.any() else None)
+        new, multipliers = result.solution.alpha.clip(0, working_set.u), result.solution.multipliers
+        states = persist(*_moves(offers, new, working_set.coefficients(new - alpha), states, shards))
+        asking = (task(_offer, each.chosen, multipliers, quota, seed) for each in offers)
+        offers = compute(*(ask(state) for ask, state in zip(asking, states, strict=True)))
+
+        objective = sum(each.objective for each in offers)
+        gap = sum(each.gap for each in offers) / (abs(objective) or 1e-300)
+        # The gap can rise for many rounds while a large program fills its support, but the objective always falls.
+        is_better = gap < 0.99 * least_gap or objective < last_objective - 1e-4 * abs(objective)
+        least_gap, last_objective, stalled = min(gap, least_gap), objective, 0 if is_better else stalled + 1
+        result = replace(result, iterations=(iterations := iterations + result.iterations))
+        if settings.progress:
+            settings.progress(result.backend, min(gap, 1.0))
+        tie = 1e3 * EPS * max(program.score_scale, *(np.abs(each.scores).max() for each in offers))
+        is_clear = min(each.clearance for each in offers) > tie
+        if is_exact and is_clear:
+            break
+        if result.at_limit or time.monotonic() >= deadline or iterations >= (settings.max_iter or np.inf):
+            return states, replace(result, at_limit=True, unrefined="a limit was reached")
+        is_full = any(len(each.chosen) >= 2 * quota * (1 + _FREE_PER_BOUNDED) for each in offers)
+        if (gap <= settings.tol / 2 and (is_full or stalled > 1)) or stalled > _PATIENCE:
+            return states, replace(
+                result, unrefined="too many variables lie on the margin for one working set"
+            )
+        is_exact = is_exact or is_clear or gap <= _EXACT_FROM_GAP or stalled > _PATIENCE // 2
+    return states, result
+
+
+def _working_set(offers: Sequence[_Offer], remote: RemoteOperator) -> tuple[Program, Floats]:
+    """The program over the offered variables, with the effect of all others moved into p, and their current α."""
+    points = TileOperator(remote.kernel, reduce(stack_rows, (each.program.points for each in offers)))
+    points.convex, firsts = remote.convex, np.cumsum([0, *(len(each.points) for each in offers)])
+    parts = [
+        replace(each.program, points=points, point=each.program.point + first)
+        for each, first in zip(offers, firsts, strict=False)
+    ]
+    program, alpha = Batch.joined(parts).variables, np.concatenate([each.alpha for each in offers])
+    others = np.concatenate([each.scores for each in offers])
+    others[program.point] -= program.scores(alpha)
+    # Copies of a row on different workers must get the very same p, or rounding would decide how they share α.
+    p = program.p + program.sign * others[points.first_equal][program.point]
+    return replace(program, p=p, d=program.totals(alpha)), alpha
+
+
+def _moves(
+    offers: Sequence[_Offer],
+    alpha: Floats,
+    change: Floats,
+    states: Sequence[Delayed],
+    shards: Sequence[Delayed],
+) -> list[Delayed]:
+    """Each shard's next state. The workers fetch the rows whose β changed from each other, and not from the client."""
+    alphas = np.split(alpha, np.cumsum([len(each.chosen) for each in offers])[:-1])
+    changes = np.split(change, np.cumsum([len(each.points) for each in offers])[:-1])
+    X = [
+        task(_rows, each.points[own != 0])(shard)
+        for each, own, shard in zip(offers, changes, shards, strict=True)
+    ]
+    return [
+        task(_moved, each.chosen, own, change[change != 0])(state, shard, *X)
+        for each, own, state, shard in zip(offers, alphas, states, shards, strict=True)
+    ]
