@@ -30,8 +30,8 @@ from dualsvm.problem.program import Program, Solution
 SLACK = 100
 """Solvers use different norms and scale their data, so a claim is false only if it is off by more than this."""
 
-_PATIENCE = 5
-"""A solver that our own iteration limit stopped gets this many times the limit, in which to make a claim."""
+_PATIENCE = 10
+"""A solver that our own iteration limit stopped gets this many times the limit, and its last strategy, to make a claim."""
 
 _ACCURACIES = np.geomspace(1e-16, 1, 161)
 """The values of ε among which the least that an answer meets is looked for."""
@@ -60,6 +60,7 @@ class Referee:
         may_repeat: Whether a call may be repeated, to get a claim that can be judged.
         calls: How many times the backend was called.
         seconds: The time inside those calls, by the solver's own clock if it has one.
+        repeat_seconds: The time spent on repeated calls that found no fault. It is not charged to the backend.
         first_gap: The relative gap of the first call's answer, on the program or working set that it was given.
         false_claim: What was wrong with the first false claim of success. It ends the solve.
         false_call: The program and the request of that call.
@@ -69,26 +70,36 @@ class Referee:
     may_repeat: bool = False
     calls: int = 0
     seconds: float = 0.0
+    repeat_seconds: float = 0.0
     first_gap: float | None = None
     false_claim: Breach | None = None
     false_call: tuple[Program, Request] | None = None
 
     def __call__(self, backend: Backend, program: Program, request: Request) -> Answer:
+        began = time.perf_counter()
         answer, residual = self._call(backend, program, request)
-        own_limits = {
-            key: _PATIENCE * limit
-            for key, limit in backend.strategies[0].items()
-            if key in backend.iteration_options and request.options.get(key) == limit
+        inside = self.seconds
+        first, last = backend.strategies[0], backend.strategies[-1]
+        users = {key: value for key, value in request.options.items() if first.get(key) != value}
+        limits = {
+            key: _PATIENCE * first[key] for key in backend.iteration_options if key in first.keys() - users
         }
         # A wrong solver must not escape because dualsvm's iteration limit spared it a claim, nor because the
         # rough accuracy that suffices for a working set hid its error.
-        was_spared = self.calls == 1 and answer.at_limit and own_limits
+        was_spared = self.calls == 1 and answer.at_limit and limits
         is_doubtful = residual > 2 * request.accuracy > self.tol
-        if self.may_repeat and not answer.final and (was_spared or is_doubtful):
-            again = replace(request, accuracy=self.tol / SLACK, options={**request.options, **own_limits})
-            with suppress(BackendError):
-                if (repeated := self._call(backend, program, again)[0]).final:
-                    return repeated
+        if not self.may_repeat or answer.final or not (was_spared or is_doubtful):
+            return answer
+        options = {**(last if was_spared else request.options), **limits, **users}
+        seconds = request.seconds and max(request.seconds - (time.perf_counter() - began), 0.0) / 4
+        again, began = (
+            replace(request, accuracy=self.tol / SLACK, options=options, seconds=seconds),
+            time.perf_counter(),
+        )
+        with suppress(BackendError):
+            if (repeated := self._call(backend, program, again)[0]).final:
+                return repeated
+        self.seconds, self.repeat_seconds = inside, self.repeat_seconds + time.perf_counter() - began
         return answer
 
     @np.errstate(all="ignore")  # A wrong answer may hold any numbers.

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
+from itertools import islice
 from numbers import Integral, Real
 from typing import Any
 
@@ -38,6 +39,7 @@ FORMAT = 1
 MOST_VARIABLES = 1500
 SECONDS_PER_CALL = 2.0
 
+_LARGE_ROWS = 300
 _MODELS = ("svc", "svc", "svc", "svr", "nu-svc", "nu-svr", "one-class", "linear-svc", "linear-svr")
 _RESULTS = ("right", "false claims", "gave up", "timed out", "crashed", "refused")
 """What can become of a program. Only the second is a finding."""
@@ -196,9 +198,8 @@ def fuzz(
 
     installed_solvers()  # Imported once here, CVXPY is at hand in every forked worker.
     began, work = time.monotonic(), partial(with_added_backends(_trial), settings)
-    tasks = (
-        (each, name) for each in _seeds(seed, programs or math.inf, began + seconds) for name in settings
-    )
+    seeds = islice(_seeds(seed, began + seconds, ration=programs is None), programs)
+    tasks = ((each, name) for each in seeds for name in settings)
     trials = isolated(work, tasks, 1) if isolate else ((each, work(each, lambda _: None)) for each in tasks)
     counts = {name: Counter[str]() for name in settings}
     groups: dict[tuple[str, str], list[tuple[int, int, float]]] = {}
@@ -225,11 +226,19 @@ def fuzz(
     return report
 
 
-def _seeds(seed: int, most: float, deadline: float) -> Iterator[int]:
-    """A chain, so that a run can start at any program, and yet runs from seeds 0 and 1 have none in common."""
-    while most > 0 and time.monotonic() < deadline:
-        yield seed
-        seed, most = int(np.random.default_rng([1, seed]).integers(10**12)), most - 1
+def _seeds(seed: int, deadline: float, ration: bool) -> Iterator[int]:
+    """A chain, so that a run can start at any program, and yet runs from seeds 0 and 1 have none in common.
+
+    With ``ration``, large programs are skipped while they have taken more time than the small ones. Otherwise a
+    slow solver would spend nearly all of its time on a few.
+    """
+    spent = {True: 0.0, False: 0.0}
+    while (began := time.monotonic()) < deadline:
+        is_large = ration and len(random_study(seed)[0].X) > _LARGE_ROWS
+        if not (is_large and spent[True] > spent[False]):
+            yield seed
+            spent[is_large] += time.monotonic() - began
+        seed = int(np.random.default_rng([1, seed]).integers(10**12))
 
 
 def _trial(

@@ -207,7 +207,7 @@ def _solve_once(name: str, program: Program, settings: Settings) -> Outcome:
         fault = _fault(raw, log)
         outcome = replace(outcome, status="inaccurate" if fault else "ok", reason=fault, raw=raw)
     seconds = time.perf_counter() - began
-    outcome = replace(outcome, times=((seconds, log.seconds),))
+    outcome = replace(outcome, times=((seconds - log.repeat_seconds, log.seconds),))
     limit, flag = _time_limit(name, settings)
     if outcome.wrong and seconds >= limit and not (log.false_claim or outcome.crashed):
         reason = f"it had not finished at the time limit of {limit:g} s; raise {flag}"
