@@ -168,7 +168,7 @@ def counterpart(model: BaseSVM, as_weights: bool = False) -> Any:
             np.ones(len(decision.classes)) if record is None else np.array(record.class_weight)
         )
     export.n_iter_ = np.zeros(len(decision.intercept), np.int32) if record is None else copy(record.n_iter)
-    export.fit_status_ = 0 if record is None else record.fit_status
+    export.fit_status_ = 0 if record is None else model.fit_status_
     _set_kernel(export, decision.kernel)
     return _with_decisions(export, model, as_weights)
 
