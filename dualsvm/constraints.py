@@ -1,6 +1,6 @@
-"""Side constraints on a model, for the ``constraints`` parameter of ``SVC`` and ``SVR``.
+"""Side constraints on a model, for the ``constraints`` parameter of ``SVC``, ``SVR``, ``LinearSVC`` and ``LinearSVR``.
 
-They are plain values, so they can be cloned, pickled and listed in a parameter grid. Wherever one takes
+They are plain values, so they can be cloned and listed in a parameter grid. Wherever one takes
 a value for each feature, it also takes a mapping from column name (or position) to value.
 """
 
@@ -52,4 +52,17 @@ class Parity:
     limit: float
 
 
-Constraint: TypeAlias = Bounds | Linear | Parity
+@dataclass(frozen=True, eq=False)
+class Convex:
+    """Any convex constraints on w, written in CVXPY, for a linear kernel.
+
+    Attributes:
+        function: Takes a CVXPY variable w with an entry for each feature, and returns a constraint on it or a list
+            of them, as ``lambda w: [cp.norm2(w) <= 1, cp.diff(w) >= 0]`` does. In a model that was loaded from a
+            file, this is the constraints' text.
+    """
+
+    function: Any
+
+
+Constraint: TypeAlias = Bounds | Linear | Parity | Convex

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -18,40 +18,81 @@ if TYPE_CHECKING:
 
 
 def formulate(program: Program) -> Formulation:
-    """Write ``minimise ½ αᵀQα + pᵀα subject to Aα = d, 0 ≤ α ≤ u`` as a CVXPY problem."""
+    """Write ``minimise ½ αᵀQα + pᵀα subject to Aα = d, 0 ≤ α ≤ u`` as a CVXPY problem.
+
+    With a convex term g(w) in the primal, the objective is ``½ ‖Zᵀα − s‖² + pᵀα + g*(s)``, where Q = ZZᵀ.
+    """
     import cvxpy as cp
 
     validate_fields(program)
     alpha = cp.Variable(len(program), name="alpha")
     bounded = np.flatnonzero(np.isfinite(program.u))  # A hard margin or a squared loss has no upper bound.
     box = [alpha >= 0] + ([alpha[bounded] <= program.u[bounded]] if len(bounded) else [])
-    equality = program.A @ alpha == program.d if len(program.d) else None
+    equality = program.sparse_A @ alpha == program.d if len(program.d) else None
+    g = _conjugate(program)
 
     if is_factored(program):
         # Q = ZZᵀ, so αᵀQα = ‖w‖² with w = Zᵀα. Each row of that link is divided by its column's scale.
         w = cp.Variable(program.Z.shape[1], name="w")
         unscale = sparse.diags_array(1 / _link_scales(program))
-        link = (unscale @ program.Z.T) @ alpha == unscale @ w
-        quadratic = cp.sum_squares(w)
+        link = (unscale @ program.Z.T) @ alpha - unscale @ g.s == unscale @ w
+        # If the primal has ‖w‖₁ in place of ½‖w‖², the dual has a box in place of ½‖Zᵀα‖².
+        quadratic = 0 if program.l1 else cp.sum_squares(w)
+        box += [w <= program.l1, w >= -program.l1] if program.l1 else []
         if program.ridge:  # A squared loss adds a diagonal to Q.
             quadratic += cp.quad_form(alpha, cp.psd_wrap(sparse.diags_array(program.delta, format="csc")))
     else:
         w, link = None, None
         quadratic = cp.quad_form(alpha, cp.psd_wrap(program.Q))
 
-    constraints = [constraint for constraint in (equality, link, *box) if constraint is not None]
-    problem = cp.Problem(cp.Minimize(quadratic / 2 + program.p @ alpha), constraints)
-    return Formulation(program, problem, alpha, equality, w, link)
+    constraints = [each for each in (equality, link, *box, *g.constraints) if each is not None]
+    problem = cp.Problem(cp.Minimize(quadratic / 2 + program.p @ alpha + g.value), constraints)
+    return Formulation(program, problem, alpha, equality, w, link, g)
+
+
+class _Conjugate(NamedTuple):
+    """g*(s) is the least ``value`` under ``constraints``. ``problem/terms.py`` derives it, and explains z and x."""
+
+    s: Any
+    value: Any = 0
+    constraints: tuple[Any, ...] = ()
+    z: Any = None
+    x: Any = None
+
+
+def _conjugate(program: Program) -> _Conjugate:
+    import cvxpy as cp
+
+    term, width = program.term, program.linear.width if program.linear else 0
+    if term is None:
+        return _Conjugate(np.zeros(width))
+    # x matters only where P is not zero. CVXPY has no empty variable, so a constant stands in for one.
+    curved = np.flatnonzero(term.P.diagonal())
+    z, x = (
+        cp.Variable(n, name=name) if n else np.zeros(0)
+        for name, n in (("z", len(term.b)), ("x", len(curved)))
+    )
+    gradient = cp.Constant(term.c) + term.A.T @ z + term.P[:, curved] @ x
+    value = (
+        term.b @ z
+        - term.offset
+        + (cp.quad_form(x, cp.psd_wrap(term.P[curved][:, curved])) / 2 if x.size else 0)
+    )
+    on_t = gradient[width:] == 0 if len(term.c) > width else None
+    return _Conjugate(gradient[:width], value, (on_t, *term.cones.dual_constraints(z)), z, x)
 
 
 def is_factored(program: Program) -> bool:
-    """Whether the program is written with Z. For few and very wide rows, Q itself is the smaller form."""
-    return program.linear is not None and program.linear.width <= max(len(program), 100)
+    """Whether the program is written with Z. For a few very wide rows, Q itself is the smaller form."""
+    if program.linear is None:
+        return False
+    return program.is_extended or program.linear.width <= max(len(program), 100)
 
 
 def variable_count(program: Program) -> int:
     """How many variables a solver sees."""
-    return len(program) + (program.linear.width if program.linear and is_factored(program) else 0)
+    own = 0 if program.term is None else len(program.term.b) + np.count_nonzero(program.term.P.diagonal())
+    return len(program) + int(own) + (program.linear.width if program.linear and is_factored(program) else 0)
 
 
 def _link_scales(program: Program) -> Floats:
@@ -69,9 +110,10 @@ class Formulation:
         alpha: The dual variables.
         equality: Aα = d, if the model has an intercept. Its multipliers give b.
         w: In the factored form, the dual's own variable Zᵀα. A constraint on it restricts α, and so gives
-            another problem than the SVM with that constraint on its weights. For that, use ``Bounds`` or
-            ``Linear`` from ``dualsvm.constraints``.
+            another problem than the SVM with that constraint on its weights. For that, use ``Convex`` from
+            ``dualsvm.constraints``.
         link: In the factored form, the equality that ties w to α.
+        conjugate: What a convex term on w adds to the dual.
     """
 
     program: Program
@@ -80,20 +122,31 @@ class Formulation:
     equality: cp.Constraint | None
     w: cp.Variable | None
     link: cp.Constraint | None
+    conjugate: _Conjugate | None = None
 
     def solution(self) -> Solution:
         """The values that the last solve left in the variables and constraints."""
-        if self.alpha.value is None:
+        program, g = self.program, self.conjugate
+        duals = [each.dual_value for each in (self.equality, self.link) if each is not None]
+        if any(value is None for value in (self.alpha.value, *duals)):
+            status = self.problem.status
+            cause = f"the solve ended as {status}" if status else "the problem has not been solved"
             raise InputError(
-                f"The variables have no values, and the problem's status is {self.problem.status}. Call "
-                "form.problem.solve(), or solve a problem of your own that holds form.problem.constraints."
+                f"The variables have no values: {cause}. Call form.problem.solve(), or solve a problem that has all "
+                "of form.problem.constraints."
             )
         alpha = np.asarray(self.alpha.value, dtype=np.float64)
         multipliers = np.zeros(0) if self.equality is None else np.ravel(self.equality.dual_value)
         if self.w is None or self.link is None:
-            return Solution(alpha, multipliers, self.program.weights(alpha))
-        # w is both a variable and the link's multiplier. On a large column the variable is a small
+            return Solution(alpha, multipliers, program.weights(alpha))
+        # The weights are both the variable w and the link's multiplier. On a large column the variable is a small
         # difference of large terms, and the multiplier is the accurate one; on a small column, the reverse.
-        scales = _link_scales(self.program)
-        w = np.where(scales > 1, np.ravel(self.link.dual_value) / scales, np.ravel(np.asarray(self.w.value)))
-        return Solution(alpha, multipliers, w)
+        # Under an L1 penalty they are only the multiplier.
+        scales = _link_scales(program)
+        w = np.ravel(self.link.dual_value) / scales
+        w = w if program.l1 else np.where(scales > 1, w, np.ravel(np.asarray(self.w.value)))
+        if program.term is None or g is None:
+            return Solution(alpha, multipliers, w)
+        x = np.r_[w, [] if g.constraints[0] is None else -np.ravel(g.constraints[0].dual_value)]
+        x[program.term.P.diagonal() != 0] = g.x.value if g.x.size else 0.0
+        return Solution(alpha, multipliers, w, np.r_[g.z.value if g.z.size else [], x])

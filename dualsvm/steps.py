@@ -6,7 +6,8 @@ from dualsvm.estimators.base import build_problems
 from dualsvm.estimators.by_hand import decision_function, kernel_program, matrix_program
 from dualsvm.estimators.problems import Problem
 from dualsvm.formulation import Formulation, formulate
-from dualsvm.problem.certificate import Certificate, certify
+from dualsvm.problem import certificate
+from dualsvm.problem.certificate import DEFAULT_TOL, Certificate
 from dualsvm.problem.program import Program, Solution
 from dualsvm.problem.validation import validate, validate_solution
 from dualsvm.solve.choice import backend_order
@@ -41,8 +42,20 @@ __all__ = [
 
 def refine(program: Program, result: Result | Solution, settings: Settings | None = None) -> Result:
     """A result, or a bare solution, refined to the canonical optimum, or as it was with the reason in ``unrefined``."""
-    if isinstance(result, Solution):
+    if not isinstance(result, Result):
         validate(program)
-        validate_solution(program, result)
         result = Result(result, certify(program, result, (settings or Settings()).tol), "by hand")
     return refine_result(program, result.judged_on(program), settings)
+
+
+def certify(
+    program: Program, solution: Solution | Result, tol: float = DEFAULT_TOL, *, stretch: bool = True
+) -> Certificate:
+    """Check an answer against ``program``, from the numbers alone.
+
+    With ``stretch``, the primal value may be taken at (w, b) × (1 + ``tol``), so that a huge C does not fail a
+    solver for margins that are short by a hair. A fitted model is certified without.
+    """
+    solution = solution.solution if isinstance(solution, Result) else solution
+    validate_solution(program, solution)
+    return certificate.certify(program, solution, tol, stretch=stretch)

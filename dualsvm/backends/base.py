@@ -135,6 +135,8 @@ class Backend(ABC):
     through_cvxpy = False
     takes_batches = False
     """Whether it has ``batch_cost`` and ``solve_batch``, and runs them without the GIL."""
+    takes_extended = False
+    """Whether it may be given an L1 penalty or a convex term; see ``Program.is_extended``."""
     takes_accuracy = True
     """Whether ``Request.accuracy`` reaches the solver. If not, reports say that it ran at its own default."""
     install = "it is built in"
@@ -161,6 +163,11 @@ class Backend(ABC):
     def cost(self, program: Program, size: int) -> float:
         """The seconds that it is expected to take on a program like this one, with ``size`` variables."""
         startup, thin_row, kernel_row, kernel_entry = self.costs
+        if (
+            program.linear is not None and program.is_extended
+        ):  # The whole of X is factorised at each iteration.
+            entries = size * program.linear.filled * (1 + min(size, program.linear.width) / 200)
+            return startup + (size + entries / 20) * thin_row
         if program.linear is not None and program.thin:
             return startup + size * thin_row * (1 + program.linear.filled / 20) / 2
         is_stiff = self.first_order and size <= tuning.WHOLE_VARIABLES and program.is_stiff
@@ -204,6 +211,8 @@ class Backend(ABC):
 
     def refusal(self, program: Program) -> str | None:
         """Why the backend cannot take this program, or None if it can."""
+        if (program.l1 or program.term) and not self.takes_extended:
+            return "it takes no L1 penalty, regularizer or Convex; use alm or a CVXPY solver"
         return self.unusable()
 
     def check_options(self, options: Options, max_iter: int | None = None) -> None:

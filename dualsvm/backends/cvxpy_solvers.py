@@ -30,6 +30,8 @@ from dualsvm.problem.program import Program
 
 _MOST_ITERATIONS = 2_000_000_000
 """The largest integer that Gurobi takes. The others count in 32 bits too."""
+_CONES = {"SOC": "a second-order", "PSD": "a semidefinite", "Exp": "an exponential", "Pow": "a power"}
+"""The cones that a convex term can add to a quadratic program, under a part of CVXPY's name for each."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class CvxpyBackend(Backend):
     """
 
     through_cvxpy = True
+    takes_extended = True
 
     name: str
     package: str
@@ -75,6 +78,20 @@ class CvxpyBackend(Backend):
         return (
             f"installed, but it fails to load; run {self.install}" if self.version() else super().unusable()
         )
+
+    def refusal(self, program: Program) -> str | None:
+        if program.term is None or self.unusable():
+            return self.unusable()
+        from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC
+
+        solver = SOLVER_MAP_CONIC.get(self.name.upper())
+        taken = " ".join(each.__name__ for each in solver.SUPPORTED_CONSTRAINTS) if solver else ""
+        for cones, (key, name) in zip(program.term.cones[2:], _CONES.items(), strict=True):
+            if cones and key not in taken:
+                return (
+                    f"the regularizer or Convex needs {name} cone, which it cannot take; use clarabel or scs"
+                )
+        return None
 
     def check_options(self, options: Options, max_iter: int | None = None) -> None:
         super().check_options({}, max_iter)
@@ -294,7 +311,7 @@ class GurobiBackend(CvxpyBackend):
         limit, count = self.size_limit(), variable_count(program)
         if limit is not None and count > limit:
             return f"its size-limited licence allows {limit} variables, and this problem has {count}"
-        return self.unusable()
+        return super().refusal(program)
 
     def translate(self, request: Request) -> dict[str, Any]:
         # Without NonConvex=0, rounding in Q can silently start a global search.
@@ -316,6 +333,8 @@ class GurobiBackend(CvxpyBackend):
     def run_solver(self, solver: Any, data: dict[str, Any], verbose: bool, options: dict[str, Any]) -> Any:
         from gurobipy import GRB
 
+        if "P" not in data:  # A convex term's cones have made it a conic program.
+            return super().run_solver(solver, data, verbose, options)
         P = data["P"]
         unit = P.shape[0] * EPS * P.diagonal().max() * sparse.eye_array(P.shape[0])
         for ridge in _RIDGES:

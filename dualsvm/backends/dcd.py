@@ -17,6 +17,7 @@ from dualsvm._util.arrays import EPS, Floats, Ints
 from dualsvm._util.compiled import loops
 from dualsvm._util.threads import in_parallel, stop_if_abandoned
 from dualsvm.backends.base import Answer, CompiledBackend, Kind, Request
+from dualsvm.backends.lasso import proximal_newton
 from dualsvm.backends.newton import SECONDS_PER_ENTRY, Rows, newton, objective_scale, suits_newton
 from dualsvm.problem.batch import Batch
 from dualsvm.problem.program import Program, Solution
@@ -29,19 +30,30 @@ _TOO_LARGE = (
     f"more than {tuning.DCD_MOST_REFINED} support vectors of wide data are off their bounds, and solving for them "
     "exactly would need their whole kernel matrix"
 )
+_TOO_MANY_WEIGHTS = (
+    f"more than {tuning.DCD_MOST_REFINED} weights are not zero, and solving for them exactly would take far "
+    "longer than the fit"
+)
 
 
 class CoordinateDescent(CompiledBackend):
     name = "dcd"
     kind = Kind.DESCENT
+    takes_extended = True
 
     def refusal(self, program: Program) -> str | None:
+        if program.term or (program.l1 and (program.sides or len(program.d) or not program.ridge)):
+            return "it takes no regularizer or Convex, and an L1 penalty only on its own; use alm or a CVXPY solver"
         return self.unusable() or (None if program.linear is not None else "it needs a linear kernel")
 
     def cost(self, program: Program, size: int) -> float:
         """Sweeps grow with C‖x‖². Wide rows are nearly separable, and then a larger C changes little."""
-        if (linear := program.linear) is None:
+        if (linear := program.linear) is None or (
+            program.is_extended and (self.refusal(program) or not program.l1)
+        ):
             return math.inf
+        if program.l1:
+            return 1e-3 + 1e-8 * size * linear.filled
         each_pass = size * (2e-8 + linear.filled * (2e-9 if sparse.issparse(linear.X) else 7e-10))
         if suits_newton(program, size):
             return 1e-5 + 1e-7 * size + 5e-11 * size * linear.filled**2
@@ -68,6 +80,12 @@ class CoordinateDescent(CompiledBackend):
             span, program = batch.span(position), variables
             if len(batch) > 1:
                 program = replace(variables.subset(np.arange(span.start, span.stop)), d=batch.d[position])
+            if program.l1:
+                answer = proximal_newton(program, request, deadline)
+                used = np.count_nonzero(np.asarray(answer.solution.w))
+                return replace(
+                    answer, unrefined=_TOO_MANY_WEIGHTS if used > tuning.DCD_MOST_REFINED else None
+                )
             guess = None if request.guess is None else np.clip(request.guess[span], 0.0, program.u)
             if by_newton:
                 start = None if guess is None else Solution(guess, np.zeros(0), program.weights(guess))

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from dualsvm._util.threads import loading
+from dualsvm.backends.alm import AugmentedLagrangianBackend
 from dualsvm.backends.base import Backend, Costs
 from dualsvm.backends.cvxpy_solvers import (
     ClarabelBackend,
@@ -80,6 +81,7 @@ _TABLE: tuple[Backend, ...] = (
     SequentialMinimal(),
     InteriorPoint(),
     CoordinateDescent(),
+    AugmentedLagrangianBackend(),
     HighsBackend(
         "highs",
         package="highspy",

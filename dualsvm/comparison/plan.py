@@ -179,7 +179,7 @@ def parameters_of(estimator: Any) -> dict[str, Any]:
     given, kernel = estimator.get_params(deep=False), kernel_class(estimator.kernel)
     parameters = {name: given[name] for name in estimator.spec.parameters if name != "fit_intercept"}
     parameters |= {"kernel": kernel.name} | {name: given[name] for name in kernel.parameters}
-    for name, usual in (("fit_intercept", True), ("class_weight", None), ("indefinite", "error")):
+    for name, usual in (("fit_intercept", True), ("class_weight", None), ("indefinite", "auto")):
         if given.get(name, usual) != usual:
             parameters[name] = given[name]
     if constraints := given.get("constraints"):

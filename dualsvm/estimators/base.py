@@ -198,7 +198,7 @@ class BaseSVM(FittedAttributes, Declared):
     backend: str = "auto"
     backend_options: Mapping[str, Any] | None = None
     time_limit: float | None = None
-    indefinite: str = "error"
+    indefinite: str = "auto"
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model, and certify that it is optimal.
@@ -256,7 +256,7 @@ class BaseSVM(FittedAttributes, Declared):
         check_parameters(
             {name: each for name, each in parameters.items() if each is not self._defaults[name]}
         )
-        parameters["constraints"] = listed(parameters.get("constraints"))
+        parameters["constraints"] = listed(parameters.get("constraints"), parameters.get("regularizer"))
         warn_of_unused_groups(parameters["constraints"], sensitive)
         return parameters
 
@@ -310,7 +310,7 @@ class BaseSVM(FittedAttributes, Declared):
             )
         if at_limit:
             return f"{cause} Raise max_iter or time_limit."
-        if np.isinf(certificate.w_error) and np.isfinite(certificate.gap):  # Only a non-convex program's is.
+        if "indefinite" in str(certificate.reason) and np.isinf(certificate.w_error):
             return f"{cause} For a proof, use a semidefinite kernel, such as rbf."
         return f"{cause} Scale the features{', or lower C' * ('C' in self.spec.parameters)}."
 
@@ -340,10 +340,11 @@ def _is_constant(decision: DecisionFunction, record: FitRecord) -> bool:
 
 @with_parameters
 class Constrained(BaseSVM):
-    """An estimator whose w can be given side constraints, and whose intercept can be left out."""
+    """An estimator whose w can be given side constraints and a regularizer, and whose intercept can be left out."""
 
     fit_intercept: bool = True
     constraints: Any = None
+    regularizer: Any = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, sensitive: Any = None) -> Self:
         """Fit the model, and certify that it is optimal.

@@ -161,7 +161,7 @@ def fit_all(model: BaseSVM, training: Training, settings: Settings, n_jobs: int 
     parts = training.parts
     # The wall clock, because it is the only one that a worker on another machine shares.
     end = None if settings.time_limit is None else time.time() + settings.time_limit
-    jobs = 1 if len(parts) == 1 else min(effective_n_jobs(n_jobs), len(parts))
+    jobs = 1 if len(parts) == 1 or training.is_joint else min(effective_n_jobs(n_jobs), len(parts))
     if jobs == 1:
         return _fit_parts(model, training, settings, end, parts)
     # About four tasks for each worker: enough to balance the load, without sending the data once for every pair.

@@ -110,6 +110,8 @@ def kkt_table(
     check_is_fitted(model)
     if model.record_ is None:
         raise InputError("This model was read from a file, and has no α for each training row. Fit it again.")
+    if problems[0].joint_classes:
+        raise InputError("Under multi_class='crammer_singer' a row has no one margin. Read alpha_ instead.")
     alphas = np.atleast_2d(model.alpha_)
     if problems[0].n_samples != alphas.shape[1] or len(problems) != len(model.intercept_):
         raise InputError(f"This data has other rows or classes than the model's. {_OTHER_DATA}")

@@ -15,8 +15,6 @@ from dualsvm.estimators.regressors import Regressor
 from dualsvm.estimators.specs import LOSSES, MODELS
 from dualsvm.matrices import dense
 
-_SUPPORTED = {"penalty": "l2", "multi_class": "ovr"}
-
 
 @with_parameters
 class LinearModel(Constrained):
@@ -45,12 +43,6 @@ class LinearModel(Constrained):
 
     def _begin(self, sensitive: Any, groups: Any) -> dict[str, Any]:
         parameters, losses = super()._begin(sensitive, groups), LOSSES[self.spec.task]
-        for name, supported in _SUPPORTED.items():
-            if (value := parameters.get(name, supported)) != supported:
-                raise InputError(
-                    f"Unsupported set of arguments: {name}={value!r} with loss={self.loss!r} and dual={self.dual}. "
-                    f"The '{name}' parameter must be {supported!r}."
-                )
         if self.loss not in losses:
             raise InputError(
                 f"The 'loss' parameter must be {' or '.join(map(repr, losses))}. Got {self.loss!r} instead."
@@ -71,11 +63,13 @@ class LinearSVC(ClassifierMixin, LinearModel):
     classes are each set against the rest. See ``SVC`` for ``tol``, ``backend``, ``constraints`` and the rest.
 
     Args:
-        penalty: Only ``"l2"``.
+        penalty: ``"l2"`` for ½‖w‖², or ``"l1"`` for ‖w‖₁, which makes many weights exactly zero. It needs the squared
+            hinge. If several w are optimal, as with copied columns, the fit returns the shortest.
         loss: ``"squared_hinge"`` or ``"hinge"``.
         dual: Every value poses the same problem, and the fit proves its answer to both the primal and the dual.
             ``backend`` chooses the method.
-        multi_class: Only ``"ovr"``.
+        multi_class: ``"ovr"``, or ``"crammer_singer"`` for one problem over all classes. That has a hinge loss of its
+            own, whatever ``loss`` is, and takes no L1 penalty, constraints or regularizer.
         intercept_scaling: The intercept is this times the weight of a constant feature of this value. The larger
             it is, the less the intercept is penalised.
         max_iter: A limit on the backend's iterations for each class, or -1. For ``dcd`` they are passes.
@@ -99,6 +93,19 @@ class LinearSVC(ClassifierMixin, LinearModel):
     @coef_.setter
     def coef_(self, weights: Matrix) -> None:
         self._set_coef(weights)
+
+    def _begin(self, sensitive: Any, groups: Any) -> dict[str, Any]:
+        parameters, fault = super()._begin(sensitive, groups), None
+        if self.multi_class != "ovr" and (self.penalty == "l1" or parameters["constraints"]):
+            fault = "multi_class='crammer_singer' takes no L1 penalty, constraints or regularizer. Use 'ovr'."
+        elif self.penalty == "l1" and (self.loss == "hinge" or self.dual is True):
+            fault = "As in scikit-learn, penalty='l1' needs loss='squared_hinge', and dual=False or 'auto'."
+        if fault:
+            raise InputError(
+                f"Unsupported set of arguments: penalty={self.penalty!r} with loss={self.loss!r} and "
+                f"dual={self.dual}. {fault}"
+            )
+        return parameters
 
     def sparsify(self) -> Self:
         """Hold ``coef_`` as a sparse matrix, which is smaller if most weights are zero. Returns this estimator."""

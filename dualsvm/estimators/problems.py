@@ -15,7 +15,7 @@ from dualsvm.estimators.training import Part, Training
 from dualsvm.problem.batch import Batch
 from dualsvm.problem.kernels import Kernel
 from dualsvm.problem.kernels.operators import ExtendedOperator, KernelOperator
-from dualsvm.problem.models import with_offsets
+from dualsvm.problem.models import crammer_singer, with_offsets
 from dualsvm.problem.program import Program, Solution
 
 Builder = Callable[[KernelOperator, Floats, Floats], Program]
@@ -36,6 +36,9 @@ class Problem:
         sides: The side constraints, if there are any.
         offsets: For a conditionally semidefinite kernel K, the offsets a with which the program's kernel,
             K′ᵢⱼ = Kᵢⱼ − aᵢ − aⱼ, is semidefinite.
+        joint_classes: For Crammer and Singer's program, the number of classes. Its variables follow ``rows`` once for
+            each class, and its w holds each class's weights in turn.
+        constant: For that program, the constant feature at the end of each class's weights, or 0 if there is none.
     """
 
     program: Program
@@ -45,6 +48,8 @@ class Problem:
     classes: tuple[Any, Any] | None = None
     sides: Sides | None = None
     offsets: Floats | None = None
+    joint_classes: int = 0
+    constant: float = 0.0
 
     def reported(self, solution: Solution) -> Solution:
         """``solution`` with the multipliers, and so the b, that go with K and not with the program's K′."""
@@ -52,6 +57,8 @@ class Problem:
 
     def w_and_b(self, solution: Solution) -> tuple[Floats | None, float]:
         """w and b as the model reports them: for K, and with the constant feature's weight moved into b."""
+        if self.joint_classes:  # Each class has its own b, which stays in w.
+            return solution.w, 0.0
         return self.program.split_intercept(solution.w, self.reported(solution).b)
 
     def in_program(self, reported: Solution) -> Solution:
@@ -75,7 +82,8 @@ class Problem:
 
     def coefficients(self, solution: Solution) -> Floats:
         """Each of ``rows``' coefficient in the decision function."""
-        coefficients, points = self.program.coefficients(solution.alpha), self.program.points
+        coefficients = self.program.coefficients(solution.alpha) if solution.beta is None else solution.beta
+        points = self.program.points
         own, extra = coefficients[: len(self.rows)], coefficients[len(self.rows) :]
         return own + extra @ points.combinations if isinstance(points, ExtendedOperator) else own
 
@@ -101,6 +109,12 @@ class ProblemSet:
     def build(self, model: Any) -> tuple[Batch, Problem]:
         """The programs for the parameters of ``model``, and the ``Problem`` that has all their variables."""
         training, classes, sides = self.training, None, None
+        if training.is_joint:
+            count, constant = len(training.classes), model.fit_intercept * float(model.intercept_scaling)
+            y, weight = training.y[self.rows], training.weight[self.rows]
+            program = crammer_singer(self.points, y, weight, model.C, constant, count)
+            problem = Problem(program, self.rows, len(training.weight), training.kernel)
+            return Batch.of(program), replace(problem, joint_classes=count, constant=constant)
         build: Builder = model.spec.builder_for(model)
 
         def own_program(part: Part) -> Program:
@@ -161,7 +175,9 @@ def problem_sets(
         return
     rows = training.rows(None)
     points = training.points(rows, matrix_rows)
-    if training.against_rest:
+    if training.is_joint:
+        count = len(parts)
+    elif training.against_rest:
         # A batch may take about as much memory as X does, and has a class for each of at least two threads.
         most = max(training.X.size // tuning.ENTRIES_PER_VARIABLE, tuning.SMALL_BATCH, 2 * len(rows))
         count = 1 if alone else most // len(rows)

@@ -148,6 +148,8 @@ class Solved:
     @classmethod
     def of(cls, batch: Batch, problem: Problem, found: Results) -> Self:
         """Read the solver's answers to ``batch``. ``problem`` ties the batch's variables to the training rows."""
+        if problem.joint_classes:
+            return cls._of_joint(problem, found)
         solutions, prices = found.solutions, []
         is_classifier = problem.classes is not None or len(batch) > 1
         if len(batch) == 1:
@@ -155,7 +157,7 @@ class Solved:
             alpha, coefficients = problem.row_alpha(solution), problem.coefficients(solution)
             used = np.flatnonzero(alpha.any(axis=0) | (coefficients != 0))
             support, sizes = problem.rows[used], np.array([len(used)])
-            prices = problem.sides.shadow_prices(solution.alpha) if problem.sides else []
+            prices = problem.sides.shadow_prices(solution) if problem.sides else []
         else:
             alpha, coefficients = solutions.alpha[None], batch.variables.sign * solutions.alpha
             used = np.flatnonzero(solutions.alpha)
@@ -184,6 +186,43 @@ class Solved:
             unrefined=found.unrefined,
             at_limit=bool(found.at_limit.any()),
             resolution=resolution if is_classifier else 0.0,
+        )
+
+    @classmethod
+    def _of_joint(cls, problem: Problem, found: Results) -> Self:
+        """Crammer and Singer's answer, in the layout and signs of one class against the rest.
+
+        Each class gets the α of the rows that it competes for, and the one certificate. As in scikit-learn, two
+        classes have a single score, which is the second's less the first's.
+        """
+        count, program, constant = problem.joint_classes, problem.program, problem.constant
+        w, alpha = (
+            np.reshape(np.asarray(found.solutions.w), (count, -1)),
+            (found.solutions.alpha * -program.p).reshape(count, -1),
+        )
+        w, alpha = (w[1:] - w[:1], alpha.sum(axis=0, keepdims=True)) if count == 2 else (-w, alpha)
+        w, b = (w[:, :-1], constant * w[:, -1]) if constant else (w, np.zeros(len(w)))
+        each, used = np.nonzero(alpha)
+        repeated: Any = {
+            name: [getattr(found, name)[0]] * len(w) for name in ("certificates", "backends", "unrefined")
+        }
+        return cls(
+            *(
+                problem.rows[used],
+                alpha[each, used][None],
+                alpha[each, used],
+                np.bincount(each, minlength=len(w)),
+                w,
+                b,
+            ),
+            shadow_prices=[],
+            attempts=found.attempts,
+            iterations=found.iterations.repeat(len(w)),
+            at_limit=bool(found.at_limit.any()),
+            resolution=score_resolution(
+                min(alpha.sum() * program.points.diagonal.max(), 1.0), np.abs(b).max()
+            ),
+            **repeated,
         )
 
 

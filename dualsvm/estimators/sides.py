@@ -1,7 +1,11 @@
-"""From the user's constraints to rows of ``G w ≥ h``, and from their multipliers back to shadow prices."""
+"""From the user's constraints and regularizer to the program, and from its multipliers back to shadow prices.
+
+``Bounds``, ``Linear`` and ``Parity`` become rows of ``G w ≥ h``, each of which is one more variable of the program. The
+regularizer and every ``Convex`` together become the program's convex term.
+"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -9,14 +13,15 @@ import numpy as np
 from scipy import sparse
 
 from dualsvm._util.arrays import EPS, Floats, Ints, Mask, Matrix
-from dualsvm.constraints import Bounds, Constraint, Linear, Parity
+from dualsvm.constraints import Bounds, Constraint, Convex, Linear, Parity
 from dualsvm.errors import InfeasibleError, InputError, TooLargeError, warn_caller
 from dualsvm.estimators.pairs import reported_sign
 from dualsvm.estimators.training import Training
 from dualsvm.matrices import dense
 from dualsvm.problem.certificate.rounding import ULPS
 from dualsvm.problem.models import with_side_constraints
-from dualsvm.problem.program import Program
+from dualsvm.problem.program import Program, Solution
+from dualsvm.problem.terms import ConvexTerm, weight_variable, written
 
 MOST_GROUPS = 20
 """Parity has two variables for each pair of groups."""
@@ -24,45 +29,96 @@ _NO_LIMIT = 1e100
 """No certified answer holds a number this large, so a limit beyond it stands for infinity."""
 
 
+class Regularizer(Convex):
+    """The ``regularizer`` parameter. It goes last in the list of constraints, since a fit treats it as it does them."""
+
+
 @dataclass(frozen=True)
 class Sides:
-    """How a program's last variables relate to the user's constraints.
+    """How a solution's multipliers relate to the user's constraints.
 
     Attributes:
         shapes: The shape of each constraint's shadow prices.
-        entry: For each variable, its place among all of those prices.
-        factors: What each variable's α is multiplied by to give a price.
+        entry: For each of the program's side constraints, its place among all of those prices, laid end to end.
+        factors: What each side constraint's α is multiplied by to give a price.
+        term_entry: The places of the prices of every ``Convex``.
+        term_rows: The entries of the solution's ``term`` that are those prices.
     """
 
     shapes: list[tuple[int, ...]]
     entry: Ints
     factors: Floats
+    term_entry: Ints
+    term_rows: Ints
 
-    def shadow_prices(self, alpha: Floats) -> list[Floats]:
+    def shadow_prices(self, solution: Solution) -> list[Floats]:
         """For each constraint, how much the objective falls for each unit that a limit is relaxed."""
-        ends = np.cumsum([int(np.prod(shape)) for shape in self.shapes])
-        prices = np.bincount(self.entry, alpha[len(alpha) - len(self.entry) :] * self.factors, ends[-1])
-        parts = np.split(prices.astype(np.float64), ends[:-1])
-        return [part.reshape(shape) for part, shape in zip(parts, self.shapes, strict=True)]
+        ends, alpha = np.cumsum([0, *(int(np.prod(shape)) for shape in self.shapes)]), solution.alpha
+        prices = np.zeros(ends[-1])
+        np.add.at(prices, self.entry, alpha[len(alpha) - len(self.entry) :] * self.factors)
+        if solution.term is not None:
+            prices[self.term_entry] = np.abs(solution.term[self.term_rows])
+        return [prices[ends[k] : ends[k + 1]].reshape(shape) for k, shape in enumerate(self.shapes)]
 
 
-def listed(constraints: Any) -> list[Constraint]:
-    """The ``constraints`` parameter as a checked list."""
+def listed(constraints: Any, regularizer: Any = None) -> list[Constraint]:
+    """The ``constraints`` and ``regularizer`` parameters as one checked list."""
     items = [constraints] if isinstance(constraints, Constraint) else constraints or []
     if not isinstance(items, Sequence) or not all(isinstance(item, Constraint) for item in items):
         raise InputError(
-            f"constraints must be a list of Bounds, Linear and Parity. Got {constraints!r} instead."
+            f"constraints must be a list of Bounds, Linear, Parity and Convex. Got {constraints!r} instead."
         )
-    return list(items)
+    return [*items, *([] if regularizer is None else [Regularizer(regularizer)])]
+
+
+def without_code(parameters: dict[str, Any], width: int) -> dict[str, Any]:
+    """An estimator's parameters as a model file keeps them: each function of w becomes the text of its result."""
+
+    def as_text(function: Any, is_penalty: bool) -> str:
+        if isinstance(function, str):
+            return function
+        return ", ".join(map(str, written(function, weight_variable(width), is_penalty)))
+
+    if parameters.get("regularizer") is not None:
+        parameters = parameters | {"regularizer": as_text(parameters["regularizer"], True)}
+    if not any(isinstance(each, Convex) for each in listed(parameters.get("constraints"))):
+        return parameters
+    items = listed(parameters["constraints"])
+    texts = [Convex(as_text(each.function, False)) if isinstance(each, Convex) else each for each in items]
+    return parameters | {"constraints": texts}
 
 
 def constrained(program: Program, training: Training, rows: Ints) -> tuple[Program, Sides | None]:
-    """``program`` with the training's constraints, which are meant for w as the model reports it."""
-    if not (constraints := training.constraints):
+    """``program`` with the training's constraints and regularizer, which are meant for w as the model reports it."""
+    if not training.constraints:
         return program, None
-    ranges = [_range(constraint, training, rows) for constraint in constraints]
-    G = sparse.vstack([sparse.csr_array(each[0]) for each in ranges], format="csr")
-    G = reported_sign(len(training.parts)) * G
+    sign, term_rows = reported_sign(len(training.parts)), iter(())
+    for each in training.constraints:
+        if not (training.kernel.is_linear or isinstance(each, Parity)):
+            raise InputError(
+                f"{'A regularizer acts on' if isinstance(each, Regularizer) else type(each).__name__ + ' limits'} the "
+                "weights w, which only kernel='linear' has. Parity works with any kernel."
+            )
+    if program.linear and (terms := [each for each in training.constraints if isinstance(each, Convex)]):
+        w = weight_variable(training.X.shape[1])
+        parts = [written(each.function, w, isinstance(each, Regularizer)) for each in terms]
+        penalty = parts.pop()[0] if isinstance(terms[-1], Regularizer) else 0 * w[0]
+        term = ConvexTerm.of(w, penalty, parts, program.linear.width)
+        program, term_rows = replace(program, term=term.scaled(sign)), iter(term.rows)
+
+    # Each Convex has as many prices as it has rows, and stands among the linear constraints as rows with no limits.
+    constraints = [each for each in training.constraints if not isinstance(each, Regularizer)]
+    ranges, priced = [], [np.zeros(0, np.intp)]
+    for each in constraints:
+        if isinstance(each, Convex):
+            priced.append(next(term_rows))
+            free = np.full(len(priced[-1]), np.inf)
+            ranges.append((sparse.csr_array((len(free), training.X.shape[1])), -free, free))
+        else:
+            ranges.append(_range(each, training, rows))
+    if not ranges:
+        return program, None
+    G = sign * sparse.vstack([sparse.csr_array(each[0]) for each in ranges], format="csr")
     lower, upper = (np.concatenate([each[side] for each in ranges]) for side in (1, 2))
     if (crossed := (lower > upper) | (lower == np.inf) | (upper == -np.inf)).any():
         raise InfeasibleError(
@@ -75,22 +131,21 @@ def constrained(program: Program, training: Training, rows: Ints) -> tuple[Progr
         G = sparse.vstack([G[below], -G[above]], format="csr")
         h = np.concatenate([lower[below], -upper[above]])
         program, factors = with_side_constraints(program, G if program.linear else dense(G), h)
+    sizes = [len(each[1]) for each in ranges]
     shapes = [
-        () if isinstance(each, Parity) and len(low) == 1 else low.shape
-        for each, (_, low, _) in zip(constraints, ranges, strict=True)
+        () if isinstance(each, Parity) and n == 1 else (n,)
+        for each, n in zip(constraints, sizes, strict=True)
     ]
-    return program, Sides(shapes, np.concatenate([below, above]), factors)
+    term_entry = np.flatnonzero(np.repeat([isinstance(each, Convex) for each in constraints], sizes))
+    return program, Sides(shapes, np.concatenate([below, above]), factors, term_entry, np.concatenate(priced))
 
 
-def _range(constraint: Constraint, training: Training, rows: Ints) -> tuple[Matrix, Floats, Floats]:
+def _range(
+    constraint: Bounds | Linear | Parity, training: Training, rows: Ints
+) -> tuple[Matrix, Floats, Floats]:
     """The constraint as lower ≤ G w ≤ upper."""
     if isinstance(constraint, Parity):
         return _parity(constraint, training, rows)
-    if not training.kernel.is_linear:
-        raise InputError(
-            f"{type(constraint).__name__} limits the weights w, which only kernel='linear' has. "
-            "Parity works with any kernel."
-        )
     width, names = training.X.shape[1], training.names
     if isinstance(constraint, Bounds):
         lower = _per_column(constraint.lower, -np.inf, width, names, "Bounds' lower")

@@ -97,7 +97,7 @@ MODELS = {
         _kernel_model("nu-svc", "NuSVC", "classes", "nu_classification", "nu"),
         _kernel_model("nu-svr", "NuSVR", "regression", "nu_regression", "C", "nu"),
         _kernel_model("one-class", "OneClassSVM", "none", "one_class", "nu"),
-        _linear("linear-svc", "LinearSVC", "classes", "linear_classification"),
+        _linear("linear-svc", "LinearSVC", "classes", "linear_classification", "penalty"),
         _linear("linear-svr", "LinearSVR", "regression", "linear_regression", "epsilon"),
     )
 }

@@ -77,6 +77,11 @@ class Training:
     def constraints(self) -> Sequence[Constraint]:
         return cast(Sequence[Constraint], self.parameters.get("constraints", ()))
 
+    @property
+    def is_joint(self) -> bool:
+        """Whether all ``parts`` come from one program, Crammer and Singer's."""
+        return bool(self.parameters.get("multi_class") == "crammer_singer")
+
     @cached_property
     def parts(self) -> list[Part]:
         """The model's problems, in the order of ``intercept_``."""

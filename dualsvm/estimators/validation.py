@@ -168,7 +168,12 @@ _RULES: dict[str, Rule] = {
         "None, 'balanced' or a dict from label to weight",
     ),
     "decision_function_shape": (lambda value: _is_one_of(value, "ovr", "ovo"), "'ovr' or 'ovo'"),
-    "indefinite": (lambda value: _is_one_of(value, "error", "shift", "local"), "'error', 'shift' or 'local'"),
+    "indefinite": (
+        lambda value: _is_one_of(value, "auto", "error", "shift", "local"),
+        "'auto', 'error', 'shift' or 'local'",
+    ),
+    "penalty": (lambda value: _is_one_of(value, "l1", "l2"), "'l1' or 'l2'"),
+    "multi_class": (lambda value: _is_one_of(value, "ovr", "crammer_singer"), "'ovr' or 'crammer_singer'"),
     "backend": (lambda value: isinstance(value, str), "'auto', 'cvxpy' or a backend's name"),
     "backend_options": (lambda value: value is None or isinstance(value, Mapping), "a dict, or None"),
     "n_jobs": (

@@ -26,17 +26,20 @@ class Solutions:
         alpha: The dual variables, end to end.
         multipliers: Shape (programs, equalities).
         w: For a linear kernel, shape (programs, features). Without it, scores come from α.
+        term: As in ``Solution``, for a batch of one.
+        beta: As in ``Solution``, for a batch of one.
     """
 
     alpha: Floats
     multipliers: Floats
     w: Floats | None = None
+    term: Floats | None = None
+    beta: Floats | None = None
 
     @classmethod
     def of(cls, solution: Solution) -> Self:
-        return cls(
-            solution.alpha, solution.multipliers[None], None if solution.w is None else solution.w[None]
-        )
+        w = None if solution.w is None else solution.w[None]
+        return cls(solution.alpha, solution.multipliers[None], w, solution.term, solution.beta)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +87,8 @@ class Batch:
 
     def solution(self, solutions: Solutions, position: int) -> Solution:
         w = None if solutions.w is None else solutions.w[position]
-        return Solution(solutions.alpha[self.span(position)], solutions.multipliers[position], w)
+        alpha = solutions.alpha[self.span(position)]
+        return Solution(alpha, solutions.multipliers[position], w, solutions.term, solutions.beta)
 
     @cached_property
     def scale_summary(self) -> Program:
@@ -126,6 +130,8 @@ class Batch:
 
     def equality_sums(self, values: Floats) -> Floats:
         """Shape (programs, equalities): the sum over each equality's variables."""
+        if len(self) == 1:
+            return self.variables.over_equalities(np.add, values)[None]
         sums = [self.sum(values * members) for members in self.variables.members]
         return np.array(sums).reshape(self.d.shape[::-1]).T
 

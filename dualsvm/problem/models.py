@@ -5,12 +5,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
 
-from dualsvm._util.arrays import Floats, Matrix
+from dualsvm._util.arrays import Floats, Ints, Matrix
+from dualsvm._util.memory import require_memory
 from dualsvm.errors import InputError
 from dualsvm.matrices import scale_rows, squared_norms, stack_rows, with_constant_column
 from dualsvm.problem.kernels.operators import ExtendedOperator, FactorOperator, KernelOperator, StoredOperator
@@ -96,9 +98,10 @@ def linear_classification(
     loss: str = "squared_hinge",
     fit_intercept: bool = True,
     intercept_scaling: float = 1.0,
+    penalty: str = "l2",
 ) -> Program:
     """``LinearSVC``'s program, for labels ±1."""
-    program = classification(points, y, weight, C, fit_intercept=False)
+    program = replace(classification(points, y, weight, C, fit_intercept=False), l1=float(penalty == "l1"))
     return _varied(program, C, loss == "squared_hinge", fit_intercept * float(intercept_scaling))
 
 
@@ -116,6 +119,28 @@ def linear_regression(
     program = regression(points, target, weight, C, epsilon, fit_intercept=False)
     is_squared = loss == "squared_epsilon_insensitive"
     return _varied(program, C, is_squared, fit_intercept * float(intercept_scaling))
+
+
+def crammer_singer(points: Any, y: Ints, weight: Floats, C: float, constant: float, classes: int) -> Program:
+    """Crammer and Singer's multi-class SVM, where ``y`` has each row's position among the ``classes``.
+
+    w is the classes' weight vectors end to end, and row i's loss is the greatest of [m ≠ yᵢ] + (wₘ − w_yᵢ)ᵀxᵢ over
+    all classes m. So each class and row have a variable, with p = −[m ≠ yᵢ]. Its point has xᵢ in the block of class
+    yᵢ, and −xᵢ in that of m. A row's variables sum to C × weight, and that equality's multiplier is the row's loss.
+    If ``constant`` is not zero, each block ends with a feature of that value, for the class's intercept.
+    """
+    if np.isinf(C):
+        raise InputError("multi_class='crammer_singer' needs a finite C, since each row's α must sum to it.")
+    X = sparse.csr_array((_extended(points, constant) if constant else points).X)
+    require_memory(80.0 * classes * X.nnz, "Crammer and Singer's program", "Use multi_class='ovr'.")
+    row, other = np.tile(np.arange(len(y)), classes), np.repeat(np.arange(classes), len(y))
+    index = np.int32 if classes * max(2 * X.nnz, X.shape[1]) < 2**31 else np.int64
+    columns = X.indices + np.repeat(y * X.shape[1], np.diff(X.indptr)).astype(index)
+    own = sparse.csr_array((X.data, columns, X.indptr), (len(y), classes * X.shape[1]))
+    Z = FactorOperator(own[row] - sparse.block_diag([X] * classes, format="csr"))
+    p, d = np.where(other == y[row], 0.0, -1.0), C * weight
+    # The equalities already bound α by d. A bound that is never reached keeps their multipliers unique.
+    return Program(Z, np.arange(len(row)), np.ones(len(row)), p, 2 * d[row], row, d, weight[row])
 
 
 def _varied(program: Program, C: float, is_squared: bool, constant: float) -> Program:

@@ -11,6 +11,9 @@ which for a classifier is the row's margin less one. α is optimal when rⱼ ≥
 wherever αⱼ > 0.
 
 A squared loss has no upper bound. It adds δⱼ to Q[j, j] instead, and so δⱼ αⱼ to rⱼ.
+
+This is the dual of a primal problem that has the penalty ½‖w‖². With a linear kernel, the primal may instead have
+‖w‖₁, and may have any convex term g(w) beside either; ``formulation.py`` shows what each changes in the dual.
 """
 
 from dataclasses import dataclass, field, replace
@@ -18,22 +21,27 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from dualsvm._util.arrays import Floats, Ints, Mask, Matrix
 from dualsvm._util.memory import require_memory
 from dualsvm.matrices import scale_rows, take_rows
 from dualsvm.problem.kernels.operators import FactorOperator, KernelOperator, StoredOperator
+from dualsvm.problem.terms import ConvexTerm
 
 NO_EQUALITY = -1
 
+FEW_EQUALITIES = 8
+"""Up to this many equalities are handled one at a time. Crammer–Singer has far more: one for each row."""
+
 OUTLIER = 16.0
-"""A target or a bound is far if it is this many times the upper quartile of them all."""
+"""A target or a bound is an outlier if it is this many times the upper quartile of them all."""
 
 _SAMPLE = 2000
 """Quartiles are taken over about this many variables."""
 
 LOW_RANK_WIDTH = 1000
-"""A linear kernel with at most this many features has a thin factor: d×d matrices are affordable."""
+"""A linear kernel with at most this many features is "low-rank": matrices of features × features are affordable."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,11 +52,15 @@ class Solution:
         alpha: The dual variables.
         multipliers: λ, one for each equality.
         w: For a linear kernel, the weights. They are carried beside α because Zᵀα can cancel badly.
+        term: For a program with a convex term, the point (z, x) that bounds the term's conjugate.
+        beta: For any other kernel, each point's coefficient in w, if summing those from α would cancel badly.
     """
 
     alpha: Floats
     multipliers: Floats
     w: Floats | None = None
+    term: Floats | None = None
+    beta: Floats | None = None
 
     @property
     def b(self) -> float:
@@ -77,6 +89,8 @@ class Program:
         sides: How many of the last variables belong to side constraints.
         ridge: For a squared loss, 1 / 2C. Q's diagonal has δ = ridge / weight added, except at side constraints.
         intercept_scaling: If not zero, the last feature is this constant, and stands in for the intercept.
+        l1: If not zero, the primal has this times ‖w‖₁ in place of ½‖w‖². It needs a linear kernel.
+        term: A convex term g(w) that the primal has in addition. It needs a linear kernel.
     """
 
     points: KernelOperator
@@ -90,6 +104,8 @@ class Program:
     sides: int = 0
     ridge: float = 0.0
     intercept_scaling: float = 0.0
+    l1: float = 0.0
+    term: ConvexTerm | None = None
 
     def __len__(self) -> int:
         return len(self.p)
@@ -103,6 +119,14 @@ class Program:
     def thin(self) -> bool:
         """Whether Q has a factor with few columns."""
         return self.linear is not None and self.linear.width <= LOW_RANK_WIDTH
+
+    @property
+    def is_extended(self) -> bool:
+        """Whether it is beyond SMO, working sets and the active-set method, and so needs CVXPY or ``alm``.
+
+        That is so with an L1 penalty, with a convex term, and with as many equalities as Crammer–Singer has.
+        """
+        return bool(self.l1 or self.term or (len(self.d) > FEW_EQUALITIES and self.linear is not None))
 
     @cached_property
     def members(self) -> list[Mask]:
@@ -123,7 +147,13 @@ class Program:
 
     @property
     def A(self) -> Floats:
-        return np.reshape([self.sign * members for members in self.members], (len(self.d), len(self)))
+        """The equalities' matrix."""
+        return np.asarray(self.sparse_A.toarray())
+
+    @cached_property
+    def sparse_A(self) -> Matrix:
+        held = np.flatnonzero(self.equality != NO_EQUALITY)
+        return sparse.csr_array((self.sign[held], (self.equality[held], held)), (len(self.d), len(self)))
 
     @property
     def Q(self) -> Floats:
@@ -189,12 +219,12 @@ class Program:
     def score_scale(self) -> float:
         """The range of scores that ``p`` asks for: 1 for a classifier, and 0 where it asks for none."""
         wanted = self.sign * self.moderate_p
-        spans = [np.ptp(wanted[members]) / 2 for members in self.members if members.any()]
+        spans = (self.over_equalities(np.maximum, wanted) - self.over_equalities(np.minimum, wanted)) / 2
         # A side constraint that w = 0 already meets asks for nothing, however far away its limit is.
         asking = (self.equality == NO_EQUALITY) & (
             (self.p < 0) | (np.arange(len(self)) < len(self) - self.sides)
         )
-        return float(max(*spans, 0.0, np.abs(wanted[asking]).max(initial=0)))
+        return float(max(spans.max(initial=0), np.abs(wanted[asking]).max(initial=0)))
 
     @cached_property
     def typical_length(self) -> float:
@@ -258,8 +288,18 @@ class Program:
 
     def totals(self, alpha: Floats) -> Floats:
         """Aα."""
-        signed = self.sign * alpha
-        return np.array([(signed * members).sum() for members in self.members])
+        return self.over_equalities(np.add, self.sign * alpha)
+
+    def over_equalities(self, combine: np.ufunc, values: Floats) -> Floats:
+        """For each equality, the sum (``np.add``), the ``np.minimum`` or the ``np.maximum`` of its ``values``."""
+        neutral = 0.0 if combine is np.add else np.inf if combine is np.minimum else -np.inf
+        if (
+            len(self.d) <= FEW_EQUALITIES
+        ):  # This sums pairwise, which long equalities need for their accuracy.
+            return np.array([combine.reduce(values[members], initial=neutral) for members in self.members])
+        combined = np.full(len(self.d) + 1, neutral)
+        combine.at(combined, self.equality, values)
+        return combined[:-1]
 
     def subset(self, variables: Ints) -> "Program":
         """Some of the variables, in ascending order, with their own data as it stands and the same ``d``."""

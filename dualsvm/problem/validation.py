@@ -3,7 +3,7 @@
 from numbers import Real
 
 import numpy as np
-from scipy import linalg, optimize
+from scipy import linalg, optimize, sparse
 
 from dualsvm._util.arrays import EPS, Floats, Ints
 from dualsvm.errors import InfeasibleError, InputError
@@ -25,15 +25,17 @@ def validate(program: Program) -> None:
             f"The program's variable {loose.argmax()} is in no equality. If there are any, every variable must be "
             "in one, except those of side constraints."
         )
-    for row, (members, total) in enumerate(zip(program.members, program.d, strict=True)):
-        if not members.any():
-            raise InputError(f"The program's equality {row} holds no variable. Take its entry out of d.")
-        low, high = (side * program.u[members & (program.sign == side)].sum() + 0.0 for side in (-1, 1))
-        if not low * (1 + _SLACK) <= total <= high * (1 + _SLACK):
-            raise InfeasibleError(
-                f"The program's d[{row}] is {total:g}, and within their bounds its variables can only sum to "
-                f"between {low:g} and {high:g}. Change d or u."
-            )
+    if not (sizes := program.over_equalities(np.add, np.ones(len(program)))).all():
+        raise InputError(
+            f"The program's equality {sizes.argmin()} holds no variable. Take its entry out of d."
+        )
+    low, high = (program.totals(np.where(program.sign == side, program.u, 0.0)) + 0.0 for side in (-1, 1))
+    if (beyond := (program.d < low * (1 + _SLACK)) | (program.d > high * (1 + _SLACK))).any():
+        row = beyond.argmax()
+        raise InfeasibleError(
+            f"The program's d[{row}] is {program.d[row]:g}, and within their bounds its variables can only sum to "
+            f"between {low[row]:g} and {high[row]:g}. Change d or u."
+        )
 
 
 def validate_fields(program: Program) -> None:
@@ -69,19 +71,21 @@ def validate_fields(program: Program) -> None:
             raise InputError(f"The program's {name}[{position}] is {found}. Every entry must be {rule}.")
     if not (isinstance(program.sides, int | np.integer) and 0 <= program.sides <= count):
         raise InputError(f"The program's sides is {program.sides}. It must be a count from 0 to {count}.")
-    for name in ("ridge", "intercept_scaling"):
+    for name in ("ridge", "intercept_scaling", "l1"):
         if not (isinstance(value := getattr(program, name), Real) and 0 <= float(value) < np.inf):
             raise InputError(f"The program's {name} is {value!r}. It must be a finite number, at least 0.")
     if program.ridge and np.isfinite(program.u).any():
         raise InputError(
             "A program with a ridge has a squared loss, so every entry of its u must be infinite."
         )
+    if (program.l1 or program.term) and (program.linear is None or (program.l1 and program.d.any())):
+        raise InputError("A program with l1 or a term needs a linear kernel, and with l1 its d must be zero.")
     if not program.points.is_finite():
         raise InputError("The program's points hold NaN or infinity. Every entry must be finite.")
     if is_local(program):
         raise InputError(
-            'The kernel is indefinite on this data, and indefinite="local" leaves the program without an optimum '
-            'that could be proven or compared. Use indefinite="shift" (--indefinite shift), or another kernel.'
+            "The kernel is indefinite on this data, which leaves the program without an optimum that could be "
+            'proven or compared. Use indefinite="shift" (--indefinite shift), or another kernel.'
         )
 
 
@@ -93,6 +97,11 @@ def is_local(program: object) -> bool:
 
 def validate_solution(program: Program, solution: Solution) -> None:
     """Raise ``InputError`` unless ``solution`` has the program's shape."""
+    if not (isinstance(program, Program) and isinstance(solution, Solution)):
+        raise InputError(
+            f"Expected a Program and a Solution(alpha, multipliers), such as form.solution() gives. Got a "
+            f"{type(program).__name__} and a {type(solution).__name__} instead."
+        )
     shapes = np.shape(solution.alpha), np.shape(solution.multipliers)
     if shapes != ((len(program),), program.d.shape):
         raise InputError(
@@ -118,20 +127,23 @@ def check_feasible(program: Program, suspects: Floats | None = None) -> None:
         suspects: A failed solve's α. In a program too large to search whole, its largest entries are searched.
     """
     unbounded = np.flatnonzero(program.hard)
-    if not (program.p[unbounded] < 0).any():
+    if program.term is None and not (program.p[unbounded] < 0).any():
         return
-    sides = unbounded[unbounded >= len(program) - program.sides]
-    if len(sides) and _has_ray(program, sides[-_capacity(program) :]):
+    sides, has_ray = (
+        unbounded[unbounded >= len(program) - program.sides],
+        _has_conic_ray if program.term else _has_ray,
+    )
+    if has_ray(program, sides[-_capacity(program) :]):
         raise InfeasibleError(
             "The constraints contradict each other: no w meets them all. Relax or drop one."
         )
     if len(sides) < len(unbounded) and (
-        _has_clashing_copies(program) or _has_ray(program, _candidates(program, unbounded, suspects))
+        _has_clashing_copies(program) or has_ray(program, _candidates(program, unbounded, suspects))
     ):
         what = "No tube of this width holds every target"
         if (program.p[: len(program) - program.sides] == -1).all():
             what = "The classes are not separable"
-        under = " under these constraints" if len(sides) else ""
+        under = " under these constraints" if len(sides) or program.term else ""
         raise InfeasibleError(
             f"{what} with this kernel{under}, so C=inf has no solution. "
             "Use a finite C (in a program, a finite u)."
@@ -178,6 +190,39 @@ def _has_ray(program: Program, candidates: Ints) -> bool:
     except RuntimeError:  # The search ran out of iterations, which proves nothing either way.
         return False
     return _is_ray(part, found)
+
+
+def _has_conic_ray(program: Program, candidates: Ints) -> bool:
+    """The same for a program with a convex term, whose ray also has a z ∈ K*, with Aᵀz = (Zᵀδ, 0) and pᵀδ + bᵀz < 0."""
+    import cvxpy as cp
+
+    term, part = program.term, program.subset(candidates)
+    assert term is not None
+    gain = np.r_[part.p, term.b]
+    if (part.p >= 0).all() and term.holds_at_zero():
+        return False
+    Z = sparse.csr_array(part.Z)
+    Z.resize(len(part), term.A.shape[1])
+    system = sparse.block_array([[Z.T, -term.A.T], [part.sparse_A, None]], format="csr")
+    ray = cp.Variable(
+        len(gain), bounds=[np.r_[np.zeros(len(part)), -np.ones(len(term.b))], np.ones(len(gain))]
+    )
+    cones = term.cones.dual_constraints(ray[len(part) :]) if len(term.b) else []
+    search = cp.Problem(cp.Minimize(gain / (np.abs(gain).max() or 1.0) @ ray), [system @ ray == 0, *cones])
+    data, chain, inverse = search.get_problem_data("CLARABEL")
+    found = chain.invert(
+        chain.solve_via_data(search, data, solver_opts={"max_threads": 1}), inverse
+    ).primal_vars
+    if not found:
+        return False
+    delta, z = np.split(found[ray.id], [len(part)])
+    checked = np.r_[np.maximum(delta, 0.0), term.cones.into_dual(z)]
+    # The ray must gain far more than its residual could explain, each relative to the size of its own terms.
+    residual = np.abs(system @ checked).max() / max((abs(system) @ np.abs(checked)).max(), 1e-300)
+    improves = -gain @ checked > max(1e3 * residual, 1e-7) * max(
+        np.abs(gain) @ np.abs(checked), 1e-3 * abs(gain).max()
+    )
+    return bool(improves and residual < 1e-7)
 
 
 def _unit_factor(program: Program) -> Floats:

@@ -87,6 +87,10 @@ class _Changes(NamedTuple):
 def left_out_scores(model: BaseSVM, training: Training, n_jobs: int | None) -> LeftOut:
     """Fit ``model``, which is not changed, and then leave out each of ``training.groups`` or else each row."""
     require_spare_rows(training)
+    if training.is_joint:
+        raise InputError(
+            "leave_one_out does not take multi_class='crammer_singer'. Use cross_val_predict with cv=LeaveOneOut()."
+        )
     model, settings = with_values(model, probability=False), model._settings(training)
     solved: list[Solved] = []
     changes: list[_Changes] = []

@@ -1,9 +1,13 @@
 """Which variables sit at a bound, and what that leaves open for the multipliers."""
 
+from dataclasses import replace
+
 import numpy as np
+from scipy import sparse
 
 from dualsvm._util.arrays import EPS, Floats, Mask
-from dualsvm.problem.program import NO_EQUALITY, Program
+from dualsvm.problem.certificate import Certificate, certify
+from dualsvm.problem.program import NO_EQUALITY, Program, Solution
 
 
 def settled(program: Program, alpha: Floats, gradient: Floats, score_size: float) -> Floats:
@@ -75,3 +79,68 @@ def feasible_start(program: Program, seed: int = 0) -> Floats:
     return (
         balanced(program, zero, np.random.default_rng(seed).random(len(program))) if program.d.any() else zero
     )
+
+
+def on_active_bounds(program: Program, solution: Solution, is_active: Mask) -> Solution:
+    """Put each weight exactly on its bound, where the side constraint that is that bound ``is_active``."""
+    if program.linear is None or solution.w is None or not program.sides:
+        return solution
+    sides = np.flatnonzero(is_active & (np.arange(len(program)) >= len(program) - program.sides))
+    G, w = sparse.csr_array(program.linear.X[program.point[sides]]), solution.w.copy()
+    is_bound = np.diff(G.indptr) == 1
+    entries = G.indptr[:-1][is_bound]
+    w[G.indices[entries]] = -program.p[sides[is_bound]] / G.data[entries]
+    return replace(solution, w=w + 0.0)
+
+
+def exact_weights(program: Program, solution: Solution, accuracy: float) -> Solution:
+    """An extended program's answer, with each weight that is within ``accuracy`` of zero or of its bound put there.
+
+    A weight is measured both by what it adds to the scores, and against the terms that cancel in w = Zᵀα − s.
+    """
+    w, implied = np.asarray(solution.w), np.asarray(program.weights(solution.alpha))
+    is_small = np.abs(w) <= accuracy * max(np.abs(w).max(), np.abs(implied).max())
+    is_small &= np.abs(w) * program.column_scales <= accuracy * program.typical_sizes[1]
+    r = program.reduced_gradient(program.scores(solution.alpha, w), solution.multipliers)
+    is_active = np.abs(r) <= accuracy * program.typical_sizes[1]
+    return on_active_bounds(program, replace(solution, w=np.where(is_small, 0.0, w)), is_active)
+
+
+def certified_model(
+    program: Program, solution: Solution, tol: float, is_exact: bool
+) -> tuple[Solution, Certificate]:
+    """The answer as a model should keep it, and the certificate of exactly those numbers.
+
+    Two small repairs are tried, and each is kept only if the result is certified. An inexact answer to an extended
+    program gets exact zeros. Margins that are short by a hair, which a large C makes costly, are met by rescaling.
+    """
+    if program.is_extended and not is_exact and solution.w is not None:
+        for accuracy in (1e-5, 1e-7):
+            tidy = exact_weights(program, solution, accuracy)
+            if proof := certify(program, tidy, tol, stretch=False):
+                return tidy, proof
+    certificate, (alpha, w) = certify(program, solution, tol, stretch=False), (solution.alpha, solution.w)
+    # Without w, the model is rescaled through α, which must then have room below u.
+    if (
+        certificate
+        or program.d.any()
+        or program.ridge
+        or (w is None and (alpha * (1 + 2 * tol) > program.u).any())
+    ):
+        return solution, certificate
+    r, margins = program.reduced_gradient(program.scores(alpha, w), solution.multipliers), program.p < 0
+    needed = (r / np.where(margins, program.p, -np.inf)).max(initial=0, where=alpha < program.u)
+    # The rescaled numbers are rounded afresh, which can leave a margin short again. So a larger factor may be needed.
+    for share in needed * np.array([1, 1.5, 2, 3, 5]):
+        if 0 < share <= min(tol, 0.5):
+            factor = 1 / (1 - share)
+            scaled = np.minimum(alpha * factor, program.u) if w is None else alpha
+            wider = replace(
+                solution,
+                alpha=scaled,
+                multipliers=solution.multipliers * factor,
+                w=None if w is None else w * factor,
+            )
+            if proof := certify(program, wider, tol, stretch=False):
+                return wider, proof
+    return solution, certificate

@@ -36,6 +36,9 @@ def _ranking(batch: Batch, settings: Settings, together: bool) -> list[Choice]:
     """The backends that the settings allow, quickest first. ``together`` says whether one may take the batch."""
     sample, size, ranked = batch.scale_summary, len(batch.variables) // len(batch), []
     for backend in _allowed(settings):
+        if sample.is_extended and not backend.takes_extended:
+            ranked.append(Choice(backend, math.inf, False))
+            continue
         seconds = backend.batch_cost(batch, settings.matrix_rows) if together else math.inf
         takes_batch = seconds < math.inf
         ranked.append(Choice(backend, seconds if takes_batch else backend.cost(sample, size), takes_batch))

@@ -104,6 +104,8 @@ def _narrowed(program: Program, run: Run, solution: Solution) -> Iterator[Answer
 
     A first-order solver converges far better without the many variables whose bounds are beyond doubt.
     """
+    if program.is_extended:
+        return
     chosen: Mask = np.zeros(len(program), dtype=bool)
     answer = None
     for _ in range(tuning.MOST_NARROWINGS + 1):

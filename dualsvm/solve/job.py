@@ -17,7 +17,7 @@ from dualsvm.problem.certificate.verdict import MOST_ROUNDING
 from dualsvm.problem.program import Program, Solution, as_hard_margin
 from dualsvm.problem.validation import check_feasible
 from dualsvm.solve import direct
-from dualsvm.solve.bounds import feasible_start
+from dualsvm.solve.bounds import certified_model, feasible_start
 from dualsvm.solve.choice import candidates
 from dualsvm.solve.presolve import Presolve
 from dualsvm.solve.refine import refine
@@ -130,7 +130,7 @@ class Job:
         program, linear = self.inner, self.inner.linear
         if backend.kind is not Kind.DIRECT:
             return backend.kind is Kind.DECOMPOSITION
-        if linear is not None and program.thin and linear.X.size <= tuning.WHOLE_FACTOR_ENTRIES:
+        if program.is_extended or (linear and program.thin and linear.X.size <= tuning.WHOLE_FACTOR_ENTRIES):
             return False
         # A first-order solver is quicker in working sets long before it has to be given them.
         is_chosen = backend.first_order and self.settings.backend in CHOOSERS and not program.is_stiff
@@ -172,23 +172,12 @@ class Job:
         return replace(raw, unrefined=f"after it, {refined.certificate.reason}")
 
     def _certified(self, backend: str, answer: Answer) -> Result:
-        solution = self.presolve.undo(answer.solution)
-        certificate = certify(self.program, solution, self.settings.tol, stretch=self.settings.raw)
-        if not (certificate.certified or self.settings.raw) and (wider := self._with_margins_met(solution)):
-            proof = certify(self.program, wider, self.settings.tol, stretch=False)
-            solution, certificate = (wider, proof) if proof.certified else (solution, certificate)
-        return Result(solution, certificate, backend, answer.claims_optimal)
-
-    def _with_margins_met(self, solution: Solution) -> Solution | None:
-        """The answer times the factor that meets every margin, if no α is at C and the factor is within ``tol``."""
-        program, alpha, w, tol = self.program, solution.alpha, solution.w, self.settings.tol
-        if program.d.any() or program.ridge or not (alpha * (1 + 2 * tol) < program.u).all():
-            return None
-        r, margins = program.reduced_gradient(program.scores(alpha, w), solution.multipliers), program.p < 0
-        if not 0 < (needed := (r[margins] / program.p[margins]).max(initial=0)) <= min(tol, 0.5):
-            return None
-        factor = 1 / (1 - needed)
-        return Solution(alpha * factor, solution.multipliers * factor, None if w is None else w * factor)
+        solution, tol = self.presolve.undo(answer.solution), self.settings.tol
+        if self.settings.raw:
+            return Result(solution, certify(self.program, solution, tol), backend, answer.claims_optimal)
+        return Result(
+            *certified_model(self.program, solution, tol, answer.exact), backend, answer.claims_optimal
+        )
 
     def _try_refinement(self, backend: str, answer: Answer) -> Result | GaveUp:
         solution = answer.solution
@@ -202,14 +191,17 @@ class Job:
             found = refine(self.inner, solution, budget, answer.scores)
         except GaveUp as reason:
             return reason.with_traceback(None)  # Its frames hold a large matrix.
-        result = self._certified(backend, replace(answer, solution=found.solution))
+        result = self._certified(backend, replace(answer, solution=found.solution, exact=True))
         self.rounding_forbids_proof = _fails_by_rounding_alone(result.certificate)
         free_before, free_after = (
             np.count_nonzero((each.alpha > 0) & (each.alpha < program.u))
             for each, program in ((found.solution, self.inner), (result.solution, self.program))
         )
         return replace(
-            result, refinement=found, unrefined=None, copies_are_free=bool(free_after > free_before)
+            result,
+            refinement=found,
+            unrefined=found.shortfall,
+            copies_are_free=bool(free_after > free_before),
         )
 
 

@@ -147,8 +147,11 @@ class Scale:
             u=np.where(u > loose, np.inf, u),
             d=program.d / alpha,
             ridge=program.ridge * alpha / score,
+            l1=program.l1 / np.sqrt(alpha * score),
+            term=program.term and program.term.scaled(np.sqrt(alpha * score)),
         )
 
     def undo(self, solution: Solution) -> Solution:
-        w = None if solution.w is None else solution.w * np.sqrt(self._alpha * self._score)
-        return Solution(solution.alpha * self._alpha, solution.multipliers * self._score, w)
+        unit = np.sqrt(self._alpha * self._score)
+        w, term = (None if each is None else each * unit for each in (solution.w, solution.term))
+        return Solution(solution.alpha * self._alpha, solution.multipliers * self._score, w, term)

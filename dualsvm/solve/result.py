@@ -80,6 +80,13 @@ class Result:
         return None if self.refinement is None else not self.copies_are_free and self.refinement.alpha_unique
 
     @property
+    def w_unique(self) -> bool | None:
+        """Whether only one w is optimal, which only an L1 penalty leaves open. None if it is not known."""
+        if self.refinement is None:
+            return None if np.isinf(self.certificate.w_error) else True
+        return self.refinement.w_unique
+
+    @property
     def b_range(self) -> tuple[float, float] | None:
         """The least and the greatest optimal intercept. None if the answer is unrefined."""
         if self.refinement is None:
@@ -143,7 +150,9 @@ class Results:
 
     def keep(self, batch: Batch, position: int, result: Result) -> None:
         """Replace one program's answer."""
-        self.alone = result if len(batch) == 1 else None
+        if len(batch) == 1:
+            self.alone = result
+            self.solutions = replace(self.solutions, term=result.solution.term, beta=result.solution.beta)
         if not isinstance(self.certificates, list):
             self.certificates = list(self.certificates)
         self.certificates[position] = result.certificate

@@ -156,7 +156,7 @@ def _solve_alone(
 def _needs_own_w(program: Program, result: Result) -> bool:
     """Whether the support vectors would give other scores than the w that was certified."""
     error = EPS * result.solution.alpha.sum() * program.points.diagonal.max()
-    return bool(error > _HARMLESS_ERROR or result.unrefined or program.sides)
+    return bool(error > _HARMLESS_ERROR or result.unrefined or program.sides or program.is_extended)
 
 
 # ``solve`` for one program that a user hands in, as ``dualsvm.steps`` shows it.

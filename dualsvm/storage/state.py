@@ -19,21 +19,23 @@ from msgspec.structs import asdict
 from scipy import sparse
 
 from dualsvm._util.memory import require_memory
-from dualsvm.constraints import Bounds, Linear, Parity
+from dualsvm.constraints import Bounds, Convex, Linear, Parity
 from dualsvm.data import stored
 from dualsvm.errors import InputError
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.decision import DecisionFunction
 from dualsvm.estimators.pairs import MOST_CLASSES
 from dualsvm.estimators.record import FitRecord, from_fields
-from dualsvm.estimators.sides import listed
+from dualsvm.estimators.sides import listed, without_code
 from dualsvm.estimators.specs import MODELS, ModelSpec
 from dualsvm.estimators.validation import check_parameters
 from dualsvm.problem.certificate import Certificate
 from dualsvm.problem.kernels import Kernel
 from dualsvm.solve.result import Attempt
 
-_RECORDS = {kind.__name__.lower(): kind for kind in (Bounds, Linear, Parity, Certificate, Attempt, Kernel)}
+_RECORDS = {
+    kind.__name__.lower(): kind for kind in (Bounds, Linear, Parity, Convex, Certificate, Attempt, Kernel)
+}
 """The dataclasses that a file can hold, by the key that marks each."""
 _FIELDS = [field.name for kind in (FitRecord, DecisionFunction) for field in fields(kind)]
 _ARRAY_TYPE = r"^(u?int(8|16|32|64)|float(16|32|64)|bool|str|object)$"
@@ -75,7 +77,7 @@ def state_of(estimator: Any, support_vectors: bool) -> dict[str, Any]:
         raise InputError(
             "This model came from a LIBSVM file, and has no α or certificate. Use export_libsvm."
         )
-    parameters = estimator.get_params(deep=False)
+    parameters = without_code(estimator.get_params(deep=False), estimator.n_features_in_)
     if isinstance(parameters.get("random_state"), np.random.RandomState):
         parameters["random_state"] = None  # The fit advanced the generator, so it could not repeat the fit.
     decision = estimator.decision_

@@ -196,7 +196,7 @@ X, y = np.eye(4), np.array([1.0, -1, 1, -1])
 dualsvm.SVC(kernel="linear", backend="ipm").fit(X, y)
 assert "cvxpy" not in sys.modules
 indefinite = classification(StoredOperator(np.diag([1.0, 1, -9, -9])), y, np.ones(4), 1.0)
-for backend in set(dualsvm.available_backends()) - {"smo", "ipm", "dcd"}:
+for backend in set(dualsvm.available_backends()) - {"smo", "ipm", "dcd", "alm"}:
     dualsvm.SVC(backend=backend).fit(X, y)
     try:
         solve_raw(indefinite, Settings(backend))

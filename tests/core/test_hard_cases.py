@@ -110,7 +110,7 @@ def test_weights_equal_repetition(class_weight):
 
 @pytest.mark.parametrize(("rows", "cache_size"), [(60, 200), (1200, 1)])
 def test_an_indefinite_kernel_is_refused_unless_shifted(rows, cache_size):
-    model = SVC(kernel="sigmoid", gamma=0.5, coef0=-1, cache_size=cache_size)
+    model = SVC(kernel="sigmoid", gamma=0.5, coef0=-1, indefinite="error", cache_size=cache_size)
     X, y = noisy(rows)
     with pytest.raises(InputError, match=r'sigmoid kernel is indefinite.*indefinite="shift"'):
         model.fit(X, y)

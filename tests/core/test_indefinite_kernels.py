@@ -126,7 +126,7 @@ def test_without_an_intercept_a_conditional_kernel_is_refused():
 
 def test_the_refusal_names_both_remedies():
     with pytest.raises(InputError, match=r'indefinite="local".*indefinite="shift"'):
-        SVC(**SIGMOID).fit(X, Y)
+        SVC(**SIGMOID, indefinite="error").fit(X, Y)
 
 
 @pytest.mark.parametrize(

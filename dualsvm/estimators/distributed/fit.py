@@ -48,7 +48,7 @@ from dualsvm.matrices import stack_rows, take_rows
 from dualsvm.problem.kernels import Kernel, LinearKernel, kernel_class
 from dualsvm.problem.kernels.convexity import kernel_operator
 from dualsvm.problem.kernels.operators import FactorOperator, KernelOperator, TileOperator
-from dualsvm.problem.program import LOW_RANK_WIDTH, Program
+from dualsvm.problem.program import LOW_RANK_WIDTH, Program, Solution
 from dualsvm.solve.result import Attempt
 from dualsvm.solve.settings import Settings
 
@@ -195,7 +195,7 @@ def _solve_linear(
         sizes=np.array([len(found.support)]),
         w=w,
         b=b,
-        shadow_prices=sides.shadow_prices(found.sides) if sides else [],
+        shadow_prices=sides.shadow_prices(Solution(found.sides, np.zeros(0))) if sides else [],
         certificates=[found.certificate],
         backends=[BACKEND.name],
         attempts=[(attempt,)],

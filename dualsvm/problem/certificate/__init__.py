@@ -13,11 +13,14 @@ It is computed in that form, in which a huge term that P and D share cancels exa
 
 With a squared loss, and r without its term δα, a variable's loss is max(0, −rⱼ)² / 2δⱼ, and its share of P − D is
 αⱼ max(0, rⱼ) + (δⱼ αⱼ − max(0, −rⱼ))² / 2δⱼ.
+
+With a convex term g(w) in the primal, ŵ = Zᵀα − s. P gains g(w), D loses g*(s), and their difference gains
+g(w) + g*(s) − sᵀw, which is never negative either.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -32,6 +35,12 @@ __all__ = ["DEFAULT_TOL", "Certificate", "Certificates", "certify", "certify_bat
 
 _HAIR = 1e-10
 """A stretch this small only makes up for rounding."""
+_FORGIVEN = 2.0**-31
+"""A fitted model's margin that is short by more than this is charged in full, even if rounding is the cause.
+
+A classifier rounds its scores to the margin from twice this distance, so its certificate holds for the scores that it
+returns.
+"""
 _LEAST_SCALE = 1e-5
 """If every loss is far, the gap is relative to this share of the least far one."""
 
@@ -65,7 +74,14 @@ def certify_batch(batch: Batch, solutions: Solutions, tol: float, stretch: bool 
         return method(chunk, *arguments)
 
     return certify_chunks(
-        batch.scale_summary, batch.d, over_chunks, solutions.multipliers, solutions.w, tol, stretch
+        batch.scale_summary,
+        batch.d,
+        over_chunks,
+        solutions.multipliers,
+        solutions.w,
+        tol,
+        stretch,
+        solutions.term,
     )
 
 
@@ -78,6 +94,7 @@ def certify_chunks(
     w: Floats | None,
     tol: float,
     may_stretch: bool = False,
+    term_point: Floats | None = None,
 ) -> Certificates:
     """The certificates of programs whose variables, and their α, are known only through ``over_chunks``.
 
@@ -86,52 +103,100 @@ def certify_chunks(
     """
     sizes = over_chunks(Chunk.sizes)
     total = sizes.size + np.abs(d).sum(axis=1)
-    limits = _limits(outline, sizes, total)
+    limits = _limits(outline, sizes, total, may_stretch)
     terms = over_chunks(Chunk.objectives, _repair(d, sizes, over_chunks), limits)
-    if w is None:
-        (squared_norm, dual_squared_norm, apart), mismatch, rounding = terms.implied.T, None, terms.rounding
-    else:
-        mismatch = np.maximum(np.abs(w - terms.implied) - terms.implied_error, 0.0)
-        squared_norm, dual_squared_norm, apart = _squares(w), _squares(terms.implied), _squares(mismatch)
-        rounding = terms.rounding + _squares(terms.implied_error) / 2
+    s_dot_w, term = 0.0, None
+    if outline.term is not None and w is not None:
+        # The size of a w that moves the scores, unless α is too small to reach it.
+        longest = outline.column_scales.max() or 1.0
+        term = outline.term.check(
+            w[0], term_point, min(outline.typical_sizes[1] / longest, total[0] * longest) or 1.0
+        )
+        s_dot_w, terms.implied = abs(term.s @ w[0]), terms.implied - term.s
+    norm = _l1_norm(outline, w, terms) if outline.l1 and w is not None else _squared_norm(w, terms)
+    rounding = terms.rounding + norm.rounding + (term.rounding if term else 0.0)
 
-    without_loss = squared_norm / 2 + (multipliers * d).sum(axis=1)
-    primal, dual = without_loss + terms.loss, -dual_squared_norm / 2 - terms.linear_term
-    unmended = np.maximum(np.abs(terms.totals - d) - 2 * ULPS * EPS * total[:, None], 0.0)
-    difference = apart / 2 + terms.slack + (np.abs(multipliers) * unmended).sum(axis=1)
-    # A negative ‖w‖² shows a kernel that is not semidefinite, for which the gap proves nothing.
-    difference = np.where(outline.points.convex & (squared_norm < -16 * rounding), squared_norm, difference)
-    scale = _scale(primal, dual, without_loss + terms.ordinary_loss, difference, terms, limits)
-
-    stretch = _stretch(d, terms, squared_norm, primal, sizes, tol if may_stretch else min(tol, _HAIR))
-    if (stretched := stretch > 1).any():
-        primal = np.where(stretched, stretch**2 * squared_norm / 2, primal)
-        difference = np.where(stretched, np.abs(primal - dual), difference)
-        scale = np.where(stretched, np.maximum(primal, np.abs(dual)), scale)
-
+    without_loss = norm.primal + (multipliers * d).sum(axis=1)
+    primal, dual = without_loss + terms.loss, -norm.dual - terms.linear_term
+    unrepaired = np.maximum(np.abs(terms.totals - d) - 2 * ULPS * EPS * total[:, None], 0.0)
+    difference = norm.gap + terms.slack + (np.abs(multipliers) * unrepaired).sum(axis=1)
+    if w is None and outline.points.convex:
+        # A ‖w‖² that is negative beyond rounding shows a kernel that is not semidefinite, where a gap proves nothing.
+        difference = np.where(
+            norm.primal < -8 * (rounding + terms.implied_error[:, 0]), 2 * norm.primal, difference
+        )
+    scale = _scale(primal, primal - difference, without_loss + terms.ordinary_loss, difference, terms, limits)
     zero_scale = _scale_of_zero_optimum(outline, d, sizes, dual, rounding)
-    violations = _violations(outline, d, sizes, terms, mismatch, zero_scale > 0, tol)
+
+    moved = np.full(len(d), np.inf if outline.l1 else 0.0)
+    if not (outline.l1 or term):
+        stretch = _stretch(d, terms, 2 * norm.primal, primal, sizes, tol if may_stretch else min(tol, _HAIR))
+        if (stretched := stretch > 1).any():
+            primal = np.where(stretched, stretch**2 * norm.primal, primal)
+            difference = np.where(stretched, np.abs(primal - dual), difference)
+            scale = np.where(stretched, np.maximum(primal, np.abs(dual)), scale)
+            moved = (stretch - 1) * np.sqrt(2 * np.abs(norm.primal))
+
+    violations = _violations(outline, d, sizes, terms, norm.mismatch, zero_scale > 0, tol)
+    if term:
+        # The scale leaves out g itself, since a constant in the penalty must not hide the gap.
+        primal, dual, difference = primal + term.value, dual - term.conjugate, difference + term.gap
+        scale, zero_scale = scale + s_dot_w, zero_scale * (scale < tol * zero_scale)
+        violations |= {name: np.array([breach]) for name, breach in term.violations.items()}
     largest = np.maximum(sizes.largest, np.abs(multipliers).max(axis=1, initial=0))
-    difference = np.where((largest < 1e100) & (np.abs(squared_norm) < 1e200), difference, np.nan)
-    moved = (stretch - 1) * np.sqrt(np.abs(squared_norm))
+    difference = np.where((largest < 1e100) & (np.abs(norm.primal) < 1e200), difference, np.nan)
+    scale = np.maximum(scale, zero_scale)
     return Certificates(
-        primal,
-        dual,
-        difference,
-        np.maximum(scale, zero_scale),
-        rounding,
-        violations,
-        tol,
-        moved,
-        outline.points.convex,
+        primal, dual, difference, scale, rounding, violations, tol, moved, outline.points.convex
     )
+
+
+class _Norm(NamedTuple):
+    """The part of the certificate that comes from the penalty on w, with an entry for each program.
+
+    Attributes:
+        primal: What it adds to P.
+        dual: What it takes from D.
+        gap: Its share of P − D.
+        rounding: How much of that may be rounding error.
+        mismatch: For a linear kernel, how far each weight is from agreeing with α.
+    """
+
+    primal: Floats
+    dual: Floats
+    gap: Floats
+    rounding: Floats | float = 0.0
+    mismatch: Floats | None = None
+
+
+def _squared_norm(w: Floats | None, terms: Objectives) -> _Norm:
+    """½‖w‖², ½‖ŵ‖² and ½‖w − ŵ‖²."""
+    if w is None:
+        return _Norm(*terms.implied.T / 2)
+    mismatch = np.maximum(np.abs(w - terms.implied) - terms.implied_error, 0.0)
+    halves = [_squares(each) / 2 for each in (w, terms.implied, mismatch, terms.implied_error)]
+    return _Norm(halves[0], halves[1], halves[2], halves[3], mismatch)
+
+
+def _l1_norm(program: Program, w: Floats, terms: Objectives) -> _Norm:
+    """With ‖w‖₁ as the penalty, α is feasible only if ‖ŵ‖∞ ≤ 1.
+
+    Shrinking α by the factor θ = 1 / ‖ŵ‖∞ makes it so. D is concave and D(0) = 0, so then D(θα) ≥ θ D(α). Beside a
+    convex term D(0) is not known, and any excess counts as a violation instead.
+    """
+    excess = np.maximum(np.abs(terms.implied) - terms.implied_error - program.l1, 0.0)
+    theta = 1.0 if program.term else program.l1 / (program.l1 + excess.max(axis=1))
+    primal, lost = program.l1 * np.abs(w).sum(axis=1), (1 - theta) * np.abs(terms.linear_term)
+    gap = np.abs(program.l1 * np.abs(w) - w * terms.implied).sum(axis=1) + lost
+    rounding = (np.abs(w) * terms.implied_error).sum(axis=1)
+    return _Norm(primal, lost, gap, rounding, excess if program.term else None)
 
 
 def _squares(rows: Floats) -> Floats:
     return np.asarray(np.einsum("ij,ij->i", rows, rows))
 
 
-def _limits(outline: Program, sizes: Sizes, total: Floats) -> Limits:
+def _limits(outline: Program, sizes: Sizes, total: Floats, may_stretch: bool) -> Limits:
     centre, spread = outline.targets
     reach = np.ones(len(total))
     if sizes.unbounded.any():
@@ -144,6 +209,7 @@ def _limits(outline: Program, sizes: Sizes, total: Floats) -> Limits:
         far_target * outline.typical_bound,
         OUTLIER * outline.typical_bound,
         np.where(reach > 0, reach, 1.0),
+        np.inf if may_stretch else _FORGIVEN * outline.score_scale or np.inf,
     )
 
 

@@ -42,19 +42,6 @@ def batch_score_error(batch: Batch, solutions: Solutions, at_stake: Floats) -> F
     return error
 
 
-def uncancelled_share(batch: Batch, solutions: Solutions) -> float:
-    """The share of ``batch_score_error`` that is left if each point's variables are summed before any product.
-
-    In a regression with no tube, both α of a row can be as large as its weight while the model has neither.
-    """
-    variables = batch.variables
-    if len(batch) > 1 or solutions.w is not None or len(variables) <= len(variables.points):
-        return 1.0
-    lengths = np.sqrt(np.abs(variables.points.diagonal))
-    gross = np.abs(solutions.alpha) @ lengths[variables.point]
-    return float(np.abs(variables.coefficients(solutions.alpha)) @ lengths / gross) if gross else 1.0
-
-
 def _column_reach(program: Program) -> Floats:
     assert program.linear is not None
     low, high = program.linear.range

@@ -4,7 +4,7 @@ A batch in memory is a single chunk. On a cluster each chunk of rows has its own
 Every array here has an entry for each program of the batch.
 """
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from dualsvm._util.arrays import EPS, Floats, Mask
 from dualsvm.problem.batch import Batch, Solutions
-from dualsvm.problem.certificate.rounding import ULPS, batch_score_error, uncancelled_share
+from dualsvm.problem.certificate.rounding import ULPS, batch_score_error
 
 MAXIMUM = {"combine": np.maximum}
 
@@ -59,7 +59,7 @@ class Objectives(PartialSums):
         far_pulls: How many support vectors have a far target.
         slack: Σ α max(0, r) + (u − α) max(0, −r), which is zero when complementary slackness holds.
         implied: With w, ŵ. Without it, the columns ‖w‖², ‖ŵ‖² and ‖w − ŵ‖².
-        implied_error: With w, the rounding error of ŵ.
+        implied_error: With w, the rounding error of ŵ. Without it, that of ‖w‖².
         stretch_needed: The least t such that (w, b) / (1 − t) meets every margin.
         stretch_refused: Minus the greatest t that the other constraints bear.
         margin: The worst relative shortfall of a hard margin.
@@ -100,6 +100,7 @@ class Limits(NamedTuple):
         far_loss: A row's loss above this is far.
         far_bound: So is a finite u above this.
         reach: For each program, the size that scores can reach.
+        forgiven: The largest shortfall of a margin that may be put down to rounding.
     """
 
     centre: float
@@ -107,6 +108,7 @@ class Limits(NamedTuple):
     far_loss: float
     far_bound: float
     reach: Floats
+    forgiven: float
 
 
 class Chunk:
@@ -134,15 +136,15 @@ class Chunk:
         if repair is not None:
             share = batch.at_equality(repair.share) + batch.at_equality(repair.free_share) * self._free
             alpha = alpha + share * self._moves(repair)
-        scores = batch.scores(self.solutions.alpha, self.solutions.w)
+        scores = batch.scores(self._predicting.alpha, self.solutions.w)
         multipliers = batch.at_equality(self.solutions.multipliers)
         r = sign * (scores + multipliers) + p
         error = ULPS * EPS * (np.abs(p) + np.abs(multipliers))
-        in_score = batch_score_error(batch, self.solutions, np.abs(r) - error)
-        sure = r < -error - in_score * uncancelled_share(batch, self.solutions)
+        in_score = batch_score_error(batch, self._predicting, np.abs(r) - error)
         error += in_score
-        # A shortfall within rounding is charged at α: times a huge C, it would raise a false alarm. So is the
-        # breach of a hard constraint, which also counts as a violation.
+        sure = r < -np.minimum(error, limits.forgiven)
+        # A shortfall that is only the last digits of a score is charged at α, and not at u: times a huge C, it would
+        # raise a false alarm. So is the breach of a hard constraint, which also counts as a violation.
         shortfall = np.maximum(-r, 0.0)
         price = np.where(sure & ~self._unbounded, u, alpha)
         loss, unpaid, linear_term = price * shortfall, (price - alpha) * shortfall, p * alpha
@@ -164,10 +166,24 @@ class Chunk:
             batch.sum(alpha * np.maximum(r, 0.0) + unpaid),
             batch.sum(alpha * error * doubtful),
             batch.equality_sums(sign * alpha),
-            *self._implied(alpha, scores),
+            *self._implied(alpha, scores, in_score),
             *self._stretch_limits(r, shortfall * sure, limits.far_bound),
             *self._breaches(shortfall * sure, limits.reach),
         )
+
+    @cached_property
+    def _predicting(self) -> Solutions:
+        """The answer with the α that the model's scores come from, which has each point's net coefficient.
+
+        In a ν-SVR with no tube, both α of a row can be huge while their difference is tiny. The scores' rounding
+        error is that of the difference.
+        """
+        variables, solutions = self.variables, self.solutions
+        if len(self.batch) > 1 or solutions.w is not None or len(variables) <= len(variables.points):
+            return solutions
+        beta = variables.coefficients(solutions.alpha) if solutions.beta is None else solutions.beta
+        copies = np.bincount(variables.point)[variables.point]
+        return replace(solutions, alpha=variables.sign * beta[variables.point] / copies)
 
     @property
     def _unbounded(self) -> Mask:
@@ -184,17 +200,21 @@ class Chunk:
         upward = np.minimum(self.variables.u - alpha, at_equality(repair.longest_move))
         return np.asarray(direction * np.where(direction < 0, alpha, upward))
 
-    def _implied(self, feasible: Floats, scores: Floats) -> tuple[Floats, Floats]:
+    def _implied(self, feasible: Floats, scores: Floats, error: Floats) -> tuple[Floats, Floats]:
         batch, sign, linear = self.batch, self.variables.sign, self.variables.linear
         if self.solutions.w is not None and linear is not None:
             error = ULPS * EPS * batch.combine(feasible, linear.magnitudes)
             return batch.combine(sign * feasible, linear.X), error
         # Without w, a chunk's scores come from its own α, so it must be the only chunk.
-        change = feasible - self.solutions.alpha
-        squared = batch.sum(sign * self.solutions.alpha * scores)
-        moved = batch.sum(sign * change * batch.scores(change)) if change.any() else np.zeros(len(batch))
+        alpha, change = self._predicting.alpha, feasible - self.solutions.alpha
+        if self.solutions.beta is not None:
+            change = feasible - alpha
+        squared = batch.sum(sign * alpha * scores)
+        moved = (
+            np.abs(batch.sum(sign * change * batch.scores(change))) if change.any() else np.zeros(len(batch))
+        )
         norms = np.array([squared, squared + 2 * batch.sum(sign * change * scores) + moved, moved])
-        return norms.T, np.zeros((len(batch), 0))
+        return norms.T, batch.sum(np.abs(alpha) * error)[:, None]
 
     def _stretch_limits(self, r: Floats, shortfall: Floats, far_bound: float) -> tuple[Floats, Floats]:
         p = self.variables.p

@@ -23,6 +23,8 @@ CONDITIONS = {
     "weights": "w = Σ αᵢ yᵢ xᵢ",
     "margin": "the hard margin",
     "side": "a side constraint",
+    "convex": "a Convex constraint",
+    "conjugate": "the dual constraint of the convex term",
 }
 
 _REASONS = (
@@ -92,7 +94,7 @@ class Certificates(Sequence[Certificate]):
     Attributes:
         difference: P − D, computed without their cancellation. It is NaN if the answer is not finite.
         scale: What the gap is relative to.
-        w_moved: How far from w the primal value was taken.
+        w_moved: How far from w the primal value was taken. It is infinite if the gap does not bound w.
         convex: Whether the programs are. If not, the gap only shows how nearly stationary an answer is.
     """
 

@@ -10,10 +10,9 @@ from scipy import linalg, optimize
 
 from dualsvm._util import tuning
 from dualsvm._util.arrays import EPS, Floats, Ints
-from dualsvm.matrices import dense
 from dualsvm.problem.certificate.rounding import ULPS, score_error, weight_error
 from dualsvm.problem.program import Program, Solution
-from dualsvm.solve.bounds import balanced, settled, zero_is_optimal
+from dualsvm.solve.bounds import balanced, on_active_bounds, settled, zero_is_optimal
 from dualsvm.solve.refine.active_set import (
     ActiveSetMethod,
     GramFace,
@@ -22,10 +21,13 @@ from dualsvm.solve.refine.active_set import (
     scaled_rows,
 )
 from dualsvm.solve.refine.budget import Budget, GaveUp
+from dualsvm.solve.refine.extended import SaddleOptima, refine_extended
 
 _MOST_RESTARTS = 3
 _POLISH_FROM = 1e4
 """The condition number from which rounding in the scores shows in α."""
+_NEWTON_CONDITION = 1e6
+"""Newton's method on an extended program stops at a residual that stands for about this condition number."""
 _TIE = 16
 """A reduced gradient within this many times its rounding error counts as zero."""
 
@@ -38,12 +40,15 @@ class Refinement:
         solution: The answer, to the presolved program.
         b_range: The least and the greatest optimal intercept. An end can be infinite.
         condition: A condition number. Rounding may move α, w and b by this many times float64's epsilon.
+        optima: The set of all optimal answers.
+        shortfall: If the answer is exact but may not be the canonical one, the reason.
     """
 
     solution: Solution
     b_range: tuple[float, float]
     condition: float
-    optima: Optima = field(repr=False)
+    optima: Optima | SaddleOptima = field(repr=False)
+    shortfall: str | None = None
 
     @property
     def b_unique(self) -> bool:
@@ -52,7 +57,19 @@ class Refinement:
     @cached_property
     def alpha_unique(self) -> bool:
         """Whether the presolved program has one optimal α."""
-        return self.optima.is_single(self.solution.alpha)
+        optima = self.optima
+        return (
+            optima.is_single(self.solution.alpha)
+            if isinstance(optima, Optima)
+            else optima.is_single(of_w=False)
+        )
+
+    @cached_property
+    def w_unique(self) -> bool:
+        """Whether the program has one optimal w, as it does unless its penalty is ‖w‖₁."""
+        return (
+            isinstance(self.optima, Optima) or not self.optima.program.l1 or self.optima.is_single(of_w=True)
+        )
 
 
 def refine(program: Program, start: Solution, budget: Budget, scores: Floats | None = None) -> Refinement:
@@ -60,6 +77,9 @@ def refine(program: Program, start: Solution, budget: Budget, scores: Floats | N
 
     ``scores`` are those of ``start``, if they are already known.
     """
+    if program.is_extended:
+        solution, b_range, extended, shortfall = refine_extended(program, start, budget)
+        return Refinement(solution, b_range, _NEWTON_CONDITION, extended, shortfall)
     method = _started(program, start, scores, budget)
     for restarts_left in reversed(range(_MOST_RESTARTS + 1)):
         started = method.alpha.sum()
@@ -71,11 +91,32 @@ def refine(program: Program, start: Solution, budget: Budget, scores: Floats | N
         method = ActiveSetMethod(program, alpha, None, budget)
     if program.linear is None and not program.ridge and optima.condition > _POLISH_FROM:
         _polish(method)
-    solution = Solution(method.alpha, method.multipliers, method.w)
+    solution = Solution(method.alpha, method.multipliers, method.w, beta=_net_coefficients(method, budget))
     condition = max(optima.condition, _cancellation(program, solution, method.scores))
+    is_active = (method.alpha > 0) | (method.slope <= _TIE * method.noise)
     return Refinement(
-        _with_exact_bounds(program, solution, method), _b_range(method, solution), condition, optima
+        on_active_bounds(program, solution, is_active), _b_range(method, solution), condition, optima
     )
+
+
+def _net_coefficients(method: ActiveSetMethod, budget: Budget) -> Floats | None:
+    """For a ν-SVR whose tube has no width, the coefficients β to full precision, and the multipliers to match.
+
+    Its α must sum to C × ν × n however small β = α − α* is, so the difference can lose most of its digits. The same
+    function is the optimum of the ε-SVR with ε = 0, whose α need not be any larger than β.
+    """
+    program, alpha = method.program, method.alpha
+    if program.linear is not None or len(program.d) != 2 or not program.centrable or program.sides:
+        return None
+    beta = program.coefficients(alpha)
+    if len(program) != 2 * len(beta) or 1e3 * np.abs(beta).sum() >= alpha.sum():
+        return None
+    tubeless = replace(program, equality=0 * program.equality, d=np.zeros(1))
+    start = np.maximum(program.sign * beta[program.point], 0.0)
+    exact = ActiveSetMethod(tubeless, balanced(tubeless, start, program.p), None, budget)
+    exact.to_optimum()
+    method.multipliers[:] = exact.multipliers
+    return tubeless.coefficients(exact.alpha)
 
 
 def _started(program: Program, start: Solution, scores: Floats | None, budget: Budget) -> ActiveSetMethod:
@@ -187,19 +228,6 @@ def _cancellation(program: Program, solution: Solution, scores: Floats) -> float
     if program.linear is not None:
         error = max(error, ULPS * EPS * solution.alpha.sum() * program.typical_length)
     return float(error / (ULPS * EPS * size)) if size > _TIE * error else 1.0
-
-
-def _with_exact_bounds(program: Program, solution: Solution, method: ActiveSetMethod) -> Solution:
-    """Put each weight whose bound is active exactly on it."""
-    if program.linear is None or solution.w is None or not program.sides:
-        return solution
-    w = solution.w.copy()
-    for side in range(len(program) - program.sides, len(program)):
-        if solution.alpha[side] > 0 or method.slope[side] <= _TIE * method.noise[side]:
-            row = dense(program.linear.X[program.point[side : side + 1]])[0]
-            if len(columns := np.flatnonzero(row)) == 1:
-                w[columns] = 0.0 - program.p[side] / row[columns]
-    return replace(solution, w=w + 0.0)
 
 
 # Among all optimal α, the one with the least Σ α² / weight.

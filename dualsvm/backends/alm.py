@@ -1,0 +1,440 @@
+"""A semismooth Newton augmented Lagrangian method, for a linear kernel with an L1 penalty, a convex term or many
+equalities (after Li, Sun and Toh, 2018). It is the ``alm`` backend, and refinement's exact finish for such programs.
+
+Every such primal is a saddle problem in x = (w, t, λ) and y = (sign × α, the L1 penalty's subgradient, z):
+
+    min over x, max over y ∈ Y:   ½ xᵀHx + cᵀx − yᵀ(Mx + q) − ½ Σ δ y²
+
+Y is a product of intervals and second-order cones. Subtracting Σ (y − centre)² / 2σ makes the best y a projection,
+
+    y(x) = the point of Y nearest to (centre − σ (Mx + q)) / (1 + σδ)
+
+and leaves a smooth convex function of x, with the gradient Hx + c − Mᵀy(x). Newton's method minimises that. Then
+the centre moves to y, σ grows, and the process repeats. Since y is a projection, it lies exactly on its bounds.
+"""
+
+import math
+import time
+from dataclasses import dataclass, field
+from functools import cache, reduce
+from typing import Self
+
+import numpy as np
+from scipy import linalg, optimize, sparse
+from scipy.sparse.linalg import LinearOperator, cg, splu
+
+from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
+from dualsvm._util.threads import stop_if_abandoned
+from dualsvm.backends.base import Answer, Backend, Kind, Request
+from dualsvm.matrices import best_layout, dense, scale_rows, stack_rows, take_rows
+from dualsvm.problem.certificate import certify
+from dualsvm.problem.program import FEW_EQUALITIES, Program, Solution
+
+_GROWTH, _MOST_GROWTH = 4.0, 1e13
+"""σ grows by the first factor at each move of the centre, and by no more than the second in all."""
+_MOST_STEPS = 1500
+_MOST_CG_ITERATIONS = 500
+
+
+@dataclass(frozen=True, eq=False)
+class Saddle:
+    """The saddle problem's data, with an entry in each array for each row of M.
+
+    Attributes:
+        low: With ``high``, the interval of each y. It is the whole line within a second-order cone.
+        sigma: The first σ, which also sets the scale of each row: σ × (Mx + q) is comparable with y.
+        cone: Each row's second-order cone, or −1. A cone's rows are consecutive.
+        group: Each row's equality Σ y = d, or −1. Only many equalities are kept in Y like this. For a few, λ is a
+            part of x.
+        size: About the size of the objective.
+    """
+
+    H: Matrix
+    c: Floats
+    M: Matrix
+    q: Floats
+    delta: Floats
+    low: Floats
+    high: Floats
+    sigma: Floats
+    cone: Ints
+    group: Ints
+    size: float
+    d: Floats = field(default_factory=lambda: np.zeros(0))
+
+    @classmethod
+    def of(cls, program: Program, alpha_size: float) -> Self:
+        """The rows are the program's variables, then one for each weight under an L1 penalty, then the term's."""
+        assert program.linear is not None
+        X, term, count = (
+            sparse.csr_array(take_rows(program.linear.X, program.point)),
+            program.term,
+            len(program),
+        )
+        width, score, is_few = X.shape[1], program.typical_sizes[1], len(program.d) <= FEW_EQUALITIES
+        A, b, P, c = (
+            sparse.csr_array((0, width)),
+            np.zeros(0),
+            sparse.csr_array((width, width)),
+            np.zeros(width),
+        )
+        if term:
+            A, b, P, c = term.A, term.b, term.P, term.c
+        zero, nonneg, soc = term.cones[:3] if term else (0, 0, [])
+        E, boxed = abs(program.sparse_A[: len(program.d) * is_few].T), width * bool(program.l1)
+        X.resize(count, len(c))
+        extra = sparse.vstack([sparse.eye_array(boxed, len(c)), -A], format="csr")
+        extra.resize(extra.shape[0], len(c) + E.shape[1])
+        M = (
+            sparse.vstack([sparse.hstack([X, E], format="csr"), extra], format="csr")
+            if extra.shape[1] > len(c) or (extra.shape[0])
+            else X
+        )
+        H = sparse.csr_array(P + sparse.diags_array(1.0 * (np.arange(len(c)) < width - boxed)))
+        H.resize(M.shape[1], M.shape[1])
+        # An added row starts as stiff as the data is along that row's own weights.
+        curvature = (
+            alpha_size / score * np.bincount(X.indices, X.data**2, M.shape[1]) / math.sqrt(count)
+            + H.diagonal()
+        )
+        curvature[curvature == 0] = np.median(curvature[curvature > 0]) if curvature.any() else 1.0
+        softness = extra.power(2) @ (1 / curvature)
+        cone = np.r_[
+            np.full(boxed + zero + nonneg, -1), np.repeat(np.arange(len(soc)), np.array(soc, np.intp))
+        ]
+        softness = np.where(
+            cone < 0, softness, (np.bincount(cone + 1, softness, 1) / np.r_[1, soc])[cone + 1]
+        )
+        reach, counts = program.sign * program.u, [boxed, zero, nonneg, sum(soc)]
+        return cls(
+            H,
+            np.r_[c, program.d[: E.shape[1]]],
+            M,
+            q=np.r_[program.sign * program.p, np.zeros(boxed), b],
+            delta=np.r_[program.delta, np.zeros(len(cone))],
+            low=np.r_[np.minimum(reach, 0.0), np.repeat([-program.l1, -np.inf, 0.0, -np.inf], counts)],
+            high=np.r_[np.maximum(reach, 0.0), np.repeat([program.l1, np.inf, np.inf, np.inf], counts)],
+            sigma=np.r_[
+                np.full(count, alpha_size / score), 1 / np.where(softness > 0, softness, score / alpha_size)
+            ],
+            cone=np.r_[np.full(count, -1), cone],
+            group=np.r_[np.where(is_few, -1, program.equality), np.full(len(cone), -1)],
+            size=alpha_size * score,
+            d=program.d[E.shape[1] :],
+        )
+
+    def packed(self, program: Program, solution: Solution) -> tuple[Floats, Floats]:
+        """x and y from an answer to ``program``."""
+        w = np.asarray(program.weights(solution.alpha) if solution.w is None else solution.w)
+        z, x = program.term.split(solution.term) if program.term else (w[:0], w)
+        y = np.r_[program.sign * solution.alpha, np.zeros(len(w) * bool(program.l1)), z]
+        x = np.r_[w, x[len(w) :], solution.multipliers[len(self.d) :]]
+        if program.l1:
+            y[len(program) :][: len(w)] = (self.H @ x + self.c - self.M.T @ y)[: len(w)]
+        return x, y
+
+    def unpacked(self, program: Program, x: Floats, y: Floats, multipliers: Floats) -> Solution:
+        """The inverse of ``packed``. ``multipliers`` are those of the equalities that are kept in Y."""
+        assert program.linear is not None
+        x, own = np.split(x, [len(x) - len(program.d) + len(self.d)])
+        w, term = x[: program.linear.width].copy(), program.term
+        if program.l1:
+            w[np.abs(y[len(program) :][: len(w)]) < program.l1] = 0.0
+        point = np.r_[y[len(y) - len(term.b) :], x] if term else None
+        return Solution(np.abs(y[: len(program)]), np.r_[own, multipliers], w, point)
+
+
+class AugmentedLagrangian:
+    """The method at its current point.
+
+    Attributes:
+        centre: x, y, and the λ of the equalities that are kept in Y, at the last move of the centre.
+        error: The relative residual of the optimality conditions at the last move of the centre.
+        work: The multiplications so far, as estimated.
+    """
+
+    def __init__(
+        self,
+        saddle: Saddle,
+        x: Floats,
+        y: Floats,
+        growth: float,
+        most_dense: int,
+        multipliers: Floats | None = None,
+    ) -> None:
+        self.saddle, self.x, self.y, self._growth, self._most_dense = (
+            saddle,
+            x,
+            y,
+            growth / _GROWTH,
+            most_dense,
+        )
+        self._multipliers = np.zeros(len(saddle.d)) if multipliers is None else multipliers
+        self.centre, self.error, self.work = (x, y, self._multipliers), np.inf, 0.0
+        self._in_cone, self._grouped = np.flatnonzero(saddle.cone >= 0), np.flatnonzero(saddle.group >= 0)
+        self._heads = np.flatnonzero(np.diff(saddle.cone[self._in_cone], prepend=-1))
+        self._cone = np.cumsum(np.isin(np.arange(len(self._in_cone)), self._heads)) - 1
+        M, self._is_hard, self._lengths = saddle.M, False, np.diff(saddle.M.indptr)
+        self._M, self._H = best_layout(M), best_layout(saddle.H)
+        self._magnitudes = abs(self._M).T
+        diagonal = np.bincount(
+            M.indices, M.data**2 * np.repeat(saddle.sigma, self._lengths), M.shape[1]
+        ) / len(y)
+        diagonal[diagonal == 0] = 1.0
+        # Along a column in which H has no curvature, a weak proximal term keeps the Newton system definite.
+        self._stiffness, self._least_size = (
+            diagonal * (saddle.H.diagonal() == 0),
+            np.sqrt(diagonal * saddle.size),
+        )
+        self._recentre()
+
+    def _recentre(self) -> None:
+        saddle, self._growth = self.saddle, min(self._growth * _GROWTH, _MOST_GROWTH)
+        self._mu = np.where(saddle.delta > 0, 0.0, 1 / (self._growth * saddle.sigma))
+        self._theta, self._pull = 1 / (self._mu + saddle.delta), self._stiffness / self._growth**1.5
+        self._x_centre, self._y_centre, self._steps = self.x, self.y, 0
+        r = self._M @ self.x + saddle.q + np.append(self._multipliers, 0.0)[saddle.group]
+        # Steps update the unprojected y. Computing it anew from x would multiply fresh rounding errors by σ.
+        self._v, self.y, shift = self._project(self._theta * (self._mu * self.y - r))
+        self._multipliers = self._multipliers + shift
+
+    def step(self) -> bool:
+        """Take one Newton step, and say whether the centre then moved."""
+        saddle, Hx = self.saddle, self._H @ self.x
+        gradient, pull = Hx + saddle.c - self._M.T @ self.y, self._pull * (self.x - self._x_centre)
+        sizes = self._magnitudes @ np.abs(self.y) + np.abs(Hx) + np.abs(saddle.c) + self._least_size
+        moved = float(self._mu @ (self.y - self._y_centre) ** 2)
+        self.work += 3e6 + 20.0 * saddle.M.nnz
+        may_gain = (np.abs(gradient + pull) > 64 * EPS * sizes).any() and self._steps < 30
+        if may_gain and self._descend(-gradient - pull) > 0.01 * (moved + pull @ (self.x - self._x_centre)):
+            return False
+        size = max(float(np.abs(self.y) @ np.abs(saddle.q) + self.x @ Hx), saddle.size)
+        self.error = max(
+            math.sqrt(moved / self._growth / size), float((np.abs(gradient) / sizes).max(initial=0))
+        )
+        # A larger σ makes the next subproblem harder, so σ grows faster after an easy one and waits after a hard one.
+        self._growth *= _GROWTH if self._steps <= 3 else 1 / _GROWTH if self._steps > 15 else 1
+        self.centre = self.x, self.y, self._multipliers
+        self._recentre()
+        return True
+
+    def _descend(self, descent: Floats) -> float:
+        """Move along Newton's direction to about where the slope is zero. Returns the decrease that it promised."""
+        move, v, y = self._newton(descent), self._v, self.y
+        change, decrease = self._M @ move, float(move @ descent)
+        curvature, projected = (
+            float(move @ (self._H @ move + self._pull * move)),
+            cache(lambda length: self._project(v - length * self._theta * change)),
+        )
+
+        def slope(length: float) -> float:
+            self.work += 1e6 + 200.0 * len(y) * (1 + 5 * bool(len(self.saddle.d)))
+            return float(length * curvature - decrease - (length and change @ (projected(length)[1] - y)))
+
+        length = 1.0
+        if slope(1.0) > 0.1 * decrease > 0:
+            length = optimize.brentq(slope, 0.0, 1.0, xtol=1e-30, rtol=0.1, disp=False)
+        self._v, self.y, shift = projected(length)
+        self.x, self._multipliers, self._steps = (
+            self.x + length * move,
+            self._multipliers + shift,
+            self._steps + 1,
+        )
+        return decrease
+
+    def _project(self, v: Floats) -> tuple[Floats, Floats, Floats]:
+        """``v`` after the change in λ that meets the equalities in Y, its projection onto Y, and that change."""
+        saddle, shift = self.saddle, np.zeros(len(self.saddle.d))
+        if len(shift):
+            shift = self._equality_shift(v[self._grouped])
+            v = v - self._theta * np.append(shift, 0.0)[saddle.group]
+        y = np.clip(v, saddle.low, saddle.high)
+        if len(self._in_cone):
+            t, length, unit = self._polar(v)
+            height, radius = np.maximum((t + length) / 2, t).clip(0), np.clip((t + length) / 2, 0.0, length)
+            y[self._in_cone] = unit * radius[self._cone]
+            y[self._in_cone[self._heads]] = height
+        return v, y, shift
+
+    def _polar(self, v: Floats) -> tuple[Floats, Floats, Floats]:
+        """For each second-order cone's part (t, u) of ``v``: t, ‖u‖, and (0, u / ‖u‖) in the cone's rows."""
+        tails = v[self._in_cone]
+        t, tails[self._heads] = tails[self._heads], 0.0
+        length = np.sqrt(np.bincount(self._cone, tails**2))
+        return t, length, tails / np.maximum(length, 1e-300)[self._cone]
+
+    def _equality_shift(self, v: Floats) -> Floats:
+        """For each equality, the λ with Σ clip(v − θλ) = d, by Newton's method with bisection as a safeguard."""
+        saddle, count = self.saddle, len(self.saddle.d)
+        group, theta, low, high = (
+            each[self._grouped] for each in (saddle.group, self._theta, saddle.low, saddle.high)
+        )
+        reach = (np.abs(v).max() + 2 * np.abs(self._y_centre).max() + np.abs(saddle.d).max()) / theta.min()
+        shift, below, above, rows = (
+            np.zeros(count),
+            np.full(count, -reach),
+            np.full(count, reach),
+            np.arange(len(v)),
+        )
+        tolerance = 8 * EPS * (np.abs(saddle.d) + np.bincount(group, np.abs(np.clip(v, low, high)), count))
+        is_open = np.ones(count, dtype=bool)
+        for _ in range(100):
+            own = group[rows]
+            moved = v[rows] - theta[rows] * shift[own]
+            y = np.clip(moved, low[rows], high[rows])
+            excess, slope = (
+                np.bincount(own, y, count) - saddle.d,
+                np.bincount(own, theta[rows] * (y == moved), count),
+            )
+            below, above = np.where(excess > 0, shift, below), np.where(excess < 0, shift, above)
+            guess = shift + excess / np.maximum(slope, 1e-100)
+            is_open &= (np.abs(excess) > tolerance + 8 * EPS * slope * np.abs(shift)) & (above > below)
+            if not is_open.any():
+                break
+            shift = np.where(
+                is_open, np.where((below < guess) & (guess < above), guess, (below + above) / 2), shift
+            )
+            rows = rows[is_open[own]]
+        return shift
+
+    def _curvature(self) -> tuple[Ints, Matrix, Floats]:
+        """Mᵀ θ J M, where J is the projection's derivative, as Bᵀ diag(weights) B.
+
+        B starts with the rows of M whose y is free to move, which are returned too. Then come combinations of
+        rows, for J's parts of low rank.
+        """
+        saddle, v, count = self.saddle, self._v, len(self._v)
+        weights, combinations, factors = self._theta * ((v > saddle.low) & (v < saddle.high)), [], []
+        if len(saddle.d):  # An equality's free variables must keep their sum, so a lone one cannot move.
+            free = self._grouped[weights[self._grouped] > 0]
+            weights[free] *= np.bincount(saddle.group[free])[saddle.group[free]] > 1
+            groups, place = np.unique(saddle.group[free := free[weights[free] > 0]], return_inverse=True)
+            combinations.append(sparse.csr_array((weights[free], (place, free)), (len(groups), count)))
+            factors.append(-1 / np.bincount(place, weights[free]))
+        if len(rows := self._in_cone):
+            # Between a cone and its polar, the eigenvalues are 1 along (1, unit), 0 along (1, −unit), and else a.
+            t, length, unit = self._polar(v)
+            a, theta = (
+                np.clip((1 + t / np.maximum(length, 1e-150)) / 2, 0.0, 1.0),
+                self._theta[rows[self._heads]],
+            )
+            weights[rows] *= a[self._cone]
+            for side, factor in ((1, 1 - a), (-1, -a)):
+                entries = side * unit
+                entries[self._heads] = 1.0
+                combinations.append(sparse.csr_array((entries, (self._cone, rows)), (len(a), count)))
+                factors.append(theta * factor * (np.abs(t) < length) / 2)
+        rows = np.flatnonzero(weights)
+        B = reduce(stack_rows, (R @ self._M for R in combinations), self._M[rows])
+        return rows, B, np.concatenate([weights[rows], *factors])
+
+    def _newton(self, descent: Floats) -> Floats:
+        """Solve the Newton system by Cholesky's method or by conjugate gradients, whichever is quicker."""
+        (rows, B, weights), width = self._curvature(), len(descent)
+        sparse_work = 100.0 * B.size**2 / max(len(weights), 1) if sparse.issparse(B) else np.inf
+        dense_work = (len(weights) + 50.0) * width * (width + 50)
+        direct_work = min(sparse_work, dense_work) + width**3 / 3 + 100.0 * width**2
+        each_work, fits = (
+            1e6 + (60.0 if sparse.issparse(B) else 20.0) * B.size + 300.0 * width,
+            width <= self._most_dense,
+        )
+        if fits and (
+            direct_work < 60 * each_work or (self._is_hard and direct_work < _MOST_CG_ITERATIONS * each_work)
+        ):
+            B = B if sparse_work < dense_work else dense(B)
+            N, self.work = dense(self._H) + dense(B.T @ scale_rows(B, weights)), self.work + direct_work
+            for ridge in 100.0 ** np.arange(8) * EPS:  # Rounding can leave the system slightly indefinite.
+                factor, failed = linalg.lapack.dpotrf(
+                    N + np.diag(self._pull + ridge * N.diagonal()), lower=True
+                )
+                if not failed:
+                    break
+            return np.asarray(linalg.lapack.dpotrs(factor, descent, lower=True)[0])
+        # The preconditioner has H and the short rows, which are a term's. If the other rows are few, it has them too,
+        # by Woodbury's identity. If not, it has their diagonal wherever H has none.
+        lengths, BT, H = (B != 0).sum(axis=1), B.T, self.saddle.H
+        is_short = lengths <= np.where(
+            np.arange(len(weights)) < len(rows), 3, 3 if len(self.saddle.d) else 50
+        )
+        short, long = (
+            sparse.csr_array(B[np.flatnonzero(is_short)]),
+            np.flatnonzero(~is_short & (weights != 0)),
+        )
+        is_few = len(long) < min(width / 3, 1e7 / width, 1000)
+        diagonal = (
+            np.maximum((BT * BT) @ (weights * ~is_short), 0.0) * (self._pull > 0) * (1e-9 if is_few else 1.0)
+        )
+        S = H + short.T @ scale_rows(short, weights[is_short]) + sparse.diags_array(self._pull + diagonal)
+        solve = near = splu(sparse.csc_array(S + 64 * EPS * sparse.diags_array(S.diagonal()))).solve
+        if is_few and len(long):
+            U = near(dense(B[long]).T)
+            inner = linalg.lu_factor(B[long] @ U + np.diag(1 / weights[long]), check_finite=False)
+            self.work += len(long) * (len(long) + 100.0) * width
+
+            def solve(u: Floats) -> Floats:
+                return np.asarray(near(u) - U @ linalg.lu_solve(inner, u @ U, check_finite=False))
+
+        operator = LinearOperator(
+            H.shape, lambda u: H @ u + self._pull * u + BT @ (weights * (B @ u)), dtype=float
+        )
+        done: list[Floats] = []
+        inverse = LinearOperator(H.shape, solve, dtype=float)
+        move, _ = cg(
+            operator, descent, rtol=0.03, maxiter=_MOST_CG_ITERATIONS, M=inverse, callback=done.append
+        )
+        self.work, self._is_hard = (
+            self.work + (len(done) + 20) * each_work,
+            len(done) * each_work > direct_work,
+        )
+        return np.asarray(move)
+
+
+def has_newton_form(program: Program) -> bool:
+    """Whether the method can project onto all of the program's cones."""
+    return program.linear is not None and not (program.term and any(program.term.cones[3:]))
+
+
+class AugmentedLagrangianBackend(Backend):
+    name = "alm"
+    kind = Kind.INTERIOR_POINT
+    takes_extended = True
+    total_iterations_option = "max_iter"
+
+    def refusal(self, program: Program) -> str | None:
+        if program.linear is None:
+            return "it needs a linear kernel"
+        return (
+            None
+            if has_newton_form(program)
+            else "it takes only linear and second-order cones; use clarabel or scs"
+        )
+
+    def cost(self, program: Program, size: int) -> float:
+        """On an ordinary program, other built-in solvers are quicker. A penalty on wide data takes many steps."""
+        if program.linear is None or not program.is_extended:
+            return math.inf
+        each_entry = 3e-7 if program.thin or not (program.term or program.l1) else 6e-6
+        return 2e-3 + size * (1e-5 + each_entry * program.linear.filled)
+
+    @np.errstate(all="ignore")  # An overflow shows as an answer that is not certified.
+    def solve(self, program: Program, request: Request) -> Answer:
+        deadline, (alpha_size, score) = request.deadline(), program.typical_sizes
+        length = float(program.points.diagonal.mean()) or 1.0
+        saddle = Saddle.of(program, alpha_size if program.ridge else min(alpha_size, score / length))
+        x, y = np.zeros(len(saddle.c)), np.zeros(len(saddle.q))
+        method, is_done, steps = AugmentedLagrangian(saddle, x, y, 1.0, request.matrix_rows), False, 0
+        solution = saddle.unpacked(program, *method.centre)
+        while (
+            not (at_limit := steps == request.max_iter or time.monotonic() >= deadline)
+            and steps < _MOST_STEPS
+        ):
+            stop_if_abandoned()
+            steps += 1
+            if method.step():
+                solution = saddle.unpacked(program, *method.centre)
+                proof = certify(program, solution, request.accuracy) if method.error < 1e-4 else None
+                if request.report:
+                    request.report(min(abs(proof.gap) if proof is not None else method.error, 1.0))
+                if (is_done := bool(proof) or method.error < 1e-13) or not np.isfinite(method.error):
+                    break
+        return Answer(solution, is_done, steps, at_limit, work=method.work / 2e10)

@@ -1,0 +1,33 @@
+# Cyclic coordinate descent on a lasso problem, which is the inner loop of lasso.py:
+#
+#     minimise  ½ ‖residual‖² + penalty × ‖w‖₁,    where residual = Bw − target
+
+def lasso_sweeps(columns, const double[::1] norms, double penalty, double[:, ::1] weights, double[:, ::1] residuals):
+    """Fill each row of ``weights`` and ``residuals`` after the first with the result of one sweep from the row before.
+
+    Args:
+        columns: B's columns, as the ``Rows`` of its transpose.
+        norms: Their squared lengths.
+
+    Returns:
+        The largest violation of the optimality conditions that the last sweep met.
+    """
+    cdef Rows B = rows_of(columns)
+    cdef intp sweep, j
+    cdef double worst = 0, gradient, old
+    with nogil:
+        for sweep in range(1, weights.shape[0]):
+            w, residual, worst = &weights[sweep, 0], &residuals[sweep, 0], 0
+            memcpy(residual, &residuals[sweep - 1, 0], residuals.shape[1] * sizeof(double))
+            for j in range(weights.shape[1]):
+                old, gradient = weights[sweep - 1, j], row_dot(&B, j, residual)
+                if gradient + penalty < norms[j] * old:  # Soft thresholding.
+                    w[j] = old - (gradient + penalty) / norms[j]
+                elif gradient - penalty > norms[j] * old:
+                    w[j] = old - (gradient - penalty) / norms[j]
+                else:
+                    w[j] = 0
+                if w[j] != old:
+                    worst = max(worst, norms[j] * fabs(w[j] - old))
+                    row_axpy(&B, j, w[j] - old, residual)
+    return worst

@@ -1,0 +1,103 @@
+"""The ``dcd`` backend's method for an L1 penalty with a squared loss: proximal Newton steps on working sets.
+
+    primal:  minimise  ‖w‖₁ + Σ max(0, −r)² / 2δ,   r = Zw + p
+    dual:    maximise  −pᵀα − ½ Σ δα²   subject to   ‖Zᵀα‖∞ ≤ 1,   α ≥ 0
+
+Each step takes the rows that now fall short of their margin, on which the loss is a plain sum of squares. It also takes
+a working set of columns: those with a non-zero weight, and those that most violate |Zᵀα| ≤ 1 at α = max(0, −r) / δ.
+That leaves a lasso problem, which ``lasso.pxi`` solves by coordinate descent (Yuan, Ho and Lin, 2012). Every few sweeps
+are extrapolated by Anderson's method (Bertrand and Massias, 2021). The method stops on the duality gap.
+"""
+
+import time
+
+import numpy as np
+from scipy import sparse
+
+from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
+from dualsvm._util.compiled import loops
+from dualsvm._util.threads import stop_if_abandoned
+from dualsvm.backends.base import Answer, Request
+from dualsvm.backends.newton import SECONDS_PER_ENTRY, Rows
+from dualsvm.matrices import squared_norms
+from dualsvm.problem.program import Program, Solution
+
+_HISTORY = 6
+"""The sweeps between two extrapolations."""
+_MOST_ROUNDS = 50
+"""A lasso problem is left after this many extrapolations. If that happens thrice, ``alm`` is the better method."""
+
+
+def proximal_newton(program: Program, request: Request, deadline: float) -> Answer:
+    """The optimum to within ``request.accuracy``."""
+    assert program.linear is not None
+    X, delta, penalty, w = program.linear.X, program.delta, program.l1, np.zeros(program.linear.width)
+    r, steps, work, stalls = program.p, 0, 0.0, 0
+
+    def objective(w: Floats, r: Floats) -> float:
+        return float(penalty * np.abs(w).sum() + np.minimum(r, 0.0) ** 2 @ (0.5 / delta))
+
+    while True:
+        stop_if_abandoned()
+        alpha = np.maximum(-r, 0.0) / delta
+        pull, value = np.asarray(program.weights(alpha)), objective(w, r)
+        # The gap is the certificate's, in which α is shrunk until it is feasible.
+        shrink = 1 - penalty / max(np.abs(pull).max(), penalty)
+        gap = np.abs(penalty * np.abs(w) - w * pull).sum() / (value or 1.0) + shrink
+        is_done, at_limit = gap <= request.accuracy, steps == request.max_iter or time.monotonic() >= deadline
+        if request.report:
+            request.report(min(gap, 1.0))
+        if is_done or at_limit or stalls >= 3 or work > request.work:
+            return Answer(
+                Solution(alpha, np.zeros(0), w),
+                is_done,
+                steps,
+                at_limit and not is_done,
+                work=np.inf if stalls >= 3 else work,
+            )
+
+        excess, used = np.abs(pull) - penalty, np.count_nonzero(w)
+        worst = max(excess.max(), np.abs(pull - penalty * np.sign(w))[w != 0].max(initial=0))
+        size = min(max(2 * used, 100), used + np.count_nonzero((excess > -0.02 * penalty) & (w == 0)))
+        columns = np.sort(np.argpartition(np.where(w != 0, -np.inf, -excess), size - 1)[:size])
+        rows, scale = np.flatnonzero(r < 0), program.sign / np.sqrt(delta)
+        B = _transposed_block(X, program.point[rows], columns, scale[rows])
+        target = max(min(0.1, gap) * worst, 0.1 * request.accuracy * penalty)
+        found, rounds = _lasso(B, penalty, w[columns], r[rows] / np.sqrt(delta[rows]), target)
+        work += SECONDS_PER_ENTRY * ((2 * _HISTORY * rounds + 10) * B.size + 3 * X.size) + 1e-4 * rounds
+        del B
+
+        # Rows that were beyond their margin can fall short on the way, so the step may have to be shortened.
+        move, length = np.bincount(columns, found - w[columns], len(w)), 1.0
+        change = program.sign * (X @ move)[program.point]
+        while length > 1e-9 and objective(w + length * move, r + length * change) > value * (1 + 16 * EPS):
+            length /= 2
+        w, r, steps = w + length * move, r + length * change, steps + 1
+        stalls += rounds == _MOST_ROUNDS or length <= 1e-9 or steps > 200
+
+
+def _transposed_block(X: Matrix, rows: Ints, columns: Ints, scale: Floats) -> Matrix:
+    """(diag(scale) X[rows, columns])ᵀ, laid out so that each of ``columns`` is contiguous."""
+    if not sparse.issparse(X):
+        return np.ascontiguousarray(X[np.ix_(rows, columns)].T) * scale
+    block = X[:, columns][rows].tocsc().T
+    block.data *= scale[block.indices]
+    return block
+
+
+def _lasso(B: Matrix, penalty: float, w: Floats, residual: Floats, target: float) -> tuple[Floats, int]:
+    """The w at which no violation is above ``target``, and the rounds of sweeps that it took."""
+    columns, norms = Rows.of(B), squared_norms(B)
+    weights, residuals = np.tile(w, (_HISTORY + 1, 1)), np.tile(residual, (_HISTORY + 1, 1))
+    for rounds in range(1, _MOST_ROUNDS + 1):
+        if loops.lasso_sweeps(columns, norms, penalty, weights, residuals) <= target:
+            return weights[-1], rounds
+        # The affine combination of the last iterates whose differences cancel best, if it is better than the last.
+        differences = np.diff(weights, axis=0) * np.sqrt(norms)
+        gram = differences @ differences.T
+        shares = np.linalg.solve(gram + 1e-12 * np.trace(gram) * np.eye(_HISTORY), np.ones(_HISTORY))
+        weights[0], residuals[0] = shares @ weights[1:] / shares.sum(), shares @ residuals[1:] / shares.sum()
+        mixed, last = (residuals[k] @ residuals[k] / 2 + penalty * np.abs(weights[k]).sum() for k in (0, -1))
+        if not mixed < last * (1 + 4 * EPS):
+            weights[0], residuals[0] = weights[-1], residuals[-1]
+    return weights[-1], _MOST_ROUNDS

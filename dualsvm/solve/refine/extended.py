@@ -1,0 +1,184 @@
+"""Refinement of a program with an L1 penalty, a convex term or many equalities.
+
+Three saddle problems are solved, all by the Newton method of ``backends/alm.py`` and in its notation:
+
+1. The program itself, from the backend's answer, to the limit of float64.
+2. Under an L1 penalty, where w need not be unique: the least ‖w‖ among all x that are complementary to that y.
+3. The least Σ α² / weight among all y that are complementary to that x and give the same Mᵀy.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from dualsvm._util.arrays import Floats, Ints, Mask
+from dualsvm.backends.alm import AugmentedLagrangian, Saddle, has_newton_form
+from dualsvm.problem.kernels.operators import FactorOperator
+from dualsvm.problem.program import Program, Solution
+from dualsvm.solve.bounds import exact_weights, middle, movable, multiplier_range
+from dualsvm.solve.refine.budget import Budget, GaveUp
+
+_TIE = 1e-9
+"""A residual, or a distance from a bound, is zero if it is within this fraction of the problem's own scale."""
+
+
+@dataclass(frozen=True, eq=False)
+class SaddleOptima:
+    """The set of optimal x and the set of optimal y, described by one exact optimum and its residual ``r``."""
+
+    program: Program
+    saddle: Saddle
+    x: Floats
+    y: Floats
+    r: Floats
+    most_dense: int
+
+    def _is_zero(self, values: Floats) -> Mask:
+        """For values in the units of y."""
+        return np.asarray(
+            values**2
+            <= _TIE**2 * self.saddle.sigma * max(np.abs(self.y) @ np.abs(self.saddle.q), self.saddle.size)
+        )
+
+    def snapped(self, y: Floats) -> Floats:
+        """``y``, with each entry that misses a bound only by rounding put on it."""
+        low, high = self.saddle.low, self.saddle.high
+        return np.where(
+            self._is_zero(100 * (y - low)), low, np.where(self._is_zero(100 * (high - y)), high, y)
+        )
+
+    def nearest_x(self, target: Floats, budget: Budget) -> Floats:
+        """The optimal x whose w is nearest to ``target``. A row whose y is off its bounds keeps a zero residual."""
+        saddle = self.saddle
+        if (saddle.cone >= 0).any() or saddle.H.count_nonzero():
+            raise GaveUp("the choice among equally good w is not made for an L1 penalty beside a curved term")
+        weight = np.zeros(len(self.x))
+        weight[: len(target)] = np.median(saddle.sigma[len(self.program) :][: len(target)]) / 100
+        at_low, at_high = self._is_zero(self.y - saddle.low), self._is_zero(saddle.high - self.y)
+        # The residuals that count as zero are made exactly so, or rounding could leave no feasible x.
+        q = (
+            np.where((at_low | at_high) & ~self._is_zero(saddle.sigma * self.r), self.r, 0.0)
+            - saddle.M @ self.x
+        )
+        H, c = (
+            sparse.diags_array(weight, format="csr"),
+            -weight * np.pad(target, (0, len(weight) - len(target))),
+        )
+        low, high = np.where(at_low, 0.0, -np.inf), np.where(at_high, 0.0, np.inf)
+        size = float(weight @ self.x**2) or saddle.size
+        choice = replace(saddle, H=H, c=c, q=q, delta=0 * q, low=low, high=high, size=size)
+        return _solved(choice, self.x, 0 * q, budget)[0]
+
+    def nearest_y(self, target: Floats, budget: Budget) -> Floats:
+        """The optimal y whose sign × α is nearest to ``target``. Only rows with a zero residual can differ."""
+        saddle, y, count = self.saddle, self.y, len(self.program)
+        is_slack = ~self._is_zero(saddle.sigma * self.r) | (saddle.delta > 0)
+        if is_slack[:count].all():
+            return y
+        # In a second-order cone with any slack, y can only be rescaled. Its rows become one row, for that factor.
+        on_ray = (saddle.cone >= 0) & (np.bincount(saddle.cone + 1, is_slack) > 0)[saddle.cone + 1]
+        ties, rays = np.flatnonzero(~is_slack & ~on_ray), np.flatnonzero(on_ray & ~self._is_zero(y))
+        _, first, ray = np.unique(saddle.cone[rays], return_index=True, return_inverse=True)
+        units, rows = y[rays] / np.sqrt(np.bincount(ray, y[rays] ** 2))[ray], np.r_[ties, rays[first]]
+        entries = np.r_[np.ones(len(ties)), units], (np.r_[: len(ties), len(ties) + ray], np.r_[ties, rays])
+        R, is_ray = sparse.csr_array(entries, (len(rows), len(y))), np.arange(len(rows)) >= len(ties)
+        M, known, weight = R @ saddle.M, R @ y, self.program.weight
+        M = M[:, np.unique(M.indices)]
+        delta = np.pad(weight.mean() / weight, (0, len(y) - count))[rows] / saddle.sigma[rows]
+        choice = Saddle(
+            sparse.csr_array((M.shape[1],) * 2),
+            M.T @ known,
+            M,
+            q=-delta * np.pad(target, (0, len(y) - count))[rows],
+            delta=delta,
+            low=np.where(is_ray, 0.0, saddle.low[rows]),
+            high=saddle.high[rows],
+            sigma=saddle.sigma[rows],
+            cone=np.where(is_ray, -1, saddle.cone[rows]),
+            group=saddle.group[rows],
+            size=max(float(delta @ known**2), saddle.size),
+            d=np.bincount(saddle.group[rows] + 1, known, len(saddle.d) + 1)[1:],
+        )
+        return np.asarray(y + R.T @ (_solved(choice, np.zeros(M.shape[1]), known, budget)[1] - known))
+
+    def is_single(self, of_w: bool) -> bool:
+        """Whether only one w, or only one α, is optimal. If another is, one of two opposite pulls finds it."""
+        own = (
+            self.x[: self.program.linear.width if self.program.linear else 0]
+            if of_w
+            else self.y[: len(self.program)]
+        )
+        nearest, size = self.nearest_x if of_w else self.nearest_y, np.abs(own).max() or 1.0
+        pull, budget = (
+            size * np.random.default_rng(0).normal(size=len(own)),
+            Budget(4e10, self.most_dense, np.inf),
+        )
+        try:
+            found = [nearest(own + side * pull, budget)[: len(own)] for side in (1, -1)]
+        except GaveUp:
+            return False
+        return bool(np.abs(found[0] - found[1]).max() <= 1e-7 * size)
+
+
+def refine_extended(
+    whole: Program, start: Solution, budget: Budget
+) -> tuple[Solution, tuple[float, float], SaddleOptima, str | None]:
+    """The exact optimum near ``start``, the range of b, the set of optima, and why it is not canonical if it is not."""
+    if not has_newton_form(whole):
+        raise GaveUp(
+            "a term with an exponential, semidefinite or power cone is certified, but not made canonical"
+        )
+    program, columns = _without_unused_columns(whole, start)
+    saddle = Saddle.of(program, float(np.abs(start.alpha).max()) or program.typical_sizes[0])
+    start = replace(start, w=None if start.w is None else start.w[columns])
+    x, y, multipliers = _solved(
+        saddle, *saddle.packed(program, start), budget, start.multipliers[: len(saddle.d)]
+    )
+    r = saddle.M @ x + saddle.q + saddle.delta * y + np.append(multipliers, 0.0)[saddle.group]
+    optima, shortfall, b_reach = SaddleOptima(program, saddle, x, y, r, budget.matrix_rows), None, 0.0
+    y = optima.snapped(y)
+    if not program.l1 and len(program.d) == 1:
+        low, high = multiplier_range(r[: len(program)], *movable(program, np.abs(y[: len(program)])))
+        if high - low > _TIE * program.typical_sizes[1]:
+            x[-1], b_reach = x[-1] + middle(low, high), (high - low) / 2
+            r += saddle.M[:, [-1]] @ [middle(low, high)]
+    try:
+        x = optima.nearest_x(np.zeros(len(columns)), budget) if program.l1 else x
+        y = optima.snapped(optima.nearest_y(np.zeros(len(program)), budget))
+    except GaveUp as reason:
+        shortfall = f"the answer is exact, but may not be the canonical one: {reason}"
+    solution, w = saddle.unpacked(program, x, y, multipliers), np.zeros(len(whole.column_scales))
+    w[columns] = solution.w
+    solution = exact_weights(whole, replace(solution, w=w), _TIE / 10)
+    return solution, (solution.b - b_reach, solution.b + b_reach), replace(optima, x=x, y=y), shortfall
+
+
+def _without_unused_columns(program: Program, start: Solution) -> tuple[Program, Ints]:
+    """Under an L1 penalty alone, a weight is zero at every optimum unless its entry of |Zᵀα| reaches the bound."""
+    assert program.linear is not None
+    columns = np.arange(program.linear.width)
+    if not program.l1 or program.term:
+        return program, columns
+    pull = np.abs(np.asarray(program.weights(start.alpha)))
+    columns = columns[pull >= min(0.9 * program.l1, pull.max())]
+    return replace(
+        program, points=FactorOperator(program.linear.X[:, columns], program.linear.directions)
+    ), columns
+
+
+@np.errstate(all="ignore")
+def _solved(
+    saddle: Saddle, x: Floats, y: Floats, budget: Budget, multipliers: Floats | None = None
+) -> tuple[Floats, Floats, Floats]:
+    """Newton steps until the residual is rounding error, or is near it and has stopped falling."""
+    method, last = AugmentedLagrangian(saddle, x, y, 1e3, budget.matrix_rows, multipliers), np.inf
+    for _ in range(200):
+        method.work = 0.0
+        has_moved = method.step()
+        budget.spend(method.work)
+        if has_moved:
+            if method.error < 1e-13 or last / 2 < method.error < 1e-11:
+                return method.centre
+            last = method.error
+    raise GaveUp("Newton's method did not converge")
