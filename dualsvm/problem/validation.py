@@ -209,7 +209,7 @@ def _has_conic_ray(program: Program, candidates: Ints) -> bool:
     )
     cones = term.cones.dual_constraints(ray[len(part) :]) if len(term.b) else []
     search = cp.Problem(cp.Minimize(gain / (np.abs(gain).max() or 1.0) @ ray), [system @ ray == 0, *cones])
-    data, chain, inverse = search.get_problem_data("CLARABEL")
+    data, chain, inverse = search.get_problem_data("CLARABEL", solver_opts={})
     found = chain.invert(
         chain.solve_via_data(search, data, solver_opts={"max_threads": 1}), inverse
     ).primal_vars
