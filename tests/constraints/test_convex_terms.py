@@ -241,7 +241,7 @@ def test_the_cvxpy_form_with_a_term_can_be_solved_by_hand():
         ({"regularizer": lambda w: w >= 0}, "must return one CVXPY expression"),
         ({"constraints": [Convex(cp.norm1)]}, "must return CVXPY constraints"),
         ({"regularizer": 0.5}, "needs a function of w"),
-        ({"regularizer": lambda w: np.nan * cp.sum(w)}, "NaN"),
+        ({"regularizer": lambda w: cp.norm1(w - np.inf)}, "NaN or inf"),
         ({"regularizer": cp.norm1, "kernel": "rbf"}, "only kernel='linear'"),
         ({"constraints": [Convex(lambda w: w >= 0)], "kernel": "poly"}, "only kernel='linear'"),
     ],
