@@ -7,7 +7,7 @@ The test is the one by which QP solvers stop, and that qpbenchmark applies to th
 there are multipliers z ≥ 0 for the bounds such that
 
     primal residual    max(|Aα − d|, −α, α − u)      ≤ ε × max(1, |α|, |d|, finite u)
-    dual residual      |Qα + p + Aᵀλ − z_low + z_up|  ≤ ε × max(1, |Qα|, |p|, |λ|)
+    dual residual      |Qα + p + Aᵀλ − z_low + z_up|  ≤ ε × max(1, |Qα|, |p|, |λ|, ‖α‖₂ / 1000)
     duality gap        z_lowᵀα + z_upᵀ(u − α)         ≤ ε × max(1, |objective|)
 
 Backends do not return z, so they get the z that suits them best. The test uses the solver's own α and λ, and so an
@@ -29,6 +29,9 @@ from dualsvm.problem.program import Program, Solution
 
 SLACK = 100
 """Solvers use different norms and scale their data, so a claim is false only if it is off by more than this."""
+
+_ALPHA_SHARE = 1e-3
+"""Clarabel divides its dual residual by ‖α‖₂ too. At the usual slack, this share accepts whatever that test does."""
 
 _PATIENCE = 10
 """A solver that our own iteration limit stopped gets this many times the limit, and its last strategy, to make a claim."""
@@ -123,7 +126,8 @@ class Referee:
         if not answer.claims_optimal:
             return answer, 0.0
         allowed, breach = allowed_residual(backend, request, self.tol), worst_breach(program, solution)
-        if breach.residual > allowed:
+        # An answer that is proven far within the tolerance is right, whatever rounding does to its residuals.
+        if breach.residual > allowed and not certify(program, solution, self.tol / SLACK).certified:
             self.false_claim = explained(breach, program, solution, allowed)
             self.false_call = program, replace(request, report=None)
         return replace(answer, final=bool(self.false_claim)), breach.residual
@@ -144,7 +148,7 @@ def worst_breach(program: Program, solution: Solution) -> Breach:
         return Breach(NOT_FINITE, np.inf)
     size = np.abs(np.r_[1.0, alpha, program.d, program.u[np.isfinite(program.u)]]).max()
     scores = program.scores(alpha, w)
-    scale = np.abs(np.r_[1.0, scores, program.p, solution.multipliers]).max()
+    scale = np.abs(np.r_[1.0, scores, program.p, solution.multipliers, _ALPHA_SHARE * np.linalg.norm(alpha)]).max()
     residuals = {
         "α is below 0": -alpha.min() / size,
         "α is above its upper bound": (alpha - program.u).max() / size,

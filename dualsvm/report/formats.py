@@ -11,26 +11,29 @@ from markupsafe import Markup
 
 from dualsvm.comparison.auditing import Audit
 from dualsvm.comparison.document import TONES, Block, Heading, Paragraph, csv_text, plain_text
-from dualsvm.comparison.results import Report, details
+from dualsvm.comparison.results import Report, details, duration
 from dualsvm.data.words import printable
 from dualsvm.report import charts
 
 _MOST_DRAWN = 60
 """Past this many problems, charts for all of them would make the page slow to open."""
+_FEWEST_PROFILED = 10
+"""A performance profile of fewer problems is a few steps of noise."""
 
 
 def page(report: Report) -> str:
-    """The verdict, the summary, then each problem's table and charts, the worst first."""
+    """The verdict, a grid of problems by backends, the summary, then each problem's table and charts, the worst first."""
     environment = jinja2.Environment(autoescape=True, finalize=_visible)
     template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
     sections = [
         (problem, details(problem), charts.of_problem(problem) if place < _MOST_DRAWN else [])
         for place, problem in enumerate(report.worst_first())
     ]
-    overall = charts.performance_profiles(report.problems)
+    overall = charts.performance_profiles(report.problems) if len(report.problems) >= _FEWEST_PROFILED else []
     if report.is_summarised and (scatter := charts.time_against_accuracy(report.problems)):
         overall.append(scatter)
-    template.globals.update(tones=TONES, frame=charts.FRAME, most_drawn=_MOST_DRAWN)
+    backends = list(dict.fromkeys(name for problem in report.problems for name in problem.backends))
+    template.globals.update(duration=duration, backends=backends, tones=TONES, frame=charts.FRAME, most_drawn=_MOST_DRAWN)
     return template.render(report=report, sections=sections, overall=overall)
 
 

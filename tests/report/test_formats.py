@@ -39,7 +39,7 @@ def test_labels_stay_text_in_every_format(cli):
     names = " ".join(case.get("name") for case in ElementTree.parse("r.xml").iter("testcase"))
     for text in (" ".join(ran.out.split()), html.text, markdown.text, names):
         assert all(label.replace("\x1b", r"\x1b") in text for label in [*LABELS, "_a_.csv"])
-    assert not (html.tags | markdown.tags) & {"script", "img", "link", "a", "em", "code"}
+    assert not (html.tags - {"a"} | markdown.tags) & {"script", "img", "link", "a", "em", "code"}
     assert "table" in html.tags & markdown.tags
 
 
@@ -86,9 +86,18 @@ def test_the_page_of_a_check_marks_the_problem_that_drifted(cli, table):
     Path("b.json").write_text(json.dumps(document))
     assert cli("check b.json --html r.html").code == 1
     html = Path("r.html").read_text("utf-8")
-    assert re.findall(r'<td class="s \w+">(\w+)', html)[:5] == ["pass", "pass", "drift", "pass", "pass"]
+    assert re.findall(r'<td class="s \w+">(\w+)', html)[:5] == ["drift", "pass", "pass", "pass", "pass"]
     assert re.findall(r"<summary><b[^>]*>(\w+)</b>.*(C=.)", html)[:2] == [("drift", "C=3"), ("pass", "C=1")]
     assert html.index("-3 → -2") < html.index("raw gap")
+
+
+def test_a_suites_page_opens_with_a_linked_grid_and_profiles_need_ten_problems():
+    X = np.arange(10.0)[:, None]
+    six, ten = (page(compare(SVC(), X[:n], np.arange(n) // 2, ["clarabel", "highs"])) for n in (8, 10))
+    assert ["Performance profile" in each for each in (six, ten)] == [False, True]
+    assert re.findall(r"<th [^>]*>(\w+)", six)[:5] == ["problem", "result", "clarabel", "highs", "fit"]
+    links = re.findall(r'href="#([^"]+)"', six)
+    assert (len(set(links)), links) == (6, re.findall(r' id="([^"]+)"', six))
 
 
 def test_the_drawn_boundary_is_the_exact_one(example):

@@ -268,8 +268,8 @@ class CheckReport(Report):
             for each in self._by_problem[problem.name]
         ]
 
-    def summary(self) -> list[Block]:
-        return [*self._findings(), *super().summary()]
+    def summary(self, with_overview: bool = True) -> list[Block]:
+        return [*self._findings(), *super().summary(with_overview)]
 
     def body(self, everything: bool = False) -> list[Block]:
         """Only what has changed, unless everything is asked for."""
