@@ -31,6 +31,7 @@ from .storage.libsvm_export import export_libsvm as export_libsvm
 from .storage.model_file import load as load
 from .storage.model_file import read_model as read_model
 from .storage.model_file import save as save
+from .storage.onnx_export import export_onnx as export_onnx
 from .storage.sklearn_export import to_sklearn as to_sklearn
 
 __version__: str

@@ -62,6 +62,10 @@ class Scaling:
             X = X - self.shift
         return X if self.scale is None else X / self.scale
 
+    def undo(self, X: Floats) -> Floats:
+        """The raw values of scaled rows."""
+        return X * (1 if self.scale is None else self.scale) + (0 if self.shift is None else self.shift)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Scaling) and all(map(np.array_equal, astuple(self), astuple(other)))
 

@@ -280,6 +280,8 @@ class BaseSVM(FittedAttributes, Declared):
     def _store(self, training: Training, solved: list[Solved]) -> Self:
         """Become the model that has these answers, and warn of whatever is wrong with it."""
         decision, record = assembled(training, solved, only_w=self.spec.is_linear)
+        if self.spec.is_linear and decision.support is not None:
+            record = record.with_scale_of(training.X, decision.support, decision)
         self.decision_, self.record_ = decision, record
         if not record.certificate.certified:
             message = self._why_uncertified(record.certificate, any(each.at_limit for each in solved))

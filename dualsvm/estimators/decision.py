@@ -19,7 +19,14 @@ from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
 from dualsvm._util.memory import require_memory
 from dualsvm._util.threads import slices
 from dualsvm.estimators.distributed import is_dask
-from dualsvm.estimators.pairs import by_pair, libsvm_sign, pairs_of_class, reported_sign, votes
+from dualsvm.estimators.pairs import (
+    by_pair,
+    libsvm_sign,
+    pairs_of_class,
+    reported_sign,
+    sides_of_pairs,
+    votes,
+)
 from dualsvm.estimators.probability import class_probabilities
 from dualsvm.matrices import best_layout, dense
 from dualsvm.problem.kernels import Kernel
@@ -81,6 +88,8 @@ class DecisionFunction:
         outliers: For a one-class model, the positions among the support vectors of those that are outliers even
             if they lie exactly on the boundary.
         outlier_norms: K(s, s) for each of those support vectors s, by which a row is recognised as a copy of s.
+        class_order: For a LIBSVM file whose labels are not sorted, their positions in ``classes``, in the file's
+            order. LIBSVM breaks tied votes, and couples probabilities, in that order.
     """
 
     kernel: Kernel
@@ -96,6 +105,7 @@ class DecisionFunction:
     resolution: float = 0.0
     outliers: Ints | None = None
     outlier_norms: Floats | None = None
+    class_order: Ints | None = None
 
     @property
     def sign(self) -> float:
@@ -177,18 +187,58 @@ class DecisionFunction:
     def votes(self, X: Matrix, with_confidence: bool) -> Floats:
         """For three classes or more, a column of the pairs' votes for each class."""
         parts = slices(X.shape[0], _MOST_SCORES // len(self.intercept))
-        return np.concatenate(
+        total = np.concatenate(
             [votes(self.scores(X[part]), len(self.classes), with_confidence) for part in parts]
         )
+        if self.class_order is not None and not with_confidence:
+            total -= np.argsort(self.class_order) / len(
+                self.classes
+            )  # Less than a vote, so it only breaks ties.
+        return total
 
     def probabilities(self, X: Matrix) -> Floats:
         """For a model with ``sigmoids``, a column of probabilities for each class."""
         assert self.sigmoids is not None
+        if self.class_order is not None:
+            return self.in_file_order.probabilities(X)[:, np.argsort(self.class_order)]
         sign, count = libsvm_sign(len(self.intercept), has_classes=True), len(self.classes)
         parts = slices(X.shape[0], _MOST_SCORES // count**2)
         return np.concatenate(
             [class_probabilities(sign * self.scores(X[part]), self.sigmoids, count) for part in parts]
         )
+
+    def reordered(self, order: Ints) -> Self:
+        """The same one-against-one classifier, with ``classes[order]`` as its classes."""
+        count, place = len(order), np.argsort(order)
+        first, second = order[sides_of_pairs(count)]
+        pairs, signs = (
+            pairs_of_class(count)[first, second - (second > first)],
+            np.where(first < second, 1.0, -1.0),
+        )
+        old_class = np.repeat(np.arange(count), self.n_support)
+        vectors = np.argsort(place[old_class], kind="stable")
+        # Row r of dual_coef is against class r, or r + 1 from the vector's own class on.
+        own, rows = old_class[vectors], np.arange(count - 1)[:, None]
+        other = order[rows + (rows >= place[own])]
+        is_flipped = (other > own) != (place[other] > place[own])
+        # In a flipped pair, a score of exactly 0 must stay with the class that it had, so b moves by one last digit.
+        intercept = signs * self.intercept[pairs]
+        return replace(
+            self,
+            classes=self.classes[order],
+            intercept=np.where(signs < 0, np.nextafter(intercept, -self.sign * np.inf), intercept),
+            dual_coef=np.where(is_flipped, -1.0, 1.0) * self.dual_coef[other - (other > own), vectors],
+            n_support=self.n_support[order],
+            support_vectors=self.support_vectors[vectors],
+            coef=None if self.coef is None else signs[:, None] * self.coef[pairs],
+            sigmoids=None if self.sigmoids is None else self.sigmoids[pairs] * np.c_[np.abs(signs), signs],
+            class_order=None,
+        )
+
+    @cached_property
+    def in_file_order(self) -> Self:
+        """The function as its LIBSVM file has it. Any other model is returned as it is."""
+        return self if self.class_order is None else self.reordered(self.class_order)
 
     def checksum(self) -> int:
         """A checksum of the arrays that ``scores`` reads, by which an edit after the fit is noticed."""

@@ -12,6 +12,7 @@ from scipy import sparse
 from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
 from dualsvm.errors import InputError
 from dualsvm.estimators.decision import DecisionFunction, score_resolution
+from dualsvm.estimators.distributed import is_dask
 from dualsvm.estimators.pairs import reported_sign, sides_of_pairs
 from dualsvm.estimators.problems import Problem
 from dualsvm.estimators.training import Training
@@ -37,6 +38,9 @@ class FitRecord:
             regression.
         certificates: One for each problem. The sequence may build each only when it is asked for.
         epsilon: For ν-SVR, half of the width of the tube that the fit chose.
+        column_exponents: For a model that keeps no support vectors, each feature's magnitude on them, as the exponent
+            of a power of two. An export is tried on rows of this scale.
+        score_range: For such a model, the least and the greatest score of its support vectors.
     """
 
     alpha: Matrix
@@ -49,6 +53,20 @@ class FitRecord:
     shape_fit: tuple[int, ...]
     class_weight: Floats | None = None
     epsilon: float | None = None
+    column_exponents: Ints | None = None
+    score_range: Floats | None = None
+
+    def with_scale_of(self, X: Matrix, rows: Ints, decision: DecisionFunction) -> Self:
+        """This record with the scale of the support vectors ``X[rows]``, from a sample. It reveals no row's values."""
+        if is_dask(X) or not len(rows):
+            return self
+        sample, largest = X[rows[:: len(rows) // 200 + 1]], np.zeros(X.shape[1])
+        if sparse.issparse(sample):
+            np.maximum.at(largest, sample.indices, np.abs(sample.data))
+        else:
+            largest = np.abs(sample).max(axis=0)
+        scores, exponents = decision.raw_scores(sample), np.frexp(largest)[1].astype(np.int16)
+        return replace(self, column_exponents=exponents, score_range=np.array([scores.min(), scores.max()]))
 
     @cached_property
     def certificate(self) -> Certificate:

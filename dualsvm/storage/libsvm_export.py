@@ -11,13 +11,11 @@ from dualsvm._util.arrays import Floats, Ints, Matrix
 from dualsvm.data.preparation import Scaling, SparseSchema, TableSchema
 from dualsvm.data.words import listing, number_text, quote
 from dualsvm.errors import InputError
-from dualsvm.estimators.one_class import ON_BOUNDARY
 from dualsvm.estimators.pairs import libsvm_sign
-from dualsvm.matrices import dense
 from dualsvm.storage import atomic
 from dualsvm.storage.libsvm_model import KERNEL_TYPES, SVM_TYPES
 from dualsvm.storage.model import Model
-from dualsvm.storage.sklearn_export import weights_as_vectors
+from dualsvm.storage.sklearn_export import for_libsvm
 from dualsvm.storage.state import model_name
 
 _KERNEL_REMEDY = "Fit with linear, poly, rbf or sigmoid"
@@ -26,17 +24,24 @@ _KERNEL_REMEDY = "Fit with linear, poly, rbf or sigmoid"
 def export_libsvm(
     model: Any, path: str | os.PathLike[str], *, number_labels: bool = False, prepared: bool = False
 ) -> list[str]:
-    """Write a file that LIBSVM's svm-predict reads, and return notes on the data that it must be given.
+    """Write a model file that LIBSVM's svm-predict reads, and that gives the model's labels.
 
     Args:
         model: A fitted estimator, or a ``Model`` from ``read_model``.
         path: Where to write, atomically.
         number_labels: Number the classes from 0, in the order of ``classes_``. LIBSVM's labels are integers.
         prepared: Export for features that are already selected, encoded and scaled as in training.
+
+    Returns:
+        Notes on the data that the file must be given.
+
+    Raises:
+        InputError: The format cannot carry the model, its kernel, its labels or its data preparation.
     """
     model = model if isinstance(model, Model) else Model(model)
     estimator, name = model.estimator, model_name(model.estimator)
-    kernel, classes = estimator.decision_.kernel, estimator.classes_ if model.task == "classes" else ()
+    decision = estimator.decision_.in_file_order
+    kernel, classes = decision.kernel, decision.classes if model.task == "classes" else ()
     svm_type = _libsvm_name(SVM_TYPES, name, f"the model {name}", "Give --format onnx")
     kernel_type = _libsvm_name(KERNEL_TYPES, type(kernel), f"the {kernel.name} kernel", _KERNEL_REMEDY)
     if len(classes) > 2 and estimator.break_ties:
@@ -45,11 +50,10 @@ def export_libsvm(
         raise InputError(f"--number-labels has no meaning for {name}, which has no classes. Leave it out.")
     labels, notes = _labels(classes, number_labels)
     indices, scaling = _indices(model, prepared, notes)
-    coefficients, vectors, sizes, intercept = _exported_vectors(estimator, scaling)
-    if model.task == "none" and not model.is_foreign:
-        # LIBSVM counts a row on the boundary as outside, and an exact fit has rows right on it.
-        intercept = intercept + ON_BOUNDARY * np.abs(intercept)
-    sign, sigmoids = libsvm_sign(len(intercept), model.task == "classes"), estimator.decision_.sigmoids
+    if not model.is_foreign:  # A model from LIBSVM is written back as it came.
+        decision = for_libsvm(estimator, decision, "LIBSVM", None if scaling.scale is None else scaling)
+    vectors, intercept, sigmoids = decision.support_vectors, decision.intercept, decision.sigmoids
+    sign = libsvm_sign(len(intercept), model.task == "classes")
     header: dict[str, Any] = {
         **{key: [getattr(kernel, key)] for key in kernel.parameters},
         "nr_class": [max(len(classes), 2)],
@@ -57,14 +61,15 @@ def export_libsvm(
         "rho": -sign * intercept,
         **({"label": labels} if labels else {}),
         **({} if sigmoids is None else {"probA": sigmoids[:, 0], "probB": sigmoids[:, 1]}),
-        **({"nr_sv": sizes} if labels else {}),
+        **({"nr_sv": decision.n_support} if labels else {}),
+        **vars(estimator).get("_libsvm_extras", {}),
     }
     lines = [
         f"svm_type {svm_type}",
         f"kernel_type {kernel_type}",
         *(" ".join([key, *map(number_text, values)]) for key, values in header.items()),
         "SV",
-        *_vector_lines(sign * coefficients, vectors, indices),
+        *_vector_lines(sign * decision.dual_coef, vectors, indices),
     ]
     atomic.write_text(path, "\n".join(lines) + "\n")
     return notes
@@ -78,8 +83,8 @@ def _libsvm_name(names: dict[str, Any], own: Any, what: str, remedy: str) -> str
 
 def _labels(classes: Any, number_labels: bool) -> tuple[list[int], list[str]]:
     if number_labels:
-        key = ", ".join(f"{number} is {quote(str(label))}" for number, label in enumerate(classes))
-        return list(range(len(classes))), [f"Labels: {key}."]
+        key = ", ".join(f"{number} is {quote(str(label))}" for number, label in enumerate(np.sort(classes)))
+        return np.argsort(np.argsort(classes)).tolist(), [f"Labels: {key}."]
     labels = np.asarray(classes).tolist()
     if not all(
         isinstance(label, Real) and label % 1 == 0 and -(2**31) <= float(label) < 2**31 for label in labels
@@ -117,37 +122,6 @@ def _indices(model: Model, prepared: bool, notes: list[str]) -> tuple[Ints, Scal
     if preparation.missing != "error":
         notes.append("LIBSVM imputes nothing: it reads an absent value as 0.")
     return indices, preparation.scaling
-
-
-def _exported_vectors(estimator: Any, scaling: Scaling) -> tuple[Floats, Matrix, Ints, Floats]:
-    """Coefficients, vectors, the vectors of each class, and intercepts that give the estimator's scores.
-
-    The support vectors serve unless they do not sum to w: under side constraints, after scaling, or where
-    their sum cancels badly. Then each problem gets w itself as its one vector.
-    """
-    decision = estimator.decision_
-    w, intercept = None if decision.coef is None else decision.weights, decision.intercept
-    if (
-        scaling.scale is None
-        and decision.vectors_at_hand is not None
-        and (w is None or _sums_to(w, estimator))
-    ):
-        return decision.dual_coef, decision.support_vectors, decision.n_support, intercept
-    w = decision.weights
-    if scaling.scale is not None:
-        w = w / scaling.scale
-    if scaling.shift is not None:
-        intercept = intercept - w @ scaling.shift
-    compact = weights_as_vectors(decision, w)
-    return compact.dual_coef, w, compact.n_support, intercept
-
-
-def _sums_to(w: Floats, estimator: Any) -> bool:
-    """Whether the support vectors give w's scores, on rows of their own size, to nine digits."""
-    reach = abs(sparse.csr_matrix(estimator.support_vectors_)).sum(axis=0).A1
-    is_constrained = estimator.spec.takes_constraints and estimator.constraints
-    error = np.abs(dense(estimator.decision_.implied_weights()) - w)
-    return not is_constrained and bool((error @ reach <= 1e-9 * np.abs(w) @ reach).all())
 
 
 def _vector_lines(coefficients: Floats, vectors: Matrix, indices: Ints) -> list[str]:

@@ -68,10 +68,7 @@ class _Header:
 
 
 def read_libsvm_model(text: str) -> Model:
-    """An estimator that predicts as LIBSVM does.
-
-    Its ``classes_`` keep the file's order, since a tied vote goes to the class that comes first there.
-    """
+    """An estimator that predicts as LIBSVM does. Its ``classes_`` are sorted, as scikit-learn's metrics assume."""
     lines = text.splitlines()
     header = _Header(lines)
     name, kernel = header.choice("svm_type", SVM_TYPES), header.choice("kernel_type", KERNEL_TYPES)
@@ -99,10 +96,19 @@ def read_libsvm_model(text: str) -> Model:
         kernel(**settled), -sign * rho, sign * coefficients, sizes, vectors, classes=classes
     )
     estimator = MODELS[name].estimator_class(kernel=kernel.name, **settled)
-    # A regression's probA is the width of its noise, and a one-class model has density marks. Neither is used.
+    if (
+        not is_classifier
+    ):  # A regression's noise width and a one-class model's density marks are kept for export.
+        sizes_of = {"probA": 1, "prob_density_marks": 10}
+        estimator._libsvm_extras = {
+            key: header.numbers(key, size) for key, size in sizes_of.items() if key in header
+        }
     if is_classifier and ("probA" in header or "probB" in header):
         sigmoids = np.column_stack([header.numbers(key, len(rho)) for key in ("probA", "probB")])
         decision, estimator.probability = replace(decision, sigmoids=sigmoids), True
+    if classes is not None and (np.diff(classes) < 0).any():
+        order = np.argsort(classes)
+        decision = replace(decision.reordered(order), class_order=np.argsort(order))
     estimator.decision_, estimator.record_ = replace(decision, coef=decision.weights), None
     estimator.n_features_in_ = vectors.shape[1]
     return Model(estimator, first_index=first_index)

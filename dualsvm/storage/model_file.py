@@ -14,7 +14,7 @@ from msgspec.structs import asdict
 
 from dualsvm.data import stored
 from dualsvm.data.preparation import Preparation
-from dualsvm.data.sources import errors_named_for, read_bytes
+from dualsvm.data.sources import errors_named_for, read_bytes, refuse_other_formats
 from dualsvm.errors import InputError, TooLargeError, warn_caller
 from dualsvm.storage import atomic
 from dualsvm.storage.libsvm_model import read_libsvm_model
@@ -44,7 +44,8 @@ def save(estimator: Any, path: str | os.PathLike[str], *, support_vectors: bool 
     """Write a fitted estimator to a model file, atomically. The file is JSON, and holds no code.
 
     Args:
-        estimator: One of dualsvm's estimators, fitted. For a search, give its ``best_estimator_``.
+        estimator: One of dualsvm's estimators, fitted. For a search, give its ``best_estimator_``. A ``Model`` from
+            ``read_model`` is written with its data preparation.
         path: The file to write.
         support_vectors: With False, a model with the linear kernel is stored as its weights w, and the file holds
             no row of the training data. The loaded model predicts the same, and has no ``support_vectors_``.
@@ -57,7 +58,7 @@ def save(estimator: Any, path: str | os.PathLike[str], *, support_vectors: bool 
         >>> load("model.json").predict([[1.5]]).tolist()
         ['yes']
     """
-    write_model(Model(estimator), path, support_vectors)
+    write_model(estimator if isinstance(estimator, Model) else Model(estimator), path, support_vectors)
 
 
 def load(path: str | os.PathLike[str], n_features: int | None = None) -> Any:
@@ -68,13 +69,19 @@ def load(path: str | os.PathLike[str], n_features: int | None = None) -> Any:
     Args:
         path: The file, which may be compressed.
         n_features: The number of features. A LIBSVM file shows only the highest index that its vectors use.
+
+    Returns:
+        The estimator, with the parameters and attributes that it was saved with.
+
+    Raises:
+        InputError: The file is not a model, is damaged, or has a newer format.
     """
     model = read_model(path)
     estimator, width = model.estimator, model.estimator.n_features_in_
     if model.preparation is not None and model.preparation.scale != "none":
         warn_caller(
             f"{path} was fitted with --scale {model.preparation.scale}, so this estimator takes scaled "
-            "features. For raw data, use dualsvm.read_model(path).predict(file)."
+            "features. For raw data, use dualsvm.read_model(path).predict(rows)."
         )
     if n_features is None or n_features == width:
         return estimator
@@ -95,7 +102,25 @@ def write_model(model: Model, path: str | os.PathLike[str], support_vectors: boo
 
 
 def read_model(path: str | os.PathLike[str]) -> Model:
-    """A model file of dualsvm's or of LIBSVM's, told apart by content. ``.predict(file)`` takes raw data."""
+    """Open a model file to predict raw rows, with the encodings, imputation and scaling that it was fitted with.
+
+    Args:
+        path: A file from ``dualsvm fit``, ``save`` or LIBSVM's svm-train. It may be compressed.
+
+    Returns:
+        A ``Model``. Its ``predict`` takes a DataFrame, a list of dicts or a data file, and its ``estimator`` is the
+        fitted estimator.
+
+    Raises:
+        InputError: The file is not a model, is damaged, or has a newer format.
+
+    Examples:
+        >>> import pandas as pd
+        >>> from dualsvm import SVC, read_model, save
+        >>> save(SVC().fit(pd.DataFrame({"mass": [1.0, 9.0]}), ["lime", "melon"]), "fruit.json")
+        >>> read_model("fruit.json").predict([{"mass": 8.0}]).values.tolist()
+        ['melon']
+    """
     with errors_named_for(path):
         if not os.path.exists(path) or os.path.isdir(path):
             raise InputError("There is no such file. Give the path of a model.")
@@ -103,6 +128,7 @@ def read_model(path: str | os.PathLike[str]) -> Model:
         if re.match(r"\s*+svm_type\s", text):
             return read_libsvm_model(text)
         if not re.match(r"\s*+\{", text):
+            refuse_other_formats(text)
             raise InputError(_NOT_A_MODEL)
         return _from_json(text)
 

@@ -1,65 +1,85 @@
-"""Writing a model in ONNX, by way of scikit-learn and skl2onnx. The file is tried in onnxruntime first."""
+"""Writing a model in ONNX. The file is tried in onnxruntime before it is written.
+
+The graph is built from the operators of ``ai.onnx.ml``, which take LIBSVM's layout of the coefficients. Its inputs and
+outputs have the names that skl2onnx gives them. skl2onnx itself is not used: it imports most of scikit-learn, and so
+fails with each release that removes an estimator.
+"""
 
 import json
 import os
-import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn import svm
 
-from dualsvm._util.arrays import Floats
+from dualsvm._util.arrays import Floats, Matrix
 from dualsvm._util.threads import loading
 from dualsvm.data.preparation import Scaling
 from dualsvm.data.words import counted, listing
 from dualsvm.errors import InputError, TooLargeError, require_extra
+from dualsvm.estimators.decision import DecisionFunction
+from dualsvm.estimators.pairs import libsvm_sign, sides_of_pairs
 from dualsvm.matrices import dense
 from dualsvm.storage import atomic
+from dualsvm.storage.export_trial import Trial, weights_as_vectors, with_a_vector
 from dualsvm.storage.libsvm_model import KERNEL_TYPES
 from dualsvm.storage.model import Model
-from dualsvm.storage.sklearn_export import counterpart, trial_rows, with_preparation
+from dualsvm.storage.state import model_name
 
 _MOST_ENTRIES = 20_000_000
-"""The converter makes a Python object of each entry of each vector, zeros too."""
+"""ONNX stores every entry of every support vector, zeros too."""
 _TOLERANCE = 1e-3
-"""How far single precision may move a score, as a share of the scores' spread."""
-_OPTIONS = {svm.SVC: {"zipmap": False}, svm.NuSVC: {"zipmap": False}, svm.LinearSVC: {"nocl": False}}
-"""Plain matrices as outputs. Without an option of its own, a pipeline's LinearSVC gets one that it rejects."""
+"""How far single precision may move a score, as a share of the scores' range."""
 
 
-def export_onnx(model: Model, path: str | os.PathLike[str], *, prepared: bool = False) -> list[str]:
-    """Write the file atomically, and return notes on its input. With ``prepared``, it neither imputes nor scales."""
-    for module in "skl2onnx", "onnxruntime":
+def export_onnx(model: Any, path: str | os.PathLike[str], *, prepared: bool = False) -> list[str]:
+    """Write a model as an ONNX file, atomically. It needs the ``onnx`` extra.
+
+    Args:
+        model: A fitted estimator, or a ``Model`` from ``read_model``, whose imputation and scaling go into the file.
+        path: The file to write.
+        prepared: Leave the imputation and the scaling out.
+
+    Returns:
+        Notes on the input that the file takes.
+
+    Raises:
+        InputError: ONNX lacks the model's kernel, or its single precision would change the model's predictions.
+    """
+    for module in "onnx", "onnxruntime":
         require_extra("onnx", module, "An export to ONNX")
+    model = model if isinstance(model, Model) else Model(model)
     estimator, preparation = model.estimator, None if prepared else model.preparation
-    _check_exportable(estimator, model.task == "classes")
-    graph = _converted(with_preparation(counterpart(estimator, as_weights=True), preparation), model)
-    if _has_two_scores(estimator):
-        _negate_last_output(graph.graph)
+    _check_exportable(estimator)
+    scaling = preparation.scaling if preparation else Scaling()
+    scaling = scaling if preparation and preparation.imputes else replace(scaling, fill=None)
+    decision = _tried(estimator, scaling)
+    graph = _graph(estimator, decision, scaling, vars(estimator).get("decision_function_shape") != "ovo")
     names = model.preparation.feature_names if model.preparation else vars(estimator).get("feature_names_in_")
-    facts = {"features": names, "classes": estimator.decision_.classes}
-    for key, values in facts.items():
+    for key, values in {"features": names, "classes": estimator.decision_.classes}.items():
         if values is not None:
             graph.metadata_props.add(key=key, value=json.dumps(np.array(list(values)).tolist()))
-    content = graph.SerializeToString()
-    _check_answers(content, model, preparation.scaling if preparation else Scaling())
-    atomic.write_bytes(path, content)
+    atomic.write_bytes(path, graph.SerializeToString())
     columns = counted(estimator.n_features_in_, "column") + (
         "" if names is None else f": {listing(names, 100)}"
     )
-    notes = [f"The input X is a float32 matrix of {columns}."]
-    if preparation and preparation.scale != "none":
-        notes.append("The scaling is part of the file, so give it unscaled values.")
-    if not (preparation and preparation.imputes):
-        notes.append("It does not impute, and ONNX refuses nothing: a row with NaN gets an arbitrary answer.")
-    return notes
+    is_untried = decision.vectors_at_hand is None and estimator.record_.score_range is None
+    notes = {
+        f"The input X is a float32 matrix of {columns}.": True,
+        "The scaling is part of the file, so give it unscaled values.": scaling.scale is not None,
+        "It does not impute, and ONNX refuses nothing: a row with NaN gets an arbitrary answer.": scaling.fill
+        is None,
+        "The model does not record its data's scale, so check the file's labels on your own rows.": is_untried,
+    }
+    return [note for note, holds in notes.items() if holds]
 
 
-def _check_exportable(estimator: Any, has_classes: bool) -> None:
+def _check_exportable(estimator: Any) -> None:
+    model_name(estimator)
     decision = estimator.decision_
     if type(kernel := decision.kernel) not in KERNEL_TYPES.values():
         raise InputError(f"ONNX has no {kernel.name} kernel. Fit with linear, poly, rbf or sigmoid.")
-    if has_classes and len(decision.classes) > 2 and vars(estimator).get("break_ties"):
+    if len(decision.intercept) > 1 and vars(estimator).get("break_ties"):
         raise InputError("ONNX gives a tied vote to the first class. Set break_ties=False, then export.")
     vectors = len(decision.intercept) if kernel.is_linear else decision.dual_coef.shape[1]
     if (entries := vectors * estimator.n_features_in_) > _MOST_ENTRIES:
@@ -69,60 +89,151 @@ def _check_exportable(estimator: Any, has_classes: bool) -> None:
         )
 
 
-def _converted(export: Any, model: Model) -> Any:
-    with loading:
-        from skl2onnx import convert_sklearn
-        from skl2onnx.common.data_types import FloatTensorType
-
-    inputs = [("X", FloatTensorType([None, model.estimator.n_features_in_]))]
-    with warnings.catch_warnings():
-        # It reads attributes that scikit-learn has deprecated.
-        warnings.simplefilter("ignore", FutureWarning)
-        return convert_sklearn(export, "dualsvm", inputs, options=_OPTIONS)
-
-
-def _has_two_scores(estimator: Any) -> bool:
-    """Whether the file holds a two-class model's score twice, once with each sign."""
-    decision = estimator.decision_
-    is_pair = decision.classes is not None and len(decision.classes) == 2
-    return is_pair and not estimator.spec.is_linear and decision.sigmoids is None
-
-
-def _negate_last_output(graph: Any) -> None:
-    """The converter keeps LIBSVM's sign, which puts the higher score in the column of the losing class."""
-    name = graph.output[-1].name
-    for node in graph.node:
-        node.output[:] = [f"negated_{name}" if each == name else each for each in node.output]
-    graph.node.add(op_type="Neg", name="Negate", input=[f"negated_{name}"], output=[name])
-
-
-def _check_answers(content: bytes, model: Model, scaling: Scaling) -> None:
-    """Refuse a file whose single precision changes predictions that are not close calls."""
+def _tried(estimator: Any, scaling: Scaling) -> DecisionFunction:
+    """The function to write, after a trial in onnxruntime."""
     with loading:
         from onnxruntime import InferenceSession
 
-    estimator, decision = model.estimator, model.estimator.decision_
-    rows = trial_rows(decision, estimator.n_features_in_)
-    rows = dense(rows[:: rows.shape[0] * rows.shape[1] // _MOST_ENTRIES + 1])
-    raw = rows * (1 if scaling.scale is None else scaling.scale) + (
-        0 if scaling.shift is None else scaling.shift
-    )
-    with np.errstate(over="ignore"):
-        outputs = InferenceSession(content).run(None, {"X": raw.astype(np.float32)})
-    scores: Floats = decision.scores(rows)
-    # A constant function has no spread, and is still rounded.
-    allowed = max(_TOLERANCE * np.ptp(scores), 1e-6 * np.abs(scores).max())
-    if model.task == "classes":
-        nameless = counterpart(estimator, as_weights=True)
-        vars(nameless).pop("feature_names_in_", None)
-        same = nameless.predict(rows).astype(outputs[0].dtype) == outputs[0]
-        is_sound = same[np.abs(scores).min(axis=1) > allowed].all()
-        if scores.shape[1] == 1 and decision.sigmoids is None:
-            is_sound &= np.abs(outputs[-1][:, -1:] - scores).max() <= allowed
-    else:
-        is_sound = np.abs(outputs[-1] - scores).max() <= allowed
-    if not is_sound:
+    def run(decision: DecisionFunction, rows: Matrix) -> tuple[Any, Floats]:
+        # Positions stand in for the labels, and with no sigmoids the last output is the problems' scores.
+        classes = decision.classes
+        plain = replace(decision, sigmoids=None, classes=None if classes is None else np.arange(len(classes)))
+        graph = _graph(estimator, plain, scaling, by_class=False)
+        with np.errstate(over="ignore"):
+            raw = scaling.undo(dense(rows)).astype(np.float32)
+        outputs = InferenceSession(graph.SerializeToString()).run(None, {"X": raw})
+        return outputs[0] if classes is None else classes[outputs[0]], outputs[-1][
+            :, -len(decision.intercept) :
+        ]
+
+    trial = Trial(estimator, estimator.decision_.in_file_order)
+    # A constant function has a range of 0, and is still rounded.
+    allowed = max(_TOLERANCE * np.ptp(trial.score_range), 1e-6 * np.abs(trial.score_range).max(), 1e-30)
+    if (decision := trial.passed(run, allowed)) is None:
         raise InputError(
             "ONNX computes in single precision, which changes this model's predictions. Its features are too far "
-            "from zero beside their spread, or C is very large. Centre them, or use LIBSVM's format."
+            "from zero beside their spread, C is very large, or rows lie on a one-class boundary. Centre the "
+            "features before they become float32, or use LIBSVM's format or to_sklearn."
         )
+    return decision
+
+
+class _Builder:
+    """Collects a graph's operators. A tensor is known by its name."""
+
+    def __init__(self) -> None:
+        with loading:
+            import onnx
+
+        self._onnx = onnx
+        self._nodes: list[Any] = []
+        self._outputs: list[Any] = []
+
+    def add(self, operator: str, *inputs: Any, results: int = 1, **attributes: Any) -> Any:
+        """Add an operator on tensors and constant arrays, and return its result's name, or a list of several."""
+        names = [each if isinstance(each, str) else self._constant(np.asarray(each)) for each in inputs]
+        outputs = [f"{operator}_{len(self._nodes)}_{k}" for k in range(results)]
+        domain = "ai.onnx.ml" if operator.startswith("SVM") else ""
+        plain = {
+            key: each.ravel().tolist() if isinstance(each, np.ndarray) else each
+            for key, each in attributes.items()
+        }
+        self._nodes.append(self._onnx.helper.make_node(operator, names, outputs, domain=domain, **plain))
+        return outputs if results > 1 else outputs[0]
+
+    def output(self, name: str, tensor: str, kind: Any, *columns: int) -> None:
+        """Make a tensor one of the graph's outputs. It has a row for each input row."""
+        helper = self._onnx.helper
+        self._nodes.append(helper.make_node("Identity", [tensor], [name]))
+        self._outputs.append(
+            helper.make_tensor_value_info(
+                name, helper.np_dtype_to_tensor_dtype(np.dtype(kind)), [None, *columns]
+            )
+        )
+
+    def model(self, width: int) -> Any:
+        """The whole model, in operator sets that onnxruntime has supported since 2021."""
+        helper = self._onnx.helper
+        X = helper.make_tensor_value_info("X", self._onnx.TensorProto.FLOAT, [None, width])
+        versions = [helper.make_opsetid("", 13), helper.make_opsetid("ai.onnx.ml", 1)]
+        graph = helper.make_graph(self._nodes, "dualsvm", [X], self._outputs)
+        return helper.make_model(graph, opset_imports=versions, ir_version=7, producer_name="dualsvm")
+
+    def _constant(self, values: Any) -> Any:
+        with np.errstate(over="ignore"):
+            values = values.astype(np.float32) if values.dtype.kind == "f" else values
+        return self.add("Constant", value=self._onnx.numpy_helper.from_array(values))
+
+
+def _graph(estimator: Any, decision: DecisionFunction, scaling: Scaling, by_class: bool) -> Any:
+    """The ONNX model. With ``by_class``, three classes or more get a score for each class, and not for each pair."""
+    graph, X, width, task = _Builder(), "X", estimator.n_features_in_, estimator.spec.task
+    if scaling.fill is not None:
+        X = graph.add("Where", graph.add("IsNaN", X), scaling.fill, X)
+    for operator, values in ("Sub", scaling.shift), ("Div", scaling.scale):
+        X = X if values is None else graph.add(operator, X, values)
+    if task == "classes" and not estimator.spec.is_linear:
+        position, scores, columns = _one_against_one(graph, X, decision, width, by_class)
+    elif decision.kernel.is_linear:
+        scores = graph.add("Add", graph.add("MatMul", X, dense(decision.weights).T), decision.intercept)
+        columns = len(decision.intercept)
+    else:
+        attributes = _svm_attributes(padded := with_a_vector(decision, width))
+        scores = graph.add("SVMRegressor", X, n_supports=padded.dual_coef.shape[1], **attributes)
+    if task == "regression":
+        graph.output("variable", scores, np.float32, 1)
+    elif task == "none":
+        graph.output(
+            "label",
+            graph.add("Where", graph.add("Less", scores, 0.0), np.int64(-1), np.int64(1)),
+            np.int64,
+            1,
+        )
+        graph.output("scores", scores, np.float32, 1)
+    else:
+        if estimator.spec.is_linear:
+            both = scores if columns > 1 else graph.add("Concat", graph.add("Neg", scores), scores, axis=1)
+            position = graph.add("ArgMax", both, axis=1, keepdims=0)
+        labels = np.array(decision.classes.tolist())
+        labels = labels.astype(object if labels.dtype.kind == "U" else np.int64)
+        graph.output("label", graph.add("Gather", labels, position), labels.dtype)
+        graph.output("probabilities", scores, np.float32, columns)
+    return graph.model(width)
+
+
+def _one_against_one(
+    graph: _Builder, X: str, decision: DecisionFunction, width: int, by_class: bool
+) -> tuple[str, str, int]:
+    """The winning class's position, the probabilities or scores, and their number of columns."""
+    count, sigmoids = len(decision.classes), decision.sigmoids
+    w = decision.weights
+    decision = with_a_vector(decision, width) if w is None else weights_as_vectors(decision, w)
+    attributes = _svm_attributes(decision) | {
+        "classlabels_ints": np.arange(count),
+        "vectors_per_class": decision.n_support,
+    }
+    attributes |= {} if sigmoids is None else {"prob_a": sigmoids[:, 0], "prob_b": sigmoids[:, 1]}
+    position, scores = graph.add("SVMClassifier", X, results=2, **attributes)
+    if (
+        sigmoids is None and count == 2
+    ):  # LIBSVM's sign would put the higher score in the losing class's column.
+        scores = graph.add("Neg", scores)
+    elif sigmoids is None and not by_class:
+        return position, scores, len(decision.intercept)
+    elif sigmoids is None:  # As ``pairs.votes``: the votes, plus the summed scores squeezed into ±⅓.
+        sides = np.subtract(*np.eye(count)[sides_of_pairs(count)])
+        wins = graph.add("MatMul", graph.add("Where", graph.add("Greater", scores, 0.0), 1.0, 0.0), sides)
+        confidence = graph.add("Div", graph.add("Softsign", graph.add("MatMul", scores, sides)), 3.0)
+        scores = graph.add("Sum", wins, confidence, np.arange(count, dtype=float))
+    return position, graph.add("Gather", scores, np.argsort(decision.classes), axis=1), count
+
+
+def _svm_attributes(decision: DecisionFunction) -> dict[str, Any]:
+    kernel, sign = decision.kernel, libsvm_sign(len(decision.intercept), decision.classes is not None)
+    return {
+        "kernel_type": kernel.name.upper(),
+        "kernel_params": np.array([kernel.gamma, kernel.coef0, kernel.degree], dtype=float),
+        "support_vectors": dense(decision.support_vectors),
+        "coefficients": sign * decision.dual_coef,
+        "rho": sign * decision.intercept,
+    }

@@ -6,9 +6,10 @@ from copy import copy, deepcopy
 from dataclasses import replace
 from functools import partial
 from types import FunctionType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+import sklearn
 from scipy import sparse
 from sklearn import svm
 from sklearn.base import BaseEstimator
@@ -19,29 +20,41 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
-from dualsvm._util.arrays import Matrix
-from dualsvm.data.preparation import Preparation, TableSchema
-from dualsvm.errors import InputError
+from dualsvm._util.arrays import Floats
+from dualsvm.data.preparation import Preparation, Scaling, TableSchema
+from dualsvm.errors import InputError, warn_caller
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.decision import DecisionFunction
 from dualsvm.estimators.one_class import ON_BOUNDARY
-from dualsvm.estimators.pairs import libsvm_sign, sides_of_pairs
+from dualsvm.estimators.pairs import libsvm_sign
 from dualsvm.matrices import dense
 from dualsvm.problem.kernels import Kernel
 from dualsvm.problem.kernels.functions import LaplacianKernel, as_given
 from dualsvm.selection.search import Search
+from dualsvm.storage.export_trial import Trial, weights_as_vectors, with_a_vector
 from dualsvm.storage.libsvm_model import KERNEL_TYPES
 from dualsvm.storage.model import Model
 
 
 def to_sklearn(model: Any) -> Any:
-    """A copy made of scikit-learn's own classes, with the same decision values to 1e-9.
+    """A copy made of scikit-learn's own classes, with the same labels and the same decision values to 1e-9.
 
-    It can be unpickled where dualsvm is not installed. If it would decide otherwise, ``InputError`` says why.
+    It can be unpickled where dualsvm is not installed, and given to tools that accept only scikit-learn's classes.
 
     Args:
         model: A fitted estimator or search of dualsvm's; a ``Pipeline`` or another of scikit-learn's estimators
             that holds some; or a ``Model`` from ``read_model``, whose imputation and scaling become first steps.
+
+    Returns:
+        The same structure, with each of dualsvm's estimators replaced by the class of that name in ``sklearn.svm``.
+
+    Raises:
+        InputError: The copy would decide otherwise, or scikit-learn lacks the kernel or the model.
+
+    Examples:
+        >>> from dualsvm import SVC, to_sklearn
+        >>> type(to_sklearn(SVC().fit([[0.0], [2.0]], [0, 1]))).__module__
+        'sklearn.svm._classes'
     """
     if isinstance(model, Model):
         return _with_names(
@@ -118,7 +131,7 @@ def _copied(model: Any) -> tuple[Any, bool]:
 
 
 def _estimator_of(model: Any) -> Any:
-    """A search stands for its best model or, where it is only a pattern to clone, for the kind that it fits."""
+    """A fitted search is exported as its best model, and an unfitted one as an unfitted model of that kind."""
     if not isinstance(model, Search):
         return model
     return vars(model).get("best_estimator_", None) or model._template()
@@ -139,38 +152,111 @@ _COUNTERPARTS = {
     "linear-svr": svm.LinearSVR,
 }
 _OTHER_MEANING = ("tol", "max_iter", "probability")
+"""Parameters that are not copied, since scikit-learn gives them another meaning or another default."""
 
 
-def counterpart(model: BaseSVM, as_weights: bool = False) -> Any:
-    """scikit-learn's estimator with the model's parameters and, if it is fitted, its decisions.
-
-    With ``as_weights``, a linear kernel gets w in the place of its support vectors even where they would serve.
-    """
-    if model.spec.name not in _COUNTERPARTS:
-        raise InputError(f"scikit-learn has no estimator for the model {model.spec.name}. Use dualsvm.save.")
-    export, own = _COUNTERPARTS[model.spec.name](), model.get_params(deep=False)
-    shared = own.keys() & export.get_params().keys() - set(_OTHER_MEANING)
-    vars(export).update({name: deepcopy(own[name]) for name in shared})
-    if own.get("probability") not in (None, False, "deprecated"):
-        export.set_params(probability=True)
+def counterpart(model: BaseSVM) -> Any:
+    """scikit-learn's estimator with the model's parameters and, if the model is fitted, its decision function."""
+    export = _unfitted(model)
+    if (
+        vars(model).get("probability") not in (None, False, "deprecated")
+        and "probability" not in export.get_params()
+    ):
+        raise InputError(
+            f"scikit-learn {sklearn.__version__} has no probability parameter. Fit without it, inside "
+            "CalibratedClassifierCV, or export to ONNX or LIBSVM's format."
+        )
     if not model.__sklearn_is_fitted__():
         return export
     decision, record = model.decision_, model.record_
-    vars(export).update({name: each for name, each in vars(model).items() if name.endswith("_in_")})
-    if decision.classes is not None:
-        export.classes_ = decision.classes.copy()
-    if model.spec.is_linear:
-        export.coef_, export.intercept_ = np.array(dense(model.coef_)), decision.intercept.copy()
-        export.n_iter_ = model.n_iter_
-        return export
-    if decision.classes is not None:
-        export.class_weight_ = (
-            np.ones(len(decision.classes)) if record is None else np.array(record.class_weight)
+    if decision.class_order is not None and len(decision.classes) > 2:
+        warn_caller(
+            "scikit-learn gives a tied vote to the lowest label, and this LIBSVM model to the first in its file."
         )
-    export.n_iter_ = np.zeros(len(decision.intercept), np.int32) if record is None else copy(record.n_iter)
-    export.fit_status_ = 0 if record is None else model.fit_status_
-    _set_kernel(export, decision.kernel)
-    return _with_decisions(export, model, as_weights)
+    export = _filled(model, for_libsvm(model, replace(decision, class_order=None), "scikit-learn"))
+    vars(export).update({name: each for name, each in vars(model).items() if name.endswith("_in_")})
+    if not model.spec.is_linear:
+        if decision.classes is not None:
+            export.class_weight_ = np.array(record.class_weight if record else np.ones(len(decision.classes)))
+        export.fit_status_ = model.fit_status_ if record else 0
+    export.n_iter_ = copy(model.n_iter_) if record else np.zeros(len(decision.intercept), np.int32)
+    return export
+
+
+def for_libsvm(
+    model: BaseSVM, decision: DecisionFunction, user: str, scaling: Scaling | None = None
+) -> DecisionFunction:
+    """``decision`` in a form from which LIBSVM's code, as scikit-learn has it, gives the model's scores and labels.
+
+    That form has the support vectors if they serve. A linear model's do not under side constraints, or where their sum
+    cancels badly, and it then gets w in their place.
+
+    Args:
+        model: The fitted estimator.
+        decision: Its decision function, with the classes in the order to export.
+        user: What the export is for, to name in an error.
+        scaling: For a linear model, a scaling to work into w and b, so that the export takes raw rows.
+    """
+    if not decision.kernel.reads_features:  # Both libraries then sum the very same kernel values.
+        coefficients = decision.dual_coef[0, decision.outliers if decision.outliers is not None else []]
+        if decision.kernel.is_precomputed and (coefficients < decision.dual_coef.max(initial=0)).any():
+            warn_caller(
+                "With a precomputed kernel, the export counts every row on the boundary as an inlier."
+            )
+        on_boundary = ON_BOUNDARY * abs(decision.intercept[0]) * (model.spec.task == "none")
+        return decision.without_ties(min(max(4 * decision.resolution, on_boundary), TOLERANCE / 2))
+
+    def as_weights(function: Any) -> DecisionFunction:
+        w, b = function.weights, function.intercept
+        if scaling and scaling.scale is not None:
+            w = w / scaling.scale
+            b = b if scaling.shift is None else b - w @ scaling.shift
+        w = sparse.csr_matrix(w) if sparse.issparse(trial.rows) and not scaling else w
+        return weights_as_vectors(replace(function, intercept=b), w)
+
+    def run(form: Any, function: DecisionFunction, rows: Any) -> tuple[Any, Floats]:
+        export = _filled(model, form(function))
+        rows = scaling.undo(dense(rows)) if scaling else _narrow(rows) if sparse.issparse(rows) else rows
+        scores = (
+            rows @ export.coef_.T + export.intercept_
+            if model.spec.is_linear
+            else export._decision_function(rows)
+        )
+        return export.predict(rows), scores.reshape(rows.shape[0], -1)
+
+    trial = Trial(model, decision)
+    allowed = TOLERANCE * max(np.abs(trial.score_range).max(), 1.0)
+    forms: list[tuple[Any, float]] = [(copy, allowed)]
+    if (w := decision.weights) is not None and not model.spec.is_linear:
+        has_vectors = not scaling and decision.vectors_at_hand is not None
+        sums_to_w = (
+            has_vectors and np.abs(dense(decision.implied_weights()) - w).max() <= TOLERANCE * np.abs(w).max()
+        )
+        # Where w is at hand, nothing is gained by a sum over support vectors that only just passes.
+        forms = [(copy, allowed / 10)] * bool(sums_to_w) + [(as_weights, allowed)]
+    for form, tolerance in forms:
+        if passed := trial.passed(partial(run, form), tolerance):
+            return cast(DecisionFunction, form(passed))
+    if trial.error <= allowed:
+        raise InputError(
+            f"{user} would give other labels to rows that lie exactly on this model's boundary. Use another kernel "
+            "or other parameters, or serve the model from dualsvm.save."
+        )
+    raise InputError(
+        f"In {user} the decision values would be off by {trial.error:.1g}, more than {allowed:.1g}, since large terms "
+        "cancel in them. Centre and scale the features, or lower C, and fit again."
+    )
+
+
+def _unfitted(model: BaseSVM) -> Any:
+    if model.spec.name not in _COUNTERPARTS:
+        raise InputError(f"scikit-learn has no estimator for the model {model.spec.name}. Use dualsvm.save.")
+    export, own = _COUNTERPARTS[model.spec.name](), model._parameters()
+    shared = own.keys() & export.get_params().keys() - set(_OTHER_MEANING)
+    vars(export).update({name: deepcopy(own[name]) for name in shared})
+    if own.get("probability") not in (None, False, "deprecated"):
+        export.probability = True
+    return export
 
 
 def _set_kernel(export: Any, kernel: Kernel) -> None:
@@ -187,33 +273,18 @@ def _set_kernel(export: Any, kernel: Kernel) -> None:
         )
 
 
-def _with_decisions(export: Any, model: BaseSVM, as_weights: bool) -> Any:
-    """The export, with the support vectors if they give the model's decisions, and otherwise with w."""
-    decision = model.decision_
-    if not decision.kernel.reads_features:  # Both libraries then sum the very same kernel values.
-        return _filled(export, model, decision)
-    rows = trial_rows(decision, model.n_features_in_)
-    needs_w = as_weights or decision.vectors_at_hand is None or bool(vars(model).get("constraints"))
-    if not (decision.kernel.is_linear and needs_w):
-        error = _error(_filled(export, model, decision), decision, rows)
-        # Where w is at hand, nothing is gained by a sum that only just passes on these rows.
-        if error <= TOLERANCE / (100 if decision.kernel.is_linear else 1):
-            return export
-    if (w := decision.weights) is not None:
-        compact = weights_as_vectors(decision, sparse.csr_matrix(w) if sparse.issparse(rows) else w)
-        if (error := _error(_filled(export, model, compact), decision, rows)) <= TOLERANCE:
-            return export
-    raise InputError(
-        f"scikit-learn's decision values would be off by {error:.1g}, more than {TOLERANCE:g}, since large terms "
-        "cancel in them. Centre and scale the features, or lower C, and fit again."
-    )
-
-
-def _filled(export: Any, model: BaseSVM, decision: DecisionFunction) -> Any:
-    if not decision.dual_coef.size:  # LIBSVM and ONNX want a vector, so they get one that counts for nothing.
-        zeros = sparse.csr_matrix((len(decision.intercept), model.n_features_in_))
-        decision = weights_as_vectors(decision, zeros if decision.sparse else zeros.toarray())
-        decision = replace(decision, dual_coef=0 * decision.dual_coef)
+def _filled(model: BaseSVM, decision: DecisionFunction) -> Any:
+    """scikit-learn's estimator with the attributes that its ``predict`` reads, private ones too."""
+    export = _unfitted(model)
+    if decision.classes is not None:
+        export.classes_ = decision.classes.copy()
+    if model.spec.is_linear:
+        weights = np.array(dense(decision.coef))
+        export.coef_ = weights[0] if model.spec.task == "regression" else weights
+        export.intercept_ = decision.intercept.copy()
+        return export
+    _set_kernel(export, decision.kernel)
+    decision = with_a_vector(decision, getattr(model, "n_features_in_", 1))
     vectors = decision.support_vectors
     intercept = decision.intercept.copy()
     count = decision.dual_coef.shape[1]
@@ -226,9 +297,6 @@ def _filled(export: Any, model: BaseSVM, decision: DecisionFunction) -> Any:
     if callable(export.kernel) or decision.kernel.is_precomputed:
         vectors = np.empty((0, 0))
     if model.spec.task == "none":
-        # LIBSVM counts a row on the boundary as outside, and an exact fit has rows right on it.
-        if model.record_:
-            intercept += np.minimum(ON_BOUNDARY * np.abs(intercept), TOLERANCE / 2)
         export.offset_ = -intercept
     export._sparse = sparse.issparse(vectors)
     layout = _all_stored if export._sparse else partial(np.array, order="C")
@@ -257,42 +325,3 @@ def _all_stored(coefficients: Any) -> Any:
     matrix = sparse.csr_matrix(np.ones(coefficients.shape))
     matrix.data = coefficients.flatten()
     return matrix
-
-
-def _error(export: Any, decision: DecisionFunction, rows: Any) -> float:
-    nameless, expected = copy(export), decision.scores(rows)
-    vars(nameless).pop("feature_names_in_", None)
-    found = nameless._decision_function(_narrow(rows) if sparse.issparse(rows) else rows)
-    return float(np.abs(found.reshape(expected.shape) - expected).max() / max(np.abs(expected).max(), 1.0))
-
-
-# What the exports share: a linear model's w in the place of its support vectors, and rows to try an export on.
-
-_TRIAL_ROWS = 100
-
-
-def weights_as_vectors(decision: DecisionFunction, w: Matrix) -> DecisionFunction:
-    """The linear model whose problems each have one vector, their row of ``w``, with a coefficient of 1."""
-    groups, each = len(decision.n_support), np.arange(w.shape[0])
-    first, second = sides_of_pairs(max(groups, 2))
-    coefficients = np.zeros((max(groups - 1, 1), len(each)))
-    coefficients[second - 1, each] = 1.0
-    sizes = np.bincount(first, minlength=groups)
-    return replace(
-        decision, dual_coef=coefficients, n_support=sizes, support_vectors=w, support=each, coef=None
-    )
-
-
-def trial_rows(decision: DecisionFunction, width: int) -> Matrix:
-    """Rows like the training data: support vectors, and points between them, of which many are near a boundary."""
-    random, vectors = np.random.default_rng(0), decision.vectors_at_hand
-    if vectors is None or not vectors.shape[0]:
-        rows = random.standard_normal((min(_TRIAL_ROWS, 2**22 // width + 1), width))
-        return sparse.csr_matrix(rows) if decision.sparse else rows
-    one, other = (vectors[each] for each in random.integers(vectors.shape[0], size=(2, _TRIAL_ROWS)))
-    between = one + sparse.diags_array(random.random(_TRIAL_ROWS)) @ (other - one)
-    return (
-        sparse.csr_matrix(sparse.vstack([one, between]))
-        if sparse.issparse(one)
-        else np.vstack([one, between])
-    )

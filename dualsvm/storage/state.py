@@ -77,13 +77,15 @@ def state_of(estimator: Any, support_vectors: bool) -> dict[str, Any]:
         raise InputError(
             "This model came from a LIBSVM file, and has no α or certificate. Use export_libsvm."
         )
-    parameters = without_code(estimator.get_params(deep=False), estimator.n_features_in_)
+    # A subclass may have other parameters. It is stored as the built-in estimator that it extends.
+    parameters = {key: getattr(estimator, key) for key in estimator.spec.estimator_class._get_param_names()}
+    parameters = without_code(parameters, estimator.n_features_in_)
     if isinstance(parameters.get("random_state"), np.random.RandomState):
         parameters["random_state"] = None  # The fit advanced the generator, so it could not repeat the fit.
     decision = estimator.decision_
     if not support_vectors:
         check_needs_no_vectors(decision.kernel)
-        decision = replace(decision, coef=decision.weights, support_vectors=None)
+        decision, record = _without_vectors(estimator)
     values = vars(decision) | vars(record)
     fitted = {key: values[key] for key in _FIELDS} | {
         "support_vectors": decision.vectors_at_hand,
@@ -97,6 +99,21 @@ def state_of(estimator: Any, support_vectors: bool) -> dict[str, Any]:
         "parameters": {key: encode(value) for key, value in parameters.items()},
         "fitted": {key: encode(value) for key, value in fitted.items()},
     }
+
+
+def _without_vectors(estimator: Any) -> tuple[DecisionFunction, FitRecord]:
+    decision, record = estimator.decision_, estimator.record_
+    if (vectors := decision.vectors_at_hand) is not None:
+        record = record.with_scale_of(vectors, np.arange(vectors.shape[0]), decision)
+    if (
+        decision.outliers is not None
+    ):  # Outliers on the boundary are known by their rows, so w must move past them.
+        is_outlier, decision = decision.scores(vectors) < 0, decision.without_ties()
+        if ((decision.scores(vectors) < 0) != is_outlier).any():
+            raise InputError(
+                "This one-class model tells outliers on its boundary by their rows. Keep the support vectors."
+            )
+    return replace(decision, coef=decision.weights, support_vectors=None, outlier_norms=None), record
 
 
 def restored(state: Mapping[str, Any]) -> Any:
@@ -160,6 +177,17 @@ def _check_arrays(fitted: dict[str, Any], spec: ModelSpec) -> None:
     stored.require(not kernel.is_precomputed or rows == width, "a precomputed kernel must be square")
     if fitted["coef"] is not None or spec.is_linear:
         check("coef", "f", pairs, width, may_be_sparse=spec.is_linear)
+    if fitted.get("outliers") is not None:
+        check("outliers", "i", len(fitted["outliers"]))
+        check("outlier_norms", "f", len(fitted["outliers"]))
+        stored.require(np.isin(fitted["outliers"], range(count)).all(), "outliers is out of range")
+    if fitted.get("score_range") is not None or fitted.get("column_exponents") is not None:
+        check("score_range", "f", 2)
+        check("column_exponents", "i", width)
+    stored.require(
+        0 <= stored.typed(fitted.get("resolution", 0), "resolution", float) < 1e300, "resolution is wrong"
+    )
+    stored.require(fitted.get("class_order") is None, "class_order must be null")
     if fitted["feature_names"] is not None:
         check("feature_names", "O", width)
         stored.require(all(type(each) is str for each in fitted["feature_names"]), "names must be text")

@@ -212,8 +212,6 @@ def test_an_export_knows_the_names_in_the_header(options, cli):
     assert to_sklearn(model).predict(frame).tolist() == model.predict("d.csv").values.tolist()
     with pytest.raises(ValueError, match="same order"):
         to_sklearn(model).predict(frame[["a", "b"]])
-    with pytest.raises(InputError, match="path of a data file, and got a DataFrame"):
-        model.predict(frame)
 
 
 @pytest.mark.parametrize("options", ["--kernel rbf --scale minmax", "--model linear-svc --scale standard"])
@@ -255,7 +253,7 @@ def test_what_onnx_cannot_carry_is_refused(model, rows, flags, message, cli, tmp
 
 def test_the_missing_extra_is_named(cli, monkeypatch):
     dualsvm.save(SVC().fit(X, Y), "m")
-    monkeypatch.setitem(sys.modules, "skl2onnx", None)
+    monkeypatch.setitem(sys.modules, "onnx", None)
     ran = cli("export m -o m.onnx --format onnx")
     assert ran.code == 3
     assert ".[onnx]" in ran.err

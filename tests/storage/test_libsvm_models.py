@@ -59,7 +59,7 @@ def libsvm_probabilities(path, rows):
     found = [(ctypes.c_double * model.nr_class)() for _ in rows]
     for row, space in zip(rows, found, strict=True):
         libsvm.libsvm.svm_predict_probability(model, libsvm.gen_svm_nodearray(row)[0], space)
-    return np.array(found)
+    return np.array(found)[:, np.argsort(model.get_labels())]
 
 
 @pytest.mark.parametrize("y", [Y, np.sign(SCORE), -np.sign(SCORE)], ids=["four", "two", "reversed"])
