@@ -22,8 +22,8 @@ INTERFACE = json.loads((HERE / "d1d0422/interface.json").read_text())
 CASES = observed.cases()
 NEW_DEFAULTS = {"indefinite"}
 """The parameters whose change of default is in docs/changelog.md."""
-REMOVED = {"dualsvm.steps:Program.block"}
-"""The members whose upgrade step is in docs/changelog.md."""
+REMOVED = {"dualsvm.steps:Program.block", "dualsvm.steps:solve_raw(single_call)"}
+"""The members and parameters whose upgrade step is in docs/changelog.md."""
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::sklearn.exceptions.InconsistentVersionWarning", "ignore:The best score is on the edge"
@@ -110,6 +110,7 @@ def test_signatures_keep_their_parameters():
         if path in REMOVED:
             continue
         new = observed.signature(observed.resolved(path))
+        old = [each for each in old if f"{path}({each.split()[0]})" not in REMOVED]
         now = {name: (kind, default) for name, kind, default in (each.split(" ", 2) for each in new)}
         for name, kind, default in (each.split(" ", 2) for each in old):
             assert name in now, (path, name)
