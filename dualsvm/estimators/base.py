@@ -336,7 +336,7 @@ def _is_constant(decision: DecisionFunction, record: FitRecord) -> bool:
         return not decision.coef.any()
     if decision.classes is None or len(decision.intercept) > 1:
         return not decision.dual_coef.any()
-    total = record.alpha.data.sum()  # C-SVC's dual objective is Σα − ½‖w‖².
+    total = record.alpha.sum()  # C-SVC's dual objective is Σα − ½‖w‖².
     return bool(abs(total - record.certificate.dual) <= 1e-13 * total)
 
 
@@ -444,7 +444,7 @@ def score_with(metric: str, predicted: Any, y: Any, sample_weight: Any) -> float
     # The checks of accuracy_score take as long as a small fit, and plain whole numbers would pass them all.
     is_plain = type(y) is np.ndarray and y.shape == predicted.shape and sample_weight is None
     if metric == "accuracy_score" and is_plain and y.dtype.kind in "biu" and predicted.dtype.kind in "biu":
-        return np.count_nonzero(y == predicted) / len(y)
+        return int(np.count_nonzero(y == predicted)) / len(y)
     with loading:
         from sklearn import metrics
 

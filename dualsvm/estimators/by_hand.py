@@ -127,10 +127,8 @@ def decision_function(program: Program, solution: Solution | Result, X: Any) -> 
     validate_solution(program, solution)
     with input_errors():
         X = check_array(X, accept_sparse="csr", dtype=np.float64)
-    points, coefficients = (
-        program.points,
-        program.coefficients(solution.alpha) if solution.beta is None else solution.beta,
-    )
+    points = program.points
+    coefficients = program.coefficients(solution.alpha) if solution.beta is None else solution.beta
     if isinstance(points, ExtendedOperator):
         own, extra = np.split(coefficients, [len(points.base)])
         coefficients = own + extra @ points.combinations

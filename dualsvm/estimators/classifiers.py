@@ -184,29 +184,82 @@ class Classifier(ClassifierMixin, BaseSVM):
 class SVC(Classifier, Probabilistic, Constrained):
     """C-support vector classification, with a certificate of optimality.
 
-    It takes the parameters of ``sklearn.svm.SVC``, and has its attributes. Only what differs is listed here.
+    It replaces ``sklearn.svm.SVC``. For each pair of classes it minimises ½‖w‖² + C Σ max(0, 1 − yᵢ f(xᵢ)), where
+    f(x) = ⟨w, φ(x)⟩ + b, and the pairs then vote. Scale the features first, in a ``Pipeline``.
+
+    Args:
+        C (float): The cost of a unit of loss. A larger C fits the training rows more closely. ``inf`` asks for no loss
+            at all, and raises ``InfeasibleError`` if that is impossible. Default: ``1.0``.
+        kernel (str or callable): ``"rbf"``, ``"linear"``, ``"poly"``, ``"sigmoid"``, ``"laplacian"``,
+            ``"precomputed"``, or a function of two sets of rows that returns their kernel matrix. Default: ``"rbf"``.
+        gamma (float or str): The kernel's coefficient γ. ``"scale"`` is 1 / (n_features × X.var()), and ``"auto"`` is 1
+            / n_features. Default: ``"scale"``.
+        degree (int): The degree of the ``"poly"`` kernel. Default: ``3``.
+        coef0 (float): The constant term of the ``"poly"`` and ``"sigmoid"`` kernels. Default: ``0.0``.
+        class_weight (dict, str or None): A factor on the weight of each class's rows: ``{label: weight}``, or
+            ``"balanced"`` to give all classes the same total weight. Default: ``None``.
+        probability (bool): Whether to fit what ``predict_proba`` needs, by five-fold cross-validation. It never changes
+            ``predict``. Default: ``False``.
+        decision_function_shape (str): With three classes or more, ``"ovr"`` gives a column for each class, and
+            ``"ovo"`` one for each pair. Default: ``"ovr"``.
+        break_ties (bool): Whether equal votes go to the class with the highest ``decision_function``, and not to the
+            first. Default: ``False``.
+        fit_intercept (bool): Whether to fit the intercept b. If not, it is 0. Default: ``True``.
+        constraints (list or None): Side constraints on w from ``dualsvm.constraints``: ``Bounds``, ``Linear``,
+            ``Convex`` and ``Parity``. All but ``Parity`` need ``kernel="linear"``. Default: ``None``.
+        regularizer (callable or None): A convex penalty that is added to the objective, as a function of a CVXPY
+            variable w, such as ``lambda w: 3 * cp.norm1(w)``. It needs ``kernel="linear"``. Default: ``None``.
+        indefinite (str): What to do if the kernel matrix is not positive semidefinite. ``"local"`` stops at a
+            stationary point as LIBSVM does, with a warning and no proof. ``"shift"`` raises the diagonal, and
+            ``"error"`` refuses. ``"auto"`` is ``"local"`` for the sigmoid kernel and for a nearly semidefinite matrix,
+            and otherwise ``"error"``. Default: ``"auto"``.
+        tol (float): The relative duality gap that the fit must prove. If it cannot, it warns. Default: ``1e-6``.
+        max_iter (int): A limit on the solver's iterations for each problem, or -1 for none. Default: ``-1``.
+        time_limit (float or None): Seconds, after which the fit ends with the best model so far and a warning. Default:
+            ``None``.
+        backend (str): The solver: ``"auto"`` for the quickest, ``"cvxpy"`` for the quickest CVXPY solver, or a name
+            from ``available_backends()``. All give the same model. Default: ``"auto"``.
+        backend_options (dict or None): The named backend's own options, or ``{backend: options}``. Default: ``None``.
+        cache_size (float): Megabytes for entries of the kernel matrix. Default: ``200``.
+        shrinking (bool): Whether the solver sets aside variables that have settled at a bound. Default: ``True``.
+        n_jobs (int or None): How many of joblib's workers share the class pairs. The compiled solvers use all cores
+            without it. Default: ``None``.
+        random_state (int, RandomState or None): Seeds the folds of ``probability`` and the solver's choices. With None,
+            every fit is the same. Default: ``None``.
+        verbose (bool): Whether to show the solver's progress on stderr. Default: ``False``.
 
     Attributes:
-        C: The cost of a margin error. ``inf`` asks for a hard margin.
-        tol: The relative duality gap that the fit must prove. If it cannot, it warns.
-        backend: ``"auto"``, ``"cvxpy"``, or a name from ``available_backends()``. A named backend is never swapped.
-        backend_options: Raw options for the named backend, or ``{backend: options}``.
-        time_limit: Seconds, after which the best point so far is returned with a warning.
-        max_iter: A limit on the backend's iterations for each problem, or -1.
-        cache_size: Megabytes for entries of the kernel matrix.
-        indefinite: Instead of refusing an indefinite kernel, ``"local"`` stops at a stationary point with no proof,
-            as LIBSVM does, and ``"shift"`` raises the kernel's diagonal.
-        fit_intercept: With False, b is zero and the dual has no equality.
-        constraints: A list of ``Bounds``, ``Linear`` and ``Parity`` from ``dualsvm.constraints``.
-        n_jobs: How many class pairs joblib solves at once.
-        probability: Whether to fit what ``predict_proba`` needs, on five folds. It never changes ``predict``.
-        random_state: Chooses those folds, and where the solver starts. With None, every fit has the same folds.
-        alpha_: The canonical α.
-        backend_: The backend that gave the answer; the most frequent one, if class pairs differ.
-        attempts_: Every backend that was tried, and why it was passed over.
-        certificate_: The proof of optimality: the worst of ``certificates_``, which has one for each pair.
-        unrefined_: None if the answer is the canonical optimum, and otherwise why it is not.
-        shadow_prices_: For each constraint, how much the objective falls per unit that it is relaxed.
+        classes_ (ndarray): Shape (n_classes,). The labels, sorted.
+        class_weight_ (ndarray): Shape (n_classes,). The weight of each class.
+        coef_ (ndarray): Shape (n_pairs, n_features). The weights w, with ``kernel="linear"`` only.
+        intercept_ (ndarray): Shape (n_pairs,). The intercept b.
+        dual_coef_ (ndarray): Shape (n_classes - 1, n_SV). The support vectors' coefficients in the decision function.
+        support_ (ndarray): Shape (n_SV,). The positions in X of the support vectors.
+        support_vectors_ (ndarray): Shape (n_SV, n_features). Their rows.
+        n_support_ (ndarray): Their number in each class.
+        alpha_ (ndarray): The dual variables α, each exactly 0 or its bound where it is at one. The shape is
+            (n_samples,) for two classes, and (n_pairs, n_samples) for more.
+        certificate_ (Certificate): The proof of optimality. It is true if the model is certified.
+        unrefined_ (str or None): None if the model is the canonical optimum, which is the same on every backend, and
+            otherwise why it is only within ``tol`` of it.
+        fit_status_ (int): 0 if the model is certified, and otherwise 1.
+        backend_ (str): The solver that gave the answer.
+        attempts_ (list): Each solver that was tried, with its time and why it was passed over.
+        n_iter_ (ndarray): Shape (n_pairs,). The solver's iterations.
+        certificates_ (list of Certificate): One for each entry of ``intercept_``. ``certificate_`` is the worst.
+        shadow_prices_ (list): For each of ``constraints``, how much the objective falls per unit that it is relaxed.
+        probA_ (ndarray): Shape (n_pairs,). With ``probability=True``, the slope of each pair's sigmoid.
+        probB_ (ndarray): Shape (n_pairs,). Its offset.
+        n_features_in_ (int): The number of features that ``fit`` saw.
+        feature_names_in_ (ndarray): Their names, if X had any.
+
+    Examples:
+        >>> from sklearn.datasets import load_iris
+        >>> from dualsvm import SVC
+        >>> X, y = load_iris(return_X_y=True)
+        >>> model = SVC(C=10).fit(X, y)
+        >>> model.predict(X[[0, 60, 120]]).tolist(), model.certificate_.certified
+        ([0, 1, 2], True)
     """
 
     spec = MODELS["svc"]
@@ -236,13 +289,78 @@ class SVC(Classifier, Probabilistic, Constrained):
 @public
 @with_parameters
 class NuSVC(Classifier, Probabilistic):
-    """ν-support vector classification. See ``SVC`` for what differs from scikit-learn.
+    """ν-support vector classification, with a certificate of optimality.
 
-    As in scikit-learn, ``coef_``, ``dual_coef_`` and ``intercept_`` are divided by the margin ρ. ``alpha_`` and
-    the certificate belong to the program before that division.
+    It replaces ``sklearn.svm.NuSVC``, and is ``SVC`` with ν in place of C. As in scikit-learn, ``coef_``,
+    ``dual_coef_`` and ``intercept_`` are divided by the margin ρ. ``alpha_`` and the certificate belong to the program
+    before that division.
+
+    Args:
+        nu (float): An upper bound on the share of rows that are inside the margin or misclassified, and a lower bound
+            on the share of support vectors. It is above 0 and at most 1. Default: ``0.5``.
+        kernel (str or callable): ``"rbf"``, ``"linear"``, ``"poly"``, ``"sigmoid"``, ``"laplacian"``,
+            ``"precomputed"``, or a function of two sets of rows that returns their kernel matrix. Default: ``"rbf"``.
+        gamma (float or str): The kernel's coefficient γ. ``"scale"`` is 1 / (n_features × X.var()), and ``"auto"`` is 1
+            / n_features. Default: ``"scale"``.
+        degree (int): The degree of the ``"poly"`` kernel. Default: ``3``.
+        coef0 (float): The constant term of the ``"poly"`` and ``"sigmoid"`` kernels. Default: ``0.0``.
+        class_weight (dict, str or None): A factor on the weight of each class's rows: ``{label: weight}``, or
+            ``"balanced"`` to give all classes the same total weight. Default: ``None``.
+        probability (bool): Whether to fit what ``predict_proba`` needs, by five-fold cross-validation. It never changes
+            ``predict``. Default: ``False``.
+        decision_function_shape (str): With three classes or more, ``"ovr"`` gives a column for each class, and
+            ``"ovo"`` one for each pair. Default: ``"ovr"``.
+        break_ties (bool): Whether equal votes go to the class with the highest ``decision_function``, and not to the
+            first. Default: ``False``.
+        indefinite (str): What to do if the kernel matrix is not positive semidefinite. ``"local"`` stops at a
+            stationary point as LIBSVM does, with a warning and no proof. ``"shift"`` raises the diagonal, and
+            ``"error"`` refuses. ``"auto"`` is ``"local"`` for the sigmoid kernel and for a nearly semidefinite matrix,
+            and otherwise ``"error"``. Default: ``"auto"``.
+        tol (float): The relative duality gap that the fit must prove. If it cannot, it warns. Default: ``1e-6``.
+        max_iter (int): A limit on the solver's iterations for each problem, or -1 for none. Default: ``-1``.
+        time_limit (float or None): Seconds, after which the fit ends with the best model so far and a warning. Default:
+            ``None``.
+        backend (str): The solver: ``"auto"`` for the quickest, ``"cvxpy"`` for the quickest CVXPY solver, or a name
+            from ``available_backends()``. All give the same model. Default: ``"auto"``.
+        backend_options (dict or None): The named backend's own options, or ``{backend: options}``. Default: ``None``.
+        cache_size (float): Megabytes for entries of the kernel matrix. Default: ``200``.
+        shrinking (bool): Whether the solver sets aside variables that have settled at a bound. Default: ``True``.
+        n_jobs (int or None): How many of joblib's workers share the class pairs. The compiled solvers use all cores
+            without it. Default: ``None``.
+        random_state (int, RandomState or None): Seeds the folds of ``probability`` and the solver's choices. With None,
+            every fit is the same. Default: ``None``.
+        verbose (bool): Whether to show the solver's progress on stderr. Default: ``False``.
 
     Attributes:
-        nu: A bound on the share of margin errors from above, and on the share of support vectors from below.
+        classes_ (ndarray): Shape (n_classes,). The labels, sorted.
+        class_weight_ (ndarray): Shape (n_classes,). The weight of each class.
+        coef_ (ndarray): Shape (n_pairs, n_features). The weights w, with ``kernel="linear"`` only.
+        intercept_ (ndarray): Shape (n_pairs,). The intercept b.
+        dual_coef_ (ndarray): Shape (n_classes - 1, n_SV). The support vectors' coefficients in the decision function.
+        support_ (ndarray): Shape (n_SV,). The positions in X of the support vectors.
+        support_vectors_ (ndarray): Shape (n_SV, n_features). Their rows.
+        n_support_ (ndarray): Their number in each class.
+        alpha_ (ndarray): The dual variables α, each exactly 0 or its bound where it is at one. The shape is
+            (n_samples,) for two classes, and (n_pairs, n_samples) for more.
+        certificate_ (Certificate): The proof of optimality. It is true if the model is certified.
+        unrefined_ (str or None): None if the model is the canonical optimum, which is the same on every backend, and
+            otherwise why it is only within ``tol`` of it.
+        fit_status_ (int): 0 if the model is certified, and otherwise 1.
+        backend_ (str): The solver that gave the answer.
+        attempts_ (list): Each solver that was tried, with its time and why it was passed over.
+        n_iter_ (ndarray): Shape (n_pairs,). The solver's iterations.
+        certificates_ (list of Certificate): One for each entry of ``intercept_``. ``certificate_`` is the worst.
+        probA_ (ndarray): Shape (n_pairs,). With ``probability=True``, the slope of each pair's sigmoid.
+        probB_ (ndarray): Shape (n_pairs,). Its offset.
+        n_features_in_ (int): The number of features that ``fit`` saw.
+        feature_names_in_ (ndarray): Their names, if X had any.
+
+    Examples:
+        >>> from sklearn.datasets import load_iris
+        >>> from dualsvm import NuSVC
+        >>> X, y = load_iris(return_X_y=True)
+        >>> NuSVC(nu=0.2).fit(X, y).predict(X[[0, 60, 120]]).tolist()
+        [0, 1, 2]
     """
 
     spec = MODELS["nu-svc"]

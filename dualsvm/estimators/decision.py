@@ -187,13 +187,14 @@ class DecisionFunction:
     def votes(self, X: Matrix, with_confidence: bool) -> Floats:
         """For three classes or more, a column of the pairs' votes for each class."""
         parts = slices(X.shape[0], _MOST_SCORES // len(self.intercept))
-        total = np.concatenate(
-            [votes(self.scores(X[part]), len(self.classes), with_confidence) for part in parts]
-        )
+        # scikit-learn's decision_function gives a score of 0 to the other class than its predict does. A model
+        # without a resolution keeps that rule, since it was stored under it.
+        rule = len(self.classes), with_confidence, with_confidence and not self.resolution
+        total = np.concatenate([votes(self.scores(X[part]), *rule) for part in parts])
         if self.class_order is not None and not with_confidence:
             total -= np.argsort(self.class_order) / len(
                 self.classes
-            )  # Less than a vote, so it only breaks ties.
+            )  # Less than a vote: it only breaks ties.
         return total
 
     def probabilities(self, X: Matrix) -> Floats:
@@ -211,10 +212,8 @@ class DecisionFunction:
         """The same one-against-one classifier, with ``classes[order]`` as its classes."""
         count, place = len(order), np.argsort(order)
         first, second = order[sides_of_pairs(count)]
-        pairs, signs = (
-            pairs_of_class(count)[first, second - (second > first)],
-            np.where(first < second, 1.0, -1.0),
-        )
+        pairs = pairs_of_class(count)[first, second - (second > first)]
+        signs = np.where(first < second, 1.0, -1.0)
         old_class = np.repeat(np.arange(count), self.n_support)
         vectors = np.argsort(place[old_class], kind="stable")
         # Row r of dual_coef is against class r, or r + 1 from the vector's own class on.

@@ -57,22 +57,73 @@ class LinearModel(Constrained):
 @public
 @with_parameters
 class LinearSVC(ClassifierMixin, LinearModel):
-    """Linear support vector classification, with a certificate of optimality.
+    """Linear support vector classification for wide or long data, with a certificate of optimality.
 
-    It solves the problem of ``sklearn.svm.LinearSVC``, and has its parameters and attributes. Three or more
-    classes are each set against the rest. See ``SVC`` for ``tol``, ``backend``, ``constraints`` and the rest.
+    It replaces ``sklearn.svm.LinearSVC``, and minimises ½‖w‖² + C Σ lossᵢ. As in LIBLINEAR, b is penalised with w, and
+    three or more classes are each set against the rest. Sparse data stays sparse.
 
     Args:
-        penalty: ``"l2"`` for ½‖w‖², or ``"l1"`` for ‖w‖₁, which makes many weights exactly zero. It needs the squared
-            hinge. If several w are optimal, as with copied columns, the fit returns the shortest.
-        loss: ``"squared_hinge"`` or ``"hinge"``.
-        dual: Every value poses the same problem, and the fit proves its answer to both the primal and the dual.
-            ``backend`` chooses the method.
-        multi_class: ``"ovr"``, or ``"crammer_singer"`` for one problem over all classes. That has a hinge loss of its
-            own, whatever ``loss`` is, and takes no L1 penalty, constraints or regularizer.
-        intercept_scaling: The intercept is this times the weight of a constant feature of this value. The larger
-            it is, the less the intercept is penalised.
-        max_iter: A limit on the backend's iterations for each class, or -1. For ``dcd`` they are passes.
+        penalty (str): ``"l2"`` for ½‖w‖², or ``"l1"`` for ‖w‖₁, which makes many weights exactly 0 and needs the
+            squared hinge. If several w are optimal, as with copied columns, the fit returns the shortest. Default:
+            ``"l2"``.
+        loss (str): ``"hinge"`` for max(0, 1 − y f(x)), or ``"squared_hinge"`` for its square. Default:
+            ``"squared_hinge"``.
+        C (float): The cost of a unit of loss. A larger C fits the training rows more closely. ``inf`` asks for no loss
+            at all, and raises ``InfeasibleError`` if that is impossible. Default: ``1.0``.
+        multi_class (str): ``"ovr"`` sets each class against the rest. ``"crammer_singer"`` solves one problem over all
+            classes, with a hinge loss of its own, and takes no L1 penalty, constraints or regularizer. Default:
+            ``"ovr"``.
+        class_weight (dict, str or None): A factor on the weight of each class's rows: ``{label: weight}``, or
+            ``"balanced"`` to give all classes the same total weight. Default: ``None``.
+        fit_intercept (bool): Whether to fit the intercept b. If not, it is 0. Default: ``True``.
+        intercept_scaling (float): b is this number times the weight of a constant feature of this value. The larger it
+            is, the less b is penalised. Default: ``1.0``.
+        constraints (list or None): Side constraints on w from ``dualsvm.constraints``: ``Bounds``, ``Linear``,
+            ``Convex`` and ``Parity``. Default: ``None``.
+        regularizer (callable or None): A convex penalty that is added to the objective, as a function of a CVXPY
+            variable w, such as ``lambda w: 3 * cp.norm1(w)``. Default: ``None``.
+        tol (float): The relative duality gap that the fit must prove. If it cannot, it warns. Default: ``1e-6``.
+        max_iter (int): A limit on the solver's iterations for each problem, or -1 for none. Default: ``-1``.
+        time_limit (float or None): Seconds, after which the fit ends with the best model so far and a warning. Default:
+            ``None``.
+        backend (str): The solver: ``"auto"`` for the quickest, ``"cvxpy"`` for the quickest CVXPY solver, or a name
+            from ``available_backends()``. All give the same model. Default: ``"auto"``.
+        backend_options (dict or None): The named backend's own options, or ``{backend: options}``. Default: ``None``.
+        dual (bool or str): For scikit-learn's sake. Every value gives the same model, and ``backend`` chooses the
+            method. Default: ``"auto"``.
+        cache_size (float): Megabytes for entries of the kernel matrix. Default: ``200``.
+        shrinking (bool): Whether the solver sets aside variables that have settled at a bound. Default: ``True``.
+        random_state (int, RandomState or None): Seeds the order in which the solver visits the rows. With None, every
+            fit is the same. Default: ``None``.
+        verbose (bool): Whether to show the solver's progress on stderr. Default: ``False``.
+
+    Attributes:
+        classes_ (ndarray): Shape (n_classes,). The labels, sorted.
+        class_weight_ (ndarray): Shape (n_classes,). The weight of each class.
+        coef_ (ndarray): Shape (n_classes, n_features). The weights w. Two classes have a single row.
+        intercept_ (ndarray): The intercept b, for each row of ``coef_``.
+        support_ (ndarray): Shape (n_SV,). The positions in X of the support vectors.
+        alpha_ (ndarray): The dual variables α, each exactly 0 or its bound where it is at one. The shape is
+            (n_samples,) for two classes, and (n_classes, n_samples) for more.
+        certificate_ (Certificate): The proof of optimality. It is true if the model is certified.
+        unrefined_ (str or None): None if the model is the canonical optimum, which is the same on every backend, and
+            otherwise why it is only within ``tol`` of it.
+        fit_status_ (int): 0 if the model is certified, and otherwise 1.
+        backend_ (str): The solver that gave the answer.
+        attempts_ (list): Each solver that was tried, with its time and why it was passed over.
+        n_iter_ (int): The solver's iterations.
+        certificates_ (list of Certificate): One for each entry of ``intercept_``. ``certificate_`` is the worst.
+        shadow_prices_ (list): For each of ``constraints``, how much the objective falls per unit that it is relaxed.
+        n_features_in_ (int): The number of features that ``fit`` saw.
+        feature_names_in_ (ndarray): Their names, if X had any.
+
+    Examples:
+        >>> from sklearn.datasets import load_iris
+        >>> from dualsvm import LinearSVC
+        >>> X, y = load_iris(return_X_y=True)
+        >>> model = LinearSVC().fit(X, y)
+        >>> model.coef_.shape, model.certificate_.certified
+        ((3, 4), True)
     """
 
     spec = MODELS["linear-svc"]
@@ -151,11 +202,62 @@ class LinearSVC(ClassifierMixin, LinearModel):
 @public
 @with_parameters
 class LinearSVR(Regressor, LinearModel):
-    """Linear support vector regression: the problem of ``sklearn.svm.LinearSVR``. See ``LinearSVC``.
+    """Linear support vector regression for wide or long data, with a certificate of optimality.
+
+    It replaces ``sklearn.svm.LinearSVR``, and minimises ½‖w‖² + C Σ lossᵢ. As in LIBLINEAR, b is penalised with w.
+    Sparse data stays sparse.
 
     Args:
-        epsilon: Half of the tube's width.
-        loss: ``"epsilon_insensitive"`` or ``"squared_epsilon_insensitive"``.
+        C (float): The cost of a unit of loss. A larger C fits the training rows more closely. ``inf`` asks for no loss
+            at all, and raises ``InfeasibleError`` if that is impossible. Default: ``1.0``.
+        epsilon (float): Half the width of the tube around the prediction, within which an error costs nothing. Default:
+            ``0.0``.
+        loss (str): ``"epsilon_insensitive"`` for max(0, |y − f(x)| − ε), or ``"squared_epsilon_insensitive"`` for its
+            square. Default: ``"epsilon_insensitive"``.
+        fit_intercept (bool): Whether to fit the intercept b. If not, it is 0. Default: ``True``.
+        intercept_scaling (float): b is this number times the weight of a constant feature of this value. The larger it
+            is, the less b is penalised. Default: ``1.0``.
+        constraints (list or None): Side constraints on w from ``dualsvm.constraints``: ``Bounds``, ``Linear``,
+            ``Convex`` and ``Parity``. Default: ``None``.
+        regularizer (callable or None): A convex penalty that is added to the objective, as a function of a CVXPY
+            variable w, such as ``lambda w: 3 * cp.norm1(w)``. Default: ``None``.
+        tol (float): The relative duality gap that the fit must prove. If it cannot, it warns. Default: ``1e-6``.
+        max_iter (int): A limit on the solver's iterations for each problem, or -1 for none. Default: ``-1``.
+        time_limit (float or None): Seconds, after which the fit ends with the best model so far and a warning. Default:
+            ``None``.
+        backend (str): The solver: ``"auto"`` for the quickest, ``"cvxpy"`` for the quickest CVXPY solver, or a name
+            from ``available_backends()``. All give the same model. Default: ``"auto"``.
+        backend_options (dict or None): The named backend's own options, or ``{backend: options}``. Default: ``None``.
+        dual (bool or str): For scikit-learn's sake. Every value gives the same model, and ``backend`` chooses the
+            method. Default: ``"auto"``.
+        cache_size (float): Megabytes for entries of the kernel matrix. Default: ``200``.
+        shrinking (bool): Whether the solver sets aside variables that have settled at a bound. Default: ``True``.
+        random_state (int, RandomState or None): Seeds the order in which the solver visits the rows. With None, every
+            fit is the same. Default: ``None``.
+        verbose (bool): Whether to show the solver's progress on stderr. Default: ``False``.
+
+    Attributes:
+        coef_ (ndarray): Shape (n_features,). The weights w.
+        intercept_ (ndarray): Shape (1,). The intercept b.
+        support_ (ndarray): Shape (n_SV,). The positions in X of the support vectors.
+        alpha_ (ndarray): The dual variables α, each exactly 0 or its bound where it is at one. The shape is (2,
+            n_samples): first for the rows above the tube, then for those below.
+        certificate_ (Certificate): The proof of optimality. It is true if the model is certified.
+        unrefined_ (str or None): None if the model is the canonical optimum, which is the same on every backend, and
+            otherwise why it is only within ``tol`` of it.
+        fit_status_ (int): 0 if the model is certified, and otherwise 1.
+        backend_ (str): The solver that gave the answer.
+        attempts_ (list): Each solver that was tried, with its time and why it was passed over.
+        n_iter_ (int): The solver's iterations.
+        shadow_prices_ (list): For each of ``constraints``, how much the objective falls per unit that it is relaxed.
+        n_features_in_ (int): The number of features that ``fit`` saw.
+        feature_names_in_ (ndarray): Their names, if X had any.
+
+    Examples:
+        >>> from dualsvm import LinearSVR
+        >>> X, y = [[0], [1], [2], [3], [4]], [1.0, 3.0, 5.0, 7.0, 9.0]
+        >>> LinearSVR(C=10).fit(X, y).coef_.round(2).tolist()
+        [2.0]
     """
 
     spec = MODELS["linear-svr"]

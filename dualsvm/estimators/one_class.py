@@ -23,10 +23,60 @@ ON_BOUNDARY = 1e-11
 @public
 @with_parameters
 class OneClassSVM(OutlierMixin, BaseSVM):
-    """Novelty detection. See ``SVC`` for what differs from scikit-learn. A row on the boundary is an inlier.
+    """Outlier and novelty detection, with a certificate of optimality.
+
+    It replaces ``sklearn.svm.OneClassSVM``, and separates the rows from the origin of the kernel's feature space. Rows
+    outside the boundary are outliers. Training rows exactly on the boundary, as isolated ones are, are ranked by
+    α ÷ weight, and are outliers for as long as the flagged share stays within ν. Copies of a row share its label.
+
+    Args:
+        nu (float): An upper bound on the share of training rows that are flagged, and a lower bound on the share of
+            support vectors. It is above 0 and at most 1. Default: ``0.5``.
+        kernel (str or callable): ``"rbf"``, ``"linear"``, ``"poly"``, ``"sigmoid"``, ``"laplacian"``,
+            ``"precomputed"``, or a function of two sets of rows that returns their kernel matrix. Default: ``"rbf"``.
+        gamma (float or str): The kernel's coefficient γ. ``"scale"`` is 1 / (n_features × X.var()), and ``"auto"`` is 1
+            / n_features. Default: ``"scale"``.
+        degree (int): The degree of the ``"poly"`` kernel. Default: ``3``.
+        coef0 (float): The constant term of the ``"poly"`` and ``"sigmoid"`` kernels. Default: ``0.0``.
+        indefinite (str): What to do if the kernel matrix is not positive semidefinite. ``"local"`` stops at a
+            stationary point as LIBSVM does, with a warning and no proof. ``"shift"`` raises the diagonal, and
+            ``"error"`` refuses. ``"auto"`` is ``"local"`` for the sigmoid kernel and for a nearly semidefinite matrix,
+            and otherwise ``"error"``. Default: ``"auto"``.
+        tol (float): The relative duality gap that the fit must prove. If it cannot, it warns. Default: ``1e-6``.
+        max_iter (int): A limit on the solver's iterations for each problem, or -1 for none. Default: ``-1``.
+        time_limit (float or None): Seconds, after which the fit ends with the best model so far and a warning. Default:
+            ``None``.
+        backend (str): The solver: ``"auto"`` for the quickest, ``"cvxpy"`` for the quickest CVXPY solver, or a name
+            from ``available_backends()``. All give the same model. Default: ``"auto"``.
+        backend_options (dict or None): The named backend's own options, or ``{backend: options}``. Default: ``None``.
+        cache_size (float): Megabytes for entries of the kernel matrix. Default: ``200``.
+        shrinking (bool): Whether the solver sets aside variables that have settled at a bound. Default: ``True``.
+        verbose (bool): Whether to show the solver's progress on stderr. Default: ``False``.
 
     Attributes:
-        nu: A bound on the share of outliers from above, and on the share of support vectors from below.
+        offset_ (ndarray): Shape (1,). ρ, such that ``decision_function`` is ``score_samples`` − ρ.
+        coef_ (ndarray): Shape (1, n_features). The weights w, with ``kernel="linear"`` only.
+        intercept_ (ndarray): Shape (1,). The intercept b.
+        dual_coef_ (ndarray): Shape (1, n_SV). The support vectors' coefficients in the decision function.
+        support_ (ndarray): Shape (n_SV,). The positions in X of the support vectors.
+        support_vectors_ (ndarray): Shape (n_SV, n_features). Their rows.
+        alpha_ (ndarray): The dual variables α, each exactly 0 or its bound where it is at one. The shape is
+            (n_samples,).
+        certificate_ (Certificate): The proof of optimality. It is true if the model is certified.
+        unrefined_ (str or None): None if the model is the canonical optimum, which is the same on every backend, and
+            otherwise why it is only within ``tol`` of it.
+        fit_status_ (int): 0 if the model is certified, and otherwise 1.
+        backend_ (str): The solver that gave the answer.
+        attempts_ (list): Each solver that was tried, with its time and why it was passed over.
+        n_iter_ (int): The solver's iterations.
+        n_features_in_ (int): The number of features that ``fit`` saw.
+        feature_names_in_ (ndarray): Their names, if X had any.
+
+    Examples:
+        >>> from dualsvm import OneClassSVM
+        >>> X = [[0.0], [0.1], [0.2], [0.3], [0.4], [9.0]]
+        >>> OneClassSVM(nu=0.2, gamma=1).fit_predict(X).tolist()
+        [1, 1, 1, 1, 1, -1]
     """
 
     spec = MODELS["one-class"]

@@ -51,14 +51,14 @@ def by_pair(dual_coef: Floats, n_support: Ints) -> Matrix:
     )
 
 
-def votes(scores: Floats, count: int, with_confidence: bool) -> Floats:
+def votes(scores: Floats, count: int, with_confidence: bool, first_wins_zero: bool) -> Floats:
     """Each class's votes, from scores that favour each pair's first class.
 
-    A score of exactly 0 votes for the pair's second class, as in LIBSVM. The confidence is the summed scores
-    squeezed into ±⅓, where they can break a tie between classes but never outvote.
+    A score of exactly 0 votes for the pair's second class, as in LIBSVM, unless ``first_wins_zero``. The confidence
+    is the summed scores squeezed into ±⅓, where they can break a tie between classes but never outvote.
     """
     # Class j is second in j pairs. It starts with those votes, and loses each that the first class wins.
-    total: Floats = (scores > 0) @ _sides(count) + np.arange(count)
+    total: Floats = (scores >= 0 if first_wins_zero else scores > 0) @ _sides(count) + np.arange(count)
     if with_confidence:
         confidence = scores @ _sides(count)
         total += confidence / (3 * (np.abs(confidence) + 1))

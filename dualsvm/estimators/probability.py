@@ -178,10 +178,10 @@ def held_out_scores(
             scores[chosen] = (_scores_of(batch, chosen, alpha, w) + b[owner]) / margin[owner]
 
     score(fold == NO_FOLD, full.alpha, full.w, *read(batch, full.multipliers))
-    for some in slices(
-        FOLDS,
-        1 if batch.variables.sides or batch.variables.term else max(tuning.BATCH_VARIABLES // len(fold), 1),
-    ):
+    is_alone = (
+        batch.variables.sides or batch.variables.term
+    )  # Such a program cannot be part of a larger batch.
+    for some in slices(FOLDS, 1 if is_alone else tuning.BATCH_VARIABLES // len(fold)):
         kept = fold != np.arange(FOLDS)[some, None]
         folds, variables, copies = _restricted(batch, kept), np.nonzero(kept)[1], (len(kept), 1)
         start = Solutions(full.alpha[variables], np.tile(full.multipliers, copies))

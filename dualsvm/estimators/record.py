@@ -12,7 +12,6 @@ from scipy import sparse
 from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
 from dualsvm.errors import InputError
 from dualsvm.estimators.decision import DecisionFunction, score_resolution
-from dualsvm.estimators.distributed import is_dask
 from dualsvm.estimators.pairs import reported_sign, sides_of_pairs
 from dualsvm.estimators.problems import Problem
 from dualsvm.estimators.training import Training
@@ -25,6 +24,8 @@ from dualsvm.solve.result import Attempt, Results
 PICKLE_VERSION = 3
 """The version of ``to_plain``'s result. A new field with a default needs no new version."""
 _EDITED = "the model's coefficients were changed after the fit"
+_FEW_ALPHAS = 2000
+"""Up to this many entries α is kept dense, since building a sparse matrix takes a twentieth of a small fit."""
 _FEW_WEIGHTS = 2**20
 """A linear model always keeps this many entries of w (8 MB), or as many as its training data has."""
 
@@ -34,8 +35,8 @@ class FitRecord:
     """The results of a fit that predicting does not need. The estimator shows each as ``<field>_``.
 
     Attributes:
-        alpha: A sparse matrix with a column for each training row, and a row for each problem or two for
-            regression.
+        alpha: A matrix with a column for each training row, and a row for each problem or two for regression.
+            It is sparse unless it is small.
         certificates: One for each problem. The sequence may build each only when it is asked for.
         epsilon: For ν-SVR, half of the width of the tube that the fit chose.
         column_exponents: For a model that keeps no support vectors, each feature's magnitude on them, as the exponent
@@ -58,7 +59,7 @@ class FitRecord:
 
     def with_scale_of(self, X: Matrix, rows: Ints, decision: DecisionFunction) -> Self:
         """This record with the scale of the support vectors ``X[rows]``, from a sample. It reveals no row's values."""
-        if is_dask(X) or not len(rows):
+        if not (len(rows) and (isinstance(X, np.ndarray) or sparse.issparse(X))):  # X may be on a cluster.
             return self
         sample, largest = X[rows[:: len(rows) // 200 + 1]], np.zeros(X.shape[1])
         if sparse.issparse(sample):
@@ -214,33 +215,27 @@ class Solved:
         classes have a single score, which is the second's less the first's.
         """
         count, program, constant = problem.joint_classes, problem.program, problem.constant
-        w, alpha = (
-            np.reshape(np.asarray(found.solutions.w), (count, -1)),
-            (found.solutions.alpha * -program.p).reshape(count, -1),
-        )
+        w = np.reshape(np.asarray(found.solutions.w), (count, -1))
+        alpha = (found.solutions.alpha * -program.p).reshape(count, -1)
         w, alpha = (w[1:] - w[:1], alpha.sum(axis=0, keepdims=True)) if count == 2 else (-w, alpha)
         w, b = (w[:, :-1], constant * w[:, -1]) if constant else (w, np.zeros(len(w)))
         each, used = np.nonzero(alpha)
-        repeated: Any = {
-            name: [getattr(found, name)[0]] * len(w) for name in ("certificates", "backends", "unrefined")
-        }
+        size = alpha.sum() * program.points.diagonal.max()
         return cls(
-            *(
-                problem.rows[used],
-                alpha[each, used][None],
-                alpha[each, used],
-                np.bincount(each, minlength=len(w)),
-                w,
-                b,
-            ),
+            support=problem.rows[used],
+            alpha=alpha[each, used][None],
+            coefficients=alpha[each, used],
+            sizes=np.bincount(each, minlength=len(w)),
+            w=w,
+            b=b,
             shadow_prices=[],
+            certificates=[found.certificates[0]] * len(w),
+            backends=found.backends * len(w),
             attempts=found.attempts,
             iterations=found.iterations.repeat(len(w)),
+            unrefined=found.unrefined * len(w),
             at_limit=bool(found.at_limit.any()),
-            resolution=score_resolution(
-                min(alpha.sum() * program.points.diagonal.max(), 1.0), np.abs(b).max()
-            ),
-            **repeated,
+            resolution=score_resolution(min(size, 1.0), np.abs(b).max()),
         )
 
 
@@ -371,6 +366,10 @@ def _alpha(solved: list[Solved], rows: Ints, sizes: Ints, count: int) -> Matrix:
     """``FitRecord.alpha`` for ``count`` training rows."""
     copies = len(solved[0].alpha)
     values = np.concatenate([each.alpha.ravel() for each in solved])
+    if copies * len(sizes) * count <= _FEW_ALPHAS:
+        alpha = np.zeros((copies * len(sizes), count))
+        alpha[np.arange(len(alpha)).repeat(sizes.repeat(copies)), np.concatenate([rows] * copies)] = values
+        return alpha
     index = np.int32 if max(len(values), count) < 2**31 else np.int64
     starts = np.zeros(copies * len(sizes) + 1, index)
     np.cumsum(sizes.repeat(copies), out=starts[1:])

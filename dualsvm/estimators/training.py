@@ -291,16 +291,16 @@ def settled_kernel(
 
 def moments_of(X: Matrix, share: Floats) -> tuple[float, float]:
     """The mean and the variance of all entries, as if each row were repeated in proportion to its share."""
-    rows = np.flatnonzero(share)
-    X, share = take_rows(X, rows), share[rows]
-    if (least := X.min()) == X.max():
-        return float(least), 0.0
-    mean = float(np.mean(X.T @ share))
+    if not share.all():
+        X, share = take_rows(X, np.flatnonzero(share)), share[share > 0]
+    mean = float((share @ X).sum()) / X.shape[1]
     with np.errstate(over="ignore", invalid="ignore"):
         if sparse.issparse(X):
             variance = float(share @ squared_norms(X) / X.shape[1] - mean * mean)
         else:
             variance = float(share @ squared_norms(X - mean) / X.shape[1])
+    if not variance > 1e-12 * mean * mean and X.min() == X.max():  # Then the variance is only rounding error.
+        return float(X.min()), 0.0
     if not np.isfinite(variance):
         raise InputError("The features are so large that their variance overflows. Scale them.")
     return mean, variance

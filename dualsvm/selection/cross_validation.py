@@ -284,8 +284,7 @@ def for_many_solves(
 
 def _has_terms_on_w(training: Training) -> bool:
     """Whether the program has constraints or penalties on w, which the Gram matrix cannot express."""
-    parameters = training.parameters
-    return bool(training.constraints or parameters.get("regularizer") or parameters.get("penalty") == "l1")
+    return bool(training.constraints or training.parameters.get("penalty") == "l1")
 
 
 def _suits_gram(points: FactorOperator) -> bool:

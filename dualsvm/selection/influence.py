@@ -166,7 +166,7 @@ class _FullFit:
         on_threads = (
             may_batch(self.settings) and training.kernel.function is None and training.kernel.semidefinite
         )
-        on_threads = on_threads and not (training.constraints or training.parameters.get("regularizer"))
+        on_threads = on_threads and not training.constraints
         if training.groups is not None:
             groups = np.unique(training.groups[problem_set.rows[point]])
             return run_all(

@@ -380,23 +380,77 @@ def _has_probabilities(search: "SVCCV") -> bool:
 @public
 @with_parameters
 class SVCCV(ClassifierMixin, Search):
-    """``SVC`` with C and γ chosen by cross-validation. Its other parameters are ``SVC``'s.
+    """``SVC`` with C and γ chosen by cross-validation.
 
-    The scores are those of ``GridSearchCV(SVC(), ...)`` on the same folds. A tie goes to the first candidate.
+    The scores are those of ``GridSearchCV(SVC(), ...)`` on the same folds, but the fits share their kernel matrices and
+    start from each other's answers. A tie goes to the first candidate. In a ``Pipeline``, the steps before the search
+    are fitted once, on all rows; to keep them inside the folds, use ``GridSearchCV`` on the pipeline.
+
+    Args:
+        Cs (list, int or None): The values of C, or how many to take from the default range. None is seven values, from
+            1/16 to 256 times a unit that follows the data's scale. Default: ``None``.
+        gammas (list, int or None): The same for γ. None is five values, from 1/16 to 16 times ``gamma="scale"``.
+            Default: ``None``.
+        cv (int, str, splitter or list): A number of folds, which are not shuffled; ``"loo"`` for leave-one-out; a
+            scikit-learn splitter; or a list of (train, test) index pairs. Default: ``5``.
+        scoring (str, callable or None): One of scikit-learn's scorers by name, or a function of (estimator, X, y). None
+            is accuracy. Default: ``None``.
+        kernel (str or callable): ``"rbf"``, ``"linear"``, ``"poly"``, ``"sigmoid"``, ``"laplacian"``,
+            ``"precomputed"``, or a function of two sets of rows that returns their kernel matrix. Default: ``"rbf"``.
+        degree (int): The degree of the ``"poly"`` kernel. Default: ``3``.
+        coef0 (float): The constant term of the ``"poly"`` and ``"sigmoid"`` kernels. Default: ``0.0``.
+        class_weight (dict, str or None): A factor on the weight of each class's rows: ``{label: weight}``, or
+            ``"balanced"`` to give all classes the same total weight. Default: ``None``.
+        probability (bool): Whether to fit what ``predict_proba`` needs, by five-fold cross-validation. It never changes
+            ``predict``. Default: ``False``.
+        decision_function_shape (str): With three classes or more, ``"ovr"`` gives a column for each class, and
+            ``"ovo"`` one for each pair. Default: ``"ovr"``.
+        break_ties (bool): Whether equal votes go to the class with the highest ``decision_function``, and not to the
+            first. Default: ``False``.
+        fit_intercept (bool): Whether to fit the intercept b. If not, it is 0. Default: ``True``.
+        constraints (list or None): Side constraints on w from ``dualsvm.constraints``: ``Bounds``, ``Linear``,
+            ``Convex`` and ``Parity``. All but ``Parity`` need ``kernel="linear"``. Default: ``None``.
+        indefinite (str): What to do if the kernel matrix is not positive semidefinite. ``"local"`` stops at a
+            stationary point as LIBSVM does, with a warning and no proof. ``"shift"`` raises the diagonal, and
+            ``"error"`` refuses. ``"auto"`` is ``"local"`` for the sigmoid kernel and for a nearly semidefinite matrix,
+            and otherwise ``"error"``. Default: ``"auto"``.
+        tol (float): The relative duality gap that the fit must prove. If it cannot, it warns. Default: ``1e-6``.
+        max_iter (int): A limit on the solver's iterations for each problem, or -1 for none. Default: ``-1``.
+        time_limit (float or None): Seconds for each fit, after which it ends with the best model so far. Default:
+            ``None``.
+        backend (str): The solver: ``"auto"`` for the quickest, ``"cvxpy"`` for the quickest CVXPY solver, or a name
+            from ``available_backends()``. All give the same model. Default: ``"auto"``.
+        backend_options (dict or None): The named backend's own options, or ``{backend: options}``. Default: ``None``.
+        cache_size (float): Megabytes for entries of the kernel matrix. Default: ``200``.
+        shrinking (bool): Whether the solver sets aside variables that have settled at a bound. Default: ``True``.
+        n_jobs (int or None): How many of joblib's workers share the search. The compiled solvers use all cores without
+            it. Default: ``None``.
+        random_state (int, RandomState or None): Seeds the folds of ``probability`` and the solver's choices. With None,
+            every fit is the same. Default: ``None``.
+        verbose (bool): Whether to show on stderr which candidate is being solved. Default: ``False``.
 
     Attributes:
-        Cs: The values of C, or how many to take from the default range, which follows the data's scale.
-        gammas: The same for γ. The default has five, from 1/16 to 16 times ``gamma="scale"``.
-        cv: A number of folds, a splitter, a list of splits, or ``"loo"`` for ``leave_one_out``.
-        scoring: A scorer's name, or a function of the estimator, X and y. The default is accuracy.
-        n_jobs: How many workers joblib uses. The compiled solver uses all cores without it.
-        verbose: Show on stderr which candidate is being solved.
-        C_: The best C.
-        gamma_: The best γ, or None if the kernel has none.
-        best_params_: Both, in a dict.
-        best_score_: Their mean score on the held-out rows.
-        best_estimator_: The ``SVC`` with them, fitted on all rows.
-        cv_results_: A table for ``pandas.DataFrame``, with the keys of ``GridSearchCV`` and ``uncertified``.
+        C_ (float): The best C.
+        gamma_ (float or None): The best γ, or None if the kernel has none.
+        best_params_ (dict): The best candidate.
+        best_score_ (float): Its mean score on the held-out rows.
+        best_index_ (int): Its position in ``cv_results_``.
+        best_estimator_ (SVC): The model with those parameters, fitted on all rows. The search also shows its
+            ``certificate_``, ``coef_``, ``intercept_``, ``support_``, ``n_iter_``, ``n_features_in_`` and
+            ``feature_names_in_``.
+        cv_results_ (dict): A table for ``pandas.DataFrame``, with the keys of ``GridSearchCV`` and each candidate's
+            number of ``uncertified`` fits.
+        n_splits_ (int): The number of splits.
+        refit_time_ (float): The seconds that the last fit took.
+        classes_ (ndarray): Shape (n_classes,). The labels, sorted.
+
+    Examples:
+        >>> from sklearn.datasets import load_iris
+        >>> from dualsvm import SVCCV
+        >>> X, y = load_iris(return_X_y=True)
+        >>> search = SVCCV(Cs=[0.01, 1, 1000], gammas=[0.5]).fit(X, y)
+        >>> search.C_, round(search.best_score_, 2)
+        (1, 0.98)
     """
 
     _model = SVC
@@ -429,11 +483,68 @@ class SVCCV(ClassifierMixin, Search):
 @public
 @with_parameters
 class SVRCV(RegressorMixin, Search):
-    """``SVR`` with C, γ and ε chosen by cross-validation, by R² unless ``scoring`` is given. See ``SVCCV``.
+    """``SVR`` with C, γ and ε chosen by cross-validation.
+
+    The scores are those of ``GridSearchCV(SVR(), ...)`` on the same folds, but the fits share their kernel matrices and
+    start from each other's answers. A tie goes to the first candidate. In a ``Pipeline``, the steps before the search
+    are fitted once, on all rows; to keep them inside the folds, use ``GridSearchCV`` on the pipeline.
+
+    Args:
+        Cs (list, int or None): The values of C, or how many to take from the default range. None is seven values, from
+            1/16 to 256 times a unit that follows the data's scale. Default: ``None``.
+        gammas (list, int or None): The same for γ. None is five values, from 1/16 to 16 times ``gamma="scale"``.
+            Default: ``None``.
+        epsilons (list, int or None): The same for ε. None is 0.02, 0.1 and 0.5 times the target's standard deviation.
+            Default: ``None``.
+        cv (int, str, splitter or list): A number of folds, which are not shuffled; ``"loo"`` for leave-one-out; a
+            scikit-learn splitter; or a list of (train, test) index pairs. Default: ``5``.
+        scoring (str, callable or None): One of scikit-learn's scorers by name, or a function of (estimator, X, y). None
+            is R². Default: ``None``.
+        kernel (str or callable): ``"rbf"``, ``"linear"``, ``"poly"``, ``"sigmoid"``, ``"laplacian"``,
+            ``"precomputed"``, or a function of two sets of rows that returns their kernel matrix. Default: ``"rbf"``.
+        degree (int): The degree of the ``"poly"`` kernel. Default: ``3``.
+        coef0 (float): The constant term of the ``"poly"`` and ``"sigmoid"`` kernels. Default: ``0.0``.
+        fit_intercept (bool): Whether to fit the intercept b. If not, it is 0. Default: ``True``.
+        constraints (list or None): Side constraints on w from ``dualsvm.constraints``: ``Bounds``, ``Linear``,
+            ``Convex`` and ``Parity``. All but ``Parity`` need ``kernel="linear"``. Default: ``None``.
+        indefinite (str): What to do if the kernel matrix is not positive semidefinite. ``"local"`` stops at a
+            stationary point as LIBSVM does, with a warning and no proof. ``"shift"`` raises the diagonal, and
+            ``"error"`` refuses. ``"auto"`` is ``"local"`` for the sigmoid kernel and for a nearly semidefinite matrix,
+            and otherwise ``"error"``. Default: ``"auto"``.
+        tol (float): The relative duality gap that the fit must prove. If it cannot, it warns. Default: ``1e-6``.
+        max_iter (int): A limit on the solver's iterations for each problem, or -1 for none. Default: ``-1``.
+        time_limit (float or None): Seconds for each fit, after which it ends with the best model so far. Default:
+            ``None``.
+        backend (str): The solver: ``"auto"`` for the quickest, ``"cvxpy"`` for the quickest CVXPY solver, or a name
+            from ``available_backends()``. All give the same model. Default: ``"auto"``.
+        backend_options (dict or None): The named backend's own options, or ``{backend: options}``. Default: ``None``.
+        cache_size (float): Megabytes for entries of the kernel matrix. Default: ``200``.
+        shrinking (bool): Whether the solver sets aside variables that have settled at a bound. Default: ``True``.
+        n_jobs (int or None): How many of joblib's workers share the search. The compiled solvers use all cores without
+            it. Default: ``None``.
+        verbose (bool): Whether to show on stderr which candidate is being solved. Default: ``False``.
 
     Attributes:
-        epsilons: The values of ε, or how many. The default is 0.02, 0.1 and 0.5 of the target's standard deviation.
-        epsilon_: The best ε.
+        C_ (float): The best C.
+        gamma_ (float or None): The best γ, or None if the kernel has none.
+        epsilon_ (float): The best ε.
+        best_params_ (dict): The best candidate.
+        best_score_ (float): Its mean score on the held-out rows.
+        best_index_ (int): Its position in ``cv_results_``.
+        best_estimator_ (SVR): The model with those parameters, fitted on all rows. The search also shows its
+            ``certificate_``, ``coef_``, ``intercept_``, ``support_``, ``n_iter_``, ``n_features_in_`` and
+            ``feature_names_in_``.
+        cv_results_ (dict): A table for ``pandas.DataFrame``, with the keys of ``GridSearchCV`` and each candidate's
+            number of ``uncertified`` fits.
+        n_splits_ (int): The number of splits.
+        refit_time_ (float): The seconds that the last fit took.
+
+    Examples:
+        >>> from sklearn.datasets import load_diabetes
+        >>> from dualsvm import SVRCV
+        >>> X, y = load_diabetes(return_X_y=True)
+        >>> round(SVRCV().fit(X, y).best_score_, 1)
+        0.5
     """
 
     _model = SVR

@@ -19,7 +19,6 @@ from dualsvm import steps
 from dualsvm.constraints import Bounds
 from dualsvm.testing import assert_matches_baseline
 
-
 CHECKOUT = Path(dualsvm.__file__).parents[1]
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 EXAMPLES = sorted(CHECKOUT.glob("examples/*.py"))

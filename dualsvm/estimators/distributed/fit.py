@@ -17,7 +17,7 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import validate_data
 
 from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
-from dualsvm.constraints import Parity
+from dualsvm.constraints import Convex, Parity
 from dualsvm.errors import InputError, TooLargeError
 from dualsvm.estimators.decision import score_resolution
 from dualsvm.estimators.distributed.kernel import RemoteOperator, solve_remote
@@ -109,8 +109,8 @@ def _checked_settings(model: Any, parameters: dict[str, Any], X: Any, y: Any) ->
         "indefinite='shift'": parameters["indefinite"] == "shift"
         and not kernel(coef0=model.coef0).semidefinite,
         "constraints with a non-linear kernel": parameters["constraints"] and not kernel.is_linear,
-        "a Convex constraint": any(type(each).__name__ == "Convex" for each in parameters["constraints"]),
         "a regularizer": parameters.get("regularizer") is not None,
+        "a Convex constraint": any(isinstance(each, Convex) for each in parameters["constraints"]),
         "penalty='l1'": parameters.get("penalty") == "l1",
         "multi_class='crammer_singer'": parameters.get("multi_class") == "crammer_singer",
     }

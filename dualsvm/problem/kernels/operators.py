@@ -8,7 +8,14 @@ import numpy as np
 
 from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
 from dualsvm._util.compiled import loops
-from dualsvm.matrices import all_finite, column_range, first_equal_row, inner_products, squared_norms
+from dualsvm.matrices import (
+    all_finite,
+    column_range,
+    first_equal_row,
+    inner_products,
+    squared_norms,
+    take_rows,
+)
 from dualsvm.problem.kernels.functions import Kernel
 from dualsvm.problem.kernels.parameters import (
     EXPONENTIAL,
@@ -139,7 +146,7 @@ class FactorOperator(KernelOperator):
         return self.X[: len(self) - self.directions] if self.directions else self.X
 
     def block(self, rows: Ints) -> Floats:
-        X = self.X[rows]
+        X = take_rows(self.X, rows)
         return inner_products(X, X)
 
     def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
