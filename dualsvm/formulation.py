@@ -69,8 +69,8 @@ def _conjugate(program: Program) -> _Conjugate:
     # x matters only where P is not zero. CVXPY has no empty variable, so a constant stands in for one.
     curved = np.flatnonzero(term.P.diagonal())
     z, x = (
-        cp.Variable(n, name=name) if n else np.zeros(0)
-        for name, n in (("z", len(term.b)), ("x", len(curved)))
+        cp.Variable(len(term.b), name="z"),
+        cp.Variable(len(curved), name="x") if len(curved) else np.zeros(0),
     )
     gradient = cp.Constant(term.c) + term.A.T @ z + term.P[:, curved] @ x
     value = (
@@ -149,4 +149,4 @@ class Formulation:
             return Solution(alpha, multipliers, w)
         x = np.r_[w, [] if g.constraints[0] is None else -np.ravel(g.constraints[0].dual_value)]
         x[program.term.P.diagonal() != 0] = g.x.value if g.x.size else 0.0
-        return Solution(alpha, multipliers, w, np.r_[g.z.value if g.z.size else [], x])
+        return Solution(alpha, multipliers, w, np.r_[g.z.value, x])

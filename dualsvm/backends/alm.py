@@ -205,7 +205,11 @@ class AugmentedLagrangian:
         sizes = self._magnitudes @ np.abs(self.y) + np.abs(Hx) + np.abs(saddle.c) + self._least_size
         moved = float(self._mu @ (self.y - self._y_centre) ** 2)
         self.work += 3e6 + 20.0 * saddle.M.nnz
-        may_gain = (np.abs(gradient + pull) > 64 * EPS * sizes).any() and self._steps < 30
+        # Projecting onto a second-order cone subtracts numbers of the size of v, which grows with σ.
+        noise = 64 * EPS * sizes + (
+            self._magnitudes @ (4 * EPS * np.abs(self._v) * (saddle.cone >= 0)) if len(self._in_cone) else 0
+        )
+        may_gain = (np.abs(gradient + pull) > noise).any() and self._steps < 30
         if may_gain and self._descend(-gradient - pull) > 0.01 * (moved + pull @ (self.x - self._x_centre)):
             return False
         size = max(float(np.abs(self.y) @ np.abs(saddle.q) + self.x @ Hx), saddle.size)

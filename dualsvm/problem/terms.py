@@ -151,7 +151,8 @@ class ConvexTerm:
         import cvxpy as cp
 
         constraints = [each for group in groups for each in group]
-        problem = cp.Problem(cp.Minimize(penalty + np.zeros(w.size) @ w), constraints)
+        # The idle last constraint makes sure that the conic form has all of w, and at least one row.
+        problem = cp.Problem(cp.Minimize(penalty), [*constraints, np.zeros(w.size) @ w <= 1])
         try:
             data, _, inverse = problem.get_problem_data("SCS", ignore_dpp=True)
         except (ValueError, cp.SolverError) as error:

@@ -207,7 +207,7 @@ def _has_conic_ray(program: Program, candidates: Ints) -> bool:
     ray = cp.Variable(
         len(gain), bounds=[np.r_[np.zeros(len(part)), -np.ones(len(term.b))], np.ones(len(gain))]
     )
-    cones = term.cones.dual_constraints(ray[len(part) :]) if len(term.b) else []
+    cones = term.cones.dual_constraints(ray[len(part) :])
     search = cp.Problem(cp.Minimize(gain / (np.abs(gain).max() or 1.0) @ ray), [system @ ray == 0, *cones])
     data, chain, inverse = search.get_problem_data("CLARABEL", solver_opts={})
     found = chain.invert(

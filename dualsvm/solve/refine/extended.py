@@ -172,13 +172,15 @@ def _solved(
     saddle: Saddle, x: Floats, y: Floats, budget: Budget, multipliers: Floats | None = None
 ) -> tuple[Floats, Floats, Floats]:
     """Newton steps until the residual is rounding error, or is near it and has stopped falling."""
-    method, last = AugmentedLagrangian(saddle, x, y, 1e3, budget.matrix_rows, multipliers), np.inf
-    for _ in range(200):
+    method = AugmentedLagrangian(saddle, x, y, 1e3, budget.matrix_rows, multipliers)
+    best, least = method.centre, np.inf
+    for _ in range(300):
         method.work = 0.0
         has_moved = method.step()
         budget.spend(method.work)
         if has_moved:
-            if method.error < 1e-13 or last / 2 < method.error < 1e-11:
-                return method.centre
-            last = method.error
+            has_stalled = least < 1e-9 and not method.error < least / 2
+            best, least = (method.centre, method.error) if method.error < least else (best, least)
+            if least < 1e-13 or has_stalled:
+                return best
     raise GaveUp("Newton's method did not converge")
