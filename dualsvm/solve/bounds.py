@@ -7,6 +7,8 @@ from scipy import sparse
 
 from dualsvm._util.arrays import EPS, Floats, Mask
 from dualsvm.problem.certificate import Certificate, certify
+from dualsvm.problem.certificate.rounding import score_error
+from dualsvm.problem.certificate.verdict import MOST_ROUNDING
 from dualsvm.problem.program import NO_EQUALITY, Program, Solution
 
 
@@ -70,6 +72,21 @@ def zero_is_optimal(program: Program) -> bool:
     rises, slope = program.sign > 0, program.sign * program.p
     ranges = (multiplier_range(slope, members & rises, members & ~rises) for members in program.members)
     return all(low <= high for low, high in ranges)
+
+
+def margin_is_lost(program: Program, alpha: Floats, scores: Floats | None) -> bool:
+    """Whether a feasible α shows that a ν classifier's margin is too narrow for float64 to prove.
+
+    Its objective is ½‖w‖² alone, and any feasible α bounds the optimum from above. Once that bound is lost in the
+    rounding of the scores, so is the optimum, and solving on would be slow and prove nothing.
+    """
+    if program.score_scale or len(program.d) != 2:
+        return False
+    if np.abs(program.totals(alpha) - program.d).max() > 1e-6 * np.abs(program.d).max():
+        return False
+    scores = program.scores(alpha) if scores is None else scores
+    rounding = np.sum(alpha * score_error(program, alpha, program.weights(alpha)))
+    return bool(MOST_ROUNDING * (program.sign * alpha) @ scores / 2 < rounding / 2)
 
 
 def feasible_start(program: Program, seed: int = 0) -> Floats:

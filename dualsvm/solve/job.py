@@ -17,7 +17,7 @@ from dualsvm.problem.certificate.verdict import MOST_ROUNDING
 from dualsvm.problem.program import Program, Solution, as_hard_margin
 from dualsvm.problem.validation import check_feasible
 from dualsvm.solve import direct
-from dualsvm.solve.bounds import certified_model, feasible_start
+from dualsvm.solve.bounds import certified_model, feasible_start, margin_is_lost
 from dualsvm.solve.choice import candidates
 from dualsvm.solve.presolve import Presolve
 from dualsvm.solve.refine import refine
@@ -186,6 +186,8 @@ class Job:
         work = min(tuning.REFINEMENT_WORK, 2e9 + 4e10 * answer.work)
         if answer.rough:  # An early try may cost about as much as getting there did.
             work = min(work, 3e8 + 300.0 * len(self.inner) * np.count_nonzero(solution.alpha))
+        if margin_is_lost(self.inner, solution.alpha, answer.scores):
+            work, self.rounding_forbids_proof = min(work, 2e8), len(self.inner) > tuning.WHOLE_VARIABLES
         try:
             budget = Budget(work, self.settings.matrix_rows, self.deadline)
             found = refine(self.inner, solution, budget, answer.scores)

@@ -17,7 +17,7 @@ from dualsvm._util.arrays import Floats, Ints, Mask
 from dualsvm.backends.base import Answer
 from dualsvm.problem.certificate.rounding import score_error
 from dualsvm.problem.program import NO_EQUALITY, Program, Solution, as_hard_margin
-from dualsvm.solve.bounds import feasible_start, middle, settled
+from dualsvm.solve.bounds import feasible_start, margin_is_lost, middle, settled
 from dualsvm.solve.settings import Run
 
 
@@ -64,6 +64,7 @@ def working_set_answers(
         run.report(min(gap, 1.0))
         noise = float(np.max(score_error(top.program, top.alpha, program.weights(top.alpha)))) / 8
         finished = halted or top.violation <= noise + 1e-15 * program.score_scale
+        finished = finished or margin_is_lost(program, top.alpha, top.slope - wanted)
         if (finished or gap <= goal) and top.program is not program:  # From here on in float64.
             top, halted = ShrunkProblem(program, top.alpha, program.scores(top.alpha) + wanted), run.exhausted
             goal *= 2  # What float32 left is no reason for another round.
@@ -78,7 +79,9 @@ def working_set_answers(
                 return
             goal = gap / 10 if passes else max(gap / 30, run.settings.tol)
         # The gap falls about in step with the worst violation.
-        tightened = float(np.clip(0.5 * goal / gap, tuning.MOST_TIGHTENING, 0.5))
+        # While a ν classifier's margin may yet turn out to be zero, the loop comes back here often to see.
+        least = tuning.MOST_TIGHTENING if program.score_scale or gap < 1 else 0.2
+        tightened = float(np.clip(0.5 * goal / gap, least, 0.5))
         try:
             _descend(top, max(top.violation * tightened, noise), run, improve, random)
         except Halt:
