@@ -220,6 +220,8 @@ def _read_workbook(
         .replace(r"[\r\n]+", " ", regex=True)
         .to_csv(None, header=False, index=False, lineterminator="\n")
     )
+    if len(names) > 1 and options.sheet is None and (cells != "").any().sum() < 2 and expected is None:
+        raise InputError(f"The first sheet holds no table. {others}")
     table = read_delimited(text, replace(options, delimiter=","), na_values, expected)
     if options.sheet is None and len(names) > 1:
         table.warnings.append(f"Read the first sheet. {others}")

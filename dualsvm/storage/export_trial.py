@@ -24,7 +24,7 @@ Run = Callable[[DecisionFunction, Matrix], tuple[Any, Floats]]
 _MOST_WORK = 2e8
 """A trial has between 100 and 2,000 support vectors: as many as this number of multiplications can score."""
 _MOST_ENTRIES = 2**22
-_MOST_CHANGED = 0.01
+_MOST_CHANGED = 0.005
 """The share of the trial's labels that may change because their scores are within the rounding error of a boundary."""
 
 
@@ -60,7 +60,7 @@ class Trial:
             self._task == "none"
         ):  # Clear the band in which OneClassSVM rounds to 0, since it may load the export again.
             band = max(band, ON_BOUNDARY * abs(decision.intercept[0]))
-            least = min(2 * ON_BOUNDARY * abs(decision.intercept[0]), allowed / 50)
+            least += min(2 * ON_BOUNDARY * abs(decision.intercept[0]), allowed / 50)
         margin = 4 * max(self.error, gaps[gaps <= band].max(initial=0)) + least
         moved = decision.without_ties(min(margin, allowed / (scores.shape[1] if is_argmax else 2)))
         labels, found = run(moved, self.rows)

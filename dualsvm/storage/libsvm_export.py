@@ -18,6 +18,8 @@ from dualsvm.storage.model import Model
 from dualsvm.storage.sklearn_export import for_libsvm
 from dualsvm.storage.state import model_name
 
+_TOLERANCE = 1e-4
+"""How far LIBSVM's own rounding may move a score, as a share of the scores' size."""
 _KERNEL_REMEDY = "Fit with linear, poly, rbf or sigmoid"
 
 
@@ -51,7 +53,7 @@ def export_libsvm(
     labels, notes = _labels(classes, number_labels)
     indices, scaling = _indices(model, prepared, notes)
     if not model.is_foreign:  # A model from LIBSVM is written back as it came.
-        decision = for_libsvm(estimator, decision, "LIBSVM", None if scaling.scale is None else scaling)
+        decision = for_libsvm(estimator, decision, _TOLERANCE, None if scaling.scale is None else scaling)
     vectors, intercept, sigmoids = decision.support_vectors, decision.intercept, decision.sigmoids
     sign = libsvm_sign(len(intercept), model.task == "classes")
     header: dict[str, Any] = {

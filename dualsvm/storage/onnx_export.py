@@ -92,7 +92,12 @@ def _check_exportable(estimator: Any) -> None:
 def _tried(estimator: Any, scaling: Scaling) -> DecisionFunction:
     """The function to write, after a trial in onnxruntime."""
     with loading:
-        from onnxruntime import InferenceSession
+        from onnxruntime import InferenceSession, SessionOptions
+
+    options = SessionOptions()
+    options.intra_op_num_threads = (
+        1  # Its pool would spin on every core, which a trial this small cannot repay.
+    )
 
     def run(decision: DecisionFunction, rows: Matrix) -> tuple[Any, Floats]:
         # Positions stand in for the labels, and with no sigmoids the last output is the problems' scores.
@@ -101,7 +106,7 @@ def _tried(estimator: Any, scaling: Scaling) -> DecisionFunction:
         graph = _graph(estimator, plain, scaling, by_class=False)
         with np.errstate(over="ignore"):
             raw = scaling.undo(dense(rows)).astype(np.float32)
-        outputs = InferenceSession(graph.SerializeToString()).run(None, {"X": raw})
+        outputs = InferenceSession(graph.SerializeToString(), options).run(None, {"X": raw})
         return outputs[0] if classes is None else classes[outputs[0]], outputs[-1][
             :, -len(decision.intercept) :
         ]

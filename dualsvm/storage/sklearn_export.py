@@ -173,7 +173,7 @@ def counterpart(model: BaseSVM) -> Any:
         warn_caller(
             "scikit-learn gives a tied vote to the lowest label, and this LIBSVM model to the first in its file."
         )
-    export = _filled(model, for_libsvm(model, replace(decision, class_order=None), "scikit-learn"))
+    export = _filled(model, for_libsvm(model, replace(decision, class_order=None), TOLERANCE))
     vars(export).update({name: each for name, each in vars(model).items() if name.endswith("_in_")})
     if not model.spec.is_linear:
         if decision.classes is not None:
@@ -184,7 +184,7 @@ def counterpart(model: BaseSVM) -> Any:
 
 
 def for_libsvm(
-    model: BaseSVM, decision: DecisionFunction, user: str, scaling: Scaling | None = None
+    model: BaseSVM, decision: DecisionFunction, tolerance: float, scaling: Scaling | None = None
 ) -> DecisionFunction:
     """``decision`` in a form from which LIBSVM's code, as scikit-learn has it, gives the model's scores and labels.
 
@@ -194,7 +194,7 @@ def for_libsvm(
     Args:
         model: The fitted estimator.
         decision: Its decision function, with the classes in the order to export.
-        user: What the export is for, to name in an error.
+        tolerance: How far a score may be off, as a share of the scores' size if that is above 1.
         scaling: For a linear model, a scaling to work into w and b, so that the export takes raw rows.
     """
     if not decision.kernel.reads_features:  # Both libraries then sum the very same kernel values.
@@ -225,7 +225,8 @@ def for_libsvm(
         return export.predict(rows), scores.reshape(rows.shape[0], -1)
 
     trial = Trial(model, decision)
-    allowed = TOLERANCE * max(np.abs(trial.score_range).max(), 1.0)
+    size = max(np.abs(trial.score_range).max(), 1.0)
+    allowed = tolerance * size
     forms: list[tuple[Any, float]] = [(copy, allowed)]
     if (w := decision.weights) is not None and not model.spec.is_linear:
         has_vectors = not scaling and decision.vectors_at_hand is not None
@@ -233,17 +234,17 @@ def for_libsvm(
             has_vectors and np.abs(dense(decision.implied_weights()) - w).max() <= TOLERANCE * np.abs(w).max()
         )
         # Where w is at hand, nothing is gained by a sum over support vectors that only just passes.
-        forms = [(copy, allowed / 10)] * bool(sums_to_w) + [(as_weights, allowed)]
-    for form, tolerance in forms:
-        if passed := trial.passed(partial(run, form), tolerance):
+        forms = [(copy, TOLERANCE * size / 10)] * bool(sums_to_w) + [(as_weights, allowed)]
+    for form, most in forms:
+        if passed := trial.passed(partial(run, form), most):
             return cast(DecisionFunction, form(passed))
     if trial.error <= allowed:
         raise InputError(
-            f"{user} would give other labels to rows that lie exactly on this model's boundary. Use another kernel "
+            "The export would give other labels to rows that lie exactly on this model's boundary. Use another kernel "
             "or other parameters, or serve the model from dualsvm.save."
         )
     raise InputError(
-        f"In {user} the decision values would be off by {trial.error:.1g}, more than {allowed:.1g}, since large terms "
+        f"The export's decision values would be off by {trial.error:.1g}, more than {allowed:.1g}, since large terms "
         "cancel in them. Centre and scale the features, or lower C, and fit again."
     )
 

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from dualsvm.data.options import DataOptions
@@ -17,6 +19,7 @@ HEADER = """% About the data
 ROWS = {
     "dense": "1.5,EU,1,yes\n% A note\n0, 'far east', 2, no % Another\n3,NA,1,no\n",
     "sparse": "{0 1.5, 3 yes}\n\n{1 'far east', 2 2}\n{0 3,1 NA}\n",
+    "trailing commas and mixed marks": "1.5,EU,1,yes,\n\n0 'far east',2 no,\n3, NA 1,no\n",
     "tabs": '1.5\tEU\t1\tyes\n\n0\t"far east"\t2\tno\n3 NA 1 no\n',
 }
 
@@ -31,6 +34,16 @@ def test_attributes_become_named_columns(save, form):
     assert (data.y.tolist(), data.lines.tolist(), data.warnings) == (["yes", "no", "no"], [9, 11, 12], ())
     assert data.description.format == "ARFF"
     assert read_rows(path, data.preparation).X.tolist() == data.X.tolist()
+
+
+@pytest.mark.parametrize("values", ["{1.1,1.10,2}", "{1.1, 1.10, 2,}", "{1.1 1.10 2}", "{a,A,b}"])
+def test_declared_values_stay_apart(save, values):
+    labels = re.findall(r"[\w.]+", values)
+    rows = "".join(f"{i}.5,{label}\n" for i, label in enumerate(labels))
+    data = read_data(path := save(f"@relation r\n@attribute x real\n@attribute y {values}\n@data\n{rows}"))
+    assert data.y.tolist() == labels
+    for source in path, save("x,y\n" + rows):
+        assert read_rows(source, data.preparation).y.tolist() == labels
 
 
 def test_strings_dates_and_missing_values(save):

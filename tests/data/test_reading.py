@@ -194,10 +194,100 @@ def test_a_sample_is_seeded_and_stratified(save):
     assert (first.X[:, 0] == first.lines - 0.5).all()
 
 
-def test_an_id_is_pointed_out_and_a_measurement_is_not(save):
-    data = read_data(save("n,age,y\n" + "".join(f"{i},{i * 7 % 40},{i % 2}\n" for i in range(30))))
-    assert len(data.warnings) == 1
-    assert "'n' looks like an id" in data.warnings[0]
+N = np.arange(30)
+MEASURED = pd.DataFrame({"age": N * 7 % 40, "mass": N * 11 % 17 + 0.5, "y": N % 2})
+USELESS = {
+    "n": N + 1,
+    "shuffled": N * 7 % 30,
+    "patient_id": N**2 * 31 + 5,
+    "code": [f"P{i:03}" for i in N],
+    "day": [f"2024-01-{i % 3 + 1:02}" for i in N],
+    "visit": [f"March {i % 3 + 1}, 2024" for i in N],
+    "note": [f"felt {'very ' * i}well" if i % 2 else "" for i in N],
+}
+
+
+@pytest.mark.parametrize("name", USELESS)
+def test_ids_dates_and_free_text_are_left_out_unless_named(save, name):
+    path = save(MEASURED.assign(**{name: USELESS[name]}).to_csv(index=False))
+    data = read_data(path, DataOptions(target="y"))
+    assert (data.feature_names, data.description.dropped) == (["age", "mass"], [name])
+    assert re.match(f"Column '{name}' looks like .* left out", *data.warnings)
+    for option in {"features": (name,)}, {"categorical": (name,)}:
+        assert name in read_data(path, DataOptions(target="y", missing="drop", **option)).feature_names[-1]
+
+
+@pytest.mark.parametrize("labels", [["Total"], [""], ["Summe"], ["TOTAL:", "Mean"]], ids=str)
+def test_rows_of_totals_are_left_out(save, labels):
+    frame = MEASURED.assign(site=np.where(N % 3, "a", "b"))[["site", "age", "mass", "y"]]
+    totals = [
+        f"{label},{','.join(map(str, row))}\n"
+        for label, row in zip(labels, MEASURED.agg(["sum", "mean"]).values, strict=False)
+    ]
+    data, clean = (
+        read_data(save(frame.to_csv(index=False) + end), task="regression") for end in ("".join(totals), "")
+    )
+    assert (data.X.tolist(), data.y.tolist()) == (clean.X.tolist(), clean.y.tolist())
+    assert data.warnings[-1].startswith("Line 32 looks like a row of totals")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.replace(",", "   ").replace("   y", "\ty").replace("   no", "\tno"),
+        BODY.replace(",", "  ").replace("  y", "\ty").replace("  no", "\tno"),
+        CLEAN.replace(",", "\t").replace("\tblue", "\t\tblue"),
+        CLEAN.replace(",", "\t").replace("a\t", "a\t\t"),
+        "a,b,y\n" + BODY,
+    ],
+    ids=range(5),
+)
+def test_the_flags_in_a_layout_error_give_the_clean_result(content, save, cli):
+    failed = cli("fit -o m --json", path := save(content))
+    flags = re.search(r"--delimiter space|--skip-rows \d --no-header", failed.err)[0]
+    assert cli(f"fit -o m --json {flags}", path).json["w"] == cli("fit -o m --json", save(CLEAN)).json["w"]
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [
+        ("1,3 1:0.5 2:1\n2 1:1\n", "multi-label LIBSVM"),
+        ("1,3 1:0.5 2:1\n2,3 1:1\n", "multi-label LIBSVM"),
+        (
+            "solver_type L2R_L2LOSS_SVC_DUAL\nnr_class 2\nlabel 1 -1\nnr_feature 2\nbias -1\nw\n0.5\n1\n",
+            "LIBLINEAR model",
+        ),
+        ("x\n-1 1\n1 0 5\n2 3 9\n", "svm-scale"),
+        ("y\n-1 1\n2 40\nx\n-1 1\n1 0 5\n", "svm-scale"),
+    ],
+    ids=range(5),
+)
+def test_libsvms_other_formats_are_named(content, name, save, cli):
+    assert name in cli("fit -o m", save(content)).err
+    assert "multi" in name or name in cli("predict", save(content), "iris").err
+
+
+def test_a_workbook_is_read_like_its_csv(tmp_path, save):
+    pytest.importorskip("openpyxl")
+    frame, path = pd.read_csv(io.StringIO(CLEAN)), tmp_path / "book.xlsx"
+    with pd.ExcelWriter(path) as book:
+        pd.DataFrame([["About this study"]]).to_excel(book, sheet_name="Notes", header=False, index=False)
+        pd.DataFrame([["A title"]]).to_excel(
+            book, sheet_name="Rows", header=False, index=False, startcol=1, startrow=1
+        )
+        frame.to_excel(book, sheet_name="Rows", index=False, startrow=3, startcol=1)
+    for sheet in "rows", "2":
+        data = read_data(path, DataOptions(sheet=sheet))
+        assert (data.X.tolist(), data.y.tolist(), data.lines.tolist()) == (X, Y, [5, 6, 7, 8])
+    assert "(Excel, sheet 'Rows')" in str(data.description)
+    for source, sheet, message in [
+        (path, "Data", "no sheet 'Data'. There are 'Notes', 'Rows'"),
+        (path, None, "'Notes', 'Rows'. Choose one with --sheet"),
+        (save(CLEAN), "Rows", "--sheet has no meaning"),
+        (save(zipped("xl/workbook.xml")), None, "not a sound Excel workbook"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            read_data(source, DataOptions(sheet=sheet))
 
 
 def test_one_class_sets_the_last_column_aside_unless_told(save):

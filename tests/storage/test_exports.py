@@ -56,6 +56,8 @@ CASES = {
     "linear-svc": (LinearSVC(), Y),
     "linear-svc pair": (LinearSVC(constraints=POSITIVE), SIZE > 0),
     "linear-svr": (LinearSVR(), SIZE),
+    "l1": (LinearSVC(penalty="l1"), Y),
+    "crammer-singer": (LinearSVC(multi_class="crammer_singer"), Y),
 }
 
 
@@ -183,20 +185,81 @@ def assert_runs_the_same(running, model, rows, prepared):
     [*((case, np.array) for case in CASES), ("svc", sparse.csr_array), ("svr", sparse.csr_array)],
 )
 def test_onnxruntime_predicts_the_same(case, form, cli):
-    skl2onnx = pytest.importorskip("skl2onnx")
+    pytest.importorskip("onnxruntime")
     model = clone(CASES[case][0]).fit(form(X), CASES[case][1])
-    options = {"zipmap": False} if isinstance(model, SVC | NuSVC) else None
-    graph = skl2onnx.to_onnx(to_sklearn(model), X.astype(np.float32), options=options)
     dualsvm.save(model, "m")
     ran = cli("export m -o m.onnx --format onnx")
     assert ran.code == 0, ran.err
-    for content in graph.SerializeToString(), "m.onnx":
-        assert_runs_the_same(session(content), model, NEW, NEW)
+    assert_runs_the_same(session("m.onnx"), model, NEW, NEW)
+
+
+def test_skl2onnx_takes_the_scikit_learn_export():
+    skl2onnx, model = pytest.importorskip("skl2onnx", exc_type=ImportError), SVC(probability=True).fit(X, Y)
+    graph = skl2onnx.to_onnx(to_sklearn(model), X.astype(np.float32), options={"zipmap": False})
+    assert_runs_the_same(session(graph.SerializeToString()), model, NEW, NEW)
+
+
+def run_in_onnx(model, rows, path):
+    pytest.importorskip("onnxruntime")
+    dualsvm.export_onnx(model, path)
+    pytest.importorskip("onnx").checker.check_model(str(path), full_check=True)
+    running = session(str(path))
+    outputs = running.run(None, {"X": rows.astype(np.float32)})
+    assert [each.shape[1:] for each in running.get_outputs()] == [list(each.shape[1:]) for each in outputs]
+    return outputs
+
+
+@pytest.mark.parametrize("shape", ["ovo", "ovr"])
+def test_the_scores_of_four_classes_have_their_declared_shape(shape, tmp_path):
+    model = SVC(decision_function_shape=shape).fit(X, Y)
+    assert run_in_onnx(model, NEW, tmp_path / "m")[1] == pytest.approx(model.decision_function(NEW), abs=1e-4)
+
+
+R = np.random.default_rng(0)
+BITS, COUNTS = R.integers(2, size=(300, 4)) * 1.0, R.poisson(1, (2000, 2)) * 1.0
+LEVEL = np.digitize(BITS.sum(1) + R.normal(size=300), [1.5, 2.5])
+TIED = {
+    "svc": (SVC(kernel="linear"), BITS, LEVEL),
+    "linear-svc": (LinearSVC(loss="hinge"), BITS, LEVEL),
+    "counts": (OneClassSVM(nu=0.05), COUNTS, None),
+    "tenths": (OneClassSVM(nu=0.05), COUNTS / 10, None),
+    "isolated rows": (OneClassSVM(nu=0.02), np.r_[R.normal(size=(300, 6)), 50 * np.eye(6)[:3]], None),
+    "constant": (OneClassSVM(kernel="linear"), X - X.mean(axis=0), None),
+}
+
+
+@pytest.mark.filterwarnings("ignore:w is zero")
+@pytest.mark.parametrize("case", TIED)
+def test_rows_exactly_on_a_boundary_keep_their_labels(case, tmp_path):
+    model, rows, y = TIED[case]
+    labels = (model := clone(model).fit(rows, y)).predict(rows).tolist()
+    assert to_sklearn(model).predict(rows).tolist() == labels
+    if case != "linear-svc":
+        dualsvm.export_libsvm(model, tmp_path / "m")
+        assert dualsvm.load(tmp_path / "m").predict(rows).tolist() == labels
+    assert run_in_onnx(model, rows, tmp_path / "m")[0].ravel().tolist() == labels
+
+
+@pytest.mark.parametrize("model", [LinearSVC(), LinearSVR(), SVC(kernel="linear")], ids=str)
+def test_unix_times_are_refused_though_the_file_holds_no_row(model, cli):
+    pytest.importorskip("onnxruntime")
+    start = 1.7e9 + 1e5 * X[:, 0]
+    dualsvm.save(model.fit(np.c_[start, start + 40 * SIZE], 1 * (SIZE > 0)), "m", support_vectors=False)
+    assert "single precision" in cli("export m -o m.onnx --format onnx").err
+
+
+def test_a_scikit_learn_without_probability_is_named(monkeypatch):
+    model, get_params = SVC(probability=True).fit(X, Y), svm.SVC.get_params
+    monkeypatch.setattr(
+        svm.SVC, "get_params", lambda self: {k: v for k, v in get_params(self).items() if k != "probability"}
+    )
+    with pytest.raises(InputError, match="has no probability parameter"):
+        to_sklearn(model)
 
 
 @pytest.mark.parametrize("model", [SVC(), SVC(kernel="linear"), NuSVC(), LinearSVC()], ids=range(4))
 def test_the_last_column_of_two_classes_is_the_score_of_the_second(model, cli):
-    pytest.importorskip("skl2onnx")
+    pytest.importorskip("onnxruntime")
     dualsvm.save(model.fit(X, X[:, 0] + X[:, 1] ** 2 > 0.5), "m")
     assert "a row with NaN" in cli("export m -o m.onnx --format onnx").err
     scores = session("m.onnx").run(None, {"X": NEW.astype(np.float32)})[1]
@@ -216,7 +279,7 @@ def test_an_export_knows_the_names_in_the_header(options, cli):
 
 @pytest.mark.parametrize("options", ["--kernel rbf --scale minmax", "--model linear-svc --scale standard"])
 def test_the_preparation_goes_with_the_export(options, cli):
-    pytest.importorskip("skl2onnx")
+    pytest.importorskip("onnxruntime")
     frame = pd.DataFrame({"a": 50 + 9 * X[:, 0], "b": X[:, 1], "c": np.where(X[:, 2] > 0, "p", "q"), "y": Y})
     frame.loc[3, "a"] = np.nan
     frame.to_csv("d.csv", index=False)
@@ -244,7 +307,7 @@ def test_the_preparation_goes_with_the_export(options, cli):
     ids=range(5),
 )
 def test_what_onnx_cannot_carry_is_refused(model, rows, flags, message, cli, tmp_path):
-    pytest.importorskip("skl2onnx")
+    pytest.importorskip("onnxruntime")
     dualsvm.save(model.fit(rows, Y), "m")
     ran = cli(f"export m -o m.onnx --format onnx {flags}")
     assert (ran.code, (tmp_path / "m.onnx").exists()) == (2, False)

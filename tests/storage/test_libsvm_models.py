@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.metrics import get_scorer
 
 import dualsvm
 from dualsvm import SVC, SVR, InputError, NuSVC, NuSVR, OneClassSVM
@@ -84,6 +85,41 @@ def test_a_tied_vote_goes_to_the_first_label_in_the_file(save):
     )
     assert dualsvm.load(path).predict([[1.0]]) == libsvm_says(path, np.ones((1, 1))) == 9
     assert dualsvm.load(path, n_features=3).predict([[1.0, 2, 3]]) == 9
+
+
+@pytest.mark.parametrize("labels", ["1 -1", "-1 1"])
+def test_a_perfect_model_has_an_auc_of_1_in_either_order_of_labels(labels, save):
+    header = f"svm_type c_svc\nkernel_type linear\nnr_class 2\ntotal_sv 1\nrho 0\nlabel {labels}\n"
+    path = save(header + "probA -3\nprobB 0\nnr_sv 1 0\nSV\n1 1:1\n")
+    model, rows = dualsvm.load(path), np.array([[-2.0], [-1], [1], [2], [0]])
+    y = libsvm_says(path, rows)
+    assert model.predict(rows).tolist() == y.tolist()
+    for each in model, dualsvm.to_sklearn(model):
+        assert get_scorer("roc_auc")(each, rows, y) == 1
+        assert get_scorer("neg_log_loss")(each, rows[:4], y[:4]) > -0.05
+
+
+@pytest.mark.parametrize("options", ["-t 0 -b 1", "-t 2", "-s 3 -b 1", "-s 2 -b 1"])
+def test_a_model_is_written_back_as_it_came(options, tmp_path):
+    path = trained(tmp_path, Y, options)
+    export_libsvm(dualsvm.load(path), tmp_path / "again")
+
+    def header(file):
+        lines = map(str.split, file.read_text().partition("SV\n")[0].splitlines()[2:])
+        return {key: list(map(float, values)) for key, *values in lines}
+
+    assert header(tmp_path / "again") == header(path)
+    assert libsvm_says(tmp_path / "again", NEW) == pytest.approx(libsvm_says(path, NEW), abs=1e-12)
+
+
+def test_onnx_has_sorted_columns_and_libsvms_ties(tmp_path):
+    runtime = pytest.importorskip("onnxruntime")
+    path, rows = trained(tmp_path, np.array([7, -2, 30, 4])[np.arange(60) % 4], "-c 100"), NEW[:, :3]
+    dualsvm.export_onnx(model := dualsvm.load(path), tmp_path / "m")
+    labels, scores = runtime.InferenceSession(str(tmp_path / "m")).run(None, {"X": rows.astype(np.float32)})
+    assert labels.tolist() == model.predict(rows).tolist() == libsvm_says(path, rows).tolist()
+    assert scores == pytest.approx(model.decision_function(rows), abs=1e-3)
+    assert (labels != model.classes_[scores.round().argmax(axis=1)]).any()  # Some votes are tied.
 
 
 @pytest.mark.parametrize(
