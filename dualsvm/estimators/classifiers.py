@@ -137,7 +137,7 @@ class Classifier(ClassifierMixin, BaseSVM):
 
     @takes_dask
     def decision_function(self, X: Any) -> Floats:
-        """The decision values f(x), rounded to about 1e-11 so that scores that are equal in theory are equal.
+        """The decision values f(x), rounded to 1e-9 or finer so that scores that are equal in theory are equal.
 
         Args:
             X: The rows, in any form that ``fit`` takes. With ``kernel="precomputed"``, their kernel against the
@@ -422,7 +422,8 @@ class NuSVC(Classifier, Probabilistic):
         # The difference is not zero only for a conditionally semidefinite kernel, whose offsets move b.
         b += solved.b - multipliers.mean(axis=1)
         w = None if solved.w is None else solved.w / margin[:, None]
-        coefficients, resolution = solved.coefficients / margin.repeat(solved.sizes), score_resolution(1.0)
+        coefficients, terms = solved.coefficients / margin.repeat(solved.sizes), 2 * batch.d[:, 0] / margin
+        resolution = score_resolution(max(terms.max() * np.abs(batch.variables.points.diagonal).max(), 1.0))
         return replace(solved, coefficients=coefficients, w=w, b=b / margin, resolution=resolution)
 
     def _intercepts_and_margins(self, batch: Batch, multipliers: Floats) -> tuple[Floats, Floats]:

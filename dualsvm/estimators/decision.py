@@ -37,6 +37,8 @@ _MOST_SCORES = 2**22
 _FEW_ENTRIES = 50_000
 """A kernel matrix of this size is quicker to compute whole than class by class."""
 
+FINEST_STEP = 2.0**-36
+"""The usual resolution of a classifier's scores, about 1.5e-11."""
 TIE_STEPS = 64
 """A score within this many steps of the resolution from a whole number is that number.
 
@@ -47,13 +49,19 @@ _SAME_POINT = 1e-11
 """Two rows are the same point of the feature space if their kernel values agree to this relative error."""
 
 
-def score_resolution(size: float, intercept: float = 0.0) -> float:
-    """The step to which scores are rounded, if ⟨w, φ(x)⟩ has about this ``size``. A power of two, so exact.
+def score_resolution(terms: float, intercept: float = 0.0, unit: float = 1.0) -> float:
+    """The step to which scores are rounded. It is a power of two, so the rounding itself is exact.
 
-    It is 1.5e-11 for a classifier, whose margin is 1. It is finer where a tiny C makes all scores tiny, and coarser
-    where a huge intercept leaves the scores fewer digits.
+    The step is ``FINEST_STEP`` × ``unit``, or up to 64 times that where large terms cancel and leave more rounding
+    error. It is finer only where a tiny C makes all the terms tiny.
+
+    Args:
+        terms: A bound on the sum of the sizes of a score's terms, such as Σ|coefficient| × max K(x, x).
+        intercept: The largest |b|.
+        unit: The size of the scores that matter: 1 for a classifier, whose margins lie at ±1.
     """
-    step = max(2.0**-36 * size, min(4 * EPS * abs(intercept), 2.0**-30))
+    noise = EPS * (64 * terms + 4 * abs(intercept))
+    step = max(FINEST_STEP * min(terms, unit), min(noise, 64 * FINEST_STEP * unit))
     return math.ldexp(1.0, round(math.log2(step))) if 1e-280 < step < math.inf else 0.0
 
 
@@ -61,7 +69,8 @@ def rounded(scores: Floats, resolution: float) -> Floats:
     """``scores`` without their rounding noise. The order of two scores is never reversed."""
     if not resolution:
         return scores
-    whole = np.rint(scores)
+    unit = max(1.0, resolution / (64 * FINEST_STEP))  # Above 1 only for a one-class model with huge scores.
+    whole = unit * np.rint(scores / unit)
     with np.errstate(over="ignore", invalid="ignore"):
         distance = scores - whole
         steps = np.rint(distance / resolution)

@@ -170,7 +170,7 @@ class LinearSVC(ClassifierMixin, LinearModel):
 
     @takes_dask
     def decision_function(self, X: Any) -> Floats:
-        """The decision values w·x + b, rounded to about 1e-11 so that scores that are equal in theory are equal.
+        """The decision values w·x + b, rounded to 1e-9 or finer so that scores that are equal in theory are equal.
 
         Args:
             X: The rows, in any form that ``fit`` takes.

@@ -8,7 +8,7 @@ import numpy as np
 from dualsvm._util.arrays import Floats, Ints
 from dualsvm.errors import warn_caller
 from dualsvm.estimators.base import BaseSVM, takes_dask
-from dualsvm.estimators.decision import TIE_STEPS, score_resolution
+from dualsvm.estimators.decision import FINEST_STEP, TIE_STEPS, score_resolution
 from dualsvm.estimators.declarations import OutlierMixin, public, with_parameters
 from dualsvm.estimators.fitting import Fit
 from dualsvm.estimators.record import Solved
@@ -106,6 +106,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         solved, program, result = fit.solved, fit.batch.variables, fit.results.result(fit.batch, 0)
         solution, points = result.solution, np.flatnonzero(result.solution.alpha)
         norms, rho = program.points.diagonal[points], abs(float(solved.b[0]))
+        terms = float(program.d[0] * np.abs(norms).max())
         # The objective is ½‖w‖², so a w of zero shows in it without another pass over the kernel.
         norm = (
             np.sqrt(2 * abs(result.certificate.dual))
@@ -118,11 +119,8 @@ class OneClassSVM(OutlierMixin, BaseSVM):
                 "rows from the origin of the kernel's feature space, and these rows surround it, as centred data "
                 "does with a linear kernel. Use kernel='rbf', or move the data away from the origin."
             )
-            w, size = (
-                None if solved.w is None else np.zeros_like(solved.w),
-                solution.alpha.sum() * norms.max(),
-            )
-            return replace(solved, w=w, b=np.zeros(1), resolution=score_resolution(size))
+            w = None if solved.w is None else np.zeros_like(solved.w)
+            return replace(solved, w=w, b=np.zeros(1), resolution=score_resolution(terms, unit=terms))
         is_free = (solution.alpha > 0) & (solution.alpha < program.u)
         if result.refined and (share := np.average(is_free, weights=program.u)) > 0.5:
             warn_caller(
@@ -134,14 +132,13 @@ class OneClassSVM(OutlierMixin, BaseSVM):
             norms = norms - program.points.shift
             norms += 0.0 if program.points.offsets is None else 2 * program.points.offsets[points]
         outliers = _within_share(solution.alpha[points], program.u[points], float(program.d[0]))
-        size = rho / 16  # The boundary's band is then about 1e-10 ρ wide.
+        resolution = score_resolution(terms, unit=rho / 16)  # The boundary's band is then about 1e-10 ρ wide.
         if result.certificate.certified and not result.refined and is_free.any():
             # The free support vectors lie only near the boundary, so the band is widened to hold them all.
             miss = np.abs(program.scores(solution.alpha, solution.w)[is_free] + solution.b).max()
-            size = max(size, 2 * min(miss, 1e-4 * rho) / (TIE_STEPS * score_resolution(1.0)))
-        return replace(
-            solved, resolution=score_resolution(size), outliers=outliers, outlier_norms=norms[outliers]
-        )
+            unit = 2 * min(miss, 1e-4 * rho) / (TIE_STEPS * FINEST_STEP)
+            resolution = max(resolution, score_resolution(unit, unit=unit))
+        return replace(solved, resolution=resolution, outliers=outliers, outlier_norms=norms[outliers])
 
     @property
     def offset_(self) -> Floats:

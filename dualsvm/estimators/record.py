@@ -189,7 +189,7 @@ class Solved:
             b -= batch.sum(coefficients * problem.offsets[batch.variables.point])
         w, b = batch.variables.split_intercept(_without_noise(batch, solutions), b)
         size = batch.sum(solutions.alpha).max() * np.abs(batch.variables.points.diagonal).max()
-        resolution = score_resolution(min(size, 1.0), np.abs(b).max())
+        resolution = score_resolution(size, np.abs(b).max())
         return cls(
             support=support,
             alpha=alpha[:, used],
@@ -235,7 +235,7 @@ class Solved:
             iterations=found.iterations.repeat(len(w)),
             unrefined=found.unrefined * len(w),
             at_limit=bool(found.at_limit.any()),
-            resolution=score_resolution(min(size, 1.0), np.abs(b).max()),
+            resolution=score_resolution(size, np.abs(b).max()),
         )
 
 

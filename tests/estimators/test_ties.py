@@ -90,6 +90,14 @@ def test_copies_are_flagged_together_and_within_nu(kernel):
     assert (merged.predict(rows) == labels[first]).all()
 
 
+def test_the_outliers_do_not_depend_on_the_features_unit():
+    X = np.random.default_rng(0).normal(size=(100, 4)) + 5
+    labels = [OneClassSVM(kernel="linear", nu=0.105).fit_predict(X * unit) for unit in (1, 1e-7, 1e7)]
+    assert (labels[0] == -1).sum() == 10
+    assert (labels[0] == labels[1]).all()
+    assert (labels[0] == labels[2]).all()
+
+
 @pytest.mark.parametrize("kernel", ["linear", "poly"])
 def test_a_one_class_model_of_rows_around_the_origin_has_one_answer(kernel):
     X = np.random.default_rng(0).normal(size=(100, 2))

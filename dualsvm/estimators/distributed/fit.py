@@ -202,7 +202,7 @@ def _solve_linear(
         iterations=np.array([found.steps]),
         unrefined=[found.unrefined],
         at_limit=found.at_limit,
-        resolution=0.0 if part is None else score_resolution(min(size, 1.0), b[0]),
+        resolution=0.0 if part is None else score_resolution(size, b[0]),
     )
 
 
