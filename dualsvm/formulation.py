@@ -17,18 +17,20 @@ if TYPE_CHECKING:
     import cvxpy as cp
 
 
-def formulate(program: Program) -> Formulation:
+def formulate(program: Program, data: Any = None) -> Formulation:
     """Write ``minimise ½ αᵀQα + pᵀα subject to Aα = d, 0 ≤ α ≤ u`` as a CVXPY problem.
 
     With a convex term g(w) in the primal, the objective is ``½ ‖Zᵀα − s‖² + pᵀα + g*(s)``, where Q = ZZᵀ.
+    ``data`` can hold CVXPY parameters in place of the program's matrices, to solve many programs of one shape.
     """
     import cvxpy as cp
 
     validate_fields(program)
+    data = data or program
     alpha = cp.Variable(len(program), name="alpha")
     bounded = np.flatnonzero(np.isfinite(program.u))  # A hard margin or a squared loss has no upper bound.
-    box = [alpha >= 0] + ([alpha[bounded] <= program.u[bounded]] if len(bounded) else [])
-    equality = program.sparse_A @ alpha == program.d if len(program.d) else None
+    box = [alpha >= 0] + ([alpha[bounded] <= data.u[bounded]] if len(bounded) else [])
+    equality = data.sparse_A @ alpha == data.d if len(program.d) else None
     g = _conjugate(program)
 
     if is_factored(program):
@@ -43,10 +45,10 @@ def formulate(program: Program) -> Formulation:
             quadratic += cp.quad_form(alpha, cp.psd_wrap(sparse.diags_array(program.delta, format="csc")))
     else:
         w, link = None, None
-        quadratic = cp.quad_form(alpha, cp.psd_wrap(program.Q))
+        quadratic = cp.quad_form(alpha, cp.psd_wrap(data.Q))
 
     constraints = [each for each in (equality, link, *box, *g.constraints) if each is not None]
-    problem = cp.Problem(cp.Minimize(quadratic / 2 + program.p @ alpha + g.value), constraints)
+    problem = cp.Problem(cp.Minimize(quadratic / 2 + data.p @ alpha + g.value), constraints)
     return Formulation(program, problem, alpha, equality, w, link, g)
 
 

@@ -47,6 +47,7 @@ class Request:
         matrix_rows: The side of the largest square part of the kernel matrix that may be held.
         shrinking: Whether variables that are firmly at a bound may be set aside.
         seed: For any random choice.
+        is_working_set: Whether the program is one of many working sets, which a backend may prepare for once.
     """
 
     accuracy: float
@@ -60,6 +61,7 @@ class Request:
     matrix_rows: int = tuning.WHOLE_VARIABLES
     shrinking: bool = True
     seed: int = 0
+    is_working_set: bool = False
 
     def deadline(self) -> float:
         """When a call that starts now must end, on the clock of ``time.monotonic``."""

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from contextvars import copy_context
-from dataclasses import dataclass
-from functools import cache, partial
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache, partial
 from importlib import metadata
 from numbers import Integral
 from types import SimpleNamespace
@@ -24,7 +24,7 @@ from dualsvm.backends.base import Answer, Backend, Costs, LimitReached, NoSoluti
 from dualsvm.backends.quiet import quietly, stdout_to_stderr
 from dualsvm.errors import BackendError, InputError
 from dualsvm.formulation import Formulation, formulate, variable_count
-from dualsvm.problem.kernels.operators import FactorOperator
+from dualsvm.problem.kernels.operators import FactorOperator, StoredOperator
 from dualsvm.problem.models import classification
 from dualsvm.problem.program import Program
 
@@ -114,16 +114,22 @@ class CvxpyBackend(Backend):
     def solve(self, program: Program, request: Request) -> Answer:
         options = self.translate(request)
         with quietly(self.is_verbose(options)):
-            form = formulate(program)
+            is_reusable = request.is_working_set and program.linear is None and np.isfinite(program.u).all()
+            form = _filled_template(self.name, program) if is_reusable else formulate(program)
             result, status = self._attempt(form, options)
             form.problem.unpack(result)
+            try:
+                solution = form.solution()  # Under the lock, since another thread may fill the same template.
+            except InputError:  # On a cone, Gurobi can reach an optimum and yet fail to compute its duals.
+                raise BackendError(f"{self.name} gave no multipliers") from None
+        solution = replace(solution, alpha=solution.alpha[: len(program)])
         iterations = int(result.attr.get("num_iters") or 0)
         seconds = sum(result.attr.get(key) or 0.0 for key in ("setup_time", "solve_time"))
         # Clarabel and OSQP call an answer inaccurate, and name no limit, if it was nearly good when they met one.
         used = [(self.time_option or "", seconds), *((key, iterations) for key in self.iteration_options)]
         met = any(0 < options.get(key, 0) <= amount for key, amount in used)
         at_limit = status == "user_limit" or (status != "optimal" and met)
-        return Answer(form.solution(), status == "optimal", iterations, at_limit, seconds=seconds or None)
+        return Answer(solution, status == "optimal", iterations, at_limit, seconds=seconds or None)
 
     def translate(self, request: Request) -> dict[str, Any]:
         """The request in the solver's own option names."""
@@ -186,6 +192,38 @@ class CvxpyBackend(Backend):
         return raw, chain, inverse, time.perf_counter() - began
 
 
+# CVXPY takes as long to canonicalise a working set as a solver takes to solve it. So working sets are padded to a
+# few sizes, and each size is canonicalised once, with parameters for its data.
+
+_SIZE_STEP = 32
+
+
+@lru_cache(maxsize=16)
+def _template(solver: str, size: int, equalities: int) -> tuple[Formulation, SimpleNamespace]:
+    """A formulation and its parameters. CVXPY keeps a problem's canonical form for one ``solver`` only."""
+    import cvxpy as cp
+
+    shapes = {"Q": (size, size), "p": size, "sparse_A": (equalities, size), "d": equalities, "u": size}
+    data = SimpleNamespace(**{name: cp.Parameter(shape) for name, shape in shapes.items() if np.prod(shape)})
+    blank = classification(
+        StoredOperator(np.eye(size)), np.ones(size), np.ones(size), 1.0, fit_intercept=False
+    )
+    return formulate(replace(blank, d=np.zeros(equalities)), data), data
+
+
+def _filled_template(solver: str, program: Program) -> Formulation:
+    """The program with some more variables, which are in no equality and have their optimum in the middle of [0, 1]."""
+    count, extra = len(program), -len(program) % _SIZE_STEP
+    form, data = _template(solver, count + extra, len(program.d))
+    Q = np.eye(count + extra)
+    Q[:count, :count] = program.Q
+    p, u = np.append(program.p, np.full(extra, -0.5)), np.append(program.u, np.ones(extra))
+    values = {"Q": Q, "p": p, "sparse_A": np.pad(program.A, ((0, 0), (0, extra))), "d": program.d, "u": u}
+    for name, parameter in vars(data).items():
+        parameter.save_value(values[name])  # Unlike setting `value`, this does not check every entry again.
+    return form
+
+
 def installed_solvers() -> list[str]:
     """CVXPY's names for the solvers that it could import."""
     with quietly(), loading:
@@ -196,6 +234,15 @@ def installed_solvers() -> list[str]:
 
 def _first_line(error: Exception) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
+
+
+class ScsBackend(CvxpyBackend):
+    def translate(self, request: Request) -> dict[str, Any]:
+        """On a working set, setting up MKL's factorisation, which SCS prefers, takes longer than all iterations."""
+        import scs
+
+        quick = {"linear_solver": "qdldl"} if request.is_working_set and hasattr(scs, "LinearSolver") else {}
+        return quick | super().translate(request)
 
 
 # Clarabel never looks for Ctrl-C, so it runs beside the main thread, which can then tell it to stop.

@@ -14,6 +14,7 @@ from dualsvm.backends.cvxpy_solvers import (
     CvxpyBackend,
     GurobiBackend,
     HighsBackend,
+    ScsBackend,
     installed_solvers,
 )
 from dualsvm.backends.dcd import CoordinateDescent
@@ -56,7 +57,7 @@ _TABLE: tuple[Backend, ...] = (
         package="gurobipy",
         install=install_command("gurobi"),
         costs=Costs(startup=0.014, thin_row=4e-5, kernel_row=0.0, kernel_entry=8e-7),
-        accuracy_options=("BarConvTol",),
+        accuracy_options=("BarConvTol", "BarQCPConvTol"),
         iteration_options=("BarIterLimit", "IterationLimit"),
         time_option="TimeLimit",
         strategies=(
@@ -65,7 +66,7 @@ _TABLE: tuple[Backend, ...] = (
         ),  # Barrier, then simplex.
         interrupted=lambda raw: raw["model"].Status == 11,
     ),
-    CvxpyBackend(
+    ScsBackend(
         "scs",
         package="scs",
         install="pip install scs",

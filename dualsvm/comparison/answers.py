@@ -1,7 +1,7 @@
 """A fitted model's coefficients, read as solutions of its quadratic programs."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
 from typing import Any
@@ -150,30 +150,42 @@ def _at_best_width(program: Program, solution: Solution) -> Solution:
     return replace(solution, multipliers=solution.multipliers + breach[order[place]] * np.array([1.0, -1.0]))
 
 
-def linear_answers(
+def primal_answers(
     model: Any, problems: list[Problem], tol: float, time_limit: float | None
 ) -> list[Solution]:
-    """For each problem, the model's weights beside a nearly optimal α."""
-    weights, program = np.atleast_2d(dense(model.coef_)), problems[0].program
-    assert program.linear is not None
-    width = program.linear.width - bool(program.intercept_scaling)
-    if weights.shape[1] != width:
-        raise InputError(
-            f"The model has {weights.shape[1]:,} features, and the data {width:,}. Give the training data."
-        )
-    if len(weights) != len(problems):
-        raise InputError("The data has other classes than the model. Give the training data.")
-    if program.intercept_scaling:
-        weights = np.column_stack([weights, np.ravel(model.intercept_) / program.intercept_scaling])
-    elif np.any(model.intercept_):
-        raise InputError("The model has an intercept, though fit_intercept is False. Set it as in training.")
-    # Against the rest, a program has −1 for the class that the model's score favours.
-    weights = weights if len(problems) == 1 else -weights
+    """For a model that gives only w and b: its own, beside a nearly optimal dual point that dualsvm finds.
+
+    Any feasible dual point bounds the optimum from below, so the gap is how far the model's primal value lies above it.
+    """
     settings = Settings(tol=min(tol / 10, 1e-6), time_limit=time_limit and time_limit / len(problems))
-    return [
-        Solution(solve(Batch.of(problem.program), settings).solutions.alpha, np.zeros(0), w)
-        for problem, w in zip(problems, weights, strict=True)
-    ]
+    answers = []
+    for problem, w, b in zip(problems, *weights_and_intercepts(model, problems), strict=True):
+        program = problem.program
+        found = solve(batch := Batch.of(program), settings).result(batch, 0).solution
+        multipliers = np.full(len(program.d), b)
+        if problem.joint_classes:  # Each row's multiplier is its loss.
+            multipliers = program.over_equalities(np.maximum, -program.scores(found.alpha, w) - program.p)
+        answers.append(replace(found, multipliers=multipliers, w=w))
+    return answers
+
+
+def weights_and_intercepts(model: Any, problems: Sequence[Problem]) -> tuple[Floats, Floats]:
+    """A linear model's w and b for each problem, in the program's sign, with any constant feature's weight in w."""
+    w, first, count = np.atleast_2d(dense(model.coef_)), problems[0], problems[0].joint_classes
+    b, constant = np.broadcast_to(model.intercept_, len(w)), first.constant or first.program.intercept_scaling
+    assert first.program.linear is not None
+    if w.shape[1] != (width := first.program.linear.width // (count or 1) - bool(constant)):
+        raise InputError(
+            f"The model has {w.shape[1]:,} features, and the data {width:,}. Give the training data."
+        )
+    if len(w) != (count if count > 2 else len(problems)):
+        raise InputError("The data has other classes than the model. Give the training data.")
+    if b.any() and not getattr(model, "fit_intercept", True):
+        raise InputError("The model has an intercept, though fit_intercept is False. Set it as in training.")
+    w = np.column_stack([w, b / constant]) if constant else w
+    if count:  # With two classes, the model keeps the difference of their weights, which sum to zero.
+        return np.reshape([-w / 2, w / 2] if count == 2 else w, (1, -1)), np.zeros(1)
+    return reported_sign(len(problems)) * w, reported_sign(len(problems)) * b
 
 
 def is_from_libsvm_file(model: Any) -> bool:
@@ -201,7 +213,13 @@ def support_rows(model: Any, X: Matrix, y: Any, weight: Floats) -> Ints:
 
 def vector_labels(model: Any) -> Any:
     """Each support vector's class, or None if the model has no classes."""
-    return np.repeat(model.classes_, model.n_support_) if is_classifier(model) else None
+    if not is_classifier(model):
+        return None
+    # scikit-learn-intelex does not group the vectors of two classes, but their coefficients' signs tell them apart.
+    is_second = dense(model.dual_coef_)[0] > 0
+    if len(model.classes_) == 2 and not isinstance(model, BaseSVM) and is_second.sum() == model.n_support_[1]:
+        return model.classes_[is_second.astype(np.intp)]
+    return np.repeat(model.classes_, model.n_support_)
 
 
 def _match_rows(rows: Ints, model: Any, X: Matrix, y: Any, weight: Floats) -> bool:

@@ -5,10 +5,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import sklearn
 from scipy import sparse
 from sklearn import svm
 from sklearn.base import is_classifier, is_regressor
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
+from sklearn.utils.class_weight import compute_class_weight
 
 from dualsvm._util.arrays import Floats, Ints
 from dualsvm._util.progress import reporter
@@ -16,18 +18,20 @@ from dualsvm.comparison.answers import (
     answers_of_model,
     bare_answers,
     is_from_libsvm_file,
-    linear_answers,
+    primal_answers,
     support_rows,
 )
 from dualsvm.comparison.document import Paragraph, Table, plain_text, plain_values
 from dualsvm.comparison.plan import check_fit_params, within
 from dualsvm.comparison.wrappers import Fitted, innermost, own_estimator
+from dualsvm.constraints import Convex
 from dualsvm.data.options import FormatOptions
 from dualsvm.data.sources import Source
 from dualsvm.errors import BackendError, InfeasibleError, InputError
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.options import ModelOptions, flag_of
 from dualsvm.estimators.pairs import by_pair
+from dualsvm.estimators.sides import listed
 from dualsvm.estimators.training import checked_weights
 from dualsvm.estimators.validation import check_parameters, input_errors
 from dualsvm.problem.certificate.verdict import CONDITIONS, Certificate, judge
@@ -157,13 +161,18 @@ def _audit_one(
     model, X, y, fit_params, (alpha, b, w) = fitted.model, fitted.X, fitted.y, dict(fitted.fit_params), bare
     sample_weight = fit_params.pop("sample_weight")
     template, found = claimed_estimator(model, given), {}
-    if template.spec.is_linear:
+    if template.spec.is_linear or _has_convex_term(template):
         if any(each is not None for each in bare) or not is_fitted(model):
             raise InputError(
-                f"A {type(model).__name__} is audited from its coef_ and intercept_. Give it fitted."
+                f"This {type(model).__name__} is audited from its coef_ and intercept_. Give it fitted."
             )
+        if _balances_by_count(model) and "class_weight" not in given:
+            weights = compute_class_weight("balanced", classes=model.classes_, y=np.ravel(y))
+            template.class_weight = dict(zip(model.classes_.tolist(), weights, strict=True))
         problems = build_problems(template, X, y, sample_weight, **fit_params)
-        return _verdict(problems, linear_answers(model, problems, tol, time_limit), tol, time_limit)
+        return _verdict(
+            problems, primal_answers(model, problems, tol, time_limit), tol, time_limit, own_alpha=False
+        )
     if alpha is not None and b is not None:
         problems = build_problems(template, X, y, sample_weight, **fit_params)
         return _verdict(problems, bare_answers(problems, alpha, b, w), tol, time_limit)
@@ -178,6 +187,17 @@ def _audit_one(
     if "C" in found and not result.certified and not bound_is_in_every_class(model):
         raise not_inferable("C")
     return replace(result, inferred=found)
+
+
+def _has_convex_term(model: Any) -> bool:
+    is_convex = any(isinstance(each, Convex) for each in listed(getattr(model, "constraints", None)))
+    return is_convex or getattr(model, "regularizer", None) is not None
+
+
+def _balances_by_count(model: Any) -> bool:
+    """Before version 1.7, scikit-learn's LinearSVC balanced the classes by their rows, whatever their weights."""
+    is_old = tuple(map(int, sklearn.__version__.split(".")[:2])) < (1, 7)
+    return is_old and isinstance(model, svm.LinearSVC) and model.class_weight == "balanced"
 
 
 def audit_file(
@@ -220,13 +240,23 @@ def _aligned(model: Any, X: Any, y: Any) -> tuple[Any, Any, Any]:
     return model, X, y if has_target else None
 
 
-def _verdict(problems: list[Problem], answers: list[Solution], tol: float, time_limit: float | None) -> Audit:
-    """The worst of the problems' certificates and, if it fails, its distance from the optimum."""
+def _verdict(
+    problems: list[Problem],
+    answers: list[Solution],
+    tol: float,
+    time_limit: float | None,
+    own_alpha: bool = True,
+) -> Audit:
+    """The worst of the problems' certificates and, if it fails, its distance from the optimum.
+
+    Without ``own_alpha``, α is dualsvm's and not the model's, so w = Zᵀα is no condition on the model.
+    """
     for problem in problems:
         validate(problem.program)
     answers = [problem.in_program(answer) for problem, answer in zip(problems, answers, strict=True)]
     certificates = [
-        _certified(each.program, answer, tol) for each, answer in zip(problems, answers, strict=True)
+        _certified(each.program, answer, tol, own_alpha)
+        for each, answer in zip(problems, answers, strict=True)
     ]
     worst = max(range(len(problems)), key=lambda place: certificates[place].badness)
     program, answer = problems[worst].program, answers[worst]
@@ -244,8 +274,9 @@ def _verdict(problems: list[Problem], answers: list[Solution], tol: float, time_
         return replace(result, no_optimum="It was not found within the time limit.")
     if answer.w is None:
         answer = replace(answer, w=program.weights(answer.alpha))
-    b, best_b = (program.split_intercept(each.w, each.b)[1] for each in (answer, best.solution))
-    low, high = best.b_range if best.b_range and not program.intercept_scaling else (best_b, best_b)
+    b, best_b = (problems[worst].w_and_b(each)[1] for each in (answer, best.solution))
+    has_range = best.b_range and len(program.d) and not problems[worst].joint_classes
+    low, high = np.add(best.b_range, best_b - best.solution.b) if has_range else (best_b, best_b)
     return replace(
         result,
         optimum=best.certificate.dual,
@@ -254,13 +285,28 @@ def _verdict(problems: list[Problem], answers: list[Solution], tol: float, time_
     )
 
 
-def _certified(program: Program, answer: Solution, tol: float) -> Certificate:
+def _certified(program: Program, answer: Solution, tol: float, own_alpha: bool) -> Certificate:
     """The certificate, with a classifier's primal value taken at the best (w, b) × t for t up to 1 + tol.
 
     LIBSVM leaves margins short by up to 1e-3, which a large C multiplies. The factor changes no prediction.
     """
     first = certify(program, answer, tol)
-    if first.certified or not (program.p == -1).all() or not np.isfinite([first.primal, *program.u]).all():
+    if not (own_alpha or program.l1) and first.gap and "weights" in first.violations:
+        violations = {name: size for name, size in first.violations.items() if name != "weights"}
+        first = judge(
+            first.dual + first.absolute_gap,
+            first.dual,
+            first.absolute_gap / first.gap,
+            first.rounding,
+            violations,
+            tol,
+        )
+    if (
+        first.certified
+        or program.is_extended
+        or not (program.p == -1).all()
+        or not np.isfinite([first.primal, *program.u]).all()
+    ):
         return first
     scores = program.scores(answer.alpha, answer.w)
     margins = program.reduced_gradient(scores, answer.multipliers) + 1

@@ -31,7 +31,7 @@ SLACK = 100
 """Solvers use different norms and scale their data, so a claim is false only if it is off by more than this."""
 
 _ALPHA_SHARE = 1e-3
-"""Clarabel divides its dual residual by ‖α‖₂ too. At the usual slack, this share accepts whatever that test does."""
+"""Clarabel divides its dual residual by ‖α‖₂ too. At the usual slack, this share accepts what that test does."""
 
 _PATIENCE = 10
 """A solver that our own iteration limit stopped gets this many times the limit, and its last strategy, to make a claim."""
@@ -125,7 +125,7 @@ class Referee:
             self.first_gap = certify(program, solution, self.tol).gap
         if not answer.claims_optimal:
             return answer, 0.0
-        allowed, breach = allowed_residual(backend, request, self.tol), worst_breach(program, solution)
+        allowed, breach = allowed_residual(backend, program, request, self.tol), worst_breach(program, solution)
         # An answer that is proven far within the tolerance is right, whatever rounding does to its residuals.
         if breach.residual > allowed and not certify(program, solution, self.tol / SLACK).certified:
             self.false_claim = explained(breach, program, solution, allowed)
@@ -133,10 +133,12 @@ class Referee:
         return replace(answer, final=bool(self.false_claim)), breach.residual
 
 
-def allowed_residual(backend: Backend, request: Request, tol: float) -> float:
+def allowed_residual(backend: Backend, program: Program, request: Request, tol: float) -> float:
     """The residual above which a claim is false. A solver whose accuracy dualsvm did not set is held to ``tol``."""
     is_overridden = request.options.keys() & getattr(backend, "accuracy_options", ())
     asked = request.accuracy if backend.takes_accuracy and not is_overridden else max(request.accuracy, tol)
+    if program.term is not None and any(program.term.cones[2:]):
+        asked = asked**0.5  # Along a curved cone, an objective within ε leaves the point within √ε.
     return max(SLACK * asked, tol)
 
 
@@ -148,7 +150,9 @@ def worst_breach(program: Program, solution: Solution) -> Breach:
         return Breach(NOT_FINITE, np.inf)
     size = np.abs(np.r_[1.0, alpha, program.d, program.u[np.isfinite(program.u)]]).max()
     scores = program.scores(alpha, w)
-    scale = np.abs(np.r_[1.0, scores, program.p, solution.multipliers, _ALPHA_SHARE * np.linalg.norm(alpha)]).max()
+    scale = np.abs(
+        np.r_[1.0, scores, program.p, solution.multipliers, _ALPHA_SHARE * np.linalg.norm(alpha)]
+    ).max()
     residuals = {
         "α is below 0": -alpha.min() / size,
         "α is above its upper bound": (alpha - program.u).max() / size,
@@ -156,9 +160,17 @@ def worst_breach(program: Program, solution: Solution) -> Breach:
     }
     if w is not None:
         columns = np.where(program.column_scales > 0, program.column_scales, 1.0)
-        mismatch = np.abs(w - np.asarray(program.weights(alpha))) - weight_error(program, alpha)
+        implied = np.asarray(program.weights(alpha))
+        if program.term is not None:
+            implied = implied - program.term.check(w, solution.term, 1.0).s
+        # Under an L1 penalty, α does not determine w, and the dual has a box on Zᵀα instead.
+        mismatch = (np.abs(implied) - program.l1 if program.l1 else np.abs(w - implied)) - weight_error(
+            program, alpha
+        )
         sizes = np.maximum(size * columns, np.maximum(np.abs(w).max(), scale))
-        residuals["w = Zᵀα does not hold"] = (mismatch / sizes).max()
+        residuals["|Zᵀα| ≤ 1 does not hold" if program.l1 else "w = Zᵀα does not hold"] = (
+            mismatch / sizes
+        ).max()
 
     gradient = program.reduced_gradient(scores, solution.multipliers, alpha)
     z = np.abs(gradient) - score_error(program, alpha, w)
@@ -181,7 +193,7 @@ def worst_breach(program: Program, solution: Solution) -> Breach:
 
 def explained(breach: Breach, program: Program, solution: Solution, allowed: float) -> Breach:
     """``breach``, with the fault laid on the multipliers if other multipliers would make the same α optimal."""
-    if breach.condition != NOT_OPTIMAL:
+    if breach.condition != NOT_OPTIMAL or program.is_extended:
         return breach
     for other, fault in (
         (replace(solution, multipliers=-solution.multipliers), "has the wrong sign"),

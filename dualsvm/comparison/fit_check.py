@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from dualsvm.comparison.answers import weights_and_intercepts
 from dualsvm.comparison.isolation import Watch
 from dualsvm.comparison.plan import Study
 from dualsvm.comparison.solving import Outcome, conflict, seconds_until_killed
@@ -92,6 +93,9 @@ def _fitted(study: Study, tol: float, time_limit: float | None) -> Any:
 
 def _results_of(model: Any, problems: Sequence[Problem]) -> list[Result]:
     """For each problem: the α of its rows, b as the only multiplier, and w, all in the program's sign and scale."""
+    if problems[0].joint_classes:  # The model does not keep Crammer and Singer's own α.
+        solution = Solution(np.zeros(0), np.zeros(1), weights_and_intercepts(model, problems)[0][0])
+        return [Result(solution, model.certificate_, model.backend_, unrefined=model.unrefined_)]
     alphas = np.reshape(model.alpha_, (len(problems), -1, problems[0].n_samples))
     factors = np.full(len(problems), reported_sign(len(problems)))
     if model.spec.name == "nu-svc":  # Its coefficients are α divided by the margin ρ.
@@ -120,6 +124,8 @@ def _completed(problem: Problem, own: Solution, reference: Outcome) -> Solution:
     """
     assert reference.final is not None
     like, b, w = problem.reported(reference.final.solution), own.b, own.w
+    if problem.joint_classes:
+        return replace(like, w=w)
     if (scaling := problem.program.intercept_scaling) and w is not None:
         w = np.append(w, b / scaling)
     # Past a pair's largest feasible ν, every b on a half-line is optimal, and ν-SVC does not take its end.

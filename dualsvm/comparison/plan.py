@@ -24,6 +24,15 @@ DEFAULT_MATCH_TOL = 1e-8
 DEFAULT_TIME_LIMIT = 60.0
 MOST_REPEATS = 1000
 
+_SWITCHES: dict[str, list[Any]] = {
+    "fit_intercept": [True],
+    "class_weight": [None],
+    "indefinite": ["auto", "error"],
+    "penalty": ["l2"],
+    "multi_class": ["ovr"],
+}
+"""Parameters that names and baselines mention only if they have none of these values."""
+
 
 @dataclass(frozen=True, eq=False)
 class Study:
@@ -177,11 +186,13 @@ def merged_options(*layers: Mapping[str, Options]) -> dict[str, dict[str, Any]]:
 def parameters_of(estimator: Any) -> dict[str, Any]:
     """The parameters that define the estimator's problem, as plain values. Switches at their default are left out."""
     given, kernel = estimator.get_params(deep=False), kernel_class(estimator.kernel)
-    parameters = {name: given[name] for name in estimator.spec.parameters if name != "fit_intercept"}
+    parameters = {name: given[name] for name in estimator.spec.parameters if name not in _SWITCHES}
     parameters |= {"kernel": kernel.name} | {name: given[name] for name in kernel.parameters}
-    for name, usual in (("fit_intercept", True), ("class_weight", None), ("indefinite", "auto")):
-        if given.get(name, usual) != usual:
-            parameters[name] = given[name]
+    parameters |= {
+        name: given[name] for name, usual in _SWITCHES.items() if name in given and given[name] not in usual
+    }
+    if given.get("regularizer") is not None:  # CVXPY's text for it could change with CVXPY's version.
+        parameters["regularizer"] = "function"
     if constraints := given.get("constraints"):
         parameters["constraints"] = "+".join(type(each).__name__ for each in listed(constraints))
     return parameters

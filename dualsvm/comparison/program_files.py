@@ -36,6 +36,11 @@ def is_program_file(path: str | os.PathLike[str] | None) -> bool:
 def check_exportable(program: Program, path: str | os.PathLike[str]) -> None:
     if not is_program_file(path):
         raise InputError(f"Cannot tell the format of {path}. End its name with {', '.join(_SUFFIXES)}.")
+    if program.l1 or program.term:
+        raise InputError(
+            "A file holds only Q, p, A, d and u, which cannot express an L1 penalty, a regularizer or a Convex. "
+            "Leave that out, or take the CVXPY problem from dualsvm.steps.formulate."
+        )
     _check_size(len(program))
 
 

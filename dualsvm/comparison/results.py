@@ -189,7 +189,9 @@ class Report:
         read = dict.fromkeys(str(each.study.description) for each in self.problems if each.study.description)
         blocks: list[Block] = [Paragraph(list(read))] if 0 < len(read) <= _MOST_DETAILED else []
         if self.is_summarised:
-            blocks += [overview(self.problems, self.label_of)] * with_overview + [_ranking_table(self.ranking)]
+            blocks += [overview(self.problems, self.label_of)] * with_overview + [
+                _ranking_table(self.ranking)
+            ]
             if notes := _fit_summary(self.problems) + ranking_notes(self.problems):
                 blocks.append(Paragraph(notes))
         return blocks

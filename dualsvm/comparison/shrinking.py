@@ -80,7 +80,7 @@ def shrink(
         size = (
             f"kept at {_shape(first)}" if small is first else f"cut from {_shape(first)} to {_shape(small)}"
         )
-        lines.append(f"{name}: {size}. Run {command}")
+        lines.append(f"{name}: {size}. {command}")
     return lines
 
 
@@ -174,19 +174,24 @@ _MOST_CELLS = 1_000_000
 
 
 def _write_case(report: ProblemReport, name: str, plan: Plan, folder: Path, stem: str) -> str:
-    """Write the files for the backend or variant ``name``, and give the command that runs the script."""
+    """Write the files for the backend or variant ``name``, and say how to run the script."""
     program, best = report.problem.program, report.best
-    check_exportable(program, folder / f"case_{stem}.qps")
     folder.mkdir(parents=True, exist_ok=True)
-    for suffix in ("qps", "npz"):
-        export_program(program, folder / f"case_{stem}.{suffix}", best.final if best else None, report.name)
     if report.problem.kernel.reads_features and np.prod(np.shape(report.study.X)) <= _MOST_CELLS:
         write_text(folder / f"case_{stem}.csv", _data(report))
+    try:
+        check_exportable(program, folder / f"case_{stem}.qps")
+    except InputError as error:  # The other backends' cases must still be written.
+        return f"There is no script. {error}"
+    for suffix in ("qps", "npz"):
+        export_program(program, folder / f"case_{stem}.{suffix}", best.final if best else None, report.name)
     path = folder / f"reproduce_{stem}.py"  # Under the solver's own name, it would hide the solver's module.
     settings = plan.settings(report.study.estimator)[name]
     write_text(path, _script(report, name, settings))
     quoted = subprocess.list2cmdline([path]) if os.name == "nt" else shlex.quote(str(path))
-    return f"python {quoted}" + ("" if _script_name(find_backend(settings.backend)) else " MODULE:FUNCTION")
+    return f"Run python {quoted}" + (
+        "" if _script_name(find_backend(settings.backend)) else " MODULE:FUNCTION"
+    )
 
 
 def _data(report: ProblemReport) -> str:
@@ -232,7 +237,7 @@ def _script(report: ProblemReport, name: str, settings: Settings) -> str:
             for key, value in options.items()
             if np.isscalar(value)
         },
-        "residual": allowed_residual(backend, request, settings.tol),
+        "residual": allowed_residual(backend, program, request, settings.tol),
         "tol": None if outcome.log.false_claim else settings.tol,
         "optimum": _optimum(program, report, settings),
         "Q": None if is_factored(program) else program.Q.tolist(),

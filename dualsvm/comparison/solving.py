@@ -47,7 +47,8 @@ class Outcome:
         raw: The backend's own answer.
         final: If the status is ``ok``, that answer refined, or as it was if refinement stopped short.
         crashed: Whether it ended in an exception, as opposed to giving up.
-        alpha_unique: Whether only one α is optimal. This and the next two are None if unrefined.
+        alpha_unique: Whether only one α is optimal. This and the next three are None if unrefined.
+        w_unique: Whether only one w is optimal, which only an L1 penalty leaves open.
         b_range: The least and the greatest optimal intercept.
         condition: Rounding may move the refined answer by about this many times float64's epsilon.
         log: Its calls, and any false claim of success among them.
@@ -64,6 +65,7 @@ class Outcome:
     final: Result | None = None
     crashed: bool = False
     alpha_unique: bool | None = None
+    w_unique: bool | None = None
     b_range: tuple[float, float] | None = None
     condition: float | None = None
     log: Referee = field(default_factory=Referee)
@@ -246,13 +248,14 @@ def with_refined_answer(outcome: Outcome, program: Program, settings: Settings) 
     try:
         # Refinement has a budget of operations. With a clock too, the verdict would depend on the machine's load.
         final = refine_result(program, outcome.raw, replace(settings, time_limit=None, as_given=False))
-        alpha_unique = final.alpha_unique
+        alpha_unique, w_unique = final.alpha_unique, final.w_unique
     except Exception as error:  # The other backends' rows must still be reported.
         return replace(outcome, final=replace(outcome.raw, unrefined=f"{type(error).__name__}: {error}"))
     return replace(
         outcome,
         final=replace(final, refinement=None),  # It holds a factorisation, too large to keep for every row.
         alpha_unique=alpha_unique,
+        w_unique=w_unique,
         b_range=final.b_range,
         condition=final.refinement.condition if final.refinement else None,
     )

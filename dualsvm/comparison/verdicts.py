@@ -119,7 +119,9 @@ def _explain_miss(program: Program, ran: Sequence[Outcome], apart: Distance, mat
     """All answers are certified, yet they do not match. Only a measured cause excuses that."""
     results = {each.backend: each.final for each in ran if each.final}
     unrefined = {name: each.unrefined for name, each in results.items() if each.unrefined}
-    if stuck := [name for name in unrefined if not results[name].too_large_to_refine]:
+    # A term with a semidefinite, exponential or power cone is never refined, on any backend.
+    is_refinable = program.term is None or not any(program.term.cones[3:])
+    if stuck := [name for name in unrefined if is_refinable and not results[name].too_large_to_refine]:
         causes = listed([f"{name}'s answer could not be refined ({unrefined[name]})" for name in stuck])
         return Judgement("disagree", f"the answers differ by {apart.worst:.1e}, and {causes}", tuple(stuck))
 
@@ -137,8 +139,9 @@ def _explain_miss(program: Program, ran: Sequence[Outcome], apart: Distance, mat
         )
         return Judgement("disagree", reason, tuple(blamed))
 
-    if too_large := next(iter(unrefined.values()), None):
-        cause = f"the problem is too large to refine ({too_large}); w matches within {apart.w:.1e}"
+    if why := next(iter(unrefined.values()), None):
+        cause = f"the problem is too large to refine ({why})" if is_refinable else why
+        cause += f"; w matches within {apart.w:.1e}"
         cause += f", as the certificates allow, and α and b within {max(apart.alpha, apart.b):.1e}"
     else:
         condition = max(outcome.condition or 0.0 for outcome in ran)
@@ -267,6 +270,11 @@ class ProblemReport(Judgement, NamedProblem):
                 "α is not unique, because the points on the margin are linearly dependent, "
                 "so the optimal α of least norm is compared"
             )
+        if self.best and self.best.w_unique is False:
+            clauses.append(
+                "w is not unique, because under the L1 penalty linearly dependent columns can trade their weights, "
+                "so the optimal w of least norm is compared"
+            )
         if self.b_range and not self.b_unique:
             low, high = self.b_range
             clauses.append(
@@ -311,6 +319,7 @@ class ProblemReport(Judgement, NamedProblem):
             "blamed": self.blamed,
             "notes": self.notes,
             "alpha_unique": self.alpha_unique,
+            "w_unique": self.best and self.best.w_unique,
             "b_unique": self.b_unique,
             "b_range": self.b_range,
             "rho": self.rho,

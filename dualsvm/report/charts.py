@@ -223,6 +223,7 @@ def _boundary(report: ProblemReport, best: Solution) -> Chart | None:
     problem, study = report.problem, report.study
     if (
         not problem.kernel.reads_features
+        or problem.joint_classes
         or study.estimator.spec.task == "regression"
         or np.shape(study.X)[1] != 2
     ):

@@ -22,7 +22,7 @@ _FEWEST_PROFILED = 10
 
 
 def page(report: Report) -> str:
-    """The verdict, a grid of problems by backends, the summary, then each problem's table and charts, the worst first."""
+    """The verdict, a grid of problems by backends, a summary, and each problem's table and charts, the worst first."""
     environment = jinja2.Environment(autoescape=True, finalize=_visible)
     template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
     sections = [
@@ -33,7 +33,9 @@ def page(report: Report) -> str:
     if report.is_summarised and (scatter := charts.time_against_accuracy(report.problems)):
         overall.append(scatter)
     backends = list(dict.fromkeys(name for problem in report.problems for name in problem.backends))
-    template.globals.update(duration=duration, backends=backends, tones=TONES, frame=charts.FRAME, most_drawn=_MOST_DRAWN)
+    template.globals.update(
+        duration=duration, backends=backends, tones=TONES, frame=charts.FRAME, most_drawn=_MOST_DRAWN
+    )
     return template.render(report=report, sections=sections, overall=overall)
 
 

@@ -225,7 +225,7 @@ def _better_alpha(subproblem: Program, alpha: Floats, accuracy: float, violation
     for tolerance, strategy in tries:
         asked = min(tolerance, rough)
         try:
-            answer = run.solve(scale.program, asked, strategy)
+            answer = run.solve(scale.program, asked, strategy, is_working_set=True)
         except BackendError as error:
             failure = error
             continue

@@ -195,3 +195,27 @@ def test_a_bare_w_may_be_sparse_as_scikit_learn_gives_it():
 def test_a_bad_argument_is_an_input_error(arguments, words):
     with pytest.raises(InputError, match=words):
         audit(svm.SVC(), EXAMPLE, SIGNS, **arguments)
+
+
+def test_two_classes_whose_vectors_are_in_the_order_of_the_rows():
+    """scikit-learn-intelex does not group them by class."""
+    random = np.random.default_rng(0)
+    X = random.normal(size=(60, 2))
+    y = X[:, 0] + random.normal(size=60) > 0
+    model = svm.SVC().fit(X, y)
+    order = np.argsort(model.support_)
+    model.support_, model.support_vectors_ = model.support_[order], model.support_vectors_[order]
+    model.dual_coef_ = model.dual_coef_[:, order]
+    assert audit(model, X, y)
+
+
+@pytest.mark.parametrize("by_count", [False, True])
+def test_balanced_weights_follow_scikit_learns_version(monkeypatch, by_count):
+    """Up to version 1.6, LinearSVC balanced the classes by their rows and not by their weights."""
+    random = np.random.default_rng(0)
+    X = random.normal(size=(60, 2))
+    y, weight = (X[:, 0] + random.normal(size=60) > 0.5) * 1, 1 + 5.0 * (X[:, 0] > 0)
+    totals = np.bincount(y, None if by_count else weight)
+    model = svm.LinearSVC(class_weight=dict(enumerate(totals.mean() / totals))).fit(X, y, weight)
+    monkeypatch.setattr("sklearn.__version__", "1.6.1" if by_count else "1.7.0")
+    assert audit(model.set_params(class_weight="balanced"), X, y, weight)

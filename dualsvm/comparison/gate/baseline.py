@@ -70,7 +70,7 @@ class RecordedAnswer(Struct):
         return cls(
             _rounded(certificate.dual),
             _rounded_up(abs(certificate.absolute_gap) + certificate.rounding),
-            _rounded_up(certificate.w_error),
+            _rounded_up(min(certificate.w_error, 1e100)),
             _rounded_up(min(condition, 1e100)) if result.refined and condition is not None else None,
             _rounded(solution.b),
             _rounded(solution.half_width) if len(solution.multipliers) == 2 else 0.0,
@@ -83,6 +83,8 @@ class RecordedAnswer(Struct):
         by_row = _filled(self.alpha, problem.alpha(like).size).reshape(-1, problem.n_samples)
         own = by_row[:, problem.rows].ravel()
         multipliers = np.array([self.b + self.half_width, self.b - self.half_width])[: len(like.multipliers)]
+        if len(like.multipliers) > 2:  # Crammer–Singer's, one for each row, follow from w.
+            multipliers = like.multipliers
         w = None if like.w is None else _filled(self.w, len(like.w))
         return problem.in_program(Solution(np.concatenate([own, like.alpha[len(own) :]]), multipliers, w))
 
