@@ -64,8 +64,9 @@ plugins:
         python:
           paths: [.]
           options:
-            # The estimators' constructors are made from their annotated defaults, so the source shows no signature.
-            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
+            docstring_options:
+              {warn_unknown_params: false, warn_missing_types: false, returns_multiple_items: false, returns_named_value: false}
+            extensions: [.ci/signatures.py]
             filters: ["!^_"]
             heading_level: 3
             inherited_members: true

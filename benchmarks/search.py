@@ -92,6 +92,20 @@ def print_speeds(folder: Path | None) -> None:
     print("| target | | 5, none under 2 | | 25 | 25 | above 1 | at most 1.03 |")
 
 
+def print_wide() -> None:
+    """A linear search on 200 × 50,000, against scikit-learn's on the Gram matrix, whose product is timed too."""
+    random, Cs = np.random.default_rng(0), np.logspace(-6, 0, 7)
+    X, y = random.normal(size=(200, 50_000)), random.integers(2, size=200)
+    X[:, :100] += 0.3 * y[:, None]
+    theirs, ours = (
+        GridSearchCV(svm.SVC(kernel="precomputed"), {"C": Cs}),
+        dualsvm.SVCCV(kernel="linear", Cs=Cs),
+    )
+    their_seconds = min(timed(lambda: theirs.fit(X @ X.T, y))[1] for _ in range(3))
+    seconds = min(timed(ours.fit, X, y)[1] for _ in range(3))
+    print(f"200 × 50,000: {their_seconds:.2f} s ÷ {seconds:.2f} s = {their_seconds / seconds:.2f}")
+
+
 def print_flips(folder: Path | None) -> None:
     print("| Set | Rows | Flipped | In the top 5% | In the top 10% |\n|---|---|---|---|---|")
     for name, X, y in scaled(FLIPPED, folder):
@@ -105,10 +119,14 @@ def main() -> None:
     parser.add_argument(
         "--flips", action="store_true", help="count the flipped labels found, and time nothing"
     )
+    parser.add_argument("--wide", action="store_true", help="time only a linear search on 200 × 50,000")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", FutureWarning)
     warnings.filterwarnings("ignore", "The best score is on the edge")
-    (print_flips if arguments.flips else print_speeds)(arguments.data)
+    if arguments.wide:
+        print_wide()
+    else:
+        (print_flips if arguments.flips else print_speeds)(arguments.data)
 
 
 if __name__ == "__main__":

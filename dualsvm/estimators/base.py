@@ -293,12 +293,14 @@ class BaseSVM(FittedAttributes, Declared):
             )
             warn_caller(message, ConvergenceWarning)
         elif self.spec.task != "none" and _is_constant(decision, record):
-            remedy = "Lower epsilon, which may be wider than the targets' spread,"
+            remedy = "Lower epsilon, which may be wider than the targets' spread, or"
             if training.classes is not None:
-                remedy = "If one class is rare, use class_weight='balanced'. Otherwise raise C,"
+                remedy = "If one class is rare, use class_weight='balanced'. Otherwise"
+            if training.constraints or training.parameters.get("penalty") == "l1":
+                remedy += " raise C against the penalty, relax any constraints, or"
             warn_caller(
                 "The model is constant: w = 0 is the optimum, so every row gets the same prediction. "
-                f"{remedy} or try other features or another kernel."
+                f"{remedy} try other features or another kernel."
             )
         return self
 

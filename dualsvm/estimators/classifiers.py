@@ -190,13 +190,13 @@ class SVC(Classifier, Probabilistic, Constrained):
     Args:
         C (float): The cost of a unit of loss. A larger C fits the training rows more closely. ``inf`` asks for no loss
             at all, and raises ``InfeasibleError`` if that is impossible. Default: ``1.0``.
-        kernel (str or callable): ``"rbf"``, ``"linear"``, ``"poly"``, ``"sigmoid"``, ``"laplacian"``,
+        kernel (str | callable): ``"rbf"``, ``"linear"``, ``"poly"``, ``"sigmoid"``, ``"laplacian"``,
             ``"precomputed"``, or a function of two sets of rows that returns their kernel matrix. Default: ``"rbf"``.
-        gamma (float or str): The kernel's coefficient γ. ``"scale"`` is 1 / (n_features × X.var()), and ``"auto"`` is 1
+        gamma (float | str): The kernel's coefficient γ. ``"scale"`` is 1 / (n_features × X.var()), and ``"auto"`` is 1
             / n_features. Default: ``"scale"``.
         degree (int): The degree of the ``"poly"`` kernel. Default: ``3``.
         coef0 (float): The constant term of the ``"poly"`` and ``"sigmoid"`` kernels. Default: ``0.0``.
-        class_weight (dict, str or None): A factor on the weight of each class's rows: ``{label: weight}``, or
+        class_weight (dict | str | None): A factor on the weight of each class's rows: ``{label: weight}``, or
             ``"balanced"`` to give all classes the same total weight. Default: ``None``.
         probability (bool): Whether to fit what ``predict_proba`` needs, by five-fold cross-validation. It never changes
             ``predict``. Default: ``False``.
@@ -205,9 +205,9 @@ class SVC(Classifier, Probabilistic, Constrained):
         break_ties (bool): Whether equal votes go to the class with the highest ``decision_function``, and not to the
             first. Default: ``False``.
         fit_intercept (bool): Whether to fit the intercept b. If not, it is 0. Default: ``True``.
-        constraints (list or None): Side constraints on w from ``dualsvm.constraints``: ``Bounds``, ``Linear``,
+        constraints (list | None): Side constraints on w from ``dualsvm.constraints``: ``Bounds``, ``Linear``,
             ``Convex`` and ``Parity``. All but ``Parity`` need ``kernel="linear"``. Default: ``None``.
-        regularizer (callable or None): A convex penalty that is added to the objective, as a function of a CVXPY
+        regularizer (callable | None): A convex penalty that is added to the objective, as a function of a CVXPY
             variable w, such as ``lambda w: 3 * cp.norm1(w)``. It needs ``kernel="linear"``. Default: ``None``.
         indefinite (str): What to do if the kernel matrix is not positive semidefinite. ``"local"`` stops at a
             stationary point as LIBSVM does, with a warning and no proof. ``"shift"`` raises the diagonal, and
@@ -215,16 +215,16 @@ class SVC(Classifier, Probabilistic, Constrained):
             and otherwise ``"error"``. Default: ``"auto"``.
         tol (float): The relative duality gap that the fit must prove. If it cannot, it warns. Default: ``1e-6``.
         max_iter (int): A limit on the solver's iterations for each problem, or -1 for none. Default: ``-1``.
-        time_limit (float or None): Seconds, after which the fit ends with the best model so far and a warning. Default:
+        time_limit (float | None): Seconds, after which the fit ends with the best model so far and a warning. Default:
             ``None``.
         backend (str): The solver: ``"auto"`` for the quickest, ``"cvxpy"`` for the quickest CVXPY solver, or a name
             from ``available_backends()``. All give the same model. Default: ``"auto"``.
-        backend_options (dict or None): The named backend's own options, or ``{backend: options}``. Default: ``None``.
+        backend_options (dict | None): The named backend's own options, or ``{backend: options}``. Default: ``None``.
         cache_size (float): Megabytes for entries of the kernel matrix. Default: ``200``.
         shrinking (bool): Whether the solver sets aside variables that have settled at a bound. Default: ``True``.
-        n_jobs (int or None): How many of joblib's workers share the class pairs. The compiled solvers use all cores
+        n_jobs (int | None): How many of joblib's workers share the class pairs. The compiled solvers use all cores
             without it. Default: ``None``.
-        random_state (int, RandomState or None): Seeds the folds of ``probability`` and the solver's choices. With None,
+        random_state (int | RandomState | None): Seeds the folds of ``probability`` and the solver's choices. With None,
             every fit is the same. Default: ``None``.
         verbose (bool): Whether to show the solver's progress on stderr. Default: ``False``.
 
@@ -240,7 +240,7 @@ class SVC(Classifier, Probabilistic, Constrained):
         alpha_ (ndarray): The dual variables α, each exactly 0 or its bound where it is at one. The shape is
             (n_samples,) for two classes, and (n_pairs, n_samples) for more.
         certificate_ (Certificate): The proof of optimality. It is true if the model is certified.
-        unrefined_ (str or None): None if the model is the canonical optimum, which is the same on every backend, and
+        unrefined_ (str | None): None if the model is the canonical optimum, which is the same on every backend, and
             otherwise why it is only within ``tol`` of it.
         fit_status_ (int): 0 if the model is certified, and otherwise 1.
         backend_ (str): The solver that gave the answer.
@@ -298,13 +298,13 @@ class NuSVC(Classifier, Probabilistic):
     Args:
         nu (float): An upper bound on the share of rows that are inside the margin or misclassified, and a lower bound
             on the share of support vectors. It is above 0 and at most 1. Default: ``0.5``.
-        kernel (str or callable): ``"rbf"``, ``"linear"``, ``"poly"``, ``"sigmoid"``, ``"laplacian"``,
+        kernel (str | callable): ``"rbf"``, ``"linear"``, ``"poly"``, ``"sigmoid"``, ``"laplacian"``,
             ``"precomputed"``, or a function of two sets of rows that returns their kernel matrix. Default: ``"rbf"``.
-        gamma (float or str): The kernel's coefficient γ. ``"scale"`` is 1 / (n_features × X.var()), and ``"auto"`` is 1
+        gamma (float | str): The kernel's coefficient γ. ``"scale"`` is 1 / (n_features × X.var()), and ``"auto"`` is 1
             / n_features. Default: ``"scale"``.
         degree (int): The degree of the ``"poly"`` kernel. Default: ``3``.
         coef0 (float): The constant term of the ``"poly"`` and ``"sigmoid"`` kernels. Default: ``0.0``.
-        class_weight (dict, str or None): A factor on the weight of each class's rows: ``{label: weight}``, or
+        class_weight (dict | str | None): A factor on the weight of each class's rows: ``{label: weight}``, or
             ``"balanced"`` to give all classes the same total weight. Default: ``None``.
         probability (bool): Whether to fit what ``predict_proba`` needs, by five-fold cross-validation. It never changes
             ``predict``. Default: ``False``.
@@ -318,16 +318,16 @@ class NuSVC(Classifier, Probabilistic):
             and otherwise ``"error"``. Default: ``"auto"``.
         tol (float): The relative duality gap that the fit must prove. If it cannot, it warns. Default: ``1e-6``.
         max_iter (int): A limit on the solver's iterations for each problem, or -1 for none. Default: ``-1``.
-        time_limit (float or None): Seconds, after which the fit ends with the best model so far and a warning. Default:
+        time_limit (float | None): Seconds, after which the fit ends with the best model so far and a warning. Default:
             ``None``.
         backend (str): The solver: ``"auto"`` for the quickest, ``"cvxpy"`` for the quickest CVXPY solver, or a name
             from ``available_backends()``. All give the same model. Default: ``"auto"``.
-        backend_options (dict or None): The named backend's own options, or ``{backend: options}``. Default: ``None``.
+        backend_options (dict | None): The named backend's own options, or ``{backend: options}``. Default: ``None``.
         cache_size (float): Megabytes for entries of the kernel matrix. Default: ``200``.
         shrinking (bool): Whether the solver sets aside variables that have settled at a bound. Default: ``True``.
-        n_jobs (int or None): How many of joblib's workers share the class pairs. The compiled solvers use all cores
+        n_jobs (int | None): How many of joblib's workers share the class pairs. The compiled solvers use all cores
             without it. Default: ``None``.
-        random_state (int, RandomState or None): Seeds the folds of ``probability`` and the solver's choices. With None,
+        random_state (int | RandomState | None): Seeds the folds of ``probability`` and the solver's choices. With None,
             every fit is the same. Default: ``None``.
         verbose (bool): Whether to show the solver's progress on stderr. Default: ``False``.
 
@@ -343,7 +343,7 @@ class NuSVC(Classifier, Probabilistic):
         alpha_ (ndarray): The dual variables α, each exactly 0 or its bound where it is at one. The shape is
             (n_samples,) for two classes, and (n_pairs, n_samples) for more.
         certificate_ (Certificate): The proof of optimality. It is true if the model is certified.
-        unrefined_ (str or None): None if the model is the canonical optimum, which is the same on every backend, and
+        unrefined_ (str | None): None if the model is the canonical optimum, which is the same on every backend, and
             otherwise why it is only within ``tol`` of it.
         fit_status_ (int): 0 if the model is certified, and otherwise 1.
         backend_ (str): The solver that gave the answer.

@@ -73,27 +73,27 @@ class LinearSVC(ClassifierMixin, LinearModel):
         multi_class (str): ``"ovr"`` sets each class against the rest. ``"crammer_singer"`` solves one problem over all
             classes, with a hinge loss of its own, and takes no L1 penalty, constraints or regularizer. Default:
             ``"ovr"``.
-        class_weight (dict, str or None): A factor on the weight of each class's rows: ``{label: weight}``, or
+        class_weight (dict | str | None): A factor on the weight of each class's rows: ``{label: weight}``, or
             ``"balanced"`` to give all classes the same total weight. Default: ``None``.
         fit_intercept (bool): Whether to fit the intercept b. If not, it is 0. Default: ``True``.
         intercept_scaling (float): b is this number times the weight of a constant feature of this value. The larger it
             is, the less b is penalised. Default: ``1.0``.
-        constraints (list or None): Side constraints on w from ``dualsvm.constraints``: ``Bounds``, ``Linear``,
+        constraints (list | None): Side constraints on w from ``dualsvm.constraints``: ``Bounds``, ``Linear``,
             ``Convex`` and ``Parity``. Default: ``None``.
-        regularizer (callable or None): A convex penalty that is added to the objective, as a function of a CVXPY
+        regularizer (callable | None): A convex penalty that is added to the objective, as a function of a CVXPY
             variable w, such as ``lambda w: 3 * cp.norm1(w)``. Default: ``None``.
         tol (float): The relative duality gap that the fit must prove. If it cannot, it warns. Default: ``1e-6``.
         max_iter (int): A limit on the solver's iterations for each problem, or -1 for none. Default: ``-1``.
-        time_limit (float or None): Seconds, after which the fit ends with the best model so far and a warning. Default:
+        time_limit (float | None): Seconds, after which the fit ends with the best model so far and a warning. Default:
             ``None``.
         backend (str): The solver: ``"auto"`` for the quickest, ``"cvxpy"`` for the quickest CVXPY solver, or a name
             from ``available_backends()``. All give the same model. Default: ``"auto"``.
-        backend_options (dict or None): The named backend's own options, or ``{backend: options}``. Default: ``None``.
-        dual (bool or str): For scikit-learn's sake. Every value gives the same model, and ``backend`` chooses the
+        backend_options (dict | None): The named backend's own options, or ``{backend: options}``. Default: ``None``.
+        dual (bool | str): For scikit-learn's sake. Every value gives the same model, and ``backend`` chooses the
             method. Default: ``"auto"``.
         cache_size (float): Megabytes for entries of the kernel matrix. Default: ``200``.
         shrinking (bool): Whether the solver sets aside variables that have settled at a bound. Default: ``True``.
-        random_state (int, RandomState or None): Seeds the order in which the solver visits the rows. With None, every
+        random_state (int | RandomState | None): Seeds the order in which the solver visits the rows. With None, every
             fit is the same. Default: ``None``.
         verbose (bool): Whether to show the solver's progress on stderr. Default: ``False``.
 
@@ -106,7 +106,7 @@ class LinearSVC(ClassifierMixin, LinearModel):
         alpha_ (ndarray): The dual variables α, each exactly 0 or its bound where it is at one. The shape is
             (n_samples,) for two classes, and (n_classes, n_samples) for more.
         certificate_ (Certificate): The proof of optimality. It is true if the model is certified.
-        unrefined_ (str or None): None if the model is the canonical optimum, which is the same on every backend, and
+        unrefined_ (str | None): None if the model is the canonical optimum, which is the same on every backend, and
             otherwise why it is only within ``tol`` of it.
         fit_status_ (int): 0 if the model is certified, and otherwise 1.
         backend_ (str): The solver that gave the answer.
@@ -217,22 +217,22 @@ class LinearSVR(Regressor, LinearModel):
         fit_intercept (bool): Whether to fit the intercept b. If not, it is 0. Default: ``True``.
         intercept_scaling (float): b is this number times the weight of a constant feature of this value. The larger it
             is, the less b is penalised. Default: ``1.0``.
-        constraints (list or None): Side constraints on w from ``dualsvm.constraints``: ``Bounds``, ``Linear``,
+        constraints (list | None): Side constraints on w from ``dualsvm.constraints``: ``Bounds``, ``Linear``,
             ``Convex`` and ``Parity``. Default: ``None``.
-        regularizer (callable or None): A convex penalty that is added to the objective, as a function of a CVXPY
+        regularizer (callable | None): A convex penalty that is added to the objective, as a function of a CVXPY
             variable w, such as ``lambda w: 3 * cp.norm1(w)``. Default: ``None``.
         tol (float): The relative duality gap that the fit must prove. If it cannot, it warns. Default: ``1e-6``.
         max_iter (int): A limit on the solver's iterations for each problem, or -1 for none. Default: ``-1``.
-        time_limit (float or None): Seconds, after which the fit ends with the best model so far and a warning. Default:
+        time_limit (float | None): Seconds, after which the fit ends with the best model so far and a warning. Default:
             ``None``.
         backend (str): The solver: ``"auto"`` for the quickest, ``"cvxpy"`` for the quickest CVXPY solver, or a name
             from ``available_backends()``. All give the same model. Default: ``"auto"``.
-        backend_options (dict or None): The named backend's own options, or ``{backend: options}``. Default: ``None``.
-        dual (bool or str): For scikit-learn's sake. Every value gives the same model, and ``backend`` chooses the
+        backend_options (dict | None): The named backend's own options, or ``{backend: options}``. Default: ``None``.
+        dual (bool | str): For scikit-learn's sake. Every value gives the same model, and ``backend`` chooses the
             method. Default: ``"auto"``.
         cache_size (float): Megabytes for entries of the kernel matrix. Default: ``200``.
         shrinking (bool): Whether the solver sets aside variables that have settled at a bound. Default: ``True``.
-        random_state (int, RandomState or None): Seeds the order in which the solver visits the rows. With None, every
+        random_state (int | RandomState | None): Seeds the order in which the solver visits the rows. With None, every
             fit is the same. Default: ``None``.
         verbose (bool): Whether to show the solver's progress on stderr. Default: ``False``.
 
@@ -243,7 +243,7 @@ class LinearSVR(Regressor, LinearModel):
         alpha_ (ndarray): The dual variables α, each exactly 0 or its bound where it is at one. The shape is (2,
             n_samples): first for the rows above the tube, then for those below.
         certificate_ (Certificate): The proof of optimality. It is true if the model is certified.
-        unrefined_ (str or None): None if the model is the canonical optimum, which is the same on every backend, and
+        unrefined_ (str | None): None if the model is the canonical optimum, which is the same on every backend, and
             otherwise why it is only within ``tol`` of it.
         fit_status_ (int): 0 if the model is certified, and otherwise 1.
         backend_ (str): The solver that gave the answer.

@@ -45,16 +45,16 @@ class SVR(Regressor, Constrained):
             at all, and raises ``InfeasibleError`` if that is impossible. Default: ``1.0``.
         epsilon (float): Half the width of the tube around the prediction, within which an error costs nothing. Default:
             ``0.1``.
-        kernel (str or callable): ``"rbf"``, ``"linear"``, ``"poly"``, ``"sigmoid"``, ``"laplacian"``,
+        kernel (str | callable): ``"rbf"``, ``"linear"``, ``"poly"``, ``"sigmoid"``, ``"laplacian"``,
             ``"precomputed"``, or a function of two sets of rows that returns their kernel matrix. Default: ``"rbf"``.
-        gamma (float or str): The kernel's coefficient γ. ``"scale"`` is 1 / (n_features × X.var()), and ``"auto"`` is 1
+        gamma (float | str): The kernel's coefficient γ. ``"scale"`` is 1 / (n_features × X.var()), and ``"auto"`` is 1
             / n_features. Default: ``"scale"``.
         degree (int): The degree of the ``"poly"`` kernel. Default: ``3``.
         coef0 (float): The constant term of the ``"poly"`` and ``"sigmoid"`` kernels. Default: ``0.0``.
         fit_intercept (bool): Whether to fit the intercept b. If not, it is 0. Default: ``True``.
-        constraints (list or None): Side constraints on w from ``dualsvm.constraints``: ``Bounds``, ``Linear``,
+        constraints (list | None): Side constraints on w from ``dualsvm.constraints``: ``Bounds``, ``Linear``,
             ``Convex`` and ``Parity``. All but ``Parity`` need ``kernel="linear"``. Default: ``None``.
-        regularizer (callable or None): A convex penalty that is added to the objective, as a function of a CVXPY
+        regularizer (callable | None): A convex penalty that is added to the objective, as a function of a CVXPY
             variable w, such as ``lambda w: 3 * cp.norm1(w)``. It needs ``kernel="linear"``. Default: ``None``.
         indefinite (str): What to do if the kernel matrix is not positive semidefinite. ``"local"`` stops at a
             stationary point as LIBSVM does, with a warning and no proof. ``"shift"`` raises the diagonal, and
@@ -62,11 +62,11 @@ class SVR(Regressor, Constrained):
             and otherwise ``"error"``. Default: ``"auto"``.
         tol (float): The relative duality gap that the fit must prove. If it cannot, it warns. Default: ``1e-6``.
         max_iter (int): A limit on the solver's iterations for each problem, or -1 for none. Default: ``-1``.
-        time_limit (float or None): Seconds, after which the fit ends with the best model so far and a warning. Default:
+        time_limit (float | None): Seconds, after which the fit ends with the best model so far and a warning. Default:
             ``None``.
         backend (str): The solver: ``"auto"`` for the quickest, ``"cvxpy"`` for the quickest CVXPY solver, or a name
             from ``available_backends()``. All give the same model. Default: ``"auto"``.
-        backend_options (dict or None): The named backend's own options, or ``{backend: options}``. Default: ``None``.
+        backend_options (dict | None): The named backend's own options, or ``{backend: options}``. Default: ``None``.
         cache_size (float): Megabytes for entries of the kernel matrix. Default: ``200``.
         shrinking (bool): Whether the solver sets aside variables that have settled at a bound. Default: ``True``.
         verbose (bool): Whether to show the solver's progress on stderr. Default: ``False``.
@@ -80,7 +80,7 @@ class SVR(Regressor, Constrained):
         alpha_ (ndarray): The dual variables α, each exactly 0 or its bound where it is at one. The shape is (2,
             n_samples): first for the rows above the tube, then for those below.
         certificate_ (Certificate): The proof of optimality. It is true if the model is certified.
-        unrefined_ (str or None): None if the model is the canonical optimum, which is the same on every backend, and
+        unrefined_ (str | None): None if the model is the canonical optimum, which is the same on every backend, and
             otherwise why it is only within ``tol`` of it.
         fit_status_ (int): 0 if the model is certified, and otherwise 1.
         backend_ (str): The solver that gave the answer.
@@ -114,9 +114,9 @@ class NuSVR(Regressor):
         nu (float): An upper bound on the share of rows outside the tube, and a lower bound on the share of support
             vectors. It is above 0 and at most 1. Default: ``0.5``.
         C (float): The cost of a unit of error outside the tube. It must be finite. Default: ``1.0``.
-        kernel (str or callable): ``"rbf"``, ``"linear"``, ``"poly"``, ``"sigmoid"``, ``"laplacian"``,
+        kernel (str | callable): ``"rbf"``, ``"linear"``, ``"poly"``, ``"sigmoid"``, ``"laplacian"``,
             ``"precomputed"``, or a function of two sets of rows that returns their kernel matrix. Default: ``"rbf"``.
-        gamma (float or str): The kernel's coefficient γ. ``"scale"`` is 1 / (n_features × X.var()), and ``"auto"`` is 1
+        gamma (float | str): The kernel's coefficient γ. ``"scale"`` is 1 / (n_features × X.var()), and ``"auto"`` is 1
             / n_features. Default: ``"scale"``.
         degree (int): The degree of the ``"poly"`` kernel. Default: ``3``.
         coef0 (float): The constant term of the ``"poly"`` and ``"sigmoid"`` kernels. Default: ``0.0``.
@@ -126,11 +126,11 @@ class NuSVR(Regressor):
             and otherwise ``"error"``. Default: ``"auto"``.
         tol (float): The relative duality gap that the fit must prove. If it cannot, it warns. Default: ``1e-6``.
         max_iter (int): A limit on the solver's iterations for each problem, or -1 for none. Default: ``-1``.
-        time_limit (float or None): Seconds, after which the fit ends with the best model so far and a warning. Default:
+        time_limit (float | None): Seconds, after which the fit ends with the best model so far and a warning. Default:
             ``None``.
         backend (str): The solver: ``"auto"`` for the quickest, ``"cvxpy"`` for the quickest CVXPY solver, or a name
             from ``available_backends()``. All give the same model. Default: ``"auto"``.
-        backend_options (dict or None): The named backend's own options, or ``{backend: options}``. Default: ``None``.
+        backend_options (dict | None): The named backend's own options, or ``{backend: options}``. Default: ``None``.
         cache_size (float): Megabytes for entries of the kernel matrix. Default: ``200``.
         shrinking (bool): Whether the solver sets aside variables that have settled at a bound. Default: ``True``.
         verbose (bool): Whether to show the solver's progress on stderr. Default: ``False``.
@@ -145,7 +145,7 @@ class NuSVR(Regressor):
         alpha_ (ndarray): The dual variables α, each exactly 0 or its bound where it is at one. The shape is (2,
             n_samples): first for the rows above the tube, then for those below.
         certificate_ (Certificate): The proof of optimality. It is true if the model is certified.
-        unrefined_ (str or None): None if the model is the canonical optimum, which is the same on every backend, and
+        unrefined_ (str | None): None if the model is the canonical optimum, which is the same on every backend, and
             otherwise why it is only within ``tol`` of it.
         fit_status_ (int): 0 if the model is certified, and otherwise 1.
         backend_ (str): The solver that gave the answer.

@@ -387,19 +387,19 @@ class SVCCV(ClassifierMixin, Search):
     are fitted once, on all rows; to keep them inside the folds, use ``GridSearchCV`` on the pipeline.
 
     Args:
-        Cs (list, int or None): The values of C, or how many to take from the default range. None is seven values, from
+        Cs (list | int | None): The values of C, or how many to take from the default range. None is seven values, from
             1/16 to 256 times a unit that follows the data's scale. Default: ``None``.
-        gammas (list, int or None): The same for γ. None is five values, from 1/16 to 16 times ``gamma="scale"``.
+        gammas (list | int | None): The same for γ. None is five values, from 1/16 to 16 times ``gamma="scale"``.
             Default: ``None``.
-        cv (int, str, splitter or list): A number of folds, which are not shuffled; ``"loo"`` for leave-one-out; a
+        cv (int | str | splitter | list): A number of folds, which are not shuffled; ``"loo"`` for leave-one-out; a
             scikit-learn splitter; or a list of (train, test) index pairs. Default: ``5``.
-        scoring (str, callable or None): One of scikit-learn's scorers by name, or a function of (estimator, X, y). None
+        scoring (str | callable | None): One of scikit-learn's scorers by name, or a function of (estimator, X, y). None
             is accuracy. Default: ``None``.
-        kernel (str or callable): ``"rbf"``, ``"linear"``, ``"poly"``, ``"sigmoid"``, ``"laplacian"``,
+        kernel (str | callable): ``"rbf"``, ``"linear"``, ``"poly"``, ``"sigmoid"``, ``"laplacian"``,
             ``"precomputed"``, or a function of two sets of rows that returns their kernel matrix. Default: ``"rbf"``.
         degree (int): The degree of the ``"poly"`` kernel. Default: ``3``.
         coef0 (float): The constant term of the ``"poly"`` and ``"sigmoid"`` kernels. Default: ``0.0``.
-        class_weight (dict, str or None): A factor on the weight of each class's rows: ``{label: weight}``, or
+        class_weight (dict | str | None): A factor on the weight of each class's rows: ``{label: weight}``, or
             ``"balanced"`` to give all classes the same total weight. Default: ``None``.
         probability (bool): Whether to fit what ``predict_proba`` needs, by five-fold cross-validation. It never changes
             ``predict``. Default: ``False``.
@@ -408,7 +408,7 @@ class SVCCV(ClassifierMixin, Search):
         break_ties (bool): Whether equal votes go to the class with the highest ``decision_function``, and not to the
             first. Default: ``False``.
         fit_intercept (bool): Whether to fit the intercept b. If not, it is 0. Default: ``True``.
-        constraints (list or None): Side constraints on w from ``dualsvm.constraints``: ``Bounds``, ``Linear``,
+        constraints (list | None): Side constraints on w from ``dualsvm.constraints``: ``Bounds``, ``Linear``,
             ``Convex`` and ``Parity``. All but ``Parity`` need ``kernel="linear"``. Default: ``None``.
         indefinite (str): What to do if the kernel matrix is not positive semidefinite. ``"local"`` stops at a
             stationary point as LIBSVM does, with a warning and no proof. ``"shift"`` raises the diagonal, and
@@ -416,22 +416,22 @@ class SVCCV(ClassifierMixin, Search):
             and otherwise ``"error"``. Default: ``"auto"``.
         tol (float): The relative duality gap that the fit must prove. If it cannot, it warns. Default: ``1e-6``.
         max_iter (int): A limit on the solver's iterations for each problem, or -1 for none. Default: ``-1``.
-        time_limit (float or None): Seconds for each fit, after which it ends with the best model so far. Default:
+        time_limit (float | None): Seconds for each fit, after which it ends with the best model so far. Default:
             ``None``.
         backend (str): The solver: ``"auto"`` for the quickest, ``"cvxpy"`` for the quickest CVXPY solver, or a name
             from ``available_backends()``. All give the same model. Default: ``"auto"``.
-        backend_options (dict or None): The named backend's own options, or ``{backend: options}``. Default: ``None``.
+        backend_options (dict | None): The named backend's own options, or ``{backend: options}``. Default: ``None``.
         cache_size (float): Megabytes for entries of the kernel matrix. Default: ``200``.
         shrinking (bool): Whether the solver sets aside variables that have settled at a bound. Default: ``True``.
-        n_jobs (int or None): How many of joblib's workers share the search. The compiled solvers use all cores without
+        n_jobs (int | None): How many of joblib's workers share the search. The compiled solvers use all cores without
             it. Default: ``None``.
-        random_state (int, RandomState or None): Seeds the folds of ``probability`` and the solver's choices. With None,
+        random_state (int | RandomState | None): Seeds the folds of ``probability`` and the solver's choices. With None,
             every fit is the same. Default: ``None``.
         verbose (bool): Whether to show on stderr which candidate is being solved. Default: ``False``.
 
     Attributes:
         C_ (float): The best C.
-        gamma_ (float or None): The best γ, or None if the kernel has none.
+        gamma_ (float | None): The best γ, or None if the kernel has none.
         best_params_ (dict): The best candidate.
         best_score_ (float): Its mean score on the held-out rows.
         best_index_ (int): Its position in ``cv_results_``.
@@ -490,22 +490,22 @@ class SVRCV(RegressorMixin, Search):
     are fitted once, on all rows; to keep them inside the folds, use ``GridSearchCV`` on the pipeline.
 
     Args:
-        Cs (list, int or None): The values of C, or how many to take from the default range. None is seven values, from
+        Cs (list | int | None): The values of C, or how many to take from the default range. None is seven values, from
             1/16 to 256 times a unit that follows the data's scale. Default: ``None``.
-        gammas (list, int or None): The same for γ. None is five values, from 1/16 to 16 times ``gamma="scale"``.
+        gammas (list | int | None): The same for γ. None is five values, from 1/16 to 16 times ``gamma="scale"``.
             Default: ``None``.
-        epsilons (list, int or None): The same for ε. None is 0.02, 0.1 and 0.5 times the target's standard deviation.
+        epsilons (list | int | None): The same for ε. None is 0.02, 0.1 and 0.5 times the target's standard deviation.
             Default: ``None``.
-        cv (int, str, splitter or list): A number of folds, which are not shuffled; ``"loo"`` for leave-one-out; a
+        cv (int | str | splitter | list): A number of folds, which are not shuffled; ``"loo"`` for leave-one-out; a
             scikit-learn splitter; or a list of (train, test) index pairs. Default: ``5``.
-        scoring (str, callable or None): One of scikit-learn's scorers by name, or a function of (estimator, X, y). None
+        scoring (str | callable | None): One of scikit-learn's scorers by name, or a function of (estimator, X, y). None
             is R². Default: ``None``.
-        kernel (str or callable): ``"rbf"``, ``"linear"``, ``"poly"``, ``"sigmoid"``, ``"laplacian"``,
+        kernel (str | callable): ``"rbf"``, ``"linear"``, ``"poly"``, ``"sigmoid"``, ``"laplacian"``,
             ``"precomputed"``, or a function of two sets of rows that returns their kernel matrix. Default: ``"rbf"``.
         degree (int): The degree of the ``"poly"`` kernel. Default: ``3``.
         coef0 (float): The constant term of the ``"poly"`` and ``"sigmoid"`` kernels. Default: ``0.0``.
         fit_intercept (bool): Whether to fit the intercept b. If not, it is 0. Default: ``True``.
-        constraints (list or None): Side constraints on w from ``dualsvm.constraints``: ``Bounds``, ``Linear``,
+        constraints (list | None): Side constraints on w from ``dualsvm.constraints``: ``Bounds``, ``Linear``,
             ``Convex`` and ``Parity``. All but ``Parity`` need ``kernel="linear"``. Default: ``None``.
         indefinite (str): What to do if the kernel matrix is not positive semidefinite. ``"local"`` stops at a
             stationary point as LIBSVM does, with a warning and no proof. ``"shift"`` raises the diagonal, and
@@ -513,20 +513,20 @@ class SVRCV(RegressorMixin, Search):
             and otherwise ``"error"``. Default: ``"auto"``.
         tol (float): The relative duality gap that the fit must prove. If it cannot, it warns. Default: ``1e-6``.
         max_iter (int): A limit on the solver's iterations for each problem, or -1 for none. Default: ``-1``.
-        time_limit (float or None): Seconds for each fit, after which it ends with the best model so far. Default:
+        time_limit (float | None): Seconds for each fit, after which it ends with the best model so far. Default:
             ``None``.
         backend (str): The solver: ``"auto"`` for the quickest, ``"cvxpy"`` for the quickest CVXPY solver, or a name
             from ``available_backends()``. All give the same model. Default: ``"auto"``.
-        backend_options (dict or None): The named backend's own options, or ``{backend: options}``. Default: ``None``.
+        backend_options (dict | None): The named backend's own options, or ``{backend: options}``. Default: ``None``.
         cache_size (float): Megabytes for entries of the kernel matrix. Default: ``200``.
         shrinking (bool): Whether the solver sets aside variables that have settled at a bound. Default: ``True``.
-        n_jobs (int or None): How many of joblib's workers share the search. The compiled solvers use all cores without
+        n_jobs (int | None): How many of joblib's workers share the search. The compiled solvers use all cores without
             it. Default: ``None``.
         verbose (bool): Whether to show on stderr which candidate is being solved. Default: ``False``.
 
     Attributes:
         C_ (float): The best C.
-        gamma_ (float or None): The best γ, or None if the kernel has none.
+        gamma_ (float | None): The best γ, or None if the kernel has none.
         epsilon_ (float): The best ε.
         best_params_ (dict): The best candidate.
         best_score_ (float): Its mean score on the held-out rows.

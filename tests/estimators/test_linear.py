@@ -96,7 +96,7 @@ def test_a_path_equals_its_fits(kind, loss, y):
 
 
 @pytest.mark.parametrize(
-    "bad", [{"penalty": "l1"}, {"multi_class": "crammer_singer"}, {"loss": "log"}, {"intercept_scaling": 0}]
+    "bad", [{"penalty": "l0"}, {"multi_class": "ovo"}, {"loss": "log"}, {"intercept_scaling": 0}]
 )
 def test_what_it_cannot_do_is_refused(bad):
     with pytest.raises(dualsvm.InputError, match=f"'{next(iter(bad))}' parameter"):
