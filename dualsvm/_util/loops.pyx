@@ -25,6 +25,13 @@ cdef extern from *:
     #define dualsvm_prefetch(address) ((void)0)
     #endif
 
+    #if defined(__linux__)
+    #include <sys/mman.h>
+    #define dualsvm_use_huge_pages(address, size) madvise(address, size, MADV_HUGEPAGE)
+    #else
+    #define dualsvm_use_huge_pages(address, size) ((void)0)
+    #endif
+
     #if defined(__GNUC__) && defined(__x86_64__)
     #define dualsvm_has_avx2() (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
     #elif defined(_MSC_VER) && defined(_M_X64)
@@ -35,6 +42,7 @@ cdef extern from *:
     #endif
     """
     void prefetch "dualsvm_prefetch"(const void* address) noexcept nogil
+    void use_huge_pages "dualsvm_use_huge_pages"(void* address, size_t size) noexcept nogil
     bint dualsvm_has_avx2() noexcept nogil
 
 
@@ -49,6 +57,8 @@ cdef void* allocate(void** owned, intp count, size_t size) except NULL nogil:
     if block == NULL:
         with gil:
             raise MemoryError(f"dualsvm could not allocate {count * size:,} bytes. Lower cache_size.")
+    if count * size > 2**22:  # As NumPy does. Faulting in small pages can take longer than filling them.
+        use_huge_pages(<void*>((<uintptr_t>block + 4095) & ~<uintptr_t>4095), count * size - 4096)
     block[0], owned[0] = owned[0], block
     return <void*>((<uintptr_t>block + 64) & ~<uintptr_t>63)
 
@@ -114,6 +124,7 @@ cdef inline void axpy(double factor, const double* x, double* y, intp count) noe
 
 
 include "../problem/kernels/products.pxi"
+include "../problem/certificate/sums.pxi"
 include "../backends/row_cache.pxi"
 include "../backends/smo.pxi"
 include "../backends/active_set.pxi"

@@ -1,7 +1,8 @@
-"""Lets a process fork while another of its threads fits.
+"""Threads: one pool for the package, a limit on BLAS's own threads while it runs, and locks that survive a fork.
 
-A child inherits every lock but only the thread that forked, so a lock that another thread held stays shut for
-ever. A fork therefore waits for the short jobs that hold one, and the child gets new locks for the long jobs.
+A forked child inherits every lock but only the thread that forked, so a lock that another thread held would stay
+locked for ever. A fork therefore waits for the locks that are held briefly, and the child gets a new one in place of
+the lock that is held for a whole solve.
 """
 
 import os
@@ -88,70 +89,77 @@ def _pool() -> ThreadPoolExecutor:
 
 class _OwnState(threading.local):
     cores = 0
-    """What this thread has borrowed, if anything."""
+    """Inside ``thread_limit``, the number of threads that this thread may use. Otherwise zero."""
     abandoned: threading.Event | None = None
-    """While it helps another thread, the sign that its work is no longer wanted."""
+    """In a worker of the pool, the event that is set when the caller no longer wants the result."""
 
 
-class _Loan(NamedTuple):
+class _Limit(NamedTuple):
+    """A BLAS library that has been limited to one thread: the count to restore, and the threads that need the limit."""
+
     threads: int
-    borrowers: set[int]
+    holders: set[int]
 
 
 _own = _OwnState()
-_loans: dict[tuple[Any, int | None], _Loan] = {}
-"""By the library and, unless it has one number of threads for the whole process, by the thread."""
+_limits: dict[tuple[Any, int | None], _Limit] = {}
+"""Keyed by the library and, unless it has one thread count for the whole process, by the thread."""
 
 
 @contextmanager
 def thread_limit() -> Iterator[int]:
-    """Run BLAS on one thread, and give the number of threads that it had. This takes microseconds.
+    """Run BLAS on one thread, and yield the number of threads that it had, for the caller to use instead.
 
     That number already honours ``OMP_NUM_THREADS``, threadpoolctl and joblib's share for a worker. Of fits that
     run side by side, the last to end restores it, since a fork can hang a threaded call of OpenBLAS.
     """
     stop_if_abandoned()
     me = threading.get_ident()
-    if _own.cores:
-        left_to_me = (loan.threads for loan in list(_loans.values()) if loan.borrowers == {me})
-        yield max([_own.cores, *left_to_me])
+    if _own.cores:  # Nested. If the other fits have ended meanwhile, their threads are free again.
+        yield max([_own.cores, *(each.threads for each in list(_limits.values()) if each.holders == {me})])
         return
     libraries = _blas()
     try:
         with one_setter:
-            _own.cores = max((_borrow(each, me) for each in libraries), default=os.cpu_count() or 1)
+            _own.cores = max([_limit(each, me) for each in libraries] or [_threads_without_blas()])
         yield _own.cores
     finally:
         _own.cores = 0
-        _give_back(lambda borrower: borrower == me)
+        _restore(lambda holder: holder == me)
+
+
+def _threads_without_blas() -> int:
+    """For a BLAS that threadpoolctl cannot see, such as Apple's Accelerate. joblib sets the variable in its workers."""
+    asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    return int(asked) if asked.isdigit() and int(asked) else os.cpu_count() or 1
 
 
 def stop_if_abandoned() -> None:
-    """End a helper's work if the thread that it helps has had an error or Ctrl-C."""
+    """In a worker of the pool, raise if the thread that gave it work has had an error or Ctrl-C."""
     if _own.abandoned and _own.abandoned.is_set():
         raise CancelledError
 
 
-def _borrow(library: Any, me: int) -> int:
+def _limit(library: Any, me: int) -> int:
     is_process_wide = library.internal_api == "openblas" and library.threading_layer == "pthreads"
-    # A helper leaves such a loan to the thread that it helps, which must be free to end it after Ctrl-C.
+    # A worker never holds the process-wide limit, so that the caller can restore it at once after Ctrl-C.
     if is_process_wide and _own.abandoned:
         return 1
     key, threads = (library, None if is_process_wide else me), library.get_num_threads() or 1
-    if threads > 1 or key in _loans:
-        _loans.setdefault(key, _Loan(threads, set())).borrowers.add(me)
+    if threads > 1 or key in _limits:
+        _limits.setdefault(key, _Limit(threads, set())).holders.add(me)
     if threads > 1:
         _set_threads(library, 1)
     return threads
 
 
-def _give_back(is_done: Callable[[int], bool]) -> None:
+def _restore(is_done: Callable[[int], bool]) -> None:
     with one_setter:
-        for key, loan in list(_loans.items()):
-            loan.borrowers.difference_update([each for each in loan.borrowers if is_done(each)])
-            if not loan.borrowers:
-                _set_threads(key[0], loan.threads)
-                del _loans[key]
+        for key, limit in list(_limits.items()):
+            limit.holders.difference_update([each for each in limit.holders if is_done(each)])
+            if not limit.holders:
+                _set_threads(key[0], limit.threads)
+                del _limits[key]
 
 
 def _set_threads(library: Any, count: int) -> None:
@@ -164,9 +172,9 @@ def _set_threads(library: Any, count: int) -> None:
 
 @in_child
 def _forget_other_threads() -> None:
-    """A forked child has the pool without its threads, and nobody to give back what they took."""
+    """A forked child has the pool without its threads, and must restore the BLAS limits that they held."""
     _pool.cache_clear()
-    _give_back(lambda borrower: borrower != threading.get_ident())
+    _restore(lambda holder: holder != threading.get_ident())
 
 
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -187,7 +195,7 @@ def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[R
                     return
                 results[position] = work(item)
 
-    def help_drain() -> None:
+    def drain_in_worker() -> None:
         _own.abandoned = abandoned
         try:
             drain()
@@ -195,14 +203,14 @@ def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[R
             _own.abandoned = None
 
     with thread_limit() as cores:
-        helpers: list[Future[None]] = []
+        workers: list[Future[None]] = []
         try:
             with suppress(RuntimeError):  # The system has no thread to give, or Python is shutting down.
-                helpers.extend(_pool().submit(help_drain) for _ in range(min(cores, len(items)) - 1))
+                workers.extend(_pool().submit(drain_in_worker) for _ in range(min(cores, len(items)) - 1))
             drain()
-            for helper in helpers:
-                if not helper.cancel():
-                    helper.result()
+            for worker in workers:
+                if not worker.cancel():
+                    worker.result()
         finally:
             abandoned.set()
     return [results[position] for position in range(len(items))]

@@ -66,8 +66,10 @@ HANDOVER_GAP = 1e-4
 """From this gap on, refinement usually finishes the job sooner than more working sets would."""
 SMALL_HANDOVER_GAP = 1e-2
 """The same for a program that is one working set, where pivots are cheap and another round is not."""
-FLOAT32_FROM_VARIABLES = 6000
-"""Past this, steering in float32 saves more than the float64 pass that has to follow it."""
+FLOAT32_FROM_VARIABLES = 2000
+"""Past this, steering in float32 saves more than computing the last gradients again in float64 costs."""
+MOST_REDUCED_SOLVES = 4
+"""The exact solve of the reduced problem is repeated, up to this often, if a variable outside it turns out wrong."""
 MOST_TIGHTENING = 1e-3
 """The violation is cut to no less than this share before the gap is looked at again."""
 WORKING_SET_CUT = 0.1
@@ -95,16 +97,16 @@ SMO_MARGIN = 0.15
 SMO_LEAST_FACE = 2048
 """Threads divide the memory for polishing, but each may polish this many free variables, which takes 35 MB."""
 
-SMO_MOST_SECONDS = 0.12, 0.5
-"""Past these expected seconds, alone or in a batch, a program goes in working sets, which use all cores."""
+SMO_MOST_SECONDS = 0.012, 0.5
+"""Past these expected seconds, for a kernel program alone and for any other, a program goes in working sets, which use all cores."""
 SMO_MOST_VARIABLES = 100_000
 """A longer program is not even considered for one call, since judging its cost would copy the data."""
 SMO_ROW_SHARE = 0.6
 """The share of K that a typical solve computes, counting its certificate."""
 SMO_LINEAR_ROW_SHARE = 0.2
 """The same for a linear program. It is hopeful, since ``ipm`` takes over from a solve that overruns."""
-SMO_MOST_NU_VARIABLES = 3000
-"""A ν model starts with many variables at the wrong bound. Past this, the larger working sets on all cores win."""
+SMO_UNPAIRED_SECONDS = 4e-6
+"""What each variable adds to that, in a linear program with no equality."""
 SMO_TASK_WORK = 2e5, 2e8
 """The nanoseconds of work that are worth waking a thread for, and after which Python should see Ctrl-C."""
 SMO_SIZES_ON_DEMAND = 768, 2000

@@ -20,6 +20,8 @@ cdef struct Face:
     # ``constant`` within each equality. That changes no feasible step, and makes M definite whenever the step is unique.
     intp size, basic
     int* variables
+    int* position  # In the row cache.
+    int* group
     double* g
     # L has a row for each basic variable: [R, R⁻ᵀM[basic, candidates], R⁻ᵀE], where M[basic, basic] = RᵀR with R upper
     # triangular, and E's two columns mark the members of the equalities. A row has ``stride`` = size + 2 entries.
@@ -41,11 +43,12 @@ cdef int pivot_to_optimum(State* s, WorkingSet* w, RowCache* cache, const Plan* 
     for k in range(s.count):
         s.is_basic[k] = is_free(s, k)
         n_free += s.is_basic[k]
-    if n_free > plan.most_free:  # Too many to factorise. If K has a low rank, a far smaller basis will do.
+    # With too many to factorise, the basis starts empty. If K has a low rank, it will stay small.
+    if n_free > min(plan.most_free, greatest_rank(cache) + MOST_DEPENDENT):
         memset(s.is_basic, 0, sizeof(int) * s.count)
     cdef double most_work = min(3 * cache.work + 5 * factorising_work(min(n_free, plan.most_free)) + 2e7, plan.work)
     while True:
-        now = settle(s, cache)
+        now = settle(s, cache, plan)
         residual, worst_error, gap, objective, n_free, violators, ties = 0, 0, 0, 0, 0, 0, 0
         for k in range(s.count):
             if s.is_basic[k] and is_free(s, k):
@@ -68,7 +71,8 @@ cdef int pivot_to_optimum(State* s, WorkingSet* w, RowCache* cache, const Plan* 
         if cache.work > most_work or is_stopped(cache, should_stop):
             return NEAR if gap <= plan.tol * fabs(objective) / 10 else UNFINISHED
         # The step moves gradients by about the violation, so variables that are firm by twice that are candidates too.
-        has_all = choose(s, w, max(now.violation, worst_error), 2.0, s.is_basic)
+        # A pivot's cost grows with their number, and a round's with the program's size and the basis.
+        has_all = choose(s, w, min(w.most, 48 + s.count // 16 + 2 * n_free), max(now.violation, worst_error), 2.0, s.is_basic)
         pivots = pivot_on_working_set(
             s, w, cache, plan, now.mass, max(plan.accuracy / 4, 0.0 if has_all else now.violation / 40), most_work,
             &definite, should_stop,
@@ -93,7 +97,7 @@ cdef inline double factorising_work(double size) noexcept nogil:
     return size * size * (size / 100 + 2)
 
 
-cdef Survey settle(State* s, RowCache* cache) except * nogil:
+cdef Survey settle(State* s, RowCache* cache, const Plan* plan) except * nogil:
     """Put β on each bound that it misses only by rounding, and fit the multipliers to the free basic variables."""
     cdef double largest = 0, near
     cdef intp k
@@ -104,7 +108,7 @@ cdef Survey settle(State* s, RowCache* cache) except * nogil:
         if s.beta[k] - s.low[k] <= near or s.high[k] - s.beta[k] <= near:
             s.beta[k] = s.low[k] if s.beta[k] - s.low[k] <= near else s.high[k]
     cdef Survey now = survey(s)
-    if s.largest_mass > 4 * now.mass and s.totals_known:  # The scores hold a far larger β's rounding, which hides ties.
+    if s.largest_mass > 4 * now.mass and not plan.is_part:  # The scores hold a far larger β's rounding, which hides ties.
         recompute_scores(s, cache)
         now = survey(s)
     counts, sums = s.extremes, s.extremes + s.equalities + 1
@@ -142,10 +146,14 @@ cdef intp pivot_on_working_set(
         face.L, face.g = new_doubles(&owned, most_basic * face.stride), new_doubles(&owned, face.size)
         y, step, change = new_doubles(&owned, face.size), new_doubles(&owned, face.size), new_doubles(&owned, face.size)
         members, point = new_ints(&owned, face.size), new_ints(&owned, face.size)
+        face.position, face.group = new_ints(&owned, face.size), new_ints(&owned, face.size)
         for i in range(face.size):
             k = members[i] = face.variables[i]
             face.g[i], change[i], point[i] = gradient(s, k), -s.beta[k], s.point[k]
-        if not factorise(&face, s, cache, point, plan.roundoff):
+            face.group[i] = s.group[k]
+        rows = cache_over(cache, point, face.size, face.position, w.rows, w.room)
+        cache.work += factorising_work(face.basic) + (0.03 * face.basic + 2) * face.basic * w.size
+        if not factorise(&face, s, rows, plan.roundoff):
             return 1
 
         while pivots < 4 * face.size + 10:
@@ -167,7 +175,7 @@ cdef intp pivot_on_working_set(
                     worst, entering = breach(s, k, face.g[i]), i
             if entering < 0 or face.basic == most_basic or cache.work > most_work or is_stopped(cache, should_stop):
                 break
-            enter_basis(&face, s, cache, entering)
+            enter_basis(&face, s, rows, entering)
             cache.work += 0.3 * face.basic * (face.size - face.basic)
             entering, pivots = face.basic - 1, pivots + 1
 
@@ -187,16 +195,16 @@ cdef intp pivot_on_working_set(
 cdef inline void write_row(const Face* face, const State* s, const double* K_row, intp i) noexcept nogil:
     """Write row i of [M, E] to row i of L, from its diagonal on."""
     cdef double* out = face.L + i * face.stride
-    cdef intp j, group = s.group[face.variables[i]]
+    cdef intp j, group = face.group[i]
     cdef double constant = face.constant * (group < s.equalities)
     for j in range(i, face.size):
-        out[j] = K_row[s.point[face.variables[j]]] + constant * (s.group[face.variables[j]] == group)
+        out[j] = K_row[face.position[j]] + constant * (face.group[j] == group)
     out[i] += face.ridge * (out[i] or face.constant)
     for j in range(2):
         out[face.size + j] = j == group < s.equalities
 
 
-cdef bint factorise(Face* face, State* s, RowCache* cache, const int* point, double roundoff) noexcept nogil:
+cdef bint factorise(Face* face, State* s, RowCache* cache, double roundoff) noexcept nogil:
     """Compute L. If many basic variables depend on the others, take those out of the basis and return False."""
     cdef int basic = face.basic, stride = face.stride, others = stride - basic, failed = 0
     cdef double one = 1, mean_length = 0
@@ -205,10 +213,9 @@ cdef bint factorise(Face* face, State* s, RowCache* cache, const int* point, dou
         mean_length += s.length[face.variables[i]] / face.size
     face.constant, face.ridge = mean_length * mean_length / 4 or 1, ULPS * roundoff * face.size
     for i in range(basic):
-        write_row(face, s, row_of(cache, point + i, basic - i), i)
+        write_row(face, s, row_of(cache, face.position + i, basic - i), i)
     if basic:
         dpotrf("L", &basic, face.L, &stride, &failed)  # Fortran's lower triangle is our upper one.
-    cache.work += factorising_work(basic) + (0.03 * basic + 2) * basic * others
     for i in range(basic):
         dependent += is_dependent(face, s, i)
     if failed or dependent > MOST_DEPENDENT + basic // 16:
@@ -250,11 +257,11 @@ cdef intp take_newton_step(Face* face, State* s, double* y, double* step, double
     shift[0] = (first_second * second_y - second_second * first_y) / (first_first * second_second - first_second**2)
     shift[1], shift[2] = -(second_y + first_second * shift[0]) / second_second, 0
     for i in range(face.size):
-        face.g[i] += shift[s.group[face.variables[i]]]
+        face.g[i] += shift[face.group[i]]
     for i in range(3):
         total[i] = members[i] = 0
     for i in range(basic - 1, -1, -1):
-        row, k = face.L + i * face.stride, s.group[face.variables[i]]
+        row, k = face.L + i * face.stride, face.group[i]
         y[i] += shift[0] * row[face.size] + shift[1] * row[face.size + 1]
         step[i] = -(y[i] + dot(row + i + 1, step + i + 1, basic - i - 1)) / row[i]
         total[k], members[k] = total[k] + step[i] * (k < s.equalities), members[k] + 1
@@ -262,7 +269,7 @@ cdef intp take_newton_step(Face* face, State* s, double* y, double* step, double
     length[0] = 1
     for i in range(basic):
         k = face.variables[i]
-        step[i] -= total[s.group[k]] / members[s.group[k]]  # What rounding left of the step's sum over an equality.
+        step[i] -= total[face.group[i]] / members[face.group[i]]  # What rounding left of the step's sum over an equality.
         room = s.high[k] - s.beta[k] if step[i] > 0 else s.beta[k] - s.low[k]
         if room < length[0] * fabs(step[i]):
             length[0], blocked = room / fabs(step[i]), i
@@ -276,13 +283,20 @@ cdef intp take_newton_step(Face* face, State* s, double* y, double* step, double
     return blocked
 
 
+cdef inline void swap(Face* face, intp i, intp j) noexcept nogil:
+    """Exchange two variables, except for their columns of L."""
+    face.variables[i], face.variables[j] = face.variables[j], face.variables[i]
+    face.position[i], face.position[j] = face.position[j], face.position[i]
+    face.group[i], face.group[j] = face.group[j], face.group[i]
+    face.g[i], face.g[j] = face.g[j], face.g[i]
+
+
 cdef void enter_basis(Face* face, const State* s, RowCache* cache, intp j) noexcept nogil:
     """Make candidate j the last basic variable, by one more row of the Cholesky factorisation."""
     cdef intp last = face.basic, i
     cdef double* new = face.L + last * face.stride
-    face.variables[j], face.variables[last] = face.variables[last], face.variables[j]
-    face.g[j], face.g[last] = face.g[last], face.g[j]
-    write_row(face, s, row_of(cache, s.point + face.variables[last], 1), last)
+    swap(face, j, last)
+    write_row(face, s, row_of(cache, face.position + last, 1), last)
     cdef double floor = face.ridge * (new[last] or face.constant) / 2
     for i in range(last):
         row = face.L + i * face.stride
@@ -304,8 +318,7 @@ cdef void leave_basis(Face* face, intp leaving) noexcept nogil:
         memmove(row + first, row + first + 1, sizeof(double) * (last - first))
         row[last] = saved
     for i in range(leaving, last):
-        face.variables[i], face.variables[i + 1] = face.variables[i + 1], face.variables[i]
-        face.g[i], face.g[i + 1] = face.g[i + 1], face.g[i]
+        swap(face, i, i + 1)
         row, below = face.L + i * face.stride, face.L + (i + 1) * face.stride
         saved = sqrt(row[i] * row[i] + below[i] * below[i])
         cosine, sine = row[i] / saved, below[i] / saved

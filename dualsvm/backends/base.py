@@ -41,6 +41,7 @@ class Request:
         options: Raw options in the backend's own names. They override the translated ones.
         start: Where to begin, for a decomposition backend. No other kind is given one.
         report: Takes the backend's own estimate of the gap, whenever it has one.
+        held_mass: With ``start``, Σ α √K[i, i] over the variables outside the program, which scales its rounding.
         guess: An α to begin at, for a backend that takes batches. It need not be feasible.
         work: The seconds after which such a backend should leave a program unfinished. It estimates them from its
             operations and not from a clock, so that results repeat.
@@ -56,6 +57,7 @@ class Request:
     options: Options = field(default_factory=dict)
     start: Start | None = None
     report: Callable[[float], None] | None = None
+    held_mass: float = 0.0
     guess: Floats | None = None
     work: float = math.inf
     matrix_rows: int = tuning.WHOLE_VARIABLES

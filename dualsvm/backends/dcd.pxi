@@ -47,18 +47,24 @@ cdef inline void row_axpy(const Rows* X, intp row, double factor, double* w) noe
         w[X.columns[k]] += factor * X.values[k]
 
 
-def dcd_sweep(rows, variables, at, intp count, double margin, double relaxation):
-    """Step on each variable in play, in random order, and set aside those whose bound holds by ``margin``.
+def dcd_sweeps(rows, variables, at, intp count, double margin, double relaxation, double shrink, double give, intp limit):
+    """Step on each kept variable, in random order, and set aside those whose bound holds by ``margin``.
+
+    It repeats this until it has done some 100 µs of work, which hides the cost of a call.
 
     Args:
         rows, variables, at: newton.Rows, dcd.Variables and dcd.Iterate. The last is changed in place.
-        count: The variables in play are the first so many of ``at.order``.
+        count: The variables that shrinking has kept are the first so many of ``at.order``.
         relaxation: Each step is this many times the one that minimises. With zero nothing moves, so that over all
             variables the gap is the true one.
+        shrink: The next sweep's margin is this share of the largest projected gradient.
+        give: An equality holds when its excess is this many times its shift.
+        limit: The most sweeps.
 
     Returns:
-        How many stay in play, the sum of their shares of the gap as they were met, the largest projected gradient,
-        the largest breach of a hard constraint, and the number of entries read.
+        The number of sweeps and of entries read. Then, for the last sweep: how many variables are kept, the sum of
+        their shares of the gap as they were met, the largest projected gradient, and the largest breach of a hard
+        constraint.
     """
     cdef Rows X = rows_of(rows)
     point, group, order = indices_of(variables.point), indices_of(variables.group), indices_of(at.order)
@@ -66,41 +72,46 @@ def dcd_sweep(rows, variables, at, intp count, double margin, double relaxation)
     curvature, rho = doubles(variables.curvature), doubles(variables.rho)
     alpha, w, shift, excess = doubles(at.alpha), doubles(at.w), doubles(at.shift), doubles(at.excess)
     cdef uint64_t[::1] random = at.random
-    cdef intp kept = 0, j, k
+    cdef intp equalities = len(at.shift) - 1, sweeps = 0, kept, j, k
     cdef double gap = 0, worst = 0, breach = 0, work = 0, r, g, old, change, length
     with nogil:
-        for k in range(count if relaxation else 0):  # Fisher–Yates, with Knuth's linear congruential generator.
-            random[0] = random[0] * 6364136223846793005ULL + 1442695040888963407ULL
-            j = k + <intp>((random[0] >> 32) * <uint64_t>(count - k) >> 32)
-            order[k], order[j] = order[j], order[k]
-        for k in range(count):
-            j = order[k]
-            prefetch_row(&X, point[order[min(k + 2, count - 1)]])
-            old, length = alpha[j], X.ends[point[j]] - X.starts[point[j]]
-            r = sign[j] * (row_dot(&X, point[j], w) + shift[group[j]]) + p[j]
-            work += length + 12  # Visiting a variable costs about as much as reading twelve entries.
-            if (old == 0 and r > margin) or (old == u[j] and r < -margin):
-                continue
-            order[kept], kept, g = j, kept + 1, r + delta[j] * old
-            if (old == 0 and g >= 0) or (old == u[j] and g <= 0):
-                continue
-            worst = max(worst, fabs(g))
-            if r >= 0:
-                gap += old * (r + delta[j] * old / 2)
-            elif delta[j]:
-                gap += g * g / (2 * delta[j])
-            elif u[j] < INFINITY:
-                gap -= (u[j] - old) * r
-            else:
-                breach = max(breach, -r)
-            if relaxation:
-                alpha[j] = min(max(old - relaxation * g / curvature[j], 0.0), u[j])
-                change = sign[j] * (alpha[j] - old)
-                row_axpy(&X, point[j], change, w)
-                excess[group[j]] += change
-                shift[group[j]] += rho[group[j]] * change
-                work += length / 2
-    return kept, gap, worst, breach, work
+        while sweeps < limit and work < 1e5 and (count or not sweeps):
+            for k in range(count if relaxation else 0):  # Fisher–Yates, with Knuth's linear congruential generator.
+                random[0] = random[0] * 6364136223846793005ULL + 1442695040888963407ULL
+                j = k + <intp>((random[0] >> 32) * <uint64_t>(count - k) >> 32)
+                order[k], order[j] = order[j], order[k]
+            kept, gap, worst, breach = 0, 0, 0, 0
+            for k in range(count):
+                j = order[k]
+                prefetch_row(&X, point[order[min(k + 2, count - 1)]])
+                old, length = alpha[j], X.ends[point[j]] - X.starts[point[j]]
+                r = sign[j] * (row_dot(&X, point[j], w) + shift[group[j]]) + p[j]
+                work += length + 12  # Visiting a variable costs about as much as reading twelve entries.
+                if (old == 0 and r > margin) or (old == u[j] and r < -margin):
+                    continue
+                order[kept], kept, g = j, kept + 1, r + delta[j] * old
+                if (old == 0 and g >= 0) or (old == u[j] and g <= 0):
+                    continue
+                worst = max(worst, fabs(g))
+                if r >= 0:
+                    gap += old * (r + delta[j] * old / 2)
+                elif delta[j]:
+                    gap += g * g / (2 * delta[j])
+                elif u[j] < INFINITY:
+                    gap -= (u[j] - old) * r
+                else:
+                    breach = max(breach, -r)
+                if relaxation:
+                    alpha[j] = min(max(old - relaxation * g / curvature[j], 0.0), u[j])
+                    change = sign[j] * (alpha[j] - old)
+                    row_axpy(&X, point[j], change, w)
+                    excess[group[j]] += change
+                    shift[group[j]] += rho[group[j]] * change
+                    work += length / 2
+            for k in range(equalities if relaxation else 0):  # The augmented Lagrangian's step on its multipliers.
+                shift[k] += rho[k] * (excess[k] - give * shift[k])
+            count, sweeps, margin = kept, sweeps + 1, shrink * worst if shrink else INFINITY
+    return sweeps, work, count, gap, worst, breach
 
 
 def conjugate_gradients(

@@ -7,7 +7,7 @@ converge slowly, or where Newton's method is known to be quicker, ``newton.py`` 
 import math
 import time
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -16,14 +16,14 @@ from dualsvm._util import tuning
 from dualsvm._util.arrays import EPS, Floats, Ints
 from dualsvm._util.compiled import loops
 from dualsvm._util.threads import in_parallel, stop_if_abandoned
-from dualsvm.backends.base import Answer, CompiledBackend, Kind, Request
+from dualsvm.backends.base import Answer, CompiledBackend, Costs, Kind, Request
 from dualsvm.backends.lasso import proximal_newton
 from dualsvm.backends.newton import SECONDS_PER_ENTRY, Rows, newton, objective_scale, suits_newton
 from dualsvm.problem.batch import Batch
 from dualsvm.problem.program import Program, Solution
 
-_SWEEP_ENTRIES = 10_000
-"""The Python around a sweep takes as long as reading this many entries of X."""
+_SWEEP_ENTRIES = 20_000
+"""The Python around a call takes as long as reading this many entries of X."""
 _FEW_WEIGHTS = 2**24
 """A batch's answers carry w if all their weights together are this few, or no more than X has entries."""
 _TOO_LARGE = (
@@ -39,6 +39,7 @@ _TOO_MANY_WEIGHTS = (
 class CoordinateDescent(CompiledBackend):
     name = "dcd"
     kind = Kind.DESCENT
+    costs = Costs(startup=0.003)
     takes_extended = True
 
     def refusal(self, program: Program) -> str | None:
@@ -59,7 +60,7 @@ class CoordinateDescent(CompiledBackend):
             return 1e-5 + 1e-7 * size + 5e-11 * size * linear.filled**2
         length = float(linear.diagonal.mean())
         stiffness = program.typical_bound * length / program.typical_sizes[1] if length else 0.0
-        return 0.02 + each_pass * (60 * (1 + stiffness) if program.thin else min(15 * (1 + stiffness), 100))
+        return self.costs.startup + each_pass * (60 * (1 + stiffness) if program.thin else min(15 * (1 + stiffness), 100))
 
     def batch_cost(self, batch: Batch, matrix_rows: int) -> float:
         if batch.variables.linear is None or batch.variables.hard.any():
@@ -179,14 +180,18 @@ class _Descent:
         checked_work, checked_shift, mark_work, mark_gap = 0.0, at.shift.copy(), 0.0, math.inf
         full = size * (self._rows.values.size / len(self._rows.ends) + 12) + _SWEEP_ENTRIES
         patience = full * tuning.DCD_PATIENCE[bool(self._program.ridge)]
+        shrink = tuning.DCD_SHRINK_MARGIN * request.shrinking
         while True:
             stop_if_abandoned()
-            count, slack, worst, breach, read = loops.dcd_sweep(
-                self._rows, self._variables, at, count, margin, tuning.DCD_RELAXATION
+            limit = 1 if sweeps < 2 else min((request.max_iter or 2**30) - sweeps, 2**30)
+            taken, read, count, slack, worst, breach = self._sweep(
+                count, margin, tuning.DCD_RELAXATION, shrink, limit
             )
-            sweeps, work = sweeps + 1, work + read + _SWEEP_ENTRIES
-            at.shift[:-1] += self._rho[:-1] * self._residual()
-            margin = tuning.DCD_SHRINK_MARGIN * worst if request.shrinking else math.inf
+            sweeps, work, margin = (
+                sweeps + taken,
+                work + read + _SWEEP_ENTRIES,
+                shrink * worst if shrink else math.inf,
+            )
             if sweeps <= 2 or count == size:
                 scale = objective_scale(self._program, self._solution())
             running = self._gap(slack, breach, scale)
@@ -198,9 +203,7 @@ class _Descent:
                 wanted = min(wanted, running * tuning.DCD_CHECK_CUT) if sweeps == 1 else wanted
                 continue
             at.order[:], scale = np.arange(size), objective_scale(self._program, self._solution())
-            count, slack, _, breach, read = loops.dcd_sweep(
-                self._rows, self._variables, at, size, margin, 0.0
-            )
+            _, read, count, slack, _, breach = self._sweep(size, margin, 0.0, shrink, 1)
             gap, work = self._gap(slack, breach, scale), work + read
             checked_work, checked_shift, wanted = work, at.shift.copy(), gap * tuning.DCD_CHECK_CUT
             if request.report:
@@ -211,6 +214,11 @@ class _Descent:
             is_done, seconds = gap <= request.accuracy, work * SECONDS_PER_ENTRY
             if is_done or at_limit or is_slow or seconds > request.work:
                 return Answer(self._solution(), is_done, sweeps, at_limit and not is_done, work=seconds)
+
+    def _sweep(self, count: int, margin: float, relaxation: float, shrink: float, limit: int) -> Any:
+        return loops.dcd_sweeps(
+            self._rows, self._variables, self._at, count, margin, relaxation, shrink, self._give, limit
+        )
 
     def _residual(self) -> Floats:
         """How far each equality is from holding."""

@@ -18,12 +18,23 @@ cdef struct RowCache:
     int* holder  # For each slot, its point, or −1.
     int* used  # For each slot, whether it was used since the hand passed.
     double work  # Nanoseconds spent on this program. They are estimated and not timed, so that results repeat.
+    RowCache* local  # For a linear kernel, a second cache over just the working set, or else NULL.
     double polled  # The work at which Python was last asked whether to stop.
+
+
+cdef inline bint is_linear_in_tiles(const Kernel* kernel) noexcept nogil:
+    return kernel.degree == 1 and kernel.method == TILES
+
+
+cdef inline intp greatest_rank(const RowCache* cache) noexcept nogil:
+    """A bound on the number of variables that are linearly independent, counting two equalities."""
+    return 2 + (cache.kernel.width if cache.kernel.degree == 1 and cache.kernel.method != STORED else cache.count)
 
 
 cdef int allocate_cache(RowCache* cache, intp most_points, void** owned) except -1 nogil:
     cdef intp width = cache.kernel.width, padded = most_points + LANES
     cdef bint is_blas = cache.kernel.method == BLAS
+    cache.local, cache.work = NULL, 0
     cache.points = <intp*>allocate(owned, most_points, sizeof(intp))
     cache.features = new_doubles(owned, (width + 1) * (padded if is_blas or cache.kernel.method == TILES else 1))
     cache.products = new_doubles(owned, is_blas * BLAS_ROWS * (width + most_points))
@@ -47,6 +58,22 @@ cdef void reset_cache(RowCache* cache, double* room, intp entries) noexcept nogi
             memcpy(cache.features + i * width, kernel.dense + cache.points[i] * width, sizeof(double) * width)
         elif kernel.method == TILES:
             put_in_tile(kernel, cache.points[i], cache.features + (i - i % LANES) * (width + 1) + i % LANES, kernel.scale)
+
+
+cdef RowCache* cache_over(RowCache* cache, const int* point, intp count, int* position, double* room, intp entries) noexcept nogil:
+    """The cache to read K from among some points, whose positions in it are written to ``position``.
+
+    A linear kernel updates its scores through w and needs no whole rows, so it gets a cache over these points alone.
+    """
+    cdef intp i
+    if cache.local == NULL:
+        memcpy(position, point, sizeof(int) * count)
+        return cache
+    for i in range(count):
+        cache.local.points[i], position[i] = cache.points[point[i]], i
+    cache.work, cache.local.count = cache.work + cache.local.work + 0.2 * count * cache.kernel.width, count
+    reset_cache(cache.local, room, entries)
+    return cache.local
 
 
 cdef inline double* row_of(RowCache* cache, const int* wanted, intp count) noexcept nogil:
@@ -132,7 +159,7 @@ cdef int add_rows(RowCache* cache, const int* which, const double* weights, intp
     cdef void* owned = NULL
     for k in range(count):
         moved += weights[k] != 0
-    if kernel.degree == 1 and kernel.method == TILES and moved * kernel.count > 3 * kernel.starts[kernel.count]:
+    if cache.local or (is_linear_in_tiles(kernel) and moved * kernel.count > kernel.starts[kernel.count]):
         return add_through_w(cache, which, weights, count, scores)
     try:
         missing, missing_weights = new_ints(&owned, moved), new_doubles(&owned, moved)
@@ -159,17 +186,28 @@ cdef int add_rows(RowCache* cache, const int* which, const double* weights, intp
 cdef int add_through_w(RowCache* cache, const int* which, const double* weights, intp count, double* scores) except -1 nogil:
     """``add_rows`` for a linear kernel, where one pass over the data serves any number of rows."""
     cdef const Kernel* kernel = &cache.kernel
-    cdef intp j, k
+    cdef intp j, k, lane, width = kernel.width, filled = kernel.starts[kernel.count] // kernel.count
     cdef double total = 0, constant = 0
+    cdef double products[LANES]
     cdef void* owned = NULL
-    w = new_doubles(&owned, kernel.width)
-    memset(w, 0, sizeof(double) * kernel.width)
-    for k in range(count):
-        if weights[k] != 0:
-            add_sparse_row(kernel, cache.points[which[k]], kernel.scale * weights[k], w)
-            total, constant = total + weights[k], constant + weights[k] * cache.offsets[which[k]]
-    for j in range(cache.count):
-        scores[j] += sparse_dot(kernel, cache.points[j], w) - total * cache.offsets[j] - constant
-    free_all(owned)
-    cache.work += cache.count * (2.0 + kernel.starts[kernel.count] // kernel.count)
+    try:
+        w, every = new_doubles(&owned, width), <uint32_t*>allocate(&owned, width, sizeof(uint32_t))
+        for k in range(width):
+            w[k], every[k] = 0, k
+        for k in range(count):
+            if weights[k] != 0:
+                add_sparse_row(kernel, cache.points[which[k]], weights[k], w)
+                total, constant = total + weights[k], constant + weights[k] * cache.offsets[which[k]]
+        if 6 * filled < width:
+            for j in range(cache.count):
+                scores[j] += kernel.scale * sparse_dot(kernel, cache.points[j], w) - total * cache.offsets[j] - constant
+        else:
+            for k in range((cache.count + LANES - 1) // LANES):
+                j = k * LANES
+                tile_arguments(cache.features + j * (width + 1), every, w, width, constant, &products[0])
+                for lane in range(min(<intp>LANES, cache.count - j)):  # The tile has taken off each offset once.
+                    scores[j + lane] += products[lane] + (1 - total) * cache.offsets[j + lane]
+    finally:
+        free_all(owned)
+    cache.work += cache.count * (2 + min(filled, width / 6.0))
     return 0

@@ -12,10 +12,12 @@
 
 cdef enum:
     EXACT, NEAR, UNFINISHED  # β is the one optimum; it is optimal, but may have ties; it needs more steps.
+    CLOSED  # The tube of a ν regression has closed, which smo.py solves in another form.
     BUCKETS = 16  # Violators are ranked only this finely. The very worst tend to be neighbours, with the same job.
     TINY = 32  # A program of so few variables goes straight to its goal, since a round costs more than its steps.
     SEARCH_LANES = 16
     POSITION = 4095  # The low bits of a float that hold a position in the working set.
+    MOST_CACHED_LINEAR = 600  # With more variables than this, a linear kernel keeps no whole rows.
     STEPS_EACH = 8  # After this many steps for each of its variables, a working set is chosen anew, and can shrink.
     SLOW_STEPS = 5  # A program that has taken this many steps for each variable is ill-conditioned.
 
@@ -25,13 +27,16 @@ cdef double HANDOVER = 2e-3  # From this violation, relative to the scores' scal
 cdef struct Plan:
     # The fields of smo.Plan, which explains them.
     double accuracy, tol, scale, roundoff, margin, work
+    double held_mass
+    bint is_part, may_close
     intp working_set, most_free, seed
     int64_t most_steps
 
 cdef struct State:
     # One program. The arrays have an entry for each variable, except the last three.
     intp count, equalities
-    bint totals_known  # False for a working set of a larger program, whose scores count only the change in β.
+    double held_mass  # Survey.mass of the variables outside this program, if it is part of a larger one.
+    double least_spread  # For such a part, the range of the larger program's scores.
     double largest_mass  # The largest Survey.mass since the scores were last computed from scratch.
     int* is_basic  # For the active-set method.
     int* point  # The position in the row cache.
@@ -58,7 +63,9 @@ cdef struct WorkingSet:
     bint has_loose  # Whether the last group is that of the variables in no equality, which move alone.
     double flat  # A floor for the curvature.
     int* chosen
-    int* point
+    int* point  # Positions in the program's row cache.
+    int* position  # Positions in the cache that the steps read.
+    intp room  # The number of entries of ``rows``.
     double* g
     double* beta
     double* low
@@ -77,7 +84,7 @@ cdef inline double gradient(const State* s, intp k) noexcept nogil:
 
 cdef Survey survey(State* s) noexcept nogil:
     """Put each equality's multiplier midway between its two extreme gradients, and measure the violation."""
-    cdef Survey found = Survey(0, 0, 0, 0, 0)
+    cdef Survey found = Survey(0, 0, s.held_mass, 0, 0)
     cdef double least = INFINITY, greatest = -INFINITY, rising, falling, score
     cdef bint can_rise, can_fall
     cdef intp group, k
@@ -97,7 +104,7 @@ cdef Survey survey(State* s) noexcept nogil:
         found.violation = max(found.violation, falling - rising)
     found.violation = max(found.violation, -2 * min(s.extremes[2 * s.equalities], s.extremes[2 * s.equalities + 1]))
     s.multipliers[s.equalities], s.largest_mass = 0, max(s.largest_mass, found.mass)
-    found.spread = greatest - least
+    found.spread = max(greatest - least, s.least_spread)
     return found
 
 
@@ -122,14 +129,14 @@ cdef void make_feasible(State* s, const double* totals, intp seed) noexcept nogi
                 excess, size, s.beta[k] = excess + (moved - s.beta[k]), size + fabs(moved), moved
 
 
-cdef int choose(const State* s, WorkingSet* w, double violation, double margin, const int* skip) except -1 nogil:
+cdef int choose(const State* s, WorkingSet* w, intp most, double violation, double margin, const int* skip) except -1 nogil:
     """Choose the variables that would move if their multiplier were off by ``margin`` × the violation.
 
-    If there are too many, each side (rising or falling) of each group gets an equal share, worst bucket first.
+    If there are too many, each side (rising or falling) of each group gets a share, worst bucket first.
     Returns whether there was room for them all. ``skip`` is NULL, or marks variables to leave out.
     """
-    cdef intp sides = 2 * s.equalities + 2, unwanted = sides * BUCKETS, busy_sides = 0, in_play, k, side
-    cdef double steepness = (BUCKETS - 1) / ((0.5 + margin) * max(violation, 1e-300)), slope, rank, room, taken
+    cdef intp sides = 2 * s.equalities + 2, unwanted = sides * BUCKETS, in_play, k, side
+    cdef double steepness = (BUCKETS - 1) / ((0.5 + margin) * max(violation, 1e-300)), claims = 0, slope, rank, room, taken
     cdef bint falls
     cdef void* owned = NULL
     try:
@@ -143,22 +150,24 @@ cdef int choose(const State* s, WorkingSet* w, double violation, double margin, 
             bucket[k] = (2 * s.group[k] + falls) * BUCKETS + <int>max(rank, 0.0) if rank < BUCKETS else unwanted
             share[bucket[k]] += 1
         in_play, share[unwanted] = s.count - <intp>share[unwanted], 0
-        for side in range(sides):
-            busy_sides += share[side * BUCKETS] + share[side * BUCKETS + 1] > 0
+        for side in range(sides):  # ``credit`` holds each side's claim for now. One with the worst violators has more.
+            for k in range(BUCKETS):
+                credit[side] = max(credit[side], (share[side * BUCKETS + k] > 0) * (8.0 if k < 2 else 1.0))
+            claims += credit[side]
         for side in range(sides):  # Each bucket's count becomes the share of it that is taken.
-            room = in_play if in_play <= w.most else <double>w.most / max(busy_sides, 2)
+            room, credit[side] = in_play if in_play <= most else max(most - sides, 2) * credit[side] / claims, 0
             for k in range(side * BUCKETS, (side + 1) * BUCKETS):
                 taken = min(share[k], room)
                 share[k], room = taken / max(share[k], 1.0), room - taken
         w.size = 0
         for k in range(s.count):
-            if bucket[k] != unwanted and w.size < w.most:
+            if bucket[k] != unwanted and w.size < most:
                 credit[bucket[k]] += share[bucket[k]]
                 if credit[bucket[k]] > 0:
                     w.chosen[w.size], w.size, credit[bucket[k]] = k, w.size + 1, credit[bucket[k]] - 1
     finally:
         free_all(owned)
-    return in_play <= w.most
+    return in_play <= most
 
 
 cdef void load_working_set(const State* s, WorkingSet* w) noexcept nogil:
@@ -171,7 +180,7 @@ cdef void load_working_set(const State* s, WorkingSet* w) noexcept nogil:
         w.beta[i], w.low[i], w.high[i] = s.beta[k], s.low[k], s.high[k]
         w.has_loose, w.flat = w.has_loose | (s.group[k] == s.equalities), max(w.flat, 1e-15 * w.diagonal[i])
     for i in range(w.size, w.stride):
-        w.point[i], w.g[i], w.diagonal[i] = 0, 0, 0
+        w.position[i], w.g[i], w.diagonal[i] = 0, 0, 0
     w.groups = s.equalities + w.has_loose
     for i in range(2 * w.groups * w.stride):
         w.bars[i] = BARRED
@@ -236,13 +245,15 @@ cdef inline const double* working_row(WorkingSet* w, RowCache* cache, intp i) no
     """Row i of K over the working set."""
     cdef int wanted[BLAS_ROWS]
     cdef intp k, count = 1
+    wanted[0] = w.position[i]
+    if cache.rows == w.rows:  # It is a cache over the working set alone.
+        return row_of(cache, wanted, 1)
     if w.slot[i] < 0:
-        wanted[0] = w.point[i]
         if cache.kernel.method == BLAS and cache.slot[w.point[i]] < 0:
             count = add_likely_rows(w, cache, wanted)
         row, out = row_of(cache, wanted, count), w.rows + w.n_rows * w.stride
         for k in range(w.stride):
-            out[k] = row[w.point[k]]
+            out[k] = row[w.position[k]]
         w.slot[i], w.n_rows = w.n_rows, w.n_rows + 1
     return w.rows + w.slot[i] * w.stride
 
@@ -252,7 +263,7 @@ cdef intp add_likely_rows(WorkingSet* w, const RowCache* cache, int* wanted) noe
     cdef intp sides = 2 * w.groups, count = 1, turn, side, i
     cdef double* bars = w.bars + sides * w.stride  # ``bars`` has room for this second copy.
     for i in range(sides * w.stride):
-        bars[i] = w.bars[i] + BARRED * (cache.slot[w.point[i % w.stride]] >= 0)
+        bars[i] = w.bars[i] + BARRED * (cache.slot[w.position[i % w.stride]] >= 0)
     for turn in range(BLAS_ROWS - 1):
         side = turn % sides
         i = steepest(w.g, 1 - 2 * (side % 2), bars + side * w.stride, w.stride)
@@ -308,7 +319,7 @@ cdef int64_t improve(State* s, WorkingSet* w, RowCache* cache, double accuracy, 
     """Take steps on the chosen variables, and bring β and all scores up to date. Returns the number of steps."""
     cdef intp i
     load_working_set(s, w)
-    cdef int64_t steps = take_steps(w, cache, accuracy, limit) if w.size else 0
+    cdef int64_t steps = take_steps(w, cache_over(cache, w.point, w.size, w.position, w.rows, w.room), accuracy, limit) if w.size else 0
     cdef double* change = w.g
     for i in range(w.size):
         change[i], s.beta[w.chosen[i]] = w.beta[i] - s.beta[w.chosen[i]], w.beta[i]
@@ -333,6 +344,20 @@ cdef int is_stopped(RowCache* cache, should_stop) except -1 nogil:
     return False
 
 
+cdef int has_both_signs(const State* s, intp n_points) except -1 nogil:
+    """Whether two variables of one point are both non-zero, as α and α* can be only if the tube has no width."""
+    cdef intp k
+    cdef bint found = False
+    cdef void* owned = NULL
+    is_used = new_ints(&owned, n_points)
+    memset(is_used, 0, sizeof(int) * n_points)
+    for k in range(s.count):
+        if s.beta[k] != 0:
+            found, is_used[s.point[k]] = found | is_used[s.point[k]], True
+    free_all(owned)
+    return found
+
+
 cdef int solve_program(
     State* s, WorkingSet* w, RowCache* cache, const double* totals, const Plan* plan, int64_t* steps, should_stop
 ) except -1 nogil:
@@ -340,7 +365,7 @@ cdef int solve_program(
     cdef double handover = HANDOVER, next_pivots = 0, goal, accuracy
     cdef bint can_pivot = plan.most_free > 0 and s.equalities <= 2, is_slow, has_all
     cdef int64_t taken
-    if s.totals_known:
+    if not plan.is_part:
         make_feasible(s, totals, plan.seed)
         recompute_scores(s, cache)
     while True:
@@ -350,9 +375,10 @@ cdef int solve_program(
         if goal == 0:
             goal = handover * (min(max(now.spread, 0.01 * plan.scale), plan.scale) if plan.scale else now.spread)
             goal = max(goal, 4 * EPS * (now.mass * now.longest + plan.scale))  # No step removes mere rounding.
-        is_slow = steps[0] > SLOW_STEPS * s.count and cache.work > max(next_pivots, 4 * factorising_work(now.n_free))
+        factorising = factorising_work(min(now.n_free, greatest_rank(cache)))
+        is_slow = steps[0] > SLOW_STEPS * s.count and cache.work > max(next_pivots, 4 * factorising)
         if now.violation > goal and not (is_slow and can_pivot):
-            has_all = choose(s, w, now.violation, plan.margin, NULL)
+            has_all = choose(s, w, w.most, now.violation, plan.margin, NULL)
             accuracy = now.violation * (0.1 if has_all else 0.2)  # More accuracy would be undone by the next round.
             accuracy = min(0.9 * goal, now.violation / 2) if s.count <= TINY else max(0.9 * goal, accuracy)
             taken = min(<int64_t>STEPS_EACH * w.size + 100, plan.most_steps - steps[0])
@@ -364,8 +390,10 @@ cdef int solve_program(
         is_slow &= now.violation > goal
         if plan.accuracy and not is_slow:
             return NEAR
+        if plan.may_close and has_both_signs(s, cache.count):
+            return CLOSED
         # With many free variables, further SMO steps are cheaper than the pivots that they save.
-        if can_pivot and (is_slow or handover < 1e-6 or factorising_work(now.n_free) < 0.15 * cache.work + 1e5):
+        if can_pivot and (is_slow or handover < 1e-6 or factorising < 0.15 * cache.work + 1e5):
             status = pivot_to_optimum(s, w, cache, plan, should_stop)
             if status != UNFINISHED:
                 return status
@@ -397,16 +425,21 @@ def smo(
     cdef int64_t steps
     cdef State s
     cdef WorkingSet w
-    cdef RowCache cache
+    cdef RowCache cache, local
     cdef void* owned = NULL
-    cache.kernel, s.equalities = kernel_of(parameters), totals.shape[1]
+    cache.kernel, s.equalities, s.held_mass = kernel_of(parameters), totals.shape[1], plan.held_mass
+    s.least_spread = plan.scale * plan.is_part
     for program in range(len(starts) - 1):
         most = max(most, starts[program + 1] - starts[program])
-    w.most, s.totals_known = min(plan.working_set, most, POSITION + 1), plan.accuracy == 0
-    cdef intp stride = w.most + SEARCH_LANES, most_points = min(cache.kernel.count, 2 * most)
+    w.most = min(plan.working_set, most, POSITION + 1)
+    cdef intp stride = w.most + LANES, most_points = min(cache.kernel.count, 2 * most)
     try:
         with nogil:
             allocate_cache(&cache, most_points, &owned)
+            if is_linear_in_tiles(&cache.kernel) and most > MOST_CACHED_LINEAR and cache.kernel.width <= most // 4:
+                local.kernel, cache.local = cache.kernel, &local
+                allocate_cache(&local, most, &owned)
+            w.position, w.room = new_ints(&owned, stride), stride * stride
             s.point, s.group, s.scores = new_ints(&owned, most), new_ints(&owned, most), new_doubles(&owned, most_points)
             s.low, s.high, s.q = new_doubles(&owned, most), new_doubles(&owned, most), new_doubles(&owned, most)
             s.length, s.beta, s.is_basic = new_doubles(&owned, most), new_doubles(&owned, most), new_ints(&owned, most + 1)
@@ -434,7 +467,7 @@ def smo(
                         cache.count += 1
                     i, group = latest_at[place[point[k]]], equality[k] if equality[k] >= 0 else s.equalities
                     # With ε = 0, a row's α and α* differ only in sign. They become one β, which spans both boxes.
-                    if not (i >= 0 and s.totals_known and s.q[i] == sign[k] * p[k] and s.group[i] == group
+                    if not (i >= 0 and s.q[i] == sign[k] * p[k] and s.group[i] == group
                             and (s.high[i] if sign[k] > 0 else s.low[i]) == 0):
                         i, s.count = s.count, s.count + 1
                         s.point[i], s.group[i], s.q[i] = place[point[k]], group, sign[k] * p[k]

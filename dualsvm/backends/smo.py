@@ -6,7 +6,9 @@ memory among the threads.
 
 import math
 import time
+from bisect import bisect_left
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple, TypedDict
 
 import numpy as np
@@ -18,10 +20,10 @@ from dualsvm._util.threads import in_parallel, slices, stop_if_abandoned, thread
 from dualsvm.backends.base import Answer, CompiledBackend, Costs, Kind, Request
 from dualsvm.problem.batch import Batch
 from dualsvm.problem.kernels.operators import StoredOperator
-from dualsvm.problem.kernels.parameters import BLAS, STORED, STORED_ENTRY_COST, TILES, as_indices
+from dualsvm.problem.kernels.parameters import STORED, STORED_ENTRY_COST, TILES, as_indices
 from dualsvm.problem.program import Program, Solution
 
-EXACT, NEAR, UNFINISHED = range(3)
+EXACT, NEAR, UNFINISHED, CLOSED = range(4)
 _LEAST_CACHED_ROWS = 192
 """Three times the rows that BLAS computes at once, so that none evicts another of the same call."""
 
@@ -30,7 +32,10 @@ class Plan(TypedDict):
     """How the compiled code should solve each program.
 
     Attributes:
-        accuracy: If above zero, the program is a working set, and this is the violation to stop at.
+        is_part: Whether the program is a working set of a larger one. Its p is then the gradient at the start.
+        held_mass: For a working set, Σ α √K[i, i] over the other variables, which adds to the scores' rounding.
+        accuracy: The violation to stop at, or zero for the exact optimum.
+        may_close: Whether the programs are ν regressions, and should stop if their tube closes.
         tol: The relative gap at which a whole program may be left, if its exact optimum would take too long.
         scale: The range of scores that the programs ask for, or zero.
         roundoff: The relative error of an entry of K.
@@ -39,7 +44,10 @@ class Plan(TypedDict):
         work: The nanoseconds, as estimated, after which a program is left unfinished.
     """
 
+    is_part: bool
+    held_mass: float
     accuracy: float
+    may_close: bool
     tol: float
     scale: float
     roundoff: float
@@ -81,20 +89,25 @@ class SequentialMinimal(CompiledBackend):
     def batch_cost(self, batch: Batch, matrix_rows: int) -> float:
         """A share of K's entries. One thread solves each program, so a long one is quicker in working sets."""
         variables, points, size = batch.variables, batch.variables.points, len(batch.variables) / len(batch)
-        most = tuning.SMO_MOST_NU_VARIABLES if batch.d.shape[1] > 1 else tuning.SMO_MOST_VARIABLES
-        if variables.sides or size > most or np.isinf(variables.u).any():
+        if variables.sides or size > tuning.SMO_MOST_VARIABLES or np.isinf(variables.u).any():
             return math.inf
         if points.parameters is None and len(points) > matrix_rows:
             return math.inf
-        is_stored = points.parameters is None or _should_store(batch, matrix_rows)
-        entry_cost = (
-            STORED_ENTRY_COST if is_stored or points.parameters is None else points.parameters.entry_cost
-        )
+        if points.parameters is None or _should_store(batch, matrix_rows):  # Storing K uses all cores.
+            return 1e-9 * size * min(size, len(points)) * tuning.SMO_ROW_SHARE * STORED_ENTRY_COST
+        entry_cost = points.parameters.entry_cost
         share = tuning.SMO_LINEAR_ROW_SHARE if variables.thin else tuning.SMO_ROW_SHARE
         if size > tuning.WHOLE_VARIABLES:  # Duplicate rows will be merged.
             size *= np.count_nonzero(points.first_equal == np.arange(len(points))) / len(points)
         seconds = 1e-9 * size * min(size, len(points)) * share * entry_cost
-        return seconds if seconds <= tuning.SMO_MOST_SECONDS[len(batch) > 1] else math.inf
+        if variables.linear is not None and not batch.d.size:  # Steps on single variables make w swing.
+            seconds += tuning.SMO_UNPAIRED_SECONDS * size
+        is_held = points.parameters.method == STORED
+        return (
+            seconds
+            if is_held or seconds <= tuning.SMO_MOST_SECONDS[len(batch) > 1 or variables.thin]
+            else math.inf
+        )
 
     def prepared(self, batch: Batch, matrix_rows: int) -> Batch:
         if not _should_store(batch, matrix_rows):
@@ -106,25 +119,32 @@ class SequentialMinimal(CompiledBackend):
         if request.start is None:
             return self.solve_batch(Batch.of(program), request)[0]
         (alpha, slope), size = request.start, len(program)
-        if not _has_quick_rows(program):
+        if size <= request.matrix_rows and not _has_quick_rows(program):
             points = StoredOperator(program.points.block(program.point), program.points.roundoff)
             program = replace(program, points=points, point=np.arange(size))
-        limit = min(tuning.SMO_STEPS_PER_VARIABLE * size, request.max_iter or 2**62)
-        size = min(size, tuning.SMO_SIZES_ON_DEMAND[1])
-        plan = _plan(Batch.of(program), request)
-        # Pivots need a bound to run to along a flat direction.
-        plan.update(
-            {"accuracy": max(float(request.accuracy), 1e-300), "working_set": size, "most_steps": limit}
-            | {"most_free": size * bool(np.isfinite(program.u).all())}  # type: ignore[arg-type]
-        )
-        (answer,) = _run(Batch.of(program), alpha, program.sign * slope, plan, size**2, request)
+        part = Batch.of(replace(program, p=program.sign * slope, d=program.totals(alpha)))
+        plan = _plan(part, request)
+        plan["is_part"], plan["accuracy"], plan["held_mass"] = True, request.accuracy, request.held_mass
+        plan["scale"] = float(np.abs(slope - program.sign * program.p).max())
+        plan["most_free"] *= bool(
+            np.isfinite(program.u).all()
+        )  # Along a flat direction, a pivot needs a bound.
+        if request.accuracy:
+            plan["most_steps"] = min(tuning.SMO_STEPS_PER_VARIABLE * size, plan["most_steps"])
+            plan["working_set"], plan["may_close"] = min(size, tuning.SMO_SIZES_ON_DEMAND[1]), False
+        else:
+            plan["tol"], plan["most_steps"] = (
+                0.0,
+                min(10 * tuning.SMO_STEPS_PER_VARIABLE * size, plan["most_steps"]),
+            )
+        (answer,) = _run(part, alpha, plan, request)
         assert answer.scores is not None
         solution = Solution(answer.solution.alpha, np.zeros(len(program.d)))
         return replace(answer, solution=solution, scores=slope + answer.scores - program.sign * program.p)
 
     def solve_batch(self, batch: Batch, request: Request) -> list[Answer]:
         start = np.zeros(len(batch.variables)) if request.guess is None else request.guess
-        return _run(batch, start, batch.variables.p, _plan(batch, request), request.matrix_rows**2, request)
+        return _run(batch, start, _plan(batch, request), request)
 
 
 def _should_store(batch: Batch, matrix_rows: int) -> bool:
@@ -136,13 +156,16 @@ def _should_store(batch: Batch, matrix_rows: int) -> bool:
         return False
     if parameters.entry_cost < tuning.CHEAP_ENTRY:
         return size <= tuning.SHORT_ROW < len(batch)
-    is_shared = len(points) <= tuning.SMALL_MATRIX or (len(batch) > 1 and parameters.method == BLAS)
+    is_shared = len(points) <= tuning.SMALL_MATRIX or parameters.method != TILES
     return size <= tuning.TINY_PROGRAM or (is_shared and batch.variables.linear is None)
 
 
 def _plan(batch: Batch, request: Request) -> Plan:
     return Plan(
+        is_part=False,
+        held_mass=0.0,
         accuracy=0.0,
+        may_close=batch.d.shape[1] == 2,
         tol=request.accuracy,
         scale=0.0 if request.start else batch.scale_summary.score_scale,
         roundoff=batch.variables.points.roundoff,
@@ -155,22 +178,19 @@ def _plan(batch: Batch, request: Request) -> Plan:
     )
 
 
-def _run(
-    batch: Batch, start: Floats, p: Floats, plan: Plan, cache_entries: int, request: Request
-) -> list[Answer]:
+def _run(batch: Batch, start: Floats, plan: Plan, request: Request) -> list[Answer]:
     """Call the compiled solver, on one thread for each run of programs."""
     program, parameters, starts = batch.variables, batch.variables.points.parameters, as_indices(batch.starts)
     assert parameters is not None
-    floats = (
-        np.ascontiguousarray(each, np.float64)
-        for each in (program.sign, p, program.u, program.points.diagonal)
+    alpha, scores, diagonal = np.array(start, np.float64), np.zeros(len(program)), program.points.diagonal
+    sign, p, u = (np.ascontiguousarray(each, np.float64) for each in (program.sign, program.p, program.u))
+    variables = Variables(
+        as_indices(program.point), as_indices(program.equality), sign, p, u, diagonal, alpha, scores
     )
-    alpha, scores = np.array(start, np.float64), np.zeros(len(program))
-    variables = Variables(as_indices(program.point), as_indices(program.equality), *floats, alpha, scores)  # type: ignore[call-arg]
-    longest, deadline = int((starts[1:] - starts[:-1]).max()), request.deadline()
-    row_length = min(longest, len(parameters.offsets)) + 32  # Cached rows are padded to whole tiles.
+    ends, deadline = starts.tolist(), request.deadline()
+    longest = max(end - first for first, end in pairwise(ends))
+    row_length = min(longest, len(diagonal)) + 32  # Cached rows are padded to whole tiles.
     totals, results = np.ascontiguousarray(batch.d, np.float64), np.zeros((len(batch), batch.d.shape[1] + 3))
-    results[:, 0] = UNFINISHED
     caches: list[Floats] = []
 
     def should_stop() -> bool:
@@ -187,22 +207,62 @@ def _run(
         caches.append(cache)
 
     with thread_limit() as cores:
-        entries_each = cache_entries // min(cores, len(batch))
-        plan["most_free"] = min(plan["most_free"], max(math.isqrt(entries_each), tuning.SMO_LEAST_FACE))
+        entries_each = request.matrix_rows**2 // min(cores, len(batch))
+        most_free = min(plan["most_free"], max(math.isqrt(entries_each), tuning.SMO_LEAST_FACE))
+        plan = {**plan, "most_free": most_free}
         least, most = (each / (parameters.entry_cost * longest**2 + 5000) for each in tuning.SMO_TASK_WORK)
         in_parallel(solve_some, slices(len(batch), int(min(max(least, len(batch) / (6 * cores)), most))))
-    ends, is_late = starts.tolist(), time.monotonic() >= deadline
-    return [
-        Answer(
-            Solution(alpha[first:end], multipliers),
-            claims_optimal=status != UNFINISHED,
-            iterations=int(steps),
-            at_limit=status == UNFINISHED and (is_late or steps >= plan["most_steps"]),
-            scores=scores if len(batch) == 1 else None,
-            exact=status == EXACT,
-            work=1e-9 * work,
+    caches.clear()
+    answers, is_late = [], time.monotonic() >= deadline
+    for position, (status, steps, work) in enumerate(results[:, :3].tolist()):
+        span = slice(ends[position], ends[position + 1])
+        if status == CLOSED:
+            own = replace(program.subset(np.arange(span.start, span.stop)), d=batch.d[position])
+            answer = _with_closed_tube(own, (start if plan["is_part"] else alpha)[span], plan, request)
+            answers.append(replace(answer, iterations=answer.iterations + int(steps)))
+            continue
+        solution, is_finished = Solution(alpha[span], results[position, 3:]), status != UNFINISHED
+        at_limit = not is_finished and (is_late or steps >= plan["most_steps"])
+        answers.append(
+            Answer(
+                solution,
+                is_finished,
+                int(steps),
+                at_limit,
+                scores[span],
+                exact=status == EXACT,
+                work=1e-9 * work,
+            )
         )
-        for first, end, (status, steps, work), multipliers in zip(
-            ends, ends[1:], results[:, :3].tolist(), results[:, 3:], strict=False
-        )
-    ]
+    return answers
+
+
+def _with_closed_tube(program: Program, start: Floats, plan: Plan, request: Request) -> Answer:
+    """A ν regression whose tube seems to have the width ε = 0.
+
+    Every row's α and α* could then rise together at no cost, which leaves the program singular. Its β = α − α* is that
+    of the regression with ε = 0, which has one equality and is regular. What ν asks of Σ(α + α*) beyond Σ|β| is
+    shared out so that Σ α² / weight is least, as the canonical answer has it.
+    """
+    plan, half = {**plan, "may_close": False}, len(program) // 2
+    up, down, slope = slice(half), slice(half, None), program.sign * program.p
+    columns = (program.point, slope, program.u, program.weight)
+    is_paired = np.array_equal(program.sign[up], -program.sign[down])
+    if is_paired and all((each[up] == each[down]).all() for each in columns):
+        relaxed = replace(program, equality=0 * program.equality, d=program.d.sum(keepdims=True))
+        (answer,) = _run(Batch.of(relaxed), start, plan, request)
+        alpha, weight = answer.solution.alpha, program.weight[up]
+        size, missing = alpha[up] + alpha[down], (np.abs(program.d).sum() - alpha.sum()) / 2
+
+        def added(level: float) -> Floats:
+            return np.clip(level * weight - size / 2, 0.0, program.u[up] - size)
+
+        if missing > 0:
+            kinks = np.unique(np.r_[size / 2 / weight, (program.u[up] - size / 2) / weight])
+            place = min(bisect_left(kinks, missing, key=lambda level: added(level).sum()), len(kinks) - 1)
+            around = kinks[place - 1 : place + 1]
+            level = np.interp(missing, [added(each).sum() for each in around], around)
+            is_full = np.tile(added(level) == program.u[up] - size, 2) & (alpha > 0)
+            alpha = np.where(is_full, program.u, alpha + np.tile(added(level), 2))
+            return replace(answer, solution=Solution(alpha, answer.solution.multipliers.repeat(2)))
+    return _run(Batch.of(program), start, plan, request)[0]

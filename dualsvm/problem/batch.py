@@ -13,7 +13,9 @@ from dualsvm._util.threads import slices
 from dualsvm.matrices import dense, row_products, take_rows
 from dualsvm.problem.program import Program, Solution
 
-_OUTLINE_VARIABLES = 1000
+_SAMPLED_VARIABLES = 1000
+_SMALL_TABLE = 10_000
+"""Up to this many programs × points, a dense table of coefficients is quicker than building a sparse one."""
 _MOST_PRODUCTS = 2**21
 """Up to this many, scoring every point with every w is quicker than picking out the pairs that are needed."""
 
@@ -92,11 +94,11 @@ class Batch:
 
     @cached_property
     def scale_summary(self) -> Program:
-        """A program with the scales of them all."""
+        """A subsample of the variables of all programs, from which their scales are estimated."""
         count = len(self.variables)
-        if len(self) == 1 or count <= _OUTLINE_VARIABLES:
+        if len(self) == 1 or count <= _SAMPLED_VARIABLES:
             return self.variables
-        return self.variables.subset(np.arange(0, count, count // _OUTLINE_VARIABLES))
+        return self.variables.subset(np.arange(0, count, count // _SAMPLED_VARIABLES))
 
     @cached_property
     def owner(self) -> Ints:
@@ -140,8 +142,10 @@ class Batch:
         point = self.variables.point
         if len(self) == 1:
             return np.asarray(X.T @ np.bincount(point, coefficients, X.shape[0]))[None]
+        if (cells := len(self) * X.shape[0]) <= _SMALL_TABLE or self._shares_most_points:
+            return np.asarray(np.bincount(self.owner * X.shape[0] + point, coefficients, cells).reshape(len(self), -1) @ X)
         by_point = sparse.csr_array((coefficients, point, self.starts), (len(self), X.shape[0]))
-        return dense((by_point.toarray() if self._shares_most_points else by_point) @ X)
+        return dense(by_point @ X)
 
     def weights(self, alpha: Floats) -> Floats:
         """For a linear kernel, each program's Zᵀα."""

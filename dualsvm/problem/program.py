@@ -218,6 +218,8 @@ class Program:
     @cached_property
     def score_scale(self) -> float:
         """The range of scores that ``p`` asks for: 1 for a classifier, and 0 where it asks for none."""
+        if not self.sides and self.p.min() == self.p.max() <= 0 and not (self.p[0] and self.d.any()):
+            return abs(float(self.p[0]))
         wanted = self.sign * self.moderate_p
         spans = (self.over_equalities(np.maximum, wanted) - self.over_equalities(np.minimum, wanted)) / 2
         # A side constraint that w = 0 already meets asks for nothing, however far away its limit is.

@@ -35,12 +35,15 @@ class Choice(NamedTuple):
 def _ranking(batch: Batch, settings: Settings, together: bool) -> list[Choice]:
     """The backends that the settings allow, quickest first. ``together`` says whether one may take the batch."""
     sample, size, ranked = batch.scale_summary, len(batch.variables) // len(batch), []
-    for backend in _allowed(settings):
+    best = math.inf
+    for backend in sorted(_allowed(settings), key=lambda each: not each.takes_batches):
+        if backend.first_order and best < backend.costs.startup < math.inf:
+            continue  # It cannot come first, and to estimate its time would slow a small fit.
         if sample.is_extended and not backend.takes_extended:
             ranked.append(Choice(backend, math.inf, False))
             continue
         seconds = backend.batch_cost(batch, settings.matrix_rows) if together else math.inf
-        takes_batch = seconds < math.inf
+        takes_batch, best = seconds < math.inf, min(best, seconds)
         ranked.append(Choice(backend, seconds if takes_batch else backend.cost(sample, size), takes_batch))
     return sorted(ranked, key=lambda choice: choice.seconds)
 

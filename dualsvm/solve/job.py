@@ -106,8 +106,10 @@ class Job:
         run, best, refining = Run(backend, self.settings, self.deadline), None, not self.settings.raw
         in_blocks = self._needs_working_sets(backend)
         for answer in self._answers(run, start and self.presolve.apply(start), in_blocks):
-            result = None
-            if refining and not run.exhausted:
+            result: Result | GaveUp | None = None
+            if refining and answer.exact:
+                result = replace(self._certified(backend.name, answer), unrefined=None)
+            if refining and not run.exhausted and not (result and result.certificate.certified):
                 result = self._try_refinement(backend.name, answer)
             if not answer.rough and not (isinstance(result, Result) and result.certificate.certified):
                 raw = self._certified(backend.name, answer)

@@ -184,10 +184,10 @@ def solve_program(
     if settings.raw or not is_local(program):
         validate(program)
     found = solve(batch, settings, start and Solutions.of(start))
-    # An exact answer needed no refinement, which is what finds ``alpha_unique`` and ``b_range``.
-    return found.alone or replace(
-        refine_result(program, found.result(batch, 0), settings), attempts=found.attempts[0]
-    )
+    result = found.alone or found.result(batch, 0)
+    if result.refined and not result.refinement:  # It was exact, but only refinement finds ``b_range``.
+        return replace(refine_result(program, result, settings), attempts=result.attempts)
+    return result
 
 
 def solve_raw(program: Program, settings: Settings) -> Result:

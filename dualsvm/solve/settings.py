@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from dualsvm._util import tuning
@@ -53,7 +54,7 @@ class Settings:
     as_given: bool = False
     intercept: Callable[[Backend, Program, Request], Answer] | None = None
 
-    @property
+    @cached_property
     def matrix_rows(self) -> int:
         """The size of the largest square part of the kernel matrix that may be held."""
         return max(

@@ -51,20 +51,28 @@ def working_set_answers(
     else:
         alpha = settled(program, start.alpha, np.zeros(len(program)), np.inf)
     wanted = program.sign * program.p
-    steers = offer_rough and len(program) > tuning.FLOAT32_FROM_VARIABLES
+    finishes = run.backend.takes_batches  # Such a backend can solve a reduced problem exactly.
+    steers = (offer_rough or finishes) and len(program) > tuning.FLOAT32_FROM_VARIABLES
     rough = program.points.in_float32() if steers else program.points
     first = program if rough is program.points else replace(program, points=rough)
     top = ShrunkProblem(first, alpha, first.scores(alpha) + wanted)
     random = np.random.default_rng(run.settings.seed)
     handover = tuning.SMALL_HANDOVER_GAP if _is_one_working_set(program, run) else tuning.HANDOVER_GAP
-    goal = max(handover, run.settings.tol) if offer_rough else run.settings.tol
+    goal = max(handover, run.settings.tol) if offer_rough or finishes else run.settings.tol
     halted = False
     while True:
         gap = top.gap() / (abs(top.objective()) or 1e-300)
         run.report(min(gap, 1.0))
         noise = float(np.max(score_error(top.program, top.alpha, program.weights(top.alpha)))) / 8
         finished = halted or top.violation <= noise + 1e-15 * program.score_scale
-        finished = finished or margin_is_lost(program, top.alpha, top.slope - wanted)
+        finished |= (is_lost := margin_is_lost(program, top.alpha, top.slope - wanted))
+        if (finished or gap <= goal) and finishes and not (run.exhausted or is_lost):
+            finishes = False
+            if _solve_reduced(program, top, run):
+                solution = Solution(top.alpha.copy(), top.centred_multipliers(), program.weights(top.alpha))
+                yield Answer(solution, True, run.iterations, exact=True)
+            goal = goal if offer_rough else run.settings.tol
+            continue
         if (finished or gap <= goal) and top.program is not program:  # From here on in float64.
             top, halted = ShrunkProblem(program, top.alpha, program.scores(top.alpha) + wanted), run.exhausted
             goal *= 2  # What float32 left is no reason for another round.
@@ -86,6 +94,45 @@ def working_set_answers(
             _descend(top, max(top.violation * tightened, noise), run, improve, random)
         except Halt:
             halted = True
+
+
+def _solve_reduced(program: Program, top: ShrunkProblem, run: Run) -> bool:
+    """Solve exactly for the variables near the margin. Returns whether that is the whole program's one optimum.
+
+    Only their gradients are computed in float64. The others may stay in float32, if their bounds hold by far more
+    than the error that this shows.
+    """
+    margin, lengths = 2 * top.violation, np.sqrt(np.abs(program.points.diagonal))[program.point]
+    for _ in range(tuning.MOST_REDUCED_SOLVES):
+        # Both variables of a regression's row come along, which costs no entry of K.
+        is_kept = (np.bincount(program.point, top.in_play(margin), len(program.points)) > 0)[program.point]
+        kept, others = np.flatnonzero(is_kept), np.flatnonzero(~is_kept)
+        if not len(kept) or (len(kept) > run.settings.matrix_rows and program.points.parameters is None):
+            return False
+        wanted, support = (program.sign * program.p)[kept], np.flatnonzero(top.alpha)
+        slope = _products(program, kept, support, (program.sign * top.alpha)[support]) + wanted
+        error, held_mass = (
+            float(np.abs(slope - top.slope[kept]).max()),
+            float(top.alpha[others] @ lengths[others]),
+        )
+        answer = run.solve(program.subset(kept), 0.0, start=(top.alpha[kept], slope), held_mass=held_mass)
+        top.slope[kept] = np.asarray(answer.scores) + wanted
+        top.move(kept, answer.solution.alpha, stale=others)
+        doubt = 4 * error + 64 * float(np.max(score_error(program, top.alpha, program.weights(top.alpha))))
+        if run.exhausted or not top.in_play(doubt)[others].any():
+            return answer.exact and not run.exhausted
+        margin = max(margin, 2 * top.violation, 2 * doubt)
+    return False
+
+
+def _products(program: Program, rows: Ints | slice, columns: Ints, beta: Floats) -> Floats:
+    """K[rows, columns] @ beta among variables. A point that has two of them is computed once."""
+    point = program.point[rows]
+    if not (len(point) and len(columns)):
+        return np.zeros(len(point))
+    is_used = np.bincount(point) > 0
+    sums = program.points.times(np.flatnonzero(is_used), program.point[columns], beta)
+    return np.asarray(sums[np.cumsum(is_used)[point] - 1])
 
 
 def _is_one_working_set(program: Program, run: Run) -> bool:
@@ -208,8 +255,7 @@ class ShrunkProblem:
         variables, alpha = variables[changed], alpha[changed]
         change = program.sign[variables] * (alpha - self.alpha[variables])
         self.alpha[variables] = alpha
-        if len(rows := program.point[stale]):
-            self.slope[stale] += program.points.times(rows, program.point[variables], change)
+        self.slope[stale] += _products(program, stale, variables, change)
         self._update_barriers(variables)
         self.survey()
 

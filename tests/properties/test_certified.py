@@ -107,6 +107,7 @@ def test_a_certified_fit_is_optimal(number, monkeypatch):
     given, about = X, f"{model}, {X.shape} {form}, far: {outlier}, {path}"
     if "unrefined" in path:
         monkeypatch.setattr("dualsvm.solve.job.refine", give_up)
+        monkeypatch.setattr("dualsvm.solve.working_sets._solve_reduced", lambda *_: False)
         # A backend that takes a whole batch refines for itself.
         monkeypatch.setattr("dualsvm.solve.route.batch_choice", lambda *_: None)
     if "dask" in path:

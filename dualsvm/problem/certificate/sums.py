@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from dualsvm._util.arrays import EPS, Floats, Mask
+from dualsvm._util.compiled import loops
 from dualsvm.problem.batch import Batch, Solutions
 from dualsvm.problem.certificate.rounding import ULPS, batch_score_error
 
@@ -73,11 +74,11 @@ class Objectives(PartialSums):
     far_pulls: Floats
     slack: Floats
     rounding: Floats
+    stretch_needed: Floats = field(metadata=MAXIMUM)
+    stretch_refused: Floats = field(metadata=MAXIMUM)
     totals: Floats
     implied: Floats
     implied_error: Floats
-    stretch_needed: Floats = field(metadata=MAXIMUM)
-    stretch_refused: Floats = field(metadata=MAXIMUM)
     margin: Floats = field(metadata=MAXIMUM)
     side: Floats = field(metadata=MAXIMUM)
 
@@ -117,13 +118,24 @@ class Chunk:
     def __init__(self, batch: Batch, solutions: Solutions) -> None:
         self.batch, self.solutions, self.variables = batch, solutions, batch.variables
         self._clipped = np.minimum(np.maximum(solutions.alpha, 0.0), self.variables.u)
+        self._is_compiled = bool(loops) and self.variables.u.max() < np.inf
+
+    def _compiled(self, *floats: Floats) -> list[Any]:
+        """The programs' starts and then ``floats``, in the types that ``sums.pxi`` takes."""
+        return [self.batch.starts.astype(np.intp), *(np.ascontiguousarray(each, np.float64) for each in floats)]
 
     def sizes(self) -> Sizes:
         batch, alpha, sign = self.batch, self.solutions.alpha, self.variables.sign
+        count = (batch.starts[1:] - batch.starts[:-1]) * 1.0
+        if self._is_compiled:
+            sums, totals = np.zeros((3, len(batch))), np.zeros((4, *batch.d.shape))
+            starts, *floats = self._compiled(sign, self.variables.u, alpha)
+            loops.certificate_sizes(starts, self.variables.equality.astype(np.intp), *floats, sums, totals)
+            return Sizes(count, 0 * count, sums[0], totals[0], totals[1], sums[1], sums[2])
         outside, size = batch.max(np.abs(alpha - self._clipped)), np.abs(alpha)
         totals = batch.equality_sums(sign * alpha)
         clipped_totals = batch.equality_sums(sign * self._clipped) if outside.any() else totals
-        count, unbounded = (batch.starts[1:] - batch.starts[:-1]) * 1.0, batch.sum(self._unbounded)
+        unbounded = batch.sum(self._unbounded)
         return Sizes(count, unbounded, batch.sum(size), totals, clipped_totals, batch.max(size), outside)
 
     def room(self, repair: Repair) -> Room:
@@ -142,6 +154,11 @@ class Chunk:
         error = ULPS * EPS * (np.abs(p) + np.abs(multipliers))
         in_score = batch_score_error(batch, self._predicting, np.abs(r) - error)
         error += in_score
+        of_alpha = batch.equality_sums(sign * alpha), *self._implied(alpha, scores, in_score)
+        if self._is_compiled:
+            sums, none = np.zeros((9, len(batch))), np.zeros(len(batch))
+            loops.certificate_objectives(*self._compiled(sign, p, u, alpha, r, error), limits, sums)
+            return Objectives(*sums, *of_alpha, none, none)  # type: ignore[call-arg]
         sure = r < -np.minimum(error, limits.forgiven)
         # A shortfall that is only the last digits of a score is charged at α, and not at u: times a huge C, it would
         # raise a false alarm. So is the breach of a hard constraint, which also counts as a violation.
@@ -165,9 +182,8 @@ class Chunk:
             batch.sum(far & (alpha > 0)),
             batch.sum(alpha * np.maximum(r, 0.0) + unpaid),
             batch.sum(alpha * error * doubtful),
-            batch.equality_sums(sign * alpha),
-            *self._implied(alpha, scores, in_score),
             *self._stretch_limits(r, shortfall * sure, limits.far_bound),
+            *of_alpha,
             *self._breaches(shortfall * sure, limits.reach),
         )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import copy
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,7 @@ from dualsvm.problem.kernels.parameters import (
     EXPONENTIAL,
     TILES,
     KernelParameters,
+    filled_entries,
     fused_block,
     fused_times,
     method_for,
@@ -32,9 +34,9 @@ _TILE_COLUMNS = 512
 
 _LEAST_FUSED_ROWS = 16
 """Fewer rows than this would leave most lanes of a compiled tile empty."""
-_MOST_FUSED_WIDTH = 20
-"""Dense rows that are any longer go through BLAS."""
-_MIRRORED_FROM_WIDTH = 100
+_FLOAT32_ROUNDOFF = 4e-9
+"""Far below float32's own, since the errors of thousands of terms mostly cancel and this only has to steer."""
+_MIRRORED_FROM_WIDTH = 30
 """From here on, an entry of a symmetric block is quicker to copy across the diagonal than to compute."""
 
 Form = tuple[float, Floats, Floats, int]
@@ -50,6 +52,19 @@ class KernelMatrix:
 
     def __init__(self, kernel: Kernel, left: Matrix, right: Matrix) -> None:
         self.kernel, self.left, self.right, self.roundoff = kernel, left, right, EPS
+        self._float32 = False
+
+    def in_float32(self) -> KernelMatrix | None:
+        """A copy of a square RBF matrix whose products are computed in float32, which takes half the time."""
+        if not (
+            loops and (form := self._form()) and form[3] == EXPONENTIAL and (self._fused or self._is_dense)
+        ):
+            return None
+        rough = copy(self)
+        rough._float32, rough.roundoff = True, _FLOAT32_ROUNDOFF * (1 + form[1].max() / 8)
+        if not self._fused:
+            rough.left = rough.right = self.left.astype(np.float32)
+        return rough
 
     def with_left(self, left: Matrix) -> KernelMatrix:
         """The matrix of other rows against the same right ones, with any work on those done only once."""
@@ -73,7 +88,9 @@ class KernelMatrix:
         """Both sides' parameters, if one compiled loop beats tiles."""
         if self.left.shape[0] < _LEAST_FUSED_ROWS or not (form := self._form()):
             return None
-        if self._is_dense and self.left.shape[1] > _MOST_FUSED_WIDTH:
+        if (
+            self._is_dense and filled_entries(self.right) > 14 + 0.4 * self.left.shape[1]
+        ):  # BLAS is then quicker.
             return None
         if {method_for(self.left), method_for(self.right)} != {TILES}:
             return None
@@ -86,7 +103,7 @@ class KernelMatrix:
         if fused := self._fused:
             return fused_block(fused[0], rows, fused[1], columns)
         if len(rows) * len(columns) <= 2 * _TILE_ROWS * _TILE_COLUMNS:
-            return self._quickest_tiles(columns)(rows)
+            return np.asarray(self._quickest_tiles(columns)(rows), np.float64)
         entries, width = np.empty((len(rows), len(columns))), self.left.shape[1] if self._form() else 0
         mirrors = rows is columns and self.left is self.right and width >= _MIRRORED_FROM_WIDTH
         tile = self._quickest_tiles(columns)
@@ -106,9 +123,10 @@ class KernelMatrix:
     def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
         """K[rows, columns] @ coefficients, for a vector or a matrix of coefficients."""
         if coefficients.ndim == 1 and (fused := self._fused):
-            return fused_times(fused[0], rows, fused[1], columns, coefficients)
+            return fused_times(fused[0], rows, fused[1], columns, coefficients, self._float32)
+        coefficients = coefficients.astype(np.float32) if self._float32 else coefficients
         if 0 < len(rows) * len(columns) <= _TILE_ROWS * _TILE_COLUMNS:
-            return self._quickest_tiles(columns)(rows) @ coefficients
+            return np.asarray(self._quickest_tiles(columns)(rows) @ coefficients, np.float64)
         result = np.zeros((len(rows), *coefficients.shape[1:]))
         for strip in slices(len(columns), _TILE_COLUMNS):
             tile, weights = self._quickest_tiles(columns[strip]), coefficients[strip]
@@ -127,16 +145,17 @@ class KernelMatrix:
                 work(part)
 
     def _quickest_tiles(self, columns: Ints) -> Callable[[Ints], Floats]:
-        """``_tiles``, with one compiled pass after BLAS in place of NumPy's several."""
-        if not (loops and self._is_dense and (form := self._form())):
+        """``_tiles``, with one compiled pass after the inner products in place of NumPy's several."""
+        if not (loops and (form := self._form())):
             return self._tiles(columns)
         scale, left_offsets, right_offsets, degree = form
         right, right_offsets = take_rows(self.right, columns), right_offsets[columns]
 
         def tile(rows: Ints) -> Floats:
-            entries: Floats = take_rows(self.left, rows) @ right.T
+            left = take_rows(self.left, rows)
+            entries = left @ right.T if self._is_dense else np.ascontiguousarray(inner_products(left, right))
             loops.kernel_of_products(entries, float(scale), left_offsets[rows], right_offsets, int(degree))
-            return entries
+            return np.asarray(entries)
 
         return tile
 
@@ -160,9 +179,6 @@ class PrecomputedMatrix(KernelMatrix):
 
 
 # The RBF kernel's matrix, from inner products wherever rounding allows.
-
-if TYPE_CHECKING:
-    from dualsvm.problem.kernels.functions import Kernel
 
 _EXPANSION_LIMIT = 1e4
 """‖x‖² + ‖z‖² − 2 x·z loses γ‖x‖² units in the last place; past this, distances are taken directly."""

@@ -1,6 +1,7 @@
 """The kernel matrix of the training rows, however it is stored. Entries of Q come from it on demand."""
 
 from abc import ABC, abstractmethod
+from copy import copy
 from functools import cached_property
 from typing import Self
 
@@ -18,18 +19,13 @@ from dualsvm.matrices import (
 )
 from dualsvm.problem.kernels.functions import Kernel
 from dualsvm.problem.kernels.parameters import (
-    EXPONENTIAL,
     STORED,
     TILES,
     KernelParameters,
     batch_times,
-    fused_times,
     product_parameters,
     stored_parameters,
 )
-
-_FLOAT32_ROUNDOFF = 4e-9
-"""Far below float32's own, since the errors of thousands of terms mostly cancel and this only has to steer."""
 
 _CHEAP_FEATURES = 50
 """With no more features in a row than this, computing an entry of K again is quicker than fetching it."""
@@ -220,24 +216,16 @@ class TileOperator(KernelOperator):
         return self if cheap or len(self) > most_rows else self.stored()
 
     def in_float32(self) -> KernelOperator:
-        parameters = self.parameters
-        is_fused = parameters is not None and parameters.method == TILES and parameters.degree == EXPONENTIAL
-        return _Float32Operator(self, parameters) if parameters is not None and is_fused else self
+        if (matrix := self.matrix.in_float32()) is None:
+            return self
+        rough = copy(self)
+        rough.parameters, rough.matrix, rough.roundoff = self.parameters, matrix, matrix.roundoff
+        return rough
 
     def subset(self, rows: Ints) -> KernelOperator:
         if self.kernel.is_precomputed:
             return super().subset(rows)
         return TileOperator(self.kernel, self.X[rows])
-
-
-class _Float32Operator(TileOperator):
-    def __init__(self, exact: TileOperator, parameters: KernelParameters) -> None:
-        vars(self).update(vars(exact))
-        self.roundoff = _FLOAT32_ROUNDOFF * (1 + parameters.offsets.max() / 8)
-        self._parameters = parameters
-
-    def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
-        return fused_times(self._parameters, rows, self._parameters, columns, coefficients, float32=True)
 
 
 class StoredOperator(KernelOperator):

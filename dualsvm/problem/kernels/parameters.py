@@ -49,13 +49,17 @@ class KernelParameters(NamedTuple):
     entry_cost: float
 
 
+def filled_entries(X: Matrix) -> float:
+    """About how many non-zeros a row has."""
+    if sparse.issparse(X):
+        return float(X.nnz / max(X.shape[0], 1))
+    return np.count_nonzero(sample := X[:: len(X) // 16 + 1]) / max(len(sample), 1)
+
+
 def method_for(X: Matrix) -> int:
     """The quickest way to the inner products of the rows of ``X``."""
-    count, width = X.shape
-    if sparse.issparse(X):
-        filled = X.nnz / max(count, 1)
-    elif (filled := width) > _MOST_TILE_NONZEROS and count:
-        filled = np.count_nonzero(sample := X[:: count // 16 + 1]) / len(sample)
+    width = X.shape[1]
+    filled = filled_entries(X) if width > _MOST_TILE_NONZEROS else width
     if filled <= _MOST_TILE_NONZEROS and width <= _MOST_TILE_WIDTH:
         return TILES
     return BLAS if not sparse.issparse(X) or filled >= _LEAST_BLAS_DENSITY * width else SCATTER

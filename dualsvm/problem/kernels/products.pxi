@@ -205,7 +205,7 @@ def batch_times(parameters, const intp[::1] rows, const intp[::1] starts, const 
                         out[first + i] += beta[j] * row[own[i]]
 
 
-def kernel_of_products(double[:, ::1] tile, double scale, const double[::1] left, const double[::1] right, int degree):
+def kernel_of_products(real[:, ::1] tile, double scale, const double[::1] left, const double[::1] right, int degree):
     """Turn inner products into entries of K, in place. ``left`` and ``right`` are the two sides' offsets."""
     cdef intp i, j
     with nogil:

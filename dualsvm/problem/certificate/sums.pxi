@@ -1,0 +1,62 @@
+# The certificate's sums over each program's variables, in one pass. sums.py defines them in NumPy, and a test holds
+# the two together. Nothing here is shared with a solver.
+
+
+cdef inline void add_compensated(double* total, double* lost, double term) noexcept nogil:
+    """Kahan's summation. An equality's sum is compared with its rounding error, so it must not drift."""
+    term -= lost[0]
+    cdef double new = total[0] + term
+    lost[0], total[0] = (new - total[0]) - term, new
+
+
+def certificate_sizes(
+    const intp[::1] starts, const intp[::1] equality, const double[::1] sign, const double[::1] u,
+    const double[::1] alpha, double[:, ::1] sums, double[:, :, ::1] totals,
+):
+    """Fill the zeroed ``sums`` with rows for Σ|α|, the largest |α| and the furthest that an α lies outside its box.
+
+    ``totals`` has the shape (4, programs, equalities). It gets Aα, then A × the clipped α; the rest is scratch.
+    """
+    cdef intp i, j, e
+    cdef double clipped
+    with nogil:
+        for i in range(len(starts) - 1):
+            for j in range(starts[i], starts[i + 1]):
+                clipped, e = min(max(alpha[j], 0.0), u[j]), equality[j]
+                sums[0, i] += fabs(alpha[j])
+                sums[1, i], sums[2, i] = max(sums[1, i], fabs(alpha[j])), max(sums[2, i], fabs(alpha[j] - clipped))
+                if e >= 0:
+                    add_compensated(&totals[0, i, e], &totals[2, i, e], sign[j] * alpha[j])
+                    add_compensated(&totals[1, i, e], &totals[3, i, e], sign[j] * clipped)
+            sums[1, i] += 0 * sums[0, i]  # A maximum drops NaN, and this brings it back.
+
+
+def certificate_objectives(
+    const intp[::1] starts, const double[::1] sign, const double[::1] p, const double[::1] u, const double[::1] alpha,
+    const double[::1] r, const double[::1] error, limits, double[:, ::1] sums,
+):
+    """Fill the zeroed ``sums`` with a row for each of the first nine fields of ``Objectives``.
+
+    It serves programs in which every α has a finite upper bound. ``error`` is the rounding error of each ``r``.
+    """
+    cdef double centre = limits.centre, far_target = limits.far_target, far_loss = limits.far_loss
+    cdef double far_bound = limits.far_bound, forgiven = limits.forgiven, shortfall, price, distance
+    cdef intp i, j
+    cdef bint sure
+    with nogil:
+        for i in range(len(starts) - 1):
+            sums[8, i] = -INFINITY
+            for j in range(starts[i], starts[i + 1]):
+                sure, shortfall = r[j] < -min(error[j], forgiven), max(-r[j], 0.0)
+                price, distance = u[j] if sure else alpha[j], fabs(sign[j] * p[j] - centre)
+                sums[0, i] += price * shortfall
+                sums[1, i] += price * shortfall * (price * shortfall <= far_loss)
+                sums[2, i] += p[j] * alpha[j]
+                sums[3, i] += alpha[j] * distance * (distance <= far_target)
+                sums[4, i] += distance > far_target and alpha[j] > 0
+                sums[5, i] += alpha[j] * (r[j] + shortfall) + (price - alpha[j]) * shortfall
+                sums[6, i] += alpha[j] * error[j] * (not (sure and alpha[j] == u[j]) or p[j] == 0)
+                if sure and (p[j] < 0 or u[j] > far_bound):
+                    sums[7, i] = max(sums[7, i], INFINITY if u[j] > far_bound else shortfall / -p[j])
+                if r[j] < p[j] and p[j] >= 0:
+                    sums[8, i] = max(sums[8, i], -r[j] / p[j] if p[j] else INFINITY)
