@@ -125,7 +125,9 @@ def register_backend(backend: Backend | str, solve: Callable[..., tuple[Any, ...
         backend: A ``Backend``, or a name for ``solve``.
         solve: ``solve(Q, p, A, d, u, **options)``, which minimises ½ αᵀQα + pᵀα subject to Aα = d and
             0 ≤ α ≤ u. It gets dense arrays, and returns α and the λ for which Qα + p + Aᵀλ is zero on free α.
-            It may return its number of iterations as a third value.
+            After those, it may return a status and its number of iterations. "optimal", "solved" or no status
+            claims success. If it has a parameter named ``accuracy`` or ``time_limit``, that gets the tolerance to
+            stop at, or the seconds that are left.
     """
     if isinstance(backend, str) and callable(solve):
         backend = FunctionBackend(backend.lower(), solve)
