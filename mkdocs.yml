@@ -3,6 +3,7 @@ site_description: Support vector machines with a proof of optimality
 
 nav:
   - Start: index.md
+  - Tutorial: tutorial.md
   - Fitting:
       - Estimators: estimators.md
       - Differences from scikit-learn: differences.md
@@ -19,8 +20,10 @@ nav:
   - Command line:
       - Commands: command-line.md
       - Data files: data.md
-      - Model files: models.md
-      - Export to scikit-learn and ONNX: exports.md
+      - Fit, evaluate and predict: models.md
+  - Serving:
+      - Model files: model-files.md
+      - Exports: exports.md
   - Checking:
       - The certificate: certificate.md
       - Agreement: agreement.md

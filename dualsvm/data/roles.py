@@ -17,6 +17,7 @@ from dualsvm.data.words import fold, listing, quote
 from dualsvm.errors import InputError
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|rownames?)$)|[a-z](Id|ID)$")
+_DATE_NAME = re.compile(r"(?i)(^|[\W_])(day|date|datetime|timestamp)$")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = rf"\d{{1,4}}[-/. ](\d\d?|{_MONTH})[-/. ]\d{{1,4}}|{_MONTH} \d\d?,? \d{{4}}"
 _DATE = re.compile(rf"(?i)(?=.*\d\d)({_DAY}|(19|20)\d\d-[01]\d)([T ,].*)?")
@@ -158,10 +159,9 @@ def _informative(
         kind = None if is_declared else _unusable_kind(column, column.name == table.names[0])
         # A lone column that counts up, such as a day's number, is what the user means to fit.
         if kind and (len(features) > 1 or column.words or _ID_NAME.search(column.name)):
-            flag = "--categorical" if column.words else "--features"
-            left_out.append(
-                f"Column {name} looks like {kind}, so it was left out. To use it, name it in {flag}."
-            )
+            remedy = f"name it in {'--categorical' if column.words else '--features'}"
+            remedy = "write plain numbers" if kind.startswith("numbers") else remedy
+            left_out.append(f"Column {name} looks like {kind}, so it was left out. To use it, {remedy}.")
             continue
         kept.append(column)
         if not is_declared and (numbers := _numbers_as_text(column)):
@@ -202,6 +202,10 @@ def _unusable_kind(column: Column, is_first: bool) -> str | None:
             return _numbers_as_text(column) or "an id or free text"
         return None
     values = column.numbers[~column.missing]
+    if (
+        filled and _DATE_NAME.search(column.name) and values.min() > 20_000
+    ):  # A spreadsheet's days, or Unix time.
+        return "dates"
     if filled < (2 if is_named_id else _FEW_ROWS) or not _are_whole(values, math.inf):
         return None
     ordered = np.unique(values)

@@ -99,7 +99,7 @@ def _prices(model: Any, position: int) -> Any:
 def _candidates(selection: Selection, data: Dataset) -> list[Block]:
     rows, spell, every = (
         [],
-        "{:.2%}" if selection.metric.endswith("accuracy") else "{:.6g}",
+        "{:.2%}" if selection.metric.endswith("accuracy") else "{:#.4g}",
         selection.candidates,
     )
     is_pooled = selection.folds == "loo"

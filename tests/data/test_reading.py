@@ -202,6 +202,7 @@ USELESS = {
     "patient_id": N**2 * 31 + 5,
     "code": [f"P{i:03}" for i in N],
     "day": [f"2024-01-{i % 3 + 1:02}" for i in N],
+    "start_date": 45000 + N % 4,
     "visit": [f"March {i % 3 + 1}, 2024" for i in N],
     "note": [f"felt {'very ' * i}well" if i % 2 else "" for i in N],
 }
