@@ -1,4 +1,4 @@
-"""One model's rows, boundary, margins and support vectors."""
+"""Pictures of a model's margins, of its path over C, and of a search. They work like scikit-learn's displays."""
 
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,7 +20,7 @@ from dualsvm.report.views import Subject, column_names, make_view, support_vecto
 from dualsvm.selection.search import Search
 
 MOST_ROWS = 3000
-"""More than this only hide each other, so a random sample is drawn."""
+"""The most rows to draw. More would only hide each other, so a random sample is taken."""
 _SYMBOLS = {"C": "C", "nu": "ν", "gamma": "γ", "epsilon": "ε"}
 
 
@@ -31,7 +31,7 @@ class MarginDisplay:
 
     Attributes:
         table: The ``KKTTable`` that the marks come from.
-        view: The rows' places and the grid of scores.
+        view: The rows' coordinates in the picture, and the grid of scores from which the lines are drawn.
         note: How to read the picture, or an empty string if it needs no note.
         ax_: The Matplotlib axes.
         figure_: Their figure.
@@ -81,19 +81,21 @@ class MarginDisplay:
         """Draw a fitted model with its training data.
 
         Args:
-            estimator: One of dualsvm's five estimators, or a Pipeline that ends in one.
+            estimator: One of dualsvm's estimators, or a Pipeline that ends in one.
             X: The rows that it was fitted on.
             y: Their targets.
             ax: Where to draw. The default is a new figure.
             legend: Whether to add the legend and the note on how to read the picture.
             view: ``"plane"`` for the data's own axes or, past two features, a slice along their principal
-                components. ``"score"`` puts the model's score across. ``"auto"`` is the first up to two
-                features or past two classes, and otherwise the second.
+                components. ``"score"`` puts the decision value on the horizontal axis. ``"auto"`` is ``"plane"`` for
+                up to two features or more than two classes, and otherwise ``"score"``.
             feature_names: A name for each feature. The default is a DataFrame's own.
             target_name: For regression, the name of the vertical axis.
             **fit_params: What else ``fit`` was given: ``sample_weight`` or ``sensitive``.
+
+        Returns:
+            The display, already drawn.
         """
-        style.require_matplotlib()
         names: dict[str, Any] = {"feature_names": feature_names, "target_name": target_name}
         return cls(estimator, X, y, view=view, **names, **fit_params).plot(ax, legend=legend)
 
@@ -109,16 +111,9 @@ class MarginDisplay:
             ax.set_yticks([])
         if legend:
             style.add_legend(ax, self.legend_entries_, **style.BESIDE)
+            below = {"xycoords": ax.xaxis.label, "textcoords": "offset points", "ha": "center", "va": "top"}
             ax.annotate(
-                textwrap.fill(self.note, 70),
-                (0.5, 0),
-                (0, -6),
-                xycoords=ax.xaxis.label,
-                ha="center",
-                va="top",
-                textcoords="offset points",
-                fontsize="small",
-                color=style.FAINT,
+                textwrap.fill(self.note, 70), (0.5, 0), (0, -6), size="small", color=style.FAINT, **below
             )
         return self
 
@@ -246,8 +241,11 @@ class PathDisplay:
             ax: Three axes for a linear kernel, and two for any other. The default is a new figure.
             feature_names: A name for each feature. The default is a DataFrame's own.
             **fit_params: Arguments of ``fit``: ``sample_weight`` or ``sensitive``.
+
+        Returns:
+            The display, already drawn.
         """
-        style.require_matplotlib()
+        style.require_matplotlib()  # Before the fits, which can take long.
         return cls(estimator, X, y, Cs, feature_names=feature_names, **fit_params).plot(ax)
 
     @property
@@ -347,7 +345,15 @@ class SearchDisplay:
 
     @classmethod
     def from_estimator(cls, search: Any, *, ax: Any = None) -> Self:
-        """Draw a fitted ``SVCCV`` or ``SVRCV`` on the axes ``ax``, or in a new figure."""
+        """Draw a fitted search.
+
+        Args:
+            search: A fitted ``SVCCV`` or ``SVRCV``.
+            ax: Where to draw. The default is a new figure.
+
+        Returns:
+            The display, already drawn.
+        """
         if not isinstance(search, Search):
             raise InputError(f"SearchDisplay needs an SVCCV or an SVRCV, and got {type(search).__name__}.")
         check_is_fitted(search)
@@ -364,23 +370,20 @@ class SearchDisplay:
     def plot(self, ax: Any = None) -> Self:
         """Draw on the axes ``ax``, or in a new figure."""
         self.ax_ = ax = style.new_axes(1, self.size)[0] if ax is None else ax
+        from matplotlib.colors import Normalize
         from matplotlib.patches import Rectangle
 
         self.figure_, finite, (row, column) = ax.figure, self.scores[np.isfinite(self.scores)], self._best
         best = self.scores[row, column]
         is_loss = best < finite.max() or self._metric == "rmse"
-        far = np.quantile(finite, 0.75 if is_loss else 0.25) if len(finite) > 8 else best
-        far = far if far != best else finite.max() if is_loss else finite.min()
-        colours = {
-            "cmap": "viridis_r" if is_loss else "viridis",
-            "vmin": min(far, best),
-            "vmax": max(far, best),
-        }
-        image = ax.imshow(self.scores, origin="lower", aspect="auto", **colours)
-        beyond = (
-            "max" if finite.max() > max(far, best) else "min" if finite.min() < min(far, best) else "neither"
+        worst = finite.max() if is_loss else finite.min()
+        quartile = np.quantile(finite, 0.75 if is_loss else 0.25) if len(finite) > 8 else best
+        end = worst if quartile == best else quartile
+        colours = Normalize(min(end, best), max(end, best))
+        image = ax.imshow(
+            self.scores, "viridis_r" if is_loss else "viridis", colours, origin="lower", aspect="auto"
         )
-        self.figure_.colorbar(image, ax=ax, extend=beyond)
+        self.figure_.colorbar(image, ax=ax, extend="neither" if end == worst else "max" if is_loss else "min")
         for (i, j), score in np.ndenumerate(self.scores) if self.scores.size <= _MOST_WRITTEN else ():
             is_dark = np.isfinite(score) and image.to_rgba(score)[1] < 0.6
             text = f"{score:#.4g}".rstrip(".") if np.isfinite(score) else "failed"

@@ -1,9 +1,10 @@
 """The commands that fit and use a model: fit, predict, evaluate, export, influence and plot."""
 
+import re
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
@@ -15,51 +16,42 @@ from dualsvm.errors import InputError
 from dualsvm.estimators.distributed import on_cluster
 from dualsvm.estimators.options import ModelOptions
 
-_search, _solver = partial(flag, panel="Search"), partial(flag, panel="Solver")
 Data = Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)]
 ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
 Json = Annotated[bool, flag("--json", "", "Print the result as JSON.")]
 
 
+def _option(spellings: str, metavar: str, help: str, default: Any = None, panel: str | None = None) -> Any:
+    """An option, as a parameter's default value. With ``...`` for ``default``, it is required."""
+    names = spellings.split()
+    return typer.Option(
+        default, *names, metavar=metavar, help=help, rich_help_panel=panel, show_default=False
+    )
+
+
+_search, _solver = partial(_option, panel="Search"), partial(_option, panel="Solver")
+_switch = partial(_option, metavar="", default=False)
+_MISSING = _option("--missing", "ACTION", "For missing values: error or impute. Default: as in training.")
+
+
 def fit(
     data: Data,
-    output: Annotated[str, typer.Option("-o", "--output", metavar="MODEL", help="The model file to write.")],
     model: ModelOptions,
     reading: StudyOptions,
-    probability: Annotated[
-        bool, flag("--probability", "", "Also fit what 'predict --probabilities' needs.")
-    ] = False,
-    w_only: Annotated[
-        bool, flag("--no-support-vectors", "", "Store only a linear model's weights, and no training row.")
-    ] = False,
-    cv: Annotated[
-        str | None,
-        _search(
-            "--cv", "K|loo", "Choose among the -C and --gamma values, or the default grid, by K folds or loo."
-        ),
-    ] = None,
-    scoring: Annotated[
-        str | None, _search("--scoring", "NAME", "A scorer of scikit-learn's. Default: accuracy, or rmse.")
-    ] = None,
-    plot: Annotated[
-        Path | None, _search("--plot", "FILE", "Draw the scores as a heat map: .png, .svg, .pdf or .jpg.")
-    ] = None,
+    output: str = _option("-o --output", "MODEL", "The model file to write.", ...),
+    probability: bool = _switch("--probability", help="Also fit what 'predict --probabilities' needs."),
+    w_only: bool = _switch("--no-support-vectors", help="Store a linear model without any training row."),
+    cv: str | None = _search("--cv", "K|loo", "Choose among -C and --gamma values, or the default grid."),
+    scoring: str | None = _search("--scoring", "NAME", "Such as roc_auc or f1. Default: accuracy, or rmse."),
+    plot: Path | None = _search("--plot", "FILE", "Draw the scores as a heat map: .png, .svg, .pdf or .jpg."),
     as_json: Json = False,
-    backend: Annotated[
-        str | None, _solver("--backend", "NAME", "See 'dualsvm backends'. Default: auto.")
-    ] = None,
-    tol: Annotated[float | None, _solver("--tol", "T", "The relative gap to prove. Default: 1e-6.")] = None,
-    time_limit: Annotated[float | None, _solver("--time-limit", "S", "Seconds for each fit.")] = None,
-    option: Annotated[
-        list[str] | None, _solver("--option", "BACKEND.KEY=VALUE", "A backend's own option. Repeatable.")
-    ] = None,
-    cache_size: Annotated[
-        float | None, _solver("--cache-size", "MB", "Memory for the kernel. Default: 200.")
-    ] = None,
-    jobs: Annotated[
-        int | None, _solver("--jobs", "N", "The most folds or class pairs at once; -1 for all cores.")
-    ] = None,
-    scheduler: Annotated[str | None, _solver("--scheduler", "ADDRESS", "Run on this Dask cluster.")] = None,
+    backend: str | None = _solver("--backend", "NAME", "See 'dualsvm backends'. Default: auto."),
+    tol: float | None = _solver("--tol", "T", "The relative gap to prove. Default: 1e-6."),
+    time_limit: float | None = _solver("--time-limit", "S", "Seconds for each fit."),
+    option: list[str] | None = _solver("--option", "BACKEND.KEY=VALUE", "A backend's option. Repeatable."),
+    cache_size: float | None = _solver("--cache-size", "MB", "Memory for the kernel. Default: 200."),
+    jobs: int | None = _solver("--jobs", "N", "The most folds or class pairs at once; -1 for all cores."),
+    scheduler: str | None = _solver("--scheduler", "ADDRESS", "Run on this Dask cluster."),
 ) -> None:
     """Fit and certify a model, and write it to a file. Exits with 1 if the fit is not certified."""
     from joblib import parallel_config
@@ -71,20 +63,22 @@ def fit(
     if jobs == 0:
         raise InputError("--jobs must be 1 or more, or -1 for all cores, not 0.")
     if cv is None and (scoring is not None or plot):
-        raise InputError(
-            f"{'--plot' if plot else '--scoring'} needs --cv K or --cv loo. Add one, or leave it out."
-        )
-    folds = None if cv is None else _folds(cv)
+        raise InputError(f"{'--plot' if plot else '--scoring'} needs --cv. Add it, or leave that out.")
+    if cv is not None and not re.fullmatch(r"(?i)loo|-?[0-9]{1,9}", cv):
+        raise InputError(f"--cv must be a number of folds, or loo, not {cv!r}.")
+    folds: Any = cv and (cv.lower() if cv.isalpha() else int(cv))
     if plot:
         if plot.resolve() == Path(output).resolve():
             raise InputError("--plot and -o name the same file. Give each its own.")
         figures.check_destination(plot, data)
-    named = {"backend": backend, "tol": tol, "time_limit": time_limit, "cache_size": cache_size}
-    solver: dict[str, Any] = {name: value for name, value in named.items() if value is not None}
-    if probability:
-        solver["probability"] = True
-    if option:
-        solver["backend_options"] = raw_options(option)
+    named: dict[str, Any] = {
+        "backend": backend,
+        "tol": tol,
+        "time_limit": time_limit,
+        "cache_size": cache_size,
+    }
+    named |= {"probability": probability or None, "backend_options": raw_options(option or []) or None}
+    solver = {name: value for name, value in named.items() if value is not None}
     with (
         on_cluster(scheduler),
         nullcontext() if jobs is None else parallel_config(n_jobs=jobs),
@@ -100,43 +94,22 @@ def fit(
     raise typer.Exit(0 if fitted.estimator.certificate_.certified else BAD_ANSWER)
 
 
-def _folds(text: str) -> int | Literal["loo"]:
-    if text.lower() == "loo":
-        return "loo"
-    try:
-        return int(text)
-    except ValueError:
-        raise InputError(f"--cv must be a number of folds, or loo, not {text!r}.") from None
-
-
-Missing = Annotated[
-    str | None, flag("--missing", "ACTION", "For missing values: error or impute. Default: as in training.")
-]
-
-
 def predict(
     model: ModelFile,
     data: Data,
     reading: FormatOptions,
-    output: Annotated[
-        str | None, typer.Option("-o", "--output", metavar="FILE", help="Write here, and not to stdout.")
-    ] = None,
-    missing: Missing = None,
-    scores: Annotated[bool, flag("--scores", "", "Write CSV, with the decision values.")] = False,
-    probabilities: Annotated[
-        bool,
-        flag("--probabilities", "", "Write CSV, with each class's probability. Needs fit --probability."),
-    ] = False,
-    keep: Annotated[
-        list[str] | None, flag("--keep", "A,B", "Write CSV, with these columns of DATA, such as an ID.")
-    ] = None,
+    output: str = _option("-o --output", "FILE", "Write here, and not to stdout.", "-"),
+    missing: str | None = _MISSING,
+    scores: bool = _switch("--scores", help="Write CSV, with the decision values."),
+    probabilities: bool = _switch("--probabilities", help="Write CSV, with each class's probability."),
+    keep: list[str] | None = _option("--keep", "A,B", "Write CSV, with these columns, such as an id."),
 ) -> None:
     """Print a prediction for each row. If the file has targets, the accuracy or error goes to stderr."""
     from dualsvm.comparison.document import csv_text
     from dualsvm.storage import atomic
     from dualsvm.storage.model_file import read_model
 
-    if output is not None and output != "-":
+    if output != "-":
         atomic.check_apart(model, output)
         atomic.check_apart(data, output)
         atomic.check_writable(output)
@@ -149,7 +122,7 @@ def predict(
     warn(*predictions.rows.warnings)
     columns = predictions.columns if scores or probabilities or kept else None
     text = csv_text([list(columns), *zip(*columns.values(), strict=True)]) if columns else f"{predictions}\n"
-    if output is None or output == "-":
+    if output == "-":
         print(text, end="", flush=True)
     else:
         atomic.write_text(output, text)
@@ -160,9 +133,7 @@ def predict(
 def imputes(missing: str | None) -> bool | None:
     """Whether ``--missing`` asks for imputation. None leaves it to the model."""
     if missing not in (None, "error", "impute"):
-        raise InputError(
-            f"--missing must be error or impute, since every row gets a prediction, not {missing!r}."
-        )
+        raise InputError(f"--missing must be error or impute, not {missing!r}: every row gets a prediction.")
     return None if missing is None else missing == "impute"
 
 
@@ -170,15 +141,8 @@ def evaluate(
     model: ModelFile,
     data: Data,
     reading: FormatOptions,
-    missing: Missing = None,
-    plot: Annotated[
-        Path | None,
-        flag(
-            "--plot",
-            "FILE",
-            "Draw the ROC and precision-recall curves and the confusion matrix, or residuals.",
-        ),
-    ] = None,
+    missing: str | None = _MISSING,
+    plot: Path | None = _option("--plot", "FILE", "Draw the curves and the confusion matrix, or residuals."),
     as_json: Json = False,
 ) -> None:
     """Score a model on a file that has targets, beside a constant guess."""
@@ -199,21 +163,14 @@ def evaluate(
 
 def export(
     model: ModelFile,
-    output: Annotated[str, typer.Option("-o", "--output", metavar="FILE", help="The file to write.")],
-    form: Annotated[str, flag("--format", "NAME", "libsvm or onnx. Default: libsvm.")] = "libsvm",
-    number_labels: Annotated[
-        bool, flag("--number-labels", "", "Number the classes from 0: LIBSVM's labels are integers.")
-    ] = False,
-    prepared: Annotated[
-        bool,
-        flag("--prepared", "", "Export for data that is already encoded and scaled as in training."),
-    ] = False,
+    output: str = _option("-o --output", "FILE", "The file to write.", ...),
+    form: str = _option("--format", "NAME", "libsvm or onnx. Default: libsvm.", "libsvm"),
+    number_labels: bool = _switch("--number-labels", help="Number the classes from 0, for LIBSVM."),
+    prepared: bool = _switch("--prepared", help="Export for data that is already encoded and scaled."),
 ) -> None:
     """Write a model in LIBSVM's format, for svm-predict, or in ONNX."""
+    from dualsvm import export_libsvm, export_onnx, read_model
     from dualsvm.storage.atomic import check_apart
-    from dualsvm.storage.libsvm_export import export_libsvm
-    from dualsvm.storage.model_file import read_model
-    from dualsvm.storage.onnx_export import export_onnx
 
     if form not in ("libsvm", "onnx"):
         raise InputError(f"--format must be libsvm or onnx, not {form!r}.")
@@ -234,7 +191,7 @@ def influence(
     source: Data,
     model: ModelOptions,
     reading: StudyOptions,
-    top: Annotated[int, flag("--top", "N", "How many rows to show. Default: 10.")] = 10,
+    top: int = _option("--top", "N", "How many rows to show. Default: 10.", 10),
     as_json: Json = False,
 ) -> None:
     """List the rows that the others contradict most, by leaving out each row in turn."""
@@ -247,9 +204,7 @@ def influence(
     if top < 1:
         raise InputError(f"--top must be 1 or more, not {top}.")
     if max(len(model.C), len(model.gamma)) > 1:
-        raise InputError(
-            "influence takes one -C and one --gamma. To choose among several, use 'dualsvm fit --cv'."
-        )
+        raise InputError("influence takes one -C and one --gamma. To choose them, use 'dualsvm fit --cv'.")
     data = read_data(source, reading, model.task, KERNELS[model.kernel].is_precomputed)
     warn(*data.warnings)
     with showing_progress():
@@ -269,18 +224,12 @@ _VIEW_HELP = (
 
 
 def plot(
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="The picture: .png, .svg, .pdf or .jpg.")
-    ],
     model: ModelOptions,
     reading: DataOptions,
-    source: Annotated[
-        str | None, typer.Argument(metavar="DATA", help=f"{DATA_HELP} Default: the worked example.")
-    ] = None,
-    path: Annotated[
-        bool, flag("--path", "", "Draw the margin, the support vectors and w against C.")
-    ] = False,
-    view: Annotated[str, typer.Option(metavar="NAME", help=_VIEW_HELP, show_default=False)] = "auto",
+    source: str | None = typer.Argument(None, metavar="DATA", help=f"{DATA_HELP} Default: two iris species."),
+    output: Path = _option("-o --output", "FILE", "The picture: .png, .svg, .pdf or .jpg.", ...),
+    path: bool = _switch("--path", help="Draw the margin, the support vectors and w against C."),
+    view: str = _option("--view", "NAME", _VIEW_HELP, "auto"),
 ) -> None:
     """Draw the boundary, the margins and the support vectors, with a panel for each C."""
     from dualsvm.comparison.gate.suites import example_options
@@ -295,7 +244,6 @@ def plot(
     data = read_data(source, reading, model.task, KERNELS[model.kernel].is_precomputed)
     say(str(data.description))
     warn(*data.warnings)
-    figures.save(
-        figures.path_figure(data, model) if path else figures.margin_figure(data, model, view), output
-    )
+    figure = figures.path_figure(data, model) if path else figures.margin_figure(data, model, view)
+    figures.save(figure, output)
     say(f"Wrote {output}.")

@@ -25,11 +25,11 @@ from dualsvm.comparison.document import Paragraph, Table, plain_text, plain_valu
 from dualsvm.comparison.plan import check_fit_params, within
 from dualsvm.comparison.wrappers import Fitted, innermost, own_estimator
 from dualsvm.constraints import Convex
-from dualsvm.data.options import FormatOptions
+from dualsvm.data.options import FormatOptions, flag_of
 from dualsvm.data.sources import Source
 from dualsvm.errors import BackendError, InfeasibleError, InputError
 from dualsvm.estimators.base import BaseSVM
-from dualsvm.estimators.options import ModelOptions, flag_of
+from dualsvm.estimators.options import ModelOptions
 from dualsvm.estimators.pairs import by_pair
 from dualsvm.estimators.sides import listed
 from dualsvm.estimators.training import checked_weights

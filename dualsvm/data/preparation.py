@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field
 from functools import cached_property
 from itertools import accumulate
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
+import msgspec
 import numpy as np
 import pandas as pd
 from msgspec import Meta, Struct, structs, to_builtins
@@ -21,7 +22,6 @@ from dualsvm._util.arrays import Floats, Ints, Mask, Matrix
 from dualsvm.data import limits
 from dualsvm.data.libsvm import IndexNames
 from dualsvm.data.options import NA_VALUES, MissingPolicy, ScalingMethod, Task
-from dualsvm.data.stored import require, typed
 from dualsvm.data.table import Column
 from dualsvm.data.words import listing, quote
 from dualsvm.errors import InputError
@@ -258,3 +258,27 @@ class Preparation:
             require(len(set(items)) == len(items), "a column, index, category or label is repeated")
         preparation.scaling.check(len(schema.feature_names), has_fill=isinstance(schema, TableSchema))
         return preparation
+
+
+# Checks on values from JSON. Each error is a clause, which the model file's reader puts into a sentence.
+
+
+T = TypeVar("T")
+
+
+def require(condition: object, fault: str) -> None:
+    """Raise unless ``condition`` holds."""
+    if not condition:
+        raise InputError(fault)
+
+
+def typed(value: Any, name: str, kind: type[T]) -> T:
+    """``value`` as ``kind``, which may be a struct. An array in it is stored as a list of floats."""
+    try:
+        return value if type(value) is kind else msgspec.convert(value, kind, dec_hook=_float_array)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{name} is wrong ({error})") from None
+
+
+def _float_array(_: type, value: Any) -> Any:
+    return np.array(msgspec.convert(value, list[float]))

@@ -17,6 +17,7 @@ from dualsvm.data.words import fold, listing, quote
 from dualsvm.errors import InputError
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|rownames?)$)|[a-z](Id|ID)$")
+_SUBJECT_NAME = re.compile(r"(?i)^(subject|patient|participant|animal|donor|speaker|user)s?$")
 _DATE_NAME = re.compile(r"(?i)(^|[\W_])(day|date|datetime|timestamp)$")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = rf"\d{{1,4}}[-/. ](\d\d?|{_MONTH})[-/. ]\d{{1,4}}|{_MONTH} \d\d?,? \d{{4}}"
@@ -167,7 +168,7 @@ def _informative(
         if not is_declared and (numbers := _numbers_as_text(column)):
             remedy = "Write plain numbers, or confirm it with --categorical."
             warnings.append(f"Column {name} looks like {numbers}, and each one became a category. {remedy}")
-        elif not is_declared and _ID_NAME.search(column.name):
+        elif not is_declared and (_ID_NAME.search(column.name) or _SUBJECT_NAME.search(column.name)):
             warnings.append(
                 f"Column {name} is used as a feature. If it names each row's subject, give it to --groups or --drop."
             )

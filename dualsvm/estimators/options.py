@@ -5,10 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from dualsvm.data.options import flag_of as flag_of
+from dualsvm.data.options import flag_of
 from dualsvm.data.words import listing
 from dualsvm.errors import InputError
 from dualsvm.estimators.specs import LOSSES, MODELS, Task
+
+_TRANSLATED = ("model", "kernel", "C", "gamma", "class_weight", "no_intercept", "positive", "negative")
+"""The options that an estimator does not take as they stand. Any other is its parameter of the same name."""
 
 
 def kernel_options() -> dict[str, tuple[str, ...]]:
@@ -92,18 +95,9 @@ class ModelOptions:
 
     def _parameters(self) -> dict[str, Any]:
         """The options that were given and that the estimator takes as they stand."""
-        named = (
-            "degree",
-            "coef0",
-            "nu",
-            "epsilon",
-            "loss",
-            "penalty",
-            "multi_class",
-            "intercept_scaling",
-            "indefinite",
-        )
-        given = {name: value for name in named if (value := getattr(self, name)) is not None}
+        given = {
+            name: value for name, value in vars(self).items() if value is not None and name not in _TRANSLATED
+        }
         return given if MODELS[self.model].is_linear else given | {"kernel": self.kernel}
 
     def _check_uses(self, kind: str, uses: dict[str, tuple[str, ...]]) -> None:

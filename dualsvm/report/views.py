@@ -1,4 +1,4 @@
-"""Where each row and each line goes on the page, for any number of features."""
+"""The two-dimensional view that ``MarginDisplay`` draws: each row's coordinates, and a grid of scores to contour."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -106,11 +106,12 @@ class View:
     """A model and its rows in two dimensions.
 
     Attributes:
-        points: Each row's place, of shape (n_samples, 2).
+        points: Each row's coordinates, of shape (n_samples, 2).
         across: The grid's horizontal coordinates.
-        up: Its vertical ones.
-        fields: Of shape (groups, up, across). For a class, its least score against any other, so 0 is its
-            boundary and 1 its margin. For a one-class model the score, and for regression y − f(x).
+        up: The grid's vertical coordinates.
+        fields: The values to contour, of shape (classes or 1, up, across). For a class they are its least score
+            against any other, so 0 is its boundary and 1 its margin. For a one-class model they are the score, and
+            for regression y − f(x).
         names: What the two axes show.
         note: How to read the picture, unless the axes are simply the data's.
     """
@@ -124,7 +125,7 @@ class View:
 
 
 def make_view(subject: Subject, view: str, feature_names: Sequence[str] | None, target_name: str) -> View:
-    """``"auto"`` takes the data's own axes if two suffice, else the score if there is just one, else a plane."""
+    """``"auto"`` takes up to two features as they are, else a lone score, else two principal components."""
     if view not in VIEWS:
         raise InputError(f"The view must be one of {', '.join(VIEWS)}, not {view!r}.")
     X, one_score = subject.matrix, subject.scores.shape[1] == 1
@@ -150,7 +151,7 @@ def _regression(subject: Subject, feature: str | None, target_name: str) -> View
     across = _axis(place, _FINEST_GRID)
     fitted = across if feature is None else subject.scores_at(across[:, None])[:, 0]
     up = _axis(target, _FINEST_GRID)
-    note = "Across: the prediction from all features. Each row's place in the tube is exact."
+    note = "The prediction uses all features, so each row's position in the tube is exact."
     names = ["prediction f(x)" if feature is None else feature, label(target_name)]
     fields = (up[:, None] - fitted)[None]
     return View(np.column_stack([place, target]), across, up, fields, names, note if feature is None else "")
@@ -166,7 +167,7 @@ def _by_score(subject: Subject, names: list[str]) -> View:
     reach = 1.0 if len(subject.classes) else 0.0
     across, up = _axis(np.append(score, [-reach, reach]), _FINEST_GRID), _axis(height, 2)
     fields = _fields(subject, np.tile(across, 2)[:, None]).reshape(-1, 2, len(across))
-    note = "Across: the model's score from all features, so each row's place against the lines is exact."
+    note = "The score uses all features, so each row is drawn on its true side of every line."
     return View(np.column_stack([score, height]), across, up, fields, ["score f(x)", name], note)
 
 
@@ -189,7 +190,7 @@ def _plane(subject: Subject, X: Matrix, names: list[str]) -> View:
 
 
 def _projection(X: Matrix, names: list[str]) -> tuple[Floats, Floats, Floats, list[str]]:
-    """The rows' places in a plane, its origin, its two directions, and their names."""
+    """The rows' coordinates in a plane, the plane's origin, its two basis vectors, and their names."""
     width = X.shape[1]
     if width <= 2 or np.array_equal(*column_range(X)):
         basis = np.eye(2, width)

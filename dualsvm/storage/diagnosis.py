@@ -14,8 +14,8 @@ from dualsvm.matrices import column_range
 from dualsvm.storage.model import Model, comparable
 
 _SAMPLE = 200
-_FAR = 20
-"""Ranges of features that differ by this factor are in other units."""
+_RANGE_RATIO = 20
+"""A feature whose range is this many times the median range is taken to be in other units."""
 
 
 def warn_of_constant_class(model: Model, X: Matrix, y: Any) -> None:
@@ -74,9 +74,12 @@ def _faults_of_scale(model: Model, X: Matrix) -> Iterator[str]:
                 )
             if np.median(nearness) > 0.98:
                 yield "gamma is so small that all rows look alike: raise --gamma, or use --scale standard."
-    if spread.max() > _FAR * np.quantile(spread[spread > 0], 0.5, method="lower") and not kernel.is_linear:
+    if (
+        spread.max() > _RANGE_RATIO * np.quantile(spread[spread > 0], 0.5, method="lower")
+        and not kernel.is_linear
+    ):
         yield "one feature is so much larger than the others that it drowns them: use --scale standard."
-    elif kernel.is_linear and spread.max() < 1 / _FAR:
+    elif kernel.is_linear and spread.max() < 1 / _RANGE_RATIO:
         yield "the features are so small that C cannot pay for the weights they need: use --scale standard."
 
 

@@ -12,8 +12,7 @@ import numpy as np
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from dualsvm.data import stored
-from dualsvm.data.preparation import Preparation
+from dualsvm.data.preparation import Preparation, require, typed
 from dualsvm.data.sources import errors_named_for, read_bytes, refuse_other_formats
 from dualsvm.errors import InputError, TooLargeError, warn_caller
 from dualsvm.storage import atomic
@@ -152,8 +151,8 @@ def _from_json(text: str) -> Model:
             "A newer version wrote it: upgrade dualsvm."
         )
     try:
-        stored.require(document.pop("sha256", None) == checksum(document), "its checksum does not match")
-        return _checked(stored.typed(document, "a key", _Document))
+        require(document.pop("sha256", None) == checksum(document), "its checksum does not match")
+        return _checked(typed(document, "a key", _Document))
     except TooLargeError:
         raise
     except KeyError as error:
@@ -168,9 +167,9 @@ def _checked(document: _Document) -> Model:
     if document.preparation is not None:
         preparation = Preparation.from_dict(document.preparation)
         fits = len(preparation.feature_names) == model.estimator.n_features_in_
-        stored.require(fits and preparation.task == model.task, "its preparation belongs to another model")
+        require(fits and preparation.task == model.task, "its preparation belongs to another model")
         model = replace(model, preparation=preparation)
     if (rows := document.positions) is not None:
-        stored.require(len(rows) == len(set(rows)) == model.estimator.shape_fit_[0], "positions is wrong")
+        require(len(rows) == len(set(rows)) == model.estimator.shape_fit_[0], "positions is wrong")
         model = replace(model, positions=np.array(rows, dtype=np.int64))
     return model

@@ -20,12 +20,12 @@ from scipy import sparse
 
 from dualsvm._util.memory import require_memory
 from dualsvm.constraints import Bounds, Convex, Linear, Parity
-from dualsvm.data import stored
+from dualsvm.data.preparation import require, typed
 from dualsvm.errors import InputError
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.decision import DecisionFunction
 from dualsvm.estimators.pairs import MOST_CLASSES
-from dualsvm.estimators.record import FitRecord, from_fields
+from dualsvm.estimators.record import FIELDS, FitRecord, from_fields
 from dualsvm.estimators.sides import listed, without_code
 from dualsvm.estimators.specs import MODELS, ModelSpec
 from dualsvm.estimators.validation import check_parameters
@@ -33,11 +33,8 @@ from dualsvm.problem.certificate import Certificate
 from dualsvm.problem.kernels import Kernel
 from dualsvm.solve.result import Attempt
 
-_RECORDS = {
-    kind.__name__.lower(): kind for kind in (Bounds, Linear, Parity, Convex, Certificate, Attempt, Kernel)
-}
+_RECORDS = {t.__name__.lower(): t for t in (Bounds, Linear, Parity, Convex, Certificate, Attempt, Kernel)}
 """The dataclasses that a file can hold, by the key that marks each."""
-_FIELDS = [field.name for kind in (FitRecord, DecisionFunction) for field in fields(kind)]
 _ARRAY_TYPE = r"^(u?int(8|16|32|64)|float(16|32|64)|bool|str|object)$"
 _ENTRIES: dict[str, Any] = {"f": float, "b": bool, "U": str, "O": str | int | float | bool | None}
 """The type of an array's entries, by NumPy's ``dtype.kind``. The other kinds hold integers."""
@@ -74,9 +71,7 @@ def state_of(estimator: Any, support_vectors: bool) -> dict[str, Any]:
     """The keys ``model``, ``parameters`` and ``fitted`` of a model file."""
     name, record = model_name(estimator), estimator.record_
     if record is None:
-        raise InputError(
-            "This model came from a LIBSVM file, and has no α or certificate. Use export_libsvm."
-        )
+        raise InputError("A model from a LIBSVM file has no α or certificate to save. Use export_libsvm.")
     # A subclass may have other parameters. It is stored as the built-in estimator that it extends.
     parameters = {key: getattr(estimator, key) for key in estimator.spec.estimator_class._get_param_names()}
     parameters = without_code(parameters, estimator.n_features_in_)
@@ -87,7 +82,7 @@ def state_of(estimator: Any, support_vectors: bool) -> dict[str, Any]:
         check_needs_no_vectors(decision.kernel)
         decision, record = _without_vectors(estimator)
     values = vars(decision) | vars(record)
-    fitted = {key: values[key] for key in _FIELDS} | {
+    fitted = {key: values[key] for key in FIELDS} | {
         "support_vectors": decision.vectors_at_hand,
         "certificates": list(record.certificates),
         "attempts": list(record.attempts),
@@ -105,14 +100,11 @@ def _without_vectors(estimator: Any) -> tuple[DecisionFunction, FitRecord]:
     decision, record = estimator.decision_, estimator.record_
     if (vectors := decision.vectors_at_hand) is not None:
         record = record.with_scale_of(vectors, np.arange(vectors.shape[0]), decision)
-    if (
-        decision.outliers is not None
-    ):  # Outliers on the boundary are known by their rows, so w must move past them.
+    # Outliers on the boundary are recognised by their rows. Without those, w must move just past them.
+    if decision.outliers is not None:
         is_outlier, decision = decision.scores(vectors) < 0, decision.without_ties()
         if ((decision.scores(vectors) < 0) != is_outlier).any():
-            raise InputError(
-                "This one-class model tells outliers on its boundary by their rows. Keep the support vectors."
-            )
+            raise InputError("This one-class model needs its support vectors to flag its boundary rows.")
     return replace(decision, coef=decision.weights, support_vectors=None, outlier_norms=None), record
 
 
@@ -124,7 +116,7 @@ def restored(state: Mapping[str, Any]) -> Any:
     listed(parameters.get("constraints"))
     estimator = spec.estimator_class(**parameters)
     fitted = {key: decode(value) for key, value in state["fitted"].items()}
-    stored.require(set(fitted) <= {*_FIELDS, "n_features_in", "feature_names"}, "fitted has an unknown key")
+    require(set(fitted) <= {*FIELDS, "n_features_in", "feature_names"}, "fitted has an unknown key")
     _check_arrays(fitted, spec)
     _check_records(fitted)
     fitted["shadow_prices"] = [np.asarray(prices, dtype=float)[()] for prices in fitted["shadow_prices"]]
@@ -142,30 +134,28 @@ def _check_arrays(fitted: dict[str, Any], spec: ModelSpec) -> None:
     def check(key: str, kinds: str, *shape: int, may_be_sparse: bool = False) -> None:
         array = fitted[key]
         is_array = isinstance(array, np.ndarray) or (may_be_sparse and sparse.issparse(array))
-        stored.require(is_array and array.shape == shape, f"{key} must have the shape {shape}")
-        stored.require(array.dtype.kind in kinds, f"{key} has the wrong type")
+        require(is_array and array.shape == shape, f"{key} must have the shape {shape}")
+        require(array.dtype.kind in kinds, f"{key} has the wrong type")
         if kinds == "f":
             entries = array.data if sparse.issparse(array) else array
-            stored.require(array.dtype == np.float64 and np.isfinite(entries).all(), f"{key} must be finite")
+            require(array.dtype == np.float64 and np.isfinite(entries).all(), f"{key} must be finite")
 
-    rows, width = (stored.typed(size, "shape_fit", int) for size in fitted["shape_fit"])
-    stored.require(
-        0 < width == stored.typed(fitted["n_features_in"], "n_features_in", int), "n_features_in is wrong"
-    )
-    stored.require(isinstance(fitted["kernel"], Kernel), "kernel must be of type Kernel")
+    rows, width = (typed(size, "shape_fit", int) for size in fitted["shape_fit"])
+    require(0 < width == typed(fitted["n_features_in"], "n_features_in", int), "n_features_in is wrong")
+    require(isinstance(fitted["kernel"], Kernel), "kernel must be of type Kernel")
     count, groups, kernel = len(fitted["support"]), 1, fitted["kernel"]
-    stored.require((fitted.get("classes") is None) == (spec.task != "classes"), "classes is wrong")
+    require((fitted.get("classes") is None) == (spec.task != "classes"), "classes is wrong")
     if spec.task == "classes":
         groups = len(set(fitted["classes"]))
-        stored.require(2 <= groups <= MOST_CLASSES, "the number of classes is out of range")
+        require(2 <= groups <= MOST_CLASSES, "the number of classes is out of range")
         check("classes", "biufUO", groups)
         check("class_weight", "f", groups)
-        stored.require(len(set(map(type, fitted["classes"]))) == 1, "classes must be of one type")
+        require(len(set(map(type, fitted["classes"]))) == 1, "classes must be of one type")
     pairs = groups if spec.is_linear and groups > 2 else max(groups * (groups - 1) // 2, 1)
     check("support", "i", count)
     check("n_support", "i", groups)
-    stored.require(((fitted["support"] >= 0) & (fitted["support"] < rows)).all(), "support is out of range")
-    stored.require(min(fitted["n_support"]) >= 0 and fitted["n_support"].sum() == count, "n_support is wrong")
+    require(((fitted["support"] >= 0) & (fitted["support"] < rows)).all(), "support is out of range")
+    require(min(fitted["n_support"]) >= 0 and fitted["n_support"].sum() == count, "n_support is wrong")
     check("intercept", "f", pairs)
     check("dual_coef", "f", *((0, 0) if spec.is_linear else (max(groups - 1, 1), count)))
     if fitted.get("sigmoids") is not None:
@@ -174,23 +164,21 @@ def _check_arrays(fitted: dict[str, Any], spec: ModelSpec) -> None:
     if fitted["coef"] is None or fitted["support_vectors"] is not None:
         shape = (0, 0) if kernel.is_precomputed else (count, width)
         check("support_vectors", "f", *shape, may_be_sparse=True)
-    stored.require(not kernel.is_precomputed or rows == width, "a precomputed kernel must be square")
+    require(not kernel.is_precomputed or rows == width, "a precomputed kernel must be square")
     if fitted["coef"] is not None or spec.is_linear:
         check("coef", "f", pairs, width, may_be_sparse=spec.is_linear)
     if fitted.get("outliers") is not None:
         check("outliers", "i", len(fitted["outliers"]))
         check("outlier_norms", "f", len(fitted["outliers"]))
-        stored.require(np.isin(fitted["outliers"], range(count)).all(), "outliers is out of range")
+        require(np.isin(fitted["outliers"], range(count)).all(), "outliers is out of range")
     if fitted.get("score_range") is not None or fitted.get("column_exponents") is not None:
         check("score_range", "f", 2)
         check("column_exponents", "i", width)
-    stored.require(
-        0 <= stored.typed(fitted.get("resolution", 0), "resolution", float) < 1e300, "resolution is wrong"
-    )
-    stored.require(fitted.get("class_order") is None, "class_order must be null")
+    require(0 <= typed(fitted.get("resolution", 0), "resolution", float) < 1e300, "resolution is wrong")
+    require(fitted.get("class_order") is None, "class_order must be null")
     if fitted["feature_names"] is not None:
         check("feature_names", "O", width)
-        stored.require(all(type(each) is str for each in fitted["feature_names"]), "names must be text")
+        require(all(type(each) is str for each in fitted["feature_names"]), "names must be text")
 
 
 def _check_records(fitted: dict[str, Any]) -> None:
@@ -198,19 +186,17 @@ def _check_records(fitted: dict[str, Any]) -> None:
     check_parameters(
         {"kernel": kernel.name, "degree": kernel.degree, "gamma": kernel.gamma, "coef0": kernel.coef0}
     )
-    stored.require(
-        kernel.function is None and isinstance(kernel.gamma, Real), "the kernel's gamma must be a number"
-    )
-    stored.require(kernel.is_linear or fitted["coef"] is None, "only a linear kernel has coef")
-    stored.typed(fitted["sparse"], "sparse", bool)
-    stored.typed(fitted["backend"], "backend", str)
-    for attempt in stored.typed(fitted["attempts"], "attempts", list):
-        stored.typed(attempt, "each of attempts", Attempt)
-    stored.require(len(fitted["certificates"]) == len(fitted["intercept"]), "a certificate is missing")
+    require(kernel.function is None and isinstance(kernel.gamma, Real), "the kernel's gamma must be a number")
+    require(kernel.is_linear or fitted["coef"] is None, "only a linear kernel has coef")
+    typed(fitted["sparse"], "sparse", bool)
+    typed(fitted["backend"], "backend", str)
+    for attempt in typed(fitted["attempts"], "attempts", list):
+        typed(attempt, "each of attempts", Attempt)
+    require(len(fitted["certificates"]) == len(fitted["intercept"]), "a certificate is missing")
     for certificate in fitted["certificates"]:
-        stored.typed(certificate, "each of certificates", Certificate)
+        typed(certificate, "each of certificates", Certificate)
         figures = certificate.primal, certificate.dual, certificate.gap, certificate.violation
-        stored.require(all(isinstance(each, Real) for each in figures), "a certificate must hold numbers")
+        require(all(isinstance(each, Real) for each in figures), "a certificate must hold numbers")
 
 
 class _Array(Struct, forbid_unknown_fields=True):
@@ -275,9 +261,9 @@ def decode(value: Any) -> Any:
         case [("dict", list(items))]:
             return dict(decode(items))
         case [("array", content)]:
-            return _decode_array(stored.typed(content, "an array", _Array))
+            return _decode_array(typed(content, "an array", _Array))
         case [("sparse", content)]:
-            return _decode_sparse(stored.typed(content, "a matrix", _Sparse))
+            return _decode_sparse(typed(content, "a matrix", _Sparse))
         case [(kind, dict(content))] if kind in _RECORDS:
             build: Any = Kernel.named if kind == "kernel" else _RECORDS[kind]
             return build(**{key: decode(item) for key, item in content.items()})
@@ -286,7 +272,7 @@ def decode(value: Any) -> Any:
 
 def _decode_array(array: _Array) -> Any:
     entry = _ENTRIES.get(np.dtype(array.type).kind, int)
-    values = stored.typed(decode(array.values), f"an array of {array.type}", list[entry])  # type: ignore[valid-type]
+    values = typed(decode(array.values), f"an array of {array.type}", list[entry])  # type: ignore[valid-type]
     if entry is str:  # NumPy pads every entry to the longest.
         longest = max(map(len, values), default=0)
         require_memory(4.0 * longest * len(values), "Its text", "The file is not a sound model.")
@@ -296,6 +282,6 @@ def _decode_array(array: _Array) -> Any:
 def _decode_sparse(parts: _Sparse) -> Any:
     matrix = sparse.csr_matrix((parts.values, parts.columns, parts.starts), shape=parts.shape, dtype=float)
     # SciPy's compiled loops trust the indices, and its own check skips a matrix that claims to be empty.
-    stored.require((np.diff(parts.starts) >= 0).all(), "a matrix's starts must rise")
+    require((np.diff(parts.starts) >= 0).all(), "a matrix's starts must rise")
     matrix.check_format(full_check=True)
     return matrix
