@@ -185,7 +185,7 @@ class Job:
         solution = answer.solution
         if not all(np.abs(part).max(initial=0) < 1e100 for part in (solution.alpha, solution.multipliers)):
             return GaveUp("the answer holds numbers that are not finite")
-        work = min(tuning.REFINEMENT_WORK, 2e9 + 4e10 * answer.work)
+        work = min(tuning.REFINEMENT_WORK, 4e9 + 4e10 * answer.work)
         if answer.rough:  # An early try may cost about as much as getting there did.
             work = min(work, 3e8 + 300.0 * len(self.inner) * np.count_nonzero(solution.alpha))
         if margin_is_lost(self.inner, solution.alpha, answer.scores):

@@ -80,6 +80,8 @@ def refine(program: Program, start: Solution, budget: Budget, scores: Floats | N
     if program.is_extended:
         solution, b_range, extended, shortfall = refine_extended(program, start, budget)
         return Refinement(solution, b_range, _NEWTON_CONDITION, extended, shortfall)
+    if found := _without_tube(program, start, budget):
+        return found
     method = _started(program, start, scores, budget)
     for restarts_left in reversed(range(_MOST_RESTARTS + 1)):
         started = method.alpha.sum()
@@ -91,7 +93,7 @@ def refine(program: Program, start: Solution, budget: Budget, scores: Floats | N
         method = ActiveSetMethod(program, alpha, None, budget)
     if program.linear is None and not program.ridge and optima.condition > _POLISH_FROM:
         _polish(method)
-    solution = Solution(method.alpha, method.multipliers, method.w, beta=_net_coefficients(method, budget))
+    solution = Solution(method.alpha, method.multipliers, method.w)
     condition = max(optima.condition, _cancellation(program, solution, method.scores))
     is_active = (method.alpha > 0) | (method.slope <= _TIE * method.noise)
     return Refinement(
@@ -99,24 +101,42 @@ def refine(program: Program, start: Solution, budget: Budget, scores: Floats | N
     )
 
 
-def _net_coefficients(method: ActiveSetMethod, budget: Budget) -> Floats | None:
-    """For a ν-SVR whose tube has no width, the coefficients β to full precision, and the multipliers to match.
+def _twinned_rows(program: Program) -> int:
+    """The number of rows, if each has two variables of opposite sign as in a regression. Otherwise 0."""
+    half = len(program) // 2
+    has_twins = 2 * half == len(program) and (program.point[:half] == program.point[half:]).all()
+    return half if has_twins and (program.sign[:half] > program.sign[half:]).all() else 0
 
-    Its α must sum to C × ν × n however small β = α − α* is, so the difference can lose most of its digits. The same
-    function is the optimum of the ε-SVR with ε = 0, whose α need not be any larger than β.
+
+def _without_tube(program: Program, start: Solution, budget: Budget) -> Refinement | None:
+    """The canonical optimum of a ν-SVR whose tube has no width, if it is one and its β = α − α* is unique.
+
+    Such a fit has the β of the ε-SVR with ε = 0. Its α and α* must still sum to C × ν × n, so both of a row's
+    variables take a common surplus. Pivoting among those ties would be slow, and if β is small, subtracting α* from
+    α would lose most of its digits. So the ε-SVR is solved, the surplus is shared out in closed form, and the
+    answer carries β beside α.
     """
-    program, alpha = method.program, method.alpha
-    if program.linear is not None or len(program.d) != 2 or not program.centrable or program.sides:
+    rows = _twinned_rows(program) if len(program.d) == 2 and program.centrable and not program.thin else 0
+    if not rows or abs(start.half_width) > 1e-4 * program.score_scale or (program.p[:rows] + program.p[rows:]).any():
         return None
-    beta = program.coefficients(alpha)
-    if len(program) != 2 * len(beta) or 1e3 * np.abs(beta).sum() >= alpha.sum():
+    beta, u, weight = start.alpha[:rows] - start.alpha[rows:], program.u[:rows], program.weight[:rows]
+    if np.abs(beta).sum() > 2 * program.d[0] * (1 - 1e-6):
         return None
     tubeless = replace(program, equality=0 * program.equality, d=np.zeros(1))
-    start = np.maximum(program.sign * beta[program.point], 0.0)
-    exact = ActiveSetMethod(tubeless, balanced(tubeless, start, program.p), None, budget)
-    exact.to_optimum()
-    method.multipliers[:] = exact.multipliers
-    return tubeless.coefficients(exact.alpha)
+    found = refine(tubeless, Solution(np.r_[beta, -beta].clip(0), np.array([start.b]), start.w), budget)
+    net, optima = found.solution.alpha, found.optima
+    size, surplus = net[:rows] + net[rows:], program.d[0] - net[:rows].sum()
+    if not (isinstance(optima, Optima) and optima.fixed is None and 1e-9 * program.d[0] < surplus < (u - size).sum()):
+        return None
+
+    def shares(level: float) -> Floats:  # These give the least Σ (α² + α*²) / weight for their total.
+        return np.asarray(np.clip(level * weight - size / 2, 0.0, u - size))
+
+    level = optimize.brentq(lambda level: shares(level).sum() - surplus, 0.0, (u / weight).max(), xtol=1e-300)
+    alpha = _snapped(program, net + np.tile(shares(level), 2), program.u.max())
+    beta_found = None if program.linear else tubeless.coefficients(net)
+    solution = Solution(alpha, found.solution.multipliers.repeat(2), found.solution.w, beta=beta_found)
+    return replace(found, solution=solution, optima=replace(optima, has_slack=bool((size < u).sum() > 1)))
 
 
 def _started(program: Program, start: Solution, scores: Floats | None, budget: Budget) -> ActiveSetMethod:
@@ -181,8 +201,17 @@ def _has_drifted(method: ActiveSetMethod, started: float) -> bool:
 
 def _optima(method: ActiveSetMethod, budget: Budget) -> Optima:
     is_tie = method.free | (np.abs(method.slope) <= _TIE * (method.noise + _stray_score(method)))
-    ties = np.flatnonzero(is_tie & (method.program.delta == 0))  # A squared loss leaves its α no choice.
+    is_tie &= method.program.delta == 0  # A squared loss leaves its α no choice.
+    program, alpha, ties = method.program, method.alpha, np.flatnonzero(is_tie)
     face, method.face = method.face, None
+    rows = _twinned_rows(program) if len(program.d) < 2 and not program.thin else 0
+    if rows and (both := is_tie[:rows] & is_tie[rows:]).any():
+        # With ε = 0, a row's two variables can rise together, which the canonical α never gains by. So it is
+        # enough that K is definite on one variable of each row.
+        alpha -= np.tile(both * np.minimum(alpha[:rows], alpha[rows:]), 2)
+        one_each = np.flatnonzero(is_tie & ~np.r_[both & (alpha[rows:] > 0), both & (alpha[rows:] == 0)])
+        if (optima := Optima.find(program, one_each, budget)).fixed is None:
+            return replace(optima, has_slack=bool((both & (alpha[:rows] + alpha[rows:] < program.u[:rows])).any()))
     # K is definite on the ties if it was on a face that held them all, which saves a factorisation.
     if face and isinstance(face[0], GramFace) and set(ties.tolist()) <= set(face[0].variables.tolist()):
         condition = face[0].condition()
@@ -248,12 +277,14 @@ class Optima:
         fixed: An orthonormal basis for what must not: ``fixed.T @ alpha[ties]`` is the same at every
             optimum. None if that leaves no freedom.
         condition: The condition number of the system that determines α on the ties.
+        has_slack: Whether there are other optima beyond those, in which both variables of a row are larger.
     """
 
     program: Program
     ties: Ints
     fixed: Floats | None
     condition: float
+    has_slack: bool = False
 
     @classmethod
     def find(cls, program: Program, ties: Ints, budget: Budget) -> Optima:
@@ -285,7 +316,7 @@ class Optima:
         pulling all bounded ties inwards moves the projection.
         """
         if self.fixed is None:
-            return True
+            return not self.has_slack
         inward = (alpha == 0).astype(np.float64) - (alpha == self.program.u)
         free_rows = self.fixed[inward[self.ties] == 0]
         if len(free_rows) and np.linalg.matrix_rank(free_rows, tol=np.sqrt(EPS)) < len(free_rows):

@@ -53,4 +53,6 @@ class Budget:
                 f"{count:,} support vectors are on the margin, and cache_size allows for {self.matrix_rows:,}",
                 too_large=True,
             )
+        if count**3 / 3 > self._work:  # A factorisation cannot be interrupted, so it must not be started.
+            raise GaveUp("its work budget ran out")
         return False
