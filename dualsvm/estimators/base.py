@@ -7,7 +7,6 @@ fitted attribute is a view of one of the two.
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import wraps
 from types import SimpleNamespace
 from typing import Any, ClassVar, Self, TypeVar, cast
@@ -17,9 +16,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn import get_config
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import accuracy_score
 
 from dualsvm._util.arrays import Floats, Ints, Matrix
-from dualsvm._util.threads import loading, thread_limit
+from dualsvm._util.threads import thread_limit
 from dualsvm.errors import InputError, warn_caller
 from dualsvm.estimators.decision import DecisionFunction
 from dualsvm.estimators.declarations import BaseEstimator, Declared, View, require_fitted, with_parameters
@@ -31,7 +31,7 @@ from dualsvm.estimators.record import FIELDS, FitRecord, Solved, assembled, from
 from dualsvm.estimators.sides import listed, warn_of_unused_groups
 from dualsvm.estimators.specs import ModelSpec
 from dualsvm.estimators.training import Training, training_of
-from dualsvm.estimators.validation import check_parameters, rows_to_predict, settings_of, takes_kernel_matrix
+from dualsvm.estimators.validation import check_parameters, rows_to_predict, settings_of
 from dualsvm.matrices import dense
 from dualsvm.problem.certificate.verdict import DEFAULT_TOL, Certificate
 from dualsvm.problem.kernels.functions import as_given
@@ -52,6 +52,10 @@ class FittedAttributes:
     n_features_in_: int
     feature_names_in_: NDArray[np.object_]
 
+    intercept_ = View[Floats]("decision_")
+    alpha_ = View[Floats]("record_", lambda alpha: dense(alpha)[0 if alpha.shape[0] == 1 else slice(None)])
+    certificate_ = View[Certificate]("record_")
+    certificates_ = View[list[Certificate]]("record_", list)
     n_support_ = View[Ints]("decision_")
     support_ = View[Ints]("decision_")
     attempts_ = View[Sequence[Attempt]]("record_")
@@ -77,53 +81,23 @@ class FittedAttributes:
         vars(self).update(record_=record, _checksum=self.decision_.checksum())
 
     @property
-    def certificate_(self) -> Certificate:
-        """The proof of optimality: the worst of ``certificates_``."""
-        return self._checked_record("certificate_").certificate
-
-    @property
-    def certificates_(self) -> list[Certificate]:
-        """A certificate for each problem, in the order of ``intercept_``."""
-        return list(self._checked_record("certificates_").certificates)
+    def unrefined_(self) -> str | None:
+        """None if the model is the canonical optimum, and otherwise why it is not."""
+        return cast(FitRecord, self.record_).unrefined
 
     @property
     def fit_status_(self) -> int:
         """0 if the model is certified, and otherwise 1."""
-        return int(not self._checked_record("fit_status_").certificate.certified)
-
-    @property
-    def unrefined_(self) -> str | None:
-        """None if the model is the canonical optimum, and otherwise why it is not."""
-        return self._checked_record("unrefined_").unrefined
-
-    @property
-    def alpha_(self) -> Floats:
-        """The dual variables α, each exactly 0 or its upper bound where it is at one."""
-        alpha = dense(self._checked_record("alpha_").alpha)
-        return alpha[0] if len(alpha) == 1 else alpha
-
-    @property
-    def intercept_(self) -> Floats:
-        """The intercept b of each problem."""
-        return cast(Floats, require_fitted(self)["decision_"].intercept)
-
-    @intercept_.setter
-    def intercept_(self, value: Any) -> None:
-        self.decision_ = replace(self.decision_, intercept=np.full(self.intercept_.shape, value, np.float64))
+        return int(not self.certificate_.certified)
 
     @property
     def support_vectors_(self) -> Matrix:
         """The rows that have an α above zero."""
         decision = require_fitted(self)["decision_"]
-        if decision.support_vectors is None:
+        if (rows := decision.support_vectors) is None:
             raise AttributeError("This model has no support_vectors_, since it keeps only w.")
         vars(decision).pop("_matrix", None)  # The caller may edit the rows, and this holds their norms.
-        rows = as_given(decision.support_vectors)
-        return as_sparse(rows) if sparse.issparse(rows) else rows
-
-    @support_vectors_.setter
-    def support_vectors_(self, rows: Matrix) -> None:
-        self.decision_ = replace(self.decision_, support_vectors=rows)
+        return as_sparse(rows) if sparse.issparse(rows) else as_given(rows)
 
     @property
     def dual_coef_(self) -> Matrix:
@@ -139,21 +113,15 @@ class FittedAttributes:
             raise AttributeError("coef_ is only available when using a linear kernel")
         if decision.sparse:
             coef = as_sparse(decision.implied_weights() if decision.coef is None else decision.coef)
-            coef.data.flags.writeable = False
         else:
             coef = decision.weights.view()
-            coef.flags.writeable = False
+        (coef.data if decision.sparse else coef).flags.writeable = False
         return coef
 
     @property
     def _gamma(self) -> float:
         """γ as a number. Libraries that build on scikit-learn's SVMs read it, since no public attribute has it."""
         return float(require_fitted(self)["decision_"].kernel.gamma)
-
-    def _checked_record(self, attribute: str) -> FitRecord:
-        if (record := self.record_) is None:
-            raise AttributeError(f"This model has no {attribute}, since it was stored without.")
-        return record
 
     def _get_fitted_attr_html(self, doc_link: str = "") -> Any:
         """The notebook's table, with the proof. scikit-learn would read every attribute, and some can be huge."""
@@ -214,23 +182,15 @@ class BaseSVM(FittedAttributes, Declared):
         """
         return self._fit(X, y, sample_weight)
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = takes_kernel_matrix(self.kernel)
-        tags.input_tags.sparse = True
-        return tags
-
     def __getstate__(self) -> dict[str, Any]:
         state = {name: each for name, each in vars(self).items() if name not in _HOLDERS}
-        return (
-            state | {"_fitted": to_plain(self.decision_, self.record_)}
-            if "decision_" in vars(self)
-            else state
-        )
+        return state | {
+            "_fitted": to_plain(self.decision_, self.record_) if "decision_" in vars(self) else None
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
-        fields = from_plain(state.pop("_fitted")) if "_fitted" in state else old_fit(state, FIELDS)
+        fields = from_plain(plain) if (plain := state.pop("_fitted", None)) else old_fit(state, FIELDS)
         super().__setstate__(state)
         if fields is not None:
             self.decision_, self.record_ = from_fields(fields)
@@ -253,18 +213,14 @@ class BaseSVM(FittedAttributes, Declared):
         for name in _HOLDERS:
             vars(self).pop(name, None)
         parameters = self._parameters()
-        check_parameters(
-            {name: each for name, each in parameters.items() if each is not self._defaults[name]}
-        )
+        check_parameters({k: each for k, each in parameters.items() if each is not self._defaults[k]})
         parameters["constraints"] = listed(parameters.get("constraints"), parameters.get("regularizer"))
         warn_of_unused_groups(parameters["constraints"], sensitive)
         return parameters
 
-    def _training(
-        self, X: Any, y: Any, sample_weight: Any, sensitive: Any = None, groups: Any = None
-    ) -> Training:
+    def _training(self, X: Any, y: Any, weight: Any, sensitive: Any = None, groups: Any = None) -> Training:
         """The validated input of ``fit``. This also sets ``n_features_in_`` and ``feature_names_in_``."""
-        return training_of(self, self._begin(sensitive, groups), X, y, sample_weight, sensitive, groups)
+        return training_of(self, self._begin(sensitive, groups), X, y, weight, sensitive, groups)
 
     def _settings(self, training: Training) -> Settings:
         return settings_of(training.parameters, int(np.count_nonzero(training.weight)))
@@ -284,14 +240,13 @@ class BaseSVM(FittedAttributes, Declared):
             record = record.with_scale_of(training.X, decision.support, decision)
         self.decision_, self.record_ = decision, record
         if not record.certificate.certified:
-            message = self._why_uncertified(record.certificate, any(each.at_limit for each in solved))
-            warn_caller(message, ConvergenceWarning)
-        elif folds := sum(each.uncertified_folds for each in solved):
-            message = (
-                f"The probabilities may be off, since {folds} of the held-out fits behind them are not "
-                "certified. Raise max_iter or time_limit if they are set, or scale the features."
+            message = self._why_uncertified(
+                record.certificate, any(each.results.at_limit.any() for each in solved)
             )
             warn_caller(message, ConvergenceWarning)
+        elif folds := sum(each.uncertified_folds for each in solved):
+            cause = f"The probabilities may be off, since {folds} of the held-out fits behind them are not certified."
+            warn_caller(f"{cause} Raise max_iter or time_limit, or scale the features.", ConvergenceWarning)
         elif self.spec.task != "none" and _is_constant(decision, record):
             remedy = "Lower epsilon, which may be wider than the targets' spread, or"
             if training.classes is not None:
@@ -370,9 +325,7 @@ class _Validated(BaseException):
     """Carries a ``Training`` out of a subclass's own ``fit``, which must not catch it as it might an error."""
 
 
-def validated(
-    estimator: Model, X: Any, y: Any, sample_weight: Any = None, **fit_params: Any
-) -> tuple[Model, Training]:
+def validated(estimator: Model, X: Any, y: Any, **fit_params: Any) -> tuple[Model, Training]:
     """An unfitted copy of ``estimator``, and the validated input that its ``fit`` would solve on.
 
     A subclass's ``fit`` may set the kernel or transform X before it calls ours, so the copy's ``fit`` is run, up
@@ -388,11 +341,7 @@ def validated(
     vars(model)["_only_validate"] = True
     if isinstance(state := vars(model).get("random_state"), np.random.RandomState):
         vars(model)["random_state"] = copy.deepcopy(state)  # Drawing a seed must not advance the caller's.
-    given = {
-        name: each
-        for name, each in (fit_params | {"sample_weight": sample_weight}).items()
-        if each is not None
-    }
+    given = {name: each for name, each in fit_params.items() if each is not None}
     try:
         model.fit(X, y, **given)
     except _Validated as stop:
@@ -415,7 +364,7 @@ def build_problems(
     Returns:
         A ``Problem`` for each entry of ``intercept_``: one for each pair of classes, and otherwise one in all.
     """
-    model, training = validated(estimator, X, y, sample_weight, **fit_params)
+    model, training = validated(estimator, X, y, sample_weight=sample_weight, **fit_params)
     each_alone = problem_sets(training, training.parts, model._settings(training).matrix_rows, together=False)
     return [problem_set.build(model)[1] for problem_set in each_alone]
 
@@ -437,17 +386,14 @@ def takes_dask(method: Method) -> Method:
     return cast(Method, wrapper)
 
 
-def score_with(metric: str, predicted: Any, y: Any, sample_weight: Any) -> float:
-    """The ``metric`` of ``sklearn.metrics``, on vectors of which any may be a Dask collection."""
+def score_with(metric: Callable[..., float], predicted: Any, y: Any, sample_weight: Any) -> float:
+    """``metric`` of vectors of which any may be a Dask collection."""
     if any(map(is_dask, (predicted, y, sample_weight))):
         from dualsvm.estimators.distributed.partitions import gathered
 
         predicted, y, sample_weight = gathered(predicted, y, sample_weight)
     # The checks of accuracy_score take as long as a small fit, and plain whole numbers would pass them all.
     is_plain = type(y) is np.ndarray and y.shape == predicted.shape and sample_weight is None
-    if metric == "accuracy_score" and is_plain and y.dtype.kind in "biu" and predicted.dtype.kind in "biu":
+    if metric is accuracy_score and is_plain and y.dtype.kind in "biu" and predicted.dtype.kind in "biu":
         return int(np.count_nonzero(y == predicted)) / len(y)
-    with loading:
-        from sklearn import metrics
-
-    return float(getattr(metrics, metric)(y, predicted, sample_weight=sample_weight))
+    return float(metric(y, predicted, sample_weight=sample_weight))

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import accuracy_score
 
 from dualsvm._util.arrays import Floats
 from dualsvm.errors import InfeasibleError, InputError, warn_caller
@@ -32,13 +33,8 @@ from dualsvm.solve.result import Result
 from dualsvm.solve.settings import Settings
 
 
-def _wants_probabilities(model: "Probabilistic") -> bool:
-    """scikit-learn's own default is the word ``"deprecated"``, which arrives here with its ``get_params()``."""
-    return bool(model.probability) and not isinstance(model.probability, str)
-
-
 def _has_probabilities(model: "Probabilistic") -> bool:
-    if not _wants_probabilities(model):
+    if not model._uses_groups():
         raise AttributeError("predict_proba is not available when probability=False")
     return True
 
@@ -80,10 +76,9 @@ class Probabilistic(BaseSVM):
         return self.decision_.probabilities(self._rows(X))
 
     @available_if(_has_probabilities)
-    def predict_log_proba(self, X: Any) -> Floats:
+    def predict_log_proba(self, X: Any) -> Any:
         """The natural logarithm of ``predict_proba(X)``."""
-        logarithms: Floats = np.log(self.predict_proba(X))
-        return logarithms
+        return np.log(self.predict_proba(X))
 
     def _sigmoids(self) -> Floats:
         sigmoids = require_fitted(self)["decision_"].sigmoids
@@ -94,7 +89,8 @@ class Probabilistic(BaseSVM):
         return multipliers.sum(axis=1), np.ones(len(batch))
 
     def _uses_groups(self) -> bool:
-        return _wants_probabilities(self)
+        """Whether probabilities are wanted. scikit-learn's default, ``"deprecated"``, arrives with its parameters."""
+        return bool(self.probability) and not isinstance(self.probability, str)
 
     def _begin(self, sensitive: Any, groups: Any) -> dict[str, Any]:
         if groups is not None and not self._uses_groups():  # No error, since a grid may try both values.
@@ -103,7 +99,7 @@ class Probabilistic(BaseSVM):
 
     def _calibrated(self, fit: Fit, settings: Settings) -> Solved:
         """The answers with Platt's sigmoids, fitted to scores from five-fold cross-validation."""
-        if not _wants_probabilities(self):
+        if not self._uses_groups():
             return fit.solved
         batch, variables, training = fit.batch, fit.batch.variables, fit.problem_set.training
         count = len(variables) - variables.sides
@@ -122,8 +118,19 @@ class Probabilistic(BaseSVM):
         return replace(fit.solved, sigmoids=sigmoids, uncertified_folds=uncertified)
 
 
+class WithClasses(ClassifierMixin):
+    """What ``Classifier`` and ``LinearSVC`` share."""
+
+    classes_ = View[NDArray[Any]]("decision_")
+    class_weight_ = View[Floats]("record_")
+
+    def score(self: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of ``predict(X)`` against ``y``, with each row counted by its ``sample_weight``."""
+        return score_with(accuracy_score, self.predict(X), y, sample_weight)
+
+
 @with_parameters
-class Classifier(ClassifierMixin, BaseSVM):
+class Classifier(WithClasses, BaseSVM):
     """The base of a model whose task is ``"classes"``."""
 
     class_weight: Any = None
@@ -131,9 +138,6 @@ class Classifier(ClassifierMixin, BaseSVM):
     break_ties: bool = False
     random_state: Any = None
     n_jobs: int | None = None
-
-    classes_ = View[NDArray[Any]]("decision_")
-    class_weight_ = View[Floats]("record_")
 
     @takes_dask
     def decision_function(self, X: Any) -> Floats:
@@ -173,10 +177,6 @@ class Classifier(ClassifierMixin, BaseSVM):
         if len(classes) == 2:
             return classes[(self._scores(X)[:, 0] >= 0).astype(np.intp)]
         return classes[self.decision_.votes(self._rows(X), self.break_ties).argmax(axis=1)]
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy of ``predict(X)`` against ``y``, with each row counted by its ``sample_weight``."""
-        return score_with("accuracy_score", self.predict(X), y, sample_weight)
 
 
 @public
@@ -386,11 +386,9 @@ class NuSVC(Classifier, Probabilistic):
         """
         return self._fit(X, y, sample_weight, groups=groups)
 
-    def _training(
-        self, X: Any, y: Any, sample_weight: Any, sensitive: Any = None, groups: Any = None
-    ) -> Training:
+    def _training(self, X: Any, y: Any, weight: Any, sensitive: Any = None, groups: Any = None) -> Training:
         """Also check ν. Class pairs differ in balance, so it is an error only if it is too large for them all."""
-        training = super()._training(X, y, sample_weight, sensitive, groups)
+        training = super()._training(X, y, weight, sensitive, groups)
         y, weights = training.y, (training.row_weight, training.weight)
         by_rows, by_all = (_largest_nu(np.bincount(y[y >= 0], each[y >= 0])) for each in weights)
         nu = self.nu * (1 - 1e-12)

@@ -116,6 +116,12 @@ class DecisionFunction:
     outlier_norms: Floats | None = None
     class_order: Ints | None = None
 
+    def __post_init__(self) -> None:
+        # A user may assign a number or a list to ``intercept_`` or ``coef_``.
+        object.__setattr__(self, "intercept", np.array(self.intercept, np.float64, ndmin=1, copy=None))
+        if isinstance(self.coef, list):
+            object.__setattr__(self, "coef", np.array(self.coef, np.float64, ndmin=2))
+
     @property
     def sign(self) -> float:
         """The factor, ±1, between these coefficients and scores and those of the solved programs."""

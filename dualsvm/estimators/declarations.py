@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, cast, d
 
 from sklearn.utils.validation import check_is_fitted
 
+from dualsvm.estimators.validation import takes_kernel_matrix
+
 Class = TypeVar("Class", bound=type[Any])
 Value = TypeVar("Value")
 
@@ -101,6 +103,14 @@ class Declared(BaseEstimator):
                 routing.fit.add_request(param=name, alias=is_wanted)
         return routing
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise, tags.input_tags.sparse = (
+            takes_kernel_matrix(self._parameters()["kernel"]),
+            True,
+        )
+        return tags
+
     def _uses_groups(self) -> bool:
         return False
 
@@ -114,7 +124,7 @@ class Declared(BaseEstimator):
     @classmethod
     def _get_param_names(cls) -> list[str]:
         """scikit-learn would read the signature at every ``get_params``, which takes as long as a small solve."""
-        return list(_parameter_names(cls, cls.__init__))
+        return list(_parameter_names(cast(type, cls), cls.__init__))
 
     def __copy__(self) -> Self:
         """The default would go through ``__getstate__``, and so convert the fit to plain data and back."""
@@ -132,12 +142,13 @@ def _parameter_names(cls: type, constructor: Any) -> tuple[str, ...]:
 class View(Generic[Value]):
     """A fitted attribute, such as ``support_``, that shows the field of its name in ``decision_`` or ``record_``.
 
-    The model lacks the attribute while the field is None. Before a fit it is an ordinary attribute, because a
-    subclass may set ``classes_`` and the like before it calls our ``fit``.
+    The model lacks the attribute while the field is None, and ``shown`` turns the field into what the user
+    sees. Before a fit it is an ordinary attribute, because a subclass may set ``classes_`` and the like before it
+    calls our ``fit``.
     """
 
-    def __init__(self, holder: str) -> None:
-        self._holder = holder
+    def __init__(self, holder: str, shown: Callable[[Any], Value] = lambda field: field) -> None:
+        self._holder, self._shown = holder, shown
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name, self._field = name, name.removesuffix("_")
@@ -147,9 +158,10 @@ class View(Generic[Value]):
             return cast(Value, self)
         if self._holder not in vars(model) and self._name in vars(model):
             return cast(Value, vars(model)[self._name])
-        if (value := getattr(require_fitted(model)[self._holder], self._field, None)) is None:
+        require_fitted(model)
+        if (value := getattr(getattr(model, self._holder), self._field, None)) is None:
             raise AttributeError(f"This model has no {self._name}, since it was stored without.")
-        return cast(Value, value)
+        return self._shown(value)
 
     def __set__(self, model: Any, value: Value) -> None:
         state = vars(model)

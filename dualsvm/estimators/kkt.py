@@ -1,13 +1,11 @@
 """The optimality conditions row by row: each row's α, margin, slack and role."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
-from sklearn.utils.validation import check_is_fitted
 
 from dualsvm._util.arrays import Floats, Ints, Mask
 from dualsvm.errors import InputError
@@ -15,9 +13,6 @@ from dualsvm.estimators.base import BaseSVM, build_problems
 from dualsvm.estimators.problems import Problem
 from dualsvm.problem.certificate.verdict import DEFAULT_TOL
 from dualsvm.problem.program import Solution
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 INACTIVE, FREE, BOUNDED = "inactive", "free", "bounded"
 
@@ -52,7 +47,7 @@ class KKTTable:
     index: Any = None
 
     @classmethod
-    def from_solution(cls, problem: Problem, solution: Solution) -> KKTTable:
+    def from_solution(cls, problem: Problem, solution: Solution) -> "KKTTable":
         """The table of any answer to ``problem``, optimal or not."""
         program = problem.program
         gradient = program.reduced_gradient(program.scores(solution.alpha, solution.w), solution.multipliers)
@@ -63,23 +58,19 @@ class KKTTable:
     def __len__(self) -> int:
         return len(self.row)
 
-    def __getitem__(self, lines: slice | Ints | Mask) -> KKTTable:
+    def __getitem__(self, lines: slice | Ints | Mask) -> "KKTTable":
         index = lines if isinstance(lines, slice) else np.atleast_1d(lines)
         return KKTTable(**{name: column[index] for name, column in self._columns().items()}, index=self.index)
 
     def to_frame(self) -> pd.DataFrame:
         """The same columns in a pandas DataFrame. If X was a data frame, each line has its row's label."""
-        import pandas as pd
-
         return pd.DataFrame(self._columns(), None if self.index is None else self.index[self.row])
 
     def __repr__(self) -> str:
-        columns = self._columns()
-        if not self.pair.any():
-            del columns["pair"]
         cells = [
             [name, *(format(value, ".6g" if column.dtype.kind == "f" else "") for value in column)]
-            for name, column in columns.items()
+            for name, column in self._columns().items()
+            if name != "pair" or self.pair.any()
         ]
         widths = [max(map(len, column)) for column in cells]
         return "\n".join("  ".join(map(str.rjust, line, widths)) for line in zip(*cells, strict=True))
@@ -107,7 +98,6 @@ def kkt_table(
         InputError: If the data is not what the model was fitted on.
     """
     problems = build_problems(model, X, y, sample_weight, **fit_params)
-    check_is_fitted(model)
     if model.record_ is None:
         raise InputError("This model was read from a file, and has no α for each training row. Fit it again.")
     if problems[0].joint_classes:
@@ -115,19 +105,22 @@ def kkt_table(
     alphas = np.atleast_2d(model.alpha_)
     if problems[0].n_samples != alphas.shape[1] or len(problems) != len(model.intercept_):
         raise InputError(f"This data has other rows or classes than the model's. {_OTHER_DATA}")
-    scores, tables = pair_scores(model, X), []
+    scores, tables, record = pair_scores(model, X), [], model.record_
     for pair, (problem, alpha) in enumerate(zip(problems, np.split(alphas, len(problems)), strict=True)):
         program, own = problem.program, slice(len(problem.program) - problem.program.sides)
         # A ν model's p lacks the level that the fit chose: a margin of 1, or the tube's half width.
-        wanted = -1.0 if problem.classes is not None else program.p[own] + (model.record_.epsilon or 0.0)
+        wanted = -1.0 if problem.classes is not None else program.p[own] + (record.epsilon or 0.0)
         score = scores[problem.rows, pair][program.point[own]]
         gradient, alpha = program.sign[own] * score + wanted, alpha[:, problem.rows]
-        if model.unrefined_ is None and model.certificate_.certified:
+        if record.unrefined is None and record.certificate.certified:
             size = (np.abs(score) + np.abs(wanted)).max() + abs(model.intercept_[pair])
-            allowed = 1e-4 * size * alpha.max() + model.certificates_[pair].rounding
-            _require_optimal(
-                alpha.ravel(), program.u[own], gradient + program.delta[own] * alpha.ravel(), allowed
-            )
+            allowed = 1e-4 * size * alpha.max() + record.certificates[pair].rounding
+            # An exact fit meets its conditions on its own data, so a breach means that the data is not its own.
+            flat, bound = alpha.ravel(), program.u[own]
+            slope = gradient + program.delta[own] * flat
+            breach = np.where(slope > 0, flat, -np.minimum(bound - flat, flat.max())) * slope
+            if breach.max() > allowed or (flat > bound * (1 + DEFAULT_TOL)).any():
+                raise InputError(f"The model is not the optimum of this data. {_OTHER_DATA}")
         tables.append(_table(problem, alpha, gradient, pair)._columns())
     return KKTTable(
         **{name: np.concatenate([table[name] for table in tables]) for name in tables[0]}, index=index_of(X)
@@ -141,14 +134,7 @@ def index_of(X: Any) -> Any:
 
 def pair_scores(model: BaseSVM, X: Any) -> Floats:
     """f(x) with a column for each problem, always positive for the later of two classes."""
-    return model._scores(X) * model.decision_.sign
-
-
-def _require_optimal(alpha: Floats, bound: Floats, gradient: Floats, allowed: float) -> None:
-    """An exact fit meets its conditions on its own data, so a breach means that the data is not its own."""
-    breach = np.where(gradient > 0, alpha, -np.minimum(bound - alpha, alpha.max())) * gradient
-    if breach.max() > allowed or (alpha > bound * (1 + DEFAULT_TOL)).any():
-        raise InputError(f"The model is not the optimum of this data. {_OTHER_DATA}")
+    return replace(model.decision_, outliers=None).scores(model._rows(X)) * model.decision_.sign
 
 
 def _table(problem: Problem, alpha: Floats, gradient: Floats, pair: int) -> KKTTable:

@@ -4,13 +4,12 @@ from dataclasses import field, replace
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import sparse
 
 from dualsvm._util.arrays import Floats, Matrix
 from dualsvm.errors import InputError
-from dualsvm.estimators.base import Constrained, as_sparse, score_with, takes_dask
-from dualsvm.estimators.declarations import ClassifierMixin, View, public, require_fitted, with_parameters
+from dualsvm.estimators.base import Constrained, as_sparse, takes_dask
+from dualsvm.estimators.classifiers import WithClasses
+from dualsvm.estimators.declarations import View, public, require_fitted, with_parameters
 from dualsvm.estimators.regressors import Regressor
 from dualsvm.estimators.specs import LOSSES, MODELS
 from dualsvm.matrices import dense
@@ -49,14 +48,10 @@ class LinearModel(Constrained):
             )
         return parameters
 
-    def _set_coef(self, weights: Matrix) -> None:
-        weights = weights if sparse.issparse(weights) else np.array(weights, np.float64, ndmin=2)
-        self.decision_ = replace(self.decision_, coef=weights)
-
 
 @public
 @with_parameters
-class LinearSVC(ClassifierMixin, LinearModel):
+class LinearSVC(WithClasses, LinearModel):
     """Linear support vector classification for wide or long data, with a certificate of optimality.
 
     It replaces ``sklearn.svm.LinearSVC``, and minimises ½‖w‖² + C Σ lossᵢ. As in LIBLINEAR, b is penalised with w, and
@@ -133,30 +128,7 @@ class LinearSVC(ClassifierMixin, LinearModel):
     multi_class: str = "ovr"
     class_weight: Any = None
 
-    classes_ = View[NDArray[Any]]("decision_")
-    class_weight_ = View[Floats]("record_")
-
-    @property
-    def coef_(self) -> Matrix:
-        """The weights w, with a row for each problem. They can be edited, which voids the certificate."""
-        return require_fitted(self)["decision_"].coef
-
-    @coef_.setter
-    def coef_(self, weights: Matrix) -> None:
-        self._set_coef(weights)
-
-    def _begin(self, sensitive: Any, groups: Any) -> dict[str, Any]:
-        parameters, fault = super()._begin(sensitive, groups), None
-        if self.multi_class != "ovr" and (self.penalty == "l1" or parameters["constraints"]):
-            fault = "multi_class='crammer_singer' takes no L1 penalty, constraints or regularizer. Use 'ovr'."
-        elif self.penalty == "l1" and (self.loss == "hinge" or self.dual is True):
-            fault = "As in scikit-learn, penalty='l1' needs loss='squared_hinge', and dual=False or 'auto'."
-        if fault:
-            raise InputError(
-                f"Unsupported set of arguments: penalty={self.penalty!r} with loss={self.loss!r} and "
-                f"dual={self.dual}. {fault}"
-            )
-        return parameters
+    coef_ = View[Matrix]("decision_")
 
     def sparsify(self) -> Self:
         """Hold ``coef_`` as a sparse matrix, which is smaller if most weights are zero. Returns this estimator."""
@@ -193,10 +165,6 @@ class LinearSVC(ClassifierMixin, LinearModel):
         """
         scores = self._scores(X)
         return self.classes_[(scores[:, 0] > 0).astype(np.intp) if scores.shape[1] == 1 else scores.argmax(1)]
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy of ``predict(X)`` against ``y``, with each row counted by its ``sample_weight``."""
-        return score_with("accuracy_score", self.predict(X), y, sample_weight)
 
 
 @public
@@ -272,4 +240,4 @@ class LinearSVR(Regressor, LinearModel):
 
     @coef_.setter
     def coef_(self, weights: Floats) -> None:
-        self._set_coef(weights)
+        self.decision_ = replace(self.decision_, coef=np.atleast_2d(weights))

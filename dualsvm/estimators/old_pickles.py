@@ -38,7 +38,7 @@ def old_fit(state: dict[str, Any], fields: list[str]) -> dict[str, Any] | None:
     """
     if "decision_" in state:  # 0.2 held the two dataclasses themselves.
         decision, record = state.pop("decision_"), state.pop("record_")
-        return vars(decision) | (vars(record) if record else {})
+        return {**vars(decision), **(vars(record) if record else {})}
     # 0.1 held each field as an attribute of its own, named ``_field`` or ``field_``.
     names = {name for field in fields for name in (f"_{field}", f"{field}_")} | {
         "certificate_",

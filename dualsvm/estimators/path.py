@@ -59,7 +59,7 @@ def c_path(
         # A subclass's own fit may do more after it has called ours, so it must run for each model.
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
         return [with_values(estimator, C=C).fit(X, y, **weights, **fit_params) for C in values]
-    template, training = validated(estimator, X, y, sample_weight, **fit_params)
+    template, training = validated(estimator, X, y, sample_weight=sample_weight, **fit_params)
     settings, order = template._settings(training), np.argsort(values, kind="stable")
     models = [with_values(template, C=C) for C in values]
     solved: list[list[Solved]] = [[] for _ in values]

@@ -129,15 +129,8 @@ class ProblemSet:
                 (part,) = self.parts
                 program, sides = constrained(with_offsets(own_program(part)), training, self.rows)
                 batch, classes = Batch.of(program), training.labels(part)
-        return batch, Problem(
-            batch.variables,
-            self.rows,
-            len(training.weight),
-            training.kernel,
-            classes,
-            sides,
-            self.points.offsets,
-        )
+        count, offsets = len(training.weight), self.points.offsets
+        return batch, Problem(batch.variables, self.rows, count, training.kernel, classes, sides, offsets)
 
     def _pairs(self, build: Builder, weight: Floats, is_rowwise: bool) -> Batch:
         """The programs of class pairs, each with its first class's rows and then its second's.

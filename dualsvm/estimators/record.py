@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import chain
+from math import inf
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +17,7 @@ from dualsvm.estimators.decision import DecisionFunction, score_resolution
 from dualsvm.estimators.pairs import reported_sign, sides_of_pairs
 from dualsvm.estimators.problems import Problem
 from dualsvm.estimators.training import Training
+from dualsvm.matrices import column_range
 from dualsvm.problem.batch import Batch, Solutions
 from dualsvm.problem.certificate import Certificate, Certificates
 from dualsvm.problem.kernels import KERNELS, CallableKernel
@@ -61,11 +64,8 @@ class FitRecord:
         """This record with the scale of the support vectors ``X[rows]``, from a sample. It reveals no row's values."""
         if not (len(rows) and (isinstance(X, np.ndarray) or sparse.issparse(X))):  # X may be on a cluster.
             return self
-        sample, largest = X[rows[:: len(rows) // 200 + 1]], np.zeros(X.shape[1])
-        if sparse.issparse(sample):
-            np.maximum.at(largest, sample.indices, np.abs(sample.data))
-        else:
-            largest = np.abs(sample).max(axis=0)
+        sample = X[rows[:: len(rows) // 200 + 1]]
+        largest = column_range(abs(sample))[1]
         scores, exponents = decision.raw_scores(sample), np.frexp(largest)[1].astype(np.int16)
         return replace(self, column_exponents=exponents, score_range=np.array([scores.min(), scores.max()]))
 
@@ -77,10 +77,8 @@ class FitRecord:
 
     def after_edit(self) -> Self:
         """This record without its proofs. Only the dual values still hold, as lower bounds on the optimum."""
-        inf = np.inf
         void = [
-            Certificate(inf, c.dual, inf, inf, inf, inf, False, c.tol, reason=_EDITED)
-            for c in self.certificates
+            Certificate(inf, c.dual, inf, inf, inf, inf, False, reason=_EDITED) for c in self.certificates
         ]
         return replace(self, certificates=void, unrefined=_EDITED)
 
@@ -101,9 +99,8 @@ def to_plain(decision: DecisionFunction, record: FitRecord | None) -> dict[str, 
     """The fields of both for a pickle, with no instance of an internal class among them."""
     values = {each.name: getattr(own, each.name) for own in (decision, record) if own for each in fields(own)}
     values |= {"version": PICKLE_VERSION, "support_vectors": as_given(decision.vectors_at_hand)}
-    if type(decision.kernel).__module__.startswith(
-        "dualsvm."
-    ):  # A user's own kernel class is pickled as it is.
+    # A user's own kernel class is pickled as it is, so that unpickling imports the module that defines it.
+    if type(decision.kernel).__module__.startswith("dualsvm."):
         values["kernel"] = decision.kernel.to_dict()
     if record:
         values |= {name: [vars(each) for each in values[name]] for name in ("certificates", "attempts")}
@@ -139,7 +136,7 @@ class Solved:
         coefficients: Their coefficients in the decision function.
         sizes: The number of support vectors in each problem.
         w: For a linear kernel, each problem's weights, unless ``keeps_w`` says no.
-        at_limit: Whether ``max_iter`` or ``time_limit`` cut any solve short.
+        results: The solver's answers, for their certificates, backends and iterations.
         uncertified_folds: How many of the held-out fits behind ``sigmoids`` were not certified.
         sigmoids: As in ``DecisionFunction``, and so are ``resolution``, ``outliers`` and ``outlier_norms``.
     """
@@ -150,17 +147,12 @@ class Solved:
     sizes: Ints
     w: Floats | None
     b: Floats
-    shadow_prices: list[Floats]
-    certificates: Sequence[Certificate]
-    backends: list[str]
-    attempts: list[tuple[Attempt, ...]]
-    iterations: Ints
-    unrefined: list[str | None]
-    at_limit: bool
+    results: Results
+    resolution: float
+    shadow_prices: Sequence[Floats] = ()
     epsilon: float | None = None
     sigmoids: Floats | None = None
     uncertified_folds: int = 0
-    resolution: float = 0.0
     outliers: Ints | None = None
     outlier_norms: Floats | None = None
 
@@ -170,7 +162,6 @@ class Solved:
         if problem.joint_classes:
             return cls._of_joint(problem, found)
         solutions, prices = found.solutions, []
-        is_classifier = problem.classes is not None or len(batch) > 1
         if len(batch) == 1:
             solution = batch.solution(solutions, 0)
             alpha, coefficients = problem.row_alpha(solution), problem.coefficients(solution)
@@ -183,29 +174,13 @@ class Solved:
             support = problem.rows[batch.variables.point[used]]
             sizes = np.diff(np.searchsorted(used, batch.starts))
         b = solutions.multipliers.sum(axis=1) / max(batch.d.shape[1], 1)  # Their mean, or 0 with no equality.
-        if problem.offsets is not None and len(batch) == 1:
+        if problem.offsets is not None:  # A kernel with offsets is solved one problem at a time.
             b = np.array([problem.reported(solution).b])
-        elif problem.offsets is not None:
-            b -= batch.sum(coefficients * problem.offsets[batch.variables.point])
         w, b = batch.variables.split_intercept(_without_noise(batch, solutions), b)
         size = batch.sum(solutions.alpha).max() * np.abs(batch.variables.points.diagonal).max()
-        resolution = score_resolution(size, np.abs(b).max())
-        return cls(
-            support=support,
-            alpha=alpha[:, used],
-            coefficients=coefficients[used],
-            sizes=sizes,
-            w=w,
-            b=b,
-            shadow_prices=prices,
-            certificates=found.certificates,
-            backends=found.backends,
-            attempts=found.attempts,
-            iterations=found.iterations,
-            unrefined=found.unrefined,
-            at_limit=bool(found.at_limit.any()),
-            resolution=resolution if is_classifier else 0.0,
-        )
+        resolution = score_resolution(size, np.abs(b).max()) if problem.classes or len(batch) > 1 else 0.0
+        found = replace(found, alone=None) if found.alone else found  # That may hold a large factorisation.
+        return cls(support, alpha[:, used], coefficients[used], sizes, w, b, found, resolution, prices)
 
     @classmethod
     def _of_joint(cls, problem: Problem, found: Results) -> Self:
@@ -219,24 +194,12 @@ class Solved:
         alpha = (found.solutions.alpha * -program.p).reshape(count, -1)
         w, alpha = (w[1:] - w[:1], alpha.sum(axis=0, keepdims=True)) if count == 2 else (-w, alpha)
         w, b = (w[:, :-1], constant * w[:, -1]) if constant else (w, np.zeros(len(w)))
-        each, used = np.nonzero(alpha)
-        size = alpha.sum() * program.points.diagonal.max()
-        return cls(
-            support=problem.rows[used],
-            alpha=alpha[each, used][None],
-            coefficients=alpha[each, used],
-            sizes=np.bincount(each, minlength=len(w)),
-            w=w,
-            b=b,
-            shadow_prices=[],
-            certificates=[found.certificates[0]] * len(w),
-            backends=found.backends * len(w),
-            attempts=found.attempts,
-            iterations=found.iterations.repeat(len(w)),
-            unrefined=found.unrefined * len(w),
-            at_limit=bool(found.at_limit.any()),
-            resolution=score_resolution(size, np.abs(b).max()),
-        )
+        (each, used), times = np.nonzero(alpha), len(w)
+        resolution = score_resolution(alpha.sum() * program.points.diagonal.max(), np.abs(b).max())
+        certificates, iterations = [found.certificates[0]] * times, found.iterations.repeat(times)
+        found = replace(found, certificates=certificates, iterations=iterations, alone=None)
+        alpha, sizes = alpha[each, used], np.bincount(each, minlength=times)
+        return cls(problem.rows[used], alpha[None], alpha, sizes, w, b, found, resolution)
 
 
 def _without_noise(batch: Batch, solutions: Solutions) -> Floats | None:
@@ -252,60 +215,49 @@ def _without_noise(batch: Batch, solutions: Solutions) -> Floats | None:
     # A ν model's p sets no scale for the scores, but its multipliers do.
     scale = batch.scale_summary.score_scale or np.abs(solutions.multipliers).max(initial=0)
     problem, column = np.nonzero((np.abs(w) * reach <= 1e-12 * scale) & (w != 0))
-    if len(column):
-        is_noise = (
-            np.abs(w[problem, column]) <= 1e4 * EPS * batch.sum(solutions.alpha)[problem] * reach[column]
-        )
-        w = w.copy()
-        w[problem[is_noise], column[is_noise]] = 0.0
+    error = 1e4 * EPS * batch.sum(solutions.alpha)[problem] * reach[column]
+    w, is_noise = w.copy() if len(column) else w, np.abs(w[problem, column]) <= error
+    w[problem[is_noise], column[is_noise]] = 0.0
     return w
 
 
 def keeps_w(training: Training) -> bool:
     """Whether a linear model keeps w for every problem. With many class pairs, that can far outweigh the data."""
-    problems = len(training.parts)
-    return training.kernel.is_linear and (
-        problems == 1
-        or training.against_rest
-        or problems * training.X.shape[1] <= max(_FEW_WEIGHTS, training.X.size)
-    )
+    problems, X = len(training.parts), training.X
+    is_few = problems == 1 or training.against_rest or problems * X.shape[-1] <= max(_FEW_WEIGHTS, X.size)
+    return training.kernel.is_linear and is_few
 
 
-def assembled(
-    training: Training, solved: list[Solved], only_w: bool = False
-) -> tuple[DecisionFunction, FitRecord]:
+def assembled(training: Training, solved: list[Solved], only_w: bool) -> tuple[DecisionFunction, FitRecord]:
     """The model whose problems, in the order of ``training.parts``, have these answers.
 
     With ``only_w``, as in LIBLINEAR's models, it keeps neither the support vectors nor their coefficients.
     """
 
     def joined(name: str) -> Any:
-        if len(solved) == 1:
-            return getattr(solved[0], name)
-        values = [getattr(each, name) for each in solved]
-        return np.concatenate(values) if isinstance(values[0], np.ndarray) else list(chain(*values))
+        first, *others = values = list(map(attrgetter(name), solved))
+        if not others or first is None:
+            return first
+        return np.concatenate(values) if isinstance(first, np.ndarray) else list(chain(*values))
 
     rows, sizes = joined("support"), joined("sizes")
-    iterations = np.minimum(np.maximum(joined("iterations"), 1), 2**31 - 1).astype(np.int32)
+    iterations = joined("results.iterations").clip(1, 2**31 - 1).astype(np.int32)
     prices = zip(*(each.shadow_prices for each in solved), strict=True)
-    backends = joined("backends")
+    backends = joined("results.backends")
     record = FitRecord(
         alpha=_alpha(solved, rows, sizes, training.X.shape[0]),
-        certificates=joined("certificates"),
+        certificates=joined("results.certificates"),
         backend=max(dict.fromkeys(backends), key=backends.count),
-        attempts=list(chain.from_iterable(joined("attempts"))),
+        attempts=list(chain.from_iterable(joined("results.attempts"))),
         n_iter=iterations.item() if training.classes is None else iterations,
-        unrefined=next(filter(None, joined("unrefined")), None),
+        unrefined=next(filter(None, joined("results.unrefined")), None),
         shadow_prices=[each[0][()] if len(each) == 1 else np.array(each) for each in prices],
         shape_fit=training.X.shape,
         class_weight=training.class_weight,
         epsilon=solved[0].epsilon,
     )
-    sign, kernel, own_w = (
-        reported_sign(len(sizes)),
-        training.kernel,
-        [each.w for each in solved if each.w is not None],
-    )
+    sign, kernel = reported_sign(len(sizes)), training.kernel
+    own_w = [each.w for each in solved if each.w is not None]
     support, n_support = _support(training, rows)
     if only_w:
         support, dual_coef, vectors = np.sort(support), np.empty((0, 0)), None
@@ -322,14 +274,13 @@ def assembled(
         coef=sign * joined("w") + 0.0 if len(own_w) == len(solved) else None,
         classes=training.classes,
         sparse=sparse.issparse(training.X) and kernel.reads_features and not only_w,
-        sigmoids=None if solved[0].sigmoids is None else joined("sigmoids"),
+        sigmoids=joined("sigmoids"),
         resolution=max(each.resolution for each in solved),
         outliers=solved[0].outliers,
         outlier_norms=solved[0].outlier_norms,
     )
-    if (
-        own_w and decision.coef is None
-    ):  # Only those problems have a w whose support vectors do not give it exactly.
+    if own_w and decision.coef is None:
+        # Only some problems have a w: those whose support vectors do not give it exactly.
         coef: Any = decision.weights
         has_w = np.repeat([each.w is not None for each in solved], [len(each.b) for each in solved])
         coef[has_w] = sign * np.vstack(own_w) + 0.0
@@ -364,15 +315,11 @@ def _dual_coef(training: Training, support: Ints, rows: Ints, sizes: Ints, coeff
 
 def _alpha(solved: list[Solved], rows: Ints, sizes: Ints, count: int) -> Matrix:
     """``FitRecord.alpha`` for ``count`` training rows."""
-    copies = len(solved[0].alpha)
-    values = np.concatenate([each.alpha.ravel() for each in solved])
-    if copies * len(sizes) * count <= _FEW_ALPHAS:
-        alpha = np.zeros((copies * len(sizes), count))
-        alpha[np.arange(len(alpha)).repeat(sizes.repeat(copies)), np.concatenate([rows] * copies)] = values
-        return alpha
-    index = np.int32 if max(len(values), count) < 2**31 else np.int64
-    starts = np.zeros(copies * len(sizes) + 1, index)
-    np.cumsum(sizes.repeat(copies), out=starts[1:])
-    return sparse.csr_array(
-        (values, np.concatenate([rows] * copies, dtype=index), starts), (len(starts) - 1, count)
-    )
+    copies, values = len(solved[0].alpha), np.concatenate([each.alpha.ravel() for each in solved])
+    sizes, columns = sizes.repeat(copies), np.concatenate([rows] * copies)
+    if len(sizes) * count > _FEW_ALPHAS:
+        starts = np.append(0, np.cumsum(sizes)).astype(np.int32 if len(values) < 2**31 else np.int64)
+        return sparse.csr_array((values, columns, starts), (len(sizes), count))
+    alpha = np.zeros((len(sizes), count))
+    alpha[np.arange(len(sizes)).repeat(sizes), columns] = values
+    return alpha

@@ -91,12 +91,8 @@ class Training:
 
     def rows(self, part: Part) -> Ints:
         """The positions of the rows with any weight in one problem or, for None, in any problem."""
-        counted = self.weight > 0
-        return np.flatnonzero(
-            counted
-            if part is None or part[1] == REST
-            else counted & ((self.y == part[0]) | (self.y == part[1]))
-        )
+        is_member = part is None or part[1] == REST or (self.y == part[0]) | (self.y == part[1])
+        return np.flatnonzero((self.weight > 0) & is_member)
 
     def targets(self, rows: Ints, part: Part) -> Floats:
         """The targets of some of a problem's rows. The later of two classes is +1."""
@@ -149,18 +145,10 @@ def training_of(
         else:
             y = np.asarray(y, dtype=np.float64)
     kernel = settled_kernel(parameters, X, row_weight)
-    return Training(
-        X,
-        y,
-        row_weight,
-        weight,
-        kernel,
-        classes,
-        factors,
-        parameters,
-        sensitive,
-        encoded_groups(groups, len(y)),
-        vars(model).get("feature_names_in_"),
+    return replace(
+        Training(X, y, row_weight, weight, kernel, classes, factors, parameters, sensitive),
+        groups=encoded_groups(groups, len(y)),
+        names=vars(model).get("feature_names_in_"),
         against_rest=spec.is_linear and classes is not None and len(classes) > 2,
         sum_is_fixed=not kernel.semidefinite and fixes_sum(spec.builder_for(model)),
     )

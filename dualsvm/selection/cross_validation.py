@@ -6,7 +6,7 @@ from the answer before it.
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -36,15 +36,13 @@ from dualsvm.estimators.validation import input_errors
 from dualsvm.matrices import inner_products
 from dualsvm.problem.kernels.operators import FactorOperator, KernelOperator, StoredOperator
 from dualsvm.problem.program import LOW_RANK_WIDTH
-from dualsvm.selection.scoring import score_reader
+from dualsvm.selection.scoring import Scorer, score_reader
 from dualsvm.solve.choice import may_batch
 from dualsvm.solve.route import Neighbour
 from dualsvm.solve.settings import Settings
 
 Split = tuple[Ints, Ints]
 """The rows to fit, and the rows to score."""
-Judge = Callable[[Any, Any, Any, Floats | None], Any]
-"""Gives a candidate's score on a fold, from a model and the held-out X, y and weights."""
 
 _MOST_COPIED_ENTRIES = 2**25
 """Each fold has a copy of its rows, and only this many entries (256 MB) are held at once."""
@@ -70,7 +68,7 @@ class Rows:
     def checked(
         cls, estimator: BaseSVM, X: Any, y: Any, weight: Any = None, sensitive: Any = None, groups: Any = None
     ) -> Self:
-        model, training = validated(estimator, X, y, weight, sensitive=sensitive)
+        model, training = validated(estimator, X, y, sample_weight=weight, sensitive=sensitive)
         training = replace(training, groups=encoded_groups(groups, len(training.y)))
         weight = None if weight is None else checked_weights(weight, len(training.y))
         y = training.y if training.classes is None else column_or_1d(y)
@@ -139,9 +137,9 @@ class Outcome:
     """One candidate on one fold.
 
     Attributes:
-        score: What the judge returned, or NaN.
+        score: What the scorer returned, or NaN.
         failure: Why the candidate could not be fitted, if it could not.
-        scoring_error: What the judge raised, if it did.
+        scoring_error: What the scorer raised, if it did.
         solved: The answers, which are kept only until they have been scored.
     """
 
@@ -158,44 +156,29 @@ def splits_of(cv: Any, rows: Rows, groups: Any) -> list[Split]:
     """The splits that ``GridSearchCV`` would make, except that a number of folds also keeps ``groups`` together."""
     classes, count = rows.training.classes, len(rows.y)
     if isinstance(cv, str):
-        raise InputError(
-            f"cv must be a number of folds, 'loo', a splitter or a list of splits. Got {cv!r} instead."
-        )
+        raise InputError(f"cv must be a number of folds, 'loo', a splitter or a list of splits, not {cv!r}.")
     cv = 5 if cv is None else cv
     if isinstance(cv, Integral) and groups is not None and (distinct := len(np.unique(groups))) < int(cv):
         raise InputError(f"There are fewer groups ({distinct}) than folds ({cv}). Lower cv, or use cv='loo'.")
     if isinstance(cv, Integral) and classes is not None:
-        _require_rows_for_each_fold(rows.training, int(cv))
+        sizes = np.bincount(rows.training.y[rows.training.y >= 0])
+        if sizes.min() < cv:
+            raise InputError(
+                f"The class {classes.tolist()[sizes.argmin()]!r} has fewer rows ({sizes.min()}) than there are folds "
+                f"({cv}). Lower cv, merge or drop that class, or give a splitter such as KFold."
+            )
     with input_errors():
         if isinstance(cv, Integral) and groups is not None:
             cv = GroupKFold(cv) if classes is None else StratifiedGroupKFold(cv)
         splitter, every = check_cv(cv, rows.y, classifier=classes is not None), np.arange(count)
         splits = [(every[train], every[test]) for train, test in splitter.split(rows.X, rows.y, groups)]
     if not splits or not all(len(train) and len(test) for train, test in splits):
-        raise InputError(
-            "cv gave no splits, or one with an empty side. An iterator serves only one fit: use a list."
-        )
+        raise InputError("cv gave no splits, or one with an empty side. If it is an iterator, use a list.")
     return splits
 
 
-def _require_rows_for_each_fold(training: Training, folds: int) -> None:
-    sizes = np.bincount(training.y[training.y >= 0])
-    if sizes.min() < folds:
-        raise InputError(
-            f"The class {training.classes.tolist()[sizes.argmin()]!r} has fewer rows ({sizes.min()}) than there are "
-            f"folds ({folds}). Lower cv, merge or drop that class, or give a splitter such as KFold."
-        )
-
-
 def cross_validated(
-    models: Sequence[BaseSVM],
-    rows: Rows,
-    splits: list[Split],
-    judge: Judge,
-    *,
-    needs_model: bool = False,
-    any_thread: bool = False,
-    n_jobs: int | None = None,
+    models: Sequence[BaseSVM], rows: Rows, splits: list[Split], scorer: Scorer, n_jobs: int | None = None
 ) -> list[list[Outcome]]:
     """For each model, its outcome on each split.
 
@@ -203,13 +186,11 @@ def cross_validated(
         models: The candidates. They may differ in C, ε and γ.
         rows: The data.
         splits: Its splits.
-        judge: Gives an outcome's score.
-        needs_model: Whether the judge needs a fitted model and the rows, or only a ``score_reader`` and the scores.
-        any_thread: Whether the judge may be called on several threads at once.
+        scorer: Gives an outcome's score.
         n_jobs: As for joblib.
     """
     settings, count, jobs = rows.model._settings(rows.training), len(rows.y), effective_n_jobs(n_jobs)
-    rows = rows if needs_model else rows.narrowed(settings.matrix_rows)
+    rows = rows if scorer.needs_model else rows.narrowed(settings.matrix_rows)
     training, found = rows.training, {}
     variables = count * (2 if training.classes is None else len(training.classes) - 1)
     most_folds = min(tuning.BATCH_VARIABLES // variables, _MOST_COPIED_ENTRIES // max(training.X.size, 1))
@@ -217,14 +198,14 @@ def cross_validated(
         # Paths that run side by side each hold a kernel matrix. If the cache has no room for that, they run in turn,
         # and the solver spreads each one's programs over the cores.
         has_room = settings.matrix_rows**2 >= cores * count**2 or jobs > 1
-    on_threads = any_thread and has_room and may_batch(settings) and training.kernel.function is None
+    on_threads = scorer.is_quick and has_room and may_batch(settings) and training.kernel.function is None
     if jobs > 1:
         progress = settings.progress if rows.model.verbose else None
         settings = replace(settings, cache_size=settings.cache_size / jobs, progress=progress)
     for some in slices(len(splits), most_folds):
         folds = [Fold.of(rows, position, splits[position]) for position in range(some.start, some.stop)]
         paths = [
-            Path(rows, path, together, settings, judge, needs_model)
+            Path(rows, path, together, settings, scorer)
             for path in _by_gamma(models)
             for together in _by_kernel(folds, next(iter(path.values())))
         ]
@@ -255,11 +236,8 @@ def _by_kernel(folds: list[Fold], model: BaseSVM) -> list[list[Fold]]:
     A kernel that must be checked for definiteness is checked fold by fold, as separate fits would check it.
     """
     folds = [replace(fold, training=with_kernel_of(model, fold.training)) for fold in folds]
-    if (
-        model.spec.is_linear
-        or _has_terms_on_w(folds[0].training)
-        or not folds[0].training.kernel.semidefinite
-    ):
+    training = folds[0].training
+    if model.spec.is_linear or _has_terms_on_w(training) or not training.kernel.semidefinite:
         return [[fold] for fold in folds]
     return [list(same) for _, same in groupby(folds, key=lambda fold: fold.training.kernel)]
 
@@ -269,17 +247,21 @@ def with_kernel_of(model: BaseSVM, training: Training) -> Training:
     return replace(training, kernel=settled_kernel(model._parameters(), training.X, training.row_weight))
 
 
-def for_many_solves(
-    points: KernelOperator, model: BaseSVM, training: Training, settings: Settings
-) -> KernelOperator:
-    """``points`` with its kernel matrix stored, if that fits the cache and the solvers can do without the features."""
-    if isinstance(points, StoredOperator) or len(points) > settings.matrix_rows:
-        return points
+def for_many_solves(problem_set: ProblemSet, model: BaseSVM, most_rows: int) -> ProblemSet:
+    """``problem_set`` with its kernel matrix stored, if that fits and the solvers can do without the features."""
+    points = problem_set.points
+    if isinstance(points, StoredOperator) or len(points) > most_rows:
+        return problem_set
     if isinstance(points, FactorOperator):
         is_low_rank = points.width <= min(len(points) // 2, LOW_RANK_WIDTH)
-        if is_low_rank or model.spec.is_linear or _has_terms_on_w(training) or not _suits_gram(points):
-            return points
-    return points.stored()
+        if (
+            is_low_rank
+            or model.spec.is_linear
+            or _has_terms_on_w(problem_set.training)
+            or not _suits_gram(points)
+        ):
+            return problem_set
+    return replace(problem_set, points=points.stored())
 
 
 def _has_terms_on_w(training: Training) -> bool:
@@ -300,40 +282,32 @@ class Path:
 
     Attributes:
         models: The candidates by their position in the grid, in the order in which to solve them.
-        needs_model: Whether the judge gets a fitted model and the rows, or a ``score_reader`` and the scores.
     """
 
     rows: Rows
     models: dict[int, BaseSVM]
     folds: list[Fold]
     settings: Settings
-    judge: Judge
-    needs_model: bool
+    scorer: Scorer
 
     def outcomes(self) -> dict[tuple[int, int], Outcome]:
         """The outcomes, by the position of the candidate and that of the fold."""
         rows, first, most_rows, shared = self.rows, self.folds[0], self.settings.matrix_rows, None
         found = {(k, fold.position): Outcome() for k in self.models for fold in self.folds}
-        sets = (
-            (fold, each)
-            for fold in self.folds
-            for each in problem_sets(fold.training, fold.training.parts, most_rows)
-        )
         try:
             if len(self.folds) == 1:
-                for fold, each in sets:
-                    points = for_many_solves(each.points, first.model, first.training, self.settings)
-                    self._follow([(fold, replace(each, points=points))], found)
+                for each in problem_sets(first.training, first.training.parts, most_rows):
+                    self._follow([(first, for_many_solves(each, first.model, most_rows))], found)
             else:
-                shared = replace(rows.training, kernel=first.training.kernel).points(rows.by_class, most_rows)
-                shared = for_many_solves(shared, first.model, first.training, self.settings)
-                self._follow(
-                    [
-                        (fold, replace(each, shared=(shared, rows.place[fold.train[each.rows]])))
-                        for fold, each in sets
-                    ],
-                    found,
-                )
+                training, order = replace(rows.training, kernel=first.training.kernel), rows.by_class
+                whole = ProblemSet(training, [], order, training.points(order, most_rows))
+                shared, members = for_many_solves(whole, first.model, most_rows).points, []
+                for fold in self.folds:
+                    for each in problem_sets(fold.training, fold.training.parts, most_rows):
+                        members.append(
+                            (fold, replace(each, shared=(shared, rows.place[fold.train[each.rows]])))
+                        )
+                self._follow(members, found)
         except InputError as error:  # The kernel itself was refused.
             return {key: Outcome(failure=str(error)) for key in found}
         for fold in self.folds:
@@ -362,25 +336,23 @@ class Path:
     ) -> Neighbour | None:
         """Add one candidate's answers to ``outcomes``, and return the start for the next candidate."""
         limit, report, kernel = self.settings.time_limit, self.settings.progress, sets[0].training.kernel
-        values = [
-            f"{name} {getattr(model, name):.3g}" for name in ("C", "epsilon") if name in model.spec.parameters
-        ]
+        values = [f"{name} {getattr(model, name):.3g}" for name in ("C", "epsilon") if hasattr(model, name)]
         label = ", ".join(values + [f"gamma {kernel.gamma:.3g}"] * ("gamma" in kernel.parameters))
         settings = replace(
             self.settings,
             time_limit=limit and limit * len(sets),
             progress=report and (lambda backend, gap: report(f"{label}  {backend}", gap)),
         )
-        fits, start = fit_problems(model, sets, settings, start, calibrate=self.needs_model)
+        fits, start = fit_problems(model, sets, settings, start, calibrate=self.scorer.needs_model)
         for outcome, fit in zip(outcomes, fits, strict=True):
             outcome.solved.append(fit.solved)
             outcome.certified &= not (uncertified(fit.results) or fit.solved.uncertified_folds)
         return start
 
     def _score(self, fold: Fold, shared: KernelOperator | None, outcomes: dict[int, Outcome]) -> None:
-        """Have the judge score each candidate on the fold's held-out rows."""
+        """Score each candidate on the fold's held-out rows."""
         rows, training, entries = self.rows, fold.training, None
-        if isinstance(shared, StoredOperator) and not self.needs_model:
+        if isinstance(shared, StoredOperator) and not self.scorer.needs_model:
             entries = shared.K.take(rows.place[fold.test], axis=1)
         X = rows.features(fold.test, fold.train) if entries is None else None
         reader = score_reader(fold.model, training)
@@ -393,15 +365,15 @@ class Path:
             else:
                 model = with_values(fold.model, **self.models[k]._parameters())
                 model.decision_, model.record_ = assembled(training, solved, model.spec.is_linear)
-                given = (model, X) if self.needs_model else (reader, model._scores(X))
-            judge_into(outcome, self.judge, *given, rows.y[fold.test], rows.weights(fold.test))
+                given = (model, X) if self.scorer.needs_model else (reader, model._scores(X))
+            score_into(outcome, self.scorer, *given, rows.y[fold.test], rows.weights(fold.test))
             outcome.score_seconds = time.perf_counter() - began
 
 
-def judge_into(outcome: Outcome, judge: Judge, *arguments: Any) -> None:
+def score_into(outcome: Outcome, scorer: Scorer, *arguments: Any) -> None:
     """Set ``outcome.score``. As in ``GridSearchCV``, a scorer that raises an error costs only its own score."""
     try:
-        outcome.score = judge(*arguments)
+        outcome.score = scorer(*arguments)
     except Exception as error:
         outcome.scoring_error = f"{type(error).__name__}: {error}"
 

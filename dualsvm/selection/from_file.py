@@ -15,7 +15,6 @@ import numpy as np
 from joblib import effective_n_jobs
 from sklearn.model_selection import KFold, LeaveOneGroupOut, StratifiedKFold
 
-from dualsvm._util.arrays import Floats
 from dualsvm.data.options import DataOptions, flag_of
 from dualsvm.data.sources import is_parquet
 from dualsvm.data.training import Dataset, read_data
@@ -29,7 +28,7 @@ from dualsvm.estimators.validation import check_parameters, settings_of
 from dualsvm.matrices import all_finite
 from dualsvm.problem.kernels import KERNELS
 from dualsvm.selection import search
-from dualsvm.selection.cross_validation import Judge, Outcome, Rows, Split, cross_validated, splits_of
+from dualsvm.selection.cross_validation import Outcome, Rows, Split, cross_validated, splits_of
 from dualsvm.selection.scoring import Scorer, score_reader
 from dualsvm.storage import atomic
 from dualsvm.storage.diagnosis import warn_of_constant_class
@@ -192,11 +191,9 @@ def _outcomes(
     if data.preparation.scale == "none" and all_finite(data.encoded):
         if folds == "loo":
             return search.by_leaving_out(models, rows, scorer, None)
-        return _solved(models, rows, _splits(data, rows, folds), scorer, scorer)
-    # Leave-one-out pools all held-out decision values into one score, so its judge hands them back unscored.
-    judge: Judge = _decision_values if folds == "loo" else scorer
-    splits = _splits(data, rows, folds)
-    by_fold = run_all(partial(_prepared_fold, models, data, scorer, judge), splits, None, False)
+        return cross_validated(models, rows, _splits(data, rows, folds), scorer)
+    splits, judge = _splits(data, rows, folds), _Unscored(**vars(scorer)) if folds == "loo" else scorer
+    by_fold = run_all(partial(_prepared_fold, models, data, judge), splits, None, False)
     outcomes = [list(row) for row in zip(*by_fold, strict=True)]
     return [[_pooled(row, splits, rows, scorer)] for row in outcomes] if folds == "loo" else outcomes
 
@@ -218,31 +215,19 @@ def _splits(data: Dataset, rows: Rows, folds: Folds) -> list[Split]:
     return splits_of(shuffled if groups is None else folds, rows, groups)
 
 
-def _prepared_fold(
-    models: Sequence[Any], data: Dataset, scorer: Scorer, judge: Judge, split: Split
-) -> list[Outcome]:
+def _prepared_fold(models: Sequence[Any], data: Dataset, scorer: Scorer, split: Split) -> list[Outcome]:
     """Each model's outcome on one fold, with imputation and scaling learnt from that fold's training rows."""
     X = data.preparation.fit_scaling(data.encoded, split[0]).apply(data.encoded)
     rows = Rows.checked(models[0], X, data.y, data.weights, groups=data.groups)
     n_jobs = None if effective_n_jobs(None) == 1 else 1  # The folds occupy joblib's workers already.
-    return [only for (only,) in _solved(models, rows, [split], scorer, judge, n_jobs)]
+    return [only for (only,) in cross_validated(models, rows, [split], scorer, n_jobs)]
 
 
-def _solved(
-    models: Sequence[Any],
-    rows: Rows,
-    splits: list[Split],
-    scorer: Scorer,
-    judge: Judge,
-    n_jobs: int | None = None,
-) -> search.Outcomes:
-    return cross_validated(
-        models, rows, splits, judge, needs_model=scorer.needs_model, any_thread=scorer.is_quick, n_jobs=n_jobs
-    )
+class _Unscored(Scorer):
+    """Hands back the held-out decision values, which leave-one-out pools into one score."""
 
-
-def _decision_values(reader: Any, scores: Floats, *_: Any) -> Floats:
-    return scores
+    def __call__(self, model: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
+        return X
 
 
 def _pooled(outcomes: list[Outcome], splits: list[Split], rows: Rows, scorer: Scorer) -> Outcome:

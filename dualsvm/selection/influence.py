@@ -8,21 +8,20 @@ The full model is fitted once. Each left-out row then takes the cheapest of four
 4. If the other rows' program depends on the left-out one, or a whole group is left out, the problem is built anew.
 """
 
-from __future__ import annotations
-
 import warnings
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from dualsvm._util import tuning
 from dualsvm._util.arrays import Floats, Ints, Matrix
-from dualsvm._util.threads import loading, slices
+from dualsvm._util.threads import slices
 from dualsvm.constraints import Parity
 from dualsvm.errors import InputError, warn_caller
 from dualsvm.estimators.base import BaseSVM
@@ -34,7 +33,7 @@ from dualsvm.estimators.path import with_values
 from dualsvm.estimators.problems import Problem, ProblemSet, problem_sets
 from dualsvm.estimators.record import Solved, assembled
 from dualsvm.estimators.training import Training
-from dualsvm.matrices import dense
+from dualsvm.matrices import row_products
 from dualsvm.problem.batch import Batch, Solutions
 from dualsvm.problem.certificate import Certificate
 from dualsvm.problem.kernels.operators import FactorOperator, TileOperator
@@ -44,9 +43,6 @@ from dualsvm.selection.pivots import Pivots
 from dualsvm.selection.scoring import Scorer, score_reader
 from dualsvm.solve.choice import may_batch
 from dualsvm.solve.settings import Settings
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class LeftOut(NamedTuple):
@@ -100,11 +96,9 @@ def left_out_scores(model: BaseSVM, training: Training, n_jobs: int | None) -> L
                 "This kernel is indefinite, so the problem has many stationary points, and a fit without a row has "
                 'no one answer. Use indefinite="shift", or a semidefinite kernel such as rbf.'
             )
-        each = replace(each, points=for_many_solves(each.points, model, training, settings))
-        (fit,), _ = fit_problems(model, [each], settings)
-        with warnings.catch_warnings() if each.points.shift else nullcontext():
-            if each.points.shift:  # The full fit has warned of it, and every refit would again.
-                warnings.filterwarnings("ignore", "The .* kernel is indefinite")
+        (fit,), _ = fit_problems(model, [for_many_solves(each, model, settings.matrix_rows)], settings)
+        # The full fit has warned of a shift, and every refit would again.
+        with warnings.catch_warnings(action="ignore") if each.points.shift else nullcontext():
             changes += _FullFit(model, settings, fit, sum(len(done.b) for done in solved)).changes(n_jobs)
         solved.append(fit.solved)
     decision, record = assembled(training, solved, model.spec.is_linear)
@@ -127,9 +121,7 @@ def require_spare_rows(training: Training) -> None:
     rows, unit = training.rows(None), "row" if training.groups is None else "group"
     units = rows if training.groups is None else training.groups[rows]
     if units.min() == units.max():
-        raise InputError(
-            f"Leaving a {unit} out needs at least two {unit}s with any weight, and there is 1 sample."
-        )
+        raise InputError(f"Leaving a {unit} out needs two {unit}s with any weight, and there is 1 sample.")
     if training.classes is None:
         return
     sizes = np.bincount(np.unique([training.y[rows], units], axis=1)[0], minlength=len(training.classes))
@@ -163,22 +155,16 @@ class _FullFit:
         """The effect of each row or group on each problem. One that is not listed has none."""
         batch, problem_set, w = self.fit.batch, self.fit.problem_set, self.fit.solved.w
         training, (program, point) = problem_set.training, self._needed()
-        on_threads = (
-            may_batch(self.settings) and training.kernel.function is None and training.kernel.semidefinite
-        )
-        on_threads = on_threads and not training.constraints
+        on_threads = may_batch(self.settings) and training.kernel.semidefinite and not training.constraints
         if training.groups is not None:
             groups = np.unique(training.groups[problem_set.rows[point]])
-            return run_all(
-                self._rebuilt, [np.flatnonzero(training.groups == g) for g in groups], n_jobs, on_threads
-            )
+            members = [np.flatnonzero(training.groups == group) for group in groups]
+            return run_all(self._rebuilt, members, n_jobs, on_threads)
         changes = []
         for position in self._worth_pivoting():
             changes += (pivoted := self._pivoted(position, point[program == position], n_jobs))
-            is_done = np.isin(
-                problem_set.rows[point], np.concatenate([[], *(each.rows[:, 0] for each in pivoted)])
-            )
-            remains = (program != position) | ~is_done
+            done = np.concatenate([[], *(each.rows[:, 0] for each in pivoted)])
+            remains = (program != position) | ~np.isin(problem_set.rows[point], done)
             program, point = program[remains], point[remains]
         if training.constraints or self._depends_on_every_row or problem_set.points.offsets is not None:
             return changes + run_all(self._rebuilt, list(problem_set.rows[point, None]), n_jobs, on_threads)
@@ -210,10 +196,8 @@ class _FullFit:
         """The programs that ``Pivots`` can take, and is quicker on. A backend that the user named gets them all."""
         batch, alpha = self.fit.batch, self.fit.results.solutions.alpha
         variables, sizes = batch.variables, np.diff(batch.starts)
-        is_plain = self.model.spec.is_rowwise and not (
-            variables.points.shift or variables.linear or variables.sides
-        )
-        if not (is_plain and np.isfinite(variables.u).all() and self.settings.backend == "auto"):
+        is_plain = np.isfinite(variables.u).all() and not (variables.points.shift or variables.linear)
+        if not (is_plain and self.model.spec.is_rowwise and self.settings.backend == "auto"):
             return []
         work = sizes * batch.sum((alpha > 0) & (alpha < variables.u))
         has_room = 2 * sizes**2 <= self.settings.matrix_rows**2
@@ -229,11 +213,9 @@ class _FullFit:
             found = run_all(Pivots(program, solution, self.settings.tol).without, runs, n_jobs, True)
         except np.linalg.LinAlgError:
             return []
+        done, score, moves = map(np.concatenate, zip(*found, strict=True))
         return [
-            _Changes(
-                np.full(len(done), self.first + position), rows[done, None], score[:, None], squared_move, []
-            )
-            for done, score, squared_move in found
+            _Changes(np.full(len(done), self.first + position), rows[done, None], score[:, None], moves, [])
         ]
 
     def _batched(self, programs: Ints, points: Ints, run: slice) -> _Changes:
@@ -257,10 +239,10 @@ class _FullFit:
                 each = build(no_points, training.targets(rows, part), training.weights(rows, part))
                 built.append(with_offsets(replace(each, points=kept.points, point=own[each.point])))
             reduced = Batch.joined(built)
-        problem_set = _Prebuilt(
+        problems = _Prebuilt(
             whole.training, parts, whole.rows, whole.points, built=(reduced, self.fit.problem)
         )
-        return self._solved(problem_set, variables, program, whole.rows[point, None])
+        return self._solved(problems, variables, program, whole.rows[point, None])
 
     def _rebuilt(self, gone: Ints, program: Ints | None = None) -> _Changes:
         """Build the problems anew without the rows ``gone``, and solve them: all, or the one that ``program`` holds."""
@@ -274,26 +256,20 @@ class _FullFit:
             points = training.points(rows, self.settings.matrix_rows)
         is_gone = np.append(np.isin(whole.rows, gone), False)[batch.variables.point.clip(max=len(whole.rows))]
         variables = np.flatnonzero(np.isin(batch.owner, program) & ~is_gone)
-        if (
-            len(parts) == 1 < len(batch)
-        ):  # A pair on its own has its rows in their own order, and not class by class.
+        # A pair on its own has its rows in their own order, and not class by class.
+        if len(parts) == 1 < len(batch):
             variables = variables[np.argsort(batch.variables.point[variables])]
-        return self._solved(
-            ProblemSet(training, parts, rows, points), variables, program, np.tile(gone, (len(parts), 1))
-        )
+        problems = ProblemSet(training, parts, rows, points)
+        return self._solved(problems, variables, program, np.tile(gone, (len(parts), 1)))
 
     def _solved(self, problem_set: ProblemSet, variables: Ints, program: Ints, gone: Ints) -> _Changes:
         """Solve problems that are the full fit's ``program`` with only its ``variables``, and measure the change."""
-        full, limit, training = self.fit.results.solutions, self.settings.time_limit, problem_set.training
-        start = Solutions(
-            full.alpha[variables], full.multipliers[program], None if full.w is None else full.w[program]
-        )
-        settings = replace(self.settings, time_limit=limit and limit * len(program))
+        full, limit = self.fit.results.solutions, self.settings.time_limit
+        settings, w = replace(self.settings, time_limit=limit and limit * len(program)), full.w
+        start = Solutions(full.alpha[variables], full.multipliers[program], None if w is None else w[program])
         # Parity has no variables for a sensitive group that is gone, so the full α may not fit its program.
-        is_warm = not training.constraints
-        (fit,), _ = fit_problems(
-            self.model, [problem_set], settings, start if is_warm else None, calibrate=False
-        )
+        guess = None if problem_set.training.constraints else start
+        (fit,), _ = fit_problems(self.model, [problem_set], settings, guess, calibrate=False)
         score, squared_move = self._measured(fit.solved, program, gone)
         score += (fit.solved.b - self.fit.solved.b[program])[:, None]
         return _Changes(self.first + program, gone, score, squared_move, uncertified(fit.results))
@@ -304,28 +280,21 @@ class _FullFit:
         X, points = whole.training.X, whole.points
         if solved.w is not None and full.w is not None:
             moved = solved.w - full.w[program]
-            if width > 1:  # Every solve lacks the same group.
-                return dense(X[gone[0]] @ moved.T).T, (moved**2).sum(axis=1)
-            along = X[gone[:, 0]].multiply(moved) if sparse.issparse(X) else X[gone[:, 0]] * moved
-            return np.asarray(along.sum(axis=1)).reshape(count, 1), (moved**2).sum(axis=1)
+            along = row_products(X[gone.ravel()], moved, np.arange(count).repeat(width))
+            return along.reshape(gone.shape), (moved**2).sum(axis=1)
         change = _coefficients(solved, X.shape[0]) - _coefficients(full, X.shape[0])[program]
         # Each solve's run of rows begins with its left-out ones, with coefficients of zero, so that the product of
         # the run's kernel matrix and its coefficients has a score for them too.
         heads, starts = change.indptr[:-1].repeat(width), change.indptr + width * np.arange(count + 1)
         used, values = np.insert(change.indices, heads, gone.ravel()), np.insert(change.data, heads, 0.0)
-        if (
-            points.shift
-            or points.as_given
-            or points.offsets is not None
-            or not np.isin(gone, whole.rows).all()
-        ):
+        is_changed = points.shift or points.as_given or points.offsets is not None
+        if is_changed or not np.isin(gone, whole.rows).all():
             points = TileOperator(whole.training.kernel, X)  # The kernel that predicts, between any two rows.
         else:
             used = np.searchsorted(whole.rows, used)
         products = points.batch_times(used.astype(np.intp), starts, values)
-        return products[starts[:-1, None] + np.arange(width)], np.add.reduceat(
-            products * values, starts[:-1]
-        ).clip(0)
+        squared_move = np.add.reduceat(products * values, starts[:-1]).clip(0)
+        return products[starts[:-1, None] + np.arange(width)], squared_move
 
 
 def _coefficients(solved: Solved, count: int) -> Matrix:
@@ -373,9 +342,6 @@ class LeaveOneOut:
 
     def to_frame(self) -> pd.DataFrame:
         """A line for each row, with the input's order and index. ``sort_values("rank")`` ranks them."""
-        with loading:
-            import pandas as pd
-
         columns = {
             "target": self.target,
             "prediction": self.predictions,

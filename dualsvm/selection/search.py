@@ -30,12 +30,12 @@ from dualsvm.estimators.declarations import (
 from dualsvm.estimators.path import with_values
 from dualsvm.estimators.regressors import SVR
 from dualsvm.estimators.training import Training
-from dualsvm.estimators.validation import check_parameters, takes_kernel_matrix
+from dualsvm.estimators.validation import check_parameters
 from dualsvm.selection.cross_validation import (
     Outcome,
     Rows,
     cross_validated,
-    judge_into,
+    score_into,
     splits_of,
     with_kernel_of,
 )
@@ -109,12 +109,10 @@ Outcomes = list[list[Outcome]]
 
 
 def check_for_leaving_out(rows: Rows, scorer: Scorer) -> None:
-    """Refuse data or a scorer that ``by_leaving_out`` cannot take."""
+    """Refuse data or a scorer that leave-one-out cannot take."""
     require_spare_rows(rows.training)
     if scorer.needs_probabilities:
-        raise InputError(
-            "Leave-one-out gives no probabilities, which this scorer needs. Use a number of folds."
-        )
+        raise InputError("Leave-one-out gives no probabilities for this scorer. Use a number of folds.")
 
 
 def by_leaving_out(models: Sequence[BaseSVM], rows: Rows, scorer: Scorer, n_jobs: int | None) -> Outcomes:
@@ -123,6 +121,7 @@ def by_leaving_out(models: Sequence[BaseSVM], rows: Rows, scorer: Scorer, n_jobs
     All rows are scored together, since a single row has no R² and no AUC.
     """
     outcomes, training = [], rows.training
+    check_for_leaving_out(rows, scorer)
     for model in models:
         began = time.perf_counter()
         try:
@@ -131,7 +130,7 @@ def by_leaving_out(models: Sequence[BaseSVM], rows: Rows, scorer: Scorer, n_jobs
             outcomes.append([Outcome(failure=str(error))])
             continue
         outcome = Outcome(certified=not left.failures, fit_seconds=time.perf_counter() - began)
-        judge_into(outcome, scorer, score_reader(model, training), left.scores, rows.y, rows.weight)
+        score_into(outcome, scorer, score_reader(model, training), left.scores, rows.y, rows.weight)
         outcome.score_seconds = time.perf_counter() - began - outcome.fit_seconds
         outcomes.append([outcome])
     return outcomes
@@ -214,10 +213,7 @@ def warn_of_edges(grid: list[dict[str, Any]], means: Floats, best: int) -> None:
             ends = {min(values): "least", max(values): "greatest"}
             edges += [f"{name} = {value:.4g} is the {ends[value]} that was tried"] if value in ends else []
     if edges:
-        message = (
-            f"The best score is on the edge of the grid: {', and '.join(edges)}. Extend the grid that way."
-        )
-        warn_caller(message)
+        warn_caller(f"The best score is on the edge of the grid: {', and '.join(edges)}. Extend it that way.")
 
 
 # The estimators.
@@ -270,6 +266,7 @@ class Search(_Found, Declared):
     indefinite: str = BaseSVM.indefinite
     fit_intercept: bool = True
     constraints: Any = None
+    regularizer: Any = None
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, sensitive: Any = None
@@ -293,9 +290,7 @@ class Search(_Found, Declared):
         check_parameters({"n_jobs": self.n_jobs})
         template, parameters = self._template(), self._parameters()
         rows = Rows.checked(template, X, y, sample_weight, sensitive, groups)
-        axes = {
-            name: parameters[f"{name}s"] for name in ("C", "gamma", "epsilon") if f"{name}s" in parameters
-        }
+        axes = {name: parameters[f"{name}s"] for name in _RANGES if f"{name}s" in parameters}
         grid = grid_of(axes, rows.training)
         models = [with_values(template, **candidate) for candidate in grid]
         scorer = Scorer.checked(self.scoring, template, rows.training, sample_weight is not None)
@@ -342,11 +337,6 @@ class Search(_Found, Declared):
             return bool(get_routing_for_object(self.cv).consumes("split", ["groups"]))
         return self.cv is None or isinstance(self.cv, Integral | str)
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise, tags.input_tags.sparse = takes_kernel_matrix(self.kernel), True
-        return tags
-
     @property
     def _best(self) -> Any:
         if "best_estimator_" not in vars(self):
@@ -357,20 +347,12 @@ class Search(_Found, Declared):
         return self._model(**{name: value for name, value in self._parameters().items() if name not in _OWN})
 
     def _outcomes(self, models: list[BaseSVM], rows: Rows, scorer: Scorer, groups: Any) -> Outcomes:
-        if not (isinstance(self.cv, str) and self.cv == "loo"):
-            # scikit-learn's splitters warn of groups that they ignore, but here the probabilities may be using them.
-            is_ignored = rows.model._uses_groups() and not self._splits_by_groups()
-            return cross_validated(
-                models,
-                rows,
-                splits_of(self.cv, rows, None if is_ignored else groups),
-                scorer,
-                needs_model=scorer.needs_model,
-                any_thread=scorer.is_quick,
-                n_jobs=self.n_jobs,
-            )
-        check_for_leaving_out(rows, scorer)
-        return by_leaving_out(models, rows, scorer, self.n_jobs)
+        if isinstance(self.cv, str) and self.cv == "loo":
+            return by_leaving_out(models, rows, scorer, self.n_jobs)
+        # scikit-learn's splitters warn of groups that they ignore, but here the probabilities may be using them.
+        is_ignored = rows.model._uses_groups() and not self._splits_by_groups()
+        splits = splits_of(self.cv, rows, None if is_ignored else groups)
+        return cross_validated(models, rows, splits, scorer, self.n_jobs)
 
 
 def _has_probabilities(search: "SVCCV") -> bool:
@@ -410,6 +392,8 @@ class SVCCV(ClassifierMixin, Search):
         fit_intercept (bool): Whether to fit the intercept b. If not, it is 0. Default: ``True``.
         constraints (list | None): Side constraints on w from ``dualsvm.constraints``: ``Bounds``, ``Linear``,
             ``Convex`` and ``Parity``. All but ``Parity`` need ``kernel="linear"``. Default: ``None``.
+        regularizer (callable | None): A convex penalty that is added to the objective, as a function of a CVXPY
+            variable w. It needs ``kernel="linear"``. Default: ``None``.
         indefinite (str): What to do if the kernel matrix is not positive semidefinite. ``"local"`` stops at a
             stationary point as LIBSVM does, with a warning and no proof. ``"shift"`` raises the diagonal, and
             ``"error"`` refuses. ``"auto"`` is ``"local"`` for the sigmoid kernel and for a nearly semidefinite matrix,
@@ -507,6 +491,8 @@ class SVRCV(RegressorMixin, Search):
         fit_intercept (bool): Whether to fit the intercept b. If not, it is 0. Default: ``True``.
         constraints (list | None): Side constraints on w from ``dualsvm.constraints``: ``Bounds``, ``Linear``,
             ``Convex`` and ``Parity``. All but ``Parity`` need ``kernel="linear"``. Default: ``None``.
+        regularizer (callable | None): A convex penalty that is added to the objective, as a function of a CVXPY
+            variable w. It needs ``kernel="linear"``. Default: ``None``.
         indefinite (str): What to do if the kernel matrix is not positive semidefinite. ``"local"`` stops at a
             stationary point as LIBSVM does, with a warning and no proof. ``"shift"`` raises the diagonal, and
             ``"error"`` refuses. ``"auto"`` is ``"local"`` for the sigmoid kernel and for a nearly semidefinite matrix,

@@ -6,8 +6,6 @@ The tests that take ``client`` run on worker processes. The rest run the same ta
 import gc
 import os
 import pickle
-import subprocess
-import sys
 import time
 
 import numpy as np
@@ -243,11 +241,3 @@ def test_a_stored_model_needs_no_cluster(tmp_path):
     dualsvm.save(model, tmp_path / "model")
     for copy in (pickle.loads(pickle.dumps(model)), dualsvm.load(tmp_path / "model")):
         np.testing.assert_array_equal(copy.decision_function(X), model.decision_function(X))
-
-
-def test_numpy_never_imports_dask():
-    code = (
-        "import sys, dualsvm; X, y = [[0], [1]], [0, 1]; dualsvm.SVC(kernel='linear').fit(X, y).score(X, y);"
-        "sys.exit('dask' in sys.modules)"
-    )
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

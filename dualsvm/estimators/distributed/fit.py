@@ -5,13 +5,12 @@ Only a row-wise model can be fitted in this way (see ``ModelSpec.is_rowwise``). 
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from dask.base import persist
 from sklearn.utils import assert_all_finite
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import validate_data
@@ -23,11 +22,10 @@ from dualsvm.estimators.decision import score_resolution
 from dualsvm.estimators.distributed.kernel import RemoteOperator, solve_remote
 from dualsvm.estimators.distributed.linear import BACKEND, scale_summary, solve_linear
 from dualsvm.estimators.distributed.partitions import (
+    Bundle,
     LocalProgram,
     Partition,
     Partitions,
-    by_thread,
-    local_programs,
     no_rows,
     task,
 )
@@ -45,12 +43,15 @@ from dualsvm.estimators.training import (
 )
 from dualsvm.estimators.validation import input_errors, settings_of
 from dualsvm.matrices import stack_rows, take_rows
+from dualsvm.problem.batch import Solutions
 from dualsvm.problem.kernels import Kernel, LinearKernel, kernel_class
 from dualsvm.problem.kernels.convexity import kernel_operator
 from dualsvm.problem.kernels.operators import FactorOperator, KernelOperator, TileOperator
-from dualsvm.problem.program import LOW_RANK_WIDTH, Program, Solution
-from dualsvm.solve.result import Attempt
+from dualsvm.problem.program import LOW_RANK_WIDTH, Program
+from dualsvm.solve.result import Attempt, Result, Results
 from dualsvm.solve.settings import Settings
+
+_LINEAR = LinearKernel()
 
 
 def fit_on_dask(
@@ -66,9 +67,7 @@ def fit_on_dask(
         if np.isscalar(sample_weight):
             unit, sample_weight = float(checked_weights(sample_weight, 1)[0]), None
         given = {"y": y, "sample_weight": sample_weight, "sensitive": sensitive}
-        partitions = Partitions(
-            X, {name: each for name, each in given.items() if each is not None}, not is_linear
-        )
+        partitions = Partitions(X, {k: each for k, each in given.items() if each is not None}, not is_linear)
         has_classes = model.spec.task == "classes"
         labels, totals = map(np.concatenate, zip(*partitions.each(_label_totals, has_classes), strict=True))
         checked_weights(totals, len(totals))
@@ -77,14 +76,10 @@ def fit_on_dask(
             # One row with each partition's total weight for a label stands for its rows. Two weightless copies keep
             # scikit-learn from warning that there are nearly as many classes as rows.
             weights = unit * np.r_[totals, 0 * totals, 0 * totals]
-            classes, factors, _ = encoded_classes(
-                np.tile(labels, 3), weights, parameters, model.spec.is_linear
-            )
+            classes, factors, _ = encoded_classes(np.tile(labels, 3), weights, parameters)
     builder = _Builder(model.spec.builder_for(model), unit, classes, factors)
     ones, names = np.broadcast_to(1.0, partitions.shape[0]), vars(model).get("feature_names_in_")
-    training = Training(
-        partitions, None, ones, ones, LinearKernel(), classes, factors, parameters, names=names
-    )
+    training = Training(partitions, None, ones, ones, _LINEAR, classes, factors, parameters, names=names)
     if is_linear:
         y = np.concatenate(partitions.each(_Builder.positions, builder)) if has_classes else None
         training = replace(training, y=y, against_rest=model.spec.is_linear and len(training.parts) > 1)
@@ -106,8 +101,8 @@ def _checked_settings(model: Any, parameters: dict[str, Any], X: Any, y: Any) ->
         )
     refused = {
         "a precomputed or callable kernel": not kernel.reads_features,
-        "indefinite='shift'": parameters["indefinite"] == "shift"
-        and not kernel(coef0=model.coef0).semidefinite,
+        "indefinite='shift'": model.indefinite == "shift" and not kernel(coef0=model.coef0).semidefinite,
+        "probability=True (calibrate with CalibratedClassifierCV instead)": model._uses_groups(),
         "constraints with a non-linear kernel": parameters["constraints"] and not kernel.is_linear,
         "a regularizer": parameters.get("regularizer") is not None,
         "a Convex constraint": any(isinstance(each, Convex) for each in parameters["constraints"]),
@@ -116,11 +111,6 @@ def _checked_settings(model: Any, parameters: dict[str, Any], X: Any, y: Any) ->
     }
     if what := next((what for what, is_asked in refused.items() if is_asked), None):
         raise InputError(f"A fit on a Dask collection cannot take {what}. Fit without, {in_memory}.")
-    if parameters.get("probability") not in (None, False, "deprecated"):
-        raise InputError(
-            "A fit on a Dask collection cannot take probability=True. Fit without, and calibrate on rows that "
-            f"you held back with CalibratedClassifierCV(FrozenEstimator(model)), {in_memory}."
-        )
     if kernel.is_linear and (others := {settings.backend, *settings.options} - {"auto", BACKEND.name}):
         raise InputError(
             f"Only {BACKEND.name} fits a linear model on a Dask collection, not {min(others)}. Use backend='auto', "
@@ -138,9 +128,8 @@ def _checked_settings(model: Any, parameters: dict[str, Any], X: Any, y: Any) ->
 
 def _with_kernel(training: Training, builder: "_Builder") -> Training:
     """``training`` with its kernel, and with every row's target and weights, which the certificate will need."""
-    y, row_weight, weight, moments = map(
-        np.concatenate, zip(*training.X.each(_Builder.vectors, builder), strict=True)
-    )
+    vectors = training.X.each(_Builder.vectors, builder)
+    y, row_weight, weight, moments = map(np.concatenate, zip(*vectors, strict=True))
     totals, means, variances = moments.T
     mean = np.average(means, weights=totals)
     variance = float(np.average(variances + (means - mean) ** 2, weights=totals))
@@ -149,15 +138,19 @@ def _with_kernel(training: Training, builder: "_Builder") -> Training:
     return replace(training, y=y, row_weight=row_weight, weight=weight, kernel=kernel)
 
 
-def _solve_kernel(
-    model: Any, training: Training, builder: "_Builder", part: Part, settings: Settings
-) -> Solved:
-    shard, rows = task(_Builder.shard, builder, part, training.kernel, model.indefinite), training.rows(part)
-    points = RemoteOperator(
-        training.kernel, persist(*(shard(*own) for own in by_thread(training.X.held))), rows
-    )
-    batch, problem = ProblemSet(training, [part], rows, points).build(model)
-    return Solved.of(batch, problem, solve_remote(batch.variables, settings))
+def _solve_kernel(model: Any, data: Training, builder: "_Builder", part: Part, settings: Settings) -> Solved:
+    began, rows = time.monotonic(), data.rows(part)
+    shards = data.X.per_thread(task(_Builder.shard, builder, part, data.kernel, model.indefinite))
+    batch, problem = ProblemSet(data, [part], rows, RemoteOperator(data.kernel, shards, rows)).build(model)
+    return Solved.of(batch, problem, _as_results(solve_remote(batch.variables, settings), began))
+
+
+def _as_results(result: Result, began: float) -> Results:
+    """The result of a solve that ``began`` at that time, as that of a batch of one."""
+    attempt = Attempt(result.backend, time.monotonic() - began, result.certificate.reason)
+    own = [result.backend], [(attempt,)], np.array([result.iterations]), [result.unrefined]
+    flags = np.array([result.at_limit]), np.array([False])
+    return Results(Solutions.of(result.solution), [result.certificate], *own, *flags)
 
 
 def _groups(training: Training, builder: "_Builder", has_groups: bool) -> Training:
@@ -174,42 +167,23 @@ def _groups(training: Training, builder: "_Builder", has_groups: bool) -> Traini
 def _solve_linear(
     training: Training, groups: Training, builder: "_Builder", part: Part, settings: Settings
 ) -> Solved:
-    began, programs = time.monotonic(), local_programs(training.X.held, partial(builder.linear_program, part))
+    began, programs = time.monotonic(), training.X.per_thread(task(_Builder.bundle, builder, part))
     summary = scale_summary(programs)
     assert summary.linear is not None
     kernel_operator(training.kernel, summary.linear.X)  # It refuses data that would overflow.
     summary, sides = constrained(summary, groups, np.arange(2))
-    found = solve_linear(programs, summary, settings)
-    if part is None:
-        coefficients = found.alpha[0] - found.alpha[1]
-    else:
-        coefficients = found.alpha[0].copy()
-        np.negative(coefficients, out=coefficients, where=training.y[found.support] == part[0])
-    attempt = Attempt(BACKEND.name, time.monotonic() - began, found.certificate.reason)
-    w, b = summary.split_intercept(found.w[None], np.array([found.b]))
-    size = found.alpha.sum() * summary.points.diagonal.max()
-    return Solved(
-        support=found.support,
-        alpha=found.alpha,
-        coefficients=coefficients,
-        sizes=np.array([len(found.support)]),
-        w=w,
-        b=b,
-        shadow_prices=sides.shadow_prices(Solution(found.sides, np.zeros(0))) if sides else [],
-        certificates=[found.certificate],
-        backends=[BACKEND.name],
-        attempts=[(attempt,)],
-        iterations=np.array([found.steps]),
-        unrefined=[found.unrefined],
-        at_limit=found.at_limit,
-        resolution=0.0 if part is None else score_resolution(size, b[0]),
+    support, alpha, result = solve_linear(programs, summary, settings)
+    beta = (
+        alpha[0] - alpha[1] if part is None else np.where(training.y[support] == part[0], -alpha[0], alpha[0])
     )
+    w, b = summary.split_intercept(Solutions.of(result.solution).w, np.array([result.solution.b]))
+    resolution = score_resolution(alpha.sum() * summary.points.diagonal.max(), b[0]) if part else 0.0
+    prices, sizes = sides.shadow_prices(result.solution) if sides else [], np.array([len(support)])
+    return Solved(support, alpha, beta, sizes, w, b, _as_results(result, began), resolution, prices)
 
 
 def _row_weights(partition: Partition) -> Floats:
-    weight = np.asarray(
-        partition.columns.get("sample_weight", np.ones(partition.X.shape[0])), dtype=np.float64
-    )
+    weight = np.asarray(partition.columns.get("sample_weight", np.ones(partition.X.shape[0])), np.float64)
     assert_all_finite(weight, input_name="sample_weight")
     if weight.min() < 0:
         row = partition.start + weight.argmin()
@@ -227,33 +201,30 @@ def _label_totals(has_classes: bool, partition: Partition) -> tuple[Any, Floats]
         return np.zeros(1), weight.sum(keepdims=True)
     labels, label_of_row = np.unique(y, return_inverse=True)
     if type_of_target(np.tile(labels, 3)) == "continuous":
-        raise InputError(
-            "Unknown label type: continuous. A classifier needs classes; for a quantity, use SVR."
-        )
+        raise InputError("Unknown label type: continuous. For a target that is a quantity, use SVR.")
     return labels, np.bincount(label_of_row, weight).astype(np.float64)
 
 
+@dataclass(frozen=True, eq=False)
 class _Builder:
     """Builds one model's variables for a partition, on its worker. ``unit`` is a ``sample_weight`` for all rows."""
 
-    def __init__(
-        self, build: Callable[..., Program], unit: float, classes: Any, factors: Floats | None
-    ) -> None:
-        self._build, self._unit, self._classes, self._factors = build, unit, classes, factors
+    build: Callable[..., Program]
+    unit: float
+    classes: Any
+    factors: Floats | None
 
     def positions(self, partition: Partition) -> Ints:
         """Each row's place in ``classes_``, or −1 if its class has no weight."""
         y = partition.columns["y"]
-        places = np.searchsorted(self._classes, y).clip(max=len(self._classes) - 1)
-        return np.where(self._classes[places] == y, places, -1).astype(np.int16)
+        places = np.searchsorted(self.classes, y).clip(max=len(self.classes) - 1)
+        return np.where(self.classes[places] == y, places, -1).astype(np.int16)
 
-    def linear_program(self, part: Part, partition: Partition) -> LocalProgram | None:
-        """The partition's variables in one problem of a linear model, if it has any."""
-        return self._program(part, partition, FactorOperator)
+    def bundle(self, part: Part, *partitions: Partition) -> Bundle:
+        """The variables of each partition that has any, in one problem of a linear model."""
+        return Bundle([own for each in partitions if (own := self._program(part, each, FactorOperator))])
 
-    def shard(
-        self, part: Part, kernel: Kernel, indefinite: str, *partitions: Partition
-    ) -> LocalProgram | None:
+    def shard(self, part: Part, kernel: Kernel, indefinite: str, *parts: Partition) -> LocalProgram | None:
         """The variables of several partitions in one problem of a kernel model, as one program."""
 
         def checked_points(X: Matrix) -> KernelOperator:
@@ -261,12 +232,9 @@ class _Builder:
             points.convex = checked.convex
             return points
 
-        columns = {
-            name: np.concatenate([each.columns[name] for each in partitions])
-            for name in partitions[0].columns
-        }
-        rows = np.concatenate([each.start + np.arange(each.X.shape[0]) for each in partitions])
-        X = reduce(stack_rows, (each.X for each in partitions))
+        columns = {name: np.concatenate([each.columns[name] for each in parts]) for name in parts[0].columns}
+        rows = np.concatenate([each.start + np.arange(each.X.shape[0]) for each in parts])
+        X = reduce(stack_rows, (each.X for each in parts))
         local = self._program(part, Partition(0, X, columns), checked_points)
         return local and replace(local, rows=rows[local.rows])
 
@@ -277,15 +245,13 @@ class _Builder:
         moments = moments_of(partition.X, training.row_weight / total) if total else (0.0, 0.0)
         return training.y, training.row_weight, training.weight, np.array([[total, *moments]])
 
-    def _program(
-        self, part: Part, partition: Partition, points_of: Callable[[Matrix], KernelOperator]
-    ) -> LocalProgram | None:
+    def _program(self, part: Part, partition: Partition, points_of: Any) -> LocalProgram | None:
         training = self._training(partition)
         if not len(rows := training.rows(part)):
             return None
         points = points_of(take_rows(partition.X, rows))
         with np.errstate(over="ignore"):
-            program = self._build(points, training.targets(rows, part), training.weights(rows, part))
+            program = self.build(points, training.targets(rows, part), training.weights(rows, part))
         return LocalProgram(program, partition.start + rows)
 
     def group_sums(self, partition: Partition) -> Floats:
@@ -297,11 +263,9 @@ class _Builder:
         return np.column_stack([(partition.X.T @ weights.T).T, weights.sum(axis=1)])
 
     def _training(self, partition: Partition) -> Training:
-        weight = self._unit * _row_weights(partition)
-        if self._factors is None:
-            return Training(
-                partition.X, partition.columns["y"].astype(np.float64), weight, weight, LinearKernel()
-            )
+        weight = self.unit * _row_weights(partition)
+        if self.factors is None:
+            return Training(partition.X, partition.columns["y"].astype(np.float64), weight, weight, _LINEAR)
         y = self.positions(partition)
         weight = weight * (y >= 0)
-        return Training(partition.X, y, weight, weight * self._factors[y], LinearKernel())
+        return Training(partition.X, y, weight, weight * self.factors[y], _LINEAR)

@@ -15,9 +15,9 @@ Every task is a pure function of earlier tasks, so Dask rebuilds a lost worker's
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
-from itertools import count
-from typing import Any, NamedTuple
+from functools import partial, reduce
+from itertools import compress, count
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from dask.base import compute, persist
@@ -26,18 +26,18 @@ from dask.sizeof import sizeof
 
 from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
 from dualsvm._util.threads import thread_limit
+from dualsvm.estimators.distributed.linear import stacked
 from dualsvm.estimators.distributed.partitions import LocalProgram, task
 from dualsvm.estimators.fitting import until
 from dualsvm.matrices import stack_rows
-from dualsvm.problem.batch import Batch
 from dualsvm.problem.certificate import certify
 from dualsvm.problem.kernels import Kernel
-from dualsvm.problem.kernels.operators import KernelOperator, TileOperator
+from dualsvm.problem.kernels.operators import FactorOperator, KernelOperator, TileOperator
 from dualsvm.problem.program import Program, Solution
 from dualsvm.solve.bounds import movable
 from dualsvm.solve.choice import may_batch
 from dualsvm.solve.presolve import Merge
-from dualsvm.solve.result import Attempt, Result, Results
+from dualsvm.solve.result import Result
 from dualsvm.solve.route import solve_program
 from dualsvm.solve.settings import Settings
 
@@ -62,21 +62,15 @@ class RemoteOperator(KernelOperator):
 
     def __init__(self, kernel: Kernel, shards: Sequence[Delayed], rows: Ints) -> None:
         described = compute(*map(task(_described), shards))
-        self.kernel, self.shards = (
-            kernel,
-            [shard for shard, each in zip(shards, described, strict=True) if each],
-        )
-        own_rows, self._diagonals, roundoffs, convex = zip(*filter(None, described), strict=True)
+        self.kernel, self.shards = kernel, list(compress(shards, described))
+        own_rows, diagonals, roundoffs, convex = zip(*filter(None, described), strict=True)
         self.places = [np.searchsorted(rows, each) for each in own_rows]
         self.roundoff, self.convex = max(roundoffs), all(convex)
         self._order = np.argsort(np.concatenate(self.places))
+        self.diagonal = np.concatenate(diagonals)[self._order]
 
     def __len__(self) -> int:
         return len(self._order)
-
-    @cached_property
-    def diagonal(self) -> Floats:
-        return np.asarray(np.concatenate(self._diagonals)[self._order])
 
     def block(self, rows: Ints) -> Floats:
         X, positions = self._taken(rows)
@@ -89,9 +83,9 @@ class RemoteOperator(KernelOperator):
 
     def _taken(self, rows: Ints) -> tuple[list[Delayed], Ints]:
         """Tasks that give these rows of X, shard by shard, and the positions in ``rows`` of what they give."""
-        starts, stacked = np.cumsum([0, *map(len, self.places)]), self._order[rows]
-        positions = np.argsort(stacked, kind="stable")
-        parts = np.split(stacked[positions], np.searchsorted(stacked[positions], starts[1:-1]))
+        starts, wanted = np.cumsum([0, *map(len, self.places)]), self._order[rows]
+        positions = np.argsort(wanted, kind="stable")
+        parts = np.split(wanted[positions], np.searchsorted(wanted[positions], starts[1:-1]))
         taken = zip(parts, starts, self.shards, strict=False)
         return [task(_rows, part - start)(shard) for part, start, shard in taken], positions
 
@@ -133,7 +127,7 @@ class _Offer(NamedTuple):
     Attributes:
         chosen: The variables' positions in the shard.
         points: Their rows' positions in the shard, each once.
-        program: Those variables, with those rows as their points.
+        program: Those variables. Its points only carry those rows to the client.
         scores: ⟨w, φ⟩ at each of the rows.
         clearance: The least reduced gradient, signed towards its bound, of any variable that was not in the last
             working set. If it is above zero, none of them is free, tied or on the wrong side of the margin.
@@ -154,9 +148,7 @@ def _started(shard: LocalProgram) -> _State:
     return _State(merge, np.zeros(len(merge.program)), np.zeros(len(shard.rows)))
 
 
-def _moved(
-    chosen: Ints, alpha: Floats, change: Floats, state: _State, shard: LocalProgram, *X: Matrix
-) -> _State:
+def _moved(chosen: Ints, alpha: Floats, change: Floats, state: _State, shard: Any, *X: Matrix) -> _State:
     """Set the ``chosen`` variables to ``alpha``, and add to the scores what the ``change`` of β at rows ``X`` does."""
     new = state.alpha.copy()
     new[chosen] = alpha
@@ -170,9 +162,8 @@ def _offer(last: Any, multipliers: Floats, quota: int, seed: int, state: _State)
     gradient, free = program.reduced_gradient(scores, multipliers), (alpha > 0) & (alpha < program.u)
     chosen = [_most_urgent(np.flatnonzero(free), -np.abs(gradient), 2 * quota * _FREE_PER_BOUNDED, random)]
     for direction, can_move in zip((1, -1), movable(program, alpha), strict=True):
-        chosen.append(
-            _most_urgent(np.flatnonzero(can_move & ~free), direction * program.sign * gradient, quota, random)
-        )
+        cost = direction * program.sign * gradient
+        chosen.append(_most_urgent(np.flatnonzero(can_move & ~free), cost, quota, random))
     variables = np.sort(np.concatenate(chosen))
     part = program.subset(variables)
     points, point = np.unique(part.point, return_inverse=True)
@@ -182,7 +173,7 @@ def _offer(last: Any, multipliers: Floats, quota: int, seed: int, state: _State)
     return _Offer(
         variables,
         points,
-        replace(part, points=program.points.X[points], point=point),  # type: ignore[attr-defined]
+        replace(part, points=FactorOperator(cast(TileOperator, program.points).X[points]), point=point),
         alpha[variables],
         state.scores[points],
         gap=float(alpha @ np.maximum(gradient, 0) - room @ np.minimum(gradient, 0)),
@@ -208,20 +199,17 @@ def _alpha(state: _State) -> Floats:
     return state.merge.shared_out(state.alpha)
 
 
-def solve_remote(program: Program, settings: Settings) -> Results:
+def solve_remote(program: Program, settings: Settings) -> Result:
     """Solve and certify a program whose points are a ``RemoteOperator``, and whose d is zero."""
-    began, remote = time.monotonic(), program.points
-    assert isinstance(remote, RemoteOperator)
+    remote = cast(RemoteOperator, program.points)
     states, last = _rounds(program, remote, settings)
     by_row = np.zeros((len(program) // len(remote), len(remote)))
     for place, own in zip(remote.places, compute(*map(task(_alpha), states)), strict=True):
         by_row[:, place] = own.reshape(len(by_row), -1)
-    solution, batch = Solution(by_row.ravel(), last.solution.multipliers), Batch.of(program)
-    certificate = certify(program, solution, settings.tol, stretch=False)
-    attempt = Attempt(last.backend, time.monotonic() - began, certificate.reason)
-    results = Results.unsolved(batch, carry_w=False)
-    results.keep(batch, 0, replace(last, solution=solution, certificate=certificate, attempts=(attempt,)))
-    return results
+    solution = Solution(by_row.ravel(), last.solution.multipliers)
+    return replace(
+        last, solution=solution, certificate=certify(program, solution, settings.tol, stretch=False)
+    )
 
 
 def _rounds(program: Program, remote: RemoteOperator, settings: Settings) -> tuple[Sequence[Delayed], Result]:
@@ -230,9 +218,7 @@ def _rounds(program: Program, remote: RemoteOperator, settings: Settings) -> tup
     states, multipliers = persist(*map(task(_started), shards)), np.zeros(len(program.d))
     offers = compute(*map(task(_offer, [], multipliers, quota, settings.seed), states))
     # Only SMO's rough answers are feasible and sparse. A hard margin also needs the check for infeasibility.
-    is_exact = (
-        not (may_batch(settings) and remote.convex and np.isfinite(program.u).all()) or len(program) <= quota
-    )
+    is_exact = not (may_batch(settings) and remote.convex and np.isfinite(program.u).all())
     least_gap, last_objective, stalled, iterations = np.inf, 0.0, 0, 0
     for seed in count(settings.seed + 1):
         steps_left = settings.max_iter and settings.max_iter - iterations
@@ -261,22 +247,16 @@ def _rounds(program: Program, remote: RemoteOperator, settings: Settings) -> tup
             return states, replace(result, at_limit=True, unrefined="a limit was reached")
         is_full = any(len(each.chosen) >= 2 * quota * (1 + _FREE_PER_BOUNDED) for each in offers)
         if (gap <= settings.tol / 2 and (is_full or stalled > 1)) or stalled > _PATIENCE:
-            return states, replace(
-                result, unrefined="too many variables lie on the margin for one working set"
-            )
+            return states, replace(result, unrefined="too many variables lie on the margin")
         is_exact = is_exact or is_clear or gap <= _EXACT_FROM_GAP or stalled > _PATIENCE // 2
     return states, result
 
 
 def _working_set(offers: Sequence[_Offer], remote: RemoteOperator) -> tuple[Program, Floats]:
     """The program over the offered variables, with the effect of all others moved into p, and their current α."""
-    points = TileOperator(remote.kernel, reduce(stack_rows, (each.program.points for each in offers)))
-    points.convex, firsts = remote.convex, np.cumsum([0, *(len(each.points) for each in offers)])
-    parts = [
-        replace(each.program, points=points, point=each.program.point + first)
-        for each, first in zip(offers, firsts, strict=False)
-    ]
-    program, alpha = Batch.joined(parts).variables, np.concatenate([each.alpha for each in offers])
+    program = stacked([each.program for each in offers], partial(TileOperator, remote.kernel))
+    points, alpha = program.points, np.concatenate([each.alpha for each in offers])
+    points.convex = remote.convex
     others = np.concatenate([each.scores for each in offers])
     others[program.point] -= program.scores(alpha)
     # Copies of a row on different workers must get the very same p, or rounding would decide how they share α.
@@ -285,20 +265,11 @@ def _working_set(offers: Sequence[_Offer], remote: RemoteOperator) -> tuple[Prog
 
 
 def _moves(
-    offers: Sequence[_Offer],
-    alpha: Floats,
-    change: Floats,
-    states: Sequence[Delayed],
-    shards: Sequence[Delayed],
+    offers: Sequence[_Offer], alpha: Floats, change: Floats, states: Any, shards: Any
 ) -> list[Delayed]:
     """Each shard's next state. The workers fetch the rows whose β changed from each other, and not from the client."""
     alphas = np.split(alpha, np.cumsum([len(each.chosen) for each in offers])[:-1])
     changes = np.split(change, np.cumsum([len(each.points) for each in offers])[:-1])
-    X = [
-        task(_rows, each.points[own != 0])(shard)
-        for each, own, shard in zip(offers, changes, shards, strict=True)
-    ]
-    return [
-        task(_moved, each.chosen, own, change[change != 0])(state, shard, *X)
-        for each, own, state, shard in zip(offers, alphas, states, shards, strict=True)
-    ]
+    X = [task(_rows, offers[k].points[changes[k] != 0])(shard) for k, shard in enumerate(shards)]
+    moves = [task(_moved, offer.chosen, alphas[k], change[change != 0]) for k, offer in enumerate(offers)]
+    return [move(state, shard, *X) for move, state, shard in zip(moves, states, shards, strict=True)]

@@ -8,7 +8,7 @@ a shuffle of its own.
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
@@ -125,6 +125,20 @@ class Partitions:
         """``work(*constants, partition)`` for each partition, brought to the client."""
         return list(compute(*map(task(work, *constants), self.held)))
 
+    def per_thread(self, work: Callable[..., Delayed]) -> Sequence[Delayed]:
+        """``work(*partitions)`` for the partitions of each worker thread, left on the workers.
+
+        With one task for each thread, no worker is idle, so Dask never moves data in order to steal a task.
+        """
+        if not futures_of(self.held[0]):  # Dask's local scheduler.
+            return list(persist(*map(work, self.held)))
+        client, on_worker = default_client(), defaultdict(list)
+        holders, threads = client.who_has(futures_of(list(self.held))), client.nthreads()
+        for each in self.held:
+            on_worker[min(holders.get(each.key, ()), default="")].append(each)
+        counts = {worker: min(threads.get(worker, len(own)), len(own)) for worker, own in on_worker.items()}
+        return list(persist(*(work(*on_worker[name][k::n]) for name, n in counts.items() for k in range(n))))
+
     def __getitem__(self, rows: Ints) -> Any:
         """Some rows of X. As a Dask array they keep no partition in memory, unless those came from a shuffle."""
         width, taken = self.shape[1], []
@@ -211,16 +225,6 @@ Remote = Sequence[Delayed]
 """A value for every partition, kept on the workers as a ``Bundle`` for each thread."""
 
 
-def local_programs(chunks: Sequence[Delayed], build: Callable[[Partition], LocalProgram | None]) -> Remote:
-    """What ``build`` makes of each partition. It returns None for one that has no row of this problem."""
-    return list(persist(*(task(_built, build)(*group) for group in by_thread(chunks))))
-
-
-def with_program(programs: Remote, local: LocalProgram) -> Remote:
-    """The same local programs, with one more in the first bundle."""
-    return list(persist(task(_extended, local)(programs[0]), *programs[1:]))
-
-
 def hold(work: Callable[..., Any], remotes: Sequence[Remote], *arguments: Any) -> Remote:
     """``work(*values, *arguments)`` for each partition's values in ``remotes``, left on the workers."""
     return list(persist(*map(task(_each, work, arguments, False), *remotes)))
@@ -234,30 +238,6 @@ def ask(work: Callable[..., Any], remotes: Sequence[Remote], *arguments: Any) ->
 def replies(remote: Iterable[Delayed]) -> list[Any]:
     """Wait for each bundle's reply. An empty bundle may have none."""
     return [reply for reply in compute(*map(task(_reply), remote)) if reply is not None]
-
-
-def by_thread(chunks: Sequence[Delayed]) -> list[list[Delayed]]:
-    """The partitions that lie on each worker, in a group for each of its threads.
-
-    With one task for each thread, no worker is idle, so Dask never moves data in order to steal a task.
-    """
-    if not futures_of(chunks[0]):  # Dask's local scheduler.
-        return [[chunk] for chunk in chunks]
-    client = default_client()
-    holders, threads = client.who_has(futures_of(list(chunks))), client.nthreads()
-    on_worker = defaultdict(list)
-    for chunk in chunks:
-        on_worker[min(holders.get(chunk.key, ()), default="")].append(chunk)
-    counts = {worker: min(threads.get(worker, len(own)), len(own)) for worker, own in on_worker.items()}
-    return [on_worker[worker][first::count] for worker, count in counts.items() for first in range(count)]
-
-
-def _built(build: Callable[[Partition], LocalProgram | None], *chunks: Partition) -> Bundle:
-    return Bundle([local for local in map(build, chunks) if local is not None])
-
-
-def _extended(local: LocalProgram, bundle: Bundle) -> Bundle:
-    return replace(bundle, values=[*bundle.values, local])
 
 
 def _each(work: Callable[..., Any], arguments: tuple[Any, ...], as_reply: bool, *remotes: Bundle) -> Bundle:
