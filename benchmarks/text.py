@@ -46,8 +46,8 @@ def proof(model: Any) -> str:
     return f"{model.backend_}, gap {certificate.gap:.0e}" + ("" if certificate else ", NOT CERTIFIED")
 
 
-def speed(name: str, X: Any, y: Any, target: str, ours: Any = None, loss: str = "squared_hinge") -> float:
-    ours, theirs = LinearSVC() if ours is None else ours, svm.LinearSVC(loss=loss)
+def speed(name: str, X: Any, y: Any, target: str, ours: Any = None, loss: str = "squared_hinge", **more: str) -> float:
+    ours, theirs = LinearSVC() if ours is None else ours, svm.LinearSVC(loss=loss, **more)
     ratio = seconds(theirs, X, y) / seconds(ours, X, y)
     stopped = "; scikit-learn stopped unconverged" * bool(theirs.n_iter_ >= theirs.max_iter)
     row(f"{name}, {X.shape[0]:,} × {X.shape[1]:,}", f"{ratio:.2f}× its speed", target, proof(ours) + stopped)
@@ -68,6 +68,8 @@ def text(X: Any, y: Any) -> None:
     topics = MiniBatchKMeans(20, n_init=1, random_state=0).fit_predict(X)
     speed("LinearSVC, tf-idf", X, y, "1.5")
     speed("LinearSVC, tf-idf, its 20 k-means clusters as classes", X, topics, "1.5")
+    speed("LinearSVC, L1 penalty, tf-idf", X, y, "1", LinearSVC(penalty="l1"), penalty="l1")
+    memory("LinearSVC, L1 penalty", LinearSVC(penalty="l1"), X, y)
     speed("linear SVC against the hinge loss, tf-idf", X, y, "1", SVC(kernel="linear"), "hinge")
     memory("LinearSVC", LinearSVC(), X, y)
     memory("LinearSVC, 20 classes", LinearSVC(), X, topics)
@@ -88,6 +90,8 @@ def main() -> None:
     row(*["---"] * 4)
     if sets.is_available("reviews", folder):
         text(*sets.load("reviews", folder))
+    joint, (X, y) = {"multi_class": "crammer_singer"}, sets.load("digits", None)
+    speed("LinearSVC, Crammer–Singer, digits", X / X.max(), y, "", LinearSVC(**joint), **joint)
     ratios = []
     for name in (each for each in (*SPARSE, *DENSE) if sets.is_available(each, folder)):
         X, y = sets.load(name, folder)

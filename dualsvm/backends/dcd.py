@@ -82,7 +82,7 @@ class CoordinateDescent(CompiledBackend):
             if len(batch) > 1:
                 program = replace(variables.subset(np.arange(span.start, span.stop)), d=batch.d[position])
             if program.l1:
-                answer = proximal_newton(program, request, deadline)
+                answer = proximal_newton(program, rows, request, deadline)
                 used = np.count_nonzero(np.asarray(answer.solution.w))
                 return replace(
                     answer, unrefined=_TOO_MANY_WEIGHTS if used > tuning.DCD_MOST_REFINED else None

@@ -31,3 +31,24 @@ def lasso_sweeps(columns, const double[::1] norms, double penalty, double[:, ::1
                     worst = max(worst, norms[j] * fabs(w[j] - old))
                     row_axpy(&B, j, w[j] - old, residual)
     return worst
+
+
+def gather_columns(rows, const intp[::1] chosen, const double[::1] scale, const intp[::1] place, columns, norms):
+    """Transpose a block of X into ``columns``, a ``Rows`` whose ``ends`` start at its ``starts`` and advance as it fills.
+
+    The block has the ``chosen`` rows, each times its ``scale``. Column j of X is its column ``place[j]``, or is left out
+    if that is negative. ``norms`` gains their squared lengths. If ``columns`` has no room yet, entries are only counted.
+    """
+    cdef Rows X = rows_of(rows)
+    ends, index, values = indices_of(columns.ends), columns_of(columns.columns), doubles(columns.values)
+    cdef double* squares = doubles(norms)
+    cdef intp i, j, k
+    with nogil:
+        for i in range(chosen.shape[0]):
+            for k in range(X.starts[chosen[i]], X.ends[chosen[i]]):
+                j = place[X.columns[k] if X.columns else k - X.starts[chosen[i]]]
+                if j >= 0 and values:
+                    index[ends[j]], values[ends[j]] = i, scale[i] * X.values[k]
+                    squares[j] += values[ends[j]] * values[ends[j]]
+                if j >= 0:
+                    ends[j] += 1

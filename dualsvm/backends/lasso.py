@@ -12,14 +12,12 @@ are extrapolated by Anderson's method (Bertrand and Massias, 2021). The method s
 import time
 
 import numpy as np
-from scipy import sparse
 
-from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
+from dualsvm._util.arrays import EPS, Floats, Ints
 from dualsvm._util.compiled import loops
 from dualsvm._util.threads import stop_if_abandoned
 from dualsvm.backends.base import Answer, Request
 from dualsvm.backends.newton import SECONDS_PER_ENTRY, Rows
-from dualsvm.matrices import squared_norms
 from dualsvm.problem.program import Program, Solution
 
 _HISTORY = 6
@@ -28,8 +26,8 @@ _MOST_ROUNDS = 50
 """A lasso problem is left after this many extrapolations. If that happens thrice, ``alm`` is the better method."""
 
 
-def proximal_newton(program: Program, request: Request, deadline: float) -> Answer:
-    """The optimum to within ``request.accuracy``."""
+def proximal_newton(program: Program, data: Rows, request: Request, deadline: float) -> Answer:
+    """The optimum to within ``request.accuracy``. ``data`` is the program's X."""
     assert program.linear is not None
     X, delta, penalty, w = program.linear.X, program.delta, program.l1, np.zeros(program.linear.width)
     r, steps, work, stalls = program.p, 0, 0.0, 0
@@ -61,10 +59,11 @@ def proximal_newton(program: Program, request: Request, deadline: float) -> Answ
         size = min(max(2 * used, 100), used + np.count_nonzero((excess > -0.02 * penalty) & (w == 0)))
         columns = np.sort(np.argpartition(np.where(w != 0, -np.inf, -excess), size - 1)[:size])
         rows, scale = np.flatnonzero(r < 0), program.sign / np.sqrt(delta)
-        B = _transposed_block(X, program.point[rows], columns, scale[rows])
+        place = np.bincount(columns, np.arange(1, size + 1), len(w)).astype(np.intp) - 1
+        B, norms = _block(data, program.point[rows].astype(np.intp), place, scale[rows])
         target = max(min(0.1, gap) * worst, 0.1 * request.accuracy * penalty)
-        found, rounds = _lasso(B, penalty, w[columns], r[rows] / np.sqrt(delta[rows]), target)
-        work += SECONDS_PER_ENTRY * ((2 * _HISTORY * rounds + 10) * B.size + 3 * X.size) + 1e-4 * rounds
+        found, rounds = _lasso(B, norms, penalty, w[columns], r[rows] / np.sqrt(delta[rows]), target)
+        work += SECONDS_PER_ENTRY * ((2 * _HISTORY * rounds + 10) * B.values.size + 3 * X.size) + 1e-4 * rounds
         del B
 
         # Rows that were beyond their margin can fall short on the way, so the step may have to be shortened.
@@ -76,18 +75,18 @@ def proximal_newton(program: Program, request: Request, deadline: float) -> Answ
         stalls += rounds == _MOST_ROUNDS or length <= 1e-9 or steps > 200
 
 
-def _transposed_block(X: Matrix, rows: Ints, columns: Ints, scale: Floats) -> Matrix:
-    """(diag(scale) X[rows, columns])ᵀ, laid out so that each of ``columns`` is contiguous."""
-    if not sparse.issparse(X):
-        return np.ascontiguousarray(X[np.ix_(rows, columns)].T) * scale
-    block = X[:, columns][rows].tocsc().T
-    block.data *= scale[block.indices]
-    return block
+def _block(X: Rows, rows: Ints, place: Ints, scale: Floats) -> tuple[Rows, Floats]:
+    """The columns of a block of X, and their squared lengths. SciPy's indexing would hold two copies at once."""
+    counts, norms = np.zeros(place.max() + 1, np.intp), np.zeros(place.max() + 1)
+    loops.gather_columns(X, rows, scale, place, Rows(counts, counts, np.zeros(0, np.uint32), np.zeros(0)), norms)
+    starts, entries = np.cumsum(counts) - counts, counts.sum()
+    columns = Rows(starts, starts.copy(), np.empty(entries, np.uint32), np.empty(entries))
+    loops.gather_columns(X, rows, scale, place, columns, norms)
+    return columns, norms
 
 
-def _lasso(B: Matrix, penalty: float, w: Floats, residual: Floats, target: float) -> tuple[Floats, int]:
+def _lasso(columns: Rows, norms: Floats, penalty: float, w: Floats, residual: Floats, target: float) -> tuple[Floats, int]:
     """The w at which no violation is above ``target``, and the rounds of sweeps that it took."""
-    columns, norms = Rows.of(B), squared_norms(B)
     weights, residuals = np.tile(w, (_HISTORY + 1, 1)), np.tile(residual, (_HISTORY + 1, 1))
     for rounds in range(1, _MOST_ROUNDS + 1):
         if loops.lasso_sweeps(columns, norms, penalty, weights, residuals) <= target:

@@ -189,14 +189,14 @@ class Job:
         if answer.rough:  # An early try may cost about as much as getting there did.
             work = min(work, 3e8 + 300.0 * len(self.inner) * np.count_nonzero(solution.alpha))
         if margin_is_lost(self.inner, solution.alpha, answer.scores):
-            work, self.rounding_forbids_proof = min(work, 2e8), len(self.inner) > tuning.WHOLE_VARIABLES
+            work, self.rounding_forbids_proof = min(work, 2e8), True
         try:
             budget = Budget(work, self.settings.matrix_rows, self.deadline)
             found = refine(self.inner, solution, budget, answer.scores)
         except GaveUp as reason:
             return reason.with_traceback(None)  # Its frames hold a large matrix.
         result = self._certified(backend, replace(answer, solution=found.solution, exact=True))
-        self.rounding_forbids_proof = _fails_by_rounding_alone(result.certificate)
+        self.rounding_forbids_proof |= _fails_by_rounding_alone(result.certificate)
         free_before, free_after = (
             np.count_nonzero((each.alpha > 0) & (each.alpha < program.u))
             for each, program in ((found.solution, self.inner), (result.solution, self.program))

@@ -47,7 +47,10 @@ def primal(model, X, y, weight=1.0, limits=lambda w: []):
     term = model.regularizer(w) if model.regularizer else 0
     problem = cp.Problem(cp.Minimize(norm + model.C * cp.sum(cp.multiply(weight, loss)) + term), limits(w))
     with warnings.catch_warnings(action="ignore"):
-        problem.solve("CLARABEL", tol_gap_abs=1e-9, tol_gap_rel=1e-9)
+        try:
+            problem.solve("CLARABEL", tol_gap_abs=1e-9, tol_gap_rel=1e-9)
+        except cp.SolverError:
+            problem.solve("SCS", eps=1e-9)
     return problem.value, w.value
 
 

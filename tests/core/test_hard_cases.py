@@ -173,3 +173,41 @@ def test_rounding_in_a_w_of_zero_breaks_no_tie(order):
     model = NuSVR(C=0.1, nu=0.8, kernel="linear").fit(X[order], y[order], weight[order])
     least_norm = np.array([[3, 0, 13], [3, 8, 5]]) / 80
     assert model.alpha_ == pytest.approx(least_norm[:, order], abs=1e-12)
+
+
+@pytest.mark.parametrize("backend", needing("auto", "clarabel"))
+@pytest.mark.parametrize("step", [1, -1])
+def test_rounding_in_a_w_of_zero_fails_no_certificate(step, backend):
+    random = np.random.default_rng(3)
+    X, y = random.integers(2, size=(15, 2)), 5 * random.normal(size=15)
+    model = SVR(C=0.1, gamma=1, backend=backend).fit(np.delete(X, 5, 0)[::step], np.delete(y, 5)[::step])
+    assert model.unrefined_ is None
+    assert model.intercept_[0] == pytest.approx(0.74777, abs=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_certificate_is_of_the_scores_that_the_model_returns(seed):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(60, 4))
+    y = np.where(X[:, 0] + 0.05 * random.normal(size=60) > 0, 1, -1)
+    X = X * 10 ** random.uniform(4, 6) + 10 ** random.uniform(7, 12)
+    model = linear(C=100).fit(X, y)
+    primal = (model.coef_**2).sum() / 2 + 100 * np.maximum(1 - y * model.decision_function(X), 0).sum()
+    assert primal == pytest.approx(model.certificate_.dual, rel=2e-6, abs=0)
+
+
+@pytest.mark.parametrize("noise", [0, 1])
+def test_a_nu_regression_of_tiny_targets_interpolates_them(noise):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(300, 10))
+    y = 1e-3 * (X[:, 0] + noise * random.normal(size=300))
+    model = NuSVR(C=100, time_limit=30).fit(X, y)
+    assert model.certificate_.gap < 1e-7
+    assert_allclose(model.predict(X), y, atol=1e-16)
+    assert_allclose(model.alpha_.sum(axis=1), 100 * 0.5 * 300 / 2)
+
+
+def test_a_large_nu_problem_with_no_margin_is_refused_before_any_limit():
+    X, y = noisy(4000, 8)
+    with pytest.raises(InputError, match="nu is too small"):
+        NuSVC(max_iter=200_000).fit((X + 3) * np.logspace(-2, 5, 8), y)

@@ -188,3 +188,15 @@ def test_leaving_a_row_out_of_a_conditional_kernel_equals_a_refit(name):
     for row in range(16):
         model.fit(np.delete(X[:16], row, axis=0), np.delete(Y[:16], row))
         assert found[row] == pytest.approx(scores(model, X[[row]])[0], abs=1e-8)
+
+
+def test_by_default_only_the_sigmoid_and_noisy_matrices_are_fitted_locally():
+    K, noise = np.exp(-cdist(X, X, "sqeuclidean") / 10), np.random.default_rng(0).normal(size=(60, 60))
+    for matrix in (K.round(4), K + 0.002 * (noise + noise.T), K + 0.002 * noise):
+        with pytest.warns(ConvergenceWarning, match="only a stationary point"):
+            model = SVC(kernel="precomputed").fit(matrix, Y)
+        assert_allclose(model.decision_function(K), SVC(gamma=0.1).fit(X, Y).decision_function(X), atol=0.2)
+    with pytest.warns(ConvergenceWarning, match="only a stationary point"):
+        assert not SVC(**SIGMOID).fit(X, Y).certificate_.certified
+    with pytest.raises(InputError, match="is indefinite on this data"):
+        SVC(kernel="precomputed").fit(K + 0.1 * (noise + noise.T), Y)

@@ -1,6 +1,5 @@
 """The derivation quotes real code, and the pages that teach by their output show the real output."""
 
-import ast
 import re
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 TEXT = (ROOT / "docs/derivation.md").read_text(encoding="utf-8")
-QUOTE = re.compile(r"In `(dualsvm/\S+\.py)`, `(\w+)`:\n\n```py\n(.*?)\n```", re.DOTALL)
+QUOTE = re.compile(r"In `(dualsvm/\S+\.p(?:y|xi))`, `(\w+)`:\n\n```py\n(.*?)\n```", re.DOTALL)
 
 
 def squeezed(code):
@@ -20,11 +19,9 @@ def squeezed(code):
 def test_each_quoted_line_is_in_its_function(quote):
     path, function, lines = quote
     source = (ROOT / path).read_text(encoding="utf-8")
-    bodies = [
-        squeezed(ast.get_source_segment(source, node))
-        for node in ast.walk(ast.parse(source))
-        if isinstance(node, ast.FunctionDef) and node.name == function
-    ]
+    # A function, in Python or Cython, ends where a line is next indented as little as its own first line.
+    definition = rf"^( *)(?:def|cdef \w+) {function}\(.*?(?=^\1[^\s)]|\Z)"
+    bodies = [squeezed(found[0]) for found in re.finditer(definition, source, re.DOTALL | re.MULTILINE)]
     for line in lines.splitlines():
         assert any(squeezed(line) in body for body in bodies), f"Update docs/derivation.md: {line}"
 

@@ -50,17 +50,10 @@ def test_parity_costs_accuracy():
         assert table[column].iloc[-1] < table[column].iloc[0] - 0.1
 
 
-def test_the_extended_dual_solves_the_capped_primal():
-    shown = run("extend_by_hand.py")
-    X, y = shown["X"], shown["y"]
-    w, b = cp.Variable(2), cp.Variable()
-    slack = cp.pos(1 - cp.multiply(y, X @ w + b))
-    cap = cp.sum(slack[y > 0]) <= shown["BUDGET"]
-    primal = cp.Problem(cp.Minimize(cp.sum_squares(w) / 2 + shown["C"] * cp.sum(slack)), [cap])
-    assert primal.solve(solver="CLARABEL") == pytest.approx(-shown["extended"].value)
-    assert shown["solution"].w == pytest.approx(w.value, abs=1e-4)
-    assert shown["mu"].value > 0.1
-    assert shown["certificate"].certified
+def test_the_convex_terms_are_certified(capsys):
+    run("convex_terms.py")
+    assert capsys.readouterr().out.count("\n  certified") == 4
+
 
 
 def test_quantile_regression_solves_its_primal():
