@@ -12,15 +12,9 @@ from sklearn.base import clone
 
 from dualsvm.comparison.auditing import AUDIT_TOL, audit
 from dualsvm.comparison.document import plain_values
-from dualsvm.comparison.gate.baseline import (
-    IN_MEMORY,
-    Baseline,
-    read_baseline_alone,
-    unrecordable,
-    write_baseline,
-)
+from dualsvm.comparison.gate.baseline import Baseline, read_baseline_alone, unrecordable, write_baseline
 from dualsvm.comparison.gate.check import CheckReport, Finding, against_baseline
-from dualsvm.comparison.gate.fingerprints import fingerprint_in_memory
+from dualsvm.comparison.gate.suites import IN_MEMORY, fingerprint_in_memory
 from dualsvm.comparison.plan import Plan, named_infinity, parameters_of
 from dualsvm.comparison.results import Report
 from dualsvm.comparison.runner import compare, compare_studies
@@ -95,21 +89,16 @@ def assert_matches_baseline(
         write_baseline(path, [_definition(report)], report, audit_tol=audit_tol)
         return report
     if not os.path.lexists(path):
-        raise AssertionError(
-            f"There is no baseline {path}. Run this once with update=True, and commit the file."
-        )
+        raise AssertionError(f"There is no baseline {path}. Run this once with update=True, and commit it.")
     baseline = _read(path)
     baseline.check_iteration_ratio(max_iterations)
     report = compare_studies([study], baseline.plan(**given))
     (case,), now = baseline.cases, _definition(report)
     then = case.definition
-    changes = [
-        f"{key} {then.get(key)} → {now.get(key)}" for key in then | now if then.get(key) != now.get(key)
-    ]
+    changed = [key for key in then | now if then.get(key) != now.get(key)]
+    changes = ", ".join(f"{key} {then.get(key)} → {now.get(key)}" for key in changed)
     if changes and fingerprint() == case.data_sha256:
-        findings = (
-            Finding("drift", each.name, None, "model", ", ".join(changes)) for each in report.problems
-        )
+        findings = (Finding("drift", each.name, None, "model", changes) for each in report.problems)
         checked = CheckReport(report.problems, report.plan, tuple(findings), baseline.versions)
     else:
         checked = against_baseline(baseline, report, max_iterations=max_iterations)
@@ -135,18 +124,14 @@ def _audit_findings(svm: Fitted, report: Report, tol: float | None) -> list[Find
         f"scikit-learn's own fit of this {type(model).__name__} is not optimal: {result.reason}{distance}. "
         "Lower its tol, raise its max_iter or scale the features; or accept it with a larger audit_tol"
     )
-    worst = next(
-        (each for each in report.problems if each.problem.classes == result.classes), report.problems[0]
-    )
+    worst = max(report.problems, key=lambda each: each.problem.classes == result.classes)
     return [Finding("drift", worst.name, None, "audit", change, result.badness[1], result.tol)]
 
 
 def _read(path: Path) -> Baseline:
     baseline = read_baseline_alone(path)
     if [case.definition.get("data") for case in baseline.cases] != [IN_MEMORY]:
-        raise InputError(
-            f"{path} is a baseline of data files. Run dualsvm check on it, or choose another name."
-        )
+        raise InputError(f"{path} is a baseline of data files. Run dualsvm check on it, or use another name.")
     return baseline
 
 

@@ -36,7 +36,7 @@ _CONES = {"SOC": "a second-order", "PSD": "a semidefinite", "Exp": "an exponenti
 
 @dataclass(frozen=True)
 class CvxpyBackend(Backend):
-    """A row of the backend table.
+    """A CVXPY solver, with the names of its options. ``table.py`` has one for each solver that dualsvm knows.
 
     Attributes:
         name: CVXPY's name for the solver, in lower case.
@@ -75,9 +75,7 @@ class CvxpyBackend(Backend):
     def unusable(self) -> str | None:
         if self.name.upper() in installed_solvers():
             return None
-        return (
-            f"installed, but it fails to load; run {self.install}" if self.version() else super().unusable()
-        )
+        return f"installed, but fails to load; run {self.install}" if self.version() else super().unusable()
 
     def refusal(self, program: Program) -> str | None:
         if program.term is None or self.unusable():
@@ -135,7 +133,7 @@ class CvxpyBackend(Backend):
         """The request in the solver's own option names."""
         options: dict[str, Any] = dict.fromkeys(self.accuracy_options, request.accuracy)
         if request.seconds is not None and self.time_option:
-            options[self.time_option] = max(request.seconds, 1e-3)  # Zero would mean no limit to some.
+            options[self.time_option] = max(request.seconds, 1e-3)  # To some solvers, 0 is no limit.
         if request.max_iter is not None:
             options |= dict.fromkeys(self.iteration_options, request.max_iter)
         options |= {self.spelling(key): value for key, value in request.options.items()}
@@ -168,7 +166,7 @@ class CvxpyBackend(Backend):
             status = self.status(raw, status)
             result = chain.invert(raw, inverse)
             status = self.status(raw, result.status)
-            # Not every solver has a clock.
+            # Not every solver reports its time.
             result.attr["solve_time"] = result.attr.get("solve_time") or seconds
         except Exception as error:  # Solvers fail with ValueError, AttributeError and more.
             if status != "user_limit":  # At a limit, Gurobi can have α but no multipliers to read.
@@ -203,11 +201,10 @@ def _template(solver: str, size: int, equalities: int) -> tuple[Formulation, Sim
     """A formulation and its parameters. CVXPY keeps a problem's canonical form for one ``solver`` only."""
     import cvxpy as cp
 
-    shapes = {"Q": (size, size), "p": size, "sparse_A": (equalities, size), "d": equalities, "u": size}
-    data = SimpleNamespace(**{name: cp.Parameter(shape) for name, shape in shapes.items() if np.prod(shape)})
-    blank = classification(
-        StoredOperator(np.eye(size)), np.ones(size), np.ones(size), 1.0, fit_intercept=False
-    )
+    data = SimpleNamespace(Q=cp.Parameter((size, size)), p=cp.Parameter(size), u=cp.Parameter(size))
+    if equalities:
+        data.sparse_A, data.d = cp.Parameter((equalities, size)), cp.Parameter(equalities)
+    blank = classification(StoredOperator(np.eye(size)), np.ones(size), np.ones(size), C=1.0)
     return formulate(replace(blank, d=np.zeros(equalities)), data), data
 
 
@@ -239,7 +236,7 @@ def _first_line(error: Exception) -> str:
 class ScsBackend(CvxpyBackend):
     def translate(self, request: Request) -> dict[str, Any]:
         """On a working set, setting up MKL's factorisation, which SCS prefers, takes longer than all iterations."""
-        import scs
+        import scs  # type: ignore[import-untyped]
 
         quick = {"linear_solver": "qdldl"} if request.is_working_set and hasattr(scs, "LinearSolver") else {}
         return quick | super().translate(request)
@@ -264,7 +261,7 @@ class ClarabelBackend(CvxpyBackend):
             native.set_termination_callback(lambda progress: abandoned.is_set())
             return None if abandoned.is_set() else _with_last_iterate(native.solve())
 
-        if threading.current_thread() is not threading.main_thread():  # Only that one gets signals.
+        if threading.current_thread() is not threading.main_thread():  # Only the main thread gets signals.
             return solve()
         worker = ThreadPoolExecutor(1)
         try:

@@ -55,9 +55,7 @@ class FunctionBackend(Backend):
         try:
             inspect.signature(self.function).bind(*"QpAdu", **self.translate(Request(0.0, options=options)))
         except TypeError as error:
-            raise InputError(
-                f"{self.name} cannot be called with Q, p, A, d, u and its options: {error}."
-            ) from error
+            raise InputError(f"{self.name} cannot take Q, p, A, d, u and its options: {error}.") from error
 
     def solve(self, program: Program, request: Request) -> Answer:
         matrices = [np.array(dense(each)) for each in (program.Q, program.p, program.A, program.d, program.u)]
@@ -115,7 +113,7 @@ class _Broken(Backend):
         return self.reason
 
     def check_options(self, options: Options, max_iter: int | None = None) -> None:
-        """With nothing to ask, no option is known to be wrong."""
+        """Accept any option, since the plugin's own check cannot be run."""
 
     def solve(self, program: Program, request: Request) -> Answer:
         raise UnavailableError(self.reason)

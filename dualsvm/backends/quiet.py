@@ -19,7 +19,7 @@ _sink: ContextVar[TextIO | None] = ContextVar("sink", default=None)
 
 
 class _Switch:
-    """Stands in for stdout, and hands each thread either its sink or the real stream."""
+    """Stands in for stdout, and forwards to ``_sink`` in a solver's thread and to the real stream in any other."""
 
     latest: "_Switch | None" = None
     """Kept alive and reused, since ``print`` in another thread holds no reference of its own to stdout."""
@@ -32,7 +32,7 @@ class _Switch:
 
 
 class _SolversMessage:
-    """Takes the place of a warning filter's pattern, and matches whatever a solver's thread says."""
+    """Takes the place of a warning filter's pattern, and matches every warning from a solver's thread."""
 
     def match(self, message: str) -> bool:
         return _sink.get() is not None
@@ -53,12 +53,12 @@ def quietly(verbose: bool = False) -> Iterator[None]:
             _Switch.latest = _Switch(stream)
         switch, token = _Switch.latest, _sink.set(sys.stderr if verbose else io.StringIO())
         try:
-            sys.stdout = stream and switch  # A program without a console has None.
+            sys.stdout = stream and switch  # Under pythonw, sys.stdout is None.
             filters.insert(0, _FILTER)  # type: ignore[attr-defined]
             yield
         finally:
             _sink.reset(token)
-            if sys.stdout is switch:  # Else another thread has since put its own there.
+            if sys.stdout is switch:  # Otherwise another thread has replaced stdout meanwhile.
                 sys.stdout = stream
             with suppress(ValueError):
                 filters.remove(_FILTER)  # type: ignore[attr-defined]

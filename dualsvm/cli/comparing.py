@@ -4,12 +4,13 @@ import functools
 import inspect
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast
 
 import typer
 
+import dualsvm
 from dualsvm._util.progress import showing_progress
 from dualsvm.cli.messages import BAD_ANSWER, UNAVAILABLE, say, warn
 from dualsvm.cli.options import DATA_HELP, MODEL_HELP, flag, raw_options
@@ -26,15 +27,20 @@ if TYPE_CHECKING:
     from dualsvm.comparison.results import Report
 
 
+T = TypeVar("T")
+
 _flag = functools.partial(flag, panel="Comparison")
 _output = functools.partial(flag, panel="Output")
 
 Json = Annotated[bool, _output("--json", "", "Print one JSON document in place of the tables.")]
-RawOptions = Annotated[
-    list[str] | None, _flag("--option", "BACKEND.KEY=VALUE", "A solver's own option. Repeatable.")
-]
-Shrink = Annotated[Path | None, _output("--shrink", "DIR", "Write a small case and a script for each fault.")]
+_OPTION = _flag("--option", "BACKEND.KEY=VALUE", "A solver's own option. Repeatable.")
+_SHRINK = _output("--shrink", "DIR", "Write a small case and a script for each fault.")
+_ISOLATE_HELP = "Survive a solver that crashes or hangs. Default: for suites and check."
 _BACKENDS_HELP = "Names such as scs,osqp,osqp:loose; or all. Default: osqp, clarabel, gurobi, scs, if usable."
+
+
+def _data(others: str) -> Any:
+    return typer.Argument(metavar="DATA", help=f"{DATA_HELP} Or {others}.")
 
 
 @dataclass(frozen=True)
@@ -42,32 +48,15 @@ class ComparisonFlags:
     """How to compare, and where the report goes."""
 
     backends: Annotated[list[str] | None, _flag("--backends", "A,B", _BACKENDS_HELP)] = None
-    option: RawOptions = None
-    tol: Annotated[
-        float | None, _flag("--tol", "T", "The gap that each raw answer must prove. Default: 1e-6.")
-    ] = None
-    match_tol: Annotated[
-        float | None, _flag("--match-tol", "T", "How closely refined answers must match. Default: 1e-8.")
-    ] = None
+    option: Annotated[list[str] | None, _OPTION] = None
+    tol: Annotated[float | None, _flag("--tol", "T", "The gap for each raw answer. Default: 1e-6.")] = None
+    match_tol: Annotated[float | None, _flag("--match-tol", "T", "For refined ones. Default: 1e-8.")] = None
     strict: Annotated[bool, _flag("--strict", "", "Count the verdict 'equivalent' as a failure.")] = False
-    single_call: Annotated[
-        bool, _flag("--single-call", "", "Call each backend once, on the whole program.")
-    ] = False
+    single_call: Annotated[bool, _flag("--single-call", "", "One call each, on the whole program.")] = False
     as_given: Annotated[bool, _flag("--as-given", "", "The same, with no centring or scaling.")] = False
-    time_limit: Annotated[
-        float | None, _flag("--time-limit", "S", "Seconds for each solve. Default: 60.")
-    ] = None
-    repeat: Annotated[
-        int | None, _flag("--repeat", "N", "Run each solve N times, and report the median time.")
-    ] = None
-    isolate: Annotated[
-        bool | None,
-        _flag(
-            "--isolate/--no-isolate",
-            "",
-            "Survive a solver that crashes or hangs. Default: for suites and check.",
-        ),
-    ] = None
+    time_limit: Annotated[float | None, _flag("--time-limit", "S", "Seconds per solve. Default: 60.")] = None
+    repeat: Annotated[int | None, _flag("--repeat", "N", "Report the median time of N runs.")] = None
+    isolate: Annotated[bool | None, _flag("--isolate/--no-isolate", "", _ISOLATE_HELP)] = None
     jobs: Annotated[int | None, _flag("--jobs", "N", "Solves to run at once; -1 for all cores.")] = None
     scheduler: Annotated[str | None, _flag("--scheduler", "ADDRESS", "Solve on this Dask cluster.")] = None
     as_json: Json = False
@@ -75,42 +64,28 @@ class ComparisonFlags:
     junit: Annotated[Path | None, _output("--junit", "FILE", "Also write JUnit XML.")] = None
     markdown: Annotated[Path | None, _output("--markdown", "FILE", "Also write a Markdown summary.")] = None
     html: Annotated[Path | None, _output("--html", "FILE", "Also write a self-contained web page.")] = None
-    csv: Annotated[
-        Path | None, _output("--csv", "FILE", "Also write a row for each problem and backend.")
-    ] = None
+    csv: Annotated[Path | None, _output("--csv", "FILE", "Also write a CSV row for each solve.")] = None
 
     def plan_fields(self, is_suite: bool) -> dict[str, Any]:
         """The fields of a ``Plan`` that the user set. A suite is isolated unless a cluster runs it."""
         if self.isolate and self.scheduler is not None:
             raise InputError("--isolate solves on this machine, and --scheduler on a cluster. Leave out one.")
-        given = {
-            "backends": ",".join(self.backends) if self.backends else None,
-            "options": raw_options(self.option or []),
-            "tol": self.tol,
-            "match_tol": self.match_tol,
-            "strict": self.strict,
-            "single_call": self.single_call or None,
-            "as_given": self.as_given or None,
-            "time_limit": self.time_limit,
-            "n_jobs": self.jobs,
-            "repeat": self.repeat,
-            "isolate": is_suite and self.scheduler is None if self.isolate is None else self.isolate,
-        }
-        return {name: value for name, value in given.items() if value is not None}
+        same = ("tol", "match_tol", "strict", "single_call", "as_given", "time_limit", "repeat")
+        given = {name: getattr(self, name) for name in same} | {"n_jobs": self.jobs}
+        given["backends"] = ",".join(self.backends) if self.backends else None
+        given["isolate"] = is_suite and self.scheduler is None if self.isolate is None else self.isolate
+        given["options"] = raw_options(self.option or [])
+        return {name: value for name, value in given.items() if value is not None and value is not False}
 
     def run(self, studies: Sequence["Study"], plan: "Plan") -> "Report":
         """Compare, on the cluster if there is one.
 
         After Ctrl-C, the report holds what had finished, and ``emit`` ends the command.
         """
-        from dualsvm.backends.quiet import stdout_to_stderr
-        from dualsvm.comparison.runner import Interrupted, compare_studies
+        from dualsvm.comparison.runner import compare_studies
 
-        try:
-            with on_cluster(self.scheduler), showing_progress() as show, stdout_to_stderr():
-                return compare_studies(studies, plan, show)
-        except Interrupted as stop:
-            return cast("Report", stop.report)
+        with on_cluster(self.scheduler):
+            return _reported(lambda show: compare_studies(studies, plan, show))
 
     def check_outputs(self, source: Path, cases: Sequence["Case"], *more: Path) -> None:
         """Refuse now, before any long work, a file that cannot be written or that would replace another."""
@@ -119,9 +94,7 @@ class ComparisonFlags:
         for path in filter(None, (self.junit, self.markdown, self.html, self.csv, *more)):
             check_writable(path)
             if path.resolve() in taken:
-                raise InputError(
-                    f"Cannot write {path}: this command also reads or writes it. Choose another name."
-                )
+                raise InputError(f"This command also reads or writes {path}. Choose another name.")
             taken.add(path.resolve())
 
     def emit(self, report: "Report") -> None:
@@ -162,41 +135,33 @@ def compare(
     flags: ComparisonFlags,
     model: ModelOptions,
     reading: DataOptions,
-    data: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="DATA",
-            help=f"{DATA_HELP} Or a SUITE.toml, or a file from export-problem. Default: the worked example, C=1000.",
-        ),
-    ] = None,
+    data: Annotated[str | None, _data("a SUITE.toml or an exported program. Default: the example")] = None,
     suite: Annotated[bool, flag("--suite", "", "Run the built-in suite, and rank the backends.")] = False,
-    folder: Shrink = None,
+    folder: Annotated[Path | None, _SHRINK] = None,
 ) -> None:
     """Solve one SVM on several backends, and check that they and the default fit agree.
 
     Exits with 0 if they agree, 1 if they disagree, 2 for bad input or no solution, 3 if too few ran or finished.
     """
-    from dualsvm.comparison.gate.suites import BUILTIN_SUITE, cases_from, is_suite, load_cases
+    from dualsvm.comparison import program_files
+    from dualsvm.comparison.gate import suites
     from dualsvm.comparison.plan import Plan, Study
-    from dualsvm.comparison.program_files import is_program_file, read_program
 
     if suite and data is not None:
         raise InputError("--suite runs the built-in suite, so it takes no DATA. Leave out one of the two.")
-    plan, source = Plan(**flags.plan_fields(suite or is_suite(data))), Path(data or "")
-    if is_program_file(data) and (reading, model) != (DataOptions(), ModelOptions()):
-        raise InputError(
-            f"{data} holds a whole program, so it takes no model or data options. Leave them out."
-        )
-    cases = [] if is_program_file(data) else cases_from(str(BUILTIN_SUITE) if suite else data, reading, model)
-    flags.check_outputs(source, cases)
-    if folder:
-        _check_folder(folder)
-    studies = (
-        load_cases(cases, warn) if cases else [Study(source.name, None, None, program=read_program(source))]
-    )
+    plan, source = Plan(**flags.plan_fields(suite or suites.is_suite(data))), Path(data or "")
+    _check_folder(folder)
+    if not program_files.is_program_file(data):
+        cases = suites.cases_from(str(suites.BUILTIN_SUITE) if suite else data, reading, model)
+        flags.check_outputs(source, cases)
+        studies = suites.load_cases(cases, warn)
+    elif (reading, model) == (DataOptions(), ModelOptions()):
+        flags.check_outputs(source, [])
+        studies = [Study(source.name, None, None, program=program_files.read_program(source))]
+    else:
+        raise InputError(f"{data} holds a whole program. Leave out the model and data options.")
     flags.emit(report := flags.run(studies, plan))
-    if folder:
-        _shrink(report, folder)
+    _shrink(report, folder)
     raise typer.Exit(report.exit_code)
 
 
@@ -205,52 +170,51 @@ def fuzz(
     seconds: Annotated[float, _flag("--seconds", "S", "Start no program after this long. Default: 60.")] = 60,
     seed: Annotated[int, _flag("--seed", "N", "The seed of the first program. Default: 0.")] = 0,
     programs: Annotated[int | None, _flag("--programs", "N", "Stop after this many programs.")] = None,
-    option: RawOptions = None,
-    folder: Shrink = None,
+    option: Annotated[list[str] | None, _OPTION] = None,
+    folder: Annotated[Path | None, _SHRINK] = None,
     as_json: Json = False,
 ) -> None:
     """Look for a solver's false claims of success, on random programs.
 
     Exits with 0 if there are none, 1 if there are any, 2 for bad input, 3 if a backend is unavailable.
     """
-    from dualsvm.backends.quiet import stdout_to_stderr
-    from dualsvm.comparison import fuzzing
-    from dualsvm.comparison.runner import Interrupted
-    from dualsvm.report.terminal import show, show_json
+    from dualsvm.report import terminal
 
-    if folder:
-        _check_folder(folder)
-    try:
-        with showing_progress() as progress, stdout_to_stderr():
-            options = raw_options(option or [])
-            report = fuzzing.fuzz(
-                ",".join(backends), seconds, seed, programs=programs, options=options, progress=progress
-            )
-    except Interrupted as stop:
-        report = stop.report
-    show_json(report.to_dict()) if as_json else show(report.blocks())
+    _check_folder(folder)
+    more: dict[str, Any] = {"programs": programs, "options": raw_options(option or [])}
+    report = _reported(lambda show: dualsvm.fuzz(",".join(backends), seconds, seed, progress=show, **more))
+    terminal.show_json(report.to_dict()) if as_json else terminal.show(report.blocks())
     if report.interrupted:
         raise KeyboardInterrupt
-    if folder:
-        _shrink(report, folder)
+    _shrink(report, folder)
     raise typer.Exit(0 if report.ok else BAD_ANSWER)
 
 
-def _shrink(report: Any, folder: Path) -> None:
+def _reported(work: Callable[[Callable[[str], None]], T]) -> T:
+    """The result of ``work``, which takes a function for lines of progress; or after Ctrl-C, its report so far."""
     from dualsvm.backends.quiet import stdout_to_stderr
-    from dualsvm.comparison.shrinking import shrink
+    from dualsvm.comparison.runner import Interrupted
 
-    with showing_progress() as show, stdout_to_stderr():
-        lines = shrink(report, folder, show)
-    for line in lines or ["No backend is blamed, so there is nothing to shrink."]:
-        say(line)
+    try:
+        with showing_progress() as show, stdout_to_stderr():
+            return work(show)
+    except Interrupted as stop:
+        return cast(T, stop.report)
 
 
-def _check_folder(folder: Path) -> None:
-    nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
-    if not nearest.is_dir():
-        raise InputError(f"--shrink takes a folder, and {nearest} is a file. Choose another name.")
-    check_writable(nearest / "case.qps")
+def _shrink(report: Any, folder: Path | None) -> None:
+    if folder:
+        lines = _reported(lambda show: dualsvm.shrink(report, folder, show))
+        for line in lines or ["No backend is blamed, so there is nothing to shrink."]:
+            say(line)
+
+
+def _check_folder(folder: Path | None) -> None:
+    if folder:
+        nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+        if not nearest.is_dir():
+            raise InputError(f"--shrink takes a folder, and {nearest} is a file. Choose another name.")
+        check_writable(nearest / "case.qps")
 
 
 @with_comparison_flags
@@ -258,13 +222,8 @@ def record(
     flags: ComparisonFlags,
     model: ModelOptions,
     reading: DataOptions,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="BASELINE.json", help="The file to write.")
-    ],
-    data: Annotated[
-        str | None,
-        typer.Argument(metavar="DATA", help=f"{DATA_HELP} Or a SUITE.toml. Default: the built-in suite."),
-    ] = None,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The baseline to write.")],
+    data: Annotated[str | None, _data("a SUITE.toml. Default: the built-in suite")] = None,
 ) -> None:
     """Compare the backends, and store the answers as a baseline for dualsvm check.
 
@@ -280,9 +239,7 @@ def record(
     flags.check_outputs(Path(data or ""), cases, output)
     for backend, options in plan.options.items():
         for key in (key for key, value in options.items() if not is_storable(value)):
-            warn(
-                f"A baseline stores only numbers, true and false. Give --option {backend}.{key} to check too."
-            )
+            warn(f"A baseline stores no text as an option. Give --option {backend}.{key} to check too.")
 
     report = flags.run(load_cases(cases, warn), plan)
     refused = unrecordable(report)
@@ -301,14 +258,10 @@ def check(
     flags: ComparisonFlags,
     path: Annotated[Path, typer.Argument(metavar="BASELINE.json", help="A file from dualsvm record.")],
     max_slowdown: Annotated[
-        float | None,
-        typer.Option(
-            metavar="FACTOR", help="Fail if a backend's total time grows by more. Default: no limit."
-        ),
+        float | None, flag("--max-slowdown", "FACTOR", "Fail if time grows more.")
     ] = None,
     max_iterations: Annotated[
-        float | None,
-        typer.Option(metavar="RATIO", help="Fail if a backend's iterations grow by more. Default: no limit."),
+        float | None, flag("--max-iterations", "RATIO", "Fail if they grow more.")
     ] = None,
 ) -> None:
     """Solve a baseline's problems again, and fail if an answer has changed.
@@ -327,9 +280,8 @@ def check(
     baseline.check_iteration_ratio(max_iterations)
     flags.check_outputs(path, cases)
     report = flags.run(load_cases(cases, warn), baseline.plan(**flags.plan_fields(is_suite=True)))
-    edits = suite_edits(baseline, cases, path)
-    checked = against_baseline(baseline, report, max_slowdown, max_iterations, edits)
-    flags.emit(checked)
+    checked = against_baseline(baseline, report, max_slowdown, max_iterations)
+    flags.emit(replace(checked, suite_edits=suite_edits(baseline, cases, path)))
     raise typer.Exit(checked.exit_code)
 
 
@@ -340,28 +292,25 @@ def audit(
     C: Annotated[float | None, typer.Option("-C", metavar="C", help="svm-train's -c.")] = None,
     nu: Annotated[float | None, typer.Option(metavar="X", help="svm-train's -n.")] = None,
     epsilon: Annotated[float | None, typer.Option(metavar="X", help="svm-train's -p.")] = None,
-    class_weight: Annotated[
-        str | None, typer.Option(metavar="WEIGHTS", help="svm-train's -w, as LABEL=WEIGHT,...")
-    ] = None,
+    class_weight: Annotated[str | None, flag("--class-weight", "LABEL=W,...", "svm-train's -w.")] = None,
+    weights: Annotated[str | None, flag("--weights", "COLUMN", "As it was given to dualsvm fit.")] = None,
     tol: Annotated[float, typer.Option(metavar="T", help="The relative gap and breach to allow.")] = 1e-2,
-    time_limit: Annotated[
-        float, typer.Option(metavar="S", help="Seconds to find the optimum, if the model fails.")
-    ] = 60,
+    time_limit: Annotated[float, typer.Option(metavar="S", help="Seconds to find the optimum.")] = 60,
     as_json: Annotated[bool, flag("--json", "", "Print the result as JSON.")] = False,
     junit: Annotated[str | None, flag("--junit", "FILE", "Also write JUnit XML.")] = None,
 ) -> None:
     """Check that a model is optimal for its training data. Exits with 1 if it is not."""
     from dualsvm.comparison.auditing import audit_file
     from dualsvm.report.formats import audit_junit
-    from dualsvm.storage.model_file import read_model
 
     if junit is not None:
         check_apart(model, junit)
         check_apart(data, junit)
         check_writable(junit)
-    given = {"C": C, "nu": nu, "epsilon": epsilon, "tol": tol, "time_limit": time_limit}
+    given: dict[str, Any] = {"C": C, "nu": nu, "epsilon": epsilon, "tol": tol, "time_limit": time_limit}
+    given |= {"class_weight": class_weight, "weights": weights}
     with showing_progress():
-        result = audit_file(read_model(model), data, reading, class_weight, **given)
+        result = audit_file(dualsvm.read_model(model), data, reading, **given)
     if junit is not None:
         write_text(junit, audit_junit(result, f"{model} on {data}"))
     print(json.dumps(result.to_dict(), allow_nan=False) if as_json else result)
@@ -371,15 +320,8 @@ def audit(
 def export_problem(
     model: ModelOptions,
     reading: DataOptions,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="The .qps, .mps or .npz file to write.")
-    ],
-    data: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="DATA", help=f"{DATA_HELP} Or a SUITE.toml. Default: the worked example, C=1000."
-        ),
-    ] = None,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="A .qps, .mps or .npz.")],
+    data: Annotated[str | None, _data("a SUITE.toml. Default: the worked example, C=1000")] = None,
 ) -> None:
     """Write the quadratic program for another solver, with its certified optimum.
 
@@ -394,9 +336,7 @@ def export_problem(
     settings = Settings(time_limit=DEFAULT_TIME_LIMIT)
     studies = load_cases(cases_from(data, reading, model), warn)
     problems = [each for study in studies for each in named_problems(study)]
-    numbered = (
-        output.parent / f"{output.stem}-{number}{output.suffix}" for number in range(1, len(problems) + 1)
-    )
+    numbered = (output.with_stem(f"{output.stem}-{number + 1}") for number in range(len(problems)))
     files = dict(zip(numbered if len(problems) > 1 else [output], problems, strict=True))
     for path, named in files.items():
         check_exportable(named.problem.program, path)

@@ -91,7 +91,7 @@ def _of_rows(problem: Problem, values: Any) -> Floats:
 
 
 def _split(problem: Problem, signed: Floats) -> Floats:
-    """α from each row's coefficient, which for regression is the difference of two."""
+    """α from each row's dual coefficient, which is yα for a classifier and α − α* for regression."""
     program = problem.program
     if len(program) - program.sides == len(signed):
         return program.sign[: len(signed)] * signed
@@ -107,7 +107,10 @@ def _split(problem: Problem, signed: Floats) -> Floats:
 def _with_sides(
     model: Any, problem: Problem, place: int, support: Ints, signed: Floats, w: Floats | None
 ) -> Floats:
-    """α followed by the constraints' multipliers. A shadow price gives the size, but not which limit binds."""
+    """α followed by the side constraints' multipliers.
+
+    A shadow price gives a multiplier's size. Whether the lower or the upper limit binds is found from w.
+    """
     program, sides, alpha = problem.program, problem.sides, _split(problem, signed)
     assert sides is not None
     several = len(model.intercept_) > 1
@@ -124,7 +127,7 @@ def _with_sides(
         rest = w - np.asarray(program.weights(np.r_[alpha, 0 * multipliers]))
     two_sided = np.bincount(sides.entry)[sides.entry] > 1
     if len(active := np.flatnonzero(multipliers)):
-        # The two limits of one constraint point opposite ways, so the least solution is positive for one.
+        # A constraint's two limits have opposite directions, so least squares is positive for the one that binds.
         least = lsqr(directions[active].T, rest, atol=0, btol=0)[0]
         multipliers[active[(least < 0) & two_sided[active]]] = 0.0
     return np.asarray(np.r_[alpha, multipliers])
@@ -135,29 +138,27 @@ def _answer(program: Program, alpha: Floats, b: float, w: Floats | None) -> Solu
         if b and not len(program.d):
             raise InputError(f"The model has fit_intercept=False, and b is {b:g}. It must be 0.")
         return Solution(alpha, np.full(len(program.d), b), w)
-    # A ν-SVC is divided by its margin, which the sum of α gives back.
+    # A ν-SVC's coefficients are divided by its margin ρ. The equalities fix Σα, which recovers ρ.
     scale = 2 * program.d[0] / alpha.sum() if not program.p.any() and alpha.sum() > 0 else 1.0
-    return _at_best_width(
-        program, Solution(scale * alpha, np.full(2, scale * b), None if w is None else scale * w)
-    )
+    scaled = Solution(scale * alpha, np.full(2, scale * b), None if w is None else scale * w)
+    return _at_best_width(program, scaled)
 
 
 def _at_best_width(program: Program, solution: Solution) -> Solution:
-    """No model keeps ν-SVR's ε or ν-SVC's ρ, and neither sways a prediction. Take the best for this w and b."""
+    """No model keeps ν-SVR's ε or ν-SVC's ρ, and neither changes a prediction. Take the optimal one for w and b."""
     breach = -program.reduced_gradient(program.scores(solution.alpha, solution.w), solution.multipliers)
     order = np.argsort(-breach)
     place = min(int(np.searchsorted(np.cumsum(program.u[order]), 2 * program.d[0])), len(order) - 1)
     return replace(solution, multipliers=solution.multipliers + breach[order[place]] * np.array([1.0, -1.0]))
 
 
-def primal_answers(
-    model: Any, problems: list[Problem], tol: float, time_limit: float | None
-) -> list[Solution]:
+def primal_answers(model: Any, problems: list[Problem], limits: Settings) -> list[Solution]:
     """For a model that gives only w and b: its own, beside a nearly optimal dual point that dualsvm finds.
 
     Any feasible dual point bounds the optimum from below, so the gap is how far the model's primal value lies above it.
     """
-    settings = Settings(tol=min(tol / 10, 1e-6), time_limit=time_limit and time_limit / len(problems))
+    seconds = limits.time_limit and limits.time_limit / len(problems)
+    settings = Settings(tol=min(limits.tol / 10, 1e-6), time_limit=seconds)
     answers = []
     for problem, w, b in zip(problems, *weights_and_intercepts(model, problems), strict=True):
         program = problem.program
@@ -175,9 +176,7 @@ def weights_and_intercepts(model: Any, problems: Sequence[Problem]) -> tuple[Flo
     b, constant = np.broadcast_to(model.intercept_, len(w)), first.constant or first.program.intercept_scaling
     assert first.program.linear is not None
     if w.shape[1] != (width := first.program.linear.width // (count or 1) - bool(constant)):
-        raise InputError(
-            f"The model has {w.shape[1]:,} features, and the data {width:,}. Give the training data."
-        )
+        raise other_width(w.shape[1], width)
     if len(w) != (count if count > 2 else len(problems)):
         raise InputError("The data has other classes than the model. Give the training data.")
     if b.any() and not getattr(model, "fit_intercept", True):
@@ -188,21 +187,23 @@ def weights_and_intercepts(model: Any, problems: Sequence[Problem]) -> tuple[Flo
     return reported_sign(len(problems)) * w, reported_sign(len(problems)) * b
 
 
+def other_width(model: int, data: int) -> InputError:
+    return InputError(f"The model has {model:,} features, and the data {data:,}. Give the training data.")
+
+
 def is_from_libsvm_file(model: Any) -> bool:
-    """Such a fitted model has neither row numbers nor its training parameters."""
+    """Whether a fitted model came from a LIBSVM file, and so lacks ``support_`` and its training parameters."""
     return not hasattr(model, "support_")
 
 
 def support_rows(model: Any, X: Matrix, y: Any, weight: Floats) -> Ints:
-    """The row of ``X`` that each support vector is. The model's own row numbers count only if they hold."""
+    """The row of ``X`` of each support vector. ``support_`` is used only if those rows equal the vectors."""
     if not is_from_libsvm_file(model):
         support: Ints = np.asarray(model.support_)
         is_away = isinstance(model, BaseSVM) and model.decision_.vectors_at_hand is None
         if not kernel_class(model.kernel).reads_features or is_away:
             if X.shape[0] != model.shape_fit_[0]:
-                raise InputError(
-                    f"The model was fitted on {model.shape_fit_[0]:,} rows. Give those, in order."
-                )
+                raise InputError(f"The model was fitted on {model.shape_fit_[0]:,} rows. Give those.")
             return support
         # scikit-learn numbers its rows after it has dropped those of zero weight.
         for rows in (np.arange(X.shape[0]), np.flatnonzero(weight)):
@@ -230,7 +231,7 @@ def _match_rows(rows: Ints, model: Any, X: Matrix, y: Any, weight: Floats) -> bo
 
 
 def _find_by_value(model: Any, X: Matrix, y: Any, weight: Floats) -> Ints:
-    """Match by value and class. Each row serves once, so that a repeated row keeps its own bound."""
+    """Match by value and class. Each row is matched at most once, so that a repeated row keeps its own bound."""
     labels, coefficients = vector_labels(model), dense(model.dual_coef_)
     candidates, wanted = defaultdict(list), defaultdict(list)
     for row, key in enumerate(_keys(X, None if labels is None else y)):

@@ -11,22 +11,16 @@ from sklearn import svm
 from sklearn.base import is_classifier, is_regressor
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.fixes import parse_version
 
 from dualsvm._util.arrays import Floats, Ints
 from dualsvm._util.progress import reporter
-from dualsvm.comparison.answers import (
-    answers_of_model,
-    bare_answers,
-    is_from_libsvm_file,
-    primal_answers,
-    support_rows,
-)
+from dualsvm.comparison import answers
 from dualsvm.comparison.document import Paragraph, Table, plain_text, plain_values
 from dualsvm.comparison.plan import check_fit_params, within
 from dualsvm.comparison.wrappers import Fitted, innermost, own_estimator
 from dualsvm.constraints import Convex
 from dualsvm.data.options import FormatOptions, flag_of
-from dualsvm.data.sources import Source
 from dualsvm.errors import BackendError, InfeasibleError, InputError
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.options import ModelOptions
@@ -72,19 +66,11 @@ class Audit(Certificate):
         return {"format": 1, **plain_values(super().to_dict())}
 
     def __str__(self) -> str:
-        verdict = (
-            f"Certified: optimal within {self.tol:g}." if self.certified else f"Not certified: {self.reason}."
-        )
-        rows = []
-        if self.part:
-            rows.append(
-                ("problems", f"{self.failed} of {self.problems} fail; the worst, shown here, is {self.part}")
-            )
-        elif self.problems > 1 and self.classes:
-            pair = " and ".join(map(repr, self.classes))
-            rows.append(
-                ("class pairs", f"{self.failed} of {self.problems} fail; the worst, shown here, is {pair}")
-            )
+        verdict = f"Certified: optimal within {self.tol:g}." if self else f"Not certified: {self.reason}."
+        rows, worst = [], self.part or (self.problems > 1 and " and ".join(map(repr, self.classes or ())))
+        if worst:
+            count = f"{self.failed} of {self.problems} fail; the worst, shown here, is {worst}"
+            rows.append(("problems" if self.part else "class pairs", count))
         if found := [f"{name} = {value:.6g}" for name, value in self.inferred.items()]:
             rows.append(("inferred", ", ".join(found)))
         rows += [("primal", f"{self.primal:.10g}"), ("dual", f"{self.dual:.10g}"), ("gap", f"{self.gap:.1e}")]
@@ -146,79 +132,63 @@ def audit(
     results = []
     for part in innermost(Fitted(model, X, y, {"sample_weight": sample_weight, **fit_params})):
         with within(place := ", ".join(part.place)):
-            results.append(
-                replace(_audit_one(part, given, (alpha, b, w), tol, time_limit), part=place or None)
-            )
+            found = _audit_one(part, given, [alpha, b, w], Settings(tol=tol, time_limit=time_limit))
+        results.append(replace(found, part=place or None))
     if not results:
         raise InputError(f"This {type(model).__name__} holds no SVM, since each of its labels is constant.")
     problems, failed = sum(each.problems for each in results), sum(each.failed for each in results)
     return replace(max(results, key=lambda each: each.badness), problems=problems, failed=failed)
 
 
-def _audit_one(
-    fitted: Fitted, given: dict[str, Any], bare: tuple[Any, Any, Any], tol: float, time_limit: float | None
-) -> Audit:
-    model, X, y, fit_params, (alpha, b, w) = fitted.model, fitted.X, fitted.y, dict(fitted.fit_params), bare
-    sample_weight = fit_params.pop("sample_weight")
-    template, found = claimed_estimator(model, given), {}
-    if template.spec.is_linear or _has_convex_term(template):
-        if any(each is not None for each in bare) or not is_fitted(model):
-            raise InputError(
-                f"This {type(model).__name__} is audited from its coef_ and intercept_. Give it fitted."
-            )
-        if _balances_by_count(model) and "class_weight" not in given:
-            weights = compute_class_weight("balanced", classes=model.classes_, y=np.ravel(y))
-            template.class_weight = dict(zip(model.classes_.tolist(), weights, strict=True))
-        problems = build_problems(template, X, y, sample_weight, **fit_params)
-        return _verdict(
-            problems, primal_answers(model, problems, tol, time_limit), tol, time_limit, own_alpha=False
-        )
-    if alpha is not None and b is not None:
-        problems = build_problems(template, X, y, sample_weight, **fit_params)
-        return _verdict(problems, bare_answers(problems, alpha, b, w), tol, time_limit)
-    if alpha is not None or b is not None or w is not None or not is_fitted(model):
+def _audit_one(fitted: Fitted, given: dict[str, Any], bare: list[Any], settings: Settings) -> Audit:
+    """``bare`` is the user's α, b and w, each of which may be None."""
+    model, X, y, fit_params = fitted.model, fitted.X, fitted.y, fitted.fit_params
+    template, inferred = _claimed_estimator(model, y, given), {}
+    is_fitted = hasattr(model, "intercept_") and all(each is None for each in bare)
+    has_term = any(isinstance(each, Convex) for each in listed(getattr(template, "constraints", None)))
+    if template.spec.is_linear or has_term or getattr(template, "regularizer", None) is not None:
+        if not is_fitted:
+            raise InputError(f"This {type(model).__name__} is audited from its coef_. Give it fitted.")
+        problems = build_problems(template, X, y, **fit_params)
+        return _verdict(problems, answers.primal_answers(model, problems, settings), settings, False)
+    if bare[0] is not None and bare[1] is not None:
+        problems = build_problems(template, X, y, **fit_params)
+        return _verdict(problems, answers.bare_answers(problems, *bare), settings)
+    if not is_fitted:
         raise InputError("Give a fitted model, or an estimator with both alpha= and b=.")
     model, rows, targets = _aligned(model, X, y)
-    support = support_rows(model, rows, targets, checked_weights(sample_weight, rows.shape[0]))
-    if is_from_libsvm_file(model):
-        found, X = infer_parameters(model, given, targets, support, rows.shape[0]), rows
-    problems = build_problems(template.set_params(**found), X, y, sample_weight, **fit_params)
-    result = _verdict(problems, answers_of_model(model, support, problems), tol, time_limit)
-    if "C" in found and not result.certified and not bound_is_in_every_class(model):
+    weight = checked_weights(fit_params["sample_weight"], rows.shape[0])
+    support = answers.support_rows(model, rows, targets, weight)
+    if answers.is_from_libsvm_file(model):
+        inferred, X = infer_parameters(model, given, targets, support, len(weight)), rows
+    problems = build_problems(template.set_params(**inferred), X, y, **fit_params)
+    result = _verdict(problems, answers.answers_of_model(model, support, problems), settings)
+    if "C" in inferred and not result.certified and not bound_is_in_every_class(model):
         raise not_inferable("C")
-    return replace(result, inferred=found)
+    return replace(result, inferred=inferred)
 
 
-def _has_convex_term(model: Any) -> bool:
-    is_convex = any(isinstance(each, Convex) for each in listed(getattr(model, "constraints", None)))
-    return is_convex or getattr(model, "regularizer", None) is not None
-
-
-def _balances_by_count(model: Any) -> bool:
-    """Before version 1.7, scikit-learn's LinearSVC balanced the classes by their rows, whatever their weights."""
-    is_old = tuple(map(int, sklearn.__version__.split(".")[:2])) < (1, 7)
-    return is_old and isinstance(model, svm.LinearSVC) and model.class_weight == "balanced"
-
-
-def audit_file(
-    model: Model, source: Source, options: FormatOptions, class_weight: str | None = None, **arguments: Any
-) -> Audit:
-    """Audit a model on its raw training file. ``class_weight`` is as the command line writes it."""
-    rows, estimator = model.read(source, options), model.estimator
+def audit_file(model: Model, source: str, options: FormatOptions, **arguments: Any) -> Audit:
+    """Audit a model on its raw training file. ``class_weight`` is text, and ``weights`` names a column."""
+    column, estimator = arguments.pop("weights"), model.estimator
+    rows = model.read(source, options, keep=[column] if column else [])
     used = np.arange(rows.X.shape[0]) if model.positions is None else model.positions
     if used.max() >= rows.X.shape[0] or not (model.task == "none" or np.isin(used, rows.labelled).all()):
         causes = " ".join(rows.warnings)
-        raise InputError(
-            f"{source} lacks some training rows or their targets. Give the training file. {causes}"
-        )
+        raise InputError(f"{source} lacks some training rows or targets. Give the training file. {causes}")
     X, y = rows.X[used], None if rows.y is None else rows.y[np.searchsorted(rows.labelled, used)]
     if model.is_foreign and rows.unseen is not None:
         X = sparse.hstack([X, rows.unseen], format="csr")
-    if y is not None and y.dtype.kind == "U":  # The library's labels may be True and False.
+    if (
+        y is not None and y.dtype.kind == "U"
+    ):  # The file's labels are text, and the model's may be True and False.
         own = {str(label): label for label in estimator.classes_}
         y = np.array([own.get(label, label) for label in y])
-    weights = ModelOptions(class_weight=class_weight).class_weights(() if y is None else y)
-    return audit(estimator, X, y, class_weight=weights, **arguments)
+    with within(f"--weights {column}"), input_errors():
+        texts = [np.char.replace(each, ",", ".")[used] for each in rows.kept.values()]
+        weight = texts[0].astype(np.float64) if texts else None
+    factors = ModelOptions(class_weight=arguments.pop("class_weight")).class_weights(() if y is None else y)
+    return audit(estimator, X, y, weight, class_weight=factors, **arguments)
 
 
 def _aligned(model: Any, X: Any, y: Any) -> tuple[Any, Any, Any]:
@@ -231,58 +201,42 @@ def _aligned(model: Any, X: Any, y: Any) -> tuple[Any, Any, Any]:
         if has_target := is_classifier(model) or is_regressor(model):
             y = column_or_1d(y)
             check_consistent_length(X, y)
-    if is_from_libsvm_file(model) and X.shape[1] > model.n_features_in_:
+    if answers.is_from_libsvm_file(model) and X.shape[1] > model.n_features_in_:
         model = widened(model, X.shape[1])
     if not callable(model.kernel) and X.shape[1] != model.n_features_in_:
-        raise InputError(
-            f"The model has {model.n_features_in_:,} features, and the data {X.shape[1]:,}. Give the training data."
-        )
+        raise answers.other_width(model.n_features_in_, X.shape[1])
     return model, X, y if has_target else None
 
 
 def _verdict(
-    problems: list[Problem],
-    answers: list[Solution],
-    tol: float,
-    time_limit: float | None,
-    own_alpha: bool = True,
+    problems: list[Problem], found: list[Solution], limits: Settings, own_alpha: bool = True
 ) -> Audit:
     """The worst of the problems' certificates and, if it fails, its distance from the optimum.
 
     Without ``own_alpha``, α is dualsvm's and not the model's, so w = Zᵀα is no condition on the model.
     """
-    for problem in problems:
+    judged = []
+    for problem, reported in zip(problems, found, strict=True):
         validate(problem.program)
-    answers = [problem.in_program(answer) for problem, answer in zip(problems, answers, strict=True)]
-    certificates = [
-        _certified(each.program, answer, tol, own_alpha)
-        for each, answer in zip(problems, answers, strict=True)
-    ]
-    worst = max(range(len(problems)), key=lambda place: certificates[place].badness)
-    program, answer = problems[worst].program, answers[worst]
-    failed = sum(not certificate.certified for certificate in certificates)
-    result = Audit(
-        **vars(certificates[worst]), classes=problems[worst].classes, problems=len(problems), failed=failed
-    )
+        answer = problem.in_program(reported)
+        judged.append((_certified(problem.program, answer, limits.tol, own_alpha), problem, answer))
+    certificate, problem, answer = max(judged, key=lambda each: each[0].badness)
+    program, failed = problem.program, sum(not each[0].certified for each in judged)
+    result = Audit(**vars(certificate), classes=problem.classes, problems=len(problems), failed=failed)
     if result.certified or not math.isfinite(result.primal):
         return result
     try:
-        best = solve(program, Settings(time_limit=time_limit, progress=reporter(False)))
+        best = solve(program, Settings(time_limit=limits.time_limit, progress=reporter(False)))
     except (InfeasibleError, BackendError) as error:
         return replace(result, no_optimum=str(error))
     if not best.certificate.certified:
         return replace(result, no_optimum="It was not found within the time limit.")
-    if answer.w is None:
-        answer = replace(answer, w=program.weights(answer.alpha))
-    b, best_b = (problems[worst].w_and_b(each)[1] for each in (answer, best.solution))
-    has_range = best.b_range and len(program.d) and not problems[worst].joint_classes
-    low, high = np.add(best.b_range, best_b - best.solution.b) if has_range else (best_b, best_b)
-    return replace(
-        result,
-        optimum=best.certificate.dual,
-        w_distance=distance(program, answer, best.solution).w,
-        b_distance=float(max(low - b, b - high, 0.0)),
-    )
+    answer = replace(answer, w=program.weights(answer.alpha)) if answer.w is None else answer
+    b, best_b = (problem.w_and_b(each)[1] for each in (answer, best.solution))
+    slack = np.subtract(best.b_range or best.solution.b, best.solution.b) * (not problem.joint_classes)
+    w_off = distance(program, answer, best.solution).w
+    b_off = float(max(best_b + slack.min() - b, b - best_b - slack.max(), 0.0))
+    return replace(result, optimum=best.certificate.dual, w_distance=w_off, b_distance=b_off)
 
 
 def _certified(program: Program, answer: Solution, tol: float, own_alpha: bool) -> Certificate:
@@ -291,22 +245,12 @@ def _certified(program: Program, answer: Solution, tol: float, own_alpha: bool) 
     LIBSVM leaves margins short by up to 1e-3, which a large C multiplies. The factor changes no prediction.
     """
     first = certify(program, answer, tol)
-    if not (own_alpha or program.l1) and first.gap and "weights" in first.violations:
+    scale = first.absolute_gap / first.gap if first.gap else math.inf
+    if not (own_alpha or program.l1) and math.isfinite(scale):
         violations = {name: size for name, size in first.violations.items() if name != "weights"}
-        first = judge(
-            first.dual + first.absolute_gap,
-            first.dual,
-            first.absolute_gap / first.gap,
-            first.rounding,
-            violations,
-            tol,
-        )
-    if (
-        first.certified
-        or program.is_extended
-        or not (program.p == -1).all()
-        or not np.isfinite([first.primal, *program.u]).all()
-    ):
+        first = judge(first.dual + first.absolute_gap, first.dual, scale, first.rounding, violations, tol)
+    is_hinge = not program.is_extended and (program.p == -1).all() and np.isfinite(program.u).all()
+    if first.certified or not is_hinge or not math.isfinite(first.primal):
         return first
     scores = program.scores(answer.alpha, answer.w)
     margins = program.reduced_gradient(scores, answer.multipliers) + 1
@@ -316,31 +260,29 @@ def _certified(program: Program, answer: Solution, tol: float, own_alpha: bool) 
         for t in 1 + tol * np.geomspace(1e-3, 1, 30)
     )
     moved = (factor - 1) * math.sqrt(abs(squared_norm))
-    scale = min(max(primal, abs(first.dual)), first.absolute_gap / first.gap if first.gap else math.inf)
+    scale = min(max(primal, abs(first.dual)), scale)
     second = judge(primal, first.dual, scale, first.rounding, first.violations, tol, moved)
     return second if second.certified else first
 
 
-def claimed_estimator(model: Any, given: dict[str, Any]) -> Any:
-    """The model's own parameters, with those in ``given`` in their place."""
-    template = own_estimator(model)
-    if is_fitted(model) and not (isinstance(model, BaseSVM) or template.spec.is_linear):
-        # Its "scale" and "balanced" ignore row weights, and dualsvm's do not.
+def _claimed_estimator(model: Any, y: Any, given: dict[str, Any]) -> Any:
+    """An estimator of dualsvm's for the problem that the model set itself, but with the parameters in ``given``."""
+    template, weights = own_estimator(model), None
+    # scikit-learn's gamma="scale" and class_weight="balanced" ignore the rows' weights, and dualsvm's do not.
+    if hasattr(model, "intercept_") and not (isinstance(model, BaseSVM) or template.spec.is_linear):
         template.gamma = float(model._gamma)
-        if isinstance(model, svm.SVC):
-            template.class_weight = dict(zip(model.classes_.tolist(), model.class_weight_, strict=True))
+        weights = model.class_weight_ if isinstance(model, svm.SVC) else None
+    elif isinstance(model, svm.LinearSVC) and model.class_weight == "balanced" and hasattr(model, "classes_"):
+        is_old = parse_version(sklearn.__version__) < parse_version("1.7")  # From 1.7 on, the weights count.
+        weights = compute_class_weight("balanced", classes=model.classes_, y=np.ravel(y)) if is_old else None
+    if weights is not None:
+        template.class_weight = dict(zip(model.classes_.tolist(), weights, strict=True))
     if foreign := [name for name in given if name not in template.get_params()]:
         raise InputError(f"{type(model).__name__} has no use for {flag_of(foreign[0])}. Leave it out.")
     return template.set_params(**given)
 
 
-def is_fitted(model: Any) -> bool:
-    return hasattr(model, "intercept_")
-
-
-def infer_parameters(
-    model: Any, given: dict[str, Any], y: Any, support: Ints, count: int
-) -> dict[str, float]:
+def infer_parameters(model: Any, given: dict[str, Any], y: Any, support: Ints, count: int) -> dict[str, Any]:
     """What a LIBSVM file lacks and ``given`` does not say, where the coefficients settle it.
 
     Args:
@@ -388,7 +330,7 @@ def not_inferable(name: str) -> InputError:
 
 
 def _shared_bound(sizes: Floats) -> float | None:
-    """The greatest size, if several share it exactly: coefficients off their bound have no cause to."""
+    """The largest coefficient, if several equal it exactly. Free coefficients would not, so it is the bound C."""
     return float(sizes.max()) if np.count_nonzero(sizes == sizes.max(initial=0)) > 1 and sizes.any() else None
 
 

@@ -34,7 +34,7 @@ _ALPHA_SHARE = 1e-3
 """Clarabel divides its dual residual by ‖α‖₂ too. At the usual slack, this share accepts what that test does."""
 
 _PATIENCE = 10
-"""A solver that our own iteration limit stopped gets this many times the limit, and its last strategy, to make a claim."""
+"""A solver that our own iteration limit stopped is called again with this many times the limit."""
 
 _ACCURACIES = np.geomspace(1e-16, 1, 161)
 """The values of ε among which the least that an answer meets is looked for."""
@@ -84,9 +84,8 @@ class Referee:
         inside = self.seconds
         first, last = backend.strategies[0], backend.strategies[-1]
         users = {key: value for key, value in request.options.items() if first.get(key) != value}
-        limits = {
-            key: _PATIENCE * first[key] for key in backend.iteration_options if key in first.keys() - users
-        }
+        ours = first.keys() - users
+        limits = {key: _PATIENCE * first[key] for key in backend.iteration_options if key in ours}
         # A wrong solver must not escape because dualsvm's iteration limit spared it a claim, nor because the
         # rough accuracy that suffices for a working set hid its error.
         was_spared = self.calls == 1 and answer.at_limit and limits
@@ -95,10 +94,8 @@ class Referee:
             return answer
         options = {**(last if was_spared else request.options), **limits, **users}
         seconds = request.seconds and max(request.seconds - (time.perf_counter() - began), 0.0) / 4
-        again, began = (
-            replace(request, accuracy=self.tol / SLACK, options=options, seconds=seconds),
-            time.perf_counter(),
-        )
+        again = replace(request, accuracy=self.tol / SLACK, options=options, seconds=seconds)
+        began = time.perf_counter()
         with suppress(BackendError):
             if (repeated := self._call(backend, program, again)[0]).final:
                 return repeated
@@ -125,7 +122,8 @@ class Referee:
             self.first_gap = certify(program, solution, self.tol).gap
         if not answer.claims_optimal:
             return answer, 0.0
-        allowed, breach = allowed_residual(backend, program, request, self.tol), worst_breach(program, solution)
+        allowed = allowed_residual(backend, program, request, self.tol)
+        breach = worst_breach(program, solution)
         # An answer that is proven far within the tolerance is right, whatever rounding does to its residuals.
         if breach.residual > allowed and not certify(program, solution, self.tol / SLACK).certified:
             self.false_claim = explained(breach, program, solution, allowed)
@@ -150,9 +148,8 @@ def worst_breach(program: Program, solution: Solution) -> Breach:
         return Breach(NOT_FINITE, np.inf)
     size = np.abs(np.r_[1.0, alpha, program.d, program.u[np.isfinite(program.u)]]).max()
     scores = program.scores(alpha, w)
-    scale = np.abs(
-        np.r_[1.0, scores, program.p, solution.multipliers, _ALPHA_SHARE * np.linalg.norm(alpha)]
-    ).max()
+    scale = np.abs(np.r_[1.0, scores, program.p, solution.multipliers]).max()
+    scale = float(max(scale, _ALPHA_SHARE * np.linalg.norm(alpha)))
     residuals = {
         "α is below 0": -alpha.min() / size,
         "α is above its upper bound": (alpha - program.u).max() / size,
@@ -164,13 +161,10 @@ def worst_breach(program: Program, solution: Solution) -> Breach:
         if program.term is not None:
             implied = implied - program.term.check(w, solution.term, 1.0).s
         # Under an L1 penalty, α does not determine w, and the dual has a box on Zᵀα instead.
-        mismatch = (np.abs(implied) - program.l1 if program.l1 else np.abs(w - implied)) - weight_error(
-            program, alpha
-        )
+        mismatch = np.abs(implied) - program.l1 if program.l1 else np.abs(w - implied)
         sizes = np.maximum(size * columns, np.maximum(np.abs(w).max(), scale))
-        residuals["|Zᵀα| ≤ 1 does not hold" if program.l1 else "w = Zᵀα does not hold"] = (
-            mismatch / sizes
-        ).max()
+        link = "|Zᵀα| ≤ 1" if program.l1 else "w = Zᵀα"
+        residuals[f"{link} does not hold"] = ((mismatch - weight_error(program, alpha)) / sizes).max()
 
     gradient = program.reduced_gradient(scores, solution.multipliers, alpha)
     z = np.abs(gradient) - score_error(program, alpha, w)
@@ -181,7 +175,7 @@ def worst_breach(program: Program, solution: Solution) -> Breach:
         """Whether the gap is small enough once the residuals that are allowed have been spent on closing it."""
         left = (z > accuracy * scale) & (room > accuracy * size)
         gap = (z[left] - accuracy * scale) @ (room[left] - accuracy * size)
-        return bool(gap <= accuracy * max(1.0, abs(objective)))
+        return bool(gap <= accuracy * max(1.0, abs(float(objective))))
 
     optimality = _ACCURACIES[min(bisect_left(_ACCURACIES, True, key=is_met), len(_ACCURACIES) - 1)]
     condition = max(residuals, key=residuals.__getitem__)

@@ -19,9 +19,9 @@ from dualsvm.data.words import printable
 WIDTH = 100
 
 _FORMULA = re.compile(r"\s*+(?![-+][0-9]*+[.,]?[0-9]*+(?<=[0-9])(?:[eE][-+]?[0-9]+)?\Z)[-=+@＝＋－＠]")
-"""The start of what a spreadsheet would compute. A number with a sign is no such thing."""
+"""The start of what a spreadsheet would compute. A signed number, such as -1.5, is not matched."""
 _CONTROL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-"""All but the tab and the line end, which a cell in quotes can hold."""
+"""Control characters, except the tab and the newline, which a quoted CSV cell can hold."""
 
 TONES = {
     **dict.fromkeys(("ok", "agree", "pass"), "green"),
@@ -46,7 +46,7 @@ class Paragraph:
 
 @dataclass(frozen=True)
 class Table:
-    """``layout`` has a letter for each column: text that may wrap, a word, a status or a number.
+    """``layout`` has a letter for each column: t for text that may wrap, w for a word, s for a status, n for a number.
 
     A header of empty strings is not shown.
     """

@@ -7,20 +7,18 @@ once, and ``claims`` judges its answer by the residuals. No reference solver is 
 import math
 import time
 import warnings
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
 from itertools import islice
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from sklearn.utils import check_scalar
 
-from dualsvm._util.arrays import Floats
 from dualsvm.backends.base import Options
-from dualsvm.backends.cvxpy_solvers import installed_solvers
 from dualsvm.backends.table import find_backend, with_added_backends
 from dualsvm.comparison.claims import Breach
 from dualsvm.comparison.document import Block, Paragraph, Table, plain_text, plain_values
@@ -33,6 +31,7 @@ from dualsvm.data.words import counted
 from dualsvm.errors import InputError, UnavailableError
 from dualsvm.estimators.base import build_problems
 from dualsvm.estimators.specs import LOSSES, MODELS
+from dualsvm.estimators.validation import input_errors
 from dualsvm.solve.settings import Settings
 
 FORMAT = 1
@@ -52,22 +51,18 @@ class FalseClaims:
     Attributes:
         backend: Its name.
         kind: The optimality condition that fails.
-        seeds: The seeds of all those programs, that of the smallest first. ``fuzz(seed=...)`` starts at one.
+        seed: The seed of the smallest program. ``fuzz(seed=...)`` starts at it.
+        seeds: The seeds of them all.
         problem: The smallest program, in words.
-        as_given: Whether the backend got it unscaled.
         residual: The relative residual of the answer to it.
     """
 
     backend: str
     kind: str
+    seed: int
     seeds: tuple[int, ...]
     problem: str
-    as_given: bool
     residual: float
-
-    @property
-    def seed(self) -> int:
-        return self.seeds[0]
 
 
 @dataclass(frozen=True, repr=False)
@@ -106,30 +101,22 @@ class FuzzReport:
         return f"{found} of success on {run}. --seed with a finding's seed starts at its program."
 
     def blocks(self) -> list[Block]:
-        rows = [
-            (name, *(f"{n:,}" for n in (sum(each.values()), *each.values())))
-            for name, each in self.counts.items()
-        ]
+        rows = [(name, *map(str, (sum(n.values()), *n.values()))) for name, n in self.counts.items()]
         blocks: list[Block] = [Table(("backend", "programs", *_RESULTS), "w" + "n" * 7, rows)]
         for each in self.findings:
-            lines = [
-                f"{each.backend}, on {counted(len(each.seeds), 'program')}: {each.kind}.",
-                f"The smallest is seed {each.seed}, with a residual of {each.residual:.1e}: {each.problem}.",
-            ]
-            blocks.append(Paragraph(lines))
+            kind = f"{each.backend}, on {counted(len(each.seeds), 'program')}: {each.kind}."
+            smallest = f"The smallest is seed {each.seed}, with residual {each.residual:.1e}: {each.problem}."
+            blocks.append(Paragraph([kind, smallest]))
         return [*blocks, Paragraph([self.message], "pass" if self.ok else "failed")]
 
     def to_dict(self) -> dict[str, Any]:
         """What ``--json`` prints, in the types of strict JSON."""
-        backends = {
-            name: {
-                "version": find_backend(name.partition(":")[0]).version(),
-                "programs": sum(counts.values()),
-            }
-            | {result.replace(" ", "_"): count for result, count in counts.items()}
-            for name, counts in self.counts.items()
-        }
-        findings = [{"seed": each.seed, "count": len(each.seeds), **asdict(each)} for each in self.findings]
+        backends = {}
+        for name, counts in self.counts.items():
+            own = {result.replace(" ", "_"): count for result, count in counts.items()}
+            version = find_backend(name.partition(":")[0]).version()
+            backends[name] = {"version": version, "programs": sum(counts.values()), **own}
+        findings = [{"count": len(each.seeds), **asdict(each)} for each in self.findings]
         run = {"seed": self.seed, "seconds": self.seconds, "interrupted": self.interrupted}
         document = {"format": FORMAT, "ok": self.ok, "message": self.message, **run}
         return dict(plain_values(document | {"backends": backends, "findings": findings}))
@@ -182,45 +169,45 @@ def fuzz(
         >>> fuzz(["clarabel"], programs=3).ok
         True
     """
-    if not (isinstance(seconds, Real) and seconds > 0):
-        raise InputError(f"The number of seconds must be above 0, not {seconds!r}.")
-    for name, value, least in (
-        ("seed", seed, 0),
-        ("number of programs", 1 if programs is None else programs, 1),
-    ):
-        if not (isinstance(value, Integral) and value >= least):
-            raise InputError(f"The {name} must be a whole number, {least} or more, not {value!r}.")
+    with input_errors():
+        check_scalar(seconds, "seconds", Real, min_val=0, include_boundaries="neither")
+        check_scalar(seed, "seed", Integral, min_val=0)
+        check_scalar(1 if programs is None else programs, "programs", Integral, min_val=1)
     plan = Plan(backends=backends or (), options=options or {}, time_limit=SECONDS_PER_CALL, isolate=isolate)
-    settings = plan.settings(None)
+    settings = replace(plan, single_call=True).settings(None)
     for name in plan.named:
         if reason := find_backend(settings[name].backend).unusable():
             raise UnavailableError(f"The {name} backend is unavailable: {reason}.")
 
-    installed_solvers()  # Imported once here, CVXPY is at hand in every forked worker.
-    began, work = time.monotonic(), partial(with_added_backends(_trial), settings)
+    began, run = time.monotonic(), with_added_backends(_trial)
     seeds = islice(_seeds(seed, began + seconds, ration=programs is None), programs)
-    tasks = ((each, name) for each in seeds for name in settings)
-    trials = isolated(work, tasks, 1) if isolate else ((each, work(each, lambda _: None)) for each in tasks)
-    counts = {name: Counter[str]() for name in settings}
-    groups: dict[tuple[str, str], list[tuple[int, int, float]]] = {}
-    interrupted = False
+    tasks = ((name, each) for each in seeds for name in settings)
+
+    def work(task: tuple[str, int], watch: Watch = lambda seconds: None) -> Any:
+        return run(settings[task[0]], task[1], watch)
+
+    counts, interrupted = {name: dict.fromkeys(_RESULTS, 0) for name in settings}, False
+    groups = defaultdict[tuple[str, str], list[tuple[int, int, float]]](list)
     try:
-        with closing(trials):
-            for (own_seed, name), trial in trials:
+        with closing(
+            isolated(work, tasks, 1) if isolate else ((each, work(each)) for each in tasks)
+        ) as trials:
+            for (name, own_seed), trial in trials:
                 lost = isinstance(trial, Lost) and ("timed out" if trial.timed_out else "crashed")
-                result, variables, breach = (lost, 0, None) if lost else trial
+                result, claim = (lost, None) if lost else trial
                 counts[name][result] += 1
-                if breach:
-                    groups.setdefault((name, breach.condition), []).append(
-                        (variables, own_seed, breach.residual)
-                    )
+                if claim:
+                    groups[name, claim[1].condition].append((claim[0], own_seed, claim[1].residual))
                 if progress:
-                    progress(f"{counted(counts[name].total(), 'program')}, {counted(len(groups), 'finding')}")
+                    progress(f"{sum(counts[name].values()):,} programs, {counted(len(groups), 'finding')}")
     except KeyboardInterrupt:
         interrupted = True
-    findings = tuple(_finding(*key, sorted(group)) for key, group in sorted(groups.items()))
-    tallies = {name: {result: each[result] for result in _RESULTS} for name, each in counts.items()}
-    report = FuzzReport(findings, tallies, seed, time.monotonic() - began, interrupted, plan)
+    findings = []
+    for (name, kind), group in sorted(groups.items()):
+        _, found, residuals = zip(*sorted(group), strict=True)
+        smallest = random_study(found[0])[0].name
+        findings.append(FalseClaims(name, kind, found[0], found, smallest, residuals[0]))
+    report = FuzzReport(tuple(findings), counts, seed, time.monotonic() - began, interrupted, plan)
     if interrupted:
         raise Interrupted(report)
     return report
@@ -241,27 +228,17 @@ def _seeds(seed: int, deadline: float, ration: bool) -> Iterator[int]:
         seed = int(np.random.default_rng([1, seed]).integers(10**12))
 
 
-def _trial(
-    settings: Mapping[str, Settings], task: tuple[int, str], watch: Watch
-) -> tuple[str, int, Breach | None]:
-    """One of ``_RESULTS``, the program's number of variables, and what is wrong with a false claim."""
-    seed, name = task
+def _trial(settings: Settings, seed: int, watch: Watch) -> tuple[str, tuple[int, Breach] | None]:
+    """One of ``_RESULTS`` and, for a false claim, the program's number of variables and what is wrong."""
     study, as_given = random_study(seed)
-    (problem,) = build_problems(study.estimator, study.X, study.y, **study.fit_params)
-    own = replace(settings[name], single_call=True, as_given=as_given)
-    outcome = solve_alone(name, problem.program, own, watch)
-    if outcome.log.false_claim or outcome.claims_success or outcome.status == "ok":
-        result = "false claims" if outcome.log.false_claim else "right"
-    else:
-        known = {"timed out": "timed out", "unavailable": "refused"}
-        result = known.get(outcome.status, "crashed" if outcome.crashed else "gave up")
-    return result, len(problem.program), outcome.log.false_claim
-
-
-def _finding(backend: str, kind: str, group: list[tuple[int, int, float]]) -> FalseClaims:
-    _, seed, residual = group[0]
-    study, as_given = random_study(seed)
-    return FalseClaims(backend, kind, tuple(each[1] for each in group), study.name, as_given, residual)
+    program = build_problems(study.estimator, study.X, study.y, **study.fit_params)[0].program
+    run = solve_alone(settings.backend, program, replace(settings, as_given=as_given), watch)
+    if run.log.false_claim:
+        return "false claims", (len(program), run.log.false_claim)
+    if run.claims_success or run.status == "ok":
+        return "right", None
+    known = {"timed out": "timed out", "unavailable": "refused"}
+    return known.get(run.status, "crashed" if run.crashed else "gave up"), None
 
 
 # The generator. A change to it changes the program that each seed stands for.
@@ -299,7 +276,7 @@ def _draw(random: np.random.Generator) -> Study:
     if sometimes(0.2, "repeated rows"):
         X = X[random.integers(rows // 2 + 1, size=rows)]
     is_hard = spec.name == "svc" and random.random() < 0.1
-    y: Floats = X @ random.normal(size=X.shape[1]) / np.sqrt(X.shape[1])
+    y = X @ random.normal(size=X.shape[1]) / np.sqrt(X.shape[1])
     y += (not is_hard) * random.choice([0, 0.3, 1, 3]) * random.normal(size=rows)
     unit = power_of_ten(-3, 3) if spec.task == "regression" and random.random() < 0.3 else 1.0
     y = unit * y if spec.task == "regression" else 1.0 * (y > np.quantile(y, random.uniform(0.5, 0.9)))

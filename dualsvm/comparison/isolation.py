@@ -22,6 +22,7 @@ from joblib import cpu_count
 from joblib.externals import loky
 from threadpoolctl import threadpool_limits
 
+from dualsvm.backends.cvxpy_solvers import installed_solvers
 from dualsvm.errors import InputError
 
 Watch = Callable[[float], None]
@@ -50,6 +51,7 @@ def isolated(work: Work, tasks: Iterable[Any], jobs: int) -> Generator[tuple[Any
             "Isolation starts worker processes, which a daemonic process, such as a worker of multiprocessing.Pool, "
             "may not do. Pass isolate=False, or use concurrent.futures.ProcessPoolExecutor."
         )
+    installed_solvers()  # Imported once here, CVXPY is at hand in every forked worker.
     waiting, workers = iter(tasks), list[_Worker]()
     threads = max(cpu_count() // jobs, 1) if jobs > 1 else None
     try:
@@ -117,7 +119,7 @@ class _Worker:
 
 def _serve(connection: Any, work: Work, threads: int | None) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on.
-    # stdout is the report's. The streams are new, since another thread may have held the old ones' locks.
+    # Keep solvers' logs out of the report on stdout. The old streams' locks may have been held at the fork.
     os.dup2(2, 1)
     sys.stdout = sys.stderr = open(2, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
     threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()

@@ -24,14 +24,9 @@ DEFAULT_MATCH_TOL = 1e-8
 DEFAULT_TIME_LIMIT = 60.0
 MOST_REPEATS = 1000
 
-_SWITCHES: dict[str, list[Any]] = {
-    "fit_intercept": [True],
-    "class_weight": [None],
-    "indefinite": ["auto", "error"],
-    "penalty": ["l2"],
-    "multi_class": ["ovr"],
-}
-"""Parameters that names and baselines mention only if they have none of these values."""
+_SWITCHES = ("fit_intercept", "class_weight", "indefinite", "penalty", "multi_class")
+"""Parameters that names and baselines mention only if they are not at their default."""
+_DEFAULTS = (True, None, "auto", "error", "l2", "ovr")
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,13 +81,9 @@ class Plan:
         if self.time_limit is not None and not (isinstance(self.time_limit, Real) and self.time_limit > 0):
             raise InputError(f"The time limit must be above 0, not {self.time_limit!r}.")
         if self.n_jobs is not None and not (isinstance(self.n_jobs, Integral) and self.n_jobs):
-            raise InputError(
-                f"The number of jobs must be 1 or more, or -1 for all cores, not {self.n_jobs!r}."
-            )
+            raise InputError(f"The jobs must be 1 or more, or -1 for all cores, not {self.n_jobs!r}.")
         if not (isinstance(self.repeat, Integral) and 1 <= self.repeat <= MOST_REPEATS):
-            raise InputError(
-                f"The number of repeats must be from 1 to {MOST_REPEATS:,}, not {self.repeat!r}."
-            )
+            raise InputError(f"The repeats must be from 1 to {MOST_REPEATS:,}, not {self.repeat!r}.")
         each_backend = self.options.values() if isinstance(self.options, Mapping) else [self.options]
         if not all(isinstance(each, Mapping) for each in each_backend):
             raise InputError("The options must say whose they are, as in {'osqp': {'rho': 1.0}}.")
@@ -148,7 +139,7 @@ class Plan:
 
 
 def _check_name(name: str) -> None:
-    """A backend's name, which a colon and a label may follow to tell one set of its options from another."""
+    """Check a backend's name. A colon and a label may follow it, to compare it under several sets of options."""
     solver, colon, label = name.partition(":")
     find_backend(solver)
     if colon and not re.fullmatch(r"[a-z0-9_-]{1,40}", label):
@@ -160,7 +151,7 @@ def _check_name(name: str) -> None:
 
 @contextmanager
 def within(place: str) -> Iterator[None]:
-    """Start the message of any input error with where it is, if that has a name."""
+    """Prefix the message of any ``InputError`` with ``place``, such as a file's name, unless that is empty."""
     try:
         yield
     except InputError as error:
@@ -188,10 +179,8 @@ def parameters_of(estimator: Any) -> dict[str, Any]:
     given, kernel = estimator.get_params(deep=False), kernel_class(estimator.kernel)
     parameters = {name: given[name] for name in estimator.spec.parameters if name not in _SWITCHES}
     parameters |= {"kernel": kernel.name} | {name: given[name] for name in kernel.parameters}
-    parameters |= {
-        name: given[name] for name, usual in _SWITCHES.items() if name in given and given[name] not in usual
-    }
-    if given.get("regularizer") is not None:  # CVXPY's text for it could change with CVXPY's version.
+    parameters |= {name: given[name] for name in _SWITCHES if given.get(name) not in _DEFAULTS}
+    if given.get("regularizer") is not None:  # CVXPY's text for it depends on CVXPY's version.
         parameters["regularizer"] = "function"
     if constraints := given.get("constraints"):
         parameters["constraints"] = "+".join(type(each).__name__ for each in listed(constraints))

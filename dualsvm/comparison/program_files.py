@@ -11,6 +11,7 @@ import numpy as np
 
 from dualsvm._util.arrays import Floats
 from dualsvm.comparison.plan import within
+from dualsvm.data.limits import check_limit
 from dualsvm.data.words import quote
 from dualsvm.errors import InputError, TooLargeError, warn_caller
 from dualsvm.estimators.by_hand import matrix_program
@@ -24,6 +25,7 @@ MOST_VARIABLES = 3000
 """Q is dense. At this size it has 4.5 million lines of QPS."""
 
 _SUFFIXES = (".qps", ".mps", ".npz")
+_SECTIONS = ("NAME", "ROWS", "COLUMNS", "RHS", "RANGES", "BOUNDS", "QUADOBJ", "QMATRIX")
 _MOST_NAME = 200
 _SMALLEST_READ = 1e-9
 """Readers of QPS, such as HiGHS's, drop matrix entries below this."""
@@ -45,11 +47,8 @@ def check_exportable(program: Program, path: str | os.PathLike[str]) -> None:
 
 
 def _check_size(variables: int) -> None:
-    if variables > MOST_VARIABLES:
-        raise TooLargeError(
-            f"The problem has {variables:,} variables or more, and the limit for a file is {MOST_VARIABLES:,}, since Q "
-            "is dense. Use fewer rows (--sample)."
-        )
+    remedy = "Use fewer rows (--sample), since a file holds Q as a dense matrix."
+    check_limit(variables, MOST_VARIABLES, "The problem has {} variables or more", remedy)
 
 
 def export_program(
@@ -70,7 +69,7 @@ def export_program(
     check_exportable(program, path)
     optimum: dict[str, Any] = {}
     if result and (certificate := result.judged_on(program).certificate).certified:
-        # The certificate has the dual as it is maximised.
+        # The certificate's dual value is that of the maximisation, and the file's problem is a minimisation.
         optimum = {"optimum": -certificate.dual + 0.0, "gap": certificate.gap}
     elif result and result.certificate.certified:
         warn_caller("The result does not solve this program, so the file has no optimum. Solve it again.")
@@ -81,13 +80,7 @@ def export_program(
             return
         if result and optimum:
             optimum |= {"alpha": result.solution.alpha, "multipliers": result.solution.multipliers}
-        arrays: dict[str, Any] = {
-            "Q": program.Q,
-            "p": program.p,
-            "A": program.A,
-            "d": program.d,
-            "u": program.u,
-        }
+        arrays: dict[str, Any] = {key: getattr(program, key) for key in "QpAdu"}
         np.savez_compressed(stream, format=FORMAT, name=name, **arrays, **optimum)
 
 
@@ -144,10 +137,8 @@ def _read_npz(path: str | os.PathLike[str]) -> list[Floats]:
         with zipfile.ZipFile(path) as archive:
             _check_size(int((max((each.file_size for each in archive.infolist()), default=0) / 8) ** 0.5))
         with np.load(path) as file:
-            version, arrays = (
-                int(file.get("format", FORMAT)),
-                [file[key].astype(np.float64) for key in "QpAdu"],
-            )
+            version = int(file.get("format", FORMAT))
+            arrays = [file[key].astype(np.float64) for key in "QpAdu"]
     except TooLargeError:
         raise
     except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, TypeError, EOFError) as error:
@@ -161,11 +152,8 @@ def _read_qps(lines: Iterable[str]) -> list[Floats]:
     """Q, p, A, d and u. HiGHS's reader would not serve, since it drops small entries and skips damaged lines."""
     rows, columns = dict[str, int](), dict[str, int]()
     # Row 0 of `linear` is the objective, and its last column is the right-hand side.
-    linear, Q, u = (
-        np.zeros((MOST_VARIABLES + 1,) * 2),
-        np.zeros((MOST_VARIABLES,) * 2),
-        np.full(MOST_VARIABLES, np.inf),
-    )
+    linear, Q = np.zeros((2, MOST_VARIABLES + 1, MOST_VARIABLES + 1))
+    u = np.full(MOST_VARIABLES, np.inf)
     section, equalities = "", 0
     for number, line in enumerate(lines, 1):
         if not (words := line.split()) or line.startswith("*"):
@@ -175,11 +163,8 @@ def _read_qps(lines: Iterable[str]) -> list[Floats]:
                 case _, ["ENDATA"]:
                     n, used = len(columns), slice(1, equalities + 1)
                     return [Q[:n, :n], linear[0, :n], linear[used, :n], linear[used, -1], u[:n]]
-                case _, [
-                    "NAME" | "ROWS" | "COLUMNS" | "RHS" | "BOUNDS" | "QUADOBJ" | "QMATRIX" | "RANGES",
-                    *_,
-                ] if not line[0].isspace():
-                    section = words[0]
+                case _, [name, *_] if name in _SECTIONS and not line[0].isspace():
+                    section = name
                 case "ROWS", ["N", name] if 0 not in rows.values():
                     rows[name] = 0
                 case "ROWS", ["E", name]:
@@ -192,28 +177,17 @@ def _read_qps(lines: Iterable[str]) -> list[Floats]:
                         linear[rows[row], column] = float(value)
                 case "BOUNDS", ["UP", _, name, value]:
                     u[columns[name]] = float(value)
-                case "BOUNDS", ["PL" | "LO", _, name, *lower] if name in columns and not any(
-                    map(float, lower)
-                ):
+                case "BOUNDS", ["PL" | "LO", _, name, *lower] if not any(map(float, lower)):
                     pass  # 0 ≤ α < ∞ is the default.
                 case "QUADOBJ" | "QMATRIX", [one, other, value]:
                     Q[columns[one], columns[other]] = Q[columns[other], columns[one]] = float(value)
-                case (
-                    ("ROWS", ["N" | "L" | "G", _])
-                    | ("BOUNDS", ["LO" | "FR" | "MI" | "FX" | "BV", _, _, *_])
-                    | ("RANGES", _)
-                ):
-                    raise InputError(
-                        f"Line {number:,}, {quote(line.strip())}, is not of the form that dualsvm solves: minimise "
-                        "½ αᵀQα + pᵀα subject to Aα = d and 0 ≤ α ≤ u. It has no inequality, range or other bound."
-                    )
+                case "ROWS" | "BOUNDS" | "RANGES", _:
+                    raise ValueError("the program is not of the form Aα = d, 0 ≤ α ≤ u, with one objective")
                 case _:
-                    raise ValueError("it does not fit its section")
+                    raise ValueError("it is not valid QPS")
         except InputError:
             raise
         except (KeyError, ValueError) as error:
             cause = f"no row or column is named {error}" if isinstance(error, KeyError) else error
-            raise InputError(
-                f"Line {number:,}, {quote(line.strip())}, is not valid QPS: {cause!s:.100}."
-            ) from None
+            raise InputError(f"Line {number:,}, {quote(line.strip())}: {cause!s:.100}.") from None
     raise InputError("It ends before ENDATA, so it has been cut short. Export it again.")

@@ -11,18 +11,11 @@ from typing import Any
 import numpy as np
 
 from dualsvm.backends.table import COMPARED_BY_DEFAULT, BackendInfo
+from dualsvm.comparison import verdicts
 from dualsvm.comparison.document import Block, Heading, Paragraph, Table, plain_text, plain_values
 from dualsvm.comparison.plan import Plan
 from dualsvm.comparison.solving import Outcome
-from dualsvm.comparison.verdicts import (
-    EXIT_CODES,
-    ProblemReport,
-    Verdict,
-    by_study,
-    default_accuracy_note,
-    listed,
-    severity,
-)
+from dualsvm.comparison.verdicts import EXIT_CODES, ProblemReport, Verdict, listed, note_on, severity
 from dualsvm.estimators.problems import Problem
 from dualsvm.solve.distance import weight_norm
 
@@ -32,7 +25,7 @@ _SHIFT = 0.01
 
 @dataclass(frozen=True)
 class Standing:
-    """One backend's record.
+    """One backend's row in the ranking.
 
     Attributes:
         ran: The problems that it is ranked on, which are the same for every backend.
@@ -115,7 +108,7 @@ class Report:
     @property
     def verdict(self) -> Verdict:
         """The worst of the problems' verdicts."""
-        return _worst_verdict(self.problems)
+        return max((problem.verdict for problem in self.problems), key=severity)
 
     @property
     def exit_code(self) -> int:
@@ -134,7 +127,7 @@ class Report:
 
     def label_of(self, problems: Sequence[ProblemReport]) -> str:
         """The result of the worst of ``problems``, in one word."""
-        return _worst_verdict(problems)
+        return max((problem.verdict for problem in problems), key=severity)
 
     @property
     def message(self) -> str:
@@ -142,10 +135,8 @@ class Report:
         if len(self.problems) == 1:
             return self.problems[0].message
         if self.verdict == "agree":
-            return (
-                f"on all {len(self.problems)} problems, every backend that ran passes the certificate, "
-                f"and α, w and b match within {self.plan.match_tol:g}."
-            )
+            matching = f"α, w and b match within {self.plan.match_tol:g}"
+            return f"on all {len(self.problems)} problems, all that ran are certified, and {matching}."
         counts = Counter(problem.verdict for problem in self.problems)
         tally = listed([f"{counts[verdict]} {verdict}" for verdict in EXIT_CODES if counts[verdict]])
         worst = self.worst_first()[0]
@@ -189,9 +180,8 @@ class Report:
         read = dict.fromkeys(str(each.study.description) for each in self.problems if each.study.description)
         blocks: list[Block] = [Paragraph(list(read))] if 0 < len(read) <= _MOST_DETAILED else []
         if self.is_summarised:
-            blocks += [overview(self.problems, self.label_of)] * with_overview + [
-                _ranking_table(self.ranking)
-            ]
+            blocks += [overview(self.problems, self.label_of)] if with_overview else []
+            blocks.append(_ranking_table(self.ranking))
             if notes := _fit_summary(self.problems) + ranking_notes(self.problems):
                 blocks.append(Paragraph(notes))
         return blocks
@@ -214,11 +204,10 @@ class Report:
             "verdict": self.verdict,
             "ok": self.ok,
             "message": self.message,
-            "match_tol": self.plan.match_tol,
-            "single_call": self.plan.single_call,
-            "as_given": self.plan.as_given,
-            "repeat": self.plan.repeat,
-            "isolate": self.plan.isolate,
+            **{
+                key: getattr(self.plan, key)
+                for key in ("match_tol", "single_call", "as_given", "repeat", "isolate")
+            },
             "interrupted": self.interrupted,
             "versions": self.versions,
             "ranking": [asdict(standing) for standing in self.ranking],
@@ -237,10 +226,6 @@ class Report:
         return self.ok
 
 
-def _worst_verdict(problems: Sequence[ProblemReport]) -> Verdict:
-    return max((problem.verdict for problem in problems), key=severity)
-
-
 _NOTHING = "-"
 
 
@@ -248,27 +233,11 @@ def details(report: ProblemReport) -> list[Block]:
     """A problem's name, a row for each backend, the spread of their answers, and the notes."""
     program = report.problem.program
     w_title = "w" if program.linear else "‖w‖"
-    header: Sequence[str] = (
-        "backend",
-        "status",
-        "time",
-        "calls",
-        "first gap",
-        "raw gap",
-        "objective",
-        w_title,
-        "b",
-    )
-    blocks: list[Block] = [
-        Heading(report.name),
-        Table(
-            header,
-            "wsnnnnntn",
-            [_backend_row(report.problem, outcome) for outcome in report.backends.values()],
-        ),
-    ]
+    header = ["backend", "status", "time", "calls", "first gap", "raw gap", "objective", w_title, "b"]
+    rows = [_backend_row(report.problem, outcome) for outcome in report.backends.values()]
+    blocks: list[Block] = [Heading(report.name), Table(header, "wsnnnnntn", rows)]
     if repeated := [run for run in report.backends.values() if len(run.times) > 1]:
-        header = ("time", "runs", "median", "least", "most", "in solver", "in dualsvm")
+        header = ["time", "runs", "median", "least", "most", "in solver", "in dualsvm"]
         blocks.append(Table(header, "wnnnnnn", list(map(_time_row, repeated))))
     stages = {"raw": report.raw_spread, "refined": report.spread}
     if rows := [[stage, *map(_small, apart.to_dict().values())] for stage, apart in stages.items() if apart]:
@@ -281,7 +250,7 @@ def details(report: ProblemReport) -> list[Block]:
 def overview(problems: Sequence[ProblemReport], label_of: Callable[[Sequence[ProblemReport]], str]) -> Table:
     """A row for each model, with the worst figures of its class pairs."""
     rows = []
-    for pairs in by_study(problems):
+    for pairs in verdicts.by_study(problems):
         runs = [run for pair in pairs for run in pair.backends.values() if run.ran]
         name = pairs[0].study.name + (f" ({len(pairs)} pairs)" if len(pairs) > 1 else "")
         solved = f"{sum(run.correct for run in runs)}/{len(runs)}"
@@ -295,9 +264,7 @@ def _ranking_table(standings: Sequence[Standing]) -> Table:
     rows = []
     for place, each in enumerate(standings, 1):
         shares = _share(each.solved, each.ran), _share(each.claimed_truly, each.claimed)
-        rows.append(
-            (str(place), each.backend, *shares, duration(each.solver_seconds), duration(each.seconds))
-        )
+        rows.append((str(place), each.backend, *shares, *map(duration, (each.solver_seconds, each.seconds))))
     return Table(("rank", "backend", "solved", "true claims", "in solver", "mean time"), "nwnnnn", rows)
 
 
@@ -305,9 +272,7 @@ def _fit_summary(problems: Sequence[ProblemReport]) -> list[str]:
     """One line on the estimators' own fits."""
     fits = [each.fit for each in problems if each.fit and each.fit.matches is not None]
     names = listed(list(dict.fromkeys(each.backend for each in fits if each.backend))) or "no backend"
-    matching = (
-        f"{sum(bool(each.matches) for each in fits)} of the {len(fits)} problems on which it was compared"
-    )
+    matching = f"{sum(bool(each.matches) for each in fits)} of the {len(fits)} problems compared"
     return [f"fit: on {names}; it matches the backends on {matching}."] if fits else []
 
 
@@ -316,14 +281,9 @@ def ranking_notes(problems: Sequence[ProblemReport]) -> list[str]:
     (names, common), notes = common_ground(problems), _unavailable(problems)
     runs = [run for problem in problems for run in problem.backends.values() if run.ran]
     if len(common) < len(problems):
-        notes.append(
-            f"The ranking covers the {len(common)} of {len(problems)} problems that all of these ran on."
-        )
-    if unranked := list(dict.fromkeys(run.backend for run in runs if run.backend not in names)):
-        notes.append(f"Not ranked, since too few problems would be left: {', '.join(unranked)}.")
-    if own := list(dict.fromkeys(run.backend for run in runs if run.default_accuracy)):
-        notes.append(default_accuracy_note(own))
-    return notes
+        notes.append(f"The ranking covers the {len(common)} of {len(problems)} problems that all ran on.")
+    notes += note_on("Not ranked, since it ran on too few", runs, lambda r: r.backend not in names)
+    return notes + note_on(verdicts.DEFAULT_ACCURACY, runs, lambda run: run.default_accuracy)
 
 
 def _unavailable(problems: Sequence[ProblemReport]) -> list[str]:

@@ -1,28 +1,28 @@
 """Solve the same problems on several backends, each alone, and judge whether they agree."""
 
-from collections.abc import Callable, Collection, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import closing
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from functools import partial
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
 
 from dualsvm.backends.base import Options
-from dualsvm.backends.cvxpy_solvers import installed_solvers
 from dualsvm.backends.table import with_added_backends
 from dualsvm.comparison.fit_check import fit_outcomes
 from dualsvm.comparison.isolation import Lost, Watch, isolated
 from dualsvm.comparison.plan import DEFAULT_MATCH_TOL, Plan, Study
 from dualsvm.comparison.results import Report
 from dualsvm.comparison.solving import Outcome, solve_alone, with_refined_answer
-from dualsvm.comparison.verdicts import NamedProblem, ProblemReport, named_problems, proof_of_no_solution
+from dualsvm.comparison.verdicts import NamedProblem, ProblemReport, named_problems
 from dualsvm.comparison.wrappers import study_of, svm_to_fit
 from dualsvm.data.words import printable
 from dualsvm.errors import BackendError, InputError
+from dualsvm.estimators.classifiers import NuSVC
 from dualsvm.problem.program import Program
 from dualsvm.problem.validation import validate
 from dualsvm.solve.settings import Settings
@@ -132,33 +132,14 @@ def compare_program(
     return compare_studies([Study(name, None, None, program=program)], plan)
 
 
-@dataclass(frozen=True)
-class _Entry:
-    """A study that is ready to be solved: each backend's settings, its problems, and why any has no solution."""
-
-    settings: dict[str, Settings]
-    problems: list[NamedProblem]
-    no_solution: list[str | None]
-
-    @property
-    def shared(self) -> Settings:
-        """Settings with the tolerance and the limits, which are the same for every backend."""
-        return next(iter(self.settings.values()))
-
-
-class _Task(NamedTuple):
-    """One backend's solve of one problem or, with no ``backend``, the estimator's own fit of them all."""
-
-    entry: int
-    problem: int = 0
-    backend: str | None = None
+_Task = tuple[int, int, str | None]
+"""The positions of a study and of one of its problems, and a backend. With None, the study's own fit."""
+_Entry = tuple[list[NamedProblem], dict[str, Settings]]
+"""A study's problems, and each backend's settings for them."""
 
 
 def compare_studies(
-    studies: Sequence[Study],
-    plan: Plan,
-    show: Callable[[str], None] | None = None,
-    only: Collection[str] = (),
+    studies: Sequence[Study], plan: Plan, show: Callable[[str], None] | None = None, only: Sequence[str] = ()
 ) -> Report:
     """One report on all of ``studies``. Every problem is built first, so that bad input shows at once.
 
@@ -170,39 +151,60 @@ def compare_studies(
     """
     entries, work = list[_Entry](), dict[_Task, Callable[..., Any]]()
     for number, study in enumerate(studies):
-        named = named_problems(study)
-        settings = {
-            name: each for name, each in plan.settings(study.estimator).items() if name in only or not only
-        }
-        proofs = [proof_of_no_solution(each.problem.program) for each in named]
-        entries.append(entry := _Entry(settings, named, proofs))
+        named, settings = list(named_problems(study)), plan.settings(study.estimator)
+        entries.append((named, settings := {name: settings[name] for name in only or settings}))
         for (place, each), name in product(enumerate(named), settings):
-            arguments = name, each.problem.program, settings[name], plan.repeat, bool(proofs[place])
-            work[_Task(number, place, name)] = partial(with_added_backends(run_backend), *arguments)
+            arguments = name, each.problem.program, settings[name], plan.repeat, bool(each.no_solution)
+            work[number, place, name] = partial(with_added_backends(run_backend), *arguments)
         if plan.check_fit:
-            problems = [each.problem for each in named]
-            work[_Task(number)] = partial(with_added_backends(fit_outcomes), study, problems, entry.shared)
+            problems, shared = [each.problem for each in named], next(iter(settings.values()))
+            work[number, 0, None] = partial(with_added_backends(fit_outcomes), study, problems, shared)
     done: dict[_Task, Any] = {}
     try:
         with closing(_results(work, plan)) as pending:
-            for awaited in work:
-                name = entries[awaited.entry].problems[awaited.problem].name
-                where = f"{awaited.backend or 'the fit'} on {name}"
-                while awaited not in done:
+            for number, place, backend in work:
+                where = f"{backend or 'the fit'} on {entries[number][0][place].name}"
+                while (number, place, backend) not in done:
                     if show:
                         show(f"{len(done)}/{len(work)} solves done; {printable(where)}")
                     done.update([next(pending)])
             next(pending, None)  # joblib releases its workers only when the generator ends.
-        return _judged(entries, done, plan)
     except BrokenExecutor:
-        raise BackendError(
-            f"A worker process died at or after {where}: it ran out of memory, or a solver crashed. "
-            "Run fewer jobs at once, or add --isolate to keep the other results."
-        ) from None
+        cause = f"A worker process died at or after {where}: it ran out of memory, or a solver crashed."
+        raise BackendError(f"{cause} Run fewer jobs at once, or add --isolate.") from None
     except KeyboardInterrupt:
-        if not done:
-            raise
-        raise Interrupted(_judged(entries, done, plan)) from None
+        if done:
+            raise Interrupted(Report(tuple(_judged(entries, done, plan)), plan)) from None
+        raise
+    return Report(tuple(_judged(entries, done, plan)), plan)
+
+
+def _results(work: dict[_Task, Callable[..., Any]], plan: Plan) -> Generator[tuple[_Task, Any], None, None]:
+    """Each task with its result, as they finish."""
+    if plan.isolate:
+        yield from isolated(lambda task, watch: work[task](watch), work, effective_n_jobs(plan.n_jobs))
+    else:
+        unwatched = delayed(lambda task, run: (task, run(lambda seconds: None)))
+        parallel = Parallel(plan.n_jobs, return_as="generator_unordered", max_nbytes=None)
+        yield from parallel(unwatched(*each) for each in work.items())
+
+
+def _judged(entries: Sequence[_Entry], done: Mapping[_Task, Any], plan: Plan) -> Iterator[ProblemReport]:
+    def outcome(result: Outcome | Lost | None, blank: Outcome) -> Outcome:
+        if isinstance(result, Lost):
+            return blank.after_loss(result)
+        return result or Outcome(blank.backend, None, "unavailable", "Ctrl-C came first", interrupted=True)
+
+    for number, (problems, settings) in enumerate(entries):
+        fits, shared = done.get((number, 0, None)), next(iter(settings.values()))
+        blanks = {name: Outcome.failed(name, own) for name, own in settings.items()}
+        # A fit rightly refuses all its data if one problem has no solution, or if a ν-SVC has no margin.
+        may_refuse = any(each.no_solution or isinstance(each.study.estimator, NuSVC) for each in problems)
+        for place, named in enumerate(problems):
+            fit = outcome(fits[place] if isinstance(fits, list) else fits, Outcome("fit", None, "failed"))
+            fit = replace(fit, status="failed") if fit.status == "infeasible" and not may_refuse else fit
+            outcomes = [outcome(done.get((number, place, name)), blank) for name, blank in blanks.items()]
+            yield ProblemReport(named, shared, outcomes, fit if plan.check_fit else None, plan)
 
 
 def run_backend(
@@ -212,49 +214,3 @@ def run_backend(
         settings = replace(settings, time_limit=min(settings.time_limit or np.inf, _SECONDS_IF_INFEASIBLE))
     outcome = solve_alone(name, program, settings, watch, repeat)
     return outcome if has_no_solution else with_refined_answer(outcome, program, settings)
-
-
-def _results(
-    work: Mapping[_Task, Callable[..., Any]], plan: Plan
-) -> Generator[tuple[_Task, Any], None, None]:
-    """Each task with its result, as they finish."""
-    if plan.isolate:
-        installed_solvers()  # Imported once here, CVXPY is at hand in every forked worker.
-        yield from isolated(lambda task, watch: work[task](watch), work, effective_n_jobs(plan.n_jobs))
-    else:
-        parallel = Parallel(plan.n_jobs, return_as="generator_unordered", max_nbytes=None)
-        yield from parallel(delayed(_unwatched)(*each) for each in work.items())
-
-
-def _unwatched(task: _Task, run: Callable[..., Any]) -> tuple[_Task, Any]:
-    return task, run(lambda seconds: None)
-
-
-def _judged(entries: Sequence[_Entry], done: Mapping[_Task, Any], plan: Plan) -> Report:
-    reports = []
-    for number, entry in enumerate(entries):
-        fits = done.get(_Task(number)) or [
-            _outcome(None, "fit", entry.shared) if plan.check_fit else None
-        ] * len(entry.problems)
-        if isinstance(fits, Lost):
-            fits = [Outcome("fit", None, "failed").after_loss(fits)] * len(entry.problems)
-        # A fit rightly refuses all its data if one problem has no solution, or if a ν-SVC has no margin.
-        estimator = entry.problems[0].study.estimator
-        may_refuse = any(entry.no_solution) or (estimator is not None and estimator.spec.name == "nu-svc")
-        for place, (named, fit, proof) in enumerate(
-            zip(entry.problems, fits, entry.no_solution, strict=True)
-        ):
-            if fit and fit.status == "infeasible" and not may_refuse:
-                fit = replace(fit, status="failed")
-            outcomes = [
-                _outcome(done.get(_Task(number, place, name)), name, own)
-                for name, own in entry.settings.items()
-            ]
-            reports.append(ProblemReport.of(named, entry.shared, outcomes, fit, proof, plan))
-    return Report(tuple(reports), plan)
-
-
-def _outcome(result: Outcome | Lost | None, name: str, settings: Settings) -> Outcome:
-    if isinstance(result, Lost):
-        return Outcome.failed(name, settings).after_loss(result)
-    return result or Outcome(name, None, "unavailable", "Ctrl-C came first", interrupted=True)

@@ -2,35 +2,32 @@
 
 import os
 import shlex
-import subprocess
 import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from importlib import resources
 from pathlib import Path
 from pprint import pformat
 from string import Template
 from typing import Any, NoReturn
 
 import numpy as np
-from scipy import sparse
-from sklearn.utils import _safe_indexing, check_array
+from sklearn.utils import _safe_indexing, check_array, indexable
 
 from dualsvm._util.arrays import Ints
 from dualsvm.backends.base import Backend, Request
-from dualsvm.backends.cvxpy_solvers import CvxpyBackend
 from dualsvm.backends.plugins import FunctionBackend
 from dualsvm.backends.table import find_backend
 from dualsvm.comparison.claims import allowed_residual
 from dualsvm.comparison.document import csv_text
 from dualsvm.comparison.fuzzing import FuzzReport, random_study
-from dualsvm.comparison.plan import Plan
+from dualsvm.comparison.plan import DEFAULT_TIME_LIMIT, Plan
 from dualsvm.comparison.program_files import check_exportable, export_program
 from dualsvm.comparison.results import Report
 from dualsvm.comparison.runner import compare_studies
 from dualsvm.comparison.verdicts import ProblemReport
+from dualsvm.comparison.wrappers import of_rows
 from dualsvm.errors import BackendError, InfeasibleError, InputError
 from dualsvm.formulation import is_factored
 from dualsvm.matrices import dense
@@ -39,13 +36,15 @@ from dualsvm.solve.route import solve_program, solve_raw
 from dualsvm.solve.settings import Settings
 from dualsvm.storage.atomic import write_text
 
+Show = Callable[[str], None]
+
 MOST_TRIALS = 400
 MOST_SECONDS = 300.0
 """No trial starts after this long. Both limits are for one backend."""
 
 
 def shrink(
-    report: Report | FuzzReport, folder: str | os.PathLike[str], show: Callable[[str], None] | None = None
+    report: Report | FuzzReport, folder: str | os.PathLike[str], show: Show | None = None
 ) -> list[str]:
     """Cut each fault in ``report`` down to a small case, and write a script that shows it without dualsvm.
 
@@ -68,7 +67,8 @@ def shrink(
             (again,) = compare_studies([study], plan, only=[finding.backend]).problems
             cases.append((finding.backend, f"{finding.backend}_{finding.seed}", again, plan))
     else:
-        failures = sorted((each for each in report.problems if each.verdict == "disagree"), key=_size)
+        failures = [each for each in report.problems if each.verdict == "disagree"]
+        failures.sort(key=lambda each: len(each.problem.program))
         for name in dict.fromkeys(name for each in failures for name in each.blamed):
             cases.append((name, name, next(each for each in failures if name in each.blamed), report.plan))
     lines = []
@@ -77,19 +77,15 @@ def shrink(
         can_shrink = first.study.program is None and name in first.blamed
         small = _Shrinker(first, name, plan, show).smallest() if can_shrink else first
         command = _write_case(small, name, plan, Path(folder), stem.replace(":", "_"))
-        size = (
-            f"kept at {_shape(first)}" if small is first else f"cut from {_shape(first)} to {_shape(small)}"
-        )
-        lines.append(f"{name}: {size}. {command}")
+        change = "kept at" if small is first else f"cut from {_shape(first)} to"
+        lines.append(f"{name}: {change} {_shape(small)}. {command}")
     return lines
 
 
 class _Shrinker:
     """Holds the smallest case so far on which the backend has the fault that it first had."""
 
-    def __init__(
-        self, first: ProblemReport, name: str, plan: Plan, show: Callable[[str], None] | None
-    ) -> None:
+    def __init__(self, first: ProblemReport, name: str, plan: Plan, show: Show | None) -> None:
         self.first = self.best = first
         self._name, self._plan, self._show = name, replace(plan, n_jobs=1, check_fit=False), show
         self._trials, self._deadline = 0, time.monotonic() + MOST_SECONDS
@@ -99,9 +95,7 @@ class _Shrinker:
         self._backends = [name, *witnesses[: not first.backends[name].log.false_claim]]
         X, kernel = first.study.X, first.problem.kernel
         is_matrix = kernel.reads_features or kernel.is_precomputed
-        self._X = (
-            X.tocsr() if sparse.issparse(X) else np.asarray(X) if is_matrix and isinstance(X, list) else X
-        )
+        self._X = np.asarray(X) if is_matrix and isinstance(X, list) else indexable(X)[0]
         self._kept: list[Ints] = [np.arange(first.problem.n_samples)]
         if kernel.reads_features:
             self._kept.append(np.arange(self._X.shape[1]))
@@ -114,11 +108,11 @@ class _Shrinker:
         return self.best
 
     def _cut(self, axis: int) -> bool:
-        """Drop halves, then quarters, down to single rows or columns. True if any could go."""
+        """Drop halves, then quarters, down to single rows or columns. True if any was dropped."""
         size = before = len(self._kept[axis])
         while size > 1:
             size = (min(size, len(self._kept[axis])) + 1) // 2
-            # In the file's order, half of the rows is often a whole class.
+            # Shuffled, since in a sorted file a half of the rows is often a whole class.
             order = np.random.default_rng(0).permutation(self._kept[axis])
             for start in range(0, len(order), size):
                 if self._trials >= MOST_TRIALS or time.monotonic() > self._deadline:
@@ -139,8 +133,8 @@ class _Shrinker:
         elif len(kept) > 1:
             X = _safe_indexing(X, kept[1], axis=1)
             names = None if names is None else [names[j] for j in kept[1].tolist()]
-        fit_params = {key: _of_rows(values, rows) for key, values in study.fit_params.items()}
-        study = replace(study, X=X, y=_of_rows(study.y, rows), fit_params=fit_params, feature_names=names)
+        fit_params = {key: of_rows(values, rows) for key, values in study.fit_params.items()}
+        study = replace(study, X=X, y=of_rows(study.y, rows), fit_params=fit_params, feature_names=names)
         try:
             with warnings.catch_warnings(action="ignore"):
                 problems = compare_studies([study], self._plan, only=self._backends).problems
@@ -155,14 +149,6 @@ class _Shrinker:
         return outcome.status, outcome.log.false_claim.condition if outcome.log.false_claim else None
 
 
-def _of_rows(values: Any, rows: Ints) -> Any:
-    return np.asarray(values)[rows] if np.ndim(values) else values
-
-
-def _size(report: ProblemReport) -> int:
-    return len(report.problem.program)
-
-
 def _shape(report: ProblemReport) -> str:
     if not report.problem.kernel.reads_features:
         return f"{len(report.problem.rows):,} rows"
@@ -170,7 +156,7 @@ def _shape(report: ProblemReport) -> str:
 
 
 _MOST_CELLS = 1_000_000
-"""Larger data is no small case, and is left out."""
+"""Data with more cells than this gets no .csv file."""
 
 
 def _write_case(report: ProblemReport, name: str, plan: Plan, folder: Path, stem: str) -> str:
@@ -185,13 +171,11 @@ def _write_case(report: ProblemReport, name: str, plan: Plan, folder: Path, stem
         return f"There is no script. {error}"
     for suffix in ("qps", "npz"):
         export_program(program, folder / f"case_{stem}.{suffix}", best.final if best else None, report.name)
-    path = folder / f"reproduce_{stem}.py"  # Under the solver's own name, it would hide the solver's module.
+    path = folder / f"reproduce_{stem}.py"  # A file named osqp.py would shadow the solver's module.
     settings = plan.settings(report.study.estimator)[name]
     write_text(path, _script(report, name, settings))
-    quoted = subprocess.list2cmdline([path]) if os.name == "nt" else shlex.quote(str(path))
-    return f"Run python {quoted}" + (
-        "" if _script_name(find_backend(settings.backend)) else " MODULE:FUNCTION"
-    )
+    quoted = f'"{path}"' if os.name == "nt" else shlex.quote(str(path))
+    return f"Run python {quoted}{'' if _script_name(find_backend(settings.backend)) else ' MODULE:FUNCTION'}"
 
 
 def _data(report: ProblemReport) -> str:
@@ -204,50 +188,40 @@ def _data(report: ProblemReport) -> str:
     return csv_text([[*map(str, names), *more], *rows])
 
 
-class _Call(Exception):
-    """Carries a call's program and request out, in place of an answer."""
-
-
-def _intercept(backend: Backend, program: Program, request: Request) -> NoReturn:
-    raise _Call(program, request)
-
-
 def _single_call(program: Program, settings: Settings) -> tuple[Program, Request]:
     """The scaled program and the request that the backend gets under ``--single-call``."""
-    try:
-        solve_raw(program, replace(settings, single_call=True, intercept=_intercept))
-    except _Call as call:
-        return call.args[0], call.args[1]
-    raise AssertionError("a single answer takes a call")
+    calls = []
+
+    def intercept(backend: Backend, given: Program, request: Request) -> NoReturn:
+        calls.append((given, request))
+        raise BackendError("The blamed solver is not called, since it may crash this process.")
+
+    with suppress(BackendError):
+        solve_raw(program, replace(settings, single_call=True, intercept=intercept))
+    return calls[0]
 
 
 def _script(report: ProblemReport, name: str, settings: Settings) -> str:
     """Every value goes in as a Python literal, so that no name or label can become code."""
     backend, outcome = find_backend(settings.backend), report.backends[name]
     program, request = outcome.log.false_call or _single_call(report.problem.program, settings)
-    options = (
-        backend.translate(request) if isinstance(backend, CvxpyBackend | FunctionBackend) else request.options
-    )
-    values: dict[str, Any] = {
+    options = backend.translate(request) if hasattr(backend, "translate") else request.options
+    values: dict[str, Any] = dict.fromkeys(("Q", "Z", "delta", "scales")) | {
         "problem": report.name,
         "seen": f"{name} {outcome.version or ''}: {outcome.reason or report.reason}",
         "solver": _script_name(backend),
-        "options": {
-            key: value.item() if isinstance(value, np.generic) else value
-            for key, value in options.items()
-            if np.isscalar(value)
-        },
+        "options": {key: np.asarray(value).item() for key, value in options.items() if np.isscalar(value)},
         "residual": allowed_residual(backend, program, request, settings.tol),
         "tol": None if outcome.log.false_claim else settings.tol,
         "optimum": _optimum(program, report, settings),
-        "Q": None if is_factored(program) else program.Q.tolist(),
-        "Z": dense(program.Z).tolist() if is_factored(program) else None,
-        "delta": program.delta.tolist() if is_factored(program) and program.ridge else None,
-        "scales": program.column_scales.tolist() if is_factored(program) else None,
     }
-    values |= {key: getattr(program, key).tolist() for key in ("p", "A", "d", "u")}
-    template = resources.files(__package__).joinpath("reproduce.txt").read_text("utf-8")
-    return Template(template).substitute({key: _literal(value) for key, value in values.items()})
+    literals = {key: repr(value) for key, value in values.items()}
+    arrays = {key: getattr(program, key) for key in ("pAdu" if is_factored(program) else "QpAdu")}
+    if is_factored(program):
+        arrays |= {"Z": dense(program.Z), "scales": program.column_scales}
+        arrays |= {"delta": program.delta} if program.ridge else {}
+    literals |= {key: pformat(array.tolist(), width=100, compact=True) for key, array in arrays.items()}
+    return Template(Path(__file__).with_name("reproduce.txt").read_text("utf-8")).substitute(literals)
 
 
 def _script_name(backend: Backend) -> str | None:
@@ -257,23 +231,11 @@ def _script_name(backend: Backend) -> str | None:
     return backend.name.upper() if backend.through_cvxpy else None
 
 
-def _literal(value: Any) -> str:
-    return pformat(value, width=100, compact=True) if isinstance(value, list) else repr(value)
-
-
 def _optimum(program: Program, report: ProblemReport, settings: Settings) -> float | None:
-    """From a backend that did well, since the blamed one may crash this process."""
-    good = [name for name, run in report.backends.items() if run.correct and name not in report.blamed]
-    for name in good or ["auto"]:
-        with suppress(BackendError, InfeasibleError):
-            chosen = replace(
-                settings,
-                backend=name.partition(":")[0],
-                options={},
-                max_iter=None,
-                single_call=False,
-                as_given=False,
-            )
-            if (certificate := solve_program(program, chosen).certificate).certified:
-                return -float(certificate.dual)
+    """The certified minimum, from a backend that was not blamed, since the blamed one may crash this process."""
+    good = (name for name, run in report.backends.items() if run.correct and name not in report.blamed)
+    witness = Settings(next(good, "auto").partition(":")[0], settings.tol, DEFAULT_TIME_LIMIT)
+    with suppress(BackendError, InfeasibleError):
+        if (certificate := solve_program(program, witness).certificate).certified:
+            return -float(certificate.dual)
     return None

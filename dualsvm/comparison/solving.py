@@ -3,7 +3,6 @@
 import math
 import statistics
 import time
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Literal
@@ -11,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from dualsvm._util.arrays import EPS
+from dualsvm.backends.cvxpy_solvers import installed_solvers
 from dualsvm.backends.table import find_backend
 from dualsvm.comparison.claims import Referee
 from dualsvm.comparison.isolation import Lost, Watch
@@ -28,8 +28,6 @@ Status = Literal["ok", "inaccurate", "failed", "timed out", "infeasible", "unava
 
 _GRACE_SECONDS = 5.0
 """In isolation, a solve is killed once it has taken its time limit and half as much again, plus this."""
-_WARM_UP_SECONDS = 120.0
-"""The most that importing a solver and solving four rows may take in isolation."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +73,10 @@ class Outcome:
         backend = find_backend(settings.backend)
         return cls(name, backend.version(), "failed", default_accuracy=not backend.takes_accuracy, **fields)
 
+    def timed_out(self, limit: float, flag: str = "--time-limit") -> "Outcome":
+        reason = f"unfinished at the time limit of {limit:g} s; raise {flag}"
+        return replace(self, status="timed out", reason=reason)
+
     def after_loss(self, lost: Lost) -> "Outcome":
         """This blank outcome, for a solve whose process died or was killed."""
         if lost.timed_out:
@@ -110,9 +112,8 @@ class Outcome:
 
     @property
     def claims_success(self) -> bool:
-        if self.raw is None or self.status == "timed out":
-            return False
-        return self.raw.claims_optimal or bool(self.log.false_claim)
+        claimed = self.raw and self.raw.claims_optimal and self.status != "timed out"
+        return bool(claimed or self.log.false_claim)
 
     @property
     def shown(self) -> Result | None:
@@ -120,14 +121,14 @@ class Outcome:
         return self.final or self.raw
 
     def given_no_solution(self) -> "Outcome":
-        """The outcome once a ray has proven that there is no solution: giving up was then right."""
+        """The outcome once it is proven that there is no solution: giving up was then right."""
         if self.crashed or not self.ran:
             return self
-        unsolved = replace(self, final=None, alpha_unique=None, b_range=None, condition=None)
+
         if self.claims_success:
             reason = "it claimed success on a problem that has no solution"
-            return replace(unsolved, status="inaccurate", reason=reason)
-        return replace(unsolved, status="infeasible", reason="there is no solution", raw=None)
+            return replace(self, status="inaccurate", reason=reason, final=None)
+        return replace(self, status="infeasible", reason="there is no solution", raw=None, final=None)
 
     @np.errstate(all="ignore")  # A wrong answer may hold any numbers.
     def to_dict(self, problem: Problem) -> dict[str, Any]:
@@ -170,11 +171,8 @@ def solve_alone(name: str, program: Program, settings: Settings, watch: Watch, r
 
     Of repeated runs, the first that is not ``ok`` is the last, and stands for them all.
     """
-    watch(
-        _WARM_UP_SECONDS
-        if find_backend(settings.backend).through_cvxpy
-        else seconds_until_killed(settings.time_limit)
-    )
+    installed_solvers()  # Importing CVXPY must not count as a hang.
+    watch(seconds_until_killed(settings.time_limit))
     _warm_up(settings.backend)
     times = list[tuple[float, float]]()
     for _ in range(repeat):
@@ -199,7 +197,7 @@ def _solve_once(name: str, program: Program, settings: Settings) -> Outcome:
         raw = solve_raw(program, replace(settings, intercept=log))
     except UnavailableError as error:
         return replace(outcome, status="unavailable", reason=str(error))
-    except (KeyboardInterrupt, GeneratorExit):
+    except KeyboardInterrupt:
         raise
     except BaseException as error:  # A panic in a solver written in Rust is not an Exception.
         gave_up = isinstance(error, BackendError)
@@ -212,8 +210,7 @@ def _solve_once(name: str, program: Program, settings: Settings) -> Outcome:
     outcome = replace(outcome, times=((seconds - log.repeat_seconds, log.seconds),))
     limit, flag = _time_limit(name, settings)
     if outcome.wrong and seconds >= limit and not (log.false_claim or outcome.crashed):
-        reason = f"it had not finished at the time limit of {limit:g} s; raise {flag}"
-        return replace(outcome, status="timed out", reason=reason)
+        return outcome.timed_out(limit, flag)
     return outcome
 
 
@@ -265,12 +262,7 @@ def with_refined_answer(outcome: Outcome, program: Program, settings: Settings) 
 def _warm_up(backend: str) -> None:
     """Solve four rows, so that imports stay out of the measured time."""
     (toy,) = build_problems(SVC(kernel="linear"), [[0, 0], [0, 1], [2, 0], [3, 1]], [0, 0, 1, 1])
-    try:
-        solve_raw(toy.program, Settings(backend=backend))
-    except KeyboardInterrupt:
-        raise
-    except BaseException:  # If the backend is broken, the real solve will say how.
-        return
+    _solve_once(backend, toy.program, Settings(backend=backend))
 
 
 # Whether two refined answers are the same.
@@ -279,7 +271,7 @@ _ROUNDINGS = 16
 """Two answers may differ by this many times condition × epsilon, since that product is only an estimate."""
 
 
-def rounding_reach(conditions: Iterable[float | None]) -> float:
+def rounding_reach(*conditions: float | None) -> float:
     """How far apart, relatively, rounding alone can put refined answers with these condition numbers."""
     return _ROUNDINGS * EPS * max((each for each in conditions if each is not None), default=0.0)
 
@@ -290,17 +282,15 @@ def weight_gap(program: Program, one: Solution, other: Solution) -> float:
     return weight_norm(program, Solution(one.alpha - other.alpha, one.multipliers, w))
 
 
-def conflict(
-    program: Program, one: Result, other: Result, conditions: Iterable[float | None], match_tol: float
-) -> bool:
-    """Whether two answers differ by more than ``match_tol``, with no measured cause.
+def conflict(program: Program, one: Result, other: Result, condition: float | None, tol: float) -> bool:
+    """Whether two answers differ by more than ``tol``, with no measured cause.
 
     Rounding at a large condition number is such a cause, and so is an answer that is certified but unrefined.
     Even then, w must match within the bounds that the two certificates prove.
     """
-    if (difference := distance(program, one.solution, other.solution).worst) <= match_tol:
+    if (difference := distance(program, one.solution, other.solution).worst) <= tol:
         return False
     is_unrefined = one.certificate.certified and not (one.refined and other.refined)
-    excused = is_unrefined or difference <= rounding_reach(conditions)
+    excused = is_unrefined or difference <= rounding_reach(condition)
     proven = one.certificate.w_error + other.certificate.w_error
     return not (excused and weight_gap(program, one.solution, other.solution) <= proven)

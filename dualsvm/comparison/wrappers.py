@@ -45,10 +45,13 @@ class Fitted:
             return inner
         X, y = (_safe_indexing(each, rows) for each in indexable(self.X, self.y))
         X = _safe_indexing(X, rows, axis=1) if get_tags(model).input_tags.pairwise else X
-        given = {
-            key: np.asarray(each)[rows] if np.ndim(each) else each for key, each in self.fit_params.items()
-        }
+        given = {key: of_rows(values, rows) for key, values in self.fit_params.items()}
         return replace(inner, X=X, y=y, fit_params=given)
+
+
+def of_rows(values: Any, rows: Ints) -> Any:
+    """Some rows of an argument of ``fit``, unless it is a single value or None."""
+    return np.asarray(values)[rows] if np.ndim(values) else values
 
 
 def innermost(fitted: Fitted) -> list[Fitted]:
@@ -69,7 +72,7 @@ def innermost(fitted: Fitted) -> list[Fitted]:
 def _against_the_rest(fitted: Fitted) -> Iterator[Fitted]:
     model = fitted.model
     flags = dense(model.label_binarizer_.transform(fitted.y)).astype(int)
-    labels = model.classes_.tolist()[-len(model.estimators_) :]  # Two classes have one model, for the second.
+    labels = model.classes_.tolist()[-len(model.estimators_) :]  # Two classes have one SVM, for the second.
     for label, inner, y in zip(labels, model.estimators_, flags.T, strict=True):
         if hasattr(inner, "y_"):  # A label that every row has, or none, gets a constant and no SVM.
             continue
@@ -117,7 +120,7 @@ _WRAPPERS = {
 
 
 _DEFINING = ("kernel", "degree", "gamma", "coef0", "class_weight", "penalty", "multi_class")
-"""Beside its spec's, the parameters that define a model's problem. The rest only steer LIBSVM or LIBLINEAR."""
+"""The parameters that define a model's problem, beside those in its ``ModelSpec``. The rest only steer LIBSVM or LIBLINEAR."""
 
 
 def svm_to_fit(estimator: Any, X: Any, y: Any, fit_params: Mapping[str, Any]) -> Fitted:
@@ -147,11 +150,8 @@ def _opened(outer: Fitted, refit: bool) -> Fitted:
         return outer
     given = {key.removeprefix(f"{model.steps[-1][0]}__"): value for key, value in outer.fit_params.items()}
     steps, X = model[:-1], outer.X
-    earlier = {
-        key: given.pop(key)
-        for key in list(given)
-        if "__" in key and key.partition("__")[0] in steps.named_steps
-    }
+    prefixes = tuple(f"{name}__" for name in steps.named_steps)
+    earlier = {key: given.pop(key) for key in list(given) if key.startswith(prefixes)}
     if len(steps):
         with input_errors():
             X = clone(steps).fit_transform(X, outer.y, **earlier) if refit else steps.transform(X)
@@ -169,9 +169,7 @@ def own_estimator(model: Any) -> Any:
             "Expected an SVM from dualsvm or scikit-learn, such as SVC or NuSVR, or a Pipeline or fitted search "
             f"that ends in one. Got {type(model).__name__}."
         )
-    parameters = {
-        key: value for key, value in model.get_params().items() if key in (*spec.parameters, *_DEFINING)
-    }
+    parameters = {k: v for k, v in model.get_params().items() if k in (*spec.parameters, *_DEFINING)}
     if isinstance(model, svm.NuSVC) and parameters.pop("class_weight") is not None:
         warn_caller("scikit-learn's NuSVC ignores class_weight, so it is left out here too.")
     return spec.estimator_class(**parameters)

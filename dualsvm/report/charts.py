@@ -30,7 +30,7 @@ DASH = "m-6 0h12"
 
 
 def colour(number: int) -> str:
-    """One of the page's classes. There are more colours than shapes, so that many series all differ."""
+    """A CSS class of the page. There are more colours than shapes, so that many series all differ."""
     return f"c{number % 8}"
 
 
@@ -73,10 +73,8 @@ class Axis:
 
     def _round_values(self) -> Floats:
         rough = (self.high - self.low) / 6
-        step = next(
-            each for each in 10 ** np.floor(np.log10(rough)) * np.array([1, 2, 5, 10, 20]) if each >= rough
-        )
-        step = max(step, 1) if self.log else step
+        steps = 10 ** np.floor(np.log10(rough)) * np.array([1, 2, 5, 10, 20])
+        step = max(steps[steps >= rough][0], 1 if self.log else 0)
         return np.asarray(step * np.arange(np.ceil(self.low / step), np.floor(self.high / step) + 1) + 0.0)
 
 
@@ -161,9 +159,7 @@ def time_against_accuracy(problems: Sequence[ProblemReport]) -> Chart | None:
     tol = np.log10(problems[0].settings.tol)
     x = Axis.around("seconds", times, log=True)
     y = Axis.around("raw gap or violation", [*errors, tol], vertical=True, log=True)
-    chart = Chart(
-        "Time against accuracy", "Each backend's raw answer. Lower and further left is better.", x, y, []
-    )
+    chart = Chart("Time against accuracy", "Each raw answer. Lower and further left is better.", x, y, [])
     for number, (name, own) in enumerate(points.items()):
         if own:
             chart.scatter(name, [time for time, _ in own], [error for _, error in own], number)
@@ -185,9 +181,7 @@ def performance_profiles(problems: Sequence[ProblemReport]) -> list[Chart]:
         ratios = logs - np.where(solved.any(axis=1), logs.min(axis=0), 0.0)
         x = Axis.around("factor of the quickest backend's time", [0, 1, ratios[solved.T].max()], log=True)
         y = Axis.around("% of problems solved", [0, 100], vertical=True)
-        caption = (
-            f"The share of {counted(len(common), 'problem')} solved within each factor. Higher is better."
-        )
+        caption = f"The share of {counted(len(common), 'problem')} solved within each factor."
         charts.append(chart := Chart(f"Performance profile: {title}", caption, x, y, []))
         for name, own in zip(names, ratios, strict=True):
             steps = np.sort(own[np.isfinite(own)])
@@ -242,9 +236,7 @@ def _boundary(report: ProblemReport, best: Solution) -> Chart | None:
     if report.rho == 0:
         return chart
 
-    grid = np.stack(
-        np.meshgrid(np.linspace(x.low, x.high, _GRID), np.linspace(y.low, y.high, _GRID)), axis=-1
-    )
+    grid = np.stack(np.meshgrid(*(np.linspace(each.low, each.high, _GRID) for each in (x, y))), axis=-1)
     points = grid.reshape(-1, 2)
     w, b = problem.w_and_b(best)
     if w is None:
@@ -255,8 +247,6 @@ def _boundary(report: ProblemReport, best: Solution) -> Chart | None:
     values = (scores + b).reshape(_GRID, _GRID)
     if problem.classes:
         margin = report.rho or 1.0
-        chart.lines(
-            "margins", np.concatenate([contour(grid, values + each) for each in (-margin, margin)]), "thin"
-        )
+        chart.lines("margins", np.vstack([contour(grid, values + m) for m in (-margin, margin)]), "thin")
     chart.lines("boundary", contour(grid, values), "")
     return chart

@@ -33,10 +33,8 @@ def page(report: Report) -> str:
     if report.is_summarised and (scatter := charts.time_against_accuracy(report.problems)):
         overall.append(scatter)
     backends = list(dict.fromkeys(name for problem in report.problems for name in problem.backends))
-    template.globals.update(
-        duration=duration, backends=backends, tones=TONES, frame=charts.FRAME, most_drawn=_MOST_DRAWN
-    )
-    return template.render(report=report, sections=sections, overall=overall)
+    template.globals.update(duration=duration, tones=TONES, frame=charts.FRAME, most_drawn=_MOST_DRAWN)
+    return template.render(report=report, backends=backends, sections=sections, overall=overall)
 
 
 def _visible(value: Any) -> Any:
@@ -70,7 +68,7 @@ def _text(text: str) -> str:
 
 
 class _Case(NamedTuple):
-    """It fails if it has ``faults``, and ``details`` are then shown beneath them."""
+    """A JUnit test case. It fails if it has ``faults``, and ``details`` are then shown beneath them."""
 
     name: str
     faults: list[str]

@@ -219,3 +219,13 @@ def test_balanced_weights_follow_scikit_learns_version(monkeypatch, by_count):
     model = svm.LinearSVC(class_weight=dict(enumerate(totals.mean() / totals))).fit(X, y, weight)
     monkeypatch.setattr("sklearn.__version__", "1.6.1" if by_count else "1.7.0")
     assert audit(model.set_params(class_weight="balanced"), X, y, weight)
+
+
+def test_a_model_with_weights_from_a_column(cli, tmp_path):
+    (tmp_path / "w.csv").write_text("x,w,y\n0,1,a\n2,5.5,a\n1,3,b\n3,1,b\n")
+    cli("fit w.csv --weights w -o m.json")
+    assert [cli(f"audit m.json w.csv {flag}").code for flag in ("--weights w", "", "--weights y")] == [
+        0,
+        1,
+        2,
+    ]

@@ -10,6 +10,7 @@ import pytest
 from known import CANCER, FOUR, IRIS, NOISY, needing, noisy
 from sklearn.exceptions import ConvergenceWarning
 
+import dualsvm
 from dualsvm import SVC, SVR, BackendError, InputError, UnavailableError, available_backends, compare
 from dualsvm.backends.base import LimitReached, Request
 from dualsvm.backends.cvxpy_solvers import CvxpyBackend
@@ -214,3 +215,13 @@ def test_verbose_shows_the_gap_closing_on_stderr(capsys):
     assert output.out == ""
     assert len(gaps) > 3
     assert (np.diff(gaps) < 0).all()
+
+
+@pytest.mark.parametrize("model", ["SVC", "NuSVR"])
+def test_working_sets_from_a_template_give_the_built_in_answer(model):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(300, 3))
+    y = (X[:, 0] + random.normal(size=300) > 0) * 1.0
+    through_cvxpy, direct = (getattr(dualsvm, model)(backend=name).fit(X, y) for name in ("cvxpy", "auto"))
+    assert (through_cvxpy.backend_, len(through_cvxpy.attempts_)) == ("scs", 1)
+    assert through_cvxpy.alpha_ == pytest.approx(direct.alpha_, abs=1e-8)

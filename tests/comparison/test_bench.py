@@ -18,6 +18,7 @@ from dualsvm.backends import plugins
 from dualsvm.backends.table import BACKENDS
 from dualsvm.comparison import isolation, solving
 from dualsvm.report import charts
+from dualsvm.steps import build_problems, compare_program
 
 PLUGIN = """
 import cvxpy as cp
@@ -155,8 +156,9 @@ def test_isolation_in_a_pools_worker_names_the_cause(example, monkeypatch):
 @pytest.mark.parametrize("can_fork", sorted({isolation._CAN_FORK, False}))
 def test_a_crash_costs_one_row(example, monkeypatch, can_fork):
     monkeypatch.setattr(isolation, "_CAN_FORK", can_fork)
+    program = build_problems(SVC(kernel="linear"), *example)[0].program
     register_backend("quits", lambda *_: os._exit(7))
-    report = compare(SVC(kernel="linear"), *example, ["clarabel", "scs", "quits"], isolate=True)
+    report = compare_program(program, ["clarabel", "scs", "quits"], isolate=True, check_fit=False)
     assert statuses(report) == [{"clarabel": "ok", "scs": "ok", "quits": "failed"}]
     assert "exit code 7" in report.problems[0].backends["quits"].reason
     assert not _workers()

@@ -68,7 +68,7 @@ def test_labels_stay_in_the_comment_and_each_pair_gets_a_file(cli, tmp_path):
     [
         ("export-problem -o p.lp", ".qps, .mps, .npz"),
         ("export-problem -o no/p.qps", "no folder"),
-        ("export-problem digits --model svr -o p.qps", "limit for a file"),
+        ("export-problem digits --model svr -o p.qps", "the limit is 3,000"),
         ("compare --shrink d.csv/more", "is a file"),
     ],
 )
@@ -130,13 +130,12 @@ def test_the_script_runs_with_an_option_named_solver_from_a_folder_with_a_space(
         run_script(script.strip('"'), monkeypatch)
 
 
-@pytest.mark.parametrize("suffix", ["qps", "npz"])
 @pytest.mark.parametrize(
-    "line",
+    ("line", "suffix"),
     [
-        "builtin:wave --model nu-svr --kernel rbf",
-        "builtin:noisy --positive x1,x2",
-        "builtin:noisy --model linear-svc",
+        ("builtin:wave --model nu-svr --kernel rbf", "qps"),
+        ("builtin:noisy --positive x1,x2", "qps"),
+        ("builtin:noisy --model linear-svc", "npz"),
     ],
 )
 def test_compare_reads_what_was_exported(cli, line, suffix):

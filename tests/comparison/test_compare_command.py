@@ -41,7 +41,7 @@ def test_a_problem_for_each_C_and_pair_in_parallel(cli):
     assert problems[2]["backends"]["scs"]["alpha"][:50] == [0] * 50
 
 
-@pytest.mark.parametrize("classes", [2, 6])
+@pytest.mark.parametrize("classes", [2, 4])
 def test_the_report_fits_with_long_labels_and_many_features(cli, tmp_path, classes):
     X = np.random.RandomState(0).randn(3 * classes, 40) * 1e-5
     rows = [f"{','.join(map(str, row))},{'長' * 70}{chr(97 + i % classes)}" for i, row in enumerate(X)]

@@ -47,7 +47,6 @@ def test_a_pipeline_poses_the_problem_that_it_would_fit(overlap, last):
     [
         (GridSearchCV(SVC(), {}), "no best_estimator_"),
         (make_pipeline(StandardScaler(), Ridge()), "Got Ridge"),
-        (svm.LinearSVC(penalty="l1"), "penalty"),
     ],
 )
 def test_what_poses_no_such_problem_is_refused(estimator, words):

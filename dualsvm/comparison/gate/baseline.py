@@ -13,19 +13,12 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from dualsvm._util.arrays import Floats
-from dualsvm.comparison.gate.fingerprints import fingerprint_in_memory
-from dualsvm.comparison.gate.suites import (
-    BUILTIN_SUITE,
-    MAX_CASES,
-    Case,
-    check_format,
-    read_suite,
-    read_text,
-    relative_path,
-)
-from dualsvm.comparison.plan import Plan, Study, merged_options, within
+from dualsvm.comparison.gate import suites
+from dualsvm.comparison.gate.suites import BUILTIN_SUITE, IN_MEMORY, MAX_CASES, Case
+from dualsvm.comparison.plan import Plan, merged_options, within
 from dualsvm.comparison.results import Report
 from dualsvm.comparison.verdicts import ProblemReport, by_study
+from dualsvm.data.limits import check_limit
 from dualsvm.data.words import counted
 from dualsvm.errors import InputError
 from dualsvm.estimators.problems import Problem
@@ -37,7 +30,7 @@ DIGITS = 12
 """Significant digits that are stored. The rest are rounding, which would only clutter a diff."""
 
 _LARGEST = 1e144
-"""Sums of squares of such numbers are still finite."""
+"""A limit on stored numbers, so that sums of their squares cannot overflow."""
 Number = Annotated[float, Meta(gt=-_LARGEST, lt=_LARGEST)]
 Magnitude = Annotated[float, Meta(ge=0, lt=_LARGEST)]
 Entries = dict[Annotated[int, Meta(ge=0)], Number]
@@ -83,7 +76,7 @@ class RecordedAnswer(Struct):
         by_row = _filled(self.alpha, problem.alpha(like).size).reshape(-1, problem.n_samples)
         own = by_row[:, problem.rows].ravel()
         multipliers = np.array([self.b + self.half_width, self.b - self.half_width])[: len(like.multipliers)]
-        if len(like.multipliers) > 2:  # Crammer–Singer's, one for each row, follow from w.
+        if len(like.multipliers) > 2:  # Crammer–Singer's multipliers follow from w, and are not stored.
             multipliers = like.multipliers
         w = None if like.w is None else _filled(self.w, len(like.w))
         return problem.in_program(Solution(np.concatenate([own, like.alpha[len(own) :]]), multipliers, w))
@@ -120,7 +113,7 @@ def _rounded(value: float) -> float:
 
 
 def _rounded_up(value: float) -> float:
-    """To one digit, and never below ``value``."""
+    """``value`` rounded up to one significant digit."""
     unit = 10 ** math.floor(math.log10(value)) if value > 1e-300 else 0
     return float(f"{math.ceil(value / unit) * unit:.1g}") if unit else 0.0
 
@@ -140,8 +133,6 @@ def _filled(entries: Entries, size: int) -> Floats:
 KIND = "dualsvm baseline"
 FORMAT = 1
 MAX_BASELINE_BYTES = 2**27
-IN_MEMORY = "python:"
-"""Stands for the data of a baseline from ``assert_matches_baseline``."""
 _BUILTIN_SUITE = "builtin:suite"
 
 Tolerance = Annotated[float, Meta(gt=0, lt=1)]
@@ -199,18 +190,14 @@ class Baseline(Struct, omit_defaults=True):
             raise InputError("The baseline holds no iteration counts to compare. Record it again.")
 
     def plan(self, **given: Any) -> Plan:
-        """The recorded way to compare, under the fields of ``Plan`` that are given."""
-        had = [
-            *dict.fromkeys(name for case in self.cases for each in case.problems for name in each.backends)
-        ]
-        wanted = Plan(**given).backends or had
+        """The recorded settings as a ``Plan``. The fields in ``given`` override them."""
+        had = dict.fromkeys(name for case in self.cases for each in case.problems for name in each.backends)
+        wanted, recorded = Plan(**given).backends or had, msgspec.structs.asdict(self.settings)
         kept = {name: options for name, options in self.settings.options.items() if name in wanted}
-        recorded: dict[str, Any] = msgspec.structs.asdict(self.settings) | {
-            "time_limit": self.settings.time_limit or math.inf
-        }
+        recorded["time_limit"] = self.settings.time_limit or math.inf
         del recorded["audit_tol"]
         options = merged_options(kept, given.get("options", {}))
-        return replace(Plan(**recorded | given), options=options, defaults=had)
+        return replace(Plan(**recorded | given), options=options, defaults=list(had))
 
 
 def read_baseline(path: Path) -> tuple[Baseline, list[Case]]:
@@ -218,9 +205,7 @@ def read_baseline(path: Path) -> tuple[Baseline, list[Case]]:
     baseline, cases = read_baseline_alone(path), []
     for number, each in enumerate(baseline.cases, 1):
         if each.definition.get("data") == IN_MEMORY:
-            raise InputError(
-                f"{path}: Its data is in no file. Check it from Python, with assert_matches_baseline."
-            )
+            raise InputError(f"{path}: Its data is in no file. Check it with assert_matches_baseline.")
         with within(f"{path}: case {number}"):
             cases.append(Case.from_dict(each.definition, path.resolve().parent))
     return baseline, cases
@@ -228,14 +213,14 @@ def read_baseline(path: Path) -> tuple[Baseline, list[Case]]:
 
 def read_baseline_alone(path: Path) -> Baseline:
     with within(str(path)):
-        text = read_text(path, MAX_BASELINE_BYTES)
+        text = suites.read_text(path, MAX_BASELINE_BYTES)
         try:
             document = json.loads(text)  # Unlike msgspec's parser, it takes a file name that is not UTF-8.
         except (ValueError, RecursionError) as error:
             raise InputError(f"It is not valid JSON ({error}). Name a file from dualsvm record.") from None
         if not isinstance(document, dict) or document.get("kind") != KIND:
             raise InputError("It is not a baseline. Name a file from dualsvm record.")
-        check_format(document.get("format"), FORMAT)
+        suites.check_format(document.get("format"), FORMAT)
         try:
             return msgspec.convert(document, Baseline, str_keys=True)
         except (msgspec.ValidationError, UnicodeError) as error:
@@ -249,25 +234,15 @@ def suite_edits(baseline: Baseline, cases: Sequence[Case], path: Path) -> str | 
     folder = path.resolve().parent
     suite = BUILTIN_SUITE if baseline.suite == _BUILTIN_SUITE else folder / baseline.suite
     try:
-        present = read_suite(suite) if suite.is_file() else None
+        present = suites.read_suite(suite) if suite.is_file() else None
     except (OSError, ValueError):
         present = None
     if present is None:
         return f"The suite {baseline.suite} is gone or unreadable, so any edits to it are unknown."
     then, now = ({json.dumps(case.to_dict(folder)) for case in each} for each in (cases, present))
-    return (
-        None
-        if then == now
-        else (
-            f"The suite {baseline.suite} has been edited since the recording, with {counted(len(now - then), 'case')} "
-            f"added and {len(then - now)} removed. Only the recorded cases were checked; run dualsvm record again."
-        )
-    )
-
-
-def input_fingerprint(study: Study) -> str:
-    """A hash of the rows that the SVM is given, after any scaling or pipeline step."""
-    return fingerprint_in_memory({"X": study.X})
+    edits = f"{counted(len(now - then), 'case')} added and {len(then - now)} removed"
+    said = f"The suite {baseline.suite} has been edited since the recording, with {edits}."
+    return None if then == now else f"{said} Only the recorded cases were checked; run dualsvm record again."
 
 
 def unrecordable(report: Report) -> list[ProblemReport]:
@@ -276,48 +251,29 @@ def unrecordable(report: Report) -> list[ProblemReport]:
 
 
 def write_baseline(
-    path: Path,
-    definitions: Sequence[dict[str, Any]],
-    report: Report,
-    suite: Path | None = None,
-    audit_tol: float | None = None,
+    path: Path, cases: list[Any], report: Report, suite: Path | None = None, audit_tol: float | None = None
 ) -> None:
-    """``report`` is the comparison of the cases with these definitions."""
+    """``report`` is the comparison of the ``cases``, which are given as their definitions."""
     plan, used = report.plan, report.problems[0].settings
-    options = {
-        backend: {key: value for key, value in each.items() if is_storable(value)}
-        for backend, each in plan.options.items()
-    }
-    settings = RecordedSettings(
-        used.tol, plan.match_tol, used.time_limit, options, plan.single_call, plan.as_given, audit_tol
-    )
-    recorded = [
-        RecordedCase(
-            case, study.fingerprint(), list(map(RecordedProblem.of, problems)), input_fingerprint(study)
-        )
-        for case, problems in zip(definitions, by_study(report.problems), strict=True)
-        for study in [problems[0].study]
-    ]
-    seconds = {
-        problem.name: {name: round(run.seconds, 3) for name, run in problem.backends.items() if run.seconds}
-        for problem in report.problems
-    }
-    iterations = {
-        problem.name: {name: run.iterations for name, run in problem.backends.items() if run.iterations}
-        for problem in report.problems
-    }
-    source = None if suite is None else relative_path(suite, path.resolve().parent)
-    source = _BUILTIN_SUITE if suite == BUILTIN_SUITE else source
-    document = msgspec.to_builtins(Baseline(report.versions, settings, recorded, seconds, iterations, source))
-    text = json.dumps(
-        {"kind": KIND, "format": FORMAT, **document}, indent=1, ensure_ascii=False, allow_nan=False
-    )
+    options = {name: {k: v for k, v in own.items() if is_storable(v)} for name, own in plan.options.items()}
+    how = used.tol, plan.match_tol, used.time_limit, options, plan.single_call, plan.as_given, audit_tol
+    baseline = Baseline(report.versions, RecordedSettings(*how), [], {})
+    for case, problems in zip(cases, by_study(report.problems), strict=True):
+        study, answers = problems[0].study, list(map(RecordedProblem.of, problems))
+        input_sha256 = suites.fingerprint_in_memory({"X": study.X})
+        baseline.cases.append(RecordedCase(case, study.fingerprint(), answers, input_sha256))
+    for problem in report.problems:
+        runs = problem.backends.items()
+        baseline.seconds[problem.name] = {name: round(run.seconds, 3) for name, run in runs if run.seconds}
+        baseline.iterations[problem.name] = {name: run.iterations for name, run in runs if run.iterations}
+    if suite is not None:
+        relative = suites.relative_path(suite, path.resolve().parent)
+        baseline.suite = _BUILTIN_SUITE if suite == BUILTIN_SUITE else relative
+    document = {"kind": KIND, "format": FORMAT, **msgspec.to_builtins(baseline)}
+    text = json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False)
     # A file's name may not be UTF-8. Python's escape for such a byte is also JSON's.
     content = f"{text}\n".encode(errors="backslashreplace")
-    if len(content) > MAX_BASELINE_BYTES:
-        raise InputError(
-            f"The baseline would pass the limit of {MAX_BASELINE_BYTES:,} bytes. Split the suite."
-        )
+    check_limit(len(content), MAX_BASELINE_BYTES, "The baseline would have {} bytes", "Split the suite.")
     write_bytes(path, content)
 
 

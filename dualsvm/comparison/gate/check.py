@@ -2,22 +2,14 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 from dualsvm.comparison.document import Block, Paragraph, Table, plain_values
-from dualsvm.comparison.gate.baseline import (
-    DIGITS,
-    IN_MEMORY,
-    Baseline,
-    RecordedAnswer,
-    RecordedCase,
-    RecordedProblem,
-    damaged,
-    input_fingerprint,
-)
+from dualsvm.comparison.gate.baseline import DIGITS, Baseline, RecordedAnswer, RecordedProblem, damaged
+from dualsvm.comparison.gate.suites import IN_MEMORY, fingerprint_in_memory
 from dualsvm.comparison.plan import Plan
 from dualsvm.comparison.results import Report
 from dualsvm.comparison.solving import Outcome, rounding_reach, weight_gap
@@ -29,7 +21,7 @@ Kind = Literal["drift", "changed data", "incomplete"]
 
 _STORED_PRECISION = 10.0 ** (1 - DIGITS)
 _JITTER = 0.1
-"""Seconds that any backend may lose without it counting as a slowdown."""
+"""Seconds by which a backend's total time may grow on top of the allowed factor, for timing noise."""
 
 
 @dataclass(frozen=True)
@@ -56,27 +48,23 @@ class Finding:
 
 def _verdict_findings(then: RecordedProblem, now: ProblemReport, plan: Plan) -> Iterator[Finding]:
     """Each way in which the comparison of one problem has got worse."""
-    absent = [
-        run for name, run in now.backends.items() if not run.ran and name in (*plan.named, *then.backends)
-    ]
-    for run in absent:
-        remedy = "" if run.interrupted else "; leave it out of --backends to check without it"
-        change = f"unavailable ({run.reason}){remedy}"
-        yield Finding("incomplete", now.name, run.backend, "status", change)
-    late = [run for run in now.backends.values() if run.status == "timed out"]
-    for run in late:
-        yield Finding("incomplete", now.name, run.backend, "status", f"timed out: {run.reason}")
-    if now.verdict == "incomplete" and not (absent or late):
+    expected = {*plan.named, *then.backends}
+    unfinished = [run for run in now.backends.values() if run.status == "timed out"]
+    unfinished += [run for name, run in now.backends.items() if not run.ran and name in expected]
+    for run in unfinished:
+        remedy = "" if run.ran or run.interrupted else "; leave it out of --backends to check without it"
+        yield Finding("incomplete", now.name, run.backend, "status", f"{run.status} ({run.reason}){remedy}")
+    if now.verdict == "incomplete" and not unfinished:
         yield Finding("incomplete", now.name, None, "verdict", now.reason)
-
     if now.fit and now.fit.matches is False:
-        moved = now.fit.distance and now.fit.distance.worst
-        yield Finding("drift", now.name, None, "fit", now.fit.message, moved, plan.match_tol)
+        yield Finding("drift", now.name, None, "fit", now.fit.message)
+    # One backend's proof settles whether there is a solution, even in an incomplete comparison.
+    solved = next((run.status == "ok" for run in now.backends.values() if run.correct), None)
     if now.verdict == "disagree":
         for run in map(now.backends.__getitem__, now.blamed):
             cause = now.reason if run.correct else f"{run.status}: {run.reason}"
             yield Finding("drift", now.name, run.backend, "verdict", f"{then.verdict} → disagree; {cause}")
-    elif (solved := _has_solution(now)) is not None and solved != (then.answer is not None):
+    elif solved is not None and solved != (then.answer is not None):
         change = f"{then.verdict} → {'solved' if solved else 'infeasible'}; {now.reason}"
         yield Finding("drift", now.name, None, "verdict", change)
     elif now.verdict == "equivalent" and (plan.strict or _lost_agreement(then, plan.match_tol)):
@@ -94,87 +82,60 @@ def _answer_findings(then: RecordedProblem, now: ProblemReport, plan: Plan) -> I
                     yield Finding("drift", now.name, run.backend, quantity, change, moved, allowed)
 
 
-def _how_far(then: RecordedProblem, now: ProblemReport, same_shape: bool) -> tuple[str, float | None]:
-    """How far the answer has moved, in words and as the largest relative distance, when the problem has changed."""
-    old, best = then.answer, now.best
-    if old is None or best is None or best.final is None:
-        return f"the verdict was {then.verdict}, and is {now.verdict}", None
-    new = RecordedAnswer.of(now.problem, best.final, best.condition)
-    moves = {
-        "the objective": abs(new.objective - old.objective)
-        / (max(abs(new.objective), abs(old.objective)) or 1.0)
-    }
-    if same_shape:
-        apart = distance(
-            now.problem.program, best.final.solution, old.solution(now.problem, best.final.solution)
-        )
+def _changed_data(then: RecordedProblem | None, now: ProblemReport, quantity: str, cause: str) -> Finding:
+    """How far the answer has moved, now that the user's "data" or only the SVM's "input" has changed."""
+    old, best, problem = then and then.answer, now.best, now.problem
+    if not isinstance(old, RecordedAnswer) or best is None or best.final is None:
+        return Finding("changed data", now.name, None, quantity, f"{cause}; the verdict is {now.verdict}")
+    new, solution = RecordedAnswer.of(problem, best.final, best.condition), best.final.solution
+    moves = {"the objective": _relative(old.objective, new.objective), "b": _relative(old.b, new.b, 1.0)}
+    if quantity == "input":  # Other data may have other rows and columns.
+        apart = distance(problem.program, solution, old.solution(problem, solution))
         moves |= {"α": apart.alpha, "w": apart.w}
-    moves["b"] = abs(new.b - old.b) / max(abs(new.b), abs(old.b), 1.0)
     words = listed([f"{name} moved by {move:.1e}" for name, move in moves.items()])
-    return f"{words} (objective {old.objective:.10g} → {new.objective:.10g})", max(moves.values())
+    change = f"{cause}: {words} (objective {old.objective:.10g} → {new.objective:.10g})"
+    return Finding("changed data", now.name, None, quantity, change, max(moves.values()))
 
 
-def slowdowns(timed: Sequence[tuple[Mapping[str, float], ProblemReport]], factor: float) -> Iterator[Finding]:
-    """The backends whose total time has grown past ``factor``. Single solves are too noisy to judge.
-
-    ``timed`` has each problem after its recorded seconds, by backend.
-    """
-    times: dict[str, list[tuple[str, float, float]]] = {}
-    for recorded, problem in timed:
-        for name, before in recorded.items():
-            if (run := problem.backends.get(name)) and run.seconds:
-                times.setdefault(name, []).append((problem.name, before, run.seconds))
-    for name, rows in times.items():
-        then, now = sum(row[1] for row in rows), sum(row[2] for row in rows)
-        if now > factor * then + _JITTER:
-            worst = max(rows, key=lambda row: row[2] - row[1])[0]
-            change = (
-                f"{then:.2f} s → {now:.2f} s over all problems, above {factor:g} times; it lost most here"
-            )
-            yield Finding("drift", worst, name, "seconds", change, now / then if then else None, factor)
+def _relative(one: float, other: float, least: float = 1e-300) -> float:
+    return abs(one - other) / max(abs(one), abs(other), least)
 
 
-def more_iterations(
-    counted: Sequence[tuple[Mapping[str, int], ProblemReport]], ratio: float
+def _growth(
+    quantity: str, recorded: Any, compared: dict[str, ProblemReport], limit: float
 ) -> Iterator[Finding]:
-    """The backends whose iterations have grown past ``ratio``, in total or in the geometric mean over the problems.
+    """The backends whose ``seconds`` or ``iterations`` have grown past ``limit`` times the recorded ones.
 
-    One problem's count can jump with the last bit of rounding, and the total alone shows only the hardest problems.
-    ``counted`` has each problem after its recorded iterations, by backend.
+    Single solves are too noisy to judge, so the totals count. A total shows only the hardest problems, so for
+    iterations, which no load on the machine changes, the geometric mean over the problems counts too.
     """
-    counts: dict[str, list[tuple[str, int, int]]] = {}
-    for recorded, problem in counted:
-        for name, before in recorded.items():
-            if (run := problem.backends.get(name)) and run.iterations:
-                counts.setdefault(name, []).append((problem.name, before, run.iterations))
-    for name, rows in counts.items():
+    by_backend = defaultdict(list)
+    for name, problem in compared.items():
+        for backend, before in recorded.get(name, {}).items():
+            if after := getattr(problem.backends.get(backend), quantity, None):
+                by_backend[backend].append((problem.name, max(before, 1e-3), after))
+    for backend, rows in by_backend.items():
         then, now = sum(row[1] for row in rows), sum(row[2] for row in rows)
         typical = statistics.geometric_mean(after / before for _, before, after in rows)
-        if (growth := round(max(now / then, typical), 9)) > ratio:
+        growth = (now - _JITTER) / then if quantity == "seconds" else round(max(now / then, typical), 9)
+        if growth > limit:
+            change = f"{then:,.6g} → {round(now, 3):,.6g} in all, and {typical:.3g} times typically"
+            change += f"; the limit is {limit:g} times, and they grew most here"
             worst = max(rows, key=lambda row: row[2] / row[1])[0]
-            change = (
-                f"{then:,} → {now:,} in all, and {typical:.3g} times as many on a typical problem; the limit is "
-                f"{ratio:g} times, and they grew most here"
-            )
-            yield Finding("drift", worst, name, "iterations", change, growth, ratio)
-
-
-def _has_solution(problem: ProblemReport) -> bool | None:
-    """One backend's proof settles it, even in an incomplete comparison. None if none ran."""
-    return next((run.status == "ok" for run in problem.backends.values() if run.correct), None)
+            yield Finding("drift", worst, backend, quantity, change, growth, limit)
 
 
 def _lost_agreement(then: RecordedProblem, match_tol: float) -> bool:
-    # Where the match tolerance was already out of reach, the recorded "agree" was luck.
+    # If the condition number already put match_tol out of reach, the recorded "agree" was luck.
     condition = then.answer.condition if then.answer else None
-    was_luck = condition is None or rounding_reach([condition]) > match_tol
+    was_luck = condition is None or rounding_reach(condition) > match_tol
     return then.verdict == "agree" and not was_luck
 
 
 def _movements(
     then: RecordedAnswer, now: ProblemReport, run: Outcome, match_tol: float
 ) -> Iterator[tuple[str, float, float, str]]:
-    """For each quantity that both answers pin down: its name, its move, the move allowed, and its values."""
+    """For each quantity that both answers determine: its name, its move, the move allowed, and its values."""
     assert run.final is not None
     problem, program, new = now.problem, now.problem.program, run.final.solution
     stored = RecordedAnswer.of(problem, run.final, run.condition)
@@ -185,11 +146,10 @@ def _movements(
     values = f"{then.objective:.10g} → {stored.objective:.10g}, "
     yield "objective", abs(then.objective - stored.objective) / size, max(match_tol, proven), values
 
-    # Storing the new answer shows what storing did to the old one. Cancellation can make that large for w.
+    # Rounding the new answer to 12 digits estimates the rounding error of the stored one. For w it can be large.
     moved, lost = distance(program, new, old), distance(program, new, rounded)
-    allowed = max(
-        match_tol, rounding_reach([then.condition, run.condition]), _STORED_PRECISION, 10 * lost.worst
-    )
+    reach = rounding_reach(then.condition, run.condition)
+    allowed = max(match_tol, reach, _STORED_PRECISION, 10 * lost.worst)
     are_canonical = then.condition is not None and stored.condition is not None
     if are_canonical:
         yield "alpha", moved.alpha, allowed, ""
@@ -204,6 +164,7 @@ def _movements(
 _EXIT_CODES = {"drift": 1, "changed data": 1, "incomplete": 3, "pass": 0}
 """Worst first."""
 _MOST_ROWS = 40
+_SAME_VERSIONS = "No package's version has changed."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -240,18 +201,13 @@ class CheckReport(Report):
     def message(self) -> str:
         problems = counted(len(self.problems), "problem")
         changes = [f"{name} {then} → {now}" for name, (then, now) in self.changed_versions.items()]
-        versions = (
-            f"Changed versions: {', '.join(changes)}." if changes else "No package's version has changed."
-        )
+        versions = f"Changed versions: {', '.join(changes)}." if changes else _SAME_VERSIONS
         label = self.label
         worst = [finding for finding in self.findings if finding.kind == label]
         share = f"{len({finding.problem for finding in worst})} of {problems}"
         backends = listed(list(dict.fromkeys(finding.backend for finding in worst if finding.backend)))
         quantities = listed(list(dict.fromkeys(finding.quantity for finding in worst)))
-        cause = (
-            " The SVM's input is unchanged, so the cause is in a solver, a library or a setting."
-            * self.same_input
-        )
+        cause = " The SVM's input is the same, so a solver, library or setting changed." * self.same_input
         changed = "data" if "data" in quantities else "SVM's input"
         said = {
             "pass": f"no drift from the baseline in {problems}.",
@@ -276,32 +232,21 @@ class CheckReport(Report):
         return super().body(everything) if everything else self._findings()
 
     def to_dict(self) -> dict[str, Any]:
-        own = {
-            "result": self.label,
-            "findings": [asdict(finding) for finding in self.findings],
-            "changed_versions": self.changed_versions,
-            "suite_edits": self.suite_edits,
-        }
+        own: dict[str, Any] = {"result": self.label, "findings": list(map(asdict, self.findings))}
+        own |= {"changed_versions": self.changed_versions, "suite_edits": self.suite_edits}
         return {**super().to_dict(), **plain_values(own)}
 
     @cached_property
     def _by_problem(self) -> dict[str, list[Finding]]:
-        grouped = defaultdict(list)
-        for each in self.findings:
-            grouped[each.problem].append(each)
-        return grouped
+        return _grouped((each.problem, each) for each in self.findings)
 
     def _findings(self) -> list[Block]:
         """A row for each change, with the backends and the problems that show it."""
-        backends: dict[tuple[str, str, str], list[str]] = {}
-        for each in sorted(self.findings, key=lambda finding: list(_EXIT_CODES).index(finding.kind)):
-            backends.setdefault((each.problem, each.quantity, each.change), []).append(each.backend or "-")
-        problems: dict[tuple[str, str, str], list[str]] = {}
-        for (problem, quantity, change), names in backends.items():
-            problems.setdefault((", ".join(names), quantity, change), []).append(problem)
+        ordered = sorted(self.findings, key=lambda finding: list(_EXIT_CODES).index(finding.kind))
+        backends = _grouped(((f.problem, f.quantity, f.change), f.backend or "-") for f in ordered)
+        problems = _grouped(((", ".join(names), *key[1:]), key[0]) for key, names in backends.items())
         rows = [
-            (first + (f" and {len(rest)} more" if rest else ""), *row)
-            for row, (first, *rest) in problems.items()
+            (first + f" and {len(rest)} more" * bool(rest), *row) for row, (first, *rest) in problems.items()
         ]
         blocks: list[Block] = [Table(("problem", "backend", "quantity", "change"), "ttwt", rows[:_MOST_ROWS])]
         if len(rows) > _MOST_ROWS:
@@ -310,51 +255,37 @@ class CheckReport(Report):
 
 
 def against_baseline(
-    baseline: Baseline,
-    report: Report,
-    max_slowdown: float | None = None,
-    max_iterations: float | None = None,
-    suite_edits: str | None = None,
+    baseline: Baseline, report: Report, max_slowdown: float | None = None, max_iterations: float | None = None
 ) -> CheckReport:
     """``report`` is a new comparison of the baseline's cases."""
-    findings, compared, same_input = list[Finding](), list[tuple[str, ProblemReport]](), True
+    findings, compared, same_input = list[Finding](), dict[str, ProblemReport](), True
     for recorded, problems in zip(baseline.cases, by_study(report.problems), strict=True):
-        study, count = problems[0].study, len(recorded.problems)
+        study, data = problems[0].study, recorded.definition["data"]
         if study.fingerprint() != recorded.data_sha256:
-            findings += _changed_data(recorded, problems)
+            cause = f"the values in {'X, y or the weights' if data == IN_MEMORY else data} have changed"
+            by_name = {each.name: each for each in recorded.problems}
+            findings += [_changed_data(by_name.get(now.name), now, "data", cause) for now in problems]
             continue
-        if len(problems) != count:
-            raise damaged(f"{study.name} has {len(problems)} problems, not {count}")
-        is_same = recorded.input_sha256 and recorded.input_sha256 == input_fingerprint(study)
+        if len(problems) != len(recorded.problems):
+            raise damaged(f"{study.name} has {len(problems)} problems, not {len(recorded.problems)}")
+        is_same = recorded.input_sha256 and recorded.input_sha256 == fingerprint_in_memory({"X": study.X})
         for then, now in zip(recorded.problems, problems, strict=True):
-            worse, moves = (
-                list(each(then, now, report.plan)) for each in (_verdict_findings, _answer_findings)
-            )
-            if (
-                moves and is_same is False
-            ):  # Every answer is certified, so no solver is to blame for the move.
-                words, moved = _how_far(then, now, same_shape=True)
-                change = f"the data is the same, but scaling or a pipeline step now gives the SVM other values: {words}"
-                moves = [Finding("changed data", now.name, None, "input", change, moved)]
-            findings += worse + moves
-            same_input &= bool(is_same) or not (worse or moves)
-            compared.append((then.name, now))
-    if max_slowdown is not None:
-        findings += slowdowns([(baseline.seconds.get(name, {}), now) for name, now in compared], max_slowdown)
-    if max_iterations is not None:
-        counts = [(baseline.iterations.get(name, {}), now) for name, now in compared]
-        findings += more_iterations(counts, max_iterations)
-    return CheckReport(
-        report.problems, report.plan, tuple(findings), baseline.versions, suite_edits, same_input
-    )
+            found = list(_answer_findings(then, now, report.plan))
+            # These answers are certified, so if the input has changed, no solver is to blame for their move.
+            if found and is_same is False:
+                cause = "the data is the same, but scaling or a pipeline step now gives the SVM other values"
+                found = [_changed_data(then, now, "input", cause)]
+            found = [*_verdict_findings(then, now, report.plan), *found]
+            same_input &= bool(is_same) or not found
+            findings += found
+            compared[then.name] = now
+    for quantity, limit in (("seconds", max_slowdown), ("iterations", max_iterations)):
+        findings += _growth(quantity, getattr(baseline, quantity), compared, limit) if limit else ()
+    return CheckReport(report.problems, report.plan, tuple(findings), baseline.versions, None, same_input)
 
 
-def _changed_data(recorded: RecordedCase, problems: Sequence[ProblemReport]) -> Iterator[Finding]:
-    data, by_name = recorded.definition["data"], {each.name: each for each in recorded.problems}
-    for now in problems:
-        then = by_name.get(now.name)
-        words, moved = _how_far(then, now, same_shape=False) if then else ("this problem is new", None)
-        place = "X, y or another argument of fit" if data == IN_MEMORY else data
-        yield Finding(
-            "changed data", now.name, None, "data", f"the values in {place} have changed: {words}", moved
-        )
+def _grouped(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, list[Any]]:
+    groups = defaultdict(list)
+    for key, value in pairs:
+        groups[key].append(value)
+    return groups

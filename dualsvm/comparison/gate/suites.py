@@ -1,5 +1,7 @@
 """Cases, each one model on one data set, and the TOML suites that list them."""
 
+import hashlib
+import json
 import math
 import os
 import re
@@ -16,8 +18,11 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
+from scipy import sparse
 
-from dualsvm.comparison.gate.fingerprints import file_fingerprint
+from dualsvm._util.threads import loading
+from dualsvm.comparison.document import plain_values
 from dualsvm.comparison.plan import Study, model_name, within
 from dualsvm.comparison.program_files import is_program_file
 from dualsvm.data.options import DataOptions, Task
@@ -33,12 +38,14 @@ from dualsvm.problem.kernels import KERNELS
 BUILTIN = Path(__file__).with_name("builtin")
 """The built-in suite and its data. Baselines refer to these files, so their values must never change."""
 EXAMPLE = "builtin:example"
+IN_MEMORY = "python:"
+"""Stands for the data of a baseline from ``assert_matches_baseline``."""
 
 OPTION_TYPES = typing.get_type_hints(DataOptions) | typing.get_type_hints(ModelOptions)
 _KIND_NAMES = {str: "text", float: "a number", int: "a whole number", bool: "true or false"}
 _OPTIONS_IN_NAMES = ("target", "missing", "scale", "sample", "seed")
 _NOT_TEXT = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")
-"""What no command line can hold. The other surrogates stand for bytes in a name that is not UTF-8."""
+"""NUL and the surrogates that no file name can hold. The others stand for bytes of a name that is not UTF-8."""
 
 
 @dataclass(frozen=True)
@@ -96,9 +103,7 @@ def locate(data: str, folder: Path, files_first: bool = True) -> Path | str:
     try:
         os.fsencode(data)
     except UnicodeEncodeError:
-        raise InputError(
-            f"This system's locale cannot spell the file {quote(data)}. Set PYTHONUTF8=1."
-        ) from None
+        raise InputError(f"This locale cannot spell the file {quote(data)}. Set PYTHONUTF8=1.") from None
     is_named = _is_named_set(data) and not (files_first and os.path.isfile(folder / data))
     return data if is_named else folder / data
 
@@ -128,20 +133,12 @@ def _study(case: Case, data: Dataset) -> Study:
     with within(title):
         (estimator,) = case.model.estimators(data.feature_names, data.y)
     name = f"{title}: {model_name(estimator)}"
-    return Study(
-        name,
-        estimator,
-        data.X,
-        data.y,
-        {},
-        data.feature_names,
-        data.description,
-        fingerprint=partial(file_fingerprint, data.encoded, data.y),
-    )
+    study = Study(name, estimator, data.X, data.y, {}, data.feature_names, data.description)
+    return replace(study, fingerprint=partial(file_fingerprint, data.encoded, data.y))
 
 
 def _distinct_names(names: Sequence[str], readings: Sequence[DataOptions]) -> list[str]:
-    """Add to equal names the data options in which they differ, and where that is not enough, their places."""
+    """Add to equal names the data options in which they differ, and if that is not enough, their positions."""
     values = defaultdict(set)
     for name, reading in zip(names, readings, strict=True):
         for key in _OPTIONS_IN_NAMES:
@@ -211,7 +208,7 @@ MAX_SUITE_BYTES = 2**18
 
 _PARAMETERS = ("C", "gamma", "degree", "coef0", "nu", "epsilon", "class_weight", "no_intercept")
 _AXES = ("data", "model", "kernel", *_PARAMETERS, "scale", "sample")
-"""The keys whose lists multiply. Elsewhere a list is one value, such as some columns."""
+"""The keys whose lists form a Cartesian product. For any other key a list is one value, such as some columns."""
 _MOST_DOTS = 200
 _EXAMPLE_C = 1000.0
 
@@ -224,9 +221,7 @@ def cases_from(source: str | None, reading: DataOptions, model: ModelOptions) ->
     """The cases that a command line asks for: a suite, or a grid on a data set or on the worked example."""
     if source is not None and is_suite(source):
         if (reading, model) != (DataOptions(), ModelOptions()):
-            raise InputError(
-                "A suite sets its own model and data options. Leave them out, or name a data set in its place."
-            )
+            raise InputError("A suite sets its own model and data options. Leave them out.")
         return read_suite(Path(source))
     model = example_options(model) if source is None else model
     data = EXAMPLE if source is None else locate(source, Path())
@@ -255,9 +250,7 @@ def read_suite(path: Path) -> list[Case]:
         check_format(document.pop("format", FORMAT), FORMAT)
         tables = document.pop("case", None)
         if document:
-            raise InputError(
-                f"The key {quote(next(iter(document)))} is outside any [[case]]. Put it under one."
-            )
+            raise InputError(f"The key {quote(next(iter(document)))} must be under a [[case]].")
         if not tables or type(tables) is not list or any(type(table) is not dict for table in tables):
             raise InputError("It lists no cases. Start each with a line [[case]].")
         cases: list[Case] = []
@@ -282,9 +275,7 @@ def check_format(found: object, known: int) -> None:
     if type(found) is not int or found < 1:
         raise InputError(f"'format' must be a whole number, such as {known}, not {found!r:.20}.")
     if found > known:
-        raise InputError(
-            f"Its format is {found!r:.20}, and this dualsvm reads format {known}. Upgrade dualsvm."
-        )
+        raise InputError(f"Its format is {found!r:.20}, and this dualsvm reads {known}. Upgrade it.")
 
 
 def _expand(table: dict[str, Any], folder: Path, room: int) -> list[Case]:
@@ -318,3 +309,41 @@ def _has_use(key: str, values: dict[str, Any]) -> bool:
         if users and chosen not in users:
             return False
     return True
+
+
+# Hashes of data, by which a check tells changed data from drift. Only the values count, not how they are stored.
+
+
+def file_fingerprint(X: Any, y: Any) -> str:
+    """A hash of the values that were read from a file."""
+    y = y if y is None or y.dtype.kind != "f" else y + 0.0
+    labels = json.dumps(None if y is None else y.tolist()).encode()
+    return hashlib.sha256(_matrix_bytes(X) + labels).hexdigest()
+
+
+def fingerprint_in_memory(arguments: Mapping[str, Any]) -> str:
+    """A hash of the arguments of ``fit``. Only the values count, whether in an array, a frame or a list."""
+    with loading:
+        import pandas as pd
+
+    digest = hashlib.sha256()
+    for name in sorted(name for name, values in arguments.items() if values is not None):
+        digest.update(name.encode())
+        if sparse.issparse(values := arguments[name]):
+            digest.update(_matrix_bytes(values))
+            continue
+        frame = pd.DataFrame([values] if np.isscalar(values) else values).infer_objects()
+        numbers = frame.select_dtypes(["number", "bool"]).to_numpy(np.float64, na_value=np.nan)
+        digest.update(_matrix_bytes(numbers))
+        if (rest := frame.select_dtypes(exclude=["number", "bool"]).astype(object)).size:
+            digest.update(json.dumps(plain_values(rest.where(rest.notna(), None).to_numpy())).encode())
+    return digest.hexdigest()
+
+
+def _matrix_bytes(matrix: Any) -> bytes:
+    X = sparse.csr_array(matrix, dtype=np.float64, copy=True)
+    X.sum_duplicates()
+    X.eliminate_zeros()
+    layout = [np.asarray(integers, dtype="<i8").tobytes() for integers in (X.shape, X.indptr, X.indices)]
+    values = np.where(np.isnan(X.data), np.inf, X.data)  # NaN has many bit patterns.
+    return b"".join([*layout, values.astype("<f8").tobytes()])
