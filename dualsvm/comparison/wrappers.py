@@ -120,7 +120,7 @@ _WRAPPERS = {
 
 
 _DEFINING = ("kernel", "degree", "gamma", "coef0", "class_weight", "penalty", "multi_class")
-"""The parameters that define a model's problem, beside those in its ``ModelSpec``. The rest only steer LIBSVM or LIBLINEAR."""
+"""The parameters that define a model's problem, beside those in its ``ModelSpec``. The rest only steer the solver."""
 
 
 def svm_to_fit(estimator: Any, X: Any, y: Any, fit_params: Mapping[str, Any]) -> Fitted:

@@ -71,7 +71,7 @@ def test_a_suite_is_ranked_and_its_paths_are_relative_to_it(cli, table, tmp_path
         pytest.param("a." * 10**5 + "a = 1", "dots", id="dotted"),
         ("format = 2", "Upgrade"),
         ('format = "1"', "whole number"),
-        ("C = 1\n" + CASE, "outside any"),
+        ("C = 1\n" + CASE, "must be under"),
         ("[[case]]", "case 1: 'data'"),
         (CASE + "c = 1", "Did you mean 'C'"),
         (CASE + "C = []", "empty"),
