@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from itertools import combinations
 from typing import Any, Self
 
@@ -42,22 +43,11 @@ class MarginDisplay:
         legend_entries_: Pairs of an artist and its name, for a legend that panels share.
     """
 
-    def __init__(
-        self,
-        estimator: Any,
-        X: Any,
-        y: Any = None,
-        *,
-        view: str = "auto",
-        feature_names: Sequence[str] | None = None,
-        target_name: str | None = None,
-        **fit_params: Any,
-    ) -> None:
+    def __init__(self, estimator: Any, X: Any, y: Any = None, *, view: str = "auto", **options: Any) -> None:
         self._subject = subject = Subject(estimator, X, y)
-        self.table: KKTTable = kkt_table(subject.model, subject.prepared(X), y, **fit_params)
-        self.view = make_view(
-            subject, view, feature_names, target_name or getattr(y, "name", None) or "target"
-        )
+        names, target = options.pop("feature_names", None), options.pop("target_name", None)
+        self.table: KKTTable = kkt_table(subject.model, subject.prepared(X), y, **options)
+        self.view = make_view(subject, view, names, target or getattr(y, "name", None) or "target")
         self._shown: Ints = np.unique(self.table.row)
         self.note = self.view.note
         if len(self._shown) > MOST_ROWS:
@@ -112,9 +102,8 @@ class MarginDisplay:
         if legend:
             style.add_legend(ax, self.legend_entries_, **style.BESIDE)
             below = {"xycoords": ax.xaxis.label, "textcoords": "offset points", "ha": "center", "va": "top"}
-            ax.annotate(
-                textwrap.fill(self.note, 70), (0.5, 0), (0, -6), size="small", color=style.FAINT, **below
-            )
+            note = textwrap.fill(self.note, 70)
+            ax.annotate(note, (0.5, 0), (0, -6), size="small", color=style.FAINT, **below)
         return self
 
     def _draw_lines(self) -> list[tuple[Any, str]]:
@@ -150,14 +139,10 @@ class MarginDisplay:
         self.free_ = ax.scatter(*free, 4.5 * size, facecolors="none", edgecolors=style.INK, **ink)
         self.bounded_ = ax.scatter(*bounded, 2 * size, style.INK, marker="x", **ink)
         named = enumerate(classes if len(classes) <= style.COLOUR_COUNT else ())
-        return [
-            *(
-                (style.sample(marker="o", ls="", color=style.colour(k)), style.label(name))
-                for k, name in named
-            ),
-            (style.sample(marker="o", ls="", color=style.INK, mfc="none", ms=10), "free support vector"),
-            (style.sample(marker="x", ls="", color=style.INK), "bounded support vector"),
-        ]
+        mark = partial(style.sample, marker="o", ls="", color=style.INK)
+        entries = [(mark(color=style.colour(k)), style.label(name)) for k, name in named]
+        entries.append((mark(mfc="none", ms=10), "free support vector"))
+        return [*entries, (mark(marker="x"), "bounded support vector")]
 
     def _title(self) -> str:
         model = self._subject.model
@@ -194,17 +179,8 @@ class PathDisplay:
         figure_: Their figure.
     """
 
-    def __init__(
-        self,
-        estimator: Any,
-        X: Any,
-        y: Any,
-        Cs: Iterable[float] = DEFAULT_CS,
-        *,
-        feature_names: Sequence[str] | None = None,
-        **fit_params: Any,
-    ) -> None:
-        self.Cs = np.unique(list(Cs))
+    def __init__(self, estimator: Any, X: Any, y: Any, Cs: Any = DEFAULT_CS, **fit_params: Any) -> None:
+        self.Cs, feature_names = np.unique(list(Cs)), fit_params.pop("feature_names", None)
         if len(self.Cs) < 2 or self.Cs.dtype.kind not in "fi" or not np.isfinite(self.Cs).all():
             raise InputError("A path needs at least two different values of C, all of them finite.")
         self.models = c_path(estimator, X, y, self.Cs.tolist(), **fit_params)
@@ -260,10 +236,10 @@ class PathDisplay:
         if len(self.ax_) != self.panels:
             raise InputError(f"This path has {self.panels} panels, so ax must hold {self.panels} axes.")
         self.figure_ = self.ax_[0].figure
-        for axes, draw in zip(
-            self.ax_, (self._draw_margin, self._draw_counts, self._draw_weights), strict=False
-        ):
+        panels = self._draw_margin, self._draw_counts, self._draw_weights
+        for axes, draw in zip(self.ax_, panels, strict=False):
             axes.set_xscale("log")
+            axes.set_prop_cycle(color=style.COLOURS)
             axes.grid(alpha=0.25)
             draw(axes)
         return self
@@ -271,8 +247,6 @@ class PathDisplay:
     def _draw_margin(self, ax: Any) -> None:
         model, norms = self.models[0], np.where(self.norms > 0, self.norms, np.nan)
         lines = ax.plot(self.Cs, 2 / norms if is_classifier(model) else norms, marker=".")
-        for position, line in enumerate(lines):
-            line.set_color(style.colour(position))
         if self.norms.any():
             ax.set_yscale("log")
         title, name = ("Margin", "width, 2 / ‖w‖") if is_classifier(model) else ("Steepness", "‖w‖")
@@ -283,27 +257,21 @@ class PathDisplay:
             style.add_legend(ax, list(zip(lines, pairs, strict=True)))
 
     def _draw_counts(self, ax: Any) -> None:
-        counts = {"all": self.free + self.bounded, "bounded": self.bounded, "free": self.free}
-        colours = style.INK, style.colour(1), style.colour(0)
-        entries = [
-            (ax.plot(self.Cs, count, marker=".", color=colour)[0], name)
-            for (name, count), colour in zip(counts.items(), colours, strict=True)
-        ]
+        lines = ax.plot(self.Cs, np.c_[self.free + self.bounded, self.bounded, self.free], marker=".")
+        lines[0].set_color(style.INK)
+        lines[2].set_color(style.colour(0))
         style.finish(ax, "Support vectors", "C", "rows")
-        style.add_legend(ax, entries)
+        style.add_legend(ax, list(zip(lines, ("all", "bounded", "free"), strict=True)))
 
     def _draw_weights(self, ax: Any) -> None:
         assert self.weights is not None
         _, pairs, width = self.weights.shape
         largest = np.sort(np.argsort(-np.abs(self.weights).max(axis=(0, 1)), kind="stable")[:_MOST_WEIGHTS])
         ax.axhline(0, color=style.FAINT, linewidth=0.8)
-        entries = [
-            (
-                ax.plot(self.Cs, self.weights[:, :, column], color=style.colour(position))[0],
-                self._names[column],
-            )
-            for position, column in enumerate(largest)
-        ]
+        entries = []
+        for position, column in enumerate(largest):
+            lines = ax.plot(self.Cs, self.weights[:, :, column], color=style.colour(position))
+            entries.append((lines[0], self._names[column]))
         title = "Weights" if width == len(largest) else f"The {len(largest)} largest of {width:,} weights"
         style.finish(ax, title + "\n(a line for each pair of classes)" * (pairs > 1), "C", "w")
         style.add_legend(ax, entries, **(style.BESIDE if len(entries) > 3 else {}))
@@ -334,9 +302,7 @@ class SearchDisplay:
     ) -> None:
         first, *others = grid[best]
         second, self._held = others[-1] if others else "", {name: grid[best][name] for name in others[:-1]}
-        self.across, self.up = (
-            (name, _ordered({each.get(name) for each in grid})) for name in (first, second)
-        )
+        self.across, self.up = ((name, _values(grid, name)) for name in (first, second))
         self.scores, self._metric = np.full((len(self.up[1]), len(self.across[1])), np.nan), metric
         for each, mean in zip(grid, means, strict=True):
             if self._held.items() <= each.items():
@@ -375,29 +341,23 @@ class SearchDisplay:
 
         self.figure_, finite, (row, column) = ax.figure, self.scores[np.isfinite(self.scores)], self._best
         best = self.scores[row, column]
-        is_loss = best < finite.max() or self._metric == "rmse"
+        is_loss = bool(best < finite.max()) or self._metric == "rmse"
         worst = finite.max() if is_loss else finite.min()
         quartile = np.quantile(finite, 0.75 if is_loss else 0.25) if len(finite) > 8 else best
         end = worst if quartile == best else quartile
         colours = Normalize(min(end, best), max(end, best))
-        image = ax.imshow(
-            self.scores, "viridis_r" if is_loss else "viridis", colours, origin="lower", aspect="auto"
-        )
+        image = ax.imshow(self.scores, "viridis" + "_r" * is_loss, colours, origin="lower", aspect="auto")
         self.figure_.colorbar(image, ax=ax, extend="neither" if end == worst else "max" if is_loss else "min")
         for (i, j), score in np.ndenumerate(self.scores) if self.scores.size <= _MOST_WRITTEN else ():
-            is_dark = np.isfinite(score) and image.to_rgba(score)[1] < 0.6
+            ink = "white" if np.isfinite(score) and image.to_rgba(score)[1] < 0.6 else style.INK
             text = f"{score:#.4g}".rstrip(".") if np.isfinite(score) else "failed"
-            ax.text(
-                j, i, text, ha="center", va="center", size="x-small", color="white" if is_dark else style.INK
-            )
+            ax.text(j, i, text, ha="center", va="center", size="x-small", color=ink)
         frame: Any = {"fill": False, "edgecolor": "#d55e00", "linewidth": 2.5, "clip_on": False, "zorder": 3}
         ax.add_patch(Rectangle((column - 0.5, row - 0.5), 1, 1, **frame))
         for axis, (_, values) in (ax.xaxis, self.across), (ax.yaxis, self.up):
             step = -(-len(values) // 15)
             axis.set_ticks(range(0, len(values), step), map(_text, values[::step]), size="small")
-        held = "".join(
-            f", at {_SYMBOLS.get(name, name)} = {_text(value)}" for name, value in self._held.items()
-        )
+        held = "".join(f", at {_SYMBOLS.get(key, key)} = {_text(each)}" for key, each in self._held.items())
         names = (_SYMBOLS.get(name, name) for name, _ in (self.across, self.up))
         style.finish(ax, f"Held-out {style.label(self._metric)}{held}", *names)
         return self
@@ -407,9 +367,9 @@ class SearchDisplay:
         return row, column
 
 
-def _ordered(values: set[Any]) -> list[Any]:
-    """Numbers, and then words such as ``"scale"``."""
-    return sorted(values, key=lambda value: (isinstance(value, str), value))
+def _values(grid: Sequence[Mapping[str, Any]], name: str) -> list[Any]:
+    """A parameter's distinct values: the numbers in order, and then words such as ``"scale"``."""
+    return sorted({each.get(name) for each in grid}, key=lambda value: (isinstance(value, str), value))
 
 
 def _text(value: Any) -> str:

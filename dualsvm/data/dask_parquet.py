@@ -31,15 +31,12 @@ def read_on_cluster(path: str | os.PathLike[str], options: DataOptions, task: Ta
     """A Parquet file or folder that every worker can open at the same path, as Dask arrays with no ``lines``."""
     require_extra("dask", "dask", "Reading Parquet on a cluster")
     with errors_named_for(path):
-        options.refuse((*TEXT_ONLY, "sheet"), "Parquet")
+        options.refuse(TEXT_ONLY, "Parquet")
         options.refuse(("sample", "keep_text"), "data that stays on a cluster")
         if task == "none" or options.no_target:
             raise InputError("Only SVC and SVR are fitted on a cluster, and they need a target.")
         if options.missing == "impute":
-            raise InputError(
-                "--missing impute needs exact medians, which a cluster does not compute. "
-                "Use --missing drop, or fill the values in first."
-            )
+            raise InputError("--missing impute needs exact medians, which a cluster lacks. Use drop.")
         return _read(TrainingReader(os.fspath(path), options, task))
 
 
@@ -90,9 +87,7 @@ def _partitions(path: str, na_values: tuple[str, ...]) -> tuple[list[Any], int]:
         frames = dd.read_parquet(os.path.abspath(path) if os.path.exists(path) else path).to_delayed()
         starts = np.cumsum([1, *compute(*map(delayed(len), frames))])
     except (OSError, ValueError) as error:
-        raise InputError(
-            f"It cannot be read as Parquet ({error}). Name a Parquet file or folder that the workers can open."
-        ) from None
+        raise InputError(f"It cannot be read as Parquet ({error}). Give a path that workers see.") from None
     if not (filled := np.flatnonzero(np.diff(starts))).size:
         raise InputError("It has no rows.")
     table, lines = delayed(from_frame), delayed(np.arange)
@@ -102,10 +97,8 @@ def _partitions(path: str, na_values: tuple[str, ...]) -> tuple[list[Any], int]:
 
 def _head(words: int, table: Table) -> list[Column]:
     """The first values of each column, from which its role is judged. Text needs many, to tell categories from ids."""
-    return [
-        _joined([each.take(np.flatnonzero(~each.missing)[: words if each.words else 100])])
-        for each in table.columns
-    ]
+    heads = (c.take(np.flatnonzero(~c.missing)[: words if c.words else 100]) for c in table.columns)
+    return [_joined([head]) for head in heads]
 
 
 def _joined(parts: Sequence[Column]) -> Column:

@@ -68,9 +68,7 @@ def first_lines(text: str, skip: int = 0) -> list[tuple[int, str]]:
         above += text.count("\n", position, match.start())
         position = match.end()
         length = position - match.start()
-        limits.check_limit(
-            length, limits.MAX_LINE_LENGTH, f"Line {above + 1} has {{}} characters", "Is it a data file?"
-        )
+        limits.check_limit(length, limits.MAX_LINE_LENGTH, "A line has {} characters", "Is it data?")
         if above >= skip and not match[0].isspace():
             head.append((above, match[0]))
             size += length
@@ -109,21 +107,15 @@ def find_layout(
             raise InputError("It has a header but no rows of data. If that line is data, give --no-header.")
         if len(header) == width - 1 and _is_index([row[0] for row in rows]) and any(row[-1] for row in rows):
             header = ["", *header]  # R writes no cell at all above its row names.
-        if len(header) < _commonest(
-            max((i for i, cell in enumerate(row, 1) if cell), default=0) for row in rows
-        ):
+        if len(header) < _commonest(map(_filled_width, rows)):
             raise InputError(
                 f"The header has {counted(len(header), 'name')}, and most rows have more cells. Add the missing "
                 f"name, or pass over the header with --skip-rows {records[0].start} --no-header."
             )
         width = len(header)
     later = _later_cells(text, records[-1].start, delimiter, mark)
-    decimal = (
-        options.decimal
-        or _find_decimal((cell for row in rows for cell in row), delimiter)
-        or _find_decimal(islice(later, _LATER_CELLS), delimiter)
-        or "."
-    )
+    decimal = options.decimal or _find_decimal((cell for row in rows for cell in row), delimiter)
+    decimal = decimal or _find_decimal(islice(later, _LATER_CELLS), delimiter) or "."
     kinds = {(i, _is_number(cell)) for row in rows for i, cell in enumerate(row) if cell}
     text_columns = {i for i in range(widest) if (i, False) in kinds or (i, True) not in kinds}
     return Layout(delimiter, mark, decimal, header, titles, records[0].start, width, text_columns)
@@ -137,9 +129,7 @@ def _find_quote(lines: list[str]) -> str:
 
 def _records(head: list[tuple[int, str]], delimiter: str, mark: str) -> list[_Record]:
     lines = (line.replace("\t", " ").strip(" ") if delimiter == " " else line for _, line in head)
-    reader = csv.reader(
-        (line + "\n" for line in lines), delimiter=delimiter, quotechar=mark, skipinitialspace=True
-    )
+    reader = csv.reader(map("{}\n".format, lines), delimiter=delimiter, quotechar=mark, skipinitialspace=True)
     records, consumed = [], 0
     for cells in reader:
         stripped = [cell.strip() for cell in cells]
@@ -174,17 +164,15 @@ def _check_not_aligned(records: list[_Record]) -> None:
     split = [" ".join(record.cells).split() for record in records]
     if len(set(map(len, split))) > 1:
         return
-    widths = {max(i for i, cell in enumerate(record.cells) if cell) for record in records}
+    widths = {_filled_width(record.cells) for record in records}
     numbers = sum(_is_number(cell) for record in records for cell in record.cells)
     if len(widths) > 1 or sum(_is_number(cell) for row in split for cell in row) > numbers:
-        raise InputError(
-            f"Its delimiter is unclear. {_ALIGNED} If each tab ends a cell, give --delimiter tab."
-        )
+        raise InputError(f"Its delimiter is unclear. {_ALIGNED} Otherwise give --delimiter tab.")
 
 
 def _count_titles(records: list[_Record]) -> int:
     """The number of title lines: leading records that start with a word and are far narrower than the table."""
-    lengths = [max(i for i, cell in enumerate(record.cells, 1) if cell) for record in records]
+    lengths = [_filled_width(record.cells) for record in records]
     usual = _commonest(lengths)
     for count, (record, length) in enumerate(zip(records, lengths, strict=True)):
         first = record.cells[0]
@@ -252,6 +240,11 @@ def _find_decimal(cells: Iterable[str], delimiter: str) -> str | None:
             "Name the decimal mark with --decimal . or --decimal ,"
         )
     return "." if point else None
+
+
+def _filled_width(cells: list[str]) -> int:
+    """The number of cells up to the last that is not empty."""
+    return max((i for i, cell in enumerate(cells, 1) if cell), default=0)
 
 
 def _is_number(cell: str) -> bool:

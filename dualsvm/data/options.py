@@ -8,10 +8,9 @@ from dualsvm.estimators.specs import Task as Task
 
 MissingPolicy: TypeAlias = Literal["error", "drop", "impute"]
 ScalingMethod: TypeAlias = Literal["none", "standard", "minmax"]
-MISSING_POLICIES, SCALINGS = get_args(MissingPolicy), get_args(ScalingMethod)
 DELIMITER_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " ", "pipe": "|"}
 DELIMITED_ONLY = ("delimiter", "decimal", "header", "skip_rows")
-TEXT_ONLY = (*DELIMITED_ONLY, "encoding", "first_index")
+TEXT_ONLY = (*DELIMITED_ONLY, "encoding", "first_index", "sheet")
 NA_VALUES = ("NA", "na", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "null", "?", "#N/A", "<NA>")
 
 
@@ -43,9 +42,7 @@ class FormatOptions:
         self._check_at_least("skip_rows", 0)
         mark = self.separator
         if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0'):
-            raise InputError(
-                f"--delimiter takes one ASCII character, or a name such as tab or space, not {mark!r}."
-            )
+            raise InputError(f"--delimiter takes one ASCII character, or tab or space, not {mark!r}.")
 
     @property
     def separator(self) -> str | None:
@@ -103,8 +100,8 @@ class DataOptions(FormatOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._check_choice("missing", MISSING_POLICIES)
-        self._check_choice("scale", SCALINGS)
+        self._check_choice("missing", get_args(MissingPolicy))
+        self._check_choice("scale", get_args(ScalingMethod))
         self._check_at_least("sample", 1)
         self._check_at_least("seed", 0)
         if self.no_target and self.target is not None:
@@ -113,9 +110,7 @@ class DataOptions(FormatOptions):
             self.refuse(("seed",), "data that --sample does not sample")
         for word in self.keep_text:
             if word not in self.na_values or any(map(str.isdigit, word)):
-                raise InputError(
-                    f"--keep-text takes words that mark a missing value, such as NA, not {word!r}."
-                )
+                raise InputError(f"--keep-text takes words that mark a missing value, not {word!r}.")
 
     @property
     def na_values_in_text(self) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from dualsvm._util.arrays import Floats, Ints, Mask, Matrix
+from dualsvm._util.arrays import Floats, Ints, Matrix
 from dualsvm.data.libsvm import SparseRows
 from dualsvm.data.options import TEXT_ONLY, FormatOptions
 from dualsvm.data.preparation import Feature, Preparation, SparseSchema, TableSchema
@@ -87,14 +88,14 @@ class RowReader:
         """Every row, in order."""
         schema, kept = self.preparation.schema, self.preparation.kept_text
         na_values = tuple(value for value in self.preparation.na_values if value not in kept)
-        names = (
-            schema.feature_columns if isinstance(schema, TableSchema) and schema.has_header else self.names
-        )
+        names = self.names
+        if isinstance(schema, TableSchema) and schema.has_header:
+            names = schema.feature_columns
         if isinstance(source, str | os.PathLike | None):
             with errors_named_for(source):
                 expects_libsvm = self.trained_on_file and isinstance(schema, SparseSchema)
                 return self._content(open_source(source, self.options, na_values, names, expects_libsvm))
-        self.options.refuse((*TEXT_ONLY, "sheet"), "rows that are already in memory")
+        self.options.refuse(TEXT_ONLY, "rows that are already in memory")
         return self._frame(_as_frame(source), na_values)
 
     def _frame(self, frame: pd.DataFrame, na_values: tuple[str, ...]) -> PreparedRows:
@@ -113,52 +114,48 @@ class RowReader:
         return self._content(from_frame(frame, "frame", na_values))
 
     def _content(self, content: Table | SparseRows) -> PreparedRows:
-        match content, self.preparation.schema:
-            case SparseRows() as rows, SparseSchema() as indices:
-                if self.keep:
-                    raise InputError("It is LIBSVM text, which has no columns to keep. Leave out --keep.")
-                return self._libsvm(rows, indices)
-            case Table() as table, TableSchema() as columns:
-                return self._table(table, columns)
-            case Table() as table, SparseSchema(width=width) if not self.trained_on_file:
-                table = table.trimmed(width)
-                return self._table(replace(table, has_header=True), _plain_schema(table, width, self.names))
-        found, trained = (
-            ("a table", "LIBSVM text") if isinstance(content, Table) else ("LIBSVM text", "a table")
-        )
+        schema = self.preparation.schema
+        if isinstance(content, SparseRows) and isinstance(schema, SparseSchema):
+            if self.keep:
+                raise InputError("It is LIBSVM text, which has no columns to keep. Leave out --keep.")
+            return self._libsvm(content, schema)
+        if isinstance(content, Table) and isinstance(schema, TableSchema):
+            return self._table(content, schema)
+        if isinstance(content, Table) and not self.trained_on_file:
+            table = content.trimmed(width := len(schema.feature_names))
+            return self._table(replace(table, has_header=True), _plain_schema(table, width, self.names))
+        found, trained = ("a table", "LIBSVM text")[:: 1 if isinstance(content, Table) else -1]
         raise InputError(f"It is {found}, but the model was trained on {trained}. Give the same format.")
 
-    def _table(
-        self, table: Table, schema: TableSchema, bulk: tuple[Floats, Mask] | None = None
-    ) -> PreparedRows:
-        """``bulk`` holds the values of further features that are not in ``schema``, and their columns in X."""
+    def _table(self, table: Table, schema: TableSchema, bulk: Any = None) -> PreparedRows:
+        """``bulk`` has the values of the features that ``schema`` leaves out, and a mask of their columns in X."""
         found = (_by_name if table.has_header and schema.has_header else _by_position)(table, schema)
-        spelt = {each.name: each.categories for each in schema.features} | {
-            schema.target: self.preparation.labels
-        }
-        for name, values in spelt.items():
-            if values and name in found and has_equal_numbers(values):  # 1.10 must not be read as 1.1.
-                cells = pd.Series(table.as_text([found[name].name], "").popitem()[1])
-                found[name] = Column.parse(name, cells, found[name].lines, self.preparation.na_values, None)
-        kept = self.preparation.kept_text
-        columns = [found[each.name].without(() if each.categories else kept) for each in schema.features]
-        columns = [_flags_as_numbers(*pair) for pair in zip(columns, schema.features, strict=True)]
+
+        def column(name: str, categories: tuple[str, ...] | None) -> Column:
+            own = found[name]
+            if categories and has_equal_numbers(categories):  # 1.10 must not be read as 1.1.
+                cells = np.array(table.as_text([own.name], "")[own.name])
+                return Column.parse(name, cells, own.lines, self.preparation.na_values, decimal=None)
+            if not categories and own.words and {"True", "False"}.issuperset(own.words):  # Flags are 1 and 0.
+                flags = np.where(own.codes < 0, own.numbers, (np.array(own.words) == "True")[own.codes])
+                return replace(own.without(own.words), numbers=flags)
+            return own if categories else own.without(self.preparation.kept_text)
+
+        columns = [column(each.name, each.categories) for each in schema.features]
         X, warnings = schema.encode(columns, self.preparation.keep_case)
         if np.isnan(X).any():
             if not self.impute:
                 other = ", or give --missing impute (impute=True) to use the training data's typical value"
                 check_complete(columns, f"Fill it in{other if self.trained_on_file else ''}.")
-            gaps = {column.name: count for column in columns if (count := int(column.missing.sum()))}
+            gaps = {each.name: count for each in columns if (count := int(each.missing.sum()))}
             missing = counted(sum(gaps.values()), "missing value")
             warnings.append(f"Imputed {missing} in {listing(list(gaps))} from the training data.")
         if bulk:
             X, parsed = np.empty((len(X), len(bulk[1]))), X
             X[:, bulk[1]], X[:, ~bulk[1]] = bulk[0], parsed
-        copied = table.as_text(self.keep, "--keep")
-        rows = PreparedRows(
-            X, None, np.arange(0), columns[0].lines, (*table.warnings, *warnings), kept=copied
-        )
-        return self._with_target(rows, found.get(schema.target or ""))
+        target = column(schema.target, self.preparation.labels) if schema.target in found else None
+        rows = self._finished(X, columns[0].lines, [*table.warnings, *warnings], target)
+        return replace(rows, kept=table.as_text(self.keep, "--keep"))
 
     def _libsvm(self, content: SparseRows, schema: SparseSchema) -> PreparedRows:
         given, warnings = self.options.first_index, []
@@ -180,36 +177,28 @@ class RowReader:
         X, unseen = schema.encode(content.X[:, first:] if as_written else content.counted_from(first))
         if unseen.nnz:
             count = counted(int(np.count_nonzero(np.diff(unseen.indptr))), "row")
-            warnings.append(
-                f"Indices past {first + schema.width - 1}, the last in training, occur in {count}."
-            )
+            warnings.append(f"Indices past {first + schema.width - 1}, training's last, occur in {count}.")
             if given is None and first == 0 and not content.uses_zero:
-                warnings.append(
-                    "Training counted indices from 0. If this file counts from 1, give --first-index 1."
-                )
+                warnings.append("Training counted from 0. If this file counts from 1, give --first-index 1.")
         if as_written and first and content.uses_zero:
             warnings.append(
                 "The index 0 occurs here and in no support vector, so it counts as a feature of its own. "
                 "If the model was trained on indices from 1, give --first-index 0."
             )
             unseen = sparse.hstack([unseen, content.X[:, :1]], format="csr")
-        rows = PreparedRows(
-            X, None, np.arange(0), content.lines, tuple(warnings), unseen if unseen.nnz else None
-        )
-        return self._with_target(rows, content.labels)
+        rows = self._finished(X, content.lines, warnings, content.labels)
+        return replace(rows, unseen=unseen if unseen.nnz else None)
 
-    def _with_target(self, rows: PreparedRows, target: Column | None) -> PreparedRows:
-        """The rows scaled, and with the targets of those that have one."""
-        own = self.preparation
-        rows = replace(rows, X=own.scaling.apply(rows.X))
-        target = target and target.without(() if own.labels else own.kept_text)
-        if target is None or own.task == "none" or not (known := np.flatnonzero(~target.missing)).size:
-            return rows
-        try:
-            y = read_target(target.take(known), own.task, own.labels, own.keep_case)
-        except InputError as error:  # The features are sound, so there is still something to predict.
-            return replace(rows, warnings=(*rows.warnings, f"The target was not read. {error}"))
-        return replace(rows, y=y, labelled=known)
+    def _finished(self, X: Matrix, lines: Ints, warnings: list[str], target: Column | None) -> PreparedRows:
+        """The rows imputed and scaled, with the targets of those that have one."""
+        own, y, known = self.preparation, None, np.arange(0)
+        if target and own.task != "none" and not target.missing.all():
+            try:
+                rows = np.flatnonzero(~target.missing)
+                y, known = read_target(target.take(rows), own.task, own.labels, own.keep_case), rows
+            except InputError as error:  # The features are sound, so there is still something to predict.
+                warnings.append(f"The target was not read. {error}")
+        return PreparedRows(own.scaling.apply(X), y, known, lines, tuple(warnings))
 
 
 def _as_frame(rows: Any) -> pd.DataFrame:
@@ -225,25 +214,15 @@ def _as_frame(rows: Any) -> pd.DataFrame:
     return rows
 
 
-def _flags_as_numbers(column: Column, feature: Feature) -> Column:
-    """True and False as 1 and 0, for a feature that was numeric in training."""
-    if feature.categories or not column.words or not {"True", "False"}.issuperset(column.words):
-        return column
-    numbers = np.where(column.codes < 0, column.numbers, (np.array(column.words) == "True")[column.codes])
-    return replace(column.without(column.words), numbers=numbers)
-
-
 def _clean_numbers(frame: pd.DataFrame, names: Any, marks: list[float]) -> Floats | None:
     """The named columns as a matrix, or None unless they all exist and hold finite numbers that are not ``marks``."""
     if not frame.columns.is_unique or ((places := frame.columns.get_indexer(names)) < 0).any():
         return None
     values = frame.iloc[:, places].to_numpy()
-    is_plain = values.dtype.kind in "biuf" or all(
-        isinstance(each, int | float | np.number) for each in values.flat
-    )
-    if not (is_plain and np.isfinite(numbers := values.astype(float)).all()):
+    if values.dtype.kind not in "biuf" and not all(isinstance(each, Real) for each in values.flat):
         return None
-    return None if marks and np.isin(numbers, marks).any() else numbers
+    numbers = values.astype(float)
+    return numbers if np.isfinite(numbers).all() and not np.isin(numbers, marks).any() else None
 
 
 def _plain_schema(table: Table, width: int, names: Sequence[str]) -> TableSchema:
@@ -273,9 +252,7 @@ def _by_name(table: Table, schema: TableSchema) -> dict[str, Column]:
         if table.columns[index].name not in schema.columns:  # "x" cannot stand in for "X" if both exist.
             found[name] = table.columns[index]
     if absent := [name for name in schema.feature_columns if name not in found]:
-        raise InputError(
-            f"The data lacks {listing(absent)}, which the model needs. It has {listing(table.names)}."
-        )
+        raise InputError(f"The data lacks {listing(absent)}. Its columns are {listing(table.names)}.")
     return found
 
 

@@ -72,9 +72,7 @@ class Scaling:
     def check(self, width: int, has_fill: bool) -> None:
         """Refuse a stored scaling that ``fit`` would not have given for ``width`` features."""
         steps = [step for step in astuple(self) if step is not None]
-        require(
-            all(len(s) == width and np.isfinite(s).all() for s in steps), f"scaling needs {width} numbers"
-        )
+        require(all(len(s) == width and np.isfinite(s).all() for s in steps), "scaling has the wrong size")
         require(self.scale is None or (self.scale > 0).all(), "scale must be positive")
         require(has_fill == (self.fill is not None), "a table, and only a table, has fill values")
 

@@ -81,9 +81,9 @@ def _choose_columns(
         target = table.find(options.target, "--target")
     for flag, index in taken.items():
         if index in (target, *chosen) or list(taken.values()).count(index) > 1:
+            name = quote(table.names[index])
             raise InputError(
-                f"--{flag} names the column {quote(table.names[index])}, which is also the target, a feature or the "
-                f"{'weights' if flag == 'groups' else 'groups'}. Give each role a column of its own."
+                f"--{flag} names {name}, which is also the target or another option's. Choose one."
             )
     if target in chosen or target in dropped:
         raise InputError(
@@ -124,7 +124,7 @@ def assign_roles(content: Table, options: DataOptions, task: Task, is_kernel: bo
 
     features, y = list(map(resolved, features)), y and resolved(y)
     if not (options.features or is_kernel):
-        features = _informative(features, table, names, warnings)
+        features = _informative(features, table.names[0], names, warnings)
     categorical = {column.name for column in features if column.name in names or not column.is_numeric()}
     for column in features:
         if column.missing.all():
@@ -145,19 +145,16 @@ def assign_roles(content: Table, options: DataOptions, task: Task, is_kernel: bo
     ]
     row_facts = {flag: table.columns[index] for flag, index in taken.items()}
     is_declared = y is not None and y.name in names
-    return Roles(
-        table, y, features, needed, row_facts, categorical, is_declared, na_warnings, warnings + na_warnings
-    )
+    warnings += na_warnings
+    return Roles(table, y, features, needed, row_facts, categorical, is_declared, na_warnings, warnings)
 
 
-def _informative(
-    features: list[Column], table: Table, declared: set[str], warnings: list[str]
-) -> list[Column]:
+def _informative(features: list[Column], first: str, declared: set[str], warnings: list[str]) -> list[Column]:
     """``features`` without ids, dates and free text, from which a model could only memorise its training rows."""
     kept, left_out = [], []
     for column in features:
         name, is_declared = quote(column.name), column.name in declared
-        kind = None if is_declared else _unusable_kind(column, column.name == table.names[0])
+        kind = None if is_declared else _unusable_kind(column, column.name == first)
         # A lone column that counts up, such as a day's number, is what the user means to fit.
         if kind and (len(features) > 1 or column.words or _ID_NAME.search(column.name)):
             remedy = f"name it in {'--categorical' if column.words else '--features'}"
@@ -170,7 +167,7 @@ def _informative(
             warnings.append(f"Column {name} looks like {numbers}, and each one became a category. {remedy}")
         elif not is_declared and (_ID_NAME.search(column.name) or _SUBJECT_NAME.search(column.name)):
             warnings.append(
-                f"Column {name} is used as a feature. If it names each row's subject, give it to --groups or --drop."
+                f"Column {name} is a feature. If it names each row's subject, give it to --groups."
             )
     if not kept:
         raise InputError(f"No column is left for a feature. {left_out[0]}")
@@ -203,9 +200,8 @@ def _unusable_kind(column: Column, is_first: bool) -> str | None:
             return _numbers_as_text(column) or "an id or free text"
         return None
     values = column.numbers[~column.missing]
-    if (
-        filled and _DATE_NAME.search(column.name) and values.min() > 20_000
-    ):  # A spreadsheet's days, or Unix time.
+    # A spreadsheet's count of days, or Unix time.
+    if filled and _DATE_NAME.search(column.name) and values.min() > 20_000:
         return "dates"
     if filled < (2 if is_named_id else _FEW_ROWS) or not _are_whole(values, math.inf):
         return None
@@ -277,13 +273,9 @@ def read_weights(column: Column) -> Floats:
     weights = column.as_numbers("--weights needs a number in each row.")
     if (negative := np.flatnonzero(weights < 0)).size:
         row = int(negative[0])
-        raise InputError(
-            f"{column.place(row)}: the weight {weights[row]:g} is negative. Weights must be 0 or more."
-        )
+        raise InputError(f"{column.place(row)}: the weight {weights[row]:g} is negative. Use 0 or more.")
     if not weights.any():
-        raise InputError(
-            f"Every weight in the column {quote(column.name)} is 0. Give some rows a positive weight."
-        )
+        raise InputError(f"Every weight in {quote(column.name)} is 0. Give some rows a positive weight.")
     return weights
 
 
@@ -291,9 +283,8 @@ def sample_rows(n_rows: int, size: int | None, seed: int, classes: NDArray[Any] 
     """``size`` positions in order. Each class keeps its share, and at least one row."""
     if size is None or size >= n_rows:
         return np.arange(n_rows)
-    _, group, counts = np.unique(
-        np.zeros(n_rows) if classes is None else classes, return_inverse=True, return_counts=True
-    )
+    classes = np.zeros(n_rows) if classes is None else classes
+    _, group, counts = np.unique(classes, return_inverse=True, return_counts=True)
     if size < len(counts):
         raise InputError(f"--sample {size} cannot hold a row of each of the {len(counts)} classes. Raise it.")
     # RandomState's stream is frozen, so a recorded sample is the same under every NumPy.

@@ -10,7 +10,7 @@ import sys
 import warnings
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -39,9 +39,7 @@ _NOT_DATA = re.compile(r'\s*+(svm_type \w+\n|\[?\s*+\{\s*+"|<!doctype|<\?xml|<ht
 def source_name(source: Source) -> str:
     """What reports call the source."""
     if not isinstance(source, str | os.PathLike | None):
-        raise InputError(
-            f"Expected the path of a data file, and got a {type(source).__name__}. Write it to CSV or Parquet first."
-        )
+        raise InputError(f"Expected the path of a data file, and got a {type(source).__name__}.")
     return "iris example" if source is None else "standard input" if source == "-" else os.fspath(source)
 
 
@@ -59,9 +57,7 @@ def errors_named_for(source: Source) -> Iterator[None]:
 def refuse_other_formats(text: str) -> None:
     """Name a file that a user of LIBSVM might give by mistake."""
     if re.match(r"solver_type \w+\s", text):
-        raise InputError(
-            "It is a LIBLINEAR model, which dualsvm does not read. Fit its data with --model linear-svc or linear-svr."
-        )
+        raise InputError("It is a LIBLINEAR model, which is not read. Fit its data with --model linear-svc.")
     if _SCALE_RANGES.match(text, endpos=1000):
         raise InputError("It is a range file of svm-scale. Apply it to the data with svm-scale -r.")
 
@@ -75,7 +71,7 @@ def open_source(
 ) -> Table | SparseRows:
     """Parse a source. If it is for a fitted model, ``expected`` names that model's columns."""
     if source is None or (os.fspath(source) in BUNDLED and not os.path.isfile(source)):
-        options.refuse((*TEXT_ONLY, "sheet"), "a bundled set")
+        options.refuse(TEXT_ONLY, "a bundled set")
         return read_bundled(None if source is None else os.fspath(source), na_values)
     if source != "-" and not os.path.exists(source):
         raise InputError(f"There is no such file. Give a path, or one of {', '.join(BUNDLED)}.")
@@ -87,9 +83,7 @@ def open_source(
         options.refuse(TEXT_ONLY, "Parquet")
         return read_parquet(content, na_values)
     if content.startswith(b"\xd0\xcf\x11\xe0"):
-        raise InputError(
-            "It is an old .xls workbook, or one with a password. Save it as plain .xlsx or as CSV."
-        )
+        raise InputError("It is an .xls workbook, or has a password. Save it as plain .xlsx or as CSV.")
     text = decode(content, options.encoding)
     del content
     refuse_other_formats(text)
@@ -108,6 +102,11 @@ def open_source(
 # From a path to bytes, decompressed if need be, and from bytes to text.
 
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
+_COMPRESSIONS: dict[bytes, Callable[[IO[bytes]], io.BufferedIOBase]] = {
+    b"\x1f\x8b": gzip.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
+    b"\xfd7zXZ\0": lzma.open,
+}
 _FIRST_READ = 2**26
 
 
@@ -139,30 +138,20 @@ def decode(content: bytes, encoding: str | None) -> str:
 def _decompressed(stream: IO[bytes]) -> IO[bytes] | io.BufferedIOBase:
     magic = stream.read(10)
     stream.seek(0)
-    if magic.startswith(b"\x1f\x8b"):
-        return gzip.GzipFile(fileobj=stream)
-    if re.match(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", magic):
-        return bz2.BZ2File(stream)
-    if magic.startswith(b"\xfd7zXZ\0"):
-        return lzma.LZMAFile(stream)
-    if magic.startswith(_ZIP):
-        archive = zipfile.ZipFile(stream)
-        if "xl/workbook.xml" not in archive.namelist():
-            return _only_member(archive)
-        size = sum(member.file_size for member in archive.infolist())
-        limits.check_limit(
-            size, limits.MAX_BYTES, "The workbook unpacks to {} bytes", "Save the sheet as CSV."
-        )
-        stream.seek(0)
-    return stream
-
-
-def _only_member(archive: zipfile.ZipFile) -> IO[bytes]:
+    for start, decompress in _COMPRESSIONS.items():
+        if re.match(start, magic):
+            return decompress(stream)
+    if not magic.startswith(_ZIP):
+        return stream
+    archive = zipfile.ZipFile(stream)
     names = [name for name in archive.namelist() if not re.search(r"/$|^__MACOSX/|\.DS_Store$", name)]
+    if "xl/workbook.xml" in names:  # A workbook stays packed, for openpyxl.
+        size = sum(member.file_size for member in archive.infolist())
+        limits.check_limit(size, limits.MAX_BYTES, "It unpacks to {} bytes", "Save the sheet as CSV.")
+        stream.seek(0)
+        return stream
     if {"[Content_Types].xml", "content.xml"} & set(names):
-        raise InputError(
-            "It is an office document, but no .xlsx workbook. Save the sheet as .xlsx or as CSV."
-        )
+        raise InputError("It is an office document, but no workbook. Save the sheet as .xlsx or as CSV.")
     if len(names) != 1:
         raise InputError(f"The zip archive holds {len(names)} files. Unpack it, and name the one to read.")
     return archive.open(names[0])
@@ -176,10 +165,7 @@ def _read_within_limit(stream: IO[bytes] | io.BufferedIOBase) -> bytes:
     # Seeking discards what it decompresses, so a file past the limit is refused without filling memory.
     stream.seek(limits.MAX_BYTES)
     if stream.read(1):
-        raise TooLargeError(
-            f"Its content is larger than the limit of {limits.MAX_BYTES:,} bytes. "
-            "Use a part of it, or pass arrays to the library."
-        )
+        raise TooLargeError(f"It is larger than the limit of {limits.MAX_BYTES:,} bytes. Use a part of it.")
     stream.seek(0)
     return stream.read()
 
@@ -190,38 +176,28 @@ def _read_workbook(
     """One sheet of an .xlsx file. It is read as CSV text, so titles, headers and missing values work alike."""
     options.refuse(("encoding", "delimiter", "first_index"), "an Excel workbook")
     require_extra("excel", "openpyxl", "Reading an Excel workbook")
+    wanted = (options.sheet or "1").casefold()
     try:
         # openpyxl warns of styles and validation rules that it drops, which do not affect the values.
         with warnings.catch_warnings(action="ignore"), pd.ExcelFile(io.BytesIO(content), "openpyxl") as book:
             names = list(map(str, book.sheet_names))
-            choices = {str(number): name for number, name in enumerate(names, 1)} | {
-                n.casefold(): n for n in names
-            }
-            if (
-                sheet := names[0] if options.sheet is None else choices.get(options.sheet.casefold())
-            ) is None:
-                raise InputError(
-                    f"--sheet: there is no sheet {quote(options.sheet)}. There are {listing(names)}."
-                )
+            by_name = {name.casefold(): name for name in names if options.sheet}
+            sheet = by_name.get(wanted) or {str(n): name for n, name in enumerate(names, 1)}.get(wanted)
+            if sheet is None:
+                raise InputError(f"There is no sheet {quote(options.sheet)}. There are {listing(names)}.")
             limits.check_table_size(book.book[sheet].max_row or 0, book.book[sheet].max_column or 0)
-            cells = (
-                pd.read_excel(book, sheet, header=None, dtype=object, na_filter=False).fillna("").astype(str)
-            )
+            cells = pd.read_excel(book, sheet, header=None, dtype=object, na_filter=False)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # A damaged workbook can raise nearly anything from the zip and XML parsers.
         raise InputError(f"It is not a sound Excel workbook ({error}). Save it again, or as CSV.") from error
-    others = f"The workbook has the sheets {listing(names)}. Choose one with --sheet."
-    if cells.empty:
-        raise InputError(f"The sheet {quote(sheet)} is empty. {others}")
     # Without line breaks inside cells, a line's number is that of the sheet's row.
-    text = (
-        cells.loc[:, (cells != "").any()]
-        .replace(r"[\r\n]+", " ", regex=True)
-        .to_csv(None, header=False, index=False, lineterminator="\n")
-    )
-    if len(names) > 1 and options.sheet is None and (cells != "").any().sum() < 2 and expected is None:
-        raise InputError(f"The first sheet holds no table. {others}")
+    cells = cells.fillna("").astype(str).replace(r"[\r\n]+", " ", regex=True)
+    cells = cells.loc[:, (cells != "").any()]
+    others = f"The workbook has the sheets {listing(names)}. Choose one with --sheet."
+    if cells.shape[1] < (2 if expected is None and len(names) > 1 and not options.sheet else 1):
+        raise InputError(f"The sheet {quote(sheet)} holds no table. {others}")
+    text = cells.to_csv(None, header=False, index=False, lineterminator="\n")
     table = read_delimited(text, replace(options, delimiter=","), na_values, expected)
     if options.sheet is None and len(names) > 1:
         table.warnings.append(f"Read the first sheet. {others}")

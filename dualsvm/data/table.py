@@ -43,9 +43,7 @@ def numeric_markers(na_values: tuple[str, ...]) -> list[float]:
 
 def has_equal_numbers(categories: Collection[str]) -> bool:
     """Whether two categories, such as 1.1 and 1.10, would become one if they were read as numbers."""
-    numbers = [
-        float(each.translate(_PLAIN_DIGITS["."])) for each in categories if NUMBERS["."].fullmatch(each)
-    ]
+    numbers = [float(c.translate(_PLAIN_DIGITS["."])) for c in filter(NUMBERS["."].fullmatch, categories)]
     return len(set(numbers)) < len(numbers)
 
 
@@ -65,20 +63,14 @@ class Column:
 
     @classmethod
     def parse(
-        cls,
-        name: str,
-        cells: Any,
-        lines: Ints,
-        na_values: tuple[str, ...],
-        decimal: str | None = ".",
-        noun: str = "Line",
+        cls, name: str, cells: Any, lines: Ints, na_values: tuple[str, ...], decimal: str | None = "."
     ) -> Self:
         """Sort a Series or an array into numbers, words and missing values. With no ``decimal``, text stays text."""
         if cells.dtype.kind in "iuf":
             numbers = np.asarray(cells, dtype=float)
             if markers := numeric_markers(na_values):
                 numbers = np.where(np.isin(numbers, markers), np.nan, numbers)
-            return cls(name, numbers, np.broadcast_to(-1, len(cells)), [], lines, noun)
+            return cls(name, numbers, np.broadcast_to(-1, len(cells)), [], lines)
         codes, distinct = pd.factorize(np.asarray(cells, dtype=object))
         texts = [(each.decode() if isinstance(each, bytes) else str(each)).strip() for each in distinct]
         # The extra last entry is for empty cells, whose code is −1.
@@ -94,7 +86,7 @@ class Column:
                 words.append(text)
         values[np.isin(values, numeric_markers(na_values))] = np.nan
         na_words = tuple(dict.fromkeys(text for text in texts if text in na_values and text.isalpha()))
-        return cls(name, values[codes], word_codes[codes], words, lines, noun, na_words)
+        return cls(name, values[codes], word_codes[codes], words, lines, na_words=na_words)
 
     @property
     def missing(self) -> Mask:
@@ -233,9 +225,7 @@ class Table:
         if re.fullmatch(r"-?[0-9]{1,9}", wanted) and 1 <= abs(number := int(wanted)) <= count:
             return number - 1 if number > 0 else count + number
         names = f"one of {listing(self.names, 20)}, or " if self.has_header else ""
-        raise InputError(
-            f"{flag}: there is no column {quote(wanted)}. Give {names}a number from 1 to {count}."
-        )
+        raise InputError(f"{flag}: there is no column {quote(wanted)}. Give {names}a number up to {count}.")
 
     def as_text(self, wanted: Collection[str], flag: str) -> dict[str, list[str]]:
         """The cells of the columns that the user gave by name or by number. An absent value is empty."""
@@ -277,12 +267,9 @@ def _ends_with_totals(columns: list[Column]) -> bool:
         if found and (found["total"] or rows > 10):
             return True
     numeric = [column.numbers for column in filled if column.codes[-1] < 0]
+    above = [(values[:-1], values[-1]) for values in numeric if np.count_nonzero(values[:-1]) > 4]
     with np.errstate(all="ignore"):  # A spreadsheet adds unrounded values, so its sums match only roughly.
-        sums = sum(
-            np.count_nonzero(values[:-1]) > 4
-            and abs(np.nansum(values[:-1]) - values[-1]) < 2e-3 * abs(values[-1])
-            for values in numeric
-        )
+        sums = sum(abs(np.nansum(values) - last) < 2e-3 * abs(last) for values, last in above)
     return bool(sums >= max(2, len(numeric) / 2))
 
 
@@ -302,7 +289,7 @@ def from_frame(
     rows = np.arange(1, len(frame) + 1) if lines is None else lines
     names = distinct_names([str(name).strip() for name in frame.columns], frame.shape[1])
     columns = [
-        Column.parse(name, cells, rows, na_values, noun=noun)
+        replace(Column.parse(name, cells, rows, na_values), line_noun=noun)
         for name, (_, cells) in zip(names, frame.items(), strict=True)
     ]
     return Table(columns, kind, cells=lambda position: frame.iloc[:, position])

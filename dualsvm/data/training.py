@@ -8,17 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dualsvm._util.arrays import Floats, Ints, Mask, Matrix
+from dualsvm.data import roles
 from dualsvm.data.libsvm import SparseRows, find_serials
 from dualsvm.data.options import DataOptions, Task
 from dualsvm.data.preparation import Preparation, SparseSchema, TableSchema
-from dualsvm.data.roles import (
-    assign_roles,
-    learn_categories,
-    learn_labels,
-    read_target,
-    read_weights,
-    sample_rows,
-)
 from dualsvm.data.sources import Source, errors_named_for, open_source, source_name
 from dualsvm.data.table import Column, Table, check_complete
 from dualsvm.data.words import counted, listing, quote
@@ -164,31 +157,31 @@ class TrainingReader:
 
     def table(self, content: Table, is_kernel: bool) -> Dataset:
         """A table's chosen columns, with its text one-hot encoded."""
-        options, roles = self.options, assign_roles(content, self.options, self.task, is_kernel)
-        self.target, self.warnings = roles.target, roles.warnings
+        options, found = self.options, roles.assign_roles(content, self.options, self.task, is_kernel)
+        self.target, self.warnings = found.target, found.warnings
         if self.target and self.target.missing.all():
             raise InputError(f"The target, {quote(self.target.name)}, is empty. Name another with --target.")
-        about_rows = list(roles.row_facts.values())
+        about_rows = list(found.row_facts.values())
         if options.missing == "error":
             check_complete(about_rows, "Fill it in, or give --missing drop.")
-            check_complete(roles.needed, " ".join([_MISSING_REMEDY, *roles.na_warnings[:1]]))
+            check_complete(found.needed, " ".join([_MISSING_REMEDY, *found.na_warnings[:1]]))
         usable = np.ones(len(content.columns[0].lines), dtype=bool)
-        for each in about_rows + roles.needed * (options.missing == "drop"):  # Only features are imputed.
+        for each in about_rows + found.needed * (options.missing == "drop"):  # Only features are imputed.
             usable &= ~each.missing
-        rows = self._select(usable, roles.is_target_declared)
-        columns = [column.take(rows) for column in roles.features]
-        schema = roles.learn_schema(columns, options.keep_case)
+        rows = self._select(usable, found.is_target_declared)
+        columns = [column.take(rows) for column in found.features]
+        schema = found.learn_schema(columns, options.keep_case)
         X = schema.encode(columns, options.keep_case)[0]
         imputed = {column.name: count for column in columns if (count := int(column.missing.sum()))}
         layout = {"header": content.has_header, **content.details}
         facts: dict[str, Any] = {"format": content.format, "layout": layout, "imputed": imputed}
         groups = weights = None
-        if column := roles.row_facts.get("groups"):
-            names = learn_categories(column := column.take(rows), options.keep_case, self.warnings)
-            groups = read_target(column, "classes", names if column.words else None, options.keep_case)
+        if column := found.row_facts.get("groups"):
+            names = roles.learn_categories(column := column.take(rows), options.keep_case, self.warnings)
+            groups = roles.read_target(column, "classes", names if column.words else None, options.keep_case)
             facts |= {"groups": column.name, "n_groups": len(names)}
-        if column := roles.row_facts.get("weights"):
-            weights, facts["weights"] = read_weights(column.take(rows)), column.name
+        if column := found.row_facts.get("weights"):
+            weights, facts["weights"] = roles.read_weights(column.take(rows)), column.name
         data = self._dataset(schema, X, columns[0].lines, rows, usable, facts)
         return replace(data, groups=groups, weights=weights)
 
@@ -200,9 +193,7 @@ class TrainingReader:
             raise InputError("Its rows have no labels. Start each with one, or use --model one-class.")
         if options.missing == "impute":
             raise InputError("LIBSVM text is never imputed. Leave out --missing impute.")
-        content.check_finite(
-            options.missing == "drop", "Correct it; --missing drop leaves out rows with nan."
-        )
+        content.check_finite(options.missing == "drop", "Correct it, or for nan give --missing drop.")
         if self.target and self.task != "none" and options.missing == "error":
             check_complete([self.target], _MISSING_REMEDY)
         first = int(not content.uses_zero) if options.first_index is None else options.first_index
@@ -227,30 +218,22 @@ class TrainingReader:
     def learn_target(self, column: Column, is_categorical: bool) -> None:
         """Set ``labels`` and ``y`` from a column in which no value is missing."""
         if self.task == "classes":
-            self.labels = learn_labels(column, is_categorical, self.options.keep_case, self.warnings)
-        self.y = read_target(column, self.task, self.labels, self.options.keep_case)
+            self.labels = roles.learn_labels(column, is_categorical, self.options.keep_case, self.warnings)
+        self.y = roles.read_target(column, self.task, self.labels, self.options.keep_case)
 
     def preparation(self, schema: TableSchema | SparseSchema) -> Preparation:
         """The preparation without its scaling, which is learnt from the encoded rows afterwards."""
-        options: Any = self.options
-        return Preparation(
-            schema,
-            self.task,
-            self.labels,
-            options.keep_case,
-            options.na_values,
-            options.missing,
-            options.scale,
-        )
+        shared = {
+            name: getattr(self.options, name) for name in ("keep_case", "na_values", "missing", "scale")
+        }
+        return Preparation(schema, self.task, self.labels, **shared)
 
     def describe(self, schema: TableSchema | SparseSchema, **facts: Any) -> Description:
         """A description from ``facts`` about the rows and the format, and from what has been learnt."""
         target = None if self.target is None else self.target.name
         if isinstance(schema, TableSchema):
             used = {target, facts.get("groups"), facts.get("weights"), *schema.feature_columns}
-            facts["encoded"] = {
-                each.name: len(each.categories) for each in schema.features if each.categories
-            }
+            facts["encoded"] = {f.name: len(f.categories) for f in schema.features if f.categories}
             facts["dropped"] = [name for name in schema.columns if name not in used]
         classes = len(np.unique(self.y)) if self.y is not None and self.task == "classes" else None
         facts |= {"features": len(schema.feature_names), "target": target, "classes": classes}
@@ -266,7 +249,7 @@ class TrainingReader:
         if target:
             self.learn_target(target.take(rows), is_categorical)
         classes = self.y if self.task == "classes" else None
-        sample = sample_rows(len(rows), self.options.sample, self.options.seed, classes)
+        sample = roles.sample_rows(len(rows), self.options.sample, self.options.seed, classes)
         self.y = None if self.y is None else self.y[sample]
         return rows[sample]
 
@@ -287,7 +270,5 @@ def _indices(names: tuple[str, ...], indices: range) -> dict[int, None]:
     """The LIBSVM indices that an option names, in order and without repeats."""
     for name in names:
         if not (name.isdecimal() and len(name) < 10 and int(name) in indices):
-            raise InputError(
-                f"There is no index {quote(name)}. Give one from {indices.start} to {indices.stop - 1}."
-            )
+            raise InputError(f"There is no index {quote(name)}. Give {indices.start} to {indices.stop - 1}.")
     return dict.fromkeys(map(int, names))

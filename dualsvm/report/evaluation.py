@@ -1,6 +1,7 @@
 """How well a model's predictions match a file's targets, beside the best constant guess."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,19 +16,9 @@ from dualsvm.data.sources import Source, errors_named_for
 from dualsvm.data.words import counted, printable, quote
 from dualsvm.errors import InputError
 from dualsvm.estimators.pairs import MOST_CLASSES
-from dualsvm.storage.diagnosis import constant_class_warning
-from dualsvm.storage.model import Model, comparable, regression_scores
+from dualsvm.storage.model import Model, comparable, constant_class_warning, regression_scores
 
-_TITLES = {
-    "accuracy": "accuracy",
-    "balanced_accuracy": "balanced accuracy",
-    "roc_auc": "ROC AUC",
-    "average_precision": "average precision",
-    "log_loss": "log loss",
-    "r2": "R²",
-    "mae": "MAE",
-    "rmse": "RMSE",
-}
+_TITLES = {"roc_auc": "ROC AUC", "r2": "R²", "mae": "MAE", "rmse": "RMSE"}
 _WIDEST_MATRIX = WIDTH - 20
 _MOST_MISTAKES = 15
 
@@ -63,9 +54,7 @@ def evaluate(
 ) -> Evaluation:
     """Predict a raw file, and compare with its targets."""
     if model.task == "none":
-        raise InputError(
-            "A one-class model has no target to be right about. 'dualsvm predict' gives the share of outliers."
-        )
+        raise InputError("A one-class model has no target to be right about. Use 'dualsvm predict'.")
     has_classes, is_calibrated = model.task == "classes", model.estimator.decision_.sigmoids is not None
     found = model.predict(source, options, impute, scores=has_classes, probabilities=is_calibrated)
     rows, warnings = found.rows, list(found.rows.warnings)
@@ -81,135 +70,92 @@ def evaluate(
             return Evaluation(y, predicted, scores, y.mean(), guess_scores, warnings)
         classes = np.union1d(known := comparable(model.estimator.classes_, y), y)
         if (unknown := len(classes) - len(known)) > MOST_CLASSES:
-            raise InputError(
-                f"Its target has {unknown:,} values that are none of the model's classes. Check the column."
-            )
+            raise InputError(f"Its target has {unknown:,} values that are not classes. Check the column.")
     if (found.values == found.values[0]).all() and (y != y[0]).any():
         warnings.append(constant_class_warning(model, rows.X, y, found.values[0]))
+    figures = np.column_stack(list(found.figures.values()))[rows.labelled]
+    is_of, labels = y[:, None] == known, known.tolist()
+    # Two classes have one score, for the second. More are ranked by probability if possible, which is finer than votes.
+    ranked = {1: figures[:, 0]} if len(known) == 2 else dict(enumerate(figures.T[-len(known) :]))
+    rankings = {
+        labels[k]: (is_of[:, k], score) for k, score in ranked.items() if 0 < is_of[:, k].sum() < len(y)
+    }
     truth, answers = np.searchsorted(classes, y), np.searchsorted(classes, predicted)
-    figures, is_of = np.column_stack(list(found.figures.values()))[rows.labelled], y[:, None] == known
-    probabilities = figures[:, -len(known) :] if is_calibrated else None
-    # Two classes have one score, for the second. More are ranked by probability, which is finer than votes.
-    ranked = figures[:, :1] if len(known) == 2 else figures[:, -len(known) :]
-    curves = zip(known.tolist()[::-1], is_of.T[::-1], ranked.T[::-1], strict=False)
-    rankings = {label: (own, score) for label, own, score in list(curves)[::-1] if 0 < own.sum() < len(y)}
-    commonest = int(np.bincount(truth).argmax())
-    shares = np.tile(is_of.mean(axis=0), (len(y), 1)) if is_calibrated else None
-    unranked = {label: (own, np.zeros(len(y))) for label, (own, _) in rankings.items()}
-    return Evaluation(
-        y,
-        predicted,
-        _class_scores(truth, answers, rankings, is_of, probabilities),
-        classes.tolist()[commonest],
-        _class_scores(truth, commonest, unranked, is_of, shares),
-        warnings,
-        classes.tolist(),
-        metrics.confusion_matrix(truth, answers, labels=range(len(classes))),
-        rankings,
-    )
+    commonest, every = int(np.bincount(truth).argmax()), classes.tolist()
+    scores = _class_scores(truth, answers, rankings.values())
+    guess_scores = _class_scores(truth, commonest, [(own, np.zeros(len(y))) for own, _ in rankings.values()])
+    if is_calibrated and is_of.any(axis=1).all():  # A row of a class that the model lacks has no probability.
+        scores["log_loss"] = metrics.log_loss(is_of, figures[:, -len(known) :])
+        guess_scores["log_loss"] = metrics.log_loss(is_of, np.tile(is_of.mean(axis=0), (len(y), 1)))
+    counts = metrics.confusion_matrix(truth, answers, labels=range(len(every)))
+    return Evaluation(y, predicted, scores, every[commonest], guess_scores, warnings, every, counts, rankings)
 
 
-def _class_scores(
-    truth: Ints,
-    answers: Any,
-    rankings: dict[Any, tuple[Mask, Floats]],
-    is_of: Mask,
-    probabilities: Floats | None,
-) -> dict[str, Any]:
+def _class_scores(truth: Ints, answers: Any, rankings: Collection[tuple[Mask, Floats]]) -> dict[str, Any]:
     """With three classes or more, ROC AUC and average precision are means over each class against the rest."""
     is_right = truth == answers
-    scores = {
+    return {
         "accuracy": is_right.mean(),
         "balanced_accuracy": np.average(is_right, weights=1 / np.bincount(truth)[truth]),
+        "roc_auc": np.mean([metrics.roc_auc_score(*each) for each in rankings] or np.nan),
+        "average_precision": np.mean([metrics.average_precision_score(*each) for each in rankings] or np.nan),
+        "log_loss": np.nan,
     }
-    for name, metric in (
-        ("roc_auc", metrics.roc_auc_score),
-        ("average_precision", metrics.average_precision_score),
-    ):
-        scores[name] = np.mean([metric(*each) for each in rankings.values()] or np.nan)
-    # A row of a class that the model lacks has no probability.
-    has_log_loss = probabilities is not None and is_of.any(axis=1).all()
-    return scores | {"log_loss": metrics.log_loss(is_of, probabilities) if has_log_loss else np.nan}
 
 
-def _precision_and_recall(confusion: Ints) -> list[Floats]:
+def _precision_and_recall(counts: Ints) -> list[Floats]:
     """For each class. They are NaN if it is never predicted, and if no row has it."""
-    return [
-        confusion.diagonal() / np.where(whole > 0, whole, np.nan)
-        for whole in (confusion.sum(0), confusion.sum(1))
-    ]
+    return [counts.diagonal() / np.where(total, total, np.nan) for total in (counts.sum(0), counts.sum(1))]
 
 
 def evaluation_document(found: Evaluation) -> Any:
     """What ``--json`` prints."""
     document: dict[str, Any] = {"format": 1, "rows": len(found.y), **found.scores}
     if found.classes:
-        document |= {
-            "baseline": found.guess_scores["accuracy"],
-            "classes": found.classes,
-            "confusion": found.confusion,
-        }
-        document["precision"], document["recall"] = _precision_and_recall(found.confusion)
+        document |= {"baseline": found.guess_scores["accuracy"], "classes": found.classes}
+        precision, recall = _precision_and_recall(found.confusion)
+        document |= {"confusion": found.confusion, "precision": precision, "recall": recall}
     return plain_values(document | {"constant_guess": {"prediction": found.guess, **found.guess_scores}})
 
 
 def evaluation_summary(found: Evaluation) -> list[Block]:
     """The scores beside the constant guess's and, for a classifier, each class's and the confusion matrix."""
-    guess = (
-        f"the commonest class, {quote(str(found.guess))}" if found.classes else f"the mean, {found.guess:.6g}"
-    )
-    lines, scores = [f"{counted(len(found.y), 'row')}. The constant guess is {guess}."], []
+    classes, guess, scores = found.classes, found.guess, []
+    guess = f"the commonest class, {quote(guess)}" if classes else f"the mean, {guess:.6g}"
+    lines = [f"{counted(len(found.y), 'row')}. The constant guess is {guess}."]
     for name, score in found.scores.items():
-        form = ".2%" if name.endswith("accuracy") else ".4f" if found.classes else ".6g"
-        if not (found.classes and math.isnan(score)):
-            scores.append([_TITLES[name], _figure(score, form), _figure(found.guess_scores[name], form)])
+        form = ".2%" if name.endswith("accuracy") else ".4f" if classes else ".6g"
+        if not (classes and math.isnan(score)):
+            title = _TITLES.get(name, name.replace("_", " "))
+            scores.append([title, _figure(score, form), _figure(found.guess_scores[name], form)])
     if found.rankings:
-        which = (
-            quote(str(*found.rankings))
-            if len(found.rankings) == 1
-            else "each class against the rest, averaged"
-        )
+        which = quote(*found.rankings) if len(found.rankings) == 1 else "each class in turn, averaged"
         lines.append(f"ROC AUC and average precision are for {which}.")
     blocks: list[Block] = [Paragraph(lines), Table(["", "model", "constant guess"], "wnn", scores)]
-    if not found.classes:
+    if not classes:
         return blocks
-    by_class = zip(
-        found.classes, found.confusion.sum(axis=1), *_precision_and_recall(found.confusion), strict=True
-    )
-    rows = [
-        [str(label), f"{size:,}", *(_figure(share, ".2%") for share in shares)]
-        for label, size, *shares in by_class
-    ]
-    return [*blocks, Table(["class", "rows", "precision", "recall"], "tnnn", rows), *_confusion_table(found)]
+    labels, counts = [printable(str(label)) for label in classes], found.confusion
+    precision, recall = ([_figure(each, ".2%") for each in part] for part in _precision_and_recall(counts))
+    rows = list(zip(labels, map("{:,}".format, counts.sum(axis=1)), precision, recall, strict=True))
+    by_class = Table(["class", "rows", "precision", "recall"], "tnnn", rows)
+    return [*blocks, by_class, *_confusion_table(labels, counts)]
 
 
-def _confusion_table(found: Evaluation) -> list[Block]:
+def _confusion_table(labels: list[str], counts: Ints) -> list[Block]:
     """The matrix, with numbers in place of long labels. If it is still too wide, its largest mistakes."""
-    labels, counts = [printable(str(label)) for label in found.classes], found.confusion
     numbers = [f"({position})" for position in range(1, len(labels) + 1)]
     numbered = [f"{number} {label}" for number, label in zip(numbers, labels, strict=True)]
     for header, names in (labels, labels), (numbers, numbered):
-        widths = (
-            max(len(title), len(f"{most:,}")) + 2
-            for title, most in zip(header, counts.max(axis=0), strict=True)
-        )
+        widths = np.maximum(list(map(len, header)), [len(f"{most:,}") for most in counts.max(axis=0)]) + 2
         if sum(widths) + min(max(map(len, names)), 20) <= _WIDEST_MATRIX:
             rows = [[name, *(f"{count:,}" for count in row)] for name, row in zip(names, counts, strict=True)]
             title = "Confusion matrix, with a row for each true class and a column for each prediction:"
             return [Paragraph([title]), Table(["", *header], "t" + "n" * len(labels), rows)]
-    mistakes = counts - np.diag(counts.diagonal())
-    worst = np.argsort(-mistakes, axis=None, kind="stable")[: min(_MOST_MISTAKES, np.count_nonzero(mistakes))]
-    rows = [
-        [labels[i], labels[j], f"{counts[i, j]:,}"]
-        for i, j in zip(*np.divmod(worst, len(labels)), strict=True)
-    ]
+    mistakes = sorted(np.argwhere(counts - np.diag(counts.diagonal())).tolist(), key=lambda at: -counts[*at])
+    rows = [[labels[i], labels[j], f"{counts[i, j]:,}"] for i, j in mistakes[:_MOST_MISTAKES]]
     title = "The confusion matrix is too wide to show, and --json has it."
-    if not rows:
-        return [Paragraph([title])]
-    return [
-        Paragraph([f"{title} The commonest mistakes:"]),
-        Table(["class", "predicted", "rows"], "ttn", rows),
-    ]
+    table = Table(["class", "predicted", "rows"], "ttn", rows)
+    return [Paragraph([f"{title} The commonest mistakes:"]), table] if rows else [Paragraph([title])]
 
 
 def _figure(value: float, form: str) -> str:

@@ -1,9 +1,7 @@
 """Whole figures for the command line, drawn without pyplot so that no window system is needed."""
 
-import io
 import math
 import textwrap
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,17 +29,15 @@ def check_destination(path: Path, *inputs: str) -> None:
     style.require_matplotlib()
     for source in inputs:
         atomic.check_apart(source, path)
-    if _format(path) not in FORMATS:
-        raise InputError(
-            f"Cannot tell a picture's format from {path}. End the name in .png, .svg, .pdf or .jpg."
-        )
+    if path.suffix[1:].lower() not in FORMATS:
+        raise InputError(f"Cannot tell the format of {path}. End the name in .png, .svg, .pdf or .jpg.")
     atomic.check_writable(path)
 
 
 def save(figure: Any, path: Path) -> None:
-    content = io.BytesIO()
-    figure.savefig(content, format=_format(path), dpi=150, facecolor="white")
-    atomic.write_bytes(path, content.getvalue())
+    """Write a figure atomically, in the format that the path's suffix names."""
+    with atomic.replacing(path) as stream:
+        figure.savefig(stream, format=path.suffix[1:].lower(), dpi=150, facecolor="white")
 
 
 def margin_figure(data: Dataset, options: ModelOptions, view: str) -> Any:
@@ -49,7 +45,8 @@ def margin_figure(data: Dataset, options: ModelOptions, view: str) -> Any:
     estimators, gammas = options.estimators(data.feature_names, data.y), len(options.gamma) or 1
     if len(estimators) > MOST_PANELS:
         raise InputError(f"That is {len(estimators)} panels, and the limit is {MOST_PANELS}. Try --path.")
-    names: dict[str, Any] = {"feature_names": _axis_names(data), "target_name": data.description.target}
+    features = [name + " (scaled)" * (data.description.scale != "none") for name in data.feature_names]
+    names: dict[str, Any] = {"feature_names": features, "target_name": data.description.target}
     displays = [
         MarginDisplay(model, data.X, data.y, view=view, **names)
         for each in estimators[:gammas]
@@ -96,49 +93,32 @@ def search_figure(selection: Selection) -> Any:
 def evaluation_figure(found: Evaluation) -> Any:
     """A classifier's ROC curves, precision–recall curves and confusion matrix, or a regression's residuals."""
     if not found.classes:
-        axes = (figure := _figure(9.6, 4.6)).subplots(1, 2)
-        for ax, kind in zip(axes, ("actual_vs_predicted", "residual_vs_predicted"), strict=True):
-            look = {"subsample": MOST_ROWS, "random_state": 0, "scatter_kwargs": {"s": 12, "alpha": 0.6}}
-            metrics.PredictionErrorDisplay.from_predictions(
-                found.y, found.predicted, kind=kind, ax=ax, **look
-            )
+        figure, errors = _figure(9.6, 4.6), metrics.PredictionErrorDisplay.from_predictions
+        look = {"subsample": MOST_ROWS, "random_state": 0, "scatter_kwargs": {"s": 12, "alpha": 0.6}}
+        for ax, kind in zip(figure.subplots(1, 2), ("actual", "residual"), strict=True):
+            errors(found.y, found.predicted, kind=f"{kind}_vs_predicted", ax=ax, **look)
         return figure
     roc, precision, matrix = (figure := _figure(14, 4.8)).subplots(1, 3)
     for ax, display, title, names in (
         (roc, metrics.RocCurveDisplay, "ROC AUC", ("False positive rate", "True positive rate")),
         (precision, metrics.PrecisionRecallDisplay, "Average precision", ("Recall", "Precision")),
     ):
-        entries = []
-        for position, (label, ranking) in enumerate(found.rankings.items()):
-            entries.append((display.from_predictions(*ranking, ax=ax).line_, style.label(label)))
-            entries[-1][0].set_color(style.colour(position))
+        curves = found.rankings.items()
+        entries = [(display.from_predictions(*each, ax=ax).line_, style.label(name)) for name, each in curves]
         style.add_legend(ax, entries, loc="lower center").set_visible(0 < len(entries) <= style.COLOUR_COUNT)
         score = found.scores["roc_auc" if ax is roc else "average_precision"]
         style.finish(ax, f"{title} {score:.3f}" if entries else "No curve: the rows have one class", *names)
     roc.plot([0, 1], [0, 1], color=style.FAINT, linestyle="dashed", linewidth=0.8)
     labels = list(map(style.label, found.classes))
-    look = {
-        "include_values": len(labels) <= 15,
-        "xticks_rotation": 90 * (len("".join(labels)) > 40),
-        "cmap": "Blues",
-    }
-    metrics.ConfusionMatrixDisplay(found.confusion, display_labels=labels).plot(
-        ax=matrix, colorbar=False, **look
-    )
+    look = {"include_values": len(labels) <= 15, "xticks_rotation": 90 * (len("".join(labels)) > 40)}
+    confusion = metrics.ConfusionMatrixDisplay(found.confusion, display_labels=labels)
+    confusion.plot(ax=matrix, cmap="Blues", colorbar=False, **look)
     matrix.set_title(f"Accuracy {found.scores['accuracy']:.1%}", fontsize="medium")
     style.keep_plain(*matrix.get_xticklabels(), *matrix.get_yticklabels())
     return figure
-
-
-def _axis_names(data: Dataset) -> Sequence[str]:
-    return [name + " (scaled)" * (data.description.scale != "none") for name in data.feature_names]
 
 
 def _figure(width: float, height: float) -> Any:
     from matplotlib.figure import Figure
 
     return Figure((width, height), layout="constrained")
-
-
-def _format(path: Path) -> str:
-    return path.suffix.lower().removeprefix(".")

@@ -9,7 +9,7 @@ from scipy import sparse
 from dualsvm.comparison.document import Block, Paragraph, Table, plain_values
 from dualsvm.comparison.plan import named_infinity
 from dualsvm.data.training import Dataset
-from dualsvm.data.words import counted, number_text
+from dualsvm.data.words import counted
 from dualsvm.estimators.pairs import sides_of_pairs
 from dualsvm.selection.from_file import FileFit, Selection
 from dualsvm.selection.influence import LeaveOneOut
@@ -23,6 +23,8 @@ _MOST_CANDIDATES = 35
 def fit_document(fit: FileFit) -> Any:
     """What ``--json`` prints."""
     model, selection, is_linear = fit.estimator, fit.selection, fit.estimator.decision_.kernel.is_linear
+    tried = selection.candidates if selection else []
+    candidates = [each | {"params": named_infinity(each["params"])} for each in tried]
     document = {
         "format": 1,
         "output": fit.output,
@@ -40,11 +42,7 @@ def fit_document(fit: FileFit) -> Any:
         "w": model.decision_.weights,
         "b": model.intercept_,
         "shadow_prices": {fit.data.feature_names[i]: _prices(model, i) for i in _sign_limits(model)},
-        "cv": selection
-        and vars(selection)
-        | {
-            "candidates": [each | {"params": named_infinity(each["params"])} for each in selection.candidates]
-        },
+        "cv": selection and vars(selection) | {"candidates": candidates},
     }
     return plain_values(document)
 
@@ -52,10 +50,7 @@ def fit_document(fit: FileFit) -> Any:
 def fit_summary(fit: FileFit) -> list[Block]:
     """The data, the cross-validation if there was one, the model with its certificate, and its weights."""
     model, certificate, pairs = fit.estimator, fit.estimator.certificate_, len(fit.estimator.intercept_)
-    numbers = [
-        f"{name} = {value if isinstance(value, str) else format(value, '.6g')}"
-        for name, value in _numbers(model).items()
-    ]
+    numbers = [f"{name} = {_text(value)}" for name, value in _numbers(model).items()]
     problems = "classes against the rest" if model.spec.is_linear else "class pairs"
     proof = f"certified: gap {certificate.gap:.1e}, violation {certificate.violation:.1e}"
     facts = [
@@ -68,6 +63,11 @@ def fit_summary(fit: FileFit) -> list[Block]:
     ]
     candidates = _candidates(fit.selection, fit.data) if fit.selection else []
     return [Paragraph([str(fit.data.description)]), *candidates, Table(("", ""), "wt", facts), *_weights(fit)]
+
+
+def _text(value: Any) -> str:
+    """A float to six significant digits, and anything else as it is."""
+    return f"{value + 0:.6g}" if isinstance(value, float) else str(value)
 
 
 def _objective(model: Any) -> float:
@@ -97,20 +97,13 @@ def _prices(model: Any, position: int) -> Any:
 
 
 def _candidates(selection: Selection, data: Dataset) -> list[Block]:
-    rows, spell, every = (
-        [],
-        "{:.2%}" if selection.metric.endswith("accuracy") else "{:#.4g}",
-        selection.candidates,
-    )
-    is_pooled = selection.folds == "loo"
+    rows, every, is_pooled = [], selection.candidates, selection.folds == "loo"
+    spell = "{:.2%}" if selection.metric.endswith("accuracy") else "{:#.4g}"
     statistics: dict[str, Any] = {selection.metric: np.mean} | ({} if is_pooled else {"std": np.std})
     ranked = sorted(range(len(every)), key=lambda place: (place != selection.best, every[place]["rank"]))
     for place in sorted(ranked[:_MOST_CANDIDATES]):
         each = every[place]
-        values = [
-            value if isinstance(value, str) else number_text(float(f"{value:.4g}"))
-            for value in each["params"].values()
-        ]
+        values = list(map(_text, each["params"].values()))
         figures = [spell.format(f(each["scores"])) if each["scores"] else "-" for f in statistics.values()]
         notes = {
             "chosen": place == selection.best and len(every) > 1,
@@ -145,9 +138,7 @@ def _weights(fit: FileFit) -> list[Block]:
     columns = {"feature": [names[i] for i in shown]}
     if has_one_w:
         columns["feature"].append("(intercept)")
-        columns["weight"] = [
-            f"{value + 0:.6g}" for value in (*model.decision_.weights[0, shown], *model.intercept_)
-        ]
+        columns["weight"] = list(map(_text, [*model.decision_.weights[0, shown], *model.intercept_]))
     if limits:
         columns["limit"] = [limits.get(i, "") for i in shown]
         columns["shadow price"] = [f"{_prices(model, i).sum():.6g}" if i in limits else "" for i in shown]
@@ -177,11 +168,7 @@ def _weights_by_problem(model: Any, names: Any) -> list[Block]:
 # ``dualsvm influence``.
 
 _WORDS = {
-    "classes": (
-        "accuracy",
-        "accuracy: {:.2%}",
-        "−y f(x), which is above 0 on the wrong side of the boundary",
-    ),
+    "classes": ("accuracy", "accuracy: {:.2%}", "−y f(x), which is above 0 on the boundary's wrong side"),
     "regression": ("r2", "R²: {:.4f}", "|y − f(x)|"),
     "none": ("inliers", "share of inliers: {:.2%}", "−f(x), which is above 0 outside the boundary"),
 }
@@ -207,13 +194,7 @@ def influence_summary(found: LeaveOneOut, data: Dataset, top: int) -> list[Block
     _, score, meaning = _WORDS[data.preparation.task]
     table = _top(found, data, top).drop(columns=["row", "decision"], errors="ignore")
     layout = "".join("n" if kind.kind in "if" else "t" for kind in table.dtypes)
-    cells = [
-        [
-            f"{value + 0:.{4 if abs(value) < 100 else 7}g}" if isinstance(value, float) else str(value)
-            for value in line
-        ]
-        for line in table.itertuples(index=False)
-    ]
+    cells = [list(map(_text, line)) for line in table.itertuples(index=False)]
     proof = "Every fit is certified." if found.certified else "Some fits are NOT CERTIFIED."
     unit = "the row" if data.groups is None else "the row's group"
     notes = [
@@ -221,9 +202,9 @@ def influence_summary(found: LeaveOneOut, data: Dataset, top: int) -> list[Block
         f"contradiction is {meaning}.",
         f"alpha is the row's α in the full fit, and move is how far w moves without {unit}.",
     ]
+    heads = [str(data.description), f"Leave-one-out {score.format(found.score)}. {proof}"]
     return [
-        Paragraph([str(data.description)]),
-        Paragraph([f"Leave-one-out {score.format(found.score)}. {proof}"]),
+        *(Paragraph([each]) for each in heads),
         Table(list(table.columns), layout, cells),
         Paragraph(notes),
     ]

@@ -6,18 +6,18 @@ from typing import Any
 from dualsvm.errors import require_extra
 
 INK, FAINT = "#222222", "#666666"
-_COLOURS = (
+COLOURS = (
     "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#7b5cc4", "#8c6d31", "#b5b520", "#7f7f7f"
 )  # fmt: skip
 """The first six are Okabe and Ito's, which most colour-blind readers can tell apart."""
-COLOUR_COUNT = len(_COLOURS)
+COLOUR_COUNT = len(COLOURS)
 BESIDE = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "frameon": False}
 """Options that put a legend to the right of its axes, where it hides nothing."""
 _LONGEST_LABEL = 40
 
 
 def colour(position: int) -> str:
-    return _COLOURS[position % COLOUR_COUNT]
+    return COLOURS[position % COLOUR_COUNT]
 
 
 def require_matplotlib() -> None:

@@ -6,7 +6,6 @@ inside each fold, so that held-out rows have no influence on the model that scor
 
 import time
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -31,8 +30,7 @@ from dualsvm.selection import search
 from dualsvm.selection.cross_validation import Outcome, Rows, Split, cross_validated, splits_of
 from dualsvm.selection.scoring import Scorer, score_reader
 from dualsvm.storage import atomic
-from dualsvm.storage.diagnosis import warn_of_constant_class
-from dualsvm.storage.model import Model
+from dualsvm.storage.model import Model, warn_of_constant_class
 from dualsvm.storage.model_file import write_model
 from dualsvm.storage.state import check_needs_no_vectors
 
@@ -94,13 +92,9 @@ def fit_file(
     # Whatever can be refused is refused before any data is read.
     kernel, spec = KERNELS[options.kernel], MODELS[options.model]
     if folds is None and max(len(options.C), len(options.gamma)) > 1:
-        raise InputError(
-            "Several values of -C or --gamma need --cv K to choose among them. Add it, or give one."
-        )
+        raise InputError("Several values of -C or --gamma need --cv to choose among them. Add it.")
     if folds is not None and spec.task == "none":
-        raise InputError(
-            "--cv needs a target to score against, and a one-class model has none. Leave it out."
-        )
+        raise InputError("--cv needs a target, and a one-class model has none. Leave it out.")
     if kernel.is_precomputed and (data_options.scale != "none" or data_options.sample):
         raise InputError("--scale and --sample would spoil a precomputed kernel. Leave them out.")
     if unused := set(solver) - set(spec.estimator_class().get_params()):
@@ -141,18 +135,12 @@ def fit_file(
 
 def _default_grid(estimator: Any, options: ModelOptions, rows: Rows) -> list[Any]:
     """The candidates of ``SVCCV`` or ``SVRCV``, over those of C, γ and ε that this model has."""
-    is_searched = {
-        "C": "C" in estimator.spec.parameters,
-        "gamma": True,
-        "epsilon": options.model == "svr" and options.epsilon is None,
-    }
-    grid = search.grid_of({name: None for name, holds in is_searched.items() if holds}, rows.training)
-    return [with_values(estimator, **candidate) for candidate in grid]
+    names = ["gamma"] + ["C"] * ("C" in estimator.spec.parameters)
+    names += ["epsilon"] * (options.model == "svr" and options.epsilon is None)
+    return [with_values(estimator, **each) for each in search.grid_of(dict.fromkeys(names), rows.training)]
 
 
-def _choose(
-    estimators: Sequence[Any], data: Dataset, rows: Rows, folds: Folds, scoring: str | None
-) -> Selection:
+def _choose(estimators: list[Any], data: Dataset, rows: Rows, folds: Folds, scoring: str | None) -> Selection:
     """Score every estimator on held-out rows. A tie goes to the least C, and then to the first."""
     classes, first = rows.training.classes, estimators[0]
     metric = scoring or ("rmse" if classes is None else "accuracy")
@@ -169,9 +157,7 @@ def _choose(
     best = min(range(len(grid)), key=lambda place: (ranks[place], grid[place].get("C", 0)))
     search.warn_of_bad_fits(outcomes)
     if np.isnan(means[best]):
-        raise InputError(
-            f"No candidate has a {metric} score on every fold. Use fewer folds, or another --scoring."
-        )
+        raise InputError(f"No candidate has a {metric} on every fold. Lower --cv, or change --scoring.")
     search.warn_of_edges(grid, means, best)
     candidates = []
     for place, row in enumerate(outcomes):
@@ -182,20 +168,18 @@ def _choose(
     return Selection(folds, metric, best, candidates)
 
 
-def _outcomes(
-    models: Sequence[Any], data: Dataset, rows: Rows, folds: Folds, scorer: Scorer
-) -> search.Outcomes:
-    if folds == "loo":
+def _outcomes(models: list[Any], data: Dataset, rows: Rows, folds: Folds, scorer: Scorer) -> search.Outcomes:
+    if is_pooled := folds == "loo":
         search.check_for_leaving_out(rows, scorer)
     # Without scaling or imputing, all folds have the same features, and can share one kernel matrix.
     if data.preparation.scale == "none" and all_finite(data.encoded):
-        if folds == "loo":
+        if is_pooled:
             return search.by_leaving_out(models, rows, scorer, None)
         return cross_validated(models, rows, _splits(data, rows, folds), scorer)
-    splits, judge = _splits(data, rows, folds), _Unscored(**vars(scorer)) if folds == "loo" else scorer
+    splits, judge = _splits(data, rows, folds), _Unscored(**vars(scorer)) if is_pooled else scorer
     by_fold = run_all(partial(_prepared_fold, models, data, judge), splits, None, False)
     outcomes = [list(row) for row in zip(*by_fold, strict=True)]
-    return [[_pooled(row, splits, rows, scorer)] for row in outcomes] if folds == "loo" else outcomes
+    return [[_pooled(row, splits, rows, scorer)] for row in outcomes] if is_pooled else outcomes
 
 
 def _splits(data: Dataset, rows: Rows, folds: Folds) -> list[Split]:
@@ -215,7 +199,7 @@ def _splits(data: Dataset, rows: Rows, folds: Folds) -> list[Split]:
     return splits_of(shuffled if groups is None else folds, rows, groups)
 
 
-def _prepared_fold(models: Sequence[Any], data: Dataset, scorer: Scorer, split: Split) -> list[Outcome]:
+def _prepared_fold(models: list[Any], data: Dataset, scorer: Scorer, split: Split) -> list[Outcome]:
     """Each model's outcome on one fold, with imputation and scaling learnt from that fold's training rows."""
     X = data.preparation.fit_scaling(data.encoded, split[0]).apply(data.encoded)
     rows = Rows.checked(models[0], X, data.y, data.weights, groups=data.groups)

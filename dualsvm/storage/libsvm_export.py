@@ -66,13 +66,9 @@ def export_libsvm(
         **({"nr_sv": decision.n_support} if labels else {}),
         **vars(estimator).get("_libsvm_extras", {}),
     }
-    lines = [
-        f"svm_type {svm_type}",
-        f"kernel_type {kernel_type}",
-        *(" ".join([key, *map(number_text, values)]) for key, values in header.items()),
-        "SV",
-        *_vector_lines(sign * decision.dual_coef, vectors, indices),
-    ]
+    lines = [f"svm_type {svm_type}", f"kernel_type {kernel_type}"]
+    lines += [" ".join([key, *map(number_text, values)]) for key, values in header.items()]
+    lines += ["SV", *_vector_lines(sign * decision.dual_coef, vectors, indices)]
     atomic.write_text(path, "\n".join(lines) + "\n")
     return notes
 
@@ -88,9 +84,7 @@ def _labels(classes: Any, number_labels: bool) -> tuple[list[int], list[str]]:
         key = ", ".join(f"{number} is {quote(str(label))}" for number, label in enumerate(np.sort(classes)))
         return np.argsort(np.argsort(classes)).tolist(), [f"Labels: {key}."]
     labels = np.asarray(classes).tolist()
-    if not all(
-        isinstance(label, Real) and label % 1 == 0 and -(2**31) <= float(label) < 2**31 for label in labels
-    ):
+    if not all(isinstance(x, Real) and x % 1 == 0 and -(2**31) <= float(x) < 2**31 for x in labels):
         raise InputError(
             f"LIBSVM's label field holds 32-bit integers, and the labels are {listing(list(map(str, labels)))}. "
             "Give --number-labels (number_labels=True) to number them from 0."

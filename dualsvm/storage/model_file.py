@@ -93,7 +93,8 @@ def write_model(model: Model, path: str | os.PathLike[str], support_vectors: boo
     """Write an estimator with its preparation."""
     preparation = model.preparation and model.preparation.to_dict()
     positions = None if model.positions is None else model.positions.tolist()
-    state = state_of(model.estimator, support_vectors) | {"preparation": preparation, "positions": positions}
+    state = state_of(model.estimator, support_vectors)
+    state.update(preparation=preparation, positions=positions)
     content = asdict(_Document("model", FORMAT, version("dualsvm"), **state))
     content["sha256"] = checksum(content)
     lines = (f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in content.items())

@@ -60,18 +60,15 @@ def export_onnx(model: Any, path: str | os.PathLike[str], *, prepared: bool = Fa
         if values is not None:
             graph.metadata_props.add(key=key, value=json.dumps(np.array(list(values)).tolist()))
     atomic.write_bytes(path, graph.SerializeToString())
-    columns = counted(estimator.n_features_in_, "column") + (
-        "" if names is None else f": {listing(names, 100)}"
-    )
-    is_untried = decision.vectors_at_hand is None and estimator.record_.score_range is None
-    notes = {
-        f"The input X is a float32 matrix of {columns}.": True,
-        "The scaling is part of the file, so give it unscaled values.": scaling.scale is not None,
-        "It does not impute, and ONNX refuses nothing: a row with NaN gets an arbitrary answer.": scaling.fill
-        is None,
-        "The model does not record its data's scale, so check the file's labels on your own rows.": is_untried,
-    }
-    return [note for note, holds in notes.items() if holds]
+    listed = "" if names is None else f": {listing(names, 100)}"
+    notes = [f"The input X is a float32 matrix of {counted(estimator.n_features_in_, 'column')}{listed}."]
+    if scaling.scale is not None:
+        notes.append("The scaling is part of the file, so give it unscaled values.")
+    if scaling.fill is None:
+        notes.append("It does not impute, and ONNX refuses nothing: a row with NaN gets an arbitrary answer.")
+    if decision.vectors_at_hand is None and estimator.record_.score_range is None:
+        notes.append("The model does not record its data's scale, so check the labels on your own rows.")
+    return notes
 
 
 def _check_exportable(estimator: Any) -> None:
@@ -95,9 +92,8 @@ def _tried(estimator: Any, scaling: Scaling) -> DecisionFunction:
         from onnxruntime import InferenceSession, SessionOptions
 
     options = SessionOptions()
-    options.intra_op_num_threads = (
-        1  # Its pool would spin on every core, which a trial this small cannot repay.
-    )
+    # Its thread pool would spin on every core, which a trial this small cannot repay.
+    options.intra_op_num_threads = 1
 
     def run(decision: DecisionFunction, rows: Matrix) -> tuple[Any, Floats]:
         # Positions stand in for the labels, and with no sigmoids the last output is the problems' scores.
@@ -107,9 +103,8 @@ def _tried(estimator: Any, scaling: Scaling) -> DecisionFunction:
         with np.errstate(over="ignore"):
             raw = scaling.undo(dense(rows)).astype(np.float32)
         outputs = InferenceSession(graph.SerializeToString(), options).run(None, {"X": raw})
-        return outputs[0] if classes is None else classes[outputs[0]], outputs[-1][
-            :, -len(decision.intercept) :
-        ]
+        scores = outputs[-1][:, -len(decision.intercept) :]
+        return outputs[0] if classes is None else classes[outputs[0]], scores
 
     trial = Trial(estimator, estimator.decision_.in_file_order)
     # A constant function has a range of 0, and is still rounded.
@@ -123,122 +118,86 @@ def _tried(estimator: Any, scaling: Scaling) -> DecisionFunction:
     return decision
 
 
-class _Builder:
-    """Collects a graph's operators. A tensor is known by its name."""
-
-    def __init__(self) -> None:
-        with loading:
-            import onnx
-
-        self._onnx = onnx
-        self._nodes: list[Any] = []
-        self._outputs: list[Any] = []
-
-    def add(self, operator: str, *inputs: Any, results: int = 1, **attributes: Any) -> Any:
-        """Add an operator on tensors and constant arrays, and return its result's name, or a list of several."""
-        names = [each if isinstance(each, str) else self._constant(np.asarray(each)) for each in inputs]
-        outputs = [f"{operator}_{len(self._nodes)}_{k}" for k in range(results)]
-        domain = "ai.onnx.ml" if operator.startswith("SVM") else ""
-        plain = {
-            key: each.ravel().tolist() if isinstance(each, np.ndarray) else each
-            for key, each in attributes.items()
-        }
-        self._nodes.append(self._onnx.helper.make_node(operator, names, outputs, domain=domain, **plain))
-        return outputs if results > 1 else outputs[0]
-
-    def output(self, name: str, tensor: str, kind: Any, *columns: int) -> None:
-        """Make a tensor one of the graph's outputs. It has a row for each input row."""
-        helper = self._onnx.helper
-        self._nodes.append(helper.make_node("Identity", [tensor], [name]))
-        self._outputs.append(
-            helper.make_tensor_value_info(
-                name, helper.np_dtype_to_tensor_dtype(np.dtype(kind)), [None, *columns]
-            )
-        )
-
-    def model(self, width: int) -> Any:
-        """The whole model, in operator sets that onnxruntime has supported since 2021."""
-        helper = self._onnx.helper
-        X = helper.make_tensor_value_info("X", self._onnx.TensorProto.FLOAT, [None, width])
-        versions = [helper.make_opsetid("", 13), helper.make_opsetid("ai.onnx.ml", 1)]
-        graph = helper.make_graph(self._nodes, "dualsvm", [X], self._outputs)
-        return helper.make_model(graph, opset_imports=versions, ir_version=7, producer_name="dualsvm")
-
-    def _constant(self, values: Any) -> Any:
-        with np.errstate(over="ignore"):
-            values = values.astype(np.float32) if values.dtype.kind == "f" else values
-        return self.add("Constant", value=self._onnx.numpy_helper.from_array(values))
-
-
 def _graph(estimator: Any, decision: DecisionFunction, scaling: Scaling, by_class: bool) -> Any:
     """The ONNX model. With ``by_class``, three classes or more get a score for each class, and not for each pair."""
-    graph, X, width, task = _Builder(), "X", estimator.n_features_in_, estimator.spec.task
+    with loading:
+        from onnx import helper, numpy_helper
+
+    nodes: list[Any] = []
+    declared: list[Any] = []
+
+    def add(operator: str, *inputs: Any, results: int = 1, **attributes: Any) -> Any:
+        """Add an operator on named tensors and constant arrays. Returns its result's name, or a list of several."""
+        names = [each if isinstance(each, str) else constant(np.asarray(each)) for each in inputs]
+        outputs = [f"{operator}_{len(nodes)}_{k}" for k in range(results)]
+        domain = "ai.onnx.ml" if operator.startswith("SVM") else ""
+        nodes.append(helper.make_node(operator, names, outputs, domain=domain, **attributes))
+        return outputs if results > 1 else outputs[0]
+
+    def constant(values: Any) -> Any:
+        single = values.astype(np.float32) if values.dtype.kind == "f" else values
+        return add("Constant", value=numpy_helper.from_array(single))
+
+    def declare(name: str, tensor: str | None, kind: Any, *columns: int) -> None:
+        """Declare the input, and then each output with the tensor that it copies."""
+        code = helper.np_dtype_to_tensor_dtype(np.dtype(kind))
+        declared.append(helper.make_tensor_value_info(name, code, [None, *columns]))
+        nodes.extend([helper.make_node("Identity", [tensor], [name])] if tensor else [])
+
+    X, width, task, columns = "X", estimator.n_features_in_, estimator.spec.task, len(decision.intercept)
+    declare(X, None, np.float32, width)
     if scaling.fill is not None:
-        X = graph.add("Where", graph.add("IsNaN", X), scaling.fill, X)
+        X = add("Where", add("IsNaN", X), scaling.fill, X)
     for operator, values in ("Sub", scaling.shift), ("Div", scaling.scale):
-        X = X if values is None else graph.add(operator, X, values)
+        X = X if values is None else add(operator, X, values)
     if task == "classes" and not estimator.spec.is_linear:
-        position, scores, columns = _one_against_one(graph, X, decision, width, by_class)
+        position, scores, columns = _one_against_one(add, X, decision, width, by_class)
     elif decision.kernel.is_linear:
-        scores = graph.add("Add", graph.add("MatMul", X, dense(decision.weights).T), decision.intercept)
-        columns = len(decision.intercept)
+        scores = add("Add", add("MatMul", X, dense(decision.weights).T), decision.intercept)
     else:
-        attributes = _svm_attributes(padded := with_a_vector(decision, width))
-        scores = graph.add("SVMRegressor", X, n_supports=padded.dual_coef.shape[1], **attributes)
-    if task == "regression":
-        graph.output("variable", scores, np.float32, 1)
-    elif task == "none":
-        graph.output(
-            "label",
-            graph.add("Where", graph.add("Less", scores, 0.0), np.int64(-1), np.int64(1)),
-            np.int64,
-            1,
-        )
-        graph.output("scores", scores, np.float32, 1)
-    else:
+        padded = with_a_vector(decision, width)
+        scores = add("SVMRegressor", X, n_supports=padded.dual_coef.shape[1], **_svm_attributes(padded))
+    if task == "none":
+        declare("label", add("Where", add("Less", scores, 0.0), np.int64(-1), np.int64(1)), np.int64, 1)
+    elif task == "classes":
         if estimator.spec.is_linear:
-            both = scores if columns > 1 else graph.add("Concat", graph.add("Neg", scores), scores, axis=1)
-            position = graph.add("ArgMax", both, axis=1, keepdims=0)
+            both = scores if columns > 1 else add("Concat", add("Neg", scores), scores, axis=1)
+            position = add("ArgMax", both, axis=1, keepdims=0)
         labels = np.array(decision.classes.tolist())
         labels = labels.astype(object if labels.dtype.kind == "U" else np.int64)
-        graph.output("label", graph.add("Gather", labels, position), labels.dtype)
-        graph.output("probabilities", scores, np.float32, columns)
-    return graph.model(width)
+        declare("label", add("Gather", labels, position), labels.dtype)
+    declare({"none": "scores", "classes": "probabilities"}.get(task, "variable"), scores, np.float32, columns)
+    # Old operator sets, so that old runtimes can load the file.
+    versions = [helper.make_opsetid("", 13), helper.make_opsetid("ai.onnx.ml", 1)]
+    graph = helper.make_graph(nodes, "dualsvm", declared[:1], declared[1:])
+    return helper.make_model(graph, opset_imports=versions, ir_version=7, producer_name="dualsvm")
 
 
-def _one_against_one(
-    graph: _Builder, X: str, decision: DecisionFunction, width: int, by_class: bool
-) -> tuple[str, str, int]:
+def _one_against_one(add: Any, X: str, decision: DecisionFunction, width: int, by_class: bool) -> Any:
     """The winning class's position, the probabilities or scores, and their number of columns."""
-    count, sigmoids = len(decision.classes), decision.sigmoids
-    w = decision.weights
+    count, sigmoids, w = len(decision.classes), decision.sigmoids, decision.weights
     decision = with_a_vector(decision, width) if w is None else weights_as_vectors(decision, w)
-    attributes = _svm_attributes(decision) | {
-        "classlabels_ints": np.arange(count),
-        "vectors_per_class": decision.n_support,
-    }
-    attributes |= {} if sigmoids is None else {"prob_a": sigmoids[:, 0], "prob_b": sigmoids[:, 1]}
-    position, scores = graph.add("SVMClassifier", X, results=2, **attributes)
-    if (
-        sigmoids is None and count == 2
-    ):  # LIBSVM's sign would put the higher score in the losing class's column.
-        scores = graph.add("Neg", scores)
+    own = {"classlabels_ints": range(count), "vectors_per_class": decision.n_support.tolist()}
+    own |= {} if sigmoids is None else {"prob_a": sigmoids[:, 0].tolist(), "prob_b": sigmoids[:, 1].tolist()}
+    position, scores = add("SVMClassifier", X, results=2, **own, **_svm_attributes(decision))
+    if sigmoids is None and count == 2:
+        scores = add("Neg", scores)  # LIBSVM's sign would put the higher score in the losing class's column.
     elif sigmoids is None and not by_class:
         return position, scores, len(decision.intercept)
     elif sigmoids is None:  # As ``pairs.votes``: the votes, plus the summed scores squeezed into ±⅓.
         sides = np.subtract(*np.eye(count)[sides_of_pairs(count)])
-        wins = graph.add("MatMul", graph.add("Where", graph.add("Greater", scores, 0.0), 1.0, 0.0), sides)
-        confidence = graph.add("Div", graph.add("Softsign", graph.add("MatMul", scores, sides)), 3.0)
-        scores = graph.add("Sum", wins, confidence, np.arange(count, dtype=float))
-    return position, graph.add("Gather", scores, np.argsort(decision.classes), axis=1), count
+        wins = add("MatMul", add("Where", add("Greater", scores, 0.0), 1.0, 0.0), sides)
+        confidence = add("Div", add("Softsign", add("MatMul", scores, sides)), 3.0)
+        scores = add("Sum", wins, confidence, np.arange(count, dtype=float))
+    return position, add("Gather", scores, np.argsort(decision.classes), axis=1), count
 
 
 def _svm_attributes(decision: DecisionFunction) -> dict[str, Any]:
     kernel, sign = decision.kernel, libsvm_sign(len(decision.intercept), decision.classes is not None)
     return {
         "kernel_type": kernel.name.upper(),
-        "kernel_params": np.array([kernel.gamma, kernel.coef0, kernel.degree], dtype=float),
-        "support_vectors": dense(decision.support_vectors),
-        "coefficients": sign * decision.dual_coef,
-        "rho": sign * decision.intercept,
+        "kernel_params": list(map(float, [kernel.gamma, kernel.coef0, kernel.degree])),
+        "support_vectors": dense(decision.support_vectors).ravel().tolist(),
+        "coefficients": (sign * decision.dual_coef).ravel().tolist(),
+        "rho": (sign * decision.intercept).tolist(),
     }

@@ -57,9 +57,7 @@ def to_sklearn(model: Any) -> Any:
         'sklearn.svm._classes'
     """
     if isinstance(model, Model):
-        return _with_names(
-            with_preparation(to_sklearn(model.estimator), model.preparation), model.preparation
-        )
+        return _with_preparation(to_sklearn(model.estimator), model.preparation)
     if isinstance(model, BaseEstimator):
         try:
             check_is_fitted(model)
@@ -68,13 +66,10 @@ def to_sklearn(model: Any) -> Any:
         export, converted = _copied(model)
         if converted:
             return export
-    kind = type(model)
-    raise InputError(
-        f"Expected one of dualsvm's estimators, or a Pipeline with one, and got {kind.__module__}.{kind.__name__}."
-    )
+    raise InputError(f"Expected one of dualsvm's estimators, or a Pipeline with one, and got {type(model)}.")
 
 
-def with_preparation(export: Any, preparation: Preparation | None) -> Any:
+def _with_preparation(export: Any, preparation: Preparation | None) -> Any:
     """``export``, after steps that impute and scale as training did, if it did either."""
     if preparation is None:
         return export
@@ -86,15 +81,11 @@ def with_preparation(export: Any, preparation: Preparation | None) -> Any:
         scaler.mean_ = np.zeros(len(scale)) if scaling.shift is None else scaling.shift.copy()
         scaler.scale_, scaler.var_ = scale.copy(), scale**2
         steps.append(("scale", scaler))
-    return Pipeline([*steps, ("svm", export)]) if steps else export
-
-
-def _with_names(export: Any, preparation: Preparation | None) -> Any:
-    """With the names of a file's header, scikit-learn refuses a data frame whose columns are in another order."""
-    if preparation and isinstance(preparation.schema, TableSchema) and preparation.schema.has_header:
-        first = export[0] if isinstance(export, Pipeline) else export
-        first.feature_names_in_ = np.array(preparation.feature_names, dtype=object)
-    return export
+    steps.append(("svm", export))
+    # With the header's names, scikit-learn refuses a DataFrame whose columns are in another order.
+    if isinstance(preparation.schema, TableSchema) and preparation.schema.has_header:
+        steps[0][1].feature_names_in_ = np.array(preparation.feature_names, dtype=object)
+    return Pipeline(steps) if len(steps) > 1 else export
 
 
 def _copied(model: Any) -> tuple[Any, bool]:
@@ -109,7 +100,7 @@ def _copied(model: Any) -> tuple[Any, bool]:
         def persistent_id(self, value: Any) -> int | None:
             if isinstance(value, BaseSVM | Search):
                 if id(value) not in held:
-                    held[id(value)] = value, counterpart(_estimator_of(value))
+                    held[id(value)] = value, counterpart(value)
             elif isinstance(value, type | FunctionType):  # By reference, so that a lambda is no obstacle.
                 if (value.__module__ or "").partition(".")[0] == "dualsvm":
                     raise InputError(
@@ -130,38 +121,25 @@ def _copied(model: Any) -> tuple[Any, bool]:
     return Reader(stream).load(), any(old is not new for old, new in held.values())
 
 
-def _estimator_of(model: Any) -> Any:
-    """A fitted search is exported as its best model, and an unfitted one as an unfitted model of that kind."""
-    if not isinstance(model, Search):
-        return model
-    return vars(model).get("best_estimator_", None) or model._template()
-
-
 # One fitted model as the scikit-learn estimator of its kind, with the state that scikit-learn's ``fit`` leaves.
 
 TOLERANCE = 1e-9
 """How far an export's decision values may be off, as a share of their size if that is above 1."""
 
-_COUNTERPARTS = {
-    "svc": svm.SVC,
-    "nu-svc": svm.NuSVC,
-    "svr": svm.SVR,
-    "nu-svr": svm.NuSVR,
-    "one-class": svm.OneClassSVM,
-    "linear-svc": svm.LinearSVC,
-    "linear-svr": svm.LinearSVR,
-}
+_COUNTERPARTS = ("svc", "nu-svc", "svr", "nu-svr", "one-class", "linear-svc", "linear-svr")
+"""The models whose estimator has a namesake in ``sklearn.svm``."""
 _OTHER_MEANING = ("tol", "max_iter", "probability")
 """Parameters that are not copied, since scikit-learn gives them another meaning or another default."""
 
 
-def counterpart(model: BaseSVM) -> Any:
+def counterpart(model: Any) -> Any:
     """scikit-learn's estimator with the model's parameters and, if the model is fitted, its decision function."""
+    if isinstance(
+        model, Search
+    ):  # An unfitted search becomes an unfitted model of the kind that it would fit.
+        model = vars(model).get("best_estimator_") or model._template()
     export = _unfitted(model)
-    if (
-        vars(model).get("probability") not in (None, False, "deprecated")
-        and "probability" not in export.get_params()
-    ):
+    if hasattr(model, "predict_proba") and "probability" not in export.get_params():
         raise InputError(
             f"scikit-learn {sklearn.__version__} has no probability parameter. Fit without it, inside "
             "CalibratedClassifierCV, or export to ONNX or LIBSVM's format."
@@ -170,9 +148,7 @@ def counterpart(model: BaseSVM) -> Any:
         return export
     decision, record = model.decision_, model.record_
     if decision.class_order is not None and len(decision.classes) > 2:
-        warn_caller(
-            "scikit-learn gives a tied vote to the lowest label, and this LIBSVM model to the first in its file."
-        )
+        warn_caller("scikit-learn gives a tied vote to the lowest label, and LIBSVM to the file's first.")
     export = _filled(model, for_libsvm(model, replace(decision, class_order=None), TOLERANCE))
     vars(export).update({name: each for name, each in vars(model).items() if name.endswith("_in_")})
     if not model.spec.is_linear:
@@ -200,9 +176,7 @@ def for_libsvm(
     if not decision.kernel.reads_features:  # Both libraries then sum the very same kernel values.
         coefficients = decision.dual_coef[0, decision.outliers if decision.outliers is not None else []]
         if decision.kernel.is_precomputed and (coefficients < decision.dual_coef.max(initial=0)).any():
-            warn_caller(
-                "With a precomputed kernel, the export counts every row on the boundary as an inlier."
-            )
+            warn_caller("With a precomputed kernel, the export counts all boundary rows as inliers.")
         on_boundary = ON_BOUNDARY * abs(decision.intercept[0]) * (model.spec.task == "none")
         return decision.without_ties(min(max(4 * decision.resolution, on_boundary), TOLERANCE / 2))
 
@@ -217,11 +191,8 @@ def for_libsvm(
     def run(form: Any, function: DecisionFunction, rows: Any) -> tuple[Any, Floats]:
         export = _filled(model, form(function))
         rows = scaling.undo(dense(rows)) if scaling else _narrow(rows) if sparse.issparse(rows) else rows
-        scores = (
-            rows @ export.coef_.T + export.intercept_
-            if model.spec.is_linear
-            else export._decision_function(rows)
-        )
+        is_linear = model.spec.is_linear
+        scores = rows @ export.coef_.T + export.intercept_ if is_linear else export._decision_function(rows)
         return export.predict(rows), scores.reshape(rows.shape[0], -1)
 
     trial = Trial(model, decision)
@@ -230,9 +201,7 @@ def for_libsvm(
     forms: list[tuple[Any, float]] = [(copy, allowed)]
     if (w := decision.weights) is not None and not model.spec.is_linear:
         has_vectors = not scaling and decision.vectors_at_hand is not None
-        sums_to_w = (
-            has_vectors and np.abs(dense(decision.implied_weights()) - w).max() <= TOLERANCE * np.abs(w).max()
-        )
+        sums_to_w = has_vectors and abs(decision.implied_weights() - w).max() <= TOLERANCE * abs(w).max()
         # Where w is at hand, nothing is gained by a sum over support vectors that only just passes.
         forms = [(copy, TOLERANCE * size / 10)] * bool(sums_to_w) + [(as_weights, allowed)]
     for form, most in forms:
@@ -252,10 +221,10 @@ def for_libsvm(
 def _unfitted(model: BaseSVM) -> Any:
     if model.spec.name not in _COUNTERPARTS:
         raise InputError(f"scikit-learn has no estimator for the model {model.spec.name}. Use dualsvm.save.")
-    export, own = _COUNTERPARTS[model.spec.name](), model._parameters()
+    export, own = getattr(svm, model.spec.estimator_class.__name__)(), model._parameters()
     shared = own.keys() & export.get_params().keys() - set(_OTHER_MEANING)
     vars(export).update({name: deepcopy(own[name]) for name in shared})
-    if own.get("probability") not in (None, False, "deprecated"):
+    if hasattr(model, "predict_proba"):
         export.probability = True
     return export
 
@@ -269,9 +238,7 @@ def _set_kernel(export: Any, kernel: Kernel) -> None:
     elif kernel.function is not None:
         export.kernel = kernel.function
     else:
-        raise InputError(
-            f"scikit-learn has no {kernel.name} kernel, and its class needs dualsvm. Fit with it as a function."
-        )
+        raise InputError(f"scikit-learn has no {kernel.name} kernel. Fit with it as a function.")
 
 
 def _filled(model: BaseSVM, decision: DecisionFunction) -> Any:
@@ -307,10 +274,8 @@ def _filled(model: BaseSVM, decision: DecisionFunction) -> Any:
     sign = libsvm_sign(len(intercept), has_classes)
     export.dual_coef_, export._dual_coef_ = layout(decision.dual_coef), layout(sign * decision.dual_coef)
     export.intercept_, export._intercept_ = intercept, sign * intercept
-    export._probA, export._probB = (
-        np.empty((2, 0)) if decision.sigmoids is None else decision.sigmoids.T.copy()
-    )
-    export._effective_probability = decision.sigmoids is not None
+    sigmoids = np.empty((0, 2)) if decision.sigmoids is None else decision.sigmoids
+    (export._probA, export._probB), export._effective_probability = sigmoids.T.copy(), bool(len(sigmoids))
     return export
 
 

@@ -120,7 +120,7 @@ def restored(state: Mapping[str, Any]) -> Any:
     _check_arrays(fitted, spec)
     _check_records(fitted)
     fitted["shadow_prices"] = [np.asarray(prices, dtype=float)[()] for prices in fitted["shadow_prices"]]
-    fitted["alpha"] = sparse.csr_array(fitted["alpha"])
+    fitted["alpha"] = sparse.csr_array(alpha) if sparse.issparse(alpha := fitted["alpha"]) else alpha
     estimator.decision_, estimator.record_ = from_fields(fitted)
     estimator.n_features_in_ = fitted["n_features_in"]
     if fitted["feature_names"] is not None:
