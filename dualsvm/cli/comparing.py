@@ -293,7 +293,9 @@ def audit(
     nu: Annotated[float | None, typer.Option(metavar="X", help="svm-train's -n.")] = None,
     epsilon: Annotated[float | None, typer.Option(metavar="X", help="svm-train's -p.")] = None,
     class_weight: Annotated[str | None, flag("--class-weight", "LABEL=W,...", "svm-train's -w.")] = None,
-    weights: Annotated[str | None, flag("--weights", "COLUMN", "As it was given to dualsvm fit.")] = None,
+    weights: Annotated[
+        str | None, flag("--weights", "COLUMN", "Default: the column that dualsvm fit had.")
+    ] = None,
     tol: Annotated[float, typer.Option(metavar="T", help="The relative gap and breach to allow.")] = 1e-2,
     time_limit: Annotated[float, typer.Option(metavar="S", help="Seconds to find the optimum.")] = 60,
     as_json: Annotated[bool, flag("--json", "", "Print the result as JSON.")] = False,

@@ -170,7 +170,7 @@ def _audit_one(fitted: Fitted, given: dict[str, Any], bare: list[Any], settings:
 
 def audit_file(model: Model, source: str, options: FormatOptions, **arguments: Any) -> Audit:
     """Audit a model on its raw training file. ``class_weight`` is text, and ``weights`` names a column."""
-    column, estimator = arguments.pop("weights"), model.estimator
+    column, estimator = arguments.pop("weights") or model.weights, model.estimator
     rows = model.read(source, options, keep=[column] if column else [])
     used = np.arange(rows.X.shape[0]) if model.positions is None else model.positions
     if used.max() >= rows.X.shape[0] or not (model.task == "none" or np.isin(used, rows.labelled).all()):

@@ -28,7 +28,7 @@ from dualsvm.estimators.pairs import (
     votes,
 )
 from dualsvm.estimators.probability import class_probabilities
-from dualsvm.matrices import best_layout, dense
+from dualsvm.matrices import best_layout, dense, first_equal_row
 from dualsvm.problem.kernels import Kernel
 from dualsvm.problem.kernels.matrix import KernelMatrix
 
@@ -190,12 +190,12 @@ class DecisionFunction:
         if self.outliers is None or self.support_vectors is None or self.kernel.is_precomputed:
             return moved
         tied = np.flatnonzero(rounded(self.raw_scores(self.support_vectors)[:, 0], self.resolution) == 0)
+        if len(tied) and self.kernel.reads_features:  # One equation serves all copies of a row.
+            tied = tied[np.unique(first_equal_row(self.support_vectors[tied]))]
         if not (wanted := -2 * margin * np.isin(tied, self.outliers)).any():
             return moved
-        change = np.zeros_like(self.dual_coef)
-        change[0, tied] = linalg.lstsq(self._matrix.block(tied, tied), wanted, 1e-12, lapack_driver="gelsy")[
-            0
-        ]
+        change, gram = np.zeros_like(self.dual_coef), self._matrix.block(tied, tied)
+        change[0, tied] = linalg.lstsq(gram, wanted, 1e-12, lapack_driver="gelsy")[0]
         coef = None if self.coef is None else self.coef + change @ self.support_vectors
         return replace(moved, dual_coef=self.dual_coef + change, coef=coef)
 

@@ -31,8 +31,7 @@ from dualsvm.selection.cross_validation import Outcome, Rows, Split, cross_valid
 from dualsvm.selection.scoring import Scorer, score_reader
 from dualsvm.storage import atomic
 from dualsvm.storage.model import Model, warn_of_constant_class
-from dualsvm.storage.model_file import write_model
-from dualsvm.storage.state import check_needs_no_vectors
+from dualsvm.storage.model_file import check_needs_no_vectors, write_model
 
 Folds = int | Literal["loo"]
 
@@ -127,7 +126,8 @@ def fit_file(
         if spec.task == "classes":  # warn_of_constant_class says the same, with the command line's flags.
             warnings.filterwarnings("ignore", "The model is constant")
         estimator = estimators[selection.best if selection else 0].fit(data.X, data.y, data.weights, **groups)
-    seconds, model = time.perf_counter() - began, Model(estimator, data.preparation, data.positions)
+    seconds = time.perf_counter() - began
+    model = Model(estimator, data.preparation, data.positions, weights=data.description.weights)
     write_model(model, output, support_vectors)
     warn_of_constant_class(model, data.X, data.y)
     return FileFit(output, data, estimator, selection, seconds)

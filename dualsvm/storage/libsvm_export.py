@@ -15,8 +15,8 @@ from dualsvm.estimators.pairs import libsvm_sign
 from dualsvm.storage import atomic
 from dualsvm.storage.libsvm_model import KERNEL_TYPES, SVM_TYPES
 from dualsvm.storage.model import Model
+from dualsvm.storage.model_file import model_name
 from dualsvm.storage.sklearn_export import for_libsvm
-from dualsvm.storage.state import model_name
 
 _TOLERANCE = 1e-4
 """How far LIBSVM's own rounding may move a score, as a share of the scores' size."""

@@ -64,12 +64,14 @@ class Model:
         preparation: The training file's columns, encodings and scaling. None if there was no such file.
         positions: Which of the training file's rows were used, if not all were.
         first_index: Without a preparation, the index of the first feature in LIBSVM text.
+        weights: The training file's column of weights, if it had one. An audit needs it.
     """
 
     estimator: Any
     preparation: Preparation | None = None
     positions: Ints | None = None
     first_index: int = 1
+    weights: str | None = None
 
     @property
     def is_foreign(self) -> bool:

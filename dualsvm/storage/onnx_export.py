@@ -24,7 +24,7 @@ from dualsvm.storage import atomic
 from dualsvm.storage.export_trial import Trial, weights_as_vectors, with_a_vector
 from dualsvm.storage.libsvm_model import KERNEL_TYPES
 from dualsvm.storage.model import Model
-from dualsvm.storage.state import model_name
+from dualsvm.storage.model_file import model_name
 
 _MOST_ENTRIES = 20_000_000
 """ONNX stores every entry of every support vector, zeros too."""

@@ -65,6 +65,7 @@ def test_groups_and_weights_reach_the_search_the_probabilities_and_influence(cli
         search.cv_results_["mean_test_score"]
     )
     assert dualsvm.load("m").predict_proba(X) == pytest.approx(search.predict_proba(X), abs=1e-8)
+    assert cli("audit m w.csv").code == 0
     assert cli(f"influence {named}").json["score"] == pytest.approx(
         leave_one_out(SVC(), X, Y, WEIGHT, groups=SUBJECT).score
     )

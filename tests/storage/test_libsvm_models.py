@@ -8,6 +8,7 @@ import pytest
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.metrics import get_scorer
+from threadpoolctl import threadpool_limits
 
 import dualsvm
 from dualsvm import SVC, SVR, InputError, NuSVC, NuSVR, OneClassSVM
@@ -19,6 +20,14 @@ from dualsvm.storage.libsvm_export import export_libsvm
 from dualsvm.storage.model_file import read_model
 
 libsvm = pytest.importorskip("libsvm.svmutil")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def one_thread():
+    """LIBSVM starts OpenMP's threads for each row that it predicts, which crawls on a busy machine."""
+    with threadpool_limits(1):
+        yield
+
 
 RNG = np.random.RandomState(0)
 X, NEW = RNG.randn(60, 3).round(3), 2 * RNG.randn(300, 5).round(3)
