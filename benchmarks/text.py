@@ -46,7 +46,9 @@ def proof(model: Any) -> str:
     return f"{model.backend_}, gap {certificate.gap:.0e}" + ("" if certificate else ", NOT CERTIFIED")
 
 
-def speed(name: str, X: Any, y: Any, target: str, ours: Any = None, loss: str = "squared_hinge", **more: str) -> float:
+def speed(
+    name: str, X: Any, y: Any, target: str, ours: Any = None, loss: str = "squared_hinge", **more: str
+) -> float:
     ours, theirs = LinearSVC() if ours is None else ours, svm.LinearSVC(loss=loss, **more)
     ratio = seconds(theirs, X, y) / seconds(ours, X, y)
     stopped = "; scikit-learn stopped unconverged" * bool(theirs.n_iter_ >= theirs.max_iter)

@@ -70,16 +70,11 @@ def _conjugate(program: Program) -> _Conjugate:
         return _Conjugate(np.zeros(width))
     # x matters only where P is not zero. CVXPY has no empty variable, so a constant stands in for one.
     curved = np.flatnonzero(term.P.diagonal())
-    z, x = (
-        cp.Variable(len(term.b), name="z"),
-        cp.Variable(len(curved), name="x") if len(curved) else np.zeros(0),
-    )
+    z = cp.Variable(len(term.b), name="z")
+    x = cp.Variable(len(curved), name="x") if len(curved) else np.zeros(0)
     gradient = cp.Constant(term.c) + term.A.T @ z + term.P[:, curved] @ x
-    value = (
-        term.b @ z
-        - term.offset
-        + (cp.quad_form(x, cp.psd_wrap(term.P[curved][:, curved])) / 2 if x.size else 0)
-    )
+    quadratic = cp.quad_form(x, cp.psd_wrap(term.P[curved][:, curved])) if x.size else 0
+    value = quadratic / 2 + term.b @ z - term.offset
     on_t = gradient[width:] == 0 if len(term.c) > width else None
     return _Conjugate(gradient[:width], value, (on_t, *term.cones.dual_constraints(z)), z, x)
 

@@ -113,9 +113,8 @@ def row_products(X: Matrix, W: Floats, choice: Ints) -> Floats:
 
 def scale_rows(X: Matrix, factors: Floats) -> Matrix:
     if sparse.issparse(X):
-        return sparse.csr_array(
-            (X.data * np.repeat(factors, np.diff(X.indptr)), X.indices, X.indptr), X.shape
-        )
+        values = X.data * np.repeat(factors, np.diff(X.indptr))
+        return sparse.csr_array((values, X.indices, X.indptr), X.shape)
     return X * factors[:, None]
 
 

@@ -33,7 +33,7 @@ from dualsvm.problem.program import FEW_EQUALITIES, Program, Solution
 _GROWTH, _MOST_GROWTH = 4.0, 1e13
 """σ grows by the first factor at each move of the centre, and by no more than the second in all."""
 _MOST_STEPS = 1500
-_MOST_CG_ITERATIONS = 500
+_MOST_CG_STEPS = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,18 +66,11 @@ class Saddle:
     def of(cls, program: Program, alpha_size: float) -> Self:
         """The rows are the program's variables, then one for each weight under an L1 penalty, then the term's."""
         assert program.linear is not None
-        X, term, count = (
-            sparse.csr_array(take_rows(program.linear.X, program.point)),
-            program.term,
-            len(program),
-        )
+        X, term = sparse.csr_array(take_rows(program.linear.X, program.point)), program.term
+        count, ratio = len(program), alpha_size / program.typical_sizes[1]
         width, score, is_few = X.shape[1], program.typical_sizes[1], len(program.d) <= FEW_EQUALITIES
-        A, b, P, c = (
-            sparse.csr_array((0, width)),
-            np.zeros(0),
-            sparse.csr_array((width, width)),
-            np.zeros(width),
-        )
+        A, P = sparse.csr_array((0, width)), sparse.csr_array((width, width))
+        b, c = np.zeros(0), np.zeros(width)
         if term:
             A, b, P, c = term.A, term.b, term.P, term.c
         zero, nonneg, soc = term.cones[:3] if term else (0, 0, [])
@@ -85,26 +78,15 @@ class Saddle:
         X.resize(count, len(c))
         extra = sparse.vstack([sparse.eye_array(boxed, len(c)), -A], format="csr")
         extra.resize(extra.shape[0], len(c) + E.shape[1])
-        M = (
-            sparse.vstack([sparse.hstack([X, E], format="csr"), extra], format="csr")
-            if extra.shape[1] > len(c) or (extra.shape[0])
-            else X
-        )
+        M = sparse.vstack([sparse.hstack([X, sparse.csr_array(E)], format="csr"), extra], format="csr")
         H = sparse.csr_array(P + sparse.diags_array(1.0 * (np.arange(len(c)) < width - boxed)))
         H.resize(M.shape[1], M.shape[1])
         # An added row starts as stiff as the data is along that row's own weights.
-        curvature = (
-            alpha_size / score * np.bincount(X.indices, X.data**2, M.shape[1]) / math.sqrt(count)
-            + H.diagonal()
-        )
+        curvature = ratio * np.bincount(X.indices, X.data**2, M.shape[1]) / math.sqrt(count) + H.diagonal()
         curvature[curvature == 0] = np.median(curvature[curvature > 0]) if curvature.any() else 1.0
         softness = extra.power(2) @ (1 / curvature)
-        cone = np.r_[
-            np.full(boxed + zero + nonneg, -1), np.repeat(np.arange(len(soc)), np.array(soc, np.intp))
-        ]
-        softness = np.where(
-            cone < 0, softness, (np.bincount(cone + 1, softness, 1) / np.r_[1, soc])[cone + 1]
-        )
+        cone = np.repeat(np.arange(-1, len(soc)), [boxed + zero + nonneg, *soc])
+        softness[cone >= 0] = (np.bincount(cone + 1, softness, 1)[1:] / soc)[cone[cone >= 0]]
         reach, counts = program.sign * program.u, [boxed, zero, nonneg, sum(soc)]
         return cls(
             H,
@@ -114,9 +96,7 @@ class Saddle:
             delta=np.r_[program.delta, np.zeros(len(cone))],
             low=np.r_[np.minimum(reach, 0.0), np.repeat([-program.l1, -np.inf, 0.0, -np.inf], counts)],
             high=np.r_[np.maximum(reach, 0.0), np.repeat([program.l1, np.inf, np.inf, np.inf], counts)],
-            sigma=np.r_[
-                np.full(count, alpha_size / score), 1 / np.where(softness > 0, softness, score / alpha_size)
-            ],
+            sigma=np.r_[np.full(count, ratio), 1 / np.where(softness > 0, softness, 1 / ratio)],
             cone=np.r_[np.full(count, -1), cone],
             group=np.r_[np.where(is_few, -1, program.equality), np.full(len(cone), -1)],
             size=alpha_size * score,
@@ -162,13 +142,8 @@ class AugmentedLagrangian:
         most_dense: int,
         multipliers: Floats | None = None,
     ) -> None:
-        self.saddle, self.x, self.y, self._growth, self._most_dense = (
-            saddle,
-            x,
-            y,
-            growth / _GROWTH,
-            most_dense,
-        )
+        self.saddle, self.x, self.y = saddle, x, y
+        self._growth, self._most_dense = growth / _GROWTH, most_dense
         self._multipliers = np.zeros(len(saddle.d)) if multipliers is None else multipliers
         self.centre, self.error, self.work = (x, y, self._multipliers), np.inf, 0.0
         self._in_cone, self._grouped = np.flatnonzero(saddle.cone >= 0), np.flatnonzero(saddle.group >= 0)
@@ -177,15 +152,11 @@ class AugmentedLagrangian:
         M, self._is_hard, self._lengths = saddle.M, False, np.diff(saddle.M.indptr)
         self._M, self._H = best_layout(M), best_layout(saddle.H)
         self._magnitudes = abs(self._M).T
-        diagonal = np.bincount(
-            M.indices, M.data**2 * np.repeat(saddle.sigma, self._lengths), M.shape[1]
-        ) / len(y)
+        diagonal = M.power(2).T @ saddle.sigma / len(y)
         diagonal[diagonal == 0] = 1.0
         # Along a column in which H has no curvature, a weak proximal term keeps the Newton system definite.
-        self._stiffness, self._least_size = (
-            diagonal * (saddle.H.diagonal() == 0),
-            np.sqrt(diagonal * saddle.size),
-        )
+        self._stiffness = diagonal * (saddle.H.diagonal() == 0)
+        self._least_size = np.sqrt(diagonal * saddle.size)
         self._recentre()
 
     def _recentre(self) -> None:
@@ -206,16 +177,12 @@ class AugmentedLagrangian:
         moved = float(self._mu @ (self.y - self._y_centre) ** 2)
         self.work += 3e6 + 20.0 * saddle.M.nnz
         # Projecting onto a second-order cone subtracts numbers of the size of v, which grows with σ.
-        noise = 64 * EPS * sizes + (
-            self._magnitudes @ (4 * EPS * np.abs(self._v) * (saddle.cone >= 0)) if len(self._in_cone) else 0
-        )
+        noise = 64 * EPS * sizes + 4 * EPS * (self._magnitudes @ np.abs(self._v * (saddle.cone >= 0)))
         may_gain = (np.abs(gradient + pull) > noise).any() and self._steps < 30
         if may_gain and self._descend(-gradient - pull) > 0.01 * (moved + pull @ (self.x - self._x_centre)):
             return False
         size = max(float(np.abs(self.y) @ np.abs(saddle.q) + self.x @ Hx), saddle.size)
-        self.error = max(
-            math.sqrt(moved / self._growth / size), float((np.abs(gradient) / sizes).max(initial=0))
-        )
+        self.error = max(math.sqrt(moved / self._growth / size), np.max(abs(gradient) / sizes, initial=0))
         # A larger σ makes the next subproblem harder, so σ grows faster after an easy one and waits after a hard one.
         self._growth *= _GROWTH if self._steps <= 3 else 1 / _GROWTH if self._steps > 15 else 1
         self.centre = self.x, self.y, self._multipliers
@@ -226,10 +193,8 @@ class AugmentedLagrangian:
         """Move along Newton's direction to about where the slope is zero. Returns the decrease that it promised."""
         move, v, y = self._newton(descent), self._v, self.y
         change, decrease = self._M @ move, float(move @ descent)
-        curvature, projected = (
-            float(move @ (self._H @ move + self._pull * move)),
-            cache(lambda length: self._project(v - length * self._theta * change)),
-        )
+        curvature = float(move @ (self._H @ move + self._pull * move))
+        projected = cache(lambda length: self._project(v - length * self._theta * change))
 
         def slope(length: float) -> float:
             self.work += 1e6 + 200.0 * len(y) * (1 + 5 * bool(len(self.saddle.d)))
@@ -239,11 +204,8 @@ class AugmentedLagrangian:
         if slope(1.0) > 0.1 * decrease > 0:
             length = optimize.brentq(slope, 0.0, 1.0, xtol=1e-30, rtol=0.1, disp=False)
         self._v, self.y, shift = projected(length)
-        self.x, self._multipliers, self._steps = (
-            self.x + length * move,
-            self._multipliers + shift,
-            self._steps + 1,
-        )
+        self.x, self._multipliers = self.x + length * move, self._multipliers + shift
+        self._steps += 1
         return decrease
 
     def _project(self, v: Floats) -> tuple[Floats, Floats, Floats]:
@@ -270,34 +232,26 @@ class AugmentedLagrangian:
     def _equality_shift(self, v: Floats) -> Floats:
         """For each equality, the λ with Σ clip(v − θλ) = d, by Newton's method with bisection as a safeguard."""
         saddle, count = self.saddle, len(self.saddle.d)
-        group, theta, low, high = (
-            each[self._grouped] for each in (saddle.group, self._theta, saddle.low, saddle.high)
-        )
+        arrays = saddle.group, self._theta, saddle.low, saddle.high
+        group, theta, low, high = (each[self._grouped] for each in arrays)
         reach = (np.abs(v).max() + 2 * np.abs(self._y_centre).max() + np.abs(saddle.d).max()) / theta.min()
-        shift, below, above, rows = (
-            np.zeros(count),
-            np.full(count, -reach),
-            np.full(count, reach),
-            np.arange(len(v)),
-        )
+        shift, below, above = np.outer([0, -reach, reach], np.ones(count))
+        rows = np.arange(len(v))
         tolerance = 8 * EPS * (np.abs(saddle.d) + np.bincount(group, np.abs(np.clip(v, low, high)), count))
         is_open = np.ones(count, dtype=bool)
         for _ in range(100):
             own = group[rows]
             moved = v[rows] - theta[rows] * shift[own]
             y = np.clip(moved, low[rows], high[rows])
-            excess, slope = (
-                np.bincount(own, y, count) - saddle.d,
-                np.bincount(own, theta[rows] * (y == moved), count),
-            )
+            excess = np.bincount(own, y, count) - saddle.d
+            slope = np.bincount(own, theta[rows] * (y == moved), count)
             below, above = np.where(excess > 0, shift, below), np.where(excess < 0, shift, above)
             guess = shift + excess / np.maximum(slope, 1e-100)
             is_open &= (np.abs(excess) > tolerance + 8 * EPS * slope * np.abs(shift)) & (above > below)
             if not is_open.any():
                 break
-            shift = np.where(
-                is_open, np.where((below < guess) & (guess < above), guess, (below + above) / 2), shift
-            )
+            guess = np.where((below < guess) & (guess < above), guess, (below + above) / 2)
+            shift = np.where(is_open, guess, shift)
             rows = rows[is_open[own]]
         return shift
 
@@ -318,10 +272,8 @@ class AugmentedLagrangian:
         if len(rows := self._in_cone):
             # Between a cone and its polar, the eigenvalues are 1 along (1, unit), 0 along (1, −unit), and else a.
             t, length, unit = self._polar(v)
-            a, theta = (
-                np.clip((1 + t / np.maximum(length, 1e-150)) / 2, 0.0, 1.0),
-                self._theta[rows[self._heads]],
-            )
+            a = np.clip((1 + t / np.maximum(length, 1e-150)) / 2, 0.0, 1.0)
+            theta = self._theta[rows[self._heads]]
             weights[rows] *= a[self._cone]
             for side, factor in ((1, 1 - a), (-1, -a)):
                 entries = side * unit
@@ -338,36 +290,23 @@ class AugmentedLagrangian:
         sparse_work = 100.0 * B.size**2 / max(len(weights), 1) if sparse.issparse(B) else np.inf
         dense_work = (len(weights) + 50.0) * width * (width + 50)
         direct_work = min(sparse_work, dense_work) + width**3 / 3 + 100.0 * width**2
-        each_work, fits = (
-            1e6 + (60.0 if sparse.issparse(B) else 20.0) * B.size + 300.0 * width,
-            width <= self._most_dense,
-        )
-        if fits and (
-            direct_work < 60 * each_work or (self._is_hard and direct_work < _MOST_CG_ITERATIONS * each_work)
-        ):
+        each_work = 1e6 + (60.0 if sparse.issparse(B) else 20.0) * B.size + 300.0 * width
+        if width <= self._most_dense and direct_work < (_MOST_CG_STEPS if self._is_hard else 60) * each_work:
             B = B if sparse_work < dense_work else dense(B)
             N, self.work = dense(self._H) + dense(B.T @ scale_rows(B, weights)), self.work + direct_work
             for ridge in 100.0 ** np.arange(8) * EPS:  # Rounding can leave the system slightly indefinite.
-                factor, failed = linalg.lapack.dpotrf(
-                    N + np.diag(self._pull + ridge * N.diagonal()), lower=True
-                )
+                factor, failed = linalg.lapack.dpotrf(N + np.diag(self._pull + ridge * N.diagonal()), True)
                 if not failed:
                     break
             return np.asarray(linalg.lapack.dpotrs(factor, descent, lower=True)[0])
         # The preconditioner has H and the short rows, which are a term's. If the other rows are few, it has them too,
         # by Woodbury's identity. If not, it has their diagonal wherever H has none.
         lengths, BT, H = (B != 0).sum(axis=1), B.T, self.saddle.H
-        is_short = lengths <= np.where(
-            np.arange(len(weights)) < len(rows), 3, 3 if len(self.saddle.d) else 50
-        )
-        short, long = (
-            sparse.csr_array(B[np.flatnonzero(is_short)]),
-            np.flatnonzero(~is_short & (weights != 0)),
-        )
+        is_cone = (np.arange(len(weights)) >= len(rows)) & (not len(self.saddle.d))
+        is_short = lengths <= np.where(is_cone, 50, 3)
+        short, long = sparse.csr_array(B[np.flatnonzero(is_short)]), np.flatnonzero(~is_short * weights)
         is_few = len(long) < min(width / 3, 1e7 / width, 1000)
-        diagonal = (
-            np.maximum((BT * BT) @ (weights * ~is_short), 0.0) * (self._pull > 0) * (1e-9 if is_few else 1.0)
-        )
+        diagonal = ((BT * BT) @ (weights * ~is_short)).clip(0) * (self._pull > 0) * (1e-9 if is_few else 1.0)
         S = H + short.T @ scale_rows(short, weights[is_short]) + sparse.diags_array(self._pull + diagonal)
         solve = near = splu(sparse.csc_array(S + 64 * EPS * sparse.diags_array(S.diagonal()))).solve
         if is_few and len(long):
@@ -378,18 +317,12 @@ class AugmentedLagrangian:
             def solve(u: Floats) -> Floats:
                 return np.asarray(near(u) - U @ linalg.lu_solve(inner, u @ U, check_finite=False))
 
-        operator = LinearOperator(
-            H.shape, lambda u: H @ u + self._pull * u + BT @ (weights * (B @ u)), dtype=float
-        )
+        N = LinearOperator(H.shape, lambda u: H @ u + self._pull * u + BT @ (weights * (B @ u)), dtype=float)
         done: list[Floats] = []
         inverse = LinearOperator(H.shape, solve, dtype=float)
-        move, _ = cg(
-            operator, descent, rtol=0.03, maxiter=_MOST_CG_ITERATIONS, M=inverse, callback=done.append
-        )
-        self.work, self._is_hard = (
-            self.work + (len(done) + 20) * each_work,
-            len(done) * each_work > direct_work,
-        )
+        move, _ = cg(N, descent, rtol=0.03, maxiter=_MOST_CG_STEPS, M=inverse, callback=done.append)
+        self.work += (len(done) + 20) * each_work
+        self._is_hard = len(done) * each_work > direct_work
         return np.asarray(move)
 
 
@@ -408,9 +341,7 @@ class AugmentedLagrangianBackend(Backend):
         if program.linear is None:
             return "it needs a linear kernel"
         return (
-            None
-            if has_newton_form(program)
-            else "it takes only linear and second-order cones; use clarabel or scs"
+            None if has_newton_form(program) else "it takes no cone but the second-order; use clarabel or scs"
         )
 
     def cost(self, program: Program, size: int) -> float:

@@ -60,7 +60,9 @@ class CoordinateDescent(CompiledBackend):
             return 1e-5 + 1e-7 * size + 5e-11 * size * linear.filled**2
         length = float(linear.diagonal.mean())
         stiffness = program.typical_bound * length / program.typical_sizes[1] if length else 0.0
-        return self.costs.startup + each_pass * (60 * (1 + stiffness) if program.thin else min(15 * (1 + stiffness), 100))
+        return self.costs.startup + each_pass * (
+            60 * (1 + stiffness) if program.thin else min(15 * (1 + stiffness), 100)
+        )
 
     def batch_cost(self, batch: Batch, matrix_rows: int) -> float:
         if batch.variables.linear is None or batch.variables.hard.any():

@@ -46,13 +46,9 @@ def proximal_newton(program: Program, data: Rows, request: Request, deadline: fl
         if request.report:
             request.report(min(gap, 1.0))
         if is_done or at_limit or stalls >= 3 or work > request.work:
-            return Answer(
-                Solution(alpha, np.zeros(0), w),
-                is_done,
-                steps,
-                at_limit and not is_done,
-                work=np.inf if stalls >= 3 else work,
-            )
+            # Infinite work tells the route to go on with a backend of another kind.
+            solution, work = Solution(alpha, np.zeros(0), w), np.inf if stalls >= 3 else work
+            return Answer(solution, is_done, steps, at_limit and not is_done, work=work)
 
         excess, used = np.abs(pull) - penalty, np.count_nonzero(w)
         worst = max(excess.max(), np.abs(pull - penalty * np.sign(w))[w != 0].max(initial=0))
@@ -63,7 +59,8 @@ def proximal_newton(program: Program, data: Rows, request: Request, deadline: fl
         B, norms = _block(data, program.point[rows].astype(np.intp), place, scale[rows])
         target = max(min(0.1, gap) * worst, 0.1 * request.accuracy * penalty)
         found, rounds = _lasso(B, norms, penalty, w[columns], r[rows] / np.sqrt(delta[rows]), target)
-        work += SECONDS_PER_ENTRY * ((2 * _HISTORY * rounds + 10) * B.values.size + 3 * X.size) + 1e-4 * rounds
+        entries = (2 * _HISTORY * rounds + 10) * B.values.size + 3 * X.size
+        work += SECONDS_PER_ENTRY * entries + 1e-4 * rounds
         del B
 
         # Rows that were beyond their margin can fall short on the way, so the step may have to be shortened.
@@ -78,14 +75,17 @@ def proximal_newton(program: Program, data: Rows, request: Request, deadline: fl
 def _block(X: Rows, rows: Ints, place: Ints, scale: Floats) -> tuple[Rows, Floats]:
     """The columns of a block of X, and their squared lengths. SciPy's indexing would hold two copies at once."""
     counts, norms = np.zeros(place.max() + 1, np.intp), np.zeros(place.max() + 1)
-    loops.gather_columns(X, rows, scale, place, Rows(counts, counts, np.zeros(0, np.uint32), np.zeros(0)), norms)
+    no_room = Rows(counts, counts, np.zeros(0, np.uint32), np.zeros(0))
+    loops.gather_columns(X, rows, scale, place, no_room, norms)
     starts, entries = np.cumsum(counts) - counts, counts.sum()
     columns = Rows(starts, starts.copy(), np.empty(entries, np.uint32), np.empty(entries))
     loops.gather_columns(X, rows, scale, place, columns, norms)
     return columns, norms
 
 
-def _lasso(columns: Rows, norms: Floats, penalty: float, w: Floats, residual: Floats, target: float) -> tuple[Floats, int]:
+def _lasso(
+    columns: Rows, norms: Floats, penalty: float, w: Floats, residual: Floats, target: float
+) -> tuple[Floats, int]:
     """The w at which no violation is above ``target``, and the rounds of sweeps that it took."""
     weights, residuals = np.tile(w, (_HISTORY + 1, 1)), np.tile(residual, (_HISTORY + 1, 1))
     for rounds in range(1, _MOST_ROUNDS + 1):

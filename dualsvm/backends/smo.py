@@ -118,7 +118,7 @@ class SequentialMinimal(CompiledBackend):
         """Solve a whole program or, given ``request.start``, a working set, whose multipliers are left at zero."""
         if request.start is None:
             return self.solve_batch(Batch.of(program), request)[0]
-        (alpha, slope), size = request.start, len(program)
+        (alpha, slope), size, is_convex = request.start, len(program), program.points.convex
         if size <= request.matrix_rows and not _has_quick_rows(program):
             points = StoredOperator(program.points.block(program.point), program.points.roundoff)
             program = replace(program, points=points, point=np.arange(size))
@@ -126,9 +126,8 @@ class SequentialMinimal(CompiledBackend):
         plan = _plan(part, request)
         plan["is_part"], plan["accuracy"], plan["held_mass"] = True, request.accuracy, request.held_mass
         plan["scale"] = float(np.abs(slope - program.sign * program.p).max())
-        plan["most_free"] *= bool(
-            np.isfinite(program.u).all()
-        )  # Along a flat direction, a pivot needs a bound.
+        # A pivot needs a convex objective, and along a flat direction a bound to stop at.
+        plan["most_free"] *= bool(is_convex and np.isfinite(program.u).all())
         if request.accuracy:
             plan["most_steps"] = min(tuning.SMO_STEPS_PER_VARIABLE * size, plan["most_steps"])
             plan["working_set"], plan["may_close"] = min(size, tuning.SMO_SIZES_ON_DEMAND[1]), False

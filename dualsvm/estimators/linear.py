@@ -130,6 +130,17 @@ class LinearSVC(WithClasses, LinearModel):
 
     coef_ = View[Matrix]("decision_")
 
+    def _begin(self, sensitive: Any, groups: Any) -> dict[str, Any]:
+        parameters = super()._begin(sensitive, groups)
+        if self.multi_class != "ovr" and (self.penalty == "l1" or parameters["constraints"]):
+            fault = "multi_class='crammer_singer' takes no L1 penalty, constraints or regularizer. Use 'ovr'."
+        elif self.penalty == "l1" and (self.loss == "hinge" or self.dual is True):
+            fault = "As in scikit-learn, penalty='l1' needs loss='squared_hinge', and dual=False or 'auto'."
+        else:
+            return parameters
+        given = f"penalty={self.penalty!r} with loss={self.loss!r} and dual={self.dual}"
+        raise InputError(f"Unsupported set of arguments: {given}. {fault}")
+
     def sparsify(self) -> Self:
         """Hold ``coef_`` as a sparse matrix, which is smaller if most weights are zero. Returns this estimator."""
         self.coef_, self.record_ = as_sparse(self.coef_), self.record_  # The same weights keep their proof.

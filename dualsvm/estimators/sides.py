@@ -132,10 +132,7 @@ def constrained(program: Program, training: Training, rows: Ints) -> tuple[Progr
         h = np.concatenate([lower[below], -upper[above]])
         program, factors = with_side_constraints(program, G if program.linear else dense(G), h)
     sizes = [len(each[1]) for each in ranges]
-    shapes = [
-        () if isinstance(each, Parity) and n == 1 else (n,)
-        for each, n in zip(constraints, sizes, strict=True)
-    ]
+    shapes = [() if isinstance(constraints[k], Parity) and n == 1 else (n,) for k, n in enumerate(sizes)]
     term_entry = np.flatnonzero(np.repeat([isinstance(each, Convex) for each in constraints], sizes))
     return program, Sides(shapes, np.concatenate([below, above]), factors, term_entry, np.concatenate(priced))
 
@@ -189,9 +186,8 @@ def _members(training: Training, rows: Ints) -> Mask:
     """For each group, in the order of their labels, which of ``rows`` are in it."""
     labels = np.asarray(training.sensitive)
     try:
-        groups, group = np.unique(
-            labels[rows] if labels.shape == training.weight.shape else [np.nan], return_inverse=True
-        )
+        used = labels[rows] if labels.shape == training.weight.shape else [np.nan]
+        groups, group = np.unique(used, return_inverse=True)
         is_sound = all(each is not None and each == each for each in groups)
     except TypeError:  # A missing value among the labels cannot be sorted.
         is_sound = False
@@ -217,9 +213,8 @@ def _matrix(constraint: Linear, width: int, names: Any) -> Matrix:
         if G is None or np.isscalar(G) or not len(G):
             raise InputError("Linear's G must be a matrix with a column for each feature, or one row of it.")
         one_row = hasattr(G, "items") or np.isscalar(G[0])
-        G = np.array(
-            [_per_column(row, 0.0, width, names, "A row of Linear's G") for row in ([G] if one_row else G)]
-        )
+        rows = [G] if one_row else G
+        G = np.array([_per_column(row, 0.0, width, names, "A row of Linear's G") for row in rows])
     if G.shape[1] != width or not np.isfinite(G.data if sparse.issparse(G) else G).all():
         raise InputError(f"Linear's G must have {width} columns, one for each feature, and finite entries.")
     return G
@@ -239,13 +234,8 @@ def _position(column: Any, width: int, names: Any) -> int:
         return int(column)
     if names is not None and column in list(names):
         return list(names).index(column)
-    known = (
-        f"The columns are {', '.join(names[:20])}."
-        if names is not None
-        else (
-            f"Use a position below {width}, or fit on a DataFrame. In a Pipeline, use set_output(transform='pandas')."
-        )
-    )
+    known = f"Use a position below {width}, or a DataFrame (in a Pipeline, set_output(transform='pandas'))."
+    known = known if names is None else f"The columns are {', '.join(names[:20])}."
     raise InputError(f"A constraint names the column {column!r}, which X does not have. {known}")
 
 

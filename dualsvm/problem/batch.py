@@ -143,7 +143,9 @@ class Batch:
         if len(self) == 1:
             return np.asarray(X.T @ np.bincount(point, coefficients, X.shape[0]))[None]
         if (cells := len(self) * X.shape[0]) <= _SMALL_TABLE or self._shares_most_points:
-            return np.asarray(np.bincount(self.owner * X.shape[0] + point, coefficients, cells).reshape(len(self), -1) @ X)
+            return np.asarray(
+                np.bincount(self.owner * X.shape[0] + point, coefficients, cells).reshape(len(self), -1) @ X
+            )
         by_point = sparse.csr_array((coefficients, point, self.starts), (len(self), X.shape[0]))
         return dense(by_point @ X)
 

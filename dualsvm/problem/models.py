@@ -16,7 +16,7 @@ from dualsvm._util.memory import require_memory
 from dualsvm.errors import InputError
 from dualsvm.matrices import scale_rows, squared_norms, stack_rows, with_constant_column
 from dualsvm.problem.kernels.operators import ExtendedOperator, FactorOperator, KernelOperator, StoredOperator
-from dualsvm.problem.program import NO_EQUALITY, Program
+from dualsvm.problem.program import NO_EQUALITY, PER_VARIABLE, Program
 
 
 def classification(
@@ -67,7 +67,7 @@ def fixes_sum(build: Callable[[KernelOperator, Floats, Floats], Program]) -> boo
 
 
 def with_offsets(program: Program) -> Program:
-    """``program`` with what the kernel's ``offsets`` took from its objective, which is nothing if d sums to zero."""
+    """Add to p the linear term that a conditionally semidefinite kernel's ``offsets`` took out of ½ αᵀQα."""
     if (offsets := program.points.offsets) is None or program.centrable:
         return program
     return replace(program, p=program.p + program.d.sum() * program.sign * offsets[program.point])
@@ -144,6 +144,7 @@ def crammer_singer(points: Any, y: Ints, weight: Floats, C: float, constant: flo
 
 
 def _varied(program: Program, C: float, is_squared: bool, constant: float) -> Program:
+    """``program`` with a squared loss if ``is_squared``, and with a feature of the value ``constant`` unless it is 0."""
     if is_squared:
         program = replace(program, u=np.full(len(program), np.inf), ridge=0.5 / float(C))
     if constant:
@@ -188,17 +189,13 @@ def with_side_constraints(program: Program, G: Matrix, h: Floats) -> tuple[Progr
         points = FactorOperator(stack_rows(program.linear.X, scale_rows(G, factors)), directions=len(h))
     added = np.arange(len(program.points), len(points))
     lengths = points.diagonal[added]
-    extended = replace(
-        program,
-        points=points,
-        point=np.concatenate([program.point, added]),
-        sign=np.concatenate([program.sign, np.ones(len(h))]),
-        p=np.concatenate([program.p, -h * factors]),
-        u=np.concatenate([program.u, np.full(len(h), np.inf)]),
-        equality=np.concatenate([program.equality, np.full(len(h), NO_EQUALITY, np.int8)]),
-        weight=np.concatenate([program.weight, 1 / np.where(lengths > 0, lengths, 1.0)]),
-        sides=len(h),
-    )
+    weight = 1 / np.where(lengths > 0, lengths, 1.0)
+    ones = np.ones(len(h))
+    own = added, ones, -h * factors, np.inf * ones, np.full(len(h), NO_EQUALITY, np.int8), weight
+    arrays: Any = {
+        name: np.append(getattr(program, name), new) for name, new in zip(PER_VARIABLE, own, strict=True)
+    }
+    extended = replace(program, points=points, sides=len(h), **arrays)
     return extended, factors
 
 

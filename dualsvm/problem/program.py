@@ -31,6 +31,9 @@ from dualsvm.problem.terms import ConvexTerm
 
 NO_EQUALITY = -1
 
+PER_VARIABLE = ("point", "sign", "p", "u", "equality", "weight")
+"""The fields of a ``Program`` that have an entry for each variable."""
+
 FEW_EQUALITIES = 8
 """Up to this many equalities are handled one at a time. Crammer–Singer has far more: one for each row."""
 
@@ -117,7 +120,7 @@ class Program:
 
     @property
     def thin(self) -> bool:
-        """Whether Q has a factor with few columns."""
+        """Whether Q is low-rank: the kernel is linear, with few features."""
         return self.linear is not None and self.linear.width <= LOW_RANK_WIDTH
 
     @property
@@ -133,12 +136,15 @@ class Program:
         """Which variables each equality holds."""
         return [self.equality == row for row in range(len(self.d))]
 
+    @property
+    def is_data(self) -> Mask:
+        """Which variables belong to training rows, and not to side constraints."""
+        return np.arange(len(self)) < len(self) - self.sides
+
     @cached_property
     def delta(self) -> Floats:
         """What a squared loss adds to Q's diagonal."""
-        delta = self.ridge / self.weight
-        delta[len(self) - self.sides :] = 0.0
-        return delta
+        return self.ridge / self.weight * (self.is_data if self.sides else 1)
 
     @cached_property
     def hard(self) -> Mask:
@@ -158,11 +164,8 @@ class Program:
     @property
     def Q(self) -> Floats:
         """The whole matrix. Only small programs and working sets are ever asked for it."""
-        require_memory(
-            32.0 * len(self) ** 2,
-            f"The whole of Q for {len(self):,} variables",
-            "Use solve(), or fewer rows.",
-        )
+        what = f"The whole of Q for {len(self):,} variables"
+        require_memory(32.0 * len(self) ** 2, what, "Use solve(), or fewer rows.")
         K = self.points.block(self.point)
         return np.outer(self.sign, self.sign) * (K + K.T) / 2 + np.diag(self.delta)
 
@@ -186,7 +189,7 @@ class Program:
 
     @cached_property
     def targets(self) -> tuple[float, float]:
-        """The centre of sign × p over the data, and its spread. A few far targets sway neither."""
+        """The centre of sign × p over the data, and its spread. Both are quantiles, which a few outlying targets cannot move."""
         data = slice(len(self) - self.sides or None)
         p, wanted = self.p[data], (self.sign * self.p)[data]
         if p.min() == p.max() <= 0:  # A classifier or a one-class model.
@@ -198,7 +201,7 @@ class Program:
 
     @cached_property
     def _finite_bounds(self) -> Floats:
-        """A squared loss has none. There, the α of a row that misses by the targets' spread stands in."""
+        """The finite entries of u. For a squared loss, the α of a row whose error is the targets' spread."""
         if self.ridge:
             return (self.targets[1] or 1.0) / self.delta[self.delta > 0]
         return self.u[np.isfinite(self.u)]
@@ -210,7 +213,7 @@ class Program:
 
     @cached_property
     def moderate_p(self) -> Floats:
-        """``p`` with each very far target moved in. While it stays outside the tube, the answer is the same."""
+        """``p`` with extreme targets clipped. As long as those rows stay outside the tube, α is the same."""
         (centre, spread), wanted = self.targets, self.sign * self.p
         moderate = self.sign * np.clip(wanted, centre - OUTLIER**2 * spread, centre + OUTLIER**2 * spread)
         return np.where(np.isfinite(self.u), moderate, self.p)
@@ -223,9 +226,7 @@ class Program:
         wanted = self.sign * self.moderate_p
         spans = (self.over_equalities(np.maximum, wanted) - self.over_equalities(np.minimum, wanted)) / 2
         # A side constraint that w = 0 already meets asks for nothing, however far away its limit is.
-        asking = (self.equality == NO_EQUALITY) & (
-            (self.p < 0) | (np.arange(len(self)) < len(self) - self.sides)
-        )
+        asking = (self.equality == NO_EQUALITY) & ((self.p < 0) | self.is_data)
         return float(max(spans.max(initial=0), np.abs(wanted[asking]).max(initial=0)))
 
     @cached_property
@@ -245,13 +246,13 @@ class Program:
 
     @property
     def is_stiff(self) -> bool:
-        """Whether first-order methods may crawl: at a huge C, or where a ν classifier's margin can vanish."""
+        """Whether first-order methods may converge very slowly: at a huge C, or where a ν classifier's margin can vanish."""
         if not self.score_scale:
             return len(self.d) > 1
         return self.typical_bound * self.typical_length > 1e4 * self.score_scale
 
     def coefficients(self, alpha: Floats) -> Floats:
-        """Each point's share in w."""
+        """Each point's coefficient in w, which is the sum of sign × α over its variables."""
         return np.asarray(np.bincount(self.point, self.sign * alpha, len(self.points)), dtype=np.float64)
 
     def weights(self, alpha: Floats) -> Floats | None:
@@ -295,9 +296,8 @@ class Program:
     def over_equalities(self, combine: np.ufunc, values: Floats) -> Floats:
         """For each equality, the sum (``np.add``), the ``np.minimum`` or the ``np.maximum`` of its ``values``."""
         neutral = 0.0 if combine is np.add else np.inf if combine is np.minimum else -np.inf
-        if (
-            len(self.d) <= FEW_EQUALITIES
-        ):  # This sums pairwise, which long equalities need for their accuracy.
+        # A plain reduction sums pairwise, which long equalities need for their accuracy.
+        if len(self.d) <= FEW_EQUALITIES:
             return np.array([combine.reduce(values[members], initial=neutral) for members in self.members])
         combined = np.full(len(self.d) + 1, neutral)
         combine.at(combined, self.equality, values)
@@ -305,16 +305,8 @@ class Program:
 
     def subset(self, variables: Ints) -> "Program":
         """Some of the variables, in ascending order, with their own data as it stands and the same ``d``."""
-        return replace(
-            self,
-            point=self.point[variables],
-            sign=self.sign[variables],
-            p=self.p[variables],
-            u=self.u[variables],
-            equality=self.equality[variables],
-            weight=self.weight[variables],
-            sides=int(np.count_nonzero(variables >= len(self) - self.sides)),
-        )
+        arrays: Any = {name: getattr(self, name)[variables] for name in PER_VARIABLE}
+        return replace(self, **arrays, sides=int(np.count_nonzero(variables >= len(self) - self.sides)))
 
     def subproblem(self, variables: Ints, alpha: Floats, scores: Floats) -> "Program":
         """The program over ``variables`` alone, with every other variable held at its value.

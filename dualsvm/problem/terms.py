@@ -170,12 +170,9 @@ class ConvexTerm:
         P = sparse.csr_array(reorder.T @ data.get("P", sparse.csr_array((len(c), len(c)))) @ reorder)
         ends = np.cumsum([each.size for each in layout.constraints])
         rows = {
-            each.id: np.arange(end - each.size, end)
-            for each, end in zip(layout.constraints, ends, strict=True)
+            each.id: range(end - each.size, end) for each, end in zip(layout.constraints, ends, strict=True)
         }
-        priced = [
-            np.array([row for each in group for row in rows.get(each.id, ())], np.intp) for group in groups
-        ]
+        priced = [np.array([k for each in group for k in rows.get(each.id, ())], int) for group in groups]
         cones = Cones(*(getattr(data["dims"], name) for name in Cones._fields))
         conic = P, c @ reorder, A @ reorder, b, float(inverse[-1]["offset"]), cones
         return cls(w, penalty, constraints + penalty.domain, priced, *conic)
@@ -223,7 +220,7 @@ class ConvexTerm:
                 self.variable.value = point
                 for k, constraint in enumerate(self.constraints):
                     sides = np.nan_to_num(
-                        np.concatenate([np.ravel(each.value) for each in constraint.args]), posinf=0
+                        np.hstack([np.ravel(arg.value) for arg in constraint.args]), posinf=0
                     )
                     sizes[k] = max(sizes[k], np.abs(sides).max())
             breaches = [np.max(constraint.violation()) for constraint in self.constraints]
@@ -241,9 +238,7 @@ def written(function: Callable[[Any], Any] | Any, w: Any, is_penalty: bool) -> l
     name = "regularizer" if is_penalty else "Convex"
     example = "lambda w: cp.norm1(w)" if is_penalty else "lambda w: [cp.norm2(w) <= 1]"
     if not callable(function):
-        stored = " A model file keeps only its text, so set it again before a new fit." * isinstance(
-            function, str
-        )
+        stored = " A model file keeps only its text: set it again." if isinstance(function, str) else ""
         raise InputError(
             f"A {name} needs a function of w, such as {example}. Got {function!r} instead.{stored}"
         )
@@ -263,9 +258,7 @@ def written(function: Callable[[Any], Any] | Any, w: Any, is_penalty: bool) -> l
             kind = "one CVXPY expression" if is_penalty else "CVXPY constraints"
             raise InputError(f"A {name} must return {kind}, as {example} does. Got {item!r} instead.")
         others = [each for each in item.variables() if each is not w]
-        if isinstance(item, cp.FiniteSet) or any(
-            each.attributes["integer"] or each.attributes["boolean"] for each in others
-        ):
+        if isinstance(item, cp.FiniteSet) or any(each.integer_idx or each.boolean_idx for each in others):
             fault = "uses an integer variable, so it is not convex. Relax it, as cp.norm1(w) relaxes a count"
         elif others:
             fault = f"uses the variable {others[0].name()}. It may use only the w that it is given"

@@ -10,7 +10,7 @@ from dualsvm.errors import InfeasibleError, InputError
 from dualsvm.matrices import dense
 from dualsvm.problem.certificate.rounding import ULPS, score_error, weight_error
 from dualsvm.problem.kernels.operators import KernelOperator
-from dualsvm.problem.program import NO_EQUALITY, Program, Solution
+from dualsvm.problem.program import NO_EQUALITY, PER_VARIABLE, Program, Solution
 
 _SLACK = 1e-9
 """A sum of bounds may be off by this share through rounding."""
@@ -48,7 +48,7 @@ def validate_fields(program: Program) -> None:
     count, last = np.size(program.p), len(program.points) - 1
     if not count:
         raise InputError("The program has no variables. Give p at least one entry.")
-    for name in ("point", "sign", "p", "u", "equality", "weight", "d"):
+    for name in (*PER_VARIABLE, "d"):
         values, length = getattr(program, name), np.size(program.d) if name == "d" else count
         kinds, what = ("iu", "integers") if name in ("point", "equality") else ("iuf", "numbers")
         if not isinstance(values, np.ndarray) or values.shape != (length,) or values.dtype.kind not in kinds:
@@ -130,7 +130,7 @@ def check_feasible(program: Program, suspects: Floats | None = None) -> None:
     if program.term is None and not (program.p[unbounded] < 0).any():
         return
     sides, has_ray = (
-        unbounded[unbounded >= len(program) - program.sides],
+        np.flatnonzero(~program.is_data & program.hard),
         _has_conic_ray if program.term else _has_ray,
     )
     if has_ray(program, sides[-_capacity(program) :]):
@@ -161,7 +161,7 @@ def _has_clashing_copies(program: Program) -> bool:
 
     This ray is exact, where a search among nearly dependent points can lose it in rounding.
     """
-    data = program.hard & (np.arange(len(program)) < len(program) - program.sides)
+    data = program.hard & program.is_data
     kind = program.points.first_equal[program.point]
     for members in [*program.members, program.equality == NO_EQUALITY]:
         least = np.full((2, len(program.points)), np.inf)
@@ -204,24 +204,21 @@ def _has_conic_ray(program: Program, candidates: Ints) -> bool:
     Z = sparse.csr_array(part.Z)
     Z.resize(len(part), term.A.shape[1])
     system = sparse.block_array([[Z.T, -term.A.T], [part.sparse_A, None]], format="csr")
-    ray = cp.Variable(
-        len(gain), bounds=[np.r_[np.zeros(len(part)), -np.ones(len(term.b))], np.ones(len(gain))]
-    )
+    lowest = np.repeat([0.0, -1.0], [len(part), len(term.b)])
+    ray = cp.Variable(len(gain), bounds=[lowest, np.ones(len(gain))])
     cones = term.cones.dual_constraints(ray[len(part) :])
     search = cp.Problem(cp.Minimize(gain / (np.abs(gain).max() or 1.0) @ ray), [system @ ray == 0, *cones])
     data, chain, inverse = search.get_problem_data("CLARABEL", solver_opts={})
-    found = chain.invert(
-        chain.solve_via_data(search, data, solver_opts={"max_threads": 1}), inverse
-    ).primal_vars
+    raw = chain.solve_via_data(search, data, solver_opts={"max_threads": 1})
+    found = chain.invert(raw, inverse).primal_vars
     if not found:
         return False
     delta, z = np.split(found[ray.id], [len(part)])
     checked = np.r_[np.maximum(delta, 0.0), term.cones.into_dual(z)]
     # The ray must gain far more than its residual could explain, each relative to the size of its own terms.
     residual = np.abs(system @ checked).max() / max((abs(system) @ np.abs(checked)).max(), 1e-300)
-    improves = -gain @ checked > max(1e3 * residual, 1e-7) * max(
-        np.abs(gain) @ np.abs(checked), 1e-3 * abs(gain).max()
-    )
+    size = max(np.abs(gain) @ np.abs(checked), 1e-3 * abs(gain).max())
+    improves = -gain @ checked > max(1e3 * residual, 1e-7) * size
     return bool(improves and residual < 1e-7)
 
 

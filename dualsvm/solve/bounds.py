@@ -1,4 +1,4 @@
-"""Which variables sit at a bound, and what that leaves open for the multipliers."""
+"""Small repairs to an answer: putting α on its bounds and equalities, w on its zeros, and margins at 1."""
 
 from dataclasses import replace
 
@@ -93,16 +93,14 @@ def feasible_start(program: Program, seed: int = 0) -> Floats:
     """A point that meets the equalities with as few non-zero variables as they allow."""
     zero = np.zeros(len(program))
     # The order is random, since data is often sorted, and the first rows would make a lopsided start.
-    return (
-        balanced(program, zero, np.random.default_rng(seed).random(len(program))) if program.d.any() else zero
-    )
+    return balanced(program, zero, np.random.default_rng(seed).random(len(program)))
 
 
 def on_active_bounds(program: Program, solution: Solution, is_active: Mask) -> Solution:
     """Put each weight exactly on its bound, where the side constraint that is that bound ``is_active``."""
     if program.linear is None or solution.w is None or not program.sides:
         return solution
-    sides = np.flatnonzero(is_active & (np.arange(len(program)) >= len(program) - program.sides))
+    sides = np.flatnonzero(is_active & ~program.is_data)
     G, w = sparse.csr_array(program.linear.X[program.point[sides]]), solution.w.copy()
     is_bound = np.diff(G.indptr) == 1
     entries = G.indptr[:-1][is_bound]
@@ -138,12 +136,8 @@ def certified_model(
                 return tidy, proof
     certificate, (alpha, w) = certify(program, solution, tol, stretch=False), (solution.alpha, solution.w)
     # Without w, the model is rescaled through α, which must then have room below u.
-    if (
-        certificate
-        or program.d.any()
-        or program.ridge
-        or (w is None and (alpha * (1 + 2 * tol) > program.u).any())
-    ):
+    has_room = w is not None or (alpha * (1 + 2 * tol) <= program.u).all()
+    if certificate or program.d.any() or program.ridge or not has_room:
         return solution, certificate
     r, margins = program.reduced_gradient(program.scores(alpha, w), solution.multipliers), program.p < 0
     needed = (r / np.where(margins, program.p, -np.inf)).max(initial=0, where=alpha < program.u)
@@ -152,11 +146,8 @@ def certified_model(
         if 0 < share <= min(tol, 0.5):
             factor = 1 / (1 - share)
             scaled = np.minimum(alpha * factor, program.u) if w is None else alpha
-            wider = replace(
-                solution,
-                alpha=scaled,
-                multipliers=solution.multipliers * factor,
-                w=None if w is None else w * factor,
+            wider = Solution(
+                scaled, solution.multipliers * factor, w if w is None else w * factor, solution.term
             )
             if proof := certify(program, wider, tol, stretch=False):
                 return wider, proof

@@ -34,9 +34,8 @@ class Distance:
 def distance(program: Program, one: Solution, other: Solution) -> Distance:
     """The distance between two answers. A quantity that is zero in both is measured against the data's scale."""
     alpha_size = max(np.abs(one.alpha).max(), np.abs(other.alpha).max())
-    natural = min(
-        program.typical_sizes[0], program.typical_sizes[1] / np.abs(program.points.diagonal).max(initial=EPS)
-    )
+    size, score = program.typical_sizes
+    natural = min(size, score / np.abs(program.points.diagonal).max(initial=EPS))
     alpha = np.abs(one.alpha - other.alpha).max() / max(alpha_size, 1e-6 * natural)
 
     # Where p sets no scale for the scores, they can be huge, and a multiplier of zero is as noisy as they are.
@@ -59,17 +58,14 @@ def weight_norm(program: Program, solution: Solution) -> float:
         return float(np.linalg.norm(w))
     coefficients = program.coefficients(solution.alpha)
     support = np.flatnonzero(coefficients)
-    return float(
-        np.sqrt(abs(coefficients[support] @ program.points.times(support, support, coefficients[support])))
-    )
+    beta = coefficients[support]
+    return float(np.sqrt(abs(beta @ program.points.times(support, support, beta))))
 
 
 def is_zero_weight(program: Program, solution: Solution, norm: float) -> bool:
     """Whether ``norm``, which is ‖w‖, is no more than the rounding error of summing w's terms."""
     if program.linear is None:
-        return bool(
-            norm**2 <= 16 * np.sum(np.abs(solution.alpha) * score_error(program, solution.alpha, None))
-        )
+        return bool(norm**2 <= 16 * np.sum(abs(solution.alpha) * score_error(program, solution.alpha, None)))
     errors = weight_error(program, solution.alpha)
     # Where the columns are huge, a true w is below that error too; but then it still moves the scores.
     silent = not program.score_scale or norm * np.sqrt(program.typical_length) <= 1e-6 * program.score_scale

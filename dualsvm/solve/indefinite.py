@@ -1,36 +1,37 @@
-"""From the optimum of a kernel that was made semidefinite, to that of the kernel that predicts.
+"""Kernels that are not semidefinite: slightly so through rounding, or clearly so.
 
-A kernel computed in float32 is off by rounding, so the solvers get it with a slightly raised diagonal. Moving
-that change's effect at the current α into p, and solving again, is the proximal point method: at its fixed
-point α is optimal for the kernel as it was given.
+A kernel computed in float32 is off by rounding, so the solvers get it with a slightly raised diagonal. Moving the
+effect of that shift at the current α into p, and solving again, is the proximal point method. At its fixed point, α
+is optimal for the kernel as it was given, which is the one that predicts.
 
-A clearly indefinite kernel needs so large a shift that such steps would crawl. Its steps are on two variables at
-a time, with only the shift that those two need, and their fixed point is stationary but maybe no optimum.
+A clearly indefinite kernel needs so large a shift that such steps would converge very slowly. It gets SMO's steps,
+as in LIBSVM. They end at a stationary point, which need not be an optimum.
 """
 
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 
-from dualsvm._util.arrays import EPS, Floats, Mask
+from dualsvm._util.arrays import EPS, Ints
+from dualsvm._util.compiled import loops
+from dualsvm.backends.table import BACKENDS
 from dualsvm.errors import InputError
 from dualsvm.problem.certificate import certify
 from dualsvm.problem.kernels.convexity import least_shift
 from dualsvm.problem.kernels.operators import ShiftedOperator
 from dualsvm.problem.program import NO_EQUALITY, Program, Solution
+from dualsvm.solve.direct import step_from_gradient
 from dualsvm.solve.result import Attempt, Result
-from dualsvm.solve.settings import Settings
+from dualsvm.solve.settings import Run, Settings
+from dualsvm.solve.working_sets import ShrunkProblem, working_set_answers
 
 Solver = Callable[[Program, Solution | None], Result]
 
 _MOST_STEPS = 12
 _MOST_EFFECT = 0.01
 """If the shift makes up more than this share of the objective, the given kernel is too rough to aim at."""
-_MOST_PAIR_STEPS = 1_000_000
-"""Without ``max_iter``, a descent that crawls ends here, or after 100 steps a variable if that is more."""
 
 
 def on_given_kernel(program: Program, first: Result, solve: Solver) -> Result:
@@ -73,111 +74,36 @@ def stationary_point(program: Program, settings: Settings, solve: Solver) -> Res
     if settings.backend != "auto" or settings.options:
         shifted = ShiftedOperator(program.points, least_shift(program.points, settings.matrix_rows))
         first = solve(replace(program, points=shifted.cached(settings.matrix_rows)), None)
-    backend, steps = (first.backend, first.iterations) if first else ("smo", 0)
-    descent = PairSteps(program, first.solution if first else None, settings.matrix_rows**2)
-    limit = settings.max_iter or steps + max(_MOST_PAIR_STEPS, 100 * len(program))
-    scale = program.score_scale or float(np.abs(descent.g).max())
-    accuracy, rounding = settings.tol * scale, 64 * EPS * max(scale, float(np.abs(descent.g).max()))
-    while True:
-        taken = 1
-        while taken and steps < limit and time.monotonic() < deadline:
-            steps += (taken := descent.sweep(max(accuracy, rounding)))
-        descent.refresh()
-        certificate = certify(program, solution := descent.solution(), settings.tol)
-        if settings.progress:
-            settings.progress(backend, abs(certificate.gap))
-        if taken or abs(certificate.gap) <= settings.tol or accuracy <= rounding:
-            break
-        accuracy /= 30
-    return Result(
-        solution,
-        certificate,
-        backend,
-        iterations=steps,
-        at_limit=bool(taken),
-        unrefined="the problem is not convex, so it has no canonical optimum",
-        attempts=(Attempt(backend, time.monotonic() - began, certificate.reason),),
-    )
+    # A gap bounds nothing here, so the loop aims far below ``tol``, at which the KKT conditions then hold.
+    run = Run(BACKENDS["smo"], replace(settings, tol=settings.tol / 1e4), deadline)
+    improve, name = (step_from_gradient, "smo") if loops else (_pair_steps, "pair-steps")
+    answer = next(working_set_answers(program, run, improve, first and first.solution, offer_rough=False))
+    certificate = certify(program, answer.solution, settings.tol)
+    attempt = Attempt(name, time.monotonic() - began, certificate.reason)
+    result = Result(answer.solution, certificate, first.backend if first else name, attempts=(attempt,))
+    reason = "the problem is not convex, so it has no canonical optimum"
+    return replace(result, iterations=run.iterations, at_limit=run.exhausted, unrefined=reason)
 
 
-# Proximal steps on two variables at a time, which is sequential minimal optimisation as LIBSVM runs it.
-#
-# Raising βᵢ and lowering βⱼ by the same t keeps their equality's sum. The curvature along that line is
-# Kᵢᵢ + Kⱼⱼ − 2Kᵢⱼ, and where that is not positive the least shift makes it so. Each step lowers the objective.
-# This is plain NumPy, so that an indefinite kernel needs no extra.
+def _pair_steps(shrunk: ShrunkProblem, variables: Ints, accuracy: float, run: Run) -> None:
+    """SMO on one working set in NumPy, for an install without the compiled solvers.
 
-
-class PairSteps:
-    """A feasible point on its way down. It is held as β = sign × α, with g for the gradient in β."""
-
-    def __init__(self, program: Program, start: Solution | None, cache_entries: int) -> None:
-        self.program, reach, points = program, program.sign * program.u, program.points
-        self.low, self.high = np.minimum(reach, 0.0), np.maximum(reach, 0.0)
-        self.beta = program.sign * _feasible(program, start)
-        self.diagonal, self.loose = points.diagonal[program.point], program.equality == NO_EQUALITY
-        self.flat = EPS * (np.abs(self.diagonal).max() or 1.0)
-        every, one = np.arange(len(points)), np.ones(1)
-        self.column: Callable[[int], Floats] = lru_cache(cache_entries // len(program) + 2)(
-            lambda point: points.times(every, np.array([point]), one)[program.point]
-        )
-        self.refresh()
-
-    def refresh(self) -> None:
-        """Compute the gradient anew, without the rounding that the steps have gathered."""
-        self.g = self.program.scores(np.abs(self.beta)) + self.program.sign * self.program.p
-
-    def solution(self) -> Solution:
-        """α, with each multiplier midway between the limits that its variables set."""
-        limits = [(up.min(), down.max()) for up, down in map(self._movable, self.program.members)]
-        multipliers = [-np.mean([end for end in ends if np.isfinite(end)]) for ends in limits]
-        return Solution(np.abs(self.beta), np.array(multipliers))
-
-    def sweep(self, accuracy: float) -> int:
-        """One step in each group whose conditions are broken by more than ``accuracy``. Gives their number."""
-        steps = sum(self._pair_step(members, accuracy) for members in self.program.members)
-        return steps + (bool(self.loose.any()) and self._single_step(accuracy))
-
-    def _movable(self, members: Mask) -> tuple[Floats, Floats]:
-        """g for the variables that can rise, and for those that can fall. The others get an infinity."""
-        up = np.where(members & (self.beta < self.high), self.g, np.inf)
-        return up, np.where(members & (self.beta > self.low), self.g, -np.inf)
-
-    def _pair_step(self, members: Mask, accuracy: float) -> bool:
-        up, down = self._movable(members)
-        i = int(up.argmin())
-        if not down.max() - up[i] > accuracy:
-            return False
-        slope = np.maximum(down - up[i], 0.0)
-        column = self.column(self.program.point[i])
-        curvature = np.maximum(self.diagonal[i] + self.diagonal - 2 * column, self.flat)
-        j = int((slope * slope / curvature).argmax())
-        length = min(slope[j] / curvature[j], self.high[i] - self.beta[i], self.beta[j] - self.low[j])
-        self._move(i, length)
-        self._move(j, -length)
-        return True
-
-    def _single_step(self, accuracy: float) -> bool:
-        up, down = self._movable(self.loose)
-        pull = np.maximum(-up, down)
-        if not pull[i := int(pull.argmax())] > accuracy / 2:
-            return False
-        self._move(i, -self.g[i] / max(self.diagonal[i], self.flat))
-        return True
-
-    def _move(self, i: int, length: float) -> None:
-        """A variable that reaches a bound lands exactly on it."""
-        old, low, high = self.beta[i], self.low[i], self.high[i]
-        self.beta[i] = high if length >= high - old else low if -length >= old - low else old + length
-        self.g += (self.beta[i] - old) * self.column(self.program.point[i])
-
-
-def _feasible(program: Program, start: Solution | None) -> Floats:
-    """``start`` or zero, within the box. The first variables that have room make up each equality."""
-    alpha = np.zeros(len(program)) if start is None else np.clip(start.alpha, 0.0, program.u)
-    for members, missing in zip(program.members, program.d - program.totals(alpha), strict=True):
-        if abs(missing) > len(alpha) * EPS * alpha.max():
-            direction = np.sign(missing) * program.sign
-            room = np.where(members, np.where(direction > 0, program.u - alpha, alpha), 0.0)
-            moves = np.clip(abs(missing) - (np.cumsum(room) - room), 0.0, room)
-            alpha = np.clip(alpha + direction * moves, 0.0, program.u)
-    return alpha
+    In β = sign × α, a step raises βᵢ and lowers βⱼ of the same equality, which keeps its sum. A variable that is in
+    no equality has as its partner one more variable at the origin, which has no bounds.
+    """
+    part = shrunk.program.subset(variables)
+    K, g = np.pad(part.points.block(part.point), (0, 1)), np.append(shrunk.slope[variables], 0.0)
+    beta, group = np.append(part.sign * shrunk.alpha[variables], 0.0), np.append(part.equality, NO_EQUALITY)
+    reach = part.sign * part.u
+    low, high = np.append(reach.clip(max=0), -np.inf), np.append(reach.clip(0), np.inf)
+    for members in [group == each for each in set(group.tolist())] * (5 * len(part)):
+        i = np.where(members & (beta < high), g, np.inf).argmin()
+        gain = np.where(members & (beta > low) & members[i] & (beta[i] < high[i]), g - g[i], 0.0).clip(0)
+        if gain.max() > accuracy and not run.exhausted:
+            curvature = np.maximum(K[i, i] + K.diagonal() - 2 * K[i], EPS)
+            j = (gain**2 / curvature).argmax()
+            step = min(gain[j] / curvature[j], high[i] - beta[i], beta[j] - low[j])
+            beta[i] = high[i] if step == high[i] - beta[i] else beta[i] + step
+            beta[j] = low[j] if step == beta[j] - low[j] else beta[j] - step
+            g, run.iterations = g + step * (K[i] - K[j]), run.iterations + 1
+    shrunk.move(variables, np.abs(beta[:-1]))

@@ -21,7 +21,7 @@ from dualsvm.solve.bounds import certified_model, feasible_start, margin_is_lost
 from dualsvm.solve.choice import candidates
 from dualsvm.solve.presolve import Presolve
 from dualsvm.solve.refine import refine
-from dualsvm.solve.refine.budget import Budget, GaveUp
+from dualsvm.solve.refine.active_set import Budget, GaveUp
 from dualsvm.solve.result import Attempt, Result
 from dualsvm.solve.settings import Run, Settings
 from dualsvm.solve.working_sets import ShrunkProblem, working_set_answers

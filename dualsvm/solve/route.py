@@ -122,8 +122,8 @@ def _finish(program: Program, settings: Settings, first: Result, answer: Answer,
     ):
         return replace(first, attempts=(replace(first.attempts[0], failure=why),))
     if answer.claims_optimal and program.points.as_given is None and not settings.raw:
-        result = Job(program, settings).refined(first, answer.work)
-        if result.certificate.certified:
+        result = (job := Job(program, settings)).refined(first, answer.work)
+        if result.certificate.certified or (job.rounding_forbids_proof and not program.score_scale):
             return replace(result, attempts=first.attempts)
     overran = not answer.claims_optimal and answer.work >= choice.work
     why = "it overran the time that the next backend should take" if overran else why

@@ -19,7 +19,10 @@ def test_both_give_the_same_certificate(model, noise, has_outliers, monkeypatch)
     (X, y), random, weight = noisy(60), np.random.default_rng(0), np.ones(60)
     y = X[:, 0] + y if "SVR" in repr(model) else y
     if has_outliers:
-        weight[0], y = 20 if "Nu" in repr(model) else 1e3, y + 1e3 * (np.arange(60) == 1) * ("SVR" in repr(model))
+        weight[0], y = (
+            20 if "Nu" in repr(model) else 1e3,
+            y + 1e3 * (np.arange(60) == 1) * ("SVR" in repr(model)),
+        )
     program = build_problems(model, X, y, sample_weight=weight)[0].program
     best = solve(program).solution
     answer = Solution(best.alpha + noise * random.normal(size=len(program)), best.multipliers + noise, best.w)

@@ -51,7 +51,9 @@ def model_of(random, kind):
         "decision_function_shape": ["ovo"],
     }
     known = kind().get_params()
-    model = kind(**{name: each[random.integers(len(each))] for name, each in choices.items() if name in known})
+    model = kind(
+        **{name: each[random.integers(len(each))] for name, each in choices.items() if name in known}
+    )
     if kind is LinearSVC and model.loss != "hinge":
         model.set_params(**[{}, {"penalty": "l1"}, {"multi_class": "crammer_singer"}][random.integers(3)])
     return model
@@ -95,7 +97,10 @@ def test_labels_rankings_and_outliers(number):
 def test_the_choice_of_a_search(number):
     random = np.random.default_rng(number)
     X, y, _ = data(random, SVCCV)
-    kernel, scoring = random.choice(["linear", "rbf"]), random.choice(["accuracy", "roc_auc", "average_precision"])
+    kernel, scoring = (
+        random.choice(["linear", "rbf"]),
+        random.choice(["accuracy", "roc_auc", "average_precision"]),
+    )
     fold, order = np.argsort(np.argsort(y, kind="stable")) % 3, random.permutation(len(y))
     grid = {"C": [0.1, 1, 10]} | ({"gamma": [0.1, 1]} if kernel == "rbf" else {})
 

@@ -14,7 +14,7 @@ from properties.judge import judge
 from scipy import sparse
 
 from dualsvm import SVC, SVR, DualSVMError, NuSVC, NuSVR, OneClassSVM
-from dualsvm.solve.refine.budget import GaveUp
+from dualsvm.solve.refine.active_set import GaveUp
 
 MODELS = [SVC, SVR, NuSVC, NuSVR, OneClassSVM]
 FORMS = ["dense", "float32", "sparse", "precomputed", "float32 precomputed"]

@@ -59,7 +59,9 @@ def cases(draw, models=(SVC, NuSVC, SVR, NuSVR, OneClassSVM), kernels=("linear",
     weight[:2] = np.maximum(weight[:2], 1)
 
     kernel = draw(st.sampled_from(kernels))
-    backends = [name for name in available_backends() if name not in ("ipm", "dcd", "alm") or kernel == "linear"]
+    backends = [
+        name for name in available_backends() if name not in ("ipm", "dcd", "alm") or kernel == "linear"
+    ]
     model = draw(st.sampled_from(models))(kernel=kernel, gamma=1 / X.shape[1], degree=2, coef0=1.0)
     choices = {
         "backend": ["auto", *backends],

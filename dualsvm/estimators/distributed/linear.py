@@ -30,7 +30,7 @@ from dualsvm.problem.certificate.sums import Chunk as SumsChunk
 from dualsvm.problem.kernels.operators import FactorOperator, KernelOperator
 from dualsvm.problem.program import Program, Solution
 from dualsvm.problem.validation import check_feasible
-from dualsvm.solve.refine.budget import GaveUp
+from dualsvm.solve.refine.active_set import GaveUp
 from dualsvm.solve.result import Result
 from dualsvm.solve.route import refine_result
 from dualsvm.solve.settings import Run, Settings

@@ -34,7 +34,7 @@ from dualsvm.problem.program import NO_EQUALITY, OUTLIER, Program, Solution
 __all__ = ["DEFAULT_TOL", "Certificate", "Certificates", "certify", "certify_batch", "certify_chunks"]
 
 _HAIR = 1e-10
-"""A stretch this small only makes up for rounding."""
+"""A fitted model's (w, b) may be rescaled by no more than this fraction, which only makes up for rounding."""
 _FORGIVEN = 2.0**-31
 """A fitted model's margin that is short by more than this is charged in full, even if rounding is the cause.
 
@@ -42,7 +42,7 @@ A classifier rounds its scores to the margin from twice this distance, so its ce
 returns.
 """
 _LEAST_SCALE = 1e-5
-"""If every loss is far, the gap is relative to this share of the least far one."""
+"""If every loss is an outlier, the gap is relative to this fraction of the threshold ``Limits.far_loss``."""
 
 Sums = TypeVar("Sums", bound=PartialSums)
 
@@ -73,21 +73,13 @@ def certify_batch(batch: Batch, solutions: Solutions, tol: float, stretch: bool 
     def over_chunks(method: Callable[..., Sums], *arguments: Any) -> Sums:
         return method(chunk, *arguments)
 
-    return certify_chunks(
-        batch.scale_summary,
-        batch.d,
-        over_chunks,
-        solutions.multipliers,
-        solutions.w,
-        tol,
-        stretch,
-        solutions.term,
-    )
+    summary, multipliers, w = batch.scale_summary, solutions.multipliers, solutions.w
+    return certify_chunks(summary, batch.d, over_chunks, multipliers, w, tol, stretch, solutions.term)
 
 
 @np.errstate(all="ignore")  # An answer that overflows is reported as such.
 def certify_chunks(
-    outline: Program,
+    summary: Program,
     d: Floats,
     over_chunks: OverChunks,
     multipliers: Floats,
@@ -98,38 +90,36 @@ def certify_chunks(
 ) -> Certificates:
     """The certificates of programs whose variables, and their α, are known only through ``over_chunks``.
 
-    ``outline`` is any program with their scales: the same range in each feature, the same extremes of ``p``
+    ``summary`` is a sample of their variables that has their scales: the same range in each feature, the same extremes of ``p``
     for each sign, and a fair sample of ``p`` and ``u``. The arrays have a row for each program.
     """
     sizes = over_chunks(Chunk.sizes)
     total = sizes.size + np.abs(d).sum(axis=1)
-    limits = _limits(outline, sizes, total, may_stretch)
+    limits = _limits(summary, sizes, total, may_stretch)
     terms = over_chunks(Chunk.objectives, _repair(d, sizes, over_chunks), limits)
     s_dot_w, term = 0.0, None
-    if outline.term is not None and w is not None:
+    if summary.term is not None and w is not None:
         # The size of a w that moves the scores, unless α is too small to reach it.
-        longest = outline.column_scales.max() or 1.0
-        term = outline.term.check(
-            w[0], term_point, min(outline.typical_sizes[1] / longest, total[0] * longest) or 1.0
-        )
+        longest = summary.column_scales.max() or 1.0
+        typical_w = min(summary.typical_sizes[1] / longest, total[0] * longest) or 1.0
+        term = summary.term.check(w[0], term_point, typical_w)
         s_dot_w, terms.implied = abs(term.s @ w[0]), terms.implied - term.s
-    norm = _l1_norm(outline, w, terms) if outline.l1 and w is not None else _squared_norm(w, terms)
+    norm = _l1_norm(summary, w, terms) if summary.l1 and w is not None else _squared_norm(w, terms)
     rounding = terms.rounding + norm.rounding + (term.rounding if term else 0.0)
 
     without_loss = norm.primal + (multipliers * d).sum(axis=1)
     primal, dual = without_loss + terms.loss, -norm.dual - terms.linear_term
     unrepaired = np.maximum(np.abs(terms.totals - d) - 2 * ULPS * EPS * total[:, None], 0.0)
     difference = norm.gap + terms.slack + (np.abs(multipliers) * unrepaired).sum(axis=1)
-    if w is None and outline.points.convex:
+    if w is None and summary.points.convex:
         # A ‖w‖² that is negative beyond rounding shows a kernel that is not semidefinite, where a gap proves nothing.
-        difference = np.where(
-            norm.primal < -8 * (rounding + terms.implied_error[:, 0]), 2 * norm.primal, difference
-        )
+        is_negative = norm.primal < -8 * (rounding + terms.implied_error[:, 0])
+        difference = np.where(is_negative, 2 * norm.primal, difference)
     scale = _scale(primal, primal - difference, without_loss + terms.ordinary_loss, difference, terms, limits)
-    zero_scale = _scale_of_zero_optimum(outline, d, sizes, dual, rounding)
+    zero_scale = _scale_of_zero_optimum(summary, d, sizes, dual, rounding)
 
-    moved = np.full(len(d), np.inf if outline.l1 else 0.0)
-    if not (outline.l1 or term):
+    moved = np.full(len(d), np.inf if summary.l1 else 0.0)
+    if not (summary.l1 or term):
         stretch = _stretch(d, terms, 2 * norm.primal, primal, sizes, tol if may_stretch else min(tol, _HAIR))
         if (stretched := stretch > 1).any():
             primal = np.where(stretched, stretch**2 * norm.primal, primal)
@@ -137,7 +127,7 @@ def certify_chunks(
             scale = np.where(stretched, np.maximum(primal, np.abs(dual)), scale)
             moved = (stretch - 1) * np.sqrt(2 * np.abs(norm.primal))
 
-    violations = _violations(outline, d, sizes, terms, norm.mismatch, zero_scale > 0, tol)
+    violations = _violations(summary, d, sizes, terms, norm.mismatch, zero_scale > 0, tol)
     if term:
         # The scale leaves out g itself, since a constant in the penalty must not hide the gap.
         primal, dual, difference = primal + term.value, dual - term.conjugate, difference + term.gap
@@ -146,9 +136,8 @@ def certify_chunks(
     largest = np.maximum(sizes.largest, np.abs(multipliers).max(axis=1, initial=0))
     difference = np.where((largest < 1e100) & (np.abs(norm.primal) < 1e200), difference, np.nan)
     scale = np.maximum(scale, zero_scale)
-    return Certificates(
-        primal, dual, difference, scale, rounding, violations, tol, moved, outline.points.convex
-    )
+    is_convex = summary.points.convex
+    return Certificates(primal, dual, difference, scale, rounding, violations, tol, moved, is_convex)
 
 
 class _Norm(NamedTuple):
@@ -196,21 +185,16 @@ def _squares(rows: Floats) -> Floats:
     return np.asarray(np.einsum("ij,ij->i", rows, rows))
 
 
-def _limits(outline: Program, sizes: Sizes, total: Floats, may_stretch: bool) -> Limits:
-    centre, spread = outline.targets
+def _limits(summary: Program, sizes: Sizes, total: Floats, may_stretch: bool) -> Limits:
+    centre, spread = summary.targets
     reach = np.ones(len(total))
     if sizes.unbounded.any():
-        # At a tiny C the scores cannot reach the size that p asks for, and a breach is tiny with them.
-        reach = np.minimum(outline.score_scale or np.inf, total * np.abs(outline.points.diagonal).max())
+        # At a tiny C the scores cannot reach the size that p asks for, so a breach is measured against less.
+        reach = np.minimum(summary.score_scale or np.inf, total * np.abs(summary.points.diagonal).max())
     far_target = OUTLIER * spread or np.inf
-    return Limits(
-        centre,
-        far_target,
-        far_target * outline.typical_bound,
-        OUTLIER * outline.typical_bound,
-        np.where(reach > 0, reach, 1.0),
-        np.inf if may_stretch else _FORGIVEN * outline.score_scale or np.inf,
-    )
+    bound, forgiven = summary.typical_bound, 0.0 if may_stretch else _FORGIVEN * summary.score_scale
+    reach = np.where(reach > 0, reach, 1.0)
+    return Limits(centre, far_target, far_target * bound, OUTLIER * bound, reach, forgiven or np.inf)
 
 
 def _repair(d: Floats, sizes: Sizes, over_chunks: OverChunks) -> Repair | None:
@@ -231,10 +215,10 @@ def _repair(d: Floats, sizes: Sizes, over_chunks: OverChunks) -> Repair | None:
 def _scale(
     primal: Floats, dual: Floats, ordinary: Floats, difference: Floats, terms: Objectives, limits: Limits
 ) -> Floats:
-    """max(|P|, |D|), without what far targets and weights add to both, which would hide every other row.
+    """max(|P|, |D|), without what outlying targets and weights add to both, which would hide every other row.
 
-    ``ordinary`` is P without the far losses. A far target that the model does reach swells ‖w‖² instead, so
-    the other rows' share of −pᵀα, which is at least their share of D, is a limit too.
+    ``ordinary`` is P without the outlying losses. An outlying target that the model does fit inflates ‖w‖² instead, so
+    the scale is also capped by the other rows' part of −pᵀα, which is at least their part of D.
     """
     whole = np.maximum(np.abs(primal), np.abs(dual))
     rest = np.maximum(np.abs(ordinary), np.abs(ordinary - difference))
@@ -245,7 +229,7 @@ def _scale(
 def _stretch(
     d: Floats, terms: Objectives, squared_norm: Floats, primal: Floats, sizes: Sizes, most: float
 ) -> Floats:
-    """The factor on (w, b) that makes every margin hold, if it is within ``most`` of 1 and helps; else 1.
+    """Primal rescaling: the factor on (w, b) that makes every margin hold, if it is within ``most`` of 1 and helps; else 1.
 
     At a hard margin or a huge C, that point bounds the optimum far better than (w, b) does.
     """
@@ -256,43 +240,39 @@ def _stretch(
     return np.where(allowed & helps, factor, 1.0)
 
 
-def _typical_total(outline: Program, sizes: Sizes) -> Floats:
-    """About the most that α can sum to, whatever one far weight allows."""
-    return sizes.variables * (outline.typical_bound if np.isfinite(outline.typical_bound) else 1.0)
+def _typical_total(summary: Program, sizes: Sizes) -> Floats:
+    """About the most that α can sum to, ignoring any outlying weight."""
+    return sizes.variables * (summary.typical_bound if np.isfinite(summary.typical_bound) else 1.0)
 
 
 def _scale_of_zero_optimum(
-    outline: Program, d: Floats, sizes: Sizes, dual: Floats, rounding: Floats
+    summary: Program, d: Floats, sizes: Sizes, dual: Floats, rounding: Floats
 ) -> Floats:
     """If the optimum is zero, a size to measure the gap against; otherwise 0.
 
     That happens when w = 0 already costs nothing: all targets fit in the tube, or the reduced convex
     hulls of a ν model meet.
     """
-    if outline.score_scale:
-        if d.any() or (outline.p < 0).all():
+    if summary.score_scale:
+        if d.any() or (summary.p < 0).all():
             return np.zeros(len(d))
-        wanted, loose = -outline.sign * outline.p, outline.equality == NO_EQUALITY
-        costs_nothing = (outline.p[loose] >= 0).all() and all(
-            wanted[members & (outline.sign > 0)].max(initial=-np.inf)
-            <= wanted[members & (outline.sign < 0)].min(initial=np.inf)
-            for members in outline.members
-        )
-        return _typical_total(outline, sizes) * outline.score_scale * bool(costs_nothing)
-    linear = outline.linear is not None
-    lengths = outline.column_scales if linear else np.sqrt(np.abs(outline.points.diagonal))
+        wanted, loose = -summary.sign * summary.p, summary.equality == NO_EQUALITY
+        least = summary.over_equalities(np.maximum, np.where(summary.sign > 0, wanted, -np.inf))
+        most = summary.over_equalities(np.minimum, np.where(summary.sign < 0, wanted, np.inf))
+        costs_nothing = (summary.p[loose] >= 0).all() and (least <= most).all()
+        return _typical_total(summary, sizes) * summary.score_scale * bool(costs_nothing)
+    linear = summary.linear is not None
+    lengths = summary.column_scales if linear else np.sqrt(np.abs(summary.points.diagonal))
     lengths = lengths[lengths > 0] if lengths.any() else np.ones(1)
     fixed = np.abs(d).sum(axis=1)
-    total = np.where(
-        fixed > 0, np.minimum(fixed, _typical_total(outline, sizes)), _typical_total(outline, sizes)
-    )
+    total = np.minimum(np.where(fixed > 0, fixed, np.inf), _typical_total(summary, sizes))
     scale = (total * (lengths.min() if linear else np.median(lengths))) ** 2
     is_zero = (np.abs(dual) <= rounding + EPS * scale) & (rounding <= np.sqrt(EPS) * scale)
     return np.where((fixed == 0) | is_zero, scale, 0.0)
 
 
 def _violations(
-    outline: Program,
+    summary: Program,
     d: Floats,
     sizes: Sizes,
     terms: Objectives,
@@ -302,18 +282,16 @@ def _violations(
 ) -> dict[str, Floats]:
     largest, total = sizes.largest, sizes.size
     if is_zero.any():  # The optimal α may be zero too, and then it sets no scale.
-        padding = is_zero * _typical_total(outline, sizes)
+        padding = is_zero * _typical_total(summary, sizes)
         largest, total = np.maximum(largest, padding / sizes.variables), np.maximum(total, padding)
     total = total + np.abs(d).sum(axis=1)
     largest, total = largest + (largest == 0), total + (total == 0)
-    violations = {
-        "box": sizes.outside_box / largest,
-        "equality": np.abs(sizes.totals - d).max(axis=1, initial=0) / total,
-    }
+    residual = np.abs(sizes.totals - d).max(axis=1, initial=0)
+    violations = {"box": sizes.outside_box / largest, "equality": residual / total}
     if mismatch is not None:
         # w is compared with the repaired α, so it would be blamed unjustly for a fault of α's.
         sound = np.maximum(violations["box"], violations["equality"]) <= tol
-        scales = outline.column_scales
+        scales = summary.column_scales
         scales = np.where(scales > 0, scales, scales.max(initial=0) or 1)
         violations["weights"] = (mismatch / scales).max(axis=1, initial=0) / total * sound
     if sizes.unbounded.any():

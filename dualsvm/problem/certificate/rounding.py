@@ -26,9 +26,9 @@ def score_error(program: Program, alpha: Floats, w: Floats | None) -> Floats | f
 
 
 def batch_score_error(batch: Batch, solutions: Solutions, at_stake: Floats) -> Floats:
-    """The error in each variable's score, from that row's own terms, so that one far row swells no other's.
+    """The error in each variable's score, from that row's own terms, so that one huge row inflates no other's.
 
-    Where a quick bound is already below ``at_stake``, that bound is given.
+    A quick bound, the same for all rows, is kept for each row where it is below ``at_stake``, the size of its r.
     """
     variables, w = batch.variables, solutions.w
     if variables.linear is None or w is None:

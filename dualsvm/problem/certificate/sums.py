@@ -42,7 +42,7 @@ class Sizes(PartialSums):
 
 @dataclass
 class Room(PartialSums):
-    """How far the free variables, and all variables, can move to mend each equality."""
+    """How far the free variables, and all variables, can move to restore each equality."""
 
     free: Floats
     every: Floats
@@ -54,15 +54,15 @@ class Objectives(PartialSums):
 
     Attributes:
         loss: Σ u max(0, −r), or the squared loss.
-        ordinary_loss: The same without far losses.
+        ordinary_loss: The same without outliers: the losses above ``Limits.far_loss``.
         linear_term: pᵀα, with ½ Σ δα² for a squared loss.
-        ordinary_pull: Σ α × the target's distance from the targets' centre, without far targets.
-        far_pulls: How many support vectors have a far target.
+        ordinary_pull: Σ α × the target's distance from the targets' centre, without outlying targets.
+        far_pulls: How many support vectors have an outlying target.
         slack: Σ α max(0, r) + (u − α) max(0, −r), which is zero when complementary slackness holds.
         implied: With w, ŵ. Without it, the columns ‖w‖², ‖ŵ‖² and ‖w − ŵ‖².
         implied_error: With w, the rounding error of ŵ. Without it, that of ‖w‖².
-        stretch_needed: The least t such that (w, b) / (1 − t) meets every margin.
-        stretch_refused: Minus the greatest t that the other constraints bear.
+        stretch_needed: For primal rescaling, the least t such that (w, b) / (1 − t) meets every margin.
+        stretch_refused: Minus the greatest t at which the constraints with p ≥ 0 still hold.
         margin: The worst relative shortfall of a hard margin.
         side: The same for a side constraint.
     """
@@ -84,7 +84,7 @@ class Objectives(PartialSums):
 
 
 class Repair(NamedTuple):
-    """How to move α onto the equalities: each variable gives up a share of its room. Shapes are as ``d``."""
+    """How to move α onto the equalities: each variable makes a ``share`` of its longest move. Shapes are as ``d``."""
 
     excess: Floats
     longest_move: Floats
@@ -97,8 +97,8 @@ class Limits(NamedTuple):
 
     Attributes:
         centre: The targets' centre.
-        far_target: A target further than this from the centre is far.
-        far_loss: A row's loss above this is far.
+        far_target: A target further than this from the centre is an outlier.
+        far_loss: A row's loss above this is an outlier.
         far_bound: So is a finite u above this.
         reach: For each program, the size that scores can reach.
         forgiven: The largest shortfall of a margin that may be put down to rounding.
@@ -122,7 +122,10 @@ class Chunk:
 
     def _compiled(self, *floats: Floats) -> list[Any]:
         """The programs' starts and then ``floats``, in the types that ``sums.pxi`` takes."""
-        return [self.batch.starts.astype(np.intp), *(np.ascontiguousarray(each, np.float64) for each in floats)]
+        return [
+            self.batch.starts.astype(np.intp),
+            *(np.ascontiguousarray(each, np.float64) for each in floats),
+        ]
 
     def sizes(self) -> Sizes:
         batch, alpha, sign = self.batch, self.solutions.alpha, self.variables.sign
@@ -210,7 +213,7 @@ class Chunk:
         return (self._clipped > 0) & (self._clipped < self.variables.u)
 
     def _moves(self, repair: Repair) -> Floats:
-        """Each variable's longest move in the direction that mends its equality."""
+        """Each variable's longest move in the direction that restores its equality."""
         alpha, at_equality = self._clipped, self.batch.at_equality
         direction = -np.sign(at_equality(repair.excess)) * self.variables.sign
         upward = np.minimum(self.variables.u - alpha, at_equality(repair.longest_move))
@@ -226,9 +229,7 @@ class Chunk:
         if self.solutions.beta is not None:
             change = feasible - alpha
         squared = batch.sum(sign * alpha * scores)
-        moved = (
-            np.abs(batch.sum(sign * change * batch.scores(change))) if change.any() else np.zeros(len(batch))
-        )
+        moved = np.abs(batch.sum(sign * change * batch.scores(change))) if change.any() else 0 * squared
         norms = np.array([squared, squared + 2 * batch.sum(sign * change * scores) + moved, moved])
         return norms.T, batch.sum(np.abs(alpha) * error)[:, None]
 
@@ -238,7 +239,7 @@ class Chunk:
             return np.full(len(self.batch), np.inf), np.full(len(self.batch), np.inf)
         margins = p < 0
         needed = self.batch.max(np.where(margins, shortfall / -p, 0.0))
-        # A far weight's loss is real, however short the fall.
+        # Under an outlying weight, even a tiny shortfall is a real loss, and rescaling must not hide it.
         if (is_far := self.variables.u > far_bound).any():
             needed = np.where(self.batch.sum(shortfall * (is_far & ~self._unbounded)) > 0, np.inf, needed)
         if margins.all():
@@ -251,5 +252,4 @@ class Chunk:
         if not self._unbounded.any():
             return np.zeros(len(batch)), np.zeros(len(batch))
         breach = self._unbounded * shortfall / np.maximum(np.abs(variables.p), batch.spread_out(reach))
-        is_side = np.arange(len(variables)) >= len(variables) - variables.sides
-        return batch.max(breach * ~is_side), batch.max(breach * is_side)
+        return batch.max(breach * variables.is_data), batch.max(breach * ~variables.is_data)

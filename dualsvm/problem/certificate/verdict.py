@@ -44,7 +44,7 @@ class Certificate:
     Attributes:
         primal: P, an upper bound on the optimal objective.
         dual: D, a lower bound on it.
-        gap: ``absolute_gap`` relative to the objective without what far targets or weights add to it, or to
+        gap: ``absolute_gap`` relative to the objective without what outlying targets or weights add to it, or to
             the data's scale if the optimum is zero.
         absolute_gap: P − D. It is negative only if it is so beyond rounding, which fails.
         w_error: A bound on the distance from w to the optimal w, in the kernel's norm.
@@ -145,10 +145,8 @@ class Certificates(Sequence[Certificate]):
         failure, tol, inf = self._failure[position], self.tol, np.inf
         if not failure:
             return Certificate(inf, -inf, inf, inf, inf, inf, False, tol, reason=_REASONS[0])
-        primal, dual, difference, scale, rounding, moved = (
-            float(each[position])
-            for each in (self.primal, self.dual, self.difference, self.scale, self.rounding, self.w_moved)
-        )
+        figures = self.primal, self.dual, self.difference, self.scale, self.rounding, self.w_moved
+        primal, dual, difference, scale, rounding, moved = (float(each[position]) for each in figures)
         difference = difference if difference < -rounding else abs(difference)
         gap = difference / scale if scale else 0.0
         violations = {name: float(values[position]) for name, values in self.violations.items()}

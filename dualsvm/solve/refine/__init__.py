@@ -1,4 +1,8 @@
-"""From any nearly optimal answer to the canonical one."""
+"""Refinement: from any nearly optimal answer to the exact optimum, and then to the canonical one.
+
+The canonical α has the least Σ α² / weight among all optima, and a multiplier that can lie in an interval takes its
+midpoint. ``active_set.py`` finds the exact optimum of an ordinary program, and ``extended.py`` that of any other.
+"""
 
 from __future__ import annotations
 
@@ -13,20 +17,14 @@ from dualsvm._util.arrays import EPS, Floats, Ints
 from dualsvm.problem.certificate.rounding import ULPS, score_error, weight_error
 from dualsvm.problem.program import Program, Solution
 from dualsvm.solve.bounds import balanced, on_active_bounds, settled, zero_is_optimal
-from dualsvm.solve.refine.active_set import (
-    ActiveSetMethod,
-    GramFace,
-    equality_marks,
-    numerical_rank,
-    scaled_rows,
-)
-from dualsvm.solve.refine.budget import Budget, GaveUp
+from dualsvm.solve.refine import active_set
+from dualsvm.solve.refine.active_set import ActiveSetMethod, Budget, GaveUp, GramFace
 from dualsvm.solve.refine.extended import SaddleOptima, refine_extended
 
 _MOST_RESTARTS = 3
 _POLISH_FROM = 1e4
 """The condition number from which rounding in the scores shows in α."""
-_NEWTON_CONDITION = 1e6
+_NEWTON_CONDITION = 1e7
 """Newton's method on an extended program stops at a residual that stands for about this condition number."""
 _TIE = 16
 """A reduced gradient within this many times its rounding error counts as zero."""
@@ -58,18 +56,12 @@ class Refinement:
     def alpha_unique(self) -> bool:
         """Whether the presolved program has one optimal α."""
         optima = self.optima
-        return (
-            optima.is_single(self.solution.alpha)
-            if isinstance(optima, Optima)
-            else optima.is_single(of_w=False)
-        )
+        return self.optima.is_single(self.solution.alpha)
 
     @cached_property
     def w_unique(self) -> bool:
         """Whether the program has one optimal w, as it does unless its penalty is ‖w‖₁."""
-        return (
-            isinstance(self.optima, Optima) or not self.optima.program.l1 or self.optima.is_single(of_w=True)
-        )
+        return isinstance(self.optima, Optima) or self.optima.has_single_w()
 
 
 def refine(program: Program, start: Solution, budget: Budget, scores: Floats | None = None) -> Refinement:
@@ -77,7 +69,7 @@ def refine(program: Program, start: Solution, budget: Budget, scores: Floats | N
 
     ``scores`` are those of ``start``, if they are already known.
     """
-    if program.is_extended:
+    if program.is_extended or (program.ridge and program.thin):
         solution, b_range, extended, shortfall = refine_extended(program, start, budget)
         return Refinement(solution, b_range, _NEWTON_CONDITION, extended, shortfall)
     if found := _without_tube(program, start, budget):
@@ -96,9 +88,8 @@ def refine(program: Program, start: Solution, budget: Budget, scores: Floats | N
     solution = Solution(method.alpha, method.multipliers, method.w)
     condition = max(optima.condition, _cancellation(program, solution, method.scores))
     is_active = (method.alpha > 0) | (method.slope <= _TIE * method.noise)
-    return Refinement(
-        on_active_bounds(program, solution, is_active), _b_range(method, solution), condition, optima
-    )
+    solution = on_active_bounds(program, solution, is_active)
+    return Refinement(solution, _b_range(method, solution), condition, optima)
 
 
 def _twinned_rows(program: Program) -> int:
@@ -117,7 +108,8 @@ def _without_tube(program: Program, start: Solution, budget: Budget) -> Refineme
     answer carries β beside α.
     """
     rows = _twinned_rows(program) if len(program.d) == 2 and program.centrable and not program.thin else 0
-    if not rows or abs(start.half_width) > 1e-4 * program.score_scale or (program.p[:rows] + program.p[rows:]).any():
+    is_closed = rows and abs(start.half_width) <= 1e-4 * program.score_scale
+    if not is_closed or (program.p[:rows] + program.p[rows:]).any():
         return None
     beta, u, weight = start.alpha[:rows] - start.alpha[rows:], program.u[:rows], program.weight[:rows]
     if np.abs(beta).sum() > 2 * program.d[0] * (1 - 1e-6):
@@ -126,7 +118,8 @@ def _without_tube(program: Program, start: Solution, budget: Budget) -> Refineme
     found = refine(tubeless, Solution(np.r_[beta, -beta].clip(0), np.array([start.b]), start.w), budget)
     net, optima = found.solution.alpha, found.optima
     size, surplus = net[:rows] + net[rows:], program.d[0] - net[:rows].sum()
-    if not (isinstance(optima, Optima) and optima.fixed is None and 1e-9 * program.d[0] < surplus < (u - size).sum()):
+    has_room = 1e-9 * program.d[0] < surplus < (u - size).sum()
+    if not (has_room and isinstance(optima, Optima) and optima.fixed is None):
         return None
 
     def shares(level: float) -> Floats:  # These give the least Σ (α² + α*²) / weight for their total.
@@ -147,9 +140,8 @@ def _started(program: Program, start: Solution, scores: Floats | None, budget: B
     score_size = program.score_scale or max(np.ptp(scores), 1e-3 * program.typical_sizes[1])
     alpha = settled(program, start.alpha, gradient, score_size)
     budget.uses_factor(program, int(np.count_nonzero((alpha > 0) & (alpha < program.u))))
-    return ActiveSetMethod(
-        program, alpha, None if program.linear else scores + program.scores(alpha - start.alpha), budget
-    )
+    moved = None if program.linear else scores + program.scores(alpha - start.alpha)
+    return ActiveSetMethod(program, alpha, moved, budget)
 
 
 def _to_canonical(method: ActiveSetMethod, budget: Budget) -> Optima:
@@ -191,10 +183,7 @@ def _polish(method: ActiveSetMethod) -> None:
 def _has_drifted(method: ActiveSetMethod, started: float) -> bool:
     """Whether a long way from a poor start has left more rounding in α and w than a fresh start would."""
     program, alpha = method.program, method.alpha
-    if (
-        method.w is not None
-        and (np.abs(method.w - np.asarray(program.weights(alpha))) > weight_error(program, alpha)).any()
-    ):
+    if method.w is not None and (abs(method.w - program.weights(alpha)) > weight_error(program, alpha)).any():
         return True
     return bool(alpha.sum() < started / 16)
 
@@ -211,7 +200,8 @@ def _optima(method: ActiveSetMethod, budget: Budget) -> Optima:
         alpha -= np.tile(both * np.minimum(alpha[:rows], alpha[rows:]), 2)
         one_each = np.flatnonzero(is_tie & ~np.r_[both & (alpha[rows:] > 0), both & (alpha[rows:] == 0)])
         if (optima := Optima.find(program, one_each, budget)).fixed is None:
-            return replace(optima, has_slack=bool((both & (alpha[:rows] + alpha[rows:] < program.u[:rows])).any()))
+            has_room = both & (alpha[:rows] + alpha[rows:] < program.u[:rows])
+            return replace(optima, has_slack=bool(has_room.any()))
     # K is definite on the ties if it was on a face that held them all, which saves a factorisation.
     if face and isinstance(face[0], GramFace) and set(ties.tolist()) <= set(face[0].variables.tolist()):
         condition = face[0].condition()
@@ -222,7 +212,7 @@ def _optima(method: ActiveSetMethod, budget: Budget) -> Optima:
 
 
 def _stray_score(method: ActiveSetMethod) -> float:
-    """The largest score, if w is only what rounding in α left of zero. Such scores must break no tie."""
+    """If w is zero but for rounding, the largest score, which is then noise and must break no tie. Otherwise 0."""
     program, size = method.program, float(np.abs(method.scores).max())
     if method.w is None or size > ULPS * EPS * program.score_scale:
         return 0.0
@@ -230,7 +220,7 @@ def _stray_score(method: ActiveSetMethod) -> float:
 
 
 def _snapped(program: Program, alpha: Floats, total: float) -> Floats:
-    """``alpha``, with whatever rounding in a sum of size ``total`` left beside a bound put on it."""
+    """Put on its bound each α that misses it by no more than the rounding error of a sum of size ``total``."""
     near = np.minimum(4 * ULPS * EPS * total, program.u / 4)
     return np.where(alpha <= near, 0.0, np.where(program.u - alpha <= near, program.u, alpha))
 
@@ -240,9 +230,7 @@ def _b_range(method: ActiveSetMethod, solution: Solution) -> tuple[float, float]
     reach = float(widths.sum()) / 2 / max(len(widths), 1)
     if np.isfinite(reach):
         return solution.b - reach, solution.b + reach
-    members = [
-        members for members, width in zip(method.program.members, widths, strict=True) if np.isinf(width)
-    ]
+    members = [method.program.members[row] for row in np.flatnonzero(np.isinf(widths))]
     open_below = any(not (method.can_rise & each).any() for each in members)
     open_above = any(not (method.can_fall & each).any() for each in members)
     return -np.inf if open_below else solution.b, np.inf if open_above else solution.b
@@ -323,9 +311,8 @@ class Optima:
             return False
         size = alpha.max() or self.program.typical_sizes[0]
         try:
-            return bool(
-                np.abs(self.nearest(alpha, alpha + size * inward) - alpha).max() <= np.sqrt(EPS) * size
-            )
+            pulled = self.nearest(alpha, alpha + size * inward)
+            return bool(np.abs(pulled - alpha).max() <= np.sqrt(EPS) * size)
         except GaveUp:
             return False
 
@@ -336,11 +323,11 @@ def _fits(program: Program, ties: Ints, budget: Budget) -> bool:
 
 
 def _factor_basis(program: Program, ties: Ints, budget: Budget) -> tuple[Floats | None, float]:
-    rows, _ = scaled_rows(program, ties)
+    rows, _ = active_set.scaled_rows(program, ties)
     rows = rows[:, rows.any(axis=0)]
     budget.spend(20.0 * rows.size * min(rows.shape))
     left, values, _ = np.linalg.svd(rows, full_matrices=False)
-    rank = numerical_rank(values, rows.shape)
+    rank = active_set.numerical_rank(values, rows.shape)
     condition = float(values[0] / values[rank - 1]) ** 2 if rank else 1.0
     return (None if rank == len(ties) else left[:, :rank]), condition
 
@@ -348,7 +335,7 @@ def _factor_basis(program: Program, ties: Ints, budget: Budget) -> tuple[Floats 
 def _gram_basis(program: Program, ties: Ints, budget: Budget) -> tuple[Floats | None, float]:
     budget.uses_factor(program, len(ties))
     budget.spend(len(ties) ** 3)
-    K, marks = program.points.block(program.point[ties]), equality_marks(program, ties)
+    K, marks = program.points.block(program.point[ties]), active_set.equality_marks(program, ties)
     size = np.abs(K.diagonal()).max() or 1.0
     # K is centred within each equality, so that its range and the equalities' own directions are orthogonal.
     marks /= np.sqrt(marks.sum(axis=0))

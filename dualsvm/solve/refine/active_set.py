@@ -6,21 +6,59 @@ the variables whose reduced gradient has the wrong sign, and repeats until there
 
 from __future__ import annotations
 
+import time
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
 
 from dualsvm._util import tuning
 from dualsvm._util.arrays import EPS, Floats, Ints
-from dualsvm.backends.ipm import newton_solver
-from dualsvm.backends.ipm_chunks import Chunk, weighted_products
 from dualsvm.matrices import dense
 from dualsvm.problem.certificate.rounding import ULPS, score_error
 from dualsvm.problem.program import Program
 from dualsvm.solve.bounds import middle, movable, multiplier_range
-from dualsvm.solve.refine.budget import Budget, GaveUp
+
+
+class GaveUp(Exception):
+    """Refinement stopped short. The message says why."""
+
+    def __init__(self, reason: str, too_large: bool = False) -> None:
+        super().__init__(reason)
+        self.too_large = too_large
+
+
+@dataclass
+class Budget:
+    """What refinement may spend. Work is counted in multiplications and not timed, so that results repeat."""
+
+    work: float
+    matrix_rows: int
+    deadline: float
+
+    def spend(self, work: float) -> None:
+        self.work -= work
+        if self.work < 0 or time.monotonic() > self.deadline:
+            raise GaveUp("its work budget ran out" if self.work < 0 else "the time limit was reached")
+
+    def uses_factor(self, program: Program, count: int) -> bool:
+        """Whether a face of ``count`` variables is solved from X or from K. Raises if neither can be afforded."""
+        width = len(program.column_scales) if program.thin else 0
+        if 0 < count * width <= tuning.FACE_FACTOR_ENTRIES:
+            # K is the quicker of the two for many columns, but it squares the ratio of their scales. Only the
+            # largest columns count: twice as many as there are variables are enough to give K its full rank.
+            scales = np.sort(program.column_scales[program.column_scales > 0])[-2 * count :]
+            is_uneven = len(scales) and scales[-1] > 30 * scales[0]
+            if is_uneven or width <= tuning.FACE_FACTOR_WIDTH or count > min(self.matrix_rows, 8 * width):
+                return True
+        if count > (most := self.matrix_rows):
+            raise GaveUp(
+                f"{count:,} support vectors are on the margin, and cache_size allows for {most:,}", True
+            )
+        if count**3 / 3 > self.work:  # A factorisation cannot be interrupted, so it must not be started.
+            raise GaveUp("its work budget ran out")
+        return False
 
 
 class ActiveSetMethod:
@@ -39,7 +77,7 @@ class ActiveSetMethod:
         self.program, self.alpha, self._budget = program, alpha, budget
         self.w = program.weights(alpha)
         self.scores = program.scores(alpha, self.w) if scores is None else scores
-        self.face: tuple[FactorFace | GramFace | RidgeFace, Ints] | None = None
+        self.face: tuple[FactorFace | GramFace, Ints] | None = None
         self.price()
 
     def price(self) -> None:
@@ -59,9 +97,8 @@ class ActiveSetMethod:
                 rest[row], self.widths[row] = middle(low, high), high - low
         self.multipliers, wanted = exact + rest, wanted + program.spread_out(exact)
         self.slope = self.scores + wanted + program.spread_out(rest)
-        self.noise = score_error(program, self.alpha, self.w) + ULPS * EPS * (
-            np.abs(wanted) + program.delta * self.alpha
-        )
+        size = np.abs(wanted) + program.delta * self.alpha
+        self.noise = score_error(program, self.alpha, self.w) + ULPS * EPS * size
 
     def to_optimum(self) -> None:
         """Pivot until the optimality conditions hold to rounding."""
@@ -72,7 +109,7 @@ class ActiveSetMethod:
             wrong = np.maximum(-self.slope * self.can_rise, self.slope * self.can_fall) * ~self.free
             violators = np.flatnonzero(wrong > self.noise + (0 if first else 2 * residual))
             stationary = (np.abs(self.slope[self.free]) <= self.noise[self.free] / ULPS).all()
-            # A face's solve is repeated for as long as that helps, which mends an ill-conditioned one.
+            # A face's solve is repeated for as long as that helps, which is iterative refinement.
             if not len(violators) and (stationary or residual > last_residual / 2):
                 self.noise = self.noise + 2 * residual
                 return
@@ -88,21 +125,16 @@ class ActiveSetMethod:
         count = 2 + np.count_nonzero(self.free) // 8
         violators = violators[np.argsort(-wrong[violators], kind="stable")]
         side = 2 * self.program.equality[violators] + self.can_rise[violators]
-        return np.concatenate(
-            [violators[:0], *(violators[side == each][:count] for each in set(side.tolist()))]
-        )
+        chosen = (violators[side == each][:count] for each in set(side.tolist()))
+        return np.concatenate([violators[:0], *chosen])
 
     def _descend(self, free: Ints) -> None:
         """Go to the optimum over ``free``, holding each variable that reaches a bound."""
         program = self.program
         if self.face is None or not np.array_equal(self.face[1], free):
             self.face = None  # Frees its matrix before the next one is made.
-            if not self._budget.uses_factor(program, len(free)):
-                self.face = GramFace(program, free), free
-            elif program.delta[free].any():
-                self.face = RidgeFace(program, free), free
-            else:
-                self.face = FactorFace(program, free, self.alpha), free
+            uses_X = self._budget.uses_factor(program, len(free))
+            self.face = FactorFace(program, free, self.alpha) if uses_X else GramFace(program, free), free
         face = self.face[0]
         sign, u, alpha, slope = program.sign[free], program.u[free], self.alpha[free], self.slope[free]
         noise, held = float(self.noise[free].max()), 0
@@ -128,7 +160,7 @@ class ActiveSetMethod:
             slope = slope if step.endless else slope * (1 - length)
         self._move(free, alpha, w_is_moved=not isinstance(face, GramFace))
         if held:
-            self.face = face, free[:0]  # It now describes no set of variables in full.
+            self.face = face, free[:0]  # Invalidate the cached factorisation.
 
     def _move(self, free: Ints, alpha: Floats, w_is_moved: bool) -> None:
         program, change = self.program, np.zeros(len(self.alpha))
@@ -150,7 +182,7 @@ class ActiveSetMethod:
 # they find the change δ that keeps each equality's sum and makes g + K δ constant on each equality.
 
 _FAINT = 1e-3
-"""A column is faint if it is this many times smaller than one that would move the scores."""
+"""A column is "faint" if its scale is below this fraction of the scale at which it would move the scores."""
 
 
 @dataclass(frozen=True)
@@ -175,7 +207,7 @@ def equality_marks(program: Program, variables: Ints) -> Floats:
 
 
 def scaled_rows(program: Program, variables: Ints, floor: float = 0.0) -> tuple[Floats, Floats]:
-    """For a thin factor, [X / scales, equality marks] on ``variables``, and the scales, none below ``floor``."""
+    """For a low-rank Q, [X / scales, equality marks] on ``variables``, and the scales, none below ``floor``."""
     assert program.linear is not None
     low, high = program.linear.range
     scales = np.maximum(-low, high)
@@ -229,9 +261,8 @@ class FactorFace:
         # Of all (δw, δλ) that cancel the gradient, the one with the least ‖δw‖ is Xᵀδ for a feasible δ.
         move = -right @ (left.T @ g / values)
         if null.size:
-            move -= (
-                null @ np.linalg.lstsq(null[:width] / self._scales[:, None], move[:width] / self._scales)[0]
-            )
+            along = np.linalg.lstsq(null[:width] / self._scales[:, None], move[:width] / self._scales)[0]
+            move -= null @ along
         w = move[:width] / self._scales
         change[self._open] = left @ (right[:width].T @ (w / self._scales) / values)
         return Step(change, w)
@@ -293,41 +324,3 @@ class GramFace:
         for mark in self._marks.T * self._open:
             change -= mark * (mark @ change / max(mark.sum(), 1))
         return Step(change)
-
-
-# The step to the optimum of a face under a squared loss, from a system that is only as large as (w, λ).
-#
-# With M as in ``ipm_chunks``, a change y in (w, λ) moves each row's α by −(r + My) / δ, which eliminates the rows.
-# Side constraints have no δ, and are solved for from their Schur complement.
-
-
-class RidgeFace:
-    """A face of a thin program on which some variables have a squared loss."""
-
-    def __init__(self, program: Program, free: Ints) -> None:
-        rows = Chunk.of(program.subset(free), slice(None))
-        # Steps are in sign × α, so M has no signs.
-        self._rows = replace(rows, marks=equality_marks(program, free).T, sign=np.ones(len(free)))
-        self._is_side, self._open = program.delta[free] == 0, np.ones(len(free), dtype=bool)
-        self._theta = 1 / np.where(self._is_side, np.inf, program.delta[free])
-        self.work = 0.0
-
-    def hold(self, positions: Ints) -> None:
-        """Take variables off the face."""
-        self._open[positions] = False
-
-    def step(self, gradient: Floats, noise: float) -> Step:
-        rows, theta, width = self._rows, self._theta * self._open, self._rows.X.shape[1]
-        self.work += tuning.CALL_WORK + (10.0 + width) * rows.X.size + width**3
-        products = rows.transposed_times(theta * gradient, *(rows.marks * theta))
-        solve = newton_solver(weighted_products(rows.X, theta), products[1:])
-        y, change = -solve(products[0]), np.zeros(len(gradient))
-        if len(sides := np.flatnonzero(self._is_side & self._open)):
-            G = np.hstack([dense(rows.X[sides]), rows.marks.T[sides]])
-            moves = np.array([solve(row) for row in G])
-            schur = G @ moves.T
-            # As on a GramFace, a ridge at the level of rounding sends a flat direction to the next bound.
-            ridge = ULPS * EPS * len(sides) * np.where(schur.diagonal() > 0, schur.diagonal(), 1.0)
-            change[sides] = -np.linalg.solve(schur + np.diag(ridge), gradient[sides] + G @ y)
-            y += change[sides] @ moves
-        return Step(change - theta * (gradient + rows.times(y)), y[:width])

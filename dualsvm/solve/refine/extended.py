@@ -1,4 +1,4 @@
-"""Refinement of a program with an L1 penalty, a convex term or many equalities.
+"""Refinement of a program with an L1 penalty, a convex term or many equalities, or a squared loss on few features.
 
 Three saddle problems are solved, all by the Newton method of ``backends/alm.py`` and in its notation:
 
@@ -7,6 +7,7 @@ Three saddle problems are solved, all by the Newton method of ``backends/alm.py`
 3. The least Σ α² / weight among all y that are complementary to that x and give the same Mᵀy.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,7 +18,7 @@ from dualsvm.backends.alm import AugmentedLagrangian, Saddle, has_newton_form
 from dualsvm.problem.kernels.operators import FactorOperator
 from dualsvm.problem.program import Program, Solution
 from dualsvm.solve.bounds import exact_weights, middle, movable, multiplier_range
-from dualsvm.solve.refine.budget import Budget, GaveUp
+from dualsvm.solve.refine.active_set import Budget, GaveUp
 
 _TIE = 1e-9
 """A residual, or a distance from a bound, is zero if it is within this fraction of the problem's own scale."""
@@ -36,17 +37,14 @@ class SaddleOptima:
 
     def _is_zero(self, values: Floats) -> Mask:
         """For values in the units of y."""
-        return np.asarray(
-            values**2
-            <= _TIE**2 * self.saddle.sigma * max(np.abs(self.y) @ np.abs(self.saddle.q), self.saddle.size)
-        )
+        size = max(np.abs(self.y) @ np.abs(self.saddle.q), self.saddle.size)
+        return np.asarray(values**2 <= _TIE**2 * self.saddle.sigma * size)
 
     def snapped(self, y: Floats) -> Floats:
         """``y``, with each entry that misses a bound only by rounding put on it."""
         low, high = self.saddle.low, self.saddle.high
-        return np.where(
-            self._is_zero(100 * (y - low)), low, np.where(self._is_zero(100 * (high - y)), high, y)
-        )
+        y = np.where(self._is_zero(100 * (y - low)), low, y)
+        return np.where(self._is_zero(100 * (high - y)), high, y)
 
     def nearest_x(self, target: Floats, budget: Budget) -> Floats:
         """The optimal x whose w is nearest to ``target``. A row whose y is off its bounds keeps a zero residual."""
@@ -57,14 +55,8 @@ class SaddleOptima:
         weight[: len(target)] = np.median(saddle.sigma[len(self.program) :][: len(target)]) / 100
         at_low, at_high = self._is_zero(self.y - saddle.low), self._is_zero(saddle.high - self.y)
         # The residuals that count as zero are made exactly so, or rounding could leave no feasible x.
-        q = (
-            np.where((at_low | at_high) & ~self._is_zero(saddle.sigma * self.r), self.r, 0.0)
-            - saddle.M @ self.x
-        )
-        H, c = (
-            sparse.diags_array(weight, format="csr"),
-            -weight * np.pad(target, (0, len(weight) - len(target))),
-        )
+        q = self.r * ((at_low | at_high) & ~self._is_zero(saddle.sigma * self.r)) - saddle.M @ self.x
+        H, c = sparse.diags_array(weight, format="csr"), -weight * np.resize(target, len(weight))
         low, high = np.where(at_low, 0.0, -np.inf), np.where(at_high, 0.0, np.inf)
         size = float(weight @ self.x**2) or saddle.size
         choice = replace(saddle, H=H, c=c, q=q, delta=0 * q, low=low, high=high, size=size)
@@ -102,18 +94,17 @@ class SaddleOptima:
         )
         return np.asarray(y + R.T @ (_solved(choice, np.zeros(M.shape[1]), known, budget)[1] - known))
 
-    def is_single(self, of_w: bool) -> bool:
-        """Whether only one w, or only one α, is optimal. If another is, one of two opposite pulls finds it."""
-        own = (
-            self.x[: self.program.linear.width if self.program.linear else 0]
-            if of_w
-            else self.y[: len(self.program)]
-        )
-        nearest, size = self.nearest_x if of_w else self.nearest_y, np.abs(own).max() or 1.0
-        pull, budget = (
-            size * np.random.default_rng(0).normal(size=len(own)),
-            Budget(4e10, self.most_dense, np.inf),
-        )
+    def is_single(self, alpha: Floats) -> bool:
+        """Whether ``alpha`` is the only optimal α."""
+        return self._stays(self.nearest_y, self.program.sign * alpha)
+
+    def has_single_w(self) -> bool:
+        return not self.program.l1 or self._stays(self.nearest_x, self.x[: len(self.program.column_scales)])
+
+    def _stays(self, nearest: Callable[[Floats, Budget], Floats], own: Floats) -> bool:
+        """If there is another optimum than ``own``, then one of two opposite pulls moves the nearest optimum."""
+        size, budget = np.abs(own).max() or 1.0, Budget(4e10, self.most_dense, np.inf)
+        pull = size * np.random.default_rng(0).normal(size=len(own))
         try:
             found = [nearest(own + side * pull, budget)[: len(own)] for side in (1, -1)]
         except GaveUp:
@@ -132,9 +123,8 @@ def refine_extended(
     program, columns = _without_unused_columns(whole, start)
     saddle = Saddle.of(program, float(np.abs(start.alpha).max()) or program.typical_sizes[0])
     start = replace(start, w=None if start.w is None else start.w[columns])
-    x, y, multipliers = _solved(
-        saddle, *saddle.packed(program, start), budget, start.multipliers[: len(saddle.d)]
-    )
+    multipliers = start.multipliers[: len(saddle.d)]
+    x, y, multipliers = _solved(saddle, *saddle.packed(program, start), budget, multipliers)
     r = saddle.M @ x + saddle.q + saddle.delta * y + np.append(multipliers, 0.0)[saddle.group]
     optima, shortfall, b_reach = SaddleOptima(program, saddle, x, y, r, budget.matrix_rows), None, 0.0
     y = optima.snapped(y)
@@ -162,9 +152,8 @@ def _without_unused_columns(program: Program, start: Solution) -> tuple[Program,
         return program, columns
     pull = np.abs(np.asarray(program.weights(start.alpha)))
     columns = columns[pull >= min(0.9 * program.l1, pull.max())]
-    return replace(
-        program, points=FactorOperator(program.linear.X[:, columns], program.linear.directions)
-    ), columns
+    points = FactorOperator(program.linear.X[:, columns], program.linear.directions)
+    return replace(program, points=points), columns
 
 
 @np.errstate(all="ignore")
@@ -174,13 +163,16 @@ def _solved(
     """Newton steps until the residual is rounding error, or is near it and has stopped falling."""
     method = AugmentedLagrangian(saddle, x, y, 1e3, budget.matrix_rows, multipliers)
     best, least = method.centre, np.inf
+    floor = 1e-9 if (saddle.cone >= 0).any() else 1e-12  # Projecting onto a cone loses a few digits.
     for _ in range(300):
         method.work = 0.0
         has_moved = method.step()
         budget.spend(method.work)
         if has_moved:
-            has_stalled = least < 1e-9 and not method.error < least / 2
+            has_stalled = least < floor and not method.error < least / 2
             best, least = (method.centre, method.error) if method.error < least else (best, least)
             if least < 1e-13 or has_stalled:
-                return best
-    raise GaveUp("Newton's method did not converge")
+                break
+    if least > 1e-9:
+        raise GaveUp("Newton's method did not converge")
+    return best
