@@ -141,9 +141,7 @@ def decision_function(program: Program, solution: Solution | Result, X: Any) -> 
         X, support = _of_width(X, points.X.shape[1], "feature"), np.flatnonzero(coefficients)
         matrix = points.kernel.matrix(best_layout(X) if points.kernel.reads_features else X, points.X)
         return matrix.times(np.arange(X.shape[0]), support, coefficients[support]) + solution.b
-    what = (
-        "row of the program: it holds only its kernel matrix, so give the kernel between new rows and those"
-    )
+    what = "row of the program: it holds only its kernel matrix, so give the kernel of new rows against those"
     moved = 0.0 if points.offsets is None else points.offsets @ coefficients  # See ``Problem.offsets``.
     return np.asarray(_of_width(X, len(points), what) @ coefficients + solution.b - moved)
 

@@ -70,9 +70,7 @@ class Probabilistic(BaseSVM):
             An array of shape (n_samples, n_classes), with the columns in the order of ``classes_``.
         """
         if not len(self._sigmoids()):
-            raise NotFittedError(
-                "predict_proba is not available when fitted with probability=False. Call fit again."
-            )
+            raise NotFittedError("predict_proba is not available when fitted with probability=False. Refit.")
         return self.decision_.probabilities(self._rows(X))
 
     @available_if(_has_probabilities)
@@ -105,16 +103,11 @@ class Probabilistic(BaseSVM):
         count = len(variables) - variables.sides
         rows = fit.problem_set.rows[variables.point[:count]]
         fold = np.append(calibration_folds(training, settings.seed)[rows], np.full(variables.sides, NO_FOLD))
-        scores, uncertified = held_out_scores(
-            batch, fit.results.solutions, fold, settings, self._intercepts_and_margins
-        )
+        read, is_first = self._intercepts_and_margins, variables.sign[:count] < 0
+        scores, uncertified = held_out_scores(batch, fit.results.solutions, fold, settings, read)
         # Class weights move the boundary, and say nothing of how often a class occurs, so they do not count here.
-        sigmoids = fit_sigmoids(
-            -scores[:count],
-            variables.sign[:count] < 0,
-            training.row_weight[rows],
-            batch.starts.clip(max=count),
-        )
+        weight = training.row_weight[rows]
+        sigmoids = fit_sigmoids(-scores[:count], is_first, weight, batch.starts.clip(max=count))
         return replace(fit.solved, sigmoids=sigmoids, uncertified_folds=uncertified)
 
 

@@ -72,8 +72,7 @@ def rounded(scores: Floats, resolution: float) -> Floats:
     unit = max(1.0, resolution / (64 * FINEST_STEP))  # Above 1 only for a one-class model with huge scores.
     whole = unit * np.rint(scores / unit)
     with np.errstate(over="ignore", invalid="ignore"):
-        distance = scores - whole
-        steps = np.rint(distance / resolution)
+        steps = np.rint((scores - whole) / resolution)
     return whole + np.where(np.abs(steps) > TIE_STEPS, steps * resolution, 0.0)
 
 
@@ -166,9 +165,8 @@ class DecisionFunction:
         scores, ends = np.zeros((len(self.intercept), len(rows))), np.cumsum(self.n_support).tolist()
         for pairs, own in zip(pairs_of_class(len(ends)), map(slice, [0, *ends], ends), strict=True):
             beta = self.dual_coef[:, own].T
-            scores[pairs] += (
-                matrix.times(rows, columns[own], beta) if entries is None else entries[:, own] @ beta
-            ).T
+            sums = matrix.times(rows, columns[own], beta) if entries is None else entries[:, own] @ beta
+            scores[pairs] += sums.T
         return scores.T + self.intercept
 
     def without_ties(self, margin: float | None = None) -> Self:
@@ -207,9 +205,7 @@ class DecisionFunction:
         rule = len(self.classes), with_confidence, with_confidence and not self.resolution
         total = np.concatenate([votes(self.scores(X[part]), *rule) for part in parts])
         if self.class_order is not None and not with_confidence:
-            total -= np.argsort(self.class_order) / len(
-                self.classes
-            )  # Less than a vote: it only breaks ties.
+            total -= np.argsort(self.class_order) / len(self.classes)  # Less than a vote.
         return total
 
     def probabilities(self, X: Matrix) -> Floats:
@@ -219,9 +215,7 @@ class DecisionFunction:
             return self.in_file_order.probabilities(X)[:, np.argsort(self.class_order)]
         sign, count = libsvm_sign(len(self.intercept), has_classes=True), len(self.classes)
         parts = slices(X.shape[0], _MOST_SCORES // count**2)
-        return np.concatenate(
-            [class_probabilities(sign * self.scores(X[part]), self.sigmoids, count) for part in parts]
-        )
+        return np.vstack([class_probabilities(sign * self.scores(X[p]), self.sigmoids, count) for p in parts])
 
     def reordered(self, order: Ints) -> Self:
         """The same one-against-one classifier, with ``classes[order]`` as its classes."""

@@ -76,9 +76,8 @@ def with_parameters(cls: Class) -> Class:
         for name, (hint, options) in every.items()
         if options.init
     ]
-    cls.__init__ = vars(make_dataclass(cls.__name__, parameters, repr=False, eq=False, kw_only=True))[
-        "__init__"
-    ]
+    generated = make_dataclass(cls.__name__, parameters, repr=False, eq=False, kw_only=True)
+    cls.__init__ = vars(generated)["__init__"]
     return cls
 
 
@@ -97,18 +96,15 @@ class Declared(BaseEstimator):
         """scikit-learn's routing, with ``sensitive`` and ``groups`` requested wherever ``fit`` has a use for them."""
         routing = super().get_metadata_routing()
         for name, is_wanted in ("sensitive", True), ("groups", self._uses_groups()):
-            if (
-                routing.fit.requests.get(name, False) is None
-            ):  # ``fit`` takes it, and the user has not chosen.
+            # None means that ``fit`` takes it, and that the user has not chosen.
+            if routing.fit.requests.get(name, False) is None:
                 routing.fit.add_request(param=name, alias=is_wanted)
         return routing
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise, tags.input_tags.sparse = (
-            takes_kernel_matrix(self._parameters()["kernel"]),
-            True,
-        )
+        tags.input_tags.pairwise = takes_kernel_matrix(self._parameters()["kernel"])
+        tags.input_tags.sparse = True
         return tags
 
     def _uses_groups(self) -> bool:

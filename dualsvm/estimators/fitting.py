@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
@@ -82,10 +82,8 @@ def fit_problems(
     else:
         found = solve_next(whole, settings, start, carry_w)
     fits = []
-    for each, batch, problem, own in zip(
-        sets, batches, problems, _separated(found, whole, batches), strict=True
-    ):
-        fit = Fit(each, batch, problem, own, Solved.of(batch, problem, own))
+    for k, own in enumerate(_separated(found, whole, batches)):
+        fit = Fit(sets[k], batches[k], problems[k], own, Solved.of(batches[k], problems[k], own))
         fit.solved = model._read(fit)
         if calibrate:
             fit.solved = model._calibrated(fit, until(deadline, settings))
@@ -122,24 +120,14 @@ def _separated(found: Results, whole: Batch, batches: Sequence[Batch]) -> list[R
     """The answers to ``whole``, split among the batches that were joined to make it."""
     if len(batches) == 1:
         return [found]
-    ends, solutions = np.cumsum([0, *map(len, batches)]).tolist(), found.solutions
-    return [
-        Results(
-            Solutions(
-                solutions.alpha[whole.starts[own.start] : whole.starts[own.stop]],
-                solutions.multipliers[own],
-                None if solutions.w is None else solutions.w[own],
-            ),
-            _Slice(found.certificates, range(own.start, own.stop)),
-            found.backends[own],
-            found.attempts[own],
-            found.iterations[own],
-            found.unrefined[own],
-            found.at_limit[own],
-            found.exact[own],
-        )
-        for own in map(slice, ends, ends[1:])
-    ]
+    ends, every, parts = np.cumsum([0, *map(len, batches)]).tolist(), found.solutions, []
+    for own in map(slice, ends, ends[1:]):
+        alpha = every.alpha[whole.starts[own.start] : whole.starts[own.stop]]
+        solutions = Solutions(alpha, every.multipliers[own], None if every.w is None else every.w[own])
+        each = found.backends, found.attempts, found.iterations, found.unrefined, found.at_limit, found.exact
+        certificates = _Slice(found.certificates, range(own.start, own.stop))
+        parts.append(Results(solutions, certificates, *(cast(Any, values)[own] for values in each)))
+    return parts
 
 
 @dataclass(frozen=True)
@@ -175,10 +163,8 @@ def _fit_parts(
     model: BaseSVM, training: Training, settings: Settings, end: float | None, parts: list[Part]
 ) -> list[Solved]:
     deadline = np.inf if end is None else time.monotonic() + end - time.time()
-    return [
-        fit_problems(model, [each], until(deadline, settings))[0][0].solved
-        for each in problem_sets(training, parts, settings.matrix_rows)
-    ]
+    sets = problem_sets(training, parts, settings.matrix_rows)
+    return [fit_problems(model, [each], until(deadline, settings))[0][0].solved for each in sets]
 
 
 def run_all(

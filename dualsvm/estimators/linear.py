@@ -43,9 +43,7 @@ class LinearModel(Constrained):
     def _begin(self, sensitive: Any, groups: Any) -> dict[str, Any]:
         parameters, losses = super()._begin(sensitive, groups), LOSSES[self.spec.task]
         if self.loss not in losses:
-            raise InputError(
-                f"The 'loss' parameter must be {' or '.join(map(repr, losses))}. Got {self.loss!r} instead."
-            )
+            raise InputError(f"The 'loss' parameter must be one of {losses}. Got {self.loss!r} instead.")
         return parameters
 
 

@@ -13,7 +13,7 @@ from dualsvm.estimators.declarations import OutlierMixin, public, with_parameter
 from dualsvm.estimators.fitting import Fit
 from dualsvm.estimators.record import Solved
 from dualsvm.estimators.specs import MODELS
-from dualsvm.solve.distance import is_zero_weight, weight_norm
+from dualsvm.solve.distance import is_zero_weight
 from dualsvm.solve.settings import Settings
 
 ON_BOUNDARY = 1e-11
@@ -108,11 +108,8 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         norms, rho = program.points.diagonal[points], abs(float(solved.b[0]))
         terms = float(program.d[0] * np.abs(norms).max())
         # The objective is ½‖w‖², so a w of zero shows in it without another pass over the kernel.
-        norm = (
-            np.sqrt(2 * abs(result.certificate.dual))
-            if solution.w is None
-            else weight_norm(program, solution)
-        )
+        norm = np.sqrt(2 * abs(result.certificate.dual))
+        norm = norm if solution.w is None else np.linalg.norm(solution.w)
         if result.certificate.certified and is_zero_weight(program, solution, norm):
             warn_caller(
                 "w is zero, so the model is constant and calls every row an inlier. A one-class SVM separates the "

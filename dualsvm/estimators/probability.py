@@ -9,10 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.special import expit
+from sklearn.model_selection import StratifiedGroupKFold
 
 from dualsvm._util import tuning
 from dualsvm._util.arrays import Floats, Ints, Mask
-from dualsvm._util.threads import loading, slices
+from dualsvm._util.threads import slices
 from dualsvm.errors import InputError
 from dualsvm.estimators.pairs import sides_of_pairs
 from dualsvm.estimators.training import Training
@@ -21,7 +22,7 @@ from dualsvm.problem.batch import Batch, Solutions
 from dualsvm.solve.route import solve
 from dualsvm.solve.settings import Settings
 
-_LEAST_PROBABILITY = 1e-7
+_FLOOR = 1e-7
 """LIBSVM's floor on a pair's probability. It keeps the coupling well posed, and a logarithm finite."""
 _LEAST_SPREAD = 1e-9
 """Scores whose standard deviation is below this differ by rounding alone, since the margin is 1."""
@@ -80,9 +81,7 @@ def fit_sigmoids(scores: Floats, is_first: Mask, weight: Floats, starts: Ints) -
 
 def class_probabilities(scores: Floats, sigmoids: Floats, count: int) -> Floats:
     """A column for each of ``count`` classes, from a column of scores for each pair."""
-    first = expit(-(scores * sigmoids[:, 0] + sigmoids[:, 1])).clip(
-        _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY
-    )
+    first = expit(-(scores * sigmoids[:, 0] + sigmoids[:, 1])).clip(_FLOOR, 1 - _FLOOR)
     return np.hstack([first, 1 - first]) if count == 2 else _coupled(first, count)
 
 
@@ -135,9 +134,6 @@ def calibration_folds(training: Training, seed: int) -> Ints:
         classes = training.y[rows]
         fold[rows] = np.where(np.bincount(classes)[classes] > 1, np.arange(len(rows)) % FOLDS, NO_FOLD)
         return fold
-    with loading:
-        from sklearn.model_selection import StratifiedGroupKFold
-
     classes, groups = training.y[rows], training.groups[rows]
     if (count := len(np.unique(groups))) < FOLDS:
         raise InputError(
@@ -178,9 +174,8 @@ def held_out_scores(
             scores[chosen] = (_scores_of(batch, chosen, alpha, w) + b[owner]) / margin[owner]
 
     score(fold == NO_FOLD, full.alpha, full.w, *read(batch, full.multipliers))
-    is_alone = (
-        batch.variables.sides or batch.variables.term
-    )  # Such a program cannot be part of a larger batch.
+    # A program with side constraints or a convex term cannot be part of a larger batch.
+    is_alone = batch.variables.sides or batch.variables.term
     for some in slices(FOLDS, 1 if is_alone else tuning.BATCH_VARIABLES // len(fold)):
         kept = fold != np.arange(FOLDS)[some, None]
         folds, variables, copies = _restricted(batch, kept), np.nonzero(kept)[1], (len(kept), 1)

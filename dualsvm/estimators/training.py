@@ -1,6 +1,7 @@
 """The input of ``fit`` after validation: encoded classes, the weights, and the kernel with γ as a number."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
@@ -160,18 +161,12 @@ def encoded_groups(groups: Any, count: int) -> Ints | None:
         return None
     labels = np.asarray(groups)
     if labels.shape not in ((count,), (count, 1)):
-        raise InputError(
-            f"groups has shape {labels.shape}, but there are {count} rows. Give one label for each."
-        )
-    try:
+        raise InputError(f"groups has shape {labels.shape}, but there are {count} rows. Give one for each.")
+    with suppress(TypeError):  # A missing value among the labels cannot be sorted.
         distinct, group = np.unique(labels.ravel(), return_inverse=True)
         if all(each is not None and each == each for each in distinct):
             return group
-    except TypeError:  # A missing value among the labels cannot be sorted.
-        pass
-    raise InputError(
-        "groups has missing values, or labels of mixed types. Give every row's group a name or a number."
-    )
+    raise InputError("groups has missing values, or labels of mixed types. Name every row's group.")
 
 
 def checked_weights(sample_weight: Any, count: int) -> Floats:
@@ -182,9 +177,7 @@ def checked_weights(sample_weight: Any, count: int) -> Floats:
         sample_weight = np.full(count, sample_weight)
     weight: Floats = check_array(sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
     if weight.shape != (count,):
-        raise InputError(
-            f"sample_weight has shape {weight.shape}, but there are {count} rows. Give one for each."
-        )
+        raise InputError(f"sample_weight has shape {weight.shape}. Give one for each of the {count} rows.")
     if weight.max() <= 0:
         cause = "Some are negative" if weight.any() else "Every sample weight is zero"
         raise InputError(f"{_NO_WEIGHT}. {cause}. At least one row needs a weight above zero.")
@@ -210,13 +203,11 @@ def encoded_classes(
     LIBLINEAR's problem has a solution even if only one class has weight, as happens in a small bag of an ensemble.
     With ``is_liblinear``, all classes are then kept.
     """
-    # scikit-learn's check would take a fifth of a small fit, and whole numbers with few values always pass it.
+    # scikit-learn's check would take a fifth of a small fit, and whole numbers in a narrow range always pass it.
     is_whole = y.dtype.kind in "biu" or (y.dtype.kind == "f" and (y == np.clip(y, -1e9, 1e9).round()).all())
-    if not is_whole:
+    if not is_whole or 2 * (float(y.max()) - float(y.min()) + 1) > len(y):
         check_classification_targets(y)
     labels, label_of_row = np.unique(y, return_inverse=True)
-    if is_whole and 2 * len(labels) > len(y):
-        check_classification_targets(y)
     totals = np.bincount(label_of_row, row_weight)
     factors = _class_factors(parameters["class_weight"], labels, totals)
     present = totals * factors > 0
@@ -230,9 +221,7 @@ def encoded_classes(
             f"There are {count:,} classes, and the limit is {MOST_CLASSES:,}. If the target is a quantity, use SVR."
         )
     if count > 2 and any(isinstance(each, Parity) for each in parameters["constraints"]):
-        raise InputError(
-            f"Parity limits one score, and {count} classes have many. Fit one class against the rest."
-        )
+        raise InputError(f"Parity limits one score, and {count} classes have many. Fit one against the rest.")
     require_memory(8.0 * count * len(y), f"A model of {count:,} classes", "Merge some classes.")
     return labels[present], factors[present], np.where(present, np.cumsum(present) - 1, -1)[label_of_row]
 
@@ -246,23 +235,16 @@ def _class_factors(class_weight: Any, labels: Any, totals: Any) -> Floats:
     present = labels.tolist()
     # A label may be absent from one fold of a cross-validation. But if a class of y also has no entry, the unknown
     # label is most likely a misspelling of it.
-    if (unknown := [label for label in class_weight if label not in present]) and set(present) - set(
-        class_weight
-    ):
-        raise InputError(
-            f"class_weight names {unknown}, which y does not have. Its classes are {present[:20]}."
-        )
+    unknown = [label for label in class_weight if label not in present]
+    if unknown and set(present) - set(class_weight):
+        raise InputError(f"class_weight names {unknown}, which y does not have. It has {present[:20]}.")
     factors = [class_weight.get(label, 1.0) for label in present]
     if not all(isinstance(factor, Real) and 0 <= float(factor) < np.inf for factor in factors):
-        raise InputError(
-            f"Each class weight must be a finite number, at least 0. Got {class_weight!r} instead."
-        )
+        raise InputError(f"Each class weight must be a finite number, at least 0, not {class_weight!r}.")
     return np.array(factors, dtype=np.float64)
 
 
-def settled_kernel(
-    parameters: Mapping[str, Any], X: Matrix, row_weight: Floats, variance: float | None = None
-) -> Kernel:
+def settled_kernel(parameters: Any, X: Matrix, row_weight: Floats, variance: float | None = None) -> Kernel:
     """The kernel that the parameters name, with ``gamma`` as a number. ``variance`` is X's, if it is known."""
     name, gamma = parameters["kernel"], parameters["gamma"]
     if callable(name):

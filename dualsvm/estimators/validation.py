@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from numbers import Integral, Real
 from typing import Any
 
@@ -35,9 +35,7 @@ def takes_kernel_matrix(kernel: Any) -> bool:
 def training_data(model: Any, X: Any, y: Any) -> tuple[Matrix, Any]:
     """X and y as ``model`` can fit them. A model without a target gets zeros for y."""
     if is_dask(X):
-        raise InputError(
-            "Only fit and the methods that predict take a Dask collection. Pass X.compute() here."
-        )
+        raise InputError("Only fitting and predicting take a Dask collection. Pass X.compute() here.")
     shape: tuple[int, ...] = getattr(X, "shape", ())
     if len(shape) == 2:
         needed = 8.0 * (X.nnz if sparse.issparse(X) else shape[0] * shape[1]) + _BYTES_PER_ROW * shape[0]
@@ -47,20 +45,16 @@ def training_data(model: Any, X: Any, y: Any) -> tuple[Matrix, Any]:
         y = validate_data(model, y=y) if needs_y else None
         X = _rows_for_function(model, X, reset=True, may_be_array=True)
         check_consistent_length(X, y)
-    elif _is_plain(X) and (not needs_y or _is_plain_target(y, len(X))):
+    elif needs_y == (y is not None) and _is_plain(X, y):
         vars(model).pop("feature_names_in_", None)
         model.n_features_in_ = X.shape[1]
     elif needs_y:
         X, y = validate_data(model, canonical(X), y, accept_sparse="csr", dtype=np.float64)
     else:
         X = validate_data(model, canonical(X), accept_sparse="csr", dtype=np.float64)
-    if takes_kernel_matrix(model.kernel):
-        if X.shape[0] != X.shape[1]:
-            raise InputError(
-                f"A precomputed kernel must be a square matrix, not {X.shape[0]} × {X.shape[1]}."
-            )
-        X = dense(X)
-    return X, y if needs_y else np.zeros(X.shape[0])
+    if (is_kernel := takes_kernel_matrix(model.kernel)) and X.shape[0] != X.shape[1]:
+        raise InputError(f"A precomputed kernel must be a square matrix, not {X.shape[0]} × {X.shape[1]}.")
+    return dense(X) if is_kernel else X, y if needs_y else np.zeros(X.shape[0])
 
 
 def rows_to_predict(model: Any, X: Any, kernel: Kernel) -> Matrix:
@@ -75,19 +69,12 @@ def rows_to_predict(model: Any, X: Any, kernel: Kernel) -> Matrix:
     return dense(X) if kernel.is_precomputed else X
 
 
-def _is_plain(X: Any) -> bool:
-    """Whether scikit-learn's checks would pass X as it is. They take as long as a small fit, so it skips them."""
+def _is_plain(X: Any, y: Any = None) -> bool:
+    """Whether scikit-learn's checks would pass X, and any y, as they are. They take as long as a small fit."""
     is_table = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size > 0
-    return is_table and bool(np.isfinite(X).all())
-
-
-def _is_plain_target(y: Any, count: int) -> bool:
-    return (
-        type(y) is np.ndarray
-        and y.shape == (count,)
-        and y.dtype.kind in "biuf"
-        and bool(np.isfinite(y).all())
-    )
+    if is_table and y is not None:
+        is_table = type(y) is np.ndarray and y.shape == X.shape[:1] and y.dtype.kind in "biuf"
+    return is_table and bool(np.isfinite(X).all() and (y is None or np.isfinite(y).all()))
 
 
 def _rows_for_function(model: Any, X: Any, reset: bool, may_be_array: bool) -> Matrix:
@@ -96,13 +83,13 @@ def _rows_for_function(model: Any, X: Any, reset: bool, may_be_array: bool) -> M
     Nested lists of numbers stand for an array, as everywhere in scikit-learn, unless the fit's rows were ragged.
     """
     X = canonical(as_given(X))
-    if may_be_array and isinstance(X, list | tuple) and _is_table_of_numbers(X):
-        X = np.asarray(X)
+    is_nested = isinstance(X, list | tuple) and all(isinstance(row, list | tuple | np.ndarray) for row in X)
+    if may_be_array and is_nested:
+        with suppress(ValueError):  # Rows of unequal length.
+            X = table if (table := np.asarray(X)).ndim == 2 and table.dtype.kind in "biuf" else X
     is_sequence = isinstance(X, Sequence) and not isinstance(X, str | bytes)
     if not (is_sequence or len(getattr(X, "shape", ()))):
-        raise InputError(
-            f"X must be a list, an array or a data frame of rows. Got {type(X).__name__} instead."
-        )
+        raise InputError(f"X must be a list, an array or a data frame of rows, not {type(X).__name__}.")
     rows = X if isinstance(X, np.ndarray) or sparse.issparse(X) else GivenRows(X)
     if not rows.shape[0]:
         raise InputError("X has 0 samples. Give at least one row.")
@@ -112,16 +99,6 @@ def _rows_for_function(model: Any, X: Any, reset: bool, may_be_array: bool) -> M
         for name in "n_features_in_", "feature_names_in_":
             vars(model).pop(name, None)
     return rows
-
-
-def _is_table_of_numbers(X: Sequence[Any]) -> bool:
-    if not all(isinstance(row, list | tuple | np.ndarray) for row in X):
-        return False
-    try:
-        table = np.asarray(X)
-    except ValueError:  # Rows of unequal length.
-        return False
-    return table.ndim == 2 and table.dtype.kind in "biuf"
 
 
 # Checks of the estimators' parameters, and the solver settings that they stand for.
@@ -134,59 +111,49 @@ def _number(holds: Callable[[Any], bool], kind: type = Real) -> Callable[[Any], 
     return lambda value: isinstance(value, kind) and not isinstance(value, bool) and holds(value)
 
 
-def _is_one_of(value: Any, *choices: str) -> bool:
-    return isinstance(value, str) and value in choices
+def _one_of(*choices: str) -> Rule:
+    wanted = f"{', '.join(map(repr, choices[:-1]))} or " * (len(choices) > 1) + repr(choices[-1])
+    return lambda value: isinstance(value, str) and value in choices, wanted
 
 
+def _either(*rules: Rule) -> Rule:
+    return lambda value: any(holds(value) for holds, _ in rules), ", or ".join(wanted for _, wanted in rules)
+
+
+_NONE: Rule = (lambda value: value is None, "None")
+_DICT: Rule = (lambda value: isinstance(value, Mapping), "a dict")
 _FLAG: Rule = (lambda value: isinstance(value, bool | np.bool_), "True or False")
-_POSITIVE: Rule = (_number(lambda value: value > 0), "a positive number")
-_finite_from_zero = _number(lambda value: 0 <= value < math.inf)
+_FROM_ZERO: Rule = (_number(lambda value: 0 <= value < math.inf), "a finite number, at least 0")
+_is_positive = _number(lambda value: value > 0)
 
 _RULES: dict[str, Rule] = {
-    "C": (_POSITIVE[0], "a positive number, or inf for a hard margin"),
+    "C": (_is_positive, "a positive number, or inf for a hard margin"),
     "nu": (_number(lambda value: 0 < value <= 1), "above 0 and at most 1"),
-    "epsilon": (_finite_from_zero, "a finite number, at least 0"),
+    "epsilon": _FROM_ZERO,
     "kernel": (
-        lambda value: callable(value) or _is_one_of(value, *KERNELS),
+        lambda value: callable(value) or _one_of(*KERNELS)[0](value),
         "one of {kernels}, or a function",
     ),
     "degree": (_number(lambda value: 0 <= value <= 1000, Integral), "a whole number from 0 to 1,000"),
-    "gamma": (
-        lambda value: _is_one_of(value, "scale", "auto") or _finite_from_zero(value),
-        "'scale', 'auto' or a finite number, at least 0",
-    ),
+    "gamma": _either(_one_of("scale", "auto"), _FROM_ZERO),
     "coef0": (_number(math.isfinite), "a finite number"),
     "tol": (_number(lambda value: 0 < value < 1), "a relative gap between 0 and 1"),
-    "cache_size": (_POSITIVE[0], "a positive number of megabytes"),
+    "cache_size": (_is_positive, "a positive number of megabytes"),
     "max_iter": (_number(lambda value: value == -1 or value > 0, Integral), "a positive whole number, or -1"),
-    "time_limit": (
-        lambda value: value is None or _POSITIVE[0](value),
-        "a positive number of seconds, or None",
-    ),
-    "class_weight": (
-        lambda value: value is None or _is_one_of(value, "balanced") or isinstance(value, Mapping),
-        "None, 'balanced' or a dict from label to weight",
-    ),
-    "decision_function_shape": (lambda value: _is_one_of(value, "ovr", "ovo"), "'ovr' or 'ovo'"),
-    "indefinite": (
-        lambda value: _is_one_of(value, "auto", "error", "shift", "local"),
-        "'auto', 'error', 'shift' or 'local'",
-    ),
-    "penalty": (lambda value: _is_one_of(value, "l1", "l2"), "'l1' or 'l2'"),
-    "multi_class": (lambda value: _is_one_of(value, "ovr", "crammer_singer"), "'ovr' or 'crammer_singer'"),
+    "time_limit": _either((_is_positive, "a positive number of seconds"), _NONE),
+    "class_weight": _either(_NONE, _one_of("balanced"), _DICT),
+    "decision_function_shape": _one_of("ovr", "ovo"),
+    "indefinite": _one_of("auto", "error", "shift", "local"),
+    "penalty": _one_of("l1", "l2"),
+    "multi_class": _one_of("ovr", "crammer_singer"),
     "backend": (lambda value: isinstance(value, str), "'auto', 'cvxpy' or a backend's name"),
-    "backend_options": (lambda value: value is None or isinstance(value, Mapping), "a dict, or None"),
-    "n_jobs": (
-        lambda value: value is None or _number(bool, Integral)(value),
-        "a non-zero whole number, or None",
-    ),
+    "backend_options": _either(_DICT, _NONE),
+    "n_jobs": _either((_number(bool, Integral), "a non-zero whole number"), _NONE),
     "verbose": (lambda value: isinstance(value, Integral | np.bool_), "True or False"),
-    "shrinking": _FLAG,
-    "break_ties": _FLAG,
-    "probability": (lambda value: _FLAG[0](value) or _is_one_of(value, "deprecated"), _FLAG[1]),
-    "fit_intercept": _FLAG,
-    "dual": (lambda value: _FLAG[0](value) or _is_one_of(value, "auto"), "'auto', True or False"),
+    "probability": (_either(_FLAG, _one_of("deprecated"))[0], "True or False"),
+    "dual": _either(_one_of("auto"), _FLAG),
     "intercept_scaling": (_number(lambda value: 0 < value < math.inf), "a positive number"),
+    **dict.fromkeys(("shrinking", "break_ties", "fit_intercept"), _FLAG),
 }
 
 

@@ -215,19 +215,12 @@ def cross_validated(
 
 
 def _by_gamma(models: Sequence[Any]) -> list[dict[int, Any]]:
-    """For each γ, its models by their position, in the order in which to solve them.
-
-    C rises for the first ε, falls for the next, and so on, so that every model is a close neighbour of the last.
-    """
-    paths = []
-    for gamma in dict.fromkeys(model.gamma for model in models):
-        lines: dict[float, list[int]] = {}
-        for k in sorted(range(len(models)), key=lambda k: getattr(models[k], "C", 0)):
-            if models[k].gamma == gamma:
-                lines.setdefault(getattr(models[k], "epsilon", 0), []).append(k)
-        order = [lines[epsilon][:: (-1) ** turn] for turn, epsilon in enumerate(sorted(lines, reverse=True))]
-        paths.append({k: models[k] for line in order for k in line})
-    return paths
+    """For each γ, its models by their position, in the order in which to solve them: by ε, and then by C."""
+    order = sorted(
+        range(len(models)), key=lambda k: [getattr(models[k], name, 0) for name in ("epsilon", "C")]
+    )
+    gammas = dict.fromkeys(model.gamma for model in models)
+    return [{k: models[k] for k in order if models[k].gamma == gamma} for gamma in gammas]
 
 
 def _by_kernel(folds: list[Fold], model: BaseSVM) -> list[list[Fold]]:

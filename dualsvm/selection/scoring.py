@@ -61,14 +61,8 @@ _QUICK: dict[str, dict[str | None, Callable[..., float]]] = {
 }
 """scikit-learn's scorers check their input at every call, which takes longer than a small solve."""
 
-_OF_ONE_CLASS = {
-    "f1": (metrics.f1_score, "predict"),
-    "precision": (metrics.precision_score, "predict"),
-    "recall": (metrics.recall_score, "predict"),
-    "jaccard": (metrics.jaccard_score, "predict"),
-    "average_precision": (metrics.average_precision_score, "decision_function"),
-}
-"""The scorers that depend on which class is the positive one, each with its metric and the method that it reads."""
+_OF_ONE_CLASS = ("f1", "precision", "recall", "jaccard", "average_precision")
+"""The scorers that depend on which class is the positive one."""
 
 
 @dataclass(frozen=True)
@@ -91,12 +85,7 @@ class Scorer:
 
     @classmethod
     def checked(
-        cls,
-        scoring: Any,
-        model: BaseSVM,
-        training: Training | None = None,
-        weighted: bool = False,
-        positive: Any = 1,
+        cls, scoring: Any, model: BaseSVM, training: Any = None, weighted: bool = False, positive: Any = 1
     ) -> Self:
         """The scorer that ``scoring`` stands for.
 
@@ -121,30 +110,26 @@ class Scorer:
         # This is GridSearchCV's rule. A scorer that wraps a metric takes any keyword, so the metric's signature counts.
         takes_weights = "sample_weight" in signature(getattr(function, "_score_func", function)).parameters
         if weighted and not takes_weights:
-            message = f"The scoring {scoring} does not take sample_weight, so held-out rows count equally."
-            warn_caller(message)
+            warn_caller(f"The scoring {scoring} does not take sample_weight, so held-out rows count equally.")
         return cls(function, callable(scoring) or calibrates, False, takes_weights, calibrates)
 
     def __call__(self, model: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
         if sample_weight is None or not self.takes_weights:
             return float(self.function(model, X, y))
-        return (
-            float(self.function(model, X, y, sample_weight=sample_weight))
-            if np.any(sample_weight)
-            else np.nan
-        )
+        weight = np.asarray(sample_weight)
+        return float(self.function(model, X, y, sample_weight=weight)) if weight.any() else np.nan
 
 
 def _named(name: str, positive: Any) -> Any:
     if name not in get_scorer_names():
         alike = " or ".join(map(repr, get_close_matches(name, get_scorer_names(), cutoff=0.5)))
         hint = f"Did you mean {alike}? " if alike else ""
-        raise InputError(
-            f"There is no scorer {name!r}. {hint}sklearn.metrics.get_scorer_names() lists them all."
-        )
+        raise InputError(f"There is no scorer {name!r}. {hint}sklearn.metrics.get_scorer_names() lists them.")
     if name in _OF_ONE_CLASS:
-        metric, response = _OF_ONE_CLASS[name]
-        return metrics.make_scorer(metric, response_method=response, pos_label=positive)
+        response = "decision_function" if name == "average_precision" else "predict"
+        return metrics.make_scorer(
+            vars(metrics)[f"{name}_score"], response_method=response, pos_label=positive
+        )
     return get_scorer(name)
 
 

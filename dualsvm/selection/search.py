@@ -317,8 +317,7 @@ class Search(_Found, Declared):
         """The best model's score by ``scoring``: its accuracy or R² if that is None."""
         if self.scoring is None:
             return float(self._best.score(X, y, sample_weight))
-        weight = None if sample_weight is None else np.asarray(sample_weight)
-        return self.scorer_(self._best, X, np.ravel(y), weight)
+        return self.scorer_(self._best, X, np.ravel(y), sample_weight)
 
     @property
     def scorer_(self) -> Scorer:

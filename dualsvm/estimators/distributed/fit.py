@@ -173,9 +173,7 @@ def _solve_linear(
     kernel_operator(training.kernel, summary.linear.X)  # It refuses data that would overflow.
     summary, sides = constrained(summary, groups, np.arange(2))
     support, alpha, result = solve_linear(programs, summary, settings)
-    beta = (
-        alpha[0] - alpha[1] if part is None else np.where(training.y[support] == part[0], -alpha[0], alpha[0])
-    )
+    beta = alpha[0] - alpha[1] if part is None else alpha[0] * training.targets(support, part)
     w, b = summary.split_intercept(Solutions.of(result.solution).w, np.array([result.solution.b]))
     resolution = score_resolution(alpha.sum() * summary.points.diagonal.max(), b[0]) if part else 0.0
     prices, sizes = sides.shadow_prices(result.solution) if sides else [], np.array([len(support)])

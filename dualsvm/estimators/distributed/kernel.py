@@ -118,7 +118,7 @@ class _State:
     scores: Floats
 
     def __sizeof__(self) -> int:
-        return int(sizeof([self.alpha, self.scores]))
+        return int(sizeof([self.alpha, self.scores, LocalProgram(self.merge.program, np.zeros(0, np.intp))]))
 
 
 class _Offer(NamedTuple):

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any
+from typing import Any, cast
 
 import dask.array as da
 import numpy as np
@@ -44,10 +44,8 @@ class Partition:
 
 def task(work: Callable[..., Any], *constants: Any) -> Callable[..., Delayed]:
     """``work`` as a function that makes Dask tasks, with ``constants`` bound so that Dask does not look in them."""
-    lazy: Callable[..., Delayed] = delayed(
-        partial(work, *constants), name=work.__name__.strip("_"), pure=False
-    )
-    return lazy
+    name = work.__name__.strip("_")
+    return cast(Callable[..., Delayed], delayed(partial(work, *constants), name=name, pure=False))
 
 
 def row_chunks(data: Any) -> list[Any]:
@@ -63,9 +61,7 @@ def row_chunks(data: Any) -> list[Any]:
 def no_rows(X: Any) -> Any:
     """An array or a data frame with the columns of ``X``."""
     if X.ndim != 2 or np.isnan(X.shape[1]):
-        raise InputError(
-            "X must have two dimensions and a known number of columns. For one feature, use X[:, None]."
-        )
+        raise InputError("X must have two dimensions and a known width. For one feature, use X[:, None].")
     return np.empty((0, X.shape[1])) if isinstance(X, da.Array) else X._meta
 
 
@@ -108,15 +104,12 @@ class Partitions:
         for name, each in vector_lengths.items():
             if sum(each) != self.starts[-1]:
                 raise InputError(
-                    f"X has {self.starts[-1]:,} rows and {name} has {sum(each):,}. They must match."
+                    f"X has {self.shape[0]:,} rows and {name} has {sum(each):,}. They must match."
                 )
-        chunks = [
-            task(_chunk, int(start))(
-                matrices[k],
-                {name: _cut(vectors[name], vector_lengths[name], start, stop) for name in columns},
-            )
-            for k, start, stop in zip(filled, self.starts, self.starts[1:], strict=False)
-        ]
+        chunks = []
+        for k, start, stop in zip(filled, self.starts, self.starts[1:], strict=False):
+            own = {name: _cut(vectors[name], vector_lengths[name], start, stop) for name in columns}
+            chunks.append(task(_chunk, int(start))(matrices[k], own))
         self.held: Sequence[Delayed] = persist(*chunks)
         sources = matrices if _shuffles(sources) else sources
         self._sources = [sources[k] for k in filled]
@@ -150,9 +143,7 @@ class Partitions:
                 if len(part)
             ]
         if self.gathers:
-            return (
-                reduce(stack_rows, compute(*(each for each, _ in taken))) if taken else np.empty((0, width))
-            )
+            return reduce(stack_rows, compute(*(each for each, _ in taken)) or [np.empty((0, width))])
         arrays = (da.from_delayed(each, (length, width), np.float64) for each, length in taken)
         return da.concatenate([da.empty((0, width)), *arrays])
 
@@ -206,8 +197,12 @@ class LocalProgram:
     rows: Ints
 
     def __sizeof__(self) -> int:
-        """The bytes that Dask should count. The points are most often the partition's own X, and counted there."""
-        return int(sizeof([*vars(self.program).values(), self.rows]))
+        """The bytes that Dask should count, by which it also places each task where most of its input lies.
+
+        A linear model's points are most often the partition's own X, and are counted there.
+        """
+        X = None if self.program.linear else getattr(self.program.points, "X", None)
+        return int(sizeof([*vars(self.program).values(), self.rows, X]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -242,9 +237,7 @@ def replies(remote: Iterable[Delayed]) -> list[Any]:
 
 def _each(work: Callable[..., Any], arguments: tuple[Any, ...], as_reply: bool, *remotes: Bundle) -> Bundle:
     with np.errstate(all="ignore"):  # The certificate reports an answer that overflowed.
-        results = [
-            work(*values, *arguments) for values in zip(*(each.values for each in remotes), strict=True)
-        ]
+        results = [work(*own, *arguments) for own in zip(*(each.values for each in remotes), strict=True)]
     return Bundle([], results) if as_reply else Bundle(results)
 
 
@@ -260,15 +253,12 @@ def map_rows(model: Any, method: str, X: Any) -> Any:
     columns = no_rows(X)
     probe = np.zeros((1, X.shape[1]))
     # One row shows the result's shape and type, and raises at once whatever every chunk would raise.
-    nothing = getattr(model, method)(
-        pd.DataFrame(probe, columns=X.columns) if isinstance(columns, pd.DataFrame) else probe
-    )[:0]
-    chunks, shared = row_chunks(X), delayed(model, traverse=False)
+    row = pd.DataFrame(probe, columns=X.columns) if isinstance(columns, pd.DataFrame) else probe
+    nothing = getattr(model, method)(row)[:0]
+    chunks, shared, apply = row_chunks(X), delayed(model, traverse=False), task(_apply, method, nothing)
     lengths = X.chunks[0] if isinstance(X, da.Array) else [np.nan] * len(chunks)
     results = [
-        da.from_delayed(
-            task(_apply, method, nothing)(shared, chunk), (length, *nothing.shape[1:]), nothing.dtype
-        )
+        da.from_delayed(apply(shared, chunk), (length, *nothing.shape[1:]), nothing.dtype)
         for chunk, length in zip(chunks, lengths, strict=True)
     ]
     return da.concatenate(results)
