@@ -16,10 +16,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn import get_config
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import accuracy_score
 
 from dualsvm._util.arrays import Floats, Ints, Matrix
-from dualsvm._util.threads import thread_limit
+from dualsvm._util.threads import loading, thread_limit
 from dualsvm.errors import InputError, warn_caller
 from dualsvm.estimators.decision import DecisionFunction
 from dualsvm.estimators.declarations import BaseEstimator, Declared, View, require_fitted, with_parameters
@@ -386,14 +385,17 @@ def takes_dask(method: Method) -> Method:
     return cast(Method, wrapper)
 
 
-def score_with(metric: Callable[..., float], predicted: Any, y: Any, sample_weight: Any) -> float:
-    """``metric`` of vectors of which any may be a Dask collection."""
+def score_with(metric: str, predicted: Any, y: Any, sample_weight: Any) -> float:
+    """The function of ``sklearn.metrics`` called ``metric``, on vectors of which any may be a Dask collection."""
     if any(map(is_dask, (predicted, y, sample_weight))):
         from dualsvm.estimators.distributed.partitions import gathered
 
         predicted, y, sample_weight = gathered(predicted, y, sample_weight)
     # The checks of accuracy_score take as long as a small fit, and plain whole numbers would pass them all.
     is_plain = type(y) is np.ndarray and y.shape == predicted.shape and sample_weight is None
-    if metric is accuracy_score and is_plain and y.dtype.kind in "biu" and predicted.dtype.kind in "biu":
+    if metric == "accuracy_score" and is_plain and y.dtype.kind in "biu" and predicted.dtype.kind in "biu":
         return int(np.count_nonzero(y == predicted)) / len(y)
-    return float(metric(y, predicted, sample_weight=sample_weight))
+    with loading:  # It would add a fifteenth to the start-up time of a program that only fits and predicts.
+        from sklearn import metrics
+
+    return float(vars(metrics)[metric](y, predicted, sample_weight=sample_weight))

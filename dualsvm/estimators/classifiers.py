@@ -6,7 +6,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import NotFittedError
-from sklearn.metrics import accuracy_score
 
 from dualsvm._util.arrays import Floats
 from dualsvm.errors import InfeasibleError, InputError, warn_caller
@@ -119,7 +118,7 @@ class WithClasses(ClassifierMixin):
 
     def score(self: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of ``predict(X)`` against ``y``, with each row counted by its ``sample_weight``."""
-        return score_with(accuracy_score, self.predict(X), y, sample_weight)
+        return score_with("accuracy_score", self.predict(X), y, sample_weight)
 
 
 @with_parameters

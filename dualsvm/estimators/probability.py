@@ -9,11 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.special import expit
-from sklearn.model_selection import StratifiedGroupKFold
 
 from dualsvm._util import tuning
 from dualsvm._util.arrays import Floats, Ints, Mask
-from dualsvm._util.threads import slices
+from dualsvm._util.threads import loading, slices
 from dualsvm.errors import InputError
 from dualsvm.estimators.pairs import sides_of_pairs
 from dualsvm.estimators.training import Training
@@ -134,6 +133,9 @@ def calibration_folds(training: Training, seed: int) -> Ints:
         classes = training.y[rows]
         fold[rows] = np.where(np.bincount(classes)[classes] > 1, np.arange(len(rows)) % FOLDS, NO_FOLD)
         return fold
+    with loading:
+        from sklearn.model_selection import StratifiedGroupKFold
+
     classes, groups = training.y[rows], training.groups[rows]
     if (count := len(np.unique(groups))) < FOLDS:
         raise InputError(

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-from sklearn.metrics import r2_score
-
 from dualsvm._util.arrays import Floats
 from dualsvm.estimators.base import BaseSVM, Constrained, score_with, takes_dask
 from dualsvm.estimators.declarations import RegressorMixin, View, public, with_parameters
@@ -31,7 +29,7 @@ class Regressor(RegressorMixin, BaseSVM):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of ``predict(X)`` against ``y``, with each row counted by its ``sample_weight``."""
-        return score_with(r2_score, self.predict(X), y, sample_weight)
+        return score_with("r2_score", self.predict(X), y, sample_weight)
 
 
 @public

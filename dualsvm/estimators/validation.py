@@ -89,7 +89,7 @@ def _rows_for_function(model: Any, X: Any, reset: bool, may_be_array: bool) -> M
             X = table if (table := np.asarray(X)).ndim == 2 and table.dtype.kind in "biuf" else X
     is_sequence = isinstance(X, Sequence) and not isinstance(X, str | bytes)
     if not (is_sequence or len(getattr(X, "shape", ()))):
-        raise InputError(f"X must be a list, an array or a data frame of rows, not {type(X).__name__}.")
+        raise InputError(f"X must be a list, an array or a data frame of rows. Got {type(X).__name__}.")
     rows = X if isinstance(X, np.ndarray) or sparse.issparse(X) else GivenRows(X)
     if not rows.shape[0]:
         raise InputError("X has 0 samples. Give at least one row.")

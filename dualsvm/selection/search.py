@@ -528,7 +528,7 @@ class SVRCV(RegressorMixin, Search):
         >>> from sklearn.datasets import load_diabetes
         >>> from dualsvm import SVRCV
         >>> X, y = load_diabetes(return_X_y=True)
-        >>> round(SVRCV().fit(X, y).best_score_, 1)
+        >>> round(SVRCV(Cs=[10, 100], gammas=[5], epsilons=[10]).fit(X, y).best_score_, 1)
         0.5
     """
 

@@ -190,6 +190,8 @@ def test_the_bundled_gurobi_licence():
 def test_no_solver_writes_to_stdout_and_cvxpy_loads_only_when_used():
     script = """
 import sys, warnings, numpy as np, dualsvm
+dualsvm.SVC(kernel="linear", backend="ipm").fit([[0], [1]], [0, 1]).predict([[2]])
+assert not {"cvxpy", "dask", "jinja2", "msgspec", "rich", "sklearn.metrics", "typer"} & set(sys.modules)
 from dualsvm.problem.models import classification
 from dualsvm.problem.kernels.operators import StoredOperator
 from dualsvm.steps import Settings, solve_raw

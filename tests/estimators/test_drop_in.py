@@ -32,10 +32,11 @@ def test_a_subclass_with_other_parameters_and_keywords(name):
             super().__init__(**kwargs)
             self.nickname, self.degree_of_care = nickname, degree_of_care
 
-    model = Own(tol=1e-7).fit(X, Y)
+    small = {"Cs": 2, "gammas": 2, "cv": 2} if name.endswith("CV") else {}
+    model = Own(tol=1e-7, **small).fit(X, Y)
     assert clone(model).get_params() == {"nickname": "own", "degree_of_care": -1}
     assert model.certificate_.tol == 1e-7
-    assert_allclose(model.predict(X), base().fit(X, Y).predict(X))
+    assert_allclose(model.predict(X), base(**small).fit(X, Y).predict(X))
 
 
 class OnMatrices(SVC):
