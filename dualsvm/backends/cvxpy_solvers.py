@@ -204,7 +204,7 @@ def _template(solver: str, size: int, equalities: int) -> tuple[Formulation, Sim
     data = SimpleNamespace(Q=cp.Parameter((size, size)), p=cp.Parameter(size), u=cp.Parameter(size))
     if equalities:
         data.sparse_A, data.d = cp.Parameter((equalities, size)), cp.Parameter(equalities)
-    blank = classification(StoredOperator(np.eye(size)), np.ones(size), np.ones(size), C=1.0)
+    blank = classification(StoredOperator(np.eye(size)), np.ones(size), np.ones(size), 1.0, False)
     return formulate(replace(blank, d=np.zeros(equalities)), data), data
 
 

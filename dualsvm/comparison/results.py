@@ -137,7 +137,7 @@ class Report:
         if self.verdict == "agree":
             matching = f"α, w and b match within {self.plan.match_tol:g}"
             return f"on all {len(self.problems)} problems, all that ran are certified, and {matching}."
-        counts = Counter(problem.verdict for problem in self.problems)
+        counts = Counter[str](problem.verdict for problem in self.problems)
         tally = listed([f"{counts[verdict]} {verdict}" for verdict in EXIT_CODES if counts[verdict]])
         worst = self.worst_first()[0]
         return f"of {len(self.problems)} problems, {tally}. On {worst.name}: {worst.reason}."

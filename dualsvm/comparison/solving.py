@@ -210,7 +210,7 @@ def _solve_once(name: str, program: Program, settings: Settings) -> Outcome:
     outcome = replace(outcome, times=((seconds - log.repeat_seconds, log.seconds),))
     limit, flag = _time_limit(name, settings)
     if outcome.wrong and seconds >= limit and not (log.false_claim or outcome.crashed):
-        return outcome.timed_out(limit, flag)
+        return replace(outcome.timed_out(limit, flag), times=((seconds, log.seconds),))
     return outcome
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from known import CANCER, FOUR, IRIS, NOISY, needing, noisy
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import dualsvm
@@ -219,11 +220,11 @@ def test_verbose_shows_the_gap_closing_on_stderr(capsys):
     assert (np.diff(gaps) < 0).all()
 
 
-@pytest.mark.parametrize("model", ["SVC", "NuSVR"])
+@pytest.mark.parametrize("model", [dualsvm.SVC(), dualsvm.SVC(fit_intercept=False), dualsvm.NuSVR()])
 def test_working_sets_from_a_template_give_the_built_in_answer(model):
     random = np.random.default_rng(0)
     X = random.normal(size=(300, 3))
     y = (X[:, 0] + random.normal(size=300) > 0) * 1.0
-    through_cvxpy, direct = (getattr(dualsvm, model)(backend=name).fit(X, y) for name in ("cvxpy", "auto"))
+    through_cvxpy, direct = (clone(model).set_params(backend=name).fit(X, y) for name in ("cvxpy", "auto"))
     assert (through_cvxpy.backend_, len(through_cvxpy.attempts_)) == ("scs", 1)
     assert through_cvxpy.alpha_ == pytest.approx(direct.alpha_, abs=1e-8)
