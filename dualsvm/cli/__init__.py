@@ -6,7 +6,6 @@ body, so that ``--help`` and ``--version`` answer at once.
 
 from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
-from typing import Annotated
 
 import typer
 
@@ -56,12 +55,8 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-def _root(
-    _: Annotated[
-        bool,
-        typer.Option(
-            "--version", metavar="", callback=_show_version, is_eager=True, help="Show the version and exit."
-        ),
-    ] = False,
-) -> None:
+_VERSION = typer.Option(False, "--version", callback=_show_version, is_eager=True, help="Show the version.")
+
+
+def _root(_: bool = _VERSION) -> None:
     """Support vector machines with a proof of optimality, from one CVXPY dual on any backend."""

@@ -46,13 +46,11 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
             _fail(str(error), UNAVAILABLE if isinstance(error, UnavailableError) else BAD_INPUT)
         except OSError as error:
             place = f"{error.filename}: " if error.filename else ""
-            _fail(f"{place}{error.strerror or error}.", BAD_INPUT)
+            _fail(f"{place}{error.strerror or error}.")
         except BrokenExecutor:
-            _fail("A worker process died, most likely for lack of memory. Lower --jobs.", BAD_INPUT)
+            _fail("A worker process died, most likely for lack of memory. Lower --jobs.")
         except MemoryError:
-            _fail(
-                "There is not enough memory. Use fewer rows (--sample) or fewer columns (--drop).", BAD_INPUT
-            )
+            _fail("There is not enough memory. Use fewer rows (--sample) or fewer columns (--drop).")
 
     return run
 
@@ -71,6 +69,6 @@ def _run_with_plain_warnings(command: Callable[..., None], arguments: dict[str, 
             sys.stdout.flush()  # A closed pipe or a full disk must show here, not as Python exits.
 
 
-def _fail(message: str, code: int) -> NoReturn:
+def _fail(message: str, code: int = BAD_INPUT) -> NoReturn:
     say(f"error: {message}")
     raise typer.Exit(code)

@@ -71,14 +71,9 @@ def fit(
         if plot.resolve() == Path(output).resolve():
             raise InputError("--plot and -o name the same file. Give each its own.")
         figures.check_destination(plot, data)
-    named: dict[str, Any] = {
-        "backend": backend,
-        "tol": tol,
-        "time_limit": time_limit,
-        "cache_size": cache_size,
-    }
-    named |= {"probability": probability or None, "backend_options": raw_options(option or []) or None}
-    solver = {name: value for name, value in named.items() if value is not None}
+    named = {"backend": backend, "tol": tol, "time_limit": time_limit, "cache_size": cache_size}
+    more = {"probability": probability or None, "backend_options": raw_options(option or []) or None}
+    solver = {name: value for name, value in (*named.items(), *more.items()) if value is not None}
     with (
         on_cluster(scheduler),
         nullcontext() if jobs is None else parallel_config(n_jobs=jobs),

@@ -13,7 +13,6 @@ import tomllib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import fields
-from inspect import Parameter
 from pathlib import Path
 from typing import Annotated, Any, get_origin
 
@@ -74,15 +73,14 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
         command(**arguments, **{name: group(**given[name]) for name, group in groups.items()})
 
     parameters = [item.replace(kind=item.KEYWORD_ONLY) for item in own if item.name not in groups]
+    keyword = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
     for panel, flags in _FLAGS.items():
         for name in filter(owner.__contains__, flags):
             hint, spelling = owner[name][1], "--header/--no-header" if name == "header" else flag_of(name)
             kind: Any = list[str] if get_origin(hint) is tuple else hint
-            annotation = Annotated[kind | None, flag(spelling, *flags[name], panel=panel)]  # type: ignore[misc]
+            annotation = Annotated[kind | None, flag(spelling, *flags[name], panel=panel)]
             # Each flag defaults to None, so that the defaults live in the group's dataclass alone.
-            parameters.append(
-                Parameter(f"group_{name}", Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-            )
+            parameters.append(keyword(f"group_{name}", default=None, annotation=annotation))
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run

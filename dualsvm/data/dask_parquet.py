@@ -36,7 +36,7 @@ def read_on_cluster(path: str | os.PathLike[str], options: DataOptions, task: Ta
         if task == "none" or options.no_target:
             raise InputError("Only SVC and SVR are fitted on a cluster, and they need a target.")
         if options.missing == "impute":
-            raise InputError("--missing impute needs exact medians, which a cluster lacks. Use drop.")
+            raise InputError("A cluster computes no exact medians to impute. Use --missing drop.")
         return _read(TrainingReader(os.fspath(path), options, task))
 
 

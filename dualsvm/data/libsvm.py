@@ -87,9 +87,8 @@ def read_libsvm(text: str) -> SparseRows:
     """Parse the text. Its rows may all lack a label, as rows to predict do."""
     # With a precomputed kernel, LIBSVM's manual starts a row to predict with 0:? for its serial number.
     text = re.sub(r"0(?<!\d0):\?", "0:nan", text)
-    has_labels = not re.search(r"^[^\S\n]*+\d++:", text, re.MULTILINE) or re.search(
-        r"^[^\S\n]*+[^\s:#]++(?:\s|$)", text, re.MULTILINE
-    )
+    starts_with_pair = re.search(r"(?m)^[^\S\n]*+\d++:", text)
+    has_labels = not starts_with_pair or re.search(r"(?m)^[^\S\n]*+[^\s:#]++(?:\s|$)", text)
     content = (text if has_labels else _ROW_START.sub("0 ", text)).encode(errors="replace")
     stream = io.BytesIO(content)
     try:
@@ -103,9 +102,7 @@ def read_libsvm(text: str) -> SparseRows:
                 "takes one label a row, so write a file for each label, with 1 where a row has it and 0 where not."
             ) from None
         raise InputError(f"Line {read + 1} is not LIBSVM text: {_fault(line)}.") from None
-    limits.check_limit(
-        X.shape[1] - 1, limits.MAX_FEATURES, "Its highest index is {}", "Renumber the features."
-    )
+    limits.check_limit(X.shape[1] - 1, limits.MAX_FEATURES, "Its highest index is {}", "Renumber them.")
     lines = np.flatnonzero([line.lstrip()[:1] not in ("", "#") for line in text.split("\n")]) + 1
     labels = Column("label", y, np.broadcast_to(-1, len(y)), [], lines) if has_labels else None
     # Built anew so that the indices are 32-bit where they fit, which scikit-learn's estimators need.

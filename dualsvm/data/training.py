@@ -223,9 +223,7 @@ class TrainingReader:
 
     def preparation(self, schema: TableSchema | SparseSchema) -> Preparation:
         """The preparation without its scaling, which is learnt from the encoded rows afterwards."""
-        shared = {
-            name: getattr(self.options, name) for name in ("keep_case", "na_values", "missing", "scale")
-        }
+        shared = {key: getattr(self.options, key) for key in ("keep_case", "na_values", "missing", "scale")}
         return Preparation(schema, self.task, self.labels, **shared)
 
     def describe(self, schema: TableSchema | SparseSchema, **facts: Any) -> Description:

@@ -95,9 +95,7 @@ class ModelOptions:
 
     def _parameters(self) -> dict[str, Any]:
         """The options that were given and that the estimator takes as they stand."""
-        given = {
-            name: value for name, value in vars(self).items() if value is not None and name not in _TRANSLATED
-        }
+        given = {key: each for key, each in vars(self).items() if each is not None and key not in _TRANSLATED}
         return given if MODELS[self.model].is_linear else given | {"kernel": self.kernel}
 
     def _check_uses(self, kind: str, uses: dict[str, tuple[str, ...]]) -> None:

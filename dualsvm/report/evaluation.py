@@ -77,9 +77,7 @@ def evaluate(
     is_of, labels = y[:, None] == known, known.tolist()
     # Two classes have one score, for the second. More are ranked by probability if possible, which is finer than votes.
     ranked = {1: figures[:, 0]} if len(known) == 2 else dict(enumerate(figures.T[-len(known) :]))
-    rankings = {
-        labels[k]: (is_of[:, k], score) for k, score in ranked.items() if 0 < is_of[:, k].sum() < len(y)
-    }
+    rankings = {labels[k]: (is_of[:, k], ranked[k]) for k in ranked if 0 < is_of[:, k].sum() < len(y)}
     truth, answers = np.searchsorted(classes, y), np.searchsorted(classes, predicted)
     commonest, every = int(np.bincount(truth).argmax()), classes.tolist()
     scores = _class_scores(truth, answers, rankings.values())

@@ -32,7 +32,7 @@ def fit_document(fit: FileFit) -> Any:
         "model": model.spec.name,
         "params": named_infinity({"kernel": model.kernel, **_numbers(model)}),
         "classes": model.classes_ if model.spec.task == "classes" else None,
-        "objective": _objective(model),
+        "objective": _objective(model)[0],
         "support_vectors": len(model.support_),
         "backend": model.backend_,
         "seconds": fit.seconds,
@@ -49,13 +49,14 @@ def fit_document(fit: FileFit) -> Any:
 
 def fit_summary(fit: FileFit) -> list[Block]:
     """The data, the cross-validation if there was one, the model with its certificate, and its weights."""
-    model, certificate, pairs = fit.estimator, fit.estimator.certificate_, len(fit.estimator.intercept_)
+    model, certificate = fit.estimator, fit.estimator.certificate_
+    objective, pairs = _objective(model)
     numbers = [f"{name} = {_text(value)}" for name, value in _numbers(model).items()]
     problems = "classes against the rest" if model.spec.is_linear else "class pairs"
     proof = f"certified: gap {certificate.gap:.1e}, violation {certificate.violation:.1e}"
     facts = [
         ("model", ", ".join([model.spec.name, f"{model.kernel} kernel", *numbers])),
-        ("objective", f"{_objective(model):.10g}" + f", summed over {pairs} {problems}" * (pairs > 1)),
+        ("objective", f"{objective:.10g}" + f", summed over {pairs} {problems}" * (pairs > 1)),
         ("support vectors", f"{len(model.support_):,} of {counted(fit.data.description.rows, 'row')}"),
         ("backend", f"{model.backend_}, {fit.seconds:.2f} s"),
         ("certificate", proof if certificate.certified else f"NOT CERTIFIED: {certificate.reason}"),
@@ -70,9 +71,11 @@ def _text(value: Any) -> str:
     return f"{value + 0:.6g}" if isinstance(value, float) else str(value)
 
 
-def _objective(model: Any) -> float:
-    """The dual objective, summed over the pairs of classes."""
-    return float(sum(certificate.dual for certificate in model.certificates_))
+def _objective(model: Any) -> tuple[float, int]:
+    """The dual objective, and the number of problems that it is summed over. Crammer–Singer has only one."""
+    is_joint = getattr(model, "multi_class", None) == "crammer_singer"
+    certificates = model.certificates_[: 1 if is_joint else None]
+    return float(sum(each.dual for each in certificates)), len(certificates)
 
 
 def _numbers(model: Any) -> dict[str, Any]:
@@ -202,12 +205,8 @@ def influence_summary(found: LeaveOneOut, data: Dataset, top: int) -> list[Block
         f"contradiction is {meaning}.",
         f"alpha is the row's α in the full fit, and move is how far w moves without {unit}.",
     ]
-    heads = [str(data.description), f"Leave-one-out {score.format(found.score)}. {proof}"]
-    return [
-        *(Paragraph([each]) for each in heads),
-        Table(list(table.columns), layout, cells),
-        Paragraph(notes),
-    ]
+    result = Paragraph([f"Leave-one-out {score.format(found.score)}. {proof}"])
+    return [Paragraph([str(data.description)]), result, Table([*table], layout, cells), Paragraph(notes)]
 
 
 def _top(found: LeaveOneOut, data: Dataset, top: int) -> Any:

@@ -167,7 +167,7 @@ def _by_score(subject: Subject, names: list[str]) -> View:
     reach = 1.0 if len(subject.classes) else 0.0
     across, up = _axis(np.append(score, [-reach, reach]), _FINEST_GRID), _axis(height, 2)
     fields = _fields(subject, np.tile(across, 2)[:, None]).reshape(-1, 2, len(across))
-    note = "The score uses all features, so each row is drawn on its true side of every line."
+    note = "Horizontally: the score from all features, so each row is on its true side of every line."
     return View(np.column_stack([score, height]), across, up, fields, ["score f(x)", name], note)
 
 

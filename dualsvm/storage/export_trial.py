@@ -67,10 +67,8 @@ class Trial:
         self.error = float(np.abs(found - scores).max())
         is_close = ((gaps > band) & (gaps <= 2 * self.error)).any(axis=1)
         is_changed = np.ravel(labels) != self._labels
-        holds = (
-            self.error <= allowed and not is_changed[~is_close].any() and is_changed.mean() <= _MOST_CHANGED
-        )
-        return moved if holds else None
+        keeps_labels = not is_changed[~is_close].any() and is_changed.mean() <= _MOST_CHANGED
+        return moved if keeps_labels and self.error <= allowed else None
 
 
 def with_decision(estimator: Any, decision: DecisionFunction) -> Any:

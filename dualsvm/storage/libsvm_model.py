@@ -99,10 +99,8 @@ def read_libsvm_model(text: str) -> Model:
     if (
         not is_classifier
     ):  # A regression's noise width and a one-class model's density marks are kept for export.
-        sizes_of = {"probA": 1, "prob_density_marks": 10}
-        estimator._libsvm_extras = {
-            key: header.numbers(key, size) for key, size in sizes_of.items() if key in header
-        }
+        extras = {"probA": 1, "prob_density_marks": 10}
+        estimator._libsvm_extras = {key: header.numbers(key, extras[key]) for key in extras if key in header}
     if is_classifier and ("probA" in header or "probB" in header):
         sigmoids = np.column_stack([header.numbers(key, len(rho)) for key in ("probA", "probB")])
         decision, estimator.probability = replace(decision, sigmoids=sigmoids), True

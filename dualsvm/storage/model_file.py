@@ -350,9 +350,7 @@ def _check_arrays(fitted: dict[str, Any], spec: ModelSpec) -> None:
 
 def _check_records(fitted: dict[str, Any]) -> None:
     kernel = fitted["kernel"]
-    check_parameters(
-        {"kernel": kernel.name, "degree": kernel.degree, "gamma": kernel.gamma, "coef0": kernel.coef0}
-    )
+    check_parameters({key: getattr(kernel, key) for key in ("degree", "gamma", "coef0")})
     require(kernel.function is None and isinstance(kernel.gamma, Real), "the kernel's gamma must be a number")
     require(kernel.is_linear or fitted["coef"] is None, "only a linear kernel has coef")
     typed(fitted["sparse"], "sparse", bool)

@@ -96,6 +96,8 @@ def test_the_other_linear_classifiers(option, cli):
     assert dualsvm.load("m").coef_ == pytest.approx(
         LinearSVC(**option, C=found["params"]["C"]).fit(X, SUBJECT % 3).coef_
     )
+    duals = [each.dual for each in dualsvm.load("m").certificates_]
+    assert found["objective"] == pytest.approx(duals[0] if name == "multi_class" else sum(duals))
     assert "no use for" in cli(f"{FIT} {flag}").err
 
 
