@@ -8,12 +8,12 @@ A bound on rounding error does not belong here: it stays beside its derivation.
 WHOLE_VARIABLES = 1000
 """A kernel matrix up to this size (8 MB) is held whole, whatever ``cache_size`` says."""
 WHOLE_FACTOR_ENTRIES = 20_000_000
-"""Past this, CVXPY's copies of a thin factor take gigabytes."""
+"""Past this, CVXPY's copies of a low-rank factor take gigabytes."""
 CHOSEN_WHOLE_VARIABLES = 250
 """Past this, a first-order solver that ``auto`` chose is quicker in working sets."""
 CVXPY_LINEAR_VARIABLES = 10_000
 CVXPY_LINEAR_ENTRIES = 1_000_000
-"""Past either of these, the base install gives a linear program to ``ipm``."""
+"""Past either of these, an install without the compiled solvers gives a linear program to ``ipm``."""
 SLOW_SECONDS = 0.1
 """Without the compiled solvers, the first fit that is expected to take longer than this says how to get them."""
 STIFF_SLOWDOWN = 100
@@ -30,13 +30,14 @@ BATCH_VARIABLES = 2_000_000
 """A batch's arrays and its certificate's take about 200 bytes for each variable."""
 ENTRIES_PER_VARIABLE = 24
 SMALL_BATCH = 50_000
-"""Classes against the rest are stacked up to one variable for so many entries of X, or this many variables."""
+"""A one-vs-rest batch holds one variable for every ENTRIES_PER_VARIABLE entries of X, or SMALL_BATCH if more."""
 OVERRUN = 2.0
 """A batch's backend is left after this many times what the next one is expected to take."""
 CHEAP_ENTRY = 3.0
 TINY_PROGRAM = 256
 SMALL_MATRIX = 1200
-"""If an entry costs more nanoseconds than the first, programs or matrices this small get all of K from BLAS."""
+"""If an entry of K costs over CHEAP_ENTRY nanoseconds, SMO gets all of K in advance when its programs have at most
+TINY_PROGRAM variables, or the matrix at most SMALL_MATRIX rows."""
 SHORT_ROW = 32
 """A row of K with no more entries than this takes longer to start than to compute."""
 
@@ -50,15 +51,15 @@ PIVOTS_FROM_ENTRIES = 20_000
 # Presolve
 
 MERGE_FROM_VARIABLES = 2 * WHOLE_VARIABLES
-"""Past this, finding copies of a row costs less than solving for them."""
+"""Past this, finding duplicate rows costs less than solving for them."""
 DENSE_COPY_ENTRIES = 20_000_000
 """Centring makes sparse data dense, which is worth the memory only up to here."""
 
 # Retries of a direct backend
 
 MOST_SCALINGS = 4
-MOST_NARROWINGS = 6
-"""Each of these is one more call. When so many have failed, the next strategy is the better hope."""
+MOST_REDUCTIONS = 6
+"""How many scalings, and how many reduced problems, a backend is given before its next set of options is tried."""
 
 # Working sets and shrinking
 
@@ -91,14 +92,14 @@ The very worst tend to be neighbours, and once a few of them have moved the rest
 # The built-in backends
 
 SMO_WORKING_SET = 512
-"""The most variables that the compiled solver steps on at once. Their table stays in the first-level cache."""
+"""The most variables that the compiled solver steps on at once. Their gradients stay in the first-level cache."""
 SMO_MARGIN = 0.15
 """As ``SHRINK_MARGIN``, but less, since the compiled solver looks at every variable again in each round."""
 SMO_LEAST_FACE = 2048
-"""Threads divide the memory for polishing, but each may polish this many free variables, which takes 35 MB."""
-
+"""Threads divide the memory for the active-set method, but each may factorise this many variables, in 35 MB."""
 SMO_MOST_SECONDS = 0.012, 0.5
-"""Past these expected seconds, for a kernel program alone and for any other, a program goes in working sets, which use all cores."""
+"""Past these expected seconds, a program goes in working sets, which use all cores. The first figure is for a single
+program with a kernel, and the second for a linear one or one of a batch."""
 SMO_MOST_VARIABLES = 100_000
 """A longer program is not even considered for one call, since judging its cost would copy the data."""
 SMO_ROW_SHARE = 0.6
@@ -108,9 +109,11 @@ SMO_LINEAR_ROW_SHARE = 0.2
 SMO_UNPAIRED_SECONDS = 4e-6
 """What each variable adds to that, in a linear program with no equality."""
 SMO_TASK_WORK = 2e5, 2e8
-"""The nanoseconds of work that are worth waking a thread for, and after which Python should see Ctrl-C."""
+"""The least and the most nanoseconds of work in one call on a run of programs. Less is not worth waking a thread
+for, and more would delay Ctrl-C."""
 SMO_SIZES_ON_DEMAND = 768, 2000
-"""Larger working sets pay off when only the rows that move are computed."""
+"""The size of a working set, and the most unshrunk variables that are solved as a single one. They are larger than
+other backends', since SMO computes only the kernel rows of variables that move."""
 SMO_STEPS_PER_VARIABLE = 20
 """A working set is left after this many steps a variable, since by then others deserve a turn."""
 DCD_PENALTY = 0.01

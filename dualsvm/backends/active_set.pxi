@@ -17,7 +17,7 @@ cdef double MOST_NOISE = 1e-9  # The same limit for the gradient's rounding erro
 
 cdef struct Face:
     # The ``basic`` variables, then the candidates to enter, ``size`` in all. Write M for K over them, plus
-    # ``constant`` within each equality. That changes no feasible step, and makes M definite whenever the step is unique.
+    # ``constant`` within each equality. That changes no feasible step, and makes M definite if the step is unique.
     intp size, basic
     int* variables
     int* position  # In the row cache.
@@ -31,22 +31,25 @@ cdef struct Face:
     double ridge  # M's diagonal is raised by this share, which is its rounding. A flat step then runs to a bound.
 
 
-cdef int pivot_to_optimum(State* s, WorkingSet* w, RowCache* cache, const Plan* plan, should_stop) except -1 nogil:
-    """Pivot until the optimality conditions hold to rounding, or to ``plan.accuracy``, or the work is out of proportion.
+cdef int pivot_to_optimum(
+    State* s, WorkingSet* w, RowCache* cache, const Plan* plan, intp most_basic, should_stop
+) except -1 nogil:
+    """Pivot until the optimality conditions hold to rounding, or to ``plan.accuracy``, or the work runs out.
 
     Each round pivots among the basic variables and one working set, then updates all scores. Returns EXACT, NEAR or
-    UNFINISHED.
+    UNFINISHED. The basis holds at most ``most_basic`` variables.
     """
-    cdef intp k, turn = 0, n_free = 0, pivots = 1, violators, ties
+    cdef intp k, turn = 0, n_free = 0, pivots = 1, candidates, violators, ties
     cdef double residual, last_residual = INFINITY, worst_error, error, wrong, gap, objective
-    cdef bint definite = True, is_basic, has_all
+    cdef bint definite = True, is_near, has_all
     for k in range(s.count):
         s.is_basic[k] = is_free(s, k)
         n_free += s.is_basic[k]
     # With too many to factorise, the basis starts empty. If K has a low rank, it will stay small.
-    if n_free > min(plan.most_free, greatest_rank(cache) + MOST_DEPENDENT):
+    if n_free > min(most_basic, greatest_rank(cache) + MOST_DEPENDENT):
         memset(s.is_basic, 0, sizeof(int) * s.count)
-    cdef double most_work = min(3 * cache.work + 5 * factorising_work(min(n_free, plan.most_free)) + 2e7, plan.work)
+    cdef double allowance = 5 * factorising_work(min(n_free, most_basic)) + 5e7
+    cdef double most_work = min(3 * cache.work + allowance * (1 if most_basic > SMALL_BASIS else 40), plan.work)
     while True:
         now = settle(s, cache, plan)
         residual, worst_error, gap, objective, n_free, violators, ties = 0, 0, 0, 0, 0, 0, 0
@@ -62,20 +65,23 @@ cdef int pivot_to_optimum(State* s, WorkingSet* w, RowCache* cache, const Plan* 
             else:
                 violators += wrong > error + 2 * residual
                 ties += wrong > -TIE * (error + residual)
+        is_near = gap <= plan.tol * fabs(objective) / 10 + plan.enough_gap
+        most_work = min(most_work, 1.5 * cache.work + allowance) if is_near else most_work
         if now.violation <= plan.accuracy and plan.accuracy:
             return NEAR
         if not violators and (turn or not n_free) and residual <= worst_error:
             return EXACT if definite and not ties and (n_free <= 1 or worst_error <= MOST_NOISE * now.spread) else NEAR
         if not pivots and residual > last_residual / 2:  # Rounding leaves nothing more to gain.
-            return NEAR if not violators or gap <= plan.tol * fabs(objective) / 10 else UNFINISHED
-        if cache.work > most_work or is_stopped(cache, should_stop):
-            return NEAR if gap <= plan.tol * fabs(objective) / 10 else UNFINISHED
+            return NEAR if not violators or is_near else UNFINISHED
+        if cache.work > most_work or (violators and n_free >= most_basic) or is_stopped(cache, should_stop):
+            return NEAR if is_near else UNFINISHED
         # The step moves gradients by about the violation, so variables that are firm by twice that are candidates too.
         # A pivot's cost grows with their number, and a round's with the program's size and the basis.
-        has_all = choose(s, w, min(w.most, 48 + s.count // 16 + 2 * n_free), max(now.violation, worst_error), 2.0, s.is_basic)
+        candidates = min(w.most, 48 + s.count // 16 + 2 * n_free)
+        has_all = choose(s, w, candidates, max(now.violation, worst_error), 2.0, s.is_basic)
         pivots = pivot_on_working_set(
             s, w, cache, plan, now.mass, max(plan.accuracy / 4, 0.0 if has_all else now.violation / 40), most_work,
-            &definite, should_stop,
+            most_basic, &definite, should_stop,
         )
         turn, last_residual = turn + 1, residual
 
@@ -108,7 +114,8 @@ cdef Survey settle(State* s, RowCache* cache, const Plan* plan) except * nogil:
         if s.beta[k] - s.low[k] <= near or s.high[k] - s.beta[k] <= near:
             s.beta[k] = s.low[k] if s.beta[k] - s.low[k] <= near else s.high[k]
     cdef Survey now = survey(s)
-    if s.largest_mass > 4 * now.mass and not plan.is_part:  # The scores hold a far larger β's rounding, which hides ties.
+    # If β was far larger before, the scores still hold its rounding error, in which a tie could hide.
+    if s.largest_mass > 4 * now.mass and not plan.is_part:
         recompute_scores(s, cache)
         now = survey(s)
     counts, sums = s.extremes, s.extremes + s.equalities + 1
@@ -125,14 +132,14 @@ cdef Survey settle(State* s, RowCache* cache, const Plan* plan) except * nogil:
 
 cdef intp pivot_on_working_set(
     State* s, const WorkingSet* w, RowCache* cache, const Plan* plan, double mass, double accuracy, double most_work,
-    bint* definite, should_stop,
+    intp most_basic, bint* definite, should_stop,
 ) except -1 nogil:
     """One round, in which the variables in ``w.chosen`` may enter. Returns the number of pivots.
 
     Sets ``definite`` to whether the last basis determines its β well.
     """
     cdef Face face
-    cdef intp pivots = 0, blocked, entering = -1, most_basic, i, k
+    cdef intp pivots = 0, blocked, entering = -1, i, k
     cdef double length, worst, least = INFINITY, largest = 0
     cdef void* owned = NULL
     try:
@@ -142,7 +149,7 @@ cdef intp pivot_on_working_set(
             face.basic += s.is_basic[k]
         memcpy(face.variables + face.basic, w.chosen, sizeof(int) * w.size)
         face.size, face.stride = face.basic + w.size, face.basic + w.size + 2
-        most_basic = max(min(face.size, plan.most_free), face.basic)
+        most_basic = max(min(face.size, most_basic), face.basic)
         face.L, face.g = new_doubles(&owned, most_basic * face.stride), new_doubles(&owned, face.size)
         y, step, change = new_doubles(&owned, face.size), new_doubles(&owned, face.size), new_doubles(&owned, face.size)
         members, point = new_ints(&owned, face.size), new_ints(&owned, face.size)
@@ -251,7 +258,8 @@ cdef intp take_newton_step(Face* face, State* s, double* y, double* step, double
         axpy(-y[i], row + i + 1, y + i + 1, basic - i - 1)
         first, second = row[face.size], row[face.size + 1]
         first_first, first_second = first_first + first * first, first_second + first * second
-        second_second, first_y, second_y = second_second + second * second, first_y + first * y[i], second_y + second * y[i]
+        second_second += second * second
+        first_y, second_y = first_y + first * y[i], second_y + second * y[i]
     # λ solves a 2 × 2 system. An equality that has no basic variable, or does not exist, keeps λ = 0.
     first_first, second_second = first_first or 1, second_second or 1
     shift[0] = (first_second * second_y - second_second * first_y) / (first_first * second_second - first_second**2)
@@ -269,7 +277,7 @@ cdef intp take_newton_step(Face* face, State* s, double* y, double* step, double
     length[0] = 1
     for i in range(basic):
         k = face.variables[i]
-        step[i] -= total[face.group[i]] / members[face.group[i]]  # What rounding left of the step's sum over an equality.
+        step[i] -= total[face.group[i]] / members[face.group[i]]  # Rounding left this of the equality's sum.
         room = s.high[k] - s.beta[k] if step[i] > 0 else s.beta[k] - s.low[k]
         if room < length[0] * fabs(step[i]):
             length[0], blocked = room / fabs(step[i]), i

@@ -348,7 +348,7 @@ class AugmentedLagrangianBackend(Backend):
         """On an ordinary program, other built-in solvers are quicker. A penalty on wide data takes many steps."""
         if program.linear is None or not program.is_extended:
             return math.inf
-        each_entry = 3e-7 if program.thin or not (program.term or program.l1) else 6e-6
+        each_entry = 3e-7 if program.is_low_rank or not (program.term or program.l1) else 6e-6
         return 2e-3 + size * (1e-5 + each_entry * program.linear.filled)
 
     @np.errstate(all="ignore")  # An overflow shows as an answer that is not certified.

@@ -42,6 +42,7 @@ class Request:
         start: Where to begin, for a decomposition backend. No other kind is given one.
         report: Takes the backend's own estimate of the gap, whenever it has one.
         held_mass: With ``start``, Σ α √K[i, i] over the variables outside the program, which scales its rounding.
+        enough_gap: With ``start`` and an accuracy of zero, the P − D that will do if the exact optimum is costly.
         guess: An α to begin at, for a backend that takes batches. It need not be feasible.
         work: The seconds after which such a backend should leave a program unfinished. It estimates them from its
             operations and not from a clock, so that results repeat.
@@ -58,6 +59,7 @@ class Request:
     start: Start | None = None
     report: Callable[[float], None] | None = None
     held_mass: float = 0.0
+    enough_gap: float = 0.0
     guess: Floats | None = None
     work: float = math.inf
     matrix_rows: int = tuning.WHOLE_VARIABLES
@@ -172,7 +174,7 @@ class Backend(ABC):
         ):  # The whole of X is factorised at each iteration.
             entries = size * program.linear.filled * (1 + min(size, program.linear.width) / 200)
             return startup + (size + entries / 20) * thin_row
-        if program.linear is not None and program.thin:
+        if program.linear is not None and program.is_low_rank:
             return startup + size * thin_row * (1 + program.linear.filled / 20) / 2
         is_stiff = self.first_order and size <= tuning.WHOLE_VARIABLES and program.is_stiff
         if program.linear is not None:  # Each working set costs a pass over wide rows.

@@ -47,7 +47,9 @@ cdef inline void row_axpy(const Rows* X, intp row, double factor, double* w) noe
         w[X.columns[k]] += factor * X.values[k]
 
 
-def dcd_sweeps(rows, variables, at, intp count, double margin, double relaxation, double shrink, double give, intp limit):
+def dcd_sweeps(
+    rows, variables, at, intp count, double margin, double relaxation, double shrink, double give, intp limit
+):
     """Step on each kept variable, in random order, and set aside those whose bound holds by ``margin``.
 
     It repeats this until it has done some 100 µs of work, which hides the cost of a call.
@@ -147,7 +149,8 @@ def conjugate_gradients(
                 for k in range(size):
                     product[k] = direction[k] * (1 if k < width else damping)
                 for j in range(len(point)):
-                    along = row_dot(&X, point[j], direction) + (direction[width + equality[j]] if equality[j] >= 0 else 0)
+                    along = row_dot(&X, point[j], direction)
+                    along += direction[width + equality[j]] if equality[j] >= 0 else 0
                     row_axpy(&X, point[j], theta[j] * along, product)
                     if equality[j] >= 0:
                         product[width + equality[j]] += theta[j] * along

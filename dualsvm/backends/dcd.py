@@ -61,7 +61,7 @@ class CoordinateDescent(CompiledBackend):
         length = float(linear.diagonal.mean())
         stiffness = program.typical_bound * length / program.typical_sizes[1] if length else 0.0
         return self.costs.startup + each_pass * (
-            60 * (1 + stiffness) if program.thin else min(15 * (1 + stiffness), 100)
+            60 * (1 + stiffness) if program.is_low_rank else min(15 * (1 + stiffness), 100)
         )
 
     def batch_cost(self, batch: Batch, matrix_rows: int) -> float:
@@ -77,7 +77,7 @@ class CoordinateDescent(CompiledBackend):
         assert linear is not None
         by_newton, rows = suits_newton(variables, len(variables) // len(batch)), Rows.of(linear.X)
         keeps_w = len(batch) * linear.width <= max(_FEW_WEIGHTS, linear.X.size) or not batch.d.size
-        is_wide = not variables.thin and (sparse.issparse(linear.X) or variables.ridge > 0)
+        is_wide = not variables.is_low_rank and (sparse.issparse(linear.X) or variables.ridge > 0)
 
         def solve_one(position: int) -> Answer:
             span, program = batch.span(position), variables

@@ -136,7 +136,7 @@ class InteriorPoint(Backend):
 
     def cost(self, program: Program, size: int) -> float:
         """Each of some 25 steps forms a features × features matrix from the rows, and factorises it."""
-        if program.linear is None or not program.thin:
+        if program.linear is None or not program.is_low_rank:
             return np.inf
         filled, width = program.linear.filled, program.linear.width
         return 0.007 + size * (3e-6 + 5e-8 * filled + 6e-10 * filled * width) + 5e-10 * width**3
@@ -144,7 +144,7 @@ class InteriorPoint(Backend):
     def refusal(self, program: Program) -> str | None:
         return (
             super().refusal(program)
-            if program.thin
+            if program.is_low_rank
             else f"it needs a linear kernel with at most {LOW_RANK_WIDTH:,} features"
         )
 

@@ -61,7 +61,7 @@ def suits_newton(program: Program, size: int) -> bool:
     """Whether a program like this one, with ``size`` variables, has a squared loss, no constraints and few features."""
     if program.linear is None or not program.ridge or program.sides or len(program.d):
         return False
-    return program.thin and program.linear.width <= max(size, 100)
+    return program.is_low_rank and program.linear.width <= max(size, 100)
 
 
 def objective_scale(program: Program, solution: Solution) -> float:
@@ -157,7 +157,7 @@ class _System:
         width, filled = program.linear.width, program.linear.filled
         self._pass_seconds = SECONDS_PER_ENTRY * len(program) * (filled + 12)
         self._factor_seconds = 1e-11 * width**3 + 5e-9 * width**2 + 1e-11 * len(program) * filled**2
-        self._may_factorise = program.thin and not len(program.d)
+        self._may_factorise = program.is_low_rank and not len(program.d)
         self._factorises = self._may_factorise and self._factor_seconds < 3 * self._pass_seconds + 1e-4
         self._theta, self._weights, self._products = np.zeros(0), np.zeros(self._X.shape[0]), np.zeros(0)
 

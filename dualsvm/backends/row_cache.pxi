@@ -18,7 +18,7 @@ cdef struct RowCache:
     int* holder  # For each slot, its point, or −1.
     int* used  # For each slot, whether it was used since the hand passed.
     double work  # Nanoseconds spent on this program. They are estimated and not timed, so that results repeat.
-    RowCache* local  # For a linear kernel, a second cache over just the working set, or else NULL.
+    RowCache* local  # If no whole rows are kept, a second cache over just the working set. Otherwise NULL.
     double polled  # The work at which Python was last asked whether to stop.
 
 
@@ -57,13 +57,16 @@ cdef void reset_cache(RowCache* cache, double* room, intp entries) noexcept nogi
         if kernel.method == BLAS:
             memcpy(cache.features + i * width, kernel.dense + cache.points[i] * width, sizeof(double) * width)
         elif kernel.method == TILES:
-            put_in_tile(kernel, cache.points[i], cache.features + (i - i % LANES) * (width + 1) + i % LANES, kernel.scale)
+            lane = cache.features + (i - i % LANES) * (width + 1) + i % LANES
+            put_in_tile(kernel, cache.points[i], lane, kernel.scale)
 
 
-cdef RowCache* cache_over(RowCache* cache, const int* point, intp count, int* position, double* room, intp entries) noexcept nogil:
+cdef RowCache* cache_over(
+    RowCache* cache, const int* point, intp count, int* position, double* room, intp entries
+) noexcept nogil:
     """The cache to read K from among some points, whose positions in it are written to ``position``.
 
-    A linear kernel updates its scores through w and needs no whole rows, so it gets a cache over these points alone.
+    If the program keeps no whole rows, this is a cache over these points alone.
     """
     cdef intp i
     if cache.local == NULL:
@@ -119,7 +122,10 @@ cdef void compute_rows(RowCache* cache, const int* wanted, intp count) noexcept 
         for i in range(n_missing):
             memcpy(cache.products + i * width, cache.features + missing[i] * <intp>width, sizeof(double) * width)
         # Fortran sees each of these row-major matrices as its transpose.
-        dgemm("T", "N", &n, &n_missing, &width, &scale, cache.features, &width, cache.products, &width, &zero, products, &n)
+        dgemm(
+            "T", "N", &n, &n_missing, &width, &scale, cache.features, &width, cache.products, &width, &zero,
+            products, &n,
+        )
         for i in range(n_missing):
             row, offset = cache.rows + cache.slot[missing[i]] * cache.stride, cache.offsets[missing[i]]
             for j in range(n):
@@ -159,9 +165,15 @@ cdef int add_rows(RowCache* cache, const int* which, const double* weights, intp
     cdef void* owned = NULL
     for k in range(count):
         moved += weights[k] != 0
-    if cache.local or (is_linear_in_tiles(kernel) and moved * kernel.count > kernel.starts[kernel.count]):
+    if is_linear_in_tiles(kernel) and (cache.local or moved * kernel.count > kernel.starts[kernel.count]):
         return add_through_w(cache, which, weights, count, scores)
     try:
+        if cache.local:
+            columns = <intp*>allocate(&owned, count, sizeof(intp))
+            for k in range(count):
+                columns[k] = cache.points[which[k]]
+            cache.work += moved * cache.count * kernel.entry_cost
+            return fused_product[double](kernel, cache.points, cache.count, kernel, columns, count, weights, scores, 0)
         missing, missing_weights = new_ints(&owned, moved), new_doubles(&owned, moved)
         for k in range(count):
             if weights[k] != 0 and cache.slot[which[k]] < 0:
@@ -183,7 +195,9 @@ cdef int add_rows(RowCache* cache, const int* which, const double* weights, intp
     return 0
 
 
-cdef int add_through_w(RowCache* cache, const int* which, const double* weights, intp count, double* scores) except -1 nogil:
+cdef int add_through_w(
+    RowCache* cache, const int* which, const double* weights, intp count, double* scores
+) except -1 nogil:
     """``add_rows`` for a linear kernel, where one pass over the data serves any number of rows."""
     cdef const Kernel* kernel = &cache.kernel
     cdef intp j, k, lane, width = kernel.width, filled = kernel.starts[kernel.count] // kernel.count

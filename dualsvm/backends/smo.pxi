@@ -17,7 +17,8 @@ cdef enum:
     TINY = 32  # A program of so few variables goes straight to its goal, since a round costs more than its steps.
     SEARCH_LANES = 16
     POSITION = 4095  # The low bits of a float that hold a position in the working set.
-    MOST_CACHED_LINEAR = 600  # With more variables than this, a linear kernel keeps no whole rows.
+    MOST_CACHED_LINEAR = 500  # With more variables than this, a linear kernel keeps no whole rows.
+    SMALL_BASIS = 300  # With no more basic variables than this, a pivot costs about as much as a hundred steps.
     STEPS_EACH = 8  # After this many steps for each of its variables, a working set is chosen anew, and can shrink.
     SLOW_STEPS = 5  # A program that has taken this many steps for each variable is ill-conditioned.
 
@@ -27,8 +28,8 @@ cdef double HANDOVER = 2e-3  # From this violation, relative to the scores' scal
 cdef struct Plan:
     # The fields of smo.Plan, which explains them.
     double accuracy, tol, scale, roundoff, margin, work
-    double held_mass
-    bint is_part, may_close
+    double held_mass, enough_gap
+    bint is_part, may_close, keeps_no_rows
     intp working_set, most_free, seed
     int64_t most_steps
 
@@ -129,14 +130,17 @@ cdef void make_feasible(State* s, const double* totals, intp seed) noexcept nogi
                 excess, size, s.beta[k] = excess + (moved - s.beta[k]), size + fabs(moved), moved
 
 
-cdef int choose(const State* s, WorkingSet* w, intp most, double violation, double margin, const int* skip) except -1 nogil:
+cdef int choose(
+    const State* s, WorkingSet* w, intp most, double violation, double margin, const int* skip
+) except -1 nogil:
     """Choose the variables that would move if their multiplier were off by ``margin`` × the violation.
 
     If there are too many, each side (rising or falling) of each group gets a share, worst bucket first.
     Returns whether there was room for them all. ``skip`` is NULL, or marks variables to leave out.
     """
     cdef intp sides = 2 * s.equalities + 2, unwanted = sides * BUCKETS, in_play, k, side
-    cdef double steepness = (BUCKETS - 1) / ((0.5 + margin) * max(violation, 1e-300)), claims = 0, slope, rank, room, taken
+    cdef double steepness = (BUCKETS - 1) / ((0.5 + margin) * max(violation, 1e-300))
+    cdef double claims = 0, slope, rank, room, taken
     cdef bint falls
     cdef void* owned = NULL
     try:
@@ -319,7 +323,8 @@ cdef int64_t improve(State* s, WorkingSet* w, RowCache* cache, double accuracy, 
     """Take steps on the chosen variables, and bring β and all scores up to date. Returns the number of steps."""
     cdef intp i
     load_working_set(s, w)
-    cdef int64_t steps = take_steps(w, cache_over(cache, w.point, w.size, w.position, w.rows, w.room), accuracy, limit) if w.size else 0
+    rows = cache_over(cache, w.point, w.size, w.position, w.rows, w.room)
+    cdef int64_t steps = take_steps(w, rows, accuracy, limit) if w.size else 0
     cdef double* change = w.g
     for i in range(w.size):
         change[i], s.beta[w.chosen[i]] = w.beta[i] - s.beta[w.chosen[i]], w.beta[i]
@@ -361,9 +366,13 @@ cdef int has_both_signs(const State* s, intp n_points) except -1 nogil:
 cdef int solve_program(
     State* s, WorkingSet* w, RowCache* cache, const double* totals, const Plan* plan, int64_t* steps, should_stop
 ) except -1 nogil:
-    """Take one program from the β in ``s`` to its optimum, and return EXACT, NEAR or UNFINISHED."""
+    """Take one program from the β in ``s`` to its optimum, and return its status.
+
+    Rounds of SMO go on until the violation reaches a goal, or until they prove slow. Then pivots take over. If those
+    run out of their share of the work, SMO resumes with a goal that is twenty times smaller.
+    """
     cdef double handover = HANDOVER, next_pivots = 0, goal, accuracy
-    cdef bint can_pivot = plan.most_free > 0 and s.equalities <= 2, is_slow, has_all
+    cdef bint can_pivot = plan.most_free > 0 and s.equalities <= 2, may_guess = True, is_slow, is_guess, has_all
     cdef int64_t taken
     if not plan.is_part:
         make_feasible(s, totals, plan.seed)
@@ -376,10 +385,13 @@ cdef int solve_program(
             goal = handover * (min(max(now.spread, 0.01 * plan.scale), plan.scale) if plan.scale else now.spread)
             goal = max(goal, 4 * EPS * (now.mass * now.longest + plan.scale))  # No step removes mere rounding.
         factorising = factorising_work(min(now.n_free, greatest_rank(cache)))
-        is_slow = steps[0] > SLOW_STEPS * s.count and cache.work > max(next_pivots, 4 * factorising)
+        # If the free variables are too many to factorise, a small basis gets one try: K may have a low rank.
+        is_slow = steps[0] > SLOW_STEPS * min(s.count, 2000) and cache.work > next_pivots
+        is_guess = is_slow and cache.work < 1.5 * factorising
+        is_slow &= not is_guess or (may_guess and cache.work > 1.5e7 and factorising > 1.5e7)
         if now.violation > goal and not (is_slow and can_pivot):
             has_all = choose(s, w, w.most, now.violation, plan.margin, NULL)
-            accuracy = now.violation * (0.1 if has_all else 0.2)  # More accuracy would be undone by the next round.
+            accuracy = now.violation * (0.1 if has_all else 0.2)  # The next round would undo any more.
             accuracy = min(0.9 * goal, now.violation / 2) if s.count <= TINY else max(0.9 * goal, accuracy)
             taken = min(<int64_t>STEPS_EACH * w.size + 100, plan.most_steps - steps[0])
             taken = improve(s, w, cache, accuracy, taken)
@@ -394,13 +406,29 @@ cdef int solve_program(
             return CLOSED
         # With many free variables, further SMO steps are cheaper than the pivots that they save.
         if can_pivot and (is_slow or handover < 1e-6 or factorising < 0.15 * cache.work + 1e5):
-            status = pivot_to_optimum(s, w, cache, plan, should_stop)
+            is_guess &= is_slow
+            status = pivot_to_optimum(s, w, cache, plan, SMALL_BASIS if is_guess else plan.most_free, should_stop)
             if status != UNFINISHED:
                 return status
-            next_pivots = 1.2 * cache.work
+            next_pivots, may_guess = 1.2 * cache.work, may_guess and not is_guess
         if not is_slow and handover < 1e-6:
             return NEAR
         handover /= 1 if is_slow else 20
+
+
+cdef int allocate_arrays(State* s, WorkingSet* w, intp most, intp most_points, void** owned) except -1 nogil:
+    """Room for programs of up to ``most`` variables on ``most_points`` points."""
+    cdef intp stride = w.most + LANES, groups = s.equalities + 1
+    s.point, s.group, s.is_basic = new_ints(owned, most), new_ints(owned, most), new_ints(owned, most)
+    s.low, s.high, s.q = new_doubles(owned, most), new_doubles(owned, most), new_doubles(owned, most)
+    s.length, s.beta, s.scores = new_doubles(owned, most), new_doubles(owned, most), new_doubles(owned, most_points)
+    s.multipliers, s.extremes = new_doubles(owned, groups), new_doubles(owned, 2 * groups)
+    w.chosen, w.point, w.slot = new_ints(owned, stride), new_ints(owned, stride), new_ints(owned, stride)
+    w.g, w.beta, w.diagonal = new_doubles(owned, stride), new_doubles(owned, stride), new_doubles(owned, stride)
+    w.low, w.high, w.position = new_doubles(owned, stride), new_doubles(owned, stride), new_ints(owned, stride)
+    w.room = stride * stride
+    w.bars, w.rows = new_doubles(owned, 4 * groups * stride), new_doubles(owned, w.room)
+    return 0
 
 
 def smo(
@@ -423,6 +451,7 @@ def smo(
     diagonal, alpha, scores = doubles(variables.diagonal), doubles(variables.alpha), doubles(variables.scores)
     cdef intp program, first, most = 0, group, i, k
     cdef int64_t steps
+    cdef bint is_low_rank, is_whole, is_twin
     cdef State s
     cdef WorkingSet w
     cdef RowCache cache, local
@@ -432,22 +461,15 @@ def smo(
     for program in range(len(starts) - 1):
         most = max(most, starts[program + 1] - starts[program])
     w.most = min(plan.working_set, most, POSITION + 1)
-    cdef intp stride = w.most + LANES, most_points = min(cache.kernel.count, 2 * most)
+    cdef intp most_points = min(cache.kernel.count, 2 * most)
     try:
         with nogil:
             allocate_cache(&cache, most_points, &owned)
-            if is_linear_in_tiles(&cache.kernel) and most > MOST_CACHED_LINEAR and cache.kernel.width <= most // 4:
+            is_low_rank = is_linear_in_tiles(&cache.kernel) and most > MOST_CACHED_LINEAR + 4 * cache.kernel.width
+            if is_low_rank or (plan.keeps_no_rows and cache.kernel.method == TILES):
                 local.kernel, cache.local = cache.kernel, &local
                 allocate_cache(&local, most, &owned)
-            w.position, w.room = new_ints(&owned, stride), stride * stride
-            s.point, s.group, s.scores = new_ints(&owned, most), new_ints(&owned, most), new_doubles(&owned, most_points)
-            s.low, s.high, s.q = new_doubles(&owned, most), new_doubles(&owned, most), new_doubles(&owned, most)
-            s.length, s.beta, s.is_basic = new_doubles(&owned, most), new_doubles(&owned, most), new_ints(&owned, most + 1)
-            s.multipliers, s.extremes = new_doubles(&owned, s.equalities + 1), new_doubles(&owned, 2 * s.equalities + 2)
-            w.chosen, w.point, w.slot = new_ints(&owned, stride), new_ints(&owned, stride), new_ints(&owned, stride)
-            w.g, w.beta, w.diagonal = new_doubles(&owned, stride), new_doubles(&owned, stride), new_doubles(&owned, stride)
-            w.low, w.high = new_doubles(&owned, stride), new_doubles(&owned, stride)
-            w.bars, w.rows = new_doubles(&owned, 4 * (s.equalities + 1) * stride), new_doubles(&owned, stride * stride)
+            allocate_arrays(&s, &w, most, most_points, &owned)
             place = new_ints(&owned, cache.kernel.count)  # For each row of the kernel, its position in the cache.
             own = new_ints(&owned, most)  # For each variable, the position of its β.
             latest_at = new_ints(&owned, most_points)  # For each position in the cache, the latest β with that point.
@@ -456,19 +478,18 @@ def smo(
             for program in range(len(starts) - 1):
                 first, s.count, steps = starts[program], 0, 0
                 # Reading a stored row whole is quicker than picking out most of it.
-                cache.count = cache.kernel.count * (cache.kernel.method == STORED and 2 * s.count >= cache.kernel.count)
+                is_whole = cache.kernel.method == STORED and 2 * (starts[program + 1] - first) >= cache.kernel.count
+                cache.count = cache.kernel.count * is_whole
                 for i in range(cache.count):
-                    cache.points[i] = place[i] = i
-                for i in range(cache.count):
-                    latest_at[i] = -1
+                    cache.points[i], place[i], latest_at[i] = i, i, -1
                 for k in range(first, starts[program + 1]):
                     if place[point[k]] < 0:
                         cache.points[cache.count], place[point[k]], latest_at[cache.count] = point[k], cache.count, -1
                         cache.count += 1
                     i, group = latest_at[place[point[k]]], equality[k] if equality[k] >= 0 else s.equalities
                     # With ε = 0, a row's α and α* differ only in sign. They become one β, which spans both boxes.
-                    if not (i >= 0 and s.q[i] == sign[k] * p[k] and s.group[i] == group
-                            and (s.high[i] if sign[k] > 0 else s.low[i]) == 0):
+                    is_twin = i >= 0 and s.q[i] == sign[k] * p[k] and s.group[i] == group
+                    if not (is_twin and (s.high[i] if sign[k] > 0 else s.low[i]) == 0):
                         i, s.count = s.count, s.count + 1
                         s.point[i], s.group[i], s.q[i] = place[point[k]], group, sign[k] * p[k]
                         s.low[i], s.high[i], s.beta[i], s.length[i] = 0, 0, 0, sqrt(fabs(diagonal[point[k]]))
@@ -484,6 +505,7 @@ def smo(
                 for i in range(s.equalities):
                     results[program, 3 + i] = s.multipliers[i]
                 for k in range(first, starts[program + 1]):
-                    alpha[k], scores[k] = max(sign[k] * s.beta[own[k - first]], 0.0) + 0.0, s.scores[s.point[own[k - first]]]
+                    i = own[k - first]
+                    alpha[k], scores[k] = max(sign[k] * s.beta[i], 0.0) + 0.0, s.scores[s.point[i]]
     finally:
         free_all(owned)

@@ -33,9 +33,10 @@ class Plan(TypedDict):
 
     Attributes:
         is_part: Whether the program is a working set of a larger one. Its p is then the gradient at the start.
-        held_mass: For a working set, Σ α √K[i, i] over the other variables, which adds to the scores' rounding.
+        held_mass, enough_gap: As in ``Request``.
         accuracy: The violation to stop at, or zero for the exact optimum.
         may_close: Whether the programs are ν regressions, and should stop if their tube closes.
+        keeps_no_rows: Whether rows of K are long and seldom needed twice, so that caching them would not pay.
         tol: The relative gap at which a whole program may be left, if its exact optimum would take too long.
         scale: The range of scores that the programs ask for, or zero.
         roundoff: The relative error of an entry of K.
@@ -46,8 +47,10 @@ class Plan(TypedDict):
 
     is_part: bool
     held_mass: float
+    enough_gap: float
     accuracy: float
     may_close: bool
+    keeps_no_rows: bool
     tol: float
     scale: float
     roundoff: float
@@ -96,7 +99,7 @@ class SequentialMinimal(CompiledBackend):
         if points.parameters is None or _should_store(batch, matrix_rows):  # Storing K uses all cores.
             return 1e-9 * size * min(size, len(points)) * tuning.SMO_ROW_SHARE * STORED_ENTRY_COST
         entry_cost = points.parameters.entry_cost
-        share = tuning.SMO_LINEAR_ROW_SHARE if variables.thin else tuning.SMO_ROW_SHARE
+        share = tuning.SMO_LINEAR_ROW_SHARE if variables.is_low_rank else tuning.SMO_ROW_SHARE
         if size > tuning.WHOLE_VARIABLES:  # Duplicate rows will be merged.
             size *= np.count_nonzero(points.first_equal == np.arange(len(points))) / len(points)
         seconds = 1e-9 * size * min(size, len(points)) * share * entry_cost
@@ -105,7 +108,7 @@ class SequentialMinimal(CompiledBackend):
         is_held = points.parameters.method == STORED
         return (
             seconds
-            if is_held or seconds <= tuning.SMO_MOST_SECONDS[len(batch) > 1 or variables.thin]
+            if is_held or seconds <= tuning.SMO_MOST_SECONDS[len(batch) > 1 or variables.is_low_rank]
             else math.inf
         )
 
@@ -124,18 +127,14 @@ class SequentialMinimal(CompiledBackend):
             program = replace(program, points=points, point=np.arange(size))
         part = Batch.of(replace(program, p=program.sign * slope, d=program.totals(alpha)))
         plan = _plan(part, request)
-        plan["is_part"], plan["accuracy"], plan["held_mass"] = True, request.accuracy, request.held_mass
         plan["scale"] = float(np.abs(slope - program.sign * program.p).max())
         # A pivot needs a convex objective, and along a flat direction a bound to stop at.
         plan["most_free"] *= bool(is_convex and np.isfinite(program.u).all())
+        plan["keeps_no_rows"] = size > max(3000, 4 * np.count_nonzero((alpha > 0) & (alpha < program.u)))
+        limit = tuning.SMO_STEPS_PER_VARIABLE * size * (1 if request.accuracy else 10)
+        plan["most_steps"] = min(limit, plan["most_steps"])
         if request.accuracy:
-            plan["most_steps"] = min(tuning.SMO_STEPS_PER_VARIABLE * size, plan["most_steps"])
             plan["working_set"], plan["may_close"] = min(size, tuning.SMO_SIZES_ON_DEMAND[1]), False
-        else:
-            plan["tol"], plan["most_steps"] = (
-                0.0,
-                min(10 * tuning.SMO_STEPS_PER_VARIABLE * size, plan["most_steps"]),
-            )
         (answer,) = _run(part, alpha, plan, request)
         assert answer.scores is not None
         solution = Solution(answer.solution.alpha, np.zeros(len(program.d)))
@@ -161,11 +160,13 @@ def _should_store(batch: Batch, matrix_rows: int) -> bool:
 
 def _plan(batch: Batch, request: Request) -> Plan:
     return Plan(
-        is_part=False,
-        held_mass=0.0,
-        accuracy=0.0,
+        is_part=request.start is not None,
+        held_mass=request.held_mass,
+        enough_gap=request.enough_gap,
+        accuracy=request.accuracy if request.start else 0.0,
+        keeps_no_rows=False,
         may_close=batch.d.shape[1] == 2,
-        tol=request.accuracy,
+        tol=0.0 if request.start else request.accuracy,
         scale=0.0 if request.start else batch.scale_summary.score_scale,
         roundoff=batch.variables.points.roundoff,
         margin=tuning.SMO_MARGIN if request.shrinking else 1e6,

@@ -119,7 +119,7 @@ class Program:
         return self.points if isinstance(self.points, FactorOperator) else None
 
     @property
-    def thin(self) -> bool:
+    def is_low_rank(self) -> bool:
         """Whether Q is low-rank: the kernel is linear, with few features."""
         return self.linear is not None and self.linear.width <= LOW_RANK_WIDTH
 

@@ -151,7 +151,7 @@ def check_feasible(program: Program, suspects: Floats | None = None) -> None:
 
 
 def _capacity(program: Program) -> int:
-    if program.linear is not None and program.thin:
+    if program.linear is not None and program.is_low_rank:
         return _MOST_FACTOR_ENTRIES // max(program.linear.width, 100)
     return _MOST_KERNEL_CANDIDATES
 
@@ -224,7 +224,7 @@ def _has_conic_ray(program: Program, candidates: Ints) -> bool:
 
 def _unit_factor(program: Program) -> Floats:
     """A dense matrix F with columns of size 1, such that Fᵀβ = 0 exactly when Kβ = 0."""
-    if program.linear is not None and program.thin:
+    if program.linear is not None and program.is_low_rank:
         factor = dense(program.linear.X[program.point])
     else:
         packed, order, rank, _ = linalg.lapack.dpstrf(program.points.block(program.point), lower=True)

@@ -32,7 +32,7 @@ def whole_answers(program: Program, run: Run, start: Solution | None) -> Iterato
         BackendError: If no attempt gave any numbers.
     """
     if start is not None:
-        yield from _narrowed(program, run, start)
+        yield from _reduced_answers(program, run, start)
     failures, answered = list[BackendError](), False
     for effort in range(len(run.backend.strategies)):
         guesses, tried = _first_guesses(program), list[Sizes]()
@@ -48,7 +48,7 @@ def whole_answers(program: Program, run: Run, start: Solution | None) -> Iterato
             answered = True
             yield answer
             if np.isfinite(answer.solution.alpha).all():
-                yield from _narrowed(program, run, answer.solution)
+                yield from _reduced_answers(program, run, answer.solution)
                 seen = _observed_sizes(program, answer.solution)
                 if not any(np.allclose(np.log10(seen[:2]), np.log10(each[:2]), atol=1) for each in tried):
                     guesses.insert(0, seen)
@@ -99,7 +99,7 @@ def _observed_sizes(program: Program, solution: Solution) -> Sizes:
     return float(seen.max()) or alpha, score, _LOOSE
 
 
-def _narrowed(program: Program, run: Run, solution: Solution) -> Iterator[Answer]:
+def _reduced_answers(program: Program, run: Run, solution: Solution) -> Iterator[Answer]:
     """Solve again over only the unsettled variables, adding any that then turn out to be wrong.
 
     A first-order solver converges far better without the many variables whose bounds are beyond doubt.
@@ -108,7 +108,7 @@ def _narrowed(program: Program, run: Run, solution: Solution) -> Iterator[Answer
         return
     chosen: Mask = np.zeros(len(program), dtype=bool)
     answer = None
-    for _ in range(tuning.MOST_NARROWINGS + 1):
+    for _ in range(tuning.MOST_REDUCTIONS + 1):
         sizes = _observed_sizes(program, solution)
         scores = program.scores(solution.alpha, solution.w)
         gradient = program.reduced_gradient(scores, solution.multipliers, solution.alpha)

@@ -132,7 +132,9 @@ class Job:
         program, linear = self.inner, self.inner.linear
         if backend.kind is not Kind.DIRECT:
             return backend.kind is Kind.DECOMPOSITION
-        if program.is_extended or (linear and program.thin and linear.X.size <= tuning.WHOLE_FACTOR_ENTRIES):
+        if program.is_extended or (
+            linear and program.is_low_rank and linear.X.size <= tuning.WHOLE_FACTOR_ENTRIES
+        ):
             return False
         # A first-order solver is quicker in working sets long before it has to be given them.
         is_chosen = backend.first_order and self.settings.backend in CHOOSERS and not program.is_stiff

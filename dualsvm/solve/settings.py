@@ -81,7 +81,7 @@ class Run:
 
     def __init__(self, backend: Backend, settings: Settings, deadline: float) -> None:
         self.backend, self.settings, self.iterations = backend, settings, 0
-        self.deadline, self._stopped = deadline, False
+        self.deadline, self._stopped, self.work = deadline, False, 0.0
         self._options = {
             backend.spelling(key): value for key, value in settings.options.get(backend.name, {}).items()
         }
@@ -119,7 +119,7 @@ class Run:
         except LimitReached:
             self._stopped = self._capped or self._max_iter is not None
             raise
-        self.iterations += answer.iterations
+        self.iterations, self.work = self.iterations + answer.iterations, self.work + answer.work
         self._stopped = answer.final or (self._capped and answer.at_limit)
         return answer
 

@@ -80,9 +80,10 @@ def working_set_answers(
         if finished or gap <= goal:
             solution = Solution(top.alpha.copy(), top.centred_multipliers(), program.weights(top.alpha))
             passes = gap <= run.settings.tol
-            yield Answer(
-                solution, passes, run.iterations, run.exhausted, top.slope - wanted, not (passes or finished)
-            )
+            # Once certifiable, refinement is held to the backend's work plus that of a few passes over K.
+            work = run.work + 5e-9 * len(program) * np.count_nonzero(top.alpha) if passes else np.inf
+            answer = Answer(solution, passes, run.iterations, run.exhausted, top.slope - wanted, work=work)
+            yield replace(answer, rough=not (passes or finished))
             if finished:
                 return
             goal = gap / 10 if passes else max(gap / 30, run.settings.tol)
@@ -103,6 +104,7 @@ def _solve_reduced(program: Program, top: ShrunkProblem, run: Run) -> bool:
     than the error that this shows.
     """
     margin, lengths = 2 * top.violation, np.sqrt(np.abs(program.points.diagonal))[program.point]
+    enough = run.settings.tol * abs(top.objective()) / 10
     for _ in range(tuning.MOST_REDUCED_SOLVES):
         # Both variables of a regression's row come along, which costs no entry of K.
         is_kept = (np.bincount(program.point, top.in_play(margin), len(program.points)) > 0)[program.point]
@@ -111,11 +113,9 @@ def _solve_reduced(program: Program, top: ShrunkProblem, run: Run) -> bool:
             return False
         wanted, support = (program.sign * program.p)[kept], np.flatnonzero(top.alpha)
         slope = _products(program, kept, support, (program.sign * top.alpha)[support]) + wanted
-        error, held_mass = (
-            float(np.abs(slope - top.slope[kept]).max()),
-            float(top.alpha[others] @ lengths[others]),
-        )
-        answer = run.solve(program.subset(kept), 0.0, start=(top.alpha[kept], slope), held_mass=held_mass)
+        error, start = float(np.abs(slope - top.slope[kept]).max()), (top.alpha[kept], slope)
+        held = float(top.alpha[others] @ lengths[others])
+        answer = run.solve(program.subset(kept), 0.0, start=start, held_mass=held, enough_gap=enough)
         top.slope[kept] = np.asarray(answer.scores) + wanted
         top.move(kept, answer.solution.alpha, stale=others)
         doubt = 4 * error + 64 * float(np.max(score_error(program, top.alpha, program.weights(top.alpha))))

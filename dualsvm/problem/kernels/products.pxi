@@ -169,9 +169,9 @@ cdef int fused_product(
 
 def kernel_block(left, const intp[::1] rows, right, const intp[::1] columns, double[:, ::1] out):
     """Write K[rows, columns] to ``out``. ``left`` and ``right`` are KernelParameters with the method TILES."""
-    cdef Kernel of_rows = kernel_of(left), of_columns = kernel_of(right)
+    cdef Kernel a = kernel_of(left), b = kernel_of(right)
     with nogil:
-        fused_product[double](&of_columns, &columns[0], len(columns), &of_rows, &rows[0], len(rows), NULL, &out[0, 0], 0)
+        fused_product[double](&b, &columns[0], len(columns), &a, &rows[0], len(rows), NULL, &out[0, 0], 0)
 
 
 def kernel_times(

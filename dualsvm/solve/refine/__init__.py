@@ -69,7 +69,7 @@ def refine(program: Program, start: Solution, budget: Budget, scores: Floats | N
 
     ``scores`` are those of ``start``, if they are already known.
     """
-    if program.is_extended or (program.ridge and program.thin):
+    if program.is_extended or (program.ridge and program.is_low_rank):
         solution, b_range, extended, shortfall = refine_extended(program, start, budget)
         return Refinement(solution, b_range, _NEWTON_CONDITION, extended, shortfall)
     if found := _without_tube(program, start, budget):
@@ -107,7 +107,9 @@ def _without_tube(program: Program, start: Solution, budget: Budget) -> Refineme
     α would lose most of its digits. So the ε-SVR is solved, the surplus is shared out in closed form, and the
     answer carries β beside α.
     """
-    rows = _twinned_rows(program) if len(program.d) == 2 and program.centrable and not program.thin else 0
+    rows = (
+        _twinned_rows(program) if len(program.d) == 2 and program.centrable and not program.is_low_rank else 0
+    )
     is_closed = rows and abs(start.half_width) <= 1e-4 * program.score_scale
     if not is_closed or (program.p[:rows] + program.p[rows:]).any():
         return None
@@ -193,7 +195,7 @@ def _optima(method: ActiveSetMethod, budget: Budget) -> Optima:
     is_tie &= method.program.delta == 0  # A squared loss leaves its α no choice.
     program, alpha, ties = method.program, method.alpha, np.flatnonzero(is_tie)
     face, method.face = method.face, None
-    rows = _twinned_rows(program) if len(program.d) < 2 and not program.thin else 0
+    rows = _twinned_rows(program) if len(program.d) < 2 and not program.is_low_rank else 0
     if rows and (both := is_tie[:rows] & is_tie[rows:]).any():
         # With ε = 0, a row's two variables can rise together, which the canonical α never gains by. So it is
         # enough that K is definite on one variable of each row.
@@ -278,7 +280,7 @@ class Optima:
     def find(cls, program: Program, ties: Ints, budget: Budget) -> Optima:
         if not len(ties):
             return cls(program, ties, None, 1.0)
-        find_basis = _factor_basis if program.thin and _fits(program, ties, budget) else _gram_basis
+        find_basis = _factor_basis if program.is_low_rank and _fits(program, ties, budget) else _gram_basis
         basis, condition = find_basis(program, ties, budget)
         fixed = None if basis is None else basis * program.sign[ties, None]
         return cls(program, ties, fixed, condition)

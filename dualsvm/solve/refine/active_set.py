@@ -44,7 +44,7 @@ class Budget:
 
     def uses_factor(self, program: Program, count: int) -> bool:
         """Whether a face of ``count`` variables is solved from X or from K. Raises if neither can be afforded."""
-        width = len(program.column_scales) if program.thin else 0
+        width = len(program.column_scales) if program.is_low_rank else 0
         if 0 < count * width <= tuning.FACE_FACTOR_ENTRIES:
             # K is the quicker of the two for many columns, but it squares the ratio of their scales. Only the
             # largest columns count: twice as many as there are variables are enough to give K its full rank.
