@@ -12,7 +12,7 @@ SCALINGS = {"none": lambda X: X, "standard": scale, "minmax": minmax_scale}
 
 @dataclass(frozen=True)
 class Case:
-    """A data set and a model. Everything else has its default, but the peers get ``peer_cache`` megabytes."""
+    """A data set and a model. Everything else has its default."""
 
     data: str
     scale: str = "none"
@@ -20,7 +20,6 @@ class Case:
     C: float = 1.0
     model: str = "SVC"
     backend: str = "auto"
-    peer_cache: float = 200
 
     @property
     def name(self) -> str:
@@ -62,34 +61,30 @@ EVERYDAY = [
 
 SEARCHED = [Case("heart_scale"), Case("breast_cancer", "standard"), Case("vehicle"), Case("digits")]
 
-WIDE = [Case("fashion", C=10), Case("embeddings")]
+WIDE = [Case("fashion", C=10), Case("noisy:5000x600"), Case("embeddings")]
 
 MANY_CLASSES = [Case("classes:1200x20"), Case("classes:1200x500")]
 
 LARGE = [
-    replace(case, peer_cache=2000)
-    for case in (
-        Case("svmguide1", "minmax"),
-        Case("phishing"),
-        Case("magic04", "standard"),
-        Case("magic04", "standard", C=100),
-        Case("a9a"),
-        Case("w8a"),
-        Case("letter"),
-    )
+    Case("noisy:5000x20"),
+    Case("noisy:6000x100"),
+    Case("cpusmall", "standard", model="SVR"),
+    Case("noisy:10000x5"),
+    Case("phishing"),
+    Case("letter"),
+    Case("noisy:15000x40"),
+    Case("magic04", "standard"),
+    Case("magic04", "standard", C=100),
 ]
 
-LARGE_LINEAR = linear([LARGE[2], LARGE[4], LARGE[5]])
+LARGE_LINEAR = linear([Case("magic04", "standard"), Case("a9a"), Case("w8a")])
 
 OTHER_MODELS = [
     Case("wave:300x10", model="SVR"),
     Case("abalone_scale", model="SVR"),
-    Case("cpusmall", "standard", model="SVR"),
-    Case("wave:300x10", model="NuSVR"),
+    Case("german", "standard", model="NuSVR"),
     Case("abalone_scale", model="NuSVR"),
-    Case("breast_cancer", "standard", model="NuSVC"),
+    Case("german", "standard", model="NuSVC"),
     Case("vehicle", model="NuSVC"),
-    Case("phishing", model="NuSVC"),
     Case("breast_cancer", "standard", model="OneClassSVM"),
-    Case("magic04", "standard", model="OneClassSVM"),
 ]

@@ -63,7 +63,7 @@ def estimator(program: str, case: Case) -> Any:
         from sklearnex import svm
     else:
         from sklearn import svm
-    return getattr(svm, case.model)(cache_size=case.peer_cache, **parameters)
+    return getattr(svm, case.model)(**parameters)
 
 
 def best_time(work: Callable[[], object], patience: float = 2.0) -> float:
@@ -96,7 +96,7 @@ def _child(pipe: Any, program: str, case: Case, X: Any, y: Any, job: str) -> Non
     warnings.simplefilter("ignore")  # A fit that fell short shows in its gap.
     model = estimator(program, case)
     sample = np.random.default_rng(0).permutation(len(y))[:200]
-    model.fit(X[sample], y[sample])  # This loads imports and compiled code.
+    model.fit(X[sample], y[sample])  # This finishes the imports.
     timed = GridSearchCV(model, GRID) if job == "search" else model
     pipe.send(None)
     seconds = best_time(lambda: timed.fit(X, y), 0.5 if job != "search" and len(y) < 5000 else 2.0)

@@ -5,6 +5,9 @@ python benchmarks/run.py [--data FOLDER] [--cap SECONDS] [SECTION ...]
 
 import argparse
 import importlib.util
+import subprocess
+import sys
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -66,12 +69,15 @@ def against(
 def everyday(options: argparse.Namespace) -> None:
     against("Everyday, RBF", cases.EVERYDAY, options, job="predict")
     against("Everyday, linear", linear(cases.EVERYDAY), options, job="predict")
+
+
+def grid(options: argparse.Namespace) -> None:
     against("GridSearchCV", cases.SEARCHED, options, job="search")
 
 
 def wide(options: argparse.Namespace) -> None:
     against("Wide and many-class, RBF", cases.WIDE + cases.MANY_CLASSES, options)
-    against("Wide and many-class, linear", linear(cases.WIDE[1:] + cases.MANY_CLASSES), options)
+    against("Wide and many-class, linear", linear(cases.WIDE[2:] + cases.MANY_CLASSES), options)
 
 
 def large(options: argparse.Namespace) -> None:
@@ -122,19 +128,33 @@ def path(options: argparse.Namespace) -> None:
         row(case.data, case.kernel, f"{together:.3g} s", ratio(apart / together))
 
 
-def compile_everything() -> None:
-    """So that no timed fit has to. The largest problems use loops that small ones never reach."""
-    for case in (
-        Case("noisy:20000x5"),
-        Case("noisy:300x5"),
-        Case("noisy:2000x2000", kernel="linear", backend="dcd"),
-    ):
-        estimator("dualsvm", case).fit(*case.load(None))
+_FIRST_FIT = """
+import resource, time
+from sklearn.datasets import load_iris
+from {module} import SVC
+X, y = load_iris(return_X_y=True)
+began = time.perf_counter()
+SVC().fit(X, y)
+print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3)
+"""
+
+
+def startup(options: argparse.Namespace) -> None:
+    """A new process that imports and fits iris. The two take turns, and each figure is the least of seven."""
+    header("Start-up", "Import", "First fit", "Whole process", "Peak memory")
+    runs: dict[str, list[list[float]]] = {"dualsvm": [], "sklearn.svm": []}
+    for module in [*runs] * 7:
+        began = time.perf_counter()
+        printed = subprocess.check_output([sys.executable, "-c", _FIRST_FIT.format(module=module)], cwd="/")
+        runs[module].append([*map(float, printed.split()), time.perf_counter() - began])
+    for module, measured in runs.items():
+        fit, megabytes, whole = np.min(measured, axis=0)
+        row(module, f"{1000 * fit:.0f} ms", f"{whole:.2f} s", f"{megabytes:.0f} MB")
 
 
 SECTIONS: dict[str, Callable[[argparse.Namespace], None]] = {
     section.__name__: section
-    for section in (everyday, wide, large, large_linear, models, cvxpy, textbook, scale, path)
+    for section in (startup, everyday, grid, wide, large, large_linear, models, cvxpy, textbook, scale, path)
 }
 
 if __name__ == "__main__":
@@ -151,6 +171,5 @@ if __name__ == "__main__":
         parser.error(f"no such section: {', '.join(unknown)}")
     if arguments.data and not arguments.data.is_dir():
         parser.error(f"{arguments.data} is not a folder")
-    compile_everything()
     for name in arguments.sections or SECTIONS:
         SECTIONS[name](arguments)

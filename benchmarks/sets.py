@@ -49,10 +49,10 @@ def load(name: str, folder: Path | None, regression: bool = False) -> tuple[Any,
 
 
 def fashion(images: Path) -> tuple[Any, Any]:
-    """The first 10,000 images of Fashion-MNIST, with pixels from 0 to 1."""
+    """The first 5,000 images of Fashion-MNIST, with pixels from 0 to 1."""
     pixels = np.frombuffer(gzip.decompress(images.read_bytes()), np.uint8, offset=16).reshape(-1, 784)
     labels = gzip.decompress(images.with_name("train-labels-idx1-ubyte.gz").read_bytes())
-    return pixels[:10_000] / 255, np.frombuffer(labels, np.uint8, offset=8)[:10_000].astype(int)
+    return pixels[:5000] / 255, np.frombuffer(labels, np.uint8, offset=8)[:5000].astype(int)
 
 
 @cache
