@@ -1,6 +1,7 @@
-"""Install a wheel and a git URL, with no extras and with all, and run the main job away from the checkout."""
+"""Install dualsvm in each way that users do, and run the main job away from the checkout."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -8,29 +9,40 @@ import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-EXPECTED_BACKENDS = {
-    "": {"osqp", "clarabel", "scs"},
-    "[dask,excel,gurobi,onnx,plot]": {"osqp", "clarabel", "gurobi", "scs"},
-}
+FIT = "from dualsvm import SVC; m = SVC().fit([[0], [1], [3]], [0, 0, 1]); print(m.backend_, bool(m.certificate_))"
 
 with tempfile.TemporaryDirectory() as name:
     folder = Path(name)
 
-    def run(*command, check=True):
-        return subprocess.run(command, cwd=folder, check=check, capture_output=True, encoding="utf-8")
+    def run(*command, check=True, **variables):
+        environment = os.environ | variables
+        return subprocess.run(
+            command, cwd=folder, check=check, capture_output=True, text=True, env=environment
+        )
 
-    run("uv", "build", "--wheel", "--out-dir", folder, ROOT)
-    (wheel,) = folder.glob("*.whl")
+    # The wheel is built from the source archive, which therefore has to hold all the Cython.
+    run("uv", "build", "--out-dir", folder / "compiled", ROOT)
+    (wheel,), (archive,) = folder.glob("compiled/*.whl"), folder.glob("compiled/*.tar.gz")
     assert "dualsvm/py.typed" in zipfile.ZipFile(wheel).namelist()
+    assert "abi3" in wheel.name
+    run("uv", "build", "--wheel", "--out-dir", folder / "plain", archive, CC="no-such-compiler")
+    (plain,) = folder.glob("plain/*.whl")
 
-    for source in (wheel.as_uri(), f"git+{ROOT.as_uri()}"):
+    for label, source, extras, first in (
+        ("no compiler", plain.as_uri(), "", "clarabel"),
+        ("wheel", wheel.as_uri(), "", "smo"),
+        ("git", f"git+{ROOT.as_uri()}", "[dask,excel,gurobi,onnx,plot]", "smo"),
+    ):
         run("uv", "venv", "--clear", "--python", sys.executable, "venv")
-        dualsvm = folder / "venv/bin/dualsvm"
-        for extras, expected in EXPECTED_BACKENDS.items():
-            run("uv", "pip", "install", "--python", "venv/bin/python", f"dualsvm{extras} @ {source}")
-            report = json.loads(run(dualsvm, "compare", "--json").stdout)
-            ran = {name for name, row in report["problems"][0]["backends"].items() if row["status"] == "ok"}
-            assert (report["verdict"], ran) == ("agree", expected), report
-            plot = run(dualsvm, "plot", "-o", "margins.png", check=False)
-            assert plot.returncode == 0 if extras else ".[plot]" in plot.stderr, plot.stderr
-            print(f"{source.partition(':')[0]} {extras or '[]'}: agree on {', '.join(sorted(ran))}")
+        run("uv", "pip", "install", "--python", "venv/bin/python", f"dualsvm{extras} @ {source}")
+        dualsvm, expected = (
+            folder / "venv/bin/dualsvm",
+            {"osqp", "clarabel", "scs", *["gurobi"] * bool(extras)},
+        )
+        assert run(folder / "venv/bin/python", "-c", FIT).stdout.split() == [first, "True"]
+        report = json.loads(run(dualsvm, "compare", "--json").stdout)
+        ran = {name for name, row in report["problems"][0]["backends"].items() if row["status"] == "ok"}
+        assert (report["verdict"], ran) == ("agree", expected), report
+        plot = run(dualsvm, "plot", "-o", "margins.png", check=False)
+        assert plot.returncode == 0 if extras else ".[plot]" in plot.stderr, plot.stderr
+        print(f"{label} {extras}: fits on {first}, and agrees on {', '.join(sorted(ran))}")
