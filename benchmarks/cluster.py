@@ -99,7 +99,7 @@ def main():
     if kernel == "linear":
         parser.set_defaults(rows=5_000_000, features=50, chunk_rows=[1000, 10_000, 100_000])
     else:
-        parser.set_defaults(rows=100_000, features=10, chunk_rows=[5000, 10_000, 20_000])
+        parser.set_defaults(rows=100_000, features=10, chunk_rows=[10_000, 30_000])
     options = parser.parse_args()
     cluster = LocalCluster(
         n_workers=options.workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None

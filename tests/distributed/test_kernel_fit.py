@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -95,12 +96,14 @@ def test_no_solution_is_proven():
         SVC(C=np.inf).fit(on_dask(X.round()), Y)
 
 
-def test_a_worker_killed_in_mid_fit(client):
+def test_the_rows_stay_put_until_a_worker_is_killed(client):
     rounds = []
 
     def kill_in_the_third_round(backend, gap):
         rounds.append(gap)
         if len(rounds) == 3:
+            fetched = str(client.run(lambda dask_worker: list(dask_worker.transfer_incoming_log)))
+            assert not re.search("shard-|moved-", fetched)
             victim = next(worker for worker, keys in client.has_what().items() if "moved" in str(keys))
             os.kill(client.run(os.getpid)[victim], 9)
 

@@ -13,16 +13,17 @@ Every task is a pure function of earlier tasks, so Dask rebuilds a lost worker's
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import compress, count
 from typing import Any, NamedTuple, cast
 
 import numpy as np
-from dask.base import compute, persist
+from dask.base import annotate, compute, persist
 from dask.delayed import Delayed
 from dask.sizeof import sizeof
+from distributed import default_client, futures_of
 
 from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
 from dualsvm._util.threads import thread_limit
@@ -67,10 +68,20 @@ class RemoteOperator(KernelOperator):
         self.places = [np.searchsorted(rows, each) for each in own_rows]
         self.roundoff, self.convex = max(roundoffs), all(convex)
         self._order = np.argsort(np.concatenate(self.places))
+        self._holders = default_client().who_has(futures) if (futures := futures_of(self.shards)) else {}
         self.diagonal = np.concatenate(diagonals)[self._order]
 
     def __len__(self) -> int:
         return len(self._order)
+
+    def beside(self, k: int, work: Callable[..., Delayed], *inputs: Delayed) -> Delayed:
+        """The task ``work(shard, *inputs)``, on the worker that holds shard ``k`` for as long as that is alive.
+
+        Left to itself, Dask often runs such a task on another worker, and copies the whole shard there.
+        """
+        holders = self._holders.get(self.shards[k].key)
+        with annotate(**{"workers": list(holders), "allow_other_workers": True} if holders else {}):
+            return work(self.shards[k], *inputs)
 
     def block(self, rows: Ints) -> Floats:
         X, positions = self._taken(rows)
@@ -78,7 +89,8 @@ class RemoteOperator(KernelOperator):
 
     def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
         X, positions = self._taken(columns)
-        products = compute(*(task(_times, coefficients[positions])(shard, *X) for shard in self.shards))
+        work = task(_times, coefficients[positions])
+        products = compute(*(self.beside(k, work, *X) for k in range(len(self.shards))))
         return np.asarray(np.concatenate(products)[self._order[rows]])
 
     def _taken(self, rows: Ints) -> tuple[list[Delayed], Ints]:
@@ -86,8 +98,7 @@ class RemoteOperator(KernelOperator):
         starts, wanted = np.cumsum([0, *map(len, self.places)]), self._order[rows]
         positions = np.argsort(wanted, kind="stable")
         parts = np.split(wanted[positions], np.searchsorted(wanted[positions], starts[1:-1]))
-        taken = zip(parts, starts, self.shards, strict=False)
-        return [task(_rows, part - start)(shard) for part, start, shard in taken], positions
+        return [self.beside(k, task(_rows, part - starts[k])) for k, part in enumerate(parts)], positions
 
 
 def _described(shard: LocalProgram | None) -> tuple[Ints, Floats, float, bool] | None:
@@ -148,7 +159,7 @@ def _started(shard: LocalProgram) -> _State:
     return _State(merge, np.zeros(len(merge.program)), np.zeros(len(shard.rows)))
 
 
-def _moved(chosen: Ints, alpha: Floats, change: Floats, state: _State, shard: Any, *X: Matrix) -> _State:
+def _moved(chosen: Ints, alpha: Floats, change: Floats, shard: Any, state: _State, *X: Matrix) -> _State:
     """Set the ``chosen`` variables to ``alpha``, and add to the scores what the ``change`` of β at rows ``X`` does."""
     new = state.alpha.copy()
     new[chosen] = alpha
@@ -227,7 +238,7 @@ def _rounds(program: Program, remote: RemoteOperator, settings: Settings) -> tup
         working_set, alpha = _working_set(offers, remote)
         result = solve_program(working_set, left, Solution(alpha, multipliers) if alpha.any() else None)
         new, multipliers = result.solution.alpha.clip(0, working_set.u), result.solution.multipliers
-        states = persist(*_moves(offers, new, working_set.coefficients(new - alpha), states, shards))
+        states = persist(*_moves(offers, new, working_set.coefficients(new - alpha), states, remote))
         asking = (task(_offer, each.chosen, multipliers, quota, seed) for each in offers)
         offers = compute(*(ask(state) for ask, state in zip(asking, states, strict=True)))
 
@@ -265,11 +276,11 @@ def _working_set(offers: Sequence[_Offer], remote: RemoteOperator) -> tuple[Prog
 
 
 def _moves(
-    offers: Sequence[_Offer], alpha: Floats, change: Floats, states: Any, shards: Any
+    offers: Sequence[_Offer], alpha: Floats, change: Floats, states: Any, remote: RemoteOperator
 ) -> list[Delayed]:
     """Each shard's next state. The workers fetch the rows whose β changed from each other, and not from the client."""
     alphas = np.split(alpha, np.cumsum([len(each.chosen) for each in offers])[:-1])
     changes = np.split(change, np.cumsum([len(each.points) for each in offers])[:-1])
-    X = [task(_rows, offers[k].points[changes[k] != 0])(shard) for k, shard in enumerate(shards)]
+    X = [remote.beside(k, task(_rows, offers[k].points[own != 0])) for k, own in enumerate(changes)]
     moves = [task(_moved, offer.chosen, alphas[k], change[change != 0]) for k, offer in enumerate(offers)]
-    return [move(state, shard, *X) for move, state, shard in zip(moves, states, shards, strict=True)]
+    return [remote.beside(k, move, states[k], *X) for k, move in enumerate(moves)]
