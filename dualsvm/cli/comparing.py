@@ -35,6 +35,9 @@ _output = functools.partial(flag, panel="Output")
 Json = Annotated[bool, _output("--json", "", "Print one JSON document in place of the tables.")]
 _OPTION = _flag("--option", "BACKEND.KEY=VALUE", "A solver's own option. Repeatable.")
 _SHRINK = _output("--shrink", "DIR", "Write a small case and a script for each fault.")
+_MATCH_HELP = "How closely refined answers must match. Default: 1e-8."
+_ITERATIONS_HELP = "Fail if a backend's iterations grow by more."
+_SLOWDOWN_HELP = "Fail if a backend's total time grows by more."
 _ISOLATE_HELP = "Survive a solver that crashes or hangs. Default: for suites and check."
 _BACKENDS_HELP = "Names such as scs,osqp,osqp:loose; or all. Default: osqp, clarabel, gurobi, scs, if usable."
 
@@ -50,7 +53,7 @@ class ComparisonFlags:
     backends: Annotated[list[str] | None, _flag("--backends", "A,B", _BACKENDS_HELP)] = None
     option: Annotated[list[str] | None, _OPTION] = None
     tol: Annotated[float | None, _flag("--tol", "T", "The gap for each raw answer. Default: 1e-6.")] = None
-    match_tol: Annotated[float | None, _flag("--match-tol", "T", "For refined ones. Default: 1e-8.")] = None
+    match_tol: Annotated[float | None, _flag("--match-tol", "T", _MATCH_HELP)] = None
     strict: Annotated[bool, _flag("--strict", "", "Count the verdict 'equivalent' as a failure.")] = False
     single_call: Annotated[bool, _flag("--single-call", "", "One call each, on the whole program.")] = False
     as_given: Annotated[bool, _flag("--as-given", "", "The same, with no centring or scaling.")] = False
@@ -257,12 +260,8 @@ def record(
 def check(
     flags: ComparisonFlags,
     path: Annotated[Path, typer.Argument(metavar="BASELINE.json", help="A file from dualsvm record.")],
-    max_slowdown: Annotated[
-        float | None, flag("--max-slowdown", "FACTOR", "Fail if time grows more.")
-    ] = None,
-    max_iterations: Annotated[
-        float | None, flag("--max-iterations", "RATIO", "Fail if they grow more.")
-    ] = None,
+    max_slowdown: Annotated[float | None, flag("--max-slowdown", "FACTOR", _SLOWDOWN_HELP)] = None,
+    max_iterations: Annotated[float | None, flag("--max-iterations", "RATIO", _ITERATIONS_HELP)] = None,
 ) -> None:
     """Solve a baseline's problems again, and fail if an answer has changed.
 

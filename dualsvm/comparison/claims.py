@@ -23,6 +23,7 @@ import numpy as np
 
 from dualsvm.backends.base import Answer, Backend, Request
 from dualsvm.errors import BackendError
+from dualsvm.formulation import is_factored
 from dualsvm.problem.certificate import DEFAULT_TOL, certify
 from dualsvm.problem.certificate.rounding import score_error, weight_error
 from dualsvm.problem.program import Program, Solution
@@ -167,7 +168,7 @@ def worst_breach(program: Program, solution: Solution) -> Breach:
         residuals[f"{link} does not hold"] = ((mismatch - weight_error(program, alpha)) / sizes).max()
 
     gradient = program.reduced_gradient(scores, solution.multipliers, alpha)
-    z = np.abs(gradient) - score_error(program, alpha, w)
+    z = np.abs(gradient) - score_error(program, alpha, w if is_factored(program) else None)
     room = np.where(gradient > 0, alpha, program.u - alpha)
     objective = alpha @ ((program.sign * scores + program.delta * alpha) / 2 + program.p)
 
