@@ -144,7 +144,7 @@ def crammer_singer(points: Any, y: Ints, weight: Floats, C: float, constant: flo
 
 
 def _varied(program: Program, C: float, is_squared: bool, constant: float) -> Program:
-    """``program`` with a squared loss if ``is_squared``, and with a feature of the value ``constant`` unless it is 0."""
+    """``program`` with a squared loss if ``is_squared``, and with a ``constant`` feature unless that is 0."""
     if is_squared:
         program = replace(program, u=np.full(len(program), np.inf), ridge=0.5 / float(C))
     if constant:

@@ -201,7 +201,7 @@ class Program:
 
     @cached_property
     def _finite_bounds(self) -> Floats:
-        """The finite entries of u. For a squared loss, the α of a row whose error is the targets' spread."""
+        """The finite entries of u. For a squared loss, the α of a row with a typical error."""
         if self.ridge:
             return (self.targets[1] or 1.0) / self.delta[self.delta > 0]
         return self.u[np.isfinite(self.u)]

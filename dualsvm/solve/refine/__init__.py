@@ -55,7 +55,6 @@ class Refinement:
     @cached_property
     def alpha_unique(self) -> bool:
         """Whether the presolved program has one optimal α."""
-        optima = self.optima
         return self.optima.is_single(self.solution.alpha)
 
     @cached_property
