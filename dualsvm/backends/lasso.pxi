@@ -34,10 +34,10 @@ def lasso_sweeps(columns, const double[::1] norms, double penalty, double[:, ::1
 
 
 def gather_columns(rows, const intp[::1] chosen, const double[::1] scale, const intp[::1] place, columns, norms):
-    """Transpose a block of X into ``columns``, a ``Rows`` whose ``ends`` start at its ``starts`` and advance as it fills.
+    """Transpose a block of X into ``columns``, a ``Rows`` whose ``ends`` advance from its ``starts`` as it fills.
 
-    The block has the ``chosen`` rows, each times its ``scale``. Column j of X is its column ``place[j]``, or is left out
-    if that is negative. ``norms`` gains their squared lengths. If ``columns`` has no room yet, entries are only counted.
+    The block has the ``chosen`` rows, each times its ``scale``. Column j of X is its column ``place[j]``, or is left
+    out if that is negative. ``norms`` gains their squared lengths. If ``columns`` has no room, this only counts.
     """
     cdef Rows X = rows_of(rows)
     ends, index, values = indices_of(columns.ends), columns_of(columns.columns), doubles(columns.values)

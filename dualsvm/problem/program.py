@@ -189,7 +189,7 @@ class Program:
 
     @cached_property
     def targets(self) -> tuple[float, float]:
-        """The centre of sign × p over the data, and its spread. Both are quantiles, which a few outlying targets cannot move."""
+        """The centre of sign × p over the data, and its spread. Both are quantiles, robust to outliers."""
         data = slice(len(self) - self.sides or None)
         p, wanted = self.p[data], (self.sign * self.p)[data]
         if p.min() == p.max() <= 0:  # A classifier or a one-class model.
@@ -246,7 +246,7 @@ class Program:
 
     @property
     def is_stiff(self) -> bool:
-        """Whether first-order methods may converge very slowly: at a huge C, or where a ν classifier's margin can vanish."""
+        """Whether first-order methods may be very slow: at a huge C, or where a ν classifier's margin can vanish."""
         if not self.score_scale:
             return len(self.d) > 1
         return self.typical_bound * self.typical_length > 1e4 * self.score_scale

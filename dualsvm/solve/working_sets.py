@@ -51,7 +51,7 @@ def working_set_answers(
     else:
         alpha = settled(program, start.alpha, np.zeros(len(program)), np.inf)
     wanted = program.sign * program.p
-    finishes = run.backend.takes_batches  # Such a backend can solve a reduced problem exactly.
+    finishes = run.backend.takes_batches and program.points.convex  # It can solve a reduced problem exactly.
     steers = (offer_rough or finishes) and len(program) > tuning.FLOAT32_FROM_VARIABLES
     rough = program.points.in_float32() if steers else program.points
     first = program if rough is program.points else replace(program, points=rough)

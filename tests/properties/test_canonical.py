@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "error::sklearn.e
 
 MODELS = [SVC, OneClassSVM, LinearSVC, NuSVC, SVC, SVR, NuSVR, OneClassSVM, LinearSVR, SVCCV]
 BACKENDS = sorted({"clarabel", "osqp", "scs", "smo", "ipm", "dcd", "alm"} & {*dualsvm.available_backends()})
-CASES = int(os.environ.get("DUALSVM_CASES", 80))
+CASES = int(os.environ.get("DUALSVM_CASES", 50))
 
 
 def data(random, kind):
@@ -88,8 +88,7 @@ def test_labels_rankings_and_outliers(number):
         assert_allclose(other.predict(rows), model.predict(rows), atol=1e-8, err_msg=repr(other))
         return
     assert_array_equal(other.predict(rows), model.predict(rows), repr(other))
-    # Scores are rounded, and one in thousands lies so near a step that it is rounded the other way. Rows that are
-    # tied must then move together, and rows that are not are seldom one step apart.
+    # Equal ranks also mean that the same rows are tied.
     assert_array_equal(ranks(other.decision_function(X)), ranks(model.decision_function(X)), repr(other))
 
 

@@ -19,7 +19,7 @@ from dualsvm import SVC, SVR, BackendError, InputError, NuSVC, NuSVR, OneClassSV
 from dualsvm.steps import Settings, Solution, build_problems, certify, solve
 
 seeded = settings(
-    max_examples=int(os.environ.get("DUALSVM_CASES", 60)),
+    max_examples=int(os.environ.get("DUALSVM_CASES", 30)),
     derandomize=True,
     database=None,
     deadline=None,

@@ -90,8 +90,8 @@ def certify_chunks(
 ) -> Certificates:
     """The certificates of programs whose variables, and their α, are known only through ``over_chunks``.
 
-    ``summary`` is a sample of their variables that has their scales: the same range in each feature, the same extremes of ``p``
-    for each sign, and a fair sample of ``p`` and ``u``. The arrays have a row for each program.
+    ``summary`` is a sample of their variables that has their scales: the same range in each feature, the same
+    extremes of ``p`` for each sign, and typical ``p`` and ``u``. The arrays have a row for each program.
     """
     sizes = over_chunks(Chunk.sizes)
     total = sizes.size + np.abs(d).sum(axis=1)
@@ -229,7 +229,7 @@ def _scale(
 def _stretch(
     d: Floats, terms: Objectives, squared_norm: Floats, primal: Floats, sizes: Sizes, most: float
 ) -> Floats:
-    """Primal rescaling: the factor on (w, b) that makes every margin hold, if it is within ``most`` of 1 and helps; else 1.
+    """The rescaling of (w, b) that makes every margin hold, if it is within ``most`` of 1 and helps; else 1.
 
     At a hard margin or a huge C, that point bounds the optimum far better than (w, b) does.
     """
