@@ -96,10 +96,10 @@ def _pair_steps(shrunk: ShrunkProblem, variables: Ints, accuracy: float, run: Ru
     beta, group = np.append(part.sign * shrunk.alpha[variables], 0.0), np.append(part.equality, NO_EQUALITY)
     reach = part.sign * part.u
     low, high = np.append(reach.clip(max=0), -np.inf), np.append(reach.clip(0), np.inf)
-    for members in [group == each for each in set(group.tolist())] * (5 * len(part)):
+    for members in [group == each for each in set(group.tolist())] * len(part):
         i = np.where(members & (beta < high), g, np.inf).argmin()
         gain = np.where(members & (beta > low) & members[i] & (beta[i] < high[i]), g - g[i], 0.0).clip(0)
-        if gain.max() > accuracy and not run.exhausted:
+        if gain.max() > accuracy / 2 and not run.exhausted:
             curvature = np.maximum(K[i, i] + K.diagonal() - 2 * K[i], EPS)
             j = (gain**2 / curvature).argmax()
             step = min(gain[j] / curvature[j], high[i] - beta[i], beta[j] - low[j])
