@@ -31,6 +31,7 @@ from dualsvm.errors import InputError
 
 RawRows: TypeAlias = Source | pd.DataFrame | Sequence[Mapping[str, Any]]
 """A data file, a DataFrame with the training file's columns, or a dict of those columns for each row."""
+_FEW_ROWS = 100
 
 
 @dataclass(frozen=True)
@@ -99,18 +100,26 @@ class RowReader:
         return self._frame(_as_frame(source), na_values)
 
     def _frame(self, frame: pd.DataFrame, na_values: tuple[str, ...]) -> PreparedRows:
-        """Parsing a column takes far longer than predicting a row, so clean numeric columns are copied in bulk."""
-        schema, marks = self.preparation.schema, numeric_markers(na_values)
-        if isinstance(schema, TableSchema) and schema.has_header and not self.keep:
+        """With few rows, parsing each column would take far longer than predicting, so numbers are copied in bulk."""
+        schema, marks, lines = self.preparation.schema, numeric_markers(na_values), np.arange(len(frame)) + 1
+        is_quick = len(frame) <= _FEW_ROWS and frame.columns.is_unique and not self.keep
+        cells = dict(zip(frame.columns.tolist(), frame.to_numpy(object).T, strict=True)) if is_quick else {}
+        if (
+            isinstance(schema, TableSchema)
+            and schema.has_header
+            and cells.keys() >= {*schema.feature_columns}
+        ):
             parsed, names, in_bulk = schema.bulk
-            numbers = _clean_numbers(frame, names, marks)
-            if numbers is not None and all(name in frame for name in parsed.feature_columns):
-                table = from_frame(frame.loc[:, names.get_indexer(frame.columns) < 0], "frame", na_values)
+            if (numbers := _clean_numbers([cells[name] for name in names], marks)) is not None:
+                own = [name for name in (*parsed.feature_columns, schema.target) if name in cells]
+                columns = [Column.parse(str(name), cells[name], lines, na_values) for name in own]
+                columns = [replace(column, line_noun="Row") for column in columns]
+                table = Table(columns, "frame", cells=lambda position: frame[own[position]])
                 return self._table(table, parsed, (numbers, in_bulk))
-        elif not (self.trained_on_file or self.keep) and frame.shape[1] == len(schema.feature_names):
-            numbers = _clean_numbers(frame, self.names or frame.columns, marks)
+        elif not self.trained_on_file and len(cells) == len(schema.feature_names):
+            numbers = _clean_numbers([cells.get(name, [None]) for name in self.names or cells], marks)
             if numbers is not None:
-                return PreparedRows(numbers, None, np.arange(0), np.arange(len(frame)) + 1, ())
+                return self._finished(numbers, lines, [], None)
         return self._content(from_frame(frame, "frame", na_values))
 
     def _content(self, content: Table | SparseRows) -> PreparedRows:
@@ -203,7 +212,12 @@ class RowReader:
 
 def _as_frame(rows: Any) -> pd.DataFrame:
     if isinstance(rows, list | tuple) and all(isinstance(row, Mapping) for row in rows):
-        rows = pd.DataFrame(list(rows), dtype=object)
+        # As one block of objects, since pandas would otherwise infer a type for each column in turn.
+        names = list({name: None for row in rows for name in row})
+        cells = np.fromiter((row.get(name) for row in rows for name in names), dtype=object)
+        rows = pd.DataFrame(
+            cells.reshape(len(rows), len(names)), columns=pd.Index(names, object), dtype=object
+        )
     if not isinstance(rows, pd.DataFrame):
         raise InputError(
             f"Expected a file's path, a DataFrame or a list of dicts, and got a {type(rows).__name__}. "
@@ -214,14 +228,11 @@ def _as_frame(rows: Any) -> pd.DataFrame:
     return rows
 
 
-def _clean_numbers(frame: pd.DataFrame, names: Any, marks: list[float]) -> Floats | None:
-    """The named columns as a matrix, or None unless they all exist and hold finite numbers that are not ``marks``."""
-    if not frame.columns.is_unique or ((places := frame.columns.get_indexer(names)) < 0).any():
+def _clean_numbers(columns: list[Any], marks: list[float]) -> Floats | None:
+    """The columns as a matrix, or None unless they hold only finite numbers that are not ``marks``."""
+    if not all(issubclass(kind, Real) for kind in {type(cell) for column in columns for cell in column}):
         return None
-    values = frame.iloc[:, places].to_numpy()
-    if values.dtype.kind not in "biuf" and not all(isinstance(each, Real) for each in values.flat):
-        return None
-    numbers = values.astype(float)
+    numbers = np.array(columns, dtype=float).T
     return numbers if np.isfinite(numbers).all() and not np.isin(numbers, marks).any() else None
 
 

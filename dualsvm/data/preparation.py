@@ -8,12 +8,11 @@ import json
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, compress
 from typing import Annotated, Any, Self, TypeVar
 
 import msgspec
 import numpy as np
-import pandas as pd
 from msgspec import Meta, Struct, structs, to_builtins
 from scipy import sparse
 from sklearn.preprocessing import StandardScaler
@@ -139,12 +138,12 @@ class TableSchema(Struct, frozen=True, tag="table", dict=True):
         return list(zip(self.features, map(slice, ends, ends[1:]), strict=True))
 
     @cached_property
-    def bulk(self) -> "tuple[TableSchema, pd.Index[str], Mask]":
+    def bulk(self) -> "tuple[TableSchema, list[str], Mask]":
         """The schema without its numeric features (but the first, so it is never empty), their names and columns."""
         is_bulk = [place > 0 and not each.categories for place, each in enumerate(self.features)]
         rest = [each for each, bulk in zip(self.features, is_bulk, strict=True) if not bulk]
         columns = np.repeat(is_bulk, [len(each.encoded_names) for each in self.features])
-        return structs.replace(self, features=rest), pd.Index(self.feature_columns)[is_bulk], columns
+        return structs.replace(self, features=rest), list(compress(self.feature_columns, is_bulk)), columns
 
     def encode(self, columns: list[Column], keep_case: bool) -> tuple[Floats, list[str]]:
         """The unscaled matrix, NaN where a value is missing, and a warning for each unknown category."""

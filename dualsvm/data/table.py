@@ -71,7 +71,10 @@ class Column:
             if markers := numeric_markers(na_values):
                 numbers = np.where(np.isin(numbers, markers), np.nan, numbers)
             return cls(name, numbers, np.broadcast_to(-1, len(cells)), [], lines)
-        codes, distinct = pd.factorize(np.asarray(cells, dtype=object))
+        try:
+            codes, distinct = pd.factorize(np.asarray(cells, dtype=object))
+        except TypeError as error:
+            raise InputError(f"Column {quote(name)} must hold plain numbers and text ({error}).") from None
         texts = [(each.decode() if isinstance(each, bytes) else str(each)).strip() for each in distinct]
         # The extra last entry is for empty cells, whose code is −1.
         values, word_codes = np.full(len(texts) + 1, np.nan), np.full(len(texts) + 1, -1)

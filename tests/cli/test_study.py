@@ -195,6 +195,7 @@ def test_frames_and_dicts_are_read_as_the_file_is(cli):
         (raw.drop(columns="x3"), "lacks 'x3'"),
         (raw.drop(columns="site").to_dict("records"), "lacks 'site'"),
         (raw.assign(x4="tall"), "Row 1, column 'x4': 'tall' is not a number"),
+        (raw.assign(x4=[[1]] * 120), "'x4' must hold plain numbers"),
         (X, "a DataFrame or a list of dicts"),
         ([], "no rows"),
     ]:
@@ -205,5 +206,5 @@ def test_frames_and_dicts_are_read_as_the_file_is(cli):
 def test_a_model_from_python_matches_a_frame_by_name():
     features = FRAME.iloc[:, :6]
     dualsvm.save(model := SVC().fit(features, Y), "m")
-    for rows in features.iloc[:, ::-1], FRAME, FRAME.to_dict("records"):
-        assert read_model("m").predict(rows).values.tolist() == model.predict(features).tolist()
+    for rows in features.iloc[:, ::-1], features.iloc[:30, ::-1], FRAME, FRAME.to_dict("records"):
+        assert read_model("m").predict(rows).values.tolist() == model.predict(features[: len(rows)]).tolist()
