@@ -17,7 +17,7 @@ import math
 import time
 from dataclasses import dataclass, field
 from functools import cache, reduce
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import linalg, optimize, sparse
@@ -232,10 +232,11 @@ class AugmentedLagrangian:
     def _equality_shift(self, v: Floats) -> Floats:
         """For each equality, the λ with Σ clip(v − θλ) = d, by Newton's method with bisection as a safeguard."""
         saddle, count = self.saddle, len(self.saddle.d)
-        arrays = saddle.group, self._theta, saddle.low, saddle.high
+        arrays: Any = saddle.group, self._theta, saddle.low, saddle.high
         group, theta, low, high = (each[self._grouped] for each in arrays)
         reach = (np.abs(v).max() + 2 * np.abs(self._y_centre).max() + np.abs(saddle.d).max()) / theta.min()
-        shift, below, above = np.outer([0, -reach, reach], np.ones(count))
+        shift: Floats = np.zeros(count)
+        below, above = shift - reach, shift + reach
         rows = np.arange(len(v))
         tolerance = 8 * EPS * (np.abs(saddle.d) + np.bincount(group, np.abs(np.clip(v, low, high)), count))
         is_open = np.ones(count, dtype=bool)
@@ -246,7 +247,7 @@ class AugmentedLagrangian:
             excess = np.bincount(own, y, count) - saddle.d
             slope = np.bincount(own, theta[rows] * (y == moved), count)
             below, above = np.where(excess > 0, shift, below), np.where(excess < 0, shift, above)
-            guess = shift + excess / np.maximum(slope, 1e-100)
+            guess: Floats = shift + excess / np.maximum(slope, 1e-100)
             is_open &= (np.abs(excess) > tolerance + 8 * EPS * slope * np.abs(shift)) & (above > below)
             if not is_open.any():
                 break

@@ -50,9 +50,9 @@ def proximal_newton(program: Program, data: Rows, request: Request, deadline: fl
             solution, work = Solution(alpha, np.zeros(0), w), np.inf if stalls >= 3 else work
             return Answer(solution, is_done, steps, at_limit and not is_done, work=work)
 
-        excess, used = np.abs(pull) - penalty, np.count_nonzero(w)
+        excess, used = np.abs(pull) - penalty, int(np.count_nonzero(w))
         worst = max(excess.max(), np.abs(pull - penalty * np.sign(w))[w != 0].max(initial=0))
-        size = min(max(2 * used, 100), used + np.count_nonzero((excess > -0.02 * penalty) & (w == 0)))
+        size = min(max(2 * used, 100), used + int(np.sum((excess > -0.02 * penalty) & (w == 0))))
         columns = np.sort(np.argpartition(np.where(w != 0, -np.inf, -excess), size - 1)[:size])
         rows, scale = np.flatnonzero(r < 0), program.sign / np.sqrt(delta)
         place = np.bincount(columns, np.arange(1, size + 1), len(w)).astype(np.intp) - 1

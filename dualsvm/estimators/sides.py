@@ -45,7 +45,7 @@ class Sides:
         term_rows: The entries of the solution's ``term`` that are those prices.
     """
 
-    shapes: list[tuple[int, ...]]
+    shapes: Sequence[tuple[int, ...]]
     entry: Ints
     factors: Floats
     term_entry: Ints
@@ -92,7 +92,7 @@ def constrained(program: Program, training: Training, rows: Ints) -> tuple[Progr
     """``program`` with the training's constraints and regularizer, which are meant for w as the model reports it."""
     if not training.constraints:
         return program, None
-    sign, term_rows = reported_sign(len(training.parts)), iter(())
+    sign, term_rows = reported_sign(len(training.parts)), iter(list[Ints]())
     for each in training.constraints:
         if not (training.kernel.is_linear or isinstance(each, Parity)):
             raise InputError(

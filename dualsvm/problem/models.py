@@ -191,7 +191,7 @@ def with_side_constraints(program: Program, G: Matrix, h: Floats) -> tuple[Progr
     lengths = points.diagonal[added]
     weight = 1 / np.where(lengths > 0, lengths, 1.0)
     ones = np.ones(len(h))
-    own = added, ones, -h * factors, np.inf * ones, np.full(len(h), NO_EQUALITY, np.int8), weight
+    own: Any = added, ones, -h * factors, np.inf * ones, np.full(len(h), NO_EQUALITY, np.int8), weight
     arrays: Any = {
         name: np.append(getattr(program, name), new) for name, new in zip(PER_VARIABLE, own, strict=True)
     }

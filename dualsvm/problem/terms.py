@@ -54,7 +54,7 @@ class Cones(NamedTuple):
         ends = np.cumsum([self.zero, self.nonneg, sum(self.soc), psd, 3 * self.exp, 3 * len(self.p3d)])
         return np.split(np.arange(ends[-1]), ends[:-1])
 
-    def matrices(self) -> list[tuple[Ints, Floats]]:
+    def matrices(self) -> Sequence[tuple[Ints, Floats]]:
         """For each semidefinite cone, the row of each entry of its matrix, and the factor by which it is stored."""
         found, start = [], self.zero + self.nonneg + sum(self.soc)
         for side in self.psd:

@@ -77,7 +77,8 @@ def stationary_point(program: Program, settings: Settings, solve: Solver) -> Res
     # A gap bounds nothing here, so the loop aims far below ``tol``, at which the KKT conditions then hold.
     run = Run(BACKENDS["smo"], replace(settings, tol=settings.tol / 1e4), deadline)
     improve, name = (step_from_gradient, "smo") if loops else (_pair_steps, "pair-steps")
-    answer = next(working_set_answers(program, run, improve, first and first.solution, offer_rough=False))
+    start = first.solution if first else None
+    answer = next(working_set_answers(program, run, improve, start, offer_rough=False))
     certificate = certify(program, answer.solution, settings.tol)
     attempt = Attempt(name, time.monotonic() - began, certificate.reason)
     result = Result(answer.solution, certificate, first.backend if first else name, attempts=(attempt,))

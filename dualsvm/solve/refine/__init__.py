@@ -183,8 +183,8 @@ def _polish(method: ActiveSetMethod) -> None:
 
 def _has_drifted(method: ActiveSetMethod, started: float) -> bool:
     """Whether a long way from a poor start has left more rounding in α and w than a fresh start would."""
-    program, alpha = method.program, method.alpha
-    if method.w is not None and (abs(method.w - program.weights(alpha)) > weight_error(program, alpha)).any():
+    program, alpha, w = method.program, method.alpha, method.program.weights(method.alpha)
+    if method.w is not None and w is not None and (abs(method.w - w) > weight_error(program, alpha)).any():
         return True
     return bool(alpha.sum() < started / 16)
 

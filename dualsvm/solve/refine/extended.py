@@ -37,7 +37,7 @@ class SaddleOptima:
 
     def _is_zero(self, values: Floats) -> Mask:
         """For values in the units of y."""
-        size = max(np.abs(self.y) @ np.abs(self.saddle.q), self.saddle.size)
+        size = max(float(np.abs(self.y) @ np.abs(self.saddle.q)), self.saddle.size)
         return np.asarray(values**2 <= _TIE**2 * self.saddle.sigma * size)
 
     def snapped(self, y: Floats) -> Floats:
@@ -90,7 +90,7 @@ class SaddleOptima:
             cone=np.where(is_ray, -1, saddle.cone[rows]),
             group=saddle.group[rows],
             size=max(float(delta @ known**2), saddle.size),
-            d=np.bincount(saddle.group[rows] + 1, known, len(saddle.d) + 1)[1:],
+            d=np.bincount(saddle.group[rows] + 1, known, len(saddle.d) + 1)[1:].astype(float),
         )
         return np.asarray(y + R.T @ (_solved(choice, np.zeros(M.shape[1]), known, budget)[1] - known))
 
