@@ -15,7 +15,7 @@ from dualsvm._util.arrays import Floats
 from dualsvm._util.threads import loading
 from dualsvm.backends.base import Answer, Backend, Options, Request
 from dualsvm.backends.quiet import quietly
-from dualsvm.errors import BackendError, InputError, UnavailableError
+from dualsvm.errors import BackendError, InputError
 from dualsvm.matrices import dense
 from dualsvm.problem.program import Program, Solution
 
@@ -25,11 +25,15 @@ _SUCCESS = ("optimal", "solved")
 
 @dataclass(frozen=True)
 class FunctionBackend(Backend):
-    """A function as ``register_backend`` describes it. ``release`` is the version of its package."""
+    """A function as ``register_backend`` describes it. ``release`` is the version of its package.
+
+    A plugin that fails to load has a ``load_error``, so that it is listed with the reason and stops no other.
+    """
 
     name: str
     function: Callable[..., tuple[Any, ...]]
     release: str | None = None
+    load_error: str | None = None
     iteration_options = ()
     accuracy_options = ("accuracy",)
     install = "pip install its package"
@@ -47,8 +51,8 @@ class FunctionBackend(Backend):
     def version(self) -> str | None:
         return self.release
 
-    def unusable(self) -> None:
-        return None
+    def unusable(self) -> str | None:
+        return self.load_error
 
     def check_options(self, options: Options, max_iter: int | None = None) -> None:
         super().check_options({}, max_iter)
@@ -98,30 +102,13 @@ def _vector(values: Any, length: int) -> Floats:
 GROUP = "dualsvm.backends"
 
 
-@dataclass(frozen=True)
-class _Broken(Backend):
-    """Stands in for a plugin that does not load, so that it is listed with the reason and stops no other."""
-
-    name: str
-    reason: str
-    install = "pip install its package again"
-
-    def version(self) -> None:
-        return None
-
-    def unusable(self) -> str:
-        return self.reason
-
-    def check_options(self, options: Options, max_iter: int | None = None) -> None:
-        """Accept any option, since the plugin's own check cannot be run."""
-
-    def solve(self, program: Program, request: Request) -> Answer:
-        raise UnavailableError(self.reason)
-
-
 @cache
 def plugins() -> dict[str, metadata.EntryPoint]:
     return {entry.name.lower(): entry for entry in metadata.entry_points(group=GROUP)}
+
+
+def _broken(name: str, reason: str) -> Backend:
+    return FunctionBackend(name, lambda *matrices, **options: (), load_error=reason)
 
 
 def load_plugin(name: str) -> Backend:
@@ -131,9 +118,9 @@ def load_plugin(name: str) -> Backend:
         with loading:
             found = entry.load()
     except Exception as error:  # Someone else's code, which can fail in any way.
-        return _Broken(name, f"{entry.value} fails to load: {type(error).__name__}: {error}")
+        return _broken(name, f"{entry.value} fails to load: {type(error).__name__}: {error}")
     if isinstance(found, Backend) and found.name == name:
         return found
     if callable(found) and not isinstance(found, type):
         return FunctionBackend(name, found, entry.dist.version if entry.dist else None)
-    return _Broken(name, f"{entry.value} must be a function, or an instance of Backend named '{name}'")
+    return _broken(name, f"{entry.value} must be a function, or an instance of Backend named '{name}'")

@@ -115,12 +115,9 @@ def _table(block: Table) -> rich_table.Table:
     table = rich_table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     table.show_header = any(block.header)
     for title, kind in zip(block.header, block.layout, strict=True):
-        table.add_column(
-            Text(title), justify="right" if kind == "n" else "left", overflow="fold", no_wrap=kind != "t"
-        )
+        justify: Any = "right" if kind == "n" else "left"
+        table.add_column(Text(title), justify=justify, overflow="fold", no_wrap=kind != "t")
     for row in block.rows:
-        cells = zip(row, block.layout, strict=True)
-        table.add_row(
-            *(Text(printable(cell), TONES.get(cell, "") if kind == "s" else "") for cell, kind in cells)
-        )
+        tones = (TONES.get(cell, "") * (kind == "s") for cell, kind in zip(row, block.layout, strict=True))
+        table.add_row(*map(Text, map(printable, row), tones))
     return table

@@ -93,7 +93,12 @@ class Plan:
             if not found:
                 raise InputError("The list of backends is empty. Name two or more, or leave it out.")
             for name in (name for name in found if name != ALL):
-                _check_name(name)
+                # A colon and a label may follow the name, to compare one backend under several sets of options.
+                solver, colon, label = name.partition(":")
+                find_backend(solver)
+                if colon and not re.fullmatch(r"[a-z0-9_-]{1,40}", label):
+                    rule = "After the colon, use up to 40 letters, digits, '_' and '-', as in osqp:loose."
+                    raise InputError(f"A variant cannot be named {name!r:.80}. {rule}")
             if ALL in found:
                 named, solvers = [name for name in found if name != ALL], all_solvers()
                 object.__setattr__(self, "optional", tuple(name for name in solvers if name not in named))
@@ -122,31 +127,15 @@ class Plan:
                 "Add it to the backends, or leave its options out."
             )
         seconds = self.time_limit or own.time_limit or DEFAULT_TIME_LIMIT
-        shared = replace(
-            own,
-            tol=self.tol or own.tol,
-            time_limit=seconds if math.isfinite(seconds) else None,
-            progress=own.progress if estimator.verbose else None,
-            single_call=self.single_call,
-            as_given=self.as_given,
-        )
+        shared = replace(own, tol=self.tol or own.tol, time_limit=seconds if seconds < math.inf else None)
+        shared = replace(shared, progress=own.progress if estimator.verbose else None)
+        shared = replace(shared, single_call=self.single_call, as_given=self.as_given)
         each = {}
         for name in names:
             solver = name.partition(":")[0]
             each[name] = replace(shared, backend=solver, options={solver: options.get(name, {})})
             check_settings(each[name])
         return each
-
-
-def _check_name(name: str) -> None:
-    """Check a backend's name. A colon and a label may follow it, to compare it under several sets of options."""
-    solver, colon, label = name.partition(":")
-    find_backend(solver)
-    if colon and not re.fullmatch(r"[a-z0-9_-]{1,40}", label):
-        raise InputError(
-            f"A variant cannot be named {name!r:.80}. After the colon, use up to 40 letters, digits, '_' and '-', "
-            "as in osqp:loose."
-        )
 
 
 @contextmanager

@@ -217,11 +217,9 @@ def _solve_once(name: str, program: Program, settings: Settings) -> Outcome:
 def _time_limit(name: str, settings: Settings) -> tuple[float, str]:
     """The seconds that the backend may take, and the flag that sets them."""
     backend = find_backend(settings.backend)
-    limits = [(settings.time_limit or math.inf, "--time-limit")]
-    for key, value in settings.options.get(backend.name, {}).items():
-        if backend.spelling(key) == backend.time_option and value:
-            limits.append((value, f"--option {name}.{key}"))
-    return min(limits)
+    options = {backend.spelling(key): value for key, value in settings.options.get(backend.name, {}).items()}
+    own = options.get(backend.time_option or "") or math.inf, f"--option {name}.{backend.time_option}"
+    return min((settings.time_limit or math.inf, "--time-limit"), own, key=lambda limit: limit[0])
 
 
 def _fault(raw: Result, log: Referee) -> str | None:
