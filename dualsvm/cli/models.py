@@ -15,6 +15,7 @@ from dualsvm.data.options import DataOptions, FormatOptions, StudyOptions
 from dualsvm.errors import InputError
 from dualsvm.estimators.distributed import on_cluster
 from dualsvm.estimators.options import ModelOptions
+from dualsvm.storage import atomic
 
 Data = Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)]
 ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
@@ -32,6 +33,7 @@ def _option(spellings: str, metavar: str, help: str, default: Any = None, panel:
 _search, _solver = partial(_option, panel="Search"), partial(_option, panel="Solver")
 _switch = partial(_option, metavar="", default=False)
 _MISSING = _option("--missing", "ACTION", "For missing values: error or impute. Default: as in training.")
+_THRESHOLD = _option("--threshold", "T", "Of two classes, predict the second from this score on. Default: 0.")
 
 
 def fit(
@@ -44,6 +46,7 @@ def fit(
     cv: str | None = _search("--cv", "K|loo", "Choose among -C and --gamma values, or the default grid."),
     scoring: str | None = _search("--scoring", "NAME", "Such as roc_auc or f1. Default: accuracy, or rmse."),
     plot: Path | None = _search("--plot", "FILE", "Draw the scores as a heat map: .png, .svg, .pdf or .jpg."),
+    held_out: Path | None = _search("--held-out", "FILE", "Write each row's held-out score as CSV."),
     as_json: Json = False,
     backend: str | None = _solver("--backend", "NAME", "See 'dualsvm backends'. Default: auto."),
     tol: float | None = _solver("--tol", "T", "The relative gap to prove. Default: 1e-6."),
@@ -56,21 +59,26 @@ def fit(
     """Fit and certify a model, and write it to a file. Exits with 1 if the fit is not certified."""
     from joblib import parallel_config
 
+    from dualsvm.comparison.document import csv_text
     from dualsvm.report import figures, terminal
     from dualsvm.report.fit import fit_document, fit_summary
-    from dualsvm.selection.from_file import fit_file
+    from dualsvm.selection.from_file import fit_file, held_out_scores
 
     if jobs == 0:
         raise InputError("--jobs must be 1 or more, or -1 for all cores, not 0.")
-    if cv is None and (scoring is not None or plot):
-        raise InputError(f"{'--plot' if plot else '--scoring'} needs --cv. Add it, or leave that out.")
+    if cv is None and (scoring is not None or plot or held_out):
+        raise InputError("Each of --scoring, --plot and --held-out needs --cv. Add it, or leave them out.")
     if cv is not None and not re.fullmatch(r"(?i)loo|-?[0-9]{1,9}", cv):
         raise InputError(f"--cv must be a number of folds, or loo, not {cv!r}.")
     folds: Any = cv and (cv.lower() if cv.isalpha() else int(cv))
+    written = [Path(each).resolve() for each in (output, plot, held_out) if each]
+    if len(set(written)) < len(written):
+        raise InputError("Two of -o, --plot and --held-out name the same file. Give each its own.")
     if plot:
-        if plot.resolve() == Path(output).resolve():
-            raise InputError("--plot and -o name the same file. Give each its own.")
         figures.check_destination(plot, data)
+    if held_out:
+        atomic.check_apart(data, held_out)
+        atomic.check_writable(held_out)
     named = {"backend": backend, "tol": tol, "time_limit": time_limit, "cache_size": cache_size}
     more = {"probability": probability or None, "backend_options": raw_options(option or []) or None}
     solver = {name: value for name, value in (*named.items(), *more.items()) if value is not None}
@@ -80,6 +88,8 @@ def fit(
         showing_progress(),
     ):
         fitted = fit_file(data, output, reading, model, solver, folds, bool(scheduler), scoring, not w_only)
+    if held_out:
+        atomic.write_text(held_out, csv_text(held_out_scores(fitted, folds)))
     if plot and fitted.selection:
         figures.save(figures.search_figure(fitted.selection), plot)
     if as_json:
@@ -95,13 +105,13 @@ def predict(
     reading: FormatOptions,
     output: str = _option("-o --output", "FILE", "Write here, and not to stdout.", "-"),
     missing: str | None = _MISSING,
+    threshold: float | None = _THRESHOLD,
     scores: bool = _switch("--scores", help="Write CSV, with the decision values."),
     probabilities: bool = _switch("--probabilities", help="Write CSV, with each class's probability."),
     keep: list[str] | None = _option("--keep", "A,B", "Write CSV, with these columns, such as an id."),
 ) -> None:
     """Print a prediction for each row. If the file has targets, the accuracy or error goes to stderr."""
     from dualsvm.comparison.document import csv_text
-    from dualsvm.storage import atomic
     from dualsvm.storage.model_file import read_model
 
     if output != "-":
@@ -112,7 +122,13 @@ def predict(
     if keep and not kept:
         raise InputError("--keep names no column. Give names or numbers, as in --keep id,name.")
     predictions = read_model(model).predict(
-        data, reading, imputes(missing), scores=scores, probabilities=probabilities, keep=kept
+        data,
+        reading,
+        imputes(missing),
+        scores=scores,
+        probabilities=probabilities,
+        keep=kept,
+        threshold=threshold,
     )
     warn(*predictions.rows.warnings)
     columns = predictions.columns if scores or probabilities or kept else None
@@ -137,6 +153,7 @@ def evaluate(
     data: Data,
     reading: FormatOptions,
     missing: str | None = _MISSING,
+    threshold: float | None = _THRESHOLD,
     plot: Path | None = _option("--plot", "FILE", "Draw the curves and the confusion matrix, or residuals."),
     as_json: Json = False,
 ) -> None:
@@ -146,7 +163,7 @@ def evaluate(
 
     if plot:
         figures.check_destination(plot, model, data)
-    found = evaluation.evaluate(read_model(model), data, reading, imputes(missing))
+    found = evaluation.evaluate(read_model(model), data, reading, imputes(missing), threshold)
     warn(*found.warnings)
     if plot:
         figures.save(figures.evaluation_figure(found), plot)
@@ -165,13 +182,12 @@ def export(
 ) -> None:
     """Write a model in LIBSVM's format, for svm-predict, or in ONNX."""
     from dualsvm import export_libsvm, export_onnx, read_model
-    from dualsvm.storage.atomic import check_apart
 
     if form not in ("libsvm", "onnx"):
         raise InputError(f"--format must be libsvm or onnx, not {form!r}.")
     if form == "onnx" and number_labels:
         raise InputError("ONNX keeps the classes' own labels. Leave out --number-labels.")
-    check_apart(model, output)
+    atomic.check_apart(model, output)
     if form == "onnx":
         notes = export_onnx(read_model(model), output, prepared=prepared)
     else:

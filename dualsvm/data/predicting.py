@@ -221,7 +221,7 @@ def _as_frame(rows: Any) -> pd.DataFrame:
     if not isinstance(rows, pd.DataFrame):
         raise InputError(
             f"Expected a file's path, a DataFrame or a list of dicts, and got a {type(rows).__name__}. "
-            "An array of features that are already encoded and scaled goes to the model's estimator."
+            "Put a single dict in a list, and give an array of prepared features to the model's estimator."
         )
     if rows.empty:
         raise InputError("There are no rows to predict.")

@@ -137,7 +137,7 @@ class Column:
                 remedy = "Delete the quotes around the numbers, or name the column in --categorical."
             elif _AMOUNT.fullmatch(word):
                 remedy = "Write plain numbers, with no currency, per cent sign or brackets."
-            elif strays.tolist() == [0]:
+            elif strays.tolist() == [0] and self.line_noun == "Line":
                 remedy += " If the header has two lines, delete one, or pass over the first with --skip-rows."
             raise InputError(f"{self.place(strays[0])}: {quote(word)} is not a number{others}. {remedy}")
         if (infinite := np.flatnonzero(np.isinf(self.numbers))).size:

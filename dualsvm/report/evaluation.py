@@ -50,13 +50,14 @@ class Evaluation:
 
 
 def evaluate(
-    model: Model, source: Source, options: FormatOptions | None = None, impute: bool | None = None
+    model: Model, source: Source, options: FormatOptions, impute: bool | None, threshold: float | None
 ) -> Evaluation:
     """Predict a raw file, and compare with its targets."""
     if model.task == "none":
         raise InputError("A one-class model has no target to be right about. Use 'dualsvm predict'.")
     has_classes, is_calibrated = model.task == "classes", model.estimator.decision_.sigmoids is not None
-    found = model.predict(source, options, impute, scores=has_classes, probabilities=is_calibrated)
+    asked = {"scores": has_classes, "probabilities": is_calibrated}
+    found = model.predict(source, options, impute, threshold=threshold, keep=(), **asked)
     rows, warnings = found.rows, list(found.rows.warnings)
     with errors_named_for(source):
         if (y := rows.y) is None:
@@ -71,7 +72,7 @@ def evaluate(
         classes = np.union1d(known := comparable(model.estimator.classes_, y), y)
         if (unknown := len(classes) - len(known)) > MOST_CLASSES:
             raise InputError(f"Its target has {unknown:,} values that are not classes. Check the column.")
-    if (found.values == found.values[0]).all() and (y != y[0]).any():
+    if threshold is None and (found.values == found.values[0]).all() and (y != y[0]).any():
         warnings.append(constant_class_warning(model, rows.X, y, found.values[0]))
     figures = np.column_stack(list(found.figures.values()))[rows.labelled]
     is_of, labels = y[:, None] == known, known.tolist()

@@ -109,6 +109,8 @@ def evaluation_figure(found: Evaluation) -> Any:
         score = found.scores["roc_auc" if ax is roc else "average_precision"]
         style.finish(ax, f"{title} {score:.3f}" if entries else "No curve: the rows have one class", *names)
     roc.plot([0, 1], [0, 1], color=style.FAINT, linestyle="dashed", linewidth=0.8)
+    for is_positive, _ in found.rankings.values():  # A guess has the precision of the class's share.
+        precision.axhline(is_positive.mean(), color=style.FAINT, linestyle="dashed", linewidth=0.8)
     labels = list(map(style.label, found.classes))
     look = {"include_values": len(labels) <= 15, "xticks_rotation": 90 * (len("".join(labels)) > 40)}
     confusion = metrics.ConfusionMatrixDisplay(found.confusion, display_labels=labels)

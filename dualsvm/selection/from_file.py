@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 from joblib import effective_n_jobs
+from sklearn.base import clone
 from sklearn.model_selection import KFold, LeaveOneGroupOut, StratifiedKFold
 
 from dualsvm.data.options import DataOptions, flag_of
@@ -131,6 +132,18 @@ def fit_file(
     write_model(model, output, support_vectors)
     warn_of_constant_class(model, data.X, data.y)
     return FileFit(output, data, estimator, selection, seconds)
+
+
+def held_out_scores(fit: FileFit, folds: Folds) -> list[tuple[Any, ...]]:
+    """Each training row's line, target and decision value, from the chosen model fitted without that row's fold."""
+    data, model = fit.data, clone(fit.estimator)
+    if len(fit.estimator.intercept_) > 1:
+        raise InputError("--held-out is for two classes or a regression. The model was written without it.")
+    rows = Rows.checked(model, data.X, data.y, data.weights, groups=data.groups)
+    judge, scores = _Unscored(**vars(Scorer.checked(None, model, rows.training))), np.empty(len(rows.y))
+    for split in _splits(data, rows, folds):
+        scores[split[1]] = np.ravel(_prepared_fold([model], data, judge, split)[0].score)
+    return [("line", "target", "score"), *zip(data.lines, rows.y, scores, strict=True)]
 
 
 def _default_grid(estimator: Any, options: ModelOptions, rows: Rows) -> list[Any]:

@@ -131,6 +131,7 @@ class Model:
         scores: bool = False,
         probabilities: bool = False,
         keep: Sequence[str] = (),
+        threshold: float | None = None,
     ) -> Predictions:
         """Predict raw rows, after encoding, imputing and scaling them as in training.
 
@@ -143,6 +144,7 @@ class Model:
             scores: Add the decision values to the result's ``columns``.
             probabilities: Add each class's probability. The model must have been fitted with probabilities.
             keep: Columns of ``source``, such as an id, to copy to the result's ``columns`` as text.
+            threshold: For two classes, the least decision value that means the second class, in place of 0.
 
         Returns:
             The predictions as ``values``, in the order of the rows. ``rows.warnings`` names unknown categories and
@@ -155,6 +157,9 @@ class Model:
             raise InputError("A regression's score is its prediction. Leave out --scores.")
         if probabilities and self.estimator.decision_.sigmoids is None:
             raise InputError("This model gives no probabilities. Fit an svc or a nu-svc with --probability.")
+        classes: Any = getattr(self.estimator, "classes_", ())
+        if threshold is not None and (len(classes) != 2 or np.isnan(threshold)):
+            raise InputError("--threshold takes a number, for a model of two classes.")
         rows = self.read(source, options, impute, keep)
         rows = replace(rows, warnings=(*rows.warnings, *self._label_warnings(rows)))
         estimator, X = copy(self.estimator), rows.X
@@ -166,6 +171,8 @@ class Model:
         with np.errstate(over="ignore", invalid="ignore"):
             if self.is_foreign and self.task == "none":  # LIBSVM counts its boundary as outside.
                 values = np.where(estimator.decision_.scores(X)[:, 0] > 0, 1, -1)
+            elif threshold is not None:
+                values = classes[1 * (estimator.decision_function(X) >= threshold)]
             else:
                 values = estimator.predict(X)
             figures = _figures(estimator, X, scores, probabilities)

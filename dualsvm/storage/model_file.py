@@ -213,7 +213,7 @@ def model_name(estimator: Any) -> str:
     if not isinstance(estimator, BaseSVM):
         raise InputError(
             f"Expected one of dualsvm's estimators, such as dualsvm.SVC, and got {kind.__module__}.{kind.__name__}. "
-            "For a search, give its best_estimator_; a Pipeline can be pickled."
+            "Pickle a Pipeline, as with joblib.dump. For a search over one estimator, give its best_estimator_."
         )
     if not estimator.__sklearn_is_fitted__():
         raise InputError(f"This {kind.__name__} is not fitted. Call fit first.")

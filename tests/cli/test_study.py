@@ -71,6 +71,23 @@ def test_groups_and_weights_reach_the_search_the_probabilities_and_influence(cli
     )
 
 
+def test_a_threshold_comes_from_held_out_scores(cli):
+    assert cli(f"{FIT} --cv 4 -C 1 --scale standard --held-out h.csv").code == 0
+    held, theirs = pd.read_csv("h.csv"), make_pipeline(StandardScaler(), svm.SVC(kernel="linear", tol=1e-9))
+    expected = cross_val_predict(
+        theirs, X, Y, groups=SUBJECT, cv=StratifiedGroupKFold(4), method="decision_function"
+    )
+    assert (held["line"].tolist(), held["target"].tolist()) == (list(range(2, 122)), Y.tolist())
+    assert held["score"].to_numpy() == pytest.approx(expected, abs=1e-3)
+    scores = read_model("m").predict("s.csv", scores=True).figures["score"]
+    labels = np.where(scores >= 0.4, "Łódź", "sick")
+    assert (labels != read_model("m").predict("s.csv").values).any()
+    assert cli("predict m s.csv --threshold 0.4").out.split() == labels.tolist()
+    assert cli("evaluate m s.csv --threshold 0.4 --json").json["accuracy"] == (labels == Y).mean()
+    cli("fit iris -o m")
+    assert "two classes" in cli("predict m iris --threshold 0").err
+
+
 def test_the_grid_is_the_default_or_a_list(cli):
     def grid(options):
         return [each["params"] for each in cli(f"{FIT} --cv 2 {options}").json["cv"]["candidates"]]
