@@ -108,8 +108,8 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         norms, rho = program.points.diagonal[points], abs(float(solved.b[0]))
         terms = float(program.d[0] * np.abs(norms).max())
         # The objective is ½‖w‖², so a w of zero shows in it without another pass over the kernel.
-        norm = np.sqrt(2 * abs(result.certificate.dual))
-        norm = norm if solution.w is None else np.linalg.norm(solution.w)
+        norm = (2 * abs(result.certificate.dual)) ** 0.5
+        norm = norm if solution.w is None else float(np.linalg.norm(solution.w))
         if result.certificate.certified and is_zero_weight(program, solution, norm):
             warn_caller(
                 "w is zero, so the model is constant and calls every row an inlier. A one-class SVM separates the "

@@ -74,7 +74,7 @@ class Rows:
         y = training.y if training.classes is None else column_or_1d(y)
         return cls(model, training, indexable(X)[0], y, weight)
 
-    def narrowed(self, matrix_rows: int) -> Self:
+    def with_gram_factor(self, matrix_rows: int) -> Self:
         """For a linear kernel on far more features than rows, the rows of a square factor of their Gram matrix.
 
         They have the same inner products, so every fit gives the same scores, at a fraction of the cost.
@@ -190,7 +190,7 @@ def cross_validated(
         n_jobs: As for joblib.
     """
     settings, count, jobs = rows.model._settings(rows.training), len(rows.y), effective_n_jobs(n_jobs)
-    rows = rows if scorer.needs_model else rows.narrowed(settings.matrix_rows)
+    rows = rows if scorer.needs_model else rows.with_gram_factor(settings.matrix_rows)
     training, found = rows.training, {}
     variables = count * (2 if training.classes is None else len(training.classes) - 1)
     most_folds = min(tuning.BATCH_VARIABLES // variables, _MOST_COPIED_ENTRIES // max(training.X.size, 1))

@@ -148,7 +148,7 @@ def _solve_kernel(model: Any, data: Training, builder: "_Builder", part: Part, s
 def _as_results(result: Result, began: float) -> Results:
     """The result of a solve that ``began`` at that time, as that of a batch of one."""
     attempt = Attempt(result.backend, time.monotonic() - began, result.certificate.reason)
-    own = [result.backend], [(attempt,)], np.array([result.iterations]), [result.unrefined]
+    own: Any = [result.backend], [(attempt,)], np.array([result.iterations]), [result.unrefined]
     flags = np.array([result.at_limit]), np.array([False])
     return Results(Solutions.of(result.solution), [result.certificate], *own, *flags)
 
