@@ -134,7 +134,7 @@ def training_of(
 ) -> Training:
     """Validate the arguments of ``model.fit``."""
     spec, classes, factors = model.spec, None, None
-    with input_errors():
+    with input_errors(X):
         X, y = training_data(model, X, y)
         if spec.task == "classes" and sample_weight is not None and not spec.is_linear:
             _require_two_classes(y, sample_weight, parameters)

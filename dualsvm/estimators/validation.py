@@ -62,7 +62,7 @@ def rows_to_predict(model: Any, X: Any, kernel: Kernel) -> Matrix:
     state = vars(model)
     if _is_plain(X) and X.shape[1] == state.get("n_features_in_") and "feature_names_in_" not in state:
         return X
-    with input_errors():
+    with input_errors(X):
         if kernel.function is not None:
             return _rows_for_function(model, X, reset=False, may_be_array="n_features_in_" in state)
         X = validate_data(model, canonical(X), reset=False, accept_sparse="csr", dtype=np.float64)
@@ -194,11 +194,17 @@ def settings_of(parameters: Mapping[str, Any], job_size: int = 0) -> Settings:
 
 
 @contextmanager
-def input_errors() -> Iterator[None]:
-    """Bring the errors of scikit-learn's validation into dualsvm's family, with their messages unchanged."""
+def input_errors(X: Any = None) -> Iterator[None]:
+    """Bring the errors of scikit-learn's validation into dualsvm's family.
+
+    Their messages stay as they are, except that one about text in a data frame ``X`` also names the columns.
+    """
     try:
         yield
     except ValueError as error:
         if isinstance(error, DualSVMError):
             raise
+        text = list(X.select_dtypes(exclude=["number", "bool"]))[:10] if hasattr(X, "select_dtypes") else []
+        if text and "could not convert" in str(error):
+            raise InputError(f"{error}. Encode the text columns {text}, as with OneHotEncoder.") from error
         raise InputError(str(error)) from error

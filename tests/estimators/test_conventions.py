@@ -123,3 +123,9 @@ def test_a_warning_points_at_the_line_that_the_user_wrote(model, words):
     with pytest.warns(match=words) as caught:
         model.fit(X, Y)
     assert {each.filename for each in caught} == {__file__}
+
+
+def test_a_text_column_is_named():
+    frame = load_iris(as_frame=True).data.assign(city="York")
+    with pytest.raises(dualsvm.InputError, match=r"text columns \['city'\]"):
+        SVC().fit(frame, Y)
