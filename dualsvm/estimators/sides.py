@@ -108,7 +108,7 @@ def constrained(program: Program, training: Training, rows: Ints) -> tuple[Progr
 
     # Each Convex has as many prices as it has rows, and stands among the linear constraints as rows with no limits.
     constraints = [each for each in training.constraints if not isinstance(each, Regularizer)]
-    ranges, priced = [], [np.zeros(0, np.intp)]
+    ranges, priced = [], list[Ints]([np.zeros(0, np.intp)])
     for each in constraints:
         if isinstance(each, Convex):
             priced.append(next(term_rows))
