@@ -179,9 +179,8 @@ class Backend(ABC):
         is_stiff = self.first_order and size <= tuning.WHOLE_VARIABLES and program.is_stiff
         if program.linear is not None:  # Each working set costs a pass over wide rows.
             kernel_entry += tuning.WIDE_ENTRY_COST * min(program.linear.filled, tuning.WIDE_MOST_FILLED)
-        return (startup + size * (kernel_row + size * kernel_entry)) * (
-            tuning.STIFF_SLOWDOWN if is_stiff else 1
-        )
+        slowdown = tuning.STIFF_SLOWDOWN if is_stiff else 1
+        return slowdown * (startup + size * (kernel_row + size * kernel_entry))
 
     def batch_cost(self, batch: Batch, matrix_rows: int) -> float:
         """The seconds that ``solve_batch`` is expected to take for each program. Infinity declines the batch."""

@@ -48,7 +48,7 @@ cdef inline void row_axpy(const Rows* X, intp row, double factor, double* w) noe
 
 
 def dcd_sweeps(
-    rows, variables, at, intp count, double margin, double relaxation, double shrink, double give, intp limit
+    rows, variables, at, double shrink, double give, intp count, double margin, double relaxation, intp limit
 ):
     """Step on each kept variable, in random order, and set aside those whose bound holds by ``margin``.
 

@@ -7,7 +7,8 @@ converge slowly, or where Newton's method is known to be quicker, ``newton.py`` 
 import math
 import time
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -60,9 +61,8 @@ class CoordinateDescent(CompiledBackend):
             return 1e-5 + 1e-7 * size + 5e-11 * size * linear.filled**2
         length = float(linear.diagonal.mean())
         stiffness = program.typical_bound * length / program.typical_sizes[1] if length else 0.0
-        return self.costs.startup + each_pass * (
-            60 * (1 + stiffness) if program.is_low_rank else min(15 * (1 + stiffness), 100)
-        )
+        sweeps = 60 * (1 + stiffness) if program.is_low_rank else min(15 * (1 + stiffness), 100)
+        return self.costs.startup + sweeps * each_pass
 
     def batch_cost(self, batch: Batch, matrix_rows: int) -> float:
         if batch.variables.linear is None or batch.variables.hard.any():
@@ -86,9 +86,8 @@ class CoordinateDescent(CompiledBackend):
             if program.l1:
                 answer = proximal_newton(program, rows, request, deadline)
                 used = np.count_nonzero(np.asarray(answer.solution.w))
-                return replace(
-                    answer, unrefined=_TOO_MANY_WEIGHTS if used > tuning.DCD_MOST_REFINED else None
-                )
+                answer.unrefined = _TOO_MANY_WEIGHTS if used > tuning.DCD_MOST_REFINED else None
+                return answer
             guess = None if request.guess is None else np.clip(request.guess[span], 0.0, program.u)
             if by_newton:
                 start = None if guess is None else Solution(guess, np.zeros(0), program.weights(guess))
@@ -161,18 +160,13 @@ class _Descent:
         rho = max(tuning.DCD_PENALTY * self._length, self._score / (size * len(program)))
         self._rho = np.append(np.full(1 if constant else len(program.d), 1 / (1 / rho + self._give)), 0.0)
         curvature = np.maximum(lengths + program.delta + self._rho[group], EPS**2 * self._length)
-        sign, p, u, delta = (
-            np.array(each, np.float64) for each in (program.sign, program.p, program.u, program.delta)
-        )
-        self._variables = Variables(
-            np.array(program.point, np.intp), group % len(self._rho), sign, p, u, delta, curvature, self._rho
-        )
+        floats = (np.array(each, np.float64) for each in (program.sign, program.p, program.u, program.delta))
+        point, (sign, p, u, delta) = np.array(program.point, np.intp), floats
+        self._variables = Variables(point, group % len(self._rho), sign, p, u, delta, curvature, self._rho)
         alpha = np.zeros(len(program)) if guess is None else guess
         w = np.zeros(program.linear.width) if guess is None else np.asarray(program.weights(alpha))
-        excess = np.append(
-            program.sign @ (alpha * is_data) if constant else program.totals(alpha) - program.d, 0
-        )
-        state = np.array([seed + 1], np.uint64)
+        totals = program.sign @ (alpha * is_data) if constant else program.totals(alpha) - program.d
+        excess, state = np.append(totals, 0), np.array([seed + 1], np.uint64)
         self._at = Iterate(alpha, w, self._rho * excess, excess, np.arange(len(program)), state)
 
     def run(self, request: Request, deadline: float) -> Answer:
@@ -183,17 +177,13 @@ class _Descent:
         full = size * (self._rows.values.size / len(self._rows.ends) + 12) + _SWEEP_ENTRIES
         patience = full * tuning.DCD_PATIENCE[bool(self._program.ridge)]
         shrink = tuning.DCD_SHRINK_MARGIN * request.shrinking
+        sweep = partial(loops.dcd_sweeps, self._rows, self._variables, at, shrink, self._give)
         while True:
             stop_if_abandoned()
             limit = 1 if sweeps < 2 else min((request.max_iter or 2**30) - sweeps, 2**30)
-            taken, read, count, slack, worst, breach = self._sweep(
-                count, margin, tuning.DCD_RELAXATION, shrink, limit
-            )
-            sweeps, work, margin = (
-                sweeps + taken,
-                work + read + _SWEEP_ENTRIES,
-                shrink * worst if shrink else math.inf,
-            )
+            taken, read, count, slack, worst, breach = sweep(count, margin, tuning.DCD_RELAXATION, limit)
+            sweeps, work = sweeps + taken, work + read + _SWEEP_ENTRIES
+            margin = shrink * worst if shrink else math.inf
             if sweeps <= 2 or count == size:
                 scale = objective_scale(self._program, self._solution())
             running = self._gap(slack, breach, scale)
@@ -205,7 +195,7 @@ class _Descent:
                 wanted = min(wanted, running * tuning.DCD_CHECK_CUT) if sweeps == 1 else wanted
                 continue
             at.order[:], scale = np.arange(size), objective_scale(self._program, self._solution())
-            _, read, count, slack, _, breach = self._sweep(size, margin, 0.0, shrink, 1)
+            _, read, count, slack, _, breach = sweep(size, margin, 0.0, 1)
             gap, work = self._gap(slack, breach, scale), work + read
             checked_work, checked_shift, wanted = work, at.shift.copy(), gap * tuning.DCD_CHECK_CUT
             if request.report:
@@ -216,11 +206,6 @@ class _Descent:
             is_done, seconds = gap <= request.accuracy, work * SECONDS_PER_ENTRY
             if is_done or at_limit or is_slow or seconds > request.work:
                 return Answer(self._solution(), is_done, sweeps, at_limit and not is_done, work=seconds)
-
-    def _sweep(self, count: int, margin: float, relaxation: float, shrink: float, limit: int) -> Any:
-        return loops.dcd_sweeps(
-            self._rows, self._variables, self._at, count, margin, relaxation, shrink, self._give, limit
-        )
 
     def _residual(self) -> Floats:
         """How far each equality is from holding."""

@@ -142,11 +142,9 @@ class InteriorPoint(Backend):
         return 0.007 + size * (3e-6 + 5e-8 * filled + 6e-10 * filled * width) + 5e-10 * width**3
 
     def refusal(self, program: Program) -> str | None:
-        return (
-            super().refusal(program)
-            if program.is_low_rank
-            else f"it needs a linear kernel with at most {LOW_RANK_WIDTH:,} features"
-        )
+        if program.is_low_rank:
+            return super().refusal(program)
+        return f"it needs a linear kernel with at most {LOW_RANK_WIDTH:,} features"
 
     def solve(self, program: Program, request: Request) -> Answer:
         assert program.linear is not None

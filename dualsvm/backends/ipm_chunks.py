@@ -54,9 +54,8 @@ class Chunk:
     def transposed_times(self, *vectors: Floats) -> Floats:
         """Mᵀv for each vector, as rows."""
         signed = np.array(vectors) * self.sign
-        return np.hstack(
-            [(self.X.T @ signed.T).T if sparse.issparse(self.X) else signed @ self.X, signed @ self.marks.T]
-        )
+        for_w = (self.X.T @ signed.T).T if sparse.issparse(self.X) else signed @ self.X
+        return np.hstack([for_w, signed @ self.marks.T])
 
 
 def weighted_products(X: Matrix, theta: Floats) -> Floats:
@@ -126,9 +125,8 @@ def _linearise(chunk: Chunk, at: Point, r: Floats) -> tuple[State, Sums]:
         r, stiffness = r + delta * at.alpha, stiffness + delta
     theta = 1 / stiffness
     # MᵀθM's rows for λ come from the same pass over X as the right-hand sides.
-    products = chunk.transposed_times(
-        at.alpha, theta * r, theta * (1 / at.alpha - 1 / at.room), *(chunk.marks * (theta * chunk.sign))
-    )
+    vectors = at.alpha, theta * r, theta * (1 / at.alpha - 1 / at.room)
+    products = chunk.transposed_times(*vectors, *(chunk.marks * (theta * chunk.sign)))
     scalars = np.array([_complementarity(at, at), len(r) + bounded.sum(), p @ at.alpha, price @ shortfall])
     return State(at, r, theta), Sums((weighted_products(chunk.X, theta), products, scalars))
 
@@ -147,9 +145,8 @@ def correct(chunk: Chunk, state: State, dy: Floats, mu: float) -> tuple[State, S
     at, guess = state.at, state.direction
     assert guess is not None
     moved = guess.alpha
-    change = _direction(
-        chunk, state, dy, (mu - moved * guess.z) / at.alpha, (mu + moved * guess.xi) / at.room
-    )
+    below, above = (mu - moved * guess.z) / at.alpha, (mu + moved * guess.xi) / at.room
+    change = _direction(chunk, state, dy, below, above)
     return state._replace(direction=change), Sums((), _shrinkage(at, change))
 
 

@@ -13,7 +13,7 @@ dual, also known as the semismooth Newton augmented Lagrangian method.
 """
 
 import time
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -83,11 +83,8 @@ def newton(program: Program, rows: Rows, request: Request, deadline: float, star
     if start is not None:
         y, centre = np.r_[start.solution.w, start.solution.multipliers], start.solution.alpha
         steps, work = start.iterations, start.work
-    r, system, last_move = (
-        program.reduced_gradient((X @ y[:width])[program.point], y[width:]),
-        _System(program, rows),
-        np.inf,
-    )
+    r = program.reduced_gradient((X @ y[:width])[program.point], y[width:])
+    system, last_move = _System(program, rows), np.inf
     is_done = at_limit = False
     for _ in range(_MOST_STEPS):
         stop_if_abandoned()
@@ -115,12 +112,8 @@ def newton(program: Program, rows: Rows, request: Request, deadline: float, star
             move = float(np.abs(change).max())
             is_done = move <= _SETTLED * max(-r.min(), 0.0) or (is_same_face and last_move / 2 < move < 1e-6)
             last_move = move if is_same_face else np.inf
-        slope = float(y[:width] @ step[:width] + step[width:] @ program.d)
-        length = (
-            1.0
-            if is_done
-            else _line_search(slope, float(step[:width] @ step[:width]), unclipped, change, theta, u)
-        )
+        slope, bend = y[:width] @ step[:width] + step[width:] @ program.d, step[:width] @ step[:width]
+        length = 1.0 if is_done else _line_search(slope, bend, unclipped, change, theta, u)
         y, r = y + length * step, r + length * change
     return Answer(solution, is_done, steps, at_limit, exact=is_done and is_exact, work=work + system.seconds)
 
@@ -172,20 +165,14 @@ class _System:
         if not self._factorises:
             step, active = np.zeros(len(right)), np.flatnonzero(self._theta)
             point, equality = (each[active].astype(np.intp) for each in (program.point, program.equality))
-            iterations = loops.conjugate_gradients(
-                self._rows, point, equality, self._theta[active], len(program.d), self._damping,
-                right, step, accuracy, _MOST_CG_ITERATIONS,
-            )  # fmt: skip
+            system = self._rows, point, equality, self._theta[active], len(program.d), self._damping
+            iterations = loops.conjugate_gradients(*system, right, step, accuracy, _MOST_CG_ITERATIONS)
             spent = iterations * (self._pass_seconds * len(active) / len(program) + 3e-9 * len(right))
-            self.seconds, self._factorises = (
-                self.seconds + spent,
-                self._may_factorise and spent > self._factor_seconds,
-            )
+            self.seconds += spent
+            self._factorises = self._may_factorise and spent > self._factor_seconds
             return step
         if not (self._is_same and len(self._products)):
-            weights = np.asarray(
-                np.bincount(program.point, self._theta, len(self._weights)), dtype=np.float64
-            )
+            weights: Any = np.bincount(program.point, self._theta, len(self._weights))
             change, self._weights = weights - self._weights, weights
             if np.count_nonzero(change) >= np.count_nonzero(weights) or len(weights) * len(right) ** 2 < 1e6:
                 self._products = self._over(weights)

@@ -105,12 +105,8 @@ class SequentialMinimal(CompiledBackend):
         seconds = 1e-9 * size * min(size, len(points)) * share * entry_cost
         if variables.linear is not None and not batch.d.size:  # Steps on single variables make w swing.
             seconds += tuning.SMO_UNPAIRED_SECONDS * size
-        is_held = points.parameters.method == STORED
-        return (
-            seconds
-            if is_held or seconds <= tuning.SMO_MOST_SECONDS[len(batch) > 1 or variables.is_low_rank]
-            else math.inf
-        )
+        most = tuning.SMO_MOST_SECONDS[len(batch) > 1 or variables.is_low_rank]
+        return seconds if seconds <= most or points.parameters.method == STORED else math.inf
 
     def prepared(self, batch: Batch, matrix_rows: int) -> Batch:
         if not _should_store(batch, matrix_rows):
@@ -184,9 +180,8 @@ def _run(batch: Batch, start: Floats, plan: Plan, request: Request) -> list[Answ
     assert parameters is not None
     alpha, scores, diagonal = np.array(start, np.float64), np.zeros(len(program)), program.points.diagonal
     sign, p, u = (np.ascontiguousarray(each, np.float64) for each in (program.sign, program.p, program.u))
-    variables = Variables(
-        as_indices(program.point), as_indices(program.equality), sign, p, u, diagonal, alpha, scores
-    )
+    point, equality = as_indices(program.point), as_indices(program.equality)
+    variables = Variables(point, equality, sign, p, u, diagonal, alpha, scores)
     ends, deadline = starts.tolist(), request.deadline()
     longest = max(end - first for first, end in pairwise(ends))
     row_length = min(longest, len(diagonal)) + 32  # Cached rows are padded to whole tiles.
@@ -223,17 +218,9 @@ def _run(batch: Batch, start: Floats, plan: Plan, request: Request) -> list[Answ
             continue
         solution, is_finished = Solution(alpha[span], results[position, 3:]), status != UNFINISHED
         at_limit = not is_finished and (is_late or steps >= plan["most_steps"])
-        answers.append(
-            Answer(
-                solution,
-                is_finished,
-                int(steps),
-                at_limit,
-                scores[span],
-                exact=status == EXACT,
-                work=1e-9 * work,
-            )
-        )
+        answer = Answer(solution, is_finished, int(steps), at_limit, scores[span], work=1e-9 * work)
+        answer.exact = status == EXACT
+        answers.append(answer)
     return answers
 
 

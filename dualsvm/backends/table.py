@@ -209,11 +209,8 @@ def describe_backends() -> list[BackendInfo]:
     described = []
     for backend in map(find_backend, [*BACKENDS, *others]):
         reason = backend.unusable()
-        described.append(
-            BackendInfo(
-                backend.name, not reason, backend.version(), backend.size_limit(), reason, backend.install
-            )
-        )
+        version, limit = backend.version(), backend.size_limit()
+        described.append(BackendInfo(backend.name, not reason, version, limit, reason, backend.install))
     return described
 
 

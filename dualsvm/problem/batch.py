@@ -143,9 +143,8 @@ class Batch:
         if len(self) == 1:
             return np.asarray(X.T @ np.bincount(point, coefficients, X.shape[0]))[None]
         if (cells := len(self) * X.shape[0]) <= _SMALL_TABLE or self._shares_most_points:
-            return np.asarray(
-                np.bincount(self.owner * X.shape[0] + point, coefficients, cells).reshape(len(self), -1) @ X
-            )
+            table = np.bincount(self.owner * X.shape[0] + point, coefficients, cells)
+            return np.asarray(table.reshape(len(self), -1) @ X)
         by_point = sparse.csr_array((coefficients, point, self.starts), (len(self), X.shape[0]))
         return dense(by_point @ X)
 
@@ -164,7 +163,5 @@ class Batch:
             if X.shape[0] * len(self) <= _MOST_PRODUCTS or self._shares_most_points:
                 return np.asarray(X @ w.T)[point, self.owner]
             runs = slices(len(point), _MOST_PRODUCTS // 32 * X.shape[0] // max(X.size, 1))
-            return np.concatenate(
-                [row_products(take_rows(X, point[run]), w, self.owner[run]) for run in runs]
-            )
+            return np.hstack([row_products(take_rows(X, point[run]), w, self.owner[run]) for run in runs])
         return variables.points.batch_times(variables.point, self.starts, variables.sign * alpha)

@@ -120,13 +120,9 @@ class Job:
                 if best.certificate.certified or self.rounding_forbids_proof:
                     break
         assert best is not None
-        return replace(
-            best,
-            iterations=run.iterations,
-            in_blocks=in_blocks and not self.settings.single_call,
-            at_limit=answer.at_limit if self.settings.single_call else run.exhausted,
-            start_unused=start is not None and backend.kind is Kind.INTERIOR_POINT,
-        )
+        is_single, unused = self.settings.single_call, bool(start) and backend.kind is Kind.INTERIOR_POINT
+        best = replace(best, iterations=run.iterations, in_blocks=in_blocks and not is_single)
+        return replace(best, at_limit=answer.at_limit if is_single else run.exhausted, start_unused=unused)
 
     def _needs_working_sets(self, backend: Backend) -> bool:
         program, linear = self.inner, self.inner.linear
@@ -149,9 +145,8 @@ class Job:
                 f"allows {settings.matrix_rows:,}; raise it, or use fewer rows"
             )
         if kind in (Kind.INTERIOR_POINT, Kind.DESCENT):
-            yield run.solve(
-                program, settings.accuracy, guess=start.alpha if start and kind is Kind.DESCENT else None
-            )
+            guess = start.alpha if start and kind is Kind.DESCENT else None
+            yield run.solve(program, settings.accuracy, guess=guess)
         elif settings.single_call:
             yield (direct.single_answer if kind is Kind.DIRECT else _one_working_set)(program, run)
         elif in_blocks:
@@ -179,9 +174,8 @@ class Job:
         solution, tol = self.presolve.undo(answer.solution), self.settings.tol
         if self.settings.raw:
             return Result(solution, certify(self.program, solution, tol), backend, answer.claims_optimal)
-        return Result(
-            *certified_model(self.program, solution, tol, answer.exact), backend, answer.claims_optimal
-        )
+        solution, certificate = certified_model(self.program, solution, tol, answer.exact)
+        return Result(solution, certificate, backend, answer.claims_optimal)
 
     def _try_refinement(self, backend: str, answer: Answer) -> Result | GaveUp:
         solution = answer.solution
@@ -199,16 +193,13 @@ class Job:
             return reason.with_traceback(None)  # Its frames hold a large matrix.
         result = self._certified(backend, replace(answer, solution=found.solution, exact=True))
         self.rounding_forbids_proof |= _fails_by_rounding_alone(result.certificate)
-        free_before, free_after = (
-            np.count_nonzero((each.alpha > 0) & (each.alpha < program.u))
-            for each, program in ((found.solution, self.inner), (result.solution, self.program))
-        )
-        return replace(
-            result,
-            refinement=found,
-            unrefined=found.shortfall,
-            copies_are_free=bool(free_after > free_before),
-        )
+        # If undoing the merge adds free variables, duplicate rows can trade α between them.
+        can_trade = _count_free(self.program, result.solution) > _count_free(self.inner, found.solution)
+        return replace(result, refinement=found, unrefined=found.shortfall, copies_are_free=can_trade)
+
+
+def _count_free(program: Program, solution: Solution) -> int:
+    return int(np.count_nonzero((solution.alpha > 0) & (solution.alpha < program.u)))
 
 
 def _one_working_set(program: Program, run: Run) -> Answer:

@@ -42,9 +42,8 @@ class Presolve:
         self.merge, starts = Merge(program, batch.owner if len(batch) > 1 else 0, merge), batch.starts
         if self.merge.merged is not None:
             starts = np.append(self.merge.merged[starts[:-1]], len(self.merge.program))
-        self.batch = (
-            batch if self.merge.program is batch.variables else Batch(self.merge.program, starts, batch.d)
-        )
+        presolved = self.merge.program
+        self.batch = batch if presolved is batch.variables else Batch(presolved, starts, batch.d)
 
     def apply(self, answers: Answers) -> Answers:
         """Answers to the original programs, as answers to the presolved ones."""
@@ -107,11 +106,8 @@ class Merge:
         leader[shared[order]] = shared[order][is_leader][np.cumsum(is_leader) - 1]
         kept = leader == np.arange(len(leader))
         self.merged = (np.cumsum(kept) - 1)[leader]
-        self.program = replace(
-            program.subset(np.flatnonzero(kept)),
-            u=self.totals(program.u),
-            weight=self.totals(program.weight),
-        )
+        leaders = program.subset(np.flatnonzero(kept))
+        self.program = replace(leaders, u=self.totals(program.u), weight=self.totals(program.weight))
 
     def totals(self, values: Floats) -> Floats:
         return values if self.merged is None else np.bincount(self.merged, values).astype(np.float64)

@@ -121,20 +121,21 @@ class Results:
     alone: Result | None = None
 
     @classmethod
+    def of(
+        cls, found: Solutions, proofs: Sequence[Certificate], attempt: Attempt, steps: Ints, exact: Mask
+    ) -> Self:
+        """The answers from one attempt at all programs."""
+        backends, attempts = [attempt.backend] * len(steps), [(attempt,)] * len(steps)
+        return cls(found, proofs, backends, attempts, steps, [None] * len(steps), np.zeros_like(exact), exact)  # type: ignore[arg-type]
+
+    @classmethod
     def unsolved(cls, batch: Batch, carry_w: bool) -> Self:
         """Room for the answers."""
         count, linear = len(batch), batch.variables.linear
         w = np.zeros((count, linear.width)) if linear is not None and carry_w else None
-        return cls(
-            Solutions(np.zeros(len(batch.variables)), np.zeros(batch.d.shape), w),
-            certificates=[_UNPROVEN] * count,
-            backends=[""] * count,
-            attempts=[()] * count,
-            iterations=np.zeros(count, np.intp),
-            unrefined=[None] * count,
-            at_limit=np.zeros(count, dtype=bool),
-            exact=np.zeros(count, dtype=bool),
-        )
+        solutions = Solutions(np.zeros(len(batch.variables)), np.zeros(batch.d.shape), w)
+        none = np.zeros(count, np.intp)
+        return cls.of(solutions, [_UNPROVEN] * count, Attempt("", 0.0), none, none > 0)
 
     def result(self, batch: Batch, position: int) -> Result:
         return Result(

@@ -50,9 +50,8 @@ def solve(batch: Batch, settings: Settings, start: Solutions | None = None, carr
     own_w: dict[int, Floats] = {}
     with thread_limit():
         if choice := batch_choice(batch, settings):
-            found, answers = _solve_together(
-                batch, choice, Run(choice.backend, settings, deadline), start, carry_w
-            )
+            run = Run(choice.backend, settings, deadline)
+            found, answers = _solve_together(batch, choice, run, start, carry_w)
         else:
             found = Results.unsolved(batch, carry_w)
         for position in np.flatnonzero(~found.exact).tolist():
@@ -95,25 +94,18 @@ def _solve_together(
     certificates = certify_batch(judged, solutions, settings.tol, settings.raw)
     if settings.progress:
         run.report(abs(certificates[certificates.worst].gap))
-    return Results(
-        solutions,
-        certificates,
-        backends=[run.backend.name] * count,
-        attempts=[(Attempt(run.backend.name, (time.monotonic() - began) / count),)] * count,
-        iterations=np.array([answer.iterations for answer in answers]),
-        unrefined=[None] * count,
-        at_limit=np.zeros(count, dtype=bool),
-        exact=np.array([answer.exact and not settings.raw for answer in answers]) & certificates.certified,
-    ), answers
+    attempt = Attempt(run.backend.name, (time.monotonic() - began) / count)
+    exact = np.array([answer.exact and not settings.raw for answer in answers]) & certificates.certified
+    iterations = np.array([answer.iterations for answer in answers])
+    return Results.of(solutions, certificates, attempt, iterations, exact), answers
 
 
 def _finish(program: Program, settings: Settings, first: Result, answer: Answer, choice: Choice) -> Result:
     """Go on from an answer of the batch's backend that may have ties, or is not certified."""
     is_proven, why = first.certificate.certified, first.certificate.reason
     unrefined = "a limit was reached" if answer.at_limit else answer.unrefined or Result.unrefined
-    first = replace(
-        first, claims_optimal=answer.claims_optimal, at_limit=answer.at_limit, unrefined=unrefined
-    )
+    first = replace(first, claims_optimal=answer.claims_optimal, at_limit=answer.at_limit)
+    first = replace(first, unrefined=unrefined)
     if (
         answer.at_limit
         or answer.final

@@ -57,10 +57,8 @@ class Settings:
     @cached_property
     def matrix_rows(self) -> int:
         """The size of the largest square part of the kernel matrix that may be held."""
-        return max(
-            tuning.WHOLE_VARIABLES,
-            math.isqrt(int(min(self.cache_size * 2**20, machine_bytes() / 4, 1e15) / 8)),
-        )
+        entries = int(min(self.cache_size * 2**20, machine_bytes() / 4, 1e15) / 8)
+        return max(tuning.WHOLE_VARIABLES, math.isqrt(entries))
 
     @property
     def accuracy(self) -> float:
@@ -82,9 +80,8 @@ class Run:
     def __init__(self, backend: Backend, settings: Settings, deadline: float) -> None:
         self.backend, self.settings, self.iterations = backend, settings, 0
         self.deadline, self._stopped, self.work = deadline, False, 0.0
-        self._options = {
-            backend.spelling(key): value for key, value in settings.options.get(backend.name, {}).items()
-        }
+        given = settings.options.get(backend.name, {})
+        self._options = {backend.spelling(key): value for key, value in given.items()}
         self._max_iter = self._options.pop(backend.total_iterations_option, settings.max_iter)
         # A limit of the user's is final. One of a strategy's own only leads on to the next strategy.
         self._capped = any(key in self._options for key in backend.limit_options)
@@ -92,11 +89,8 @@ class Run:
     @property
     def exhausted(self) -> bool:
         """Whether the user's limit on time or iterations is used up."""
-        return (
-            self._stopped
-            or time.monotonic() >= self.deadline
-            or self.iterations >= (self._max_iter or math.inf)
-        )
+        is_late = time.monotonic() >= self.deadline
+        return self._stopped or is_late or self.iterations >= (self._max_iter or math.inf)
 
     def request(self, accuracy: float, strategy: Options | None = None, **more: Any) -> Request:
         """A request with what is left of the limits. The user's options override the strategy's."""

@@ -237,16 +237,16 @@ class ShrunkProblem:
         need = self._costs[:, :, carried] - self._neutral[..., None]
         chosen = [carried[np.argsort(need.min(axis=(0, 1)))[: size // 2]]]
         count = (size - len(chosen[0])) // self._neutral.size
-        spread = (
-            tuning.EARLY_SPREAD if self.violation > tuning.EARLY_VIOLATION * self.program.score_scale else 1
-        )
+        is_early = self.violation > tuning.EARLY_VIOLATION * self.program.score_scale
+        spread = tuning.EARLY_SPREAD if is_early else 1
         for costs, neutral in zip(
             self._costs.reshape(self._neutral.size, -1), self._neutral.ravel(), strict=True
         ):
             eager = np.flatnonzero(costs <= neutral + self.violation / 2)
-            chosen.append(
-                eager if len(eager) <= count else eager[_among_the_least(costs[eager], count, spread, random)]
+            picks = (
+                slice(None) if len(eager) <= count else _among_the_least(costs[eager], count, spread, random)
             )
+            chosen.append(eager[picks])
         return np.flatnonzero(np.bincount(np.concatenate(chosen)))
 
     def move(self, variables: Ints, alpha: Floats, stale: Ints | slice = slice(None)) -> None:
@@ -262,9 +262,8 @@ class ShrunkProblem:
     def centred_multipliers(self) -> Floats:
         """The multipliers that fit the free variables on average, which give a smaller gap than the midpoints."""
         free = self._barriers[0] + self._barriers[1] == 0
-        return np.array(
-            [-self.slope[f].mean() if f.any() else m for f, m in zip(free, self.multipliers, strict=False)]
-        )
+        groups = zip(free, self.multipliers, strict=False)
+        return np.array([-self.slope[each].mean() if each.any() else midway for each, midway in groups])
 
     def gap(self) -> float:
         """P − D, as the sum of each variable's share. No variable can gain more than the total of α allows."""

@@ -83,9 +83,7 @@ class Kernel:
     def diagonal(self, X: Matrix) -> Floats:
         """K(x, x) for each row."""
         matrix, rows = self.matrix(X, X), np.arange(X.shape[0])
-        return np.concatenate(
-            [matrix.block(rows[run], rows[run]).diagonal() for run in slices(len(rows), 64)]
-        )
+        return np.hstack([matrix.block(rows[run], rows[run]).diagonal() for run in slices(len(rows), 64)])
 
     def matrix(self, left: Matrix, right: Matrix) -> KernelMatrix:
         """K(left, right), to be computed tile by tile."""

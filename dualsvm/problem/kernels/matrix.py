@@ -201,10 +201,9 @@ class GaussianMatrix(KernelMatrix):
     def with_left(self, left: Matrix) -> KernelMatrix:
         if self._origin is not None and sparse.issparse(left):  # Moving it would make it dense.
             return GaussianMatrix(self.kernel, left, sparse.csr_array(self._given))
-        other = object.__new__(GaussianMatrix)
-        vars(other).update(
-            {name: each for name, each in vars(self).items() if name not in ("parameters", "_fused")}
-        )
+        other = copy(self)
+        for cached in ("parameters", "_fused"):
+            vars(other).pop(cached, None)
         other._set_left(left)
         return other
 

@@ -174,9 +174,7 @@ class FactorOperator(KernelOperator):
 
     @cached_property
     def first_equal(self) -> Ints:
-        return np.concatenate(
-            [first_equal_row(self.positions), np.arange(len(self) - self.directions, len(self))]
-        )
+        return np.r_[first_equal_row(self.positions), np.arange(len(self) - self.directions, len(self))]
 
 
 class TileOperator(KernelOperator):

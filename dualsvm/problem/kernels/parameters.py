@@ -119,10 +119,8 @@ def batch_times(parameters: KernelParameters, rows: Ints, starts: Ints, beta: Fl
     sums, count, rows, starts = np.zeros(len(rows)), len(starts) - 1, as_indices(rows), as_indices(starts)
     entries_each = (len(rows) * np.count_nonzero(beta) + 1) / count**2
     parts = slices(count, max(int(_ENTRIES_PER_TASK / entries_each), count // 16))
-    in_parallel(
-        lambda some: loops.batch_times(parameters, rows, starts[some.start : some.stop + 1], beta, sums),
-        parts,
-    )
+    runs = [starts[some.start : some.stop + 1] for some in parts]
+    in_parallel(lambda run: loops.batch_times(parameters, rows, run, beta, sums), runs)
     return sums
 
 
