@@ -215,9 +215,7 @@ def _as_frame(rows: Any) -> pd.DataFrame:
         # As one block of objects, since pandas would otherwise infer a type for each column in turn.
         names = list({name: None for row in rows for name in row})
         cells = np.fromiter((row.get(name) for row in rows for name in names), dtype=object)
-        rows = pd.DataFrame(
-            cells.reshape(len(rows), len(names)), columns=pd.Index(names, object), dtype=object
-        )
+        rows = pd.DataFrame(cells.reshape(len(rows), len(names)), columns=names, dtype=object)
     if not isinstance(rows, pd.DataFrame):
         raise InputError(
             f"Expected a file's path, a DataFrame or a list of dicts, and got a {type(rows).__name__}. "
