@@ -309,7 +309,9 @@ class AugmentedLagrangian:
         is_few = len(long) < min(width / 3, 1e7 / width, 1000)
         diagonal = ((BT * BT) @ (weights * ~is_short)).clip(0) * (self._pull > 0) * (1e-9 if is_few else 1.0)
         S = H + short.T @ scale_rows(short, weights[is_short]) + sparse.diags_array(self._pull + diagonal)
-        solve = near = splu(sparse.csc_array(S + 64 * EPS * sparse.diags_array(S.diagonal()))).solve
+        pivots = S.diagonal()
+        S = sparse.csc_array(S + 64 * EPS * sparse.diags_array(pivots))
+        solve = near = splu(S).solve if S.nnz > width else lambda u: (u.T / pivots).T
         if is_few and len(long):
             U = near(dense(B[long]).T)
             inner = linalg.lu_factor(B[long] @ U + np.diag(1 / weights[long]), check_finite=False)
