@@ -68,7 +68,7 @@ HANDOVER_GAP = 1e-4
 SMALL_HANDOVER_GAP = 1e-2
 """The same for a program that is one working set, where pivots are cheap and another round is not."""
 FLOAT32_FROM_VARIABLES = 2000
-"""Past this, steering in float32 saves more than computing the last gradients again in float64 costs."""
+"""Past this, iterating in float32 saves more than computing the last gradients again in float64 costs."""
 MOST_REDUCED_SOLVES = 4
 """The exact solve of the reduced problem is repeated, up to this often, if a variable outside it turns out wrong."""
 MOST_TIGHTENING = 1e-3

@@ -154,7 +154,7 @@ class Backend(ABC):
     iteration_options: tuple[str, ...] = ("max_iter",)
     """The raw options that take the iteration limit."""
     total_iterations_option = ""
-    """The one of them, if any, that counts over all calls, as ``max_iter`` does."""
+    """The entry of ``iteration_options``, if any, that limits the total iterations over all calls."""
     time_option: str | None = None
     """The raw option that takes the time limit."""
 

@@ -1,7 +1,8 @@
 # Dual coordinate descent (Hsieh, Chang, Lin, Keerthi and Sundararajan, 2008), on CSR or dense rows.
 #
-# A step minimises over one α and updates w, so it reads one row twice. An equality is held by an augmented
-# Lagrangian: its multiplier moves by ρ times each step, which is all that couples its variables.
+# A step minimises over one α and updates w, so it reads one row twice. Equalities use an augmented
+# Lagrangian. Each step adds ρ × sign × Δα to its equality's ``shift``, which is the multiplier plus the penalty's
+# gradient. The multiplier itself is updated after each sweep.
 
 cdef struct Rows:
     # The fields of newton.Rows. ``columns`` is NULL for dense rows.

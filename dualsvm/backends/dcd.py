@@ -49,7 +49,7 @@ class CoordinateDescent(CompiledBackend):
         return self.unusable() or (None if program.linear is not None else "it needs a linear kernel")
 
     def cost(self, program: Program, size: int) -> float:
-        """Sweeps grow with C‖x‖². Wide rows are nearly separable, and then a larger C changes little."""
+        """Expected seconds. The number of sweeps grows with C‖x‖², but levels off on wide, nearly separable data."""
         if (linear := program.linear) is None or (
             program.is_extended and (self.refusal(program) or not program.l1)
         ):
@@ -90,8 +90,12 @@ class CoordinateDescent(CompiledBackend):
                 return answer
             guess = None if request.guess is None else np.clip(request.guess[span], 0.0, program.u)
             if by_newton:
-                start = None if guess is None else Solution(guess, np.zeros(0), program.weights(guess))
-                answer = newton(program, rows, request, deadline, start and Answer(start, False, work=0.0))
+                start = (
+                    None
+                    if guess is None
+                    else Answer(Solution(guess, np.zeros(0), program.weights(guess)), False)
+                )
+                answer = newton(program, rows, request, deadline, start)
             else:
                 answer = _Descent(program, rows, guess, request.seed).run(request, deadline)
                 if not (answer.claims_optimal or answer.at_limit or answer.work >= request.work):
@@ -189,7 +193,7 @@ class _Descent:
             running = self._gap(slack, breach, scale)
             at_limit = sweeps == request.max_iter or time.monotonic() >= deadline
             is_due = running <= max(wanted, request.accuracy) or work > checked_work + patience / 2
-            # A multiplier that outruns the kept variables' violations is being pushed by the shrunk variables.
+            # If ``shift`` has moved by over 4 × ``worst``, shrunk variables are the cause, so check them all.
             is_due |= work > checked_work + 2 * full and np.abs(at.shift - checked_shift).max() > 4 * worst
             if not (is_due or at_limit) or (sweeps == 1 and not at_limit):
                 wanted = min(wanted, running * tuning.DCD_CHECK_CUT) if sweeps == 1 else wanted

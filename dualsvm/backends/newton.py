@@ -33,9 +33,9 @@ SECONDS_PER_ENTRY = 1.5e-9
 _MOST_STEPS = 600
 _MOST_CG_ITERATIONS = 400
 _SETTLED = 1e-9
-"""After a step that moves no score by more than this share of the worst shortfall, the next would be rounding."""
+"""Stop once a step changes no score by more than this fraction of the largest margin violation."""
 _SHRINK = 0.3
-"""The factor on μ at each move of the centre. A smaller one saves moves, and makes each problem harder."""
+"""μ is multiplied by this at each proximal update of ``centre``. Smaller means fewer, harder subproblems."""
 
 
 class Rows(NamedTuple):
@@ -82,7 +82,7 @@ def newton(program: Program, rows: Rows, request: Request, deadline: float, star
     y, centre, steps, work = np.zeros(width + len(program.d)), np.zeros(len(program)), 0, 0.0
     if start is not None:
         y, centre = np.r_[start.solution.w, start.solution.multipliers], start.solution.alpha
-        steps, work = start.iterations, start.work
+        steps, work = start.iterations, start.work if start.iterations else 0.0
     r = program.reduced_gradient((X @ y[:width])[program.point], y[width:])
     system, last_move = _System(program, rows), np.inf
     is_done = at_limit = False
@@ -108,12 +108,12 @@ def newton(program: Program, rows: Rows, request: Request, deadline: float, star
         step, steps = system.solve(descent, 1e-4 if is_same_face else 0.05), steps + 1
         change = sign * ((X @ step[:width])[program.point] + program.spread_out(step[width:]))
         if is_exact:
-            # On an unchanged face, a step only corrects the last one's rounding, until that no longer helps.
+            # With the same free variables, a step is iterative refinement. Stop when ``move`` fails to halve.
             move = float(np.abs(change).max())
             is_done = move <= _SETTLED * max(-r.min(), 0.0) or (is_same_face and last_move / 2 < move < 1e-6)
             last_move = move if is_same_face else np.inf
         slope, bend = y[:width] @ step[:width] + step[width:] @ program.d, step[:width] @ step[:width]
-        length = 1.0 if is_done else _line_search(slope, bend, unclipped, change, theta, u)
+        length = 1.0 if is_done else _line_search(float(slope), float(bend), unclipped, change, theta, u)
         y, r = y + length * step, r + length * change
     return Answer(solution, is_done, steps, at_limit, exact=is_done and is_exact, work=work + system.seconds)
 
@@ -133,7 +133,7 @@ def _errors(
     scales = np.where(program.column_scales > 0, program.column_scales, np.inf)
     violation = 2 * max((np.abs(mismatch) / scales).max(), 4 * residual) / total
     outer = max(1.5 * slack / scale, breach)
-    # The violations vanish in a few steps, so until the end they should not hold up the centre.
+    # ``violation`` vanishes in a few Newton steps, so count it only once ``outer`` is within ``accuracy``.
     return outer, max(1.5 * apart / scale, violation if outer <= accuracy else 0.0)
 
 

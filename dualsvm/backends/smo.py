@@ -38,7 +38,7 @@ class Plan(TypedDict):
         may_close: Whether the programs are ν regressions, and should stop if their tube closes.
         keeps_no_rows: Whether rows of K are long and seldom needed twice, so that caching them would not pay.
         tol: The relative gap at which a whole program may be left, if its exact optimum would take too long.
-        scale: The range of scores that the programs ask for, or zero.
+        scale: ``Program.score_scale`` or, for a working set, the largest score.
         roundoff: The relative error of an entry of K.
         margin: A variable is left out of a working set if its bound holds by this share of the violation.
         most_free: The most variables that the active-set method may factorise. Zero turns that method off.
@@ -90,7 +90,7 @@ class SequentialMinimal(CompiledBackend):
         return tuning.SMO_SIZES_ON_DEMAND if _has_quick_rows(program) else super().working_set_sizes(program)
 
     def batch_cost(self, batch: Batch, matrix_rows: int) -> float:
-        """A share of K's entries. One thread solves each program, so a long one is quicker in working sets."""
+        """Seconds to compute the entries of K that SMO reads. Infinite if unsupported, or too long for one thread."""
         variables, points, size = batch.variables, batch.variables.points, len(batch.variables) / len(batch)
         if variables.sides or size > tuning.SMO_MOST_VARIABLES or np.isinf(variables.u).any():
             return math.inf
@@ -103,7 +103,7 @@ class SequentialMinimal(CompiledBackend):
         if size > tuning.WHOLE_VARIABLES:  # Duplicate rows will be merged.
             size *= np.count_nonzero(points.first_equal == np.arange(len(points))) / len(points)
         seconds = 1e-9 * size * min(size, len(points)) * share * entry_cost
-        if variables.linear is not None and not batch.d.size:  # Steps on single variables make w swing.
+        if variables.linear is not None and not batch.d.size:  # With no equality, w oscillates.
             seconds += tuning.SMO_UNPAIRED_SECONDS * size
         most = tuning.SMO_MOST_SECONDS[len(batch) > 1 or variables.is_low_rank]
         return seconds if seconds <= most or points.parameters.method == STORED else math.inf
@@ -126,7 +126,7 @@ class SequentialMinimal(CompiledBackend):
         plan["scale"] = float(np.abs(slope - program.sign * program.p).max())
         # A pivot needs a convex objective, and along a flat direction a bound to stop at.
         plan["most_free"] *= bool(is_convex and np.isfinite(program.u).all())
-        plan["keeps_no_rows"] = size > max(3000, 4 * np.count_nonzero((alpha > 0) & (alpha < program.u)))
+        plan["keeps_no_rows"] = size > max(3000, 4 * int(((alpha > 0) & (alpha < program.u)).sum()))
         limit = tuning.SMO_STEPS_PER_VARIABLE * size * (1 if request.accuracy else 10)
         plan["most_steps"] = min(limit, plan["most_steps"])
         if request.accuracy:

@@ -273,7 +273,7 @@ def _claimed_estimator(model: Any, y: Any, given: dict[str, Any]) -> Any:
         template.gamma = float(model._gamma)
         weights = model.class_weight_ if isinstance(model, svm.SVC) else None
     elif isinstance(model, svm.LinearSVC) and model.class_weight == "balanced" and hasattr(model, "classes_"):
-        is_old = parse_version(sklearn.__version__) < parse_version("1.7")  # From 1.7 on, the weights count.
+        is_old = parse_version(sklearn.__version__) < parse_version("1.7")  # From 1.7, it uses sample_weight.
         weights = compute_class_weight("balanced", classes=model.classes_, y=np.ravel(y)) if is_old else None
     if weights is not None:
         template.class_weight = dict(zip(model.classes_.tolist(), weights, strict=True))

@@ -17,7 +17,7 @@ _SAMPLED_VARIABLES = 1000
 _SMALL_TABLE = 10_000
 """Up to this many programs × points, a dense table of coefficients is quicker than building a sparse one."""
 _MOST_PRODUCTS = 2**21
-"""Up to this many, scoring every point with every w is quicker than picking out the pairs that are needed."""
+"""Up to this many points × programs, scoring all pairs is quicker than selecting those that are needed."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -220,7 +220,10 @@ class Program:
 
     @cached_property
     def score_scale(self) -> float:
-        """The range of scores that ``p`` asks for: 1 for a classifier, and 0 where it asks for none."""
+        """The scale of the decision values: 1 for C-SVC, and 0 if p = 0.
+
+        It is half the range of sign × ``moderate_p`` within an equality, or the largest |p| outside one.
+        """
         if not self.sides and self.p.min() == self.p.max() <= 0 and not (self.p[0] and self.d.any()):
             return abs(float(self.p[0]))
         wanted = self.sign * self.moderate_p

@@ -18,7 +18,7 @@ from dualsvm.solve.settings import Run
 from dualsvm.solve.working_sets import Halt, ShrunkProblem
 
 _STIFF = 1e4
-"""C × K, above which α is first taken to be far below C. That is so wherever the classes separate."""
+"""If C × K(x, x) exceeds this, the first scaling assumes α is far below C, as on separable data."""
 _LOOSE = 1e4
 """A bound this many times the size of α is left out, since it only harms the solver's own scaling."""
 Sizes = tuple[float, float, float]
@@ -185,7 +185,7 @@ def _with_the_rest_as_one_point(program: Program, variables: Ints, alpha: Floats
 _FINE_ACCURACY = 1e-10
 """What is asked of a direct backend whose first answer to a subproblem was of no use."""
 _FINEST_ACCURACY = 1e-13
-"""The last that is asked before a stall. Near the optimum, a step can gain less than an error of 1e-10 loses."""
+"""The last tolerance tried on a subproblem. Near the optimum, an error of 1e-10 can cancel a step's gain."""
 
 
 def step_from_gradient(shrunk: ShrunkProblem, variables: Ints, accuracy: float, run: Run) -> None:
@@ -210,7 +210,7 @@ def solve_directly(shrunk: ShrunkProblem, variables: Ints, accuracy: float, run:
 
 
 def _better_alpha(subproblem: Program, alpha: Floats, accuracy: float, violation: float, run: Run) -> Floats:
-    """A direct backend's answer is only near the bounds, and has to be put on them before it can be used."""
+    """Solve ``subproblem`` for a better α. The backend's α is only near its bounds, so it is snapped to them."""
     score = max(np.abs(subproblem.p).max(), violation)
     size = min(subproblem.typical_sizes[0], alpha.max() or 100 * score / subproblem.typical_length)
     scale, before = Scale(subproblem, size, score), _objective(subproblem, alpha)

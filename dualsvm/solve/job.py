@@ -31,6 +31,10 @@ def better(best: Result | None, other: Result) -> Result:
     return other if best is None or other.certificate.badness < best.certificate.badness else best
 
 
+def _is_proven(result: Result | GaveUp | None) -> bool:
+    return isinstance(result, Result) and result.certificate.certified
+
+
 def _fails_by_rounding_alone(proof: Certificate) -> bool:
     allowed = proof.tol * abs(proof.dual) + proof.rounding
     return not proof.certified and proof.violation <= proof.tol and 0 <= proof.absolute_gap <= allowed
@@ -67,7 +71,7 @@ class Job:
         attempts: list[Attempt] = []
         for backend in backends:
             if backend.first_order and best and _is_lost_in_rounding(best.certificate):
-                continue  # On such a program it would use up all its iterations, to be rejected in the same way.
+                continue  # It would reach its iteration limit, and then also fail on rounding.
             stop_if_abandoned()
             began = time.monotonic()
             try:
@@ -109,9 +113,9 @@ class Job:
             result: Result | GaveUp | None = None
             if refining and answer.exact:
                 result = replace(self._certified(backend.name, answer), unrefined=None)
-            if refining and not run.exhausted and not (result and result.certificate.certified):
+            if refining and not run.exhausted and not _is_proven(result):
                 result = self._try_refinement(backend.name, answer)
-            if not answer.rough and not (isinstance(result, Result) and result.certificate.certified):
+            if not answer.rough and not _is_proven(result):
                 raw = self._certified(backend.name, answer)
                 result = self._kept(raw, result or GaveUp("a limit was reached")) if refining else raw
             if isinstance(result, Result):
@@ -182,7 +186,7 @@ class Job:
         if not all(np.abs(part).max(initial=0) < 1e100 for part in (solution.alpha, solution.multipliers)):
             return GaveUp("the answer holds numbers that are not finite")
         work = min(tuning.REFINEMENT_WORK, 4e9 + 4e10 * answer.work)
-        if answer.rough:  # An early try may cost about as much as getting there did.
+        if answer.rough:  # Refining a rough answer may cost about as much as the solve so far.
             work = min(work, 3e8 + 300.0 * len(self.inner) * np.count_nonzero(solution.alpha))
         if margin_is_lost(self.inner, solution.alpha, answer.scores):
             work, self.rounding_forbids_proof = min(work, 2e8), True

@@ -73,7 +73,7 @@ def _origin(program: Program) -> Floats | None:
     X, (low, high) = program.linear.positions, program.linear.range
     reach, is_small = high - low, len(program) <= 10 * tuning.WHOLE_VARIABLES
     if sparse.issparse(X):
-        # Centring would fill it, which a constant column of ordinary size does not justify.
+        # Centring makes X dense, so a constant column triggers it only if far beyond the other columns' ranges.
         reach, is_small = np.where(reach > 0, reach, reach.max(initial=0)), False
     far = np.abs(low + high) > reach * (1 if is_small else 16)
     if not far.any() or (sparse.issparse(X) and X.shape[0] * X.shape[1] > tuning.DENSE_COPY_ENTRIES):
@@ -88,7 +88,7 @@ class Merge:
         """``owner`` tells the programs of a batch apart, whose variables are never merged with each other's."""
         self.program, self._original = program, program
         self.merged: Ints | None = None
-        # Copies are no ties under a squared loss, and finding them costs more than it saves.
+        # With a squared loss, α is unique even with duplicate rows, and merging costs more than it saves.
         if program.ridge or not enabled:
             return
         kind = program.points.first_equal

@@ -59,7 +59,7 @@ def solve(batch: Batch, settings: Settings, start: Solutions | None = None, carr
             if choice:
                 result = _finish(program, left, found.result(batch, position), answers[position], choice)
             else:
-                result = _solve_alone(program, left, start and batch.solution(start, position))
+                result = _solve_alone(program, left, batch.solution(start, position) if start else None)
             found.keep(batch, position, result)
             if (w := result.solution.w) is not None and not carry_w and _needs_own_w(program, result):
                 require_memory(24.0 * len(batch) * len(w), "The model's weights", "Merge some classes.")
@@ -175,7 +175,7 @@ def solve_program(
     settings, batch = settings or Settings(), Batch.of(program)
     if settings.raw or not is_local(program):
         validate(program)
-    found = solve(batch, settings, start and Solutions.of(start))
+    found = solve(batch, settings, Solutions.of(start) if start else None)
     result = found.alone or found.result(batch, 0)
     if result.refined and not result.refinement:  # It was exact, but only refinement finds ``b_range``.
         return replace(refine_result(program, result, settings), attempts=result.attempts)

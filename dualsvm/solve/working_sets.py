@@ -52,8 +52,8 @@ def working_set_answers(
         alpha = settled(program, start.alpha, np.zeros(len(program)), np.inf)
     wanted = program.sign * program.p
     finishes = run.backend.takes_batches and program.points.convex  # It can solve a reduced problem exactly.
-    steers = (offer_rough or finishes) and len(program) > tuning.FLOAT32_FROM_VARIABLES
-    rough = program.points.in_float32() if steers else program.points
+    uses_float32 = (offer_rough or finishes) and len(program) > tuning.FLOAT32_FROM_VARIABLES
+    rough = program.points.in_float32() if uses_float32 else program.points
     first = program if rough is program.points else replace(program, points=rough)
     top = ShrunkProblem(first, alpha, first.scores(alpha) + wanted)
     random = np.random.default_rng(run.settings.seed)
@@ -73,9 +73,9 @@ def working_set_answers(
                 yield Answer(solution, True, run.iterations, exact=True)
             goal = goal if offer_rough else run.settings.tol
             continue
-        if (finished or gap <= goal) and top.program is not program:  # From here on in float64.
+        if (finished or gap <= goal) and top.program is not program:  # Switch from float32 to float64.
             top, halted = ShrunkProblem(program, top.alpha, program.scores(top.alpha) + wanted), run.exhausted
-            goal *= 2  # What float32 left is no reason for another round.
+            goal *= 2  # Allow for float32's error in the gap, to avoid another round.
             continue
         if finished or gap <= goal:
             solution = Solution(top.alpha.copy(), top.centred_multipliers(), program.weights(top.alpha))
@@ -88,7 +88,7 @@ def working_set_answers(
                 return
             goal = gap / 10 if passes else max(gap / 30, run.settings.tol)
         # The gap falls about in step with the worst violation.
-        # While a ν classifier's margin may yet turn out to be zero, the loop comes back here often to see.
+        # While ν-SVC's margin may be zero (gap ≥ 1), cut the violation at most fivefold between checks.
         least = tuning.MOST_TIGHTENING if program.score_scale or gap < 1 else 0.2
         tightened = float(np.clip(0.5 * goal / gap, least, 0.5))
         try:
@@ -106,7 +106,7 @@ def _solve_reduced(program: Program, top: ShrunkProblem, run: Run) -> bool:
     margin, lengths = 2 * top.violation, np.sqrt(np.abs(program.points.diagonal))[program.point]
     enough = run.settings.tol * abs(top.objective()) / 10
     for _ in range(tuning.MOST_REDUCED_SOLVES):
-        # Both variables of a regression's row come along, which costs no entry of K.
+        # In a regression, keep both α and α* of a row if either is kept. They share one row of K.
         is_kept = (np.bincount(program.point, top.in_play(margin), len(program.points)) > 0)[program.point]
         kept, others = np.flatnonzero(is_kept), np.flatnonzero(~is_kept)
         if not len(kept) or (len(kept) > run.settings.matrix_rows and program.points.parameters is None):
@@ -266,7 +266,7 @@ class ShrunkProblem:
         return np.array([-self.slope[each].mean() if each.any() else midway for each, midway in groups])
 
     def gap(self) -> float:
-        """P − D, as the sum of each variable's share. No variable can gain more than the total of α allows."""
+        """The duality gap, summed over the variables, with each u − α capped at Σα so that it stays finite."""
         program, alpha = self.program, self.alpha
         r = program.sign * (self.slope + program.spread_out(self.centred_multipliers()))
         room = np.minimum(program.u - alpha, alpha.sum() or program.typical_sizes[0])

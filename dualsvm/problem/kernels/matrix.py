@@ -35,9 +35,10 @@ _TILE_COLUMNS = 512
 _LEAST_FUSED_ROWS = 16
 """Fewer rows than this would leave most lanes of a compiled tile empty."""
 _FLOAT32_ROUNDOFF = 4e-9
-"""Far below float32's own, since the errors of thousands of terms mostly cancel and this only has to steer."""
+"""The assumed relative error of a float32 product. It is below float32's ε, since errors mostly cancel, and is
+never used to certify."""
 _MIRRORED_FROM_WIDTH = 30
-"""From here on, an entry of a symmetric block is quicker to copy across the diagonal than to compute."""
+"""With at least this many features, mirroring a symmetric block is quicker than computing both triangles."""
 
 Form = tuple[float, Floats, Floats, int]
 """The scale, the offsets of the left and of the right rows, and the degree, as in ``KernelParameters``."""
@@ -115,7 +116,7 @@ class KernelMatrix:
             upper = self._quickest_tiles(columns[part.start :])(rows[part])
             entries[part.start :, part], entries[part, part.start :] = upper.T, upper
 
-        # BLAS repacks the columns for each tile, which long rows make worth more than a tile that fits the cache.
+        # BLAS repacks the columns for each tile, so with many features taller tiles beat cache-sized ones.
         height = max(32, _TILE_ROWS * _TILE_COLUMNS // len(columns), min(width, _TILE_ROWS))
         self._each(fill_both_sides if mirrors else fill, slices(len(rows), height))
         return entries

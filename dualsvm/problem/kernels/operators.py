@@ -39,7 +39,7 @@ class KernelOperator(ABC):
     shift: float = 0.0
     """What was added to the diagonal to make the kernel semidefinite."""
     as_given: "KernelOperator | None" = None
-    """If the kernel was changed only to mend its rounding, the unchanged one, with which the model predicts."""
+    """If the kernel was shifted only because of rounding, the original one, with which the model predicts."""
     offsets: Floats | None = None
     """What was taken from each row and each column to make a conditionally semidefinite kernel semidefinite."""
     convex: bool = True
@@ -90,7 +90,7 @@ class KernelOperator(ABC):
         return self
 
     def in_float32(self) -> "KernelOperator":
-        """The same matrix with quicker and rougher products, if it has such a form: to steer, never to certify."""
+        """The same matrix with float32 products, if it has such a form. It serves early iterations, never a proof."""
         return self
 
     def stored(self) -> "StoredOperator":
@@ -104,7 +104,7 @@ class KernelOperator(ABC):
         return StoredOperator(self.block(rows)).shifted_like(self, rows)
 
     def shifted_like(self, whole: "KernelOperator", rows: Ints | None = None) -> Self:
-        """Take over what is known of ``whole``, of which this is a copy or holds some ``rows``."""
+        """Copy roundoff, shift, convex, as_given and offsets from ``whole``, restricted to ``rows`` if given."""
         self.roundoff, self.shift, self.convex = whole.roundoff, whole.shift, whole.convex
         self.as_given, self.offsets = whole.as_given, whole.offsets
         if rows is not None:
@@ -174,7 +174,7 @@ class FactorOperator(KernelOperator):
 
     @cached_property
     def first_equal(self) -> Ints:
-        return np.r_[first_equal_row(self.positions), np.arange(len(self) - self.directions, len(self))]
+        return np.append(first_equal_row(self.positions), np.arange(len(self) - self.directions, len(self)))
 
 
 class TileOperator(KernelOperator):

@@ -24,7 +24,8 @@ _ENTRIES_PER_TASK = 200_000
 """Fewer entries of K than this are not worth waking another thread for."""
 _ROWS_PER_TASK = 512
 """Threads get rows in multiples of this many, which is whole tiles."""
-_NO_FLOATS, _NO_CSR = np.zeros(0), (np.zeros(0, np.intp), np.zeros(0, np.uint32), np.zeros(0))
+_NO_FLOATS = np.zeros(0)
+_NO_CSR: tuple[Ints, Ints, Floats] = np.zeros(0, np.intp), np.zeros(0, np.uint32), np.zeros(0)
 
 
 class KernelParameters(NamedTuple):
@@ -72,7 +73,8 @@ def stored_parameters(K: Floats) -> KernelParameters:
 def product_parameters(X: Matrix, scale: float, offsets: Floats, degree: int) -> KernelParameters:
     """The parameters of a kernel that is a function of the inner products of the rows of ``X``."""
     (count, width), method = X.shape, method_for(X)
-    form = width, scale, offsets, degree
+    form: tuple[int, float, Floats, int] = width, scale, offsets, degree
+    csr: tuple[Ints, Ints, Floats]
     if method == BLAS:
         return KernelParameters(BLAS, dense(X).ravel(), *_NO_CSR, *form, 1 + 0.035 * width)
     if sparse.issparse(X):
