@@ -73,17 +73,16 @@ def stored_parameters(K: Floats) -> KernelParameters:
 def product_parameters(X: Matrix, scale: float, offsets: Floats, degree: int) -> KernelParameters:
     """The parameters of a kernel that is a function of the inner products of the rows of ``X``."""
     (count, width), method = X.shape, method_for(X)
-    form: tuple[int, float, Floats, int] = width, scale, offsets, degree
-    csr: tuple[Ints, Ints, Floats]
     if method == BLAS:
-        return KernelParameters(BLAS, dense(X).ravel(), *_NO_CSR, *form, 1 + 0.035 * width)
+        cost = 1 + 0.035 * width
+        return KernelParameters(BLAS, dense(X).ravel(), *_NO_CSR, width, scale, offsets, degree, cost)
     if sparse.issparse(X):
         csr = X.indptr.astype(np.intp), X.indices.astype(np.uint32), np.ascontiguousarray(X.data, np.float64)
     else:
         csr = np.zeros(count + 1, np.intp), np.empty(X.size, np.uint32), np.empty(X.size)
         loops.compress_rows(np.ascontiguousarray(X, np.float64), *csr)
     cost = 0.6 + int(csr[0][-1]) / max(count, 1) * (0.07 if method == TILES else 1.0)
-    return KernelParameters(method, _NO_FLOATS, *csr, *form, cost)
+    return KernelParameters(method, _NO_FLOATS, *csr, width, scale, offsets, degree, cost)
 
 
 def fused_block(left: KernelParameters, rows: Ints, right: KernelParameters, columns: Ints) -> Floats:
