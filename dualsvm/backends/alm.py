@@ -134,17 +134,11 @@ class AugmentedLagrangian:
     """
 
     def __init__(
-        self,
-        saddle: Saddle,
-        x: Floats,
-        y: Floats,
-        growth: float,
-        most_dense: int,
-        multipliers: Floats | None = None,
+        self, saddle: Saddle, x: Floats, y: Floats, growth: float, most_dense: int, multipliers: Floats
     ) -> None:
         self.saddle, self.x, self.y = saddle, x, y
         self._growth, self._most_dense = growth / _GROWTH, most_dense
-        self._multipliers = np.zeros(len(saddle.d)) if multipliers is None else multipliers
+        self._multipliers = multipliers
         self.centre, self.error, self.work = (x, y, self._multipliers), np.inf, 0.0
         self._in_cone, self._grouped = np.flatnonzero(saddle.cone >= 0), np.flatnonzero(saddle.group >= 0)
         self._heads = np.flatnonzero(np.diff(saddle.cone[self._in_cone], prepend=-1))
@@ -343,9 +337,9 @@ class AugmentedLagrangianBackend(Backend):
     def refusal(self, program: Program) -> str | None:
         if program.linear is None:
             return "it needs a linear kernel"
-        return (
-            None if has_newton_form(program) else "it takes no cone but the second-order; use clarabel or scs"
-        )
+        if has_newton_form(program):
+            return None
+        return "it takes no cone but the second-order; use clarabel or scs"
 
     def cost(self, program: Program, size: int) -> float:
         """On an ordinary program, other built-in solvers are quicker. A penalty on wide data takes many steps."""
@@ -360,8 +354,8 @@ class AugmentedLagrangianBackend(Backend):
         length = float(program.points.diagonal.mean()) or 1.0
         saddle = Saddle.of(program, alpha_size if program.ridge else min(alpha_size, score / length))
         x, y = np.zeros(len(saddle.c)), np.zeros(len(saddle.q))
-        method, is_done, steps = AugmentedLagrangian(saddle, x, y, 1.0, request.matrix_rows), False, 0
-        solution = saddle.unpacked(program, *method.centre)
+        method = AugmentedLagrangian(saddle, x, y, 1.0, request.matrix_rows, np.zeros(len(saddle.d)))
+        solution, is_done, steps = saddle.unpacked(program, *method.centre), False, 0
         while (
             not (at_limit := steps == request.max_iter or time.monotonic() >= deadline)
             and steps < _MOST_STEPS

@@ -6,7 +6,6 @@ memory among the threads.
 
 import math
 import time
-from bisect import bisect_left
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple, TypedDict
@@ -21,6 +20,7 @@ from dualsvm.backends.base import Answer, CompiledBackend, Costs, Kind, Request
 from dualsvm.problem.batch import Batch
 from dualsvm.problem.kernels.operators import StoredOperator
 from dualsvm.problem.kernels.parameters import STORED, STORED_ENTRY_COST, TILES, as_indices
+from dualsvm.problem.models import paired_rows, with_surplus
 from dualsvm.problem.program import Program, Solution
 
 EXACT, NEAR, UNFINISHED, CLOSED = range(4)
@@ -228,28 +228,12 @@ def _with_closed_tube(program: Program, start: Floats, plan: Plan, request: Requ
     """A ν regression whose tube seems to have the width ε = 0.
 
     Every row's α and α* could then rise together at no cost, which leaves the program singular. Its β = α − α* is that
-    of the regression with ε = 0, which has one equality and is regular. What ν asks of Σ(α + α*) beyond Σ|β| is
-    shared out so that Σ α² / weight is least, as the canonical answer has it.
+    of the regression with ε = 0, which has one equality and is regular.
     """
-    plan, half = {**plan, "may_close": False}, len(program) // 2
-    up, down, slope = slice(half), slice(half, None), program.sign * program.p
-    columns = (program.point, slope, program.u, program.weight)
-    is_paired = np.array_equal(program.sign[up], -program.sign[down])
-    if is_paired and all((each[up] == each[down]).all() for each in columns):
+    plan, rows = {**plan, "may_close": False}, paired_rows(program)
+    if rows and not (program.p[:rows] + program.p[rows:]).any():
         relaxed = replace(program, equality=0 * program.equality, d=program.d.sum(keepdims=True))
         (answer,) = _run(Batch.of(relaxed), start, plan, request)
-        alpha, weight = answer.solution.alpha, program.weight[up]
-        size, missing = alpha[up] + alpha[down], (np.abs(program.d).sum() - alpha.sum()) / 2
-
-        def added(level: float) -> Floats:
-            return np.clip(level * weight - size / 2, 0.0, program.u[up] - size)
-
-        if missing > 0:
-            kinks = np.unique(np.r_[size / 2 / weight, (program.u[up] - size / 2) / weight])
-            place = min(bisect_left(kinks, missing, key=lambda level: added(level).sum()), len(kinks) - 1)
-            around = kinks[place - 1 : place + 1]
-            level = np.interp(missing, [added(each).sum() for each in around], around)
-            is_full = np.tile(added(level) == program.u[up] - size, 2) & (alpha > 0)
-            alpha = np.where(is_full, program.u, alpha + np.tile(added(level), 2))
+        if (alpha := with_surplus(program, answer.solution.alpha)) is not None:
             return replace(answer, solution=Solution(alpha, answer.solution.multipliers.repeat(2)))
     return _run(Batch.of(program), start, plan, request)[0]

@@ -20,8 +20,7 @@ from dualsvm.estimators.training import Training
 from dualsvm.matrices import column_range
 from dualsvm.problem.batch import Batch, Solutions
 from dualsvm.problem.certificate import Certificate, Certificates
-from dualsvm.problem.kernels import KERNELS, CallableKernel
-from dualsvm.problem.kernels.functions import GivenRows, as_given
+from dualsvm.problem.kernels.functions import KERNELS, CallableKernel, GivenRows, as_given
 from dualsvm.solve.result import Attempt, Results
 
 PICKLE_VERSION = 3

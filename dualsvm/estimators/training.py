@@ -21,8 +21,8 @@ from dualsvm.errors import InputError, TooLargeError
 from dualsvm.estimators.pairs import MOST_CLASSES
 from dualsvm.estimators.validation import input_errors, training_data
 from dualsvm.matrices import squared_norms, take_rows
-from dualsvm.problem.kernels import KERNELS, CallableKernel, Kernel
 from dualsvm.problem.kernels.convexity import kernel_operator
+from dualsvm.problem.kernels.functions import KERNELS, CallableKernel, Kernel
 from dualsvm.problem.kernels.operators import KernelOperator
 from dualsvm.problem.models import fixes_sum
 

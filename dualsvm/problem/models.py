@@ -9,9 +9,9 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from scipy import sparse
+from scipy import optimize, sparse
 
-from dualsvm._util.arrays import Floats, Ints, Matrix
+from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
 from dualsvm._util.memory import require_memory
 from dualsvm.errors import InputError
 from dualsvm.matrices import scale_rows, squared_norms, stack_rows, with_constant_column
@@ -53,6 +53,33 @@ def nu_regression(points: KernelOperator, target: Floats, weight: Floats, C: flo
     half = C * nu * weight.sum() / 2
     sign, weight = np.repeat([1.0, -1.0], len(target)), np.tile(weight, 2)
     return _program(points, sign, -sign * np.tile(target, 2), C * weight, weight, [half, -half])
+
+
+def paired_rows(program: Program) -> int:
+    """The number of rows, if each has two variables of opposite sign as in a regression. Otherwise 0."""
+    half = len(program) // 2
+    has_pairs = 2 * half == len(program) and (program.point[:half] == program.point[half:]).all()
+    return half if has_pairs and (program.sign[:half] > program.sign[half:]).all() else 0
+
+
+def with_surplus(program: Program, net: Floats) -> Floats | None:
+    """The canonical α of a ν-SVR whose tube has no width, from ``net``, the α of the ε-SVR with ε = 0.
+
+    α and α* must still sum to C × ν × n, so both of a row's variables take a common surplus, such that
+    Σ (α² + α*²) / weight is least. Returns None if ``net`` leaves no surplus, in which case the tube has a width.
+    """
+    rows = len(program) // 2
+    u, weight, size = program.u[:rows], program.weight[:rows], net[:rows] + net[rows:]
+    surplus = program.d[0] - net[:rows].sum()
+    if not 1e-9 * program.d[0] < surplus < (u - size).sum():
+        return None
+
+    def shares(level: float) -> Floats:
+        return np.asarray(np.clip(level * weight - size / 2, 0.0, u - size))
+
+    level = optimize.brentq(lambda level: shares(level).sum() - surplus, 0.0, (u / weight).max(), xtol=1e-300)
+    alpha = net + np.tile(shares(level), 2)
+    return np.where(program.u - alpha <= 8 * EPS * program.u, program.u, alpha)
 
 
 def one_class(points: KernelOperator, y: Floats, weight: Floats, nu: float) -> Program:

@@ -146,9 +146,8 @@ def certified_model(
         if 0 < share <= min(tol, 0.5):
             factor = 1 / (1 - share)
             scaled = np.minimum(alpha * factor, program.u) if w is None else alpha
-            wider = Solution(
-                scaled, solution.multipliers * factor, w if w is None else w * factor, solution.term
-            )
+            multipliers, w_scaled = solution.multipliers * factor, None if w is None else w * factor
+            wider = Solution(scaled, multipliers, w_scaled, solution.term)
             if proof := certify(program, wider, tol, stretch=False):
                 return wider, proof
     return solution, certificate

@@ -67,9 +67,7 @@ def stationary_point(program: Program, settings: Settings, solve: Solver) -> Res
     A backend that the user asked for takes the first step, on the whole program with its diagonal raised.
     """
     if np.isinf(program.u[: len(program) - program.sides]).any():
-        raise InputError(
-            "With an indefinite kernel, C=inf lets the objective fall without end. Use a finite C."
-        )
+        raise InputError("With an indefinite kernel and C=inf the objective has no minimum. Use a finite C.")
     began, deadline, first = time.monotonic(), settings.deadline(), None
     if settings.backend != "auto" or settings.options:
         shifted = ShiftedOperator(program.points, least_shift(program.points, settings.matrix_rows))

@@ -13,7 +13,7 @@ from dualsvm.estimators.decision import DecisionFunction
 from dualsvm.estimators.pairs import MOST_CLASSES, libsvm_sign
 from dualsvm.estimators.specs import MODELS
 from dualsvm.estimators.validation import check_parameters
-from dualsvm.problem.kernels import LinearKernel, PolynomialKernel, RBFKernel, SigmoidKernel
+from dualsvm.problem.kernels.functions import LinearKernel, PolynomialKernel, RBFKernel, SigmoidKernel
 from dualsvm.storage.model import Model
 
 SVM_TYPES = {

@@ -137,7 +137,9 @@ def test_a_local_fit_is_stationary(rows, parameters):
     X, y = noisy(rows)
     model = local(SVC(**SIGMOID, **parameters), X, y)
     assert breach(model, sigmoid_kernel(X, gamma=0.5, coef0=-1), y) <= 1e-6
-    assert model.backend_ == parameters.get("backend", "smo" if "smo" in dualsvm.available_backends() else "pair-steps")
+    assert model.backend_ == parameters.get(
+        "backend", "smo" if "smo" in dualsvm.available_backends() else "pair-steps"
+    )
     assert model.certificate_.gap <= model.tol
     assert model.certificate_.violation < 1e-12
 

@@ -55,7 +55,6 @@ def test_the_convex_terms_are_certified(capsys):
     assert capsys.readouterr().out.count("\n  certified") == 4
 
 
-
 def test_quantile_regression_solves_its_primal():
     shown = run("quantile_regression.py")
     X, y, quantile = shown["X"], shown["y"], shown["QUANTILE"]

@@ -13,7 +13,7 @@ import dualsvm
 from dualsvm import SVC, InputError
 from dualsvm.constraints import Bounds
 from dualsvm.estimators.decision import DecisionFunction
-from dualsvm.problem.kernels import RBFKernel
+from dualsvm.problem.kernels.functions import RBFKernel
 
 RANDOM = np.random.default_rng(0)
 Y = np.arange(48) % 6

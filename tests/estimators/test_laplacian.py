@@ -7,7 +7,7 @@ from sklearn.datasets import load_iris
 from sklearn.metrics.pairwise import laplacian_kernel
 
 from dualsvm import SVC, SVR, InputError, Kernel, compare, load
-from dualsvm.problem.kernels import KERNELS, LaplacianKernel
+from dualsvm.problem.kernels.functions import KERNELS, LaplacianKernel
 
 X, Y = load_iris(return_X_y=True)
 

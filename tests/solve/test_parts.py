@@ -14,8 +14,7 @@ from dualsvm.solve import direct as subproblems
 from dualsvm.solve.bounds import balanced
 from dualsvm.solve.presolve import Presolve, Scale
 from dualsvm.solve.refine import refine
-from dualsvm.solve.refine.active_set import ActiveSetMethod
-from dualsvm.solve.refine.active_set import Budget, GaveUp
+from dualsvm.solve.refine.active_set import ActiveSetMethod, Budget, GaveUp
 from dualsvm.solve.settings import Run
 from dualsvm.solve.working_sets import ShrunkProblem, working_set_answers
 from dualsvm.steps import Settings, Solution, build_problems, certify

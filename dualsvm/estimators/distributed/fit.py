@@ -44,8 +44,8 @@ from dualsvm.estimators.training import (
 from dualsvm.estimators.validation import input_errors, settings_of
 from dualsvm.matrices import stack_rows, take_rows
 from dualsvm.problem.batch import Solutions
-from dualsvm.problem.kernels import Kernel, LinearKernel, kernel_class
 from dualsvm.problem.kernels.convexity import kernel_operator
+from dualsvm.problem.kernels.functions import Kernel, LinearKernel, kernel_class
 from dualsvm.problem.kernels.operators import FactorOperator, KernelOperator, TileOperator
 from dualsvm.problem.program import LOW_RANK_WIDTH, Program
 from dualsvm.solve.result import Attempt, Result, Results

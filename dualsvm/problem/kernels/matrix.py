@@ -14,16 +14,8 @@ from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
 from dualsvm._util.compiled import loops
 from dualsvm._util.threads import in_parallel, loading, slices
 from dualsvm.matrices import dense, inner_products, squared_norms, take_rows
-from dualsvm.problem.kernels.parameters import (
-    EXPONENTIAL,
-    TILES,
-    KernelParameters,
-    filled_entries,
-    fused_block,
-    fused_times,
-    method_for,
-    product_parameters,
-)
+from dualsvm.problem.kernels import parameters as compiled
+from dualsvm.problem.kernels.parameters import EXPONENTIAL, TILES, KernelParameters, method_for
 
 if TYPE_CHECKING:
     from dualsvm.problem.kernels.functions import Kernel
@@ -78,7 +70,7 @@ class KernelMatrix:
     def parameters(self) -> KernelParameters | None:
         """The left rows, for compiled code. None if it cannot compute this kernel."""
         form = self._form() if loops else None
-        return form and product_parameters(self.left, form[0], form[1], form[3])
+        return form and compiled.product_parameters(self.left, form[0], form[1], form[3])
 
     @property
     def _is_dense(self) -> bool:
@@ -90,19 +82,19 @@ class KernelMatrix:
         if self.left.shape[0] < _LEAST_FUSED_ROWS or not (form := self._form()):
             return None
         if (
-            self._is_dense and filled_entries(self.right) > 14 + 0.4 * self.left.shape[1]
+            self._is_dense and compiled.filled_entries(self.right) > 14 + 0.4 * self.left.shape[1]
         ):  # BLAS is then quicker.
             return None
         if {method_for(self.left), method_for(self.right)} != {TILES}:
             return None
         if self.parameters is None or self.left is self.right:
             return self.parameters and (self.parameters, self.parameters)
-        return self.parameters, product_parameters(self.right, form[0], form[2], form[3])
+        return self.parameters, compiled.product_parameters(self.right, form[0], form[2], form[3])
 
     def block(self, rows: Ints, columns: Ints) -> Floats:
         """The entries K[rows, columns]."""
         if fused := self._fused:
-            return fused_block(fused[0], rows, fused[1], columns)
+            return compiled.fused_block(fused[0], rows, fused[1], columns)
         if len(rows) * len(columns) <= 2 * _TILE_ROWS * _TILE_COLUMNS:
             return np.asarray(self._quickest_tiles(columns)(rows), np.float64)
         entries, width = np.empty((len(rows), len(columns))), self.left.shape[1] if self._form() else 0
@@ -124,7 +116,7 @@ class KernelMatrix:
     def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
         """K[rows, columns] @ coefficients, for a vector or a matrix of coefficients."""
         if coefficients.ndim == 1 and (fused := self._fused):
-            return fused_times(fused[0], rows, fused[1], columns, coefficients, self._float32)
+            return compiled.fused_times(fused[0], rows, fused[1], columns, coefficients, self._float32)
         coefficients = coefficients.astype(np.float32) if self._float32 else coefficients
         if 0 < len(rows) * len(columns) <= _TILE_ROWS * _TILE_COLUMNS:
             return np.asarray(self._quickest_tiles(columns)(rows) @ coefficients, np.float64)

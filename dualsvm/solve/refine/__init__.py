@@ -15,6 +15,7 @@ from scipy import linalg, optimize
 from dualsvm._util import tuning
 from dualsvm._util.arrays import EPS, Floats, Ints
 from dualsvm.problem.certificate.rounding import ULPS, score_error, weight_error
+from dualsvm.problem.models import paired_rows, with_surplus
 from dualsvm.problem.program import Program, Solution
 from dualsvm.solve.bounds import balanced, on_active_bounds, settled, zero_is_optimal
 from dualsvm.solve.refine import active_set
@@ -91,13 +92,6 @@ def refine(program: Program, start: Solution, budget: Budget, scores: Floats | N
     return Refinement(solution, _b_range(method, solution), condition, optima)
 
 
-def _twinned_rows(program: Program) -> int:
-    """The number of rows, if each has two variables of opposite sign as in a regression. Otherwise 0."""
-    half = len(program) // 2
-    has_twins = 2 * half == len(program) and (program.point[:half] == program.point[half:]).all()
-    return half if has_twins and (program.sign[:half] > program.sign[half:]).all() else 0
-
-
 def _without_tube(program: Program, start: Solution, budget: Budget) -> Refinement | None:
     """The canonical optimum of a ν-SVR whose tube has no width, if it is one and its β = α − α* is unique.
 
@@ -106,31 +100,23 @@ def _without_tube(program: Program, start: Solution, budget: Budget) -> Refineme
     α would lose most of its digits. So the ε-SVR is solved, the surplus is shared out in closed form, and the
     answer carries β beside α.
     """
-    rows = (
-        _twinned_rows(program) if len(program.d) == 2 and program.centrable and not program.is_low_rank else 0
-    )
+    rows = paired_rows(program) * (len(program.d) == 2 and program.centrable and not program.is_low_rank)
     is_closed = rows and abs(start.half_width) <= 1e-4 * program.score_scale
     if not is_closed or (program.p[:rows] + program.p[rows:]).any():
         return None
-    beta, u, weight = start.alpha[:rows] - start.alpha[rows:], program.u[:rows], program.weight[:rows]
+    beta = start.alpha[:rows] - start.alpha[rows:]
     if np.abs(beta).sum() > 2 * program.d[0] * (1 - 1e-6):
         return None
     tubeless = replace(program, equality=0 * program.equality, d=np.zeros(1))
     found = refine(tubeless, Solution(np.r_[beta, -beta].clip(0), np.array([start.b]), start.w), budget)
-    net, optima = found.solution.alpha, found.optima
-    size, surplus = net[:rows] + net[rows:], program.d[0] - net[:rows].sum()
-    has_room = 1e-9 * program.d[0] < surplus < (u - size).sum()
-    if not (has_room and isinstance(optima, Optima) and optima.fixed is None):
+    net, optima, u = found.solution.alpha, found.optima, program.u[:rows]
+    alpha = with_surplus(program, net)
+    if alpha is None or not isinstance(optima, Optima) or optima.fixed is not None:
         return None
-
-    def shares(level: float) -> Floats:  # These give the least Σ (α² + α*²) / weight for their total.
-        return np.asarray(np.clip(level * weight - size / 2, 0.0, u - size))
-
-    level = optimize.brentq(lambda level: shares(level).sum() - surplus, 0.0, (u / weight).max(), xtol=1e-300)
-    alpha = _snapped(program, net + np.tile(shares(level), 2), program.u.max())
     beta_found = None if program.linear else tubeless.coefficients(net)
     solution = Solution(alpha, found.solution.multipliers.repeat(2), found.solution.w, beta=beta_found)
-    return replace(found, solution=solution, optima=replace(optima, has_slack=bool((size < u).sum() > 1)))
+    has_slack = bool((net[:rows] + net[rows:] < u).sum() > 1)
+    return replace(found, solution=solution, optima=replace(optima, has_slack=has_slack))
 
 
 def _started(program: Program, start: Solution, scores: Floats | None, budget: Budget) -> ActiveSetMethod:
@@ -194,7 +180,7 @@ def _optima(method: ActiveSetMethod, budget: Budget) -> Optima:
     is_tie &= method.program.delta == 0  # A squared loss leaves its α no choice.
     program, alpha, ties = method.program, method.alpha, np.flatnonzero(is_tie)
     face, method.face = method.face, None
-    rows = _twinned_rows(program) if len(program.d) < 2 and not program.is_low_rank else 0
+    rows = paired_rows(program) if len(program.d) < 2 and not program.is_low_rank else 0
     if rows and (both := is_tie[:rows] & is_tie[rows:]).any():
         # With ε = 0, a row's two variables can rise together, which the canonical α never gains by. So it is
         # enough that K is definite on one variable of each row.

@@ -117,9 +117,7 @@ def refine_extended(
 ) -> tuple[Solution, tuple[float, float], SaddleOptima, str | None]:
     """The exact optimum near ``start``, the range of b, the set of optima, and why it is not canonical if it is not."""
     if not has_newton_form(whole):
-        raise GaveUp(
-            "a term with an exponential, semidefinite or power cone is certified, but not made canonical"
-        )
+        raise GaveUp("a term with an exponential, semidefinite or power cone is not made canonical")
     program, columns = _without_unused_columns(whole, start)
     saddle = Saddle.of(program, float(np.abs(start.alpha).max()) or program.typical_sizes[0])
     start = replace(start, w=None if start.w is None else start.w[columns])
@@ -161,6 +159,7 @@ def _solved(
     saddle: Saddle, x: Floats, y: Floats, budget: Budget, multipliers: Floats | None = None
 ) -> tuple[Floats, Floats, Floats]:
     """Newton steps until the residual is rounding error, or is near it and has stopped falling."""
+    multipliers = np.zeros(len(saddle.d)) if multipliers is None else multipliers
     method = AugmentedLagrangian(saddle, x, y, 1e3, budget.matrix_rows, multipliers)
     best, least = method.centre, np.inf
     floor = 1e-9 if (saddle.cone >= 0).any() else 1e-12  # Projecting onto a cone loses a few digits.
