@@ -100,3 +100,18 @@ def test_memory_that_cannot_be_had_raises_memory_error():
     too_wide, rows = product_parameters(np.eye(2), 1.0, np.zeros(2), 1)._replace(width=2**50), np.arange(2)
     with pytest.raises(MemoryError, match="could not allocate"):
         fused_times(too_wide, rows, too_wide, rows, np.ones(2))
+
+
+def test_ctrl_c_reaches_a_long_compiled_solve(monkeypatch):
+    """The compiled loop has to call back into Python for a signal's handler to run."""
+    calls = []
+
+    def interrupt_after_the_start():
+        calls.append(1)
+        if len(calls) > 1:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("dualsvm.backends.smo.stop_if_abandoned", interrupt_after_the_start)
+    random = np.random.default_rng(0)
+    with pytest.raises(KeyboardInterrupt):
+        SVC(C=100).fit(random.normal(size=(2000, 8)), random.integers(2, size=2000))
