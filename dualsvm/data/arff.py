@@ -1,7 +1,6 @@
 """Tables in Weka's ARFF format, dense or sparse."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -20,9 +19,9 @@ _DECLARATION = re.compile(r"^[ \t]*+@(?:relation|attribute)\s", re.IGNORECASE | 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _BEFORE_COMMENT = re.compile(rf"(?:{_QUOTED}|[^%])*+")
 _VALUE = re.compile(rf"{_QUOTED}|[^\s,]++")
-"""Weka ends a value at any run of commas and blanks. The library takes only single commas."""
+"""Weka ends a value at any run of commas and blanks. liac-arff takes only single commas."""
 _ATTRIBUTE = re.compile(rf"@attribute\s++({_QUOTED}|[^\s{{]++)\s*+(\{{.*\}}$|\w++)", re.IGNORECASE)
-# Weka reads all three kinds of number alike, and the library would truncate an "integer".
+# Weka reads all three kinds of number alike, and liac-arff would truncate an "integer".
 _TYPES = {"numeric": "numeric", "real": "numeric", "integer": "numeric", "string": "string", "date": "string"}
 _FAULTS = {
     _arff.BadAttributeType: "its list of values cannot be read. Put quotes around a value that has a space",
@@ -39,7 +38,8 @@ def is_arff(text: str) -> bool:
 
 def read_arff(text: str, na_values: tuple[str, ...]) -> Table:
     """The attributes as columns. Only ? marks a missing value, unless the user has listed other marks."""
-    lines = _content(text)
+    uncommented = (_BEFORE_COMMENT.findall(line)[0] if "%" in line else line for line in text.split("\n"))
+    lines = ((number, line) for number, line in enumerate(map(str.strip, uncommented), 1) if line)
     header = []
     for number, line in lines:
         if line.lower() == "@data":
@@ -50,12 +50,8 @@ def read_arff(text: str, na_values: tuple[str, ...]) -> Table:
         raise InputError("The ARFF file holds no data. It needs @attribute lines, then @data, then rows.")
     limits.check_table_size(len(rows), len(header))
     numbers, names, kinds = zip(*header, strict=True)
-    plain = [
-        "@relation data",
-        *(f"@attribute a{place} {kind}" for place, kind in enumerate(kinds)),
-        "@data",
-        *(_row(number, line, len(header)) for number, line in rows),
-    ]
+    attributes = [f"@attribute a{place} {kind}" for place, kind in enumerate(kinds)]
+    plain = ["@relation data", *attributes, "@data", *(_row(*row, len(header)) for row in rows)]
     row_lines = [number for number, _ in rows]
     frame = _decoded(plain, [0, *numbers, 0, *row_lines], len(header))
     frame = frame.astype({place: float for place, kind in enumerate(kinds) if kind == "numeric"})
@@ -71,15 +67,8 @@ def read_arff(text: str, na_values: tuple[str, ...]) -> Table:
     return replace(table, columns=columns, nominal=nominal, keeps_case=keeps_case)
 
 
-def _content(text: str) -> Iterator[tuple[int, str]]:
-    """Each line that holds more than a comment, with its number."""
-    for number, line in enumerate(text.split("\n"), 1):
-        if content := (_BEFORE_COMMENT.findall(line)[0] if "%" in line else line).strip():
-            yield number, content
-
-
 def _attribute(number: int, line: str) -> tuple[str, str]:
-    """An attribute's name, and its type as the library spells it."""
+    """An attribute's name, and its type as liac-arff spells it."""
     if not (found := _ATTRIBUTE.match(line)):
         raise _fault(number, "a line above @data must be @attribute NAME TYPE. Correct it")
     name, kind = found.groups()
@@ -91,11 +80,9 @@ def _attribute(number: int, line: str) -> tuple[str, str]:
 
 
 def _row(number: int, line: str, width: int) -> str:
-    """A row with single commas between its values. One with the wrong number of values is left for the library."""
+    """A row with single commas between its values. One with the wrong number of values is left unchanged."""
     if re.search(r"[,\s}]\{[^\s{}]*+\}$", line):
-        raise InputError(
-            f"Line {number} ends with an ARFF row weight, which is not read. Delete the weights."
-        )
+        raise InputError(f"Line {number} ends with an ARFF row weight, which is not read. Delete them all.")
     if line.startswith("{"):
         values = _VALUE.findall(line.rstrip(", \t")[1:-1])
         return "{" + ",".join(" ".join(values[i : i + 2]) for i in range(0, len(values), 2)) + "}"
@@ -103,7 +90,7 @@ def _row(number: int, line: str, width: int) -> str:
 
 
 def _decoded(lines: list[str], numbers: list[int], width: int) -> pd.DataFrame:
-    """The rows as the library parses them. Its errors lack the line, which is the last one that it consumed."""
+    """The rows as liac-arff parses them. Its errors give no line number, so the last line consumed is reported."""
     left = iter(lines)
     try:
         rows = _arff.load(left, return_type=_arff.DENSE_GEN)["data"]

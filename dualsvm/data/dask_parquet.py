@@ -125,10 +125,8 @@ def _count_values(counted: set[str], columns: list[Column]) -> tuple[int, dict[s
     for column in (column for column in columns if column.name in counted):
         codes, texts = column.factorize()
         if len(texts) > _MOST_VALUES:
-            raise InputError(
-                f"Column {quote(column.name)} has over {_MOST_VALUES:,} different values, which are hardly "
-                "classes or categories. Leave it out with --drop or, to predict a number, use --model svr."
-            )
+            cause = f"Column {quote(column.name)} has over {_MOST_VALUES:,} different values."
+            raise InputError(f"{cause} Leave it out with --drop or, to predict a number, use --model svr.")
         _, first, counts = np.unique(codes, return_index=True, return_counts=True)
         tallies[column.name] = pd.DataFrame({"count": counts, "line": column.lines[first]}, index=texts)
     return len(columns[0].lines), tallies

@@ -1,7 +1,7 @@
 """CSV, TSV and other delimited text.
 
 The layout (delimiter, title lines, decimal mark and header) is found from the first lines, and pandas then parses the
-whole file. Where the first lines allow two readings, the error names the flag that settles it.
+whole file. Where the first lines allow two readings, the error names the flag that chooses between them.
 """
 
 import csv
@@ -21,7 +21,7 @@ from dualsvm._util.arrays import Ints
 from dualsvm.data import limits
 from dualsvm.data.options import FormatOptions
 from dualsvm.data.table import NUMBERS, Column, Table, distinct_names
-from dualsvm.data.words import counted, fold, quote
+from dualsvm.data.words import Words, counted, fold, quote
 from dualsvm.errors import InputError
 
 _SINGLY_QUOTED = re.compile(r"(?<![^\s,;|])'[-+−]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?'(?![^\s,;|])")
@@ -39,7 +39,7 @@ _EXACT_FLOATS: dict[str, Any] = {"float_precision": "round_trip"} if _PANDAS < (
 
 class _Record(NamedTuple):
     start: int
-    """The number of lines above it."""
+    """The number of lines above the record."""
     cells: list[str]
 
 
@@ -77,9 +77,7 @@ def first_lines(text: str, skip: int = 0) -> list[tuple[int, str]]:
     return head
 
 
-def find_layout(
-    text: str, options: FormatOptions, na_values: tuple[str, ...], expected: Collection[str] | None
-) -> Layout:
+def find_layout(text: str, options: FormatOptions, na_values: Words, expected: Words | None) -> Layout:
     """The layout of ``text``. ``expected`` are the columns that a model needs, if the file is for one."""
     head = first_lines(text, options.skip_rows or 0)
     mark = _find_quote([line for _, line in head])
@@ -99,19 +97,16 @@ def find_layout(
     absent = {"", *na_values}
     rows = [["" if cell in absent else cell for cell in record.cells] for record in records]
     width = _commonest(len(row) for row in rows)
-    has_header = _has_header(rows, expected) if options.header is None else options.header
     header = None
-    if has_header:
+    if options.header or (options.header is None and _has_header(rows, expected)):
         header, records, rows = records[0].cells, records[1:], rows[1:]
         if not records:
             raise InputError("It has a header but no rows of data. If that line is data, give --no-header.")
         if len(header) == width - 1 and _is_index([row[0] for row in rows]) and any(row[-1] for row in rows):
             header = ["", *header]  # R writes no cell at all above its row names.
         if len(header) < _commonest(map(_filled_width, rows)):
-            raise InputError(
-                f"The header has {counted(len(header), 'name')}, and most rows have more cells. Add the missing "
-                f"name, or pass over the header with --skip-rows {records[0].start} --no-header."
-            )
+            remedy = f"Add the missing name, or give --skip-rows {records[0].start} --no-header."
+            raise InputError(f"The header has {counted(len(header), 'name')}, and most rows more. {remedy}")
         width = len(header)
     later = _later_cells(text, records[-1].start, delimiter, mark)
     decimal = options.decimal or _find_decimal((cell for row in rows for cell in row), delimiter)
@@ -132,8 +127,7 @@ def _records(head: list[tuple[int, str]], delimiter: str, mark: str) -> list[_Re
     reader = csv.reader(map("{}\n".format, lines), delimiter=delimiter, quotechar=mark, skipinitialspace=True)
     records, consumed = [], 0
     for cells in reader:
-        stripped = [cell.strip() for cell in cells]
-        if any(stripped):
+        if any(stripped := [cell.strip() for cell in cells]):
             records.append(_Record(head[consumed][0], stripped))
         consumed = reader.line_num
     return records
@@ -197,7 +191,7 @@ def _has_header(rows: list[list[str]], expected: Collection[str] | None) -> bool
     new_words = all(fold(top) not in map(fold, cells) for top, cells in textual)
     if not numbers:
         return bool(numeric) or (expected is None and new_words and not any(map(_is_number, first)))
-    # pandas names columns 0, 1, 2 and so on when nobody else has.
+    # pandas names columns 0, 1, 2 and so on by default.
     counts_up = len(numbers) > 1 and all(top == str(i) for i, (top, _) in enumerate(numbers))
     fractions = sum(not cell.lstrip("-").isdigit() for _, cells in numbers for cell in cells)
     if counts_up and new_words and 2 * fractions > sum(len(cells) for _, cells in numbers):
@@ -205,10 +199,8 @@ def _has_header(rows: list[list[str]], expected: Collection[str] | None) -> bool
     lone_words = textual and new_words and all(10 * len(set(cells)) <= len(cells) for _, cells in textual)
     if len(numbers) < len(numeric) or (lone_words and expected is None) or (counts_up and len(numbers) > 3):
         odd = next((top for top, _ in numeric + textual if not _is_number(top)), first[0])
-        raise InputError(
-            f"The table's first line could be a header or data: it has {quote(odd)}, unlike the lines below, "
-            "but also numbers. Say which with --header or --no-header."
-        )
+        cause = f"The first line could be a header or data: it has numbers, and the odd cell {quote(odd)}."
+        raise InputError(f"{cause} Say which with --header or --no-header.")
     return False
 
 
@@ -235,10 +227,8 @@ def _find_decimal(cells: Iterable[str], delimiter: str) -> str | None:
         return "," if len(comma) > len(point) else "."
     # 1,234 is always ambiguous. 1.234 is so only among semicolons, which suggest a locale with decimal commas.
     if doubtful := [cell for cell in sorted(point) if "," in cell or delimiter == ";"]:
-        raise InputError(
-            f"The mark in {quote(doubtful[0])} could stand before decimals or between thousands. "
-            "Name the decimal mark with --decimal . or --decimal ,"
-        )
+        cause = f"The mark in {quote(doubtful[0])} could stand before decimals or between thousands."
+        raise InputError(f"{cause} Name the decimal mark with --decimal . or --decimal ,")
     return "." if point else None
 
 
@@ -261,19 +251,15 @@ def _commonest(counts: Iterable[int]) -> int:
     return max(tally, key=lambda count: (tally[count], count))
 
 
-def read_delimited(
-    text: str, options: FormatOptions, na_values: tuple[str, ...], expected: Collection[str] | None
-) -> Table:
+def read_delimited(text: str, options: FormatOptions, na_values: Words, expected: Words | None) -> Table:
     """Parse a whole file. ``expected`` are the columns that a model needs, if the file is for one."""
     layout = find_layout(text, options, na_values, expected)
     body = text.split("\n", layout.start)[-1].encode(errors="replace")
     lines, counts, rows = _measure_rows(body, layout)
     limits.check_table_size(len(lines), width := max(layout.width, counts.max()))
     frame = _parse(body, layout, width, lines, na_values)
-    columns = [
-        Column.parse(name, cells, lines, na_values, layout.decimal).take(rows)
-        for name, (_, cells) in zip(distinct_names(layout.header or [], width), frame.items(), strict=True)
-    ]
+    named = enumerate(distinct_names(layout.header or [], width))
+    columns = [Column.parse(name, frame[i], lines, na_values, layout.decimal).take(rows) for i, name in named]
     for surplus in columns[layout.width :]:
         if (long := surplus.lines[~surplus.missing]).size:
             remedy = f"Look for a doubled tab. {_ALIGNED}" if layout.delimiter == "\t" else _RAGGED
@@ -291,33 +277,23 @@ def read_delimited(
     table = Table(columns[: layout.width], kind, layout.header is not None, details, warnings, (), as_written)
     if (short := rows[counts[rows] < len(table.trimmed().columns)]).size:  # pandas pads them silently.
         others = f" (as do {len(short) - 1:,} more)" if len(short) > 1 else ""
-        warnings.append(
-            f"Line {lines[short[0]]} has too few cells{others}, so its last ones count as missing. "
-            "If an earlier cell is the absent one, mark its place."
-        )
+        cause = f"Line {lines[short[0]]} has too few cells{others}, so its last ones count as missing."
+        warnings.append(f"{cause} If an earlier cell is the absent one, mark its place.")
     return table
 
 
 def _parse(body: bytes, layout: Layout, width: int, lines: Ints, na_values: tuple[str, ...]) -> pd.DataFrame:
+    """The cells as pandas parses them. Blank lines are kept, so that a row's position gives its line."""
     # A text column keeps its marks of a missing value, so that messages can name them.
-    by_column: Any = {i: [""] if i in layout.text_columns else ["", *na_values] for i in range(width)}
+    by_column = {i: [""] if i in layout.text_columns else ["", *na_values] for i in range(width)}
+    sep = r"\s+" if layout.delimiter == " " else layout.delimiter
+    types = dict.fromkeys(layout.text_columns, str)
+    dialect: Any = {"sep": sep, "quotechar": layout.quote, "skipinitialspace": True, "low_memory": False}
+    columns: Any = {"header": None, "names": list(range(width)), "index_col": False, "dtype": types}
+    cells: Any = {"decimal": layout.decimal, "na_values": by_column, "keep_default_na": False}
     try:
-        frame: pd.DataFrame = pd.read_csv(
-            io.BytesIO(body),
-            sep=r"\s+" if layout.delimiter == " " else layout.delimiter,
-            quotechar=layout.quote,
-            decimal=layout.decimal,
-            header=None,
-            names=list(range(width)),
-            index_col=False,
-            dtype=dict.fromkeys(layout.text_columns, str),
-            na_values=by_column,
-            keep_default_na=False,
-            skipinitialspace=True,
-            skip_blank_lines=False,  # So that a row's position gives its line.
-            low_memory=False,
-            **_EXACT_FLOATS,
-        )
+        options = dialect | columns | cells | _EXACT_FLOATS
+        frame: pd.DataFrame = pd.read_csv(io.BytesIO(body), skip_blank_lines=False, **options)
     except pd.errors.ParserError as error:
         if found := re.search(r"string starting at row (\d+)", str(error)):
             line = lines[int(found[1])]

@@ -3,10 +3,11 @@
 import io
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
@@ -39,15 +40,9 @@ class SparseRows:
     def counted_from(self, first_index: int) -> Matrix:
         """The matrix whose first column is the index ``first_index``."""
         if first_index and self.uses_zero:
-            raise InputError(
-                f"{self.place(np.argmin(self.X.indices))}: indices were expected to start at 1. "
-                "If this file counts them from 0, give --first-index 0."
-            )
+            cause = f"{self.place(np.argmin(self.X.indices))}: indices were expected to start at 1."
+            raise InputError(f"{cause} If this file counts them from 0, give --first-index 0.")
         return self.X[:, first_index:]
-
-    def without_index_zero(self) -> "SparseRows":
-        """The rows without the serials of a precomputed kernel."""
-        return replace(self, X=sparse.hstack([sparse.csr_matrix((len(self.lines), 1)), self.X[:, 1:]], "csr"))
 
     def place(self, entry: int | np.integer[Any]) -> str:
         """Where a stored value is, to start a message with."""
@@ -97,10 +92,8 @@ def read_libsvm(text: str) -> SparseRows:
         read = content[: stream.tell() - 1].count(b"\n")
         line = content.split(b"\n", read + 1)[read].decode().partition("#")[0]
         if re.match(r"\s*\d+,\d", line):
-            raise InputError(
-                f"It is multi-label LIBSVM text: line {read + 1} has the labels {quote(line.split()[0])}. A model "
-                "takes one label a row, so write a file for each label, with 1 where a row has it and 0 where not."
-            ) from None
+            cause = f"It is multi-label LIBSVM text: line {read + 1} has the labels {quote(line.split()[0])}."
+            raise InputError(f"{cause} Write a file for each label, with 1 or 0 for each row.") from None
         raise InputError(f"Line {read + 1} is not LIBSVM text: {_fault(line)}.") from None
     limits.check_limit(X.shape[1] - 1, limits.MAX_FEATURES, "Its highest index is {}", "Renumber them.")
     lines = np.flatnonzero([line.lstrip()[:1] not in ("", "#") for line in text.split("\n")]) + 1
@@ -110,6 +103,7 @@ def read_libsvm(text: str) -> SparseRows:
 
 
 def _fault(line: str) -> str:
+    """Why a line is not LIBSVM text, as a clause for the error message."""
     number = r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf)"
     label, *pairs = line.split() or [line]
     if not re.fullmatch(number, label, re.IGNORECASE):
@@ -140,27 +134,20 @@ def find_serials(content: SparseRows, precomputed: bool | None) -> Ints | None:
             raise
         return None
     if precomputed is False:
-        raise InputError(
-            "It holds a precomputed kernel, since each row starts with 0:serial. "
-            "Give --kernel precomputed, or --first-index 0 if those are features."
-        )
+        remedy = "Give --kernel precomputed, or --first-index 0 if those are features."
+        raise InputError(f"It holds a precomputed kernel, since each row starts with 0:serial. {remedy}")
     return serials
 
 
 def _checked_serials(content: SparseRows) -> Ints:
+    """Each row's serial. They must be distinct, and select a symmetric kernel matrix."""
     written, last = content.X[:, 0].toarray().ravel(), content.X.shape[1] - 1
-    is_first = np.zeros(len(written), dtype=bool)
-    is_first[np.unique(written, return_index=True)[1]] = True
-    if (bad := np.flatnonzero(~(is_first & np.isin(written, np.arange(1, last + 1))))).size:
-        raise InputError(
-            f"Line {content.lines[bad[0]]} must start with 0:serial, a whole number from 1 to {last:,} "
-            "that no other row of the precomputed kernel has. Number the rows as their columns are."
-        )
+    if (bad := np.flatnonzero(pd.Index(written).duplicated() | ~np.isin(written, np.arange(last) + 1))).size:
+        serial = f"0:serial, a whole number from 1 to {last:,} that no other row of the kernel has"
+        raise InputError(f"Line {content.lines[bad[0]]} must start with {serial}. Number rows as columns.")
     serials: Ints = written.astype(np.intp)
     K = content.X[:, serials]
     if not K.nnz or abs(K - K.T).max() > _ASYMMETRY * abs(K).max():
-        raise InputError(
-            "The kernel that the serials pick out is zero or not symmetric. Give a training file, in which "
-            "0:serial is the index of the row's own column."
-        )
+        remedy = "Give a training file, in which 0:serial is the index of the row's own column."
+        raise InputError(f"The kernel that the serials select is zero or not symmetric. {remedy}")
     return serials

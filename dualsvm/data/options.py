@@ -112,11 +112,6 @@ class DataOptions(FormatOptions):
             if word not in self.na_values or any(map(str.isdigit, word)):
                 raise InputError(f"--keep-text takes words that mark a missing value, not {word!r}.")
 
-    @property
-    def na_values_in_text(self) -> tuple[str, ...]:
-        """What marks a missing value in a column of text as well as in one of numbers."""
-        return tuple(value for value in self.na_values if value not in self.keep_text)
-
 
 @dataclass(frozen=True, kw_only=True)
 class StudyOptions(DataOptions):

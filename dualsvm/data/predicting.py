@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -17,16 +18,8 @@ from dualsvm.data.options import TEXT_ONLY, FormatOptions
 from dualsvm.data.preparation import Feature, Preparation, SparseSchema, TableSchema
 from dualsvm.data.roles import read_target
 from dualsvm.data.sources import Source, errors_named_for, open_source
-from dualsvm.data.table import (
-    NAMELESS_INDEX,
-    Column,
-    Table,
-    check_complete,
-    from_frame,
-    has_equal_numbers,
-    numeric_markers,
-)
-from dualsvm.data.words import counted, listing, quote
+from dualsvm.data.table import NAMELESS_INDEX, Column, Table, check_complete, from_frame, has_equal_numbers
+from dualsvm.data.words import Words, counted, listing, numeric_markers, quote
 from dualsvm.errors import InputError
 
 RawRows: TypeAlias = Source | pd.DataFrame | Sequence[Mapping[str, Any]]
@@ -79,19 +72,19 @@ class RowReader:
     """Whether the model takes kernel values."""
     trained_on_file: bool = True
     """False for a model from Python or from LIBSVM, which takes plain numbers from a table or LIBSVM text."""
-    names: Sequence[str] = ()
+    names: Words = ()
     """The ``feature_names_in_`` of such a model, if it has them."""
     from_libsvm: bool = False
     keep: Sequence[str] = ()
     """The columns to copy to the output as text, by name or number."""
 
     def read(self, source: RawRows) -> PreparedRows:
-        """Every row, in order."""
+        """Prepare every row of ``source``, in order."""
         schema, kept = self.preparation.schema, self.preparation.kept_text
         na_values = tuple(value for value in self.preparation.na_values if value not in kept)
         names = self.names
         if isinstance(schema, TableSchema) and schema.has_header:
-            names = schema.feature_columns
+            names = tuple(schema.feature_columns)
         if isinstance(source, str | os.PathLike | None):
             with errors_named_for(source):
                 expects_libsvm = self.trained_on_file and isinstance(schema, SparseSchema)
@@ -100,20 +93,15 @@ class RowReader:
         return self._frame(_as_frame(source), na_values)
 
     def _frame(self, frame: pd.DataFrame, na_values: tuple[str, ...]) -> PreparedRows:
-        """With few rows, parsing each column would take far longer than predicting, so numbers are copied in bulk."""
+        """Prepare a DataFrame. With few rows, numbers are copied in bulk: parsing would take longer than predicting."""
         schema, marks, lines = self.preparation.schema, numeric_markers(na_values), np.arange(len(frame)) + 1
         is_quick = len(frame) <= _FEW_ROWS and frame.columns.is_unique and not self.keep
         cells = dict(zip(frame.columns.tolist(), frame.to_numpy(object).T, strict=True)) if is_quick else {}
-        if (
-            isinstance(schema, TableSchema)
-            and schema.has_header
-            and cells.keys() >= {*schema.feature_columns}
-        ):
+        if isinstance(schema, TableSchema) and schema.has_header and {*schema.feature_columns} <= set(cells):
             parsed, names, in_bulk = schema.bulk
             if (numbers := _clean_numbers([cells[name] for name in names], marks)) is not None:
                 own = [name for name in (*parsed.feature_columns, schema.target) if name in cells]
-                columns = [Column.parse(str(name), cells[name], lines, na_values) for name in own]
-                columns = [replace(column, line_noun="Row") for column in columns]
+                columns = [Column.parse(str(name), cells[name], lines, na_values, noun="Row") for name in own]
                 table = Table(columns, "frame", cells=lambda position: frame[own[position]])
                 return self._table(table, parsed, (numbers, in_bulk))
         elif not self.trained_on_file and len(cells) == len(schema.feature_names):
@@ -137,7 +125,7 @@ class RowReader:
         raise InputError(f"It is {found}, but the model was trained on {trained}. Give the same format.")
 
     def _table(self, table: Table, schema: TableSchema, bulk: Any = None) -> PreparedRows:
-        """``bulk`` has the values of the features that ``schema`` leaves out, and a mask of their columns in X."""
+        """Prepare a table. ``bulk`` has the features that ``schema`` leaves out, and a mask of their columns in X."""
         found = (_by_name if table.has_header and schema.has_header else _by_position)(table, schema)
 
         def column(name: str, categories: tuple[str, ...] | None) -> Column:
@@ -172,14 +160,13 @@ class RowReader:
         skips_zero = schema.first_index == 0 and 0 not in schema.indices
         last = max(schema.selected or schema.indices[-1:]) - schema.first_index + first
         if self.precomputed and content.X.shape[1] <= last:
-            warnings.append(
-                f"Its highest index is {content.X.shape[1] - 1:,}, and the model takes kernel values up to "
-                f"{last:,}. Give each row's value with every training row, zeros too."
-            )
+            cause = f"Its highest index is {content.X.shape[1] - 1:,}, and the model's kernel needs {last:,}."
+            warnings.append(f"{cause} Give each row's value with every training row, zeros too.")
             if skips_zero:  # LIBSVM's precomputed format writes its zeros, so values are missing.
                 raise InputError(warnings[0])
         if (skips_zero and not first) or (self.precomputed and first):
-            content = content.without_index_zero()
+            zeros = sparse.csr_matrix((len(content.lines), 1))  # In place of the serials at index 0.
+            content = replace(content, X=sparse.hstack([zeros, content.X[:, 1:]], "csr"))
         content.check_finite(False, "Correct it.")
         # LIBSVM takes indices as written, and its model shows the index 0 only if a support vector has it.
         as_written = self.from_libsvm and given is None
@@ -190,10 +177,8 @@ class RowReader:
             if given is None and first == 0 and not content.uses_zero:
                 warnings.append("Training counted from 0. If this file counts from 1, give --first-index 1.")
         if as_written and first and content.uses_zero:
-            warnings.append(
-                "The index 0 occurs here and in no support vector, so it counts as a feature of its own. "
-                "If the model was trained on indices from 1, give --first-index 0."
-            )
+            cause = "The index 0 occurs here and in no support vector, so it counts as a feature of its own."
+            warnings.append(f"{cause} If the model was trained on indices from 1, give --first-index 0.")
             unseen = sparse.hstack([unseen, content.X[:, :1]], format="csr")
         rows = self._finished(X, content.lines, warnings, content.labels)
         return replace(rows, unseen=unseen if unseen.nnz else None)
@@ -205,7 +190,7 @@ class RowReader:
             try:
                 rows = np.flatnonzero(~target.missing)
                 y, known = read_target(target.take(rows), own.task, own.labels, own.keep_case), rows
-            except InputError as error:  # The features are sound, so there is still something to predict.
+            except InputError as error:  # The features are valid, so the rows can still be predicted.
                 warnings.append(f"The target was not read. {error}")
         return PreparedRows(own.scaling.apply(X), y, known, lines, tuple(warnings))
 
@@ -217,10 +202,8 @@ def _as_frame(rows: Any) -> pd.DataFrame:
         cells = np.fromiter((row.get(name) for row in rows for name in names), dtype=object)
         rows = pd.DataFrame(cells.reshape(len(rows), len(names)), columns=names, dtype=object)
     if not isinstance(rows, pd.DataFrame):
-        raise InputError(
-            f"Expected a file's path, a DataFrame or a list of dicts, and got a {type(rows).__name__}. "
-            "Put a single dict in a list, and give an array of prepared features to the model's estimator."
-        )
+        cause = f"Expected a file's path, a DataFrame or a list of dicts, and got a {type(rows).__name__}."
+        raise InputError(f"{cause} Put a single dict in a list, and give an array to the model's estimator.")
     if rows.empty:
         raise InputError("There are no rows to predict.")
     return rows
@@ -254,6 +237,7 @@ def _plain_schema(table: Table, width: int, names: Sequence[str]) -> TableSchema
 
 
 def _by_name(table: Table, schema: TableSchema) -> dict[str, Column]:
+    """The table's columns by their names in training. A name may differ in case or spaces."""
     found = {column.name: column for column in table.columns}
     for name in [*schema.feature_columns, schema.target]:
         if name is None or name in found or (index := table.named(name)) is None:
@@ -269,11 +253,8 @@ def _by_position(table: Table, schema: TableSchema) -> dict[str, Column]:
     """Match by the number of columns: all of training's or only those used, with or without the target."""
     features = set(schema.feature_columns)
     used = [name for name in schema.columns if name in features or name == schema.target]
-    orders = [
-        [name for name in names if name != absent]
-        for names in (schema.columns, used)
-        for absent in (None, schema.target)
-    ]
+    layouts = product((schema.columns, used), (None, schema.target))
+    orders = [[name for name in names if name != absent] for names, absent in layouts]
     first = int(table.names[0] == NAMELESS_INDEX != schema.columns[0])
     columns, filled = table.columns[first:], len(table.trimmed().columns) - first
     # An empty last column may be a missing value, or only a delimiter that ends each line.
@@ -283,8 +264,6 @@ def _by_position(table: Table, schema: TableSchema) -> dict[str, Column]:
     cause = "they could lack either the target or the unused column" if fitting else "that fits no layout"
     if fitting and filled < len(columns):
         cause = "the last is empty, so they fit more than one layout"
-    raise InputError(
-        f"Its {counted(len(columns), 'column')} cannot be matched by name, and {cause}. "
-        f"Give the training file's {len(schema.columns)} columns in their order"
-        + (", or add its header." if schema.has_header else ".")
-    )
+    header = ", or add its header" * schema.has_header
+    remedy = f"Give the training file's {len(schema.columns)} columns in their order{header}."
+    raise InputError(f"Its {counted(len(columns), 'column')} have no usable names, and {cause}. {remedy}")

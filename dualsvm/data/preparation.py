@@ -139,7 +139,7 @@ class TableSchema(Struct, frozen=True, tag="table", dict=True):
 
     @cached_property
     def bulk(self) -> "tuple[TableSchema, list[str], Mask]":
-        """The schema without its numeric features (but the first, so it is never empty), their names and columns."""
+        """A schema of the first feature and the text features; the other features' names; a mask of their columns."""
         is_bulk = [place > 0 and not each.categories for place, each in enumerate(self.features)]
         rest = [each for each, bulk in zip(self.features, is_bulk, strict=True) if not bulk]
         columns = np.repeat(is_bulk, [len(each.encoded_names) for each in self.features])
@@ -159,10 +159,8 @@ class TableSchema(Struct, frozen=True, tag="table", dict=True):
             X[known, span.start + codes[known]] = 1.0
             X[codes < 0, span] = np.nan
             if unknown:
-                warnings.append(
-                    f"Column {quote(column.name)} has values that training did not: {listing(unknown)}. "
-                    "They count as none of the known ones."
-                )
+                cause = f"Column {quote(column.name)} has values that training did not: {listing(unknown)}."
+                warnings.append(f"{cause} They count as none of the known ones.")
         return X, warnings
 
 

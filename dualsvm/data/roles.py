@@ -13,7 +13,7 @@ from dualsvm.data import limits
 from dualsvm.data.options import NA_VALUES, DataOptions, Task
 from dualsvm.data.preparation import Feature, TableSchema
 from dualsvm.data.table import NAMELESS_INDEX, Column, Table
-from dualsvm.data.words import fold, listing, quote
+from dualsvm.data.words import Words, fold, listing, quote
 from dualsvm.errors import InputError
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|rownames?)$)|[a-z](Id|ID)$")
@@ -26,10 +26,7 @@ _QUANTITY = re.compile(r"[-+]?\d[\d.,]* ?([^\d\s.,]{1,8}\d?)")
 _FRACTION = re.compile(r"\d[.,]\d")
 _FEW_ROWS = 20
 """With fewer rows, a column of real measurements can look like an id by chance."""
-_STRAY_REMEDY = (
-    "Correct the cell, list the word in --na-values if it marks a missing value, "
-    "or name the column in --categorical or --drop."
-)
+_STRAY_REMEDY = "Correct the cell, add the word to --na-values, or use --categorical or --drop."
 
 
 @dataclass(frozen=True)
@@ -83,18 +80,14 @@ def _choose_columns(
         if index in (target, *chosen) or list(taken.values()).count(index) > 1:
             name = quote(table.names[index])
             raise InputError(
-                f"--{flag} names {name}, which is also the target or another option's. Choose one."
+                f"--{flag} names {name}, which is also the target or otherwise used. Choose one."
             )
     if target in chosen or target in dropped:
-        raise InputError(
-            f"Column {quote(table.names[target])} is the target, so --features and --drop cannot name it. "
-            "Choose another target with --target."
-        )
+        cause = f"Column {quote(table.names[target])} is the target, so --features and --drop cannot name it."
+        raise InputError(f"{cause} Choose another target with --target.")
     if target in declared and task == "regression":
-        raise InputError(
-            f"A regression cannot take its target {quote(table.names[target])} as --categorical. "
-            "Leave it out of that list, or use --model svc."
-        )
+        cause = f"A regression cannot take its target {quote(table.names[target])} as --categorical."
+        raise InputError(f"{cause} Leave it out of that list, or use --model svc.")
     if not chosen:
         chosen = [i for i in kept if i != target and (i > 0 or i in declared or not _is_row_index(table))]
     features = [table.columns[index] for index in chosen if index not in dropped]
@@ -118,7 +111,7 @@ def assign_roles(content: Table, options: DataOptions, task: Task, is_kernel: bo
     y, features, names = _choose_columns(table, options, task, taken)
 
     def resolved(column: Column) -> Column:
-        """In a column of numbers, the words of --keep-text are missing values after all."""
+        """The column, with the words of --keep-text marked as missing if it is numeric."""
         bare = column.without(options.keep_text)
         return bare if column.name not in names and bare.is_numeric() else column
 
@@ -132,10 +125,8 @@ def assign_roles(content: Table, options: DataOptions, task: Task, is_kernel: bo
         if column.name not in categorical:
             column.as_numbers(_STRAY_REMEDY)
     if y and task == "none" and options.target is None and table.format != "bundled":
-        warnings.append(
-            f"The last column, {quote(y.name)}, was taken for a target and left out. "
-            "Give --no-target if it is a feature."
-        )
+        remedy = "Give --no-target if it is a feature."
+        warnings.append(f"The last column, {quote(y.name)}, was taken for a target and left out. {remedy}")
     needed = features + ([y] if y and task != "none" else [])
     na_warnings = [
         f"In the text column {quote(column.name)}, {listing(column.na_words)} counts as missing. "
@@ -166,9 +157,7 @@ def _informative(features: list[Column], first: str, declared: set[str], warning
             remedy = "Write plain numbers, or confirm it with --categorical."
             warnings.append(f"Column {name} looks like {numbers}, and each one became a category. {remedy}")
         elif not is_declared and (_ID_NAME.search(column.name) or _SUBJECT_NAME.search(column.name)):
-            warnings.append(
-                f"Column {name} is a feature. If it names each row's subject, give it to --groups."
-            )
+            warnings.append(f"Column {name} is a feature. If it names rows' subjects, give it to --groups.")
     if not kept:
         raise InputError(f"No column is left for a feature. {left_out[0]}")
     warnings += left_out
@@ -226,9 +215,7 @@ _MANY_CLASSES = 20
 _CLASS_REMEDY = "Correct the cell, or name the column in --categorical if its values are all labels."
 
 
-def learn_labels(
-    column: Column, is_categorical: bool, keep_case: bool, warnings: list[str]
-) -> tuple[str, ...] | None:
+def learn_labels(column: Column, is_categorical: bool, keep_case: bool, warnings: list[str]) -> Words | None:
     """The classes as text, or None if they are whole numbers. A continuous target is an error."""
     name, rows = quote(column.name), len(column.lines)
     if column.is_numeric() and not (is_categorical and column.words):
@@ -246,10 +233,8 @@ def learn_labels(
             return None
     labels = learn_categories(column, keep_case, warnings)
     if len(labels) > _MANY_CLASSES and 2 * len(labels) > rows and not is_categorical:
-        raise InputError(
-            f"The target {name} has {len(labels):,} values in {rows:,} rows, which are "
-            "hardly classes. Choose another column with --target, or confirm it with --categorical."
-        )
+        cause = f"The target {name} has {len(labels):,} values in {rows:,} rows, which are hardly classes."
+        raise InputError(f"{cause} Choose another column with --target, or confirm it with --categorical.")
     codes, _ = column.match(labels, keep_case)
     if (counts := np.bincount(codes)).min() == 1 and counts.max() >= 10:
         row = int(np.argmax(codes == counts.argmin()))
@@ -304,10 +289,8 @@ def learn_categories(column: Column, keep_case: bool, warnings: list[str]) -> tu
         chosen.setdefault(fold(texts[code], keep_case), texts[code])
     values = set(chosen.values())
     if variants := sorted(set(texts) - values):
-        warnings.append(
-            f"Column {name}: merged {listing(variants)} with values that differ only in case or spaces. "
-            "--keep-case keeps upper and lower case apart."
-        )
+        cause = f"Column {name}: merged {listing(variants)} with values that differ only in case or spaces."
+        warnings.append(f"{cause} --keep-case keeps upper and lower case apart.")
     if stopped := sorted(value for value in values if value.endswith(".") and value[:-1] in values):
         warnings.append(f"Column {name} has {listing(stopped)} with and without the full stop, kept apart.")
     return tuple(sorted(values))

@@ -10,7 +10,7 @@ import sys
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -24,7 +24,7 @@ from dualsvm.data.delimited import read_delimited
 from dualsvm.data.libsvm import SparseRows, is_libsvm, read_libsvm
 from dualsvm.data.options import DELIMITED_ONLY, TEXT_ONLY, FormatOptions
 from dualsvm.data.table import BUNDLED, Table, from_frame, read_bundled
-from dualsvm.data.words import listing, quote
+from dualsvm.data.words import Words, listing, quote
 from dualsvm.errors import InputError, TooLargeError, require_extra
 
 Source: TypeAlias = str | os.PathLike[str] | None
@@ -55,7 +55,7 @@ def errors_named_for(source: Source) -> Iterator[None]:
 
 
 def refuse_other_formats(text: str) -> None:
-    """Name a file that a user of LIBSVM might give by mistake."""
+    """Raise an error that identifies a LIBLINEAR model or a range file of svm-scale."""
     if re.match(r"solver_type \w+\s", text):
         raise InputError("It is a LIBLINEAR model, which is not read. Fit its data with --model linear-svc.")
     if _SCALE_RANGES.match(text, endpos=1000):
@@ -63,11 +63,7 @@ def refuse_other_formats(text: str) -> None:
 
 
 def open_source(
-    source: Source,
-    options: FormatOptions,
-    na_values: tuple[str, ...],
-    expected: Collection[str] | None = None,
-    expects_libsvm: bool = False,
+    source: Source, options: FormatOptions, na_values: Words, expected: Words | None, expects_libsvm: bool
 ) -> Table | SparseRows:
     """Parse a source. If it is for a fitted model, ``expected`` names that model's columns."""
     if source is None or (os.fspath(source) in BUNDLED and not os.path.isfile(source)):
@@ -170,9 +166,7 @@ def _read_within_limit(stream: IO[bytes] | io.BufferedIOBase) -> bytes:
     return stream.read()
 
 
-def _read_workbook(
-    content: bytes, options: FormatOptions, na_values: tuple[str, ...], expected: Collection[str] | None
-) -> Table:
+def _read_workbook(content: bytes, options: FormatOptions, na_values: Words, expected: Words | None) -> Table:
     """One sheet of an .xlsx file. It is read as CSV text, so titles, headers and missing values work alike."""
     options.refuse(("encoding", "delimiter", "first_index"), "an Excel workbook")
     require_extra("excel", "openpyxl", "Reading an Excel workbook")

@@ -7,7 +7,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import compress
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ import pandas as pd
 from sklearn import datasets
 
 from dualsvm._util.arrays import Floats, Ints, Mask
-from dualsvm.data.words import fold, listing, number_text, quote
+from dualsvm.data.words import Words, fold, listing, number_text, numeric_markers, quote
 from dualsvm.errors import InputError
 
 _THOUSANDS_MARKS = {".": ", \u00a0\u202f'", ",": ". \u00a0\u202f'"}
@@ -30,15 +30,8 @@ NUMBERS = {
 """For each decimal mark, a number that is written with it, and perhaps with marks between its thousands."""
 _PLAIN_DIGITS = {mark: str.maketrans(f"{mark}−", ".-", others) for mark, others in _THOUSANDS_MARKS.items()}
 _AMOUNT = re.compile(r"[-+]?[$€£¥] ?[-+]?[\d.,]+|[-+]?[\d., ]+[%$€£¥]|\([\d.,]+\)")
-_QUOTED_NUMBER = re.compile(
-    r"""[=b]?\\?['"`´‘’‚“”„«»]+ *[-+−]?[.,]?\d[\d., ]*([eE][-+]?\d+)?[\\'"`´‘’“”«»]*"""
-)
-
-
-@cache
-def numeric_markers(na_values: tuple[str, ...]) -> list[float]:
-    """Those marks of a missing value that are numbers, such as −999."""
-    return [float(value) for value in na_values if re.fullmatch(r"-?\d+(\.\d+)?", value)]
+_QUOTE = """['"`´‘’‚“”„«»]"""
+_QUOTED_NUMBER = re.compile(rf"[=b]?\\?{_QUOTE}+ *[-+−]?[.,]?\d[\d., ]*([eE][-+]?\d+)?(\\|{_QUOTE})*")
 
 
 def has_equal_numbers(categories: Collection[str]) -> bool:
@@ -63,14 +56,20 @@ class Column:
 
     @classmethod
     def parse(
-        cls, name: str, cells: Any, lines: Ints, na_values: tuple[str, ...], decimal: str | None = "."
+        cls,
+        name: str,
+        cells: Any,
+        lines: Ints,
+        na_values: Words,
+        decimal: str | None = ".",
+        noun: str = "Line",
     ) -> Self:
-        """Sort a Series or an array into numbers, words and missing values. With no ``decimal``, text stays text."""
+        """Split a Series or an array into numbers, words and missing values. With no ``decimal``, text stays text."""
         if cells.dtype.kind in "iuf":
             numbers = np.asarray(cells, dtype=float)
             if markers := numeric_markers(na_values):
                 numbers = np.where(np.isin(numbers, markers), np.nan, numbers)
-            return cls(name, numbers, np.broadcast_to(-1, len(cells)), [], lines)
+            return cls(name, numbers, np.broadcast_to(-1, len(cells)), [], lines, noun)
         try:
             codes, distinct = pd.factorize(np.asarray(cells, dtype=object))
         except TypeError as error:
@@ -89,7 +88,7 @@ class Column:
                 words.append(text)
         values[np.isin(values, numeric_markers(na_values))] = np.nan
         na_words = tuple(dict.fromkeys(text for text in texts if text in na_values and text.isalpha()))
-        return cls(name, values[codes], word_codes[codes], words, lines, na_words=na_words)
+        return cls(name, values[codes], word_codes[codes], words, lines, noun, na_words)
 
     @property
     def missing(self) -> Mask:
@@ -97,7 +96,7 @@ class Column:
         return np.asarray(np.isnan(self.numbers) & (self.codes < 0))
 
     def take(self, rows: Ints) -> Self:
-        """The column cut down to ``rows``, which are distinct and in order."""
+        """The column restricted to ``rows``, which are distinct and in order."""
         if len(rows) == len(self.numbers):
             return self
         return replace(self, numbers=self.numbers[rows], codes=self.codes[rows], lines=self.lines[rows])
@@ -147,10 +146,8 @@ class Column:
     def factorize(self) -> tuple[Ints, list[str]]:
         """Each cell's position (−1 if missing) in a list of the values that occur, all as text."""
         if (long := np.flatnonzero(np.abs(self.numbers) >= 2**53)).size:
-            raise InputError(
-                f"{self.place(long[0])}: the number is too long to be told from its neighbours. "
-                "Put a letter before each code, so that it is read as text."
-            )
+            remedy = "Put a letter before each code, so that it is read as text."
+            raise InputError(f"{self.place(long[0])}: the number is too long to be stored exactly. {remedy}")
         number_codes, numbers = pd.factorize(self.numbers)
         codes = np.where(number_codes >= 0, number_codes + len(self.words), self.codes)
         texts = self.words + [number_text(number) for number in numbers]
@@ -161,15 +158,12 @@ class Column:
         """Each cell's position in ``categories`` followed by the unknown values, and those values."""
         codes, texts = self.factorize()
         position = {fold(category, keep_case): index for index, category in enumerate(categories)}
-        unknown: list[str] = []
-        found = []
-        for text in texts:
-            key = fold(text, keep_case)
+        keys, unknown = [fold(text, keep_case) for text in texts], list[str]()
+        for key, text in zip(keys, texts, strict=True):
             if key not in position:
                 position[key] = len(categories) + len(unknown)
                 unknown.append(text)
-            found.append(position[key])
-        return np.array([*found, -1])[codes], unknown
+        return np.array([*map(position.get, keys), -1])[codes], unknown
 
 
 def check_complete(columns: list[Column], remedy: str) -> None:
@@ -240,9 +234,7 @@ class Table:
     def trimmed(self, fewest: int = 1) -> "Table":
         """Without the nameless, empty columns that a delimiter at the end of each line makes."""
         count = len(self.columns)
-        while count > fewest and self.columns[count - 1].name == str(count):
-            if not self.columns[count - 1].missing.all():
-                break
+        while count > fewest and (last := self.columns[count - 1]).name == str(count) and last.missing.all():
             count -= 1
         return replace(self, columns=self.columns[:count])
 
@@ -291,10 +283,8 @@ def from_frame(
     """A DataFrame as a table in the format ``kind``. Messages name a row by ``noun`` and its entry in ``lines``."""
     rows = np.arange(1, len(frame) + 1) if lines is None else lines
     names = distinct_names([str(name).strip() for name in frame.columns], frame.shape[1])
-    columns = [
-        replace(Column.parse(name, cells, rows, na_values), line_noun=noun)
-        for name, (_, cells) in zip(names, frame.items(), strict=True)
-    ]
+    named = zip(names, frame.items(), strict=True)
+    columns = [Column.parse(name, cells, rows, na_values, noun=noun) for name, (_, cells) in named]
     return Table(columns, kind, cells=lambda position: frame.iloc[:, position])
 
 

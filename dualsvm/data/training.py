@@ -73,11 +73,8 @@ class Description:
             f"sampled from {complete:,} rows": self.rows < complete,
             f"{self.scale} scaling": self.scale != "none",
         }
-        return f"{self.source} ({_those_that_hold(form, ', ')}): {_those_that_hold(steps, '; ')}."
-
-
-def _those_that_hold(clauses: dict[str, Any], joint: str) -> str:
-    return joint.join(clause for clause, holds in clauses.items() if holds)
+        # Each key is a clause, which is shown if its value is true.
+        return f"{self.source} ({', '.join(filter(form.get, form))}): {'; '.join(filter(steps.get, steps))}."
 
 
 @dataclass(frozen=True)
@@ -136,7 +133,8 @@ def read_data(
     if options.no_target and task != "none":
         raise InputError("--no-target is for --model one-class. The other models need a target.")
     with errors_named_for(source):
-        content = open_source(source, options, options.na_values_in_text)
+        na_values = tuple(value for value in options.na_values if value not in options.keep_text)
+        content = open_source(source, options, na_values, expected=None, expects_libsvm=False)
         if isinstance(content, SparseRows):
             return TrainingReader(source_name(source), options, task).libsvm(content, precomputed)
         options = replace(options, keep_case=options.keep_case or content.keeps_case)

@@ -1,7 +1,11 @@
 """Text helpers: comparing words from users' files, and quoting them in messages."""
 
+import re
 import unicodedata
+from functools import cache
 from typing import Any
+
+Words = tuple[str, ...]
 
 
 def fold(text: str, keep_case: bool = False) -> str:
@@ -32,6 +36,12 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
 def number_text(value: float) -> str:
     """A number as people write it: 1, not 1.0."""
     return repr(float(value) + 0.0).removesuffix(".0")
+
+
+@cache
+def numeric_markers(na_values: Words) -> list[float]:
+    """Those marks of a missing value that are numbers, such as −999."""
+    return [float(value) for value in na_values if re.fullmatch(r"-?\d+(\.\d+)?", value)]
 
 
 def printable(text: str) -> str:

@@ -108,7 +108,7 @@ class Model:
             impute=preparation.missing != "error" if impute is None else impute,
             precomputed=self.kernel.is_precomputed,
             trained_on_file=self.preparation is not None,
-            names=list(getattr(self.estimator, "feature_names_in_", ())),
+            names=tuple(getattr(self.estimator, "feature_names_in_", ())),
             from_libsvm=self.is_foreign,
             keep=keep,
         ).read(source)
