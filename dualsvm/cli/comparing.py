@@ -19,7 +19,7 @@ from dualsvm.data.words import counted
 from dualsvm.errors import BackendError, InfeasibleError, InputError
 from dualsvm.estimators.distributed import on_cluster
 from dualsvm.estimators.options import ModelOptions
-from dualsvm.storage.atomic import check_apart, check_writable, write_text
+from dualsvm.storage.atomic import check_writable, write_text
 
 if TYPE_CHECKING:
     from dualsvm.comparison.gate.suites import Case
@@ -305,9 +305,7 @@ def audit(
     from dualsvm.report.formats import audit_junit
 
     if junit is not None:
-        check_apart(model, junit)
-        check_apart(data, junit)
-        check_writable(junit)
+        check_writable(junit, model, data)
     given: dict[str, Any] = {"C": C, "nu": nu, "epsilon": epsilon, "tol": tol, "time_limit": time_limit}
     given |= {"class_weight": class_weight, "weights": weights}
     with showing_progress():
@@ -341,8 +339,7 @@ def export_problem(
     files = dict(zip(numbered if len(problems) > 1 else [output], problems, strict=True))
     for path, named in files.items():
         check_exportable(named.problem.program, path)
-        check_apart(data or "", path)
-        check_writable(path)
+        check_writable(path, data or "")
 
     code = 0
     for path, named in files.items():

@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor
+from contextlib import ExitStack
 from typing import Any, NoReturn
 
 import typer
@@ -34,10 +35,16 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # Output is UTF-8 in any locale, as input files are.
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+        warn_once = functools.cache(warn)
         try:
-            _run_with_plain_warnings(command, arguments)
+            with warnings.catch_warnings(), ExitStack() as cleanup:
+                cleanup.callback(sys.stdout.flush)  # A closed pipe must raise here, not as Python exits.
+                warnings.showwarning = lambda message, *_, **__: warn_once(str(message))
+                command(**arguments)
         except BrokenPipeError:
-            # Python flushes stdout once more as it exits, which would complain again.
+            # Python flushes stdout once more as it exits, which would raise the error again.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             raise typer.Exit(CLOSED_PIPE) from None
         except KeyboardInterrupt:
@@ -53,20 +60,6 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
             _fail("There is not enough memory. Use fewer rows (--sample) or fewer columns (--drop).")
 
     return run
-
-
-def _run_with_plain_warnings(command: Callable[..., None], arguments: dict[str, Any]) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(
-            encoding="utf-8", errors="backslashreplace"
-        )  # As input files are, in any locale.
-    warn_once = functools.cache(warn)
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: warn_once(str(message))
-        try:
-            command(**arguments)
-        finally:
-            sys.stdout.flush()  # A closed pipe or a full disk must show here, not as Python exits.
 
 
 def _fail(message: str, code: int = BAD_INPUT) -> NoReturn:

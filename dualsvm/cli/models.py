@@ -24,10 +24,8 @@ Json = Annotated[bool, flag("--json", "", "Print the result as JSON.")]
 
 def _option(spellings: str, metavar: str, help: str, default: Any = None, panel: str | None = None) -> Any:
     """An option, as a parameter's default value. With ``...`` for ``default``, it is required."""
-    names = spellings.split()
-    return typer.Option(
-        default, *names, metavar=metavar, help=help, rich_help_panel=panel, show_default=False
-    )
+    shown: Any = {"metavar": metavar, "help": help, "rich_help_panel": panel, "show_default": False}
+    return typer.Option(default, *spellings.split(), **shown)
 
 
 _search, _solver = partial(_option, panel="Search"), partial(_option, panel="Solver")
@@ -77,25 +75,17 @@ def fit(
     if plot:
         figures.check_destination(plot, data)
     if held_out:
-        atomic.check_apart(data, held_out)
-        atomic.check_writable(held_out)
+        atomic.check_writable(held_out, data)
     named = {"backend": backend, "tol": tol, "time_limit": time_limit, "cache_size": cache_size}
     more = {"probability": probability or None, "backend_options": raw_options(option or []) or None}
     solver = {name: value for name, value in (*named.items(), *more.items()) if value is not None}
-    with (
-        on_cluster(scheduler),
-        nullcontext() if jobs is None else parallel_config(n_jobs=jobs),
-        showing_progress(),
-    ):
+    with on_cluster(scheduler), parallel_config(n_jobs=jobs) if jobs else nullcontext(), showing_progress():
         fitted = fit_file(data, output, reading, model, solver, folds, bool(scheduler), scoring, not w_only)
     if held_out:
         atomic.write_text(held_out, csv_text(held_out_scores(fitted, folds)))
     if plot and fitted.selection:
         figures.save(figures.search_figure(fitted.selection), plot)
-    if as_json:
-        terminal.show_json(fit_document(fitted))
-    else:
-        terminal.show(fit_summary(fitted))
+    terminal.show(fit_document(fitted) if as_json else fit_summary(fitted))
     raise typer.Exit(0 if fitted.estimator.certificate_.certified else BAD_ANSWER)
 
 
@@ -115,21 +105,12 @@ def predict(
     from dualsvm.storage.model_file import read_model
 
     if output != "-":
-        atomic.check_apart(model, output)
-        atomic.check_apart(data, output)
-        atomic.check_writable(output)
+        atomic.check_writable(output, model, data)
     kept = split_names(keep or [])
     if keep and not kept:
         raise InputError("--keep names no column. Give names or numbers, as in --keep id,name.")
-    predictions = read_model(model).predict(
-        data,
-        reading,
-        imputes(missing),
-        scores=scores,
-        probabilities=probabilities,
-        keep=kept,
-        threshold=threshold,
-    )
+    asked: Any = {"scores": scores, "probabilities": probabilities, "keep": kept, "threshold": threshold}
+    predictions = read_model(model).predict(data, reading, imputes(missing), **asked)
     warn(*predictions.rows.warnings)
     columns = predictions.columns if scores or probabilities or kept else None
     text = csv_text([list(columns), *zip(*columns.values(), strict=True)]) if columns else f"{predictions}\n"
@@ -167,10 +148,7 @@ def evaluate(
     warn(*found.warnings)
     if plot:
         figures.save(figures.evaluation_figure(found), plot)
-    if as_json:
-        terminal.show_json(evaluation.evaluation_document(found))
-    else:
-        terminal.show(evaluation.evaluation_summary(found))
+    terminal.show(evaluation.evaluation_document(found) if as_json else evaluation.evaluation_summary(found))
 
 
 def export(
@@ -187,7 +165,7 @@ def export(
         raise InputError(f"--format must be libsvm or onnx, not {form!r}.")
     if form == "onnx" and number_labels:
         raise InputError("ONNX keeps the classes' own labels. Leave out --number-labels.")
-    atomic.check_apart(model, output)
+    atomic.check_writable(output, model)
     if form == "onnx":
         notes = export_onnx(read_model(model), output, prepared=prepared)
     else:
@@ -221,17 +199,11 @@ def influence(
     with showing_progress():
         (estimator,) = model.estimators(data.feature_names, data.y)
         found = leave_one_out(estimator, data.X, data.y, data.weights, groups=data.groups)
-    if as_json:
-        terminal.show_json(influence_document(found, data, top))
-    else:
-        terminal.show(influence_summary(found, data, top))
+    terminal.show(influence_document(found, data, top) if as_json else influence_summary(found, data, top))
     raise typer.Exit(0 if found.certified else BAD_ANSWER)
 
 
-_VIEW_HELP = (
-    "plane: the features, or a slice along their principal components. score: the model's score across. "
-    "Default: plane up to two features or past two classes, else score."
-)
+_VIEW_HELP = "plane: the features, or a slice through them. score: the decision value. Default: auto."
 
 
 def plot(

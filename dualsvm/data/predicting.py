@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,8 @@ from dualsvm.errors import InputError
 
 RawRows: TypeAlias = Source | pd.DataFrame | Sequence[Mapping[str, Any]]
 """A data file, a DataFrame with the training file's columns, or a dict of those columns for each row."""
+Origin: TypeAlias = Literal["file", "python", "libsvm"]
+"""Where a model was fitted. One from Python or from LIBSVM takes plain numbers, from a table or LIBSVM text."""
 _FEW_ROWS = 100
 
 
@@ -68,15 +70,13 @@ class RowReader:
     preparation: Preparation
     options: FormatOptions
     impute: bool
-    precomputed: bool = False
-    """Whether the model takes kernel values."""
-    trained_on_file: bool = True
-    """False for a model from Python or from LIBSVM, which takes plain numbers from a table or LIBSVM text."""
-    names: Words = ()
-    """The ``feature_names_in_`` of such a model, if it has them."""
-    from_libsvm: bool = False
     keep: Sequence[str] = ()
     """The columns to copy to the output as text, by name or number."""
+    origin: Origin = "file"
+    names: Words = ()
+    """The ``feature_names_in_`` of a model from Python, if it has them."""
+    precomputed: bool = False
+    """Whether the model takes kernel values."""
 
     def read(self, source: RawRows) -> PreparedRows:
         """Prepare every row of ``source``, in order."""
@@ -87,7 +87,7 @@ class RowReader:
             names = tuple(schema.feature_columns)
         if isinstance(source, str | os.PathLike | None):
             with errors_named_for(source):
-                expects_libsvm = self.trained_on_file and isinstance(schema, SparseSchema)
+                expects_libsvm = self.origin == "file" and isinstance(schema, SparseSchema)
                 return self._content(open_source(source, self.options, na_values, names, expects_libsvm))
         self.options.refuse(TEXT_ONLY, "rows that are already in memory")
         return self._frame(_as_frame(source), na_values)
@@ -104,7 +104,7 @@ class RowReader:
                 columns = [Column.parse(str(name), cells[name], lines, na_values, noun="Row") for name in own]
                 table = Table(columns, "frame", cells=lambda position: frame[own[position]])
                 return self._table(table, parsed, (numbers, in_bulk))
-        elif not self.trained_on_file and len(cells) == len(schema.feature_names):
+        elif self.origin != "file" and len(cells) == len(schema.feature_names):
             numbers = _clean_numbers([cells.get(name, [None]) for name in self.names or cells], marks)
             if numbers is not None:
                 return self._finished(numbers, lines, [], None)
@@ -118,7 +118,7 @@ class RowReader:
             return self._libsvm(content, schema)
         if isinstance(content, Table) and isinstance(schema, TableSchema):
             return self._table(content, schema)
-        if isinstance(content, Table) and not self.trained_on_file:
+        if isinstance(content, Table) and self.origin != "file":
             table = content.trimmed(width := len(schema.feature_names))
             return self._table(replace(table, has_header=True), _plain_schema(table, width, self.names))
         found, trained = ("a table", "LIBSVM text")[:: 1 if isinstance(content, Table) else -1]
@@ -143,7 +143,7 @@ class RowReader:
         if np.isnan(X).any():
             if not self.impute:
                 other = ", or give --missing impute (impute=True) to use the training data's typical value"
-                check_complete(columns, f"Fill it in{other if self.trained_on_file else ''}.")
+                check_complete(columns, f"Fill it in{other * (self.origin == 'file')}.")
             gaps = {each.name: count for each in columns if (count := int(each.missing.sum()))}
             missing = counted(sum(gaps.values()), "missing value")
             warnings.append(f"Imputed {missing} in {listing(list(gaps))} from the training data.")
@@ -169,7 +169,7 @@ class RowReader:
             content = replace(content, X=sparse.hstack([zeros, content.X[:, 1:]], "csr"))
         content.check_finite(False, "Correct it.")
         # LIBSVM takes indices as written, and its model shows the index 0 only if a support vector has it.
-        as_written = self.from_libsvm and given is None
+        as_written = self.origin == "libsvm" and given is None
         X, unseen = schema.encode(content.X[:, first:] if as_written else content.counted_from(first))
         if unseen.nnz:
             count = counted(int(np.count_nonzero(np.diff(unseen.indptr))), "row")

@@ -105,10 +105,8 @@ class ModelOptions:
         for field in fields(self):
             users = [name for name, options in uses.items() if field.name in options]
             if users and chosen not in users and getattr(self, field.name) != field.default:
-                raise InputError(
-                    f"--{kind} {chosen} has no use for {flag_of(field.name)}. "
-                    f"Leave it out, or choose --{kind} {' or '.join(users)}."
-                )
+                remedy = f"Leave it out, or choose --{kind} {' or '.join(users)}."
+                raise InputError(f"--{kind} {chosen} has no use for {flag_of(field.name)}. {remedy}")
 
     def _weights_by_name(self) -> dict[str, float]:
         if self.class_weight is None or self.class_weight == "balanced":

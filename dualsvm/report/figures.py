@@ -27,11 +27,9 @@ _CHARACTERS_PER_INCH = 14
 def check_destination(path: Path, *inputs: str) -> None:
     """Raise now the error that drawing or saving would raise after the work. ``inputs`` must not be overwritten."""
     style.require_matplotlib()
-    for source in inputs:
-        atomic.check_apart(source, path)
     if path.suffix[1:].lower() not in FORMATS:
         raise InputError(f"Cannot tell the format of {path}. End the name in .png, .svg, .pdf or .jpg.")
-    atomic.check_writable(path)
+    atomic.check_writable(path, *inputs)
 
 
 def save(figure: Any, path: Path) -> None:

@@ -9,14 +9,15 @@ from rich.console import Console
 from dualsvm.comparison.document import WIDTH, Block, plain_text, write
 
 
-def show(blocks: Iterable[Block]) -> None:
-    """Print in colour on a terminal, and as plain text anywhere else."""
-    console = Console()
-    if console.is_terminal:
+def show(result: Iterable[Block] | dict[str, Any]) -> None:
+    """Print a dict as JSON. Print blocks in colour on a terminal, and as plain text anywhere else."""
+    if isinstance(result, dict):
+        show_json(result)
+    elif (console := Console()).is_terminal:
         console.width = min(max(console.width, 80), WIDTH)
-        write(blocks, console)
+        write(result, console)
     else:
-        print(plain_text(blocks))
+        print(plain_text(result))
 
 
 def show_json(document: Any) -> None:

@@ -103,8 +103,7 @@ def fit_file(
         check_needs_no_vectors(kernel)
     check_parameters(solver)
     settings_of(spec.estimator_class(**solver).get_params())
-    atomic.check_apart(source, output)
-    atomic.check_writable(output)
+    atomic.check_writable(output, source)
 
     in_memory = folds is not None or any(getattr(data_options, name, None) for name in ("groups", "weights"))
     if on_cluster and kernel.is_linear and spec.fits_on_dask and not in_memory and is_parquet(source):

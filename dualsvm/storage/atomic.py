@@ -37,7 +37,12 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             with open(path, "wb") as device:
                 yield device
             return
-        _check_destination(path, destination)
+        if destination.is_dir():
+            raise InputError(f"Cannot write {path}: it is a folder. Give the name of a file.")
+        if not destination.parent.is_dir():
+            raise InputError(f"Cannot write {path}: there is no folder {destination.parent}. Create it.")
+        if destination.exists() and not os.access(destination, os.W_OK):
+            raise InputError(f"Cannot write {path}: it is read-only. Choose another name.")
         with open(draft, "xb") as stream:
             if destination.exists():
                 shutil.copymode(destination, draft)
@@ -54,28 +59,15 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             draft.unlink()
 
 
-def check_writable(path: str | os.PathLike[str]) -> None:
-    """Raise now the error that writing ``path`` would raise after long work. Nothing is left behind."""
+def check_writable(path: str | os.PathLike[str], *inputs: str) -> None:
+    """Raise now the error that writing ``path`` would raise after long work, and refuse to overwrite ``inputs``."""
+    if os.path.isfile(path) and any(os.path.isfile(each) and os.path.samefile(each, path) for each in inputs):
+        raise InputError(f"Cannot write {path}: it is the file being read. Choose another name.")
     if not _is_stream(path):
-        with suppress(CancelledError), replacing(path):
+        with suppress(CancelledError), replacing(path):  # A trial write, cancelled so that no file is left.
             raise CancelledError
 
 
-def check_apart(source: str | os.PathLike[str], path: str | os.PathLike[str]) -> None:
-    """Refuse to write over the file that is being read."""
-    if os.path.isfile(source) and os.path.isfile(path) and os.path.samefile(source, path):
-        raise InputError(f"Cannot write {path}: it is the file being read. Choose another name.")
-
-
 def _is_stream(path: str | os.PathLike[str]) -> bool:
-    """A pipe or a device, such as /dev/stdout, must be written to: renaming over it would destroy it."""
+    """Whether ``path`` is a pipe or a device, such as /dev/stdout, which a rename would destroy."""
     return Path(path).is_fifo() or Path(path).is_char_device()
-
-
-def _check_destination(path: str | os.PathLike[str], destination: Path) -> None:
-    if destination.is_dir():
-        raise InputError(f"Cannot write {path}: it is a folder. Give the name of a file.")
-    if not destination.parent.is_dir():
-        raise InputError(f"Cannot write {path}: there is no folder {destination.parent}. Create it first.")
-    if destination.exists() and not os.access(destination, os.W_OK):
-        raise InputError(f"Cannot write {path}: it is read-only. Choose another name.")

@@ -1,4 +1,4 @@
-"""Trying an export before it is handed out: it must give the model's scores and labels on rows like the training data.
+"""Testing an export before it is returned: it must give the model's scores and labels on rows like the training data.
 
 Other libraries round differently and know nothing of dualsvm's rule for ties. A row exactly on a boundary, which is
 common with integer features and in every one-class model, would fall on either side. So the exported intercepts are
@@ -43,7 +43,10 @@ class Trial:
         self._scores, self.error = decision.raw_scores(self.rows), 0.0
         stored = record and record.score_range
         self.score_range = np.array([self._scores.min(), self._scores.max()]) if stored is None else stored
-        self._labels = with_decision(estimator, decision).predict(self.rows)
+        reference = copy(estimator)  # It predicts with ``decision``, from arrays that have no feature names.
+        vars(reference).pop("feature_names_in_", None)
+        reference.decision_ = decision
+        self._labels = reference.predict(self.rows)
 
     def passed(self, run: Run, allowed: float) -> DecisionFunction | None:
         """The function to export, or None if ``run`` changes a label, or a score by more than ``allowed``."""
@@ -51,14 +54,13 @@ class Trial:
         self.error = float(np.abs(run(decision, self.rows)[1] - scores).max())
         if self._task == "regression" or not self.error <= allowed:
             return decision if self.error <= allowed else None
-        # Each row's distances from a change of label. One against the rest, that is the lead of the best class.
+        # Each row's distances from a change of label. In one-vs-rest, the best score minus the second best.
         is_argmax = scores.shape[1] > 1 and not len(decision.dual_coef)
         gaps = np.diff(np.sort(scores)[:, -2:]) if is_argmax else np.abs(scores)
         band = TIE_STEPS * decision.resolution
         least = band / 256
-        if (
-            self._task == "none"
-        ):  # Clear the band in which OneClassSVM rounds to 0, since it may load the export again.
+        if self._task == "none":
+            # dualsvm's OneClassSVM may load the export again, and it rounds scores in this band to 0.
             band = max(band, ON_BOUNDARY * abs(decision.intercept[0]))
             least += min(2 * ON_BOUNDARY * abs(decision.intercept[0]), allowed / 50)
         margin = 4 * max(self.error, gaps[gaps <= band].max(initial=0)) + least
@@ -71,28 +73,18 @@ class Trial:
         return moved if keeps_labels and self.error <= allowed else None
 
 
-def with_decision(estimator: Any, decision: DecisionFunction) -> Any:
-    """A copy of a fitted estimator that predicts with ``decision``, and takes arrays with no feature names."""
-    other = copy(estimator)
-    vars(other).pop("feature_names_in_", None)
-    other.decision_ = decision
-    return other
-
-
 def weights_as_vectors(decision: DecisionFunction, w: Matrix) -> DecisionFunction:
     """A linear model in which each problem has one support vector, its row of ``w``, with a coefficient of 1."""
     groups, each = len(decision.n_support), np.arange(w.shape[0])
     first, second = sides_of_pairs(max(groups, 2))
     coefficients = np.zeros((max(groups - 1, 1), len(each)))
     coefficients[second - 1, each] = 1.0
-    sizes = np.bincount(first, minlength=groups)
-    return replace(
-        decision, dual_coef=coefficients, n_support=sizes, support_vectors=w, support=each, coef=None
-    )
+    vectors: Any = {"support_vectors": w, "support": each, "n_support": np.bincount(first, minlength=groups)}
+    return replace(decision, dual_coef=coefficients, coef=None, **vectors)
 
 
 def with_a_vector(decision: DecisionFunction, width: int) -> DecisionFunction:
-    """LIBSVM and ONNX need a support vector. A model that has none gets one with a coefficient of 0."""
+    """``decision`` with at least one support vector, as LIBSVM and ONNX need. An added one has the coefficient 0."""
     if decision.dual_coef.size:
         return decision
     zeros = sparse.csr_matrix((len(decision.intercept), width))

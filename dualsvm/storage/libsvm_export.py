@@ -1,4 +1,4 @@
-"""Writing a model in LIBSVM's format. What that format cannot carry is worked in, or refused."""
+"""Writing a model in LIBSVM's format. What that format cannot carry is folded into w and b, or refused."""
 
 import os
 from numbers import Real
@@ -56,16 +56,11 @@ def export_libsvm(
         decision = for_libsvm(estimator, decision, _TOLERANCE, None if scaling.scale is None else scaling)
     vectors, intercept, sigmoids = decision.support_vectors, decision.intercept, decision.sigmoids
     sign = libsvm_sign(len(intercept), model.task == "classes")
-    header: dict[str, Any] = {
-        **{key: [getattr(kernel, key)] for key in kernel.parameters},
-        "nr_class": [max(len(classes), 2)],
-        "total_sv": [vectors.shape[0]],
-        "rho": -sign * intercept,
-        **({"label": labels} if labels else {}),
-        **({} if sigmoids is None else {"probA": sigmoids[:, 0], "probB": sigmoids[:, 1]}),
-        **({"nr_sv": decision.n_support} if labels else {}),
-        **vars(estimator).get("_libsvm_extras", {}),
-    }
+    header: dict[str, Any] = {key: [getattr(kernel, key)] for key in kernel.parameters}
+    header |= {"nr_class": [max(len(classes), 2)], "total_sv": [vectors.shape[0]], "rho": -sign * intercept}
+    platt = {} if sigmoids is None else {"probA": sigmoids[:, 0], "probB": sigmoids[:, 1]}
+    header |= {"label": labels, **platt, "nr_sv": decision.n_support} if labels else {}
+    header |= vars(estimator).get("_libsvm_extras", {})
     lines = [f"svm_type {svm_type}", f"kernel_type {kernel_type}"]
     lines += [" ".join([key, *map(number_text, values)]) for key, values in header.items()]
     lines += ["SV", *_vector_lines(sign * decision.dual_coef, vectors, indices)]
@@ -85,23 +80,20 @@ def _labels(classes: Any, number_labels: bool) -> tuple[list[int], list[str]]:
         return np.argsort(np.argsort(classes)).tolist(), [f"Labels: {key}."]
     labels = np.asarray(classes).tolist()
     if not all(isinstance(x, Real) and x % 1 == 0 and -(2**31) <= float(x) < 2**31 for x in labels):
-        raise InputError(
-            f"LIBSVM's label field holds 32-bit integers, and the labels are {listing(list(map(str, labels)))}. "
-            "Give --number-labels (number_labels=True) to number them from 0."
-        )
+        cause = f"LIBSVM's label field holds 32-bit integers, not {listing(list(map(str, labels)))}."
+        raise InputError(f"{cause} Give --number-labels (number_labels=True) to number the classes from 0.")
     return [int(label) for label in labels], []
 
 
 def _indices(model: Model, prepared: bool, notes: list[str]) -> tuple[Ints, Scaling]:
-    """Each feature's index in the exported model, and the scaling that must be worked into it."""
+    """Each feature's index in the exported model, and the scaling to fold into w and b."""
     estimator, preparation = model.estimator, model.preparation
     indices = np.arange(estimator.n_features_in_) + model.first_index
     if preparation is None:
         return indices, Scaling()
     schema, kernel = preparation.schema, model.kernel
     if prepared or isinstance(schema, TableSchema):
-        names = preparation.feature_names
-        notes.append(f"The indices from 1 stand for {listing(names, 100)}.")
+        notes.append(f"The indices from 1 stand for {listing(preparation.feature_names, 100)}.")
     if prepared:
         return indices, Scaling()
     remedy = "Fit on a file that needs no such step, or give --prepared (prepared=True) and prepare the data."

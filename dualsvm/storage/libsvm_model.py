@@ -16,53 +16,40 @@ from dualsvm.estimators.validation import check_parameters
 from dualsvm.problem.kernels.functions import LinearKernel, PolynomialKernel, RBFKernel, SigmoidKernel
 from dualsvm.storage.model import Model
 
-SVM_TYPES = {
-    "c_svc": "svc",
-    "nu_svc": "nu-svc",
-    "one_class": "one-class",
-    "epsilon_svr": "svr",
-    "nu_svr": "nu-svr",
-}
-KERNEL_TYPES = {
-    "linear": LinearKernel,
-    "polynomial": PolynomialKernel,
-    "rbf": RBFKernel,
-    "sigmoid": SigmoidKernel,
-}
+_MODELS = "svc", "nu-svc", "one-class", "svr", "nu-svr"
+SVM_TYPES = dict(zip(("c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr"), _MODELS, strict=True))
+"""dualsvm's model for each ``svm_type``."""
+_KERNELS: tuple[Any, ...] = LinearKernel, PolynomialKernel, RBFKernel, SigmoidKernel
+KERNEL_TYPES = dict(zip(("linear", "polynomial", "rbf", "sigmoid"), _KERNELS, strict=True))
+"""The kernel's class for each ``kernel_type``."""
 _WHOLE = ("degree", "nr_class", "total_sv", "label", "nr_sv")
 _KEYS = ("svm_type", "kernel_type", "gamma", "coef0", "rho", *_WHOLE, "probA", "probB", "prob_density_marks")
 
 
-class _Header:
-    """The lines above ``SV``."""
+class _Header(dict[str, str]):
+    """The lines above ``SV``: the text after each key."""
 
     def __init__(self, lines: list[str]) -> None:
-        self._values: dict[str, str] = {}
         for number, line in enumerate(lines, 1):
             key, *words = line.split() or [""]
             if key == "SV":
                 self.length = number
                 return
-            if key and (key not in _KEYS or key in self._values):
+            if key and (key not in _KEYS or key in self):
                 raise _damaged(f"line {number} starts with {quote(key)}, which is unknown or repeated")
-            self._values[key] = " ".join(words)
+            self[key] = " ".join(words)
         raise _damaged("it ends before the line 'SV'")
 
-    def __contains__(self, key: str) -> bool:
-        return key in self._values
-
     def choice(self, key: str, choices: dict[str, Any]) -> Any:
-        if (word := self._values.get(key, "")) not in choices:
-            raise InputError(
-                f"The LIBSVM model's {key} is {quote(word)}, and dualsvm reads {', '.join(choices)}. "
-                "For any other, fit the data with 'dualsvm fit'."
-            )
+        if (word := self.get(key, "")) not in choices:
+            cause = f"The LIBSVM model's {key} is {quote(word)}, and dualsvm reads {', '.join(choices)}."
+            raise InputError(f"{cause} For any other, fit the data with 'dualsvm fit'.")
         return choices[word]
 
     def numbers(self, key: str, count: int = 1) -> Any:
         kind, wanted = (np.int32, "whole number") if key in _WHOLE else (np.float64, "finite number")
-        if (values := _numbers(self._values.get(key, "").split(), count, kind)) is None:
-            found = quote(self._values[key]) if key in self._values else "absent"
+        if (values := _numbers(self.get(key, "").split(), count, kind)) is None:
+            found = quote(self[key]) if key in self else "absent"
             raise _damaged(f"{key} is {found}, and must be {counted(count, wanted)}")
         return values
 
@@ -72,40 +59,37 @@ def read_libsvm_model(text: str) -> Model:
     lines = text.splitlines()
     header = _Header(lines)
     name, kernel = header.choice("svm_type", SVM_TYPES), header.choice("kernel_type", KERNEL_TYPES)
-    settled = {key: header.numbers(key).item() for key in kernel.parameters}
-    check_parameters(settled)
+    given = {key: header.numbers(key).item() for key in kernel.parameters}
+    check_parameters(given)
     count, total = (header.numbers(key).item() for key in ("nr_class", "total_sv"))
     is_classifier = MODELS[name].task == "classes"
     if count == 1 and is_classifier:
-        raise InputError(
-            "The model was trained on one class, so it decides nothing. Train it on two or more."
-        )
+        raise InputError("The model was trained on one class, so it is constant. Train it on two or more.")
     if not 2 <= count <= (MOST_CLASSES if is_classifier else 2):
         raise _damaged(f"nr_class is {count:,}, and must be 2 or, for a classifier, up to {MOST_CLASSES:,}")
     rho = header.numbers("rho", count * (count - 1) // 2)
-    coefficients, vectors, first_index = _vectors(lines, header.length, count - 1, total)
+    dual_coef, vectors, first_index = _vectors(lines, header.length, count - 1, total)
     if not text[-1].isspace():
         warn_caller("The model's last line has no end, so the file may be cut short.")
 
-    classes, sizes, sign = None, np.array([total], dtype=np.int32), libsvm_sign(len(rho), is_classifier)
+    labels, sizes, sign = None, np.array([total], dtype=np.int32), libsvm_sign(len(rho), is_classifier)
     if is_classifier:
-        classes, sizes = header.numbers("label", count).astype(np.int64), header.numbers("nr_sv", count)
-        if len(set(classes)) < count or sizes.min() < 0 or sizes.sum() != total:
+        labels, sizes = header.numbers("label", count).astype(np.int64), header.numbers("nr_sv", count)
+        if len(set(labels)) < count or sizes.min() < 0 or sizes.sum() != total:
             raise _damaged("its labels must differ, and nr_sv must add up to total_sv")
     decision = DecisionFunction(
-        kernel(**settled), -sign * rho, sign * coefficients, sizes, vectors, classes=classes
+        kernel(**given), -sign * rho, sign * dual_coef, sizes, vectors, classes=labels
     )
-    estimator = MODELS[name].estimator_class(kernel=kernel.name, **settled)
-    if (
-        not is_classifier
-    ):  # A regression's noise width and a one-class model's density marks are kept for export.
+    estimator = MODELS[name].estimator_class(kernel=kernel.name, **given)
+    if not is_classifier:
+        # A regression's noise width and a one-class model's density marks are kept for export.
         extras = {"probA": 1, "prob_density_marks": 10}
         estimator._libsvm_extras = {key: header.numbers(key, extras[key]) for key in extras if key in header}
-    if is_classifier and ("probA" in header or "probB" in header):
+    elif "probA" in header or "probB" in header:
         sigmoids = np.column_stack([header.numbers(key, len(rho)) for key in ("probA", "probB")])
         decision, estimator.probability = replace(decision, sigmoids=sigmoids), True
-    if classes is not None and (np.diff(classes) < 0).any():
-        order = np.argsort(classes)
+    if labels is not None and (np.diff(labels) < 0).any():
+        order = np.argsort(labels)
         decision = replace(decision.reordered(order), class_order=np.argsort(order))
     estimator.decision_, estimator.record_ = replace(decision, coef=decision.weights), None
     estimator.n_features_in_ = vectors.shape[1]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from scipy import sparse
 from dualsvm._util.arrays import Floats, Ints, Matrix
 from dualsvm.data import limits
 from dualsvm.data.options import FormatOptions, Task
-from dualsvm.data.predicting import PreparedRows, RawRows, RowReader
+from dualsvm.data.predicting import Origin, PreparedRows, RawRows, RowReader
 from dualsvm.data.preparation import Preparation, SparseSchema
 from dualsvm.data.words import counted, fold, listing, number_text, quote
 from dualsvm.errors import InputError, warn_caller
@@ -75,14 +75,13 @@ class Model:
 
     @property
     def is_foreign(self) -> bool:
-        """Whether it came from a LIBSVM model file, which has no C, row numbers or certificate."""
+        """Whether the model came from a LIBSVM model file, which has no C, row numbers or certificate."""
         return vars(self.estimator)["record_"] is None  # The property would checksum every support vector.
 
     @property
     def task(self) -> Task:
         """What the model needs of a target."""
-        task: Task = self.estimator.spec.task
-        return task
+        return cast(Task, self.estimator.spec.task)
 
     @property
     def kernel(self) -> type[Kernel]:
@@ -102,16 +101,11 @@ class Model:
             raise InputError("Only a model from 'dualsvm fit' can impute. Leave out --missing impute.")
         if impute and isinstance(preparation.schema, SparseSchema):
             raise InputError("LIBSVM text is never imputed. Leave out --missing impute.")
-        return RowReader(
-            preparation,
-            options or FormatOptions(),
-            impute=preparation.missing != "error" if impute is None else impute,
-            precomputed=self.kernel.is_precomputed,
-            trained_on_file=self.preparation is not None,
-            names=tuple(getattr(self.estimator, "feature_names_in_", ())),
-            from_libsvm=self.is_foreign,
-            keep=keep,
-        ).read(source)
+        impute = preparation.missing != "error" if impute is None else impute
+        names, is_kernel = tuple(getattr(self.estimator, "feature_names_in_", ())), self.kernel.is_precomputed
+        origin: Origin = "libsvm" if self.is_foreign else "python" if self.preparation is None else "file"
+        reader = RowReader(preparation, options or FormatOptions(), impute, keep, origin, names, is_kernel)
+        return reader.read(source)
 
     def _plain_preparation(self) -> Preparation:
         """A preparation that changes nothing, for a model that was not fitted from a file."""
@@ -179,16 +173,14 @@ class Model:
             return Predictions(values, rows, self._summary(values, rows), figures)
 
     def _label_warnings(self, rows: PreparedRows) -> list[str]:
-        """A warning of classes that the model lacks. They suggest other spellings, or the wrong target column."""
+        """A warning if the target has classes that the model lacks, as from other spellings or the wrong column."""
         if self.task != "classes" or rows.y is None:
             return []
         known = comparable(self.estimator.classes_, rows.y)
         if not (unknown := np.setdiff1d(rows.y, known).tolist()):
             return []
-        return [
-            f"The target has classes that the model does not: {listing(list(map(str, unknown)))}. "
-            f"Their rows count as wrong. The model's are {listing(list(map(str, known)))}."
-        ]
+        cause = f"The target has classes that the model does not: {listing(list(map(str, unknown)))}."
+        return [f"{cause} Their rows count as wrong. The model's are {listing(list(map(str, known)))}."]
 
     def _summary(self, values: NDArray[Any], rows: PreparedRows) -> str | None:
         if self.task == "none":
@@ -219,12 +211,9 @@ def widened(estimator: Any, width: int) -> Any:
 
 
 def _figures(estimator: Any, X: Matrix, scores: bool, probabilities: bool) -> dict[str, Floats]:
-    """Named columns of figures. ``estimator`` is a copy, which may be changed."""
-    tables: dict[str, Floats] = {}
-    figures: dict[str, Floats] = {}
-    if scores:
-        estimator.decision_function_shape = "ovr"
-        tables["score"] = estimator.decision_function(X)
+    """The scores and probabilities, by column name. ``estimator`` is a copy, which may be changed."""
+    estimator.decision_function_shape, figures = "ovr", dict[str, Floats]()
+    tables = {"score": estimator.decision_function(X)} if scores else {}
     if probabilities:
         tables["probability"] = estimator.decision_.probabilities(estimator._rows(X))
     for kind, table in tables.items():
@@ -260,7 +249,7 @@ _RANGE_RATIO = 20
 
 
 def warn_of_constant_class(model: Model, X: Matrix, y: Any) -> None:
-    """Warn if a classifier gives all of its training rows one class. A sample usually shows that it does not."""
+    """Warn if a classifier gives all of its training rows one class. A sample is tried first, for speed."""
     if model.task != "classes":
         return
     for rows in [X] if is_dask(X) else [_some(X), X]:
@@ -287,46 +276,34 @@ def _causes(model: Model, X: Matrix, y: Any, label: Any) -> Iterator[str]:
         yield "the limits on the weights rule out what would part the classes: relax them."
     share = np.mean(y == comparable(np.array([label]), y))
     if not is_favoured and share >= 1.25 / len(estimator.classes_):
-        yield (
-            f"the classes are unbalanced, and at {share:.0%} of the rows this one is the cheapest guess: "
-            "try --class-weight balanced."
-        )
+        yield f"the classes are unbalanced, with {share:.0%} of the rows in this one: try --class-weight balanced."
     softer = "C is too small" if "C" in parameters else "nu is too large"
     remedy = "raise -C" if "C" in parameters else "lower --nu"
     yield f"{softer}, or the model finds nothing in these features: {remedy}, scale them, or try another kernel."
 
 
 def _faults_of_scale(model: Model, X: Matrix) -> Iterator[str]:
-    decision, spread = model.estimator.decision_, _spread(X)
-    kernel, vectors = decision.kernel, decision.vectors_at_hand
+    """The causes of a constant prediction that lie in the features' units or in gamma."""
+    decision, (low, high) = model.estimator.decision_, column_range(X)
+    kernel, vectors, spread = decision.kernel, decision.vectors_at_hand, high - low
     if not spread.any():
         yield "the features are the same in every row: check which columns are used."
         return
     if vectors is not None and vectors.shape[0]:
-        (low, high), (own_low, own_high) = column_range(X), column_range(vectors)
+        own_low, own_high = column_range(vectors)
         if ((spread > 0) & (own_high > own_low) & ((low > own_high) | (high < own_low))).any():
             yield "these rows lie outside the range of the training data: check their units and columns."
         if kernel.stationary:
             nearness = kernel.block(_some(X), _some(vectors))
             if np.median(nearness.max(axis=1)) < 1e-3:
-                yield (
-                    "gamma is too large for these features, so no row is near a support vector: "
-                    "lower --gamma, or use --scale standard."
-                )
+                yield "gamma is too large, so no row is near a support vector: lower --gamma, or use --scale standard."
             if np.median(nearness) > 0.98:
                 yield "gamma is so small that all rows look alike: raise --gamma, or use --scale standard."
-    if (
-        spread.max() > _RANGE_RATIO * np.quantile(spread[spread > 0], 0.5, method="lower")
-        and not kernel.is_linear
-    ):
+    median = np.quantile(spread[spread > 0], 0.5, method="lower")
+    if not kernel.is_linear and spread.max() > _RANGE_RATIO * median:
         yield "one feature is so much larger than the others that it drowns them: use --scale standard."
     elif kernel.is_linear and spread.max() < 1 / _RANGE_RATIO:
         yield "the features are so small that C cannot pay for the weights they need: use --scale standard."
-
-
-def _spread(X: Matrix) -> Floats:
-    low, high = column_range(X)
-    return high - low
 
 
 def _some(X: Matrix) -> Matrix:

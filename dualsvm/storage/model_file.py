@@ -5,7 +5,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
 from importlib.metadata import version
 from numbers import Real
@@ -95,10 +95,8 @@ def load(path: str | os.PathLike[str], n_features: int | None = None) -> Any:
     model = read_model(path)
     estimator, width = model.estimator, model.estimator.n_features_in_
     if model.preparation is not None and model.preparation.scale != "none":
-        warn_caller(
-            f"{path} was fitted with --scale {model.preparation.scale}, so this estimator takes scaled "
-            "features. For raw data, use dualsvm.read_model(path).predict(rows)."
-        )
+        cause = f"{path} was fitted with --scale {model.preparation.scale}, so it takes scaled features."
+        warn_caller(f"{cause} For raw data, use dualsvm.read_model(path).predict(rows).")
     if n_features is None or n_features == width:
         return estimator
     if n_features < width or not model.is_foreign:
@@ -151,7 +149,7 @@ def read_model(path: str | os.PathLike[str]) -> Model:
 
 
 def checksum(content: dict[str, Any]) -> str:
-    """A hash of the values and not of their layout, so that other line ends or indents do no harm."""
+    """The SHA-256 of the values and not of their layout, so that other line ends or indents do no harm."""
     canonical = json.dumps(content, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(canonical.encode()).hexdigest()
 
@@ -164,10 +162,8 @@ def _from_json(text: str) -> Model:
     if document.get("dualsvm") != "model" and not {"fitted", "sha256"} <= set(document):
         raise InputError(_NOT_A_MODEL)
     if type(found := document.get("format")) is int and found > FORMAT:
-        raise InputError(
-            f"It has model format {found}, and this dualsvm reads up to format {FORMAT}. "
-            "A newer version wrote it: upgrade dualsvm."
-        )
+        cause = f"It has model format {found}, and this dualsvm reads up to format {FORMAT}."
+        raise InputError(f"{cause} A newer version wrote it: upgrade dualsvm.")
     try:
         require(document.pop("sha256", None) == checksum(document), "its checksum does not match")
         return _checked(typed(document, "a key", _Document))
@@ -176,21 +172,20 @@ def _from_json(text: str) -> Model:
     except KeyError as error:
         raise InputError(_DAMAGED.format(f"{str(error)[:200]} is absent or unknown")) from None
     except (ValueError, TypeError, OverflowError, RecursionError) as error:
-        # Beside our own checks, NumPy, SciPy and the constructors reject what they cannot use.
+        # Besides the checks here, NumPy, SciPy and the constructors reject what they cannot use.
         raise InputError(_DAMAGED.format(str(error)[:200].rstrip("."))) from None
 
 
 def _checked(document: _Document) -> Model:
-    model = Model(restored(asdict(document)), weights=document.weights)
-    if document.preparation is not None:
-        preparation = Preparation.from_dict(document.preparation)
-        fits = len(preparation.feature_names) == model.estimator.n_features_in_
-        require(fits and preparation.task == model.task, "its preparation belongs to another model")
-        model = replace(model, preparation=preparation)
-    if (rows := document.positions) is not None:
-        require(len(rows) == len(set(rows)) == model.estimator.shape_fit_[0], "positions is wrong")
-        model = replace(model, positions=np.array(rows, dtype=np.int64))
-    return model
+    """The document's model, if its estimator, preparation and positions fit each other."""
+    estimator, preparation, rows = restored(asdict(document)), document.preparation, document.positions
+    if preparation is not None:
+        preparation = Preparation.from_dict(preparation)
+        fits = len(preparation.feature_names) == estimator.n_features_in_
+        require(fits and preparation.task == estimator.spec.task, "its preparation belongs to another model")
+    require(rows is None or len(rows) == len(set(rows)) == estimator.shape_fit_[0], "positions is wrong")
+    positions = None if rows is None else np.array(rows, dtype=np.int64)
+    return Model(estimator, preparation, positions, weights=document.weights)
 
 
 # A fitted estimator as JSON, and back, with every shape checked.
@@ -211,27 +206,21 @@ def model_name(estimator: Any) -> str:
     """What ``--model`` calls a fitted estimator of dualsvm's."""
     kind = type(estimator)
     if not isinstance(estimator, BaseSVM):
-        raise InputError(
-            f"Expected one of dualsvm's estimators, such as dualsvm.SVC, and got {kind.__module__}.{kind.__name__}. "
-            "Pickle a Pipeline, as with joblib.dump. For a search over one estimator, give its best_estimator_."
-        )
+        remedy = "Pickle a Pipeline, as with joblib.dump. For a search, give its best_estimator_."
+        raise InputError(f"Expected one of dualsvm's estimators, such as dualsvm.SVC, not {kind}. {remedy}")
     if not estimator.__sklearn_is_fitted__():
         raise InputError(f"This {kind.__name__} is not fitted. Call fit first.")
     if callable(estimator.kernel):
-        raise InputError(
-            "A kernel function cannot be stored, since a model file holds no code. "
-            "Fit with kernel='precomputed', or pickle the estimator."
-        )
+        cause = "A kernel function cannot be stored, since a model file holds no code."
+        raise InputError(f"{cause} Fit with kernel='precomputed', or pickle the estimator.")
     return estimator.spec.name
 
 
 def check_needs_no_vectors(kernel: Kernel | type[Kernel]) -> None:
     """Refuse to leave out the support vectors of a model that cannot predict without them."""
     if not kernel.is_linear:
-        raise InputError(
-            f"A model with the {kernel.name} kernel predicts from its support vectors, so they cannot be left "
-            "out of its file. Keep them, or use the linear kernel."
-        )
+        cause = f"A model with the {kernel.name} kernel predicts from its support vectors"
+        raise InputError(f"{cause}, so they cannot be left out. Keep them, or use the linear kernel.")
 
 
 def state_of(estimator: Any, support_vectors: bool) -> dict[str, Any]:
@@ -249,18 +238,11 @@ def state_of(estimator: Any, support_vectors: bool) -> dict[str, Any]:
         check_needs_no_vectors(decision.kernel)
         decision, record = _without_vectors(estimator)
     values = vars(decision) | vars(record)
-    fitted = {key: values[key] for key in FIELDS} | {
-        "support_vectors": decision.vectors_at_hand,
-        "certificates": list(record.certificates),
-        "attempts": list(record.attempts),
-        "n_features_in": estimator.n_features_in_,
-        "feature_names": getattr(estimator, "feature_names_in_", None),
-    }
-    return {
-        "model": name,
-        "parameters": {key: encode(value) for key, value in parameters.items()},
-        "fitted": {key: encode(value) for key, value in fitted.items()},
-    }
+    fitted = {key: values[key] for key in FIELDS} | {"support_vectors": decision.vectors_at_hand}
+    fitted |= {"certificates": list(record.certificates), "attempts": list(record.attempts)}
+    names = getattr(estimator, "feature_names_in_", None)
+    fitted |= {"n_features_in": estimator.n_features_in_, "feature_names": names}
+    return {"model": name, "parameters": _each(encode, parameters), "fitted": _each(encode, fitted)}
 
 
 def _without_vectors(estimator: Any) -> tuple[DecisionFunction, FitRecord]:
@@ -278,11 +260,11 @@ def _without_vectors(estimator: Any) -> tuple[DecisionFunction, FitRecord]:
 def restored(state: Mapping[str, Any]) -> Any:
     """The inverse of ``state_of``. A damaged state raises a ``ValueError``, ``TypeError`` or ``KeyError``."""
     spec = MODELS[state["model"]]
-    parameters = {key: decode(item) for key, item in state["parameters"].items()}
+    parameters = _each(decode, state["parameters"])
     check_parameters(parameters)
     listed(parameters.get("constraints"))
     estimator = spec.estimator_class(**parameters)
-    fitted = {key: decode(value) for key, value in state["fitted"].items()}
+    fitted = _each(decode, state["fitted"])
     require(set(fitted) <= {*FIELDS, "n_features_in", "feature_names"}, "fitted has an unknown key")
     _check_arrays(fitted, spec)
     _check_records(fitted)
@@ -377,6 +359,11 @@ class _Sparse(Struct, forbid_unknown_fields=True):
     values: list[float]
 
 
+def _each(convert: Callable[[Any], Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    """``values`` with ``convert`` applied to each value."""
+    return {key: convert(value) for key, value in values.items()}
+
+
 def encode(value: Any) -> Any:
     """``value`` in JSON's types. Whatever JSON lacks becomes an object with one key, which names its type."""
     if isinstance(value, np.generic):
@@ -405,7 +392,7 @@ def encode(value: Any) -> Any:
     if isinstance(value, Mapping | pd.Series):
         return {"dict": [encode([key, item]) for key, item in value.items()]}
     if isinstance(value, Kernel):
-        return {"kernel": {name: encode(item) for name, item in value.to_dict().items()}}
+        return {"kernel": _each(encode, value.to_dict())}
     if type(value) in _RECORDS.values():
         content = {field.name: encode(getattr(value, field.name)) for field in fields(value)}
         return {type(value).__name__.lower(): content}
@@ -431,7 +418,7 @@ def decode(value: Any) -> Any:
             return _decode_sparse(typed(content, "a matrix", _Sparse))
         case [(kind, dict(content))] if kind in _RECORDS:
             build: Any = Kernel.named if kind == "kernel" else _RECORDS[kind]
-            return build(**{key: decode(item) for key, item in content.items()})
+            return build(**_each(decode, content))
     raise InputError("a typed value must have one key, which names a known type")
 
 

@@ -14,9 +14,10 @@ import numpy as np
 
 from dualsvm._util.arrays import Floats, Matrix
 from dualsvm._util.threads import loading
+from dualsvm.data.limits import check_limit
 from dualsvm.data.preparation import Scaling
 from dualsvm.data.words import counted, listing
-from dualsvm.errors import InputError, TooLargeError, require_extra
+from dualsvm.errors import InputError, require_extra
 from dualsvm.estimators.decision import DecisionFunction
 from dualsvm.estimators.pairs import libsvm_sign, sides_of_pairs
 from dualsvm.matrices import dense
@@ -79,11 +80,8 @@ def _check_exportable(estimator: Any) -> None:
     if len(decision.intercept) > 1 and vars(estimator).get("break_ties"):
         raise InputError("ONNX gives a tied vote to the first class. Set break_ties=False, then export.")
     vectors = len(decision.intercept) if kernel.is_linear else decision.dual_coef.shape[1]
-    if (entries := vectors * estimator.n_features_in_) > _MOST_ENTRIES:
-        raise TooLargeError(
-            f"ONNX stores vectors with their zeros: {entries:,} numbers here, and the limit is {_MOST_ENTRIES:,}. "
-            "Use LIBSVM's format, or fewer features."
-        )
+    what, remedy = "ONNX stores vectors with their zeros: {} numbers here", "Use LIBSVM's format."
+    check_limit(vectors * estimator.n_features_in_, _MOST_ENTRIES, what, remedy)
 
 
 def _tried(estimator: Any, scaling: Scaling) -> DecisionFunction:
@@ -92,7 +90,7 @@ def _tried(estimator: Any, scaling: Scaling) -> DecisionFunction:
         from onnxruntime import InferenceSession, SessionOptions
 
     options = SessionOptions()
-    # Its thread pool would spin on every core, which a trial this small cannot repay.
+    # onnxruntime's thread pool would busy-wait on every core, and gain nothing on so few rows.
     options.intra_op_num_threads = 1
 
     def run(decision: DecisionFunction, rows: Matrix) -> tuple[Any, Floats]:
@@ -110,11 +108,8 @@ def _tried(estimator: Any, scaling: Scaling) -> DecisionFunction:
     # A constant function has a range of 0, and is still rounded.
     allowed = max(_TOLERANCE * np.ptp(trial.score_range), 1e-6 * np.abs(trial.score_range).max(), 1e-30)
     if (decision := trial.passed(run, allowed)) is None:
-        raise InputError(
-            "ONNX computes in single precision, which changes this model's predictions. Its features are too far "
-            "from zero beside their spread, C is very large, or rows lie on a one-class boundary. Centre the "
-            "features before they become float32, or use LIBSVM's format or to_sklearn."
-        )
+        cause = "ONNX computes in single precision, which changes this model's predictions."
+        raise InputError(f"{cause} Centre the features, lower C, or use LIBSVM's format or to_sklearn.")
     return decision
 
 
@@ -184,7 +179,7 @@ def _one_against_one(add: Any, X: str, decision: DecisionFunction, width: int, b
         scores = add("Neg", scores)  # LIBSVM's sign would put the higher score in the losing class's column.
     elif sigmoids is None and not by_class:
         return position, scores, len(decision.intercept)
-    elif sigmoids is None:  # As ``pairs.votes``: the votes, plus the summed scores squeezed into ±⅓.
+    elif sigmoids is None:  # As ``pairs.votes``: the votes, plus the summed scores scaled into ±⅓.
         sides = np.subtract(*np.eye(count)[sides_of_pairs(count)])
         wins = add("MatMul", add("Where", add("Greater", scores, 0.0), 1.0, 0.0), sides)
         confidence = add("Div", add("Softsign", add("MatMul", scores, sides)), 3.0)
@@ -194,10 +189,7 @@ def _one_against_one(add: Any, X: str, decision: DecisionFunction, width: int, b
 
 def _svm_attributes(decision: DecisionFunction) -> dict[str, Any]:
     kernel, sign = decision.kernel, libsvm_sign(len(decision.intercept), decision.classes is not None)
-    return {
-        "kernel_type": kernel.name.upper(),
-        "kernel_params": list(map(float, [kernel.gamma, kernel.coef0, kernel.degree])),
-        "support_vectors": dense(decision.support_vectors).ravel().tolist(),
-        "coefficients": (sign * decision.dual_coef).ravel().tolist(),
-        "rho": (sign * decision.intercept).tolist(),
-    }
+    parameters = np.array([kernel.gamma, kernel.coef0, kernel.degree], dtype=float)
+    arrays = {"support_vectors": dense(decision.support_vectors), "coefficients": sign * decision.dual_coef}
+    arrays |= {"rho": sign * decision.intercept, "kernel_params": parameters}
+    return {key: each.ravel().tolist() for key, each in arrays.items()} | {"kernel_type": kernel.name.upper()}

@@ -1,4 +1,4 @@
-"""``to_sklearn``: a model, or anything of scikit-learn's that holds one, without a trace of dualsvm."""
+"""``to_sklearn``: a model, or anything of scikit-learn's that holds one, as a copy that needs no dualsvm."""
 
 import io
 import pickle
@@ -103,10 +103,8 @@ def _copied(model: Any) -> tuple[Any, bool]:
                     held[id(value)] = value, counterpart(value)
             elif isinstance(value, type | FunctionType):  # By reference, so that a lambda is no obstacle.
                 if (value.__module__ or "").partition(".")[0] == "dualsvm":
-                    raise InputError(
-                        f"This {type(model).__name__} holds a {value.__name__}, which needs dualsvm. "
-                        "Convert only the estimator that predicts, such as its best_estimator_."
-                    )
+                    cause = f"This {type(model).__name__} holds a {value.__name__}, which needs dualsvm."
+                    raise InputError(f"{cause} Convert only what predicts, such as its best_estimator_.")
                 held[id(value)] = value, value
             else:
                 return None
@@ -134,16 +132,13 @@ _OTHER_MEANING = ("tol", "max_iter", "probability")
 
 def counterpart(model: Any) -> Any:
     """scikit-learn's estimator with the model's parameters and, if the model is fitted, its decision function."""
-    if isinstance(
-        model, Search
-    ):  # An unfitted search becomes an unfitted model of the kind that it would fit.
+    if isinstance(model, Search):
+        # An unfitted search becomes an unfitted model of the kind that it would fit.
         model = vars(model).get("best_estimator_") or model._template()
     export = _unfitted(model)
     if hasattr(model, "predict_proba") and "probability" not in export.get_params():
-        raise InputError(
-            f"scikit-learn {sklearn.__version__} has no probability parameter. Fit without it, inside "
-            "CalibratedClassifierCV, or export to ONNX or LIBSVM's format."
-        )
+        remedy = "Fit without it, inside CalibratedClassifierCV, or export to ONNX or LIBSVM's format."
+        raise InputError(f"scikit-learn {sklearn.__version__} has no probability parameter. {remedy}")
     if not model.__sklearn_is_fitted__():
         return export
     decision, record = model.decision_, model.record_
@@ -164,14 +159,14 @@ def for_libsvm(
 ) -> DecisionFunction:
     """``decision`` in a form from which LIBSVM's code, as scikit-learn has it, gives the model's scores and labels.
 
-    That form has the support vectors if they serve. A linear model's do not under side constraints, or where their sum
-    cancels badly, and it then gets w in their place.
+    The result keeps the support vectors if they reproduce the scores. In a linear model with side constraints, or
+    whose sum over them cancels badly, w takes their place.
 
     Args:
         model: The fitted estimator.
         decision: Its decision function, with the classes in the order to export.
         tolerance: How far a score may be off, as a share of the scores' size if that is above 1.
-        scaling: For a linear model, a scaling to work into w and b, so that the export takes raw rows.
+        scaling: For a linear model, a scaling to fold into w and b, so that the export takes raw rows.
     """
     if not decision.kernel.reads_features:  # Both libraries then sum the very same kernel values.
         coefficients = decision.dual_coef[0, decision.outliers if decision.outliers is not None else []]
@@ -208,14 +203,10 @@ def for_libsvm(
         if passed := trial.passed(partial(run, form), most):
             return cast(DecisionFunction, form(passed))
     if trial.error <= allowed:
-        raise InputError(
-            "The export would give other labels to rows that lie exactly on this model's boundary. Use another kernel "
-            "or other parameters, or serve the model from dualsvm.save."
-        )
-    raise InputError(
-        f"The export's decision values would be off by {trial.error:.1g}, more than {allowed:.1g}, since large terms "
-        "cancel in them. Centre and scale the features, or lower C, and fit again."
-    )
+        cause = "The export would give other labels to rows that lie exactly on this model's boundary."
+        raise InputError(f"{cause} Use another kernel or other parameters, or use dualsvm.save.")
+    cause = f"The export's decision values would be off by {trial.error:.1g}, more than {allowed:.1g}"
+    raise InputError(f"{cause}, since large terms cancel. Centre and scale the features, or lower C.")
 
 
 def _unfitted(model: BaseSVM) -> Any:
@@ -253,15 +244,13 @@ def _filled(model: BaseSVM, decision: DecisionFunction) -> Any:
         return export
     _set_kernel(export, decision.kernel)
     decision = with_a_vector(decision, getattr(model, "n_features_in_", 1))
-    vectors = decision.support_vectors
-    intercept = decision.intercept.copy()
+    vectors, intercept = decision.support_vectors, decision.intercept.copy()
     count = decision.dual_coef.shape[1]
     support, has_classes = decision.support, decision.classes is not None
     export.shape_fit_ = model.record_.shape_fit if model.record_ else vectors.shape
-    if callable(export.kernel):  # scikit-learn calls it on all the rows that it holds, so it gets only these.
+    if callable(export.kernel):  # scikit-learn calls the kernel on every stored row, so store no others.
         export._BaseLibSVM__Xfit = deepcopy(as_given(vectors))
-        export.shape_fit_ = vectors.shape
-        support = None
+        export.shape_fit_, support = vectors.shape, None
     if callable(export.kernel) or decision.kernel.is_precomputed:
         vectors = np.empty((0, 0))
     if model.spec.task == "none":
