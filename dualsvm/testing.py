@@ -52,7 +52,7 @@ def assert_matches_baseline(
     audit_tol: float | None = None,
     **arguments: Any,
 ) -> Report:
-    """Compare the backends, hold their answers against those in a file, and return the report.
+    """Compare the backends, compare their answers with those in a file, and return the report.
 
     One of scikit-learn's SVMs is also fitted with all its own parameters, and that model must pass ``audit``.
 
@@ -136,7 +136,7 @@ def _read(path: Path) -> Baseline:
 
 
 def _definition(report: Report) -> dict[str, Any]:
-    """It is only compared, and never built again. The sizes show a change in a pipeline's earlier steps."""
+    """The model's parameters and sizes, for the baseline. The sizes show a change in a pipeline's earlier steps."""
     estimator = report.problems[0].study.estimator
     programs = [each.problem.program for each in report.problems]
     values = {"data": IN_MEMORY, "model": estimator.spec.name, **named_infinity(parameters_of(estimator))}

@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, wait
 from contextlib import nullcontext
 from contextvars import copy_context
 from dataclasses import dataclass, replace
@@ -86,28 +86,24 @@ class CvxpyBackend(Backend):
         taken = " ".join(each.__name__ for each in solver.SUPPORTED_CONSTRAINTS) if solver else ""
         for cones, (key, name) in zip(program.term.cones[2:], _CONES.items(), strict=True):
             if cones and key not in taken:
-                return (
-                    f"the regularizer or Convex needs {name} cone, which it cannot take; use clarabel or scs"
-                )
+                return f"the regularizer or Convex needs {name} cone, which it lacks; use clarabel or scs"
         return None
 
     def check_options(self, options: Options, max_iter: int | None = None) -> None:
         super().check_options({}, max_iter)
-        if options and not self.unusable():
-            two_points = classification(FactorOperator(np.eye(2)), np.array([-1.0, 1.0]), np.ones(2), 1.0)
-            try:
-                with quietly():
-                    raw = self._call(formulate(two_points), self.translate(Request(1e-6, options=options)))[0]
-                if "INVALID_SETTINGS" in str(
-                    getattr(getattr(raw, "info", None), "status", "")
-                ):  # PIQP raises nothing.
-                    raise ValueError("a value is out of range")
-            except Exception as error:  # Each solver has an exception type of its own for this.
-                listed = ", ".join(f"{key}={value!r}" for key, value in options.items())
-                raise InputError(
-                    f"{self.name} rejects the options {listed} ({_first_line(error)}). Check their names and "
-                    "values in that solver's documentation."
-                ) from error
+        if not options or self.unusable():
+            return
+        two_points = classification(FactorOperator(np.eye(2)), np.array([-1.0, 1.0]), np.ones(2), 1.0)
+        try:
+            with quietly():
+                raw = self._call(formulate(two_points), self.translate(Request(1e-6, options=options)))[0]
+            # PIQP reports a bad value in its status, and raises nothing.
+            if "INVALID_SETTINGS" in str(getattr(getattr(raw, "info", None), "status", "")):
+                raise ValueError("a value is out of range")
+        except Exception as error:  # Each solver has an exception type of its own for a bad option.
+            listed = ", ".join(f"{key}={value!r}" for key, value in options.items())
+            cause = f"{self.name} rejects the options {listed} ({_first_line(error)})."
+            raise InputError(f"{cause} Check their names and values in its documentation.") from error
 
     def solve(self, program: Program, request: Request) -> Answer:
         options = self.translate(request)
@@ -233,16 +229,35 @@ def _first_line(error: Exception) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
 
 
+def _in_new_thread(call: Callable[[], Any], daemon: bool) -> Any:
+    """The result of ``call``, which runs in a new thread so that Ctrl-C can interrupt the wait for it."""
+    result = Future[Any]()
+
+    def run() -> None:
+        try:
+            result.set_result(call())
+        except BaseException as error:
+            result.set_exception(error)
+
+    try:
+        threading.Thread(target=copy_context().run, args=[run], daemon=daemon).start()
+    except RuntimeError:  # No thread can start, as in a function that runs at exit.
+        return call()
+    while not result.done():  # A wait with no timeout would miss a signal that arrives just before it blocks.
+        wait([result], timeout=0.1)
+    return result.result()
+
+
 class ScsBackend(CvxpyBackend):
     def translate(self, request: Request) -> dict[str, Any]:
-        """On a working set, setting up MKL's factorisation, which SCS prefers, takes longer than all iterations."""
+        """The options, with QDLDL on a working set: there, setting up MKL takes longer than all iterations."""
         import scs  # type: ignore[import-untyped]
 
         quick = {"linear_solver": "qdldl"} if request.is_working_set and hasattr(scs, "LinearSolver") else {}
         return quick | super().translate(request)
 
 
-# Clarabel never looks for Ctrl-C, so it runs beside the main thread, which can then tell it to stop.
+# Clarabel does not check for Ctrl-C. It runs in a second thread, and the main thread stops it through a callback.
 
 
 class ClarabelBackend(CvxpyBackend):
@@ -263,18 +278,14 @@ class ClarabelBackend(CvxpyBackend):
 
         if threading.current_thread() is not threading.main_thread():  # Only the main thread gets signals.
             return solve()
-        worker = ThreadPoolExecutor(1)
         try:
-            return worker.submit(copy_context().run, solve).result()
-        except RuntimeError:  # No thread can start, as in a function that runs at exit.
-            return solve()
+            return _in_new_thread(solve, daemon=False)
         finally:
             abandoned.set()
-            worker.shutdown(wait=False)
 
 
 def _with_last_iterate(raw: Any) -> Any:
-    """CVXPY discards the point at which Clarabel stalled, but refinement can often finish from there."""
+    """``raw``, with a stall relabelled so that CVXPY keeps the last iterate, which can often be refined."""
     if str(raw.status) != "InsufficientProgress":
         return raw
     fields = {name: getattr(raw, name) for name in dir(raw) if not name.startswith("_")}
@@ -295,19 +306,7 @@ class HighsBackend(CvxpyBackend):
         return super().translate(request) | tolerances | dict(request.options)
 
     def run_solver(self, solver: Any, data: dict[str, Any], verbose: bool, options: dict[str, Any]) -> Any:
-        call, raw = partial(super().run_solver, solver, data, verbose, options), Future[Any]()
-
-        def solve() -> None:
-            try:
-                raw.set_result(call())
-            except BaseException as error:
-                raw.set_exception(error)
-
-        try:
-            threading.Thread(target=copy_context().run, args=[solve], daemon=True).start()
-        except RuntimeError:  # No thread can start, as in a function that runs at exit.
-            return call()
-        return raw.result()
+        return _in_new_thread(partial(super().run_solver, solver, data, verbose, options), daemon=True)
 
 
 # What is particular to Gurobi: its licence, its names and statuses, and its test of convexity.
@@ -368,7 +367,7 @@ class GurobiBackend(CvxpyBackend):
         return super().limit_options + _OTHER_LIMITS
 
     def spelling(self, option: str) -> str:
-        """Gurobi ignores letter case and underscores."""
+        """The canonical name of ``option``. Gurobi ignores letter case and underscores."""
         return _parameter_names().get(option.replace("_", "").lower(), option)
 
     def status(self, raw: Any, reported: str) -> str:
@@ -402,7 +401,7 @@ def _parameter_names() -> dict[str, str]:
 
 @cache
 def _environment(process_id: int) -> Any:
-    """One for each process. Only an environment that starts silent keeps the licence banner off stdout."""
+    """This process's Gurobi environment. OutputFlag=0 at its start keeps the licence banner off stdout."""
     import gurobipy
 
     return gurobipy.Env(params={"OutputFlag": 0})
@@ -410,7 +409,7 @@ def _environment(process_id: int) -> Any:
 
 @cache
 def _licence_limit() -> int | None:
-    """Gurobi has no query for this, so try a model that is just too large for the bundled licence."""
+    """The licence's limit on variables. Gurobi has no query for it, so a model just past the limit is solved."""
     import gurobipy
 
     with gurobipy.Model(env=_environment(os.getpid())) as model:

@@ -45,7 +45,7 @@ _FILTER: Any = ("ignore", _SolversMessage(), Warning, None, 0)
 def quietly(verbose: bool = False) -> Iterator[None]:
     """Use CVXPY, one thread at a time. If ``verbose``, what the solver prints goes to stderr.
 
-    Solvers print errors and warn of inaccuracy even when not verbose. The certificate speaks for them.
+    Solvers print errors and warn of inaccuracy even when not verbose. The certificate reports accuracy instead.
     """
     with one_solver.lock, np.errstate(all="ignore"):
         stream, filters = sys.stdout, warnings.filters

@@ -104,14 +104,11 @@ class ComparisonFlags:
         from dualsvm.report import formats, terminal
 
         # The files come first, so that a reader who closes the pipe early does not lose them.
-        if self.junit:
-            write_text(self.junit, formats.junit(report))
-        if self.markdown:
-            write_text(self.markdown, formats.markdown(report, self.details))
-        if self.html:
-            write_text(self.html, formats.page(report))
-        if self.csv:
-            write_text(self.csv, formats.spreadsheet(report))
+        markdown = functools.partial(formats.markdown, everything=self.details)
+        renderers = formats.junit, markdown, formats.page, formats.spreadsheet
+        for path, render in zip((self.junit, self.markdown, self.html, self.csv), renderers, strict=True):
+            if path:
+                write_text(path, render(report))
         if self.as_json:
             terminal.show_json(report.to_dict())
         else:
@@ -292,9 +289,7 @@ def audit(
     nu: Annotated[float | None, typer.Option(metavar="X", help="svm-train's -n.")] = None,
     epsilon: Annotated[float | None, typer.Option(metavar="X", help="svm-train's -p.")] = None,
     class_weight: Annotated[str | None, flag("--class-weight", "LABEL=W,...", "svm-train's -w.")] = None,
-    weights: Annotated[
-        str | None, flag("--weights", "COLUMN", "Default: the column that dualsvm fit had.")
-    ] = None,
+    weights: Annotated[str | None, flag("--weights", "COLUMN", "Default: as in dualsvm fit.")] = None,
     tol: Annotated[float, typer.Option(metavar="T", help="The relative gap and breach to allow.")] = 1e-2,
     time_limit: Annotated[float, typer.Option(metavar="S", help="Seconds to find the optimum.")] = 60,
     as_json: Annotated[bool, flag("--json", "", "Print the result as JSON.")] = False,

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse import issparse
 from scipy.sparse.linalg import lsqr
 from sklearn.base import is_classifier
 
@@ -28,15 +27,12 @@ from dualsvm.solve.settings import Settings
 
 
 def answers_of_model(model: Any, support: Ints, problems: list[Problem]) -> list[Solution]:
-    """From the coefficients that the model predicts with. ``support`` is each support vector's row."""
+    """Each problem's solution, from ``dual_coef_`` and ``intercept_``. ``support`` is each support vector's row."""
     classes = model.classes_.tolist() if is_classifier(model) else [None, None]
     places = {pair: place for place, pair in enumerate(combinations(classes, 2))}
     found = {each for problem in problems for each in problem.classes or ()}
     if found and found != set(classes):
-        raise InputError(
-            f"The model's classes are {classes[:20]}, and the data's are {sorted(found)[:20]}. "
-            "Give the training data."
-        )
+        raise other_data(f"the classes {classes[:20]}", sorted(found)[:20])
     pairs = by_pair(dense(model.dual_coef_), model.n_support_)
     weights = dense(model.coef_) if kernel_class(model.kernel).is_linear else None
     answers = []
@@ -49,13 +45,13 @@ def answers_of_model(model: Any, support: Ints, problems: list[Problem]) -> list
         w = None if weights is None else sign * weights[place]
         alpha = _split(problem, signed)
         if problem.sides is not None:
-            alpha = _with_sides(model, problem, place, support, signed, w)
+            alpha = _with_sides(model, problem, place, signed, support, w)
         answers.append(_answer(problem.program, alpha, sign * float(model.intercept_[place]), w))
     return answers
 
 
 def bare_answers(problems: list[Problem], alpha: Any, b: Any, w: Any) -> list[Solution]:
-    """From arrays with the shapes and signs of ``alpha_``, ``intercept_`` and ``coef_``."""
+    """Each problem's solution, from arrays with the shapes and signs of ``alpha_``, ``intercept_`` and ``coef_``."""
     first, count = problems[0], len(problems)
     if first.sides is not None:
         raise InputError("Bare α and b say nothing of side constraints. Audit the fitted model.")
@@ -73,7 +69,7 @@ def bare_answers(problems: list[Problem], alpha: Any, b: Any, w: Any) -> list[So
 
 def _shaped(values: Any, name: str, *shape: int) -> Floats:
     with input_errors():
-        array = np.asarray(dense(values) if issparse(values) else values, dtype=np.float64)
+        array = np.asarray(dense(values) if sparse.issparse(values) else values, dtype=np.float64)
     wanted = tuple(size for size in shape if size != 1)
     if array.squeeze().shape != wanted:
         raise InputError(f"{name} must have the shape {wanted}, and it has {array.shape}.")
@@ -83,10 +79,7 @@ def _shaped(values: Any, name: str, *shape: int) -> Floats:
 def _of_rows(problem: Problem, values: Any) -> Floats:
     own: Floats = values[..., problem.rows]
     if np.count_nonzero(own) < np.count_nonzero(values):
-        raise InputError(
-            "A row that has no weight, or is of another class, has a coefficient. "
-            "Give the labels and weights that the model was trained with."
-        )
+        raise InputError("A row of another class or of no weight has an α. Give the training y and weights.")
     return own
 
 
@@ -104,9 +97,7 @@ def _split(problem: Problem, signed: Floats) -> Floats:
     return np.asarray(alpha.ravel())
 
 
-def _with_sides(
-    model: Any, problem: Problem, place: int, support: Ints, signed: Floats, w: Floats | None
-) -> Floats:
+def _with_sides(model: Any, problem: Problem, place: int, signed: Floats, support: Ints, w: Any) -> Floats:
     """α followed by the side constraints' multipliers.
 
     A shadow price gives a multiplier's size. Whether the lower or the upper limit binds is found from w.
@@ -145,7 +136,7 @@ def _answer(program: Program, alpha: Floats, b: float, w: Floats | None) -> Solu
 
 
 def _at_best_width(program: Program, solution: Solution) -> Solution:
-    """No model keeps ν-SVR's ε or ν-SVC's ρ, and neither changes a prediction. Take the optimal one for w and b."""
+    """``solution`` with the ε (ν-SVR) or ρ (ν-SVC) that is optimal for its w and b. No model stores these."""
     breach = -program.reduced_gradient(program.scores(solution.alpha, solution.w), solution.multipliers)
     order = np.argsort(-breach)
     place = min(int(np.searchsorted(np.cumsum(program.u[order]), 2 * program.d[0])), len(order) - 1)
@@ -153,9 +144,9 @@ def _at_best_width(program: Program, solution: Solution) -> Solution:
 
 
 def primal_answers(model: Any, problems: list[Problem], limits: Settings) -> list[Solution]:
-    """For a model that gives only w and b: its own, beside a nearly optimal dual point that dualsvm finds.
+    """Solutions for a model that has no α: the model's w and b, with a nearly optimal α that dualsvm solves for.
 
-    Any feasible dual point bounds the optimum from below, so the gap is how far the model's primal value lies above it.
+    Any feasible dual point bounds the optimum from below, so the gap bounds the error in the model's primal value.
     """
     seconds = limits.time_limit and limits.time_limit / len(problems)
     settings = Settings(tol=min(limits.tol / 10, 1e-6), time_limit=seconds)
@@ -176,7 +167,7 @@ def weights_and_intercepts(model: Any, problems: Sequence[Problem]) -> tuple[Flo
     b, constant = np.broadcast_to(model.intercept_, len(w)), first.constant or first.program.intercept_scaling
     assert first.program.linear is not None
     if w.shape[1] != (width := first.program.linear.width // (count or 1) - bool(constant)):
-        raise other_width(w.shape[1], width)
+        raise other_data(f"{w.shape[1]:,} features", f"{width:,}")
     if len(w) != (count if count > 2 else len(problems)):
         raise InputError("The data has other classes than the model. Give the training data.")
     if b.any() and not getattr(model, "fit_intercept", True):
@@ -187,8 +178,8 @@ def weights_and_intercepts(model: Any, problems: Sequence[Problem]) -> tuple[Flo
     return reported_sign(len(problems)) * w, reported_sign(len(problems)) * b
 
 
-def other_width(model: int, data: int) -> InputError:
-    return InputError(f"The model has {model:,} features, and the data {data:,}. Give the training data.")
+def other_data(model: str, data: object) -> InputError:
+    return InputError(f"The model has {model}, and the data {data}. Give the training data.")
 
 
 def is_from_libsvm_file(model: Any) -> bool:
@@ -258,7 +249,7 @@ def _find_by_value(model: Any, X: Matrix, y: Any, weight: Floats) -> Ints:
 
 
 def _keys(X: Matrix, labels: Any) -> Iterator[Hashable]:
-    """What identifies each row, at the eight digits that LIBSVM writes."""
+    """A hashable key for each row: its label, and its values rounded to the eight digits that LIBSVM writes."""
     matrix = sparse.csr_matrix(X, dtype=np.float64, copy=True)
     matrix.sum_duplicates()
     matrix.eliminate_zeros()

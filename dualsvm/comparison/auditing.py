@@ -74,10 +74,8 @@ class Audit(Certificate):
         if found := [f"{name} = {value:.6g}" for name, value in self.inferred.items()]:
             rows.append(("inferred", ", ".join(found)))
         rows += [("primal", f"{self.primal:.10g}"), ("dual", f"{self.dual:.10g}"), ("gap", f"{self.gap:.1e}")]
-        broken = [(CONDITIONS[name], size) for name, size in self.violations.items() if size > self.tol]
-        rows += [("broken", f"{condition}, by {size:.1e}") for condition, size in broken]
-        if not broken:
-            rows.append(("violation", f"{self.violation:.1e}"))
+        broken = [f"{CONDITIONS[key]}, by {by:.1e}" for key, by in self.violations.items() if by > self.tol]
+        rows += [("broken", each) for each in broken] or [("violation", f"{self.violation:.1e}")]
         if self.optimum is not None:
             rows.append(("optimum", f"{self.optimum:.10g}"))
             rows.append(("distance", f"w is off by {self.w_distance:.2%}, and b by {self.b_distance:.3g}"))
@@ -87,7 +85,7 @@ class Audit(Certificate):
 
 
 AUDIT_TOL = 1e-2
-"""LIBSVM stops early, and its usual gap reaches 1e-3."""
+"""The default tolerance of an audit. LIBSVM stops early, with a relative gap of up to 1e-3."""
 
 
 def audit(
@@ -141,7 +139,7 @@ def audit(
 
 
 def _audit_one(fitted: Fitted, given: dict[str, Any], bare: list[Any], settings: Settings) -> Audit:
-    """``bare`` is the user's α, b and w, each of which may be None."""
+    """Audit one SVM that wraps no other. ``bare`` is the user's α, b and w, each of which may be None."""
     model, X, y, fit_params = fitted.model, fitted.X, fitted.y, fitted.fit_params
     template, inferred = _claimed_estimator(model, y, given), {}
     is_fitted = hasattr(model, "intercept_") and all(each is None for each in bare)
@@ -150,10 +148,12 @@ def _audit_one(fitted: Fitted, given: dict[str, Any], bare: list[Any], settings:
         if not is_fitted:
             raise InputError(f"This {type(model).__name__} is audited from its coef_. Give it fitted.")
         problems = build_problems(template, X, y, **fit_params)
-        return _verdict(problems, answers.primal_answers(model, problems, settings), settings, False)
+        return _verdict(
+            problems, answers.primal_answers(model, problems, settings), settings, own_alpha=False
+        )
     if bare[0] is not None and bare[1] is not None:
         problems = build_problems(template, X, y, **fit_params)
-        return _verdict(problems, answers.bare_answers(problems, *bare), settings)
+        return _verdict(problems, answers.bare_answers(problems, *bare), settings, own_alpha=True)
     if not is_fitted:
         raise InputError("Give a fitted model, or an estimator with both alpha= and b=.")
     model, rows, targets = _aligned(model, X, y)
@@ -162,7 +162,7 @@ def _audit_one(fitted: Fitted, given: dict[str, Any], bare: list[Any], settings:
     if answers.is_from_libsvm_file(model):
         inferred, X = infer_parameters(model, given, targets, support, len(weight)), rows
     problems = build_problems(template.set_params(**inferred), X, y, **fit_params)
-    result = _verdict(problems, answers.answers_of_model(model, support, problems), settings)
+    result = _verdict(problems, answers.answers_of_model(model, support, problems), settings, own_alpha=True)
     if "C" in inferred and not result.certified and not bound_is_in_every_class(model):
         raise not_inferable("C")
     return replace(result, inferred=inferred)
@@ -179,9 +179,8 @@ def audit_file(model: Model, source: str, options: FormatOptions, **arguments: A
     X, y = rows.X[used], None if rows.y is None else rows.y[np.searchsorted(rows.labelled, used)]
     if model.is_foreign and rows.unseen is not None:
         X = sparse.hstack([X, rows.unseen], format="csr")
-    if (
-        y is not None and y.dtype.kind == "U"
-    ):  # The file's labels are text, and the model's may be True and False.
+    # The file's labels are text, and the model's may be True and False.
+    if y is not None and y.dtype.kind == "U":
         own = {str(label): label for label in estimator.classes_}
         y = np.array([own.get(label, label) for label in y])
     with within(f"--weights {column}"), input_errors():
@@ -204,13 +203,11 @@ def _aligned(model: Any, X: Any, y: Any) -> tuple[Any, Any, Any]:
     if answers.is_from_libsvm_file(model) and X.shape[1] > model.n_features_in_:
         model = widened(model, X.shape[1])
     if not callable(model.kernel) and X.shape[1] != model.n_features_in_:
-        raise answers.other_width(model.n_features_in_, X.shape[1])
+        raise answers.other_data(f"{model.n_features_in_:,} features", f"{X.shape[1]:,}")
     return model, X, y if has_target else None
 
 
-def _verdict(
-    problems: list[Problem], found: list[Solution], limits: Settings, own_alpha: bool = True
-) -> Audit:
+def _verdict(problems: list[Problem], found: list[Solution], limits: Settings, own_alpha: bool) -> Audit:
     """The worst of the problems' certificates and, if it fails, its distance from the optimum.
 
     Without ``own_alpha``, α is dualsvm's and not the model's, so w = Zᵀα is no condition on the model.
@@ -255,10 +252,9 @@ def _certified(program: Program, answer: Solution, tol: float, own_alpha: bool) 
     scores = program.scores(answer.alpha, answer.w)
     margins = program.reduced_gradient(scores, answer.multipliers) + 1
     squared_norm = float((program.sign * answer.alpha) @ scores if answer.w is None else answer.w @ answer.w)
-    primal, factor = min(
-        (t * t * squared_norm / 2 + float(program.u @ np.maximum(1 - t * margins, 0)), t)
-        for t in 1 + tol * np.geomspace(1e-3, 1, 30)
-    )
+    factors = 1 + tol * np.geomspace(1e-3, 1, 30)
+    losses = {t: float(program.u @ np.maximum(1 - t * margins, 0)) for t in factors}
+    primal, factor = min((t * t * squared_norm / 2 + loss, t) for t, loss in losses.items())
     moved = (factor - 1) * math.sqrt(abs(squared_norm))
     scale = min(max(primal, abs(first.dual)), scale)
     second = judge(primal, first.dual, scale, first.rounding, first.violations, tol, moved)
@@ -283,7 +279,7 @@ def _claimed_estimator(model: Any, y: Any, given: dict[str, Any]) -> Any:
 
 
 def infer_parameters(model: Any, given: dict[str, Any], y: Any, support: Ints, count: int) -> dict[str, Any]:
-    """What a LIBSVM file lacks and ``given`` does not say, where the coefficients settle it.
+    """The C, ν and ε of a model from a LIBSVM file, computed from its coefficients unless they are in ``given``.
 
     Args:
         model: The estimator that was read from the file.
@@ -323,10 +319,8 @@ def bound_is_in_every_class(model: Any) -> bool:
 
 def not_inferable(name: str) -> InputError:
     weights = ", and --class-weight if it had -w" if name == "C" else ""
-    return InputError(
-        f"A LIBSVM model file does not hold {name}, and this one's coefficients do not settle it. "
-        f"Give {flag_of(name)} as it was in training{weights}."
-    )
+    cause = f"A LIBSVM model file does not hold {name}, and this one's coefficients do not settle it."
+    return InputError(f"{cause} Give {flag_of(name)} as it was in training{weights}.")
 
 
 def _shared_bound(sizes: Floats) -> float | None:
@@ -335,14 +329,10 @@ def _shared_bound(sizes: Floats) -> float | None:
 
 
 def _nu_of_classifier(model: Any, labels: Any) -> float | None:
-    """In units of their bound, the coefficients of a pair sum to ν × its rows."""
+    """ν-SVC's ν: divided by their upper bound, a class pair's coefficients sum to ν × the pair's row count."""
     rows = np.array([np.count_nonzero(labels == label) for label in model.classes_])
     totals = np.add.outer(rows, rows)[np.triu_indices(len(rows), 1)]
     coefficients = by_pair(model.decision_.dual_coef, model.n_support_)
     pairs = np.split(np.abs(coefficients.data), coefficients.indptr[1:-1])
-    values = [
-        sizes.sum() / bound / total
-        for sizes, total in zip(pairs, totals, strict=True)
-        if (bound := _shared_bound(sizes))
-    ]
-    return min(values, default=None)
+    sums = [(sizes.sum(), _shared_bound(sizes), total) for sizes, total in zip(pairs, totals, strict=True)]
+    return min((mass / bound / total for mass, bound, total in sums if bound), default=None)

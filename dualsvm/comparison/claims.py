@@ -32,7 +32,7 @@ SLACK = 100
 """Solvers use different norms and scale their data, so a claim is false only if it is off by more than this."""
 
 _ALPHA_SHARE = 1e-3
-"""Clarabel divides its dual residual by ‖α‖₂ too. At the usual slack, this share accepts what that test does."""
+"""The factor on ‖α‖₂ in the dual residual's scale. Clarabel's stopping test divides by ‖α‖₂ too, and must pass."""
 
 _PATIENCE = 10
 """A solver that our own iteration limit stopped is called again with this many times the limit."""
@@ -40,7 +40,6 @@ _PATIENCE = 10
 _ACCURACIES = np.geomspace(1e-16, 1, 161)
 """The values of ε among which the least that an answer meets is looked for."""
 
-NOT_FINITE = "the answer is not finite"
 NOT_OPTIMAL = "α is not optimal"
 
 
@@ -87,8 +86,8 @@ class Referee:
         users = {key: value for key, value in request.options.items() if first.get(key) != value}
         ours = first.keys() - users
         limits = {key: _PATIENCE * first[key] for key in backend.iteration_options if key in ours}
-        # A wrong solver must not escape because dualsvm's iteration limit spared it a claim, nor because the
-        # rough accuracy that suffices for a working set hid its error.
+        # The call is repeated in two cases where a wrong solver would go undetected: dualsvm's iteration limit
+        # stopped it before any claim, or the accuracy asked on a working set was too low to show an error.
         was_spared = self.calls == 1 and answer.at_limit and limits
         is_doubtful = residual > 2 * request.accuracy > self.tol
         if not self.may_repeat or answer.final or not (was_spared or is_doubtful):
@@ -146,7 +145,7 @@ def worst_breach(program: Program, solution: Solution) -> Breach:
     """The least ε to which ``solution`` is accurate, and the condition that sets it."""
     alpha, w = solution.alpha, solution.w
     if not (np.abs(np.r_[alpha, solution.multipliers, [] if w is None else w]) < 1e100).all():
-        return Breach(NOT_FINITE, np.inf)
+        return Breach("the answer is not finite", np.inf)
     size = np.abs(np.r_[1.0, alpha, program.d, program.u[np.isfinite(program.u)]]).max()
     scores = program.scores(alpha, w)
     scale = np.abs(np.r_[1.0, scores, program.p, solution.multipliers]).max()
@@ -173,7 +172,7 @@ def worst_breach(program: Program, solution: Solution) -> Breach:
     objective = alpha @ ((program.sign * scores + program.delta * alpha) / 2 + program.p)
 
     def is_met(accuracy: float) -> bool:
-        """Whether the gap is small enough once the residuals that are allowed have been spent on closing it."""
+        """Whether the gap is small enough after z and α are shifted by the residuals that ``accuracy`` allows."""
         left = (z > accuracy * scale) & (room > accuracy * size)
         gap = (z[left] - accuracy * scale) @ (room[left] - accuracy * size)
         return bool(gap <= accuracy * max(1.0, abs(float(objective))))
@@ -187,13 +186,12 @@ def worst_breach(program: Program, solution: Solution) -> Breach:
 
 
 def explained(breach: Breach, program: Program, solution: Solution, allowed: float) -> Breach:
-    """``breach``, with the fault laid on the multipliers if other multipliers would make the same α optimal."""
+    """``breach``, reworded to name the multipliers if other multipliers would make the same α optimal."""
     if breach.condition != NOT_OPTIMAL or program.is_extended:
         return breach
-    for other, fault in (
-        (replace(solution, multipliers=-solution.multipliers), "has the wrong sign"),
-        (_with_best_multipliers(program, solution), "is wrong"),
-    ):
+    negated = replace(solution, multipliers=-solution.multipliers)
+    best = _with_best_multipliers(program, solution)
+    for other, fault in ((negated, "has the wrong sign"), (best, "is wrong")):
         if worst_breach(program, other).residual <= min(allowed, breach.residual / SLACK):
             return replace(breach, condition=f"α is optimal, but the equality's multiplier {fault}")
     return breach

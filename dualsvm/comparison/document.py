@@ -74,6 +74,11 @@ def plain_values(value: Any) -> Any:
     return value if value is None or isinstance(value, int | str) else str(value)
 
 
+def fields_of(source: object, *names: str) -> dict[str, Any]:
+    """The named attributes of ``source``, for a JSON document whose keys have the same names."""
+    return {name: getattr(source, name) for name in names}
+
+
 def csv_text(rows: Iterable[Iterable[Any]]) -> str:
     """CSV in which a spreadsheet finds no formula: text that could start one gets an apostrophe in front."""
 

@@ -96,9 +96,8 @@ class FuzzReport:
         programs = counted(max(sum(each.values()) for each in self.counts.values()), "program")
         found = counted(sum(len(each.seeds) for each in self.findings), "false claim")
         run = f"{programs}, in {self.seconds:.0f} s from seed {self.seed}"
-        if self.ok:
-            return f"no false claim of success on {run}."
-        return f"{found} of success on {run}. --seed with a finding's seed starts at its program."
+        advice = "--seed with a finding's seed starts at its program."
+        return f"no false claim of success on {run}." if self.ok else f"{found} of success on {run}. {advice}"
 
     def blocks(self) -> list[Block]:
         rows = [(name, *map(str, (sum(n.values()), *n.values()))) for name, n in self.counts.items()]
@@ -188,10 +187,9 @@ def fuzz(
 
     counts, interrupted = {name: dict.fromkeys(_RESULTS, 0) for name in settings}, False
     groups = defaultdict[tuple[str, str], list[tuple[int, int, float]]](list)
+    trials = isolated(work, tasks, 1) if isolate else ((each, work(each)) for each in tasks)
     try:
-        with closing(
-            isolated(work, tasks, 1) if isolate else ((each, work(each)) for each in tasks)
-        ) as trials:
+        with closing(trials):
             for (name, own_seed), trial in trials:
                 lost = isinstance(trial, Lost) and ("timed out" if trial.timed_out else "crashed")
                 result, claim = (lost, None) if lost else trial
@@ -214,7 +212,7 @@ def fuzz(
 
 
 def _seeds(seed: int, deadline: float, ration: bool) -> Iterator[int]:
-    """A chain, so that a run can start at any program, and yet runs from seeds 0 and 1 have none in common.
+    """The programs' seeds. Each is drawn from the last, so a run can start at any, and seeds 0 and 1 share none.
 
     With ``ration``, large programs are skipped while they have taken more time than the small ones. Otherwise a
     slow solver would spend nearly all of its time on a few.

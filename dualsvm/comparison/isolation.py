@@ -30,7 +30,7 @@ Watch = Callable[[float], None]
 Work = Callable[[Any, Watch], Any]
 
 _CAN_FORK = sys.platform == "linux"
-"""A forked worker has nothing to import. Elsewhere, the system's own libraries do not survive a fork."""
+"""Whether workers start by fork, which saves their imports. On macOS, system libraries are unsafe after a fork."""
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,9 @@ def isolated(work: Work, tasks: Iterable[Any], jobs: int) -> Generator[tuple[Any
     A task is a small value other than None, and is only taken from ``tasks`` once a worker is free.
     """
     if multiprocessing.current_process().daemon:
-        raise InputError(
-            "Isolation starts worker processes, which a daemonic process, such as a worker of multiprocessing.Pool, "
-            "may not do. Pass isolate=False, or use concurrent.futures.ProcessPoolExecutor."
-        )
-    installed_solvers()  # Imported once here, CVXPY is at hand in every forked worker.
+        cause = "A daemonic process, such as a worker of multiprocessing.Pool, cannot start isolated workers."
+        raise InputError(f"{cause} Pass isolate=False, or use concurrent.futures.ProcessPoolExecutor.")
+    installed_solvers()  # Imported once here, CVXPY is already loaded in every forked worker.
     waiting, workers = iter(tasks), list[_Worker]()
     threads = max(cpu_count() // jobs, 1) if jobs > 1 else None
     try:
@@ -105,7 +103,11 @@ class _Worker:
             self._process.join(1.0)
             alive = False
         if not alive:
-            return [Lost(f"it crashed its process ({_ending(self._process.exitcode)})")]
+            code = self._process.exitcode
+            ending = (
+                f"signal {-code}, {signal.strsignal(-code)}" if code and code < 0 else f"exit code {code}"
+            )
+            return [Lost(f"it crashed its process ({ending})")]
         if time.monotonic() >= self.deadline:
             return [Lost(f"it ignored the time limit, and was killed after {self._allowed:g} s", True)]
         return []
@@ -138,7 +140,3 @@ def _end_with(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(1.0)
     os._exit(1)
-
-
-def _ending(code: int | None) -> str:
-    return f"signal {-code}, {signal.strsignal(-code)}" if code and code < 0 else f"exit code {code}"

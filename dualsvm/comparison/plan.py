@@ -116,20 +116,20 @@ class Plan:
         return self.named if self.backends or own in CHOOSERS else (own,)
 
     def settings(self, estimator: Any) -> dict[str, Settings]:
-        """Checked settings for each backend or variant: the estimator's own, under whatever this plan sets."""
+        """Checked settings for each backend or variant: the estimator's own, overridden by this plan's."""
         estimator = SVC() if estimator is None else estimator
         own = settings_of(estimator.get_params(deep=False))
         names = self.backends or list(dict.fromkeys([*self.defaults, *self.required(estimator)]))
         options = merged_options(own.options, self.options)
         if idle := sorted(set(options) - set(names)):
-            raise InputError(
-                f"There are options for {', '.join(idle)}, but the backends compared are {', '.join(names)}. "
-                "Add it to the backends, or leave its options out."
+            cause = (
+                f"There are options for {', '.join(idle)}, but the backends compared are {', '.join(names)}."
             )
+            raise InputError(f"{cause} Add it to the backends, or leave its options out.")
         seconds = self.time_limit or own.time_limit or DEFAULT_TIME_LIMIT
         shared = replace(own, tol=self.tol or own.tol, time_limit=seconds if seconds < math.inf else None)
-        shared = replace(shared, progress=own.progress if estimator.verbose else None)
-        shared = replace(shared, single_call=self.single_call, as_given=self.as_given)
+        progress = own.progress if estimator.verbose else None
+        shared = replace(shared, progress=progress, single_call=self.single_call, as_given=self.as_given)
         each = {}
         for name in names:
             solver = name.partition(":")[0]

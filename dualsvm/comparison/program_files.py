@@ -22,7 +22,7 @@ from dualsvm.storage.atomic import replacing
 
 FORMAT = 1
 MOST_VARIABLES = 3000
-"""Q is dense. At this size it has 4.5 million lines of QPS."""
+"""The size limit of a file. Q is dense, and at this size has 4.5 million lines of QPS."""
 
 _SUFFIXES = (".qps", ".mps", ".npz")
 _SECTIONS = ("NAME", "ROWS", "COLUMNS", "RHS", "RANGES", "BOUNDS", "QUADOBJ", "QMATRIX")
@@ -39,10 +39,8 @@ def check_exportable(program: Program, path: str | os.PathLike[str]) -> None:
     if not is_program_file(path):
         raise InputError(f"Cannot tell the format of {path}. End its name with {', '.join(_SUFFIXES)}.")
     if program.l1 or program.term:
-        raise InputError(
-            "A file holds only Q, p, A, d and u, which cannot express an L1 penalty, a regularizer or a Convex. "
-            "Leave that out, or take the CVXPY problem from dualsvm.steps.formulate."
-        )
+        cause = "A file of Q, p, A, d and u cannot express an L1 penalty, a regularizer or a Convex."
+        raise InputError(f"{cause} Leave that out, or take the CVXPY problem from dualsvm.steps.formulate.")
     _check_size(len(program))
 
 
@@ -85,7 +83,7 @@ def export_program(
 
 
 def _warn_of_small_entries(program: Program, path: str | os.PathLike[str], alpha: Floats | None) -> None:
-    """Any RBF matrix has tiny entries. They matter if they move the gradient at α or, with no α, if all are tiny."""
+    """Warn if dropping Q's tiny entries changes the gradient at α or, with no α, if all entries are tiny."""
     Q = program.Q
     small = np.where(np.abs(Q) < _SMALLEST_READ, Q, 0.0)
     if alpha is None:
@@ -93,10 +91,8 @@ def _warn_of_small_entries(program: Program, path: str | os.PathLike[str], alpha
     else:
         matters = np.abs(small @ alpha).max() > 1e-6 * np.abs(np.r_[program.p, Q @ alpha]).max()
     if matters:
-        warn_caller(
-            f"{path} has entries of Q below {_SMALLEST_READ:g}, which readers of QPS such as HiGHS drop, and they "
-            "then find another optimum. Write a .npz file, or scale the features."
-        )
+        cause = f"{path} has entries of Q below {_SMALLEST_READ:g}, which readers of QPS such as HiGHS drop"
+        warn_caller(f"{cause}, and they then find another optimum. Write a .npz file, or scale the features.")
 
 
 def _qps(program: Program, name: str, optimum: dict[str, Any]) -> Iterator[str]:

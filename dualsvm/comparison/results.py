@@ -12,7 +12,7 @@ import numpy as np
 
 from dualsvm.backends.table import COMPARED_BY_DEFAULT, BackendInfo
 from dualsvm.comparison import verdicts
-from dualsvm.comparison.document import Block, Heading, Paragraph, Table, plain_text, plain_values
+from dualsvm.comparison.document import Block, Heading, Paragraph, Table, fields_of, plain_text, plain_values
 from dualsvm.comparison.plan import Plan
 from dualsvm.comparison.solving import Outcome
 from dualsvm.comparison.verdicts import EXIT_CODES, ProblemReport, Verdict, listed, note_on, severity
@@ -48,7 +48,7 @@ class Standing:
 def common_ground(problems: Sequence[ProblemReport]) -> tuple[list[str], list[ProblemReport]]:
     """The backends to rank, and the problems on which they all ran.
 
-    Rather than lose more than half of the problems, it leaves out the backends that ran on the fewest.
+    Rather than lose more than half of the problems, the ranking leaves out the backends that ran on the fewest.
     """
     ran = {each: [name for name, run in each.backends.items() if run.ran] for each in problems}
     counts, tried = Counter(name for names in ran.values() for name in names), sum(map(bool, ran.values()))
@@ -60,30 +60,20 @@ def common_ground(problems: Sequence[ProblemReport]) -> tuple[list[str], list[Pr
         names.remove(min(names, key=counts.__getitem__))
 
 
-def rank(problems: Sequence[ProblemReport]) -> list[Standing]:
-    """By problems solved, then by share of true claims, then by the solver's own time."""
-    names, common = common_ground(problems)
-    return sorted((_standing(name, common) for name in names), key=_merit)
+def _standing(name: str, problems: Sequence[ProblemReport]) -> Standing:
+    runs = [each.backends[name] for each in problems]
+    claims = [run.correct for run in runs if run.claims_success]
+    times = np.array([(run.seconds or 0.0, run.solver_seconds or 0.0) for run in runs])
+    for row, (problem, run) in enumerate(zip(problems, runs, strict=True)):
+        if problem.settings.time_limit and not run.correct:
+            times[row] = problem.settings.time_limit
+    means = (statistics.geometric_mean(column + _SHIFT) - _SHIFT for column in times.T)
+    return Standing(name, len(runs), sum(run.correct for run in runs), len(claims), sum(claims), *means)
 
 
 def _merit(standing: Standing) -> tuple[float, float, float]:
     false_share = 1 - standing.claimed_truly / standing.claimed if standing.claimed else 0
     return -standing.solved, false_share, standing.solver_seconds
-
-
-def _standing(name: str, problems: Sequence[ProblemReport]) -> Standing:
-    runs = [each.backends[name] for each in problems]
-    claims = [run.correct for run in runs if run.claims_success]
-
-    def mean(times: list[float | None]) -> float:
-        charged = [
-            (None if run.correct else problem.settings.time_limit) or seconds or 0.0
-            for problem, run, seconds in zip(problems, runs, times, strict=True)
-        ]
-        return statistics.geometric_mean(each + _SHIFT for each in charged) - _SHIFT
-
-    times = mean([run.seconds for run in runs]), mean([run.solver_seconds for run in runs])
-    return Standing(name, len(runs), sum(run.correct for run in runs), len(claims), sum(claims), *times)
 
 
 FORMAT = 1
@@ -154,7 +144,9 @@ class Report:
 
     @property
     def ranking(self) -> list[Standing]:
-        return rank(self.problems)
+        """The backends by problems solved, then by share of true claims, then by the solver's own time."""
+        names, common = common_ground(self.problems)
+        return sorted((_standing(name, common) for name in names), key=_merit)
 
     @property
     def versions(self) -> dict[str, str]:
@@ -182,7 +174,7 @@ class Report:
         if self.is_summarised:
             blocks += [overview(self.problems, self.label_of)] if with_overview else []
             blocks.append(_ranking_table(self.ranking))
-            if notes := _fit_summary(self.problems) + ranking_notes(self.problems):
+            if notes := _summary_notes(self.problems):
                 blocks.append(Paragraph(notes))
         return blocks
 
@@ -199,21 +191,11 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """What ``--json`` prints, in the types of strict JSON."""
-        document = {
-            "format": FORMAT,
-            "verdict": self.verdict,
-            "ok": self.ok,
-            "message": self.message,
-            **{
-                key: getattr(self.plan, key)
-                for key in ("match_tol", "single_call", "as_given", "repeat", "isolate")
-            },
-            "interrupted": self.interrupted,
-            "versions": self.versions,
-            "ranking": [asdict(standing) for standing in self.ranking],
-            "problems": [problem.to_dict() for problem in self.problems],
-        }
-        return dict(plain_values(document))
+        head = {"format": FORMAT, "verdict": self.verdict, "ok": self.ok, "message": self.message}
+        head |= fields_of(self.plan, "match_tol", "single_call", "as_given", "repeat", "isolate")
+        head |= fields_of(self, "interrupted", "versions")
+        ranking, problems = list(map(asdict, self.ranking)), [each.to_dict() for each in self.problems]
+        return dict(plain_values(head | {"ranking": ranking, "problems": problems}))
 
     def __str__(self) -> str:
         return plain_text([*self.body(), self.conclusion()])
@@ -268,33 +250,21 @@ def _ranking_table(standings: Sequence[Standing]) -> Table:
     return Table(("rank", "backend", "solved", "true claims", "in solver", "mean time"), "nwnnnn", rows)
 
 
-def _fit_summary(problems: Sequence[ProblemReport]) -> list[str]:
-    """One line on the estimators' own fits."""
-    fits = [each.fit for each in problems if each.fit and each.fit.matches is not None]
-    names = listed(list(dict.fromkeys(each.backend for each in fits if each.backend))) or "no backend"
-    matching = f"{sum(bool(each.matches) for each in fits)} of the {len(fits)} problems compared"
-    return [f"fit: on {names}; it matches the backends on {matching}."] if fits else []
-
-
-def ranking_notes(problems: Sequence[ProblemReport]) -> list[str]:
-    """What a reader needs in order to weigh the ranking."""
-    (names, common), notes = common_ground(problems), _unavailable(problems)
-    runs = [run for problem in problems for run in problem.backends.values() if run.ran]
+def _summary_notes(problems: Sequence[ProblemReport]) -> list[str]:
+    """The lines under the ranking: how the estimators' own fits did, and what the ranking leaves out."""
+    (ranked, common), notes = common_ground(problems), []
+    if fits := [each.fit for each in problems if each.fit and each.fit.matches is not None]:
+        names = listed(list(dict.fromkeys(each.backend for each in fits if each.backend))) or "no backend"
+        matching = f"{sum(bool(each.matches) for each in fits)} of the {len(fits)} problems compared"
+        notes.append(f"fit: on {names}; it matches the backends on {matching}.")
+    runs = [run for problem in problems for run in problem.backends.values()]
+    for name, reasons in verdicts.grouped((run.backend, run.reason) for run in runs if not run.ran).items():
+        share = f"{len(reasons)} of {len(problems)} problems"
+        notes.append(f"{name} is unavailable for {share}. The first: {reasons[0]}.")
     if len(common) < len(problems):
         notes.append(f"The ranking covers the {len(common)} of {len(problems)} problems that all ran on.")
-    notes += note_on("Not ranked, since it ran on too few", runs, lambda r: r.backend not in names)
-    return notes + note_on(verdicts.DEFAULT_ACCURACY, runs, lambda run: run.default_accuracy)
-
-
-def _unavailable(problems: Sequence[ProblemReport]) -> list[str]:
-    """A line for each backend that did not run everywhere, with its first reason."""
-    reasons: dict[str, list[str | None]] = {}
-    for outcome in (each for problem in problems for each in problem.backends.values() if not each.ran):
-        reasons.setdefault(outcome.backend, []).append(outcome.reason)
-    return [
-        f"{name} is unavailable for {len(each)} of {len(problems)} problems. The first: {each[0]}."
-        for name, each in reasons.items()
-    ]
+    notes += note_on("Not ranked, since it ran on too few", runs, lambda r: r.ran and r.backend not in ranked)
+    return notes + note_on(verdicts.DEFAULT_ACCURACY, runs, lambda run: run.ran and run.default_accuracy)
 
 
 def installed(backends: Sequence[BackendInfo]) -> Table:

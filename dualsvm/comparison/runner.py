@@ -13,11 +13,10 @@ from joblib import Parallel, delayed, effective_n_jobs
 
 from dualsvm.backends.base import Options
 from dualsvm.backends.table import with_added_backends
-from dualsvm.comparison.fit_check import fit_outcomes
 from dualsvm.comparison.isolation import Lost, Watch, isolated
 from dualsvm.comparison.plan import DEFAULT_MATCH_TOL, Plan, Study
 from dualsvm.comparison.results import Report
-from dualsvm.comparison.solving import Outcome, solve_alone, with_refined_answer
+from dualsvm.comparison.solving import Outcome, fit_outcomes, solve_alone, with_refined_answer
 from dualsvm.comparison.verdicts import NamedProblem, ProblemReport, named_problems
 from dualsvm.comparison.wrappers import study_of, svm_to_fit
 from dualsvm.data.words import printable
@@ -28,7 +27,7 @@ from dualsvm.problem.validation import validate
 from dualsvm.solve.settings import Settings
 
 _SECONDS_IF_INFEASIBLE = 2.0
-"""On a problem proven to have no solution, a backend gets only long enough to show a false claim."""
+"""The time limit on a problem proven to have no solution, where only a false claim remains to be found."""
 
 
 class Interrupted(KeyboardInterrupt):
@@ -98,20 +97,10 @@ def compare(
         'agree'
     """
     study = study_of(svm_to_fit(estimator, X, y, {"sample_weight": sample_weight, **fit_params}))
-    plan = Plan(
-        backends=backends,
-        tol=tol,
-        match_tol=match_tol,
-        time_limit=time_limit,
-        options=options or {},
-        strict=strict,
-        single_call=single_call,
-        as_given=as_given,
-        repeat=repeat,
-        isolate=isolate,
-        n_jobs=study.estimator.get_params().get("n_jobs") if n_jobs is None else n_jobs,
-    )
-    return compare_studies([study], plan)
+    n_jobs = study.estimator.get_params().get("n_jobs") if n_jobs is None else n_jobs
+    plan = Plan(backends=backends, options=options or {}, tol=tol, match_tol=match_tol, time_limit=time_limit)
+    plan = replace(plan, single_call=single_call, as_given=as_given, repeat=repeat, isolate=isolate)
+    return compare_studies([study], replace(plan, strict=strict, n_jobs=n_jobs))
 
 
 def compare_program(
@@ -146,7 +135,7 @@ def compare_studies(
     Args:
         studies: The estimators and their data.
         plan: How to compare.
-        show: Is told how many solves are done, and which one is awaited.
+        show: Called with a line of progress: how many solves are done, and which one is awaited.
         only: Those of the plan's backends to run, if not all.
     """
     entries, work = list[_Entry](), dict[_Task, Callable[..., Any]]()

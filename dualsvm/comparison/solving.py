@@ -1,27 +1,35 @@
-"""One backend on one problem: its raw answer, the status that this earns, and the refined answer."""
+"""The solves of a comparison: each backend's raw answer, status and refined answer, and the estimator's own fit."""
 
 import math
 import statistics
 import time
+import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Literal
 
 import numpy as np
+from sklearn.base import clone
 
 from dualsvm._util.arrays import EPS
 from dualsvm.backends.cvxpy_solvers import installed_solvers
 from dualsvm.backends.table import find_backend
+from dualsvm.comparison.answers import weights_and_intercepts
 from dualsvm.comparison.claims import Referee
+from dualsvm.comparison.document import fields_of
 from dualsvm.comparison.isolation import Lost, Watch
-from dualsvm.errors import BackendError, UnavailableError
+from dualsvm.comparison.plan import Study
+from dualsvm.errors import BackendError, InputError, UnavailableError
 from dualsvm.estimators.base import build_problems
 from dualsvm.estimators.classifiers import SVC
+from dualsvm.estimators.pairs import by_pair, reported_sign
 from dualsvm.estimators.problems import Problem
+from dualsvm.matrices import dense
 from dualsvm.problem.program import Program, Solution
 from dualsvm.solve.distance import distance, weight_norm
 from dualsvm.solve.result import Result
-from dualsvm.solve.route import refine_result, solve_raw
+from dualsvm.solve.route import refine_result, solve_program, solve_raw
 from dualsvm.solve.settings import Settings
 
 Status = Literal["ok", "inaccurate", "failed", "timed out", "infeasible", "unavailable"]
@@ -37,7 +45,7 @@ class Outcome:
     Attributes:
         backend: Its name, with the label of a variant.
         version: Its version, if it is installed.
-        status: Earned by the raw answer alone.
+        status: Determined by the raw answer alone.
         reason: Why the status is not ``ok``.
         times: For each run, the time to the raw answer and its certificate, and the part spent in the solver.
         default_accuracy: Whether dualsvm has no way to tell this solver what accuracy to reach.
@@ -121,7 +129,7 @@ class Outcome:
         return self.final or self.raw
 
     def given_no_solution(self) -> "Outcome":
-        """The outcome once it is proven that there is no solution: giving up was then right."""
+        """This outcome on a problem proven infeasible, where a claim of success is wrong and giving up is right."""
         if self.crashed or not self.ran:
             return self
 
@@ -135,17 +143,12 @@ class Outcome:
         raw, shown = self.raw, self.shown
         w, b = problem.w_and_b(shown.solution) if shown else (None, None)
         return {
-            "status": self.status,
-            "reason": self.reason,
-            "version": self.version,
-            "seconds": self.seconds,
+            **fields_of(self, "status", "reason", "version", "seconds", "solver_seconds"),
+            **fields_of(self, "default_accuracy", "claims_success", "condition"),
+            **fields_of(self.log, "calls", "first_gap"),
             "seconds_min": min((whole for whole, _ in self.times), default=None),
             "seconds_max": max((whole for whole, _ in self.times), default=None),
-            "solver_seconds": self.solver_seconds,
             "runs": len(self.times),
-            "default_accuracy": self.default_accuracy,
-            "calls": self.log.calls,
-            "first_gap": self.log.first_gap,
             "raw_gap": raw and raw.certificate.gap,
             "gap": shown and shown.certificate.gap,
             "objective": shown and shown.certificate.dual,
@@ -154,11 +157,9 @@ class Outcome:
             "b": b,
             "multipliers": shown and problem.reported(shown.solution).multipliers,
             "raw_violation": raw and raw.certificate.violation,
-            "claims_success": self.claims_success,
             "iterations": raw and raw.iterations,
             "in_blocks": raw and raw.in_blocks,
             "unrefined": self.final.unrefined if self.final else raw and "it is the backend's own answer",
-            "condition": self.condition,
         }
 
 
@@ -169,7 +170,7 @@ def seconds_until_killed(time_limit: float | None) -> float:
 def solve_alone(name: str, program: Program, settings: Settings, watch: Watch, repeat: int = 1) -> Outcome:
     """Solve on ``settings.backend`` with no fallback and no refinement. Only Ctrl-C is raised.
 
-    Of repeated runs, the first that is not ``ok`` is the last, and stands for them all.
+    Of repeated runs, the first that is not ``ok`` ends the repeats and is the one reported.
     """
     installed_solvers()  # Importing CVXPY must not count as a hang.
     watch(seconds_until_killed(settings.time_limit))
@@ -223,7 +224,7 @@ def _time_limit(name: str, settings: Settings) -> tuple[float, str]:
 
 
 def _fault(raw: Result, log: Referee) -> str | None:
-    """Why the raw answer does not earn ``ok``, or None if it does."""
+    """Why the raw answer is not ``ok``, or None if it is."""
     if log.false_call:
         breach, place = str(log.false_claim), f"call {log.calls}, on {len(log.false_call[0]):,} variables"
         return f"it claimed success, {'and' if ', but ' in breach else 'but'} {breach}; that was {place}"
@@ -243,17 +244,12 @@ def with_refined_answer(outcome: Outcome, program: Program, settings: Settings) 
     try:
         # Refinement has a budget of operations. With a clock too, the verdict would depend on the machine's load.
         final = refine_result(program, outcome.raw, replace(settings, time_limit=None, as_given=False))
-        alpha_unique, w_unique = final.alpha_unique, final.w_unique
+        facts = fields_of(final, "alpha_unique", "w_unique", "b_range")
     except Exception as error:  # The other backends' rows must still be reported.
         return replace(outcome, final=replace(outcome.raw, unrefined=f"{type(error).__name__}: {error}"))
-    return replace(
-        outcome,
-        final=replace(final, refinement=None),  # It holds a factorisation, too large to keep for every row.
-        alpha_unique=alpha_unique,
-        w_unique=w_unique,
-        b_range=final.b_range,
-        condition=final.refinement.condition if final.refinement else None,
-    )
+    condition = final.refinement.condition if final.refinement else None
+    # The refinement holds a factorisation, which is too large to keep for every row of the report.
+    return replace(outcome, final=replace(final, refinement=None), condition=condition, **facts)
 
 
 @cache
@@ -261,6 +257,54 @@ def _warm_up(backend: str) -> None:
     """Solve four rows, so that imports stay out of the measured time."""
     (toy,) = build_problems(SVC(kernel="linear"), [[0, 0], [0, 1], [2, 0], [3, 1]], [0, 0, 1, 1])
     _solve_once(backend, toy.program, Settings(backend=backend))
+
+
+# The estimator's own fit. The backends get one program each, whereas a fit chooses its backend, solves all class
+# pairs together and assembles a model, so it can be wrong where they are right.
+
+
+def fit_outcomes(study: Study, problems: list[Problem], settings: Settings, watch: Watch) -> list[Outcome]:
+    """Fit a copy of the estimator, and give its answer to each problem as ``final``. Only Ctrl-C is raised.
+
+    The status is ``ok`` if there is an answer, and ``infeasible`` if the fit refused the data.
+    """
+    limit, began = settings.time_limit and settings.time_limit * len(problems), time.perf_counter()
+    blank, results = Outcome("fit", None, "failed"), list[Result]()
+    changes = {"tol": settings.tol, "time_limit": limit, "probability": False, "n_jobs": None}
+    watch(seconds_until_killed(limit))
+    try:
+        if study.program is not None:
+            found = solve_program(study.program, Settings(tol=settings.tol, time_limit=limit))
+            results = [replace(found, refinement=None)]
+        else:
+            model = clone(study.estimator)
+            model.set_params(**{name: changes[name] for name in changes.keys() & model.get_params()})
+            with warnings.catch_warnings(action="ignore"):  # The report says whether the fit is certified.
+                results = list(_results_of(model.fit(study.X, study.y, **study.fit_params), problems))
+    except Exception as error:
+        status: Status = "infeasible" if isinstance(error, InputError) else "failed"
+        status = "unavailable" if isinstance(error, UnavailableError) else status
+        blank = Outcome("fit", None, status, f"it raised {type(error).__name__}: {str(error).rstrip('.')}")
+    watch(math.inf)
+    is_finished = results and all(each.certificate.certified and each.refined for each in results)
+    if limit and not is_finished and time.perf_counter() - began >= limit:
+        blank, results = blank.timed_out(limit), []
+    return [replace(blank, status="ok", final=each) for each in results] or [blank] * len(problems)
+
+
+def _results_of(model: Any, problems: list[Problem]) -> Iterator[Result]:
+    """For each problem: the α of its rows, b as the only multiplier, and w, all in the program's sign and scale."""
+    count, linear = len(problems), problems[0].program.linear
+    alphas, scales = np.reshape(model.alpha_, (count, -1, problems[0].n_samples)), np.ones(count)
+    if model.spec.name == "nu-svc":  # Its coefficients are α divided by the margin ρ.
+        coefficients = by_pair(dense(model.dual_coef_), model.n_support_)
+        scales = alphas.sum(axis=(1, 2)) / abs(coefficients).sum(axis=1)
+    w = weights_and_intercepts(model, problems)[0] if linear else None
+    b = reported_sign(count) * model.intercept_
+    for k, (problem, certificate) in enumerate(zip(problems, model.certificates_, strict=False)):
+        own_w = None if w is None else scales[k] * w[k]
+        solution = Solution(alphas[k][:, problem.rows].ravel(), scales[k] * b[[k]], own_w)
+        yield Result(solution, certificate, model.backend_, unrefined=model.unrefined_)
 
 
 # Whether two refined answers are the same.

@@ -1,6 +1,7 @@
 """The backends' outcomes on one problem, and the verdict on them."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import astuple, replace
 from itertools import combinations, groupby
 from typing import Any, Literal, NamedTuple
@@ -9,14 +10,14 @@ import numpy as np
 
 from dualsvm._util.arrays import Floats
 from dualsvm.backends.table import find_backend
-from dualsvm.comparison.fit_check import check_fit
+from dualsvm.comparison.document import fields_of
 from dualsvm.comparison.plan import Plan, Study, model_name, named_infinity, parameters_of, within
 from dualsvm.comparison.solving import Outcome, conflict
 from dualsvm.errors import InfeasibleError
 from dualsvm.estimators.base import build_problems
 from dualsvm.estimators.problems import Problem
 from dualsvm.problem.kernels import Kernel
-from dualsvm.problem.program import Program
+from dualsvm.problem.program import Program, Solution
 from dualsvm.problem.validation import check_feasible, validate
 from dualsvm.solve.distance import Distance, distance, is_zero_weight, weight_norm
 from dualsvm.solve.result import Result
@@ -59,6 +60,58 @@ def listed(words: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
+class FitCheck(NamedTuple):
+    """How the estimator's own fit did on one problem.
+
+    Attributes:
+        backend: The backend that the fit used, or None if it gave no model.
+        certified: Whether the model says that it is certified.
+        matches: Whether it has the backends' answer. None if there was nothing to compare.
+        message: The same as a clause, with the distance or the error.
+    """
+
+    backend: str | None
+    certified: bool
+    matches: bool | None
+    message: str
+
+
+def _completed(problem: Problem, own: Solution, reference: Outcome) -> Solution:
+    """A model's answer in the program's variables. What no model keeps is taken from ``reference``.
+
+    Models lack the multipliers of side constraints, and the difference between a ν model's two multipliers.
+    """
+    assert reference.final is not None
+    like, b, w = problem.reported(reference.final.solution), own.b, own.w
+    if problem.joint_classes:  # The model does not keep Crammer and Singer's own α.
+        return replace(like, w=w)
+    # Past a pair's largest feasible ν, every b on a half-line is optimal, and ν-SVC does not take its end.
+    if len(like.multipliers) == 2 and reference.b_range and np.isinf(reference.b_range).any():
+        low, high = np.add(reference.b_range, like.b - reference.final.solution.b)
+        b = like.b if low <= b <= high else b
+    alpha = np.concatenate([own.alpha, like.alpha[len(own.alpha) :]])
+    return problem.in_program(Solution(alpha, like.multipliers + (b - like.b), w))
+
+
+def check_fit(study: Study, problem: Problem, fit: Outcome, best: Outcome | None, tol: float) -> FitCheck:
+    """Compare one of ``fit_outcomes`` with the best of the backends' refined answers, if there is any."""
+    if (found := fit.final) is None:
+        return FitCheck(None, False, False if fit.wrong and best else None, str(fit.reason))
+    certified = found.certificate.certified
+    said = f"{found.backend}, {'certified' if certified else f'not certified ({found.certificate.reason})'}"
+    if best is None or best.final is None:
+        return FitCheck(found.backend, certified, None, f"{said}; no backend has an answer to compare")
+    if study.program is None:
+        found = replace(found, solution=_completed(problem, found.solution, best))
+    apart = distance(problem.program, found.solution, best.final.solution)
+    if matches := not conflict(problem.program, found, best.final, best.condition, tol):
+        said += f", and it matches {best.backend} within {max(apart.worst, tol):.1g}"
+        said += " (unrefined)" * (apart.worst > tol and not found.refined)
+    else:
+        said += f", but it differs from {best.backend}: α by {apart.alpha:.1e}, w by {apart.w:.1e}, b by {apart.b:.1e}"
+    return FitCheck(found.backend, certified, matches, said)
+
+
 class NamedProblem(NamedTuple):
     """One of a study's problems, with the reason why it has no solution, if that has been proven."""
 
@@ -89,7 +142,10 @@ class ProblemReport:
         name: The data, the model and, if there are several, the class pair.
         settings: The tolerance and the limits, which the backends share.
         backends: Each backend's outcome, by its name.
-        best: The outcome whose answer stands for the problem. None if no backend is ``ok``.
+        best: The outcome whose answer is the reference for the others. None if no backend is ``ok``.
+        alpha_unique: Whether only one α is optimal. None if no answer was refined, as are the next two.
+        b_range: The least and the greatest optimal intercept.
+        b_unique: Whether those two are equal.
         raw_spread: The largest distance between two raw answers, if there are two.
         spread: The same after refinement, among the backends that are ``ok``.
         fit: How the estimator's own fit did. None if it was not run.
@@ -100,34 +156,31 @@ class ProblemReport:
     """
 
     def __init__(
-        self,
-        named: NamedProblem,
-        settings: Settings,
-        outcomes: list[Outcome],
-        fit: Outcome | None,
-        plan: Plan,
+        self, named: NamedProblem, settings: Settings, runs: list[Outcome], fit: Outcome | None, plan: Plan
     ) -> None:
         self.name, self.study, self.problem, no_solution = named
         self.settings, self._match_tol, program = settings, plan.match_tol, named.problem.program
-        failed = next((each.raw for each in outcomes if each.raw and not each.correct), None)
+        failed = next((each.raw for each in runs if each.raw and not each.correct), None)
         if failed and not no_solution:  # A failed solve's α shows where to look for a Farkas ray.
             no_solution = proof_of_no_solution(program, failed.solution.alpha)
-        outcomes = [each.given_no_solution() if no_solution else each for each in outcomes]
+        outcomes = [each.given_no_solution() if no_solution else each for each in runs]
         self.backends = {each.backend: each for each in outcomes}
         self.best = min((each for each in outcomes if each.final), key=_rank_as_reference, default=None)
+        self.alpha_unique = self.best.alpha_unique if self.best else None
+        self.b_range = self.best.b_range if self.best else None
+        self.b_unique = None if self.b_range is None else bool(self.b_range[0] == self.b_range[1])
         self.raw_spread = spread(program, (each.raw for each in outcomes))
         self.spread = spread(program, (each.final for each in outcomes))
         self.fit = check_fit(self.study, self.problem, fit, self.best, plan.match_tol) if fit else None
         self.interrupted = any(each.interrupted for each in (*outcomes, fit) if each)
-        findings = self._findings(no_solution, plan.required(self.study.estimator), fit)
+        findings = self._findings(no_solution, plan, fit)
         self.verdict, self.reason, blamed = max(findings, key=lambda finding: severity(finding[0]))
         self.blamed = tuple(blamed)
 
-    def _findings(
-        self, no_solution: str | None, required: Collection[str], fit: Outcome | None
-    ) -> Iterator[_Finding]:
+    def _findings(self, no_solution: str | None, plan: Plan, fit: Outcome | None) -> Iterator[_Finding]:
         """Each verdict that applies. Among equally bad ones, the first is reported."""
-        runs = self.backends.values()
+        runs, required = self.backends.values(), plan.required(self.study.estimator)
+        solves = [*runs, fit] if fit else list(runs)
         ran = [each.backend for each in runs if each.ran]
         if wrong := {each.backend: each.status for each in runs if each.wrong}:
             faults = [f"{name} {'is ' * (status == 'inaccurate')}{status}" for name, status in wrong.items()]
@@ -138,16 +191,12 @@ class ProblemReport:
             yield self._explain_mismatch(self.spread)
         if self.fit and self.fit.matches is False:
             yield "disagree", f"the estimator's own fit lacks the backends' answer ({self.fit.message})", ()
-        if cut := [each.backend for each in (*runs, fit) if each and each.interrupted]:
+        if cut := [each.backend for each in solves if each.interrupted]:
             yield "incomplete", f"Ctrl-C came before {listed(cut)} had finished", ()
-        if late := {
-            each.backend: each.reason for each in (*runs, fit) if each and each.status == "timed out"
-        }:
+        if late := {each.backend: each.reason for each in solves if each.status == "timed out"}:
             causes = "; ".join(dict.fromkeys(map(str, late.values())))
             yield "incomplete", f"{listed(list(late))} timed out, with no false claim: {causes}", ()
-        if missing := {
-            each.backend: each.reason for each in runs if not each.ran and each.backend in required
-        }:
+        if missing := {run.backend: run.reason for run in runs if not run.ran and run.backend in required}:
             reasons = [f"{name} is unavailable ({why})" for name, why in missing.items()]
             yield "incomplete", listed(reasons), missing
         if len(ran) < 2:
@@ -159,7 +208,7 @@ class ProblemReport:
         yield "agree", f"{listed(ran)} each pass the certificate, and {matching}", ()
 
     def _explain_mismatch(self, apart: Distance) -> _Finding:
-        """These answers are certified, yet they do not match. Only a measured cause excuses that."""
+        """The verdict on certified answers that differ: ``equivalent`` given a measured cause, else ``disagree``."""
         program, tol = self.problem.program, self._match_tol
         results = {name: each.final for name, each in self.backends.items() if each.final}
         unrefined = {name: each.unrefined for name, each in results.items() if each.unrefined}
@@ -170,9 +219,8 @@ class ProblemReport:
             return "disagree", f"the answers differ by {apart.worst:.1e}, and {causes}", stuck
         condition = max(each.condition or 0.0 for each in self.backends.values())
         for better, reference in sorted(results.items(), key=lambda item: item[1].certificate.badness):
-            if blamed := [
-                name for name in results if conflict(program, reference, results[name], condition, tol)
-            ]:
+            blamed = [name for name in results if conflict(program, reference, results[name], condition, tol)]
+            if blamed:
                 gaps = listed([f"{name} (gap {results[name].certificate.gap:.1e})" for name in blamed])
                 reason = f"the refined answers differ by {apart.worst:.1e}, above {tol:g}: {gaps} against "
                 reason += f"{better}, whose certificate is no worse (gap {reference.certificate.gap:.1e})"
@@ -186,19 +234,6 @@ class ProblemReport:
 
     def __repr__(self) -> str:
         return f"<ProblemReport {self.name!r}: {self.verdict}>"
-
-    @property
-    def alpha_unique(self) -> bool | None:
-        """Whether only one α is optimal. None if no answer was refined."""
-        return self.best.alpha_unique if self.best else None
-
-    @property
-    def b_range(self) -> tuple[float, float] | None:
-        return self.best.b_range if self.best else None
-
-    @property
-    def b_unique(self) -> bool | None:
-        return None if self.b_range is None else bool(self.b_range[0] == self.b_range[1])
 
     @property
     def rho(self) -> float | None:
@@ -244,26 +279,18 @@ class ProblemReport:
     def to_dict(self) -> dict[str, Any]:
         unknown, estimator = dict.fromkeys(("alpha", "w", "b")), self.study.estimator
         return {
-            "name": self.name,
+            **fields_of(self, "name", "verdict", "message", "blamed", "notes"),
+            **fields_of(self, "alpha_unique", "b_unique", "b_range", "rho"),
+            **fields_of(self.settings, "tol", "time_limit"),
             "model": "Program" if estimator is None else type(estimator).__name__,
             "classes": self.problem.classes,
             "params": {} if estimator is None else named_infinity(parameters_of(estimator)),
             "data": self.study.description and self.study.description.to_dict(),
-            "tol": self.settings.tol,
-            "time_limit": self.settings.time_limit,
-            "verdict": self.verdict,
-            "message": self.message,
-            "blamed": self.blamed,
-            "notes": self.notes,
-            "alpha_unique": self.alpha_unique,
             "w_unique": self.best and self.best.w_unique,
-            "b_unique": self.b_unique,
-            "b_range": self.b_range,
-            "rho": self.rho,
             "raw_spread": self.raw_spread.to_dict() if self.raw_spread else unknown,
             "spread": self.spread.to_dict() if self.spread else unknown,
             "backends": {name: outcome.to_dict(self.problem) for name, outcome in self.backends.items()},
-            "fit": self.fit and {key: getattr(self.fit, key) for key in ("backend", "certified", "matches")},
+            "fit": self.fit and fields_of(self.fit, "backend", "certified", "matches"),
         }
 
 
@@ -278,6 +305,14 @@ def note_on(fact: str, runs: Iterable[Outcome], applies: Callable[[Outcome], Any
     """A line that lists the backends of which ``fact`` holds, if there are any."""
     names = dict.fromkeys(run.backend for run in runs if applies(run))
     return [f"{fact}: {', '.join(names)}."] if names else []
+
+
+def grouped(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, list[Any]]:
+    """The values of each key, in order. A key that is missing gives an empty list."""
+    groups = defaultdict(list)
+    for key, value in pairs:
+        groups[key].append(value)
+    return groups
 
 
 def by_study(problems: Sequence[ProblemReport]) -> list[list[ProblemReport]]:

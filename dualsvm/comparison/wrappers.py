@@ -59,31 +59,28 @@ def innermost(fitted: Fitted) -> list[Fitted]:
     if isinstance(fitted.model, str | os.PathLike):
         return [replace(fitted, model=read_model(fitted.model).estimator)]
     fitted = _opened(fitted, refit=False)
-    model = fitted.model
     for kind, parts in _WRAPPERS.items():
-        if isinstance(model, kind):
+        if isinstance(fitted.model, kind):
             with input_errors():
-                check_is_fitted(model)
+                check_is_fitted(fitted.model)
                 check_consistent_length(fitted.X, fitted.y)
                 return [each for part in parts(fitted) for each in innermost(part)]
     return [fitted]
 
 
-def _against_the_rest(fitted: Fitted) -> Iterator[Fitted]:
+def _each_label(fitted: Fitted) -> Iterator[Fitted]:
     model = fitted.model
     flags = dense(model.label_binarizer_.transform(fitted.y)).astype(int)
     labels = model.classes_.tolist()[-len(model.estimators_) :]  # Two classes have one SVM, for the second.
     for label, inner, y in zip(labels, model.estimators_, flags.T, strict=True):
-        if hasattr(inner, "y_"):  # A label that every row has, or none, gets a constant and no SVM.
-            continue
-        yield replace(fitted, y=y).part(inner, f"{label!r} against the rest")
+        if not hasattr(inner, "y_"):  # A label that every row has, or none, gets a constant and no SVM.
+            yield replace(fitted, y=y).part(inner, f"{label!r} against the rest")
 
 
 def _pairs(fitted: Fitted) -> Iterator[Fitted]:
     model, y = fitted.model, column_or_1d(fitted.y)
-    for (first, second), inner in zip(
-        combinations(model.classes_.tolist(), 2), model.estimators_, strict=True
-    ):
+    pairs = combinations(model.classes_.tolist(), 2)
+    for (first, second), inner in zip(pairs, model.estimators_, strict=True):
         rows = np.flatnonzero((y == first) | (y == second))
         yield replace(fitted, y=(y == second).astype(int)).part(inner, f"{first!r} against {second!r}", rows)
 
@@ -91,9 +88,8 @@ def _pairs(fitted: Fitted) -> Iterator[Fitted]:
 def _folds(fitted: Fitted) -> Iterator[Fitted]:
     model, inner = fitted.model, [each.estimator for each in fitted.model.calibrated_classifiers_]
     was_fitted = isinstance(model.estimator, FrozenEstimator) or model.cv == "prefit"
-    if not (
-        was_fitted or has_fit_parameter(inner[0], "sample_weight") or get_config()["enable_metadata_routing"]
-    ):
+    gets_weights = has_fit_parameter(inner[0], "sample_weight") or get_config()["enable_metadata_routing"]
+    if not (was_fitted or gets_weights):
         # scikit-learn then gives the weights to the calibration alone.
         fitted = replace(fitted, fit_params=fitted.fit_params | {"sample_weight": None})
     if was_fitted or not model.ensemble:
@@ -104,19 +100,13 @@ def _folds(fitted: Fitted) -> Iterator[Fitted]:
     is_random = getattr(splitter, "shuffle", True) and not isinstance(state, int | np.integer)
     folds = [] if is_random else [train for train, _ in splitter.split(fitted.X, fitted.y)]
     if len(folds) != len(inner):
-        raise InputError(
-            "This CalibratedClassifierCV fitted an SVM on each fold, and its cv does not give the same folds again. "
-            "Give cv a number as its random_state, or a list of folds; or fit with ensemble=False."
-        )
+        remedy = "Give cv a number as its random_state, or a list of folds; or fit with ensemble=False."
+        raise InputError(f"This CalibratedClassifierCV's cv does not give the same folds again. {remedy}")
     for number, (each, rows) in enumerate(zip(inner, folds, strict=True), 1):
         yield fitted.part(each, f"fold {number}", rows)
 
 
-_WRAPPERS = {
-    OneVsRestClassifier: _against_the_rest,
-    OneVsOneClassifier: _pairs,
-    CalibratedClassifierCV: _folds,
-}
+_WRAPPERS = {OneVsRestClassifier: _each_label, OneVsOneClassifier: _pairs, CalibratedClassifierCV: _folds}
 
 
 _DEFINING = ("kernel", "degree", "gamma", "coef0", "class_weight", "penalty", "multi_class")
@@ -142,10 +132,7 @@ def _opened(outer: Fitted, refit: bool) -> Fitted:
     if hasattr(model, "best_estimator_"):
         return _opened(replace(outer, model=model.best_estimator_), refit)
     if isinstance(model, BaseSearchCV):
-        raise InputError(
-            f"This {type(model).__name__} has no best_estimator_. Fit it with refit=True, or give the estimator "
-            "with the parameters that you chose."
-        )
+        raise InputError(f"This {type(model).__name__} has no best_estimator_. Fit it with refit=True.")
     if not isinstance(model, Pipeline):
         return outer
     given = {key.removeprefix(f"{model.steps[-1][0]}__"): value for key, value in outer.fit_params.items()}
@@ -165,10 +152,8 @@ def own_estimator(model: Any) -> Any:
     names = {kind.__name__ for kind in type(model).__mro__ if kind.__module__.startswith("sklearn.svm")}
     spec = next((each for each in MODELS.values() if each.estimator_class.__name__ in names), None)
     if spec is None:
-        raise InputError(
-            "Expected an SVM from dualsvm or scikit-learn, such as SVC or NuSVR, or a Pipeline or fitted search "
-            f"that ends in one. Got {type(model).__name__}."
-        )
+        wanted = "an SVM from dualsvm or scikit-learn, or a Pipeline or fitted search that ends in one"
+        raise InputError(f"Expected {wanted}. Got {type(model).__name__}.")
     parameters = {k: v for k, v in model.get_params().items() if k in (*spec.parameters, *_DEFINING)}
     if isinstance(model, svm.NuSVC) and parameters.pop("class_weight") is not None:
         warn_caller("scikit-learn's NuSVC ignores class_weight, so it is left out here too.")

@@ -17,14 +17,9 @@ from dualsvm.problem.program import Solution
 
 FRAME = SimpleNamespace(width=360, height=290, left=62, right=348, top=8, bottom=250)
 
-_MARKERS = (
-    "m-3 0a3 3 0 1 0 6 0a3 3 0 1 0-6 0",
-    "m-3-3l6 6m0-6l-6 6",
-    "m0-4l3.5 6h-7z",
-    "m-3-3h6v6h-6z",
-    "m-4 0h8m-4-4v8",
-)
-"""Shapes as well as colours tell the series apart."""
+_CIRCLE = "m-3 0a3 3 0 1 0 6 0a3 3 0 1 0-6 0"
+_MARKERS = (_CIRCLE, "m-3-3l6 6m0-6l-6 6", "m0-4l3.5 6h-7z", "m-3-3h6v6h-6z", "m-4 0h8m-4-4v8")
+"""SVG paths of a circle, cross, triangle, square and plus, so that series differ by more than colour."""
 RING = "m-6 0a6 6 0 1 0 12 0a6 6 0 1 0-12 0"
 DASH = "m-6 0h12"
 
@@ -60,10 +55,9 @@ class Axis:
 
     def ticks(self) -> list[tuple[float, str]]:
         """Up to six round values, each as its pixel and its label, which counts from ``origin``."""
-        return [
-            (float(self.pixels(each)), f"{10**each if self.log else each - self.origin:.6g}")
-            for each in self._round_values()
-        ]
+        values = self._round_values()
+        labels = 10**values if self.log else values - self.origin
+        return [(float(at), f"{label:.6g}") for at, label in zip(self.pixels(values), labels, strict=True)]
 
     @property
     def origin(self) -> float:
@@ -103,9 +97,8 @@ class Chart:
             shape, style = _MARKERS[look % len(_MARKERS)], colour(look)
         # One mark for each pixel keeps the page small, however many rows there are.
         places = np.unique(np.column_stack([self.x.pixels(x), self.y.pixels(y)]).round(), axis=0)
-        self.series.append(
-            Series(label, style, "".join(f"M{a:g} {b:g}{shape}" for a, b in places), f"M0 0{shape}")
-        )
+        path = "".join(f"M{a:g} {b:g}{shape}" for a, b in places)
+        self.series.append(Series(label, style, path, f"M0 0{shape}"))
 
     def lines(self, label: str, segments: Floats, style: str) -> None:
         """Add segments, of shape (count, 2 ends, 2 coordinates)."""
@@ -215,12 +208,8 @@ def _alphas(report: ProblemReport, best: Solution, is_canonical: bool) -> Chart 
 
 def _boundary(report: ProblemReport, best: Solution) -> Chart | None:
     problem, study = report.problem, report.study
-    if (
-        not problem.kernel.reads_features
-        or problem.joint_classes
-        or study.estimator.spec.task == "regression"
-        or np.shape(study.X)[1] != 2
-    ):
+    is_planar = problem.kernel.reads_features and np.shape(study.X)[1] == 2
+    if not is_planar or problem.joint_classes or study.estimator.spec.task == "regression":
         return None
     X = dense(check_array(study.X, accept_sparse="csr", dtype=np.float64)[problem.rows])
     names = ["feature 1", "feature 2"] if study.feature_names is None else list(map(str, study.feature_names))

@@ -1,10 +1,7 @@
 """A comparison's report as HTML, Markdown, JUnit XML or CSV."""
 
 import re
-from collections.abc import Mapping, Sequence
-from importlib import resources
-from typing import Any, NamedTuple
-from xml.etree import ElementTree
+from typing import Any
 
 import jinja2
 from markupsafe import Markup
@@ -23,8 +20,6 @@ _FEWEST_PROFILED = 10
 
 def page(report: Report) -> str:
     """The verdict, a grid of problems by backends, a summary, and each problem's table and charts, the worst first."""
-    environment = jinja2.Environment(autoescape=True, finalize=_visible)
-    template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
     sections = [
         (problem, details(problem), charts.of_problem(problem) if place < _MOST_DRAWN else [])
         for place, problem in enumerate(report.worst_first())
@@ -33,8 +28,15 @@ def page(report: Report) -> str:
     if report.is_summarised and (scatter := charts.time_against_accuracy(report.problems)):
         overall.append(scatter)
     backends = list(dict.fromkeys(name for problem in report.problems for name in problem.backends))
-    template.globals.update(duration=duration, tones=TONES, frame=charts.FRAME, most_drawn=_MOST_DRAWN)
-    return template.render(report=report, backends=backends, sections=sections, overall=overall)
+    return _render("page.html", report=report, backends=backends, sections=sections, overall=overall)
+
+
+def _render(template: str, **values: Any) -> str:
+    """A template of this package, filled with ``values``. Markup and control characters in them are escaped."""
+    loader = jinja2.PackageLoader("dualsvm.report", "")
+    environment = jinja2.Environment(loader=loader, autoescape=True, finalize=_visible)
+    environment.globals.update(duration=duration, tones=TONES, frame=charts.FRAME, most_drawn=_MOST_DRAWN)
+    return environment.get_template(template).render(values)
 
 
 def _visible(value: Any) -> Any:
@@ -67,47 +69,19 @@ def _text(text: str) -> str:
     return _NUMBERED.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", printable(text).lstrip()))
 
 
-class _Case(NamedTuple):
-    """A JUnit test case. It fails if it has ``faults``, and ``details`` are then shown beneath them."""
-
-    name: str
-    faults: list[str]
-    details: str
-    seconds: float = 0.0
-
-
 def junit(report: Report) -> str:
-    """A problem is a failure exactly when it keeps the command from exiting with 0."""
+    """JUnit XML, in which a problem is a failure exactly when it keeps the command from exiting with 0."""
     cases = []
     for problem in report.problems:
         faults, seconds = report.faults(problem), sum(run.seconds or 0.0 for run in problem.backends.values())
-        cases.append(_Case(problem.name, faults, plain_text(details(problem)) if faults else "", seconds))
-    return _suite(cases, report.versions)
+        cases.append((problem.name, faults, plain_text(details(problem)) if faults else "", seconds))
+    return _render("junit.xml", cases=cases, versions=report.versions)
 
 
 def audit_junit(result: Audit, name: str) -> str:
-    """One test case, which fails unless the model is certified."""
-    return _suite([_Case(name, [] if result.certified else [str(result.reason)], str(result))], {})
-
-
-def _suite(cases: Sequence[_Case], versions: Mapping[str, str]) -> str:
-    root = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(root, "testsuite", name="dualsvm")
-    properties = ElementTree.SubElement(suite, "properties")
-    for name, version in versions.items():
-        ElementTree.SubElement(properties, "property", name=name, value=printable(version))
-    for case in cases:
-        element = ElementTree.SubElement(
-            suite, "testcase", classname="dualsvm", name=printable(case.name), time=f"{case.seconds:.3f}"
-        )
-        if faults := [printable(fault) for fault in case.faults]:
-            failure = ElementTree.SubElement(element, "failure", message=faults[0])
-            failure.text = "\n".join([*faults, "", case.details])
-    failures, total = sum(bool(case.faults) for case in cases), sum(case.seconds for case in cases)
-    root.attrib.update(tests=str(len(cases)), failures=str(failures), errors="0", time=f"{total:.3f}")
-    suite.attrib.update(root.attrib, skipped="0")
-    ElementTree.indent(root)
-    return str(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True), "utf-8") + "\n"
+    """JUnit XML with one test case, which fails unless the model is certified."""
+    faults = [] if result.certified else [str(result.reason)]
+    return _render("junit.xml", cases=[(name, faults, str(result), 0.0)], versions={})
 
 
 _FIGURES = (

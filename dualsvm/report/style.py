@@ -52,9 +52,8 @@ def finish(ax: Any, title: str, x_name: str, y_name: str) -> None:
 def add_legend(owner: Any, entries: Sequence[tuple[Any, str]], **options: Any) -> Any:
     """A legend on an axes or a figure, from pairs of an artist and its name."""
     # The names are set afterwards, since Matplotlib would drop one that starts with an underscore.
-    legend = owner.legend(
-        [artist for artist, _ in entries], ["-"] * len(entries), fontsize="small", **options
-    )
+    artists = [artist for artist, _ in entries]
+    legend = owner.legend(artists, ["-"] * len(entries), fontsize="small", **options)
     for text, (_, name) in zip(legend.get_texts(), entries, strict=True):
         text.set_text(name)
         keep_plain(text)

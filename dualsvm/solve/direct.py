@@ -1,4 +1,4 @@
-"""A whole program on a direct backend: other scalings and settings, for as long as the caller asks."""
+"""Solves on a direct backend: a whole program, retried with other scalings and settings, or one working set."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -36,9 +36,9 @@ def whole_answers(program: Program, run: Run, start: Solution | None) -> Iterato
     failures, answered = list[BackendError](), False
     for effort in range(len(run.backend.strategies)):
         guesses, tried = _first_guesses(program), list[Sizes]()
-        while (
-            guesses and len(tried) < tuning.MOST_SCALINGS and not (run.exhausted and (answered or failures))
-        ):
+        while guesses and len(tried) < tuning.MOST_SCALINGS:
+            if run.exhausted and (answered or failures):
+                break
             tried.append(sizes := guesses.pop(0))
             try:
                 answer = _solve(program, run, sizes, effort)
@@ -84,11 +84,8 @@ def _first_guesses(program: Program) -> list[Sizes]:
     if alpha > _STIFF * natural and not program.d.any():
         between = (np.sqrt(alpha * natural), score, np.inf)
         return [(natural, score, np.inf), (natural, score, _LOOSE), at_bound, between]
-    return [
-        at_bound,
-        (min(natural, alpha / 100), score, np.inf),
-        (alpha, alpha * program.typical_length, np.inf),
-    ]
+    small = (min(natural, alpha / 100), score, np.inf)
+    return [at_bound, small, (alpha, alpha * program.typical_length, np.inf)]
 
 
 def _observed_sizes(program: Program, solution: Solution) -> Sizes:
@@ -100,7 +97,7 @@ def _observed_sizes(program: Program, solution: Solution) -> Sizes:
 
 
 def _reduced_answers(program: Program, run: Run, solution: Solution) -> Iterator[Answer]:
-    """Solve again over only the unsettled variables, adding any that then turn out to be wrong.
+    """Solve again over the variables that may be free, adding any held one that then violates KKT.
 
     A first-order solver converges far better without the many variables whose bounds are beyond doubt.
     """
@@ -130,7 +127,10 @@ def _reduced_answers(program: Program, run: Run, solution: Solution) -> Iterator
 
 
 def _least_firm(program: Program, firmness: Floats) -> Mask:
-    """The free variables and the violators, and as many again from the nearest to the margin on each side."""
+    """The free variables and the KKT violators, plus the bound variables nearest to the margin in each class.
+
+    ``firmness`` is the reduced gradient, signed so that it is positive where it holds a variable at its bound.
+    """
     unsettled = firmness < 0
     spare = 10 + np.count_nonzero(unsettled) // 2
     for members in [*program.members, program.equality == NO_EQUALITY]:
@@ -215,17 +215,14 @@ def _better_alpha(subproblem: Program, alpha: Floats, accuracy: float, violation
     size = min(subproblem.typical_sizes[0], alpha.max() or 100 * score / subproblem.typical_length)
     scale, before = Scale(subproblem, size, score), _objective(subproblem, alpha)
     rough = float(np.clip(0.1 * accuracy / score, 1e-12, 1e-4))
-    tries = [
-        (rough, run.backend.strategies[0]),
-        *((_FINE_ACCURACY, strategy) for strategy in run.backend.strategies),
-    ]
+    strategies = run.backend.strategies
+    tries = [(rough, strategies[0]), *((_FINE_ACCURACY, each) for each in strategies)]
     if not run.backend.first_order:
-        tries.append((_FINEST_ACCURACY, run.backend.strategies[0]))
+        tries.append((_FINEST_ACCURACY, strategies[0]))
     failure = None
     for tolerance, strategy in tries:
-        asked = min(tolerance, rough)
         try:
-            answer = run.solve(scale.program, asked, strategy, is_working_set=True)
+            answer = run.solve(scale.program, min(tolerance, rough), strategy, is_working_set=True)
         except BackendError as error:
             failure = error
             continue

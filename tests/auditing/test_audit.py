@@ -226,6 +226,8 @@ def test_a_model_with_weights_from_a_column(cli, tmp_path):
     cli("fit w.csv --weights w -o m.json")
     assert [cli(f"audit m.json w.csv {flag}").code for flag in ("--weights w", "", "--weights y")] == [
         0,
-        1,
+        0,
         2,
     ]
+    (tmp_path / "w.csv").write_text("x,w,y\n0,1,a\n2,1,a\n1,1,b\n3,1,b\n")
+    assert cli("audit m.json w.csv").code == 1

@@ -97,10 +97,8 @@ class RecordedProblem(Struct):
     @classmethod
     def of(cls, report: ProblemReport) -> "RecordedProblem":
         assert report.verdict in ("agree", "equivalent", "infeasible")
-        best, ran = report.best, [name for name, run in report.backends.items() if run.ran]
-        answer = (
-            RecordedAnswer.of(report.problem, best.final, best.condition) if best and best.final else None
-        )
+        run, ran = report.best, [name for name, each in report.backends.items() if each.ran]
+        answer = RecordedAnswer.of(report.problem, run.final, run.condition) if run and run.final else None
         return cls(report.name, report.verdict, ran, answer)
 
 
@@ -167,7 +165,7 @@ class RecordedCase(Struct, omit_defaults=True):
 
 
 class Baseline(Struct, omit_defaults=True):
-    """What a comparison found, to hold later ones against.
+    """A comparison's recorded answers, with which later ones are compared.
 
     Attributes:
         versions: Those of Python, the libraries and the backends.
@@ -246,7 +244,7 @@ def suite_edits(baseline: Baseline, cases: Sequence[Case], path: Path) -> str | 
 
 
 def unrecordable(report: Report) -> list[ProblemReport]:
-    """The problems that keep a report from being a baseline. Having no solution is an answer worth guarding."""
+    """The problems that keep a report from being a baseline. An infeasible problem can be recorded."""
     return [each for each in report.worst_first() if report.faults(each) and each.verdict != "infeasible"]
 
 
@@ -278,5 +276,5 @@ def write_baseline(
 
 
 def is_storable(option: object) -> bool:
-    """Text is not stored: it could name a file for a solver to write, and a baseline may come from anyone."""
+    """Whether an option is a finite number. Text from an untrusted baseline could name a file to overwrite."""
     return isinstance(option, int) or (isinstance(option, float) and math.isfinite(option))

@@ -1,8 +1,8 @@
-"""A new comparison held against a baseline: what has changed, beyond what rounding explains."""
+"""A new comparison compared with a baseline: what has changed, beyond what rounding explains."""
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -13,11 +13,14 @@ from dualsvm.comparison.gate.suites import IN_MEMORY, fingerprint_in_memory
 from dualsvm.comparison.plan import Plan
 from dualsvm.comparison.results import Report
 from dualsvm.comparison.solving import Outcome, rounding_reach, weight_gap
-from dualsvm.comparison.verdicts import ProblemReport, by_study, listed
+from dualsvm.comparison.verdicts import ProblemReport, by_study, grouped, listed
 from dualsvm.data.words import counted
 from dualsvm.solve.distance import distance
 
 Kind = Literal["drift", "changed data", "incomplete"]
+
+_Move = tuple[str, float, float, str]
+"""A quantity's name, its relative change, the change allowed, and its old and new values as text."""
 
 _STORED_PRECISION = 10.0 ** (1 - DIGITS)
 _JITTER = 0.1
@@ -101,16 +104,14 @@ def _relative(one: float, other: float, least: float = 1e-300) -> float:
     return abs(one - other) / max(abs(one), abs(other), least)
 
 
-def _growth(
-    quantity: str, recorded: Any, compared: dict[str, ProblemReport], limit: float
-) -> Iterator[Finding]:
+def _growth(quantity: str, recorded: Any, runs: dict[str, ProblemReport], limit: float) -> Iterator[Finding]:
     """The backends whose ``seconds`` or ``iterations`` have grown past ``limit`` times the recorded ones.
 
     Single solves are too noisy to judge, so the totals count. A total shows only the hardest problems, so for
     iterations, which no load on the machine changes, the geometric mean over the problems counts too.
     """
     by_backend = defaultdict(list)
-    for name, problem in compared.items():
+    for name, problem in runs.items():
         for backend, before in recorded.get(name, {}).items():
             if after := getattr(problem.backends.get(backend), quantity, None):
                 by_backend[backend].append((problem.name, max(before, 1e-3), after))
@@ -132,10 +133,8 @@ def _lost_agreement(then: RecordedProblem, match_tol: float) -> bool:
     return then.verdict == "agree" and not was_luck
 
 
-def _movements(
-    then: RecordedAnswer, now: ProblemReport, run: Outcome, match_tol: float
-) -> Iterator[tuple[str, float, float, str]]:
-    """For each quantity that both answers determine: its name, its move, the move allowed, and its values."""
+def _movements(then: RecordedAnswer, now: ProblemReport, run: Outcome, match_tol: float) -> Iterator[_Move]:
+    """The change in each quantity that both answers determine."""
     assert run.final is not None
     problem, program, new = now.problem, now.problem.program, run.final.solution
     stored = RecordedAnswer.of(problem, run.final, run.condition)
@@ -238,16 +237,14 @@ class CheckReport(Report):
 
     @cached_property
     def _by_problem(self) -> dict[str, list[Finding]]:
-        return _grouped((each.problem, each) for each in self.findings)
+        return grouped((each.problem, each) for each in self.findings)
 
     def _findings(self) -> list[Block]:
         """A row for each change, with the backends and the problems that show it."""
         ordered = sorted(self.findings, key=lambda finding: list(_EXIT_CODES).index(finding.kind))
-        backends = _grouped(((f.problem, f.quantity, f.change), f.backend or "-") for f in ordered)
-        problems = _grouped(((", ".join(names), *key[1:]), key[0]) for key, names in backends.items())
-        rows = [
-            (first + f" and {len(rest)} more" * bool(rest), *row) for row, (first, *rest) in problems.items()
-        ]
+        backends = grouped(((f.problem, f.quantity, f.change), f.backend or "-") for f in ordered)
+        problems = grouped(((", ".join(names), *key[1:]), key[0]) for key, names in backends.items())
+        rows = [(one + f" and {len(rest)} more" * bool(rest), *row) for row, (one, *rest) in problems.items()]
         blocks: list[Block] = [Table(("problem", "backend", "quantity", "change"), "ttwt", rows[:_MOST_ROWS])]
         if len(rows) > _MOST_ROWS:
             blocks.append(Paragraph([f"There are {len(rows) - _MOST_ROWS:,} more, which --json lists."]))
@@ -282,10 +279,3 @@ def against_baseline(
     for quantity, limit in (("seconds", max_slowdown), ("iterations", max_iterations)):
         findings += _growth(quantity, getattr(baseline, quantity), compared, limit) if limit else ()
     return CheckReport(report.problems, report.plan, tuple(findings), baseline.versions, None, same_input)
-
-
-def _grouped(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, list[Any]]:
-    groups = defaultdict(list)
-    for key, value in pairs:
-        groups[key].append(value)
-    return groups

@@ -294,19 +294,16 @@ def _expand(table: dict[str, Any], folder: Path, room: int) -> list[Case]:
     combinations = [values | dict(zip(axes, point, strict=True)) for point in product(*axes.values())]
     # gamma beside kernel = ["linear", "rbf"] is for rbf alone. A key that nothing uses stays, and is refused.
     used = {key for each in combinations for key in each if _has_use(key, each)}
-    definitions = (
-        {key: each[key] for key in each if key not in used or _has_use(key, each)} for each in combinations
-    )
-    return [Case.from_dict(each, folder, files_first=True) for each in definitions]
+    cases = ({key: one[key] for key in one if key not in used or _has_use(key, one)} for one in combinations)
+    return [Case.from_dict(each, folder, files_first=True) for each in cases]
 
 
 def _has_use(key: str, values: dict[str, Any]) -> bool:
-    for chosen, uses in (
-        (values.get("model", ModelOptions.model), {name: spec.options for name, spec in MODELS.items()}),
-        (values.get("kernel", ModelOptions.kernel), kernel_options()),
-    ):
+    """Whether the model and the kernel in ``values`` take the option ``key``."""
+    model_options = {name: spec.options for name, spec in MODELS.items()}
+    for axis, uses in (("model", model_options), ("kernel", kernel_options())):
         users = [name for name, options in uses.items() if key in options]
-        if users and chosen not in users:
+        if users and values.get(axis, getattr(ModelOptions, axis)) not in users:
             return False
     return True
 
