@@ -6,8 +6,8 @@ fitted attribute is a view of one of the two.
 """
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
-from functools import wraps
+from collections.abc import Callable, Sequence
+from functools import cached_property, wraps
 from types import SimpleNamespace
 from typing import Any, ClassVar, Self, TypeVar, cast
 
@@ -21,7 +21,7 @@ from dualsvm._util.arrays import Floats, Ints, Matrix
 from dualsvm._util.threads import loading, thread_limit
 from dualsvm.errors import InputError, warn_caller
 from dualsvm.estimators.decision import DecisionFunction
-from dualsvm.estimators.declarations import BaseEstimator, Declared, View, require_fitted, with_parameters
+from dualsvm.estimators.declarations import BaseEstimator, Declared, View, not_fitted, with_parameters
 from dualsvm.estimators.distributed import is_dask
 from dualsvm.estimators.fitting import Fit, fit_all
 from dualsvm.estimators.old_pickles import old_fit
@@ -32,7 +32,7 @@ from dualsvm.estimators.specs import ModelSpec
 from dualsvm.estimators.training import Training, training_of
 from dualsvm.estimators.validation import check_parameters, rows_to_predict, settings_of
 from dualsvm.matrices import dense
-from dualsvm.problem.certificate.verdict import DEFAULT_TOL, Certificate
+from dualsvm.problem.certificate.verdict import Certificate
 from dualsvm.problem.kernels.functions import as_given
 from dualsvm.solve.result import Attempt
 from dualsvm.solve.settings import Settings
@@ -47,7 +47,6 @@ _NOT_DISPLAYED = {"alpha_", "attempts_", "certificate_", "certificates_", "decis
 class FittedAttributes:
     """scikit-learn's fitted attributes and our own. The annotations without a value are for type checkers."""
 
-    decision_: DecisionFunction
     n_features_in_: int
     feature_names_in_: NDArray[np.object_]
 
@@ -63,6 +62,11 @@ class FittedAttributes:
     shadow_prices_ = View[list[Any]]("record_")
     shape_fit_ = View[tuple[int, ...]]("record_")
 
+    @cached_property
+    def decision_(self) -> DecisionFunction:
+        """The fitted decision function. ``fit`` assigns it, so this body runs only for an unfitted model."""
+        raise not_fitted(self)
+
     @property
     def record_(self) -> FitRecord | None:
         """How the fit went, or None for a model from a LIBSVM file.
@@ -70,10 +74,9 @@ class FittedAttributes:
         Its certificates are of the coefficients that the fit left. Those arrays can be edited in place, so their
         checksum is compared here, and the record of an edited model claims no proof.
         """
-        state = require_fitted(self)
+        checksum, state = self.decision_.checksum(), vars(self)
         record: FitRecord | None = state["record_"]
-        is_intact = record is None or state["_checksum"] == self.decision_.checksum()
-        return record if record is None or is_intact else record.after_edit()
+        return record if record is None or state["_checksum"] == checksum else record.after_edit()
 
     @record_.setter
     def record_(self, record: FitRecord | None) -> None:
@@ -92,38 +95,37 @@ class FittedAttributes:
     @property
     def support_vectors_(self) -> Matrix:
         """The rows that have an α above zero."""
-        decision = require_fitted(self)["decision_"]
-        if (rows := decision.support_vectors) is None:
+        if (rows := self.decision_.support_vectors) is None:
             raise AttributeError("This model has no support_vectors_, since it keeps only w.")
-        vars(decision).pop("_matrix", None)  # The caller may edit the rows, and this holds their norms.
+        vars(self.decision_).pop("_matrix", None)  # It caches the rows' norms, which an edit would outdate.
         return as_sparse(rows) if sparse.issparse(rows) else as_given(rows)
 
     @property
     def dual_coef_(self) -> Matrix:
         """The support vectors' coefficients, in scikit-learn's layout."""
-        decision = require_fitted(self)["decision_"]
+        decision = self.decision_
         return as_sparse(decision.dual_coef) if decision.sparse else decision.dual_coef
 
     @property
     def coef_(self) -> Matrix:
         """The weights w, with a row for each problem. Only a linear kernel has them, and they are read-only."""
-        decision = require_fitted(self)["decision_"]
+        decision = self.decision_
         if not decision.kernel.is_linear:
             raise AttributeError("coef_ is only available when using a linear kernel")
         if decision.sparse:
             coef = as_sparse(decision.implied_weights() if decision.coef is None else decision.coef)
         else:
-            coef = decision.weights.view()
+            coef = np.asarray(decision.weights).view()
         (coef.data if decision.sparse else coef).flags.writeable = False
         return coef
 
     @property
     def _gamma(self) -> float:
         """γ as a number. Libraries that build on scikit-learn's SVMs read it, since no public attribute has it."""
-        return float(require_fitted(self)["decision_"].kernel.gamma)
+        return float(self.decision_.kernel.gamma)
 
     def _get_fitted_attr_html(self, doc_link: str = "") -> Any:
-        """The notebook's table, with the proof. scikit-learn would read every attribute, and some can be huge."""
+        """The notebook's attribute table, with the certificate. scikit-learn's would read huge attributes."""
         every = {*dir(type(self)), *vars(self)} - _NOT_DISPLAYED
         names = {name for name in every if name.endswith("_") and not name.startswith("_")}
         if self.decision_.coef is None:
@@ -153,19 +155,7 @@ class BaseSVM(FittedAttributes, Declared):
 
     spec: ClassVar[ModelSpec]
 
-    kernel: str | Callable[[Any, Any], Any] = "rbf"
-    degree: int = 3
     gamma: float | str = "scale"
-    coef0: float = 0.0
-    shrinking: bool = True
-    tol: float = DEFAULT_TOL
-    cache_size: float = 200
-    verbose: bool | int = False
-    max_iter: int = -1
-    backend: str = "auto"
-    backend_options: Mapping[str, Any] | None = None
-    time_limit: float | None = None
-    indefinite: str = "auto"
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model, and certify that it is optimal.
@@ -183,9 +173,8 @@ class BaseSVM(FittedAttributes, Declared):
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: each for name, each in vars(self).items() if name not in _HOLDERS}
-        return state | {
-            "_fitted": to_plain(self.decision_, self.record_) if "decision_" in vars(self) else None
-        }
+        fitted = to_plain(self.decision_, self.record_) if "decision_" in vars(self) else None
+        return state | {"_fitted": fitted}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
@@ -233,16 +222,14 @@ class BaseSVM(FittedAttributes, Declared):
         return fit.solved
 
     def _store(self, training: Training, solved: list[Solved]) -> Self:
-        """Become the model that has these answers, and warn of whatever is wrong with it."""
+        """Set ``decision_`` and ``record_`` from ``solved``, and warn if the model is uncertified or constant."""
         decision, record = assembled(training, solved, only_w=self.spec.is_linear)
         if self.spec.is_linear and decision.support is not None:
             record = record.with_scale_of(training.X, decision.support, decision)
         self.decision_, self.record_ = decision, record
         if not record.certificate.certified:
-            message = self._why_uncertified(
-                record.certificate, any(each.results.at_limit.any() for each in solved)
-            )
-            warn_caller(message, ConvergenceWarning)
+            at_limit = any(each.results.at_limit.any() for each in solved)
+            warn_caller(self._why_uncertified(record.certificate, at_limit), ConvergenceWarning)
         elif folds := sum(each.uncertified_folds for each in solved):
             cause = f"The probabilities may be off, since {folds} of the held-out fits behind them are not certified."
             warn_caller(f"{cause} Raise max_iter or time_limit, or scale the features.", ConvergenceWarning)
@@ -252,20 +239,16 @@ class BaseSVM(FittedAttributes, Declared):
                 remedy = "If one class is rare, use class_weight='balanced'. Otherwise"
             if training.constraints or training.parameters.get("penalty") == "l1":
                 remedy += " raise C against the penalty, relax any constraints, or"
-            warn_caller(
-                "The model is constant: w = 0 is the optimum, so every row gets the same prediction. "
-                f"{remedy} try other features or another kernel."
-            )
+            cause = "The model is constant: w = 0 is the optimum, so every row gets the same prediction."
+            warn_caller(f"{cause} {remedy} try other features or another kernel.")
         return self
 
     def _why_uncertified(self, certificate: Certificate, at_limit: bool) -> str:
         """The cause and the remedy. At ``max_iter`` it starts as scikit-learn's warning does, which programs filter."""
         cause = f"The fit is not certified: {certificate.reason}."
-        if at_limit and self.max_iter > 0 and np.max(self.n_iter_) >= self.max_iter:
-            return (
-                f"Solver terminated early (max_iter={self.max_iter}).  Consider pre-processing your data with "
-                f"StandardScaler or MinMaxScaler. {cause} Raise max_iter or time_limit."
-            )
+        if at_limit and 0 < self.max_iter <= np.max(self.n_iter_):
+            advice = "Consider pre-processing your data with StandardScaler or MinMaxScaler."
+            cause = f"Solver terminated early (max_iter={self.max_iter}).  {advice} {cause}"
         if at_limit:
             return f"{cause} Raise max_iter or time_limit."
         if "indefinite" in str(certificate.reason) and np.isinf(certificate.w_error):
@@ -274,12 +257,11 @@ class BaseSVM(FittedAttributes, Declared):
 
     def _rows(self, X: Any) -> Matrix:
         """``X``, validated against what the fit saw."""
-        return rows_to_predict(self, X, require_fitted(self)["decision_"].kernel)
+        return rows_to_predict(self, X, self.decision_.kernel)
 
     def _scores(self, X: Any) -> Floats:
         """The decision values, with a column for each problem."""
-        rows = self._rows(X)
-        return self.decision_.scores(rows)
+        return self.decision_.scores(self._rows(X))
 
 
 _HOLDERS = ("decision_", "record_", "_checksum")
@@ -332,10 +314,9 @@ def validated(estimator: Model, X: Any, y: Any, **fit_params: Any) -> tuple[Mode
     """
     if not isinstance(estimator, BaseSVM):
         kind = f"{type(estimator).__module__}.{type(estimator).__name__}"
-        raise InputError(
-            f"Expected one of dualsvm's estimators, such as dualsvm.SVC, and got {kind}. "
-            "For a Pipeline, transform X first; for a search, give its best_estimator_."
-        )
+        cause = f"Expected one of dualsvm's estimators, such as dualsvm.SVC, and got {kind}."
+        remedy = "For a Pipeline, transform X first; for a search, give its best_estimator_."
+        raise InputError(f"{cause} {remedy}")
     model = copy.copy(estimator)
     vars(model)["_only_validate"] = True
     if isinstance(state := vars(model).get("random_state"), np.random.RandomState):
@@ -377,9 +358,9 @@ def takes_dask(method: Method) -> Method:
             return method(self, X)
         from dualsvm.estimators.distributed.partitions import map_rows
 
-        # A copy is safe from a later fit, and takes to the workers only what scoring needs.
+        # The workers get a copy, which a later fit cannot change, with only the arrays that scoring reads.
         model = copy.copy(self)
-        model.decision_, model.record_ = require_fitted(self)["decision_"].for_scoring(), None
+        model.decision_, model.record_ = self.decision_.for_scoring(), None
         return map_rows(model, method.__name__, X)
 
     return cast(Method, wrapper)

@@ -65,17 +65,10 @@ def kernel_program(
             raise InputError(f"{name} must be one number, or {point.size}: one for each variable.") from None
 
     equality = (0 if len(d) else NO_EQUALITY) if equality is None else equality
-    program = Program(
-        points,
-        point,
-        for_each("sign", sign),
-        for_each("p", p),
-        for_each("u", u),
-        for_each("equality", equality, None),
-        d,
-        np.ones(point.size),
-        sides=int(np.argmax(np.ravel(equality)[::-1] != NO_EQUALITY)),
-    )
+    sides = int(np.argmax(np.ravel(equality)[::-1] != NO_EQUALITY))
+    sign, p, u = for_each("sign", sign), for_each("p", p), for_each("u", u)
+    equality = for_each("equality", equality, None)
+    program = Program(points, point, sign, p, u, equality, d, np.ones(point.size), sides=sides)
     validate(program)
     return program
 
@@ -100,17 +93,14 @@ def matrix_program(Q: Any, p: Any, A: Any, d: Any, u: Any) -> Program:
         A, d = np.zeros((0, len(Q))) if A is None else A, () if d is None else d
         A = dense(check_array(A, accept_sparse=True, dtype=np.float64, ensure_min_samples=0, input_name="A"))
     if Q.shape[0] != Q.shape[1] or A.shape != (np.size(d), len(Q)):
-        raise InputError(
-            f"Q must be square, and A needs its columns and a row for each entry of d. They have the shapes "
-            f"{Q.shape} and {A.shape}, and d has {np.size(d)}."
-        )
+        rule = "Q must be square, and A needs its columns and a row for each entry of d."
+        raise InputError(f"{rule} They have the shapes {Q.shape} and {A.shape}, and d has {np.size(d)}.")
     if not len(A):
         return kernel_program(Q, p=p, u=u, kernel="precomputed")
     is_side = np.arange(len(Q)) > np.flatnonzero(A.any(axis=0)).max(initial=len(Q) * (not A.any()))
     if (odd := ((np.count_nonzero(A, axis=0) != 1) | (np.abs(A).max(axis=0) != 1)) & ~is_side).any():
-        raise InputError(
-            f"Each column of A must have a single entry, 1 or -1. Column {odd.argmax()} has not."
-        )
+        rule = "Each column of A must have a single entry, 1 or -1."
+        raise InputError(f"{rule} Column {odd.argmax()} has not.")
     sign, equality = A.sum(axis=0) + is_side, np.where(is_side, NO_EQUALITY, np.abs(A).argmax(axis=0))
     K = np.outer(sign, sign) * Q
     return kernel_program(K, p=p, u=u, d=d, sign=sign, equality=equality, kernel="precomputed")

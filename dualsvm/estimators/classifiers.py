@@ -11,14 +11,7 @@ from dualsvm._util.arrays import Floats
 from dualsvm.errors import InfeasibleError, InputError, warn_caller
 from dualsvm.estimators.base import BaseSVM, Constrained, score_with, takes_dask
 from dualsvm.estimators.decision import score_resolution
-from dualsvm.estimators.declarations import (
-    ClassifierMixin,
-    View,
-    available_if,
-    public,
-    require_fitted,
-    with_parameters,
-)
+from dualsvm.estimators.declarations import ClassifierMixin, View, available_if, public, with_parameters
 from dualsvm.estimators.fitting import Fit
 from dualsvm.estimators.probability import NO_FOLD, calibration_folds, fit_sigmoids, held_out_scores
 from dualsvm.estimators.record import Solved
@@ -78,15 +71,14 @@ class Probabilistic(BaseSVM):
         return np.log(self.predict_proba(X))
 
     def _sigmoids(self) -> Floats:
-        sigmoids = require_fitted(self)["decision_"].sigmoids
-        return np.empty((0, 2)) if sigmoids is None else sigmoids
+        return np.empty((0, 2)) if self.decision_.sigmoids is None else self.decision_.sigmoids
 
     def _intercepts_and_margins(self, batch: Batch, multipliers: Floats) -> tuple[Floats, Floats]:
         """For each program, b and the margin by which the model divides its scores."""
         return multipliers.sum(axis=1), np.ones(len(batch))
 
     def _uses_groups(self) -> bool:
-        """Whether probabilities are wanted. scikit-learn's default, ``"deprecated"``, arrives with its parameters."""
+        """Whether ``probability`` is on. ``"deprecated"``, the default in scikit-learn's ``get_params``, is off."""
         return bool(self.probability) and not isinstance(self.probability, str)
 
     def _begin(self, sensitive: Any, groups: Any) -> dict[str, Any]:
@@ -172,7 +164,6 @@ class Classifier(WithClasses, BaseSVM):
 
 
 @public
-@with_parameters
 class SVC(Classifier, Probabilistic, Constrained):
     """C-support vector classification, with a certificate of optimality.
 
@@ -279,7 +270,6 @@ class SVC(Classifier, Probabilistic, Constrained):
 
 
 @public
-@with_parameters
 class NuSVC(Classifier, Probabilistic):
     """ν-support vector classification, with a certificate of optimality.
 
@@ -379,7 +369,7 @@ class NuSVC(Classifier, Probabilistic):
         return self._fit(X, y, sample_weight, groups=groups)
 
     def _training(self, X: Any, y: Any, weight: Any, sensitive: Any = None, groups: Any = None) -> Training:
-        """Also check ν. Class pairs differ in balance, so it is an error only if it is too large for them all."""
+        """The validated input, with ν checked. A ν that is infeasible for every class pair is an error."""
         training = super()._training(X, y, weight, sensitive, groups)
         y, weights = training.y, (training.row_weight, training.weight)
         by_rows, by_all = (_largest_nu(np.bincount(y[y >= 0], each[y >= 0])) for each in weights)

@@ -18,15 +18,8 @@ from scipy import linalg, sparse
 from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
 from dualsvm._util.memory import require_memory
 from dualsvm._util.threads import slices
+from dualsvm.estimators import pairs
 from dualsvm.estimators.distributed import is_dask
-from dualsvm.estimators.pairs import (
-    by_pair,
-    libsvm_sign,
-    pairs_of_class,
-    reported_sign,
-    sides_of_pairs,
-    votes,
-)
 from dualsvm.estimators.probability import class_probabilities
 from dualsvm.matrices import best_layout, dense, first_equal_row
 from dualsvm.problem.kernels import Kernel
@@ -124,7 +117,7 @@ class DecisionFunction:
     @property
     def sign(self) -> float:
         """The factor, ±1, between these coefficients and scores and those of the solved programs."""
-        return reported_sign(len(self.intercept))
+        return pairs.reported_sign(len(self.intercept))
 
     @property
     def vectors_at_hand(self) -> Matrix | None:
@@ -142,7 +135,7 @@ class DecisionFunction:
 
     def implied_weights(self) -> Matrix:
         """A linear model's w, summed from its support vectors. It is sparse if they are."""
-        return by_pair(self.dual_coef, self.n_support) @ self.support_vectors
+        return pairs.by_pair(self.dual_coef, self.n_support) @ self.support_vectors
 
     def scores(self, X: Matrix) -> Floats:
         """f(x) for validated rows, with a column for each problem, after the rule for ties."""
@@ -163,10 +156,10 @@ class DecisionFunction:
             return matrix.times(rows, columns, self.dual_coef[0])[:, None] + self.intercept
         entries = matrix.block(rows, columns) if 0 < len(rows) * len(columns) <= _FEW_ENTRIES else None
         scores, ends = np.zeros((len(self.intercept), len(rows))), np.cumsum(self.n_support).tolist()
-        for pairs, own in zip(pairs_of_class(len(ends)), map(slice, [0, *ends], ends), strict=True):
+        for own_pairs, own in zip(pairs.pairs_of_class(len(ends)), map(slice, [0, *ends], ends), strict=True):
             beta = self.dual_coef[:, own].T
             sums = matrix.times(rows, columns[own], beta) if entries is None else entries[:, own] @ beta
-            scores[pairs] += sums.T
+            scores[own_pairs] += sums.T
         return scores.T + self.intercept
 
     def without_ties(self, margin: float | None = None) -> Self:
@@ -203,7 +196,7 @@ class DecisionFunction:
         # scikit-learn's decision_function gives a score of 0 to the other class than its predict does. A model
         # without a resolution keeps that rule, since it was stored under it.
         rule = len(self.classes), with_confidence, with_confidence and not self.resolution
-        total = np.concatenate([votes(self.scores(X[part]), *rule) for part in parts])
+        total = np.concatenate([pairs.votes(self.scores(X[part]), *rule) for part in parts])
         if self.class_order is not None and not with_confidence:
             total -= np.argsort(self.class_order) / len(self.classes)  # Less than a vote.
         return total
@@ -213,15 +206,15 @@ class DecisionFunction:
         assert self.sigmoids is not None
         if self.class_order is not None:
             return self.in_file_order.probabilities(X)[:, np.argsort(self.class_order)]
-        sign, count = libsvm_sign(len(self.intercept), has_classes=True), len(self.classes)
+        sign, count = pairs.libsvm_sign(len(self.intercept), has_classes=True), len(self.classes)
         parts = slices(X.shape[0], _MOST_SCORES // count**2)
         return np.vstack([class_probabilities(sign * self.scores(X[p]), self.sigmoids, count) for p in parts])
 
     def reordered(self, order: Ints) -> Self:
         """The same one-against-one classifier, with ``classes[order]`` as its classes."""
         count, place = len(order), np.argsort(order)
-        first, second = order[sides_of_pairs(count)]
-        pairs = pairs_of_class(count)[first, second - (second > first)]
+        first, second = order[pairs.sides_of_pairs(count)]
+        old_pair = pairs.pairs_of_class(count)[first, second - (second > first)]
         signs = np.where(first < second, 1.0, -1.0)
         old_class = np.repeat(np.arange(count), self.n_support)
         vectors = np.argsort(place[old_class], kind="stable")
@@ -230,7 +223,7 @@ class DecisionFunction:
         other = order[rows + (rows >= place[own])]
         is_flipped = (other > own) != (place[other] > place[own])
         # In a flipped pair, a score of exactly 0 must stay with the class that it had, so b moves by one last digit.
-        intercept = signs * self.intercept[pairs]
+        intercept = signs * self.intercept[old_pair]
         return replace(
             self,
             classes=self.classes[order],
@@ -238,8 +231,8 @@ class DecisionFunction:
             dual_coef=np.where(is_flipped, -1.0, 1.0) * self.dual_coef[other - (other > own), vectors],
             n_support=self.n_support[order],
             support_vectors=self.support_vectors[vectors],
-            coef=None if self.coef is None else signs[:, None] * self.coef[pairs],
-            sigmoids=None if self.sigmoids is None else self.sigmoids[pairs] * np.c_[np.abs(signs), signs],
+            coef=None if self.coef is None else signs[:, None] * self.coef[old_pair],
+            sigmoids=None if self.sigmoids is None else self.sigmoids[old_pair] * np.c_[signs**2, signs],
             class_order=None,
         )
 
@@ -266,7 +259,7 @@ class DecisionFunction:
         return replace(self, support_vectors=vectors, coef=coef)
 
     def for_scoring(self) -> Self:
-        """Without the arrays that ``scores`` does not read, to be sent to Dask's workers."""
+        """A copy with only the arrays that ``scores`` reads, to be sent to Dask's workers."""
         if self.coef is None or self.outliers is not None:
             return self
         return replace(self, dual_coef=np.empty((0, 0)), support=None, support_vectors=None)

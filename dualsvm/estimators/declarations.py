@@ -2,15 +2,15 @@
 
 # mypy: disable-error-code="empty-body"
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import Field, field, make_dataclass, replace
-from functools import cache
 from inspect import get_annotations
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, cast, dataclass_transform
 
-from sklearn.utils.validation import check_is_fitted
+from sklearn.exceptions import NotFittedError
 
 from dualsvm.estimators.validation import takes_kernel_matrix
+from dualsvm.problem.certificate.verdict import DEFAULT_TOL
 
 Class = TypeVar("Class", bound=type[Any])
 Value = TypeVar("Value")
@@ -81,14 +81,29 @@ def with_parameters(cls: Class) -> Class:
     return cls
 
 
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(field,))
 def public(cls: Class) -> Class:
-    """Make pickles name ``cls`` as ``dualsvm.<name>``, so that they outlive a move of its module."""
+    """``with_parameters`` for an exported class. Pickles name it ``dualsvm.<name>``, so its module may move."""
     cls.__module__ = "dualsvm"
-    return cls
+    return with_parameters(cls)
 
 
+@with_parameters
 class Declared(BaseEstimator):
-    """An estimator whose parameters ``with_parameters`` declared."""
+    """The base of the models and the searches, with the kernel and solver parameters that all of them take."""
+
+    kernel: str | Callable[[Any, Any], Any] = "rbf"
+    degree: int = 3
+    coef0: float = 0.0
+    shrinking: bool = True
+    tol: float = DEFAULT_TOL
+    cache_size: float = 200
+    verbose: bool | int = False
+    max_iter: int = -1
+    backend: str = "auto"
+    backend_options: Mapping[str, Any] | None = None
+    time_limit: float | None = None
+    indefinite: str = "auto"
 
     _defaults: ClassVar[dict[str, Any]]
 
@@ -96,7 +111,7 @@ class Declared(BaseEstimator):
         """scikit-learn's routing, with ``sensitive`` and ``groups`` requested wherever ``fit`` has a use for them."""
         routing = super().get_metadata_routing()
         for name, is_wanted in ("sensitive", True), ("groups", self._uses_groups()):
-            # None means that ``fit`` takes it, and that the user has not chosen.
+            # None means that ``fit`` has this argument, and that the user has set no request for it.
             if routing.fit.requests.get(name, False) is None:
                 routing.fit.add_request(param=name, alias=is_wanted)
         return routing
@@ -117,22 +132,11 @@ class Declared(BaseEstimator):
         """
         return {name: getattr(self, name) for name in self._defaults}
 
-    @classmethod
-    def _get_param_names(cls) -> list[str]:
-        """scikit-learn would read the signature at every ``get_params``, which takes as long as a small solve."""
-        return list(_parameter_names(cast(type, cls), cls.__init__))
-
     def __copy__(self) -> Self:
-        """The default would go through ``__getstate__``, and so convert the fit to plain data and back."""
+        """A shallow copy. The default would call ``__getstate__``, and so convert the fit to plain data and back."""
         other = object.__new__(type(self))
         vars(other).update(vars(self))
         return other
-
-
-@cache
-def _parameter_names(cls: type, constructor: Any) -> tuple[str, ...]:
-    """``constructor`` is part of the cache's key, for libraries that replace a class's ``__init__``."""
-    return tuple(cast(Any, BaseEstimator)._get_param_names.__func__(cls))
 
 
 class View(Generic[Value]):
@@ -154,7 +158,6 @@ class View(Generic[Value]):
             return cast(Value, self)
         if self._holder not in vars(model) and self._name in vars(model):
             return cast(Value, vars(model)[self._name])
-        require_fitted(model)
         if (value := getattr(getattr(model, self._holder), self._field, None)) is None:
             raise AttributeError(f"This model has no {self._name}, since it was stored without.")
         return self._shown(value)
@@ -167,9 +170,7 @@ class View(Generic[Value]):
             state[self._name] = value
 
 
-def require_fitted(model: Any) -> dict[str, Any]:
-    """The model's attributes. scikit-learn's own check is slow, so it is called only to raise its error."""
-    attributes: dict[str, Any] = vars(model)
-    if "decision_" not in attributes:
-        check_is_fitted(model)
-    return attributes
+def not_fitted(model: Any) -> NotFittedError:
+    """The error for using ``model`` before ``fit``, with scikit-learn's message."""
+    remedy = "Call 'fit' with appropriate arguments before using this estimator."
+    return NotFittedError(f"This {type(model).__name__} instance is not fitted yet. {remedy}")

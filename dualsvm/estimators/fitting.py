@@ -37,12 +37,12 @@ Value = TypeVar("Value")
 
 @dataclass(eq=False)
 class Fit:
-    """One ``ProblemSet`` on its way through the route.
+    """One ``ProblemSet`` with its programs and their solutions.
 
     Attributes:
         problem_set: The problems.
         batch: Their programs.
-        problem: What ties the batch's variables to the user's rows.
+        problem: The map from the batch's variables to the training rows.
         results: The solver's answers to the programs.
         solved: Those answers as the model reports them.
     """
@@ -125,23 +125,9 @@ def _separated(found: Results, whole: Batch, batches: Sequence[Batch]) -> list[R
         alpha = every.alpha[whole.starts[own.start] : whole.starts[own.stop]]
         solutions = Solutions(alpha, every.multipliers[own], None if every.w is None else every.w[own])
         each = found.backends, found.attempts, found.iterations, found.unrefined, found.at_limit, found.exact
-        certificates = _Slice(found.certificates, range(own.start, own.stop))
+        certificates = [found.certificates[k] for k in range(own.start, own.stop)]
         parts.append(Results(solutions, certificates, *(cast(Any, values)[own] for values in each)))
     return parts
-
-
-@dataclass(frozen=True)
-class _Slice(Sequence[Certificate]):
-    """Some of a batch's certificates. Like the batch, it builds a ``Certificate`` only when one is asked for."""
-
-    every: Sequence[Certificate]
-    positions: range
-
-    def __len__(self) -> int:
-        return len(self.positions)
-
-    def __getitem__(self, position: int) -> Certificate:  # type: ignore[override]
-        return self.every[self.positions[position]]
 
 
 def fit_all(model: BaseSVM, training: Training, settings: Settings, n_jobs: int | None) -> list[Solved]:

@@ -122,9 +122,8 @@ def kkt_table(
             if breach.max() > allowed or (flat > bound * (1 + DEFAULT_TOL)).any():
                 raise InputError(f"The model is not the optimum of this data. {_OTHER_DATA}")
         tables.append(_table(problem, alpha, gradient, pair)._columns())
-    return KKTTable(
-        **{name: np.concatenate([table[name] for table in tables]) for name in tables[0]}, index=index_of(X)
-    )
+    columns = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+    return KKTTable(**columns, index=index_of(X))
 
 
 def index_of(X: Any) -> Any:

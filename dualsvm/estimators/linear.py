@@ -1,7 +1,7 @@
 """``LinearSVC`` and ``LinearSVR``: LIBLINEAR's problems, for text and other wide or long data."""
 
 from dataclasses import field, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -9,7 +9,8 @@ from dualsvm._util.arrays import Floats, Matrix
 from dualsvm.errors import InputError
 from dualsvm.estimators.base import Constrained, as_sparse, takes_dask
 from dualsvm.estimators.classifiers import WithClasses
-from dualsvm.estimators.declarations import View, public, require_fitted, with_parameters
+from dualsvm.estimators.declarations import View, public, with_parameters
+from dualsvm.estimators.record import FitRecord
 from dualsvm.estimators.regressors import Regressor
 from dualsvm.estimators.specs import LOSSES, MODELS
 from dualsvm.matrices import dense
@@ -34,7 +35,7 @@ class LinearModel(Constrained):
     @property
     def n_iter_(self) -> int:
         """The most iterations that any class took."""
-        return int(np.max(require_fitted(self)["record_"].n_iter))
+        return int(np.max(cast(FitRecord, self.record_).n_iter))
 
     @property
     def dual_coef_(self) -> Floats:
@@ -48,7 +49,6 @@ class LinearModel(Constrained):
 
 
 @public
-@with_parameters
 class LinearSVC(WithClasses, LinearModel):
     """Linear support vector classification for wide or long data, with a certificate of optimality.
 
@@ -177,7 +177,6 @@ class LinearSVC(WithClasses, LinearModel):
 
 
 @public
-@with_parameters
 class LinearSVR(Regressor, LinearModel):
     """Linear support vector regression for wide or long data, with a certificate of optimality.
 
@@ -245,7 +244,7 @@ class LinearSVR(Regressor, LinearModel):
     @property
     def coef_(self) -> Floats:
         """The weights w, one for each feature. They can be edited, which voids the certificate."""
-        return np.asarray(require_fitted(self)["decision_"].coef[0])
+        return np.asarray(cast(Floats, self.decision_.coef)[0])
 
     @coef_.setter
     def coef_(self, weights: Floats) -> None:

@@ -40,9 +40,7 @@ def old_fit(state: dict[str, Any], fields: list[str]) -> dict[str, Any] | None:
         decision, record = state.pop("decision_"), state.pop("record_")
         return {**vars(decision), **(vars(record) if record else {})}
     # 0.1 held each field as an attribute of its own, named ``_field`` or ``field_``.
-    names = {name for field in fields for name in (f"_{field}", f"{field}_")} | {
-        "certificate_",
-        "fit_status_",
-    }
+    names = [name for field in fields for name in (f"_{field}", f"{field}_")]
+    names += ["certificate_", "fit_status_"]
     values = {name.strip("_"): state.pop(name) for name in names if name in state}
     return {"support_vectors": None} | values if "intercept" in values else None

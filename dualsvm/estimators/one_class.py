@@ -9,7 +9,7 @@ from dualsvm._util.arrays import Floats, Ints
 from dualsvm.errors import warn_caller
 from dualsvm.estimators.base import BaseSVM, takes_dask
 from dualsvm.estimators.decision import FINEST_STEP, TIE_STEPS, score_resolution
-from dualsvm.estimators.declarations import OutlierMixin, public, with_parameters
+from dualsvm.estimators.declarations import OutlierMixin, public
 from dualsvm.estimators.fitting import Fit
 from dualsvm.estimators.record import Solved
 from dualsvm.estimators.specs import MODELS
@@ -21,7 +21,6 @@ ON_BOUNDARY = 1e-11
 
 
 @public
-@with_parameters
 class OneClassSVM(OutlierMixin, BaseSVM):
     """Outlier and novelty detection, with a certificate of optimality.
 
@@ -165,8 +164,8 @@ class OneClassSVM(OutlierMixin, BaseSVM):
 def _within_share(alpha: Floats, weight: Floats, allowed: float) -> Ints:
     """The support vectors with the greatest α ÷ weight, for as long as their total weight is within ``allowed``.
 
-    Rows with equal ratios, such as copies of one row, are taken all or none, so the order of the rows has no say.
-    Rows outside the boundary have α = weight, so they come first, and they always fit because Σ α = ``allowed``.
+    Rows with equal ratios, such as copies of one row, are taken all or none, so row order does not matter.
+    Rows outside the boundary have α = weight, so they come first, and all are taken because Σ α = ``allowed``.
     """
     order = np.argsort(-alpha / weight)
     ratio, total = (alpha / weight)[order], np.cumsum(weight[order])

@@ -46,9 +46,8 @@ def by_pair(dual_coef: Floats, n_support: Ints) -> Matrix:
     """The coefficients as a sparse matrix, with a row for each pair and a column for each support vector."""
     table, (against, vector) = pairs_of_class(len(n_support)), np.nonzero(dual_coef)
     pair = table[np.repeat(np.arange(len(table)), n_support)[vector], against]
-    return sparse.csr_array(
-        (dual_coef[against, vector], (pair, vector)), (table.max() + 1, dual_coef.shape[1])
-    )
+    shape = table.max() + 1, dual_coef.shape[1]
+    return sparse.csr_array((dual_coef[against, vector], (pair, vector)), shape)
 
 
 def votes(scores: Floats, count: int, with_confidence: bool, first_wins_zero: bool) -> Floats:

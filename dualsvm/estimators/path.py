@@ -48,9 +48,8 @@ def c_path(
         [4, 2]
     """
     if not isinstance(estimator, BaseSVM) or "C" not in estimator.spec.parameters:
-        raise InputError(
-            f"c_path needs one of dualsvm's estimators that has a C, such as SVC, and got {type(estimator).__name__}."
-        )
+        kind = type(estimator).__name__
+        raise InputError(f"c_path needs one of dualsvm's estimators that has a C, such as SVC, not {kind}.")
     if not (values := list(Cs)):
         raise InputError("Cs is empty. Give at least one value of C.")
     for C in values:

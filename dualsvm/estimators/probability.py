@@ -123,8 +123,8 @@ Reading = Callable[[Batch, Floats], tuple[Floats, Floats]]
 def calibration_folds(training: Training, seed: int) -> Ints:
     """Each row's fold, such that the fit without any one fold still has some rows of every class.
 
-    Without groups, each class is shuffled and dealt out to the folds in turn. The only row of a class is in no
-    fold, since nothing would be left to stand for that class.
+    Without groups, each class is shuffled and its rows are assigned to the folds round-robin. The only row of a
+    class is in no fold, since the fit without that fold would lack the class.
     """
     rows, fold = training.rows(None), np.full(len(training.y), NO_FOLD)
     if training.groups is None:

@@ -1,4 +1,4 @@
-"""A model's problems: each program with what ties it to the user's rows and labels, and their grouping in batches."""
+"""A model's problems: each program with its training rows and class labels, and their grouping in batches."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace

@@ -26,8 +26,6 @@ from dualsvm.solve.result import Attempt, Results
 PICKLE_VERSION = 3
 """The version of ``to_plain``'s result. A new field with a default needs no new version."""
 _EDITED = "the model's coefficients were changed after the fit"
-_FEW_ALPHAS = 2000
-"""Up to this many entries α is kept dense, since building a sparse matrix takes a twentieth of a small fit."""
 _FEW_WEIGHTS = 2**20
 """A linear model always keeps this many entries of w (8 MB), or as many as its training data has."""
 
@@ -38,7 +36,7 @@ class FitRecord:
 
     Attributes:
         alpha: A matrix with a column for each training row, and a row for each problem or two for regression.
-            It is sparse unless it is small.
+            A fit makes it sparse; a stored model may have it dense.
         certificates: One for each problem. The sequence may build each only when it is asked for.
         epsilon: For ν-SVR, half of the width of the tube that the fit chose.
         column_exponents: For a model that keeps no support vectors, each feature's magnitude on them, as the exponent
@@ -76,9 +74,8 @@ class FitRecord:
 
     def after_edit(self) -> Self:
         """This record without its proofs. Only the dual values still hold, as lower bounds on the optimum."""
-        void = [
-            Certificate(inf, c.dual, inf, inf, inf, inf, False, reason=_EDITED) for c in self.certificates
-        ]
+        duals = [each.dual for each in self.certificates]
+        void = [Certificate(inf, dual, inf, inf, inf, inf, False, reason=_EDITED) for dual in duals]
         return replace(self, certificates=void, unrefined=_EDITED)
 
 
@@ -86,7 +83,7 @@ FIELDS = [each.name for kind in (DecisionFunction, FitRecord) for each in fields
 
 
 def from_fields(values: Mapping[str, Any]) -> tuple[DecisionFunction, FitRecord | None]:
-    """Both values from their stored fields. A field that an older version lacks gets its default."""
+    """The decision function and the record from their stored fields. A missing field gets its default."""
 
     def built(kind: Any) -> Any:
         return kind(**{each.name: values[each.name] for each in fields(kind) if each.name in values})
@@ -95,7 +92,7 @@ def from_fields(values: Mapping[str, Any]) -> tuple[DecisionFunction, FitRecord 
 
 
 def to_plain(decision: DecisionFunction, record: FitRecord | None) -> dict[str, Any]:
-    """The fields of both for a pickle, with no instance of an internal class among them."""
+    """The fields of ``decision`` and ``record`` for a pickle, with no instance of an internal class among them."""
     values = {each.name: getattr(own, each.name) for own in (decision, record) if own for each in fields(own)}
     values |= {"version": PICKLE_VERSION, "support_vectors": as_given(decision.vectors_at_hand)}
     # A user's own kernel class is pickled as it is, so that unpickling imports the module that defines it.
@@ -178,8 +175,13 @@ class Solved:
         w, b = batch.variables.split_intercept(_without_noise(batch, solutions), b)
         size = batch.sum(solutions.alpha).max() * np.abs(batch.variables.points.diagonal).max()
         resolution = score_resolution(size, np.abs(b).max()) if problem.classes or len(batch) > 1 else 0.0
-        found = replace(found, alone=None) if found.alone else found  # That may hold a large factorisation.
+        found = replace(found, alone=None) if found.alone else found  # It may hold a large factorisation.
         return cls(support, alpha[:, used], coefficients[used], sizes, w, b, found, resolution, prices)
+
+    def by_row(self, count: int) -> Matrix:
+        """``coefficients`` as a sparse matrix with a row for each problem, and a column for each of ``count`` rows."""
+        layout = self.coefficients, self.support, np.append(0, np.cumsum(self.sizes))
+        return sparse.csr_array(layout, (len(self.b), count))
 
     @classmethod
     def _of_joint(cls, problem: Problem, found: Results) -> Self:
@@ -316,9 +318,5 @@ def _alpha(solved: list[Solved], rows: Ints, sizes: Ints, count: int) -> Matrix:
     """``FitRecord.alpha`` for ``count`` training rows."""
     copies, values = len(solved[0].alpha), np.concatenate([each.alpha.ravel() for each in solved])
     sizes, columns = sizes.repeat(copies), np.concatenate([rows] * copies)
-    if len(sizes) * count > _FEW_ALPHAS:
-        starts = np.append(0, np.cumsum(sizes)).astype(np.int32 if len(values) < 2**31 else np.int64)
-        return sparse.csr_array((values, columns, starts), (len(sizes), count))
-    alpha = np.zeros((len(sizes), count))
-    alpha[np.arange(len(sizes)).repeat(sizes), columns] = values
-    return alpha
+    starts = np.append(0, np.cumsum(sizes)).astype(np.int32 if len(values) < 2**31 else np.int64)
+    return sparse.csr_array((values, columns, starts), (len(sizes), count))

@@ -5,7 +5,7 @@ from typing import Any
 
 from dualsvm._util.arrays import Floats
 from dualsvm.estimators.base import BaseSVM, Constrained, score_with, takes_dask
-from dualsvm.estimators.declarations import RegressorMixin, View, public, with_parameters
+from dualsvm.estimators.declarations import RegressorMixin, View, public
 from dualsvm.estimators.fitting import Fit
 from dualsvm.estimators.record import Solved
 from dualsvm.estimators.specs import MODELS
@@ -33,7 +33,6 @@ class Regressor(RegressorMixin, BaseSVM):
 
 
 @public
-@with_parameters
 class SVR(Regressor, Constrained):
     """ε-support vector regression, with a certificate of optimality.
 
@@ -104,7 +103,6 @@ class SVR(Regressor, Constrained):
 
 
 @public
-@with_parameters
 class NuSVR(Regressor):
     """ν-support vector regression, with a certificate of optimality.
 

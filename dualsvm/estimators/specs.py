@@ -67,9 +67,8 @@ class ModelSpec:
 
     def builder_for(self, estimator: Any) -> Callable[..., Any]:
         """The builder with the estimator's parameters: a function of the points, y and the weights."""
-        return partial(
-            _resolved(self.builder), **{name: getattr(estimator, name) for name in self.parameters}
-        )
+        values = {name: getattr(estimator, name) for name in self.parameters}
+        return partial(_resolved(self.builder), **values)
 
 
 @cache

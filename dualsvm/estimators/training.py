@@ -119,14 +119,12 @@ class Training:
 
     def points(self, rows: Ints, matrix_rows: int) -> KernelOperator:
         """The kernel matrix of ``rows``, checked for definiteness in blocks that ``matrix_rows`` limits."""
-        indefinite = self.parameters["indefinite"]
         X, whole_rows = take_rows(self.X, rows), max(matrix_rows // 2, WHOLE_VARIABLES)
         if self.kernel.is_precomputed:
             X = X if len(rows) == X.shape[1] else X[:, rows]
             whole_rows = max(whole_rows, _PRECOMPUTED_WHOLE_ROWS)
-        return kernel_operator(
-            self.kernel, X, indefinite=indefinite, sum_is_fixed=self.sum_is_fixed, whole_rows=whole_rows
-        )
+        checks = {"indefinite": self.parameters["indefinite"], "sum_is_fixed": self.sum_is_fixed}
+        return kernel_operator(self.kernel, X, whole_rows=whole_rows, **checks)
 
 
 def training_of(
@@ -217,9 +215,8 @@ def encoded_classes(
         weighted = " with weight above zero" if len(labels) > 1 else ""
         raise InputError(f"A classifier needs at least two classes{weighted}; got {count} class.")
     if count > MOST_CLASSES:
-        raise TooLargeError(
-            f"There are {count:,} classes, and the limit is {MOST_CLASSES:,}. If the target is a quantity, use SVR."
-        )
+        remedy = "If the target is a quantity, use SVR."
+        raise TooLargeError(f"There are {count:,} classes, and the limit is {MOST_CLASSES:,}. {remedy}")
     if count > 2 and any(isinstance(each, Parity) for each in parameters["constraints"]):
         raise InputError(f"Parity limits one score, and {count} classes have many. Fit one against the rest.")
     require_memory(8.0 * count * len(y), f"A model of {count:,} classes", "Merge some classes.")

@@ -130,10 +130,7 @@ _RULES: dict[str, Rule] = {
     "C": (_is_positive, "a positive number, or inf for a hard margin"),
     "nu": (_number(lambda value: 0 < value <= 1), "above 0 and at most 1"),
     "epsilon": _FROM_ZERO,
-    "kernel": (
-        lambda value: callable(value) or _one_of(*KERNELS)[0](value),
-        "one of {kernels}, or a function",
-    ),
+    "kernel": (lambda name: callable(name) or _one_of(*KERNELS)[0](name), "one of {kernels}, or a function"),
     "degree": (_number(lambda value: 0 <= value <= 1000, Integral), "a whole number from 0 to 1,000"),
     "gamma": _either(_one_of("scale", "auto"), _FROM_ZERO),
     "coef0": (_number(math.isfinite), "a finite number"),
@@ -170,9 +167,8 @@ def settings_of(parameters: Mapping[str, Any], job_size: int = 0) -> Settings:
     backend, options = parameters["backend"].lower(), dict(parameters["backend_options"] or {})
     if not all(isinstance(each, Mapping) for each in options.values()):
         if backend in CHOOSERS:
-            raise InputError(
-                f"With backend={backend!r}, backend_options must say whose they are, as in {{'osqp': {{'rho': 1.0}}}}."
-            )
+            remedy = "backend_options must say whose they are, as in {'osqp': {'rho': 1.0}}"
+            raise InputError(f"With backend={backend!r}, {remedy}.")
         options = {backend: options}
     state = parameters.get("random_state")
     with input_errors():

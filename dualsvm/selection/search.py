@@ -359,7 +359,6 @@ def _has_probabilities(search: "SVCCV") -> bool:
 
 
 @public
-@with_parameters
 class SVCCV(ClassifierMixin, Search):
     """``SVC`` with C and γ chosen by cross-validation.
 
@@ -464,7 +463,6 @@ class SVCCV(ClassifierMixin, Search):
 
 
 @public
-@with_parameters
 class SVRCV(RegressorMixin, Search):
     """``SVR`` with C, γ and ε chosen by cross-validation.
 
