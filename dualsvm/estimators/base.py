@@ -345,7 +345,7 @@ def build_problems(
         A ``Problem`` for each entry of ``intercept_``: one for each pair of classes, and otherwise one in all.
     """
     model, training = validated(estimator, X, y, sample_weight=sample_weight, **fit_params)
-    each_alone = problem_sets(training, training.parts, model._settings(training).matrix_rows, together=False)
+    each_alone = problem_sets(training, model._settings(training).matrix_rows, together=False)
     return [problem_set.build(model)[1] for problem_set in each_alone]
 
 

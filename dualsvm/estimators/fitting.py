@@ -18,9 +18,10 @@ from joblib import Parallel, delayed, effective_n_jobs
 
 from dualsvm._util.threads import in_parallel, slices
 from dualsvm.backends.table import with_added_backends
+from dualsvm.estimators.pairs import Part
 from dualsvm.estimators.problems import Problem, ProblemSet, problem_sets
 from dualsvm.estimators.record import Solved, keeps_w
-from dualsvm.estimators.training import Part, Training
+from dualsvm.estimators.training import Training
 from dualsvm.problem.batch import Batch, Solutions
 from dualsvm.problem.certificate import Certificate
 from dualsvm.solve.choice import may_batch
@@ -149,7 +150,7 @@ def _fit_parts(
     model: BaseSVM, training: Training, settings: Settings, end: float | None, parts: list[Part]
 ) -> list[Solved]:
     deadline = np.inf if end is None else time.monotonic() + end - time.time()
-    sets = problem_sets(training, parts, settings.matrix_rows)
+    sets = problem_sets(training, settings.matrix_rows, parts)
     return [fit_problems(model, [each], until(deadline, settings))[0][0].solved for each in sets]
 
 

@@ -11,6 +11,10 @@ from scipy import sparse
 
 from dualsvm._util.arrays import Floats, Ints, Matrix
 
+Part = tuple[int, int] | None
+"""Which of a model's problems is meant: a pair of positions in ``classes``, or None if there is only one."""
+REST = -1
+"""As the second of a part, every class but the first."""
 MOST_CLASSES = 1000
 """Half a million pairs."""
 

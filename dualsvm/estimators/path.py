@@ -70,7 +70,7 @@ def c_path(
             solved[k].append(fit.solved)
 
     with thread_limit() as cores:
-        for each in problem_sets(training, training.parts, settings.matrix_rows):
+        for each in problem_sets(training, settings.matrix_rows):
             # A single program leaves the other cores idle, so thread k solves the sorted Cs[k::threads].
             is_parallel = len(each.parts) == 1 and may_batch(settings) and training.kernel.function is None
             threads = max(min(cores, len(values) // _VALUES_PER_THREAD), 1) if is_parallel else 1

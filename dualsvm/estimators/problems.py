@@ -10,8 +10,9 @@ import numpy as np
 from dualsvm._util import tuning
 from dualsvm._util.arrays import Floats, Ints
 from dualsvm._util.threads import slices
+from dualsvm.estimators.pairs import Part
 from dualsvm.estimators.sides import Sides, constrained
-from dualsvm.estimators.training import Part, Training
+from dualsvm.estimators.training import Training
 from dualsvm.problem.batch import Batch
 from dualsvm.problem.kernels import Kernel
 from dualsvm.problem.kernels.operators import ExtendedOperator, KernelOperator
@@ -153,13 +154,14 @@ class ProblemSet:
 
 
 def problem_sets(
-    training: Training, parts: list[Part], matrix_rows: int, together: bool = True
+    training: Training, matrix_rows: int, parts: list[Part] | None = None, together: bool = True
 ) -> Iterator[ProblemSet]:
-    """``parts`` in order, in as few sets as memory allows.
+    """``parts``, by default all of the model's, in order and in as few sets as memory allows.
 
     Each set has one problem if ``together`` is false, if the kernel must be checked for definiteness or if there are
     side constraints, since the check and the constraints are applied pair by pair.
     """
+    parts = parts or training.parts
     alone = not together or len(parts) == 1 or bool(training.constraints) or not training.kernel.semidefinite
     if alone and not training.against_rest:
         for part in parts:
@@ -178,6 +180,6 @@ def problem_sets(
         count = tuning.BATCH_VARIABLES // (2 * len(rows) // len(training.classes))
     for some in slices(len(parts), count):
         if len(own := parts[some]) == 1 and not training.against_rest:
-            yield from problem_sets(training, own, matrix_rows)
+            yield from problem_sets(training, matrix_rows, own)
         else:
             yield ProblemSet(training, own, rows, points)

@@ -18,18 +18,13 @@ from dualsvm._util.memory import require_memory
 from dualsvm._util.tuning import WHOLE_VARIABLES
 from dualsvm.constraints import Constraint, Parity
 from dualsvm.errors import InputError, TooLargeError
-from dualsvm.estimators.pairs import MOST_CLASSES
+from dualsvm.estimators.pairs import MOST_CLASSES, REST, Part
 from dualsvm.estimators.validation import input_errors, training_data
 from dualsvm.matrices import squared_norms, take_rows
 from dualsvm.problem.kernels.convexity import kernel_operator
 from dualsvm.problem.kernels.functions import KERNELS, CallableKernel, Kernel
 from dualsvm.problem.kernels.operators import KernelOperator
 from dualsvm.problem.models import fixes_sum
-
-Part = tuple[int, int] | None
-"""Which of a model's problems is meant: a pair of positions in ``classes``, or None if there is only one."""
-REST = -1
-"""As the second of a part, every class but the first."""
 
 # These are scikit-learn's words, which programs that catch the errors look for.
 _NO_WEIGHT = "Invalid input - all samples have zero or negative weights"

@@ -9,14 +9,13 @@ import time
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import groupby
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from joblib import effective_n_jobs
-from scipy import linalg, sparse
+from scipy import linalg
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 from sklearn.utils import _safe_indexing, column_or_1d, indexable
 
@@ -87,18 +86,6 @@ class Rows:
         X = np.tril(factor)[np.argsort(order), : max(rank, 1)]
         return replace(self, training=replace(training, X=X), X=X)
 
-    @cached_property
-    def by_class(self) -> Ints:
-        """The order of the rows in a shared kernel matrix. Sorted by class, a pair reads it in two contiguous runs."""
-        training = self.training
-        is_ordered = len(training.parts) > 1 and training.kernel.reads_features
-        return np.argsort(training.y, kind="stable") if is_ordered else np.arange(len(training.y))
-
-    @cached_property
-    def place(self) -> Ints:
-        """Each row's position in that order."""
-        return np.argsort(self.by_class)
-
     def features(self, rows: Ints, fitted_on: Ints) -> Any:
         """X for ``rows``, as a model that was fitted on the rows ``fitted_on`` takes it."""
         if self.training.kernel.is_precomputed:
@@ -111,7 +98,7 @@ class Rows:
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    """One split. ``training`` has only the rows ``train``, and ``model`` has seen them."""
+    """One split. ``training`` has only the rows ``train``, and ``model`` is the estimator that validated them."""
 
     position: int
     train: Ints
@@ -151,6 +138,17 @@ class Outcome:
     scoring_error: str | None = None
     solved: list[Solved] = field(default_factory=list)
 
+    def set_score(self, scorer: Scorer, *arguments: Any) -> None:
+        """Set ``score`` to ``scorer(*arguments)``. As in ``GridSearchCV``, an error is recorded and leaves NaN."""
+        try:
+            self.score = scorer(*arguments)
+        except Exception as error:
+            self.scoring_error = f"{type(error).__name__}: {error}"
+
+
+Outcomes = list[list[Outcome]]
+"""For each candidate, its outcome on each split."""
+
 
 def splits_of(cv: Any, rows: Rows, groups: Any) -> list[Split]:
     """The splits that ``GridSearchCV`` would make, except that a number of folds also keeps ``groups`` together."""
@@ -179,7 +177,7 @@ def splits_of(cv: Any, rows: Rows, groups: Any) -> list[Split]:
 
 def cross_validated(
     models: Sequence[BaseSVM], rows: Rows, splits: list[Split], scorer: Scorer, n_jobs: int | None = None
-) -> list[list[Outcome]]:
+) -> Outcomes:
     """For each model, its outcome on each split.
 
     Args:
@@ -204,11 +202,8 @@ def cross_validated(
         settings = replace(settings, cache_size=settings.cache_size / jobs, progress=progress)
     for some in slices(len(splits), most_folds):
         folds = [Fold.of(rows, position, splits[position]) for position in range(some.start, some.stop)]
-        paths = [
-            Path(rows, path, together, settings, scorer)
-            for path in _by_gamma(models)
-            for together in _by_kernel(folds, next(iter(path.values())))
-        ]
+        tasks = ((path, same) for path in _by_gamma(models) for same in _by_kernel(folds, path))
+        paths = [Path(rows, path, same, settings, scorer) for path, same in tasks]
         for outcomes in run_all(Path.outcomes, paths, n_jobs, on_threads):
             found.update(outcomes)
     return [[found[k, position] for position in range(len(splits))] for k in range(len(models))]
@@ -216,18 +211,18 @@ def cross_validated(
 
 def _by_gamma(models: Sequence[Any]) -> list[dict[int, Any]]:
     """For each γ, its models by their position, in the order in which to solve them: by ε, and then by C."""
-    order = sorted(
-        range(len(models)), key=lambda k: [getattr(models[k], name, 0) for name in ("epsilon", "C")]
-    )
+    keys = [[getattr(model, name, 0) for name in ("epsilon", "C")] for model in models]
+    order = sorted(range(len(models)), key=keys.__getitem__)
     gammas = dict.fromkeys(model.gamma for model in models)
     return [{k: models[k] for k in order if models[k].gamma == gamma} for gamma in gammas]
 
 
-def _by_kernel(folds: list[Fold], model: BaseSVM) -> list[list[Fold]]:
-    """The folds with the kernel of ``model``, in groups that can share a kernel matrix.
+def _by_kernel(folds: list[Fold], path: dict[int, BaseSVM]) -> list[list[Fold]]:
+    """The folds with the kernel of the models in ``path``, in groups that can share a kernel matrix.
 
     A kernel that must be checked for definiteness is checked fold by fold, as separate fits would check it.
     """
+    model = next(iter(path.values()))
     folds = [replace(fold, training=with_kernel_of(model, fold.training)) for fold in folds]
     training = folds[0].training
     if model.spec.is_linear or _has_terms_on_w(training) or not training.kernel.semidefinite:
@@ -247,12 +242,8 @@ def for_many_solves(problem_set: ProblemSet, model: BaseSVM, most_rows: int) -> 
         return problem_set
     if isinstance(points, FactorOperator):
         is_low_rank = points.width <= min(len(points) // 2, LOW_RANK_WIDTH)
-        if (
-            is_low_rank
-            or model.spec.is_linear
-            or _has_terms_on_w(problem_set.training)
-            or not _suits_gram(points)
-        ):
+        needs_features = model.spec.is_linear or _has_terms_on_w(problem_set.training)
+        if is_low_rank or needs_features or not _suits_gram(points):
             return problem_set
     return replace(problem_set, points=points.stored())
 
@@ -263,7 +254,7 @@ def _has_terms_on_w(training: Training) -> bool:
 
 
 def _suits_gram(points: FactorOperator) -> bool:
-    """Whether no feature is so large that its rounding error in the Gram matrix would drown the typical feature."""
+    """Whether no feature is so large that its rounding in the Gram matrix would exceed a typical feature's term."""
     low, high = points.range
     spreads = (high - low)[high > low]
     return bool(len(spreads) and max(-low.min(), high.max()) <= min(1e3 * np.median(spreads), 1e50))
@@ -288,18 +279,15 @@ class Path:
         rows, first, most_rows, shared = self.rows, self.folds[0], self.settings.matrix_rows, None
         found = {(k, fold.position): Outcome() for k in self.models for fold in self.folds}
         try:
+            sets = ((f, each) for f in self.folds for each in problem_sets(f.training, most_rows))
             if len(self.folds) == 1:
-                for each in problem_sets(first.training, first.training.parts, most_rows):
-                    self._follow([(first, for_many_solves(each, first.model, most_rows))], found)
+                for fold, each in sets:
+                    self._follow([(fold, for_many_solves(each, fold.model, most_rows))], found)
             else:
-                training, order = replace(rows.training, kernel=first.training.kernel), rows.by_class
-                whole = ProblemSet(training, [], order, training.points(order, most_rows))
-                shared, members = for_many_solves(whole, first.model, most_rows).points, []
-                for fold in self.folds:
-                    for each in problem_sets(fold.training, fold.training.parts, most_rows):
-                        members.append(
-                            (fold, replace(each, shared=(shared, rows.place[fold.train[each.rows]])))
-                        )
+                training, every = replace(rows.training, kernel=first.training.kernel), np.arange(len(rows.y))
+                whole = ProblemSet(training, [], every, training.points(every, most_rows))
+                shared = for_many_solves(whole, first.model, most_rows).points
+                members = [(f, replace(each, shared=(shared, f.train[each.rows]))) for f, each in sets]
                 self._follow(members, found)
         except InputError as error:  # The kernel itself was refused.
             return {key: Outcome(failure=str(error)) for key in found}
@@ -331,11 +319,8 @@ class Path:
         limit, report, kernel = self.settings.time_limit, self.settings.progress, sets[0].training.kernel
         values = [f"{name} {getattr(model, name):.3g}" for name in ("C", "epsilon") if hasattr(model, name)]
         label = ", ".join(values + [f"gamma {kernel.gamma:.3g}"] * ("gamma" in kernel.parameters))
-        settings = replace(
-            self.settings,
-            time_limit=limit and limit * len(sets),
-            progress=report and (lambda backend, gap: report(f"{label}  {backend}", gap)),
-        )
+        progress = report and (lambda backend, gap: report(f"{label}  {backend}", gap))
+        settings = replace(self.settings, time_limit=limit and limit * len(sets), progress=progress)
         fits, start = fit_problems(model, sets, settings, start, calibrate=self.scorer.needs_model)
         for outcome, fit in zip(outcomes, fits, strict=True):
             outcome.solved.append(fit.solved)
@@ -346,7 +331,7 @@ class Path:
         """Score each candidate on the fold's held-out rows."""
         rows, training, entries = self.rows, fold.training, None
         if isinstance(shared, StoredOperator) and not self.scorer.needs_model:
-            entries = shared.K.take(rows.place[fold.test], axis=1)
+            entries = shared.K.take(fold.test, axis=1)[fold.train]
         X = rows.features(fold.test, fold.train) if entries is None else None
         reader = score_reader(fold.model, training)
         for k, outcome in outcomes.items():
@@ -354,31 +339,16 @@ class Path:
             if outcome.failure:
                 continue
             if entries is not None:
-                given: tuple[Any, Any] = reader, _scores(solved, rows.place[fold.train], entries)
+                given: tuple[Any, Any] = reader, _scores(solved, entries)
             else:
                 model = with_values(fold.model, **self.models[k]._parameters())
                 model.decision_, model.record_ = assembled(training, solved, model.spec.is_linear)
                 given = (model, X) if self.scorer.needs_model else (reader, model._scores(X))
-            score_into(outcome, self.scorer, *given, rows.y[fold.test], rows.weights(fold.test))
+            outcome.set_score(self.scorer, *given, rows.y[fold.test], rows.weights(fold.test))
             outcome.score_seconds = time.perf_counter() - began
 
 
-def score_into(outcome: Outcome, scorer: Scorer, *arguments: Any) -> None:
-    """Set ``outcome.score``. As in ``GridSearchCV``, a scorer that raises an error costs only its own score."""
-    try:
-        outcome.score = scorer(*arguments)
-    except Exception as error:
-        outcome.scoring_error = f"{type(error).__name__}: {error}"
-
-
-def _scores(solved: list[Solved], place: Ints, entries: Floats) -> Floats:
-    """The scores that the model would give, from ``entries``: the kernel of all rows against the held-out ones."""
-    parts = []
-    for each in solved:
-        if len(each.b) == 1:
-            parts.append(np.bincount(place[each.support], each.coefficients, len(entries)) @ entries + each.b)
-            continue
-        layout = each.coefficients, place[each.support], np.append(0, np.cumsum(each.sizes))
-        parts.append(sparse.csr_array(layout, (len(each.b), len(entries))) @ entries + each.b[:, None])
-    scores: Floats = np.vstack(parts).T
+def _scores(solved: list[Solved], entries: Floats) -> Floats:
+    """The model's held-out scores, from ``entries``: the kernel of the fold's training rows against its test rows."""
+    scores = np.vstack([each.by_row(len(entries)) @ entries + each.b[:, None] for each in solved]).T
     return rounded(reported_sign(scores.shape[1]) * scores, max(each.resolution for each in solved))

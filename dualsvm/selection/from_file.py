@@ -28,7 +28,8 @@ from dualsvm.estimators.validation import check_parameters, settings_of
 from dualsvm.matrices import all_finite
 from dualsvm.problem.kernels import KERNELS
 from dualsvm.selection import search
-from dualsvm.selection.cross_validation import Outcome, Rows, Split, cross_validated, splits_of
+from dualsvm.selection.cross_validation import Outcome, Outcomes, Rows, Split, cross_validated, splits_of
+from dualsvm.selection.influence import by_leaving_out, check_for_leaving_out
 from dualsvm.selection.scoring import Scorer, score_reader
 from dualsvm.storage import atomic
 from dualsvm.storage.model import Model, warn_of_constant_class
@@ -180,13 +181,13 @@ def _choose(estimators: list[Any], data: Dataset, rows: Rows, folds: Folds, scor
     return Selection(folds, metric, best, candidates)
 
 
-def _outcomes(models: list[Any], data: Dataset, rows: Rows, folds: Folds, scorer: Scorer) -> search.Outcomes:
+def _outcomes(models: list[Any], data: Dataset, rows: Rows, folds: Folds, scorer: Scorer) -> Outcomes:
     if is_pooled := folds == "loo":
-        search.check_for_leaving_out(rows, scorer)
+        check_for_leaving_out(rows, scorer)
     # Without scaling or imputing, all folds have the same features, and can share one kernel matrix.
     if data.preparation.scale == "none" and all_finite(data.encoded):
         if is_pooled:
-            return search.by_leaving_out(models, rows, scorer, None)
+            return by_leaving_out(models, rows, scorer, None)
         return cross_validated(models, rows, _splits(data, rows, folds), scorer)
     splits, judge = _splits(data, rows, folds), _Unscored(**vars(scorer)) if is_pooled else scorer
     by_fold = run_all(partial(_prepared_fold, models, data, judge), splits, None, False)

@@ -8,7 +8,9 @@ The full model is fitted once. Each left-out row then takes the cheapest of four
 4. If the other rows' program depends on the left-out one, or a whole group is left out, the problem is built anew.
 """
 
+import time
 import warnings
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,14 +18,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from dualsvm._util import tuning
-from dualsvm._util.arrays import Floats, Ints, Matrix
+from dualsvm._util.arrays import Floats, Ints
 from dualsvm._util.threads import slices
 from dualsvm.constraints import Parity
-from dualsvm.errors import InputError, warn_caller
+from dualsvm.errors import BackendError, InputError, warn_caller
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.decision import rounded
 from dualsvm.estimators.fitting import Fit, fit_problems, run_all, uncertified
@@ -38,7 +39,7 @@ from dualsvm.problem.batch import Batch, Solutions
 from dualsvm.problem.certificate import Certificate
 from dualsvm.problem.kernels.operators import FactorOperator, TileOperator
 from dualsvm.problem.models import with_offsets
-from dualsvm.selection.cross_validation import Rows, for_many_solves
+from dualsvm.selection.cross_validation import Outcome, Outcomes, Rows, for_many_solves, with_kernel_of
 from dualsvm.selection.pivots import Pivots
 from dualsvm.selection.scoring import Scorer, score_reader
 from dualsvm.solve.choice import may_batch
@@ -64,13 +65,13 @@ class LeftOut(NamedTuple):
 
 
 class _Changes(NamedTuple):
-    """The effects of some solves. Each solve is of one problem, without the rows in one line of ``rows``.
+    """Changes from leave-out refits. Refit k solves ``problem[k]`` without the training rows ``rows[k]``.
 
     Attributes:
-        problem: Shape (solves,): the problem's position in ``intercept_``.
-        rows: Shape (solves, rows left out).
+        problem: Shape (refits,): the problem's position in ``intercept_``.
+        rows: Shape (refits, rows left out).
         score: The change in the score of each of ``rows``, in the program's sign.
-        squared_move: Shape (solves,): ‖Δw‖².
+        squared_move: Shape (refits,): ‖Δw‖².
     """
 
     problem: Ints
@@ -84,20 +85,19 @@ def left_out_scores(model: BaseSVM, training: Training, n_jobs: int | None) -> L
     """Fit ``model``, which is not changed, and then leave out each of ``training.groups`` or else each row."""
     require_spare_rows(training)
     if training.is_joint:
-        raise InputError(
-            "leave_one_out does not take multi_class='crammer_singer'. Use cross_val_predict with cv=LeaveOneOut()."
-        )
+        remedy = "Use cross_val_predict with cv=LeaveOneOut()."
+        raise InputError(f"leave_one_out does not take multi_class='crammer_singer'. {remedy}")
     model, settings = with_values(model, probability=False), model._settings(training)
     solved: list[Solved] = []
     changes: list[_Changes] = []
-    for each in problem_sets(training, training.parts, settings.matrix_rows):
+    for each in problem_sets(training, settings.matrix_rows):
         if not each.points.convex:
             raise InputError(
                 "This kernel is indefinite, so the problem has many stationary points, and a fit without a row has "
                 'no one answer. Use indefinite="shift", or a semidefinite kernel such as rbf.'
             )
         (fit,), _ = fit_problems(model, [for_many_solves(each, model, settings.matrix_rows)], settings)
-        # The full fit has warned of a shift, and every refit would again.
+        # The full fit has already warned of the diagonal shift, and every refit would repeat that warning.
         with warnings.catch_warnings(action="ignore") if each.points.shift else nullcontext():
             changes += _FullFit(model, settings, fit, sum(len(done.b) for done in solved)).changes(n_jobs)
         solved.append(fit.solved)
@@ -107,13 +107,9 @@ def left_out_scores(model: BaseSVM, training: Training, n_jobs: int | None) -> L
         scores[change.rows, change.problem[:, None]] += decision.sign * change.score
         np.add.at(squared_moves, change.rows, change.squared_move[:, None])
     certificates = [record.certificate, *(failure for change in changes for failure in change.failures)]
-    return LeftOut(
-        rounded(scores, decision.resolution),
-        np.sqrt(squared_moves),
-        record.alpha.sum(axis=0),
-        sum(len(change.problem) for change in changes),
-        [each for each in certificates if not each.certified],
-    )
+    failures = [each for each in certificates if not each.certified]
+    scores, solves = rounded(scores, decision.resolution), sum(len(change.problem) for change in changes)
+    return LeftOut(scores, np.sqrt(squared_moves), record.alpha.sum(axis=0), solves, failures)
 
 
 def require_spare_rows(training: Training) -> None:
@@ -130,6 +126,34 @@ def require_spare_rows(training: Training) -> None:
             f"The class {training.classes.tolist()[sizes.argmin()]!r} has only one {unit}, so the model without that "
             f"{unit} would not know the class. Drop the {unit}, or merge the class with another."
         )
+
+
+def check_for_leaving_out(rows: Rows, scorer: Scorer) -> None:
+    """Refuse data or a scorer that leave-one-out cannot take."""
+    require_spare_rows(rows.training)
+    if scorer.needs_probabilities:
+        raise InputError("Leave-one-out gives no probabilities for this scorer. Use a number of folds.")
+
+
+def by_leaving_out(models: Sequence[BaseSVM], rows: Rows, scorer: Scorer, n_jobs: int | None) -> Outcomes:
+    """One outcome for each model, from leaving out each row or, if the data has groups, each group.
+
+    All rows are scored together, since a single row has no R² and no AUC.
+    """
+    outcomes, training = [], rows.training
+    check_for_leaving_out(rows, scorer)
+    for model in models:
+        began = time.perf_counter()
+        try:
+            left = left_out_scores(model, with_kernel_of(model, training), n_jobs)
+        except (InputError, BackendError) as error:
+            outcomes.append([Outcome(failure=str(error))])
+            continue
+        outcome = Outcome(certified=not left.failures, fit_seconds=time.perf_counter() - began)
+        outcome.set_score(scorer, score_reader(model, training), left.scores, rows.y, rows.weight)
+        outcome.score_seconds = time.perf_counter() - began - outcome.fit_seconds
+        outcomes.append([outcome])
+    return outcomes
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +176,7 @@ class _FullFit:
     first: int
 
     def changes(self, n_jobs: int | None) -> list[_Changes]:
-        """The effect of each row or group on each problem. One that is not listed has none."""
+        """The changes from leaving out each row or group. Refits that would change nothing are omitted."""
         batch, problem_set, w = self.fit.batch, self.fit.problem_set, self.fit.solved.w
         training, (program, point) = problem_set.training, self._needed()
         on_threads = may_batch(self.settings) and training.kernel.semidefinite and not training.constraints
@@ -193,7 +217,7 @@ class _FullFit:
         return np.divmod(np.unique((batch.owner * count + batch.variables.point)[matters]), count)
 
     def _worth_pivoting(self) -> list[int]:
-        """The programs that ``Pivots`` can take, and is quicker on. A backend that the user named gets them all."""
+        """The programs for which ``Pivots`` applies and is quicker. There are none if the user named a backend."""
         batch, alpha = self.fit.batch, self.fit.results.solutions.alpha
         variables, sizes = batch.variables, np.diff(batch.starts)
         is_plain = np.isfinite(variables.u).all() and not (variables.points.shift or variables.linear)
@@ -214,9 +238,8 @@ class _FullFit:
         except np.linalg.LinAlgError:
             return []
         done, score, moves = map(np.concatenate, zip(*found, strict=True))
-        return [
-            _Changes(np.full(len(done), self.first + position), rows[done, None], score[:, None], moves, [])
-        ]
+        problem = np.full(len(done), self.first + position)
+        return [_Changes(problem, rows[done, None], score[:, None], moves, [])]
 
     def _batched(self, programs: Ints, points: Ints, run: slice) -> _Changes:
         """Solve ``programs[run]`` in one batch, each without its entry of ``points[run]``."""
@@ -239,9 +262,8 @@ class _FullFit:
                 each = build(no_points, training.targets(rows, part), training.weights(rows, part))
                 built.append(with_offsets(replace(each, points=kept.points, point=own[each.point])))
             reduced = Batch.joined(built)
-        problems = _Prebuilt(
-            whole.training, parts, whole.rows, whole.points, built=(reduced, self.fit.problem)
-        )
+        prebuilt = reduced, self.fit.problem
+        problems = _Prebuilt(whole.training, parts, whole.rows, whole.points, built=prebuilt)
         return self._solved(problems, variables, program, whole.rows[point, None])
 
     def _rebuilt(self, gone: Ints, program: Ints | None = None) -> _Changes:
@@ -282,9 +304,9 @@ class _FullFit:
             moved = solved.w - full.w[program]
             along = row_products(X[gone.ravel()], moved, np.arange(count).repeat(width))
             return along.reshape(gone.shape), (moved**2).sum(axis=1)
-        change = _coefficients(solved, X.shape[0]) - _coefficients(full, X.shape[0])[program]
-        # Each solve's run of rows begins with its left-out ones, with coefficients of zero, so that the product of
-        # the run's kernel matrix and its coefficients has a score for them too.
+        change = solved.by_row(X.shape[0]) - full.by_row(X.shape[0])[program]
+        # The left-out rows are prepended to each refit's changed rows with zero coefficients, so that the product
+        # of those rows' kernel matrix and coefficients also scores the left-out rows.
         heads, starts = change.indptr[:-1].repeat(width), change.indptr + width * np.arange(count + 1)
         used, values = np.insert(change.indices, heads, gone.ravel()), np.insert(change.data, heads, 0.0)
         is_changed = points.shift or points.as_given or points.offsets is not None
@@ -297,15 +319,9 @@ class _FullFit:
         return products[starts[:-1, None] + np.arange(width)], squared_move
 
 
-def _coefficients(solved: Solved, count: int) -> Matrix:
-    """A sparse matrix with a row for each problem, and a column for each of ``count`` training rows."""
-    place = np.repeat(np.arange(len(solved.b)), solved.sizes), solved.support
-    return sparse.csr_array((solved.coefficients, place), (len(solved.b), count))
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class LeaveOneOut:
-    """What the model says of each row when it is fitted without that row, or without the row's group.
+    """Each row's prediction by the model that is fitted without that row, or without the row's group.
 
     The arrays are in the input's order.
 
@@ -314,7 +330,7 @@ class LeaveOneOut:
         predictions: What ``predict`` gives.
         score: Their accuracy or R², with ``sample_weight``. For a one-class model, the share of inliers.
         target: y, or None for a one-class model.
-        contradiction: How strongly the other rows speak against this one. For classes it is −y f(x), in the worst
+        contradiction: How badly the refitted model predicts the row. For classes it is −y f(x), in the worst
             pair of the row's class, and above 0 if that pair gets the row wrong. For regression it is |y − f(x)|,
             and for a one-class model −f(x).
         alpha: The row's α in the fit of all rows, summed over class pairs.
@@ -356,9 +372,8 @@ class LeaveOneOut:
 
     def __repr__(self) -> str:
         top = self.to_frame().iloc[self.ranking[:10]].to_string(float_format="{:.4g}".format)
-        return (
-            f"Leave-one-out score {self.score:.6g} on {len(self.alpha):,} rows. The most contradicted:\n{top}"
-        )
+        summary = f"Leave-one-out score {self.score:.6g} on {len(self.alpha):,} rows."
+        return f"{summary} The most contradicted:\n{top}"
 
 
 def leave_one_out(
@@ -401,10 +416,8 @@ def leave_one_out(
     model, training = rows.model, rows.training
     scores, moves, alpha, solves, failures = left_out_scores(model, training, n_jobs)
     if failures:
-        message = (
-            f"{len(failures):,} of the fits that leave out a row are not certified: {failures[0].reason}."
-        )
-        warn_caller(message, ConvergenceWarning)
+        cause = f"{len(failures):,} of the fits that leave out a row are not certified"
+        warn_caller(f"{cause}: {failures[0].reason}.", ConvergenceWarning)
     reader, task = score_reader(model, training), model.spec.task
     predictions = reader.predict(scores)
     if task == "none":
@@ -412,18 +425,9 @@ def leave_one_out(
     else:
         score = Scorer.checked(None, model, training)(reader, scores, rows.y, rows.weight)
         against = np.abs(rows.y - predictions) if task == "regression" else -_margins(scores, training)
-    return LeaveOneOut(
-        predictions if task == "regression" else reader.decision_function(scores),
-        predictions,
-        float(score),
-        None if task == "none" else rows.y,
-        against,
-        alpha,
-        moves,
-        solves,
-        not failures,
-        index_of(X),
-    )
+    decision = predictions if task == "regression" else reader.decision_function(scores)
+    held_out = decision, predictions, float(score), None if task == "none" else rows.y, against
+    return LeaveOneOut(*held_out, alpha, moves, solves, not failures, index_of(X))
 
 
 def _margins(scores: Floats, training: Training) -> Floats:

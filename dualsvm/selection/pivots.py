@@ -96,9 +96,8 @@ class Pivots:
             reached, change[going] = self._face_optimum(beta[going], was_free)
             beta[going] = inside = np.minimum(np.maximum(reached, least), most)
             gradient = self._gradient + change[going, :count]
-            can_gain = ((gradient < -self._noise) & (inside < most)) | (
-                (gradient > self._noise) & (inside > least)
-            )
+            can_rise = (gradient < -self._noise) & (inside < most)
+            can_gain = can_rise | ((gradient > self._noise) & (inside > least))
             free[going] = is_free = (was_free & (inside == reached)) | (~was_free & can_gain)
             settled[going] = is_done = (is_free == was_free).all(axis=1)
             going = going[~is_done & (np.count_nonzero(is_free != self._free, axis=1) <= _MOST_CHANGED)]
@@ -121,11 +120,8 @@ class Pivots:
         chosen = np.argsort(~has_input, axis=1, kind="stable")[:, :width]
         place = np.arange(len(beta))[:, None], chosen
         wanted = np.where(free[place], -self._gradient[chosen], moved[place]) * has_input[place]
-        system = np.where(
-            is_swapped[place][:, :, None],
-            self._effects[chosen[:, None, :], chosen[:, :, None]],
-            np.eye(width),
-        )
+        effects = self._effects[chosen[:, None, :], chosen[:, :, None]]
+        system = np.where(is_swapped[place][:, :, None], effects, np.eye(width))
         diagonal = np.einsum("kii->ki", system)
         # A tiny ridge keeps one singular system from failing the whole call. Its answer then fails the certificate.
         diagonal += is_swapped[place] * (1e-15 * np.abs(diagonal) + 1e-30)
@@ -133,9 +129,8 @@ class Pivots:
         layout = inputs.ravel(), chosen.ravel(), width * np.arange(len(beta) + 1)
         change = sparse.csr_array(layout, (len(beta), count)) @ self._effects
         reached = np.where(free & self._free, self._beta + change[:, :count], beta)
-        reached[place] = np.where(
-            is_swapped[place] & free[place], self._beta[chosen] + inputs, reached[place]
-        )
+        is_freed = is_swapped[place] & free[place]
+        reached[place] = np.where(is_freed, self._beta[chosen] + inputs, reached[place])
         change[:, :count] *= ~self._free
         change[place] += inputs * self._free[chosen]
         return reached, change

@@ -19,7 +19,7 @@ from dualsvm.estimators.training import Training
 
 
 class _GivenScores(DecisionFunction):
-    """A decision function whose input is its output."""
+    """A decision function that is given the scores as X, and returns them unchanged."""
 
     def scores(self, X: Matrix) -> Floats:
         return np.asarray(X)
@@ -32,11 +32,9 @@ def score_reader(model: BaseSVM, training: Training) -> Any:
     """
     # It has the registered class, since a subclass's ``predict`` may expect X to hold features.
     reader, problems, nothing = model.spec.estimator_class(), len(training.parts), np.empty((0, 0))
-    vars(reader).update(model._parameters(), record_=None)
-    reader.n_features_in_ = problems
-    reader.decision_ = _GivenScores(
-        training.kernel, np.zeros(problems), nothing, np.zeros(0, np.intp), nothing, classes=training.classes
-    )
+    vars(reader).update(model._parameters(), record_=None, n_features_in_=problems)
+    unused = np.zeros(problems), nothing, np.zeros(0, np.intp), nothing
+    reader.decision_ = _GivenScores(training.kernel, *unused, classes=training.classes)
     return reader
 
 
@@ -97,9 +95,8 @@ class Scorer:
             positive: The class whose f1, precision, recall and so on are meant.
         """
         if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
-            raise InputError(
-                f"scoring must be one scorer's name, or a function of (estimator, X, y). Got {scoring!r} instead."
-            )
+            wanted = "one scorer's name, or a function of (estimator, X, y)"
+            raise InputError(f"scoring must be {wanted}. Got {scoring!r} instead.")
         if callable(scoring):
             function, calibrates = scoring, False
         elif quick := _QUICK[model.spec.task].get(scoring):
@@ -127,9 +124,8 @@ def _named(name: str, positive: Any) -> Any:
         raise InputError(f"There is no scorer {name!r}. {hint}sklearn.metrics.get_scorer_names() lists them.")
     if name in _OF_ONE_CLASS:
         response = "decision_function" if name == "average_precision" else "predict"
-        return metrics.make_scorer(
-            vars(metrics)[f"{name}_score"], response_method=response, pos_label=positive
-        )
+        metric = vars(metrics)[f"{name}_score"]
+        return metrics.make_scorer(metric, response_method=response, pos_label=positive)
     return get_scorer(name)
 
 

@@ -4,43 +4,31 @@ The default grid follows the data's scale, so a change of units changes no score
 """
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 from itertools import product
 from numbers import Integral
+from operator import attrgetter
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 from sklearn.utils.metadata_routing import get_routing_for_object
-from sklearn.utils.validation import check_is_fitted
 
 from dualsvm._util.arrays import Floats
-from dualsvm.errors import BackendError, InputError, warn_caller
+from dualsvm.errors import InputError, warn_caller
+from dualsvm.estimators import declarations
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.classifiers import SVC
-from dualsvm.estimators.declarations import (
-    ClassifierMixin,
-    Declared,
-    RegressorMixin,
-    available_if,
-    public,
-    with_parameters,
-)
+from dualsvm.estimators.declarations import Declared, available_if, not_fitted, public, with_parameters
 from dualsvm.estimators.path import with_values
 from dualsvm.estimators.regressors import SVR
 from dualsvm.estimators.training import Training
 from dualsvm.estimators.validation import check_parameters
-from dualsvm.selection.cross_validation import (
-    Outcome,
-    Rows,
-    cross_validated,
-    score_into,
-    splits_of,
-    with_kernel_of,
-)
-from dualsvm.selection.influence import left_out_scores, require_spare_rows
-from dualsvm.selection.scoring import Scorer, score_reader
+from dualsvm.selection.cross_validation import Outcomes, Rows, cross_validated, splits_of
+from dualsvm.selection.influence import by_leaving_out
+from dualsvm.selection.scoring import Scorer
 
 _RANGES = {"C": (1 / 16, 256, 7), "epsilon": (0.02, 0.5, 3), "gamma": (1 / 16, 16, 5)}
 """Each default's least and greatest multiple of its unit, and its number of values."""
@@ -72,9 +60,8 @@ def _values(name: str, given: Any, training: Training) -> list[Any]:
         multiples = np.exp2(np.linspace(np.log2(least), np.log2(greatest), int(given or count)))
         return list((_unit(name, training) * multiples).tolist())
     if isinstance(given, str) or not isinstance(given, Iterable):
-        raise InputError(
-            f"{name}s must be a list of values, such as [{given!r}], or how many to try, from 2. Got {given!r} instead."
-        )
+        wanted = f"a list of values, such as [{given!r}], or how many to try, from 2"
+        raise InputError(f"{name}s must be {wanted}. Got {given!r} instead.")
     if not (values := [each.item() if isinstance(each, np.generic) else each for each in given]):
         raise InputError(f"{name}s is empty. Give at least one value, or None for the default grid.")
     for value in values:
@@ -83,7 +70,7 @@ def _values(name: str, given: Any, training: Training) -> list[Any]:
 
 
 def _unit(name: str, training: Training) -> float:
-    """What the multiples in ``_RANGES`` are multiples of."""
+    """The data's natural scale for the parameter ``name``, by which its ``_RANGES`` entry is multiplied."""
     if name == "gamma":
         return training.kernel.gamma
     spread, share = 1.0, training.row_weight / training.row_weight.sum()
@@ -103,37 +90,6 @@ def _feature_variance(training: Training) -> float:
 
 
 # The table of results, and the warnings that follow from it.
-
-Outcomes = list[list[Outcome]]
-"""For each candidate, its outcome on each split."""
-
-
-def check_for_leaving_out(rows: Rows, scorer: Scorer) -> None:
-    """Refuse data or a scorer that leave-one-out cannot take."""
-    require_spare_rows(rows.training)
-    if scorer.needs_probabilities:
-        raise InputError("Leave-one-out gives no probabilities for this scorer. Use a number of folds.")
-
-
-def by_leaving_out(models: Sequence[BaseSVM], rows: Rows, scorer: Scorer, n_jobs: int | None) -> Outcomes:
-    """One outcome for each model, from leaving out each row or, if the data has groups, each group.
-
-    All rows are scored together, since a single row has no R² and no AUC.
-    """
-    outcomes, training = [], rows.training
-    check_for_leaving_out(rows, scorer)
-    for model in models:
-        began = time.perf_counter()
-        try:
-            left = left_out_scores(model, with_kernel_of(model, training), n_jobs)
-        except (InputError, BackendError) as error:
-            outcomes.append([Outcome(failure=str(error))])
-            continue
-        outcome = Outcome(certified=not left.failures, fit_seconds=time.perf_counter() - began)
-        score_into(outcome, scorer, score_reader(model, training), left.scores, rows.y, rows.weight)
-        outcome.score_seconds = time.perf_counter() - began - outcome.fit_seconds
-        outcomes.append([outcome])
-    return outcomes
 
 
 def mean_scores(outcomes: Outcomes) -> Floats:
@@ -191,19 +147,16 @@ def warn_of_bad_fits(outcomes: Outcomes) -> None:
         message = f"{len(failures)} of {len(every)} fits failed, and have a score of NaN. {failures[0]}"
         warn_caller(message, FitFailedWarning)
     if errors := [each.scoring_error for each in every if each.scoring_error]:
-        warn_caller(
-            f"Scoring failed for {len(errors)} of {len(every)} fits, which have a score of NaN. {errors[0]}"
-        )
+        cause = f"Scoring failed for {len(errors)} of {len(every)} fits, which have a score of NaN."
+        warn_caller(f"{cause} {errors[0]}")
     if count := sum(not each.certified for each in every):
-        warn_caller(
-            f"{count} of the search's {len(every)} fits are not certified, so their scores may be off. Raise "
-            "max_iter or time_limit if they are set; otherwise scale the features, or lower C.",
-            ConvergenceWarning,
-        )
+        cause = f"{count} of the search's {len(every)} fits are not certified, so their scores may be off."
+        remedy = "Raise max_iter or time_limit if they are set; otherwise scale the features, or lower C."
+        warn_caller(f"{cause} {remedy}", ConvergenceWarning)
 
 
 def warn_of_edges(grid: list[dict[str, Any]], means: Floats, best: int) -> None:
-    """Warn if the best score is reached only at an end of a parameter's range, and there is more beyond it."""
+    """Warn if the best score is reached only at an end of a parameter's range, and the range could be extended."""
     least = means[best] - _SAME_SCORE * abs(means[best])
     tied, edges = [grid[k] for k in np.flatnonzero((means >= least) | np.isnan(least))], []
     for name, value in grid[best].items():
@@ -219,12 +172,12 @@ def warn_of_edges(grid: list[dict[str, Any]], means: Floats, best: int) -> None:
 # The estimators.
 
 _OWN = ("Cs", "gammas", "epsilons", "cv", "scoring", "n_jobs")
-"""The search's own parameters. It hands all others to its model."""
+"""The search's own parameters. All other parameters are passed to its model."""
 
 
 def _of_best(name: str) -> Any:
     """A fitted attribute that the search reads from ``best_estimator_``."""
-    return property(lambda search: getattr(search._best, name), doc=f"The ``{name}`` of ``best_estimator_``.")
+    return property(attrgetter(f"best_estimator_.{name}"), doc=f"The ``{name}`` of ``best_estimator_``.")
 
 
 class _Found:
@@ -233,7 +186,11 @@ class _Found:
     C_: float
     gamma_: float | None
     epsilon_: float
-    best_estimator_: Any
+
+    @cached_property
+    def best_estimator_(self) -> Any:
+        """The best candidate, refitted. ``fit`` assigns it, so this body runs only for an unfitted search."""
+        raise not_fitted(self)
 
     certificate_, n_iter_ = _of_best("certificate_"), _of_best("n_iter_")
     coef_, intercept_, support_ = _of_best("coef_"), _of_best("intercept_"), _of_best("support_")
@@ -252,18 +209,6 @@ class Search(_Found, Declared):
     scoring: Any = None
     n_jobs: int | None = None
 
-    kernel: Any = BaseSVM.kernel
-    degree: int = BaseSVM.degree
-    coef0: float = BaseSVM.coef0
-    shrinking: bool = BaseSVM.shrinking
-    tol: float = BaseSVM.tol
-    cache_size: float = BaseSVM.cache_size
-    verbose: bool | int = BaseSVM.verbose
-    max_iter: int = BaseSVM.max_iter
-    backend: str = BaseSVM.backend
-    backend_options: Mapping[str, Any] | None = None
-    time_limit: float | None = None
-    indefinite: str = BaseSVM.indefinite
     fit_intercept: bool = True
     constraints: Any = None
     regularizer: Any = None
@@ -311,18 +256,18 @@ class Search(_Found, Declared):
 
     def predict(self, X: Any) -> Any:
         """``best_estimator_.predict(X)``."""
-        return self._best.predict(X)
+        return self.best_estimator_.predict(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The best model's score by ``scoring``: its accuracy or R² if that is None."""
         if self.scoring is None:
-            return float(self._best.score(X, y, sample_weight))
-        return self.scorer_(self._best, X, np.ravel(y), sample_weight)
+            return float(self.best_estimator_.score(X, y, sample_weight))
+        return self.scorer_(self.best_estimator_, X, np.ravel(y), sample_weight)
 
     @property
     def scorer_(self) -> Scorer:
         """The scorer that ``scoring`` stands for: a function of (estimator, X, y, sample_weight=None)."""
-        return Scorer.checked(self.scoring, self._best)
+        return Scorer.checked(self.scoring, self.best_estimator_)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Release 0.2 pickled its scorer, which would name an internal class in the next pickle.
@@ -335,12 +280,6 @@ class Search(_Found, Declared):
         if hasattr(self.cv, "split") and not isinstance(self.cv, str):
             return bool(get_routing_for_object(self.cv).consumes("split", ["groups"]))
         return self.cv is None or isinstance(self.cv, Integral | str)
-
-    @property
-    def _best(self) -> Any:
-        if "best_estimator_" not in vars(self):
-            check_is_fitted(self)
-        return self.best_estimator_
 
     def _template(self) -> BaseSVM:
         return self._model(**{name: value for name, value in self._parameters().items() if name not in _OWN})
@@ -359,7 +298,7 @@ def _has_probabilities(search: "SVCCV") -> bool:
 
 
 @public
-class SVCCV(ClassifierMixin, Search):
+class SVCCV(declarations.ClassifierMixin, Search):
     """``SVC`` with C and γ chosen by cross-validation.
 
     The scores are those of ``GridSearchCV(SVC(), ...)`` on the same folds, but the fits share their kernel matrices and
@@ -449,21 +388,21 @@ class SVCCV(ClassifierMixin, Search):
 
     def decision_function(self, X: Any) -> Floats:
         """``best_estimator_.decision_function(X)``."""
-        return self._best.decision_function(X)  # type: ignore[no-any-return]
+        return self.best_estimator_.decision_function(X)  # type: ignore[no-any-return]
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> Any:
         """``best_estimator_.predict_proba(X)``, for a search with ``probability=True``."""
-        return self._best.predict_proba(X)
+        return self.best_estimator_.predict_proba(X)
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> Any:
         """The natural logarithm of ``predict_proba(X)``."""
-        return self._best.predict_log_proba(X)
+        return self.best_estimator_.predict_log_proba(X)
 
 
 @public
-class SVRCV(RegressorMixin, Search):
+class SVRCV(declarations.RegressorMixin, Search):
     """``SVR`` with C, γ and ε chosen by cross-validation.
 
     The scores are those of ``GridSearchCV(SVR(), ...)`` on the same folds, but the fits share their kernel matrices and

@@ -35,17 +35,15 @@ def on_cluster(address: str | None) -> Iterator[None]:
         try:
             client.wait_for_workers(1, timeout=CONNECT_SECONDS)
         except TimeoutError:
-            raise InputError(
-                f"The cluster at {address} has no workers. Start one with `dask worker {address}`."
-            ) from None
+            remedy = f"Start one with `dask worker {address}`."
+            raise InputError(f"The cluster at {address} has no workers. {remedy}") from None
         try:
             with parallel_config(backend="dask", n_jobs=-1):
                 yield
         except KilledWorker:
-            raise BackendError(
-                "A task killed every worker that ran it, most likely for lack of memory. "
-                "See the workers' logs, and give them more memory or smaller chunks."
-            ) from None
+            cause = "A task killed every worker that ran it, most likely for lack of memory."
+            remedy = "See the workers' logs, and give them more memory or smaller chunks."
+            raise BackendError(f"{cause} {remedy}") from None
         except CancelledError as error:
             raise BackendError(f"The cluster at {address} dropped the work. {error}") from None
 

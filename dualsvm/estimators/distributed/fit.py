@@ -21,26 +21,13 @@ from dualsvm.errors import InputError, TooLargeError
 from dualsvm.estimators.decision import score_resolution
 from dualsvm.estimators.distributed.kernel import RemoteOperator, solve_remote
 from dualsvm.estimators.distributed.linear import BACKEND, scale_summary, solve_linear
-from dualsvm.estimators.distributed.partitions import (
-    Bundle,
-    LocalProgram,
-    Partition,
-    Partitions,
-    no_rows,
-    task,
-)
+from dualsvm.estimators.distributed.partitions import Bundle, LocalProgram, Partition, Partitions, no_rows
 from dualsvm.estimators.fitting import until
+from dualsvm.estimators.pairs import Part
 from dualsvm.estimators.problems import ProblemSet
 from dualsvm.estimators.record import Solved
 from dualsvm.estimators.sides import constrained
-from dualsvm.estimators.training import (
-    Part,
-    Training,
-    checked_weights,
-    encoded_classes,
-    moments_of,
-    settled_kernel,
-)
+from dualsvm.estimators.training import Training, checked_weights, encoded_classes, moments_of, settled_kernel
 from dualsvm.estimators.validation import input_errors, settings_of
 from dualsvm.matrices import stack_rows, take_rows
 from dualsvm.problem.batch import Solutions
@@ -73,7 +60,7 @@ def fit_on_dask(
         checked_weights(totals, len(totals))
         classes = factors = None
         if has_classes:
-            # One row with each partition's total weight for a label stands for its rows. Two weightless copies keep
+            # Each partition's label is passed as one row with that label's total weight. Two zero-weight copies keep
             # scikit-learn from warning that there are nearly as many classes as rows.
             weights = unit * np.r_[totals, 0 * totals, 0 * totals]
             classes, factors, _ = encoded_classes(np.tile(labels, 3), weights, parameters)
@@ -95,10 +82,8 @@ def _checked_settings(model: Any, parameters: dict[str, Any], X: Any, y: Any) ->
     settings, width, kernel = settings_of(parameters), no_rows(X).shape[1], kernel_class(model.kernel)
     in_memory = "or pass X.compute() if the data fits in memory"
     if not model.spec.is_rowwise:
-        raise InputError(
-            f"{type(model).__name__} cannot be fitted on a Dask collection. Use SVC, SVR, LinearSVC or LinearSVR, "
-            f"{in_memory}."
-        )
+        remedy = f"Use SVC, SVR, LinearSVC or LinearSVR, {in_memory}."
+        raise InputError(f"{type(model).__name__} cannot be fitted on a Dask collection. {remedy}")
     refused = {
         "a precomputed or callable kernel": not kernel.reads_features,
         "indefinite='shift'": model.indefinite == "shift" and not kernel(coef0=model.coef0).semidefinite,
@@ -112,10 +97,8 @@ def _checked_settings(model: Any, parameters: dict[str, Any], X: Any, y: Any) ->
     if what := next((what for what, is_asked in refused.items() if is_asked), None):
         raise InputError(f"A fit on a Dask collection cannot take {what}. Fit without, {in_memory}.")
     if kernel.is_linear and (others := {settings.backend, *settings.options} - {"auto", BACKEND.name}):
-        raise InputError(
-            f"Only {BACKEND.name} fits a linear model on a Dask collection, not {min(others)}. Use backend='auto', "
-            f"{in_memory}."
-        )
+        cause = f"Only {BACKEND.name} fits a linear model on a Dask collection, not {min(others)}."
+        raise InputError(f"{cause} Use backend='auto', {in_memory}.")
     if kernel.is_linear and not 0 < width <= LOW_RANK_WIDTH:
         raise TooLargeError(
             f"A linear fit on a Dask collection takes 1 to {LOW_RANK_WIDTH:,} features, and X has {width:,}. "
@@ -140,21 +123,21 @@ def _with_kernel(training: Training, builder: "_Builder") -> Training:
 
 def _solve_kernel(model: Any, data: Training, builder: "_Builder", part: Part, settings: Settings) -> Solved:
     began, rows = time.monotonic(), data.rows(part)
-    shards = data.X.per_thread(task(_Builder.shard, builder, part, data.kernel, model.indefinite))
+    shards = data.X.per_thread(_Builder.shard, builder, part, data.kernel, model.indefinite)
     batch, problem = ProblemSet(data, [part], rows, RemoteOperator(data.kernel, shards, rows)).build(model)
     return Solved.of(batch, problem, _as_results(solve_remote(batch.variables, settings), began))
 
 
 def _as_results(result: Result, began: float) -> Results:
-    """The result of a solve that ``began`` at that time, as that of a batch of one."""
+    """``result`` as the ``Results`` of a batch of one. ``began`` is the ``time.monotonic`` of the solve's start."""
     attempt = Attempt(result.backend, time.monotonic() - began, result.certificate.reason)
-    own: Any = [result.backend], [(attempt,)], np.array([result.iterations]), [result.unrefined]
-    flags = np.array([result.at_limit]), np.array([False])
-    return Results(Solutions.of(result.solution), [result.certificate], *own, *flags)
+    steps, at_limit = np.array([result.iterations]), np.array([result.at_limit])
+    found = Results.of(Solutions.of(result.solution), [result.certificate], attempt, steps, np.array([False]))
+    return replace(found, unrefined=[result.unrefined], at_limit=at_limit)
 
 
 def _groups(training: Training, builder: "_Builder", has_groups: bool) -> Training:
-    """Training data of two rows, the means of Parity's two groups, from which the same constraint follows."""
+    """A two-row ``Training`` of the means of Parity's two groups. It gives the same constraint as all rows do."""
     means, flags = np.zeros((2, training.X.shape[1])), None
     if has_groups and any(isinstance(each, Parity) for each in training.constraints):
         sums = np.sum(training.X.each(_Builder.group_sums, builder), axis=0)
@@ -167,7 +150,7 @@ def _groups(training: Training, builder: "_Builder", has_groups: bool) -> Traini
 def _solve_linear(
     training: Training, groups: Training, builder: "_Builder", part: Part, settings: Settings
 ) -> Solved:
-    began, programs = time.monotonic(), training.X.per_thread(task(_Builder.bundle, builder, part))
+    began, programs = time.monotonic(), training.X.per_thread(_Builder.bundle, builder, part)
     summary = scale_summary(programs)
     assert summary.linear is not None
     kernel_operator(training.kernel, summary.linear.X)  # It refuses data that would overflow.

@@ -181,23 +181,17 @@ def _offer(last: Any, multipliers: Floats, quota: int, seed: int, state: _State)
     clearance = np.where(free, -np.abs(gradient), np.where(alpha > 0, -gradient, gradient))
     clearance[last] = np.inf
     room = np.where(np.isinf(program.u), alpha.max() or 1.0, program.u - alpha)
-    return _Offer(
-        variables,
-        points,
-        replace(part, points=FactorOperator(cast(TileOperator, program.points).X[points]), point=point),
-        alpha[variables],
-        state.scores[points],
-        gap=float(alpha @ np.maximum(gradient, 0) - room @ np.minimum(gradient, 0)),
-        objective=float(alpha @ (program.sign * scores / 2 + program.p)),
-        clearance=float(clearance.min()),
-    )
+    gap = float(alpha @ np.maximum(gradient, 0) - room @ np.minimum(gradient, 0))
+    figures = gap, float(alpha @ (program.sign * scores / 2 + program.p)), float(clearance.min())
+    part = replace(part, points=FactorOperator(cast(TileOperator, program.points).X[points]), point=point)
+    return _Offer(variables, points, part, alpha[variables], state.scores[points], *figures)
 
 
 def _most_urgent(variables: Ints, cost: Floats, most: int, random: np.random.Generator) -> Ints:
-    """The ``most`` of ``variables`` with the least ``cost``, of which a negative one is a violation of optimality.
+    """Up to ``most`` of ``variables``, by least ``cost``. A negative cost is a violation of the KKT conditions.
 
-    The worst violators tend to be neighbours, and once a few have moved the rest have nothing left to do. So if
-    there are more violators than ``most``, most of the choice among them is random.
+    The worst violators tend to be neighbours, and updating a few of them removes the others' violations.
+    So if there are more violators than ``most``, seven eighths of those chosen are drawn at random.
     """
     variables = random.permutation(variables)
     variables = variables[np.argsort(cost[variables], kind="stable")]
@@ -218,9 +212,8 @@ def solve_remote(program: Program, settings: Settings) -> Result:
     for place, own in zip(remote.places, compute(*map(task(_alpha), states)), strict=True):
         by_row[:, place] = own.reshape(len(by_row), -1)
     solution = Solution(by_row.ravel(), last.solution.multipliers)
-    return replace(
-        last, solution=solution, certificate=certify(program, solution, settings.tol, stretch=False)
-    )
+    certificate = certify(program, solution, settings.tol, stretch=False)
+    return replace(last, solution=solution, certificate=certificate)
 
 
 def _rounds(program: Program, remote: RemoteOperator, settings: Settings) -> tuple[Sequence[Delayed], Result]:

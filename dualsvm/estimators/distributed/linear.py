@@ -49,16 +49,11 @@ def scale_summary(programs: Remote) -> Program:
     corners, ends, samples, shared = zip(*ask(_summarised, [programs]), strict=True)
     sign, p, u, weight = np.hstack(samples)
     count, first = len(p) + 4, cast(Program, shared[0])
-    return replace(
-        first,
-        points=FactorOperator(np.max(corners, axis=0) * [[-1], [1]]),
-        point=np.arange(count) % 2,
-        sign=np.append(sign, [1.0, 1.0, -1.0, -1.0]),
-        p=np.append(p, np.max(ends, axis=0) * [-1, 1]),
-        u=np.append(u, np.full(4, np.median(u))),
-        equality=np.full(count, first.equality[0]),
-        weight=np.append(weight, np.full(4, np.median(weight))),
-    )
+    sign, p = np.append(sign, [1.0, 1.0, -1.0, -1.0]), np.append(p, np.max(ends, axis=0) * [-1, 1])
+    u, weight = (np.append(each, np.full(4, np.median(each))) for each in (u, weight))
+    points, point = FactorOperator(np.max(corners, axis=0) * [[-1], [1]]), np.arange(count) % 2
+    equality = np.full(count, first.equality[0])
+    return replace(first, points=points, point=point, sign=sign, p=p, u=u, equality=equality, weight=weight)
 
 
 def _summarised(local: LocalProgram) -> tuple[Floats, Floats, Floats, Program]:
@@ -169,9 +164,9 @@ def _state_alpha(states: list[State]) -> Floats:
 
 # Refinement on a cluster: only the variables near the margin come to the client.
 #
-# Every other one is held at the bound that its reduced gradient points to. Those of one sign that are held at u
+# Every other variable is fixed at 0 if its reduced gradient is positive, and else at u. Those of one sign at u
 # act as a single variable at their mean point, so the gathered program is small and has the scales of the whole.
-# It is refined as any other. If that leaves a held variable on the wrong side of the margin, it is gathered too.
+# The client refines that program. A fixed variable that ends on the wrong side of the margin is gathered next.
 
 USUAL_VARIABLES = 2000
 """About this many are gathered, unless more than that lie within the narrowest band."""
@@ -188,7 +183,7 @@ _Split = tuple[Mask, Floats]
 
 
 class _Gathered(NamedTuple):
-    """The number of variables that were ``chosen`` from a partition, and those followed by its merged variables."""
+    """One partition's share of the gathered program: ``chosen`` variables as they are, then the merged ones."""
 
     key: float
     chosen: int
@@ -203,11 +198,8 @@ def _refined(
     score_size, most = summary.typical_sizes[1], MOST_ENTRIES // (np.size(np.asarray(at.w)) + 10)
     within = np.sum(ask(_count_within, [programs], at, score_size * _BANDS), axis=0)
     band = _BANDS[max(np.count_nonzero(within <= USUAL_VARIABLES) - 1, 0)]
-    splits, gathered, deadline = (
-        hold(_split, [programs, alpha], at, score_size * band),
-        0,
-        settings.deadline(),
-    )
+    splits = hold(_split, [programs, alpha], at, score_size * band)
+    gathered, deadline = 0, settings.deadline()
     for _ in range(_MOST_ROUNDS):
         count = sum(ask(lambda split: np.count_nonzero(split[0]), [splits]))
         if count == gathered:
@@ -260,7 +252,7 @@ def _gather(local: LocalProgram, split: _Split) -> _Gathered:
 
 
 def _suspects(local: LocalProgram, alpha: Floats, count: int) -> _Gathered:
-    """The ``count`` variables with the largest α. If the suspects of all partitions are not separable, nor is X."""
+    """The ``count`` variables with the largest α. If these rows of all partitions are not separable, nor is X."""
     program = local.program
     largest = np.argsort(-alpha)[: None if program.sides else count]
     chosen = np.flatnonzero(np.isin(program.point, program.point[largest]))
@@ -303,12 +295,9 @@ def stacked(parts: Sequence[Any], points_of: Callable[[Matrix], KernelOperator] 
     """One program from ``parts``, whose points are each their own rows. Any side constraints are in the last."""
     X, sides = reduce(stack_rows, (part.points.X for part in parts)), parts[-1].sides
     firsts = np.cumsum([0, *(len(part.points) for part in parts)])
-    whole = Batch.joined(
-        [replace(each, point=each.point + k) for each, k in zip(parts, firsts, strict=False)]
-    )
-    return replace(
-        whole.variables, points=points_of(X) if points_of else FactorOperator(X, sides), sides=sides
-    )
+    moved = [replace(each, point=each.point + k) for each, k in zip(parts, firsts, strict=False)]
+    points = points_of(X) if points_of else FactorOperator(X, sides)
+    return replace(Batch.joined(moved).variables, points=points, sides=sides)
 
 
 # The whole solve: follow the central path, refine near the margin, and certify from partial sums.
@@ -347,9 +336,8 @@ def solve_linear(programs: Remote, summary: Program, settings: Settings) -> tupl
     certificate, unrefined = certified(alpha, at), cast(str | None, "a limit was reached")
     if not (certificate.certified or path.at_limit) and summary.hard.all():
         most = MOST_ENTRIES // (width + 10) // len(ask(_key, [programs])) + 1
-        check_feasible(
-            _joined(ask(_suspects, [programs, heading], min(USUAL_VARIABLES + 4 * width, most)))[0]
-        )
+        suspects = ask(_suspects, [programs, heading], min(USUAL_VARIABLES + 4 * width, most))
+        check_feasible(_joined(suspects)[0])
     if not path.at_limit:
         try:
             after = certified(*(better := _refined(programs, summary, alpha, at, until(deadline, settings))))
@@ -375,8 +363,5 @@ def _nonzero(local: LocalProgram, alpha: Floats) -> tuple[float, Ints, Floats]:
         return _key(local), local.rows, alpha
     by_row = alpha.reshape(-1, len(local.rows))
     used = by_row.any(axis=0)
-    return (
-        _key(local),
-        local.rows[used].astype(np.int32 if local.rows[-1] < 2**31 else np.int64),
-        by_row[:, used],
-    )
+    index_type = np.int32 if local.rows[-1] < 2**31 else np.int64
+    return _key(local), local.rows[used].astype(index_type), by_row[:, used]

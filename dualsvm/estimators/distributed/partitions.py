@@ -92,20 +92,16 @@ class Partitions:
     def __init__(self, X: Any, columns: dict[str, Any], gathers: bool) -> None:
         self.gathers, sources = gathers, row_chunks(X)
         matrices, vectors = persist(list(map(task(_matrix), sources)), as_vectors(sources, columns))
-        lengths, vector_lengths = compute(
-            [each.shape[0] for each in matrices],
-            {name: [each.shape[0] for each in vector] for name, vector in vectors.items()},
-        )
+        lazy_lengths = {name: [each.shape[0] for each in vector] for name, vector in vectors.items()}
+        lengths, vector_lengths = compute([each.shape[0] for each in matrices], lazy_lengths)
         filled = np.flatnonzero(lengths)
         self.starts = np.cumsum([0, *(lengths[k] for k in filled)])
-        self.shape = int(self.starts[-1]), X.shape[1]
+        self.shape = (count := sum(lengths)), X.shape[1]
         if not len(filled):
             raise InputError("X has no rows.")
         for name, each in vector_lengths.items():
-            if sum(each) != self.starts[-1]:
-                raise InputError(
-                    f"X has {self.shape[0]:,} rows and {name} has {sum(each):,}. They must match."
-                )
+            if sum(each) != count:
+                raise InputError(f"X has {count:,} rows and {name} has {sum(each):,}. They must match.")
         chunks = []
         for k, start, stop in zip(filled, self.starts, self.starts[1:], strict=False):
             own = {name: _cut(vectors[name], vector_lengths[name], start, stop) for name in columns}
@@ -118,11 +114,12 @@ class Partitions:
         """``work(*constants, partition)`` for each partition, brought to the client."""
         return list(compute(*map(task(work, *constants), self.held)))
 
-    def per_thread(self, work: Callable[..., Delayed]) -> Sequence[Delayed]:
-        """``work(*partitions)`` for the partitions of each worker thread, left on the workers.
+    def per_thread(self, function: Callable[..., Any], *constants: Any) -> Sequence[Delayed]:
+        """``function(*constants, *partitions)`` for the partitions of each worker thread, left on the workers.
 
         With one task for each thread, no worker is idle, so Dask never moves data in order to steal a task.
         """
+        work = task(function, *constants)
         if not futures_of(self.held[0]):  # Dask's local scheduler.
             return list(persist(*map(work, self.held)))
         client, on_worker = default_client(), defaultdict(list)
@@ -137,11 +134,8 @@ class Partitions:
         width, taken = self.shape[1], []
         for run in np.split(rows, np.flatnonzero(rows[1:] < rows[:-1]) + 1):
             parts = np.split(run, np.searchsorted(run, self.starts[1:-1]))
-            taken += [
-                (task(_take, part - start)(source), len(part))
-                for part, start, source in zip(parts, self.starts, self._sources, strict=False)
-                if len(part)
-            ]
+            own = zip(parts, self.starts, self._sources, strict=False)
+            taken += [(task(_take, part - start)(X), len(part)) for part, start, X in own if len(part)]
         if self.gathers:
             return reduce(stack_rows, compute(*(each for each, _ in taken)) or [np.empty((0, width))])
         arrays = (da.from_delayed(each, (length, width), np.float64) for each, length in taken)
@@ -226,7 +220,7 @@ def hold(work: Callable[..., Any], remotes: Sequence[Remote], *arguments: Any) -
 
 
 def ask(work: Callable[..., Any], remotes: Sequence[Remote], *arguments: Any) -> list[Any]:
-    """The same as ``hold``, but brought to the client."""
+    """``work(*values, *arguments)`` for each partition's values in ``remotes``, returned to the client."""
     return [each for reply in replies(map(task(_each, work, arguments, True), *remotes)) for each in reply]
 
 
@@ -257,11 +251,9 @@ def map_rows(model: Any, method: str, X: Any) -> Any:
     nothing = getattr(model, method)(row)[:0]
     chunks, shared, apply = row_chunks(X), delayed(model, traverse=False), task(_apply, method, nothing)
     lengths = X.chunks[0] if isinstance(X, da.Array) else [np.nan] * len(chunks)
-    results = [
-        da.from_delayed(apply(shared, chunk), (length, *nothing.shape[1:]), nothing.dtype)
-        for chunk, length in zip(chunks, lengths, strict=True)
-    ]
-    return da.concatenate(results)
+    shapes = [(length, *nothing.shape[1:]) for length in lengths]
+    results = zip((apply(shared, chunk) for chunk in chunks), shapes, strict=True)
+    return da.concatenate([da.from_delayed(each, shape, nothing.dtype) for each, shape in results])
 
 
 def gathered(predicted: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
