@@ -79,10 +79,8 @@ class FunctionBackend(Backend):
                 raise BackendError(f"{self.name} gave no answer{said}")
             alpha, multipliers = _vector(alpha, len(program)), _vector(multipliers, len(program.d))
         except (TypeError, ValueError) as error:
-            raise BackendError(
-                f"{self.name} must return α ({len(program):,} numbers), the multipliers ({len(program.d)}) and "
-                f"perhaps its status and iterations, but returned {reprlib.repr(returned)}"
-            ) from error
+            wanted = f"α ({len(program):,} numbers) and the multipliers ({len(program.d)})"
+            raise BackendError(f"{self.name} must return {wanted}, not {reprlib.repr(returned)}") from error
         solution = Solution(alpha, multipliers, program.weights(alpha))
         return Answer(solution, status.lower() in _SUCCESS, iterations, "limit" in status, seconds=seconds)
 

@@ -105,7 +105,7 @@ class ComparisonFlags:
 
         # The files come first, so that a reader who closes the pipe early does not lose them.
         markdown = functools.partial(formats.markdown, everything=self.details)
-        renderers = formats.junit, markdown, formats.page, formats.spreadsheet
+        renderers: list[Callable[..., str]] = [formats.junit, markdown, formats.page, formats.spreadsheet]
         for path, render in zip((self.junit, self.markdown, self.html, self.csv), renderers, strict=True):
             if path:
                 write_text(path, render(report))
@@ -327,7 +327,6 @@ def export_problem(
     from dualsvm.comparison.verdicts import named_problems
     from dualsvm.steps import Settings, solve
 
-    settings = Settings(time_limit=DEFAULT_TIME_LIMIT)
     studies = load_cases(cases_from(data, reading, model), warn)
     problems = [each for study in studies for each in named_problems(study)]
     numbered = (output.with_stem(f"{output.stem}-{number + 1}") for number in range(len(problems)))
@@ -341,7 +340,7 @@ def export_problem(
         result, failure = None, None
         try:
             with showing_progress():
-                result = solve(named.problem.program, settings)
+                result = solve(named.problem.program, Settings(time_limit=DEFAULT_TIME_LIMIT))
             found, failure = f"optimum {-result.certificate.dual + 0.0:.10g}", result.certificate.reason
         except InfeasibleError:
             found = "no solution"

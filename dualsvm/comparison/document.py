@@ -5,8 +5,7 @@ import io
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from rich import box
@@ -31,21 +30,18 @@ TONES = {
 """The colour of each status and verdict."""
 
 
-@dataclass(frozen=True)
-class Heading:
+class Heading(NamedTuple):
     text: str
 
 
-@dataclass(frozen=True)
-class Paragraph:
+class Paragraph(NamedTuple):
     """Lines of text. ``label`` is a verdict to put before them."""
 
     lines: Sequence[str]
     label: str | None = None
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     """``layout`` has a letter for each column: t for text that may wrap, w for a word, s for a status, n for a number.
 
     A header of empty strings is not shown.

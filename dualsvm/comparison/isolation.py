@@ -13,10 +13,9 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import islice
 from multiprocessing.connection import wait
-from typing import Any
+from typing import Any, NamedTuple
 
 from joblib import cpu_count
 from joblib.externals import loky
@@ -33,8 +32,7 @@ _CAN_FORK = sys.platform == "linux"
 """Whether workers start by fork, which saves their imports. On macOS, system libraries are unsafe after a fork."""
 
 
-@dataclass(frozen=True)
-class Lost:
+class Lost(NamedTuple):
     """Stands for the result of a task whose process died or was killed. ``reason`` is a clause."""
 
     reason: str

@@ -3,7 +3,7 @@
 import platform
 import statistics
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from importlib import metadata
 from typing import Any
@@ -172,7 +172,7 @@ class Report:
         read = dict.fromkeys(str(each.study.description) for each in self.problems if each.study.description)
         blocks: list[Block] = [Paragraph(list(read))] if 0 < len(read) <= _MOST_DETAILED else []
         if self.is_summarised:
-            blocks += [overview(self.problems, self.label_of)] if with_overview else []
+            blocks += [_overview(self)] if with_overview else []
             blocks.append(_ranking_table(self.ranking))
             if notes := _summary_notes(self.problems):
                 blocks.append(Paragraph(notes))
@@ -229,16 +229,16 @@ def details(report: ProblemReport) -> list[Block]:
     return blocks
 
 
-def overview(problems: Sequence[ProblemReport], label_of: Callable[[Sequence[ProblemReport]], str]) -> Table:
+def _overview(report: Report) -> Table:
     """A row for each model, with the worst figures of its class pairs."""
     rows = []
-    for pairs in verdicts.by_study(problems):
+    for pairs in verdicts.by_study(report.problems):
         runs = [run for pair in pairs for run in pair.backends.values() if run.ran]
         name = pairs[0].study.name + (f" ({len(pairs)} pairs)" if len(pairs) > 1 else "")
         solved = f"{sum(run.correct for run in runs)}/{len(runs)}"
         gap = max((abs(run.raw.certificate.gap) for run in runs if run.raw), default=None)
         apart = max((pair.spread.worst for pair in pairs if pair.spread), default=None)
-        rows.append((name, label_of(pairs), solved, _small(gap), _small(apart)))
+        rows.append((name, report.label_of(pairs), solved, _small(gap), _small(apart)))
     return Table(("problem", "verdict", "solved", "raw gap", "spread"), "tsnnn", rows)
 
 

@@ -36,16 +36,14 @@ from dualsvm.solve.route import solve_program, solve_raw
 from dualsvm.solve.settings import Settings
 from dualsvm.storage.atomic import write_text
 
-Show = Callable[[str], None]
+Show = Callable[[str], None] | None
 
 MOST_TRIALS = 400
 MOST_SECONDS = 300.0
-"""No trial starts after this long. Both limits are for one backend."""
+"""The limits on shrinking one backend's case: its number of trials, and the time after which none starts."""
 
 
-def shrink(
-    report: Report | FuzzReport, folder: str | os.PathLike[str], show: Show | None = None
-) -> list[str]:
+def shrink(report: Report | FuzzReport, folder: str | os.PathLike[str], show: Show = None) -> list[str]:
     """Cut each fault in ``report`` down to a small case, and write a script that shows it without dualsvm.
 
     Rows and columns are dropped by delta debugging (Zeller and Hildebrandt), for as long as the backend is still
@@ -54,7 +52,7 @@ def shrink(
     Args:
         report: From ``compare``, for a case for each blamed backend; or from ``fuzz``, for one for each finding.
         folder: Where the files go. It is made if it is needed.
-        show: Takes a line of progress now and then.
+        show: Called with a line of progress at each trial.
 
     Returns:
         A line for each case, which says how far it shrank and how to run its script.
@@ -85,7 +83,7 @@ def shrink(
 class _Shrinker:
     """Holds the smallest case so far on which the backend has the fault that it first had."""
 
-    def __init__(self, first: ProblemReport, name: str, plan: Plan, show: Show | None) -> None:
+    def __init__(self, first: ProblemReport, name: str, plan: Plan, show: Show) -> None:
         self.first = self.best = first
         self._name, self._plan, self._show = name, replace(plan, n_jobs=1, check_fit=False), show
         self._trials, self._deadline = 0, time.monotonic() + MOST_SECONDS
@@ -96,9 +94,8 @@ class _Shrinker:
         X, kernel = first.study.X, first.problem.kernel
         is_matrix = kernel.reads_features or kernel.is_precomputed
         self._X = np.asarray(X) if is_matrix and isinstance(X, list) else indexable(X)[0]
-        self._kept: list[Ints] = [np.arange(first.problem.n_samples)]
-        if kernel.reads_features:
-            self._kept.append(np.arange(self._X.shape[1]))
+        sizes = self._X.shape if kernel.reads_features else [first.problem.n_samples]
+        self._kept: list[Ints] = [np.arange(size) for size in sizes]  # The rows, then any feature columns.
 
     def smallest(self) -> ProblemReport:
         if len(self.first.problem.rows) < len(self._kept[0]):
@@ -150,9 +147,8 @@ class _Shrinker:
 
 
 def _shape(report: ProblemReport) -> str:
-    if not report.problem.kernel.reads_features:
-        return f"{len(report.problem.rows):,} rows"
-    return f"{len(report.problem.rows):,} × {np.shape(report.study.X)[1]:,}"
+    columns = f"× {np.shape(report.study.X)[1]:,}" if report.problem.kernel.reads_features else "rows"
+    return f"{len(report.problem.rows):,} {columns}"
 
 
 _MOST_CELLS = 1_000_000
@@ -202,7 +198,7 @@ def _single_call(program: Program, settings: Settings) -> tuple[Program, Request
 
 
 def _script(report: ProblemReport, name: str, settings: Settings) -> str:
-    """Every value goes in as a Python literal, so that no name or label can become code."""
+    """The text of the reproducing script. Every value is a Python literal, so that no label can become code."""
     backend, outcome = find_backend(settings.backend), report.backends[name]
     program, request = outcome.log.false_call or _single_call(report.problem.program, settings)
     options = backend.translate(request) if hasattr(backend, "translate") else request.options

@@ -183,9 +183,8 @@ def solve_alone(name: str, program: Program, settings: Settings, watch: Watch, r
         if outcome.status != "ok":
             break
     watch(math.inf)
-    if outcome.reason and len(times) > 1:
-        outcome = replace(outcome, reason=f"on run {len(times)} of {repeat}, {outcome.reason}")
-    return replace(outcome, times=tuple(times))
+    prefix = f"on run {len(times)} of {repeat}, " if len(times) > 1 else ""
+    return replace(outcome, times=tuple(times), reason=outcome.reason and prefix + outcome.reason)
 
 
 def _solve_once(name: str, program: Program, settings: Settings) -> Outcome:

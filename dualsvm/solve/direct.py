@@ -1,7 +1,9 @@
 """Solves on a direct backend: a whole program, retried with other scalings and settings, or one working set."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -147,12 +149,10 @@ def _solve_part(program: Program, variables: Ints, alpha: Floats, run: Run, size
         part = _with_the_rest_as_one_point(program, variables, alpha, sizes[0])
     answer = None
     for effort in range(len(run.backend.strategies)):
-        try:
+        with suppress(BackendError):
             answer = _solve(part, run, sizes, effort)
-        except BackendError:
-            continue
-        if answer.claims_optimal or run.exhausted:
-            break
+            if answer.claims_optimal or run.exhausted:
+                break
     return answer if answer and np.isfinite(answer.solution.alpha).all() else None
 
 
@@ -166,18 +166,11 @@ def _with_the_rest_as_one_point(program: Program, variables: Ints, alpha: Floats
     part, held = program.subset(variables), alpha.copy()
     held[variables] = 0.0
     X = stack_rows(program.linear.X[part.point], np.atleast_2d(np.asarray(program.weights(held))) / size)
-    return Program(
-        points=FactorOperator(X, part.sides + 1),
-        point=np.arange(len(part) + 1),
-        sign=np.append(part.sign, 1.0),
-        p=np.append(part.p, 0.0),
-        u=np.append(part.u, np.inf),
-        equality=np.append(part.equality, len(program.d)),
-        d=np.append(part.totals(alpha[variables]), size),
-        weight=np.append(part.weight, 1.0),
-        sides=part.sides + 1,
-        ridge=part.ridge,
-    )
+    last = {"sign": 1.0, "p": 0.0, "u": np.inf, "equality": len(program.d), "weight": 1.0}
+    arrays: dict[str, Any] = {name: np.append(getattr(part, name), value) for name, value in last.items()}
+    d, sides = np.append(part.totals(alpha[variables]), size), part.sides + 1
+    points, point = FactorOperator(X, sides), np.arange(len(part) + 1)
+    return Program(points=points, point=point, d=d, sides=sides, ridge=part.ridge, **arrays)
 
 
 # Solving the subproblem over one working set.

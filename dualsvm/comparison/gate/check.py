@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Literal
 
-from dualsvm.comparison.document import Block, Paragraph, Table, plain_values
+from dualsvm.comparison.document import Block, Paragraph, Table, fields_of, plain_values
 from dualsvm.comparison.gate.baseline import DIGITS, Baseline, RecordedAnswer, RecordedProblem, damaged
 from dualsvm.comparison.gate.suites import IN_MEMORY, fingerprint_in_memory
 from dualsvm.comparison.plan import Plan
@@ -163,7 +163,6 @@ def _movements(then: RecordedAnswer, now: ProblemReport, run: Outcome, match_tol
 _EXIT_CODES = {"drift": 1, "changed data": 1, "incomplete": 3, "pass": 0}
 """Worst first."""
 _MOST_ROWS = 40
-_SAME_VERSIONS = "No package's version has changed."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -200,7 +199,9 @@ class CheckReport(Report):
     def message(self) -> str:
         problems = counted(len(self.problems), "problem")
         changes = [f"{name} {then} → {now}" for name, (then, now) in self.changed_versions.items()]
-        versions = f"Changed versions: {', '.join(changes)}." if changes else _SAME_VERSIONS
+        versions = (
+            f"Changed versions: {', '.join(changes)}." if changes else "No package's version has changed."
+        )
         label = self.label
         worst = [finding for finding in self.findings if finding.kind == label]
         share = f"{len({finding.problem for finding in worst})} of {problems}"
@@ -231,9 +232,8 @@ class CheckReport(Report):
         return super().body(everything) if everything else self._findings()
 
     def to_dict(self) -> dict[str, Any]:
-        own: dict[str, Any] = {"result": self.label, "findings": list(map(asdict, self.findings))}
-        own |= {"changed_versions": self.changed_versions, "suite_edits": self.suite_edits}
-        return {**super().to_dict(), **plain_values(own)}
+        own = {"result": self.label, "findings": list(map(asdict, self.findings))}
+        return {**super().to_dict(), **plain_values(own | fields_of(self, "changed_versions", "suite_edits"))}
 
     @cached_property
     def _by_problem(self) -> dict[str, list[Finding]]:

@@ -25,12 +25,13 @@ from dualsvm._util.threads import loading
 from dualsvm.comparison.document import plain_values
 from dualsvm.comparison.plan import Study, model_name, within
 from dualsvm.comparison.program_files import is_program_file
+from dualsvm.data.limits import check_limit
 from dualsvm.data.options import DataOptions, Task
 from dualsvm.data.sources import decode
 from dualsvm.data.table import BUNDLED
 from dualsvm.data.training import Dataset, read_data
 from dualsvm.data.words import quote
-from dualsvm.errors import InputError, TooLargeError
+from dualsvm.errors import InputError
 from dualsvm.estimators.options import ModelOptions, kernel_options
 from dualsvm.estimators.specs import MODELS
 from dualsvm.problem.kernels import KERNELS
@@ -241,8 +242,8 @@ def read_suite(path: Path) -> list[Case]:
     with within(str(path)):
         text = read_text(path, MAX_SUITE_BYTES)
         # tomllib's memory grows with the square of a dotted key's length.
-        if any(line.count(".") > _MOST_DOTS for line in text.split("\n")):
-            raise TooLargeError(f"A line has more dots than the limit of {_MOST_DOTS}. Break it up.")
+        dots = max(line.count(".") for line in text.split("\n"))
+        check_limit(dots, _MOST_DOTS, "A line has {} dots", "Break it up.")
         try:
             document = tomllib.loads(text)
         except (ValueError, RecursionError) as error:
@@ -256,15 +257,14 @@ def read_suite(path: Path) -> list[Case]:
         cases: list[Case] = []
         for number, table in enumerate(tables, 1):
             with within(f"case {number}"):
-                cases += _expand(table, path.parent, MAX_CASES - len(cases))
+                cases += _expand(table, path.parent, len(cases))
         return list(dict.fromkeys(cases))
 
 
 def read_text(path: Path, most_bytes: int) -> str:
     with path.open("rb") as file:
         content = file.read(most_bytes + 1)
-    if len(content) > most_bytes:
-        raise TooLargeError(f"It is larger than the limit of {most_bytes:,} bytes. Split it.")
+    check_limit(len(content), most_bytes, "It has at least {} bytes", "Split it.")
     try:
         return decode(content, None)
     except InputError:
@@ -278,7 +278,7 @@ def check_format(found: object, known: int) -> None:
         raise InputError(f"Its format is {found!r:.20}, and this dualsvm reads {known}. Upgrade it.")
 
 
-def _expand(table: dict[str, Any], folder: Path, room: int) -> list[Case]:
+def _expand(table: dict[str, Any], folder: Path, earlier: int) -> list[Case]:
     values = {key.replace("-", "_"): value for key, value in table.items()}
     if len(values) < len(table):
         raise InputError("A key is there twice, with a dash and with an underscore. Keep one.")
@@ -289,8 +289,8 @@ def _expand(table: dict[str, Any], folder: Path, room: int) -> list[Case]:
     axes = {key: values[key] for key in _AXES if type(values.get(key)) is list}
     if empty := [key for key, each in axes.items() if not each]:
         raise InputError(f"The list '{empty[0]}' is empty. Give a value, or leave it out.")
-    if math.prod(map(len, axes.values())) > room:
-        raise TooLargeError(f"The suite has more combinations than the limit of {MAX_CASES:,}. Split it.")
+    total = earlier + math.prod(map(len, axes.values()))
+    check_limit(total, MAX_CASES, "The suite has at least {} combinations", "Split it.")
     combinations = [values | dict(zip(axes, point, strict=True)) for point in product(*axes.values())]
     # gamma beside kernel = ["linear", "rbf"] is for rbf alone. A key that nothing uses stays, and is refused.
     used = {key for each in combinations for key in each if _has_use(key, each)}
