@@ -12,12 +12,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from dualsvm._util.arrays import Ints
 from dualsvm.errors import InputError
-from dualsvm.estimators.kkt import KKTTable, kkt_table
 from dualsvm.estimators.path import c_path
 from dualsvm.matrices import dense
-from dualsvm.problem.kernels import kernel_class
 from dualsvm.report import style
-from dualsvm.report.views import Subject, column_names, make_view, support_vectors, weight_norms
+from dualsvm.report.views import Subject, column_names, make_view
 from dualsvm.selection.search import Search
 
 MOST_ROWS = 3000
@@ -44,9 +42,9 @@ class MarginDisplay:
     """
 
     def __init__(self, estimator: Any, X: Any, y: Any = None, *, view: str = "auto", **options: Any) -> None:
-        self._subject = subject = Subject(estimator, X, y)
         names, target = options.pop("feature_names", None), options.pop("target_name", None)
-        self.table: KKTTable = kkt_table(subject.model, subject.prepared(X), y, **options)
+        self._subject = subject = Subject(estimator, X, y, **options)
+        self.table = subject.table
         self.view = make_view(subject, view, names, target or getattr(y, "name", None) or "target")
         self._shown: Ints = np.unique(self.table.row)
         self.note = self.view.note
@@ -128,12 +126,12 @@ class MarginDisplay:
         return entries + [(style.sample(color=style.FAINT, ls="--", linewidth=1), names[1])] * bool(margins)
 
     def _draw_rows(self) -> list[tuple[Any, str]]:
-        ax, points, shown = self.ax_, self.view.points, self._shown
-        classes = self._subject.classes
-        groups = np.searchsorted(classes, np.ravel(self._subject.y)[shown]) if len(classes) else 0 * shown
+        ax, points, shown, subject = self.ax_, self.view.points, self._shown, self._subject
+        classes = subject.classes
+        groups = np.searchsorted(classes, np.ravel(subject.y)[shown]) if len(classes) else 0 * shown
         size = float(np.clip(5000 / len(shown), 6, 30))
         self.points_ = ax.scatter(*points[shown].T, size, list(map(style.colour, groups)), lw=0, zorder=3)
-        free, bounded = (points[np.intersect1d(rows, shown)].T for rows in support_vectors(self.table))
+        free, bounded = (points[np.intersect1d(rows, shown)].T for rows in (subject.free, subject.bounded))
         # Both marks lie under the dots, so that a row's class still shows.
         ink = {"linewidths": 0.45 + size / 50, "zorder": 2.5}
         self.free_ = ax.scatter(*free, 4.5 * size, facecolors="none", edgecolors=style.INK, **ink)
@@ -149,9 +147,8 @@ class MarginDisplay:
         used = (*model.spec.parameters, *model.decision_.kernel.parameters)
         values = [(_SYMBOLS[name], getattr(model, name)) for name in used if name in ("C", "nu", "gamma")]
         heading = ", ".join(f"{symbol} = {value:g}" for symbol, value in values if not isinstance(value, str))
-        free, bounded = support_vectors(self.table)
-        facts = f"{len(free):,} free, {len(bounded):,} bounded"
-        if len(self._subject.classes) == 2 and (norm := weight_norms(self._subject, self.table)[0]):
+        facts = f"{len(self._subject.free):,} free, {len(self._subject.bounded):,} bounded"
+        if len(self._subject.classes) == 2 and (norm := self._subject.weight_norms()[0]):
             facts = f"margin width {2 / norm:.3g}; {facts}"
         return f"{heading.replace('inf', '∞')}{'' if model.certificate_.certified else ' (not certified)'}\n{facts}"
 
@@ -159,7 +156,6 @@ class MarginDisplay:
 # The margin, the support vectors and w against C.
 
 DEFAULT_CS = tuple(np.logspace(-3, 3, 25).tolist())
-_MOST_WEIGHTS = style.COLOUR_COUNT
 PANEL_SIZE = (4.2, 3.8)
 
 
@@ -175,6 +171,7 @@ class PathDisplay:
         free: The number of free support vectors for each C.
         bounded: The number of bounded ones.
         weights: w, of shape (Cs, problems, features), or None if the kernel is not linear.
+        panels: How many axes ``plot`` needs.
         ax_: The Matplotlib axes, one for each panel.
         figure_: Their figure.
     """
@@ -184,14 +181,12 @@ class PathDisplay:
         if len(self.Cs) < 2 or self.Cs.dtype.kind not in "fi" or not np.isfinite(self.Cs).all():
             raise InputError("A path needs at least two different values of C, all of them finite.")
         self.models = c_path(estimator, X, y, self.Cs.tolist(), **fit_params)
-        norms, counts = [], []
-        for model in self.models:
-            table = kkt_table(model, X, y, **fit_params)
-            norms.append(weight_norms(Subject(model, X, y), table))
-            counts.append([len(rows) for rows in support_vectors(table)])
-        self.norms, (self.free, self.bounded) = np.array(norms), np.transpose(counts)
-        self.weights = None
-        if kernel_class(estimator.kernel).is_linear:
+        subjects = (Subject(model, X, y, **fit_params) for model in self.models)
+        figures = [(each.weight_norms(), len(each.free), len(each.bounded)) for each in subjects]
+        self.norms, self.free, self.bounded = map(np.array, zip(*figures, strict=True))
+        self.weights: Any = None
+        self.panels = 3 if self.models[0].decision_.kernel.is_linear else 2
+        if self.panels == 3:
             self.weights = np.array([dense(model.coef_) for model in self.models])
             self._names = column_names(X, feature_names, self.weights.shape[2])
 
@@ -223,11 +218,6 @@ class PathDisplay:
         """
         style.require_matplotlib()  # Before the fits, which can take long.
         return cls(estimator, X, y, Cs, feature_names=feature_names, **fit_params).plot(ax)
-
-    @property
-    def panels(self) -> int:
-        """How many axes ``plot`` needs."""
-        return 2 if self.weights is None else 3
 
     def plot(self, ax: Any = None) -> Self:
         """Draw on the axes ``ax``, or in a new figure. Nothing is computed again."""
@@ -264,9 +254,8 @@ class PathDisplay:
         style.add_legend(ax, list(zip(lines, ("all", "bounded", "free"), strict=True)))
 
     def _draw_weights(self, ax: Any) -> None:
-        assert self.weights is not None
         _, pairs, width = self.weights.shape
-        largest = np.sort(np.argsort(-np.abs(self.weights).max(axis=(0, 1)), kind="stable")[:_MOST_WEIGHTS])
+        largest = np.sort(np.argsort(-abs(self.weights).max((0, 1)), kind="stable")[: style.COLOUR_COUNT])
         ax.axhline(0, color=style.FAINT, linewidth=0.8)
         entries = []
         for position, column in enumerate(largest):
@@ -287,19 +276,18 @@ class SearchDisplay:
     """The mean held-out score of each candidate, with a frame around the best.
 
     Make one with ``from_estimator``. A search over C, γ and ε is shown at its best ε. The colours span the better
-    three quarters of the scores, so that a few hopeless candidates do not hide the differences between good ones.
+    three quarters of the scores, so that a few very poor candidates do not hide the differences between good ones.
 
     Attributes:
         scores: The mean scores, with a row for each value of ``up`` and a column for each of ``across``.
         across: The first parameter's name and its values.
         up: The same for the second, or ``("", [None])`` if there is only one.
+        size: A figure's size in inches that suits this grid.
         ax_: The Matplotlib axes.
         figure_: Their figure.
     """
 
-    def __init__(
-        self, grid: Sequence[Mapping[str, Any]], means: Sequence[float | None], best: int, metric: str
-    ) -> None:
+    def __init__(self, grid: Sequence[Mapping[str, Any]], means: Any, best: int, metric: str) -> None:
         first, *others = grid[best]
         second, self._held = others[-1] if others else "", {name: grid[best][name] for name in others[:-1]}
         self.across, self.up = ((name, _values(grid, name)) for name in (first, second))
@@ -307,7 +295,8 @@ class SearchDisplay:
         for each, mean in zip(grid, means, strict=True):
             if self._held.items() <= each.items():
                 self.scores[self._cell(each)] = mean
-        self._best = self._cell(grid[best])
+        self._best, (rows, columns) = self._cell(grid[best]), self.scores.shape
+        self.size = min(max(2.2 + 0.7 * columns, 4.5), 13), min(max(1.3 + 0.55 * rows, 2.4), 10)
 
     @classmethod
     def from_estimator(cls, search: Any, *, ax: Any = None) -> Self:
@@ -326,12 +315,6 @@ class SearchDisplay:
         table, scoring = search.cv_results_, search.scoring or ("accuracy" if is_classifier(search) else "R²")
         metric = scoring if isinstance(scoring, str) else "score"
         return cls(table["params"], table["mean_test_score"], search.best_index_, metric).plot(ax)
-
-    @property
-    def size(self) -> tuple[float, float]:
-        """A figure's size in inches that suits this grid."""
-        rows, columns = self.scores.shape
-        return min(max(2.2 + 0.7 * columns, 4.5), 13), min(max(1.3 + 0.55 * rows, 2.4), 10)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw on the axes ``ax``, or in a new figure."""
@@ -362,9 +345,9 @@ class SearchDisplay:
         style.finish(ax, f"Held-out {style.label(self._metric)}{held}", *names)
         return self
 
-    def _cell(self, parameters: Mapping[str, Any]) -> tuple[int, int]:
-        row, column = (values.index(parameters.get(name)) for name, values in (self.up, self.across))
-        return row, column
+    def _cell(self, parameters: Mapping[str, Any]) -> tuple[int, ...]:
+        """A candidate's row and column in ``scores``."""
+        return tuple(values.index(parameters.get(name)) for name, values in (self.up, self.across))
 
 
 def _values(grid: Sequence[Mapping[str, Any]], name: str) -> list[Any]:

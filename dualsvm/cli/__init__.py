@@ -6,6 +6,7 @@ body, so that ``--help`` and ``--version`` answer at once.
 
 from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
+from typing import Any
 
 import typer
 
@@ -13,21 +14,10 @@ from dualsvm.cli import comparing, models
 from dualsvm.cli.messages import guarded
 from dualsvm.cli.options import with_option_groups
 
-COMMANDS: dict[str, Callable[..., None]] = {
-    "compare": comparing.compare,
-    "fuzz": comparing.fuzz,
-    "export-problem": comparing.export_problem,
-    "backends": comparing.backends,
-    "fit": models.fit,
-    "predict": models.predict,
-    "influence": models.influence,
-    "evaluate": models.evaluate,
-    "export": models.export,
-    "audit": comparing.audit,
-    "record": comparing.record,
-    "check": comparing.check,
-    "plot": models.plot,
-}
+_SOLVERS = comparing.compare, comparing.fuzz, comparing.export_problem, comparing.backends
+_MODELS = models.fit, models.predict, models.influence, models.evaluate, models.export
+_IN_ORDER: Any = *_SOLVERS, *_MODELS, comparing.audit, comparing.record, comparing.check, models.plot
+COMMANDS = {command.__name__.replace("_", "-"): command for command in _IN_ORDER}
 
 
 def main(args: Sequence[str] | None = None) -> None:
@@ -37,12 +27,8 @@ def main(args: Sequence[str] | None = None) -> None:
 
 def build_app(commands: Mapping[str, Callable[..., None]]) -> typer.Typer:
     """An application whose commands all take option groups, and report errors and warnings alike."""
-    app = typer.Typer(
-        no_args_is_help=True,
-        add_completion=False,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
+    settings: Any = {"context_settings": {"help_option_names": ["-h", "--help"]}, "no_args_is_help": True}
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, **settings)
     app.callback()(_root)
     for name, command in commands.items():
         app.command(name)(guarded(with_option_groups(command)))

@@ -11,7 +11,7 @@ import typer
 from dualsvm._util.progress import showing_progress
 from dualsvm.cli.messages import BAD_ANSWER, say, warn
 from dualsvm.cli.options import DATA_HELP, MODEL_HELP, flag, raw_options, split_names
-from dualsvm.data.options import DataOptions, FormatOptions, StudyOptions
+from dualsvm.data.options import DataOptions, FormatOptions, StudyOptions, check_option
 from dualsvm.errors import InputError
 from dualsvm.estimators.distributed import on_cluster
 from dualsvm.estimators.options import ModelOptions
@@ -62,12 +62,10 @@ def fit(
     from dualsvm.report.fit import fit_document, fit_summary
     from dualsvm.selection.from_file import fit_file, held_out_scores
 
-    if jobs == 0:
-        raise InputError("--jobs must be 1 or more, or -1 for all cores, not 0.")
+    check_option("jobs", jobs, jobs != 0, "1 or more, or -1 for all cores")
     if cv is None and (scoring is not None or plot or held_out):
         raise InputError("Each of --scoring, --plot and --held-out needs --cv. Add it, or leave them out.")
-    if cv is not None and not re.fullmatch(r"(?i)loo|-?[0-9]{1,9}", cv):
-        raise InputError(f"--cv must be a number of folds, or loo, not {cv!r}.")
+    check_option("cv", cv, cv is None or bool(re.fullmatch(r"(?i)loo|-?[0-9]{1,9}", cv)), "a number or loo")
     folds: Any = cv and (cv.lower() if cv.isalpha() else int(cv))
     written = [Path(each).resolve() for each in (output, plot, held_out) if each]
     if len(set(written)) < len(written):
@@ -124,8 +122,7 @@ def predict(
 
 def imputes(missing: str | None) -> bool | None:
     """Whether ``--missing`` asks for imputation. None leaves it to the model."""
-    if missing not in (None, "error", "impute"):
-        raise InputError(f"--missing must be error or impute, not {missing!r}: every row gets a prediction.")
+    check_option("missing", missing, missing in (None, "error", "impute"), "error or impute when predicting")
     return None if missing is None else missing == "impute"
 
 
@@ -161,8 +158,7 @@ def export(
     """Write a model in LIBSVM's format, for svm-predict, or in ONNX."""
     from dualsvm import export_libsvm, export_onnx, read_model
 
-    if form not in ("libsvm", "onnx"):
-        raise InputError(f"--format must be libsvm or onnx, not {form!r}.")
+    check_option("format", form, form in ("libsvm", "onnx"), "libsvm or onnx")
     if form == "onnx" and number_labels:
         raise InputError("ONNX keeps the classes' own labels. Leave out --number-labels.")
     atomic.check_writable(output, model)
@@ -190,8 +186,7 @@ def influence(
     from dualsvm.report.fit import influence_document, influence_summary
     from dualsvm.selection.influence import leave_one_out
 
-    if top < 1:
-        raise InputError(f"--top must be 1 or more, not {top}.")
+    check_option("top", top, top >= 1, "1 or more")
     if max(len(model.C), len(model.gamma)) > 1:
         raise InputError("influence takes one -C and one --gamma. To choose them, use 'dualsvm fit --cv'.")
     data = read_data(source, reading, model.task, KERNELS[model.kernel].is_precomputed)

@@ -37,8 +37,8 @@ class FormatOptions:
     sheet: str | None = None
 
     def __post_init__(self) -> None:
-        self._check_choice("decimal", (None, ".", ","))
-        self._check_choice("first_index", (None, 0, 1))
+        check_option("decimal", self.decimal, self.decimal in (None, ".", ","), "'.' or ','")
+        check_option("first_index", self.first_index, self.first_index in (None, 0, 1), "0 or 1")
         self._check_at_least("skip_rows", 0)
         mark = self.separator
         if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0'):
@@ -55,15 +55,9 @@ class FormatOptions:
             if field.name in names and getattr(self, field.name) != field.default:
                 raise InputError(f"{flag_of(field.name)} has no meaning for {kind}. Leave it out.")
 
-    def _check_choice(self, name: str, choices: tuple[object, ...]) -> None:
-        if getattr(self, name) not in choices:
-            listed = " or ".join(repr(choice) for choice in choices if choice is not None)
-            raise InputError(f"{flag_of(name)} must be {listed}, not {getattr(self, name)!r}.")
-
     def _check_at_least(self, name: str, least: int) -> None:
-        value = getattr(self, name)
-        if value is not None and (type(value) is not int or value < least):
-            raise InputError(f"{flag_of(name)} must be a whole number, {least} or more, not {value!r}.")
+        if (value := getattr(self, name)) is not None:
+            check_option(name, value, type(value) is int and value >= least, f"a whole number from {least}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,8 +94,8 @@ class DataOptions(FormatOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._check_choice("missing", get_args(MissingPolicy))
-        self._check_choice("scale", get_args(ScalingMethod))
+        for name, choices in ("missing", get_args(MissingPolicy)), ("scale", get_args(ScalingMethod)):
+            check_option(name, value := getattr(self, name), value in choices, " or ".join(choices))
         self._check_at_least("sample", 1)
         self._check_at_least("seed", 0)
         if self.no_target and self.target is not None:
@@ -124,6 +118,12 @@ class StudyOptions(DataOptions):
 
     groups: str | None = None
     weights: str | None = None
+
+
+def check_option(option: str, value: object, is_valid: bool, wanted: str) -> None:
+    """Unless ``is_valid``, raise an error that says what the option's value must be."""
+    if not is_valid:
+        raise InputError(f"{flag_of(option)} must be {wanted}, not {value!r}.")
 
 
 def flag_of(option: str) -> str:

@@ -226,10 +226,8 @@ def _plain_schema(table: Table, width: int, names: Sequence[str]) -> TableSchema
     elif len(columns) - width in (0, 1):
         features = columns[:width]
     else:
-        raise InputError(
-            f"It has {counted(len(columns), 'column')}. Give the model's "
-            f"{counted(width, 'feature')} in order, with or without the target after them."
-        )
+        remedy = f"Give the model's {counted(width, 'feature')} in order, and perhaps the target after them."
+        raise InputError(f"It has {counted(len(columns), 'column')}. {remedy}")
     spare = set(columns) - set(features)
     if target := spare.pop() if len(spare) == 1 else None:
         table.warnings.append(f"The spare column, {quote(target)}, was taken for the target.")

@@ -68,13 +68,6 @@ class Scaling:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Scaling) and all(map(np.array_equal, astuple(self), astuple(other)))
 
-    def check(self, width: int, has_fill: bool) -> None:
-        """Refuse a stored scaling that ``fit`` would not have given for ``width`` features."""
-        steps = [step for step in astuple(self) if step is not None]
-        require(all(len(s) == width and np.isfinite(s).all() for s in steps), "scaling has the wrong size")
-        require(self.scale is None or (self.scale > 0).all(), "scale must be positive")
-        require(has_fill == (self.fill is not None), "a table, and only a table, has fill values")
-
 
 def _typical_row(X: Floats, one_hot: Sequence[slice]) -> Floats:
     """Each number's median and each text column's commonest value; 0 where these rows have no value."""
@@ -251,7 +244,11 @@ class Preparation:
             require(all(0 <= offset < schema.width for offset in offsets), "selected is out of range")
         for items in filter(None, [*lists, preparation.labels]):
             require(len(set(items)) == len(items), "a column, index, category or label is repeated")
-        preparation.scaling.check(len(schema.feature_names), has_fill=isinstance(schema, TableSchema))
+        scaling, width = preparation.scaling, len(schema.feature_names)
+        steps = [step for step in astuple(scaling) if step is not None]
+        require(all(len(s) == width and np.isfinite(s).all() for s in steps), "scaling has the wrong size")
+        require(scaling.scale is None or (scaling.scale > 0).all(), "scale must be positive")
+        require(isinstance(schema, TableSchema) == (scaling.fill is not None), "fill belongs to tables")
         return preparation
 
 

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import pandas as pd
 
@@ -98,11 +98,8 @@ def open_source(
 # From a path to bytes, decompressed if need be, and from bytes to text.
 
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
-_COMPRESSIONS: dict[bytes, Callable[[IO[bytes]], io.BufferedIOBase]] = {
-    b"\x1f\x8b": gzip.open,
-    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
-    b"\xfd7zXZ\0": lzma.open,
-}
+_GZIP, _BZIP2, _XZ = b"\x1f\x8b", rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", b"\xfd7zXZ\0"
+_COMPRESSIONS: dict[bytes, Callable[..., Any]] = {_GZIP: gzip.open, _BZIP2: bz2.open, _XZ: lzma.open}
 _FIRST_READ = 2**26
 
 
@@ -131,7 +128,7 @@ def decode(content: bytes, encoding: str | None) -> str:
     return text.removeprefix("\ufeff")
 
 
-def _decompressed(stream: IO[bytes]) -> IO[bytes] | io.BufferedIOBase:
+def _decompressed(stream: IO[bytes]) -> Any:
     magic = stream.read(10)
     stream.seek(0)
     for start, decompress in _COMPRESSIONS.items():
@@ -153,7 +150,7 @@ def _decompressed(stream: IO[bytes]) -> IO[bytes] | io.BufferedIOBase:
     return archive.open(names[0])
 
 
-def _read_within_limit(stream: IO[bytes] | io.BufferedIOBase) -> bytes:
+def _read_within_limit(stream: IO[bytes]) -> bytes:
     first_read = min(_FIRST_READ, limits.MAX_BYTES)
     content = stream.read(first_read)
     if len(content) < first_read:

@@ -5,25 +5,24 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from dualsvm.data.options import flag_of
+from dualsvm.data.options import check_option, flag_of
 from dualsvm.data.words import listing
 from dualsvm.errors import InputError
 from dualsvm.estimators.specs import LOSSES, MODELS, Task
 
 _TRANSLATED = ("model", "kernel", "C", "gamma", "class_weight", "no_intercept", "positive", "negative")
-"""The options that an estimator does not take as they stand. Any other is its parameter of the same name."""
+"""The options that an estimator does not take unchanged. Any other is the parameter of the same name."""
 
 
 def kernel_options() -> dict[str, tuple[str, ...]]:
     """The options that each kernel has a use for."""
     from dualsvm.problem.kernels import KERNELS
 
-    return {
-        name: kind.parameters
-        + (("positive", "negative") if kind.is_linear else ())
-        + (() if kind(coef0=-1.0).semidefinite else ("indefinite",))
-        for name, kind in KERNELS.items()
-    }
+    uses = {}
+    for name, kind in KERNELS.items():
+        indefinite = () if kind(coef0=-1.0).semidefinite else ("indefinite",)
+        uses[name] = kind.parameters + ("positive", "negative") * kind.is_linear + indefinite
+    return uses
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,13 +55,13 @@ class ModelOptions:
 
         self._check_uses("model", {name: spec.options for name, spec in MODELS.items()})
         self._check_uses("kernel", kernel_options())
-        is_linear = MODELS[self.model].is_linear
-        _require(not is_linear or self.kernel == "linear", "kernel", f"linear for {self.model}", self.kernel)
+        if MODELS[self.model].is_linear:
+            check_option("kernel", self.kernel, self.kernel == "linear", f"linear for {self.model}")
         for name in "loss", "multi_class":
             if (word := getattr(self, name)) is not None:
                 object.__setattr__(self, name, word.replace("-", "_"))
         if self.loss is not None:
-            _require(self.loss in LOSSES[self.task], "loss", " or ".join(LOSSES[self.task]), self.loss)
+            check_option("loss", self.loss, self.loss in LOSSES[self.task], " or ".join(LOSSES[self.task]))
         object.__setattr__(self, "gamma", tuple(map(number_or_text, self.gamma)))
         grid = [(name, value) for name in ("C", "gamma") for value in getattr(self, name)]
         for name, value in [*grid, *self._parameters().items()]:
@@ -86,22 +85,18 @@ class ModelOptions:
             shared["fit_intercept"] = False
         if self.positive or self.negative:
             shared["constraints"] = [self._bounds(feature_names)]
-        estimator = MODELS[self.model].estimator_class
-        return [
-            estimator(**shared, **C, **gamma)
-            for C in [{"C": value} for value in self.C] or [{}]
-            for gamma in [{"gamma": value} for value in self.gamma] or [{}]
-        ]
+        Cs, gammas = ([{key: value} for value in getattr(self, key)] or [{}] for key in ("C", "gamma"))
+        return [MODELS[self.model].estimator_class(**shared, **C, **gamma) for C in Cs for gamma in gammas]
 
     def _parameters(self) -> dict[str, Any]:
-        """The options that were given and that the estimator takes as they stand."""
+        """The options that were given and that the estimator takes unchanged."""
         given = {key: each for key, each in vars(self).items() if each is not None and key not in _TRANSLATED}
         return given if MODELS[self.model].is_linear else given | {"kernel": self.kernel}
 
     def _check_uses(self, kind: str, uses: dict[str, tuple[str, ...]]) -> None:
         """Refuse an option that some other model or kernel takes, but not the chosen one."""
         chosen = getattr(self, kind)
-        _require(chosen in uses, kind, f"one of {', '.join(uses)}", chosen)
+        check_option(kind, chosen, chosen in uses, f"one of {', '.join(uses)}")
         for field in fields(self):
             users = [name for name, options in uses.items() if field.name in options]
             if users and chosen not in users and getattr(self, field.name) != field.default:
@@ -116,7 +111,7 @@ class ModelOptions:
             label, _, text = (part.strip() for part in item.rpartition("="))
             is_weight = isinstance(weight := number_or_text(text), float) and 0 <= weight < math.inf
             is_valid = is_weight and bool(label) and label not in weights
-            _require(is_valid, "class_weight", "balanced, or LABEL=WEIGHT,... with each label once", item)
+            check_option("class_weight", item, is_valid, "balanced, or LABEL=WEIGHT,... with each label once")
             weights[label] = float(text)
         return weights
 
@@ -125,10 +120,8 @@ class ModelOptions:
         if self.class_weight in (None, "balanced"):
             return self.class_weight
         classes = sorted(label.item() if hasattr(label, "item") else label for label in set(labels))
-        return {
-            classes[_position(name, classes, "class_weight", "class")]: weight
-            for name, weight in self._weights_by_name().items()
-        }
+        given = self._weights_by_name()
+        return {classes[_position(name, classes, "class_weight", "class")]: given[name] for name in given}
 
     def _bounds(self, feature_names: Sequence[str]) -> Any:
         import numpy as np
@@ -136,21 +129,17 @@ class ModelOptions:
         from dualsvm.constraints import Bounds
 
         def side(option: str, unbounded: float) -> Any:
-            if not getattr(self, option):
-                return None
-            bound = np.full(len(feature_names), unbounded)
-            for name in getattr(self, option):
-                bound[_position(name, feature_names, option, "feature")] = 0.0
-            return bound
+            bound, names = np.full(len(feature_names), unbounded), getattr(self, option)
+            bound[[_position(name, feature_names, option, "feature") for name in names]] = 0.0
+            return bound if names else None
 
         return Bounds(lower=side("positive", -math.inf), upper=side("negative", math.inf))
 
 
 def _position(name: str, values: Sequence[Any], option: str, noun: str) -> int:
     """Where ``name`` is among labels or feature names: an exact match, or the only one that differs in case."""
-    matches = [i for i, value in enumerate(values) if value in (name, number_or_text(name))] or [
-        i for i, value in enumerate(values) if str(value).casefold() == name.casefold()
-    ]
+    matches = [i for i, value in enumerate(values) if value in (name, number_or_text(name))]
+    matches = matches or [i for i, value in enumerate(values) if str(value).casefold() == name.casefold()]
     if len(matches) != 1:
         raise InputError(f"{flag_of(option)}: there is no {noun} {name!r}. There are {listing(values, 20)}.")
     return matches[0]
@@ -162,8 +151,3 @@ def number_or_text(text: float | str) -> float | str:
         return float(text)
     except ValueError:
         return text
-
-
-def _require(holds: bool, option: str, wanted: str, value: object) -> None:
-    if not holds:
-        raise InputError(f"{flag_of(option)} must be {wanted}, not {value!r}.")

@@ -19,6 +19,7 @@ from dualsvm.estimators.pairs import MOST_CLASSES
 from dualsvm.storage.model import Model, comparable, constant_class_warning, regression_scores
 
 _TITLES = {"roc_auc": "ROC AUC", "r2": "R²", "mae": "MAE", "rmse": "RMSE"}
+_AREAS = {"roc_auc": metrics.roc_auc_score, "average_precision": metrics.average_precision_score}
 _WIDEST_MATRIX = WIDTH - 20
 _MOST_MISTAKES = 15
 
@@ -91,19 +92,15 @@ def evaluate(
 
 
 def _class_scores(truth: Ints, answers: Any, rankings: Collection[tuple[Mask, Floats]]) -> dict[str, Any]:
-    """With three classes or more, ROC AUC and average precision are means over each class against the rest."""
+    """A classifier's scores. Past two classes, ROC AUC and average precision are one-vs-rest means."""
     is_right = truth == answers
-    return {
-        "accuracy": is_right.mean(),
-        "balanced_accuracy": np.average(is_right, weights=1 / np.bincount(truth)[truth]),
-        "roc_auc": np.mean([metrics.roc_auc_score(*each) for each in rankings] or np.nan),
-        "average_precision": np.mean([metrics.average_precision_score(*each) for each in rankings] or np.nan),
-        "log_loss": np.nan,
-    }
+    balanced = np.average(is_right, weights=1 / np.bincount(truth)[truth])
+    areas = {name: np.mean([area(*each) for each in rankings] or np.nan) for name, area in _AREAS.items()}
+    return {"accuracy": is_right.mean(), "balanced_accuracy": balanced, **areas, "log_loss": np.nan}
 
 
 def _precision_and_recall(counts: Ints) -> list[Floats]:
-    """For each class. They are NaN if it is never predicted, and if no row has it."""
+    """Each class's precision, NaN if the class is never predicted, and its recall, NaN if no row has the class."""
     return [counts.diagonal() / np.where(total, total, np.nan) for total in (counts.sum(0), counts.sum(1))]
 
 

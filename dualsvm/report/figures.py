@@ -18,7 +18,6 @@ from dualsvm.report.evaluation import Evaluation
 from dualsvm.selection.from_file import Selection
 from dualsvm.storage import atomic
 
-FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
 MOST_PANELS = 36
 _PANEL_INCHES = 4.0
 _CHARACTERS_PER_INCH = 14
@@ -27,7 +26,7 @@ _CHARACTERS_PER_INCH = 14
 def check_destination(path: Path, *inputs: str) -> None:
     """Raise now the error that drawing or saving would raise after the work. ``inputs`` must not be overwritten."""
     style.require_matplotlib()
-    if path.suffix[1:].lower() not in FORMATS:
+    if path.suffix[1:].lower() not in ("png", "svg", "pdf", "jpg", "jpeg"):
         raise InputError(f"Cannot tell the format of {path}. End the name in .png, .svg, .pdf or .jpg.")
     atomic.check_writable(path, *inputs)
 

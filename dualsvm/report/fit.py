@@ -17,7 +17,7 @@ from dualsvm.selection.influence import LeaveOneOut
 _MOST_WEIGHTS = 20
 """A summary lists about this many weights: the largest in magnitude."""
 _MOST_CANDIDATES = 35
-"""A larger grid than ``SVCCV``'s default is cut down to its best candidates."""
+"""A larger grid than ``SVCCV``'s default is shortened to its best candidates."""
 
 
 def fit_document(fit: FileFit) -> Any:
@@ -108,12 +108,10 @@ def _candidates(selection: Selection, data: Dataset) -> list[Block]:
         each = every[place]
         values = list(map(_text, each["params"].values()))
         figures = [spell.format(f(each["scores"])) if each["scores"] else "-" for f in statistics.values()]
-        notes = {
-            "chosen": place == selection.best and len(every) > 1,
-            f"{counted(each['uncertified'], 'fit')} not certified": each["uncertified"],
-            f"failed: {each['failure']}": each["failure"],
-        }
-        rows.append([*values, *figures, "; ".join(note for note, holds in notes.items() if holds)])
+        notes = ["chosen"] * (place == selection.best and len(every) > 1)
+        notes += [f"{counted(each['uncertified'], 'fit')} not certified"] * bool(each["uncertified"])
+        notes += [f"failed: {each['failure']}"] * bool(each["failure"])
+        rows.append([*values, *figures, "; ".join(notes)])
     title = "Leave-one-out" if is_pooled else f"Cross-validation, {selection.folds} folds"
     if data.groups is not None:
         title += f", with each group of {data.description.groups!r} held out whole"
@@ -180,16 +178,9 @@ _WORDS = {
 
 def influence_document(found: LeaveOneOut, data: Dataset, top: int) -> Any:
     """What ``--json`` prints."""
-    document = {
-        "format": 1,
-        "data": data.description.to_dict(),
-        "metric": _WORDS[data.preparation.task][0],
-        "score": found.score,
-        "solves": found.solves,
-        "certified": found.certified,
-        "rows": _top(found, data, top).to_dict("records"),
-    }
-    return plain_values(document)
+    metric, rows = _WORDS[data.preparation.task][0], _top(found, data, top).to_dict("records")
+    result = {"score": found.score, "solves": found.solves, "certified": found.certified, "rows": rows}
+    return plain_values({"format": 1, "data": data.description.to_dict(), "metric": metric, **result})
 
 
 def influence_summary(found: LeaveOneOut, data: Dataset, top: int) -> list[Block]:
@@ -200,17 +191,14 @@ def influence_summary(found: LeaveOneOut, data: Dataset, top: int) -> list[Block
     cells = [list(map(_text, line)) for line in table.itertuples(index=False)]
     proof = "Every fit is certified." if found.certified else "Some fits are NOT CERTIFIED."
     unit = "the row" if data.groups is None else "the row's group"
-    notes = [
-        f"Each row is predicted by the model fitted without {unit}.",
-        f"contradiction is {meaning}.",
-        f"alpha is the row's α in the full fit, and move is how far w moves without {unit}.",
-    ]
+    notes = [f"Each row is predicted by the model fitted without {unit}.", f"contradiction is {meaning}."]
+    notes.append(f"alpha is the row's α in the full fit, and move is how far w moves without {unit}.")
     result = Paragraph([f"Leave-one-out {score.format(found.score)}. {proof}"])
     return [Paragraph([str(data.description)]), result, Table([*table], layout, cells), Paragraph(notes)]
 
 
 def _top(found: LeaveOneOut, data: Dataset, top: int) -> Any:
-    """``row`` counts the file's rows from 0, and ``line`` is where an editor shows it."""
+    """The ``top`` most contradicted rows. ``row`` counts the file's rows from 0, and ``line`` its lines from 1."""
     table = found.to_frame().drop(columns="rank")
     table.insert(0, "line", data.lines)
     table.insert(0, "row", table.index if data.positions is None else data.positions)

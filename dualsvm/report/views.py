@@ -12,9 +12,9 @@ from sklearn.base import is_regressor
 from sklearn.decomposition import PCA
 from sklearn.pipeline import Pipeline
 
-from dualsvm._util.arrays import Floats, Ints, Matrix
+from dualsvm._util.arrays import Floats, Matrix
 from dualsvm.errors import InputError
-from dualsvm.estimators.kkt import BOUNDED, FREE, KKTTable, pair_scores
+from dualsvm.estimators.kkt import BOUNDED, FREE, kkt_table, pair_scores
 from dualsvm.matrices import column_range, dense
 from dualsvm.problem.kernels import kernel_class
 from dualsvm.report.style import label
@@ -27,31 +27,24 @@ _GRID_WORK = 5e9
 _GRID_CHUNK = 2**22
 
 
-@dataclass(frozen=True, eq=False)
 class Subject:
-    """The model and the data to draw. ``X`` is as the user has it, before any steps of a pipeline."""
+    """The model and the data to draw. ``X`` is as the user has it, before any steps of a pipeline.
 
-    estimator: Any
-    X: Any
-    y: Any
+    Attributes:
+        classes: A classifier's classes. Other models have none.
+        bounded: The rows whose α is at its upper bound, in any pair of classes.
+        free: The other support vectors' rows.
+    """
 
-    @property
-    def model(self) -> Any:
-        return self.estimator[-1] if isinstance(self.estimator, Pipeline) else self.estimator
-
-    @property
-    def classes(self) -> Any:
-        """A classifier's classes. Other models have none."""
-        return self.model.classes_ if self.model.spec.task == "classes" else ()
-
-    @property
-    def is_linear(self) -> bool:
-        return kernel_class(self.model.kernel).is_linear
-
-    def prepared(self, X: Any) -> Any:
-        """``X`` as the model itself sees it."""
-        has_steps = isinstance(self.estimator, Pipeline) and len(self.estimator) > 1
-        return self.estimator[:-1].transform(X) if has_steps else X
+    def __init__(self, estimator: Any, X: Any, y: Any, **fit_params: Any) -> None:
+        self.X, self.y, is_pipeline = X, y, isinstance(estimator, Pipeline)
+        self.model = model = estimator[-1] if is_pipeline else estimator
+        self._prepare = estimator[:-1].transform if is_pipeline and len(estimator) > 1 else lambda rows: rows
+        self.table = table = kkt_table(model, self._prepare(X), y, **fit_params)
+        self.classes: Any = model.classes_ if model.spec.task == "classes" else ()
+        self.is_linear = kernel_class(model.kernel).is_linear
+        self.bounded = np.unique(table.row[table.role == BOUNDED])
+        self.free = np.setdiff1d(table.row[table.role == FREE], self.bounded)
 
     @cached_property
     def matrix(self) -> Matrix | None:
@@ -67,12 +60,22 @@ class Subject:
     @cached_property
     def scores(self) -> Floats:
         """The training rows' scores, with a column for each problem."""
-        return pair_scores(self.model, self.prepared(self.X))
+        return pair_scores(self.model, self._prepare(self.X))
 
     def scores_at(self, points: Floats) -> Floats:
         """The scores of other points in the space of ``matrix``."""
         named = type(self.X)(points, columns=self.X.columns) if hasattr(self.X, "iloc") else points
-        return pair_scores(self.model, self.prepared(named))
+        return pair_scores(self.model, self._prepare(named))
+
+    def weight_norms(self) -> Floats:
+        """‖w‖ for each problem, in the kernel's own norm."""
+        if self.is_linear:
+            squares = (sparse.csr_array(self.model.coef_) ** 2).sum(axis=1)
+        elif len(b := self.model.intercept_) == 1:
+            squares = self.model.dual_coef_ @ (self.scores[self.model.support_, 0] - b[0])
+        else:
+            squares = np.bincount(self.table.pair, self.table.alpha * self.table.margin)
+        return np.sqrt(np.maximum(np.ravel(squares), 0.0))
 
 
 def column_names(X: Any, given: Sequence[str] | None, width: int) -> list[str]:
@@ -81,24 +84,6 @@ def column_names(X: Any, given: Sequence[str] | None, width: int) -> list[str]:
     if len(names) != width:
         raise InputError(f"feature_names has {len(names)} names, but there are {width} features.")
     return [label(name) for name in names]
-
-
-def support_vectors(table: KKTTable) -> tuple[Ints, Ints]:
-    """The free rows and the bounded rows. One that is bounded in any pair of classes counts as bounded."""
-    bounded = np.unique(table.row[table.role == BOUNDED])
-    return np.setdiff1d(table.row[table.role == FREE], bounded), bounded
-
-
-def weight_norms(subject: Subject, table: KKTTable) -> Floats:
-    """‖w‖ for each problem, in the kernel's own norm."""
-    model = subject.model
-    if subject.is_linear:
-        return np.sqrt(np.ravel((sparse.csr_array(model.coef_) ** 2).sum(axis=1)))
-    if len(model.intercept_) == 1:
-        squares = model.dual_coef_ @ (subject.scores[model.support_, 0] - model.intercept_[0])
-    else:
-        squares = np.bincount(table.pair, table.alpha * table.margin)
-    return np.sqrt(np.maximum(np.ravel(squares), 0.0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +110,7 @@ class View:
 
 
 def make_view(subject: Subject, view: str, feature_names: Sequence[str] | None, target_name: str) -> View:
-    """``"auto"`` takes up to two features as they are, else a lone score, else two principal components."""
+    """The named view. ``"auto"`` shows up to two features, else a single score, else two principal components."""
     if view not in VIEWS:
         raise InputError(f"The view must be one of {', '.join(VIEWS)}, not {view!r}.")
     X, one_score = subject.matrix, subject.scores.shape[1] == 1
@@ -136,9 +121,7 @@ def make_view(subject: Subject, view: str, feature_names: Sequence[str] | None, 
         return _regression(subject, names[0] if len(names) == 1 and view != "score" else None, target_name)
     if view == "score" or (view == "auto" and one_score and len(names) not in (1, 2)):
         if not one_score:
-            raise InputError(
-                "The score view needs one score, and more than two classes have many. Use plane."
-            )
+            raise InputError("The score view needs one score, and these classes have many. Use plane.")
         return _by_score(subject, names)
     if X is None:
         raise InputError("Only rows of finite numbers lie in a plane. Pass the features that the model sees.")
@@ -148,9 +131,8 @@ def make_view(subject: Subject, view: str, feature_names: Sequence[str] | None, 
 def _regression(subject: Subject, feature: str | None, target_name: str) -> View:
     target = np.ravel(np.asarray(subject.y, dtype=np.float64))
     place = subject.scores[:, 0] if feature is None else dense(subject.matrix)[:, 0]
-    across = _axis(place, _FINEST_GRID)
+    across, up = _axis(place, _FINEST_GRID), _axis(target, _FINEST_GRID)
     fitted = across if feature is None else subject.scores_at(across[:, None])[:, 0]
-    up = _axis(target, _FINEST_GRID)
     note = "The prediction uses all features, so each row's position in the tube is exact."
     names = ["prediction f(x)" if feature is None else feature, label(target_name)]
     fields = (up[:, None] - fitted)[None]
@@ -158,11 +140,11 @@ def _regression(subject: Subject, feature: str | None, target_name: str) -> View
 
 
 def _by_score(subject: Subject, names: list[str]) -> View:
-    X, score = subject.matrix, subject.scores[:, 0]
-    if X is None:
-        height, name = np.arange(len(score), dtype=np.float64), "row"
-    else:
-        points, _, _, (name, _) = _projection(X, names)
+    """The view with the score across, and the first principal component up."""
+    score = subject.scores[:, 0]
+    height, name = np.arange(len(score), dtype=np.float64), "row"
+    if subject.matrix is not None:
+        points, _, _, (name, _) = _projection(subject.matrix, names)
         height = points[:, 0]
     reach = 1.0 if len(subject.classes) else 0.0
     across, up = _axis(np.append(score, [-reach, reach]), _FINEST_GRID), _axis(height, 2)
@@ -180,10 +162,8 @@ def _plane(subject: Subject, X: Matrix, names: list[str]) -> View:
     grid = np.stack(np.meshgrid(across, up), axis=-1).reshape(-1, 2)
     chunks = np.array_split(grid, min(len(grid), 1 + len(grid) * (len(names) + terms) // _GRID_CHUNK))
     fields = np.hstack([_fields(subject, subject.scores_at(origin + chunk @ basis)) for chunk in chunks])
-    note = (
-        f"A slice through {len(names):,} features, along their first two principal components. "
-        "Rows are projected onto it, and can seem to be on the wrong side."
-    )
+    note = f"A slice through {len(names):,} features, along their first two principal components. "
+    note += "Rows are projected onto it, and can seem to be on the wrong side."
     ties = len(fields) > 2 and bool((fields.max(axis=0) < 0).any())
     notes = [note] * (len(names) > 2) + ["In white areas no class wins all of its pairs."] * ties
     return View(points, across, up, fields.reshape(-1, side, side), axis_names, " ".join(notes))
@@ -203,8 +183,8 @@ def _projection(X: Matrix, names: list[str]) -> tuple[Floats, Floats, Floats, li
 
 
 def _fields(subject: Subject, scores: Floats) -> Floats:
-    count = len(subject.classes)
-    if not count:
+    """``View.fields`` for points with these scores."""
+    if not (count := len(subject.classes)):
         return scores.T
     least = np.full((count, len(scores)), np.inf)
     for (first, second), score in zip(combinations(range(count), 2), scores.T, strict=True):
@@ -213,5 +193,6 @@ def _fields(subject: Subject, scores: Floats) -> Floats:
 
 
 def _axis(values: Floats, count: int) -> Floats:
+    """``count`` evenly spaced coordinates that span ``values``, with padding at both ends."""
     room = 0.08 * np.ptp(values) or 0.5 * np.abs(values).max() or 1.0
     return np.linspace(values.min() - room, values.max() + room, count)

@@ -33,7 +33,7 @@ from dualsvm.selection.influence import by_leaving_out, check_for_leaving_out
 from dualsvm.selection.scoring import Scorer, score_reader
 from dualsvm.storage import atomic
 from dualsvm.storage.model import Model, warn_of_constant_class
-from dualsvm.storage.model_file import check_needs_no_vectors, write_model
+from dualsvm.storage.model_file import check_needs_no_vectors, save
 
 Folds = int | Literal["loo"]
 
@@ -129,7 +129,7 @@ def fit_file(
         estimator = estimators[selection.best if selection else 0].fit(data.X, data.y, data.weights, **groups)
     seconds = time.perf_counter() - began
     model = Model(estimator, data.preparation, data.positions, weights=data.description.weights)
-    write_model(model, output, support_vectors)
+    save(model, output, support_vectors=support_vectors)
     warn_of_constant_class(model, data.X, data.y)
     return FileFit(output, data, estimator, selection, seconds)
 
@@ -221,7 +221,7 @@ def _prepared_fold(models: list[Any], data: Dataset, scorer: Scorer, split: Spli
 
 
 class _Unscored(Scorer):
-    """Hands back the held-out decision values, which leave-one-out pools into one score."""
+    """Returns the held-out decision values, which leave-one-out pools into one score."""
 
     def __call__(self, model: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
         return X

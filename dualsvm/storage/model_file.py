@@ -74,7 +74,15 @@ def save(estimator: Any, path: str | os.PathLike[str], *, support_vectors: bool 
         >>> load("model.json").predict([[1.5]]).tolist()
         ['yes']
     """
-    write_model(estimator if isinstance(estimator, Model) else Model(estimator), path, support_vectors)
+    model = estimator if isinstance(estimator, Model) else Model(estimator)
+    preparation = model.preparation and model.preparation.to_dict()
+    positions = None if model.positions is None else model.positions.tolist()
+    name, parameters, fitted = _state_of(model.estimator, support_vectors)
+    header: tuple[Any, Any, str] = "model", FORMAT, version("dualsvm")
+    content = asdict(_Document(*header, name, parameters, preparation, positions, fitted, model.weights))
+    content["sha256"] = checksum(content)
+    lines = (f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in content.items())
+    atomic.write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
 
 
 def load(path: str | os.PathLike[str], n_features: int | None = None) -> Any:
@@ -102,18 +110,6 @@ def load(path: str | os.PathLike[str], n_features: int | None = None) -> Any:
     if n_features < width or not model.is_foreign:
         raise InputError(f"{path} has {width:,} features, and n_features is {n_features:,}.")
     return widened(estimator, n_features)
-
-
-def write_model(model: Model, path: str | os.PathLike[str], support_vectors: bool = True) -> None:
-    """Write an estimator with its preparation."""
-    preparation = model.preparation and model.preparation.to_dict()
-    positions = None if model.positions is None else model.positions.tolist()
-    state = state_of(model.estimator, support_vectors)
-    state.update(preparation=preparation, positions=positions, weights=model.weights)
-    content = asdict(_Document("model", FORMAT, version("dualsvm"), **state))
-    content["sha256"] = checksum(content)
-    lines = (f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in content.items())
-    atomic.write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
 
 
 def read_model(path: str | os.PathLike[str]) -> Model:
@@ -178,7 +174,7 @@ def _from_json(text: str) -> Model:
 
 def _checked(document: _Document) -> Model:
     """The document's model, if its estimator, preparation and positions fit each other."""
-    estimator, preparation, rows = restored(asdict(document)), document.preparation, document.positions
+    estimator, preparation, rows = _restored(document), document.preparation, document.positions
     if preparation is not None:
         preparation = Preparation.from_dict(preparation)
         fits = len(preparation.feature_names) == estimator.n_features_in_
@@ -223,7 +219,7 @@ def check_needs_no_vectors(kernel: Kernel | type[Kernel]) -> None:
         raise InputError(f"{cause}, so they cannot be left out. Keep them, or use the linear kernel.")
 
 
-def state_of(estimator: Any, support_vectors: bool) -> dict[str, Any]:
+def _state_of(estimator: Any, support_vectors: bool) -> tuple[str, Any, Any]:
     """The keys ``model``, ``parameters`` and ``fitted`` of a model file."""
     name, record = model_name(estimator), estimator.record_
     if record is None:
@@ -242,7 +238,7 @@ def state_of(estimator: Any, support_vectors: bool) -> dict[str, Any]:
     fitted |= {"certificates": list(record.certificates), "attempts": list(record.attempts)}
     names = getattr(estimator, "feature_names_in_", None)
     fitted |= {"n_features_in": estimator.n_features_in_, "feature_names": names}
-    return {"model": name, "parameters": _each(encode, parameters), "fitted": _each(encode, fitted)}
+    return name, _each(encode, parameters), _each(encode, fitted)
 
 
 def _without_vectors(estimator: Any) -> tuple[DecisionFunction, FitRecord]:
@@ -257,14 +253,13 @@ def _without_vectors(estimator: Any) -> tuple[DecisionFunction, FitRecord]:
     return replace(decision, coef=decision.weights, support_vectors=None, outlier_norms=None), record
 
 
-def restored(state: Mapping[str, Any]) -> Any:
-    """The inverse of ``state_of``. A damaged state raises a ``ValueError``, ``TypeError`` or ``KeyError``."""
-    spec = MODELS[state["model"]]
-    parameters = _each(decode, state["parameters"])
+def _restored(document: _Document) -> Any:
+    """The inverse of ``_state_of``. A damaged state raises a ``ValueError``, ``TypeError`` or ``KeyError``."""
+    spec, parameters = MODELS[document.model], _each(decode, document.parameters)
     check_parameters(parameters)
     listed(parameters.get("constraints"))
     estimator = spec.estimator_class(**parameters)
-    fitted = _each(decode, state["fitted"])
+    fitted = _each(decode, document.fitted)
     require(set(fitted) <= {*FIELDS, "n_features_in", "feature_names"}, "fitted has an unknown key")
     _check_arrays(fitted, spec)
     _check_records(fitted)

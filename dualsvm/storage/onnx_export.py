@@ -109,7 +109,8 @@ def _tried(estimator: Any, scaling: Scaling) -> DecisionFunction:
     allowed = max(_TOLERANCE * np.ptp(trial.score_range), 1e-6 * np.abs(trial.score_range).max(), 1e-30)
     if (decision := trial.passed(run, allowed)) is None:
         cause = "ONNX computes in single precision, which changes this model's predictions."
-        raise InputError(f"{cause} Centre the features, lower C, or use LIBSVM's format or to_sklearn.")
+        remedy = "Centre the features before they become float32, lower C, or use LIBSVM's format."
+        raise InputError(f"{cause} {remedy}")
     return decision
 
 
