@@ -9,8 +9,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+from dask.base import compute
+from dask.delayed import delayed
 
 from dualsvm._util.arrays import Floats
 from dualsvm.data.options import TEXT_ONLY, DataOptions, Task
@@ -20,7 +24,7 @@ from dualsvm.data.sources import errors_named_for
 from dualsvm.data.table import Column, Table, check_complete, from_frame
 from dualsvm.data.training import NO_COMPLETE_ROW, Dataset, TrainingReader
 from dualsvm.data.words import quote
-from dualsvm.errors import InputError, require_extra
+from dualsvm.errors import InputError
 
 _MOST_VALUES = 20_000
 _MOST_REPEATS = 10
@@ -29,7 +33,6 @@ _MOST_REPEATS = 10
 
 def read_on_cluster(path: str | os.PathLike[str], options: DataOptions, task: Task) -> Dataset:
     """A Parquet file or folder that every worker can open at the same path, as Dask arrays with no ``lines``."""
-    require_extra("dask", "dask", "Reading Parquet on a cluster")
     with errors_named_for(path):
         options.refuse(TEXT_ONLY, "Parquet")
         options.refuse(("sample", "keep_text"), "data that stays on a cluster")
@@ -41,10 +44,6 @@ def read_on_cluster(path: str | os.PathLike[str], options: DataOptions, task: Ta
 
 
 def _read(reader: TrainingReader) -> Dataset:
-    import dask.array as da
-    from dask.base import compute
-    from dask.delayed import delayed
-
     def each(work: Callable[..., Any], parts: list[Any], *arguments: Any) -> list[Any]:
         return list(map(delayed(partial(work, *arguments), name="read", pure=False), parts))
 
@@ -78,11 +77,7 @@ def _read(reader: TrainingReader) -> Dataset:
 
 
 def _partitions(path: str, na_values: tuple[str, ...]) -> tuple[list[Any], int]:
-    """A delayed table for each partition, and the number of rows. Each pass reads them afresh, to hold no copy."""
-    import dask.dataframe as dd
-    from dask.base import compute
-    from dask.delayed import delayed
-
+    """A delayed table for each partition, and the number of rows. Each pass reads the files again, to save memory."""
     try:
         frames = dd.read_parquet(os.path.abspath(path) if os.path.exists(path) else path).to_delayed()
         starts = np.cumsum([1, *compute(*map(delayed(len), frames))])
@@ -133,7 +128,7 @@ def _count_values(counted: set[str], columns: list[Column]) -> tuple[int, dict[s
 
 
 def _representative(name: str, tallies: list[pd.DataFrame]) -> Column:
-    """A short stand-in for a whole column: each of its distinct values, the commonest first, with a capped count."""
+    """A short summary of a whole column: each of its distinct values, the commonest first, with a capped count."""
     total = pd.concat(tallies).groupby(level=0, sort=False).agg({"count": "sum", "line": "min"})
     total = total.sort_values("count", ascending=False, kind="stable")
     lines = total["line"].repeat(total["count"].clip(upper=_MOST_REPEATS).tolist())
@@ -148,12 +143,10 @@ def _encoded(preparation: Preparation, columns: list[Column]) -> tuple[Floats, A
 
 def _scaling(preparation: Preparation, X: Any) -> Scaling:
     """The scaling of all rows. The imputation values, used only on later files, are medians of partition medians."""
-    from dask.base import compute
-
     fit = replace(preparation, scale="none").fit_scaling
     fills = X.map_blocks(lambda part: np.array([fit(part).fill]), chunks=(1, X.shape[1]), dtype=float)
     low, high, mean, deviation, fills = compute(X.min(0), X.max(0), X.mean(0), X.std(0), fills)
     ends = np.array([low, high])
-    if preparation.scale == "standard":  # Two rows with the data's mean and variance stand in for it.
+    if preparation.scale == "standard":  # Two rows with the data's mean and variance give the same scaling.
         ends = np.where(low < high, [mean - deviation, mean + deviation], ends)
     return replace(preparation.fit_scaling(ends), fill=fit(fills).fill)

@@ -24,6 +24,7 @@ _DAY = rf"\d{{1,4}}[-/. ](\d\d?|{_MONTH})[-/. ]\d{{1,4}}|{_MONTH} \d\d?,? \d{{4}
 _DATE = re.compile(rf"(?i)(?=.*\d\d)({_DAY}|(19|20)\d\d-[01]\d)([T ,].*)?")
 _QUANTITY = re.compile(r"[-+]?\d[\d.,]* ?([^\d\s.,]{1,8}\d?)")
 _FRACTION = re.compile(r"\d[.,]\d")
+_COLUMN_LISTS = "features", "drop", "categorical"
 _FEW_ROWS = 20
 """With fewer rows, a column of real measurements can look like an id by chance."""
 _STRAY_REMEDY = "Correct the cell, add the word to --na-values, or use --categorical or --drop."
@@ -67,11 +68,9 @@ class Roles:
 def _choose_columns(
     table: Table, options: DataOptions, task: Task, taken: dict[str, int]
 ) -> tuple[Column | None, list[Column], set[str]]:
-    """The target, the features, and the names declared categorical. ``taken`` are the groups and the weights."""
-    chosen, dropped, declared = (
-        list(dict.fromkeys(table.find(name, f"--{flag}") for name in getattr(options, flag)))
-        for flag in ("features", "drop", "categorical")
-    )
+    """The target, the features, and the names declared categorical. ``taken``: --groups and --weights."""
+    found = ([table.find(name, f"--{flag}") for name in getattr(options, flag)] for flag in _COLUMN_LISTS)
+    chosen, dropped, declared = (list(dict.fromkeys(positions)) for positions in found)
     kept = [index for index in range(len(table.columns)) if index not in (*dropped, *taken.values())]
     target = None if options.no_target or not kept else kept[-1]
     if options.target is not None:
@@ -79,9 +78,7 @@ def _choose_columns(
     for flag, index in taken.items():
         if index in (target, *chosen) or list(taken.values()).count(index) > 1:
             name = quote(table.names[index])
-            raise InputError(
-                f"--{flag} names {name}, which is also the target or otherwise used. Choose one."
-            )
+            raise InputError(f"--{flag} names {name}, which is also the target or in use. Choose another.")
     if target in chosen or target in dropped:
         cause = f"Column {quote(table.names[target])} is the target, so --features and --drop cannot name it."
         raise InputError(f"{cause} Choose another target with --target.")

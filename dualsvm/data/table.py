@@ -20,13 +20,10 @@ from dualsvm.data.words import Words, fold, listing, number_text, numeric_marker
 from dualsvm.errors import InputError
 
 _THOUSANDS_MARKS = {".": ", \u00a0\u202f'", ",": ". \u00a0\u202f'"}
-NUMBERS = {
-    decimal: re.compile(
-        f"[-+−]?(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{marks}][0-9]{{3}})+)(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)"
-        "(?:[eE][-+]?[0-9]+)?"
-    )
-    for decimal, marks in _THOUSANDS_MARKS.items()
-}
+_DIGITS = r"(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{1}][0-9]{{3}})+)(?:[{0}][0-9]*)?|[{0}][0-9]+)"
+"""A pattern to format with the decimal mark and the thousands marks."""
+_NUMBER = f"[-+−]?{_DIGITS}(?:[eE][-+]?[0-9]+)?"
+NUMBERS = {mark: re.compile(_NUMBER.format(mark, others)) for mark, others in _THOUSANDS_MARKS.items()}
 """For each decimal mark, a number that is written with it, and perhaps with marks between its thousands."""
 _PLAIN_DIGITS = {mark: str.maketrans(f"{mark}−", ".-", others) for mark, others in _THOUSANDS_MARKS.items()}
 _AMOUNT = re.compile(r"[-+]?[$€£¥] ?[-+]?[\d.,]+|[-+]?[\d., ]+[%$€£¥]|\([\d.,]+\)")
@@ -118,12 +115,10 @@ class Column:
         if not self.words:
             return True
         numbers = self.numbers[~np.isnan(self.numbers)]
-        return bool(
-            len(numbers) >= np.count_nonzero(self.codes >= 0)
-            or len(pd.unique(numbers)) > len(self.words)
-            or all(_AMOUNT.fullmatch(word) for word in self.words)
-            or 2 * sum(bool(_QUOTED_NUMBER.fullmatch(word)) for word in self.words) >= len(self.words)
-        )
+        if len(numbers) >= np.count_nonzero(self.codes >= 0) or len(pd.unique(numbers)) > len(self.words):
+            return True
+        quoted = sum(bool(_QUOTED_NUMBER.fullmatch(word)) for word in self.words)
+        return 2 * quoted >= len(self.words) or all(map(_AMOUNT.fullmatch, self.words))
 
     def as_numbers(self, remedy: str = "Correct the cell.") -> Floats:
         """The values, NaN where missing. A word or an infinity is an error."""

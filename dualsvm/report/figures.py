@@ -39,16 +39,14 @@ def save(figure: Any, path: Path) -> None:
 
 def margin_figure(data: Dataset, options: ModelOptions, view: str) -> Any:
     """A panel for each C, in a row for each gamma, under one legend."""
-    estimators, gammas = options.estimators(data.feature_names, data.y), len(options.gamma) or 1
+    X, y = data.X, data.y
+    estimators, gammas = options.estimators(data.feature_names, y), len(options.gamma) or 1
     if len(estimators) > MOST_PANELS:
         raise InputError(f"That is {len(estimators)} panels, and the limit is {MOST_PANELS}. Try --path.")
     features = [name + " (scaled)" * (data.description.scale != "none") for name in data.feature_names]
     names: dict[str, Any] = {"feature_names": features, "target_name": data.description.target}
-    displays = [
-        MarginDisplay(model, data.X, data.y, view=view, **names)
-        for each in estimators[:gammas]
-        for model in (c_path(each, data.X, data.y, options.C) if options.C else [each.fit(data.X, data.y)])
-    ]
+    paths = (c_path(each, X, y, options.C) if options.C else [each.fit(X, y)] for each in estimators[:gammas])
+    displays = [MarginDisplay(model, X, y, view=view, **names) for path in paths for model in path]
     count = len(displays)
     columns = len(options.C) if gammas > 1 and len(options.C) > 1 else math.ceil(count / math.ceil(count / 4))
     rows, side = math.ceil(count / columns), _PANEL_INCHES * (1.5 if count == 1 else 1)

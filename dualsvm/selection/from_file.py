@@ -182,6 +182,7 @@ def _choose(estimators: list[Any], data: Dataset, rows: Rows, folds: Folds, scor
 
 
 def _outcomes(models: list[Any], data: Dataset, rows: Rows, folds: Folds, scorer: Scorer) -> Outcomes:
+    """Each model's outcome on each fold. Leave-one-out gives one outcome, pooled over all rows."""
     if is_pooled := folds == "loo":
         check_for_leaving_out(rows, scorer)
     # Without scaling or imputing, all folds have the same features, and can share one kernel matrix.
@@ -196,7 +197,7 @@ def _outcomes(models: list[Any], data: Dataset, rows: Rows, folds: Folds, scorer
 
 
 def _splits(data: Dataset, rows: Rows, folds: Folds) -> list[Split]:
-    """The same folds on every run. They keep each group whole, and the classes' shares as far as that allows."""
+    """The folds, which are the same on every run. Groups stay whole, and classes are stratified where possible."""
     y, groups, has_classes = rows.y, data.groups, rows.training.classes is not None
     if folds == "loo":
         return list(LeaveOneGroupOut().split(y, y, np.arange(len(y)) if groups is None else groups))

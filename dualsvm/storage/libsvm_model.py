@@ -77,9 +77,8 @@ def read_libsvm_model(text: str) -> Model:
         labels, sizes = header.numbers("label", count).astype(np.int64), header.numbers("nr_sv", count)
         if len(set(labels)) < count or sizes.min() < 0 or sizes.sum() != total:
             raise _damaged("its labels must differ, and nr_sv must add up to total_sv")
-    decision = DecisionFunction(
-        kernel(**given), -sign * rho, sign * dual_coef, sizes, vectors, classes=labels
-    )
+    intercept, dual_coef = -sign * rho, sign * dual_coef
+    decision = DecisionFunction(kernel(**given), intercept, dual_coef, sizes, vectors, classes=labels)
     estimator = MODELS[name].estimator_class(kernel=kernel.name, **given)
     if not is_classifier:
         # A regression's noise width and a one-class model's density marks are kept for export.

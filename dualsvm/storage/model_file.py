@@ -245,7 +245,7 @@ def _without_vectors(estimator: Any) -> tuple[DecisionFunction, FitRecord]:
     decision, record = estimator.decision_, estimator.record_
     if (vectors := decision.vectors_at_hand) is not None:
         record = record.with_scale_of(vectors, np.arange(vectors.shape[0]), decision)
-    # Outliers on the boundary are recognised by their rows. Without those, w must move just past them.
+    # Outliers on the boundary are matched by their stored rows. Without the rows, the boundary must move past them.
     if decision.outliers is not None:
         is_outlier, decision = decision.scores(vectors) < 0, decision.without_ties()
         if ((decision.scores(vectors) < 0) != is_outlier).any():

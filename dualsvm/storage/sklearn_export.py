@@ -197,7 +197,7 @@ def for_libsvm(
     if (w := decision.weights) is not None and not model.spec.is_linear:
         has_vectors = not scaling and decision.vectors_at_hand is not None
         sums_to_w = has_vectors and abs(decision.implied_weights() - w).max() <= TOLERANCE * abs(w).max()
-        # Where w is at hand, nothing is gained by a sum over support vectors that only just passes.
+        # Where w is available, the support vectors are kept only if they meet a ten times tighter tolerance.
         forms = [(copy, TOLERANCE * size / 10)] * bool(sums_to_w) + [(as_weights, allowed)]
     for form, most in forms:
         if passed := trial.passed(partial(run, form), most):
@@ -276,7 +276,7 @@ def _narrow(vectors: Any) -> Any:
 
 
 def _all_stored(coefficients: Any) -> Any:
-    """A sparse matrix that stores its zeros too, since scikit-learn hands its ``data`` on as a dense array."""
+    """A sparse matrix that stores its zeros too, since scikit-learn passes its ``data`` to LIBSVM as a dense array."""
     matrix = sparse.csr_matrix(np.ones(coefficients.shape))
     matrix.data = coefficients.flatten()
     return matrix
