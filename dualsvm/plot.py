@@ -171,7 +171,6 @@ class PathDisplay:
         free: The number of free support vectors for each C.
         bounded: The number of bounded ones.
         weights: w, of shape (Cs, problems, features), or None if the kernel is not linear.
-        panels: How many axes ``plot`` needs.
         ax_: The Matplotlib axes, one for each panel.
         figure_: Their figure.
     """
@@ -185,8 +184,7 @@ class PathDisplay:
         figures = [(each.weight_norms(), len(each.free), len(each.bounded)) for each in subjects]
         self.norms, self.free, self.bounded = map(np.array, zip(*figures, strict=True))
         self.weights: Any = None
-        self.panels = 3 if self.models[0].decision_.kernel.is_linear else 2
-        if self.panels == 3:
+        if self.models[0].decision_.kernel.is_linear:
             self.weights = np.array([dense(model.coef_) for model in self.models])
             self._names = column_names(X, feature_names, self.weights.shape[2])
 
@@ -218,6 +216,11 @@ class PathDisplay:
         """
         style.require_matplotlib()  # Before the fits, which can take long.
         return cls(estimator, X, y, Cs, feature_names=feature_names, **fit_params).plot(ax)
+
+    @property
+    def panels(self) -> int:
+        """How many axes ``plot`` needs."""
+        return 2 if self.weights is None else 3
 
     def plot(self, ax: Any = None) -> Self:
         """Draw on the axes ``ax``, or in a new figure. Nothing is computed again."""
@@ -282,7 +285,6 @@ class SearchDisplay:
         scores: The mean scores, with a row for each value of ``up`` and a column for each of ``across``.
         across: The first parameter's name and its values.
         up: The same for the second, or ``("", [None])`` if there is only one.
-        size: A figure's size in inches that suits this grid.
         ax_: The Matplotlib axes.
         figure_: Their figure.
     """
@@ -295,8 +297,7 @@ class SearchDisplay:
         for each, mean in zip(grid, means, strict=True):
             if self._held.items() <= each.items():
                 self.scores[self._cell(each)] = mean
-        self._best, (rows, columns) = self._cell(grid[best]), self.scores.shape
-        self.size = min(max(2.2 + 0.7 * columns, 4.5), 13), min(max(1.3 + 0.55 * rows, 2.4), 10)
+        self._best = self._cell(grid[best])
 
     @classmethod
     def from_estimator(cls, search: Any, *, ax: Any = None) -> Self:
@@ -315,6 +316,12 @@ class SearchDisplay:
         table, scoring = search.cv_results_, search.scoring or ("accuracy" if is_classifier(search) else "R²")
         metric = scoring if isinstance(scoring, str) else "score"
         return cls(table["params"], table["mean_test_score"], search.best_index_, metric).plot(ax)
+
+    @property
+    def size(self) -> tuple[float, float]:
+        """A figure's size in inches that suits this grid."""
+        rows, columns = self.scores.shape
+        return min(max(2.2 + 0.7 * columns, 4.5), 13), min(max(1.3 + 0.55 * rows, 2.4), 10)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw on the axes ``ax``, or in a new figure."""

@@ -198,7 +198,9 @@ def influence(
     raise typer.Exit(0 if found.certified else BAD_ANSWER)
 
 
-_VIEW_HELP = "plane: the features, or a slice through them. score: the decision value. Default: auto."
+_VIEW_HELP = (
+    "plane: the features, or a slice. score: f(x). Default: plane up to 2 features or past 2 classes."
+)
 
 
 def plot(
