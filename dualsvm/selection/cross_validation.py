@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import groupby
 from numbers import Integral
 from typing import Any, Self
@@ -85,6 +86,12 @@ class Rows:
         factor, order, rank, _ = linalg.lapack.dpstrf(inner_products(training.X, training.X), lower=True)
         X = np.tril(factor)[np.argsort(order), : max(rank, 1)]
         return replace(self, training=replace(training, X=X), X=X)
+
+    @cached_property
+    def place(self) -> Ints:
+        """Each row's position in a shared kernel matrix. Sorted by class, a pair's rows are two contiguous runs."""
+        y, is_sorted = self.training.y, len(self.training.parts) > 1 and self.training.kernel.reads_features
+        return np.argsort(np.argsort(y, kind="stable")) if is_sorted else np.arange(len(y))
 
     def features(self, rows: Ints, fitted_on: Ints) -> Any:
         """X for ``rows``, as a model that was fitted on the rows ``fitted_on`` takes it."""
@@ -284,10 +291,10 @@ class Path:
                 for fold, each in sets:
                     self._follow([(fold, for_many_solves(each, fold.model, most_rows))], found)
             else:
-                training, every = replace(rows.training, kernel=first.training.kernel), np.arange(len(rows.y))
-                whole = ProblemSet(training, [], every, training.points(every, most_rows))
-                shared = for_many_solves(whole, first.model, most_rows).points
-                members = [(f, replace(each, shared=(shared, f.train[each.rows]))) for f, each in sets]
+                training, order = replace(rows.training, kernel=first.training.kernel), np.argsort(rows.place)
+                whole = ProblemSet(training, [], order, training.points(order, most_rows))
+                shared, place = for_many_solves(whole, first.model, most_rows).points, rows.place
+                members = [(f, replace(each, shared=(shared, place[f.train[each.rows]]))) for f, each in sets]
                 self._follow(members, found)
         except InputError as error:  # The kernel itself was refused.
             return {key: Outcome(failure=str(error)) for key in found}
@@ -331,7 +338,7 @@ class Path:
         """Score each candidate on the fold's held-out rows."""
         rows, training, entries = self.rows, fold.training, None
         if isinstance(shared, StoredOperator) and not self.scorer.needs_model:
-            entries = shared.K.take(fold.test, axis=1)[fold.train]
+            entries = shared.K.take(rows.place[fold.test], axis=1)[rows.place[fold.train]]
         X = rows.features(fold.test, fold.train) if entries is None else None
         reader = score_reader(fold.model, training)
         for k, outcome in outcomes.items():

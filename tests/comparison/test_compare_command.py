@@ -94,6 +94,7 @@ def test_a_dead_worker_is_an_error_and_no_verdict(cli, monkeypatch):
 
 @pytest.mark.parametrize("option", ["verbose", "log_to_console"])
 def test_a_solvers_log_goes_to_stderr(cli, table, capfd, option):
+    pytest.importorskip("highspy")
     ran = cli(f"compare d.csv --backends highs,scs --json --option highs.{option}=true")
     out, err = capfd.readouterr()
     assert (ran.json["ok"], out, "HiGHS" in err + ran.err) == (True, "", True)
