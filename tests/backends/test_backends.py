@@ -36,7 +36,8 @@ def test_cvxpy_goes_in_working_sets_where_that_is_quicker():
 
 
 def test_auto_leaves_a_backend_that_overruns(monkeypatch):
-    pytest.importorskip("dualsvm._util.loops")
+    if "smo" not in available_backends():
+        pytest.skip("it needs the compiled solvers")
     assert SVC(kernel="linear", C=100).fit(*CANCER).certificate_.dual == pytest.approx(2892.0885, abs=1e-4)
     monkeypatch.setattr("dualsvm._util.tuning.OVERRUN", 0.01)
     model = SVC(kernel="linear", C=100).fit(*CANCER)

@@ -1,4 +1,4 @@
-"""Ordinary data on which first-order steps converge very slowly. Work is bounded by iteration counts, not by a clock."""
+"""Ordinary data on which first-order steps converge very slowly. Iteration counts bound the work, not a clock."""
 
 import numpy as np
 import pytest
