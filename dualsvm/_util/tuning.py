@@ -111,8 +111,8 @@ SMO_UNPAIRED_SECONDS = 4e-6
 SMO_TASK_WORK = 2e5, 2e8
 """The least and the most nanoseconds of work in one call on a run of programs. Less is not worth waking a thread
 for, and more would delay Ctrl-C."""
-SMO_SIZES_ON_DEMAND = 768, 2000
-"""The size of a working set, and the most unshrunk variables that are solved as a single one. They are larger than
+SMO_SIZES_ON_DEMAND = 512, 2000
+"""The size of a working set, and the most unshrunk variables that are solved as a single one. These are larger than
 other backends', since SMO computes only the kernel rows of variables that move."""
 SMO_STEPS_PER_VARIABLE = 20
 """A working set is left after this many steps a variable, since by then others deserve a turn."""
