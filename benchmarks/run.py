@@ -129,13 +129,15 @@ def path(options: argparse.Namespace) -> None:
 
 
 _FIRST_FIT = """
-import resource, time
+import re, time
 from sklearn.datasets import load_iris
 from {module} import SVC
 X, y = load_iris(return_X_y=True)
 began = time.perf_counter()
 SVC().fit(X, y)
-print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3)
+seconds = time.perf_counter() - began
+# getrusage would report the peak of the parent, which a child inherits.
+print(seconds, int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1e3)
 """
 
 

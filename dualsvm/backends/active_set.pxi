@@ -41,7 +41,7 @@ cdef int pivot_to_optimum(
     """
     cdef intp k, turn = 0, n_free = 0, pivots = 1, candidates, violators, ties
     cdef double residual, last_residual = INFINITY, worst_error, error, wrong, gap, objective
-    cdef bint definite = True, is_near, has_all
+    cdef bint definite = True, is_near, is_lost, has_all
     for k in range(s.count):
         s.is_basic[k] = is_free(s, k)
         n_free += s.is_basic[k]
@@ -68,6 +68,10 @@ cdef int pivot_to_optimum(
         is_near = gap <= plan.tol * fabs(objective) / 10 + plan.enough_gap
         most_work = min(most_work, 1.5 * cache.work + allowance) if is_near else most_work
         if now.violation <= plan.accuracy and plan.accuracy:
+            return NEAR
+        # A ν classifier's objective is ½‖w‖². Once rounding hides it, no margin can be proven; see margin_is_lost.
+        is_lost = 2e-4 * objective < ULPS * plan.roundoff * now.mass * now.mass
+        if is_lost and s.equalities == 2 and not (plan.scale or plan.is_part):
             return NEAR
         if not violators and (turn or not n_free) and residual <= worst_error:
             return EXACT if definite and not ties and (n_free <= 1 or worst_error <= MOST_NOISE * now.spread) else NEAR

@@ -10,11 +10,13 @@ from functools import cache
 from importlib import metadata
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from dualsvm._util import tuning
-from dualsvm._util.arrays import Floats
+from dualsvm._util.arrays import Floats, Ints, Mask
 from dualsvm._util.compiled import INSTALL, loops, why_not_compiled
 from dualsvm.errors import BackendError, InputError
-from dualsvm.problem.batch import Batch
+from dualsvm.problem.batch import Batch, Solutions
 from dualsvm.problem.program import Program, Solution
 
 Options = Mapping[str, Any]
@@ -99,6 +101,28 @@ class Answer:
     exact: bool = False
     work: float = math.inf
     unrefined: str | None = None
+
+
+class Answers(NamedTuple):
+    """The answers to a batch, in arrays. Thousands of class pairs would take longer to wrap than to solve.
+
+    Attributes:
+        each: Gives the whole ``Answer`` at a position, for the few programs that need more work.
+    """
+
+    solutions: Solutions
+    iterations: Ints
+    exact: Mask
+    each: Callable[[int], Answer]
+
+    @classmethod
+    def of(cls, answers: list[Answer]) -> "Answers":
+        found = [answer.solution for answer in answers]
+        w = None if found[0].w is None else np.array([each.w for each in found])
+        alpha = np.concatenate([each.alpha for each in found])
+        solutions = Solutions(alpha, np.array([each.multipliers for each in found]), w)
+        iterations, exact = np.array([(each.iterations, each.exact) for each in answers]).T
+        return cls(solutions, iterations, exact > 0, answers.__getitem__)
 
 
 class Kind(Enum):
@@ -190,7 +214,7 @@ class Backend(ABC):
         """The same programs, with the kernel matrix in the form that suits ``solve_batch``."""
         return batch
 
-    def solve_batch(self, batch: Batch, request: Request) -> list[Answer]:
+    def solve_batch(self, batch: Batch, request: Request) -> Answers:
         """An answer to each program of a batch, which is presolved but not scaled."""
         raise NotImplementedError
 

@@ -17,7 +17,7 @@ from dualsvm._util import tuning
 from dualsvm._util.arrays import EPS, Floats, Ints
 from dualsvm._util.compiled import loops
 from dualsvm._util.threads import in_parallel, stop_if_abandoned
-from dualsvm.backends.base import Answer, CompiledBackend, Costs, Kind, Request
+from dualsvm.backends.base import Answer, Answers, CompiledBackend, Costs, Kind, Request
 from dualsvm.backends.lasso import proximal_newton
 from dualsvm.backends.newton import SECONDS_PER_ENTRY, Rows, newton, objective_scale, suits_newton
 from dualsvm.problem.batch import Batch
@@ -70,9 +70,9 @@ class CoordinateDescent(CompiledBackend):
         return self.cost(batch.scale_summary, int(batch.starts[1]))
 
     def solve(self, program: Program, request: Request) -> Answer:
-        return self.solve_batch(Batch.of(program), request)[0]
+        return self.solve_batch(Batch.of(program), request).each(0)
 
-    def solve_batch(self, batch: Batch, request: Request) -> list[Answer]:
+    def solve_batch(self, batch: Batch, request: Request) -> Answers:
         variables, linear, deadline = batch.variables, batch.variables.linear, request.deadline()
         assert linear is not None
         by_newton, rows = suits_newton(variables, len(variables) // len(batch)), Rows.of(linear.X)
@@ -106,8 +106,8 @@ class CoordinateDescent(CompiledBackend):
             return answer if keeps_w else replace(answer, solution=replace(answer.solution, w=None))
 
         if linear.X.size < tuning.DCD_THREAD_ENTRIES:
-            return list(map(solve_one, range(len(batch))))
-        return in_parallel(solve_one, range(len(batch)))
+            return Answers.of(list(map(solve_one, range(len(batch)))))
+        return Answers.of(in_parallel(solve_one, range(len(batch))))
 
 
 class Variables(NamedTuple):

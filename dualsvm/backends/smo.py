@@ -16,8 +16,8 @@ from dualsvm._util import tuning
 from dualsvm._util.arrays import Floats, Ints
 from dualsvm._util.compiled import loops
 from dualsvm._util.threads import in_parallel, slices, stop_if_abandoned, thread_limit
-from dualsvm.backends.base import Answer, CompiledBackend, Costs, Kind, Request
-from dualsvm.problem.batch import Batch
+from dualsvm.backends.base import Answer, Answers, CompiledBackend, Costs, Kind, Request
+from dualsvm.problem.batch import Batch, Solutions
 from dualsvm.problem.kernels.operators import StoredOperator
 from dualsvm.problem.kernels.parameters import STORED, STORED_ENTRY_COST, TILES, as_indices
 from dualsvm.problem.models import paired_rows, with_surplus
@@ -99,8 +99,11 @@ class SequentialMinimal(CompiledBackend):
         if points.parameters is None or _should_store(batch, matrix_rows):  # Storing K uses all cores.
             return 1e-9 * size * min(size, len(points)) * tuning.SMO_ROW_SHARE * STORED_ENTRY_COST
         entry_cost = points.parameters.entry_cost
-        share = tuning.SMO_LINEAR_ROW_SHARE if variables.is_low_rank else tuning.SMO_ROW_SHARE
-        if size > tuning.WHOLE_VARIABLES:  # Duplicate rows will be merged.
+        needs_no_rows = variables.is_low_rank and points.parameters.method == TILES
+        share = tuning.SMO_LINEAR_ROW_SHARE if needs_no_rows else tuning.SMO_ROW_SHARE
+        if (
+            tuning.WHOLE_VARIABLES < size <= len(points)
+        ):  # Duplicate rows will be merged, but not in a regression.
             size *= np.count_nonzero(points.first_equal == np.arange(len(points))) / len(points)
         seconds = 1e-9 * size * min(size, len(points)) * share * entry_cost
         if variables.linear is not None and not batch.d.size:  # With no equality, w oscillates.
@@ -116,7 +119,7 @@ class SequentialMinimal(CompiledBackend):
     def solve(self, program: Program, request: Request) -> Answer:
         """Solve a whole program or, given ``request.start``, a working set, whose multipliers are left at zero."""
         if request.start is None:
-            return self.solve_batch(Batch.of(program), request)[0]
+            return self.solve_batch(Batch.of(program), request).each(0)
         (alpha, slope), size, is_convex = request.start, len(program), program.points.convex
         if size <= request.matrix_rows and not _has_quick_rows(program):
             points = StoredOperator(program.points.block(program.point), program.points.roundoff)
@@ -131,12 +134,12 @@ class SequentialMinimal(CompiledBackend):
         plan["most_steps"] = min(limit, plan["most_steps"])
         if request.accuracy:
             plan["working_set"], plan["may_close"] = min(size, tuning.SMO_SIZES_ON_DEMAND[1]), False
-        (answer,) = _run(part, alpha, plan, request)
+        answer = _run(part, alpha, plan, request).each(0)
         assert answer.scores is not None
         solution = Solution(answer.solution.alpha, np.zeros(len(program.d)))
         return replace(answer, solution=solution, scores=slope + answer.scores - program.sign * program.p)
 
-    def solve_batch(self, batch: Batch, request: Request) -> list[Answer]:
+    def solve_batch(self, batch: Batch, request: Request) -> Answers:
         start = np.zeros(len(batch.variables)) if request.guess is None else request.guess
         return _run(batch, start, _plan(batch, request), request)
 
@@ -174,7 +177,7 @@ def _plan(batch: Batch, request: Request) -> Plan:
     )
 
 
-def _run(batch: Batch, start: Floats, plan: Plan, request: Request) -> list[Answer]:
+def _run(batch: Batch, start: Floats, plan: Plan, request: Request) -> Answers:
     """Call the compiled solver, on one thread for each run of programs."""
     program, parameters, starts = batch.variables, batch.variables.points.parameters, as_indices(batch.starts)
     assert parameters is not None
@@ -208,20 +211,21 @@ def _run(batch: Batch, start: Floats, plan: Plan, request: Request) -> list[Answ
         least, most = (each / (parameters.entry_cost * longest**2 + 5000) for each in tuning.SMO_TASK_WORK)
         in_parallel(solve_some, slices(len(batch), int(min(max(least, len(batch) / (6 * cores)), most))))
     caches.clear()
-    answers, is_late = [], time.monotonic() >= deadline
-    for position, (status, steps, work) in enumerate(results[:, :3].tolist()):
-        span = slice(ends[position], ends[position + 1])
-        if status == CLOSED:
+    status, steps, is_late = results[:, 0], results[:, 1].astype(np.intp), time.monotonic() >= deadline
+
+    def each(position: int) -> Answer:
+        span, taken, work = batch.span(position), int(steps[position]), 1e-9 * results[position, 2]
+        if status[position] == CLOSED:
             own = replace(program.subset(np.arange(span.start, span.stop)), d=batch.d[position])
             answer = _with_closed_tube(own, (start if plan["is_part"] else alpha)[span], plan, request)
-            answers.append(replace(answer, iterations=answer.iterations + int(steps)))
-            continue
-        solution, is_finished = Solution(alpha[span], results[position, 3:]), status != UNFINISHED
-        at_limit = not is_finished and (is_late or steps >= plan["most_steps"])
-        answer = Answer(solution, is_finished, int(steps), at_limit, scores[span], work=1e-9 * work)
-        answer.exact = status == EXACT
-        answers.append(answer)
-    return answers
+            return replace(answer, iterations=answer.iterations + taken)
+        solution, is_done = Solution(alpha[span], results[position, 3:]), bool(status[position] != UNFINISHED)
+        at_limit, exact = not is_done and (is_late or taken >= plan["most_steps"]), status[position] == EXACT
+        return Answer(solution, is_done, taken, at_limit, scores[span], exact=bool(exact), work=work)
+
+    if (status == CLOSED).any():
+        return Answers.of([each(position) for position in range(len(batch))])
+    return Answers(Solutions(alpha, results[:, 3:]), steps, status == EXACT, each)
 
 
 def _with_closed_tube(program: Program, start: Floats, plan: Plan, request: Request) -> Answer:
@@ -233,7 +237,7 @@ def _with_closed_tube(program: Program, start: Floats, plan: Plan, request: Requ
     plan, rows = {**plan, "may_close": False}, paired_rows(program)
     if rows and not (program.p[:rows] + program.p[rows:]).any():
         relaxed = replace(program, equality=0 * program.equality, d=program.d.sum(keepdims=True))
-        (answer,) = _run(Batch.of(relaxed), start, plan, request)
+        answer = _run(Batch.of(relaxed), start, plan, request).each(0)
         if (alpha := with_surplus(program, answer.solution.alpha)) is not None:
             return replace(answer, solution=Solution(alpha, answer.solution.multipliers.repeat(2)))
-    return _run(Batch.of(program), start, plan, request)[0]
+    return _run(Batch.of(program), start, plan, request).each(0)

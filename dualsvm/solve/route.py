@@ -13,7 +13,7 @@ import numpy as np
 from dualsvm._util.arrays import EPS, Floats
 from dualsvm._util.memory import require_memory
 from dualsvm._util.threads import thread_limit
-from dualsvm.backends.base import Answer
+from dualsvm.backends.base import Answer, Answers
 from dualsvm.problem.batch import Batch, Solutions
 from dualsvm.problem.certificate import certify_batch
 from dualsvm.problem.program import Program, Solution
@@ -57,7 +57,7 @@ def solve(batch: Batch, settings: Settings, start: Solutions | None = None, carr
         for position in np.flatnonzero(~found.exact).tolist():
             program, left = batch.program(position), replace(settings, time_limit=deadline - time.monotonic())
             if choice:
-                result = _finish(program, left, found.result(batch, position), answers[position], choice)
+                result = _finish(program, left, found.result(batch, position), answers.each(position), choice)
             else:
                 result = _solve_alone(program, left, batch.solution(start, position) if start else None)
             found.keep(batch, position, result)
@@ -73,7 +73,7 @@ def solve(batch: Batch, settings: Settings, start: Solutions | None = None, carr
 
 def _solve_together(
     batch: Batch, choice: Choice, run: Run, start: Solutions | None, carry_w: bool
-) -> tuple[Results, list[Answer]]:
+) -> tuple[Results, Answers]:
     """One call of the backend on all programs, and their certificates."""
     began, count, settings = time.monotonic(), len(batch), run.settings
     prepared = run.backend.prepared(batch, settings.matrix_rows)
@@ -81,11 +81,10 @@ def _solve_together(
     guess = None if start is None else presolve.merge.totals(start.alpha)
     answers = run.solve_batch(presolve.batch, _SHARE_OF_TOL * settings.tol, guess, choice.work)
 
-    each = [answer.solution for answer in answers]
-    alpha, w = np.concatenate([one.alpha for one in each]), None
+    found, w = answers.solutions, None
     if carry_w and presolve.batch.variables.linear is not None:
-        w = presolve.batch.weights(alpha) if each[0].w is None else np.array([one.w for one in each])
-    solutions = presolve.undo(Solutions(alpha, np.array([one.multipliers for one in each]), w))
+        w = presolve.batch.weights(found.alpha) if found.w is None else found.w
+    solutions = presolve.undo(replace(found, w=w))
     if carry_w and w is None:  # The backend worked on the stored Gram matrix.
         solutions = replace(solutions, w=batch.weights(solutions.alpha))
     judged = batch if carry_w else prepared
@@ -95,9 +94,8 @@ def _solve_together(
     if settings.progress:
         run.report(abs(certificates[certificates.worst].gap))
     attempt = Attempt(run.backend.name, (time.monotonic() - began) / count)
-    exact = np.array([answer.exact and not settings.raw for answer in answers]) & certificates.certified
-    iterations = np.array([answer.iterations for answer in answers])
-    return Results.of(solutions, certificates, attempt, iterations, exact), answers
+    exact = answers.exact & certificates.certified & (not settings.raw)
+    return Results.of(solutions, certificates, attempt, answers.iterations, exact), answers
 
 
 def _finish(program: Program, settings: Settings, first: Result, answer: Answer, choice: Choice) -> Result:

@@ -10,7 +10,7 @@ from typing import Any
 from dualsvm._util import tuning
 from dualsvm._util.arrays import Floats
 from dualsvm._util.memory import machine_bytes
-from dualsvm.backends.base import Answer, Backend, LimitReached, Options, Request
+from dualsvm.backends.base import Answer, Answers, Backend, LimitReached, Options, Request
 from dualsvm.problem.batch import Batch
 from dualsvm.problem.certificate import DEFAULT_TOL
 from dualsvm.problem.program import Program
@@ -117,10 +117,10 @@ class Run:
         self._stopped = answer.final or (self._capped and answer.at_limit)
         return answer
 
-    def solve_batch(self, batch: Batch, accuracy: float, guess: Floats | None, work: float) -> list[Answer]:
+    def solve_batch(self, batch: Batch, accuracy: float, guess: Floats | None, work: float) -> Answers:
         """Call a backend that takes batches. Its ``solve`` is its ``solve_batch`` on a batch of one."""
         if len(batch) == 1:
-            return [self.solve(batch.variables, accuracy, guess=guess, work=work)]
+            return Answers.of([self.solve(batch.variables, accuracy, guess=guess, work=work)])
         return self.backend.solve_batch(batch, self.request(accuracy, guess=guess, work=work))
 
     def report(self, gap: float) -> None:

@@ -2,6 +2,7 @@ import copy
 import json
 import shutil
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -138,10 +139,8 @@ def raises(solve, *call):
 def stops_early(solve, *call):
     """An α that is certified, and that the solver passes off as exact."""
     answers = solve(*call)
-    for answer in answers:
-        answer.solution.multipliers[:] += 1e-7
-        answer.exact = True
-    return answers
+    answers.solutions.multipliers[:] += 1e-7
+    return answers._replace(each=lambda position: replace(answers.each(position), exact=True))
 
 
 @pytest.mark.parametrize("fault", [raises, stops_early])
