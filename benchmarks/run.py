@@ -80,6 +80,10 @@ def wide(options: argparse.Namespace) -> None:
     against("Wide and many-class, linear", linear(cases.WIDE[2:] + cases.MANY_CLASSES), options)
 
 
+def few_rows(options: argparse.Namespace) -> None:
+    against("Few rows and many features, linear", [Case("noisy:200x50000", kernel="linear")], options)
+
+
 def large(options: argparse.Namespace) -> None:
     against("Large, RBF", cases.LARGE, options)
 
@@ -156,7 +160,20 @@ def startup(options: argparse.Namespace) -> None:
 
 SECTIONS: dict[str, Callable[[argparse.Namespace], None]] = {
     section.__name__: section
-    for section in (startup, everyday, grid, wide, large, large_linear, models, cvxpy, textbook, scale, path)
+    for section in (
+        startup,
+        everyday,
+        grid,
+        wide,
+        few_rows,
+        large,
+        large_linear,
+        models,
+        cvxpy,
+        textbook,
+        scale,
+        path,
+    )
 }
 
 if __name__ == "__main__":

@@ -85,14 +85,15 @@ def newton(program: Program, rows: Rows, request: Request, deadline: float, star
         steps, work = start.iterations, start.work if start.iterations else 0.0
     r = program.reduced_gradient((X @ y[:width])[program.point], y[width:])
     system, last_move = _System(program, rows), np.inf
-    is_done = at_limit = False
+    is_done, at_limit, theta = False, False, 1 / (program.delta + mu)
     for _ in range(_MOST_STEPS):
         stop_if_abandoned()
-        theta = 1 / (program.delta + mu)
         unclipped = theta * (mu * centre - r)
-        alpha = np.clip(unclipped, 0.0, u)
-        descent = np.r_[X.T @ program.coefficients(alpha) - y[:width], program.totals(alpha) - program.d]
+        alpha = _boxed(unclipped, u)
         solution = Solution(alpha, y[width:], y[:width])
+        if is_done:
+            break
+        descent = np.append(X.T @ program.coefficients(alpha) - y[:width], program.totals(alpha) - program.d)
         if not is_exact:
             outer, inner = _errors(program, solution, r, descent, request.accuracy)
             is_done = max(outer, inner) <= request.accuracy
@@ -102,7 +103,7 @@ def newton(program: Program, rows: Rows, request: Request, deadline: float, star
         if is_done or at_limit or work + system.seconds > request.work or not np.isfinite(descent).all():
             break
         if mu and inner < outer:
-            centre, mu = alpha, mu * _SHRINK
+            centre, mu, theta = alpha, mu * _SHRINK, 1 / (program.delta + mu * _SHRINK)
             continue
         is_same_face = system.update(theta * ((unclipped > 0) & (unclipped < u)), float(theta.max()))
         step, steps = system.solve(descent, 1e-4 if is_same_face else 0.05), steps + 1
@@ -116,6 +117,11 @@ def newton(program: Program, rows: Rows, request: Request, deadline: float, star
         length = 1.0 if is_done else _line_search(float(slope), float(bend), unclipped, change, theta, u)
         y, r = y + length * step, r + length * change
     return Answer(solution, is_done, steps, at_limit, exact=is_done and is_exact, work=work + system.seconds)
+
+
+def _boxed(alpha: Floats, u: Floats) -> Floats:
+    """``np.clip(alpha, 0, u)``, which takes several times as long."""
+    return np.minimum(np.maximum(alpha, 0.0), u)
 
 
 def _errors(
@@ -151,7 +157,7 @@ class _System:
         self._pass_seconds = SECONDS_PER_ENTRY * len(program) * (filled + 12)
         self._factor_seconds = 1e-11 * width**3 + 5e-9 * width**2 + 1e-11 * len(program) * filled**2
         self._may_factorise = program.is_low_rank and not len(program.d)
-        self._factorises = self._may_factorise and self._factor_seconds < 3 * self._pass_seconds + 1e-4
+        self._factorises = self._may_factorise and self._factor_seconds < 10 * self._pass_seconds + 1e-3
         self._theta, self._weights, self._products = np.zeros(0), np.zeros(self._X.shape[0]), np.zeros(0)
 
     def update(self, theta: Floats, largest: float) -> bool:
@@ -195,10 +201,10 @@ def _line_search(
     ``slope`` and ``curvature`` are those of ½‖w‖² + λᵀd, and ``change`` is that of r.
     """
     fall = theta * change
-    first, length, low, high = abs(slope - change @ np.clip(unclipped, 0.0, u)), 1.0, 0.0, np.inf
+    first, length, low, high = abs(slope - change @ _boxed(unclipped, u)), 1.0, 0.0, np.inf
     for _ in range(30):
         moved = unclipped - length * fall
-        alpha = np.clip(moved, 0.0, u)
+        alpha = _boxed(moved, u)
         rise = slope + length * curvature - change @ alpha
         if not abs(rise) > 0.05 * first:
             break
