@@ -168,3 +168,30 @@ def conjugate_gradients(
     finally:
         free_all(owned)
     return iteration
+
+
+def line_search(
+    double slope, double curvature, const double[::1] unclipped, const double[::1] change, const double[::1] theta,
+    const double[::1] u,
+):
+    """The length of a step of newton.py at which the objective's derivative has fallen to 5% of its first value.
+
+    Along the step, r moves by ``change``, and α is ``unclipped`` − length × θ × ``change``, clipped to [0, u].
+    ``slope`` and ``curvature`` are those of ½‖w‖² + λᵀd. The derivative is piecewise linear and rises, so its zero is
+    found by Newton's method, with bisection as a safeguard.
+    """
+    cdef double length = 0, low = 0, high = INFINITY, first = 0, rise, bend, moved, alpha
+    cdef intp turn, j
+    with nogil:
+        for turn in range(30):
+            rise, bend = slope + length * curvature, curvature
+            for j in range(len(u)):
+                moved = unclipped[j] - length * theta[j] * change[j]
+                alpha = min(max(moved, 0.0), u[j])
+                rise, bend = rise - change[j] * alpha, bend + theta[j] * change[j] * change[j] * (alpha == moved)
+            if turn and not fabs(rise) > 0.05 * first:
+                break
+            low, high = (low, length) if turn and rise > 0 else (length, high)
+            first, length = (first, length - rise / bend) if turn else (fabs(rise), 1.0)
+            length = length if low < length < high else (low + min(high, 3 * low + 2)) / 2
+    return length

@@ -114,8 +114,8 @@ def follow_path(
 
 def newton_solver(products: Floats, equality_rows: Floats) -> Callable[[Floats], Floats]:
     """A solver for (diag(1, 0) + MᵀθM) Δy = right-hand side, given the matrix's rows for w and for λ."""
-    width = len(products)
-    matrix = products + np.eye(width)
+    matrix, width = products.copy(), len(products)
+    matrix.flat[:: width + 1] += 1
     if len(equality_rows):
         matrix = np.vstack([np.hstack([matrix, equality_rows[:, :width].T]), equality_rows])
     unit = 1 / np.sqrt(np.maximum(matrix.diagonal(), np.finfo(float).tiny))

@@ -76,7 +76,7 @@ def objective_scale(program: Program, solution: Solution) -> float:
 def newton(program: Program, rows: Rows, request: Request, deadline: float, start: Answer | None) -> Answer:
     """The optimum, from ``start`` or from zero. With few features and a squared loss it is exact."""
     assert program.linear is not None
-    X, sign, u, width = program.linear.X, program.sign, program.u, program.linear.width
+    X, sign, u, width = program.linear.X, program.sign, program.u * 1.0, program.linear.width
     is_exact, (alpha_size, score_size) = suits_newton(program, len(program)), program.typical_sizes
     mu = 0.0 if program.delta.all() else 0.3 * score_size / alpha_size
     y, centre, steps, work = np.zeros(width + len(program.d)), np.zeros(len(program)), 0, 0.0
@@ -89,11 +89,12 @@ def newton(program: Program, rows: Rows, request: Request, deadline: float, star
     for _ in range(_MOST_STEPS):
         stop_if_abandoned()
         unclipped = theta * (mu * centre - r)
-        alpha = _boxed(unclipped, u)
+        alpha = np.minimum(np.maximum(unclipped, 0.0), u)
         solution = Solution(alpha, y[width:], y[:width])
         if is_done:
             break
-        descent = np.append(X.T @ program.coefficients(alpha) - y[:width], program.totals(alpha) - program.d)
+        descent = X.T @ program.coefficients(alpha) - y[:width]
+        descent = np.append(descent, program.totals(alpha) - program.d) if len(program.d) else descent
         if not is_exact:
             outer, inner = _errors(program, solution, r, descent, request.accuracy)
             is_done = max(outer, inner) <= request.accuracy
@@ -114,14 +115,9 @@ def newton(program: Program, rows: Rows, request: Request, deadline: float, star
             is_done = move <= _SETTLED * max(-r.min(), 0.0) or (is_same_face and last_move / 2 < move < 1e-6)
             last_move = move if is_same_face else np.inf
         slope, bend = y[:width] @ step[:width] + step[width:] @ program.d, step[:width] @ step[:width]
-        length = 1.0 if is_done else _line_search(float(slope), float(bend), unclipped, change, theta, u)
+        length = 1.0 if is_done else loops.line_search(slope, bend, unclipped, change, theta, u)
         y, r = y + length * step, r + length * change
     return Answer(solution, is_done, steps, at_limit, exact=is_done and is_exact, work=work + system.seconds)
-
-
-def _boxed(alpha: Floats, u: Floats) -> Floats:
-    """``np.clip(alpha, 0, u)``, which takes several times as long."""
-    return np.minimum(np.maximum(alpha, 0.0), u)
 
 
 def _errors(
@@ -191,24 +187,3 @@ class _System:
     def _over(self, weights: Floats) -> Floats:
         rows = np.flatnonzero(weights > 0)
         return weighted_products(take_rows(self._X, rows), weights[rows])
-
-
-def _line_search(
-    slope: float, curvature: float, unclipped: Floats, change: Floats, theta: Floats, u: Floats
-) -> float:
-    """Near the least of the objective along a step. Its derivative is piecewise linear, and rises.
-
-    ``slope`` and ``curvature`` are those of ½‖w‖² + λᵀd, and ``change`` is that of r.
-    """
-    fall = theta * change
-    first, length, low, high = abs(slope - change @ _boxed(unclipped, u)), 1.0, 0.0, np.inf
-    for _ in range(30):
-        moved = unclipped - length * fall
-        alpha = _boxed(moved, u)
-        rise = slope + length * curvature - change @ alpha
-        if not abs(rise) > 0.05 * first:
-            break
-        low, high = (low, length) if rise > 0 else (length, high)
-        length -= float(rise / (curvature + fall @ (change * (alpha == moved))))
-        length = length if low < length < high else (low + min(high, 3 * low + 2)) / 2
-    return float(length)

@@ -155,12 +155,12 @@ class Classifier(WithClasses, BaseSVM):
         Returns:
             The labels, with shape (n_samples,).
         """
-        classes = self.classes_
+        decision, rows = self.decision_, self._rows(X)
         if self.break_ties and self.decision_function_shape == "ovo":
             raise InputError("break_ties must be False when decision_function_shape is 'ovo'.")
-        if len(classes) == 2:
-            return classes[(self._scores(X)[:, 0] >= 0).astype(np.intp)]
-        return classes[self.decision_.votes(self._rows(X), self.break_ties).argmax(axis=1)]
+        if len(decision.classes) == 2:
+            return decision.classes.take(decision.raw_scores(rows)[:, 0] >= -decision.tie_band)
+        return decision.classes[decision.votes(rows, self.break_ties).argmax(axis=1)]
 
 
 @public

@@ -120,6 +120,11 @@ class DecisionFunction:
         return pairs.reported_sign(len(self.intercept))
 
     @property
+    def tie_band(self) -> float:
+        """The largest raw score that ``rounded`` makes 0. Comparing with it gives labels without any rounding."""
+        return (TIE_STEPS + 0.5) * self.resolution
+
+    @property
     def vectors_at_hand(self) -> Matrix | None:
         """The support vectors, or None if they stayed on a cluster. Such a model is linear, and needs only w."""
         return None if is_dask(self.support_vectors) else self.support_vectors
@@ -192,11 +197,13 @@ class DecisionFunction:
 
     def votes(self, X: Matrix, with_confidence: bool) -> Floats:
         """For three classes or more, a column of the pairs' votes for each class."""
-        parts = slices(X.shape[0], _MOST_SCORES // len(self.intercept))
+        if X.shape[0] > (most := max(_MOST_SCORES // len(self.intercept), 1)):
+            return np.vstack([self.votes(X[part], with_confidence) for part in slices(X.shape[0], most)])
+        scores = self.scores(X) if with_confidence else self.raw_scores(X)
         # scikit-learn's decision_function gives a score of 0 to the other class than its predict does. A model
         # without a resolution keeps that rule, since it was stored under it.
-        rule = len(self.classes), with_confidence, with_confidence and not self.resolution
-        total = np.concatenate([pairs.votes(self.scores(X[part]), *rule) for part in parts])
+        first_wins = scores >= 0 if with_confidence and not self.resolution else scores > self.tie_band
+        total = pairs.votes(first_wins, len(self.classes), scores if with_confidence else None)
         if self.class_order is not None and not with_confidence:
             total -= np.argsort(self.class_order) / len(self.classes)  # Less than a vote.
         return total

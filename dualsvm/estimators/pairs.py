@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 from scipy import sparse
 
-from dualsvm._util.arrays import Floats, Ints, Matrix
+from dualsvm._util.arrays import Floats, Ints, Mask, Matrix
 
 Part = tuple[int, int] | None
 """Which of a model's problems is meant: a pair of positions in ``classes``, or None if there is only one."""
@@ -54,15 +54,15 @@ def by_pair(dual_coef: Floats, n_support: Ints) -> Matrix:
     return sparse.csr_array((dual_coef[against, vector], (pair, vector)), shape)
 
 
-def votes(scores: Floats, count: int, with_confidence: bool, first_wins_zero: bool) -> Floats:
-    """Each class's votes, from scores that favour each pair's first class.
+def votes(first_wins: Mask, count: int, scores: Floats | None) -> Floats:
+    """The votes of each of ``count`` classes, from a column for each pair that says where its first class wins.
 
-    A score of exactly 0 votes for the pair's second class, as in LIBSVM, unless ``first_wins_zero``. The confidence
-    is the summed scores squeezed into ±⅓, where they can break a tie between classes but never outvote.
+    If the pairs' ``scores`` are given, each class's sum of them is squeezed into ±⅓ and added as a confidence, which
+    can break a tie between classes but never outvote.
     """
     # Class j is second in j pairs. It starts with those votes, and loses each that the first class wins.
-    total: Floats = (scores >= 0 if first_wins_zero else scores > 0) @ _sides(count) + np.arange(count)
-    if with_confidence:
+    total: Floats = first_wins @ _sides(count) + np.arange(count)
+    if scores is not None:
         confidence = scores @ _sides(count)
         total += confidence / (3 * (np.abs(confidence) + 1))
     return total

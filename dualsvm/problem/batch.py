@@ -11,7 +11,8 @@ from scipy import sparse
 from dualsvm._util.arrays import Floats, Ints, Mask, Matrix
 from dualsvm._util.threads import slices
 from dualsvm.matrices import dense, row_products, take_rows
-from dualsvm.problem.program import Program, Solution
+from dualsvm.problem.kernels.operators import StoredOperator
+from dualsvm.problem.program import PER_VARIABLE, Program, Solution
 
 _SAMPLED_VARIABLES = 1000
 _SMALL_TABLE = 10_000
@@ -65,8 +66,7 @@ class Batch:
     @classmethod
     def joined(cls, programs: Sequence[Program]) -> Self:
         """Programs that have the same points, the same number of equalities and no side constraints."""
-        names = ("point", "sign", "p", "u", "equality", "weight")
-        arrays: Any = {name: np.concatenate([getattr(each, name) for each in programs]) for name in names}
+        arrays: Any = {key: np.concatenate([getattr(each, key) for each in programs]) for key in PER_VARIABLE}
         starts = np.cumsum([0, *map(len, programs)])
         return cls(replace(programs[0], **arrays), starts, np.array([each.d for each in programs]))
 
@@ -164,4 +164,6 @@ class Batch:
                 return np.asarray(X @ w.T)[point, self.owner]
             runs = slices(len(point), _MOST_PRODUCTS // 32 * X.shape[0] // max(X.size, 1))
             return np.hstack([row_products(take_rows(X, point[run]), w, self.owner[run]) for run in runs])
+        if isinstance(variables.points, StoredOperator) and self._shares_most_points:  # One matrix product.
+            return self.combine(variables.sign * alpha, variables.points.K)[self.owner, variables.point]
         return variables.points.batch_times(variables.point, self.starts, variables.sign * alpha)

@@ -288,8 +288,8 @@ class Program:
 
     def spread_out(self, per_equality: Floats) -> Floats:
         """For each variable, its equality's value, or zero if it has none."""
-        if len(per_equality) == 1 and not self.sides:
-            return np.full(len(self), per_equality[0])
+        if len(per_equality) <= (not self.sides):  # No equality, or one that holds every variable.
+            return np.full(len(self), per_equality.sum())
         return np.append(per_equality, 0.0)[self.equality]
 
     def totals(self, alpha: Floats) -> Floats:

@@ -21,7 +21,7 @@ from dualsvm.estimators.training import Training
 class _GivenScores(DecisionFunction):
     """A decision function that is given the scores as X, and returns them unchanged."""
 
-    def scores(self, X: Matrix) -> Floats:
+    def raw_scores(self, X: Matrix) -> Floats:
         return np.asarray(X)
 
 
