@@ -1,5 +1,7 @@
 """Operations that read the same on dense and sparse data."""
 
+from typing import NamedTuple, Self
+
 import numpy as np
 from scipy import sparse
 
@@ -12,6 +14,25 @@ _NARROW = 16
 """NumPy reduces over rows that are shorter than this so slowly that transposing them first pays."""
 _CACHED_ENTRIES = 2**15
 """A pass over a sparse matrix takes this many entries at a time, so that it needs no copy of the whole."""
+
+
+class Rows(NamedTuple):
+    """X in CSR form for the compiled loops, without a copy of its values. Dense rows have no ``columns``."""
+
+    starts: Ints
+    ends: Ints
+    columns: Ints
+    values: Floats
+
+    @classmethod
+    def of(cls, X: Matrix) -> Self:
+        if sparse.issparse(X):
+            starts, values = X.indptr.astype(np.intp), X.data
+            columns = X.indices.view(np.uint32) if X.indices.itemsize == 4 else X.indices.astype(np.uint32)
+        else:
+            starts, values = np.arange(len(X) + 1, dtype=np.intp) * X.shape[1], X.ravel()
+            columns = np.zeros(0, np.uint32)
+        return cls(starts, starts[1:], np.ascontiguousarray(columns), np.ascontiguousarray(values))
 
 
 def best_layout(X: Matrix) -> Matrix:

@@ -14,7 +14,6 @@ the centre moves to y, σ grows, and the process repeats. Since y is a projectio
 """
 
 import math
-import time
 from dataclasses import dataclass, field
 from functools import cache, reduce
 from typing import Any, Self
@@ -24,7 +23,6 @@ from scipy import linalg, optimize, sparse
 from scipy.sparse.linalg import LinearOperator, cg, splu
 
 from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
-from dualsvm._util.threads import stop_if_abandoned
 from dualsvm.backends.base import Answer, Backend, Kind, Request
 from dualsvm.matrices import best_layout, dense, scale_rows, stack_rows, take_rows
 from dualsvm.problem.certificate import certify
@@ -350,23 +348,18 @@ class AugmentedLagrangianBackend(Backend):
 
     @np.errstate(all="ignore")  # An overflow shows as an answer that is not certified.
     def solve(self, program: Program, request: Request) -> Answer:
-        deadline, (alpha_size, score) = request.deadline(), program.typical_sizes
+        alpha_size, score = program.typical_sizes
         length = float(program.points.diagonal.mean()) or 1.0
         saddle = Saddle.of(program, alpha_size if program.ridge else min(alpha_size, score / length))
         x, y = np.zeros(len(saddle.c)), np.zeros(len(saddle.q))
         method = AugmentedLagrangian(saddle, x, y, 1.0, request.matrix_rows, np.zeros(len(saddle.d)))
         solution, is_done, steps = saddle.unpacked(program, *method.centre), False, 0
-        while (
-            not (at_limit := steps == request.max_iter or time.monotonic() >= deadline)
-            and steps < _MOST_STEPS
-        ):
-            stop_if_abandoned()
+        while not (at_limit := request.is_at_limit(steps)) and steps < _MOST_STEPS:
             steps += 1
             if method.step():
                 solution = saddle.unpacked(program, *method.centre)
                 proof = certify(program, solution, request.accuracy) if method.error < 1e-4 else None
-                if request.report:
-                    request.report(min(abs(proof.gap) if proof is not None else method.error, 1.0))
+                request.report(min(abs(proof.gap) if proof is not None else method.error, 1.0))
                 if (is_done := bool(proof) or method.error < 1e-13) or not np.isfinite(method.error):
                     break
         return Answer(solution, is_done, steps, at_limit, work=method.work / 2e10)

@@ -15,6 +15,7 @@ import numpy as np
 from dualsvm._util import tuning
 from dualsvm._util.arrays import Floats, Ints, Mask
 from dualsvm._util.compiled import INSTALL, loops, why_not_compiled
+from dualsvm._util.threads import stop_if_abandoned
 from dualsvm.errors import BackendError, InputError
 from dualsvm.problem.batch import Batch, Solutions
 from dualsvm.problem.program import Program, Solution
@@ -52,6 +53,7 @@ class Request:
         shrinking: Whether variables that are firmly at a bound may be set aside.
         seed: For any random choice.
         is_working_set: Whether the program is one of many working sets, which a backend may prepare for once.
+        began: When ``seconds`` started to run, on the clock of ``time.monotonic``.
     """
 
     accuracy: float
@@ -59,7 +61,7 @@ class Request:
     max_iter: int | None = None
     options: Options = field(default_factory=dict)
     start: Start | None = None
-    report: Callable[[float], None] | None = None
+    report: Callable[[float], None] = lambda gap: None
     held_mass: float = 0.0
     enough_gap: float = 0.0
     guess: Floats | None = None
@@ -68,10 +70,13 @@ class Request:
     shrinking: bool = True
     seed: int = 0
     is_working_set: bool = False
+    began: float = field(default_factory=time.monotonic)
 
-    def deadline(self) -> float:
-        """When a call that starts now must end, on the clock of ``time.monotonic``."""
-        return math.inf if self.seconds is None else time.monotonic() + self.seconds
+    def is_at_limit(self, iterations: int | None = None) -> bool:
+        """Whether the time is up, or ``iterations`` has reached ``max_iter``. In a worker, this also notices Ctrl-C."""
+        stop_if_abandoned()
+        is_late = self.seconds is not None and time.monotonic() >= self.began + self.seconds
+        return is_late or (iterations or 0) >= (self.max_iter or math.inf)
 
 
 @dataclass(slots=True)

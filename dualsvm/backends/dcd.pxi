@@ -5,7 +5,7 @@
 # gradient. The multiplier itself is updated after each sweep.
 
 cdef struct Rows:
-    # The fields of newton.Rows. ``columns`` is NULL for dense rows.
+    # The fields of matrices.Rows. ``columns`` is NULL for dense rows.
     const intp* starts
     const intp* ends
     const uint32_t* columns
@@ -56,7 +56,7 @@ def dcd_sweeps(
     It repeats this until it has done some 100 µs of work, which hides the cost of a call.
 
     Args:
-        rows, variables, at: newton.Rows, dcd.Variables and dcd.Iterate. The last is changed in place.
+        rows, variables, at: matrices.Rows, dcd.Variables and dcd.Iterate. The last is changed in place.
         count: The variables that shrinking has kept are the first so many of ``at.order``.
         relaxation: Each step is this many times the one that minimises. With zero nothing moves, so that over all
             variables the gap is the true one.
@@ -170,28 +170,49 @@ def conjugate_gradients(
     return iteration
 
 
-def line_search(
-    double slope, double curvature, const double[::1] unclipped, const double[::1] change, const double[::1] theta,
-    const double[::1] u,
-):
-    """The length of a step of newton.py at which the objective's derivative has fallen to 5% of its first value.
+def weighted_products(rows, const double[::1] theta, double[:, ::1] out):
+    """Fill the zeroed ``out`` with Xᵀ diag(θ) X, for sparse ``Rows`` with sorted columns."""
+    cdef Rows X = rows_of(rows)
+    cdef intp row, k, other
+    with nogil:
+        for row in range(len(theta)):
+            for k in range(X.starts[row], X.ends[row] if theta[row] else 0):
+                scaled, line = theta[row] * X.values[k], &out[X.columns[k], 0]
+                for other in range(X.starts[row], k + 1):
+                    line[X.columns[other]] += scaled * X.values[other]
+        for row in range(len(out)):
+            for k in range(row):
+                out[k, row] = out[row, k]
 
-    Along the step, r moves by ``change``, and α is ``unclipped`` − length × θ × ``change``, clipped to [0, u].
-    ``slope`` and ``curvature`` are those of ½‖w‖² + λᵀd. The derivative is piecewise linear and rises, so its zero is
-    found by Newton's method, with bisection as a safeguard.
+
+def line_search(double slope, double curvature, const double[::1] change, double[:, ::1] state):
+    """Take a step of newton.py, to where the objective's derivative has fallen to 5% of its first value.
+
+    The derivative is piecewise linear and rises, so its zero is found by Newton's method, safeguarded by bisection.
+
+    Args:
+        slope, curvature: The first two derivatives of ½‖w‖² + λᵀd along the step.
+        change: What the whole step adds to r.
+        state: The rows μ × centre, θ, u, r, α, and θ where α is free and else 0. The last three are updated.
+
+    Returns:
+        The share of the step that was taken.
     """
-    cdef double length = 0, low = 0, high = INFINITY, first = 0, rise, bend, moved, alpha
+    pull, theta, u, r, alpha, free = &state[0, 0], &state[1, 0], &state[2, 0], &state[3, 0], &state[4, 0], &state[5, 0]
+    cdef double first = slope - dot(&change[0], alpha, len(change)), length = 1, low = 0, high = INFINITY, moved, rise
     cdef intp turn, j
     with nogil:
         for turn in range(30):
-            rise, bend = slope + length * curvature, curvature
-            for j in range(len(u)):
-                moved = unclipped[j] - length * theta[j] * change[j]
-                alpha = min(max(moved, 0.0), u[j])
-                rise, bend = rise - change[j] * alpha, bend + theta[j] * change[j] * change[j] * (alpha == moved)
-            if turn and not fabs(rise) > 0.05 * first:
+            for j in range(len(change)):
+                moved = theta[j] * (pull[j] - r[j] - length * change[j])
+                alpha[j], free[j] = min(max(moved, 0.0), u[j]), theta[j] if (moved > 0) & (moved < u[j]) else 0
+            rise = slope + length * curvature - dot(&change[0], alpha, len(change))
+            if not fabs(rise) > 0.05 * fabs(first) or turn == 29:
                 break
-            low, high = (low, length) if turn and rise > 0 else (length, high)
-            first, length = (first, length - rise / bend) if turn else (fabs(rise), 1.0)
+            low, high, moved = low if rise > 0 else length, length if rise > 0 else high, curvature
+            for j in range(len(change)):
+                moved += free[j] * change[j] * change[j]
+            length -= rise / moved
             length = length if low < length < high else (low + min(high, 3 * low + 2)) / 2
+        axpy(length, &change[0], r, len(change))
     return length

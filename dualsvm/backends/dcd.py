@@ -5,7 +5,6 @@ converge slowly, or where Newton's method is known to be quicker, ``newton.py`` 
 """
 
 import math
-import time
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -16,10 +15,11 @@ from scipy import sparse
 from dualsvm._util import tuning
 from dualsvm._util.arrays import EPS, Floats, Ints
 from dualsvm._util.compiled import loops
-from dualsvm._util.threads import in_parallel, stop_if_abandoned
+from dualsvm._util.threads import in_parallel
 from dualsvm.backends.base import Answer, Answers, CompiledBackend, Costs, Kind, Request
 from dualsvm.backends.lasso import proximal_newton
-from dualsvm.backends.newton import SECONDS_PER_ENTRY, Rows, newton, objective_scale, suits_newton
+from dualsvm.backends.newton import SECONDS_PER_ENTRY, newton, objective_scale, suits_newton
+from dualsvm.matrices import Rows
 from dualsvm.problem.batch import Batch
 from dualsvm.problem.program import Program, Solution
 
@@ -73,7 +73,7 @@ class CoordinateDescent(CompiledBackend):
         return self.solve_batch(Batch.of(program), request).each(0)
 
     def solve_batch(self, batch: Batch, request: Request) -> Answers:
-        variables, linear, deadline = batch.variables, batch.variables.linear, request.deadline()
+        variables, linear = batch.variables, batch.variables.linear
         assert linear is not None
         by_newton, rows = suits_newton(variables, len(variables) // len(batch)), Rows.of(linear.X)
         keeps_w = len(batch) * linear.width <= max(_FEW_WEIGHTS, linear.X.size) or not batch.d.size
@@ -84,22 +84,18 @@ class CoordinateDescent(CompiledBackend):
             if len(batch) > 1:
                 program = replace(variables.subset(np.arange(span.start, span.stop)), d=batch.d[position])
             if program.l1:
-                answer = proximal_newton(program, rows, request, deadline)
+                answer = proximal_newton(program, rows, request)
                 used = np.count_nonzero(np.asarray(answer.solution.w))
                 answer.unrefined = _TOO_MANY_WEIGHTS if used > tuning.DCD_MOST_REFINED else None
                 return answer
             guess = None if request.guess is None else np.clip(request.guess[span], 0.0, program.u)
             if by_newton:
-                start = (
-                    None
-                    if guess is None
-                    else Answer(Solution(guess, np.zeros(0), program.weights(guess)), False)
-                )
-                answer = newton(program, rows, request, deadline, start)
+                warm = None if guess is None else Solution(guess, np.zeros(0), program.weights(guess))
+                answer = newton(program, rows, request, warm and Answer(warm, False))
             else:
-                answer = _Descent(program, rows, guess, request.seed).run(request, deadline)
+                answer = _Descent(program, rows, guess, request.seed).run(request)
                 if not (answer.claims_optimal or answer.at_limit or answer.work >= request.work):
-                    answer = newton(program, rows, request, deadline, answer)
+                    answer = newton(program, rows, request, answer)
             alpha = answer.solution.alpha
             if is_wide and np.count_nonzero((alpha > 0) & (alpha < program.u)) > tuning.DCD_MOST_REFINED:
                 answer.unrefined = _TOO_LARGE
@@ -173,7 +169,7 @@ class _Descent:
         excess, state = np.append(totals, 0), np.array([seed + 1], np.uint64)
         self._at = Iterate(alpha, w, self._rho * excess, excess, np.arange(len(program)), state)
 
-    def run(self, request: Request, deadline: float) -> Answer:
+    def run(self, request: Request) -> Answer:
         """Sweep until the gap is within the accuracy, a limit is reached, or the gap falls too slowly."""
         at, size, sweeps, work = self._at, len(self._program), 0, 0.0
         count, margin, wanted = size, math.inf, math.inf
@@ -183,7 +179,6 @@ class _Descent:
         shrink = tuning.DCD_SHRINK_MARGIN * request.shrinking
         sweep = partial(loops.dcd_sweeps, self._rows, self._variables, at, shrink, self._give)
         while True:
-            stop_if_abandoned()
             limit = 1 if sweeps < 2 else min((request.max_iter or 2**30) - sweeps, 2**30)
             taken, read, count, slack, worst, breach = sweep(count, margin, tuning.DCD_RELAXATION, limit)
             sweeps, work = sweeps + taken, work + read + _SWEEP_ENTRIES
@@ -191,7 +186,7 @@ class _Descent:
             if sweeps <= 2 or count == size:
                 scale = objective_scale(self._program, self._solution())
             running = self._gap(slack, breach, scale)
-            at_limit = sweeps == request.max_iter or time.monotonic() >= deadline
+            at_limit = request.is_at_limit(sweeps)
             is_due = running <= max(wanted, request.accuracy) or work > checked_work + patience / 2
             # If ``shift`` has moved by over 4 × ``worst``, shrunk variables are the cause, so check them all.
             is_due |= work > checked_work + 2 * full and np.abs(at.shift - checked_shift).max() > 4 * worst
@@ -202,8 +197,7 @@ class _Descent:
             _, read, count, slack, _, breach = sweep(size, margin, 0.0, 1)
             gap, work = self._gap(slack, breach, scale), work + read
             checked_work, checked_shift, wanted = work, at.shift.copy(), gap * tuning.DCD_CHECK_CUT
-            if request.report:
-                request.report(min(gap, 1.0))
+            request.report(min(gap, 1.0))
             if gap < mark_gap / 10:
                 mark_work, mark_gap = work, gap
             is_slow = work > mark_work + patience or not math.isfinite(slack)

@@ -3,7 +3,6 @@
 Each step solves one system as large as (w, λ), summed over chunks of rows. ``ipm_chunks`` has the algebra.
 """
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -75,7 +74,6 @@ def follow_path(
     chunks: Chunks, width: int, d: Floats, alpha_size: float, score_size: float, request: Request
 ) -> Outcome:
     """Follow the central path until the relative gap is within the accuracy, or stops falling."""
-    deadline = request.deadline()
     y = best_y = np.zeros(width + len(d))
     sums = chunks.run(stages.begin, y, alpha_size, score_size)
     best, best_step, best_gap, negligible = np.inf, 0, np.inf, 0.0
@@ -91,9 +89,8 @@ def follow_path(
             best, best_step, best_y = error, count, y
             best_gap = error / max(abs(primal), abs(dual), negligible)
             chunks.keep()
-            if request.report:
-                request.report(best_gap)
-        at_limit = count == request.max_iter or time.monotonic() > deadline
+            request.report(best_gap)
+        at_limit = request.is_at_limit(count)
         # Near the end, a step that gains nothing has met rounding, and more of them will not help.
         stalled = count - best_step >= (2 if best_gap < 1e-7 else _PATIENCE) or best <= negligible
         if best_gap <= request.accuracy or at_limit or stalled or not np.isfinite(error + normal.sum()):

@@ -23,7 +23,7 @@ from dualsvm._util import tuning
 from dualsvm._util.arrays import Floats, Matrix
 from dualsvm._util.compiled import loops
 from dualsvm._util.threads import slices
-from dualsvm.matrices import scale_rows, take_rows
+from dualsvm.matrices import Rows, dense, scale_rows, take_rows
 from dualsvm.problem.program import Program
 
 
@@ -59,18 +59,18 @@ class Chunk:
 
 
 def weighted_products(X: Matrix, theta: Floats) -> Floats:
-    """Xᵀ diag(θ) X."""
-    width = X.shape[1]
-    if sparse.issparse(X) and loops:
-        lower, starts = np.zeros((width, width)), X.indptr.astype(np.intp)
-        loops.weighted_products(starts, X.indices.astype(np.int32, copy=False), X.data, theta, lower)
-        return lower + np.tril(lower, -1).T
+    """Xᵀ diag(θ) X. Rows with a θ of zero cost nothing."""
+    if sparse.issparse(X) and not loops:
+        return dense(X.T @ scale_rows(X, theta))
+    total = np.zeros((X.shape[1],) * 2)
     if sparse.issparse(X):
-        return np.asarray((X.T @ scale_rows(X, theta)).toarray())
-    total, root = np.zeros((width, width)), np.sqrt(theta)
-    for part in slices(len(X), max(tuning.IPM_CACHED_ENTRIES // width, 512)):
-        scaled = X[part] * root[part, None]
-        total += scaled.T @ scaled
+        loops.weighted_products(Rows.of(X), theta, total)
+        return total
+    # BLAS computes half of a product of a matrix with its own transpose, so each sign of θ is summed on its own.
+    for add, rows in (np.add, np.flatnonzero(theta > 0)), (np.subtract, np.flatnonzero(theta < 0)):
+        for part in slices(len(rows), max(tuning.IPM_CACHED_ENTRIES // len(total), 512)):
+            scaled = take_rows(X, rows[part]) * np.sqrt(np.abs(theta[rows[part]]))[:, None]
+            add(total, scaled.T @ scaled, out=total)
     return total
 
 

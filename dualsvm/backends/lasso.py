@@ -9,15 +9,13 @@ That leaves a lasso problem, which ``lasso.pxi`` solves by coordinate descent (Y
 are extrapolated by Anderson's method (Bertrand and Massias, 2021). The method stops on the duality gap.
 """
 
-import time
-
 import numpy as np
 
 from dualsvm._util.arrays import EPS, Floats, Ints
 from dualsvm._util.compiled import loops
-from dualsvm._util.threads import stop_if_abandoned
 from dualsvm.backends.base import Answer, Request
-from dualsvm.backends.newton import SECONDS_PER_ENTRY, Rows
+from dualsvm.backends.newton import SECONDS_PER_ENTRY
+from dualsvm.matrices import Rows
 from dualsvm.problem.program import Program, Solution
 
 _HISTORY = 6
@@ -26,7 +24,7 @@ _MOST_ROUNDS = 50
 """A lasso problem is left after this many extrapolations. If that happens thrice, ``alm`` is the better method."""
 
 
-def proximal_newton(program: Program, data: Rows, request: Request, deadline: float) -> Answer:
+def proximal_newton(program: Program, data: Rows, request: Request) -> Answer:
     """The optimum to within ``request.accuracy``. ``data`` is the program's X."""
     assert program.linear is not None
     X, delta, penalty, w = program.linear.X, program.delta, program.l1, np.zeros(program.linear.width)
@@ -36,15 +34,13 @@ def proximal_newton(program: Program, data: Rows, request: Request, deadline: fl
         return float(penalty * np.abs(w).sum() + np.minimum(r, 0.0) ** 2 @ (0.5 / delta))
 
     while True:
-        stop_if_abandoned()
         alpha = np.maximum(-r, 0.0) / delta
         pull, value = np.asarray(program.weights(alpha)), objective(w, r)
         # The gap is the certificate's, in which α is shrunk until it is feasible.
         shrink = 1 - penalty / max(np.abs(pull).max(), penalty)
         gap = np.abs(penalty * np.abs(w) - w * pull).sum() / (value or 1.0) + shrink
-        is_done, at_limit = gap <= request.accuracy, steps == request.max_iter or time.monotonic() >= deadline
-        if request.report:
-            request.report(min(gap, 1.0))
+        is_done, at_limit = gap <= request.accuracy, request.is_at_limit(steps)
+        request.report(min(gap, 1.0))
         if is_done or at_limit or stalls >= 3 or work > request.work:
             # Infinite work tells the route to go on with a backend of another kind.
             solution, work = Solution(alpha, np.zeros(0), w), np.inf if stalls >= 3 else work

@@ -12,19 +12,16 @@ Once that problem is nearly solved, the centre moves to α and μ shrinks. This 
 dual, also known as the semismooth Newton augmented Lagrangian method.
 """
 
-import time
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
+from dualsvm._util.arrays import EPS, Floats
 from dualsvm._util.compiled import loops
-from dualsvm._util.threads import stop_if_abandoned
 from dualsvm.backends.base import Answer, Request
 from dualsvm.backends.ipm import newton_solver
 from dualsvm.backends.ipm_chunks import weighted_products
-from dualsvm.matrices import take_rows
+from dualsvm.matrices import Rows
 from dualsvm.problem.program import OUTLIER, Program, Solution
 
 SECONDS_PER_ENTRY = 1.5e-9
@@ -36,25 +33,6 @@ _SETTLED = 1e-9
 """Stop once a step changes no score by more than this fraction of the largest margin violation."""
 _SHRINK = 0.3
 """μ is multiplied by this at each proximal update of ``centre``. Smaller means fewer, harder subproblems."""
-
-
-class Rows(NamedTuple):
-    """X in CSR form for the compiled loops, without a copy of its values. Dense rows have no ``columns``."""
-
-    starts: Ints
-    ends: Ints
-    columns: Ints
-    values: Floats
-
-    @classmethod
-    def of(cls, X: Matrix) -> Self:
-        if sparse.issparse(X):
-            starts, values = X.indptr.astype(np.intp), X.data
-            columns = X.indices.view(np.uint32) if X.indices.itemsize == 4 else X.indices.astype(np.uint32)
-        else:
-            starts, values = np.arange(len(X) + 1, dtype=np.intp) * X.shape[1], X.ravel()
-            columns = np.zeros(0, np.uint32)
-        return cls(starts, starts[1:], np.ascontiguousarray(columns), np.ascontiguousarray(values))
 
 
 def suits_newton(program: Program, size: int) -> bool:
@@ -73,50 +51,52 @@ def objective_scale(program: Program, solution: Solution) -> float:
 
 
 @np.errstate(all="ignore")  # An overflow shows as an answer that is not certified.
-def newton(program: Program, rows: Rows, request: Request, deadline: float, start: Answer | None) -> Answer:
+def newton(program: Program, rows: Rows, request: Request, start: Answer | None) -> Answer:
     """The optimum, from ``start`` or from zero. With few features and a squared loss it is exact."""
     assert program.linear is not None
-    X, sign, u, width = program.linear.X, program.sign, program.u * 1.0, program.linear.width
+    X, width = program.linear.X, program.linear.width
     is_exact, (alpha_size, score_size) = suits_newton(program, len(program)), program.typical_sizes
     mu = 0.0 if program.delta.all() else 0.3 * score_size / alpha_size
     y, centre, steps, work = np.zeros(width + len(program.d)), np.zeros(len(program)), 0, 0.0
     if start is not None:
         y, centre = np.r_[start.solution.w, start.solution.multipliers], start.solution.alpha
         steps, work = start.iterations, start.work if start.iterations else 0.0
-    r = program.reduced_gradient((X @ y[:width])[program.point], y[width:])
-    system, last_move = _System(program, rows), np.inf
-    is_done, at_limit, theta = False, False, 1 / (program.delta + mu)
+    # The compiled line search keeps the last three rows in step with y. A step of zero only computes them.
+    state, system, last_move = np.zeros((6, len(program))), _System(program, rows), np.inf
+    (pull, theta, u, r, alpha, free_theta), no_change = state, np.zeros(len(program))
+    pull[:], theta[:], u[:] = mu * centre, 1 / (program.delta + mu), program.u
+    r[:] = program.reduced_gradient((X @ y[:width])[program.point], y[width:]) if start else program.p
+    loops.line_search(0.0, 0.0, no_change, state)
+    is_done = at_limit = False
     for _ in range(_MOST_STEPS):
-        stop_if_abandoned()
-        unclipped = theta * (mu * centre - r)
-        alpha = np.minimum(np.maximum(unclipped, 0.0), u)
-        solution = Solution(alpha, y[width:], y[:width])
-        if is_done:
-            break
         descent = X.T @ program.coefficients(alpha) - y[:width]
         descent = np.append(descent, program.totals(alpha) - program.d) if len(program.d) else descent
         if not is_exact:
-            outer, inner = _errors(program, solution, r, descent, request.accuracy)
+            outer, inner = _errors(program, Solution(alpha, y[width:], y[:width]), r, descent, request.accuracy)
             is_done = max(outer, inner) <= request.accuracy
-            if request.report:
-                request.report(min(max(outer, inner), 1.0))
-        at_limit = not is_done and (steps == request.max_iter or time.monotonic() >= deadline)
+            request.report(min(max(outer, inner), 1.0))
+        at_limit = not is_done and request.is_at_limit(steps)
         if is_done or at_limit or work + system.seconds > request.work or not np.isfinite(descent).all():
             break
         if mu and inner < outer:
-            centre, mu, theta = alpha, mu * _SHRINK, 1 / (program.delta + mu * _SHRINK)
+            mu *= _SHRINK
+            pull[:], theta[:] = mu * alpha, 1 / (program.delta + mu)
+            loops.line_search(0.0, 0.0, no_change, state)
             continue
-        is_same_face = system.update(theta * ((unclipped > 0) & (unclipped < u)), float(theta.max()))
-        step, steps = system.solve(descent, 1e-4 if is_same_face else 0.05), steps + 1
-        change = sign * ((X @ step[:width])[program.point] + program.spread_out(step[width:]))
+        step, is_same_face = system.step(descent, free_theta, theta)
+        change = (X @ step[:width])[program.point]
+        change = program.sign * (change + program.spread_out(step[width:]) if len(program.d) else change)
+        slope, bend = y[:width] @ step[:width] + step[width:] @ program.d, step[:width] @ step[:width]
         if is_exact:
             # With the same free variables, a step is iterative refinement. Stop when ``move`` fails to halve.
             move = float(np.abs(change).max())
             is_done = move <= _SETTLED * max(-r.min(), 0.0) or (is_same_face and last_move / 2 < move < 1e-6)
             last_move = move if is_same_face else np.inf
-        slope, bend = y[:width] @ step[:width] + step[width:] @ program.d, step[:width] @ step[:width]
-        length = 1.0 if is_done else loops.line_search(slope, bend, unclipped, change, theta, u)
-        y, r = y + length * step, r + length * change
+        # The derivative along the last step is rounding error. An infinite slope has that step taken whole.
+        y, steps = y + loops.line_search(np.inf if is_done else slope, bend, change, state) * step, steps + 1
+        if is_done:
+            break
+    solution = Solution(alpha.copy(), y[width:], y[:width])
     return Answer(solution, is_done, steps, at_limit, exact=is_done and is_exact, work=work + system.seconds)
 
 
@@ -156,34 +136,26 @@ class _System:
         self._factorises = self._may_factorise and self._factor_seconds < 10 * self._pass_seconds + 1e-3
         self._theta, self._weights, self._products = np.zeros(0), np.zeros(self._X.shape[0]), np.zeros(0)
 
-    def update(self, theta: Floats, largest: float) -> bool:
-        """Take each variable's curvature, and say whether all are as they were."""
-        self._is_same, self._theta, self._damping = np.array_equal(theta, self._theta), theta, 1e-3 * largest
-        self.seconds += 3 * self._pass_seconds + 2e-4
-        return self._is_same
-
-    def solve(self, right: Floats, accuracy: float) -> Floats:
-        program = self._program
+    def step(self, right: Floats, theta: Floats, every_theta: Floats) -> tuple[Floats, bool]:
+        """The system's solution, and whether ``theta``, which is zero where α is at a bound, is as in the last call."""
+        program, is_same = self._program, np.array_equal(theta, self._theta)
+        self._theta, self.seconds = theta.copy(), self.seconds + 3 * self._pass_seconds + 2e-4
         if not self._factorises:
-            step, active = np.zeros(len(right)), np.flatnonzero(self._theta)
+            step, active, accuracy = np.zeros(len(right)), np.flatnonzero(theta), 1e-4 if is_same else 0.05
             point, equality = (each[active].astype(np.intp) for each in (program.point, program.equality))
-            system = self._rows, point, equality, self._theta[active], len(program.d), self._damping
+            system = self._rows, point, equality, theta[active], len(program.d), 1e-3 * every_theta.max()
             iterations = loops.conjugate_gradients(*system, right, step, accuracy, _MOST_CG_ITERATIONS)
             spent = iterations * (self._pass_seconds * len(active) / len(program) + 3e-9 * len(right))
             self.seconds += spent
             self._factorises = self._may_factorise and spent > self._factor_seconds
-            return step
-        if not (self._is_same and len(self._products)):
-            weights: Any = np.bincount(program.point, self._theta, len(self._weights))
+            return step, is_same
+        if not (is_same and len(self._products)):
+            weights: Any = np.bincount(program.point, theta, len(self._weights))
             change, self._weights = weights - self._weights, weights
             if np.count_nonzero(change) >= np.count_nonzero(weights) or len(weights) * len(right) ** 2 < 1e6:
-                self._products = self._over(weights)
-            else:  # After the first steps, few rows come or go.
-                self._products += self._over(change) - self._over(-change)
+                self._products = weighted_products(self._X, weights)
+            else:  # After the first steps, few rows join or leave the free variables.
+                self._products += weighted_products(self._X, change)
             self._solve = newton_solver(self._products, np.zeros((0, len(right))))
             self.seconds += self._factor_seconds
-        return self._solve(right)
-
-    def _over(self, weights: Floats) -> Floats:
-        rows = np.flatnonzero(weights > 0)
-        return weighted_products(take_rows(self._X, rows), weights[rows])
+        return self._solve(right), is_same

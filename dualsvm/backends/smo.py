@@ -5,9 +5,7 @@ memory among the threads.
 """
 
 import math
-import time
 from dataclasses import replace
-from itertools import pairwise
 from typing import NamedTuple, TypedDict
 
 import numpy as np
@@ -15,7 +13,7 @@ import numpy as np
 from dualsvm._util import tuning
 from dualsvm._util.arrays import Floats, Ints
 from dualsvm._util.compiled import loops
-from dualsvm._util.threads import in_parallel, slices, stop_if_abandoned, thread_limit
+from dualsvm._util.threads import in_parallel, slices, thread_limit
 from dualsvm.backends.base import Answer, Answers, CompiledBackend, Costs, Kind, Request
 from dualsvm.problem.batch import Batch, Solutions
 from dualsvm.problem.kernels.operators import StoredOperator
@@ -185,15 +183,10 @@ def _run(batch: Batch, start: Floats, plan: Plan, request: Request) -> Answers:
     sign, p, u = (np.ascontiguousarray(each, np.float64) for each in (program.sign, program.p, program.u))
     point, equality = as_indices(program.point), as_indices(program.equality)
     variables = Variables(point, equality, sign, p, u, diagonal, alpha, scores)
-    ends, deadline = starts.tolist(), request.deadline()
-    longest = max(end - first for first, end in pairwise(ends))
+    longest, should_stop = int((starts[1:] - starts[:-1]).max()), request.is_at_limit
     row_length = min(longest, len(diagonal)) + 32  # Cached rows are padded to whole tiles.
     totals, results = np.ascontiguousarray(batch.d, np.float64), np.zeros((len(batch), batch.d.shape[1] + 3))
     caches: list[Floats] = []
-
-    def should_stop() -> bool:
-        stop_if_abandoned()
-        return time.monotonic() >= deadline
 
     def solve_some(some: slice) -> None:
         try:
@@ -211,7 +204,7 @@ def _run(batch: Batch, start: Floats, plan: Plan, request: Request) -> Answers:
         least, most = (each / (parameters.entry_cost * longest**2 + 5000) for each in tuning.SMO_TASK_WORK)
         in_parallel(solve_some, slices(len(batch), int(min(max(least, len(batch) / (6 * cores)), most))))
     caches.clear()
-    status, steps, is_late = results[:, 0], results[:, 1].astype(np.intp), time.monotonic() >= deadline
+    status, steps, is_late = results[:, 0], results[:, 1].astype(np.intp), should_stop()
 
     def each(position: int) -> Answer:
         span, taken, work = batch.span(position), int(steps[position]), 1e-9 * results[position, 2]

@@ -111,6 +111,7 @@ class DecisionFunction:
     def __post_init__(self) -> None:
         # A user may assign a number or a list to ``intercept_`` or ``coef_``.
         object.__setattr__(self, "intercept", np.array(self.intercept, np.float64, ndmin=1, copy=None))
+        object.__setattr__(self, "dual_coef", np.ascontiguousarray(self.dual_coef))
         if isinstance(self.coef, list):
             object.__setattr__(self, "coef", np.array(self.coef, np.float64, ndmin=2))
 
@@ -159,12 +160,11 @@ class DecisionFunction:
         (matrix, columns), rows = self._against_support(X), np.arange(X.shape[0])
         if len(self.intercept) == 1:
             return matrix.times(rows, columns, self.dual_coef[0])[:, None] + self.intercept
-        entries = matrix.block(rows, columns) if 0 < len(rows) * len(columns) <= _FEW_ENTRIES else None
+        if 0 < len(rows) * len(columns) <= _FEW_ENTRIES:
+            return np.asarray((self._by_pair @ matrix.block(rows, columns).T).T + self.intercept)
         scores, ends = np.zeros((len(self.intercept), len(rows))), np.cumsum(self.n_support).tolist()
         for own_pairs, own in zip(pairs.pairs_of_class(len(ends)), map(slice, [0, *ends], ends), strict=True):
-            beta = self.dual_coef[:, own].T
-            sums = matrix.times(rows, columns[own], beta) if entries is None else entries[:, own] @ beta
-            scores[own_pairs] += sums.T
+            scores[own_pairs] += matrix.times(rows, columns[own], self.dual_coef[:, own].T).T
         return scores.T + self.intercept
 
     def without_ties(self, margin: float | None = None) -> Self:
@@ -286,6 +286,13 @@ class DecisionFunction:
         if self.kernel.is_precomputed:
             return matrix, np.asarray(self.support, dtype=np.intp)
         return matrix, np.arange(self.dual_coef.shape[1])
+
+    @cached_property
+    def _by_pair(self) -> Matrix:
+        """``pairs.by_pair`` in a form that shares the memory of ``dual_coef``, so that an edit of that reaches it."""
+        against, vector = np.indices(self.dual_coef.shape, np.int32).reshape(2, -1)
+        pair = pairs.pairs_of_class(len(self.n_support)).repeat(self.n_support, axis=0)[vector, against]
+        return sparse.coo_array((self.dual_coef.ravel(), (pair, vector)), (len(self.intercept), sum(self.n_support)))
 
     @cached_property
     def _matrix(self) -> KernelMatrix:

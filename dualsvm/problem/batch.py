@@ -11,7 +11,6 @@ from scipy import sparse
 from dualsvm._util.arrays import Floats, Ints, Mask, Matrix
 from dualsvm._util.threads import slices
 from dualsvm.matrices import dense, row_products, take_rows
-from dualsvm.problem.kernels.operators import StoredOperator
 from dualsvm.problem.program import PER_VARIABLE, Program, Solution
 
 _SAMPLED_VARIABLES = 1000
@@ -164,6 +163,4 @@ class Batch:
                 return np.asarray(X @ w.T)[point, self.owner]
             runs = slices(len(point), _MOST_PRODUCTS // 32 * X.shape[0] // max(X.size, 1))
             return np.hstack([row_products(take_rows(X, point[run]), w, self.owner[run]) for run in runs])
-        if isinstance(variables.points, StoredOperator) and self._shares_most_points:  # One matrix product.
-            return self.combine(variables.sign * alpha, variables.points.K)[self.owner, variables.point]
         return variables.points.batch_times(variables.point, self.starts, variables.sign * alpha)

@@ -187,22 +187,28 @@ def kernel_times(
 
 
 def batch_times(parameters, const intp[::1] rows, const intp[::1] starts, const double[::1] beta, double[::1] out):
-    """Add K[own, own] @ beta to ``out`` for each program, whose ``own`` rows run from one start to the next."""
+    """Fill the zeroed ``out`` with K[own, own] @ beta for each program, whose ``own`` rows run between two starts."""
+    cdef double[::1] sums = parameters.offsets.copy()  # Room for a number for each point.
     cdef Kernel kernel = kernel_of(parameters)
     cdef intp program, first, count, i, j
-    cdef const intp* own
-    cdef const double* row
+    cdef bint is_whole
     with nogil:
         for program in range(len(starts) - 1):
             first, count, own = starts[program], starts[program + 1] - starts[program], &rows[starts[program]]
             if kernel.method == TILES:
                 fused_product[double](&kernel, own, count, &kernel, own, count, &beta[first], &out[first], 0)
                 continue
+            is_whole = 3 * count > kernel.count  # Adding a whole stored row is quicker than picking out much of it.
+            memset(&sums[0], 0, sizeof(double) * (kernel.count if is_whole else count))
             for j in range(first, first + count):
-                if beta[j] != 0:
-                    row = kernel.dense + rows[j] * kernel.count
+                row = kernel.dense + rows[j] * kernel.count
+                if beta[j] != 0 and is_whole:
+                    axpy(beta[j], row, &sums[0], kernel.count)
+                elif beta[j] != 0:
                     for i in range(count):
-                        out[first + i] += beta[j] * row[own[i]]
+                        sums[i] += beta[j] * row[own[i]]
+            for i in range(count):
+                out[first + i] = sums[own[i] if is_whole else i]
 
 
 def kernel_of_products(real[:, ::1] tile, double scale, const double[::1] left, const double[::1] right, int degree):
@@ -224,18 +230,3 @@ def compress_rows(const double[:, ::1] X, intp[::1] starts, uint32_t[::1] indice
                 indices[filled], values[filled] = column, X[row, column]
                 filled += X[row, column] != 0
             starts[row + 1] = filled
-
-
-def weighted_products(
-    const intp[::1] starts, const int32_t[::1] indices, const double[::1] values, const double[::1] theta,
-    double[:, ::1] out,
-):
-    """Add the lower triangle of Xᵀ diag(θ) X to ``out``, for a CSR matrix X with sorted indices."""
-    cdef intp row, k, other
-    cdef double scaled
-    with nogil:
-        for row in range(len(theta)):
-            for k in range(starts[row], starts[row + 1]):
-                scaled, line = theta[row] * values[k], &out[indices[k], 0]
-                for other in range(starts[row], k + 1):
-                    line[indices[other]] += scaled * values[other]
