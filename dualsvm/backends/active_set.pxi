@@ -225,7 +225,9 @@ cdef bint factorise(Face* face, State* s, RowCache* cache, double roundoff) noex
     face.constant, face.ridge = mean_length * mean_length / 4 or 1, ULPS * roundoff * face.size
     for i in range(basic):
         write_row(face, s, row_of(cache, face.position + i, basic - i), i)
-    if basic:
+        if basic <= TINY:  # Calling LAPACK would take longer than the factorisation.
+            eliminate_row(face, i)
+    if basic > TINY:
         dpotrf("L", &basic, face.L, &stride, &failed)  # Fortran's lower triangle is our upper one.
     for i in range(basic):
         dependent += is_dependent(face, s, i)
@@ -233,7 +235,7 @@ cdef bint factorise(Face* face, State* s, RowCache* cache, double roundoff) noex
         for i in range(basic):
             s.is_basic[face.variables[i]] = not (is_dependent(face, s, i) or 0 < failed <= i + 1)
         return False
-    if basic:
+    if basic > TINY:
         dtrsm("R", "L", "T", "N", &others, &basic, &one, face.L, &stride, face.L + basic, &stride)
     return True
 
@@ -306,18 +308,25 @@ cdef inline void swap(Face* face, intp i, intp j) noexcept nogil:
 cdef void enter_basis(Face* face, const State* s, RowCache* cache, intp j) noexcept nogil:
     """Make candidate j the last basic variable, by one more row of the Cholesky factorisation."""
     cdef intp last = face.basic, i
-    cdef double* new = face.L + last * face.stride
     swap(face, j, last)
-    write_row(face, s, row_of(cache, face.position + last, 1), last)
-    cdef double floor = face.ridge * (new[last] or face.constant) / 2
     for i in range(last):
         row = face.L + i * face.stride
         row[j], row[last] = row[last], row[j]
-        axpy(-row[last], row + last, new + last, face.stride - last)
-    new[last] = sqrt(max(new[last], floor))
-    for i in range(last + 1, face.stride):
-        new[i] /= new[last]
+    write_row(face, s, row_of(cache, face.position + last, 1), last)
+    eliminate_row(face, last)
     face.basic += 1
+
+
+cdef void eliminate_row(Face* face, intp last) noexcept nogil:
+    """Turn row ``last`` of L from a row of [M, E] into a row of the factor. The rows above it are done."""
+    cdef double* new = face.L + last * face.stride
+    cdef double floor = face.ridge * (new[last] or face.constant) / 2
+    cdef intp i
+    for i in range(last):
+        axpy(-face.L[i * face.stride + last], face.L + i * face.stride + last, new + last, face.stride - last)
+    cdef double pivot = sqrt(max(new[last], floor))
+    for i in range(last, face.stride):
+        new[i] = new[i] / pivot if i > last else pivot
 
 
 cdef void leave_basis(Face* face, intp leaving) noexcept nogil:

@@ -178,8 +178,11 @@ def weighted_products(rows, const double[::1] theta, double[:, ::1] out):
         for row in range(len(theta)):
             for k in range(X.starts[row], X.ends[row] if theta[row] else 0):
                 scaled, line = theta[row] * X.values[k], &out[X.columns[k], 0]
-                for other in range(X.starts[row], k + 1):
-                    line[X.columns[other]] += scaled * X.values[other]
+                for other in range(X.starts[row], k, 2):  # Loading two sums before storing either hides their latency.
+                    one, two = X.columns[other], X.columns[other + 1]
+                    line[one], line[two] = line[one] + scaled * X.values[other], line[two] + scaled * X.values[other + 1]
+                if (k - X.starts[row]) % 2 == 0:
+                    line[X.columns[k]] += scaled * X.values[k]
         for row in range(len(out)):
             for k in range(row):
                 out[k, row] = out[row, k]

@@ -159,9 +159,8 @@ def _direction(chunk: Chunk, state: State, dy: Floats, below: Floats | float, ab
 
 def _shrinkage(at: Point, change: Point) -> float:
     """The largest share of itself that an unknown loses in a full step."""
-    with np.errstate(invalid="ignore"):  # ξ is 0/0 for an unbounded variable, which fmin passes over.
-        shares = [np.fmin.reduce(delta / value, initial=0.0) for value, delta in zip(at, change, strict=True)]
-    return -float(min(shares))
+    values = *at[:3], np.maximum(at.xi, 1e-300)  # For an unbounded variable, ξ and its change are both zero.
+    return -float(min(0.0, *((delta / value).min() for value, delta in zip(values, change, strict=True))))
 
 
 def _complementarity(primal: Point, dual: Point) -> float:

@@ -70,11 +70,14 @@ def rows_to_predict(model: Any, X: Any, kernel: Kernel) -> Matrix:
 
 
 def _is_plain(X: Any, y: Any = None) -> bool:
-    """Whether scikit-learn's checks would pass X, and any y, as they are. They take as long as a small fit."""
+    """Whether scikit-learn's checks would pass X, and any y, as they are. They take as long as a small fit.
+
+    A sum is finite only if all its terms are. If it overflows, X merely gets the usual checks.
+    """
     is_table = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size > 0
     if is_table and y is not None:
         is_table = type(y) is np.ndarray and y.shape == X.shape[:1] and y.dtype.kind in "biuf"
-    return is_table and bool(np.isfinite(X).all() and (y is None or np.isfinite(y).all()))
+    return is_table and math.isfinite(np.einsum("ij->", X)) and (y is None or bool(np.isfinite(y).all()))
 
 
 def _rows_for_function(model: Any, X: Any, reset: bool, may_be_array: bool) -> Matrix:

@@ -11,6 +11,7 @@ from scipy import sparse
 from dualsvm._util.arrays import Floats, Ints, Mask, Matrix
 from dualsvm._util.threads import slices
 from dualsvm.matrices import dense, row_products, take_rows
+from dualsvm.problem.kernels.operators import StoredOperator
 from dualsvm.problem.program import PER_VARIABLE, Program, Solution
 
 _SAMPLED_VARIABLES = 1000
@@ -163,4 +164,7 @@ class Batch:
                 return np.asarray(X @ w.T)[point, self.owner]
             runs = slices(len(point), _MOST_PRODUCTS // 32 * X.shape[0] // max(X.size, 1))
             return np.hstack([row_products(take_rows(X, point[run]), w, self.owner[run]) for run in runs])
-        return variables.points.batch_times(variables.point, self.starts, variables.sign * alpha)
+        points, beta = variables.points, variables.sign * alpha
+        if isinstance(points, StoredOperator) and 3 * np.count_nonzero(beta) > len(self) * len(points):
+            return self.combine(beta, points.K)[self.owner, variables.point]  # Dense enough for BLAS to win.
+        return points.batch_times(variables.point, self.starts, beta)
