@@ -147,7 +147,9 @@ class KernelMatrix:
         def tile(rows: Ints) -> Floats:
             left = take_rows(self.left, rows)
             entries = left @ right.T if self._is_dense else np.ascontiguousarray(inner_products(left, right))
-            loops.kernel_of_products(entries, float(scale), left_offsets[rows], right_offsets, int(degree))
+            # Naming the type spares Cython's dispatch on it, which takes as long as a tile of one row.
+            finish = loops.kernel_of_products["float" if entries.itemsize == 4 else "double"]
+            finish(entries, float(scale), left_offsets[rows], right_offsets, int(degree))
             return np.asarray(entries)
 
         return tile
