@@ -123,6 +123,41 @@ cdef inline void axpy(double factor, const double* x, double* y, intp count) noe
         y[k] += factor * x[k]
 
 
+cdef struct Rows:
+    # The fields of matrices.Rows. ``columns`` is NULL for dense rows.
+    const intp* starts
+    const intp* ends
+    const uint32_t* columns
+    const double* values
+
+
+cdef Rows rows_of(rows):
+    cdef Rows X
+    X.starts, X.ends = indices_of(rows.starts), indices_of(rows.ends)
+    X.columns, X.values = columns_of(rows.columns), doubles(rows.values)
+    return X
+
+
+cdef inline double row_dot(const Rows* X, intp row, const double* w) noexcept nogil:
+    cdef intp k, start = X.starts[row], end = X.ends[row]
+    cdef double even = 0, odd = 0  # Two sums halve the chain of dependent additions.
+    if X.columns == NULL:
+        return dot(X.values + start, w, end - start)
+    for k in range(start, end - 1, 2):
+        even += X.values[k] * w[X.columns[k]]
+        odd += X.values[k + 1] * w[X.columns[k + 1]]
+    return even + odd + (X.values[end - 1] * w[X.columns[end - 1]] if (end - start) % 2 else 0)
+
+
+cdef inline void row_axpy(const Rows* X, intp row, double factor, double* w) noexcept nogil:
+    cdef intp k
+    if X.columns == NULL:
+        axpy(factor, X.values + X.starts[row], w, X.ends[row] - X.starts[row])
+        return
+    for k in range(X.starts[row], X.ends[row]):
+        w[X.columns[k]] += factor * X.values[k]
+
+
 include "../problem/kernels/products.pxi"
 include "../problem/certificate/sums.pxi"
 include "../backends/row_cache.pxi"

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, cached_property
+from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
 
 loading = threading.RLock()
@@ -20,24 +21,12 @@ one_setter = threading.RLock()
 """Held while BLAS's number of threads is set."""
 
 
-class SolverLock:
-    """A lock that may be held for minutes. A fork waits only for as long as a solver takes to load its parts."""
-
-    def __init__(self) -> None:
-        self.lock = threading.RLock()
-
-
-one_solver = SolverLock()
-"""Held around each use of CVXPY, which is not thread-safe."""
+one_solver = SimpleNamespace(lock=threading.RLock())
+"""Its lock is held around each use of CVXPY, which is not thread-safe. That may last minutes, so a fork waits for it
+only for as long as a solver takes to load its parts, and the child gets a new lock."""
 
 _SOLVER_PATIENCE = 2.0
 _held = threading.local()
-
-
-def in_child(repair: Callable[[], None]) -> None:
-    """Run ``repair`` in each forked child, on systems that can fork."""
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=repair)
 
 
 def _wait_for_locks() -> None:
@@ -49,7 +38,7 @@ def _wait_for_locks() -> None:
     locks.enter_context(one_setter)
 
 
-def _renew_locks() -> None:
+def _repair_child() -> None:
     _held.locks.close()
     one_solver.lock = threading.RLock()
     if sys.version_info < (3, 12):  # Until then, all instances share one lock for each cached property.
@@ -58,11 +47,14 @@ def _renew_locks() -> None:
         for attribute in (attribute for each in classes for attribute in vars(each).values()):
             if isinstance(attribute, cached_property):
                 vars(attribute)["lock"] = threading.RLock()
+    # The child has the pool without its threads, and must restore the BLAS limits that they held.
+    _pool.cache_clear()
+    _restore(lambda holder: holder != threading.get_ident())
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_wait_for_locks, after_in_parent=lambda: _held.locks.close(), after_in_child=_renew_locks
+        before=_wait_for_locks, after_in_parent=lambda: _held.locks.close(), after_in_child=_repair_child
     )
 
 
@@ -168,13 +160,6 @@ def _set_threads(library: Any, count: int) -> None:
     let_go(force=True)
     library.set_num_threads(count)
     let_go(force=True)
-
-
-@in_child
-def _forget_other_threads() -> None:
-    """A forked child has the pool without its threads, and must restore the BLAS limits that they held."""
-    _pool.cache_clear()
-    _restore(lambda holder: holder != threading.get_ident())
 
 
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

@@ -70,7 +70,7 @@ cdef int pivot_to_optimum(
         if now.violation <= plan.accuracy and plan.accuracy:
             return NEAR
         # A ν classifier's objective is ½‖w‖². Once rounding hides it, no margin can be proven; see margin_is_lost.
-        is_lost = 2e-4 * objective < ULPS * plan.roundoff * now.mass * now.mass
+        is_lost = 2 * plan.most_rounding * objective < ULPS * plan.roundoff * now.mass * now.mass
         if is_lost and s.equalities == 2 and not (plan.scale or plan.is_part):
             return NEAR
         if not violators and (turn or not n_free) and residual <= worst_error:

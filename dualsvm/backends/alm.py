@@ -24,6 +24,7 @@ from scipy.sparse.linalg import LinearOperator, cg, splu
 
 from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
 from dualsvm.backends.base import Answer, Backend, Kind, Request
+from dualsvm.backends.ipm import newton_solver
 from dualsvm.matrices import best_layout, dense, scale_rows, stack_rows, take_rows
 from dualsvm.problem.certificate import certify
 from dualsvm.problem.program import FEW_EQUALITIES, Program, Solution
@@ -287,11 +288,7 @@ class AugmentedLagrangian:
         if width <= self._most_dense and direct_work < (_MOST_CG_STEPS if self._is_hard else 60) * each_work:
             B = B if sparse_work < dense_work else dense(B)
             N, self.work = dense(self._H) + dense(B.T @ scale_rows(B, weights)), self.work + direct_work
-            for ridge in 100.0 ** np.arange(8) * EPS:  # Rounding can leave the system slightly indefinite.
-                factor, failed = linalg.lapack.dpotrf(N + np.diag(self._pull + ridge * N.diagonal()), True)
-                if not failed:
-                    break
-            return np.asarray(linalg.lapack.dpotrs(factor, descent, lower=True)[0])
+            return newton_solver(N, self._pull + EPS * N.diagonal())(descent)
         # The preconditioner has H and the short rows, which are a term's. If the other rows are few, it has them too,
         # by Woodbury's identity. If not, it has their diagonal wherever H has none.
         lengths, BT, H = (B != 0).sum(axis=1), B.T, self.saddle.H

@@ -20,6 +20,8 @@ from dualsvm.errors import BackendError, InputError
 from dualsvm.problem.batch import Batch, Solutions
 from dualsvm.problem.program import Program, Solution
 
+_version_of = cache(metadata.version)
+
 Options = Mapping[str, Any]
 Start = tuple[Floats, Floats]
 """A feasible α, and there the objective's gradient in sign × α, which counts any variables outside the program."""
@@ -31,6 +33,10 @@ class NoSolutionClaim(BackendError):
 
 class LimitReached(BackendError):
     """The backend stopped at an iteration or time limit, and has no numbers to show."""
+
+
+def _report_nothing(gap: float) -> None:
+    """The default of ``Request.report``. Unlike a lambda, it can be pickled."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +67,7 @@ class Request:
     max_iter: int | None = None
     options: Options = field(default_factory=dict)
     start: Start | None = None
-    report: Callable[[float], None] = lambda gap: None
+    report: Callable[[float], None] = _report_nothing
     held_mass: float = 0.0
     enough_gap: float = 0.0
     guess: Floats | None = None
@@ -198,9 +204,7 @@ class Backend(ABC):
     def cost(self, program: Program, size: int) -> float:
         """The seconds that it is expected to take on a program like this one, with ``size`` variables."""
         startup, thin_row, kernel_row, kernel_entry = self.costs
-        if (
-            program.linear is not None and program.is_extended
-        ):  # The whole of X is factorised at each iteration.
+        if program.linear is not None and program.is_extended:  # Each iteration factorises all of X.
             entries = size * program.linear.filled * (1 + min(size, program.linear.width) / 200)
             return startup + (size + entries / 20) * thin_row
         if program.linear is not None and program.is_low_rank:
@@ -229,7 +233,7 @@ class Backend(ABC):
 
     def version(self) -> str | None:
         """The installed version, or None. A backend with no package of its own has dualsvm's."""
-        return _own_version()
+        return _version_of("dualsvm")
 
     @abstractmethod
     def solve(self, program: Program, request: Request) -> Answer:
@@ -273,13 +277,11 @@ class CompiledBackend(Backend):
     takes_batches = True
     total_iterations_option = "max_iter"
 
+    def solve(self, program: Program, request: Request) -> Answer:
+        return self.solve_batch(Batch.of(program), request).each(0)
+
     def version(self) -> str | None:
         return super().version() if loops else None
 
     def unusable(self) -> str | None:
         return why_not_compiled
-
-
-@cache
-def _own_version() -> str:
-    return metadata.version("dualsvm")

@@ -62,9 +62,9 @@ class CvxpyBackend(Backend):
     interrupted: Callable[[Any], bool] = lambda raw: False
     stopped_early: Callable[[Any], bool] = lambda raw: False
 
-    @property
-    def takes_accuracy(self) -> bool:  # type: ignore[override]
-        return bool(self.accuracy_options)
+    def __post_init__(self) -> None:
+        vars(self).update(install=self.install or f"pip install {self.package}")
+        vars(self).update(takes_accuracy=bool(self.accuracy_options))
 
     def version(self) -> str | None:
         try:

@@ -4,21 +4,6 @@
 # Lagrangian. Each step adds ρ × sign × Δα to its equality's ``shift``, which is the multiplier plus the penalty's
 # gradient. The multiplier itself is updated after each sweep.
 
-cdef struct Rows:
-    # The fields of matrices.Rows. ``columns`` is NULL for dense rows.
-    const intp* starts
-    const intp* ends
-    const uint32_t* columns
-    const double* values
-
-
-cdef Rows rows_of(rows):
-    cdef Rows X
-    X.starts, X.ends = indices_of(rows.starts), indices_of(rows.ends)
-    X.columns, X.values = columns_of(rows.columns), doubles(rows.values)
-    return X
-
-
 cdef inline void prefetch_row(const Rows* X, intp row) noexcept nogil:
     """Rows come in random order, so without this most of a sweep is spent waiting for memory."""
     cdef intp k, end = min(X.ends[row], X.starts[row] + 128)  # By then the processor has seen the pattern.
@@ -26,26 +11,6 @@ cdef inline void prefetch_row(const Rows* X, intp row) noexcept nogil:
         prefetch(X.values + k)
     for k in range(X.starts[row], end if X.columns else 0, 16):
         prefetch(X.columns + k)
-
-
-cdef inline double row_dot(const Rows* X, intp row, const double* w) noexcept nogil:
-    cdef intp k, start = X.starts[row], end = X.ends[row]
-    cdef double even = 0, odd = 0  # Two sums halve the chain of dependent additions.
-    if X.columns == NULL:
-        return dot(X.values + start, w, end - start)
-    for k in range(start, end - 1, 2):
-        even += X.values[k] * w[X.columns[k]]
-        odd += X.values[k + 1] * w[X.columns[k + 1]]
-    return even + odd + (X.values[end - 1] * w[X.columns[end - 1]] if (end - start) % 2 else 0)
-
-
-cdef inline void row_axpy(const Rows* X, intp row, double factor, double* w) noexcept nogil:
-    cdef intp k
-    if X.columns == NULL:
-        axpy(factor, X.values + X.starts[row], w, X.ends[row] - X.starts[row])
-        return
-    for k in range(X.starts[row], X.ends[row]):
-        w[X.columns[k]] += factor * X.values[k]
 
 
 def dcd_sweeps(

@@ -50,9 +50,8 @@ class CoordinateDescent(CompiledBackend):
 
     def cost(self, program: Program, size: int) -> float:
         """Expected seconds. The number of sweeps grows with C‖x‖², but levels off on wide, nearly separable data."""
-        if (linear := program.linear) is None or (
-            program.is_extended and (self.refusal(program) or not program.l1)
-        ):
+        is_refused = program.is_extended and (self.refusal(program) or not program.l1)
+        if (linear := program.linear) is None or is_refused:
             return math.inf
         if program.l1:
             return 1e-3 + 1e-8 * size * linear.filled
@@ -69,9 +68,6 @@ class CoordinateDescent(CompiledBackend):
             return math.inf
         return self.cost(batch.scale_summary, int(batch.starts[1]))
 
-    def solve(self, program: Program, request: Request) -> Answer:
-        return self.solve_batch(Batch.of(program), request).each(0)
-
     def solve_batch(self, batch: Batch, request: Request) -> Answers:
         variables, linear = batch.variables, batch.variables.linear
         assert linear is not None
@@ -80,9 +76,7 @@ class CoordinateDescent(CompiledBackend):
         is_wide = not variables.is_low_rank and (sparse.issparse(linear.X) or variables.ridge > 0)
 
         def solve_one(position: int) -> Answer:
-            span, program = batch.span(position), variables
-            if len(batch) > 1:
-                program = replace(variables.subset(np.arange(span.start, span.stop)), d=batch.d[position])
+            span, program = batch.span(position), batch.variables_of(position)
             if program.l1:
                 answer = proximal_newton(program, rows, request)
                 used = np.count_nonzero(np.asarray(answer.solution.w))
@@ -91,13 +85,12 @@ class CoordinateDescent(CompiledBackend):
             guess = None if request.guess is None else np.clip(request.guess[span], 0.0, program.u)
             if by_newton:
                 warm = None if guess is None else Solution(guess, np.zeros(0), program.weights(guess))
-                answer = newton(program, rows, request, warm and Answer(warm, False))
+                answer = newton(program, rows, request, Answer(warm, False) if warm else None)
             else:
                 answer = _Descent(program, rows, guess, request.seed).run(request)
                 if not (answer.claims_optimal or answer.at_limit or answer.work >= request.work):
                     answer = newton(program, rows, request, answer)
-            alpha = answer.solution.alpha
-            if is_wide and np.count_nonzero((alpha > 0) & (alpha < program.u)) > tuning.DCD_MOST_REFINED:
+            if is_wide and program.is_free(answer.solution.alpha).sum() > tuning.DCD_MOST_REFINED:
                 answer.unrefined = _TOO_LARGE
             return answer if keeps_w else replace(answer, solution=replace(answer.solution, w=None))
 
@@ -147,10 +140,10 @@ class _Descent:
     def __init__(self, program: Program, rows: Rows, guess: Floats | None, seed: int) -> None:
         assert program.linear is not None
         self._program, self._rows, constant = program, rows, program.intercept_scaling
+        is_data = program.is_data
         if constant:  # It is the last entry of each row of data, which the sweeps then skip.
             is_row_of_data = np.arange(len(rows.ends)) < len(rows.ends) - program.linear.directions
             self._rows = rows._replace(ends=rows.ends - is_row_of_data)
-        is_data = np.arange(len(program)) < len(program) - program.sides
         # The last group is that of the variables in no equality, and has ρ = 0.
         group = is_data - 1 if constant else program.equality.astype(np.intp)
         lengths = np.maximum(program.points.diagonal[program.point] - is_data * constant**2, 0.0)

@@ -1,22 +1,180 @@
-"""A predictor–corrector interior-point method for a linear kernel with few columns.
+"""A predictor–corrector interior-point method (Mehrotra, 1992), for a linear kernel with few columns.
 
-Each step solves one system as large as (w, λ), summed over chunks of rows. ``ipm_chunks`` has the algebra.
+Write y = (w, λ) and let M have the row sⱼ (xⱼ, eⱼ) for each variable, where eⱼ marks its equality, so that
+r = My + p. With z and ξ for the multipliers of α ≥ 0 and α ≤ u, the method drives μ to zero in
+
+    r = z − ξ        α z = μ        (u − α) ξ = μ        Mᵀα = (w, d)
+
+The variables come in chunks. Eliminating a chunk's own unknowns from the Newton system leaves Δα = θ (h − MΔy), with
+θ = 1 / (z/α + ξ/(u − α)). A squared loss adds δα to r and δ to 1/θ. So the chunk adds MᵀθM and Mᵀθh to a system
+that is only as large as y.
+
+Each stage is a pure function from a chunk and its state to a new state and a few sums. Nothing in it depends
+on where the chunk lives.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from dualsvm._util import tuning
-from dualsvm._util.arrays import EPS, Floats
+from dualsvm._util.arrays import EPS, Floats, Matrix
+from dualsvm._util.compiled import loops
 from dualsvm._util.threads import in_parallel, slices
-from dualsvm.backends import ipm_chunks as stages
 from dualsvm.backends.base import Answer, Backend, Kind, Request
-from dualsvm.backends.ipm_chunks import Chunk, State, Sums
+from dualsvm.matrices import Rows, dense, scale_rows, take_rows
 from dualsvm.problem.program import LOW_RANK_WIDTH, Program, Solution
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """The fixed data of some variables. ``marks`` has a row of zeros and ones for each equality."""
+
+    X: Matrix
+    marks: Floats
+    sign: Floats
+    p: Floats
+    u: Floats
+    delta: Floats | None = None
+
+    @classmethod
+    def all_of(cls, program: Program) -> list["Chunk"]:
+        """The program's variables, in chunks that fit the processor's cache."""
+        assert program.linear is not None
+        marks, chunks = 1.0 * (program.equality == np.arange(len(program.d))[:, None]), []
+        for part in slices(len(program), tuning.IPM_CHUNK_ROWS):
+            X, delta = (
+                take_rows(program.linear.X, program.point[part]),
+                program.delta[part] if program.ridge else None,
+            )
+            chunks.append(cls(X, marks[:, part], program.sign[part], program.p[part], program.u[part], delta))
+        return chunks
+
+    def times(self, y: Floats) -> Floats:
+        """My."""
+        width = self.X.shape[1]
+        return np.asarray(self.sign * (self.X @ y[:width] + np.dot(y[width:], self.marks)))
+
+    def transposed_times(self, *vectors: Floats) -> Floats:
+        """Mᵀv for each vector, as rows."""
+        signed = np.array(vectors) * self.sign
+        for_w = (self.X.T @ signed.T).T if sparse.issparse(self.X) else signed @ self.X
+        return np.hstack([for_w, signed @ self.marks.T])
+
+
+def weighted_products(X: Matrix, theta: Floats) -> Floats:
+    """Xᵀ diag(θ) X. Rows with a θ of zero cost nothing."""
+    if sparse.issparse(X) and not loops:
+        return dense(X.T @ scale_rows(X, theta))
+    total = np.zeros((X.shape[1],) * 2)
+    if sparse.issparse(X):
+        loops.weighted_products(Rows.of(X), theta, total)
+        return total
+    # BLAS computes half of a product of a matrix with its own transpose, so each sign of θ is summed on its own.
+    for add, rows in (np.add, np.flatnonzero(theta > 0)), (np.subtract, np.flatnonzero(theta < 0)):
+        for part in slices(len(rows), max(tuning.IPM_CACHED_ENTRIES // len(total), 512)):
+            scaled = take_rows(X, rows[part]) * np.sqrt(np.abs(theta[rows[part]]))[:, None]
+            add(total, scaled.T @ scaled, out=total)
+    return total
+
+
+class Point(NamedTuple):
+    """A chunk's unknowns, or a change in them. ``room`` is u − α, kept apart so that it stays accurate."""
+
+    alpha: Floats
+    room: Floats
+    z: Floats
+    xi: Floats
+
+
+class State(NamedTuple):
+    """A point with its reduced gradient and θ, and the direction in which it will move."""
+
+    at: Point
+    r: Floats
+    theta: Floats
+    direction: Point | None = None
+
+
+class Sums(NamedTuple):
+    """What a chunk sends back: ``added`` is summed over the chunks, and ``largest`` maximised."""
+
+    added: tuple[Floats, ...]
+    largest: float = 0.0
+
+
+def begin(
+    chunk: Chunk, _: State | None, y: Floats, alpha_size: float, score_size: float
+) -> tuple[State, Sums]:
+    """A point well inside the box. An unbounded variable has ξ = 0 and infinite room for ever."""
+    alpha = np.minimum(chunk.u / 2, alpha_size)
+    r = chunk.times(y) + chunk.p
+    room = chunk.u - alpha
+    xi = np.isfinite(room) * (np.maximum(-r, 0) + score_size) * alpha / room
+    return _linearise(chunk, Point(alpha, room, np.maximum(r, 0) + score_size, xi), r)
+
+
+def advance(chunk: Chunk, state: State, y: Floats, step: float) -> tuple[State, Sums]:
+    """Move along the direction, and set up the next Newton system."""
+    assert state.direction is not None
+    at = Point(*(value + step * change for value, change in zip(state.at, state.direction, strict=True)))
+    return _linearise(chunk, at, chunk.times(y) + chunk.p)
+
+
+def _linearise(chunk: Chunk, at: Point, r: Floats) -> tuple[State, Sums]:
+    bounded, shortfall, stiffness = np.isfinite(at.room), np.maximum(-r, 0), at.z / at.alpha + at.xi / at.room
+    price, p = chunk.u if bounded.all() else np.where(bounded, chunk.u, at.alpha), chunk.p
+    if (delta := chunk.delta) is not None:
+        price, p = np.where(delta > 0, shortfall / (2 * delta), price), p + delta * at.alpha / 2
+        r, stiffness = r + delta * at.alpha, stiffness + delta
+    theta = 1 / stiffness
+    # MᵀθM's rows for λ come from the same pass over X as the right-hand sides.
+    vectors = at.alpha, theta * r, theta * (1 / at.alpha - 1 / at.room)
+    products = chunk.transposed_times(*vectors, *(chunk.marks * (theta * chunk.sign)))
+    scalars = np.array([_complementarity(at, at), len(r) + bounded.sum(), p @ at.alpha, price @ shortfall])
+    return State(at, r, theta), Sums((weighted_products(chunk.X, theta), products, scalars))
+
+
+def predict(chunk: Chunk, state: State, dy: Floats) -> tuple[State, Sums]:
+    """The step that aims straight at μ = 0: how far it can go, and its second-order error."""
+    at = state.at
+    change = _direction(chunk, state, dy, 0.0, 0.0)
+    error = change.alpha * (change.z / at.alpha + change.xi / at.room)
+    sums = (chunk.transposed_times(state.theta * error)[0], np.array(change.alpha @ (change.z - change.xi)))
+    return state._replace(direction=change), Sums(sums, _shrinkage(at, change))
+
+
+def correct(chunk: Chunk, state: State, dy: Floats, mu: float) -> tuple[State, Sums]:
+    """The step that aims at ``mu``, and makes up for the predictor's error."""
+    at, guess = state.at, state.direction
+    assert guess is not None
+    moved = guess.alpha
+    below, above = (mu - moved * guess.z) / at.alpha, (mu + moved * guess.xi) / at.room
+    change = _direction(chunk, state, dy, below, above)
+    return state._replace(direction=change), Sums((), _shrinkage(at, change))
+
+
+def _direction(chunk: Chunk, state: State, dy: Floats, below: Floats | float, above: Floats | float) -> Point:
+    """The change that goes with Δy, where ``below`` and ``above`` are the values that z and ξ aim at."""
+    at = state.at
+    alpha = state.theta * (below - above - state.r - chunk.times(dy))
+    return Point(alpha, -alpha, below - at.z * (1 + alpha / at.alpha), above - at.xi * (1 - alpha / at.room))
+
+
+def _shrinkage(at: Point, change: Point) -> float:
+    """The largest share of itself that an unknown loses in a full step."""
+    values = *at[:3], np.maximum(at.xi, 1e-300)  # For an unbounded variable, ξ and its change are both zero.
+    return -float(min(0.0, *((delta / value).min() for value, delta in zip(values, change, strict=True))))
+
+
+def _complementarity(primal: Point, dual: Point) -> float:
+    return float(primal.alpha @ dual.z + np.where(dual.xi > 0, primal.room, 0.0) @ dual.xi)
+
+
+# The method's outer loop, which sees only the chunks' sums.
 
 Stage = Callable[..., tuple[State, Sums]]
 
@@ -42,7 +200,7 @@ def combined(parts: list[Sums]) -> Sums:
 
 class _LocalChunks:
     def __init__(self, program: Program) -> None:
-        self._chunks = [Chunk.of(program, part) for part in slices(len(program), tuning.IPM_CHUNK_ROWS)]
+        self._chunks = Chunk.all_of(program)
         self._states: dict[int, State] = {}
         self.best: list[Floats] = []
 
@@ -58,24 +216,15 @@ class _LocalChunks:
         self.best = [self._states[k].at.alpha for k in range(len(self._chunks))]
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """The best (w, λ) that the method reached. Its α is what the chunks last kept."""
-
-    w: Floats
-    multipliers: Floats
-    gap: float
-    steps: int
-    at_limit: bool
-
-
 @np.errstate(all="ignore")  # Where there is no solution the path runs off to infinity, which ends it.
-def follow_path(
-    chunks: Chunks, width: int, d: Floats, alpha_size: float, score_size: float, request: Request
-) -> Outcome:
-    """Follow the central path until the relative gap is within the accuracy, or stops falling."""
+def follow_path(chunks: Chunks, summary: Program, request: Request) -> Answer:
+    """Follow the central path until the relative gap is within the accuracy, or stops falling.
+
+    ``summary`` has the program's d and its scales. The answer has the best (w, λ), whose α the chunks have kept.
+    """
+    width, d, (alpha_size, score_size) = len(summary.column_scales), summary.d, summary.typical_sizes
     y = best_y = np.zeros(width + len(d))
-    sums = chunks.run(stages.begin, y, alpha_size, score_size)
+    sums = chunks.run(begin, y, alpha_size, score_size)
     best, best_step, best_gap, negligible = np.inf, 0, np.inf, 0.0
     for count in range(_MOST_STEPS + 1):
         normal, products, (complementarity, pairs, linear_term, penalty) = sums.added
@@ -96,30 +245,33 @@ def follow_path(
         if best_gap <= request.accuracy or at_limit or stalled or not np.isfinite(error + normal.sum()):
             break
 
-        solve = newton_solver(normal, products[3:])
-        predictor = chunks.run(stages.predict, solve(residual - pull))
+        matrix = np.vstack([np.hstack([normal, products[3:, :width].T]), products[3:]])
+        solve = newton_solver(matrix, (np.arange(len(y)) < width).astype(float))
+        predictor = chunks.run(predict, solve(residual - pull))
         second_order, curvature = predictor.added
         reach = 1 / max(predictor.largest, 1.0)
         remaining = max(1 - reach + reach**2 * float(curvature) / complementarity, 0.0)
         mu = min(remaining, 1.0) ** 3 * complementarity / pairs
         dy = solve(residual - pull + mu * centring - second_order)
-        step = min(1.0, 0.995 / max(chunks.run(stages.correct, dy, mu).largest, 0.5))
+        step = min(1.0, 0.995 / max(chunks.run(correct, dy, mu).largest, 0.5))
         y = y + step * dy
-        sums = chunks.run(stages.advance, y, step)
-    return Outcome(best_y[:width], best_y[width:], best_gap, count, at_limit and best_gap > request.accuracy)
+        sums = chunks.run(advance, y, step)
+    solution, is_done = (
+        Solution(np.zeros(0), best_y[width:], best_y[:width]),
+        best_gap <= max(request.accuracy, 1e-8),
+    )
+    return Answer(solution, bool(is_done), count, at_limit and best_gap > request.accuracy)
 
 
-def newton_solver(products: Floats, equality_rows: Floats) -> Callable[[Floats], Floats]:
-    """A solver for (diag(1, 0) + MᵀθM) Δy = right-hand side, given the matrix's rows for w and for λ."""
-    matrix, width = products.copy(), len(products)
-    matrix.flat[:: width + 1] += 1
-    if len(equality_rows):
-        matrix = np.vstack([np.hstack([matrix, equality_rows[:, :width].T]), equality_rows])
+def newton_solver(products: Floats, diagonal: Floats | float = 1.0) -> Callable[[Floats], Floats]:
+    """A solver for (diag(``diagonal``) + ``products``) x = right-hand side, by a Cholesky factorisation."""
+    matrix = products.copy()
+    matrix.flat[:: len(matrix) + 1] += diagonal
     unit = 1 / np.sqrt(np.maximum(matrix.diagonal(), np.finfo(float).tiny))
     matrix *= unit[:, None] * unit
     factor, failed = linalg.lapack.dpotrf(matrix)
     jitter = EPS
-    # Late steps, where θ spans many orders of magnitude, can round the identity away.
+    # Late steps, where θ spans many orders of magnitude, can round the diagonal away.
     while failed and jitter < 1:
         jitter *= 10
         factor, failed = linalg.lapack.dpotrf(matrix + jitter * np.eye(len(matrix)))
@@ -144,8 +296,8 @@ class InteriorPoint(Backend):
         return f"it needs a linear kernel with at most {LOW_RANK_WIDTH:,} features"
 
     def solve(self, program: Program, request: Request) -> Answer:
-        assert program.linear is not None
-        chunks = _LocalChunks(program)
-        outcome = follow_path(chunks, program.linear.width, program.d, *program.typical_sizes, request)
-        solution = Solution(np.concatenate(chunks.best), outcome.multipliers, outcome.w)
-        return Answer(solution, outcome.gap <= max(request.accuracy, 1e-8), outcome.steps, outcome.at_limit)
+        answer = follow_path(chunks := _LocalChunks(program), program, request)
+        return replace(answer, solution=replace(answer.solution, alpha=np.concatenate(chunks.best)))
+
+
+BACKEND = InteriorPoint()

@@ -1,6 +1,6 @@
 """Newton's method on the primal, for a linear kernel. Its steps hardly grow with C or with the columns' scales.
 
-Write y = (w, λ), and r = My + p for the reduced gradient, as in ``ipm_chunks``. With a squared loss, the primal is
+Write y = (w, λ), and r = My + p for the reduced gradient, as in ``ipm.py``. With a squared loss, the primal is
 convex and piecewise quadratic in y, with the gradient (w − Zᵀα, d − Aα) at α = max(0, −r) / δ. A step solves the
 quadratic of the rows that now fall short, so the method ends at the exact optimum (Keerthi and DeCoste, 2005).
 
@@ -19,8 +19,7 @@ import numpy as np
 from dualsvm._util.arrays import EPS, Floats
 from dualsvm._util.compiled import loops
 from dualsvm.backends.base import Answer, Request
-from dualsvm.backends.ipm import newton_solver
-from dualsvm.backends.ipm_chunks import weighted_products
+from dualsvm.backends.ipm import newton_solver, weighted_products
 from dualsvm.matrices import Rows
 from dualsvm.problem.program import OUTLIER, Program, Solution
 
@@ -72,7 +71,9 @@ def newton(program: Program, rows: Rows, request: Request, start: Answer | None)
         descent = X.T @ program.coefficients(alpha) - y[:width]
         descent = np.append(descent, program.totals(alpha) - program.d) if len(program.d) else descent
         if not is_exact:
-            outer, inner = _errors(program, Solution(alpha, y[width:], y[:width]), r, descent, request.accuracy)
+            outer, inner = _errors(
+                program, Solution(alpha, y[width:], y[:width]), r, descent, request.accuracy
+            )
             is_done = max(outer, inner) <= request.accuracy
             request.report(min(max(outer, inner), 1.0))
         at_limit = not is_done and request.is_at_limit(steps)
@@ -156,6 +157,6 @@ class _System:
                 self._products = weighted_products(self._X, weights)
             else:  # After the first steps, few rows join or leave the free variables.
                 self._products += weighted_products(self._X, change)
-            self._solve = newton_solver(self._products, np.zeros((0, len(right))))
+            self._solve = newton_solver(self._products)
             self.seconds += self._factor_seconds
         return self._solve(right), is_same

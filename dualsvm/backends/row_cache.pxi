@@ -106,17 +106,17 @@ cdef void compute_rows(RowCache* cache, const int* wanted, intp count) noexcept 
         for j in range(n):
             row[j] = kernel.dense[point * kernel.count + cache.points[j]]
     elif kernel.method == TILES:
-        k = kernel.starts[point]
+        k = kernel.X.starts[point]
         for j in range((n + LANES - 1) // LANES):
             tile, out = cache.features + j * LANES * (width + 1), row + j * LANES
-            tile_arguments(tile, kernel.indices + k, kernel.values + k, kernel.starts[point + 1] - k, offset, out)
+            tile_arguments(tile, kernel.X.columns + k, kernel.X.values + k, kernel.X.ends[point] - k, offset, out)
         apply_function(row, n, kernel.degree)
     elif kernel.method == SCATTER:
-        add_sparse_row(kernel, point, scale, cache.features)
+        row_axpy(&kernel.X, point, scale, cache.features)
         for j in range(n):
-            row[j] = sparse_dot(kernel, cache.points[j], cache.features) - offset - cache.offsets[j]
-        for k in range(kernel.starts[point], kernel.starts[point + 1]):
-            cache.features[kernel.indices[k]] = 0
+            row[j] = row_dot(&kernel.X, cache.points[j], cache.features) - offset - cache.offsets[j]
+        for k in range(kernel.X.starts[point], kernel.X.ends[point]):
+            cache.features[kernel.X.columns[k]] = 0
         apply_function(row, n, kernel.degree)
     else:
         for i in range(n_missing):
@@ -142,20 +142,6 @@ cdef void take_slot(RowCache* cache, int point) noexcept nogil:
     cache.hand = (cache.hand + 1) % cache.capacity
 
 
-cdef inline double sparse_dot(const Kernel* kernel, intp row, const double* w) noexcept nogil:
-    cdef double total = 0
-    cdef intp k
-    for k in range(kernel.starts[row], kernel.starts[row + 1]):
-        total += w[kernel.indices[k]] * kernel.values[k]
-    return total
-
-
-cdef inline void add_sparse_row(const Kernel* kernel, intp row, double factor, double* w) noexcept nogil:
-    cdef intp k
-    for k in range(kernel.starts[row], kernel.starts[row + 1]):
-        w[kernel.indices[k]] += factor * kernel.values[k]
-
-
 cdef int add_rows(RowCache* cache, const int* which, const double* weights, intp count, double* scores) except -1 nogil:
     """Add weights @ K[which] to ``scores``. Cached rows go first, before computing the others can evict them."""
     cdef const Kernel* kernel = &cache.kernel
@@ -165,7 +151,7 @@ cdef int add_rows(RowCache* cache, const int* which, const double* weights, intp
     cdef void* owned = NULL
     for k in range(count):
         moved += weights[k] != 0
-    if is_linear_in_tiles(kernel) and (cache.local or moved * kernel.count > kernel.starts[kernel.count]):
+    if is_linear_in_tiles(kernel) and (cache.local or moved * kernel.count > kernel.X.starts[kernel.count]):
         return add_through_w(cache, which, weights, count, scores)
     try:
         if cache.local:
@@ -200,7 +186,7 @@ cdef int add_through_w(
 ) except -1 nogil:
     """``add_rows`` for a linear kernel, where one pass over the data serves any number of rows."""
     cdef const Kernel* kernel = &cache.kernel
-    cdef intp j, k, lane, width = kernel.width, filled = kernel.starts[kernel.count] // kernel.count
+    cdef intp j, k, lane, width = kernel.width, filled = kernel.X.starts[kernel.count] // kernel.count
     cdef double total = 0, constant = 0
     cdef double products[LANES]
     cdef void* owned = NULL
@@ -210,11 +196,11 @@ cdef int add_through_w(
             w[k], every[k] = 0, k
         for k in range(count):
             if weights[k] != 0:
-                add_sparse_row(kernel, cache.points[which[k]], weights[k], w)
+                row_axpy(&kernel.X, cache.points[which[k]], weights[k], w)
                 total, constant = total + weights[k], constant + weights[k] * cache.offsets[which[k]]
         if 6 * filled < width:
             for j in range(cache.count):
-                scores[j] += kernel.scale * sparse_dot(kernel, cache.points[j], w) - total * cache.offsets[j] - constant
+                scores[j] += kernel.scale * row_dot(&kernel.X, cache.points[j], w) - total * cache.offsets[j] - constant
         else:
             for k in range((cache.count + LANES - 1) // LANES):
                 j = k * LANES

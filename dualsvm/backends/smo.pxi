@@ -26,12 +26,24 @@ cdef double BARRED = 1e300
 cdef double HANDOVER = 2e-3  # From this violation, relative to the scores' scale, pivots finish sooner than steps.
 
 cdef struct Plan:
-    # The fields of smo.Plan, which explains them.
-    double accuracy, tol, scale, roundoff, margin, work
-    double held_mass, enough_gap
+    # How to solve each program.
+    #   is_part        Whether the program is a working set of a larger one. Its p is then the gradient at the start.
+    #   accuracy       The violation to stop at, or zero for the exact optimum.
+    #   tol            The relative gap at which a whole program may be left, if its exact optimum would take too long.
+    #   scale          Program.score_scale or, for a working set, the largest score.
+    #   roundoff       The relative error of an entry of K.
+    #   margin         A variable is left out of a working set if its bound holds by this share of the violation.
+    #   work           The nanoseconds, as estimated, after which a program is left unfinished.
+    #   held_mass, enough_gap, seed   As in Request.
+    #   most_rounding  The certificate's MOST_ROUNDING.
+    #   may_close      Whether to stop if a row's α and α* are both above zero, as in a ν-SVR whose tube has no width.
+    #   keeps_no_rows  Whether rows of K are long and seldom needed twice, so that caching them would not pay.
+    #   most_free      The most variables that the active-set method may factorise. Zero turns that method off.
+    double accuracy, tol, scale, roundoff, margin, work, held_mass, enough_gap, most_rounding
     bint is_part, may_close, keeps_no_rows
     intp working_set, most_free, seed
     int64_t most_steps
+
 
 cdef struct State:
     # One program. The arrays have an entry for each variable, except the last three.

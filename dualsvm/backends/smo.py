@@ -6,7 +6,7 @@ memory among the threads.
 
 import math
 from dataclasses import replace
-from typing import NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,9 +16,10 @@ from dualsvm._util.compiled import loops
 from dualsvm._util.threads import in_parallel, slices, thread_limit
 from dualsvm.backends.base import Answer, Answers, CompiledBackend, Costs, Kind, Request
 from dualsvm.problem.batch import Batch, Solutions
+from dualsvm.problem.certificate.verdict import MOST_ROUNDING
 from dualsvm.problem.kernels.operators import StoredOperator
 from dualsvm.problem.kernels.parameters import STORED, STORED_ENTRY_COST, TILES, as_indices
-from dualsvm.problem.models import paired_rows, with_surplus
+from dualsvm.problem.models import with_surplus, without_tube
 from dualsvm.problem.program import Program, Solution
 
 EXACT, NEAR, UNFINISHED, CLOSED = range(4)
@@ -26,38 +27,8 @@ _LEAST_CACHED_ROWS = 192
 """Three times the rows that BLAS computes at once, so that none evicts another of the same call."""
 
 
-class Plan(TypedDict):
-    """How the compiled code should solve each program.
-
-    Attributes:
-        is_part: Whether the program is a working set of a larger one. Its p is then the gradient at the start.
-        held_mass, enough_gap: As in ``Request``.
-        accuracy: The violation to stop at, or zero for the exact optimum.
-        may_close: Whether the programs are ν regressions, and should stop if their tube closes.
-        keeps_no_rows: Whether rows of K are long and seldom needed twice, so that caching them would not pay.
-        tol: The relative gap at which a whole program may be left, if its exact optimum would take too long.
-        scale: ``Program.score_scale`` or, for a working set, the largest score.
-        roundoff: The relative error of an entry of K.
-        margin: A variable is left out of a working set if its bound holds by this share of the violation.
-        most_free: The most variables that the active-set method may factorise. Zero turns that method off.
-        work: The nanoseconds, as estimated, after which a program is left unfinished.
-    """
-
-    is_part: bool
-    held_mass: float
-    enough_gap: float
-    accuracy: float
-    may_close: bool
-    keeps_no_rows: bool
-    tol: float
-    scale: float
-    roundoff: float
-    margin: float
-    working_set: int
-    most_free: int
-    most_steps: int
-    work: float
-    seed: int
+Plan = dict[str, Any]
+"""How the compiled code should solve each program. The struct ``Plan`` in ``smo.pxi`` explains the keys."""
 
 
 class Variables(NamedTuple):
@@ -99,12 +70,12 @@ class SequentialMinimal(CompiledBackend):
         entry_cost = points.parameters.entry_cost
         needs_no_rows = variables.is_low_rank and points.parameters.method == TILES
         share = tuning.SMO_LINEAR_ROW_SHARE if needs_no_rows else tuning.SMO_ROW_SHARE
-        if (
-            tuning.WHOLE_VARIABLES < size <= len(points)
-        ):  # Duplicate rows will be merged, but not in a regression.
+        # Presolve will merge duplicate rows. A regression, which has more variables than points, gains little by it.
+        if tuning.WHOLE_VARIABLES < size <= len(points):
             size *= np.count_nonzero(points.first_equal == np.arange(len(points))) / len(points)
         seconds = 1e-9 * size * min(size, len(points)) * share * entry_cost
-        if variables.linear is not None and not batch.d.size:  # With no equality, w oscillates.
+        # With no equality, SMO moves one variable at a time. Those steps overshoot in w, so it takes more of them.
+        if variables.linear is not None and not batch.d.size:
             seconds += tuning.SMO_UNPAIRED_SECONDS * size
         most = tuning.SMO_MOST_SECONDS[len(batch) > 1 or variables.is_low_rank]
         return seconds if seconds <= most or points.parameters.method == STORED else math.inf
@@ -117,21 +88,20 @@ class SequentialMinimal(CompiledBackend):
     def solve(self, program: Program, request: Request) -> Answer:
         """Solve a whole program or, given ``request.start``, a working set, whose multipliers are left at zero."""
         if request.start is None:
-            return self.solve_batch(Batch.of(program), request).each(0)
+            return super().solve(program, request)
         (alpha, slope), size, is_convex = request.start, len(program), program.points.convex
         if size <= request.matrix_rows and not _has_quick_rows(program):
             points = StoredOperator(program.points.block(program.point), program.points.roundoff)
             program = replace(program, points=points, point=np.arange(size))
         part = Batch.of(replace(program, p=program.sign * slope, d=program.totals(alpha)))
-        plan = _plan(part, request)
+        steps = tuning.SMO_STEPS_PER_VARIABLE * size * (1 if request.accuracy else 10)
+        plan = _plan(part, request, steps) | {"is_part": True, "accuracy": request.accuracy, "tol": 0.0}
         plan["scale"] = float(np.abs(slope - program.sign * program.p).max())
         # A pivot needs a convex objective, and along a flat direction a bound to stop at.
         plan["most_free"] *= bool(is_convex and np.isfinite(program.u).all())
-        plan["keeps_no_rows"] = size > max(3000, 4 * int(((alpha > 0) & (alpha < program.u)).sum()))
-        limit = tuning.SMO_STEPS_PER_VARIABLE * size * (1 if request.accuracy else 10)
-        plan["most_steps"] = min(limit, plan["most_steps"])
+        plan["keeps_no_rows"] = size > max(3000, 4 * program.is_free(alpha).sum())
         if request.accuracy:
-            plan["working_set"], plan["may_close"] = min(size, tuning.SMO_SIZES_ON_DEMAND[1]), False
+            plan |= {"working_set": min(size, tuning.SMO_SIZES_ON_DEMAND[1]), "may_close": False}
         answer = _run(part, alpha, plan, request).each(0)
         assert answer.scores is not None
         solution = Solution(answer.solution.alpha, np.zeros(len(program.d)))
@@ -139,7 +109,7 @@ class SequentialMinimal(CompiledBackend):
 
     def solve_batch(self, batch: Batch, request: Request) -> Answers:
         start = np.zeros(len(batch.variables)) if request.guess is None else request.guess
-        return _run(batch, start, _plan(batch, request), request)
+        return _run(batch, start, _plan(batch, request) | {"scale": batch.scale_summary.score_scale}, request)
 
 
 def _should_store(batch: Batch, matrix_rows: int) -> bool:
@@ -155,24 +125,25 @@ def _should_store(batch: Batch, matrix_rows: int) -> bool:
     return size <= tuning.TINY_PROGRAM or (is_shared and batch.variables.linear is None)
 
 
-def _plan(batch: Batch, request: Request) -> Plan:
-    return Plan(
-        is_part=request.start is not None,
-        held_mass=request.held_mass,
-        enough_gap=request.enough_gap,
-        accuracy=request.accuracy if request.start else 0.0,
-        keeps_no_rows=False,
-        may_close=batch.d.shape[1] == 2,
-        tol=0.0 if request.start else request.accuracy,
-        scale=0.0 if request.start else batch.scale_summary.score_scale,
-        roundoff=batch.variables.points.roundoff,
-        margin=tuning.SMO_MARGIN if request.shrinking else 1e6,
-        working_set=tuning.SMO_WORKING_SET,
-        most_free=request.matrix_rows,
-        most_steps=min(request.max_iter or 2**62, 2**62),
-        work=1e9 * request.work,
-        seed=request.seed,
-    )
+def _plan(batch: Batch, request: Request, most_steps: int = 2**62) -> Plan:
+    """The plan for whole programs, except for its ``scale``."""
+    return {
+        "is_part": False,
+        "accuracy": 0.0,
+        "keeps_no_rows": False,
+        "held_mass": request.held_mass,
+        "enough_gap": request.enough_gap,
+        "may_close": batch.d.shape[1] == 2,
+        "tol": request.accuracy,
+        "roundoff": batch.variables.points.roundoff,
+        "margin": tuning.SMO_MARGIN if request.shrinking else 1e6,
+        "working_set": tuning.SMO_WORKING_SET,
+        "most_free": request.matrix_rows,
+        "most_steps": min(request.max_iter or most_steps, most_steps),
+        "work": 1e9 * request.work,
+        "seed": request.seed,
+        "most_rounding": MOST_ROUNDING,
+    }
 
 
 def _run(batch: Batch, start: Floats, plan: Plan, request: Request) -> Answers:
@@ -199,8 +170,7 @@ def _run(batch: Batch, start: Floats, plan: Plan, request: Request) -> Answers:
 
     with thread_limit() as cores:
         entries_each = request.matrix_rows**2 // min(cores, len(batch))
-        most_free = min(plan["most_free"], max(math.isqrt(entries_each), tuning.SMO_LEAST_FACE))
-        plan = {**plan, "most_free": most_free}
+        plan["most_free"] = min(plan["most_free"], max(math.isqrt(entries_each), tuning.SMO_LEAST_FACE))
         least, most = (each / (parameters.entry_cost * longest**2 + 5000) for each in tuning.SMO_TASK_WORK)
         in_parallel(solve_some, slices(len(batch), int(min(max(least, len(batch) / (6 * cores)), most))))
     caches.clear()
@@ -209,8 +179,8 @@ def _run(batch: Batch, start: Floats, plan: Plan, request: Request) -> Answers:
     def each(position: int) -> Answer:
         span, taken, work = batch.span(position), int(steps[position]), 1e-9 * results[position, 2]
         if status[position] == CLOSED:
-            own = replace(program.subset(np.arange(span.start, span.stop)), d=batch.d[position])
-            answer = _with_closed_tube(own, (start if plan["is_part"] else alpha)[span], plan, request)
+            begin = (start if plan["is_part"] else alpha)[span]
+            answer = _with_closed_tube(batch.variables_of(position), begin, plan, request)
             return replace(answer, iterations=answer.iterations + taken)
         solution, is_done = Solution(alpha[span], results[position, 3:]), bool(status[position] != UNFINISHED)
         at_limit, exact = not is_done and (is_late or taken >= plan["most_steps"]), status[position] == EXACT
@@ -227,9 +197,8 @@ def _with_closed_tube(program: Program, start: Floats, plan: Plan, request: Requ
     Every row's α and α* could then rise together at no cost, which leaves the program singular. Its β = α − α* is that
     of the regression with ε = 0, which has one equality and is regular.
     """
-    plan, rows = {**plan, "may_close": False}, paired_rows(program)
-    if rows and not (program.p[:rows] + program.p[rows:]).any():
-        relaxed = replace(program, equality=0 * program.equality, d=program.d.sum(keepdims=True))
+    plan = plan | {"may_close": False}
+    if relaxed := without_tube(program):
         answer = _run(Batch.of(relaxed), start, plan, request).each(0)
         if (alpha := with_surplus(program, answer.solution.alpha)) is not None:
             return replace(answer, solution=Solution(alpha, answer.solution.multipliers.repeat(2)))

@@ -7,27 +7,16 @@ from functools import partial
 from typing import Any
 
 from dualsvm._util.threads import loading
-from dualsvm.backends.alm import AugmentedLagrangianBackend
+from dualsvm.backends import alm, cvxpy_solvers, dcd, ipm, smo
 from dualsvm.backends.base import Backend, Costs
-from dualsvm.backends.cvxpy_solvers import (
-    ClarabelBackend,
-    CvxpyBackend,
-    GurobiBackend,
-    HighsBackend,
-    ScsBackend,
-    installed_solvers,
-)
-from dualsvm.backends.dcd import CoordinateDescent
-from dualsvm.backends.ipm import InteriorPoint
+from dualsvm.backends.cvxpy_solvers import CvxpyBackend, installed_solvers
 from dualsvm.backends.plugins import FunctionBackend, load_plugin, plugins
-from dualsvm.backends.smo import SequentialMinimal
 from dualsvm.errors import InputError, install_command
 
 _TABLE: tuple[Backend, ...] = (
     CvxpyBackend(
         "osqp",
         package="osqp",
-        install="pip install osqp",
         costs=Costs(startup=0.017, thin_row=2e-4, kernel_row=2e-4, kernel_entry=1e-6),
         first_order=True,
         accuracy_options=("eps_abs", "eps_rel"),
@@ -38,10 +27,9 @@ _TABLE: tuple[Backend, ...] = (
         working_set_size=256,
         interrupted=lambda raw: raw.info.status == "interrupted",
     ),
-    ClarabelBackend(
+    cvxpy_solvers.ClarabelBackend(
         "clarabel",
         package="clarabel",
-        install="pip install clarabel",
         costs=Costs(startup=0.012, thin_row=3e-5, kernel_row=0.0, kernel_entry=7e-7),
         accuracy_options=("tol_gap_abs", "tol_gap_rel", "tol_feas"),
         iteration_options=("max_iter",),
@@ -52,7 +40,7 @@ _TABLE: tuple[Backend, ...] = (
             {"static_regularization_constant": 1e-12, "tol_infeas_abs": 1e-14, "tol_infeas_rel": 1e-14},
         ),
     ),
-    GurobiBackend(
+    cvxpy_solvers.GurobiBackend(
         "gurobi",
         package="gurobipy",
         install=install_command("gurobi"),
@@ -60,16 +48,13 @@ _TABLE: tuple[Backend, ...] = (
         accuracy_options=("BarConvTol", "BarQCPConvTol"),
         iteration_options=("BarIterLimit", "IterationLimit"),
         time_option="TimeLimit",
-        strategies=(
-            {},
-            {"Method": 0, "FeasibilityTol": 1e-9, "OptimalityTol": 1e-9},
-        ),  # Barrier, then simplex.
+        # The barrier method goes first, and the simplex method second.
+        strategies=({}, {"Method": 0, "FeasibilityTol": 1e-9, "OptimalityTol": 1e-9}),
         interrupted=lambda raw: raw["model"].Status == 11,
     ),
-    ScsBackend(
+    cvxpy_solvers.ScsBackend(
         "scs",
         package="scs",
-        install="pip install scs",
         costs=Costs(startup=0.016, thin_row=1e-4, kernel_row=1.6e-4, kernel_entry=1e-8),
         first_order=True,
         accuracy_options=("eps_abs", "eps_rel"),
@@ -79,14 +64,13 @@ _TABLE: tuple[Backend, ...] = (
         interrupted=lambda raw: raw["info"]["status_val"] == -5,
         stopped_early=lambda raw: "reached" in raw["info"]["status"],
     ),
-    SequentialMinimal(),
-    InteriorPoint(),
-    CoordinateDescent(),
-    AugmentedLagrangianBackend(),
-    HighsBackend(
+    smo.SequentialMinimal(),
+    ipm.BACKEND,
+    dcd.CoordinateDescent(),
+    alm.AugmentedLagrangianBackend(),
+    cvxpy_solvers.HighsBackend(
         "highs",
         package="highspy",
-        install="pip install highspy",
         accuracy_options=("primal_feasibility_tolerance", "dual_feasibility_tolerance"),
         iteration_options=("qp_iteration_limit",),
         time_option="time_limit",
@@ -99,7 +83,6 @@ _TABLE: tuple[Backend, ...] = (
     CvxpyBackend(
         "piqp",
         package="piqp",
-        install="pip install piqp",
         accuracy_options=("eps_abs", "eps_rel", "eps_duality_gap_abs", "eps_duality_gap_rel"),
         iteration_options=("max_iter",),
     ),
@@ -161,8 +144,7 @@ def find_backend(name: str) -> Backend:
     if key in plugins():
         return BACKENDS.setdefault(key, load_plugin(key))
     if key.upper() in _quadratic_solvers():
-        package = _PACKAGES.get(key, key)
-        return CvxpyBackend(key, package, install=f"pip install {package}")
+        return CvxpyBackend(key, _PACKAGES.get(key, key))
     raise InputError(
         f"There is no backend named '{name}'. Choose from {', '.join(BACKENDS | plugins())}, or name another "
         "CVXPY solver for quadratic programs."

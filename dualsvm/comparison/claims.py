@@ -127,7 +127,8 @@ class Referee:
         # An answer that is proven far within the tolerance is right, whatever rounding does to its residuals.
         if breach.residual > allowed and not certify(program, solution, self.tol / SLACK).certified:
             self.false_claim = explained(breach, program, solution, allowed)
-            self.false_call = program, replace(request, report=None)
+            # The log is sent between processes, and the request's own callback would take the whole run with it.
+            self.false_call = program, replace(request, report=Request.report)
         return replace(answer, final=bool(self.false_claim)), breach.residual
 
 

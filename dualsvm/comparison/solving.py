@@ -27,7 +27,7 @@ from dualsvm.estimators.pairs import by_pair, reported_sign
 from dualsvm.estimators.problems import Problem
 from dualsvm.matrices import dense
 from dualsvm.problem.program import Program, Solution
-from dualsvm.solve.distance import distance, weight_norm
+from dualsvm.solve.distance import distance, weight_gap
 from dualsvm.solve.result import Result
 from dualsvm.solve.route import refine_result, solve_program, solve_raw
 from dualsvm.solve.settings import Settings
@@ -315,12 +315,6 @@ _ROUNDINGS = 16
 def rounding_reach(*conditions: float | None) -> float:
     """How far apart, relatively, rounding alone can put refined answers with these condition numbers."""
     return _ROUNDINGS * EPS * max((each for each in conditions if each is not None), default=0.0)
-
-
-def weight_gap(program: Program, one: Solution, other: Solution) -> float:
-    """‖w − w′‖ in the kernel's own norm, which is what a certificate's ``w_error`` bounds."""
-    w = None if one.w is None or other.w is None else one.w - other.w
-    return weight_norm(program, Solution(one.alpha - other.alpha, one.multipliers, w))
 
 
 def conflict(program: Program, one: Result, other: Result, condition: float | None, tol: float) -> bool:

@@ -23,7 +23,6 @@ from dualsvm.estimators.problems import Problem, ProblemSet, problem_sets
 from dualsvm.estimators.record import Solved, keeps_w
 from dualsvm.estimators.training import Training
 from dualsvm.problem.batch import Batch, Solutions
-from dualsvm.problem.certificate import Certificate
 from dualsvm.solve.choice import may_batch
 from dualsvm.solve.result import Results
 from dualsvm.solve.route import Neighbour, solve, solve_next
@@ -87,22 +86,9 @@ def fit_problems(
         fit = Fit(sets[k], batches[k], problems[k], own, Solved.of(batches[k], problems[k], own))
         fit.solved = model._read(fit)
         if calibrate:
-            fit.solved = model._calibrated(fit, until(deadline, settings))
+            fit.solved = model._calibrated(fit, settings.until(deadline))
         fits.append(fit)
-    return fits, None if uncertified(found) else (whole, found)
-
-
-def uncertified(results: Results) -> list[Certificate]:
-    """The certificates that failed. An exact answer has passed, so its certificate is never built."""
-    doubtful = (results.certificates[position] for position in np.flatnonzero(~results.exact).tolist())
-    return [certificate for certificate in doubtful if not certificate.certified]
-
-
-def until(deadline: float, settings: Settings) -> Settings:
-    """``settings`` with the time that is left until ``deadline``, on the clock of ``time.monotonic``."""
-    if settings.time_limit is None:
-        return settings
-    return replace(settings, time_limit=max(deadline - time.monotonic(), 0.0))
+    return fits, None if found.failures else (whole, found)
 
 
 def _joined(sets: Sequence[ProblemSet], batches: Sequence[Batch]) -> Batch:
@@ -151,7 +137,7 @@ def _fit_parts(
 ) -> list[Solved]:
     deadline = np.inf if end is None else time.monotonic() + end - time.time()
     sets = problem_sets(training, settings.matrix_rows, parts)
-    return [fit_problems(model, [each], until(deadline, settings))[0][0].solved for each in sets]
+    return [fit_problems(model, [each], settings.until(deadline))[0][0].solved for each in sets]
 
 
 def run_all(

@@ -117,7 +117,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):
             )
             w = None if solved.w is None else np.zeros_like(solved.w)
             return replace(solved, w=w, b=np.zeros(1), resolution=score_resolution(terms, unit=terms))
-        is_free = (solution.alpha > 0) & (solution.alpha < program.u)
+        is_free = program.is_free(solution.alpha)
         if result.refined and (share := np.average(is_free, weights=program.u)) > 0.5:
             warn_caller(
                 f"{share:.0%} of the training rows lie on the boundary. The model follows single rows, and may "

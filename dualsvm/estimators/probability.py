@@ -3,7 +3,6 @@
 As in LIBSVM, a score f favours a pair's first class, whose probability is 1 / (1 + exp(A f + B)).
 """
 
-import time
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -182,9 +181,8 @@ def held_out_scores(
         kept = fold != np.arange(FOLDS)[some, None]
         folds, variables, copies = _restricted(batch, kept), np.nonzero(kept)[1], (len(kept), 1)
         start = Solutions(full.alpha[variables], np.tile(full.multipliers, copies))
-        left = replace(settings, time_limit=max(deadline - time.monotonic(), 0.0))
-        found = solve(folds, left, start, carry_w=full.w is not None)
-        uncertified += sum(not found.certificates[k].certified for k in np.flatnonzero(~found.exact).tolist())
+        found = solve(folds, settings.until(deadline), start, carry_w=full.w is not None)
+        uncertified += len(found.failures)
         alpha, w = np.zeros(kept.shape), found.solutions.w
         alpha[kept] = found.solutions.alpha
         b, margin = read(folds, found.solutions.multipliers)

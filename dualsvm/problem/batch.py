@@ -77,15 +77,20 @@ class Batch:
         """Where one program's variables are."""
         return slice(self.starts[position], self.starts[position + 1])
 
-    def program(self, position: int) -> Program:
-        """One of the programs, with no points but its own."""
+    def variables_of(self, position: int) -> Program:
+        """One of the programs, with the kernel matrix that they all share."""
         if len(self) == 1:
             return self.variables
-        span = self.span(position)
-        own = self.variables.subset(np.arange(span.start, span.stop))
+        return replace(self.variables.subset(np.arange(*self.starts[position:][:2])), d=self.d[position])
+
+    def program(self, position: int) -> Program:
+        """One of the programs, with no points but its own."""
+        if (own := self.variables_of(position)) is self.variables:
+            return own
         used, point = np.unique(own.point, return_inverse=True)
-        points = own.points if len(used) == len(own.points) else own.points.subset(used)
-        return replace(own, points=points, point=point, d=self.d[position])
+        return (
+            replace(own, points=own.points.subset(used), point=point) if len(used) < len(own.points) else own
+        )
 
     def solution(self, solutions: Solutions, position: int) -> Solution:
         w = None if solutions.w is None else solutions.w[position]

@@ -16,7 +16,7 @@ from dualsvm._util.memory import require_memory
 from dualsvm.errors import InputError
 from dualsvm.matrices import scale_rows, squared_norms, stack_rows, with_constant_column
 from dualsvm.problem.kernels.operators import ExtendedOperator, FactorOperator, KernelOperator, StoredOperator
-from dualsvm.problem.program import NO_EQUALITY, PER_VARIABLE, Program
+from dualsvm.problem.program import NO_EQUALITY, Program
 
 
 def classification(
@@ -60,6 +60,14 @@ def paired_rows(program: Program) -> int:
     half = len(program) // 2
     has_pairs = 2 * half == len(program) and (program.point[:half] == program.point[half:]).all()
     return half if has_pairs and (program.sign[:half] > program.sign[half:]).all() else 0
+
+
+def without_tube(program: Program) -> Program | None:
+    """If ``program`` is a ν-SVR's, that of the ε-SVR with ε = 0, whose one equality is the sum of the two."""
+    rows = paired_rows(program) if len(program.d) == 2 else 0
+    if not rows or (program.p[:rows] + program.p[rows:]).any():
+        return None
+    return replace(program, equality=0 * program.equality, d=program.d.sum(keepdims=True))
 
 
 def with_surplus(program: Program, net: Floats) -> Floats | None:
@@ -219,11 +227,7 @@ def with_side_constraints(program: Program, G: Matrix, h: Floats) -> tuple[Progr
     weight = 1 / np.where(lengths > 0, lengths, 1.0)
     ones = np.ones(len(h))
     own: Any = added, ones, -h * factors, np.inf * ones, np.full(len(h), NO_EQUALITY, np.int8), weight
-    arrays: Any = {
-        name: np.append(getattr(program, name), new) for name, new in zip(PER_VARIABLE, own, strict=True)
-    }
-    extended = replace(program, points=points, sides=len(h), **arrays)
-    return extended, factors
+    return replace(program.with_variables(*own), points=points), factors
 
 
 def _to_size_of_data(G: Matrix, scales: Floats) -> Floats:

@@ -254,6 +254,10 @@ class Program:
             return len(self.d) > 1
         return self.typical_bound * self.typical_length > 1e4 * self.score_scale
 
+    def is_free(self, alpha: Floats) -> Mask:
+        """Which variables lie strictly between their bounds."""
+        return (alpha > 0) & (alpha < self.u)
+
     def coefficients(self, alpha: Floats) -> Floats:
         """Each point's coefficient in w, which is the sum of sign × α over its variables."""
         return np.asarray(np.bincount(self.point, self.sign * alpha, len(self.points)), dtype=np.float64)
@@ -310,6 +314,12 @@ class Program:
         """Some of the variables, in ascending order, with their own data as it stands and the same ``d``."""
         arrays: Any = {name: getattr(self, name)[variables] for name in PER_VARIABLE}
         return replace(self, **arrays, sides=int(np.count_nonzero(variables >= len(self) - self.sides)))
+
+    def with_variables(self, *fields: Any) -> "Program":
+        """With more variables at the end, which count as side constraints. ``fields`` follow ``PER_VARIABLE``."""
+        added = zip(PER_VARIABLE, fields, strict=True)
+        arrays: Any = {name: np.append(getattr(self, name), values) for name, values in added}
+        return replace(self, **arrays, sides=self.sides + np.size(fields[0]))
 
     def subproblem(self, variables: Ints, alpha: Floats, scores: Floats) -> "Program":
         """The program over ``variables`` alone, with every other variable held at its value.

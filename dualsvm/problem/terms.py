@@ -244,9 +244,7 @@ def written(function: Callable[[Any], Any] | Any, w: Any, is_penalty: bool) -> l
         )
     try:
         result = function(w)
-    except (
-        Exception
-    ) as error:  # CVXPY reports a wrong shape as ValueError, and NumPy's functions as Exception.
+    except Exception as error:  # CVXPY raises a plain Exception if a NumPy function is applied to w.
         raise InputError(
             f"The {name} fails on w, which is a CVXPY variable of shape {w.shape}: {str(error).strip()}"
         ) from error

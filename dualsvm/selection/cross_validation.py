@@ -26,7 +26,7 @@ from dualsvm._util.threads import slices, thread_limit
 from dualsvm.errors import BackendError, InputError
 from dualsvm.estimators.base import BaseSVM, validated
 from dualsvm.estimators.decision import rounded
-from dualsvm.estimators.fitting import fit_problems, run_all, uncertified
+from dualsvm.estimators.fitting import fit_problems, run_all
 from dualsvm.estimators.pairs import reported_sign
 from dualsvm.estimators.path import with_values
 from dualsvm.estimators.problems import ProblemSet, problem_sets
@@ -331,7 +331,7 @@ class Path:
         fits, start = fit_problems(model, sets, settings, start, calibrate=self.scorer.needs_model)
         for outcome, fit in zip(outcomes, fits, strict=True):
             outcome.solved.append(fit.solved)
-            outcome.certified &= not (uncertified(fit.results) or fit.solved.uncertified_folds)
+            outcome.certified &= not (fit.results.failures or fit.solved.uncertified_folds)
         return start
 
     def _score(self, fold: Fold, shared: KernelOperator | None, outcomes: dict[int, Outcome]) -> None:

@@ -27,7 +27,7 @@ from dualsvm.constraints import Parity
 from dualsvm.errors import BackendError, InputError, warn_caller
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.decision import rounded
-from dualsvm.estimators.fitting import Fit, fit_problems, run_all, uncertified
+from dualsvm.estimators.fitting import Fit, fit_problems, run_all
 from dualsvm.estimators.kkt import index_of
 from dualsvm.estimators.pairs import pairs_of_class
 from dualsvm.estimators.path import with_values
@@ -211,7 +211,7 @@ class _FullFit:
         """
         batch, alpha, count = self.fit.batch, self.fit.results.solutions.alpha, len(self.fit.problem_set.rows)
         is_row = batch.variables.point < count
-        has_free = batch.sum(is_row & (alpha > 0) & (alpha < batch.variables.u)) > 0
+        has_free = batch.sum(is_row & batch.variables.is_free(alpha)) > 0
         is_settled = (has_free | (batch.d.shape[1] == 0)) & self.model.spec.is_rowwise
         matters = is_row & ((alpha > 0) | ~is_settled[batch.owner] | self._depends_on_every_row)
         return np.divmod(np.unique((batch.owner * count + batch.variables.point)[matters]), count)
@@ -223,15 +223,14 @@ class _FullFit:
         is_plain = np.isfinite(variables.u).all() and not (variables.points.shift or variables.linear)
         if not (is_plain and self.model.spec.is_rowwise and self.settings.backend == "auto"):
             return []
-        work = sizes * batch.sum((alpha > 0) & (alpha < variables.u))
+        work = sizes * batch.sum(variables.is_free(alpha))
         has_room = 2 * sizes**2 <= self.settings.matrix_rows**2
         return list(np.flatnonzero(has_room & (work >= tuning.PIVOTS_FROM_ENTRIES)).tolist())
 
     def _pivoted(self, position: int, points: Ints, n_jobs: int | None) -> list[_Changes]:
         """The changes to one program, for those of ``points`` whose pivots succeed."""
         batch, rows = self.fit.batch, self.fit.problem_set.rows
-        span, solution = batch.span(position), batch.solution(self.fit.results.solutions, position)
-        program = batch.variables.subset(np.arange(span.start, span.stop))
+        program, solution = batch.variables_of(position), batch.solution(self.fit.results.solutions, position)
         runs = [points[run] for run in slices(len(points), max(tuning.LEFT_OUT_VARIABLES // len(program), 8))]
         try:
             found = run_all(Pivots(program, solution, self.settings.tol).without, runs, n_jobs, True)
@@ -294,7 +293,7 @@ class _FullFit:
         (fit,), _ = fit_problems(self.model, [problem_set], settings, guess, calibrate=False)
         score, squared_move = self._measured(fit.solved, program, gone)
         score += (fit.solved.b - self.fit.solved.b[program])[:, None]
-        return _Changes(self.first + program, gone, score, squared_move, uncertified(fit.results))
+        return _Changes(self.first + program, gone, score, squared_move, fit.results.failures)
 
     def _measured(self, solved: Solved, program: Ints, gone: Ints) -> tuple[Floats, Floats]:
         """⟨Δw, φ(x)⟩ at the rows ``gone``, and ‖Δw‖². Few coefficients change, so this reads little of the kernel."""

@@ -40,7 +40,7 @@ class Pivots:
         own, count, alpha = merge.program, len(merge.program), merge.totals(solution.alpha)
         self._program, self._own, self._multipliers, self._tol = program, own, solution.multipliers, tol
         self._merged = np.arange(count) if merge.merged is None else merge.merged
-        self._beta, self._free = own.sign * alpha, (alpha > 0) & (alpha < own.u)
+        self._beta, self._free = own.sign * alpha, own.is_free(alpha)
         # The intercept is one more variable, which is always free.
         size = count + len(own.d)
         table = np.pad(own.points.block(own.point), (0, len(own.d)), constant_values=1.0)

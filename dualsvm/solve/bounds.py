@@ -32,7 +32,7 @@ def balanced(program: Program, alpha: Floats, gradient: Floats) -> Floats:
             continue
         direction = -np.sign(excess) * program.sign
         room = members * np.minimum(np.where(direction < 0, alpha, program.u - alpha), 2 * abs(excess))
-        free = np.flatnonzero(members & (alpha > 0) & (alpha < program.u))
+        free = np.flatnonzero(members & program.is_free(alpha))
         if room[free].sum() > abs(excess):
             alpha[free] += direction[free] * room[free] * (abs(excess) / room[free].sum())
             continue

@@ -38,7 +38,7 @@ def _ranking(batch: Batch, settings: Settings, together: bool) -> list[Choice]:
     best = math.inf
     for backend in sorted(_allowed(settings), key=lambda each: not each.takes_batches):
         if backend.first_order and best < backend.costs.startup < math.inf:
-            continue  # It cannot come first, and to estimate its time would slow a small fit.
+            continue  # Its start-up alone exceeds the best time so far, and estimating the rest takes time too.
         if sample.is_extended and not backend.takes_extended:
             ranked.append(Choice(backend, math.inf, False))
             continue

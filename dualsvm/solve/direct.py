@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -166,11 +165,9 @@ def _with_the_rest_as_one_point(program: Program, variables: Ints, alpha: Floats
     part, held = program.subset(variables), alpha.copy()
     held[variables] = 0.0
     X = stack_rows(program.linear.X[part.point], np.atleast_2d(np.asarray(program.weights(held))) / size)
-    last = {"sign": 1.0, "p": 0.0, "u": np.inf, "equality": len(program.d), "weight": 1.0}
-    arrays: dict[str, Any] = {name: np.append(getattr(part, name), value) for name, value in last.items()}
-    d, sides = np.append(part.totals(alpha[variables]), size), part.sides + 1
-    points, point = FactorOperator(X, sides), np.arange(len(part) + 1)
-    return Program(points=points, point=point, d=d, sides=sides, ridge=part.ridge, **arrays)
+    part = replace(part, point=np.arange(len(part)), d=np.append(part.totals(alpha[variables]), size))
+    part = part.with_variables(len(part), 1.0, 0.0, np.inf, len(program.d), 1.0)
+    return replace(part, points=FactorOperator(X, part.sides), intercept_scaling=0.0)
 
 
 # Solving the subproblem over one working set.

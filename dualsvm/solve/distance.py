@@ -46,9 +46,13 @@ def distance(program: Program, one: Solution, other: Solution) -> Distance:
     w_size = max(weight_norm(program, one), weight_norm(program, other))
     if is_zero_weight(program, one, w_size):
         w_size = max(np.abs(one.alpha).sum(), natural) * np.sqrt(program.typical_length)
-    difference = None if one.w is None or other.w is None else one.w - other.w
-    w = weight_norm(program, Solution(one.alpha - other.alpha, one.multipliers, difference)) / w_size
-    return Distance(float(alpha), float(w), float(b))
+    return Distance(float(alpha), float(weight_gap(program, one, other) / w_size), float(b))
+
+
+def weight_gap(program: Program, one: Solution, other: Solution) -> float:
+    """‖w − w′‖ in the kernel's own norm, which is what a certificate's ``w_error`` bounds."""
+    w = None if one.w is None or other.w is None else one.w - other.w
+    return weight_norm(program, Solution(one.alpha - other.alpha, one.multipliers, w))
 
 
 def weight_norm(program: Program, solution: Solution) -> float:

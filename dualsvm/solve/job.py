@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from dualsvm.problem.batch import Batch
 from dualsvm.problem.certificate import Certificate, certify
 from dualsvm.problem.certificate.verdict import MOST_ROUNDING
 from dualsvm.problem.program import Program, Solution, as_hard_margin
-from dualsvm.problem.validation import check_feasible
+from dualsvm.problem.validation import check_feasible, validate
 from dualsvm.solve import direct
 from dualsvm.solve.bounds import certified_model, feasible_start, margin_is_lost
 from dualsvm.solve.choice import candidates
@@ -49,20 +50,58 @@ class Job:
     """A program, presolved once for all the backends that will try it.
 
     Attributes:
-        inner: The presolved program, which is what backends and refinement see.
         rounding_forbids_proof: Whether an answer was optimal as far as float64 can tell, and still not certified.
             The rounding belongs to the optimum and not to the solver, so no other attempt would do better.
     """
 
     def __init__(self, program: Program, settings: Settings) -> None:
         self.program, self.settings, self.deadline = program, settings, settings.deadline()
-        # A small program keeps its duplicate rows, so that a comparison shows how each backend treats them.
-        merge = max(len(program), settings.job_size) > tuning.MERGE_FROM_VARIABLES and not settings.as_given
-        self.presolve = Presolve(Batch.of(program), centre=not settings.as_given, merge=merge)
-        self.inner, self.rounding_forbids_proof = self.presolve.batch.variables, False
+        self.rounding_forbids_proof = False
 
-    def solve(self, start: Solution | None, first_order_last: bool) -> Result:
+    @cached_property
+    def presolve(self) -> Presolve:
+        # A small program keeps its duplicate rows, so that a comparison shows how each backend treats them.
+        is_large = max(len(self.program), self.settings.job_size) > tuning.MERGE_FROM_VARIABLES
+        return Presolve(Batch.of(self.program), self.settings.as_given, merge=is_large)
+
+    @property
+    def inner(self) -> Program:
+        """The presolved program, which is what backends and refinement see."""
+        return self.presolve.batch.variables
+
+    def resume(self, first: Result, answer: Answer, most_work: float) -> Result:
+        """Go on from an answer of the batch's backend that may have ties, or is not certified.
+
+        Args:
+            first: That answer with its certificate.
+            answer: What the backend said of it.
+            most_work: The backend's ``Request.work``. If it used that up, backends of other kinds go first.
+        """
+        settings, why = self.settings, first.certificate.reason
+        unrefined = "a limit was reached" if answer.at_limit else answer.unrefined or Result.unrefined
+        first = replace(
+            first, claims_optimal=answer.claims_optimal, at_limit=answer.at_limit, unrefined=unrefined
+        )
+        must_stop = answer.at_limit or answer.final or settings.single_call
+        if must_stop or (not why and (settings.raw or answer.unrefined)):
+            return replace(first, attempts=(replace(first.attempts[0], failure=why),))
+        if answer.claims_optimal and self.program.points.as_given is None and not settings.raw:
+            result = self.refined(first, answer.work)
+            if result.certificate.certified or (self.rounding_forbids_proof and not self.program.score_scale):
+                return replace(result, attempts=first.attempts)
+        overran, self.rounding_forbids_proof = not answer.claims_optimal and answer.work >= most_work, False
+        why = "it overran the time that the next backend should take" if overran else why
+        settings.note(f"{first.backend} did not finish: {why}")
+        if settings.max_iter is not None and not overran:
+            self.settings = replace(settings, max_iter=max(settings.max_iter - first.iterations, 1))
+        result = self.solve(None if overran else first.solution, first_order_last=overran)
+        if result.backend == first.backend:
+            return replace(result, iterations=result.iterations + first.iterations, start_unused=False)
+        return replace(result, attempts=(replace(first.attempts[0], failure=why), *result.attempts))
+
+    def solve(self, start: Solution | None, first_order_last: bool = False) -> Result:
         """Try the backends in their order until an answer is certified, and return the best."""
+        validate(self.program)
         backends = candidates(self.program, self.settings, first_order_last)
         if self.settings.raw:
             return self._run(next(backends), start)
@@ -99,11 +138,8 @@ class Job:
         """The canonical optimum from ``raw``, or else ``raw``. ``work`` is the seconds that its solve took."""
         answer = Answer(self.presolve.apply(raw.solution), raw.claims_optimal, work=work)
         refined = self._try_refinement(raw.backend, answer)
-        if isinstance(refined, Result):
-            refined = replace(
-                refined, iterations=raw.iterations, in_blocks=raw.in_blocks, at_limit=raw.at_limit
-            )
-        return self._kept(raw, refined)
+        kept = self._kept(raw, refined)
+        return replace(kept, iterations=raw.iterations, in_blocks=raw.in_blocks, at_limit=raw.at_limit)
 
     def _run(self, backend: Backend, start: Solution | None) -> Result:
         """Take one backend's answers until one is certified, and return the best."""
@@ -132,9 +168,8 @@ class Job:
         program, linear = self.inner, self.inner.linear
         if backend.kind is not Kind.DIRECT:
             return backend.kind is Kind.DECOMPOSITION
-        if program.is_extended or (
-            linear and program.is_low_rank and linear.X.size <= tuning.WHOLE_FACTOR_ENTRIES
-        ):
+        has_small_factor = linear and program.is_low_rank and linear.X.size <= tuning.WHOLE_FACTOR_ENTRIES
+        if program.is_extended or has_small_factor:
             return False
         # A first-order solver is quicker in working sets long before it has to be given them.
         is_chosen = backend.first_order and self.settings.backend in CHOOSERS and not program.is_stiff
@@ -198,12 +233,10 @@ class Job:
         result = self._certified(backend, replace(answer, solution=found.solution, exact=True))
         self.rounding_forbids_proof |= _fails_by_rounding_alone(result.certificate)
         # If undoing the merge adds free variables, duplicate rows can trade α between them.
-        can_trade = _count_free(self.program, result.solution) > _count_free(self.inner, found.solution)
-        return replace(result, refinement=found, unrefined=found.shortfall, copies_are_free=can_trade)
-
-
-def _count_free(program: Program, solution: Solution) -> int:
-    return int(np.count_nonzero((solution.alpha > 0) & (solution.alpha < program.u)))
+        added = (
+            self.program.is_free(result.solution.alpha).sum() - self.inner.is_free(found.solution.alpha).sum()
+        )
+        return replace(result, refinement=found, unrefined=found.shortfall, copies_are_free=bool(added > 0))
 
 
 def _one_working_set(program: Program, run: Run) -> Answer:

@@ -1,7 +1,7 @@
 """Presolve: changes that make a program easier without changing the model. Each stands beside its inverse."""
 
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -18,27 +18,57 @@ _FAR_SCORE = 1e3
 Answers = TypeVar("Answers", Solution, Solutions)
 
 
-class Presolve:
-    """A batch with its origin moved into the data, and then its duplicate rows merged.
+class Centring:
+    """A new origin for the features and for the targets. Where the model ignores the origin, only λ changes.
 
-    Where the model ignores the origin, centring the features and the targets changes only the multipliers.
+    Attributes:
+        origin: For a linear kernel, what to subtract from each row of X. None if no feature lies far enough from zero
+            to be worth a copy of X.
+        offset: What to subtract from the targets.
+    """
+
+    def __init__(self, program: Program, sample: Program, is_small: bool) -> None:
+        """``sample`` has the scales of ``program``. If that ``is_small``, a copy of X costs little."""
+        self.offset = sample.targets[0] * (abs(sample.targets[0]) > 3 * sample.score_scale)
+        self.origin: Floats | None = None
+        if program.linear is None or not program.centrable:
+            return
+        X, (low, high) = program.linear.positions, program.linear.range
+        reach, can_copy = high - low, X.shape[0] * X.shape[1] <= tuning.DENSE_COPY_ENTRIES
+        if sparse.issparse(X):
+            # Centring makes X dense, so a constant column triggers it only if far beyond the other columns' ranges.
+            reach, is_small = np.where(reach > 0, reach, reach.max(initial=0)), False
+        if (np.abs(low + high) > reach * (1 if is_small else 16)).any() and (
+            can_copy or not sparse.issparse(X)
+        ):
+            self.origin = np.where(low == high, low, np.ravel(X.mean(axis=0)))
+
+    def apply(self, program: Program) -> Program:
+        """``program``, or a part of it, about the new origin. Side constraints are directions, and do not move."""
+        if program.linear is not None and self.origin is not None:
+            X, data = dense(program.linear.X) - self.origin, len(program.linear) - program.linear.directions
+            X[data:] = dense(program.linear.X[data:])
+            program = replace(program, points=FactorOperator(X, program.linear.directions))
+        if self.offset:
+            program = replace(program, p=program.p - program.sign * self.offset * (program.equality >= 0))
+        return program
+
+    def shift(self, w: Floats) -> Any:
+        """What centring adds to the multipliers of an answer with these weights, or of one for each row of them."""
+        return self.offset + (0.0 if self.origin is None else (w @ self.origin)[..., None])
+
+
+class Presolve:
+    """A batch that is centred, and then has its duplicate rows merged. ``as_given`` leaves out both.
 
     Attributes:
         batch: The presolved programs.
     """
 
-    def __init__(self, batch: Batch, centre: bool = True, merge: bool = True) -> None:
-        program, sample = batch.variables, batch.scale_summary
-        self._origin, self._offset = _origin(program) if centre else None, 0.0
-        if program.linear is not None and self._origin is not None:
-            X = dense(program.linear.X) - self._origin
-            data = len(X) - program.linear.directions
-            X[data:] = dense(program.linear.X[data:])
-            program = replace(program, points=FactorOperator(X, program.linear.directions))
-        if centre and abs(sample.targets[0]) > 3 * sample.score_scale:
-            self._offset = sample.targets[0]
-            offsets = program.spread_out(np.full(len(program.d), self._offset))
-            program = replace(program, p=program.p - program.sign * offsets)
+    def __init__(self, batch: Batch, as_given: bool, merge: bool = True) -> None:
+        program, is_small = batch.variables, len(batch.variables) <= 10 * tuning.WHOLE_VARIABLES
+        self._centring = None if as_given else Centring(program, batch.scale_summary, is_small)
+        program, merge = (self._centring.apply(program), merge) if self._centring else (program, False)
         self.merge, starts = Merge(program, batch.owner if len(batch) > 1 else 0, merge), batch.starts
         if self.merge.merged is not None:
             starts = np.append(self.merge.merged[starts[:-1]], len(self.merge.program))
@@ -56,29 +86,15 @@ class Presolve:
         return replace(answers, alpha=self.merge.shared_out(answers.alpha), multipliers=multipliers)
 
     def _shift(self, alpha: Floats, answers: Answers) -> Floats | float:
-        """What centring adds to the multipliers: the targets' offset, and ⟨w, origin⟩."""
-        variables = self.batch.variables
-        if self._origin is None or variables.linear is None:
-            return self._offset
+        """What centring adds to the multipliers. If the answers have no w, it follows from the presolved ``alpha``."""
+        if self._centring is None or self._centring.origin is None:
+            return self._centring.offset if self._centring else 0.0
         if answers.w is not None:
-            return np.asarray(self._offset + (answers.w @ self._origin)[..., None])
-        moved = self.batch.sum(variables.sign * alpha * (variables.linear.X @ self._origin)[variables.point])
-        return self._offset + moved.reshape(*answers.multipliers.shape[:-1], 1)
-
-
-def _origin(program: Program) -> Floats | None:
-    """A new origin, if the model ignores it and some feature lies far enough from zero to be worth a copy of X."""
-    if program.linear is None or not program.centrable:
-        return None
-    X, (low, high) = program.linear.positions, program.linear.range
-    reach, is_small = high - low, len(program) <= 10 * tuning.WHOLE_VARIABLES
-    if sparse.issparse(X):
-        # Centring makes X dense, so a constant column triggers it only if far beyond the other columns' ranges.
-        reach, is_small = np.where(reach > 0, reach, reach.max(initial=0)), False
-    far = np.abs(low + high) > reach * (1 if is_small else 16)
-    if not far.any() or (sparse.issparse(X) and X.shape[0] * X.shape[1] > tuning.DENSE_COPY_ENTRIES):
-        return None
-    return np.where(low == high, low, np.ravel(X.mean(axis=0)))
+            return np.asarray(self._centring.shift(answers.w))
+        variables = self.batch.variables
+        along_origin = variables.sign * variables.scores(alpha, self._centring.origin)
+        moved = self.batch.sum(alpha * along_origin).reshape(*answers.multipliers.shape[:-1], 1)
+        return self._centring.offset + moved
 
 
 class Merge:

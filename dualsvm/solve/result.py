@@ -137,6 +137,11 @@ class Results:
         none = np.zeros(count, np.intp)
         return cls.of(solutions, [_UNPROVEN] * count, Attempt("", 0.0), none, none > 0)
 
+    @property
+    def failures(self) -> list[Certificate]:
+        """The certificates that failed. An exact answer has passed, so its certificate is never built."""
+        return [proof for k in np.flatnonzero(~self.exact).tolist() if not (proof := self.certificates[k])]
+
     def result(self, batch: Batch, position: int) -> Result:
         return Result(
             batch.solution(self.solutions, position),

@@ -6,14 +6,16 @@ still lacks its canonical, certified optimum goes on alone, as a ``Job``.
 """
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from dualsvm._util.arrays import EPS, Floats
 from dualsvm._util.memory import require_memory
 from dualsvm._util.threads import thread_limit
-from dualsvm.backends.base import Answer, Answers
+from dualsvm.backends.base import Answers
 from dualsvm.problem.batch import Batch, Solutions
 from dualsvm.problem.certificate import certify_batch
 from dualsvm.problem.program import Program, Solution
@@ -55,11 +57,12 @@ def solve(batch: Batch, settings: Settings, start: Solutions | None = None, carr
         else:
             found = Results.unsolved(batch, carry_w)
         for position in np.flatnonzero(~found.exact).tolist():
-            program, left = batch.program(position), replace(settings, time_limit=deadline - time.monotonic())
             if choice:
-                result = _finish(program, left, found.result(batch, position), answers.each(position), choice)
+                first, answer = found.result(batch, position), answers.each(position)
+                attempt = partial(Job.resume, first=first, answer=answer, most_work=choice.work)
             else:
-                result = _solve_alone(program, left, batch.solution(start, position) if start else None)
+                attempt = partial(Job.solve, start=batch.solution(start, position) if start else None)
+            result = _solve_alone(program := batch.program(position), settings.until(deadline), attempt)
             found.keep(batch, position, result)
             if (w := result.solution.w) is not None and not carry_w and _needs_own_w(program, result):
                 require_memory(24.0 * len(batch) * len(w), "The model's weights", "Merge some classes.")
@@ -77,7 +80,7 @@ def _solve_together(
     """One call of the backend on all programs, and their certificates."""
     began, count, settings = time.monotonic(), len(batch), run.settings
     prepared = run.backend.prepared(batch, settings.matrix_rows)
-    presolve = Presolve(prepared, centre=not settings.as_given, merge=not settings.as_given)
+    presolve = Presolve(prepared, settings.as_given)
     guess = None if start is None else presolve.merge.totals(start.alpha)
     answers = run.solve_batch(presolve.batch, _SHARE_OF_TOL * settings.tol, guess, choice.work)
 
@@ -98,48 +101,16 @@ def _solve_together(
     return Results.of(solutions, certificates, attempt, answers.iterations, exact), answers
 
 
-def _finish(program: Program, settings: Settings, first: Result, answer: Answer, choice: Choice) -> Result:
-    """Go on from an answer of the batch's backend that may have ties, or is not certified."""
-    is_proven, why = first.certificate.certified, first.certificate.reason
-    unrefined = "a limit was reached" if answer.at_limit else answer.unrefined or Result.unrefined
-    first = replace(first, claims_optimal=answer.claims_optimal, at_limit=answer.at_limit)
-    first = replace(first, unrefined=unrefined)
-    if (
-        answer.at_limit
-        or answer.final
-        or settings.single_call
-        or (is_proven and (settings.raw or answer.unrefined))
-    ):
-        return replace(first, attempts=(replace(first.attempts[0], failure=why),))
-    if answer.claims_optimal and program.points.as_given is None and not settings.raw:
-        result = (job := Job(program, settings)).refined(first, answer.work)
-        if result.certificate.certified or (job.rounding_forbids_proof and not program.score_scale):
-            return replace(result, attempts=first.attempts)
-    overran = not answer.claims_optimal and answer.work >= choice.work
-    why = "it overran the time that the next backend should take" if overran else why
-    settings.note(f"{first.backend} did not finish: {why}")
-    if settings.max_iter is not None and not overran:
-        settings = replace(settings, max_iter=max(settings.max_iter - first.iterations, 1))
-    result = _solve_alone(program, settings, None if overran else first.solution, first_order_last=overran)
-    if result.backend == first.backend:
-        return replace(result, iterations=result.iterations + first.iterations, start_unused=False)
-    return replace(result, attempts=(replace(first.attempts[0], failure=why), *result.attempts))
-
-
-def _solve_alone(
-    program: Program, settings: Settings, start: Solution | None, first_order_last: bool = False
-) -> Result:
-    """One program, on one backend after another. A kernel that is not quite semidefinite takes several solves."""
+def _solve_alone(program: Program, settings: Settings, attempt: Callable[[Job], Result]) -> Result:
+    """One program's ``Job``, which ``attempt`` runs. A kernel that is not quite semidefinite takes several."""
     deadline = settings.deadline()
 
     def solve_from(convex: Program, start: Solution | None) -> Result:
-        left = replace(settings, time_limit=deadline - time.monotonic())
-        return Job(convex, left).solve(start, first_order_last)
+        return Job(convex, settings.until(deadline)).solve(start)
 
     if is_local(program):
         return stationary_point(program, settings, solve_from)
-    validate(program)
-    result = solve_from(program, start)
+    result = attempt(Job(program, settings))
     return result if settings.raw else on_given_kernel(program, result, solve_from)
 
 
@@ -175,7 +146,7 @@ def solve_program(
         validate(program)
     found = solve(batch, settings, Solutions.of(start) if start else None)
     result = found.alone or found.result(batch, 0)
-    if result.refined and not result.refinement:  # It was exact, but only refinement finds ``b_range``.
+    if result.refined and not result.refinement:  # Only refinement finds ``b_range``.
         return replace(refine_result(program, result, settings), attempts=result.attempts)
     return result
 

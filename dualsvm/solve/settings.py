@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -68,6 +68,12 @@ class Settings:
     def deadline(self) -> float:
         """When a solve that starts now must end, on the clock of ``time.monotonic``."""
         return math.inf if self.time_limit is None else time.monotonic() + self.time_limit
+
+    def until(self, deadline: float) -> "Settings":
+        """These settings with the time that is left until ``deadline`` as their limit."""
+        return (
+            self if deadline == math.inf else replace(self, time_limit=max(deadline - time.monotonic(), 0.0))
+        )
 
     def note(self, message: str) -> None:
         """Under ``verbose``, say why the solve is taking a slower way."""

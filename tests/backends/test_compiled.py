@@ -111,7 +111,7 @@ def test_ctrl_c_reaches_a_long_compiled_solve(monkeypatch):
         if len(calls) > 1:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("dualsvm.backends.smo.stop_if_abandoned", interrupt_after_the_start)
+    monkeypatch.setattr("dualsvm.backends.base.stop_if_abandoned", interrupt_after_the_start)
     random = np.random.default_rng(0)
     with pytest.raises(KeyboardInterrupt):
         SVC(C=100).fit(random.normal(size=(2000, 8)), random.integers(2, size=2000))

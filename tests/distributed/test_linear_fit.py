@@ -147,7 +147,7 @@ def test_sparse_chunks():
 
 def test_rows_that_were_wrongly_held_are_gathered(monkeypatch):
     monkeypatch.setattr("dualsvm.estimators.distributed.linear.USUAL_VARIABLES", 0)
-    monkeypatch.setattr("dualsvm.estimators.distributed.linear.ACCURACY", 1e-4)
+    monkeypatch.setattr("dualsvm.solve.settings.Settings.accuracy", 1e-4)
     assert_same(linear(tol=0.1).fit(lazy(X), Y), linear().fit(X, Y))
 
 

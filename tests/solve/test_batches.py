@@ -20,7 +20,7 @@ pytest.importorskip("dualsvm._util.loops")
 @pytest.fixture
 def compiled_alone(monkeypatch):
     """A program that left the compiled solver would hide its faults."""
-    monkeypatch.setattr("dualsvm.solve.route._finish", lambda *_: pytest.fail("it was not exact"))
+    monkeypatch.setattr("dualsvm.solve.job.Job.resume", lambda *_, **__: pytest.fail("it was not exact"))
     monkeypatch.setattr("dualsvm.backends.smo._should_store", lambda *_: False)
 
 

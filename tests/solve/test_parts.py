@@ -39,7 +39,7 @@ def ample():
 
 
 def test_centring_moves_only_the_intercept():
-    centre = Presolve(Batch.of(program_of(*IRIS)))
+    centre = Presolve(Batch.of(program_of(*IRIS)), as_given=False)
     moved = centre.apply(HARD)
     assert_allclose(centre.batch.variables.linear.X.mean(axis=0), 0, atol=1e-14)
     assert moved.b == pytest.approx(HARD_B + IRIS[0].mean(axis=0) @ HARD_W)
@@ -50,7 +50,7 @@ def test_centring_moves_only_the_intercept():
 def test_centring_takes_a_common_offset_out_of_the_targets():
     # The flattest line within 1/2 of (0, 0) and (1, 2) is x + 1/2.
     (problem,) = build_problems(SVR(kernel="linear", C=9, epsilon=0.5), [[0.0], [1]], [1e6, 1e6 + 2])
-    centre = Presolve(Batch.of(problem.program))
+    centre = Presolve(Batch.of(problem.program), as_given=False)
     found = centre.undo(refine(centre.batch.variables, Solution(np.zeros(4), np.zeros(1)), ample()).solution)
     assert np.abs(centre.batch.variables.p).max() < 3
     assert_allclose([*found.w, found.b], [1, 1e6 + 0.5], rtol=1e-14)
@@ -58,7 +58,7 @@ def test_centring_takes_a_common_offset_out_of_the_targets():
 
 def test_merging_adds_the_copies_bounds_and_shares_alpha_back_by_weight():
     X, y = np.array([[1.0], [3], [1], [1]]), np.array([0, 1, 0, 1])  # The last has the other label.
-    merge = Presolve(Batch.of(program_of(X, y, C=1, sample_weight=[1, 5, 3, 2])), centre=False)
+    merge = Presolve(Batch.of(program_of(X, y, C=1, sample_weight=[1, 5, 3, 2])), as_given=False)
     assert_array_equal(merge.batch.variables.u, [4, 5, 2])
     shared = merge.undo(Solution(np.array([2.0, 0, 2]), np.zeros(1)))
     assert_array_equal(shared.alpha, [0.5, 0, 1.5, 2])

@@ -12,10 +12,10 @@ from dualsvm.comparison.gate.baseline import DIGITS, Baseline, RecordedAnswer, R
 from dualsvm.comparison.gate.suites import IN_MEMORY, fingerprint_in_memory
 from dualsvm.comparison.plan import Plan
 from dualsvm.comparison.results import Report
-from dualsvm.comparison.solving import Outcome, rounding_reach, weight_gap
+from dualsvm.comparison.solving import Outcome, rounding_reach
 from dualsvm.comparison.verdicts import ProblemReport, by_study, grouped, listed
 from dualsvm.data.words import counted
-from dualsvm.solve.distance import distance
+from dualsvm.solve.distance import distance, weight_gap
 
 Kind = Literal["drift", "changed data", "incomplete"]
 

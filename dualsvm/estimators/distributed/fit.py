@@ -16,13 +16,13 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import validate_data
 
 from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
+from dualsvm.backends.ipm import BACKEND
 from dualsvm.constraints import Convex, Parity
 from dualsvm.errors import InputError, TooLargeError
 from dualsvm.estimators.decision import score_resolution
 from dualsvm.estimators.distributed.kernel import RemoteOperator, solve_remote
-from dualsvm.estimators.distributed.linear import BACKEND, scale_summary, solve_linear
+from dualsvm.estimators.distributed.linear import scale_summary, solve_linear
 from dualsvm.estimators.distributed.partitions import Bundle, LocalProgram, Partition, Partitions, no_rows
-from dualsvm.estimators.fitting import until
 from dualsvm.estimators.pairs import Part
 from dualsvm.estimators.problems import ProblemSet
 from dualsvm.estimators.record import Solved
@@ -74,7 +74,7 @@ def fit_on_dask(
     else:
         training = _with_kernel(training, builder)
         solve = partial(_solve_kernel, model, training, builder)
-    return training, [solve(part, until(deadline, settings)) for part in training.parts]
+    return training, [solve(part, settings.until(deadline)) for part in training.parts]
 
 
 def _checked_settings(model: Any, parameters: dict[str, Any], X: Any, y: Any) -> Settings:

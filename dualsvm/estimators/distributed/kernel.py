@@ -29,7 +29,6 @@ from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
 from dualsvm._util.threads import thread_limit
 from dualsvm.estimators.distributed.linear import stacked
 from dualsvm.estimators.distributed.partitions import LocalProgram, task
-from dualsvm.estimators.fitting import until
 from dualsvm.matrices import stack_rows
 from dualsvm.problem.certificate import certify
 from dualsvm.problem.kernels import Kernel
@@ -170,7 +169,7 @@ def _offer(last: Any, multipliers: Floats, quota: int, seed: int, state: _State)
     """Choose about ``quota`` variables that should raise β most, as many that should lower it, and the free ones."""
     program, alpha, random = state.merge.program, state.alpha, np.random.default_rng(seed)
     scores = state.scores[program.point]
-    gradient, free = program.reduced_gradient(scores, multipliers), (alpha > 0) & (alpha < program.u)
+    gradient, free = program.reduced_gradient(scores, multipliers), program.is_free(alpha)
     chosen = [_most_urgent(np.flatnonzero(free), -np.abs(gradient), 2 * quota * _FREE_PER_BOUNDED, random)]
     for direction, can_move in zip((1, -1), movable(program, alpha), strict=True):
         cost = direction * program.sign * gradient
@@ -226,7 +225,7 @@ def _rounds(program: Program, remote: RemoteOperator, settings: Settings) -> tup
     least_gap, last_objective, stalled, iterations = np.inf, 0.0, 0, 0
     for seed in count(settings.seed + 1):
         steps_left = settings.max_iter and settings.max_iter - iterations
-        left = replace(until(deadline, settings), progress=None, max_iter=steps_left)
+        left = replace(settings.until(deadline), progress=None, max_iter=steps_left)
         left = left if is_exact else replace(left, raw=True, tol=max(_ROUGH_TOL, left.tol))
         working_set, alpha = _working_set(offers, remote)
         result = solve_program(working_set, left, Solution(alpha, multipliers) if alpha.any() else None)

@@ -8,35 +8,29 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add, itemgetter
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from dask.base import persist
 from dask.sizeof import sizeof
 
-from dualsvm._util import tuning
 from dualsvm._util.arrays import Floats, Ints, Mask, Matrix
-from dualsvm._util.threads import slices, thread_limit
+from dualsvm._util.threads import thread_limit
 from dualsvm.backends import ipm
-from dualsvm.backends.ipm import InteriorPoint, follow_path
-from dualsvm.backends.ipm_chunks import Chunk as PathChunk
-from dualsvm.backends.ipm_chunks import State, Sums
 from dualsvm.estimators.distributed.partitions import Bundle, LocalProgram, Remote, ask, hold, replies, task
-from dualsvm.estimators.fitting import until
 from dualsvm.matrices import dense, stack_rows
 from dualsvm.problem.batch import Batch, Solutions
 from dualsvm.problem.certificate import Certificate, certify, certify_chunks
-from dualsvm.problem.certificate.sums import Chunk as SumsChunk
+from dualsvm.problem.certificate.sums import Chunk
 from dualsvm.problem.kernels.operators import FactorOperator, KernelOperator
 from dualsvm.problem.program import Program, Solution
 from dualsvm.problem.validation import check_feasible
+from dualsvm.solve.presolve import Centring
 from dualsvm.solve.refine.active_set import GaveUp
 from dualsvm.solve.result import Result
 from dualsvm.solve.route import refine_result
 from dualsvm.solve.settings import Run, Settings
 
-_FAR = 16
-"""A feature is centred if the middle of its range is this many times further from zero than from the range's ends."""
 _SAMPLE = 100
 """How many of each partition's variables the scale summary has."""
 
@@ -70,34 +64,6 @@ def _summarised(local: LocalProgram) -> tuple[Floats, Floats, Floats, Program]:
     return np.array([-low, high]), ends, sample, shared
 
 
-@dataclass(frozen=True)
-class Origin:
-    """A new zero for the features and for the targets, the same in every partition. Only b depends on it."""
-
-    features: Floats
-    target: float
-
-    @classmethod
-    def of(cls, summary: Program) -> Self:
-        assert summary.linear is not None
-        (low, high), (centre, spread) = summary.linear.range, summary.targets
-        far = summary.centrable & (np.abs(low + high) > _FAR * (high - low))
-        return cls(np.where(far, (low + high) / 2, 0.0), centre if abs(centre) > _FAR * spread else 0.0)
-
-    def apply(self, program: Program) -> Program:
-        """A partition's program about this origin. Side constraints have no position, and stay as they are."""
-        assert program.linear is not None
-        if self.features.any() and not program.sides:
-            program = replace(program, points=FactorOperator(dense(program.linear.X) - self.features))
-        if self.target and not program.sides:
-            program = replace(program, p=program.p - program.sign * self.target)
-        return program
-
-    def undo(self, multipliers: Floats, w: Floats) -> Floats:
-        """The multipliers about the original origin."""
-        return np.asarray(multipliers - self.target - self.features @ w)
-
-
 # The interior-point method, with each row's iterate on its worker. A stage of a step brings back only its sums.
 
 
@@ -105,7 +71,7 @@ class Origin:
 class _Cut:
     """A partition's variables in chunks that fit the processor's cache. ``is_copy`` says that X was centred."""
 
-    chunks: list[PathChunk]
+    chunks: list[ipm.Chunk]
     is_copy: bool
 
     def __sizeof__(self) -> int:
@@ -115,13 +81,13 @@ class _Cut:
 class RemoteChunks:
     """``ipm.Chunks`` on a cluster. A state is released as soon as no attribute here refers to it."""
 
-    def __init__(self, programs: Remote, origin: Origin) -> None:
-        self._cuts = hold(_path_chunks, [programs], origin)
+    def __init__(self, programs: Remote, centring: Centring) -> None:
+        self._cuts = hold(_path_chunks, [programs], centring)
         self._states: list[Remote] = []
         self._best: Remote = []
         self._last_finite: Remote = []
 
-    def run(self, stage: ipm.Stage, *arguments: Any) -> Sums:
+    def run(self, stage: ipm.Stage, *arguments: Any) -> ipm.Sums:
         states = persist(*map(task(_run_stage, stage, arguments), self._cuts, *self._states))
         sums = ipm.combined(replies(states))
         self._states = [states]
@@ -140,10 +106,9 @@ class RemoteChunks:
         return hold(_state_alpha, [self._last_finite or self._best])
 
 
-def _path_chunks(local: LocalProgram, origin: Origin) -> _Cut:
-    program = origin.apply(local.program)
-    chunks = [PathChunk.of(program, part) for part in slices(len(program), tuning.IPM_CHUNK_ROWS)]
-    return _Cut(chunks, program.points is not local.program.points)
+def _path_chunks(local: LocalProgram, centring: Centring) -> _Cut:
+    program = centring.apply(local.program)
+    return _Cut(ipm.Chunk.all_of(program), program.points is not local.program.points)
 
 
 def _run_stage(stage: ipm.Stage, arguments: Any, cuts: Bundle, before: Bundle | None = None) -> Bundle:
@@ -158,7 +123,7 @@ def _run_stage(stage: ipm.Stage, arguments: Any, cuts: Bundle, before: Bundle | 
         return Bundle(states, ipm.combined(sums) if sums else None)
 
 
-def _state_alpha(states: list[State]) -> Floats:
+def _state_alpha(states: list[ipm.State]) -> Floats:
     return np.concatenate([state.at.alpha for state in states])
 
 
@@ -209,7 +174,7 @@ def _refined(
         small, values, places = _joined(ask(_gather, [programs, splits]))
         start = replace(at, alpha=values)
         raw = Result(start, certify(small, start, settings.tol), settings.backend)
-        result = refine_result(small, raw, until(deadline, settings))
+        result = refine_result(small, raw, settings.until(deadline))
         if result.unrefined:
             raise GaveUp(result.unrefined)
         at, gathered = replace(result.solution, alpha=np.zeros(0)), count
@@ -302,10 +267,6 @@ def stacked(parts: Sequence[Any], points_of: Callable[[Matrix], KernelOperator] 
 
 # The whole solve: follow the central path, refine near the margin, and certify from partial sums.
 
-BACKEND = InteriorPoint()
-ACCURACY = 1e-9
-"""The gap to which the path is followed, so that few variables are left in doubt."""
-
 
 def solve_linear(programs: Remote, summary: Program, settings: Settings) -> tuple[Ints, Floats, Result]:
     """Solve the program that consists of ``programs`` and of any side constraints that ``summary`` has.
@@ -318,11 +279,16 @@ def solve_linear(programs: Remote, summary: Program, settings: Settings) -> tupl
     if summary.sides:
         check_feasible(sides := _alone(summary, np.arange(len(summary))[-summary.sides :]))
         programs = [*programs, *persist(task(Bundle, [LocalProgram(sides, np.zeros(0, np.intp))])())]
-    deadline, origin, width = settings.deadline(), Origin.of(summary), summary.linear.width
-    run, chunks = Run(BACKEND, settings, deadline), RemoteChunks(programs, origin)
-    request = run.request(min(settings.tol / 100, ACCURACY))
-    path = follow_path(chunks, width, summary.d, *summary.typical_sizes, request)
-    at = Solution(np.zeros(0), origin.undo(path.multipliers, path.w), path.w)
+    deadline, centring = settings.deadline(), Centring(summary, summary, is_small=False)
+    run, chunks, width = (
+        Run(ipm.BACKEND, settings, deadline),
+        RemoteChunks(programs, centring),
+        summary.linear.width,
+    )
+    path = ipm.follow_path(chunks, summary, run.request(settings.accuracy))
+    at = replace(
+        path.solution, multipliers=path.solution.multipliers - centring.shift(np.asarray(path.solution.w))
+    )
     alpha, heading = chunks.best_alpha(), chunks.last_alpha()
     del chunks
 
@@ -340,7 +306,7 @@ def solve_linear(programs: Remote, summary: Program, settings: Settings) -> tupl
         check_feasible(_joined(suspects)[0])
     if not path.at_limit:
         try:
-            after = certified(*(better := _refined(programs, summary, alpha, at, until(deadline, settings))))
+            after = certified(*(better := _refined(programs, summary, alpha, at, settings.until(deadline))))
             if not (after.certified or after.badness < certificate.badness):
                 raise GaveUp(f"after it, {after.reason}")
             (alpha, at), certificate, unrefined = better, after, None
@@ -350,12 +316,12 @@ def solve_linear(programs: Remote, summary: Program, settings: Settings) -> tupl
     _, rows, alphas = zip(*sorted(ask(_nonzero, [programs, alpha]), key=itemgetter(0)), strict=True)
     if summary.sides:
         at, rows, alphas = replace(at, alpha=alphas[-1]), rows[:-1], alphas[:-1]
-    result = Result(at, certificate, BACKEND.name, iterations=path.steps, at_limit=path.at_limit)
+    result = Result(at, certificate, ipm.BACKEND.name, iterations=path.iterations, at_limit=path.at_limit)
     return np.concatenate(rows), np.hstack(alphas), replace(result, unrefined=unrefined)
 
 
 def _sums(local: LocalProgram, alpha: Floats, at: Solution, method: Any, arguments: Any) -> Any:
-    return method(SumsChunk(Batch.of(local.program), Solutions.of(replace(at, alpha=alpha))), *arguments)
+    return method(Chunk(Batch.of(local.program), Solutions.of(replace(at, alpha=alpha))), *arguments)
 
 
 def _nonzero(local: LocalProgram, alpha: Floats) -> tuple[float, Ints, Floats]:

@@ -20,14 +20,14 @@ g(w) + g*(s) − sᵀw, which is never negative either.
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dualsvm._util.arrays import EPS, Floats
 from dualsvm.problem.batch import Batch, Solutions
 from dualsvm.problem.certificate.rounding import ULPS
-from dualsvm.problem.certificate.sums import Chunk, Limits, Objectives, PartialSums, Repair, Sizes
+from dualsvm.problem.certificate.sums import Chunk, Limits, Objectives, Repair, Sizes
 from dualsvm.problem.certificate.verdict import DEFAULT_TOL, Certificate, Certificates
 from dualsvm.problem.program import NO_EQUALITY, OUTLIER, Program, Solution
 
@@ -44,12 +44,8 @@ returns.
 _LEAST_SCALE = 1e-5
 """If every loss is an outlier, the gap is relative to this fraction of the threshold ``Limits.far_loss``."""
 
-Sums = TypeVar("Sums", bound=PartialSums)
-
-
-class OverChunks(Protocol):
-    def __call__(self, method: Callable[..., Sums], *arguments: Any) -> Sums:
-        """``method(chunk, *arguments)``, added over all chunks."""
+OverChunks = Callable[..., Any]
+"""Called with a method of ``Chunk`` and its arguments, it returns the sum of that method's results on all chunks."""
 
 
 def certify(
@@ -70,7 +66,7 @@ def certify_batch(batch: Batch, solutions: Solutions, tol: float, stretch: bool 
     """``certify`` for every program of a batch at once."""
     chunk = Chunk(batch, solutions)
 
-    def over_chunks(method: Callable[..., Sums], *arguments: Any) -> Sums:
+    def over_chunks(method: Callable[..., Any], *arguments: Any) -> Any:
         return method(chunk, *arguments)
 
     summary, multipliers, w = batch.scale_summary, solutions.multipliers, solutions.w

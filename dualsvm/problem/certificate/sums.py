@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from dualsvm._util.arrays import EPS, Floats, Mask
+from dualsvm._util.arrays import EPS, Floats
 from dualsvm._util.compiled import loops
 from dualsvm.problem.batch import Batch, Solutions
 from dualsvm.problem.certificate.rounding import ULPS, batch_score_error
@@ -122,10 +122,7 @@ class Chunk:
 
     def _compiled(self, *floats: Floats) -> list[Any]:
         """The programs' starts and then ``floats``, in the types that ``sums.pxi`` takes."""
-        return [
-            self.batch.starts.astype(np.intp),
-            *(np.ascontiguousarray(each, np.float64) for each in floats),
-        ]
+        return [self.batch.starts.astype(np.intp), *(np.ascontiguousarray(each, float) for each in floats)]
 
     def sizes(self) -> Sizes:
         batch, alpha, sign = self.batch, self.solutions.alpha, self.variables.sign
@@ -138,19 +135,19 @@ class Chunk:
         outside, size = batch.max(np.abs(alpha - self._clipped)), np.abs(alpha)
         totals = batch.equality_sums(sign * alpha)
         clipped_totals = batch.equality_sums(sign * self._clipped) if outside.any() else totals
-        unbounded = batch.sum(self._unbounded)
+        unbounded = batch.sum(self.variables.hard)
         return Sizes(count, unbounded, batch.sum(size), totals, clipped_totals, batch.max(size), outside)
 
     def room(self, repair: Repair) -> Room:
-        room = np.abs(self._moves(repair))
-        return Room(self.batch.equality_sums(room * self._free), self.batch.equality_sums(room))
+        room, is_free = np.abs(self._moves(repair)), self.variables.is_free(self._clipped)
+        return Room(self.batch.equality_sums(room * is_free), self.batch.equality_sums(room))
 
     def objectives(self, repair: Repair | None, limits: Limits) -> Objectives:
         batch, (p, u, sign) = self.batch, (self.variables.p, self.variables.u, self.variables.sign)
         alpha = self._clipped
         if repair is not None:
-            share = batch.at_equality(repair.share) + batch.at_equality(repair.free_share) * self._free
-            alpha = alpha + share * self._moves(repair)
+            if_free = batch.at_equality(repair.free_share) * self.variables.is_free(alpha)
+            alpha = alpha + (batch.at_equality(repair.share) + if_free) * self._moves(repair)
         scores = batch.scores(self._predicting.alpha, self.solutions.w)
         multipliers = batch.at_equality(self.solutions.multipliers)
         r = sign * (scores + multipliers) + p
@@ -166,10 +163,10 @@ class Chunk:
         # A shortfall that is only the last digits of a score is charged at α, and not at u: times a huge C, it would
         # raise a false alarm. So is the breach of a hard constraint, which also counts as a violation.
         shortfall = np.maximum(-r, 0.0)
-        price = np.where(sure & ~self._unbounded, u, alpha)
+        price = np.where(sure & ~self.variables.hard, u, alpha)
         loss, unpaid, linear_term = price * shortfall, (price - alpha) * shortfall, p * alpha
         if self.variables.ridge:
-            delta, hard = self.variables.delta, self._unbounded
+            delta, hard = self.variables.delta, self.variables.hard
             loss = np.where(hard, loss, shortfall**2 / (2 * delta))
             unpaid = np.where(hard, unpaid, (delta * alpha - shortfall) ** 2 / (2 * delta))
             linear_term += delta * alpha**2 / 2
@@ -204,14 +201,6 @@ class Chunk:
         copies = np.bincount(variables.point)[variables.point]
         return replace(solutions, alpha=variables.sign * beta[variables.point] / copies)
 
-    @property
-    def _unbounded(self) -> Mask:
-        return self.variables.hard
-
-    @cached_property
-    def _free(self) -> Mask:
-        return (self._clipped > 0) & (self._clipped < self.variables.u)
-
     def _moves(self, repair: Repair) -> Floats:
         """Each variable's longest move in the direction that restores its equality."""
         alpha, at_equality = self._clipped, self.batch.at_equality
@@ -241,7 +230,7 @@ class Chunk:
         needed = self.batch.max(np.where(margins, shortfall / -p, 0.0))
         # Under an outlying weight, even a tiny shortfall is a real loss, and rescaling must not hide it.
         if (is_far := self.variables.u > far_bound).any():
-            needed = np.where(self.batch.sum(shortfall * (is_far & ~self._unbounded)) > 0, np.inf, needed)
+            needed = np.where(self.batch.sum(shortfall * (is_far & ~self.variables.hard)) > 0, np.inf, needed)
         if margins.all():
             return needed, np.full(len(needed), -np.inf)
         refused = np.where(~margins & (r < p), np.where(p == 0, np.inf, -r / p), -np.inf)
@@ -249,7 +238,7 @@ class Chunk:
 
     def _breaches(self, shortfall: Floats, reach: Floats) -> tuple[Floats, Floats]:
         batch, variables = self.batch, self.variables
-        if not self._unbounded.any():
+        if not variables.hard.any():
             return np.zeros(len(batch)), np.zeros(len(batch))
-        breach = self._unbounded * shortfall / np.maximum(np.abs(variables.p), batch.spread_out(reach))
+        breach = variables.hard * shortfall / np.maximum(np.abs(variables.p), batch.spread_out(reach))
         return batch.max(breach * variables.is_data), batch.max(breach * ~variables.is_data)

@@ -18,14 +18,9 @@ from dualsvm._util.arrays import EPS, Floats, Matrix
 from dualsvm._util.threads import slices
 from dualsvm.errors import InputError, warn_caller
 from dualsvm.matrices import best_layout
+from dualsvm.problem.kernels import operators
 from dualsvm.problem.kernels.functions import Kernel, SigmoidKernel
-from dualsvm.problem.kernels.operators import (
-    FactorOperator,
-    KernelOperator,
-    ShiftedOperator,
-    StoredOperator,
-    TileOperator,
-)
+from dualsvm.problem.kernels.operators import KernelOperator, ShiftedOperator, StoredOperator
 
 _FLOAT32_ERROR = 16 * float(np.finfo(np.float32).eps)
 """An entry whose error is this fraction of the largest entry may just have been computed in float32."""
@@ -67,13 +62,15 @@ def kernel_operator(
     """
     if kernel.reads_features:
         X = best_layout(X)
-    given: KernelOperator = FactorOperator(X) if kernel.is_linear else TileOperator(kernel, X)
+    given: KernelOperator
+    given = operators.FactorOperator(X) if kernel.is_linear else operators.TileOperator(kernel, X)
     with np.errstate(over="ignore"):
         if not np.abs(given.diagonal).max() < _LARGEST_ENTRY:
             raise InputError(f"The {kernel.name} kernel overflows on this data. Scale the features.")
     if kernel.semidefinite:
         return given
-    points, is_asymmetric = given, False
+    points: KernelOperator = given
+    is_asymmetric = False
     if len(given) <= whole_rows:
         K = given.block(np.arange(len(given)))
         if indefinite in ("auto", "local") and _has_sampling_noise(K):

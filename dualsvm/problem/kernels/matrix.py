@@ -49,9 +49,8 @@ class KernelMatrix:
 
     def in_float32(self) -> KernelMatrix | None:
         """A copy of a square RBF matrix whose products are computed in float32, which takes half the time."""
-        if not (
-            loops and (form := self._form()) and form[3] == EXPONENTIAL and (self._fused or self._is_dense)
-        ):
+        form = self._form() if loops else None
+        if not (form and form[3] == EXPONENTIAL and (self._fused or self._is_dense)):
             return None
         rough = copy(self)
         rough._float32, rough.roundoff = True, _FLOAT32_ROUNDOFF * (1 + form[1].max() / 8)
@@ -81,11 +80,10 @@ class KernelMatrix:
         """Both sides' parameters, if one compiled loop beats tiles."""
         if self.left.shape[0] < _LEAST_FUSED_ROWS or not (form := self._form()):
             return None
-        if (
+        blas_is_quicker = (
             self._is_dense and compiled.filled_entries(self.right) > 14 + 0.4 * self.left.shape[1]
-        ):  # BLAS is then quicker.
-            return None
-        if {method_for(self.left), method_for(self.right)} != {TILES}:
+        )
+        if blas_is_quicker or {method_for(self.left), method_for(self.right)} != {TILES}:
             return None
         if self.parameters is None or self.left is self.right:
             return self.parameters and (self.parameters, self.parameters)
@@ -222,15 +220,10 @@ class GaussianMatrix(KernelMatrix):
 
             right = dense(right)
             return lambda rows: np.exp(-gamma * cdist(dense(left[rows]), right, "sqeuclidean"))
-        right_norms = self._right_norms[columns]
-
-        def gaussian(rows: Ints) -> Floats:
-            tile = inner_products(2 * gamma * left[rows], right)
-            tile -= self._left_norms[rows, None]
-            tile -= right_norms
-            return np.exp(tile, out=tile)
-
-        return gaussian
+        left_norms, right_norms = self._left_norms[:, None], self._right_norms[columns]
+        return lambda rows: np.exp(
+            inner_products(2 * gamma * left[rows], right) - left_norms[rows] - right_norms
+        )
 
     def _form(self) -> Form | None:
         if self._direct:

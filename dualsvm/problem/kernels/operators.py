@@ -7,25 +7,12 @@ from typing import Self
 
 import numpy as np
 
+from dualsvm import matrices
 from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
 from dualsvm._util.compiled import loops
-from dualsvm.matrices import (
-    all_finite,
-    column_range,
-    first_equal_row,
-    inner_products,
-    squared_norms,
-    take_rows,
-)
+from dualsvm.problem.kernels import parameters as compiled
 from dualsvm.problem.kernels.functions import Kernel
-from dualsvm.problem.kernels.parameters import (
-    STORED,
-    TILES,
-    KernelParameters,
-    batch_times,
-    product_parameters,
-    stored_parameters,
-)
+from dualsvm.problem.kernels.parameters import STORED, TILES, KernelParameters
 
 _CHEAP_FEATURES = 50
 """With no more features in a row than this, computing an entry of K again is quicker than fetching it."""
@@ -59,7 +46,7 @@ class KernelOperator(ABC):
     def batch_times(self, rows: Ints, starts: Ints, coefficients: Floats) -> Floats:
         """K[run, run] @ coefficients[run] for each run of ``rows`` from one of ``starts`` to the next."""
         if (parameters := self.parameters) is not None and parameters.method in (STORED, TILES):
-            return batch_times(parameters, rows, starts, coefficients)
+            return compiled.batch_times(parameters, rows, starts, coefficients)
         products = np.zeros(len(rows))
         for run in map(slice, starts[:-1], starts[1:]):
             if len(used := np.flatnonzero(coefficients[run])):
@@ -142,19 +129,19 @@ class FactorOperator(KernelOperator):
         return self.X[: len(self) - self.directions] if self.directions else self.X
 
     def block(self, rows: Ints) -> Floats:
-        X = take_rows(self.X, rows)
-        return inner_products(X, X)
+        X = matrices.take_rows(self.X, rows)
+        return matrices.inner_products(X, X)
 
     def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
         return np.asarray(self.X @ (self.X[columns].T @ coefficients))[rows]
 
     @cached_property
     def diagonal(self) -> Floats:
-        return squared_norms(self.X)
+        return matrices.squared_norms(self.X)
 
     @cached_property
     def parameters(self) -> KernelParameters | None:
-        return product_parameters(self.X, 1.0, np.zeros(len(self)), 1) if loops else None
+        return compiled.product_parameters(self.X, 1.0, np.zeros(len(self)), 1) if loops else None
 
     def subset(self, rows: Ints) -> KernelOperator:
         return FactorOperator(self.X[rows])
@@ -167,14 +154,16 @@ class FactorOperator(KernelOperator):
     @cached_property
     def range(self) -> tuple[Floats, Floats]:
         """The least and the greatest value of each feature."""
-        return column_range(self.positions if self.directions < len(self) else self.X)
+        return matrices.column_range(self.positions if self.directions < len(self) else self.X)
 
     def is_finite(self) -> bool:
-        return all_finite(self.X)
+        return matrices.all_finite(self.X)
 
     @cached_property
     def first_equal(self) -> Ints:
-        return np.append(first_equal_row(self.positions), np.arange(len(self) - self.directions, len(self)))
+        return np.append(
+            matrices.first_equal_row(self.positions), np.arange(len(self) - self.directions, len(self))
+        )
 
 
 class TileOperator(KernelOperator):
@@ -203,11 +192,11 @@ class TileOperator(KernelOperator):
         return self.matrix.parameters
 
     def is_finite(self) -> bool:
-        return all_finite(self.X) if self.kernel.reads_features else super().is_finite()
+        return matrices.all_finite(self.X) if self.kernel.reads_features else super().is_finite()
 
     @cached_property
     def first_equal(self) -> Ints:
-        return first_equal_row(self.X) if self.kernel.reads_features else np.arange(len(self))
+        return matrices.first_equal_row(self.X) if self.kernel.reads_features else np.arange(len(self))
 
     def cached(self, most_rows: int) -> KernelOperator:
         cheap = self.kernel.function is None and self.X.size <= _CHEAP_FEATURES * len(self)
@@ -249,10 +238,10 @@ class StoredOperator(KernelOperator):
 
     @cached_property
     def parameters(self) -> KernelParameters | None:
-        return stored_parameters(self.K) if loops else None
+        return compiled.stored_parameters(self.K) if loops else None
 
     def is_finite(self) -> bool:
-        return all_finite(self.K)
+        return matrices.all_finite(self.K)
 
 
 class ExtendedOperator(KernelOperator):

@@ -8,7 +8,7 @@ from scipy import sparse
 from dualsvm._util.arrays import Floats, Ints, Matrix
 from dualsvm._util.compiled import loops
 from dualsvm._util.threads import in_parallel, slices
-from dualsvm.matrices import dense
+from dualsvm.matrices import Rows, dense
 
 STORED, TILES, BLAS, SCATTER = range(4)
 """How entries of K are obtained: looked up; from one row's few non-zeros against a dense tile of other rows; from
@@ -24,8 +24,7 @@ _ENTRIES_PER_TASK = 200_000
 """Fewer entries of K than this are not worth waking another thread for."""
 _ROWS_PER_TASK = 512
 """Threads get rows in multiples of this many, which is whole tiles."""
-_NO_FLOATS = np.zeros(0)
-_NO_CSR: tuple[Ints, Ints, Floats] = np.zeros(0, np.intp), np.zeros(0, np.uint32), np.zeros(0)
+_NO_ROWS = Rows.of(np.zeros((0, 0)))
 
 
 class KernelParameters(NamedTuple):
@@ -33,16 +32,14 @@ class KernelParameters(NamedTuple):
 
     Attributes:
         dense: Flattened: the rows for the method ``BLAS``, and K itself for ``STORED``.
-        starts: With ``indices`` and ``values``, the rows in CSR form, for the other two methods.
+        X: The rows in CSR form, for the other two methods.
         degree: The power, or ``EXPONENTIAL``.
         entry_cost: About how many nanoseconds an entry takes.
     """
 
     method: int
     dense: Floats
-    starts: Ints
-    indices: Ints
-    values: Floats
+    X: Rows
     width: int
     scale: float
     offsets: Floats
@@ -67,7 +64,7 @@ def method_for(X: Matrix) -> int:
 
 
 def stored_parameters(K: Floats) -> KernelParameters:
-    return KernelParameters(STORED, K.ravel(), *_NO_CSR, 0, 1.0, np.zeros(len(K)), 1, STORED_ENTRY_COST)
+    return KernelParameters(STORED, K.ravel(), _NO_ROWS, 0, 1.0, np.zeros(len(K)), 1, STORED_ENTRY_COST)
 
 
 def product_parameters(X: Matrix, scale: float, offsets: Floats, degree: int) -> KernelParameters:
@@ -75,14 +72,15 @@ def product_parameters(X: Matrix, scale: float, offsets: Floats, degree: int) ->
     (count, width), method = X.shape, method_for(X)
     if method == BLAS:
         cost = 1 + 0.035 * width
-        return KernelParameters(BLAS, dense(X).ravel(), *_NO_CSR, width, scale, offsets, degree, cost)
+        return KernelParameters(BLAS, dense(X).ravel(), _NO_ROWS, width, scale, offsets, degree, cost)
     if sparse.issparse(X):
-        csr = X.indptr.astype(np.intp), X.indices.astype(np.uint32), np.ascontiguousarray(X.data, np.float64)
+        rows = Rows.of(X.astype(np.float64, copy=False))
     else:
-        csr = np.zeros(count + 1, np.intp), np.empty(X.size, np.uint32), np.empty(X.size)
-        loops.compress_rows(np.ascontiguousarray(X, np.float64), *csr)
-    cost = 0.6 + int(csr[0][-1]) / max(count, 1) * (0.07 if method == TILES else 1.0)
-    return KernelParameters(method, _NO_FLOATS, *csr, width, scale, offsets, degree, cost)
+        starts = np.zeros(count + 1, np.intp)
+        rows = Rows(starts, starts[1:], np.empty(X.size, np.uint32), np.empty(X.size))
+        loops.compress_rows(np.ascontiguousarray(X, np.float64), starts, rows.columns, rows.values)
+    cost = 0.6 + int(rows.starts[-1]) / max(count, 1) * (0.07 if method == TILES else 1.0)
+    return KernelParameters(method, _NO_ROWS.values, rows, width, scale, offsets, degree, cost)
 
 
 def fused_block(left: KernelParameters, rows: Ints, right: KernelParameters, columns: Ints) -> Floats:

@@ -21,9 +21,7 @@ cdef struct Kernel:
     intp count, width
     double scale, entry_cost
     const double* dense
-    const intp* starts
-    const uint32_t* indices
-    const double* values
+    Rows X
     const double* offsets
 
 
@@ -32,8 +30,7 @@ cdef Kernel kernel_of(parameters):
     kernel.method, kernel.degree, kernel.scale = parameters.method, parameters.degree, parameters.scale
     kernel.count, kernel.width, kernel.entry_cost = len(parameters.offsets), parameters.width, parameters.entry_cost
     kernel.dense, kernel.offsets = doubles(parameters.dense), doubles(parameters.offsets)
-    kernel.starts, kernel.indices = indices_of(parameters.starts), columns_of(parameters.indices)
-    kernel.values = doubles(parameters.values)
+    kernel.X = rows_of(parameters.X)
     return kernel
 
 
@@ -86,8 +83,8 @@ cdef inline void put_in_tile(const Kernel* kernel, intp row, real* lane, double 
     """Write ``scale`` times a row into the zeroed lane of a tile. A scale of zero clears the lane again."""
     cdef intp k, lanes = TILE_BYTES // sizeof(real)
     lane[0] = -kernel.offsets[row]
-    for k in range(kernel.starts[row], kernel.starts[row + 1]):
-        lane[(kernel.indices[k] + 1) * lanes] = scale * kernel.values[k]
+    for k in range(kernel.X.starts[row], kernel.X.ends[row]):
+        lane[(kernel.X.columns[k] + 1) * lanes] = scale * kernel.X.values[k]
 
 
 cdef inline void tile_arguments(
@@ -120,7 +117,7 @@ cdef int fused_product(
     cdef real partial[MOST_LANES]
     cdef void* owned = NULL
     for j in range(n_columns):
-        filled += right.starts[columns[j] + 1] - right.starts[columns[j]]
+        filled += right.X.ends[columns[j]] - right.X.starts[columns[j]]
     try:
         # The columns are read once for each tile, so they are first packed together, in the working precision.
         starts = <intp*>allocate(&owned, n_columns + 1, sizeof(intp))
@@ -131,8 +128,8 @@ cdef int fused_product(
         starts[0] = filled = 0
         for j in range(n_columns):
             if coefficients == NULL or coefficients[j] != 0:
-                for k in range(right.starts[columns[j]], right.starts[columns[j] + 1]):
-                    indices[filled], values[filled] = right.indices[k], right.values[k]
+                for k in range(right.X.starts[columns[j]], right.X.ends[columns[j]]):
+                    indices[filled], values[filled] = right.X.columns[k], right.X.values[k]
                     filled += 1
                 offsets[used], weights[used] = right.offsets[columns[j]], coefficients[j] if coefficients else 0
                 used += 1

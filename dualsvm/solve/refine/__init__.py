@@ -15,7 +15,7 @@ from scipy import linalg, optimize
 from dualsvm._util import tuning
 from dualsvm._util.arrays import EPS, Floats, Ints
 from dualsvm.problem.certificate.rounding import ULPS, score_error, weight_error
-from dualsvm.problem.models import paired_rows, with_surplus
+from dualsvm.problem.models import paired_rows, with_surplus, without_tube
 from dualsvm.problem.program import Program, Solution
 from dualsvm.solve.bounds import balanced, on_active_bounds, settled, zero_is_optimal
 from dualsvm.solve.refine import active_set
@@ -100,14 +100,14 @@ def _without_tube(program: Program, start: Solution, budget: Budget) -> Refineme
     α would lose most of its digits. So the ε-SVR is solved, the surplus is shared out in closed form, and the
     answer carries β beside α.
     """
-    rows = paired_rows(program) * (len(program.d) == 2 and program.centrable and not program.is_low_rank)
-    is_closed = rows and abs(start.half_width) <= 1e-4 * program.score_scale
-    if not is_closed or (program.p[:rows] + program.p[rows:]).any():
+    is_closed = len(program.d) == 2 and abs(start.half_width) <= 1e-4 * program.score_scale
+    if not (
+        is_closed and program.centrable and not program.is_low_rank and (tubeless := without_tube(program))
+    ):
         return None
-    beta = start.alpha[:rows] - start.alpha[rows:]
-    if np.abs(beta).sum() > 2 * program.d[0] * (1 - 1e-6):
+    rows = len(program) // 2
+    if np.abs(beta := start.alpha[:rows] - start.alpha[rows:]).sum() > 2 * program.d[0] * (1 - 1e-6):
         return None
-    tubeless = replace(program, equality=0 * program.equality, d=np.zeros(1))
     found = refine(tubeless, Solution(np.r_[beta, -beta].clip(0), np.array([start.b]), start.w), budget)
     net, optima, u = found.solution.alpha, found.optima, program.u[:rows]
     alpha = with_surplus(program, net)
@@ -126,7 +126,7 @@ def _started(program: Program, start: Solution, scores: Floats | None, budget: B
     gradient = program.reduced_gradient(scores, start.multipliers, start.alpha)
     score_size = program.score_scale or max(np.ptp(scores), 1e-3 * program.typical_sizes[1])
     alpha = settled(program, start.alpha, gradient, score_size)
-    budget.uses_factor(program, int(np.count_nonzero((alpha > 0) & (alpha < program.u))))
+    budget.uses_factor(program, int(np.count_nonzero(program.is_free(alpha))))
     moved = None if program.linear else scores + program.scores(alpha - start.alpha)
     return ActiveSetMethod(program, alpha, moved, budget)
 
