@@ -4,6 +4,8 @@ import importlib.util
 import sys
 import traceback
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import takewhile
 
 
@@ -31,6 +33,16 @@ class UnavailableError(DualSVMError):
     """A backend or an extra is not installed, or a licence refuses the problem."""
 
 
+@contextmanager
+def within(place: str) -> Iterator[None]:
+    """Start the message of any ``InputError`` with ``place``, such as a file's name, unless that is empty."""
+    try:
+        yield
+    except InputError as error:
+        error.args = (f"{place}: {error}",) if place else error.args
+        raise
+
+
 def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the user's own line, however many frames of dualsvm and scikit-learn lie below it."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
@@ -46,6 +58,5 @@ def install_command(extra: str) -> str:
 def require_extra(extra: str, module: str, purpose: str) -> None:
     """Raise an error that names ``extra`` unless ``module``, which it provides, is installed."""
     if importlib.util.find_spec(module) is None:
-        raise UnavailableError(
-            f"{purpose} needs the '{extra}' extra ({module}): run {install_command(extra)}."
-        )
+        remedy = f"run {install_command(extra)}"
+        raise UnavailableError(f"{purpose} needs the '{extra}' extra ({module}): {remedy}.")

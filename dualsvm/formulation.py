@@ -128,10 +128,8 @@ class Formulation:
         if any(value is None for value in (self.alpha.value, *duals)):
             status = self.problem.status
             cause = f"the solve ended as {status}" if status else "the problem has not been solved"
-            raise InputError(
-                f"The variables have no values: {cause}. Call form.problem.solve(), or solve a problem that has all "
-                "of form.problem.constraints."
-            )
+            remedy = "Call form.problem.solve(), or solve a problem that has all of form.problem.constraints."
+            raise InputError(f"The variables have no values: {cause}. {remedy}")
         alpha = np.asarray(self.alpha.value, dtype=np.float64)
         multipliers = np.zeros(0) if self.equality is None else np.ravel(self.equality.dual_value)
         if self.w is None or self.link is None:

@@ -27,7 +27,5 @@ def machine_bytes() -> float:
 def require_memory(needed: float, what: str, remedy: str) -> None:
     """Raise ``TooLargeError`` if ``what`` takes more bytes than there are."""
     if needed > 2**26 and needed > (available := machine_bytes()):
-        raise TooLargeError(
-            f"{what} would need {needed / 2**30:,.1f} GB of memory, and this machine has "
-            f"{available / 2**30:,.1f} GB. {remedy}"
-        )
+        sizes = f"{needed / 2**30:,.1f} GB of memory, and this machine has {available / 2**30:,.1f} GB"
+        raise TooLargeError(f"{what} would need {sizes}. {remedy}")

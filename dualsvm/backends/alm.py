@@ -142,7 +142,7 @@ class AugmentedLagrangian:
         self._in_cone, self._grouped = np.flatnonzero(saddle.cone >= 0), np.flatnonzero(saddle.group >= 0)
         self._heads = np.flatnonzero(np.diff(saddle.cone[self._in_cone], prepend=-1))
         self._cone = np.cumsum(np.isin(np.arange(len(self._in_cone)), self._heads)) - 1
-        M, self._is_hard, self._lengths = saddle.M, False, np.diff(saddle.M.indptr)
+        M, self._is_hard = saddle.M, False
         self._M, self._H = best_layout(M), best_layout(saddle.H)
         self._magnitudes = abs(self._M).T
         diagonal = M.power(2).T @ saddle.sigma / len(y)

@@ -256,15 +256,12 @@ class Backend(ABC):
     def check_options(self, options: Options, max_iter: int | None = None) -> None:
         """Raise ``InputError`` for an option that the backend would reject or ignore."""
         if max_iter is not None and not self.iteration_options:
-            raise InputError(
-                f"dualsvm does not know the name of {self.name}'s iteration limit, so it cannot apply max_iter. "
-                "Pass the solver's own option in backend_options."
-            )
+            cause = f"dualsvm does not know the name of {self.name}'s iteration limit, so it cannot apply max_iter."
+            raise InputError(f"{cause} Pass the solver's own option in backend_options.")
         for key, value in options.items():
             if key not in self.limit_options:
-                raise InputError(
-                    f"The {self.name} backend has no option '{key}'. It takes: {', '.join(self.limit_options)}."
-                )
+                cause = f"The {self.name} backend has no option '{key}'."
+                raise InputError(f"{cause} It takes: {', '.join(self.limit_options)}.")
             if not isinstance(value, int) or value < 1:
                 raise InputError(f"The option {self.name}.{key} must be a positive integer, not {value!r}.")
 

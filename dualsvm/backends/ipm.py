@@ -46,10 +46,8 @@ class Chunk:
         assert program.linear is not None
         marks, chunks = 1.0 * (program.equality == np.arange(len(program.d))[:, None]), []
         for part in slices(len(program), tuning.IPM_CHUNK_ROWS):
-            X, delta = (
-                take_rows(program.linear.X, program.point[part]),
-                program.delta[part] if program.ridge else None,
-            )
+            X = take_rows(program.linear.X, program.point[part])
+            delta = program.delta[part] if program.ridge else None
             chunks.append(cls(X, marks[:, part], program.sign[part], program.p[part], program.u[part], delta))
         return chunks
 
@@ -256,10 +254,8 @@ def follow_path(chunks: Chunks, summary: Program, request: Request) -> Answer:
         step = min(1.0, 0.995 / max(chunks.run(correct, dy, mu).largest, 0.5))
         y = y + step * dy
         sums = chunks.run(advance, y, step)
-    solution, is_done = (
-        Solution(np.zeros(0), best_y[width:], best_y[:width]),
-        best_gap <= max(request.accuracy, 1e-8),
-    )
+    solution = Solution(np.zeros(0), best_y[width:], best_y[:width])
+    is_done = best_gap <= max(request.accuracy, 1e-8)
     return Answer(solution, bool(is_done), count, at_limit and best_gap > request.accuracy)
 
 

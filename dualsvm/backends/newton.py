@@ -71,9 +71,8 @@ def newton(program: Program, rows: Rows, request: Request, start: Answer | None)
         descent = X.T @ program.coefficients(alpha) - y[:width]
         descent = np.append(descent, program.totals(alpha) - program.d) if len(program.d) else descent
         if not is_exact:
-            outer, inner = _errors(
-                program, Solution(alpha, y[width:], y[:width]), r, descent, request.accuracy
-            )
+            iterate = Solution(alpha, y[width:], y[:width])
+            outer, inner = _errors(program, iterate, r, descent, request.accuracy)
             is_done = max(outer, inner) <= request.accuracy
             request.report(min(max(outer, inner), 1.0))
         at_limit = not is_done and request.is_at_limit(steps)

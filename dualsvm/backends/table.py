@@ -118,10 +118,8 @@ def register_backend(backend: Backend | str, solve: Callable[..., tuple[Any, ...
         raise InputError("register_backend takes an instance of Backend, or a name and a function.")
     taken = [*CHOOSERS, ALL, *(each.name for each in _TABLE)]
     if backend.name in taken or not re.fullmatch(r"[a-z0-9_-]+", backend.name):
-        raise InputError(
-            f"A backend cannot be named '{backend.name}'. Use lower-case letters, digits, '_' and '-', and none "
-            f"of {', '.join(taken)}."
-        )
+        remedy = f"Use lower-case letters, digits, '_' and '-', and none of {', '.join(taken)}."
+        raise InputError(f"A backend cannot be named '{backend.name}'. {remedy}")
     BACKENDS[backend.name] = backend
 
 
@@ -145,10 +143,10 @@ def find_backend(name: str) -> Backend:
         return BACKENDS.setdefault(key, load_plugin(key))
     if key.upper() in _quadratic_solvers():
         return CvxpyBackend(key, _PACKAGES.get(key, key))
-    raise InputError(
-        f"There is no backend named '{name}'. Choose from {', '.join(BACKENDS | plugins())}, or name another "
-        "CVXPY solver for quadratic programs."
+    remedy = (
+        f"Choose from {', '.join(BACKENDS | plugins())}, or name another CVXPY solver for quadratic programs."
     )
+    raise InputError(f"There is no backend named '{name}'. {remedy}")
 
 
 def _quadratic_solvers() -> list[str]:

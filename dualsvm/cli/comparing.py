@@ -1,8 +1,6 @@
 """The commands that check solvers and models: compare, fuzz, record, check, audit, export-problem and backends."""
 
 import functools
-import inspect
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,9 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast
 import typer
 
 import dualsvm
-from dualsvm._util.progress import showing_progress
-from dualsvm.cli.messages import BAD_ANSWER, UNAVAILABLE, say, warn
-from dualsvm.cli.options import DATA_HELP, MODEL_HELP, flag, raw_options
+from dualsvm.cli.messages import BAD_ANSWER, UNAVAILABLE, say, show, showing_progress, warn
+from dualsvm.cli.options import DATA_HELP, FLAGS, Json, ModelFile, flag, raw_options
 from dualsvm.data.options import DataOptions, FormatOptions
 from dualsvm.data.words import counted
 from dualsvm.errors import BackendError, InfeasibleError, InputError
@@ -30,16 +27,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _flag = functools.partial(flag, panel="Comparison")
-_output = functools.partial(flag, panel="Output")
-
-Json = Annotated[bool, _output("--json", "", "Print one JSON document in place of the tables.")]
-_OPTION = _flag("--option", "BACKEND.KEY=VALUE", "A solver's own option. Repeatable.")
-_SHRINK = _output("--shrink", "DIR", "Write a small case and a script for each fault.")
-_MATCH_HELP = "How closely refined answers must match. Default: 1e-8."
+_SHRINK = flag("--shrink", "DIR", "Write a small case and a script for each fault.", "Output")
 _ITERATIONS_HELP = "Fail if a backend's iterations grow by more."
 _SLOWDOWN_HELP = "Fail if a backend's total time grows by more."
-_ISOLATE_HELP = "Survive a solver that crashes or hangs. Default: for suites and check."
-_BACKENDS_HELP = "Names such as scs,osqp,osqp:loose; or all. Default: osqp, clarabel, gurobi, scs, if usable."
 
 
 def _data(others: str) -> Any:
@@ -48,26 +38,26 @@ def _data(others: str) -> Any:
 
 @dataclass(frozen=True)
 class ComparisonFlags:
-    """How to compare, and where the report goes."""
+    """How to compare, and where the report goes. ``flags.toml`` says what each flag means."""
 
-    backends: Annotated[list[str] | None, _flag("--backends", "A,B", _BACKENDS_HELP)] = None
-    option: Annotated[list[str] | None, _OPTION] = None
-    tol: Annotated[float | None, _flag("--tol", "T", "The gap for each raw answer. Default: 1e-6.")] = None
-    match_tol: Annotated[float | None, _flag("--match-tol", "T", _MATCH_HELP)] = None
-    strict: Annotated[bool, _flag("--strict", "", "Count the verdict 'equivalent' as a failure.")] = False
-    single_call: Annotated[bool, _flag("--single-call", "", "One call each, on the whole program.")] = False
-    as_given: Annotated[bool, _flag("--as-given", "", "The same, with no centring or scaling.")] = False
-    time_limit: Annotated[float | None, _flag("--time-limit", "S", "Seconds per solve. Default: 60.")] = None
-    repeat: Annotated[int | None, _flag("--repeat", "N", "Report the median time of N runs.")] = None
-    isolate: Annotated[bool | None, _flag("--isolate/--no-isolate", "", _ISOLATE_HELP)] = None
-    jobs: Annotated[int | None, _flag("--jobs", "N", "Solves to run at once; -1 for all cores.")] = None
-    scheduler: Annotated[str | None, _flag("--scheduler", "ADDRESS", "Solve on this Dask cluster.")] = None
-    as_json: Json = False
-    details: Annotated[bool, _output("--details", "", "Show every problem's table, however many.")] = False
-    junit: Annotated[Path | None, _output("--junit", "FILE", "Also write JUnit XML.")] = None
-    markdown: Annotated[Path | None, _output("--markdown", "FILE", "Also write a Markdown summary.")] = None
-    html: Annotated[Path | None, _output("--html", "FILE", "Also write a self-contained web page.")] = None
-    csv: Annotated[Path | None, _output("--csv", "FILE", "Also write a CSV row for each solve.")] = None
+    backends: list[str] | None = None
+    option: list[str] | None = None
+    tol: float | None = None
+    match_tol: float | None = None
+    strict: bool = False
+    single_call: bool = False
+    as_given: bool = False
+    time_limit: float | None = None
+    repeat: int | None = None
+    isolate: bool | None = None
+    jobs: int | None = None
+    scheduler: str | None = None
+    json: bool = False
+    details: bool = False
+    junit: Path | None = None
+    markdown: Path | None = None
+    html: Path | None = None
+    csv: Path | None = None
 
     def plan_fields(self, is_suite: bool) -> dict[str, Any]:
         """The fields of a ``Plan`` that the user set. A suite is isolated unless a cluster runs it."""
@@ -88,7 +78,7 @@ class ComparisonFlags:
         from dualsvm.comparison.runner import compare_studies
 
         with on_cluster(self.scheduler):
-            return _reported(lambda show: compare_studies(studies, plan, show))
+            return _reported(lambda status: compare_studies(studies, plan, status))
 
     def check_outputs(self, source: Path, cases: Sequence["Case"], *more: Path) -> None:
         """Refuse now, before any long work, a file that cannot be written or that would replace another."""
@@ -101,7 +91,7 @@ class ComparisonFlags:
             taken.add(path.resolve())
 
     def emit(self, report: "Report") -> None:
-        from dualsvm.report import formats, terminal
+        from dualsvm.report import formats
 
         # The files come first, so that a reader who closes the pipe early does not lose them.
         markdown = functools.partial(formats.markdown, everything=self.details)
@@ -109,28 +99,11 @@ class ComparisonFlags:
         for path, render in zip((self.junit, self.markdown, self.html, self.csv), renderers, strict=True):
             if path:
                 write_text(path, render(report))
-        if self.as_json:
-            terminal.show_json(report.to_dict())
-        else:
-            terminal.show([*report.body(self.details), report.conclusion()])
+        show(report.to_dict() if self.json else [*report.body(self.details), report.conclusion()])
         if report.interrupted:
             raise KeyboardInterrupt
 
 
-def with_comparison_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """``command`` with its parameter ``flags`` replaced by the flags of ``ComparisonFlags``."""
-    fields = inspect.signature(ComparisonFlags, eval_str=True).parameters
-    own = [each for each in inspect.signature(command).parameters.values() if each.name != "flags"]
-
-    @functools.wraps(command)
-    def run(**arguments: Any) -> None:
-        command(flags=ComparisonFlags(**{name: arguments.pop(name) for name in fields}), **arguments)
-
-    run.__signature__ = inspect.Signature([*own, *fields.values()])  # type: ignore[attr-defined]
-    return run
-
-
-@with_comparison_flags
 def compare(
     flags: ComparisonFlags,
     model: ModelOptions,
@@ -170,7 +143,7 @@ def fuzz(
     seconds: Annotated[float, _flag("--seconds", "S", "Start no program after this long. Default: 60.")] = 60,
     seed: Annotated[int, _flag("--seed", "N", "The seed of the first program. Default: 0.")] = 0,
     programs: Annotated[int | None, _flag("--programs", "N", "Stop after this many programs.")] = None,
-    option: Annotated[list[str] | None, _OPTION] = None,
+    option: Annotated[list[str] | None, _flag("--option", *FLAGS["Comparison"]["option"])] = None,
     folder: Annotated[Path | None, _SHRINK] = None,
     as_json: Json = False,
 ) -> None:
@@ -178,12 +151,12 @@ def fuzz(
 
     Exits with 0 if there are none, 1 if there are any, 2 for bad input, 3 if a backend is unavailable.
     """
-    from dualsvm.report import terminal
-
     _check_folder(folder)
     more: dict[str, Any] = {"programs": programs, "options": raw_options(option or [])}
-    report = _reported(lambda show: dualsvm.fuzz(",".join(backends), seconds, seed, progress=show, **more))
-    terminal.show_json(report.to_dict()) if as_json else terminal.show(report.blocks())
+    report = _reported(
+        lambda status: dualsvm.fuzz(",".join(backends), seconds, seed, progress=status, **more)
+    )
+    show(report.to_dict() if as_json else report.blocks())
     if report.interrupted:
         raise KeyboardInterrupt
     _shrink(report, folder)
@@ -196,15 +169,15 @@ def _reported(work: Callable[[Callable[[str], None]], T]) -> T:
     from dualsvm.comparison.runner import Interrupted
 
     try:
-        with showing_progress() as show, stdout_to_stderr():
-            return work(show)
+        with showing_progress() as status, stdout_to_stderr():
+            return work(status)
     except Interrupted as stop:
         return cast(T, stop.report)
 
 
 def _shrink(report: Any, folder: Path | None) -> None:
     if folder:
-        lines = _reported(lambda show: dualsvm.shrink(report, folder, show))
+        lines = _reported(lambda status: dualsvm.shrink(report, folder, status))
         for line in lines or ["No backend is blamed, so there is nothing to shrink."]:
             say(line)
 
@@ -217,7 +190,6 @@ def _check_folder(folder: Path | None) -> None:
         check_writable(nearest / "case.qps")
 
 
-@with_comparison_flags
 def record(
     flags: ComparisonFlags,
     model: ModelOptions,
@@ -253,7 +225,6 @@ def record(
     say(f"Recorded {counted(len(report.problems), 'problem')} in {output}.")
 
 
-@with_comparison_flags
 def check(
     flags: ComparisonFlags,
     path: Annotated[Path, typer.Argument(metavar="BASELINE.json", help="A file from dualsvm record.")],
@@ -282,7 +253,7 @@ def check(
 
 
 def audit(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)],
+    model: ModelFile,
     data: Annotated[str, typer.Argument(metavar="DATA", help="The file that it was trained on.")],
     reading: FormatOptions,
     C: Annotated[float | None, typer.Option("-C", metavar="C", help="svm-train's -c.")] = None,
@@ -292,7 +263,7 @@ def audit(
     weights: Annotated[str | None, flag("--weights", "COLUMN", "Default: as in dualsvm fit.")] = None,
     tol: Annotated[float, typer.Option(metavar="T", help="The relative gap and breach to allow.")] = 1e-2,
     time_limit: Annotated[float, typer.Option(metavar="S", help="Seconds to find the optimum.")] = 60,
-    as_json: Annotated[bool, flag("--json", "", "Print the result as JSON.")] = False,
+    as_json: Json = False,
     junit: Annotated[str | None, flag("--junit", "FILE", "Also write JUnit XML.")] = None,
 ) -> None:
     """Check that a model is optimal for its training data. Exits with 1 if it is not."""
@@ -307,7 +278,7 @@ def audit(
         result = audit_file(dualsvm.read_model(model), data, reading, **given)
     if junit is not None:
         write_text(junit, audit_junit(result, f"{model} on {data}"))
-    print(json.dumps(result.to_dict(), allow_nan=False) if as_json else result)
+    show(result.to_dict() if as_json else result.blocks())
     raise typer.Exit(0 if result.certified else BAD_ANSWER)
 
 
@@ -357,10 +328,7 @@ def backends(as_json: Json = False) -> None:
     """Show which backends are usable, their versions and licence limits, and how to install the rest."""
     from dualsvm.backends.table import describe_backends
     from dualsvm.comparison.results import installed
-    from dualsvm.report.terminal import show, show_json
 
     described = describe_backends()
-    if as_json:
-        show_json({"format": 1, "backends": [info.to_dict() for info in described]})
-    else:
-        show([installed(described)])
+    document = {"format": 1, "backends": [info.to_dict() for info in described]}
+    show(document if as_json else [installed(described)])

@@ -1,21 +1,39 @@
-"""The one place where errors and warnings become messages on stderr, and exit codes."""
+"""What commands print: results on stdout, and progress, warnings and errors on stderr, with their exit codes."""
 
 import functools
 import io
+import json
 import os
 import sys
+import threading
+import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any, NoReturn
 
 import typer
+from rich.console import Console
 
 from dualsvm.data.words import printable
 from dualsvm.errors import DualSVMError, UnavailableError
 
 BAD_ANSWER, BAD_INPUT, UNAVAILABLE, INTERRUPTED, CLOSED_PIPE = 1, 2, 3, 130, 141
+_SECONDS_BETWEEN_LINES = 3.0
+
+
+def show(result: list[Any] | dict[str, Any]) -> None:
+    """Print a dict as JSON. Print a document's blocks in colour on a terminal, and as plain text anywhere else."""
+    from dualsvm.comparison.document import WIDTH, plain_text, write
+
+    if isinstance(result, dict):
+        print(json.dumps(result, allow_nan=False))
+    elif (console := Console()).is_terminal:
+        console.width = min(max(console.width, 80), WIDTH)
+        write(result, console)
+    else:
+        print(plain_text(result))
 
 
 def say(message: str) -> None:
@@ -28,6 +46,37 @@ def warn(*messages: str) -> None:
     """Print each message as a warning."""
     for message in messages:
         say(f"warning: {message}")
+
+
+@contextmanager
+def showing_progress() -> Iterator[Callable[[str], None]]:
+    """Show the latest status given to the yielded function, or the latest gap of a fit in this context.
+
+    A terminal gets a spinner. A log gets a line every few seconds, so that quick work prints nothing.
+    """
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    from dualsvm._util.progress import gap_text, print_line, reporting_to
+
+    console, began, finished = Console(stderr=True), time.monotonic(), threading.Event()
+    columns = SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    display = Progress(*columns, console=console, transient=True, redirect_stdout=False)
+    task = display.add_task("starting", total=None)
+
+    def update(status: str) -> None:
+        display.update(task, description=status)
+
+    def log() -> None:
+        while not console.is_terminal and not finished.wait(_SECONDS_BETWEEN_LINES):
+            print_line(began, display.tasks[0].description)
+
+    threading.Thread(target=log, daemon=True).start()
+    spinner = display if console.is_terminal else nullcontext()
+    try:
+        with spinner, reporting_to(lambda *gap: update(gap_text(*gap))):
+            yield update
+    finally:
+        finished.set()
 
 
 def guarded(command: Callable[..., None]) -> Callable[..., None]:

@@ -8,9 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from dualsvm._util.progress import showing_progress
-from dualsvm.cli.messages import BAD_ANSWER, say, warn
-from dualsvm.cli.options import DATA_HELP, MODEL_HELP, flag, raw_options, split_names
+from dualsvm.cli.messages import BAD_ANSWER, say, show, showing_progress, warn
+from dualsvm.cli.options import DATA_HELP, Json, ModelFile, raw_options, split_names
 from dualsvm.data.options import DataOptions, FormatOptions, StudyOptions, check_option
 from dualsvm.errors import InputError
 from dualsvm.estimators.distributed import on_cluster
@@ -18,8 +17,6 @@ from dualsvm.estimators.options import ModelOptions
 from dualsvm.storage import atomic
 
 Data = Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)]
-ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
-Json = Annotated[bool, flag("--json", "", "Print the result as JSON.")]
 
 
 def _option(spellings: str, metavar: str, help: str, default: Any = None, panel: str | None = None) -> Any:
@@ -58,7 +55,7 @@ def fit(
     from joblib import parallel_config
 
     from dualsvm.comparison.document import csv_text
-    from dualsvm.report import figures, terminal
+    from dualsvm.report import figures
     from dualsvm.report.fit import fit_document, fit_summary
     from dualsvm.selection.from_file import fit_file, held_out_scores
 
@@ -83,7 +80,7 @@ def fit(
         atomic.write_text(held_out, csv_text(held_out_scores(fitted, folds)))
     if plot and fitted.selection:
         figures.save(figures.search_figure(fitted.selection), plot)
-    terminal.show(fit_document(fitted) if as_json else fit_summary(fitted))
+    show(fit_document(fitted) if as_json else fit_summary(fitted))
     raise typer.Exit(0 if fitted.estimator.certificate_.certified else BAD_ANSWER)
 
 
@@ -136,7 +133,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a model on a file that has targets, beside a constant guess."""
-    from dualsvm.report import evaluation, figures, terminal
+    from dualsvm.report import evaluation, figures
     from dualsvm.storage.model_file import read_model
 
     if plot:
@@ -145,7 +142,7 @@ def evaluate(
     warn(*found.warnings)
     if plot:
         figures.save(figures.evaluation_figure(found), plot)
-    terminal.show(evaluation.evaluation_document(found) if as_json else evaluation.evaluation_summary(found))
+    show(evaluation.evaluation_document(found) if as_json else evaluation.evaluation_summary(found))
 
 
 def export(
@@ -182,7 +179,6 @@ def influence(
     """List the rows that the others contradict most, by leaving out each row in turn."""
     from dualsvm.data.training import read_data
     from dualsvm.problem.kernels import KERNELS
-    from dualsvm.report import terminal
     from dualsvm.report.fit import influence_document, influence_summary
     from dualsvm.selection.influence import leave_one_out
 
@@ -194,13 +190,11 @@ def influence(
     with showing_progress():
         (estimator,) = model.estimators(data.feature_names, data.y)
         found = leave_one_out(estimator, data.X, data.y, data.weights, groups=data.groups)
-    terminal.show(influence_document(found, data, top) if as_json else influence_summary(found, data, top))
+    show(influence_document(found, data, top) if as_json else influence_summary(found, data, top))
     raise typer.Exit(0 if found.certified else BAD_ANSWER)
 
 
-_VIEW_HELP = (
-    "plane: the features, or a slice. score: f(x). Default: plane up to 2 features or past 2 classes."
-)
+_VIEW_HELP = "plane (features, or a slice) or score. Default: plane up to 2 features or past 2 classes."
 
 
 def plot(

@@ -1,6 +1,6 @@
 """Groups of options that several commands share.
 
-A command declares a parameter of type ``ModelOptions``, ``FormatOptions`` or one of its subclasses, with no default.
+A command declares a parameter whose type is a dataclass, such as ``ModelOptions``, with no default.
 The user sees a flag for each of that class's fields, with its help from ``flags.toml``. The command gets one
 checked instance.
 """
@@ -12,25 +12,28 @@ import re
 import tomllib
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Annotated, Any, get_origin
 
 import typer
 
-from dualsvm.data.options import DataOptions, FormatOptions, StudyOptions, flag_of
+from dualsvm.data.options import flag_of
 from dualsvm.errors import InputError
-from dualsvm.estimators.options import ModelOptions, number_or_text
+from dualsvm.estimators.options import number_or_text
 
 DATA_HELP = "A CSV, Excel, LIBSVM, ARFF or Parquet file, - for stdin, or iris, wine, breast_cancer, digits or diabetes."
-MODEL_HELP = "A model file from 'dualsvm fit', dualsvm.save or LIBSVM's svm-train."
-_GROUPS = (ModelOptions, StudyOptions, DataOptions, FormatOptions)
-_FLAGS = tomllib.loads(Path(__file__).with_name("flags.toml").read_text(encoding="utf-8"))
+_MODEL_HELP = "A model file from 'dualsvm fit', dualsvm.save or LIBSVM's svm-train."
+FLAGS = tomllib.loads(Path(__file__).with_name("flags.toml").read_text(encoding="utf-8"))
 
 
 def flag(spelling: str, metavar: str, help: str, panel: str | None = None) -> Any:
     """An option whose help says its default in words. A switch has an empty ``metavar``."""
     return typer.Option(spelling, metavar=metavar, help=help, rich_help_panel=panel, show_default=False)
+
+
+Json = Annotated[bool, flag("--json", *FLAGS["Output"]["json"])]
+ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help=_MODEL_HELP)]
 
 
 def split_names(lists: list[str]) -> tuple[str, ...]:
@@ -59,28 +62,29 @@ def _typed(text: str) -> Any:
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     """``command`` with each parameter that is a group replaced by the group's flags."""
     own = inspect.signature(command, eval_str=True).parameters.values()
-    groups = {parameter.name: parameter.annotation for parameter in own if parameter.annotation in _GROUPS}
+    groups: dict[str, Any] = {each.name: each.annotation for each in own if is_dataclass(each.annotation)}
     owner = {field.name: (name, field.type) for name, group in groups.items() for field in fields(group)}
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
         given: dict[str, dict[str, Any]] = {name: {} for name in groups}
-        for name, (group, _) in owner.items():
+        for name, (group, hint) in owner.items():
             if (value := arguments.pop(f"group_{name}")) not in (None, []):
                 if name in ("C", "gamma"):
                     value = tuple(number_or_text(text.strip()) for text in ",".join(value).split(","))
-                given[group][name] = split_names(value) if isinstance(value, list) else value
+                given[group][name] = split_names(value) if hint == tuple[str, ...] else value
         command(**arguments, **{name: group(**given[name]) for name, group in groups.items()})
 
     parameters = [item.replace(kind=item.KEYWORD_ONLY) for item in own if item.name not in groups]
     keyword = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
-    for panel, flags in _FLAGS.items():
+    for panel, flags in FLAGS.items():
         for name in filter(owner.__contains__, flags):
-            hint, spelling = owner[name][1], "--header/--no-header" if name == "header" else flag_of(name)
+            hint = owner[name][1]
+            spelling = f"--{name}/--no-{name}" if hint == bool | None else flag_of(name)
             kind: Any = list[str] if get_origin(hint) is tuple else hint
             annotation = Annotated[kind | None, flag(spelling, *flags[name], panel=panel)]
             # Each flag defaults to None, so that the defaults live in the group's dataclass alone.
             parameters.append(keyword(f"group_{name}", default=None, annotation=annotation))
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
     return run

@@ -16,12 +16,12 @@ from sklearn.utils.fixes import parse_version
 from dualsvm._util.arrays import Floats, Ints
 from dualsvm._util.progress import reporter
 from dualsvm.comparison import answers
-from dualsvm.comparison.document import Paragraph, Table, plain_text, plain_values
-from dualsvm.comparison.plan import check_fit_params, within
+from dualsvm.comparison.document import Block, Paragraph, Table, plain_text, plain_values
+from dualsvm.comparison.plan import check_fit_params
 from dualsvm.comparison.wrappers import Fitted, innermost, own_estimator
 from dualsvm.constraints import Convex
 from dualsvm.data.options import FormatOptions, flag_of
-from dualsvm.errors import BackendError, InfeasibleError, InputError
+from dualsvm.errors import BackendError, InfeasibleError, InputError, within
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.options import ModelOptions
 from dualsvm.estimators.pairs import by_pair
@@ -66,6 +66,9 @@ class Audit(Certificate):
         return {"format": 1, **plain_values(super().to_dict())}
 
     def __str__(self) -> str:
+        return plain_text(self.blocks())
+
+    def blocks(self) -> list[Block]:
         verdict = f"Certified: optimal within {self.tol:g}." if self else f"Not certified: {self.reason}."
         rows, worst = [], self.part or (self.problems > 1 and " and ".join(map(repr, self.classes or ())))
         if worst:
@@ -81,7 +84,7 @@ class Audit(Certificate):
             rows.append(("distance", f"w is off by {self.w_distance:.2%}, and b by {self.b_distance:.3g}"))
         if self.no_optimum:
             rows.append(("optimum", self.no_optimum))
-        return plain_text([Paragraph([verdict]), Table(("", ""), "wt", rows)])
+        return [Paragraph([verdict]), Table(("", ""), "wt", rows)]
 
 
 AUDIT_TOL = 1e-2
@@ -148,9 +151,8 @@ def _audit_one(fitted: Fitted, given: dict[str, Any], bare: list[Any], settings:
         if not is_fitted:
             raise InputError(f"This {type(model).__name__} is audited from its coef_. Give it fitted.")
         problems = build_problems(template, X, y, **fit_params)
-        return _verdict(
-            problems, answers.primal_answers(model, problems, settings), settings, own_alpha=False
-        )
+        found = answers.primal_answers(model, problems, settings)
+        return _verdict(problems, found, settings, own_alpha=False)
     if bare[0] is not None and bare[1] is not None:
         problems = build_problems(template, X, y, **fit_params)
         return _verdict(problems, answers.bare_answers(problems, *bare), settings, own_alpha=True)

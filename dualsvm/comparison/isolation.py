@@ -102,10 +102,9 @@ class _Worker:
             alive = False
         if not alive:
             code = self._process.exitcode
-            ending = (
-                f"signal {-code}, {signal.strsignal(-code)}" if code and code < 0 else f"exit code {code}"
-            )
-            return [Lost(f"it crashed its process ({ending})")]
+            killed_by = -code if code and code < 0 else 0
+            end = f"signal {killed_by}, {signal.strsignal(killed_by)}" if killed_by else f"exit code {code}"
+            return [Lost(f"it crashed its process ({end})")]
         if time.monotonic() >= self.deadline:
             return [Lost(f"it ignored the time limit, and was killed after {self._allowed:g} s", True)]
         return []

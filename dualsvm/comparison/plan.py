@@ -2,8 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any
@@ -121,10 +120,8 @@ class Plan:
         own = settings_of(estimator.get_params(deep=False))
         names = self.backends or list(dict.fromkeys([*self.defaults, *self.required(estimator)]))
         options = merged_options(own.options, self.options)
-        if idle := sorted(set(options) - set(names)):
-            cause = (
-                f"There are options for {', '.join(idle)}, but the backends compared are {', '.join(names)}."
-            )
+        if idle := ", ".join(sorted(set(options) - set(names))):
+            cause = f"There are options for {idle}, but the backends compared are {', '.join(names)}."
             raise InputError(f"{cause} Add it to the backends, or leave its options out.")
         seconds = self.time_limit or own.time_limit or DEFAULT_TIME_LIMIT
         shared = replace(own, tol=self.tol or own.tol, time_limit=seconds if seconds < math.inf else None)
@@ -136,17 +133,6 @@ class Plan:
             each[name] = replace(shared, backend=solver, options={solver: options.get(name, {})})
             check_settings(each[name])
         return each
-
-
-@contextmanager
-def within(place: str) -> Iterator[None]:
-    """Prefix the message of any ``InputError`` with ``place``, such as a file's name, unless that is empty."""
-    try:
-        yield
-    except InputError as error:
-        if not place:
-            raise
-        raise type(error)(f"{place}: {error}") from None
 
 
 def check_fit_params(caller: str, fit_params: Mapping[str, Any]) -> None:

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from dualsvm._util.arrays import Floats
-from dualsvm.comparison.plan import within
 from dualsvm.data.limits import check_limit
 from dualsvm.data.words import quote
-from dualsvm.errors import InputError, TooLargeError, warn_caller
+from dualsvm.errors import InputError, TooLargeError, warn_caller, within
 from dualsvm.estimators.by_hand import matrix_program
 from dualsvm.problem.program import NO_EQUALITY, Program
 from dualsvm.problem.validation import validate

@@ -11,9 +11,9 @@ import numpy as np
 from dualsvm._util.arrays import Floats
 from dualsvm.backends.table import find_backend
 from dualsvm.comparison.document import fields_of
-from dualsvm.comparison.plan import Plan, Study, model_name, named_infinity, parameters_of, within
+from dualsvm.comparison.plan import Plan, Study, model_name, named_infinity, parameters_of
 from dualsvm.comparison.solving import Outcome, conflict
-from dualsvm.errors import InfeasibleError
+from dualsvm.errors import InfeasibleError, within
 from dualsvm.estimators.base import build_problems
 from dualsvm.estimators.problems import Problem
 from dualsvm.problem.kernels import Kernel

@@ -20,11 +20,11 @@ from dualsvm._util.arrays import Floats
 from dualsvm.data.options import TEXT_ONLY, DataOptions, Task
 from dualsvm.data.preparation import Preparation, Scaling, TableSchema
 from dualsvm.data.roles import assign_roles, read_target
-from dualsvm.data.sources import errors_named_for
+from dualsvm.data.sources import source_name
 from dualsvm.data.table import Column, Table, check_complete, from_frame
 from dualsvm.data.training import NO_COMPLETE_ROW, Dataset, TrainingReader
 from dualsvm.data.words import quote
-from dualsvm.errors import InputError
+from dualsvm.errors import InputError, within
 
 _MOST_VALUES = 20_000
 _MOST_REPEATS = 10
@@ -33,7 +33,7 @@ _MOST_REPEATS = 10
 
 def read_on_cluster(path: str | os.PathLike[str], options: DataOptions, task: Task) -> Dataset:
     """A Parquet file or folder that every worker can open at the same path, as Dask arrays with no ``lines``."""
-    with errors_named_for(path):
+    with within(source_name(path)):
         options.refuse(TEXT_ONLY, "Parquet")
         options.refuse(("sample", "keep_text"), "data that stays on a cluster")
         if task == "none" or options.no_target:

@@ -17,10 +17,10 @@ from dualsvm.data.libsvm import SparseRows
 from dualsvm.data.options import TEXT_ONLY, FormatOptions
 from dualsvm.data.preparation import Feature, Preparation, SparseSchema, TableSchema
 from dualsvm.data.roles import read_target
-from dualsvm.data.sources import Source, errors_named_for, open_source
+from dualsvm.data.sources import Source, open_source, source_name
 from dualsvm.data.table import NAMELESS_INDEX, Column, Table, check_complete, from_frame, has_equal_numbers
 from dualsvm.data.words import Words, counted, listing, numeric_markers, quote
-from dualsvm.errors import InputError
+from dualsvm.errors import InputError, within
 
 RawRows: TypeAlias = Source | pd.DataFrame | Sequence[Mapping[str, Any]]
 """A data file, a DataFrame with the training file's columns, or a dict of those columns for each row."""
@@ -86,7 +86,7 @@ class RowReader:
         if isinstance(schema, TableSchema) and schema.has_header:
             names = tuple(schema.feature_columns)
         if isinstance(source, str | os.PathLike | None):
-            with errors_named_for(source):
+            with within(source_name(source)):
                 expects_libsvm = self.origin == "file" and isinstance(schema, SparseSchema)
                 return self._content(open_source(source, self.options, na_values, names, expects_libsvm))
         self.options.refuse(TEXT_ONLY, "rows that are already in memory")

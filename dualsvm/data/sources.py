@@ -10,8 +10,8 @@ import sys
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, TypeAlias
@@ -41,17 +41,6 @@ def source_name(source: Source) -> str:
     if not isinstance(source, str | os.PathLike | None):
         raise InputError(f"Expected the path of a data file, and got a {type(source).__name__}.")
     return "iris example" if source is None else "standard input" if source == "-" else os.fspath(source)
-
-
-@contextmanager
-def errors_named_for(source: Source) -> Iterator[None]:
-    """Start the message of any input error with the source's name."""
-    name = source_name(source)
-    try:
-        yield
-    except InputError as error:
-        error.args = (f"{name}: {error}",)
-        raise
 
 
 def refuse_other_formats(text: str) -> None:

@@ -12,10 +12,10 @@ from dualsvm.data import roles
 from dualsvm.data.libsvm import SparseRows, find_serials
 from dualsvm.data.options import DataOptions, Task
 from dualsvm.data.preparation import Preparation, SparseSchema, TableSchema
-from dualsvm.data.sources import Source, errors_named_for, open_source, source_name
+from dualsvm.data.sources import Source, open_source, source_name
 from dualsvm.data.table import Column, Table, check_complete
 from dualsvm.data.words import counted, listing, quote
-from dualsvm.errors import InputError
+from dualsvm.errors import InputError, within
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,7 +132,7 @@ def read_data(
     options = options or DataOptions()
     if options.no_target and task != "none":
         raise InputError("--no-target is for --model one-class. The other models need a target.")
-    with errors_named_for(source):
+    with within(source_name(source)):
         na_values = tuple(value for value in options.na_values if value not in options.keep_text)
         content = open_source(source, options, na_values, expected=None, expects_libsvm=False)
         if isinstance(content, SparseRows):

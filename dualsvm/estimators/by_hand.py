@@ -117,12 +117,8 @@ def decision_function(program: Program, solution: Solution | Result, X: Any) -> 
     validate_solution(program, solution)
     with input_errors():
         X = check_array(X, accept_sparse="csr", dtype=np.float64)
-    points = program.points
-    coefficients = program.coefficients(solution.alpha) if solution.beta is None else solution.beta
-    if isinstance(points, ExtendedOperator):
-        own, extra = np.split(coefficients, [len(points.base)])
-        coefficients = own + extra @ points.combinations
-        points = points.base
+    points = program.points.base if isinstance(program.points, ExtendedOperator) else program.points
+    coefficients = program.row_coefficients(solution)
     if program.linear is not None:
         w = np.asarray(program.weights(solution.alpha) if solution.w is None else solution.w)
         w, b = program.split_intercept(w, solution.b)

@@ -375,15 +375,15 @@ class NuSVC(Classifier, Probabilistic):
         by_rows, by_all = (_largest_nu(np.bincount(y[y >= 0], each[y >= 0])) for each in weights)
         nu = self.nu * (1 - 1e-12)
         if nu > max(by_rows.max(), by_all.max()):
-            raise InfeasibleError(
-                f"The specified nu is infeasible: nu={self.nu:g} is above {by_all.max():.6g}, twice the smaller "
-                "class's share of the weight. Lower nu, or use class_weight='balanced'."
+            cause = (
+                f"nu={self.nu:g} is above {by_all.max():.6g}, twice the smaller class's share of the weight"
             )
+            remedy = "Lower nu, or use class_weight='balanced'."
+            raise InfeasibleError(f"The specified nu is infeasible: {cause}. {remedy}")
         if nu > by_all.min():
-            warn_caller(
-                f"nu={self.nu:g} is infeasible for {np.count_nonzero(nu > by_all)} of {len(by_all)} class pairs, "
-                f"which get their largest feasible nu. All can take nu={by_all.min():.6g} or less."
-            )
+            cause = f"nu={self.nu:g} is infeasible for {np.sum(nu > by_all)} of {len(by_all)} class pairs"
+            remedy = f"All can take nu={by_all.min():.6g} or less."
+            warn_caller(f"{cause}, which get their largest feasible nu. {remedy}")
         return training
 
     def _read(self, fit: Fit) -> Solved:

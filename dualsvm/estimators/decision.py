@@ -292,9 +292,8 @@ class DecisionFunction:
         """``pairs.by_pair`` in a form that shares the memory of ``dual_coef``, so that an edit of that reaches it."""
         against, vector = np.indices(self.dual_coef.shape, np.int32).reshape(2, -1)
         pair = pairs.pairs_of_class(len(self.n_support)).repeat(self.n_support, axis=0)[vector, against]
-        return sparse.coo_array(
-            (self.dual_coef.ravel(), (pair, vector)), (len(self.intercept), sum(self.n_support))
-        )
+        shape = len(self.intercept), sum(self.n_support)
+        return sparse.coo_array((self.dual_coef.ravel(), (pair, vector)), shape)
 
     @cached_property
     def _matrix(self) -> KernelMatrix:

@@ -119,10 +119,8 @@ class OneClassSVM(OutlierMixin, BaseSVM):
             return replace(solved, w=w, b=np.zeros(1), resolution=score_resolution(terms, unit=terms))
         is_free = program.is_free(solution.alpha)
         if result.refined and (share := np.average(is_free, weights=program.u)) > 0.5:
-            warn_caller(
-                f"{share:.0%} of the training rows lie on the boundary. The model follows single rows, and may "
-                "flag far more new ones than nu. Lower gamma, or raise nu."
-            )
+            remedy = "The model follows single rows, and may flag far more new ones than nu. Lower gamma, or raise nu."
+            warn_caller(f"{share:.0%} of the training rows lie on the boundary. {remedy}")
         if program.points.shift or program.points.offsets is not None:
             # The model predicts with the kernel as it was given, and not with the one that was solved.
             norms = norms - program.points.shift

@@ -137,19 +137,16 @@ def calibration_folds(training: Training, seed: int) -> Ints:
 
     classes, groups = training.y[rows], training.groups[rows]
     if (count := len(np.unique(groups))) < FOLDS:
-        raise InputError(
-            f"probability=True needs at least {FOLDS} groups, one for each of its folds, and groups has {count}. "
-            "Use CalibratedClassifierCV with fewer folds instead."
-        )
+        cause = f"probability=True needs at least {FOLDS} groups, one for each of its folds, and groups has {count}."
+        raise InputError(f"{cause} Use CalibratedClassifierCV with fewer folds instead.")
     with input_errors():
         splitter = StratifiedGroupKFold(FOLDS, shuffle=seed != 0, random_state=seed or None)
         for position, (kept, held_out) in enumerate(splitter.split(classes, classes, groups)):
             fold[rows[held_out]] = position
             if len(lost := np.setdiff1d(classes, classes[kept])):
-                raise InputError(
-                    f"The class {training.classes.tolist()[lost[0]]!r} occurs in too few groups for probability=True: "
-                    "one fold holds all of its rows. Merge or drop that class."
-                )
+                label = training.classes.tolist()[lost[0]]
+                cause = f"The class {label!r} occurs in too few groups for probability=True"
+                raise InputError(f"{cause}: one fold holds all of its rows. Merge or drop that class.")
     return fold
 
 

@@ -15,7 +15,7 @@ from dualsvm.estimators.sides import Sides, constrained
 from dualsvm.estimators.training import Training
 from dualsvm.problem.batch import Batch
 from dualsvm.problem.kernels import Kernel
-from dualsvm.problem.kernels.operators import ExtendedOperator, KernelOperator
+from dualsvm.problem.kernels.operators import KernelOperator
 from dualsvm.problem.models import crammer_singer, with_offsets
 from dualsvm.problem.program import Program, Solution
 
@@ -83,10 +83,7 @@ class Problem:
 
     def coefficients(self, solution: Solution) -> Floats:
         """Each of ``rows``' coefficient in the decision function."""
-        coefficients = self.program.coefficients(solution.alpha) if solution.beta is None else solution.beta
-        points = self.program.points
-        own, extra = coefficients[: len(self.rows)], coefficients[len(self.rows) :]
-        return own + extra @ points.combinations if isinstance(points, ExtendedOperator) else own
+        return self.program.row_coefficients(solution)[: len(self.rows)]
 
 
 @dataclass(frozen=True, eq=False)

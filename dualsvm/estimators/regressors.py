@@ -3,12 +3,23 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from dualsvm._util.arrays import Floats
 from dualsvm.estimators.base import BaseSVM, Constrained, score_with, takes_dask
 from dualsvm.estimators.declarations import RegressorMixin, View, public
 from dualsvm.estimators.fitting import Fit
 from dualsvm.estimators.record import Solved
 from dualsvm.estimators.specs import MODELS
+
+
+def regression_scores(y: Floats, predicted: Any, weight: Floats | None = None) -> dict[str, float]:
+    """R², the mean absolute error and the root mean square error. R² is NaN if the targets are all equal."""
+    errors = predicted - y
+    terms = errors**2, np.abs(errors), (y - np.average(y, weights=weight)) ** 2
+    square, absolute, variance = np.average(terms, axis=1, weights=weight).tolist()
+    r2 = 1 - square / variance if variance > 0 and y.min() < y.max() else np.nan
+    return {"r2": r2, "mae": absolute, "rmse": square**0.5}
 
 
 class Regressor(RegressorMixin, BaseSVM):

@@ -16,7 +16,7 @@ from dualsvm._util.arrays import EPS, Floats, Ints, Mask, Matrix
 from dualsvm.constraints import Bounds, Constraint, Convex, Linear, Parity
 from dualsvm.errors import InfeasibleError, InputError, TooLargeError, warn_caller
 from dualsvm.estimators.pairs import reported_sign
-from dualsvm.estimators.training import Training
+from dualsvm.estimators.training import Training, label_numbers
 from dualsvm.matrices import dense
 from dualsvm.problem.certificate.rounding import ULPS
 from dualsvm.problem.models import with_side_constraints
@@ -65,9 +65,8 @@ def listed(constraints: Any, regularizer: Any = None) -> list[Constraint]:
     """The ``constraints`` and ``regularizer`` parameters as one checked list."""
     items = [constraints] if isinstance(constraints, Constraint) else constraints or []
     if not isinstance(items, Sequence) or not all(isinstance(item, Constraint) for item in items):
-        raise InputError(
-            f"constraints must be a list of Bounds, Linear, Parity and Convex. Got {constraints!r} instead."
-        )
+        cause = "constraints must be a list of Bounds, Linear, Parity and Convex."
+        raise InputError(f"{cause} Got {constraints!r} instead.")
     return [*items, *([] if regularizer is None else [Regularizer(regularizer)])]
 
 
@@ -95,10 +94,11 @@ def constrained(program: Program, training: Training, rows: Ints) -> tuple[Progr
     sign, term_rows = reported_sign(len(training.parts)), iter(list[Ints]())
     for each in training.constraints:
         if not (training.kernel.is_linear or isinstance(each, Parity)):
-            raise InputError(
-                f"{'A regularizer acts on' if isinstance(each, Regularizer) else type(each).__name__ + ' limits'} the "
-                "weights w, which only kernel='linear' has. Parity works with any kernel."
+            name = (
+                "A regularizer acts on" if isinstance(each, Regularizer) else f"{type(each).__name__} limits"
             )
+            cause = f"{name} the weights w, which only kernel='linear' has."
+            raise InputError(f"{cause} Parity works with any kernel.")
     if program.linear and (terms := [each for each in training.constraints if isinstance(each, Convex)]):
         w = weight_variable(training.X.shape[1])
         parts = [written(each.function, w, isinstance(each, Regularizer)) for each in terms]
@@ -121,10 +121,8 @@ def constrained(program: Program, training: Training, rows: Ints) -> tuple[Progr
     G = sign * sparse.vstack([sparse.csr_array(each[0]) for each in ranges], format="csr")
     lower, upper = (np.concatenate([each[side] for each in ranges]) for side in (1, 2))
     if (crossed := (lower > upper) | (lower == np.inf) | (upper == -np.inf)).any():
-        raise InfeasibleError(
-            f"The constraints contradict each other: a lower limit of {lower[crossed][0]:g} goes with an upper "
-            f"limit of {upper[crossed][0]:g}. Relax one of them."
-        )
+        limits = f"a lower limit of {lower[crossed][0]:g} goes with an upper limit of {upper[crossed][0]:g}"
+        raise InfeasibleError(f"The constraints contradict each other: {limits}. Relax one of them.")
     below, above = np.flatnonzero(lower > -_NO_LIMIT), np.flatnonzero(upper < _NO_LIMIT)
     factors = np.zeros(0)
     if len(below) + len(above):
@@ -156,19 +154,16 @@ def _range(
 def warn_of_unused_groups(constraints: list[Constraint], sensitive: Any) -> None:
     """It is no error, since a search may set a constrained model against a free one."""
     if sensitive is not None and not any(isinstance(each, Parity) for each in constraints):
-        warn_caller(
-            "sensitive has no effect without a Parity constraint, so nothing limits the gap between the groups. "
-            "Add constraints=[Parity(limit)]; Parity(np.inf) sets no limit."
-        )
+        cause = "sensitive has no effect without a Parity constraint, so nothing limits the gap between the groups."
+        warn_caller(f"{cause} Add constraints=[Parity(limit)]; Parity(np.inf) sets no limit.")
 
 
 def _parity(constraint: Parity, training: Training, rows: Ints) -> tuple[Floats, Floats, Floats]:
     if not isinstance(constraint.limit, Real) or not float(constraint.limit) >= 0:
         raise InputError(f"Parity's limit must be a number, at least 0. Got {constraint.limit!r} instead.")
     if training.sensitive is None:
-        raise InputError(
-            "Parity needs to know the groups. Pass sensitive=s beside X and y, with a flag or a label for each row."
-        )
+        cause = "Parity needs to know the groups."
+        raise InputError(f"{cause} Pass sensitive=s beside X and y, with a flag or a label for each row.")
     shares = _members(training, rows) * training.row_weight[rows]
     shares /= shares.sum(axis=1, keepdims=True)
     first, second = np.triu_indices(len(shares), 1)
@@ -185,24 +180,17 @@ def _parity(constraint: Parity, training: Training, rows: Ints) -> tuple[Floats,
 def _members(training: Training, rows: Ints) -> Mask:
     """For each group, in the order of their labels, which of ``rows`` are in it."""
     labels = np.asarray(training.sensitive)
-    try:
-        used = labels[rows] if labels.shape == training.weight.shape else [np.nan]
-        groups, group = np.unique(used, return_inverse=True)
-        is_sound = all(each is not None and each == each for each in groups)
-    except TypeError:  # A missing value among the labels cannot be sorted.
-        is_sound = False
-    if not is_sound:
-        raise InputError(
-            f"sensitive must hold True or False, or a group's label, for each of the {len(training.weight)} rows, "
-            "with none missing."
-        )
+    group = label_numbers(labels[rows]) if labels.shape == training.weight.shape else None
+    if group is None:
+        wanted = f"True or False, or a group's label, for each of the {len(training.weight)} rows"
+        raise InputError(f"sensitive must hold {wanted}, with none missing.")
+    groups = np.arange(group.max() + 1)
     if len(groups) == 1:
         raise InputError("sensitive is the same on every row in use, so Parity has no two groups to compare.")
     if len(groups) > MOST_GROUPS:
-        raise TooLargeError(
-            f"sensitive has {len(groups):,} groups, and the limit is {MOST_GROUPS}. If it is a quantity, bin it."
-        )
-    return np.asarray(group == np.arange(len(groups))[:, None])
+        cause = f"sensitive has {len(groups):,} groups, and the limit is {MOST_GROUPS}."
+        raise TooLargeError(f"{cause} If it is a quantity, bin it.")
+    return np.asarray(group == groups[:, None])
 
 
 def _matrix(constraint: Linear, width: int, names: Any) -> Matrix:
@@ -245,6 +233,5 @@ def _numbers(values: Any, absent: float, count: int, what: str, unit: str) -> Fl
         flat = [absent if entry is None else entry for entry in entries.ravel()]
         if all(isinstance(entry, Real) and entry == entry for entry in flat):
             return np.broadcast_to(np.array(flat, dtype=np.float64), count)
-    raise InputError(
-        f"{what} must be one number, or {count} numbers, one for each {unit}. Got {values!r} instead."
-    )
+    cause = f"{what} must be one number, or {count} numbers, one for each {unit}."
+    raise InputError(f"{cause} Got {values!r} instead.")

@@ -155,11 +155,17 @@ def encoded_groups(groups: Any, count: int) -> Ints | None:
     labels = np.asarray(groups)
     if labels.shape not in ((count,), (count, 1)):
         raise InputError(f"groups has shape {labels.shape}, but there are {count} rows. Give one for each.")
-    with suppress(TypeError):  # A missing value among the labels cannot be sorted.
-        distinct, group = np.unique(labels.ravel(), return_inverse=True)
-        if all(each is not None and each == each for each in distinct):
-            return group
-    raise InputError("groups has missing values, or labels of mixed types. Name every row's group.")
+    if (group := label_numbers(labels.ravel())) is None:
+        raise InputError("groups has missing values, or labels of mixed types. Name every row's group.")
+    return group
+
+
+def label_numbers(labels: Any) -> Ints | None:
+    """Each label's position among the sorted, distinct labels. None if any is missing, or they cannot be sorted."""
+    with suppress(TypeError):
+        distinct, numbers = np.unique(labels, return_inverse=True)
+        return numbers if all(each is not None and each == each for each in distinct) else None
+    return None
 
 
 def checked_weights(sample_weight: Any, count: int) -> Floats:

@@ -26,7 +26,7 @@ from scipy import sparse
 from dualsvm._util.arrays import Floats, Ints, Mask, Matrix
 from dualsvm._util.memory import require_memory
 from dualsvm.matrices import scale_rows, take_rows
-from dualsvm.problem.kernels.operators import FactorOperator, KernelOperator, StoredOperator
+from dualsvm.problem.kernels.operators import ExtendedOperator, FactorOperator, KernelOperator, StoredOperator
 from dualsvm.problem.terms import ConvexTerm
 
 NO_EQUALITY = -1
@@ -261,6 +261,13 @@ class Program:
     def coefficients(self, alpha: Floats) -> Floats:
         """Each point's coefficient in w, which is the sum of sign × α over its variables."""
         return np.asarray(np.bincount(self.point, self.sign * alpha, len(self.points)), dtype=np.float64)
+
+    def row_coefficients(self, solution: "Solution") -> Floats:
+        """Each point's coefficient in the decision function, with a kernel's side constraints shared among its rows."""
+        beta = self.coefficients(solution.alpha) if solution.beta is None else solution.beta
+        if not isinstance(points := self.points, ExtendedOperator):
+            return beta
+        return beta[: len(points.base)] + beta[len(points.base) :] @ points.combinations
 
     def weights(self, alpha: Floats) -> Floats | None:
         """Zᵀα for a linear kernel, else None."""

@@ -156,22 +156,18 @@ class ConvexTerm:
         try:
             data, _, inverse = problem.get_problem_data("SCS", ignore_dpp=True)
         except (ValueError, cp.SolverError) as error:
-            raise InputError(
-                f"CVXPY cannot put the regularizer or a Convex in conic form: {error}"
-            ) from error
+            cause = "CVXPY cannot put the regularizer or a Convex in conic form"
+            raise InputError(f"{cause}: {error}") from error
         A, b, c, layout = sparse.csr_array(data["A"]), data["b"], data["c"], data["param_prob"]
         if not all(np.isfinite(each).all() for each in (A.data, b, c)):
-            raise InputError(
-                "The regularizer or a Convex holds NaN or infinity. Leave out a limit that is infinite."
-            )
+            cause = "The regularizer or a Convex holds NaN or infinity."
+            raise InputError(f"{cause} Leave out a limit that is infinite.")
         is_w = np.isin(np.arange(len(c)) - layout.var_id_to_col[w.id], np.arange(w.size))
         place = np.where(is_w, np.cumsum(is_w), width + np.cumsum(~is_w)) - 1
         reorder = sparse.eye_array(len(c) - w.size + width, format="csr")[place]
         P = sparse.csr_array(reorder.T @ data.get("P", sparse.csr_array((len(c), len(c)))) @ reorder)
-        ends = np.cumsum([each.size for each in layout.constraints])
-        rows = {
-            each.id: range(end - each.size, end) for each, end in zip(layout.constraints, ends, strict=True)
-        }
+        ends = zip(layout.constraints, np.cumsum([each.size for each in layout.constraints]), strict=True)
+        rows = {each.id: range(end - each.size, end) for each, end in ends}
         priced = [np.array([k for each in group for k in rows.get(each.id, ())], int) for group in groups]
         cones = Cones(*(getattr(data["dims"], name) for name in Cones._fields))
         conic = P, c @ reorder, A @ reorder, b, float(inverse[-1]["offset"]), cones
@@ -219,10 +215,8 @@ class ConvexTerm:
             for point in (own + abs(self.unit) * size * (1 + np.sin(np.arange(len(own)) ** 1.5) / 2), own):
                 self.variable.value = point
                 for k, constraint in enumerate(self.constraints):
-                    sides = np.nan_to_num(
-                        np.hstack([np.ravel(arg.value) for arg in constraint.args]), posinf=0
-                    )
-                    sizes[k] = max(sizes[k], np.abs(sides).max())
+                    sides = np.hstack([np.ravel(arg.value) for arg in constraint.args])
+                    sizes[k] = max(sizes[k], np.abs(np.nan_to_num(sides, posinf=0)).max())
             breaches = [np.max(constraint.violation()) for constraint in self.constraints]
             value = float(np.sum(self.penalty.value)) / self.unit**2
         return value, float(np.max(breaches / sizes, initial=0))
@@ -239,15 +233,13 @@ def written(function: Callable[[Any], Any] | Any, w: Any, is_penalty: bool) -> l
     example = "lambda w: cp.norm1(w)" if is_penalty else "lambda w: [cp.norm2(w) <= 1]"
     if not callable(function):
         stored = " A model file keeps only its text: set it again." if isinstance(function, str) else ""
-        raise InputError(
-            f"A {name} needs a function of w, such as {example}. Got {function!r} instead.{stored}"
-        )
+        cause = f"A {name} needs a function of w, such as {example}."
+        raise InputError(f"{cause} Got {function!r} instead.{stored}")
     try:
         result = function(w)
     except Exception as error:  # CVXPY raises a plain Exception if a NumPy function is applied to w.
-        raise InputError(
-            f"The {name} fails on w, which is a CVXPY variable of shape {w.shape}: {str(error).strip()}"
-        ) from error
+        cause = f"The {name} fails on w, which is a CVXPY variable of shape {w.shape}"
+        raise InputError(f"{cause}: {str(error).strip()}") from error
     if is_penalty and isinstance(result, int | float):
         result = cp.Constant(result)
     items = list(result) if isinstance(result, Sequence) and not is_penalty else [result]

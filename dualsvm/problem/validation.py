@@ -21,30 +21,23 @@ def validate(program: Program) -> None:
     validate_fields(program)
     data = slice(len(program) - program.sides)
     if len(program.d) and (loose := program.equality[data] == NO_EQUALITY).any():
-        raise InputError(
-            f"The program's variable {loose.argmax()} is in no equality. If there are any, every variable must be "
-            "in one, except those of side constraints."
-        )
+        remedy = "If there are any, every variable must be in one, except those of side constraints."
+        raise InputError(f"The program's variable {loose.argmax()} is in no equality. {remedy}")
     if not (sizes := program.over_equalities(np.add, np.ones(len(program)))).all():
-        raise InputError(
-            f"The program's equality {sizes.argmin()} holds no variable. Take its entry out of d."
-        )
+        cause = f"The program's equality {sizes.argmin()} holds no variable."
+        raise InputError(f"{cause} Take its entry out of d.")
     low, high = (program.totals(np.where(program.sign == side, program.u, 0.0)) + 0.0 for side in (-1, 1))
     if (beyond := (program.d < low * (1 + _SLACK)) | (program.d > high * (1 + _SLACK))).any():
         row = beyond.argmax()
-        raise InfeasibleError(
-            f"The program's d[{row}] is {program.d[row]:g}, and within their bounds its variables can only sum to "
-            f"between {low[row]:g} and {high[row]:g}. Change d or u."
-        )
+        reach = f"within their bounds its variables can only sum to between {low[row]:g} and {high[row]:g}"
+        raise InfeasibleError(f"The program's d[{row}] is {program.d[row]:g}, and {reach}. Change d or u.")
 
 
 def validate_fields(program: Program) -> None:
     """The checks of each field alone, which also hold for any part of a program."""
     if not isinstance(program, Program) or not isinstance(program.points, KernelOperator):
-        raise InputError(
-            "Expected a Program whose points are a kernel operator. Take the .program of one of build_problems' "
-            "results, or build one with kernel_program."
-        )
+        remedy = "Take the .program of one of build_problems' results, or build one with kernel_program."
+        raise InputError(f"Expected a Program whose points are a kernel operator. {remedy}")
     count, last = np.size(program.p), len(program.points) - 1
     if not count:
         raise InputError("The program has no variables. Give p at least one entry.")
@@ -75,9 +68,7 @@ def validate_fields(program: Program) -> None:
         if not (isinstance(value := getattr(program, name), Real) and 0 <= float(value) < np.inf):
             raise InputError(f"The program's {name} is {value!r}. It must be a finite number, at least 0.")
     if program.ridge and np.isfinite(program.u).any():
-        raise InputError(
-            "A program with a ridge has a squared loss, so every entry of its u must be infinite."
-        )
+        raise InputError("With a ridge the loss is squared, so every entry of u must be infinite.")
     if (program.l1 or program.term) and (program.linear is None or (program.l1 and program.d.any())):
         raise InputError("A program with l1 or a term needs a linear kernel, and with l1 its d must be zero.")
     if not program.points.is_finite():
@@ -98,16 +89,13 @@ def is_local(program: object) -> bool:
 def validate_solution(program: Program, solution: Solution) -> None:
     """Raise ``InputError`` unless ``solution`` has the program's shape."""
     if not (isinstance(program, Program) and isinstance(solution, Solution)):
-        raise InputError(
-            f"Expected a Program and a Solution(alpha, multipliers), such as form.solution() gives. Got a "
-            f"{type(program).__name__} and a {type(solution).__name__} instead."
-        )
+        cause = "Expected a Program and a Solution(alpha, multipliers), such as form.solution() gives."
+        raise InputError(f"{cause} Got a {type(program).__name__} and a {type(solution).__name__} instead.")
     shapes = np.shape(solution.alpha), np.shape(solution.multipliers)
     if shapes != ((len(program),), program.d.shape):
-        raise InputError(
-            f"The program has {len(program)} variables and {len(program.d)} equalities, but α and the multipliers "
-            f"have the shapes {shapes[0]} and {shapes[1]}. Give an answer to this program."
-        )
+        sizes = f"The program has {len(program)} variables and {len(program.d)} equalities"
+        cause = f"{sizes}, but α and the multipliers have the shapes {shapes[0]} and {shapes[1]}."
+        raise InputError(f"{cause} Give an answer to this program.")
 
 
 # The Farkas certificate: a proof that there is no solution.
@@ -129,14 +117,11 @@ def check_feasible(program: Program, suspects: Floats | None = None) -> None:
     unbounded = np.flatnonzero(program.hard)
     if program.term is None and not (program.p[unbounded] < 0).any():
         return
-    sides, has_ray = (
-        np.flatnonzero(~program.is_data & program.hard),
-        _has_conic_ray if program.term else _has_ray,
-    )
+    sides = np.flatnonzero(~program.is_data & program.hard)
+    has_ray = _has_conic_ray if program.term else _has_ray
     if has_ray(program, sides[-_capacity(program) :]):
-        raise InfeasibleError(
-            "The constraints contradict each other: no w meets them all. Relax or drop one."
-        )
+        cause = "The constraints contradict each other: no w meets them all."
+        raise InfeasibleError(f"{cause} Relax or drop one.")
     if len(sides) < len(unbounded) and (
         _has_clashing_copies(program) or has_ray(program, _candidates(program, unbounded, suspects))
     ):
@@ -144,10 +129,8 @@ def check_feasible(program: Program, suspects: Floats | None = None) -> None:
         if (program.p[: len(program) - program.sides] == -1).all():
             what = "The classes are not separable"
         under = " under these constraints" if len(sides) or program.term else ""
-        raise InfeasibleError(
-            f"{what} with this kernel{under}, so C=inf has no solution. "
-            "Use a finite C (in a program, a finite u)."
-        )
+        cause = f"{what} with this kernel{under}, so C=inf has no solution."
+        raise InfeasibleError(f"{cause} Use a finite C (in a program, a finite u).")
 
 
 def _capacity(program: Program) -> int:

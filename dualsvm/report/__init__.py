@@ -1,1 +1,1 @@
-"""Results for people and CI: terminal tables, JUnit, Markdown, HTML and plots."""
+"""Results for people and CI: summaries, JUnit, Markdown, HTML and plots."""

@@ -12,11 +12,12 @@ from sklearn import metrics
 from dualsvm._util.arrays import Floats, Ints, Mask
 from dualsvm.comparison.document import WIDTH, Block, Paragraph, Table, plain_values
 from dualsvm.data.options import FormatOptions
-from dualsvm.data.sources import Source, errors_named_for
+from dualsvm.data.sources import Source, source_name
 from dualsvm.data.words import counted, printable, quote
-from dualsvm.errors import InputError
+from dualsvm.errors import InputError, within
 from dualsvm.estimators.pairs import MOST_CLASSES
-from dualsvm.storage.model import Model, comparable, constant_class_warning, regression_scores
+from dualsvm.estimators.regressors import regression_scores
+from dualsvm.storage.model import Model, comparable, constant_class_warning
 
 _TITLES = {"roc_auc": "ROC AUC", "r2": "R²", "mae": "MAE", "rmse": "RMSE"}
 _AREAS = {"roc_auc": metrics.roc_auc_score, "average_precision": metrics.average_precision_score}
@@ -60,7 +61,7 @@ def evaluate(
     asked = {"scores": has_classes, "probabilities": is_calibrated}
     found = model.predict(source, options, impute, threshold=threshold, keep=(), **asked)
     rows, warnings = found.rows, list(found.rows.warnings)
-    with errors_named_for(source):
+    with within(source_name(source)):
         if (y := rows.y) is None:
             remedy = "Give a file with the column that the model predicts, or use 'dualsvm predict'."
             raise InputError(" ".join(["It has no targets to compare with.", *warnings, remedy]))

@@ -168,10 +168,9 @@ def splits_of(cv: Any, rows: Rows, groups: Any) -> list[Split]:
     if isinstance(cv, Integral) and classes is not None:
         sizes = np.bincount(rows.training.y[rows.training.y >= 0])
         if sizes.min() < cv:
-            raise InputError(
-                f"The class {classes.tolist()[sizes.argmin()]!r} has fewer rows ({sizes.min()}) than there are folds "
-                f"({cv}). Lower cv, merge or drop that class, or give a splitter such as KFold."
-            )
+            label = classes.tolist()[sizes.argmin()]
+            cause = f"The class {label!r} has fewer rows ({sizes.min()}) than there are folds ({cv})."
+            raise InputError(f"{cause} Lower cv, merge or drop that class, or give a splitter such as KFold.")
     with input_errors():
         if isinstance(cv, Integral) and groups is not None:
             cv = GroupKFold(cv) if classes is None else StratifiedGroupKFold(cv)

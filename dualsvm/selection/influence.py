@@ -122,10 +122,9 @@ def require_spare_rows(training: Training) -> None:
         return
     sizes = np.bincount(np.unique([training.y[rows], units], axis=1)[0], minlength=len(training.classes))
     if sizes.min() < 2:
-        raise InputError(
-            f"The class {training.classes.tolist()[sizes.argmin()]!r} has only one {unit}, so the model without that "
-            f"{unit} would not know the class. Drop the {unit}, or merge the class with another."
-        )
+        cause = f"The class {training.classes.tolist()[sizes.argmin()]!r} has only one {unit}"
+        remedy = f"Drop the {unit}, or merge the class with another."
+        raise InputError(f"{cause}, so the model without that {unit} would not know the class. {remedy}")
 
 
 def check_for_leaving_out(rows: Rows, scorer: Scorer) -> None:

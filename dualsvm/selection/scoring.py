@@ -9,12 +9,12 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn import metrics
-from sklearn.metrics import get_scorer, get_scorer_names
 
 from dualsvm._util.arrays import Floats, Matrix
 from dualsvm.errors import InputError, warn_caller
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.decision import DecisionFunction
+from dualsvm.estimators.regressors import regression_scores
 from dualsvm.estimators.training import Training
 
 
@@ -43,14 +43,14 @@ def _accuracy(model: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
 
 
 def _negative_rmse(model: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-    return -float(np.sqrt(np.average((model.predict(X) - y) ** 2, weights=sample_weight)))
+    return -regression_scores(y, model.predict(X), sample_weight)["rmse"]
 
 
 def _r2(model: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-    variance = np.average((y - np.average(y, weights=sample_weight)) ** 2, weights=sample_weight)
-    if not variance > 0:
-        return float(model.score(X, y, sample_weight))
-    return float(1 - np.average((model.predict(X) - y) ** 2, weights=sample_weight) / variance)
+    r2 = regression_scores(y, model.predict(X), sample_weight)["r2"]
+    return (
+        float(model.score(X, y, sample_weight)) if np.isnan(r2) else r2
+    )  # scikit-learn's rule for equal targets.
 
 
 _QUICK: dict[str, dict[str | None, Callable[..., float]]] = {
@@ -118,15 +118,15 @@ class Scorer:
 
 
 def _named(name: str, positive: Any) -> Any:
-    if name not in get_scorer_names():
-        alike = " or ".join(map(repr, get_close_matches(name, get_scorer_names(), cutoff=0.5)))
+    if name not in (names := metrics.get_scorer_names()):
+        alike = " or ".join(map(repr, get_close_matches(name, names, cutoff=0.5)))
         hint = f"Did you mean {alike}? " if alike else ""
         raise InputError(f"There is no scorer {name!r}. {hint}sklearn.metrics.get_scorer_names() lists them.")
     if name in _OF_ONE_CLASS:
         response = "decision_function" if name == "average_precision" else "predict"
         metric = vars(metrics)[f"{name}_score"]
         return metrics.make_scorer(metric, response_method=response, pos_label=positive)
-    return get_scorer(name)
+    return metrics.get_scorer(name)
 
 
 def _needs_probabilities(name: str, scorer: Any, model: BaseSVM, training: Training) -> bool:

@@ -102,10 +102,9 @@ def mean_scores(outcomes: Outcomes) -> Floats:
         failure = next((each.failure for row in outcomes for each in row if each.failure), None)
         if failure:
             raise InputError(f"No candidate could be fitted on every fold. {failure}")
-        raise InputError(
-            "No candidate has a score on every fold, as when a fold holds a single row, a single class or no "
-            "weight. Use fewer folds, cv='loo' or another scorer."
-        )
+        causes = "as when a fold holds a single row, a single class or no weight"
+        remedy = "Use fewer folds, cv='loo' or another scorer."
+        raise InputError(f"No candidate has a score on every fold, {causes}. {remedy}")
     return means
 
 

@@ -124,9 +124,7 @@ def check_settings(settings: Settings) -> None:
     if settings.backend not in CHOOSERS:
         backend = find_backend(settings.backend)
         backend.check_options({}, settings.max_iter)
-        if unused := set(settings.options) - {backend.name}:
-            raise InputError(
-                f"There are options for {', '.join(sorted(unused))}, but the backend is {backend.name}."
-            )
+        if unused := ", ".join(sorted(set(settings.options) - {backend.name})):
+            raise InputError(f"There are options for {unused}, but the backend is {backend.name}.")
     for name, options in settings.options.items():
         find_backend(name).check_options(options)

@@ -79,9 +79,8 @@ class Job:
         """
         settings, why = self.settings, first.certificate.reason
         unrefined = "a limit was reached" if answer.at_limit else answer.unrefined or Result.unrefined
-        first = replace(
-            first, claims_optimal=answer.claims_optimal, at_limit=answer.at_limit, unrefined=unrefined
-        )
+        first = replace(first, claims_optimal=answer.claims_optimal, at_limit=answer.at_limit)
+        first = replace(first, unrefined=unrefined)
         must_stop = answer.at_limit or answer.final or settings.single_call
         if must_stop or (not why and (settings.raw or answer.unrefined)):
             return replace(first, attempts=(replace(first.attempts[0], failure=why),))
@@ -129,9 +128,8 @@ class Job:
                 break
         if best is None:
             failures = "; ".join(str(each.failure) for each in attempts)
-            raise BackendError(
-                f"No backend gave an answer: {failures}. Scale the features, or try another backend."
-            )
+            cause = f"No backend gave an answer: {failures}."
+            raise BackendError(f"{cause} Scale the features, or try another backend.")
         return replace(best, attempts=tuple(attempts))
 
     def refined(self, raw: Result, work: float = np.inf) -> Result:
@@ -179,10 +177,9 @@ class Job:
         """One answer after another, each by calling the backend in the way that its ``Kind`` asks for."""
         program, kind, settings = self.inner, run.backend.kind, self.settings
         if settings.single_call and in_blocks and len(program) > settings.matrix_rows:
-            raise UnavailableError(
-                f"a single call needs the whole kernel matrix of {len(program):,} variables, and cache_size "
-                f"allows {settings.matrix_rows:,}; raise it, or use fewer rows"
-            )
+            cause = f"a single call needs the whole kernel matrix of {len(program):,} variables"
+            remedy = "raise it, or use fewer rows"
+            raise UnavailableError(f"{cause}, and cache_size allows {settings.matrix_rows:,}; {remedy}")
         if kind in (Kind.INTERIOR_POINT, Kind.DESCENT):
             guess = start.alpha if start and kind is Kind.DESCENT else None
             yield run.solve(program, settings.accuracy, guess=guess)
@@ -233,9 +230,8 @@ class Job:
         result = self._certified(backend, replace(answer, solution=found.solution, exact=True))
         self.rounding_forbids_proof |= _fails_by_rounding_alone(result.certificate)
         # If undoing the merge adds free variables, duplicate rows can trade α between them.
-        added = (
-            self.program.is_free(result.solution.alpha).sum() - self.inner.is_free(found.solution.alpha).sum()
-        )
+        merged = self.inner.is_free(found.solution.alpha).sum()
+        added = self.program.is_free(result.solution.alpha).sum() - merged
         return replace(result, refinement=found, unrefined=found.shortfall, copies_are_free=bool(added > 0))
 
 

@@ -34,13 +34,11 @@ class Centring:
         if program.linear is None or not program.centrable:
             return
         X, (low, high) = program.linear.positions, program.linear.range
-        reach, can_copy = high - low, X.shape[0] * X.shape[1] <= tuning.DENSE_COPY_ENTRIES
+        reach, can_copy = high - low, not sparse.issparse(X) or np.prod(X.shape) <= tuning.DENSE_COPY_ENTRIES
         if sparse.issparse(X):
             # Centring makes X dense, so a constant column triggers it only if far beyond the other columns' ranges.
             reach, is_small = np.where(reach > 0, reach, reach.max(initial=0)), False
-        if (np.abs(low + high) > reach * (1 if is_small else 16)).any() and (
-            can_copy or not sparse.issparse(X)
-        ):
+        if can_copy and (np.abs(low + high) > reach * (1 if is_small else 16)).any():
             self.origin = np.where(low == high, low, np.ravel(X.mean(axis=0)))
 
     def apply(self, program: Program) -> Program:

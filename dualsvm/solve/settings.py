@@ -71,9 +71,8 @@ class Settings:
 
     def until(self, deadline: float) -> "Settings":
         """These settings with the time that is left until ``deadline`` as their limit."""
-        return (
-            self if deadline == math.inf else replace(self, time_limit=max(deadline - time.monotonic(), 0.0))
-        )
+        left = max(deadline - time.monotonic(), 0.0)
+        return self if deadline == math.inf else replace(self, time_limit=left)
 
     def note(self, message: str) -> None:
         """Under ``verbose``, say why the solve is taking a slower way."""

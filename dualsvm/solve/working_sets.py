@@ -239,14 +239,12 @@ class ShrunkProblem:
         count = (size - len(chosen[0])) // self._neutral.size
         is_early = self.violation > tuning.EARLY_VIOLATION * self.program.score_scale
         spread = tuning.EARLY_SPREAD if is_early else 1
-        for costs, neutral in zip(
-            self._costs.reshape(self._neutral.size, -1), self._neutral.ravel(), strict=True
-        ):
+        for side_and_group, neutral in np.ndenumerate(self._neutral):
+            costs = self._costs[side_and_group]
             eager = np.flatnonzero(costs <= neutral + self.violation / 2)
-            picks = (
-                slice(None) if len(eager) <= count else _among_the_least(costs[eager], count, spread, random)
-            )
-            chosen.append(eager[picks])
+            if len(eager) > count:
+                eager = eager[_among_the_least(costs[eager], count, spread, random)]
+            chosen.append(eager)
         return np.flatnonzero(np.bincount(np.concatenate(chosen)))
 
     def move(self, variables: Ints, alpha: Floats, stale: Ints | slice = slice(None)) -> None:

@@ -19,6 +19,7 @@ from dualsvm.data.preparation import Preparation, SparseSchema
 from dualsvm.data.words import counted, fold, listing, number_text, quote
 from dualsvm.errors import InputError, warn_caller
 from dualsvm.estimators.distributed import is_dask
+from dualsvm.estimators.regressors import regression_scores
 from dualsvm.matrices import column_range
 from dualsvm.problem.kernels import KERNELS, Kernel
 
@@ -194,13 +195,6 @@ class Model:
         explained = "" if np.isnan(r2) else f", R² {r2:.4f}"
         errors = f"root mean square {rmse:.6g}, mean absolute {mae:.6g}{explained}"
         return f"Error over {counted(len(rows.y), 'row')}: {errors}."
-
-
-def regression_scores(y: Floats, predicted: Any) -> dict[str, float]:
-    """R², the mean absolute error and the root mean square error. R² is NaN if the targets are all equal."""
-    square = np.mean((predicted - y) ** 2)
-    r2 = 1 - square / y.var() if y.min() < y.max() else np.nan
-    return {"r2": r2, "mae": np.abs(predicted - y).mean(), "rmse": np.sqrt(square)}
 
 
 def widened(estimator: Any, width: int) -> Any:

@@ -20,8 +20,8 @@ from scipy import sparse
 from dualsvm._util.memory import require_memory
 from dualsvm.constraints import Bounds, Convex, Linear, Parity
 from dualsvm.data.preparation import Preparation, require, typed
-from dualsvm.data.sources import errors_named_for, read_bytes, refuse_other_formats
-from dualsvm.errors import InputError, TooLargeError, warn_caller
+from dualsvm.data.sources import read_bytes, refuse_other_formats, source_name
+from dualsvm.errors import InputError, TooLargeError, warn_caller, within
 from dualsvm.estimators.base import BaseSVM
 from dualsvm.estimators.decision import DecisionFunction
 from dualsvm.estimators.pairs import MOST_CLASSES
@@ -132,7 +132,7 @@ def read_model(path: str | os.PathLike[str]) -> Model:
         >>> read_model("fruit.json").predict([{"mass": 8.0}]).values.tolist()
         ['melon']
     """
-    with errors_named_for(path):
+    with within(source_name(path)):
         if not os.path.exists(path) or os.path.isdir(path):
             raise InputError("There is no such file. Give the path of a model.")
         text = read_bytes(path).decode("utf-8-sig", errors="replace")

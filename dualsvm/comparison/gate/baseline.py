@@ -15,12 +15,12 @@ from msgspec import Meta, Struct
 from dualsvm._util.arrays import Floats
 from dualsvm.comparison.gate import suites
 from dualsvm.comparison.gate.suites import BUILTIN_SUITE, IN_MEMORY, MAX_CASES, Case
-from dualsvm.comparison.plan import Plan, merged_options, within
+from dualsvm.comparison.plan import Plan, merged_options
 from dualsvm.comparison.results import Report
 from dualsvm.comparison.verdicts import ProblemReport, by_study
 from dualsvm.data.limits import check_limit
 from dualsvm.data.words import counted
-from dualsvm.errors import InputError
+from dualsvm.errors import InputError, within
 from dualsvm.estimators.problems import Problem
 from dualsvm.problem.program import Solution
 from dualsvm.solve.result import Result

@@ -198,10 +198,8 @@ class CheckReport(Report):
     @property
     def message(self) -> str:
         problems = counted(len(self.problems), "problem")
-        changes = [f"{name} {then} → {now}" for name, (then, now) in self.changed_versions.items()]
-        versions = (
-            f"Changed versions: {', '.join(changes)}." if changes else "No package's version has changed."
-        )
+        changes = ", ".join(f"{name} {then} → {now}" for name, (then, now) in self.changed_versions.items())
+        versions = f"Changed versions: {changes}." if changes else "No package's version has changed."
         label = self.label
         worst = [finding for finding in self.findings if finding.kind == label]
         share = f"{len({finding.problem for finding in worst})} of {problems}"

@@ -23,7 +23,7 @@ from scipy import sparse
 
 from dualsvm._util.threads import loading
 from dualsvm.comparison.document import plain_values
-from dualsvm.comparison.plan import Study, model_name, within
+from dualsvm.comparison.plan import Study, model_name
 from dualsvm.comparison.program_files import is_program_file
 from dualsvm.data.limits import check_limit
 from dualsvm.data.options import DataOptions, Task
@@ -31,7 +31,7 @@ from dualsvm.data.sources import decode
 from dualsvm.data.table import BUNDLED
 from dualsvm.data.training import Dataset, read_data
 from dualsvm.data.words import quote
-from dualsvm.errors import InputError
+from dualsvm.errors import InputError, within
 from dualsvm.estimators.options import ModelOptions, kernel_options
 from dualsvm.estimators.specs import MODELS
 from dualsvm.problem.kernels import KERNELS

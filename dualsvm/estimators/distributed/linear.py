@@ -280,15 +280,11 @@ def solve_linear(programs: Remote, summary: Program, settings: Settings) -> tupl
         check_feasible(sides := _alone(summary, np.arange(len(summary))[-summary.sides :]))
         programs = [*programs, *persist(task(Bundle, [LocalProgram(sides, np.zeros(0, np.intp))])())]
     deadline, centring = settings.deadline(), Centring(summary, summary, is_small=False)
-    run, chunks, width = (
-        Run(ipm.BACKEND, settings, deadline),
-        RemoteChunks(programs, centring),
-        summary.linear.width,
-    )
+    run, width = Run(ipm.BACKEND, settings, deadline), summary.linear.width
+    chunks = RemoteChunks(programs, centring)
     path = ipm.follow_path(chunks, summary, run.request(settings.accuracy))
-    at = replace(
-        path.solution, multipliers=path.solution.multipliers - centring.shift(np.asarray(path.solution.w))
-    )
+    shift = centring.shift(np.asarray(path.solution.w))
+    at = replace(path.solution, multipliers=path.solution.multipliers - shift)
     alpha, heading = chunks.best_alpha(), chunks.last_alpha()
     del chunks
 

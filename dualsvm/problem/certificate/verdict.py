@@ -173,8 +173,6 @@ def judge(
     w_moved: float = 0.0,
 ) -> Certificate:
     """The verdict on two objectives that were computed elsewhere."""
-    figures = np.array([[primal], [dual], [primal - dual], [scale], [rounding], [w_moved]])
+    P, D, gap, size, error, moved = np.c_[[primal, dual, primal - dual, scale, rounding, w_moved]]
     breaches = {name: np.array([value]) for name, value in violations.items()}
-    return Certificates(
-        figures[0], figures[1], figures[2], figures[3], figures[4], breaches, tol, figures[5]
-    )[0]
+    return Certificates(P, D, gap, size, error, breaches, tol, moved)[0]

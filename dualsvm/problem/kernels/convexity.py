@@ -83,9 +83,10 @@ def kernel_operator(
     if centred_flaw < flaw and sum_is_fixed:
         flaw, offsets = centred_flaw, _offsets(points)
     is_indefinite = flaw == _Flaw.INDEFINITE
-    if (flaw and indefinite == "local") or (
+    is_local = (
         is_indefinite and indefinite == "auto" and _is_tolerated(kernel, points, sum_is_fixed, whole_rows)
-    ):
+    )
+    if is_local or (flaw and indefinite == "local"):
         return _not_convex(points).cached(whole_rows)
     # The diagonal is raised. Dropping the negative eigenvalues instead would let α grow along their eigenvectors,
     # where the kernel that predicts is not zero.
@@ -126,10 +127,9 @@ def _symmetric(kernel: Kernel, K: Floats) -> Floats:
     asymmetry = np.abs(K - K.T)
     if asymmetry.max() > _FLOAT32_ERROR * np.abs(K).max():
         i, j = np.unravel_index(asymmetry.argmax(), K.shape)
-        raise InputError(
-            f"The {kernel.name} kernel is not symmetric: one pair of rows gives both {K[i, j]:.6g} and "
-            f"{K[j, i]:.6g}. Use the same rows in the same order on both sides, or pass (K + K.T) / 2."
-        )
+        cause = f"one pair of rows gives both {K[i, j]:.6g} and {K[j, i]:.6g}"
+        remedy = "Use the same rows in the same order on both sides, or pass (K + K.T) / 2."
+        raise InputError(f"The {kernel.name} kernel is not symmetric: {cause}. {remedy}")
     return (K + K.T) / 2
 
 
@@ -165,10 +165,8 @@ def _offsets(points: KernelOperator) -> Floats:
 
 def _refuse_or_warn(kernel: Kernel, shift: float, indefinite: str, is_conditional: bool) -> None:
     if indefinite == "shift":
-        warn_caller(
-            f"The {kernel.name} kernel is indefinite, so the fit raised its diagonal by {shift:.3g}. The "
-            "certificate is of that problem, and predictions use the kernel as it is."
-        )
+        cause = f"The {kernel.name} kernel is indefinite, so the fit raised its diagonal by {shift:.3g}."
+        warn_caller(f"{cause} The certificate is of that problem, and predictions use the kernel as it is.")
         return
     remedy = "Use another kernel, such as rbf."
     if is_conditional:
@@ -197,8 +195,9 @@ def _eigenvalue_range(points: KernelOperator, whole_rows: int) -> tuple[float, f
         return float(values[0] - len(every) * EPS * np.abs(values).max()), float(values[-1])
     # The offset keeps ARPACK's relative tolerance within reach when the eigenvalue is nearly zero.
     offset = 1e-3 * np.abs(points.block(every[:: len(every) // _CENTRE_POINTS + 1])).max()
+    shape, times = (len(every),) * 2, points.times
     operator = LinearOperator(
-        (len(every),) * 2, lambda v: points.times(every, every, v.ravel()) - offset * v.ravel(), dtype=float
+        shape, lambda v: times(every, every, v.ravel()) - offset * v.ravel(), dtype=float
     )
     start = np.random.default_rng(0).standard_normal(len(every))
     values, vectors = eigsh(operator, k=2, which="BE", v0=start, ncv=min(40, len(every)), tol=1e-3)

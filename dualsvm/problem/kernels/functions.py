@@ -57,9 +57,8 @@ class Kernel:
     def named(name: str, **parameters: Any) -> "Kernel":
         """The kernel of that name, with these parameters."""
         if name not in KERNELS:
-            raise InputError(
-                f"There is no kernel {name!r}. Use one of {', '.join(KERNELS)}, or import the module that defines it."
-            )
+            remedy = f"Use one of {', '.join(KERNELS)}, or import the module that defines it."
+            raise InputError(f"There is no kernel {name!r}. {remedy}")
         return KERNELS[name](**parameters)
 
     @staticmethod
@@ -219,10 +218,9 @@ class CallableKernel(Kernel, listed=False):
         assert self.function is not None
         block, shape = dense(self.function(as_given(left), as_given(right))), (left.shape[0], right.shape[0])
         if block.shape != shape:
-            raise InputError(
-                f"The kernel function returned shape {block.shape} for {shape[0]} and {shape[1]} rows. "
-                f"It must take two sets of rows and return their matrix, of shape {shape}."
-            )
+            cause = f"The kernel function returned shape {block.shape} for {shape[0]} and {shape[1]} rows."
+            remedy = f"It must take two sets of rows and return their matrix, of shape {shape}."
+            raise InputError(f"{cause} {remedy}")
         if not np.isfinite(block).all():
             raise InputError("The kernel function returned NaN or infinity. Every entry must be finite.")
         return block.copy()  # Callers overwrite blocks, and the function may have handed out its own cache.

@@ -80,9 +80,8 @@ class KernelMatrix:
         """Both sides' parameters, if one compiled loop beats tiles."""
         if self.left.shape[0] < _LEAST_FUSED_ROWS or not (form := self._form()):
             return None
-        blas_is_quicker = (
-            self._is_dense and compiled.filled_entries(self.right) > 14 + 0.4 * self.left.shape[1]
-        )
+        most_filled = 14 + 0.4 * self.left.shape[1]
+        blas_is_quicker = self._is_dense and compiled.filled_entries(self.right) > most_filled
         if blas_is_quicker or {method_for(self.left), method_for(self.right)} != {TILES}:
             return None
         if self.parameters is None or self.left is self.right:
@@ -220,10 +219,8 @@ class GaussianMatrix(KernelMatrix):
 
             right = dense(right)
             return lambda rows: np.exp(-gamma * cdist(dense(left[rows]), right, "sqeuclidean"))
-        left_norms, right_norms = self._left_norms[:, None], self._right_norms[columns]
-        return lambda rows: np.exp(
-            inner_products(2 * gamma * left[rows], right) - left_norms[rows] - right_norms
-        )
+        own, others = self._left_norms[:, None], self._right_norms[columns]
+        return lambda rows: np.exp(inner_products(2 * gamma * left[rows], right) - own[rows] - others)
 
     def _form(self) -> Form | None:
         if self._direct:

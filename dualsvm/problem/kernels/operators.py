@@ -161,9 +161,8 @@ class FactorOperator(KernelOperator):
 
     @cached_property
     def first_equal(self) -> Ints:
-        return np.append(
-            matrices.first_equal_row(self.positions), np.arange(len(self) - self.directions, len(self))
-        )
+        directions = np.arange(len(self) - self.directions, len(self))
+        return np.append(matrices.first_equal_row(self.positions), directions)
 
 
 class TileOperator(KernelOperator):

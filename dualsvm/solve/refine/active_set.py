@@ -53,9 +53,8 @@ class Budget:
             if is_uneven or width <= tuning.FACE_FACTOR_WIDTH or count > min(self.matrix_rows, 8 * width):
                 return True
         if count > (most := self.matrix_rows):
-            raise GaveUp(
-                f"{count:,} support vectors are on the margin, and cache_size allows for {most:,}", True
-            )
+            cause = f"{count:,} support vectors are on the margin, and cache_size allows for {most:,}"
+            raise GaveUp(cause, too_large=True)
         if count**3 / 3 > self.work:  # A factorisation cannot be interrupted, so it must not be started.
             raise GaveUp("its work budget ran out")
         return False
