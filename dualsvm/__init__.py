@@ -6,7 +6,7 @@ scikit-learn or CVXPY.
 
 import lazy_loader
 
-from dualsvm.estimators import old_pickles
+from dualsvm.storage import old_pickles
 
 __version__ = "0.3.0"
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -22,8 +22,8 @@ from .estimators.regressors import SVR as SVR
 from .estimators.regressors import NuSVR as NuSVR
 from .estimators.specs import ModelSpec as ModelSpec
 from .estimators.specs import register_model as register_model
-from .problem.certificate import Certificate as Certificate
-from .problem.kernels import Kernel as Kernel
+from .problem.certificate.verdict import Certificate as Certificate
+from .problem.kernels.functions import Kernel as Kernel
 from .selection.influence import LeaveOneOut as LeaveOneOut
 from .selection.influence import leave_one_out as leave_one_out
 from .selection.search import SVCCV as SVCCV

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from dualsvm._util.arrays import Floats
+from dualsvm._util import Floats
 from dualsvm.errors import InputError
-from dualsvm.problem.program import Program, Solution
-from dualsvm.problem.validation import validate_fields
+from dualsvm.problem import Program, Solution, validate_fields
 
 if TYPE_CHECKING:
     import cvxpy as cp

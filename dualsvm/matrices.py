@@ -1,12 +1,11 @@
 """Operations that read the same on dense and sparse data."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
-from dualsvm._util.arrays import Floats, Ints, Matrix
-from dualsvm._util.threads import slices
+from dualsvm._util import Floats, Ints, Matrix, slices
 
 _SMALL_ENTRIES = 200_000
 _SPARSE_DENSITY = 0.2
@@ -66,6 +65,11 @@ def canonical(X: Matrix) -> Matrix:
     X = X.tocsr(copy=True)
     X.sum_duplicates()
     return X
+
+
+def is_dask(data: Any) -> bool:
+    """Whether ``data`` is a Dask collection, found without importing Dask."""
+    return hasattr(data, "__dask_graph__")
 
 
 def dense(X: Matrix) -> Floats:

@@ -10,9 +10,9 @@ import numpy as np
 from sklearn.base import is_classifier, is_regressor
 from sklearn.utils.validation import check_is_fitted
 
-from dualsvm._util.arrays import Ints
+from dualsvm._util import Ints
 from dualsvm.errors import InputError
-from dualsvm.estimators.path import c_path
+from dualsvm.estimators import c_path
 from dualsvm.matrices import dense
 from dualsvm.report import style
 from dualsvm.report.views import Subject, column_names, make_view

@@ -2,19 +2,13 @@
 
 from dualsvm.comparison.program_files import export_program
 from dualsvm.comparison.runner import compare_program
-from dualsvm.estimators.base import build_problems
+from dualsvm.estimators import Problem, build_problems
 from dualsvm.estimators.by_hand import decision_function, kernel_program, matrix_program
-from dualsvm.estimators.problems import Problem
 from dualsvm.formulation import Formulation, formulate
-from dualsvm.problem import certificate
-from dualsvm.problem.certificate import DEFAULT_TOL, Certificate
-from dualsvm.problem.program import Program, Solution
+from dualsvm.problem import DEFAULT_TOL, Certificate, Program, Solution, certificate
 from dualsvm.problem.validation import validate, validate_solution
-from dualsvm.solve.choice import backend_order
-from dualsvm.solve.result import Result
-from dualsvm.solve.route import refine_result, solve_raw
+from dualsvm.solve import Result, Settings, backend_order, refine_result, solve_raw
 from dualsvm.solve.route import solve_program as solve
-from dualsvm.solve.settings import Settings
 
 __all__ = [
     "Certificate",

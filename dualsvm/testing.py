@@ -20,7 +20,7 @@ from dualsvm.comparison.results import Report
 from dualsvm.comparison.runner import compare, compare_studies
 from dualsvm.comparison.wrappers import Fitted, study_of, svm_to_fit
 from dualsvm.errors import InputError
-from dualsvm.estimators.base import BaseSVM
+from dualsvm.estimators import BaseSVM
 from dualsvm.storage.atomic import check_writable
 
 __all__ = ["assert_backends_agree", "assert_matches_baseline"]

@@ -1,1 +1,1 @@
-"""The solvers: one table, the CVXPY adapter, and the two built-in backends."""
+"""The solvers: one table of them, the CVXPY adapter, and the built-in ones. ``base.py`` says what a backend is."""

@@ -22,11 +22,11 @@ import numpy as np
 from scipy import linalg, optimize, sparse
 from scipy.sparse.linalg import LinearOperator, cg, splu
 
-from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
+from dualsvm._util import EPS, Floats, Ints, Matrix
 from dualsvm.backends.base import Answer, Backend, Kind, Request
 from dualsvm.backends.ipm import newton_solver
 from dualsvm.matrices import best_layout, dense, scale_rows, stack_rows, take_rows
-from dualsvm.problem.certificate import certify
+from dualsvm.problem import certify
 from dualsvm.problem.program import FEW_EQUALITIES, Program, Solution
 
 _GROWTH, _MOST_GROWTH = 4.0, 1e13

@@ -12,13 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualsvm._util import tuning
-from dualsvm._util.arrays import Floats, Ints, Mask
+from dualsvm._util import Floats, Ints, Mask, stop_if_abandoned, tuning
 from dualsvm._util.compiled import INSTALL, loops, why_not_compiled
-from dualsvm._util.threads import stop_if_abandoned
 from dualsvm.errors import BackendError, InputError
-from dualsvm.problem.batch import Batch, Solutions
-from dualsvm.problem.program import Program, Solution
+from dualsvm.problem import Batch, Program, Solution, Solutions
 
 _version_of = cache(metadata.version)
 

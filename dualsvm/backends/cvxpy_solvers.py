@@ -18,15 +18,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dualsvm._util.arrays import EPS
-from dualsvm._util.threads import loading
+from dualsvm._util import EPS, loading
 from dualsvm.backends.base import Answer, Backend, Costs, LimitReached, NoSolutionClaim, Options, Request
 from dualsvm.backends.quiet import quietly, stdout_to_stderr
 from dualsvm.errors import BackendError, InputError
 from dualsvm.formulation import Formulation, formulate, variable_count
-from dualsvm.problem.kernels.operators import FactorOperator, StoredOperator
-from dualsvm.problem.models import classification
-from dualsvm.problem.program import Program
+from dualsvm.problem import FactorOperator, Program, StoredOperator, classification
 
 _MOST_ITERATIONS = 2_000_000_000
 """The largest integer that Gurobi takes. The others count in 32 bits too."""

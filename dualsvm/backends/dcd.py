@@ -12,16 +12,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from dualsvm._util import tuning
-from dualsvm._util.arrays import EPS, Floats, Ints
-from dualsvm._util.compiled import loops
-from dualsvm._util.threads import in_parallel
+from dualsvm._util import EPS, Floats, Ints, in_parallel, loops, tuning
 from dualsvm.backends.base import Answer, Answers, CompiledBackend, Costs, Kind, Request
 from dualsvm.backends.lasso import proximal_newton
 from dualsvm.backends.newton import SECONDS_PER_ENTRY, newton, objective_scale, suits_newton
 from dualsvm.matrices import Rows
-from dualsvm.problem.batch import Batch
-from dualsvm.problem.program import Program, Solution
+from dualsvm.problem import Batch, Program, Solution
 
 _SWEEP_ENTRIES = 20_000
 """The Python around a call takes as long as reading this many entries of X."""

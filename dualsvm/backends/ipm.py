@@ -20,13 +20,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from scipy import linalg, sparse
 
-from dualsvm._util import tuning
-from dualsvm._util.arrays import EPS, Floats, Matrix
-from dualsvm._util.compiled import loops
-from dualsvm._util.threads import in_parallel, slices
+from dualsvm._util import EPS, Floats, Matrix, in_parallel, loops, slices, tuning
 from dualsvm.backends.base import Answer, Backend, Kind, Request
 from dualsvm.matrices import Rows, dense, scale_rows, take_rows
-from dualsvm.problem.program import LOW_RANK_WIDTH, Program, Solution
+from dualsvm.problem import LOW_RANK_WIDTH, Program, Solution
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,11 @@ are extrapolated by Anderson's method (Bertrand and Massias, 2021). The method s
 
 import numpy as np
 
-from dualsvm._util.arrays import EPS, Floats, Ints
-from dualsvm._util.compiled import loops
+from dualsvm._util import EPS, Floats, Ints, loops
 from dualsvm.backends.base import Answer, Request
 from dualsvm.backends.newton import SECONDS_PER_ENTRY
 from dualsvm.matrices import Rows
-from dualsvm.problem.program import Program, Solution
+from dualsvm.problem import Program, Solution
 
 _HISTORY = 6
 """The sweeps between two extrapolations."""

@@ -16,8 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm._util.arrays import EPS, Floats
-from dualsvm._util.compiled import loops
+from dualsvm._util import EPS, Floats, loops
 from dualsvm.backends.base import Answer, Request
 from dualsvm.backends.ipm import newton_solver, weighted_products
 from dualsvm.matrices import Rows

@@ -11,13 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm._util.arrays import Floats
-from dualsvm._util.threads import loading
+from dualsvm._util import Floats, loading
 from dualsvm.backends.base import Answer, Backend, Options, Request
 from dualsvm.backends.quiet import quietly
 from dualsvm.errors import BackendError, InputError
 from dualsvm.matrices import dense
-from dualsvm.problem.program import Program, Solution
+from dualsvm.problem import Program, Solution
 
 _SUCCESS = ("optimal", "solved")
 """The statuses that claim success. A function that returns no status claims it too."""

@@ -10,17 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualsvm._util import tuning
-from dualsvm._util.arrays import Floats, Ints
-from dualsvm._util.compiled import loops
-from dualsvm._util.threads import in_parallel, slices, thread_limit
+from dualsvm._util import Floats, Ints, in_parallel, loops, slices, thread_limit, tuning
 from dualsvm.backends.base import Answer, Answers, CompiledBackend, Costs, Kind, Request
-from dualsvm.problem.batch import Batch, Solutions
-from dualsvm.problem.certificate.verdict import MOST_ROUNDING
-from dualsvm.problem.kernels.operators import StoredOperator
+from dualsvm.problem import MOST_ROUNDING, Batch, Program, Solution, Solutions, StoredOperator
 from dualsvm.problem.kernels.parameters import STORED, STORED_ENTRY_COST, TILES, as_indices
 from dualsvm.problem.models import with_surplus, without_tube
-from dualsvm.problem.program import Program, Solution
 
 EXACT, NEAR, UNFINISHED, CLOSED = range(4)
 _LEAST_CACHED_ROWS = 192

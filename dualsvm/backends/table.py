@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
-from dualsvm._util.threads import loading
+from dualsvm._util import loading
 from dualsvm.backends import alm, cvxpy_solvers, dcd, ipm, smo
 from dualsvm.backends.base import Backend, Costs
 from dualsvm.backends.cvxpy_solvers import CvxpyBackend, installed_solvers

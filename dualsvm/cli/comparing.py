@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast
 import typer
 
 import dualsvm
+from dualsvm.cli.cluster import on_cluster
 from dualsvm.cli.messages import BAD_ANSWER, UNAVAILABLE, say, show, showing_progress, warn
 from dualsvm.cli.options import DATA_HELP, FLAGS, Json, ModelFile, flag, raw_options
 from dualsvm.data.options import DataOptions, FormatOptions
 from dualsvm.data.words import counted
 from dualsvm.errors import BackendError, InfeasibleError, InputError
-from dualsvm.estimators.distributed import on_cluster
-from dualsvm.estimators.options import ModelOptions
+from dualsvm.selection.options import ModelOptions
 from dualsvm.storage.atomic import check_writable, write_text
 
 if TYPE_CHECKING:

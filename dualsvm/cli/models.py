@@ -8,12 +8,12 @@ from typing import Annotated, Any
 
 import typer
 
+from dualsvm.cli.cluster import on_cluster
 from dualsvm.cli.messages import BAD_ANSWER, say, show, showing_progress, warn
 from dualsvm.cli.options import DATA_HELP, Json, ModelFile, raw_options, split_names
 from dualsvm.data.options import DataOptions, FormatOptions, StudyOptions, check_option
 from dualsvm.errors import InputError
-from dualsvm.estimators.distributed import on_cluster
-from dualsvm.estimators.options import ModelOptions
+from dualsvm.selection.options import ModelOptions
 from dualsvm.storage import atomic
 
 Data = Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)]
@@ -185,7 +185,7 @@ def influence(
     check_option("top", top, top >= 1, "1 or more")
     if max(len(model.C), len(model.gamma)) > 1:
         raise InputError("influence takes one -C and one --gamma. To choose them, use 'dualsvm fit --cv'.")
-    data = read_data(source, reading, model.task, KERNELS[model.kernel].is_precomputed)
+    data = read_data(source, reading, model.spec.task, KERNELS[model.kernel].is_precomputed)
     warn(*data.warnings)
     with showing_progress():
         (estimator,) = model.estimators(data.feature_names, data.y)
@@ -215,7 +215,7 @@ def plot(
         raise InputError("--path has no use for --view. Leave one of them out.")
     figures.check_destination(output, source or "")
     model = example_options(model) if source is None and not path else model
-    data = read_data(source, reading, model.task, KERNELS[model.kernel].is_precomputed)
+    data = read_data(source, reading, model.spec.task, KERNELS[model.kernel].is_precomputed)
     say(str(data.description))
     warn(*data.warnings)
     figure = figures.path_figure(data, model) if path else figures.margin_figure(data, model, view)

@@ -20,7 +20,7 @@ import typer
 
 from dualsvm.data.options import flag_of
 from dualsvm.errors import InputError
-from dualsvm.estimators.options import number_or_text
+from dualsvm.selection.options import number_or_text
 
 DATA_HELP = "A CSV, Excel, LIBSVM, ARFF or Parquet file, - for stdin, or iris, wine, breast_cancer, digits or diabetes."
 _MODEL_HELP = "A model file from 'dualsvm fit', dualsvm.save or LIBSVM's svm-train."

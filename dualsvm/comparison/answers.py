@@ -11,19 +11,12 @@ from scipy import sparse
 from scipy.sparse.linalg import lsqr
 from sklearn.base import is_classifier
 
-from dualsvm._util.arrays import Floats, Ints, Matrix
+from dualsvm._util import Floats, Ints, Matrix
 from dualsvm.errors import InputError
-from dualsvm.estimators.base import BaseSVM
-from dualsvm.estimators.pairs import by_pair, reported_sign
-from dualsvm.estimators.problems import Problem
-from dualsvm.estimators.validation import input_errors
+from dualsvm.estimators import BaseSVM, Problem, by_pair, input_errors, reported_sign
 from dualsvm.matrices import dense
-from dualsvm.problem.batch import Batch
-from dualsvm.problem.kernels import kernel_class
-from dualsvm.problem.kernels.operators import ExtendedOperator
-from dualsvm.problem.program import Program, Solution
-from dualsvm.solve.route import solve
-from dualsvm.solve.settings import Settings
+from dualsvm.problem import Batch, ExtendedOperator, Program, Solution, kernel_class
+from dualsvm.solve import Settings, solve
 
 
 def answers_of_model(model: Any, support: Ints, problems: list[Problem]) -> list[Solution]:

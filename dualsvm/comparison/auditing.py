@@ -13,8 +13,7 @@ from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.fixes import parse_version
 
-from dualsvm._util.arrays import Floats, Ints
-from dualsvm._util.progress import reporter
+from dualsvm._util import Floats, Ints, reporter
 from dualsvm.comparison import answers
 from dualsvm.comparison.document import Block, Paragraph, Table, plain_text, plain_values
 from dualsvm.comparison.plan import check_fit_params
@@ -22,15 +21,12 @@ from dualsvm.comparison.wrappers import Fitted, innermost, own_estimator
 from dualsvm.constraints import Convex
 from dualsvm.data.options import FormatOptions, flag_of
 from dualsvm.errors import BackendError, InfeasibleError, InputError, within
-from dualsvm.estimators.base import BaseSVM
-from dualsvm.estimators.options import ModelOptions
-from dualsvm.estimators.pairs import by_pair
-from dualsvm.estimators.sides import listed
-from dualsvm.estimators.training import checked_weights
-from dualsvm.estimators.validation import check_parameters, input_errors
+from dualsvm.estimators import BaseSVM, by_pair, check_parameters, checked_weights, input_errors
+from dualsvm.estimators.side_constraints import listed
+from dualsvm.problem import validate
 from dualsvm.problem.certificate.verdict import CONDITIONS, Certificate, judge
-from dualsvm.problem.validation import validate
-from dualsvm.solve.distance import distance
+from dualsvm.selection.options import ModelOptions
+from dualsvm.solve import distance
 from dualsvm.steps import Problem, Program, Settings, Solution, build_problems, certify, solve
 from dualsvm.storage.model import Model, widened
 

@@ -24,9 +24,7 @@ import numpy as np
 from dualsvm.backends.base import Answer, Backend, Request
 from dualsvm.errors import BackendError
 from dualsvm.formulation import is_factored
-from dualsvm.problem.certificate import DEFAULT_TOL, certify
-from dualsvm.problem.certificate.rounding import score_error, weight_error
-from dualsvm.problem.program import Program, Solution
+from dualsvm.problem import DEFAULT_TOL, Program, Solution, certify, score_error, weight_error
 
 SLACK = 100
 """Solvers use different norms and scale their data, so a claim is false only if it is off by more than this."""

@@ -29,10 +29,8 @@ from dualsvm.comparison.solving import solve_alone
 from dualsvm.constraints import Bounds
 from dualsvm.data.words import counted
 from dualsvm.errors import InputError, UnavailableError
-from dualsvm.estimators.base import build_problems
-from dualsvm.estimators.specs import LOSSES, MODELS
-from dualsvm.estimators.validation import input_errors
-from dualsvm.solve.settings import Settings
+from dualsvm.estimators import LOSSES, MODELS, build_problems, input_errors
+from dualsvm.solve import Settings
 
 FORMAT = 1
 MOST_VARIABLES = 1500

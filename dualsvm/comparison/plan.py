@@ -11,13 +11,10 @@ from dualsvm.backends.base import Options
 from dualsvm.backends.table import ALL, CHOOSERS, COMPARED_BY_DEFAULT, all_solvers, find_backend
 from dualsvm.data.training import Description
 from dualsvm.errors import InputError
-from dualsvm.estimators.classifiers import SVC
-from dualsvm.estimators.sides import listed
-from dualsvm.estimators.validation import settings_of
-from dualsvm.problem.kernels import kernel_class
-from dualsvm.problem.program import Program
-from dualsvm.solve.choice import check_settings
-from dualsvm.solve.settings import Settings
+from dualsvm.estimators import SVC, settings_of
+from dualsvm.estimators.side_constraints import listed
+from dualsvm.problem import Program, kernel_class
+from dualsvm.solve import Settings, check_settings
 
 DEFAULT_MATCH_TOL = 1e-8
 DEFAULT_TIME_LIMIT = 60.0

@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm._util.arrays import Floats
+from dualsvm._util import Floats
 from dualsvm.data.limits import check_limit
 from dualsvm.data.words import quote
 from dualsvm.errors import InputError, TooLargeError, warn_caller, within
 from dualsvm.estimators.by_hand import matrix_program
-from dualsvm.problem.program import NO_EQUALITY, Program
-from dualsvm.problem.validation import validate
-from dualsvm.solve.result import Result
+from dualsvm.problem import NO_EQUALITY, Program, validate
+from dualsvm.solve import Result
 from dualsvm.storage.atomic import replacing
 
 FORMAT = 1

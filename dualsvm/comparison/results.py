@@ -16,8 +16,8 @@ from dualsvm.comparison.document import Block, Heading, Paragraph, Table, fields
 from dualsvm.comparison.plan import Plan
 from dualsvm.comparison.solving import Outcome
 from dualsvm.comparison.verdicts import EXIT_CODES, ProblemReport, Verdict, listed, note_on, severity
-from dualsvm.estimators.problems import Problem
-from dualsvm.solve.distance import weight_norm
+from dualsvm.estimators import Problem
+from dualsvm.solve import weight_norm
 
 _SHIFT = 0.01
 """Seconds added before the geometric mean, so that noise in the quickest solves does not decide it."""

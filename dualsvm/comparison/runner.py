@@ -21,10 +21,9 @@ from dualsvm.comparison.verdicts import NamedProblem, ProblemReport, named_probl
 from dualsvm.comparison.wrappers import study_of, svm_to_fit
 from dualsvm.data.words import printable
 from dualsvm.errors import BackendError, InputError
-from dualsvm.estimators.classifiers import NuSVC
-from dualsvm.problem.program import Program
-from dualsvm.problem.validation import validate
-from dualsvm.solve.settings import Settings
+from dualsvm.estimators import NuSVC
+from dualsvm.problem import Program, validate
+from dualsvm.solve import Settings
 
 _SECONDS_IF_INFEASIBLE = 2.0
 """The time limit on a problem proven to have no solution, where only a false claim remains to be found."""

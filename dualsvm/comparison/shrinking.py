@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 import numpy as np
 from sklearn.utils import _safe_indexing, check_array, indexable
 
-from dualsvm._util.arrays import Ints
+from dualsvm._util import Ints
 from dualsvm.backends.base import Backend, Request
 from dualsvm.backends.plugins import FunctionBackend
 from dualsvm.backends.table import find_backend
@@ -31,9 +31,8 @@ from dualsvm.comparison.wrappers import of_rows
 from dualsvm.errors import BackendError, InfeasibleError, InputError
 from dualsvm.formulation import is_factored
 from dualsvm.matrices import dense
-from dualsvm.problem.program import Program
-from dualsvm.solve.route import solve_program, solve_raw
-from dualsvm.solve.settings import Settings
+from dualsvm.problem import Program
+from dualsvm.solve import Settings, solve_program, solve_raw
 from dualsvm.storage.atomic import write_text
 
 Show = Callable[[str], None] | None

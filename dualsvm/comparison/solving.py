@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 from sklearn.base import clone
 
-from dualsvm._util.arrays import EPS
+from dualsvm._util import EPS
 from dualsvm.backends.cvxpy_solvers import installed_solvers
 from dualsvm.backends.table import find_backend
 from dualsvm.comparison.answers import weights_and_intercepts
@@ -21,16 +21,10 @@ from dualsvm.comparison.document import fields_of
 from dualsvm.comparison.isolation import Lost, Watch
 from dualsvm.comparison.plan import Study
 from dualsvm.errors import BackendError, InputError, UnavailableError
-from dualsvm.estimators.base import build_problems
-from dualsvm.estimators.classifiers import SVC
-from dualsvm.estimators.pairs import by_pair, reported_sign
-from dualsvm.estimators.problems import Problem
+from dualsvm.estimators import SVC, Problem, build_problems, by_pair, reported_sign
 from dualsvm.matrices import dense
-from dualsvm.problem.program import Program, Solution
-from dualsvm.solve.distance import distance, weight_gap
-from dualsvm.solve.result import Result
-from dualsvm.solve.route import refine_result, solve_program, solve_raw
-from dualsvm.solve.settings import Settings
+from dualsvm.problem import Program, Solution
+from dualsvm.solve import Result, Settings, distance, refine_result, solve_program, solve_raw, weight_gap
 
 Status = Literal["ok", "inaccurate", "failed", "timed out", "infeasible", "unavailable"]
 

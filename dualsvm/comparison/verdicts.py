@@ -8,20 +8,15 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from dualsvm._util.arrays import Floats
+from dualsvm._util import Floats
 from dualsvm.backends.table import find_backend
 from dualsvm.comparison.document import fields_of
 from dualsvm.comparison.plan import Plan, Study, model_name, named_infinity, parameters_of
 from dualsvm.comparison.solving import Outcome, conflict
 from dualsvm.errors import InfeasibleError, within
-from dualsvm.estimators.base import build_problems
-from dualsvm.estimators.problems import Problem
-from dualsvm.problem.kernels import Kernel
-from dualsvm.problem.program import Program, Solution
-from dualsvm.problem.validation import check_feasible, validate
-from dualsvm.solve.distance import Distance, distance, is_zero_weight, weight_norm
-from dualsvm.solve.result import Result
-from dualsvm.solve.settings import Settings
+from dualsvm.estimators import Problem, build_problems
+from dualsvm.problem import Kernel, Program, Solution, check_feasible, validate
+from dualsvm.solve import Distance, Result, Settings, distance, is_zero_weight, weight_norm
 
 Verdict = Literal["disagree", "incomplete", "infeasible", "equivalent", "agree"]
 

@@ -18,12 +18,10 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, check_consistent_length, column_or_1d, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from dualsvm._util.arrays import Ints
+from dualsvm._util import Ints
 from dualsvm.comparison.plan import Study, check_fit_params
 from dualsvm.errors import InputError, warn_caller
-from dualsvm.estimators.base import BaseSVM
-from dualsvm.estimators.specs import MODELS
-from dualsvm.estimators.validation import input_errors
+from dualsvm.estimators import MODELS, BaseSVM, input_errors
 from dualsvm.matrices import dense
 from dualsvm.storage.model_file import read_model
 

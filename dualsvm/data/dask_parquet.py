@@ -16,7 +16,7 @@ import pandas as pd
 from dask.base import compute
 from dask.delayed import delayed
 
-from dualsvm._util.arrays import Floats
+from dualsvm._util import Floats
 from dualsvm.data.options import TEXT_ONLY, DataOptions, Task
 from dualsvm.data.preparation import Preparation, Scaling, TableSchema
 from dualsvm.data.roles import assign_roles, read_target

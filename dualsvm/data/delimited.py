@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dualsvm._util.arrays import Ints
+from dualsvm._util import Ints
 from dualsvm.data import limits
 from dualsvm.data.options import FormatOptions
 from dualsvm.data.table import NUMBERS, Column, Table, distinct_names

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
-from dualsvm._util.arrays import Ints, Matrix
+from dualsvm._util import Ints, Matrix
 from dualsvm.data import limits
 from dualsvm.data.delimited import first_lines
 from dualsvm.data.table import Column

@@ -4,8 +4,9 @@ from dataclasses import dataclass, fields
 from typing import Literal, TypeAlias, get_args
 
 from dualsvm.errors import InputError
-from dualsvm.estimators.specs import Task as Task
 
+Task: TypeAlias = Literal["classes", "regression", "none"]
+"""What a model needs of the target."""
 MissingPolicy: TypeAlias = Literal["error", "drop", "impute"]
 ScalingMethod: TypeAlias = Literal["none", "standard", "minmax"]
 DELIMITER_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " ", "pipe": "|"}

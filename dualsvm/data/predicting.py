@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from dualsvm._util.arrays import Floats, Ints, Matrix
+from dualsvm._util import Floats, Ints, Matrix
 from dualsvm.data.libsvm import SparseRows
 from dualsvm.data.options import TEXT_ONLY, FormatOptions
 from dualsvm.data.preparation import Feature, Preparation, SparseSchema, TableSchema

@@ -17,7 +17,7 @@ from msgspec import Meta, Struct, structs, to_builtins
 from scipy import sparse
 from sklearn.preprocessing import StandardScaler
 
-from dualsvm._util.arrays import Floats, Ints, Mask, Matrix
+from dualsvm._util import Floats, Ints, Mask, Matrix
 from dualsvm.data import limits
 from dualsvm.data.libsvm import IndexNames
 from dualsvm.data.options import NA_VALUES, MissingPolicy, ScalingMethod, Task

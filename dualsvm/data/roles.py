@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dualsvm._util.arrays import Floats, Ints
+from dualsvm._util import Floats, Ints
 from dualsvm.data import limits
 from dualsvm.data.options import NA_VALUES, DataOptions, Task
 from dualsvm.data.preparation import Feature, TableSchema

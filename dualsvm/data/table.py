@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from sklearn import datasets
 
-from dualsvm._util.arrays import Floats, Ints, Mask
+from dualsvm._util import Floats, Ints, Mask
 from dualsvm.data.words import Words, fold, listing, number_text, numeric_markers, quote
 from dualsvm.errors import InputError
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dualsvm._util.arrays import Floats, Ints, Mask, Matrix
+from dualsvm._util import Floats, Ints, Mask, Matrix
 from dualsvm.data import roles
 from dualsvm.data.libsvm import SparseRows, find_serials
 from dualsvm.data.options import DataOptions, Task

@@ -17,25 +17,21 @@ from scipy import sparse
 from sklearn import get_config
 from sklearn.exceptions import ConvergenceWarning
 
-from dualsvm._util.arrays import Floats, Ints, Matrix
-from dualsvm._util.threads import loading, thread_limit
+from dualsvm._util import Floats, Ints, Matrix, loading, thread_limit
 from dualsvm.errors import InputError, warn_caller
 from dualsvm.estimators.decision import DecisionFunction
 from dualsvm.estimators.declarations import BaseEstimator, Declared, View, not_fitted, with_parameters
-from dualsvm.estimators.distributed import is_dask
 from dualsvm.estimators.fitting import Fit, fit_all
-from dualsvm.estimators.old_pickles import old_fit
 from dualsvm.estimators.problems import Problem, problem_sets
 from dualsvm.estimators.record import FIELDS, FitRecord, Solved, assembled, from_fields, from_plain, to_plain
-from dualsvm.estimators.sides import listed, warn_of_unused_groups
+from dualsvm.estimators.side_constraints import listed, warn_of_unused_groups
 from dualsvm.estimators.specs import ModelSpec
 from dualsvm.estimators.training import Training, training_of
 from dualsvm.estimators.validation import check_parameters, rows_to_predict, settings_of
-from dualsvm.matrices import dense
-from dualsvm.problem.certificate.verdict import Certificate
-from dualsvm.problem.kernels.functions import as_given
-from dualsvm.solve.result import Attempt
-from dualsvm.solve.settings import Settings
+from dualsvm.matrices import dense, is_dask
+from dualsvm.problem import Certificate, as_given
+from dualsvm.solve import Attempt, Settings
+from dualsvm.storage.old_pickles import old_fit
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 Model = TypeVar("Model", bound="BaseSVM")

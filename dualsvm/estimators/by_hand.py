@@ -5,16 +5,14 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array
 
-from dualsvm._util.arrays import Floats
+from dualsvm._util import Floats
 from dualsvm.errors import InputError
 from dualsvm.estimators.training import settled_kernel
 from dualsvm.estimators.validation import check_parameters, input_errors
 from dualsvm.matrices import best_layout, dense
-from dualsvm.problem.kernels.convexity import kernel_operator
-from dualsvm.problem.kernels.operators import ExtendedOperator, KernelOperator, TileOperator
-from dualsvm.problem.program import NO_EQUALITY, Program, Solution
-from dualsvm.problem.validation import validate, validate_solution
-from dualsvm.solve.result import Result
+from dualsvm.problem import NO_EQUALITY, Program, Solution, kernel_operator, validate, validate_solution
+from dualsvm.problem.kernels import ExtendedOperator, KernelOperator, TileOperator
+from dualsvm.solve import Result
 
 
 def kernel_program(

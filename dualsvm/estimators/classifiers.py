@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import NotFittedError
 
-from dualsvm._util.arrays import Floats
+from dualsvm._util import Floats
 from dualsvm.errors import InfeasibleError, InputError, warn_caller
 from dualsvm.estimators.base import BaseSVM, Constrained, score_with, takes_dask
 from dualsvm.estimators.decision import score_resolution
@@ -17,12 +17,8 @@ from dualsvm.estimators.probability import NO_FOLD, calibration_folds, fit_sigmo
 from dualsvm.estimators.record import Solved
 from dualsvm.estimators.specs import MODELS
 from dualsvm.estimators.training import Training
-from dualsvm.problem.batch import Batch
-from dualsvm.problem.certificate.verdict import MOST_ROUNDING
-from dualsvm.problem.program import Program
-from dualsvm.solve.distance import is_zero_weight, weight_norm
-from dualsvm.solve.result import Result
-from dualsvm.solve.settings import Settings
+from dualsvm.problem import MOST_ROUNDING, Batch, Program
+from dualsvm.solve import Result, Settings, is_zero_weight, weight_norm
 
 
 def _has_probabilities(model: "Probabilistic") -> bool:

@@ -15,15 +15,11 @@ from typing import Any, Self
 import numpy as np
 from scipy import linalg, sparse
 
-from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
-from dualsvm._util.memory import require_memory
-from dualsvm._util.threads import slices
+from dualsvm._util import EPS, Floats, Ints, Matrix, require_memory, slices
 from dualsvm.estimators import pairs
-from dualsvm.estimators.distributed import is_dask
 from dualsvm.estimators.probability import class_probabilities
-from dualsvm.matrices import best_layout, dense, first_equal_row
-from dualsvm.problem.kernels import Kernel
-from dualsvm.problem.kernels.matrix import KernelMatrix
+from dualsvm.matrices import best_layout, dense, first_equal_row, is_dask
+from dualsvm.problem import Kernel, KernelMatrix
 
 _MOST_SCORES = 2**22
 """Votes are counted for this many scores at a time (32 MB), since many classes have very many pairs."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, cast, d
 from sklearn.exceptions import NotFittedError
 
 from dualsvm.estimators.validation import takes_kernel_matrix
-from dualsvm.problem.certificate.verdict import DEFAULT_TOL
+from dualsvm.problem import DEFAULT_TOL
 
 Class = TypeVar("Class", bound=type[Any])
 Value = TypeVar("Value")

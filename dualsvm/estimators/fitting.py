@@ -16,17 +16,14 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
 
-from dualsvm._util.threads import in_parallel, slices
+from dualsvm._util import in_parallel, slices
 from dualsvm.backends.table import with_added_backends
 from dualsvm.estimators.pairs import Part
 from dualsvm.estimators.problems import Problem, ProblemSet, problem_sets
 from dualsvm.estimators.record import Solved, keeps_w
 from dualsvm.estimators.training import Training
-from dualsvm.problem.batch import Batch, Solutions
-from dualsvm.solve.choice import may_batch
-from dualsvm.solve.result import Results
-from dualsvm.solve.route import Neighbour, solve, solve_next
-from dualsvm.solve.settings import Settings
+from dualsvm.problem import Batch, Solutions
+from dualsvm.solve import Neighbour, Results, Settings, may_batch, solve, solve_next
 
 if TYPE_CHECKING:
     from dualsvm.estimators.base import BaseSVM

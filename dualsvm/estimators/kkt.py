@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from dualsvm._util.arrays import Floats, Ints, Mask
+from dualsvm._util import Floats, Ints, Mask
 from dualsvm.errors import InputError
 from dualsvm.estimators.base import BaseSVM, build_problems
 from dualsvm.estimators.problems import Problem
-from dualsvm.problem.certificate.verdict import DEFAULT_TOL
-from dualsvm.problem.program import Solution
+from dualsvm.problem import DEFAULT_TOL, Solution
 
 INACTIVE, FREE, BOUNDED = "inactive", "free", "bounded"
 

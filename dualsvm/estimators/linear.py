@@ -5,7 +5,7 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from dualsvm._util.arrays import Floats, Matrix
+from dualsvm._util import Floats, Matrix
 from dualsvm.errors import InputError
 from dualsvm.estimators.base import Constrained, as_sparse, takes_dask
 from dualsvm.estimators.classifiers import WithClasses

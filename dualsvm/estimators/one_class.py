@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from dualsvm._util.arrays import Floats, Ints
+from dualsvm._util import Floats, Ints
 from dualsvm.errors import warn_caller
 from dualsvm.estimators.base import BaseSVM, takes_dask
 from dualsvm.estimators.decision import FINEST_STEP, TIE_STEPS, score_resolution
@@ -13,8 +13,7 @@ from dualsvm.estimators.declarations import OutlierMixin, public
 from dualsvm.estimators.fitting import Fit
 from dualsvm.estimators.record import Solved
 from dualsvm.estimators.specs import MODELS
-from dualsvm.solve.distance import is_zero_weight
-from dualsvm.solve.settings import Settings
+from dualsvm.solve import Settings, is_zero_weight
 
 ON_BOUNDARY = 1e-11
 """In a model that was stored without a ``resolution``, a score within this share of ρ from 0 is 0."""

@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 from scipy import sparse
 
-from dualsvm._util.arrays import Floats, Ints, Mask, Matrix
+from dualsvm._util import Floats, Ints, Mask, Matrix
 
 Part = tuple[int, int] | None
 """Which of a model's problems is meant: a pair of positions in ``classes``, or None if there is only one."""

@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm._util.arrays import Ints
-from dualsvm._util.threads import in_parallel, thread_limit
+from dualsvm._util import Ints, in_parallel, thread_limit
 from dualsvm.errors import InputError
 from dualsvm.estimators.base import BaseSVM, Model, validated
 from dualsvm.estimators.fitting import fit_problems
 from dualsvm.estimators.problems import ProblemSet, problem_sets
 from dualsvm.estimators.record import Solved
 from dualsvm.estimators.validation import check_parameters
-from dualsvm.solve.choice import may_batch
+from dualsvm.solve import may_batch
 
 _VALUES_PER_THREAD = 4
 """Each thread's first solve has no warm start, so it needs a few values of C to be worth starting."""

@@ -9,16 +9,13 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import expit
 
-from dualsvm._util import tuning
-from dualsvm._util.arrays import Floats, Ints, Mask
-from dualsvm._util.threads import loading, slices
+from dualsvm._util import Floats, Ints, Mask, loading, slices, tuning
 from dualsvm.errors import InputError
 from dualsvm.estimators.pairs import sides_of_pairs
 from dualsvm.estimators.training import Training
 from dualsvm.estimators.validation import input_errors
-from dualsvm.problem.batch import Batch, Solutions
-from dualsvm.solve.route import solve
-from dualsvm.solve.settings import Settings
+from dualsvm.problem import Batch, Solutions
+from dualsvm.solve import Settings, solve
 
 _FLOOR = 1e-7
 """LIBSVM's floor on a pair's probability. It keeps the coupling well posed, and a logarithm finite."""

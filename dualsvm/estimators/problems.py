@@ -7,17 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm._util import tuning
-from dualsvm._util.arrays import Floats, Ints
-from dualsvm._util.threads import slices
+from dualsvm._util import Floats, Ints, slices, tuning
 from dualsvm.estimators.pairs import Part
-from dualsvm.estimators.sides import Sides, constrained
+from dualsvm.estimators.side_constraints import SideConstraints, constrained
 from dualsvm.estimators.training import Training
-from dualsvm.problem.batch import Batch
-from dualsvm.problem.kernels import Kernel
-from dualsvm.problem.kernels.operators import KernelOperator
-from dualsvm.problem.models import crammer_singer, with_offsets
-from dualsvm.problem.program import Program, Solution
+from dualsvm.problem import Batch, Kernel, KernelOperator, Program, Solution, crammer_singer, with_offsets
 
 Builder = Callable[[KernelOperator, Floats, Floats], Program]
 """From the points, their targets and their weights to a model's program."""
@@ -47,7 +41,7 @@ class Problem:
     n_samples: int
     kernel: Kernel
     classes: tuple[Any, Any] | None = None
-    sides: Sides | None = None
+    sides: SideConstraints | None = None
     offsets: Floats | None = None
     joint_classes: int = 0
     constant: float = 0.0

@@ -11,17 +11,16 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
+from dualsvm._util import EPS, Floats, Ints, Matrix
 from dualsvm.errors import InputError
 from dualsvm.estimators.decision import DecisionFunction, score_resolution
 from dualsvm.estimators.pairs import reported_sign, sides_of_pairs
 from dualsvm.estimators.problems import Problem
 from dualsvm.estimators.training import Training
 from dualsvm.matrices import column_range
-from dualsvm.problem.batch import Batch, Solutions
-from dualsvm.problem.certificate import Certificate, Certificates
-from dualsvm.problem.kernels.functions import KERNELS, CallableKernel, GivenRows, as_given
-from dualsvm.solve.result import Attempt, Results
+from dualsvm.problem import Batch, Certificate, Certificates, Solutions
+from dualsvm.problem.kernels import KERNELS, CallableKernel, GivenRows, as_given
+from dualsvm.solve import Attempt, Results
 
 PICKLE_VERSION = 3
 """The version of ``to_plain``'s result. A new field with a default needs no new version."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm._util.arrays import Floats
+from dualsvm._util import Floats
 from dualsvm.estimators.base import BaseSVM, Constrained, score_with, takes_dask
 from dualsvm.estimators.declarations import RegressorMixin, View, public
 from dualsvm.estimators.fitting import Fit

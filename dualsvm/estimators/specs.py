@@ -1,15 +1,13 @@
-"""The table of models. Flags, suites, model files and audits all read it. Importing it loads no heavy library."""
+"""The table of models. Flags, suites, model files and audits all read it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 from pkgutil import resolve_name
-from typing import Any, Literal
+from typing import Any
 
+from dualsvm.data.options import Task
 from dualsvm.errors import InputError
-
-Task = Literal["classes", "regression", "none"]
-"""What a model needs of the target."""
 
 LOSSES: dict[Task, tuple[str, str]] = {
     "classes": ("hinge", "squared_hinge"),

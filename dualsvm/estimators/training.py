@@ -13,18 +13,15 @@ from scipy import sparse
 from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
 
-from dualsvm._util.arrays import Floats, Ints, Matrix
-from dualsvm._util.memory import require_memory
+from dualsvm._util import Floats, Ints, Matrix, require_memory
 from dualsvm._util.tuning import WHOLE_VARIABLES
 from dualsvm.constraints import Constraint, Parity
 from dualsvm.errors import InputError, TooLargeError
 from dualsvm.estimators.pairs import MOST_CLASSES, REST, Part
 from dualsvm.estimators.validation import input_errors, training_data
 from dualsvm.matrices import squared_norms, take_rows
-from dualsvm.problem.kernels.convexity import kernel_operator
-from dualsvm.problem.kernels.functions import KERNELS, CallableKernel, Kernel
-from dualsvm.problem.kernels.operators import KernelOperator
-from dualsvm.problem.models import fixes_sum
+from dualsvm.problem import KernelOperator, fixes_sum, kernel_operator
+from dualsvm.problem.kernels import KERNELS, CallableKernel, Kernel
 
 # These are scikit-learn's words, which programs that catch the errors look for.
 _NO_WEIGHT = "Invalid input - all samples have zero or negative weights"

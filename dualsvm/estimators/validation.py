@@ -11,17 +11,13 @@ from scipy import sparse
 from sklearn.utils import check_consistent_length, check_random_state
 from sklearn.utils.validation import validate_data
 
-from dualsvm._util.arrays import Matrix
-from dualsvm._util.memory import require_memory
-from dualsvm._util.progress import reporter
+from dualsvm._util import Matrix, reporter, require_memory
 from dualsvm.backends.table import CHOOSERS
 from dualsvm.errors import DualSVMError, InputError
-from dualsvm.estimators.distributed import is_dask
-from dualsvm.matrices import canonical, dense
-from dualsvm.problem.kernels import KERNELS, Kernel
-from dualsvm.problem.kernels.functions import GivenRows, as_given
-from dualsvm.solve.choice import check_settings
-from dualsvm.solve.settings import Settings
+from dualsvm.matrices import canonical, dense, is_dask
+from dualsvm.problem import KERNELS, Kernel
+from dualsvm.problem.kernels import GivenRows, as_given
+from dualsvm.solve import Settings, check_settings
 
 _BYTES_PER_ROW = 400
 """About how much memory a solve needs for each row, beside the row itself."""

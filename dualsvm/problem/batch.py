@@ -8,10 +8,9 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from dualsvm._util.arrays import Floats, Ints, Mask, Matrix
-from dualsvm._util.threads import slices
+from dualsvm._util import Floats, Ints, Mask, Matrix, slices
 from dualsvm.matrices import dense, row_products, take_rows
-from dualsvm.problem.kernels.operators import StoredOperator
+from dualsvm.problem.kernels import StoredOperator
 from dualsvm.problem.program import PER_VARIABLE, Program, Solution
 
 _SAMPLED_VARIABLES = 1000

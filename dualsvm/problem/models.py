@@ -11,11 +11,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy import optimize, sparse
 
-from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
-from dualsvm._util.memory import require_memory
+from dualsvm._util import EPS, Floats, Ints, Matrix, require_memory
 from dualsvm.errors import InputError
 from dualsvm.matrices import scale_rows, squared_norms, stack_rows, with_constant_column
-from dualsvm.problem.kernels.operators import ExtendedOperator, FactorOperator, KernelOperator, StoredOperator
+from dualsvm.problem.kernels import ExtendedOperator, FactorOperator, KernelOperator, StoredOperator
 from dualsvm.problem.program import NO_EQUALITY, Program
 
 

@@ -23,10 +23,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dualsvm._util.arrays import Floats, Ints, Mask, Matrix
-from dualsvm._util.memory import require_memory
+from dualsvm._util import Floats, Ints, Mask, Matrix, require_memory
 from dualsvm.matrices import scale_rows, take_rows
-from dualsvm.problem.kernels.operators import ExtendedOperator, FactorOperator, KernelOperator, StoredOperator
+from dualsvm.problem.kernels import ExtendedOperator, FactorOperator, KernelOperator, StoredOperator
 from dualsvm.problem.terms import ConvexTerm
 
 NO_EQUALITY = -1

@@ -21,8 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
-from dualsvm._util.threads import loading
+from dualsvm._util import EPS, Floats, Ints, Matrix, loading
 from dualsvm.errors import InputError
 
 _EVALUATING = threading.Lock()

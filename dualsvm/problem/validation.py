@@ -5,11 +5,11 @@ from numbers import Real
 import numpy as np
 from scipy import linalg, optimize, sparse
 
-from dualsvm._util.arrays import EPS, Floats, Ints
+from dualsvm._util import EPS, Floats, Ints
 from dualsvm.errors import InfeasibleError, InputError
 from dualsvm.matrices import dense
 from dualsvm.problem.certificate.rounding import ULPS, score_error, weight_error
-from dualsvm.problem.kernels.operators import KernelOperator
+from dualsvm.problem.kernels import KernelOperator
 from dualsvm.problem.program import NO_EQUALITY, PER_VARIABLE, Program, Solution
 
 _SLACK = 1e-9

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
-from dualsvm._util.arrays import EPS, Floats
+from dualsvm._util import EPS, Floats
 from dualsvm.comparison.results import common_ground
 from dualsvm.comparison.verdicts import ProblemReport
 from dualsvm.data.words import counted
 from dualsvm.matrices import dense
-from dualsvm.problem.program import Solution
+from dualsvm.problem import Solution
 
 FRAME = SimpleNamespace(width=360, height=290, left=62, right=348, top=8, bottom=250)
 

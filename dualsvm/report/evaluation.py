@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn import metrics
 
-from dualsvm._util.arrays import Floats, Ints, Mask
+from dualsvm._util import Floats, Ints, Mask
 from dualsvm.comparison.document import WIDTH, Block, Paragraph, Table, plain_values
 from dualsvm.data.options import FormatOptions
 from dualsvm.data.sources import Source, source_name
 from dualsvm.data.words import counted, printable, quote
 from dualsvm.errors import InputError, within
-from dualsvm.estimators.pairs import MOST_CLASSES
+from dualsvm.estimators import MOST_CLASSES
 from dualsvm.estimators.regressors import regression_scores
 from dualsvm.storage.model import Model, comparable, constant_class_warning
 

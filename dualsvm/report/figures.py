@@ -10,12 +10,12 @@ from sklearn import metrics
 
 from dualsvm.data.training import Dataset
 from dualsvm.errors import InputError
-from dualsvm.estimators.options import ModelOptions
-from dualsvm.estimators.path import c_path
+from dualsvm.estimators import c_path
 from dualsvm.plot import DEFAULT_CS, MOST_ROWS, PANEL_SIZE, MarginDisplay, PathDisplay, SearchDisplay
 from dualsvm.report import style
 from dualsvm.report.evaluation import Evaluation
 from dualsvm.selection.from_file import Selection
+from dualsvm.selection.options import ModelOptions
 from dualsvm.storage import atomic
 
 MOST_PANELS = 36

@@ -10,7 +10,7 @@ from dualsvm.comparison.document import Block, Paragraph, Table, plain_values
 from dualsvm.comparison.plan import named_infinity
 from dualsvm.data.training import Dataset
 from dualsvm.data.words import counted
-from dualsvm.estimators.pairs import sides_of_pairs
+from dualsvm.estimators import sides_of_pairs
 from dualsvm.selection.from_file import FileFit, Selection
 from dualsvm.selection.influence import LeaveOneOut
 

@@ -12,11 +12,11 @@ from sklearn.base import is_regressor
 from sklearn.decomposition import PCA
 from sklearn.pipeline import Pipeline
 
-from dualsvm._util.arrays import Floats, Matrix
+from dualsvm._util import Floats, Matrix
 from dualsvm.errors import InputError
 from dualsvm.estimators.kkt import BOUNDED, FREE, kkt_table, pair_scores
 from dualsvm.matrices import column_range, dense
-from dualsvm.problem.kernels import kernel_class
+from dualsvm.problem import kernel_class
 from dualsvm.report.style import label
 
 VIEWS = ("auto", "plane", "score")

@@ -20,26 +20,17 @@ from scipy import linalg
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 from sklearn.utils import _safe_indexing, column_or_1d, indexable
 
-from dualsvm._util import tuning
-from dualsvm._util.arrays import Floats, Ints
-from dualsvm._util.threads import slices, thread_limit
+from dualsvm._util import Floats, Ints, slices, thread_limit, tuning
 from dualsvm.errors import BackendError, InputError
+from dualsvm.estimators import Solved, assembled, input_errors, reported_sign, rounded, with_values
 from dualsvm.estimators.base import BaseSVM, validated
-from dualsvm.estimators.decision import rounded
 from dualsvm.estimators.fitting import fit_problems, run_all
-from dualsvm.estimators.pairs import reported_sign
-from dualsvm.estimators.path import with_values
 from dualsvm.estimators.problems import ProblemSet, problem_sets
-from dualsvm.estimators.record import Solved, assembled
 from dualsvm.estimators.training import Training, checked_weights, encoded_groups, settled_kernel
-from dualsvm.estimators.validation import input_errors
 from dualsvm.matrices import inner_products
-from dualsvm.problem.kernels.operators import FactorOperator, KernelOperator, StoredOperator
-from dualsvm.problem.program import LOW_RANK_WIDTH
+from dualsvm.problem import LOW_RANK_WIDTH, FactorOperator, KernelOperator, StoredOperator
 from dualsvm.selection.scoring import Scorer, score_reader
-from dualsvm.solve.choice import may_batch
-from dualsvm.solve.route import Neighbour
-from dualsvm.solve.settings import Settings
+from dualsvm.solve import Neighbour, Settings, may_batch
 
 Split = tuple[Ints, Ints]
 """The rows to fit, and the rows to score."""
@@ -49,7 +40,7 @@ _MOST_COPIED_ENTRIES = 2**25
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class CVData:
     """The data of a search, both as the user gave it, for scorers, and validated.
 
     Attributes:
@@ -114,7 +105,7 @@ class Fold:
     training: Training
 
     @classmethod
-    def of(cls, rows: Rows, position: int, split: Split) -> Self:
+    def of(cls, rows: CVData, position: int, split: Split) -> Self:
         (train, test), model, whole = split, copy(rows.model), rows.training
         sensitive = None if whole.sensitive is None else np.asarray(whole.sensitive)[train]
         groups = whole.groups[train] if whole.groups is not None and model._uses_groups() else None
@@ -127,7 +118,7 @@ class Fold:
 
 
 @dataclass
-class Outcome:
+class FoldFit:
     """One candidate on one fold.
 
     Attributes:
@@ -153,11 +144,11 @@ class Outcome:
             self.scoring_error = f"{type(error).__name__}: {error}"
 
 
-Outcomes = list[list[Outcome]]
+FoldFits = list[list[FoldFit]]
 """For each candidate, its outcome on each split."""
 
 
-def splits_of(cv: Any, rows: Rows, groups: Any) -> list[Split]:
+def splits_of(cv: Any, rows: CVData, groups: Any) -> list[Split]:
     """The splits that ``GridSearchCV`` would make, except that a number of folds also keeps ``groups`` together."""
     classes, count = rows.training.classes, len(rows.y)
     if isinstance(cv, str):
@@ -182,8 +173,8 @@ def splits_of(cv: Any, rows: Rows, groups: Any) -> list[Split]:
 
 
 def cross_validated(
-    models: Sequence[BaseSVM], rows: Rows, splits: list[Split], scorer: Scorer, n_jobs: int | None = None
-) -> Outcomes:
+    models: Sequence[BaseSVM], rows: CVData, splits: list[Split], scorer: Scorer, n_jobs: int | None = None
+) -> FoldFits:
     """For each model, its outcome on each split.
 
     Args:
@@ -274,16 +265,16 @@ class Path:
         models: The candidates by their position in the grid, in the order in which to solve them.
     """
 
-    rows: Rows
+    rows: CVData
     models: dict[int, BaseSVM]
     folds: list[Fold]
     settings: Settings
     scorer: Scorer
 
-    def outcomes(self) -> dict[tuple[int, int], Outcome]:
+    def outcomes(self) -> dict[tuple[int, int], FoldFit]:
         """The outcomes, by the position of the candidate and that of the fold."""
         rows, first, most_rows, shared = self.rows, self.folds[0], self.settings.matrix_rows, None
-        found = {(k, fold.position): Outcome() for k in self.models for fold in self.folds}
+        found = {(k, fold.position): FoldFit() for k in self.models for fold in self.folds}
         try:
             sets = ((f, each) for f in self.folds for each in problem_sets(f.training, most_rows))
             if len(self.folds) == 1:
@@ -296,12 +287,12 @@ class Path:
                 members = [(f, replace(each, shared=(shared, place[f.train[each.rows]]))) for f, each in sets]
                 self._follow(members, found)
         except InputError as error:  # The kernel itself was refused.
-            return {key: Outcome(failure=str(error)) for key in found}
+            return {key: FoldFit(failure=str(error)) for key in found}
         for fold in self.folds:
             self._score(fold, shared, {k: found[k, fold.position] for k in self.models})
         return found
 
-    def _follow(self, members: list[tuple[Fold, ProblemSet]], found: dict[tuple[int, int], Outcome]) -> None:
+    def _follow(self, members: list[tuple[Fold, ProblemSet]], found: dict[tuple[int, int], FoldFit]) -> None:
         """Solve the members' problems for each candidate in turn, and add the answers to ``found``."""
         start, sets = None, [each for _, each in members]
         for k, model in self.models.items():
@@ -319,7 +310,7 @@ class Path:
                 outcome.fit_seconds += (time.perf_counter() - began) / len(outcomes)
 
     def _step(
-        self, model: Any, sets: list[ProblemSet], start: Neighbour | None, outcomes: list[Outcome]
+        self, model: Any, sets: list[ProblemSet], start: Neighbour | None, outcomes: list[FoldFit]
     ) -> Neighbour | None:
         """Add one candidate's answers to ``outcomes``, and return the start for the next candidate."""
         limit, report, kernel = self.settings.time_limit, self.settings.progress, sets[0].training.kernel
@@ -333,7 +324,7 @@ class Path:
             outcome.certified &= not (fit.results.failures or fit.solved.uncertified_folds)
         return start
 
-    def _score(self, fold: Fold, shared: KernelOperator | None, outcomes: dict[int, Outcome]) -> None:
+    def _score(self, fold: Fold, shared: KernelOperator | None, outcomes: dict[int, FoldFit]) -> None:
         """Score each candidate on the fold's held-out rows."""
         rows, training, entries = self.rows, fold.training, None
         if isinstance(shared, StoredOperator) and not self.scorer.needs_model:

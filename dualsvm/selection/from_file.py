@@ -20,16 +20,13 @@ from dualsvm.data.sources import is_parquet
 from dualsvm.data.training import Dataset, read_data
 from dualsvm.data.words import counted, quote
 from dualsvm.errors import InputError, warn_caller
-from dualsvm.estimators.fitting import run_all
-from dualsvm.estimators.options import ModelOptions
-from dualsvm.estimators.path import with_values
-from dualsvm.estimators.specs import MODELS
-from dualsvm.estimators.validation import check_parameters, settings_of
+from dualsvm.estimators import check_parameters, run_all, settings_of, with_values
 from dualsvm.matrices import all_finite
-from dualsvm.problem.kernels import KERNELS
+from dualsvm.problem import KERNELS
 from dualsvm.selection import search
-from dualsvm.selection.cross_validation import Outcome, Outcomes, Rows, Split, cross_validated, splits_of
+from dualsvm.selection.cross_validation import CVData, FoldFit, FoldFits, Split, cross_validated, splits_of
 from dualsvm.selection.influence import by_leaving_out, check_for_leaving_out
+from dualsvm.selection.options import ModelOptions
 from dualsvm.selection.scoring import Scorer, score_reader
 from dualsvm.storage import atomic
 from dualsvm.storage.model import Model, warn_of_constant_class
@@ -91,7 +88,7 @@ def fit_file(
         support_vectors: As for ``save``.
     """
     # Whatever can be refused is refused before any data is read.
-    kernel, spec = KERNELS[options.kernel], MODELS[options.model]
+    kernel, spec = KERNELS[options.kernel], options.spec
     if folds is None and max(len(options.C), len(options.gamma)) > 1:
         raise InputError("Several values of -C or --gamma need --cv to choose among them. Add it.")
     if folds is not None and spec.task == "none":
@@ -110,16 +107,16 @@ def fit_file(
     if on_cluster and kernel.is_linear and spec.fits_on_dask and not in_memory and is_parquet(source):
         from dualsvm.data.dask_parquet import read_on_cluster
 
-        data = read_on_cluster(source, data_options, options.task)
+        data = read_on_cluster(source, data_options, spec.task)
     else:
-        data = read_data(source, data_options, options.task, kernel.is_precomputed)
+        data = read_data(source, data_options, spec.task, kernel.is_precomputed)
     for message in data.warnings:
         warn_caller(message)
     labels = None if options.class_weight in (None, "balanced") else np.asarray(data.y)
     estimators = [each.set_params(**solver) for each in options.estimators(data.feature_names, labels)]
     began, selection = time.perf_counter(), None
     if folds is not None:
-        rows = Rows.checked(estimators[0], data.X, data.y, data.weights, groups=data.groups)
+        rows = CVData.checked(estimators[0], data.X, data.y, data.weights, groups=data.groups)
         estimators = estimators if options.C or options.gamma else _default_grid(estimators[0], options, rows)
         selection = _choose(estimators, data, rows, folds, scoring)
     groups = {"groups": data.groups} if solver.get("probability") else {}
@@ -139,21 +136,23 @@ def held_out_scores(fit: FileFit, folds: Folds) -> list[tuple[Any, ...]]:
     data, model = fit.data, clone(fit.estimator)
     if len(fit.estimator.intercept_) > 1:
         raise InputError("--held-out is for two classes or a regression. The model was written without it.")
-    rows = Rows.checked(model, data.X, data.y, data.weights, groups=data.groups)
+    rows = CVData.checked(model, data.X, data.y, data.weights, groups=data.groups)
     judge, scores = _Unscored(**vars(Scorer.checked(None, model, rows.training))), np.empty(len(rows.y))
     for split in _splits(data, rows, folds):
         scores[split[1]] = np.ravel(_prepared_fold([model], data, judge, split)[0].score)
     return [("line", "target", "score"), *zip(data.lines, rows.y, scores, strict=True)]
 
 
-def _default_grid(estimator: Any, options: ModelOptions, rows: Rows) -> list[Any]:
+def _default_grid(estimator: Any, options: ModelOptions, rows: CVData) -> list[Any]:
     """The candidates of ``SVCCV`` or ``SVRCV``, over those of C, γ and ε that this model has."""
     names = ["gamma"] + ["C"] * ("C" in estimator.spec.parameters)
     names += ["epsilon"] * (options.model == "svr" and options.epsilon is None)
     return [with_values(estimator, **each) for each in search.grid_of(dict.fromkeys(names), rows.training)]
 
 
-def _choose(estimators: list[Any], data: Dataset, rows: Rows, folds: Folds, scoring: str | None) -> Selection:
+def _choose(
+    estimators: list[Any], data: Dataset, rows: CVData, folds: Folds, scoring: str | None
+) -> Selection:
     """Score every estimator on held-out rows. A tie goes to the least C, and then to the first."""
     classes, first = rows.training.classes, estimators[0]
     metric = scoring or ("rmse" if classes is None else "accuracy")
@@ -181,7 +180,7 @@ def _choose(estimators: list[Any], data: Dataset, rows: Rows, folds: Folds, scor
     return Selection(folds, metric, best, candidates)
 
 
-def _outcomes(models: list[Any], data: Dataset, rows: Rows, folds: Folds, scorer: Scorer) -> Outcomes:
+def _outcomes(models: list[Any], data: Dataset, rows: CVData, folds: Folds, scorer: Scorer) -> FoldFits:
     """Each model's outcome on each fold. Leave-one-out gives one outcome, pooled over all rows."""
     if is_pooled := folds == "loo":
         check_for_leaving_out(rows, scorer)
@@ -196,7 +195,7 @@ def _outcomes(models: list[Any], data: Dataset, rows: Rows, folds: Folds, scorer
     return [[_pooled(row, splits, rows, scorer)] for row in outcomes] if is_pooled else outcomes
 
 
-def _splits(data: Dataset, rows: Rows, folds: Folds) -> list[Split]:
+def _splits(data: Dataset, rows: CVData, folds: Folds) -> list[Split]:
     """The folds, which are the same on every run. Groups stay whole, and classes are stratified where possible."""
     y, groups, has_classes = rows.y, data.groups, rows.training.classes is not None
     if folds == "loo":
@@ -213,10 +212,10 @@ def _splits(data: Dataset, rows: Rows, folds: Folds) -> list[Split]:
     return splits_of(shuffled if groups is None else folds, rows, groups)
 
 
-def _prepared_fold(models: list[Any], data: Dataset, scorer: Scorer, split: Split) -> list[Outcome]:
+def _prepared_fold(models: list[Any], data: Dataset, scorer: Scorer, split: Split) -> list[FoldFit]:
     """Each model's outcome on one fold, with imputation and scaling learnt from that fold's training rows."""
     X = data.preparation.fit_scaling(data.encoded, split[0]).apply(data.encoded)
-    rows = Rows.checked(models[0], X, data.y, data.weights, groups=data.groups)
+    rows = CVData.checked(models[0], X, data.y, data.weights, groups=data.groups)
     n_jobs = None if effective_n_jobs(None) == 1 else 1  # The folds occupy joblib's workers already.
     return [only for (only,) in cross_validated(models, rows, [split], scorer, n_jobs)]
 
@@ -228,10 +227,10 @@ class _Unscored(Scorer):
         return X
 
 
-def _pooled(outcomes: list[Outcome], splits: list[Split], rows: Rows, scorer: Scorer) -> Outcome:
+def _pooled(outcomes: list[FoldFit], splits: list[Split], rows: CVData, scorer: Scorer) -> FoldFit:
     """One score for all rows, from the decision values that each split gave its held-out rows."""
     if failed := [each for each in outcomes if each.failure]:
         return failed[0]
     scores = np.vstack([each.score for each in outcomes])[np.argsort(np.hstack([test for _, test in splits]))]
     score = scorer(score_reader(rows.model, rows.training), scores, rows.y, rows.weight)
-    return Outcome(score, certified=all(each.certified for each in outcomes))
+    return FoldFit(score, certified=all(each.certified for each in outcomes))

@@ -20,30 +20,20 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
-from dualsvm._util import tuning
-from dualsvm._util.arrays import Floats, Ints
-from dualsvm._util.threads import slices
+from dualsvm._util import Floats, Ints, slices, tuning
 from dualsvm.constraints import Parity
 from dualsvm.errors import BackendError, InputError, warn_caller
-from dualsvm.estimators.base import BaseSVM
-from dualsvm.estimators.decision import rounded
+from dualsvm.estimators import BaseSVM, Solved, Training, assembled, rounded, with_values
 from dualsvm.estimators.fitting import Fit, fit_problems, run_all
 from dualsvm.estimators.kkt import index_of
 from dualsvm.estimators.pairs import pairs_of_class
-from dualsvm.estimators.path import with_values
 from dualsvm.estimators.problems import Problem, ProblemSet, problem_sets
-from dualsvm.estimators.record import Solved, assembled
-from dualsvm.estimators.training import Training
 from dualsvm.matrices import row_products
-from dualsvm.problem.batch import Batch, Solutions
-from dualsvm.problem.certificate import Certificate
-from dualsvm.problem.kernels.operators import FactorOperator, TileOperator
-from dualsvm.problem.models import with_offsets
-from dualsvm.selection.cross_validation import Outcome, Outcomes, Rows, for_many_solves, with_kernel_of
+from dualsvm.problem import Batch, Certificate, FactorOperator, Solutions, TileOperator, with_offsets
+from dualsvm.selection.cross_validation import CVData, FoldFit, FoldFits, for_many_solves, with_kernel_of
 from dualsvm.selection.pivots import Pivots
 from dualsvm.selection.scoring import Scorer, score_reader
-from dualsvm.solve.choice import may_batch
-from dualsvm.solve.settings import Settings
+from dualsvm.solve import Settings, may_batch
 
 
 class LeftOut(NamedTuple):
@@ -127,14 +117,14 @@ def require_spare_rows(training: Training) -> None:
         raise InputError(f"{cause}, so the model without that {unit} would not know the class. {remedy}")
 
 
-def check_for_leaving_out(rows: Rows, scorer: Scorer) -> None:
+def check_for_leaving_out(rows: CVData, scorer: Scorer) -> None:
     """Refuse data or a scorer that leave-one-out cannot take."""
     require_spare_rows(rows.training)
     if scorer.needs_probabilities:
         raise InputError("Leave-one-out gives no probabilities for this scorer. Use a number of folds.")
 
 
-def by_leaving_out(models: Sequence[BaseSVM], rows: Rows, scorer: Scorer, n_jobs: int | None) -> Outcomes:
+def by_leaving_out(models: Sequence[BaseSVM], rows: CVData, scorer: Scorer, n_jobs: int | None) -> FoldFits:
     """One outcome for each model, from leaving out each row or, if the data has groups, each group.
 
     All rows are scored together, since a single row has no R² and no AUC.
@@ -146,9 +136,9 @@ def by_leaving_out(models: Sequence[BaseSVM], rows: Rows, scorer: Scorer, n_jobs
         try:
             left = left_out_scores(model, with_kernel_of(model, training), n_jobs)
         except (InputError, BackendError) as error:
-            outcomes.append([Outcome(failure=str(error))])
+            outcomes.append([FoldFit(failure=str(error))])
             continue
-        outcome = Outcome(certified=not left.failures, fit_seconds=time.perf_counter() - began)
+        outcome = FoldFit(certified=not left.failures, fit_seconds=time.perf_counter() - began)
         outcome.set_score(scorer, score_reader(model, training), left.scores, rows.y, rows.weight)
         outcome.score_seconds = time.perf_counter() - began - outcome.fit_seconds
         outcomes.append([outcome])
@@ -410,7 +400,7 @@ def leave_one_out(
         >>> round(leave_one_out(SVC(kernel="linear"), X, y).score, 2)
         0.98
     """
-    rows = Rows.checked(estimator, X, y, sample_weight, sensitive, groups)
+    rows = CVData.checked(estimator, X, y, sample_weight, sensitive, groups)
     model, training = rows.model, rows.training
     scores, moves, alpha, solves, failures = left_out_scores(model, training, n_jobs)
     if failures:

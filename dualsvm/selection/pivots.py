@@ -11,10 +11,8 @@ pivots fail is left to the solver.
 import numpy as np
 from scipy import sparse
 
-from dualsvm._util.arrays import Floats, Ints, Mask
-from dualsvm.problem.batch import Batch, Solutions
-from dualsvm.problem.certificate import certify_batch
-from dualsvm.problem.program import Program, Solution
+from dualsvm._util import Floats, Ints, Mask
+from dualsvm.problem import Batch, Program, Solution, Solutions, certify_batch
 from dualsvm.solve.presolve import Merge
 
 _MOST_ROUNDS = 12

@@ -10,12 +10,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn import metrics
 
-from dualsvm._util.arrays import Floats, Matrix
+from dualsvm._util import Floats, Matrix
 from dualsvm.errors import InputError, warn_caller
-from dualsvm.estimators.base import BaseSVM
-from dualsvm.estimators.decision import DecisionFunction
+from dualsvm.estimators import BaseSVM, DecisionFunction, Training
 from dualsvm.estimators.regressors import regression_scores
-from dualsvm.estimators.training import Training
 
 
 class _GivenScores(DecisionFunction):

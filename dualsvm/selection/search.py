@@ -16,17 +16,12 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from dualsvm._util.arrays import Floats
+from dualsvm._util import Floats
 from dualsvm.errors import InputError, warn_caller
-from dualsvm.estimators import declarations
-from dualsvm.estimators.base import BaseSVM
-from dualsvm.estimators.classifiers import SVC
+from dualsvm.estimators import SVC, BaseSVM, Training, check_parameters, declarations, with_values
 from dualsvm.estimators.declarations import Declared, available_if, not_fitted, public, with_parameters
-from dualsvm.estimators.path import with_values
 from dualsvm.estimators.regressors import SVR
-from dualsvm.estimators.training import Training
-from dualsvm.estimators.validation import check_parameters
-from dualsvm.selection.cross_validation import Outcomes, Rows, cross_validated, splits_of
+from dualsvm.selection.cross_validation import CVData, FoldFits, cross_validated, splits_of
 from dualsvm.selection.influence import by_leaving_out
 from dualsvm.selection.scoring import Scorer
 
@@ -92,7 +87,7 @@ def _feature_variance(training: Training) -> float:
 # The table of results, and the warnings that follow from it.
 
 
-def mean_scores(outcomes: Outcomes) -> Floats:
+def mean_scores(outcomes: FoldFits) -> Floats:
     """Each candidate's mean, which is NaN if it failed on any split.
 
     It is an error if none has a mean, unless the scorer raised errors, which ``GridSearchCV`` only warns of.
@@ -108,7 +103,7 @@ def mean_scores(outcomes: Outcomes) -> Floats:
     return means
 
 
-def cv_results(grid: list[dict[str, Any]], outcomes: Outcomes, is_continuous: bool = True) -> dict[str, Any]:
+def cv_results(grid: list[dict[str, Any]], outcomes: FoldFits, is_continuous: bool = True) -> dict[str, Any]:
     """The ``cv_results_`` of ``GridSearchCV``, and each candidate's number of ``uncertified`` fits.
 
     A score that ``is_continuous`` in the model, such as R², carries the solver's rounding error. Candidates with the
@@ -139,7 +134,7 @@ def cv_results(grid: list[dict[str, Any]], outcomes: Outcomes, is_continuous: bo
     }
 
 
-def warn_of_bad_fits(outcomes: Outcomes) -> None:
+def warn_of_bad_fits(outcomes: FoldFits) -> None:
     """Warn once each of fits that failed, that could not be scored, and that are not certified."""
     every = [each for row in outcomes for each in row]
     if failures := [each.failure for each in every if each.failure]:
@@ -233,7 +228,7 @@ class Search(_Found, Declared):
             del vars(self)[name]
         check_parameters({"n_jobs": self.n_jobs})
         template, parameters = self._template(), self._parameters()
-        rows = Rows.checked(template, X, y, sample_weight, sensitive, groups)
+        rows = CVData.checked(template, X, y, sample_weight, sensitive, groups)
         axes = {name: parameters[f"{name}s"] for name in _RANGES if f"{name}s" in parameters}
         grid = grid_of(axes, rows.training)
         models = [with_values(template, **candidate) for candidate in grid]
@@ -283,7 +278,7 @@ class Search(_Found, Declared):
     def _template(self) -> BaseSVM:
         return self._model(**{name: value for name, value in self._parameters().items() if name not in _OWN})
 
-    def _outcomes(self, models: list[BaseSVM], rows: Rows, scorer: Scorer, groups: Any) -> Outcomes:
+    def _outcomes(self, models: list[BaseSVM], rows: CVData, scorer: Scorer, groups: Any) -> FoldFits:
         if isinstance(self.cv, str) and self.cv == "loo":
             return by_leaving_out(models, rows, scorer, self.n_jobs)
         # scikit-learn's splitters warn of groups that they ignore, but here the probabilities may be using them.

@@ -1,1 +1,7 @@
 """From programs to certified, canonical answers. ``route.py`` is the place to start reading."""
+
+from .choice import backend_order, check_settings, may_batch
+from .distances import Distance, distance, is_zero_weight, weight_gap, weight_norm
+from .result import Attempt, Result, Results
+from .route import Neighbour, refine_result, solve, solve_next, solve_program, solve_raw
+from .settings import Run, Settings

@@ -5,11 +5,8 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from dualsvm._util.arrays import EPS, Floats, Mask
-from dualsvm.problem.certificate import Certificate, certify
-from dualsvm.problem.certificate.rounding import score_error
-from dualsvm.problem.certificate.verdict import MOST_ROUNDING
-from dualsvm.problem.program import NO_EQUALITY, Program, Solution
+from dualsvm._util import EPS, Floats, Mask
+from dualsvm.problem import MOST_ROUNDING, NO_EQUALITY, Certificate, Program, Solution, certify, score_error
 
 
 def settled(program: Program, alpha: Floats, gradient: Floats, score_size: float) -> Floats:

@@ -7,13 +7,11 @@ from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
-from dualsvm._util import tuning
-from dualsvm._util.compiled import loops, why_not_compiled
+from dualsvm._util import loops, tuning, why_not_compiled
 from dualsvm.backends.base import Backend
 from dualsvm.backends.table import BACKENDS, CHOOSERS, find_backend
 from dualsvm.errors import InputError, UnavailableError
-from dualsvm.problem.batch import Batch
-from dualsvm.problem.program import Program
+from dualsvm.problem import Batch, Program
 from dualsvm.solve.settings import Settings
 
 

@@ -6,13 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from dualsvm._util import tuning
-from dualsvm._util.arrays import Floats, Ints, Mask
+from dualsvm._util import Floats, Ints, Mask, tuning
 from dualsvm.backends.base import Answer, Options
 from dualsvm.errors import BackendError
 from dualsvm.matrices import stack_rows
-from dualsvm.problem.kernels.operators import FactorOperator
-from dualsvm.problem.program import NO_EQUALITY, Program, Solution
+from dualsvm.problem import NO_EQUALITY, FactorOperator, Program, Solution
 from dualsvm.solve.bounds import settled
 from dualsvm.solve.presolve import Scale
 from dualsvm.solve.settings import Run

@@ -14,14 +14,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from dualsvm._util.arrays import EPS, Ints
-from dualsvm._util.compiled import loops
+from dualsvm._util import EPS, Ints, loops
 from dualsvm.backends.table import BACKENDS
 from dualsvm.errors import InputError
-from dualsvm.problem.certificate import certify
-from dualsvm.problem.kernels.convexity import least_shift
+from dualsvm.problem import NO_EQUALITY, Program, Solution, certify
+from dualsvm.problem.kernels import least_shift
 from dualsvm.problem.kernels.operators import ShiftedOperator
-from dualsvm.problem.program import NO_EQUALITY, Program, Solution
 from dualsvm.solve.direct import step_from_gradient
 from dualsvm.solve.result import Attempt, Result
 from dualsvm.solve.settings import Run, Settings

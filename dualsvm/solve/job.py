@@ -7,16 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
-from dualsvm._util import tuning
-from dualsvm._util.threads import stop_if_abandoned
+from dualsvm._util import stop_if_abandoned, tuning
 from dualsvm.backends.base import Answer, Backend, Kind
 from dualsvm.backends.table import CHOOSERS
 from dualsvm.errors import BackendError, UnavailableError
-from dualsvm.problem.batch import Batch
-from dualsvm.problem.certificate import Certificate, certify
-from dualsvm.problem.certificate.verdict import MOST_ROUNDING
+from dualsvm.problem import MOST_ROUNDING, Batch, Certificate, certify, check_feasible, validate
 from dualsvm.problem.program import Program, Solution, as_hard_margin
-from dualsvm.problem.validation import check_feasible, validate
 from dualsvm.solve import direct
 from dualsvm.solve.bounds import certified_model, feasible_start, margin_is_lost
 from dualsvm.solve.choice import candidates

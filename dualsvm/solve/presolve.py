@@ -6,12 +6,10 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import sparse
 
-from dualsvm._util import tuning
-from dualsvm._util.arrays import Floats, Ints
+from dualsvm._util import Floats, Ints, tuning
 from dualsvm.matrices import dense
-from dualsvm.problem.batch import Batch, Solutions
-from dualsvm.problem.kernels.operators import FactorOperator, KernelOperator, StoredOperator
-from dualsvm.problem.program import Program, Solution
+from dualsvm.problem import Batch, Program, Solution, Solutions
+from dualsvm.problem.kernels import FactorOperator, KernelOperator, StoredOperator
 
 _FAR_SCORE = 1e3
 

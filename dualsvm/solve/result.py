@@ -7,10 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from dualsvm._util.arrays import Ints, Mask
-from dualsvm.problem.batch import Batch, Solutions
-from dualsvm.problem.certificate import Certificate, certify
-from dualsvm.problem.program import Program, Solution
+from dualsvm._util import Ints, Mask
+from dualsvm.problem import Batch, Certificate, Program, Solution, Solutions, certify
 from dualsvm.problem.validation import validate, validate_solution
 from dualsvm.solve.refine import Refinement
 

@@ -12,13 +12,9 @@ from functools import partial
 
 import numpy as np
 
-from dualsvm._util.arrays import EPS, Floats
-from dualsvm._util.memory import require_memory
-from dualsvm._util.threads import thread_limit
+from dualsvm._util import EPS, Floats, require_memory, thread_limit
 from dualsvm.backends.base import Answers
-from dualsvm.problem.batch import Batch, Solutions
-from dualsvm.problem.certificate import certify_batch
-from dualsvm.problem.program import Program, Solution
+from dualsvm.problem import Batch, Program, Solution, Solutions, certify_batch
 from dualsvm.problem.validation import is_local, validate
 from dualsvm.solve.choice import Choice, batch_choice
 from dualsvm.solve.indefinite import on_given_kernel, stationary_point

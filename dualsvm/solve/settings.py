@@ -7,13 +7,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from dualsvm._util import tuning
-from dualsvm._util.arrays import Floats
-from dualsvm._util.memory import machine_bytes
+from dualsvm._util import Floats, machine_bytes, tuning
 from dualsvm.backends.base import Answer, Answers, Backend, LimitReached, Options, Request
-from dualsvm.problem.batch import Batch
-from dualsvm.problem.certificate import DEFAULT_TOL
-from dualsvm.problem.program import Program
+from dualsvm.problem import DEFAULT_TOL, Batch, Program
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from dualsvm._util import tuning
-from dualsvm._util.arrays import Floats, Ints, Mask
+from dualsvm._util import Floats, Ints, Mask, tuning
 from dualsvm.backends.base import Answer
-from dualsvm.problem.certificate.rounding import score_error
-from dualsvm.problem.program import NO_EQUALITY, Program, Solution, as_hard_margin
+from dualsvm.problem import NO_EQUALITY, Program, Solution, as_hard_margin, score_error
 from dualsvm.solve.bounds import feasible_start, margin_is_lost, middle, settled
 from dualsvm.solve.settings import Run
 

@@ -13,10 +13,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dualsvm._util.arrays import Floats, Matrix
-from dualsvm.estimators.decision import TIE_STEPS, DecisionFunction
+from dualsvm._util import Floats, Matrix
+from dualsvm.estimators import TIE_STEPS, DecisionFunction, sides_of_pairs
 from dualsvm.estimators.one_class import ON_BOUNDARY
-from dualsvm.estimators.pairs import sides_of_pairs
 
 Run = Callable[[DecisionFunction, Matrix], tuple[Any, Floats]]
 """Exports a function and runs the export on some rows. It returns their labels, and a score for each problem."""

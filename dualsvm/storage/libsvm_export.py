@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dualsvm._util.arrays import Floats, Ints, Matrix
+from dualsvm._util import Floats, Ints, Matrix
 from dualsvm.data.preparation import Scaling, SparseSchema, TableSchema
 from dualsvm.data.words import listing, number_text, quote
 from dualsvm.errors import InputError
-from dualsvm.estimators.pairs import libsvm_sign
+from dualsvm.estimators import libsvm_sign
 from dualsvm.storage import atomic
 from dualsvm.storage.libsvm_model import KERNEL_TYPES, SVM_TYPES
 from dualsvm.storage.model import Model

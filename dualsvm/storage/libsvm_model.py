@@ -5,14 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm._util.arrays import Floats, Matrix
+from dualsvm._util import Floats, Matrix
 from dualsvm.data.libsvm import read_libsvm
 from dualsvm.data.words import counted, quote
 from dualsvm.errors import InputError, warn_caller
-from dualsvm.estimators.decision import DecisionFunction
-from dualsvm.estimators.pairs import MOST_CLASSES, libsvm_sign
-from dualsvm.estimators.specs import MODELS
-from dualsvm.estimators.validation import check_parameters
+from dualsvm.estimators import MODELS, MOST_CLASSES, DecisionFunction, check_parameters, libsvm_sign
 from dualsvm.problem.kernels.functions import LinearKernel, PolynomialKernel, RBFKernel, SigmoidKernel
 from dualsvm.storage.model import Model
 

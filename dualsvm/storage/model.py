@@ -11,17 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from dualsvm._util.arrays import Floats, Ints, Matrix
+from dualsvm._util import Floats, Ints, Matrix
 from dualsvm.data import limits
 from dualsvm.data.options import FormatOptions, Task
 from dualsvm.data.predicting import Origin, PreparedRows, RawRows, RowReader
 from dualsvm.data.preparation import Preparation, SparseSchema
 from dualsvm.data.words import counted, fold, listing, number_text, quote
 from dualsvm.errors import InputError, warn_caller
-from dualsvm.estimators.distributed import is_dask
 from dualsvm.estimators.regressors import regression_scores
-from dualsvm.matrices import column_range
-from dualsvm.problem.kernels import KERNELS, Kernel
+from dualsvm.matrices import column_range, is_dask
+from dualsvm.problem import KERNELS, Kernel
 
 
 @dataclass(frozen=True)

@@ -17,21 +17,16 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict
 from scipy import sparse
 
-from dualsvm._util.memory import require_memory
+from dualsvm._util import require_memory
 from dualsvm.constraints import Bounds, Convex, Linear, Parity
 from dualsvm.data.preparation import Preparation, require, typed
 from dualsvm.data.sources import read_bytes, refuse_other_formats, source_name
 from dualsvm.errors import InputError, TooLargeError, warn_caller, within
-from dualsvm.estimators.base import BaseSVM
-from dualsvm.estimators.decision import DecisionFunction
-from dualsvm.estimators.pairs import MOST_CLASSES
+from dualsvm.estimators import MODELS, MOST_CLASSES, BaseSVM, DecisionFunction, ModelSpec, check_parameters
 from dualsvm.estimators.record import FIELDS, FitRecord, from_fields
-from dualsvm.estimators.sides import listed, without_code
-from dualsvm.estimators.specs import MODELS, ModelSpec
-from dualsvm.estimators.validation import check_parameters
-from dualsvm.problem.certificate import Certificate
-from dualsvm.problem.kernels import Kernel
-from dualsvm.solve.result import Attempt
+from dualsvm.estimators.side_constraints import listed, without_code
+from dualsvm.problem import Certificate, Kernel
+from dualsvm.solve import Attempt
 from dualsvm.storage import atomic
 from dualsvm.storage.libsvm_model import read_libsvm_model
 from dualsvm.storage.model import Model, widened

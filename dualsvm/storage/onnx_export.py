@@ -12,14 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm._util.arrays import Floats, Matrix
-from dualsvm._util.threads import loading
+from dualsvm._util import Floats, Matrix, loading
 from dualsvm.data.limits import check_limit
 from dualsvm.data.preparation import Scaling
 from dualsvm.data.words import counted, listing
 from dualsvm.errors import InputError, require_extra
-from dualsvm.estimators.decision import DecisionFunction
-from dualsvm.estimators.pairs import libsvm_sign, sides_of_pairs
+from dualsvm.estimators import DecisionFunction, libsvm_sign, sides_of_pairs
 from dualsvm.matrices import dense
 from dualsvm.storage import atomic
 from dualsvm.storage.export_trial import Trial, weights_as_vectors, with_a_vector

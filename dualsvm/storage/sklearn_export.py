@@ -20,15 +20,13 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
-from dualsvm._util.arrays import Floats
+from dualsvm._util import Floats
 from dualsvm.data.preparation import Preparation, Scaling, TableSchema
 from dualsvm.errors import InputError, warn_caller
-from dualsvm.estimators.base import BaseSVM
-from dualsvm.estimators.decision import DecisionFunction
+from dualsvm.estimators import BaseSVM, DecisionFunction, libsvm_sign
 from dualsvm.estimators.one_class import ON_BOUNDARY
-from dualsvm.estimators.pairs import libsvm_sign
 from dualsvm.matrices import dense
-from dualsvm.problem.kernels import Kernel
+from dualsvm.problem import Kernel
 from dualsvm.problem.kernels.functions import LaplacianKernel, as_given
 from dualsvm.selection.search import Search
 from dualsvm.storage.export_trial import Trial, weights_as_vectors, with_a_vector

@@ -119,7 +119,7 @@ def test_an_uncertified_fit_says_so_and_exits_with_1():
 
 
 def test_long_work_shows_its_gap(monkeypatch):
-    monkeypatch.setattr("dualsvm._util.progress._SECONDS_BETWEEN_LINES", 0.01)
+    monkeypatch.setattr("dualsvm.cli.messages._SECONDS_BETWEEN_LINES", 0.01)
     monkeypatch.setattr("dualsvm.selection.from_file.save", lambda *_, **__: time.sleep(0.3))
     assert "ipm  gap" in run("fit t.csv --backend ipm -o m").stderr
 

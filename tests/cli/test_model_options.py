@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from dualsvm.errors import InputError
-from dualsvm.estimators.options import MODELS, ModelOptions
+from dualsvm.estimators import MODELS
+from dualsvm.selection.options import ModelOptions
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from dualsvm.cli import build_app
 from dualsvm.data.options import DataOptions
 from dualsvm.errors import InputError, UnavailableError
-from dualsvm.estimators.options import ModelOptions
+from dualsvm.selection.options import ModelOptions
 
 
 def run(command, *arguments):

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 import dualsvm
 from dualsvm import SVC, InputError, UnavailableError
 from dualsvm.cli import COMMANDS, build_app
-from dualsvm.estimators.distributed import on_cluster
+from dualsvm.cli.cluster import on_cluster
 
 X, Y = load_iris(return_X_y=True)
 
@@ -36,7 +36,7 @@ def test_a_missing_extra_is_named(monkeypatch):
 
 def test_an_address_that_does_not_answer(monkeypatch):
     pytest.importorskip("distributed")
-    monkeypatch.setattr("dualsvm.estimators.distributed.CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr("dualsvm.cli.cluster.CONNECT_SECONDS", 0.3)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"

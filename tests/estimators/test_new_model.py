@@ -9,10 +9,10 @@ from sklearn.base import clone
 
 import dualsvm
 from dualsvm.estimators.declarations import with_parameters
-from dualsvm.estimators.options import ModelOptions
 from dualsvm.estimators.regressors import Regressor
 from dualsvm.estimators.specs import MODELS
 from dualsvm.problem.models import regression
+from dualsvm.selection.options import ModelOptions
 from dualsvm.steps import kernel_program
 
 RANDOM = np.random.default_rng(0)

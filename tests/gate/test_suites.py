@@ -6,7 +6,7 @@ import pytest
 from dualsvm import InputError
 from dualsvm.comparison.gate.baseline import read_baseline
 from dualsvm.comparison.gate.suites import BUILTIN_SUITE, OPTION_TYPES, Case, load_cases, read_suite
-from dualsvm.estimators.options import MODELS
+from dualsvm.estimators import MODELS
 
 HERE = Path(__file__).parent
 CASE = '[[case]]\ndata = "iris"\n'

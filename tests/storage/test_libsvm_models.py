@@ -14,8 +14,8 @@ import dualsvm
 from dualsvm import SVC, SVR, InputError, NuSVC, NuSVR, OneClassSVM
 from dualsvm.constraints import Bounds, Parity
 from dualsvm.data.options import DataOptions
-from dualsvm.estimators.options import ModelOptions
 from dualsvm.selection.from_file import fit_file
+from dualsvm.selection.options import ModelOptions
 from dualsvm.storage.libsvm_export import export_libsvm
 from dualsvm.storage.model_file import read_model
 

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from dualsvm._util.arrays import Floats
+from dualsvm._util import Floats
 from dualsvm.comparison.gate import suites
 from dualsvm.comparison.gate.suites import BUILTIN_SUITE, IN_MEMORY, MAX_CASES, Case
 from dualsvm.comparison.plan import Plan, merged_options
@@ -21,9 +21,9 @@ from dualsvm.comparison.verdicts import ProblemReport, by_study
 from dualsvm.data.limits import check_limit
 from dualsvm.data.words import counted
 from dualsvm.errors import InputError, within
-from dualsvm.estimators.problems import Problem
-from dualsvm.problem.program import Solution
-from dualsvm.solve.result import Result
+from dualsvm.estimators import Problem
+from dualsvm.problem import Solution
+from dualsvm.solve import Result
 from dualsvm.storage.atomic import write_bytes
 
 DIGITS = 12

@@ -15,7 +15,7 @@ from dualsvm.comparison.results import Report
 from dualsvm.comparison.solving import Outcome, rounding_reach
 from dualsvm.comparison.verdicts import ProblemReport, by_study, grouped, listed
 from dualsvm.data.words import counted
-from dualsvm.solve.distance import distance, weight_gap
+from dualsvm.solve import distance, weight_gap
 
 Kind = Literal["drift", "changed data", "incomplete"]
 

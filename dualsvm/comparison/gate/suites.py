@@ -21,7 +21,7 @@ import msgspec
 import numpy as np
 from scipy import sparse
 
-from dualsvm._util.threads import loading
+from dualsvm._util import loading
 from dualsvm.comparison.document import plain_values
 from dualsvm.comparison.plan import Study, model_name
 from dualsvm.comparison.program_files import is_program_file
@@ -32,9 +32,9 @@ from dualsvm.data.table import BUNDLED
 from dualsvm.data.training import Dataset, read_data
 from dualsvm.data.words import quote
 from dualsvm.errors import InputError, within
-from dualsvm.estimators.options import ModelOptions, kernel_options
-from dualsvm.estimators.specs import MODELS
-from dualsvm.problem.kernels import KERNELS
+from dualsvm.estimators import MODELS
+from dualsvm.problem import KERNELS
+from dualsvm.selection.options import ModelOptions, kernel_options
 
 BUILTIN = Path(__file__).with_name("builtin")
 """The built-in suite and its data. Baselines refer to these files, so their values must never change."""
@@ -121,7 +121,7 @@ def check_key(key: str) -> None:
 def load_cases(cases: Sequence[Case], warn: Callable[[str], None]) -> list[Study]:
     """Read each case's data, once for all the cases that share it. The studies get distinct names."""
     read = cache(_read)
-    datasets = [read(case.data, case.reading, case.model.task, case.model.kernel) for case in cases]
+    datasets = [read(case.data, case.reading, case.model.spec.task, case.model.kernel) for case in cases]
     studies = list(map(_study, cases, datasets))
     names = _distinct_names([study.name for study in studies], [case.reading for case in cases])
     for warning in dict.fromkeys(warning for data in datasets for warning in data.warnings):
@@ -233,7 +233,7 @@ def cases_from(source: str | None, reading: DataOptions, model: ModelOptions) ->
 
 def example_options(model: ModelOptions) -> ModelOptions:
     """The options for the worked example: a classifier that has a C gets the example's, unless one is given."""
-    takes_it = model.task == "classes" and "C" in MODELS[model.model].parameters
+    takes_it = model.spec.task == "classes" and "C" in model.spec.parameters
     return replace(model, C=model.C or (_EXAMPLE_C,)) if takes_it else model
 
 

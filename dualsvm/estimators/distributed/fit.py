@@ -15,7 +15,7 @@ from sklearn.utils import assert_all_finite
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import validate_data
 
-from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
+from dualsvm._util import EPS, Floats, Ints, Matrix
 from dualsvm.backends.ipm import BACKEND
 from dualsvm.constraints import Convex, Parity
 from dualsvm.errors import InputError, TooLargeError
@@ -26,17 +26,14 @@ from dualsvm.estimators.distributed.partitions import Bundle, LocalProgram, Part
 from dualsvm.estimators.pairs import Part
 from dualsvm.estimators.problems import ProblemSet
 from dualsvm.estimators.record import Solved
-from dualsvm.estimators.sides import constrained
+from dualsvm.estimators.side_constraints import constrained
 from dualsvm.estimators.training import Training, checked_weights, encoded_classes, moments_of, settled_kernel
 from dualsvm.estimators.validation import input_errors, settings_of
 from dualsvm.matrices import stack_rows, take_rows
-from dualsvm.problem.batch import Solutions
-from dualsvm.problem.kernels.convexity import kernel_operator
+from dualsvm.problem import LOW_RANK_WIDTH, Program, Solutions, kernel_operator
+from dualsvm.problem.kernels import FactorOperator, KernelOperator, TileOperator
 from dualsvm.problem.kernels.functions import Kernel, LinearKernel, kernel_class
-from dualsvm.problem.kernels.operators import FactorOperator, KernelOperator, TileOperator
-from dualsvm.problem.program import LOW_RANK_WIDTH, Program
-from dualsvm.solve.result import Attempt, Result, Results
-from dualsvm.solve.settings import Settings
+from dualsvm.solve import Attempt, Result, Results, Settings
 
 _LINEAR = LinearKernel()
 

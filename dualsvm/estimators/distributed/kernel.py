@@ -25,21 +25,14 @@ from dask.delayed import Delayed
 from dask.sizeof import sizeof
 from distributed import default_client, futures_of
 
-from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
-from dualsvm._util.threads import thread_limit
+from dualsvm._util import EPS, Floats, Ints, Matrix, thread_limit
 from dualsvm.estimators.distributed.linear import stacked
 from dualsvm.estimators.distributed.partitions import LocalProgram, task
 from dualsvm.matrices import stack_rows
-from dualsvm.problem.certificate import certify
-from dualsvm.problem.kernels import Kernel
-from dualsvm.problem.kernels.operators import FactorOperator, KernelOperator, TileOperator
-from dualsvm.problem.program import Program, Solution
+from dualsvm.problem import FactorOperator, Kernel, KernelOperator, Program, Solution, TileOperator, certify
+from dualsvm.solve import Result, Settings, may_batch, solve_program
 from dualsvm.solve.bounds import movable
-from dualsvm.solve.choice import may_batch
 from dualsvm.solve.presolve import Merge
-from dualsvm.solve.result import Result
-from dualsvm.solve.route import solve_program
-from dualsvm.solve.settings import Settings
 
 WORKING_SET = 4000
 """How many variables at a bound a working set has. Up to ``_FREE_PER_BOUNDED`` times as many free ones join them."""

@@ -14,22 +14,17 @@ import numpy as np
 from dask.base import persist
 from dask.sizeof import sizeof
 
-from dualsvm._util.arrays import Floats, Ints, Mask, Matrix
-from dualsvm._util.threads import thread_limit
+from dualsvm._util import Floats, Ints, Mask, Matrix, thread_limit
 from dualsvm.backends import ipm
 from dualsvm.estimators.distributed.partitions import Bundle, LocalProgram, Remote, ask, hold, replies, task
 from dualsvm.matrices import dense, stack_rows
-from dualsvm.problem.batch import Batch, Solutions
+from dualsvm.problem import Batch, Program, Solution, Solutions, check_feasible
 from dualsvm.problem.certificate import Certificate, certify, certify_chunks
 from dualsvm.problem.certificate.sums import Chunk
-from dualsvm.problem.kernels.operators import FactorOperator, KernelOperator
-from dualsvm.problem.program import Program, Solution
-from dualsvm.problem.validation import check_feasible
+from dualsvm.problem.kernels import FactorOperator, KernelOperator
+from dualsvm.solve import Result, Run, Settings, refine_result
 from dualsvm.solve.presolve import Centring
 from dualsvm.solve.refine.active_set import GaveUp
-from dualsvm.solve.result import Result
-from dualsvm.solve.route import refine_result
-from dualsvm.solve.settings import Run, Settings
 
 _SAMPLE = 100
 """How many of each partition's variables the scale summary has."""

@@ -21,10 +21,10 @@ from dask.sizeof import sizeof
 from distributed import default_client, futures_of
 from sklearn.utils import check_array
 
-from dualsvm._util.arrays import Ints, Matrix
+from dualsvm._util import Ints, Matrix
 from dualsvm.errors import InputError, warn_caller
 from dualsvm.matrices import canonical, stack_rows
-from dualsvm.problem.program import Program
+from dualsvm.problem import Program
 
 _SHUFFLE = re.compile("(disk|task|simple|p2p)shuffle-|hashjoinp2p-")
 """How Dask names the tasks that end a data frame's shuffle."""

@@ -24,14 +24,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualsvm._util.arrays import EPS, Floats
+from dualsvm._util import EPS, Floats
 from dualsvm.problem.batch import Batch, Solutions
 from dualsvm.problem.certificate.rounding import ULPS
 from dualsvm.problem.certificate.sums import Chunk, Limits, Objectives, Repair, Sizes
 from dualsvm.problem.certificate.verdict import DEFAULT_TOL, Certificate, Certificates
 from dualsvm.problem.program import NO_EQUALITY, OUTLIER, Program, Solution
-
-__all__ = ["DEFAULT_TOL", "Certificate", "Certificates", "certify", "certify_batch", "certify_chunks"]
 
 _HAIR = 1e-10
 """A fitted model's (w, b) may be rescaled by no more than this fraction, which only makes up for rounding."""

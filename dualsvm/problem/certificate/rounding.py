@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dualsvm._util.arrays import EPS, Floats
+from dualsvm._util import EPS, Floats
 from dualsvm.matrices import row_products, take_rows
 from dualsvm.problem.batch import Batch, Solutions
 from dualsvm.problem.program import Program

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from dualsvm._util.arrays import EPS, Floats
-from dualsvm._util.compiled import loops
+from dualsvm._util import EPS, Floats, loops
 from dualsvm.problem.batch import Batch, Solutions
 from dualsvm.problem.certificate.rounding import ULPS, batch_score_error
 

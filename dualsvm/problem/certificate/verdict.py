@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm._util.arrays import Floats, Ints, Mask
+from dualsvm._util import Floats, Ints, Mask
 
 DEFAULT_TOL = 1e-6
 

@@ -14,8 +14,7 @@ import numpy as np
 from scipy import linalg
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from dualsvm._util.arrays import EPS, Floats, Matrix
-from dualsvm._util.threads import slices
+from dualsvm._util import EPS, Floats, Matrix, slices
 from dualsvm.errors import InputError, warn_caller
 from dualsvm.matrices import best_layout
 from dualsvm.problem.kernels import operators

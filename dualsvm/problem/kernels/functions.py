@@ -8,8 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import sparse
 
-from dualsvm._util.arrays import Floats, Ints, Matrix
-from dualsvm._util.threads import loading, slices
+from dualsvm._util import Floats, Ints, Matrix, loading, slices
 from dualsvm.errors import InputError
 from dualsvm.matrices import dense, inner_products, squared_norms
 from dualsvm.problem.kernels.matrix import GaussianMatrix, KernelMatrix, PolynomialMatrix, PrecomputedMatrix

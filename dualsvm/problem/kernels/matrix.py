@@ -10,9 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import sparse
 
-from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
-from dualsvm._util.compiled import loops
-from dualsvm._util.threads import in_parallel, loading, slices
+from dualsvm._util import EPS, Floats, Ints, Matrix, in_parallel, loading, loops, slices
 from dualsvm.matrices import dense, inner_products, squared_norms, take_rows
 from dualsvm.problem.kernels import parameters as compiled
 from dualsvm.problem.kernels.parameters import EXPONENTIAL, TILES, KernelParameters, method_for

@@ -8,8 +8,7 @@ from typing import Self
 import numpy as np
 
 from dualsvm import matrices
-from dualsvm._util.arrays import EPS, Floats, Ints, Matrix
-from dualsvm._util.compiled import loops
+from dualsvm._util import EPS, Floats, Ints, Matrix, loops
 from dualsvm.problem.kernels import parameters as compiled
 from dualsvm.problem.kernels.functions import Kernel
 from dualsvm.problem.kernels.parameters import STORED, TILES, KernelParameters

@@ -5,9 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from dualsvm._util.arrays import Floats, Ints, Matrix
-from dualsvm._util.compiled import loops
-from dualsvm._util.threads import in_parallel, slices
+from dualsvm._util import Floats, Ints, Matrix, in_parallel, loops, slices
 from dualsvm.matrices import Rows, dense
 
 STORED, TILES, BLAS, SCATTER = range(4)

@@ -12,11 +12,9 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, optimize
 
-from dualsvm._util import tuning
-from dualsvm._util.arrays import EPS, Floats, Ints
-from dualsvm.problem.certificate.rounding import ULPS, score_error, weight_error
+from dualsvm._util import EPS, Floats, Ints, tuning
+from dualsvm.problem import ULPS, Program, Solution, score_error, weight_error
 from dualsvm.problem.models import paired_rows, with_surplus, without_tube
-from dualsvm.problem.program import Program, Solution
 from dualsvm.solve.bounds import balanced, on_active_bounds, settled, zero_is_optimal
 from dualsvm.solve.refine import active_set
 from dualsvm.solve.refine.active_set import ActiveSetMethod, Budget, GaveUp, GramFace

@@ -13,11 +13,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from dualsvm._util import tuning
-from dualsvm._util.arrays import EPS, Floats, Ints
+from dualsvm._util import EPS, Floats, Ints, tuning
 from dualsvm.matrices import dense
-from dualsvm.problem.certificate.rounding import ULPS, score_error
-from dualsvm.problem.program import Program
+from dualsvm.problem import ULPS, Program, score_error
 from dualsvm.solve.bounds import middle, movable, multiplier_range
 
 

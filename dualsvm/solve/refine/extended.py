@@ -13,10 +13,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from dualsvm._util.arrays import Floats, Ints, Mask
+from dualsvm._util import Floats, Ints, Mask
 from dualsvm.backends.alm import AugmentedLagrangian, Saddle, has_newton_form
-from dualsvm.problem.kernels.operators import FactorOperator
-from dualsvm.problem.program import Program, Solution
+from dualsvm.problem import FactorOperator, Program, Solution
 from dualsvm.solve.bounds import exact_weights, middle, movable, multiplier_range
 from dualsvm.solve.refine.active_set import Budget, GaveUp
 

@@ -8,7 +8,6 @@ from typing import Any
 from dualsvm.data.options import check_option, flag_of
 from dualsvm.data.words import listing
 from dualsvm.errors import InputError
-from dualsvm.estimators.specs import LOSSES, MODELS, Task
 
 _TRANSLATED = ("model", "kernel", "C", "gamma", "class_weight", "no_intercept", "positive", "negative")
 """The options that an estimator does not take unchanged. Any other is the parameter of the same name."""
@@ -51,17 +50,18 @@ class ModelOptions:
     negative: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        from dualsvm.estimators.validation import check_parameters
+        from dualsvm.estimators import LOSSES, MODELS, check_parameters
 
         self._check_uses("model", {name: spec.options for name, spec in MODELS.items()})
         self._check_uses("kernel", kernel_options())
-        if MODELS[self.model].is_linear:
+        if self.spec.is_linear:
             check_option("kernel", self.kernel, self.kernel == "linear", f"linear for {self.model}")
         for name in "loss", "multi_class":
             if (word := getattr(self, name)) is not None:
                 object.__setattr__(self, name, word.replace("-", "_"))
         if self.loss is not None:
-            check_option("loss", self.loss, self.loss in LOSSES[self.task], " or ".join(LOSSES[self.task]))
+            losses = LOSSES[self.spec.task]
+            check_option("loss", self.loss, self.loss in losses, " or ".join(losses))
         object.__setattr__(self, "gamma", tuple(map(number_or_text, self.gamma)))
         grid = [(name, value) for name in ("C", "gamma") for value in getattr(self, name)]
         for name, value in [*grid, *self._parameters().items()]:
@@ -72,9 +72,11 @@ class ModelOptions:
         self._weights_by_name()
 
     @property
-    def task(self) -> Task:
-        """What the model needs of the target."""
-        return MODELS[self.model].task
+    def spec(self) -> Any:
+        """The model's ``ModelSpec``."""
+        from dualsvm.estimators import MODELS
+
+        return MODELS[self.model]
 
     def estimators(self, feature_names: Sequence[str], labels: Iterable[Any] | None = None) -> list[Any]:
         """An unfitted estimator for each C and gamma; gamma varies faster. ``labels`` may be all of y."""
@@ -86,12 +88,12 @@ class ModelOptions:
         if self.positive or self.negative:
             shared["constraints"] = [self._bounds(feature_names)]
         Cs, gammas = ([{key: value} for value in getattr(self, key)] or [{}] for key in ("C", "gamma"))
-        return [MODELS[self.model].estimator_class(**shared, **C, **gamma) for C in Cs for gamma in gammas]
+        return [self.spec.estimator_class(**shared, **C, **gamma) for C in Cs for gamma in gammas]
 
     def _parameters(self) -> dict[str, Any]:
         """The options that were given and that the estimator takes unchanged."""
         given = {key: each for key, each in vars(self).items() if each is not None and key not in _TRANSLATED}
-        return given if MODELS[self.model].is_linear else given | {"kernel": self.kernel}
+        return given if self.spec.is_linear else given | {"kernel": self.kernel}
 
     def _check_uses(self, kind: str, uses: dict[str, tuple[str, ...]]) -> None:
         """Refuse an option that some other model or kernel takes, but not the chosen one."""

@@ -4,9 +4,8 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from dualsvm._util.arrays import EPS
-from dualsvm.problem.certificate.rounding import score_error, weight_error
-from dualsvm.problem.program import Program, Solution
+from dualsvm._util import EPS
+from dualsvm.problem import Program, Solution, score_error, weight_error
 
 
 @dataclass(frozen=True)

@@ -12,15 +12,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dualsvm._util.arrays import EPS, Floats, Ints, Mask, Matrix
+from dualsvm._util import EPS, Floats, Ints, Mask, Matrix
 from dualsvm.constraints import Bounds, Constraint, Convex, Linear, Parity
 from dualsvm.errors import InfeasibleError, InputError, TooLargeError, warn_caller
 from dualsvm.estimators.pairs import reported_sign
 from dualsvm.estimators.training import Training, label_numbers
 from dualsvm.matrices import dense
-from dualsvm.problem.certificate.rounding import ULPS
-from dualsvm.problem.models import with_side_constraints
-from dualsvm.problem.program import Program, Solution
+from dualsvm.problem import ULPS, Program, Solution, with_side_constraints
 from dualsvm.problem.terms import ConvexTerm, weight_variable, written
 
 MOST_GROUPS = 20
@@ -34,7 +32,7 @@ class Regularizer(Convex):
 
 
 @dataclass(frozen=True)
-class Sides:
+class SideConstraints:
     """How a solution's multipliers relate to the user's constraints.
 
     Attributes:
@@ -87,7 +85,7 @@ def without_code(parameters: dict[str, Any], width: int) -> dict[str, Any]:
     return parameters | {"constraints": texts}
 
 
-def constrained(program: Program, training: Training, rows: Ints) -> tuple[Program, Sides | None]:
+def constrained(program: Program, training: Training, rows: Ints) -> tuple[Program, SideConstraints | None]:
     """``program`` with the training's constraints and regularizer, which are meant for w as the model reports it."""
     if not training.constraints:
         return program, None
@@ -132,7 +130,9 @@ def constrained(program: Program, training: Training, rows: Ints) -> tuple[Progr
     sizes = [len(each[1]) for each in ranges]
     shapes = [() if isinstance(constraints[k], Parity) and n == 1 else (n,) for k, n in enumerate(sizes)]
     term_entry = np.flatnonzero(np.repeat([isinstance(each, Convex) for each in constraints], sizes))
-    return program, Sides(shapes, np.concatenate([below, above]), factors, term_entry, np.concatenate(priced))
+    return program, SideConstraints(
+        shapes, np.concatenate([below, above]), factors, term_entry, np.concatenate(priced)
+    )
 
 
 def _range(
