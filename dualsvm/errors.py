@@ -1,4 +1,4 @@
-"""Every error that dualsvm raises on purpose, and the one way in which it warns."""
+"""Every error that dualsvm raises on purpose, the helpers that word them, and the one way in which it warns."""
 
 import importlib.util
 import sys
@@ -41,6 +41,13 @@ def within(place: str) -> Iterator[None]:
     except InputError as error:
         error.args = (f"{place}: {error}",) if place else error.args
         raise
+
+
+def check_limit(count: int, limit: int, what: str, remedy: str) -> None:
+    """Refuse ``count`` if it is over ``limit``. ``what`` is a clause with ``{}`` last, for the count."""
+    if count > limit:
+        before, _, after = what.rpartition("{}")
+        raise TooLargeError(f"{before}{count:,}{after}, and the limit is {limit:,}. {remedy}")
 
 
 def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:

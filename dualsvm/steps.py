@@ -8,7 +8,7 @@ from dualsvm.formulation import Formulation, formulate
 from dualsvm.problem import DEFAULT_TOL, Certificate, Program, Solution, certificate
 from dualsvm.problem.validation import validate, validate_solution
 from dualsvm.solve import Result, Settings, backend_order, refine_result, solve_raw
-from dualsvm.solve.route import solve_program as solve
+from dualsvm.solve import solve_program as solve
 
 __all__ = [
     "Certificate",
@@ -43,13 +43,13 @@ def refine(program: Program, result: Result | Solution, settings: Settings | Non
 
 
 def certify(
-    program: Program, solution: Solution | Result, tol: float = DEFAULT_TOL, *, stretch: bool = True
+    program: Program, solution: Solution | Result, tol: float = DEFAULT_TOL, *, rescale: bool = True
 ) -> Certificate:
     """Check an answer against ``program``, from the numbers alone.
 
-    With ``stretch``, the primal value may be taken at (w, b) × (1 + ``tol``), so that a huge C does not fail a
+    With ``rescale``, the primal value may be taken at (w, b) × (1 + ``tol``), so that a huge C does not fail a
     solver for margins that are short by a hair. A fitted model is certified without.
     """
     solution = solution.solution if isinstance(solution, Result) else solution
     validate_solution(program, solution)
-    return certificate.certify(program, solution, tol, stretch=stretch)
+    return certificate.certify(program, solution, tol, rescale=rescale)

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualsvm._util import Floats, Ints, Mask, stop_if_abandoned, tuning
-from dualsvm._util.compiled import INSTALL, loops, why_not_compiled
+from dualsvm._util import Floats, Ints, Mask, compiled, loops, stop_if_abandoned, tuning, why_not_compiled
 from dualsvm.errors import BackendError, InputError
 from dualsvm.problem import Batch, Program, Solution, Solutions
 
@@ -151,13 +150,13 @@ class Costs(NamedTuple):
 
     Attributes:
         startup: For any program.
-        thin_row: For each variable of a linear program with 20 features.
+        linear_row: For each variable of a linear program with 20 features.
         kernel_row: For each variable of any other program.
         kernel_entry: For each entry of its Q.
     """
 
     startup: float = math.inf
-    thin_row: float = math.inf
+    linear_row: float = math.inf
     kernel_row: float = math.inf
     kernel_entry: float = 0.0
 
@@ -200,12 +199,12 @@ class Backend(ABC):
 
     def cost(self, program: Program, size: int) -> float:
         """The seconds that it is expected to take on a program like this one, with ``size`` variables."""
-        startup, thin_row, kernel_row, kernel_entry = self.costs
+        startup, linear_row, kernel_row, kernel_entry = self.costs
         if program.linear is not None and program.is_extended:  # Each iteration factorises all of X.
             entries = size * program.linear.filled * (1 + min(size, program.linear.width) / 200)
-            return startup + (size + entries / 20) * thin_row
+            return startup + (size + entries / 20) * linear_row
         if program.linear is not None and program.is_low_rank:
-            return startup + size * thin_row * (1 + program.linear.filled / 20) / 2
+            return startup + size * linear_row * (1 + program.linear.filled / 20) / 2
         is_stiff = self.first_order and size <= tuning.WHOLE_VARIABLES and program.is_stiff
         if program.linear is not None:  # Each working set costs a pass over wide rows.
             kernel_entry += tuning.WIDE_ENTRY_COST * min(program.linear.filled, tuning.WIDE_MOST_FILLED)
@@ -266,7 +265,7 @@ class Backend(ABC):
 class CompiledBackend(Backend):
     """A built-in solver that needs the compiled loops."""
 
-    install = INSTALL
+    install = compiled.INSTALL
     first_order = True
     takes_batches = True
     total_iterations_option = "max_iter"

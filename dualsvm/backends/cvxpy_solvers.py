@@ -37,7 +37,7 @@ class CvxpyBackend(Backend):
 
     Attributes:
         name: CVXPY's name for the solver, in lower case.
-        package: The distribution that provides it.
+        package: The distribution that provides it, if that has another name.
         accuracy_options: The solver's options that take the accuracy.
         interrupted: Reads from the solver's raw result whether it caught Ctrl-C.
         stopped_early: Reads from it whether a limit was reached, where CVXPY's status does not say.
@@ -47,7 +47,7 @@ class CvxpyBackend(Backend):
     takes_extended = True
 
     name: str
-    package: str
+    package: str = ""
     install: str = ""
     costs: Costs = Backend.costs
     first_order: bool = False
@@ -60,8 +60,8 @@ class CvxpyBackend(Backend):
     stopped_early: Callable[[Any], bool] = lambda raw: False
 
     def __post_init__(self) -> None:
+        vars(self).update(package=self.package or self.name, takes_accuracy=bool(self.accuracy_options))
         vars(self).update(install=self.install or f"pip install {self.package}")
-        vars(self).update(takes_accuracy=bool(self.accuracy_options))
 
     def version(self) -> str | None:
         try:

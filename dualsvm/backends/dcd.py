@@ -23,13 +23,8 @@ _SWEEP_ENTRIES = 20_000
 """The Python around a call takes as long as reading this many entries of X."""
 _FEW_WEIGHTS = 2**24
 """A batch's answers carry w if all their weights together are this few, or no more than X has entries."""
-_TOO_LARGE = (
-    f"more than {tuning.DCD_MOST_REFINED} support vectors of wide data are off their bounds, and solving for them "
-    "exactly would need their whole kernel matrix"
-)
-_TOO_MANY_WEIGHTS = (
-    f"more than {tuning.DCD_MOST_REFINED} weights are not zero, and solving for them exactly would take far "
-    "longer than the fit"
+_TOO_MANY = (
+    f"more than {tuning.DCD_MOST_REFINED} {{}}, and solving for them exactly would cost more than the fit"
 )
 
 
@@ -76,7 +71,8 @@ class CoordinateDescent(CompiledBackend):
             if program.l1:
                 answer = proximal_newton(program, rows, request)
                 used = np.count_nonzero(np.asarray(answer.solution.w))
-                answer.unrefined = _TOO_MANY_WEIGHTS if used > tuning.DCD_MOST_REFINED else None
+                if used > tuning.DCD_MOST_REFINED:
+                    answer.unrefined = _TOO_MANY.format("weights are not zero")
                 return answer
             guess = None if request.guess is None else np.clip(request.guess[span], 0.0, program.u)
             if by_newton:
@@ -87,7 +83,7 @@ class CoordinateDescent(CompiledBackend):
                 if not (answer.claims_optimal or answer.at_limit or answer.work >= request.work):
                     answer = newton(program, rows, request, answer)
             if is_wide and program.is_free(answer.solution.alpha).sum() > tuning.DCD_MOST_REFINED:
-                answer.unrefined = _TOO_LARGE
+                answer.unrefined = _TOO_MANY.format("support vectors of wide data are off their bounds")
             return answer if keeps_w else replace(answer, solution=replace(answer.solution, w=None))
 
         if linear.X.size < tuning.DCD_THREAD_ENTRIES:

@@ -46,7 +46,7 @@ def _has_quick_rows(program: Program) -> bool:
 class SequentialMinimal(CompiledBackend):
     name = "smo"
     kind = Kind.DECOMPOSITION
-    costs = Costs(startup=0.004, thin_row=1e-3, kernel_row=1e-5, kernel_entry=1.5e-9)
+    costs = Costs(startup=0.004, linear_row=1e-3, kernel_row=1e-5, kernel_entry=1.5e-9)
     working_set_size = 512
 
     def working_set_sizes(self, program: Program) -> tuple[int, int]:

@@ -16,8 +16,7 @@ from dualsvm.errors import InputError, install_command
 _TABLE: tuple[Backend, ...] = (
     CvxpyBackend(
         "osqp",
-        package="osqp",
-        costs=Costs(startup=0.017, thin_row=2e-4, kernel_row=2e-4, kernel_entry=1e-6),
+        costs=Costs(startup=0.017, linear_row=2e-4, kernel_row=2e-4, kernel_entry=1e-6),
         first_order=True,
         accuracy_options=("eps_abs", "eps_rel"),
         iteration_options=("max_iter",),
@@ -29,8 +28,7 @@ _TABLE: tuple[Backend, ...] = (
     ),
     cvxpy_solvers.ClarabelBackend(
         "clarabel",
-        package="clarabel",
-        costs=Costs(startup=0.012, thin_row=3e-5, kernel_row=0.0, kernel_entry=7e-7),
+        costs=Costs(startup=0.012, linear_row=3e-5, kernel_row=0.0, kernel_entry=7e-7),
         accuracy_options=("tol_gap_abs", "tol_gap_rel", "tol_feas"),
         iteration_options=("max_iter",),
         time_option="time_limit",
@@ -44,7 +42,7 @@ _TABLE: tuple[Backend, ...] = (
         "gurobi",
         package="gurobipy",
         install=install_command("gurobi"),
-        costs=Costs(startup=0.014, thin_row=4e-5, kernel_row=0.0, kernel_entry=8e-7),
+        costs=Costs(startup=0.014, linear_row=4e-5, kernel_row=0.0, kernel_entry=8e-7),
         accuracy_options=("BarConvTol", "BarQCPConvTol"),
         iteration_options=("BarIterLimit", "IterationLimit"),
         time_option="TimeLimit",
@@ -54,8 +52,7 @@ _TABLE: tuple[Backend, ...] = (
     ),
     cvxpy_solvers.ScsBackend(
         "scs",
-        package="scs",
-        costs=Costs(startup=0.016, thin_row=1e-4, kernel_row=1.6e-4, kernel_entry=1e-8),
+        costs=Costs(startup=0.016, linear_row=1e-4, kernel_row=1.6e-4, kernel_entry=1e-8),
         first_order=True,
         accuracy_options=("eps_abs", "eps_rel"),
         iteration_options=("max_iters",),
@@ -82,7 +79,6 @@ _TABLE: tuple[Backend, ...] = (
     ),
     CvxpyBackend(
         "piqp",
-        package="piqp",
         accuracy_options=("eps_abs", "eps_rel", "eps_duality_gap_abs", "eps_duality_gap_rel"),
         iteration_options=("max_iter",),
     ),
@@ -143,9 +139,7 @@ def find_backend(name: str) -> Backend:
         return BACKENDS.setdefault(key, load_plugin(key))
     if key.upper() in _quadratic_solvers():
         return CvxpyBackend(key, _PACKAGES.get(key, key))
-    remedy = (
-        f"Choose from {', '.join(BACKENDS | plugins())}, or name another CVXPY solver for quadratic programs."
-    )
+    remedy = f"Choose from {', '.join(BACKENDS | plugins())}, or name another of CVXPY's QP solvers."
     raise InputError(f"There is no backend named '{name}'. {remedy}")
 
 

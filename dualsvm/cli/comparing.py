@@ -11,7 +11,7 @@ import typer
 import dualsvm
 from dualsvm.cli.cluster import on_cluster
 from dualsvm.cli.messages import BAD_ANSWER, UNAVAILABLE, say, show, showing_progress, warn
-from dualsvm.cli.options import DATA_HELP, FLAGS, Json, ModelFile, flag, raw_options
+from dualsvm.cli.options import DATA_HELP, FLAGS, JSON, ModelFile, flag, raw_options
 from dualsvm.data.options import DataOptions, FormatOptions
 from dualsvm.data.words import counted
 from dualsvm.errors import BackendError, InfeasibleError, InputError
@@ -27,9 +27,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _flag = functools.partial(flag, panel="Comparison")
-_SHRINK = flag("--shrink", "DIR", "Write a small case and a script for each fault.", "Output")
-_ITERATIONS_HELP = "Fail if a backend's iterations grow by more."
-_SLOWDOWN_HELP = "Fail if a backend's total time grows by more."
+_SHRINK = flag("--shrink", "DIR", "Write a small case and a script for each fault.", panel="Output")
 
 
 def _data(others: str) -> Any:
@@ -109,8 +107,8 @@ def compare(
     model: ModelOptions,
     reading: DataOptions,
     data: Annotated[str | None, _data("a SUITE.toml or an exported program. Default: the example")] = None,
-    suite: Annotated[bool, flag("--suite", "", "Run the built-in suite, and rank the backends.")] = False,
-    folder: Annotated[Path | None, _SHRINK] = None,
+    suite: bool = flag("--suite", "", "Run the built-in suite, and rank the backends.", False),
+    folder: Path | None = _SHRINK,
 ) -> None:
     """Solve one SVM on several backends, and check that they and the default fit agree.
 
@@ -139,13 +137,13 @@ def compare(
 
 
 def fuzz(
-    backends: Annotated[list[str], _flag("--backends", "A,B", "Names such as scs,osqp,osqp:loose; or all.")],
-    seconds: Annotated[float, _flag("--seconds", "S", "Start no program after this long. Default: 60.")] = 60,
-    seed: Annotated[int, _flag("--seed", "N", "The seed of the first program. Default: 0.")] = 0,
-    programs: Annotated[int | None, _flag("--programs", "N", "Stop after this many programs.")] = None,
-    option: Annotated[list[str] | None, _flag("--option", *FLAGS["Comparison"]["option"])] = None,
-    folder: Annotated[Path | None, _SHRINK] = None,
-    as_json: Json = False,
+    backends: list[str] = _flag("--backends", "A,B", "Names such as scs,osqp,osqp:loose; or all.", ...),
+    seconds: float = _flag("--seconds", "S", "Start no program after this long. Default: 60.", 60),
+    seed: int = _flag("--seed", "N", "The seed of the first program. Default: 0.", 0),
+    programs: int | None = _flag("--programs", "N", "Stop after this many programs."),
+    option: list[str] | None = _flag("--option", *FLAGS["Comparison"]["option"]),
+    folder: Path | None = _SHRINK,
+    as_json: bool = JSON,
 ) -> None:
     """Look for a solver's false claims of success, on random programs.
 
@@ -194,7 +192,7 @@ def record(
     flags: ComparisonFlags,
     model: ModelOptions,
     reading: DataOptions,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The baseline to write.")],
+    output: Path = flag("-o --output", "FILE", "The baseline to write.", ...),
     data: Annotated[str | None, _data("a SUITE.toml. Default: the built-in suite")] = None,
 ) -> None:
     """Compare the backends, and store the answers as a baseline for dualsvm check.
@@ -228,8 +226,8 @@ def record(
 def check(
     flags: ComparisonFlags,
     path: Annotated[Path, typer.Argument(metavar="BASELINE.json", help="A file from dualsvm record.")],
-    max_slowdown: Annotated[float | None, flag("--max-slowdown", "FACTOR", _SLOWDOWN_HELP)] = None,
-    max_iterations: Annotated[float | None, flag("--max-iterations", "RATIO", _ITERATIONS_HELP)] = None,
+    max_slowdown: float | None = flag("--max-slowdown", "FACTOR", "Fail if a total time grows by more."),
+    max_iterations: float | None = flag("--max-iterations", "RATIO", "Fail if iterations grow by more."),
 ) -> None:
     """Solve a baseline's problems again, and fail if an answer has changed.
 
@@ -256,15 +254,15 @@ def audit(
     model: ModelFile,
     data: Annotated[str, typer.Argument(metavar="DATA", help="The file that it was trained on.")],
     reading: FormatOptions,
-    C: Annotated[float | None, typer.Option("-C", metavar="C", help="svm-train's -c.")] = None,
-    nu: Annotated[float | None, typer.Option(metavar="X", help="svm-train's -n.")] = None,
-    epsilon: Annotated[float | None, typer.Option(metavar="X", help="svm-train's -p.")] = None,
-    class_weight: Annotated[str | None, flag("--class-weight", "LABEL=W,...", "svm-train's -w.")] = None,
-    weights: Annotated[str | None, flag("--weights", "COLUMN", "Default: as in dualsvm fit.")] = None,
-    tol: Annotated[float, typer.Option(metavar="T", help="The relative gap and breach to allow.")] = 1e-2,
-    time_limit: Annotated[float, typer.Option(metavar="S", help="Seconds to find the optimum.")] = 60,
-    as_json: Json = False,
-    junit: Annotated[str | None, flag("--junit", "FILE", "Also write JUnit XML.")] = None,
+    C: float | None = flag("-C", "C", "svm-train's -c."),
+    nu: float | None = flag("--nu", "X", "svm-train's -n."),
+    epsilon: float | None = flag("--epsilon", "X", "svm-train's -p."),
+    class_weight: str | None = flag("--class-weight", "LABEL=W,...", "svm-train's -w."),
+    weights: str | None = flag("--weights", "COLUMN", "Default: as in dualsvm fit."),
+    tol: float = flag("--tol", "T", "The relative gap and breach to allow. Default: 0.01.", 1e-2),
+    time_limit: float = flag("--time-limit", "S", "Seconds to find the optimum. Default: 60.", 60),
+    as_json: bool = JSON,
+    junit: str | None = flag("--junit", "FILE", "Also write JUnit XML."),
 ) -> None:
     """Check that a model is optimal for its training data. Exits with 1 if it is not."""
     from dualsvm.comparison.auditing import audit_file
@@ -285,7 +283,7 @@ def audit(
 def export_problem(
     model: ModelOptions,
     reading: DataOptions,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="A .qps, .mps or .npz.")],
+    output: Path = flag("-o --output", "FILE", "A .qps, .mps or .npz.", ...),
     data: Annotated[str | None, _data("a SUITE.toml. Default: the worked example, C=1000")] = None,
 ) -> None:
     """Write the quadratic program for another solver, with its certified optimum.
@@ -324,7 +322,7 @@ def export_problem(
     raise typer.Exit(code)
 
 
-def backends(as_json: Json = False) -> None:
+def backends(as_json: bool = JSON) -> None:
     """Show which backends are usable, their versions and licence limits, and how to install the rest."""
     from dualsvm.backends.table import describe_backends
     from dualsvm.comparison.results import installed

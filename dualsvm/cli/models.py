@@ -8,9 +8,10 @@ from typing import Annotated, Any
 
 import typer
 
+import dualsvm
 from dualsvm.cli.cluster import on_cluster
 from dualsvm.cli.messages import BAD_ANSWER, say, show, showing_progress, warn
-from dualsvm.cli.options import DATA_HELP, Json, ModelFile, raw_options, split_names
+from dualsvm.cli.options import DATA_HELP, JSON, ModelFile, flag, raw_options, split_names, switch
 from dualsvm.data.options import DataOptions, FormatOptions, StudyOptions, check_option
 from dualsvm.errors import InputError
 from dualsvm.selection.options import ModelOptions
@@ -19,30 +20,23 @@ from dualsvm.storage import atomic
 Data = Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)]
 
 
-def _option(spellings: str, metavar: str, help: str, default: Any = None, panel: str | None = None) -> Any:
-    """An option, as a parameter's default value. With ``...`` for ``default``, it is required."""
-    shown: Any = {"metavar": metavar, "help": help, "rich_help_panel": panel, "show_default": False}
-    return typer.Option(default, *spellings.split(), **shown)
-
-
-_search, _solver = partial(_option, panel="Search"), partial(_option, panel="Solver")
-_switch = partial(_option, metavar="", default=False)
-_MISSING = _option("--missing", "ACTION", "For missing values: error or impute. Default: as in training.")
-_THRESHOLD = _option("--threshold", "T", "Of two classes, predict the second from this score on. Default: 0.")
+_search, _solver = partial(flag, panel="Search"), partial(flag, panel="Solver")
+_MISSING = flag("--missing", "ACTION", "For missing values: error or impute. Default: as in training.")
+_THRESHOLD = flag("--threshold", "T", "Of two classes, predict the second from this score on. Default: 0.")
 
 
 def fit(
     data: Data,
     model: ModelOptions,
     reading: StudyOptions,
-    output: str = _option("-o --output", "MODEL", "The model file to write.", ...),
-    probability: bool = _switch("--probability", help="Also fit what 'predict --probabilities' needs."),
-    w_only: bool = _switch("--no-support-vectors", help="Store a linear model without any training row."),
+    output: str = flag("-o --output", "MODEL", "The model file to write.", ...),
+    probability: bool = switch("--probability", help="Also fit what 'predict --probabilities' needs."),
+    w_only: bool = switch("--no-support-vectors", help="Store a linear model without any training row."),
     cv: str | None = _search("--cv", "K|loo", "Choose among -C and --gamma values, or the default grid."),
     scoring: str | None = _search("--scoring", "NAME", "Such as roc_auc or f1. Default: accuracy, or rmse."),
     plot: Path | None = _search("--plot", "FILE", "Draw the scores as a heat map: .png, .svg, .pdf or .jpg."),
     held_out: Path | None = _search("--held-out", "FILE", "Write each row's held-out score as CSV."),
-    as_json: Json = False,
+    as_json: bool = JSON,
     backend: str | None = _solver("--backend", "NAME", "See 'dualsvm backends'. Default: auto."),
     tol: float | None = _solver("--tol", "T", "The relative gap to prove. Default: 1e-6."),
     time_limit: float | None = _solver("--time-limit", "S", "Seconds for each fit."),
@@ -88,16 +82,15 @@ def predict(
     model: ModelFile,
     data: Data,
     reading: FormatOptions,
-    output: str = _option("-o --output", "FILE", "Write here, and not to stdout.", "-"),
+    output: str = flag("-o --output", "FILE", "Write here, and not to stdout.", "-"),
     missing: str | None = _MISSING,
     threshold: float | None = _THRESHOLD,
-    scores: bool = _switch("--scores", help="Write CSV, with the decision values."),
-    probabilities: bool = _switch("--probabilities", help="Write CSV, with each class's probability."),
-    keep: list[str] | None = _option("--keep", "A,B", "Write CSV, with these columns, such as an id."),
+    scores: bool = switch("--scores", help="Write CSV, with the decision values."),
+    probabilities: bool = switch("--probabilities", help="Write CSV, with each class's probability."),
+    keep: list[str] | None = flag("--keep", "A,B", "Write CSV, with these columns, such as an id."),
 ) -> None:
     """Print a prediction for each row. If the file has targets, the accuracy or error goes to stderr."""
     from dualsvm.comparison.document import csv_text
-    from dualsvm.storage.model_file import read_model
 
     if output != "-":
         atomic.check_writable(output, model, data)
@@ -105,7 +98,7 @@ def predict(
     if keep and not kept:
         raise InputError("--keep names no column. Give names or numbers, as in --keep id,name.")
     asked: Any = {"scores": scores, "probabilities": probabilities, "keep": kept, "threshold": threshold}
-    predictions = read_model(model).predict(data, reading, imputes(missing), **asked)
+    predictions = dualsvm.read_model(model).predict(data, reading, imputes(missing), **asked)
     warn(*predictions.rows.warnings)
     columns = predictions.columns if scores or probabilities or kept else None
     text = csv_text([list(columns), *zip(*columns.values(), strict=True)]) if columns else f"{predictions}\n"
@@ -129,16 +122,15 @@ def evaluate(
     reading: FormatOptions,
     missing: str | None = _MISSING,
     threshold: float | None = _THRESHOLD,
-    plot: Path | None = _option("--plot", "FILE", "Draw the curves and the confusion matrix, or residuals."),
-    as_json: Json = False,
+    plot: Path | None = flag("--plot", "FILE", "Draw the curves and the confusion matrix, or residuals."),
+    as_json: bool = JSON,
 ) -> None:
     """Score a model on a file that has targets, beside a constant guess."""
     from dualsvm.report import evaluation, figures
-    from dualsvm.storage.model_file import read_model
 
     if plot:
         figures.check_destination(plot, model, data)
-    found = evaluation.evaluate(read_model(model), data, reading, imputes(missing), threshold)
+    found = evaluation.evaluate(dualsvm.read_model(model), data, reading, imputes(missing), threshold)
     warn(*found.warnings)
     if plot:
         figures.save(figures.evaluation_figure(found), plot)
@@ -147,22 +139,21 @@ def evaluate(
 
 def export(
     model: ModelFile,
-    output: str = _option("-o --output", "FILE", "The file to write.", ...),
-    form: str = _option("--format", "NAME", "libsvm or onnx. Default: libsvm.", "libsvm"),
-    number_labels: bool = _switch("--number-labels", help="Number the classes from 0, for LIBSVM."),
-    prepared: bool = _switch("--prepared", help="Export for data that is already encoded and scaled."),
+    output: str = flag("-o --output", "FILE", "The file to write.", ...),
+    form: str = flag("--format", "NAME", "libsvm or onnx. Default: libsvm.", "libsvm"),
+    number_labels: bool = switch("--number-labels", help="Number the classes from 0, for LIBSVM."),
+    prepared: bool = switch("--prepared", help="Export for data that is already encoded and scaled."),
 ) -> None:
     """Write a model in LIBSVM's format, for svm-predict, or in ONNX."""
-    from dualsvm import export_libsvm, export_onnx, read_model
-
     check_option("format", form, form in ("libsvm", "onnx"), "libsvm or onnx")
     if form == "onnx" and number_labels:
         raise InputError("ONNX keeps the classes' own labels. Leave out --number-labels.")
     atomic.check_writable(output, model)
+    stored = dualsvm.read_model(model)
     if form == "onnx":
-        notes = export_onnx(read_model(model), output, prepared=prepared)
+        notes = dualsvm.export_onnx(stored, output, prepared=prepared)
     else:
-        notes = export_libsvm(read_model(model), output, number_labels=number_labels, prepared=prepared)
+        notes = dualsvm.export_libsvm(stored, output, number_labels=number_labels, prepared=prepared)
         if output.lower().endswith(".onnx"):
             notes.append(f"{output} is in LIBSVM's format. For ONNX, give --format onnx.")
     for note in notes:
@@ -173,14 +164,13 @@ def influence(
     source: Data,
     model: ModelOptions,
     reading: StudyOptions,
-    top: int = _option("--top", "N", "How many rows to show. Default: 10.", 10),
-    as_json: Json = False,
+    top: int = flag("--top", "N", "How many rows to show. Default: 10.", 10),
+    as_json: bool = JSON,
 ) -> None:
     """List the rows that the others contradict most, by leaving out each row in turn."""
     from dualsvm.data.training import read_data
     from dualsvm.problem.kernels import KERNELS
     from dualsvm.report.fit import influence_document, influence_summary
-    from dualsvm.selection.influence import leave_one_out
 
     check_option("top", top, top >= 1, "1 or more")
     if max(len(model.C), len(model.gamma)) > 1:
@@ -189,7 +179,7 @@ def influence(
     warn(*data.warnings)
     with showing_progress():
         (estimator,) = model.estimators(data.feature_names, data.y)
-        found = leave_one_out(estimator, data.X, data.y, data.weights, groups=data.groups)
+        found = dualsvm.leave_one_out(estimator, data.X, data.y, data.weights, groups=data.groups)
     show(influence_document(found, data, top) if as_json else influence_summary(found, data, top))
     raise typer.Exit(0 if found.certified else BAD_ANSWER)
 
@@ -201,9 +191,9 @@ def plot(
     model: ModelOptions,
     reading: DataOptions,
     source: str | None = typer.Argument(None, metavar="DATA", help=f"{DATA_HELP} Default: two iris species."),
-    output: Path = _option("-o --output", "FILE", "The picture: .png, .svg, .pdf or .jpg.", ...),
-    path: bool = _switch("--path", help="Draw the margin, the support vectors and w against C."),
-    view: str = _option("--view", "NAME", _VIEW_HELP, "auto"),
+    output: Path = flag("-o --output", "FILE", "The picture: .png, .svg, .pdf or .jpg.", ...),
+    path: bool = switch("--path", help="Draw the margin, the support vectors and w against C."),
+    view: str = flag("--view", "NAME", _VIEW_HELP, "auto"),
 ) -> None:
     """Draw the boundary, the margins and the support vectors, with a panel for each C."""
     from dualsvm.comparison.gate.suites import example_options

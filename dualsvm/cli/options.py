@@ -24,15 +24,18 @@ from dualsvm.selection.options import number_or_text
 
 DATA_HELP = "A CSV, Excel, LIBSVM, ARFF or Parquet file, - for stdin, or iris, wine, breast_cancer, digits or diabetes."
 _MODEL_HELP = "A model file from 'dualsvm fit', dualsvm.save or LIBSVM's svm-train."
+FLAGS: dict[str, dict[str, tuple[str, str]]]
 FLAGS = tomllib.loads(Path(__file__).with_name("flags.toml").read_text(encoding="utf-8"))
 
 
-def flag(spelling: str, metavar: str, help: str, panel: str | None = None) -> Any:
-    """An option whose help says its default in words. A switch has an empty ``metavar``."""
-    return typer.Option(spelling, metavar=metavar, help=help, rich_help_panel=panel, show_default=False)
+def flag(spellings: str, metavar: str, help: str, default: Any = None, panel: str | None = None) -> Any:
+    """An option, as a parameter's default value. Its help says the default in words, and ``...`` makes it required."""
+    shown: Any = {"metavar": metavar, "help": help, "rich_help_panel": panel, "show_default": False}
+    return typer.Option(default, *spellings.split(), **shown)
 
 
-Json = Annotated[bool, flag("--json", *FLAGS["Output"]["json"])]
+switch = functools.partial(flag, metavar="", default=False)
+JSON = flag("--json", *FLAGS["Output"]["json"], False)
 ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help=_MODEL_HELP)]
 
 
@@ -82,9 +85,9 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
             hint = owner[name][1]
             spelling = f"--{name}/--no-{name}" if hint == bool | None else flag_of(name)
             kind: Any = list[str] if get_origin(hint) is tuple else hint
-            annotation = Annotated[kind | None, flag(spelling, *flags[name], panel=panel)]
             # Each flag defaults to None, so that the defaults live in the group's dataclass alone.
-            parameters.append(keyword(f"group_{name}", default=None, annotation=annotation))
+            option = flag(spelling, *flags[name], panel=panel)
+            parameters.append(keyword(f"group_{name}", default=option, annotation=kind | None))
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {each.name: each.annotation for each in parameters}
     return run

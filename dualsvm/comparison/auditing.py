@@ -24,7 +24,7 @@ from dualsvm.errors import BackendError, InfeasibleError, InputError, within
 from dualsvm.estimators import BaseSVM, by_pair, check_parameters, checked_weights, input_errors
 from dualsvm.estimators.side_constraints import listed
 from dualsvm.problem import validate
-from dualsvm.problem.certificate.verdict import CONDITIONS, Certificate, judge
+from dualsvm.problem.certificate.verdict import CONDITIONS, Certificate, rejudged
 from dualsvm.selection.options import ModelOptions
 from dualsvm.solve import distance
 from dualsvm.steps import Problem, Program, Settings, Solution, build_problems, certify, solve
@@ -243,7 +243,7 @@ def _certified(program: Program, answer: Solution, tol: float, own_alpha: bool) 
     scale = first.absolute_gap / first.gap if first.gap else math.inf
     if not (own_alpha or program.l1) and math.isfinite(scale):
         violations = {name: size for name, size in first.violations.items() if name != "weights"}
-        first = judge(first.dual + first.absolute_gap, first.dual, scale, first.rounding, violations, tol)
+        first = rejudged(replace(first, violations=violations), first.dual + first.absolute_gap, scale)
     is_hinge = not program.is_extended and (program.p == -1).all() and np.isfinite(program.u).all()
     if first.certified or not is_hinge or not math.isfinite(first.primal):
         return first
@@ -255,7 +255,7 @@ def _certified(program: Program, answer: Solution, tol: float, own_alpha: bool) 
     primal, factor = min((t * t * squared_norm / 2 + loss, t) for t, loss in losses.items())
     moved = (factor - 1) * math.sqrt(abs(squared_norm))
     scale = min(max(primal, abs(first.dual)), scale)
-    second = judge(primal, first.dual, scale, first.rounding, first.violations, tol, moved)
+    second = rejudged(first, primal, scale, moved)
     return second if second.certified else first
 
 

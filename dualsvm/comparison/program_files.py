@@ -1,6 +1,5 @@
 """A program as a file that other solvers read and write: QPS, or NumPy's ``.npz``."""
 
-import os
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -10,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from dualsvm._util import Floats
-from dualsvm.data.limits import check_limit
 from dualsvm.data.words import quote
-from dualsvm.errors import InputError, TooLargeError, warn_caller, within
+from dualsvm.errors import InputError, TooLargeError, check_limit, warn_caller, within
 from dualsvm.estimators.by_hand import matrix_program
 from dualsvm.problem import NO_EQUALITY, Program, validate
 from dualsvm.solve import Result
-from dualsvm.storage.atomic import replacing
+from dualsvm.storage.atomic import FilePath, replacing
 
 FORMAT = 1
 MOST_VARIABLES = 3000
@@ -29,11 +27,11 @@ _SMALLEST_READ = 1e-9
 """Readers of QPS, such as HiGHS's, drop matrix entries below this."""
 
 
-def is_program_file(path: str | os.PathLike[str] | None) -> bool:
+def is_program_file(path: FilePath | None) -> bool:
     return Path(path or "").suffix.lower() in _SUFFIXES
 
 
-def check_exportable(program: Program, path: str | os.PathLike[str]) -> None:
+def check_exportable(program: Program, path: FilePath) -> None:
     if not is_program_file(path):
         raise InputError(f"Cannot tell the format of {path}. End its name with {', '.join(_SUFFIXES)}.")
     if program.l1 or program.term:
@@ -47,9 +45,7 @@ def _check_size(variables: int) -> None:
     check_limit(variables, MOST_VARIABLES, "The problem has {} variables or more", remedy)
 
 
-def export_program(
-    program: Program, path: str | os.PathLike[str], result: Result | None = None, name: str = ""
-) -> None:
+def export_program(program: Program, path: FilePath, result: Result | None = None, name: str = "") -> None:
     """Write ``minimise ½ αᵀQα + pᵀα subject to Aα = d, 0 ≤ α ≤ u``, as it stands and in full precision.
 
     Args:
@@ -80,7 +76,7 @@ def export_program(
         np.savez_compressed(stream, format=FORMAT, name=name, **arrays, **optimum)
 
 
-def _warn_of_small_entries(program: Program, path: str | os.PathLike[str], alpha: Floats | None) -> None:
+def _warn_of_small_entries(program: Program, path: FilePath, alpha: Floats | None) -> None:
     """Warn if dropping Q's tiny entries changes the gradient at α or, with no α, if all entries are tiny."""
     Q = program.Q
     small = np.where(np.abs(Q) < _SMALLEST_READ, Q, 0.0)
@@ -113,7 +109,7 @@ def _qps(program: Program, name: str, optimum: dict[str, Any]) -> Iterator[str]:
     yield "ENDATA"
 
 
-def read_program(path: str | os.PathLike[str]) -> Program:
+def read_program(path: FilePath) -> Program:
     """The program in a file that ``export_program`` wrote, or in any QPS file of the same form.
 
     Raises:
@@ -126,7 +122,7 @@ def read_program(path: str | os.PathLike[str]) -> Program:
             return matrix_program(*_read_qps(lines))
 
 
-def _read_npz(path: str | os.PathLike[str]) -> list[Floats]:
+def _read_npz(path: FilePath) -> list[Floats]:
     try:
         with zipfile.ZipFile(path) as archive:
             _check_size(int((max((each.file_size for each in archive.infolist()), default=0) / 8) ** 0.5))

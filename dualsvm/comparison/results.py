@@ -4,7 +4,7 @@ import platform
 import statistics
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from importlib import metadata
 from typing import Any
 
@@ -222,7 +222,7 @@ def details(report: ProblemReport) -> list[Block]:
         header = ["time", "runs", "median", "least", "most", "in solver", "in dualsvm"]
         blocks.append(Table(header, "wnnnnnn", list(map(_time_row, repeated))))
     stages = {"raw": report.raw_spread, "refined": report.spread}
-    if rows := [[stage, *map(_small, apart.to_dict().values())] for stage, apart in stages.items() if apart]:
+    if rows := [[stage, *map(_small, astuple(apart))] for stage, apart in stages.items() if apart]:
         blocks.append(Table(("spread", "α", "w", "b"), "wnnn", rows))
     if notes := ([f"fit: {report.fit.message}."] if report.fit else []) + report.notes:
         blocks.append(Paragraph(notes))

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import astuple, replace
+from dataclasses import asdict, astuple, replace
 from itertools import combinations, groupby
 from typing import Any, Literal, NamedTuple
 
@@ -282,8 +282,8 @@ class ProblemReport:
             "params": {} if estimator is None else named_infinity(parameters_of(estimator)),
             "data": self.study.description and self.study.description.to_dict(),
             "w_unique": self.best and self.best.w_unique,
-            "raw_spread": self.raw_spread.to_dict() if self.raw_spread else unknown,
-            "spread": self.spread.to_dict() if self.spread else unknown,
+            "raw_spread": asdict(self.raw_spread) if self.raw_spread else unknown,
+            "spread": asdict(self.spread) if self.spread else unknown,
             "backends": {name: outcome.to_dict(self.problem) for name, outcome in self.backends.items()},
             "fit": self.fit and fields_of(self.fit, "backend", "certified", "matches"),
         }

@@ -22,7 +22,7 @@ from dualsvm.data import limits
 from dualsvm.data.options import FormatOptions
 from dualsvm.data.table import NUMBERS, Column, Table, distinct_names
 from dualsvm.data.words import Words, counted, fold, quote
-from dualsvm.errors import InputError
+from dualsvm.errors import InputError, check_limit
 
 _SINGLY_QUOTED = re.compile(r"(?<![^\s,;|])'[-+−]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?'(?![^\s,;|])")
 _DOUBLY_QUOTED = re.compile(r'(?:^|[\t,;|]) *"')
@@ -68,7 +68,7 @@ def first_lines(text: str, skip: int = 0) -> list[tuple[int, str]]:
         above += text.count("\n", position, match.start())
         position = match.end()
         length = position - match.start()
-        limits.check_limit(length, limits.MAX_LINE_LENGTH, "A line has {} characters", "Is it data?")
+        check_limit(length, limits.MAX_LINE_LENGTH, "A line has {} characters", "Is it data?")
         if above >= skip and not match[0].isspace():
             head.append((above, match[0]))
             size += length

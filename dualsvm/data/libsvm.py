@@ -16,7 +16,7 @@ from dualsvm.data import limits
 from dualsvm.data.delimited import first_lines
 from dualsvm.data.table import Column
 from dualsvm.data.words import quote
-from dualsvm.errors import InputError
+from dualsvm.errors import InputError, check_limit
 
 _PAIR = r"(?:\d++|qid): ?[^\s:,;]++"
 _ROW = re.compile(rf"(?:{_PAIR}|[^\s:,;]++)(?:\s++{_PAIR})*+|\S++\s++\d++:[^\s:]++\s++\d++:.*")
@@ -95,7 +95,7 @@ def read_libsvm(text: str) -> SparseRows:
             cause = f"It is multi-label LIBSVM text: line {read + 1} has the labels {quote(line.split()[0])}."
             raise InputError(f"{cause} Write a file for each label, with 1 or 0 for each row.") from None
         raise InputError(f"Line {read + 1} is not LIBSVM text: {_fault(line)}.") from None
-    limits.check_limit(X.shape[1] - 1, limits.MAX_FEATURES, "Its highest index is {}", "Renumber them.")
+    check_limit(X.shape[1] - 1, limits.MAX_FEATURES, "Its highest index is {}", "Renumber them.")
     lines = np.flatnonzero([line.lstrip()[:1] not in ("", "#") for line in text.split("\n")]) + 1
     labels = Column("label", y, np.broadcast_to(-1, len(y)), [], lines) if has_labels else None
     # Built anew so that the indices are 32-bit where they fit, which scikit-learn's estimators need.

@@ -1,6 +1,6 @@
 """The stated limits on data. Input past one is refused before the memory for it is asked for."""
 
-from dualsvm.errors import TooLargeError
+from dualsvm.errors import check_limit
 
 MAX_BYTES = 2**31
 """The size of a data file, after decompression."""
@@ -16,13 +16,6 @@ MAX_DENSE_CELLS = 500_000_000
 """Rows × columns of a table, and rows × features once it is encoded."""
 SMALL_DENSE_CELLS = 20_000_000
 """Sparse data up to this size is made dense for scaling, so that it can be shifted as well."""
-
-
-def check_limit(count: int, limit: int, what: str, remedy: str) -> None:
-    """Refuse ``count`` if it is over ``limit``. ``what`` is a clause with ``{}`` last, for the count."""
-    if count > limit:
-        before, _, after = what.rpartition("{}")
-        raise TooLargeError(f"{before}{count:,}{after}, and the limit is {limit:,}. {remedy}")
 
 
 def check_dense_size(rows: int, columns: int, remedy: str) -> None:

@@ -14,7 +14,7 @@ from dualsvm.data.options import NA_VALUES, DataOptions, Task
 from dualsvm.data.preparation import Feature, TableSchema
 from dualsvm.data.table import NAMELESS_INDEX, Column, Table
 from dualsvm.data.words import Words, fold, listing, quote
-from dualsvm.errors import InputError
+from dualsvm.errors import InputError, check_limit
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|rownames?)$)|[a-z](Id|ID)$")
 _SUBJECT_NAME = re.compile(r"(?i)^(subject|patient|participant|animal|donor|speaker|user)s?$")
@@ -59,7 +59,7 @@ class Roles:
                 if not categories:
                     raise InputError(f"Column {quote(name)} has no values in the rows used. --drop it.")
                 what = f"The text column {quote(name)} has {{}} different values"
-                limits.check_limit(len(categories), limits.MAX_CATEGORIES, what, "Leave it out with --drop.")
+                check_limit(len(categories), limits.MAX_CATEGORIES, what, "Leave it out with --drop.")
             features.append(Feature(name, categories))
         target = None if self.target is None else self.target.name
         return TableSchema(tuple(self.table.names), self.table.has_header, target, features)

@@ -25,7 +25,7 @@ from dualsvm.data.libsvm import SparseRows, is_libsvm, read_libsvm
 from dualsvm.data.options import DELIMITED_ONLY, TEXT_ONLY, FormatOptions
 from dualsvm.data.table import BUNDLED, Table, from_frame, read_bundled
 from dualsvm.data.words import Words, listing, quote
-from dualsvm.errors import InputError, TooLargeError, require_extra
+from dualsvm.errors import InputError, TooLargeError, check_limit, require_extra
 
 Source: TypeAlias = str | os.PathLike[str] | None
 """A path, ``"-"`` for standard input, the name of a bundled set, or None for the worked example."""
@@ -129,7 +129,7 @@ def _decompressed(stream: IO[bytes]) -> Any:
     names = [name for name in archive.namelist() if not re.search(r"/$|^__MACOSX/|\.DS_Store$", name)]
     if "xl/workbook.xml" in names:  # A workbook stays packed, for openpyxl.
         size = sum(member.file_size for member in archive.infolist())
-        limits.check_limit(size, limits.MAX_BYTES, "It unpacks to {} bytes", "Save the sheet as CSV.")
+        check_limit(size, limits.MAX_BYTES, "It unpacks to {} bytes", "Save the sheet as CSV.")
         stream.seek(0)
         return stream
     if {"[Content_Types].xml", "content.xml"} & set(names):

@@ -53,18 +53,15 @@ class Column:
 
     @classmethod
     def parse(
-        cls,
-        name: str,
-        cells: Any,
-        lines: Ints,
-        na_values: Words,
-        decimal: str | None = ".",
-        noun: str = "Line",
+        cls, name: str, cells: Any, lines: Ints, marks: Words, decimal: str | None = ".", noun: str = "Line"
     ) -> Self:
-        """Split a Series or an array into numbers, words and missing values. With no ``decimal``, text stays text."""
+        """Split a Series or an array into numbers, words and missing values, which ``marks`` spell.
+
+        With no ``decimal``, text stays text.
+        """
         if cells.dtype.kind in "iuf":
             numbers = np.asarray(cells, dtype=float)
-            if markers := numeric_markers(na_values):
+            if markers := numeric_markers(marks):
                 numbers = np.where(np.isin(numbers, markers), np.nan, numbers)
             return cls(name, numbers, np.broadcast_to(-1, len(cells)), [], lines, noun)
         try:
@@ -76,15 +73,15 @@ class Column:
         values, word_codes = np.full(len(texts) + 1, np.nan), np.full(len(texts) + 1, -1)
         words: list[str] = []
         for code, text in enumerate(texts):
-            if not text or text in na_values:
+            if not text or text in marks:
                 continue
             if decimal and NUMBERS[decimal].fullmatch(text):
                 values[code] = float(text.translate(_PLAIN_DIGITS[decimal]))
             else:
                 word_codes[code] = len(words)
                 words.append(text)
-        values[np.isin(values, numeric_markers(na_values))] = np.nan
-        na_words = tuple(dict.fromkeys(text for text in texts if text in na_values and text.isalpha()))
+        values[np.isin(values, numeric_markers(marks))] = np.nan
+        na_words = tuple(dict.fromkeys(text for text in texts if text in marks and text.isalpha()))
         return cls(name, values[codes], word_codes[codes], words, lines, noun, na_words)
 
     @property

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 Task = TypeVar("Task")
 Value = TypeVar("Value")
+Start = Neighbour | Solutions | None
 
 
 @dataclass(eq=False)
@@ -52,11 +53,7 @@ class Fit:
 
 
 def fit_problems(
-    model: BaseSVM,
-    sets: Sequence[ProblemSet],
-    settings: Settings,
-    start: Neighbour | Solutions | None = None,
-    calibrate: bool = True,
+    model: BaseSVM, sets: list[ProblemSet], settings: Settings, start: Start = None, calibrate: bool = True
 ) -> tuple[list[Fit], Neighbour | None]:
     """Build the programs of ``sets`` with the model's parameters, solve them in one batch, and read the answers.
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from dualsvm.data.options import Task
 from dualsvm.errors import InputError
+from dualsvm.problem import models
 
 LOSSES: dict[Task, tuple[str, str]] = {
     "classes": ("hinge", "squared_hinge"),
@@ -74,30 +75,23 @@ def _resolved(reference: Any) -> Any:
     return resolve_name(reference) if isinstance(reference, str) else reference
 
 
-def _kernel_model(name: str, estimator: str, task: Task, builder: str, *parameters: str) -> ModelSpec:
-    builder = f"dualsvm.problem.models:{builder}"
+def _built_in(name: str, estimator: str, task: Task, builder: Any, *parameters: str) -> ModelSpec:
+    if is_linear := name.startswith("linear"):
+        parameters = ("C", *parameters, "loss", "fit_intercept", "intercept_scaling")
     is_plain = "nu" not in parameters
-    return ModelSpec(name, f"dualsvm:{estimator}", task, parameters, builder, is_plain, is_plain)
+    return ModelSpec(name, f"dualsvm:{estimator}", task, parameters, builder, is_plain, is_plain, is_linear)
 
 
-def _linear(name: str, estimator: str, task: Task, builder: str, *own: str) -> ModelSpec:
-    parameters = ("C", *own, "loss", "fit_intercept", "intercept_scaling")
-    builder = f"dualsvm.problem.models:{builder}"
-    return ModelSpec(name, f"dualsvm:{estimator}", task, parameters, builder, True, True, is_linear=True)
-
-
-MODELS = {
-    spec.name: spec
-    for spec in (
-        _kernel_model("svc", "SVC", "classes", "classification", "C", "fit_intercept"),
-        _kernel_model("svr", "SVR", "regression", "regression", "C", "epsilon", "fit_intercept"),
-        _kernel_model("nu-svc", "NuSVC", "classes", "nu_classification", "nu"),
-        _kernel_model("nu-svr", "NuSVR", "regression", "nu_regression", "C", "nu"),
-        _kernel_model("one-class", "OneClassSVM", "none", "one_class", "nu"),
-        _linear("linear-svc", "LinearSVC", "classes", "linear_classification", "penalty"),
-        _linear("linear-svr", "LinearSVR", "regression", "linear_regression", "epsilon"),
-    )
-}
+_BUILT_IN = (
+    _built_in("svc", "SVC", "classes", models.classification, "C", "fit_intercept"),
+    _built_in("svr", "SVR", "regression", models.regression, "C", "epsilon", "fit_intercept"),
+    _built_in("nu-svc", "NuSVC", "classes", models.nu_classification, "nu"),
+    _built_in("nu-svr", "NuSVR", "regression", models.nu_regression, "C", "nu"),
+    _built_in("one-class", "OneClassSVM", "none", models.one_class, "nu"),
+    _built_in("linear-svc", "LinearSVC", "classes", models.linear_classification, "penalty"),
+    _built_in("linear-svr", "LinearSVR", "regression", models.linear_regression, "epsilon"),
+)
+MODELS = {spec.name: spec for spec in _BUILT_IN}
 
 
 def register_model(spec: ModelSpec) -> None:

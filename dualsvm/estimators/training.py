@@ -13,8 +13,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
 
-from dualsvm._util import Floats, Ints, Matrix, require_memory
-from dualsvm._util.tuning import WHOLE_VARIABLES
+from dualsvm._util import Floats, Ints, Matrix, require_memory, tuning
 from dualsvm.constraints import Constraint, Parity
 from dualsvm.errors import InputError, TooLargeError
 from dualsvm.estimators.pairs import MOST_CLASSES, REST, Part
@@ -111,12 +110,11 @@ class Training:
 
     def points(self, rows: Ints, matrix_rows: int) -> KernelOperator:
         """The kernel matrix of ``rows``, checked for definiteness in blocks that ``matrix_rows`` limits."""
-        X, whole_rows = take_rows(self.X, rows), max(matrix_rows // 2, WHOLE_VARIABLES)
+        X, whole_rows = take_rows(self.X, rows), max(matrix_rows // 2, tuning.WHOLE_VARIABLES)
         if self.kernel.is_precomputed:
             X = X if len(rows) == X.shape[1] else X[:, rows]
             whole_rows = max(whole_rows, _PRECOMPUTED_WHOLE_ROWS)
-        checks = {"indefinite": self.parameters["indefinite"], "sum_is_fixed": self.sum_is_fixed}
-        return kernel_operator(self.kernel, X, whole_rows=whole_rows, **checks)
+        return kernel_operator(self.kernel, X, self.parameters["indefinite"], self.sum_is_fixed, whole_rows)
 
 
 def training_of(

@@ -87,9 +87,8 @@ class Batch:
         if (own := self.variables_of(position)) is self.variables:
             return own
         used, point = np.unique(own.point, return_inverse=True)
-        return (
-            replace(own, points=own.points.subset(used), point=point) if len(used) < len(own.points) else own
-        )
+        has_all = len(used) == len(own.points)
+        return own if has_all else replace(own, points=own.points.subset(used), point=point)
 
     def solution(self, solutions: Solutions, position: int) -> Solution:
         w = None if solutions.w is None else solutions.w[position]

@@ -124,35 +124,14 @@ _EXTENDED: WeakKeyDictionary[FactorOperator, dict[float, FactorOperator]] = Weak
 """The points with their constant feature. Every class, and every C of a path, shares that one copy of X."""
 
 
-def linear_classification(
-    points: FactorOperator,
-    y: Floats,
-    weight: Floats,
-    C: float,
-    loss: str = "squared_hinge",
-    fit_intercept: bool = True,
-    intercept_scaling: float = 1.0,
-    penalty: str = "l2",
-) -> Program:
-    """``LinearSVC``'s program, for labels ±1."""
-    program = replace(classification(points, y, weight, C, fit_intercept=False), l1=float(penalty == "l1"))
-    return _varied(program, C, loss == "squared_hinge", fit_intercept * float(intercept_scaling))
+def linear_classification(points: Any, y: Floats, weight: Floats, C: float, **form: Any) -> Program:
+    """``LinearSVC``'s program, for labels ±1. ``form`` holds the other arguments of ``_liblinear``."""
+    return _liblinear(classification(points, y, weight, C, fit_intercept=False), C, **form)
 
 
-def linear_regression(
-    points: FactorOperator,
-    target: Floats,
-    weight: Floats,
-    C: float,
-    epsilon: float = 0.0,
-    loss: str = "epsilon_insensitive",
-    fit_intercept: bool = True,
-    intercept_scaling: float = 1.0,
-) -> Program:
+def linear_regression(points: Any, y: Any, weight: Floats, C: float, epsilon: float, **form: Any) -> Program:
     """``LinearSVR``'s program."""
-    program = regression(points, target, weight, C, epsilon, fit_intercept=False)
-    is_squared = loss == "squared_epsilon_insensitive"
-    return _varied(program, C, is_squared, fit_intercept * float(intercept_scaling))
+    return _liblinear(regression(points, y, weight, C, epsilon, fit_intercept=False), C, **form)
 
 
 def crammer_singer(points: Any, y: Ints, weight: Floats, C: float, constant: float, classes: int) -> Program:
@@ -177,14 +156,16 @@ def crammer_singer(points: Any, y: Ints, weight: Floats, C: float, constant: flo
     return Program(Z, np.arange(len(row)), np.ones(len(row)), p, 2 * d[row], row, d, weight[row])
 
 
-def _varied(program: Program, C: float, is_squared: bool, constant: float) -> Program:
-    """``program`` with a squared loss if ``is_squared``, and with a ``constant`` feature unless that is 0."""
-    if is_squared:
+def _liblinear(
+    program: Program, C: float, loss: str, fit_intercept: bool, intercept_scaling: float, penalty: str = "l2"
+) -> Program:
+    """``program`` with the estimator's loss and penalty, and with a constant feature for its intercept."""
+    if loss.startswith("squared_"):
         program = replace(program, u=np.full(len(program), np.inf), ridge=0.5 / float(C))
-    if constant:
+    if constant := fit_intercept * float(intercept_scaling):
         assert program.linear is not None
         program = replace(program, points=_extended(program.linear, constant), intercept_scaling=constant)
-    return program
+    return replace(program, l1=1.0) if penalty == "l1" else program
 
 
 def _extended(points: FactorOperator, constant: float) -> FactorOperator:

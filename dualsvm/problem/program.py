@@ -261,7 +261,7 @@ class Program:
         """Each point's coefficient in w, which is the sum of sign × α over its variables."""
         return np.asarray(np.bincount(self.point, self.sign * alpha, len(self.points)), dtype=np.float64)
 
-    def row_coefficients(self, solution: "Solution") -> Floats:
+    def row_coefficients(self, solution: Solution) -> Floats:
         """Each point's coefficient in the decision function, with a kernel's side constraints shared among its rows."""
         beta = self.coefficients(solution.alpha) if solution.beta is None else solution.beta
         if not isinstance(points := self.points, ExtendedOperator):
@@ -363,9 +363,6 @@ class _RaisedDiagonal(KernelOperator):
     def __init__(self, program: Program) -> None:
         self._base, self._point, self._delta = program.points, program.point, program.delta
         self.roundoff = program.points.roundoff
-
-    def __len__(self) -> int:
-        return len(self._point)
 
     def block(self, rows: Ints) -> Floats:
         return np.asarray(self._base.block(self._point[rows]) + self._delta[rows] * (rows[:, None] == rows))

@@ -46,6 +46,7 @@ def validate_fields(program: Program) -> None:
         kinds, what = ("iu", "integers") if name in ("point", "equality") else ("iuf", "numbers")
         if not isinstance(values, np.ndarray) or values.shape != (length,) or values.dtype.kind not in kinds:
             raise InputError(f"The program's {name} must be a NumPy array of {length} {what}.")
+    is_known = (program.equality >= NO_EQUALITY) & (program.equality < len(program.d))
     rules = {
         "p": (np.isfinite(program.p), "finite"),
         "d": (np.isfinite(program.d), "finite"),
@@ -53,10 +54,7 @@ def validate_fields(program: Program) -> None:
         "sign": (np.abs(program.sign) == 1, "1 or -1"),
         "weight": (np.isfinite(program.weight) & (program.weight > 0), "finite and above zero"),
         "point": ((program.point >= 0) & (program.point <= last), f"from 0 to {last}"),
-        "equality": (
-            (program.equality >= NO_EQUALITY) & (program.equality < len(program.d)),
-            f"a position in d, or {NO_EQUALITY} for none",
-        ),
+        "equality": (is_known, f"a position in d, or {NO_EQUALITY} for none"),
     }
     for name, (sound, rule) in rules.items():
         if not sound.all():
@@ -74,10 +72,8 @@ def validate_fields(program: Program) -> None:
     if not program.points.is_finite():
         raise InputError("The program's points hold NaN or infinity. Every entry must be finite.")
     if is_local(program):
-        raise InputError(
-            "The kernel is indefinite on this data, which leaves the program without an optimum that could be "
-            'proven or compared. Use indefinite="shift" (--indefinite shift), or another kernel.'
-        )
+        cause = "The kernel is indefinite here, which leaves the program without an optimum to prove."
+        raise InputError(f'{cause} Use indefinite="shift" (--indefinite shift), or another kernel.')
 
 
 def is_local(program: object) -> bool:

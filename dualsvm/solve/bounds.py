@@ -129,9 +129,9 @@ def certified_model(
     if program.is_extended and not is_exact and solution.w is not None:
         for accuracy in (1e-5, 1e-7):
             tidy = exact_weights(program, solution, accuracy)
-            if proof := certify(program, tidy, tol, stretch=False):
+            if proof := certify(program, tidy, tol, rescale=False):
                 return tidy, proof
-    certificate, (alpha, w) = certify(program, solution, tol, stretch=False), (solution.alpha, solution.w)
+    certificate, (alpha, w) = certify(program, solution, tol, rescale=False), (solution.alpha, solution.w)
     # Without w, the model is rescaled through α, which must then have room below u.
     has_room = w is not None or (alpha * (1 + 2 * tol) <= program.u).all()
     if certificate or program.d.any() or program.ridge or not has_room:
@@ -145,6 +145,6 @@ def certified_model(
             scaled = np.minimum(alpha * factor, program.u) if w is None else alpha
             multipliers, w_scaled = solution.multipliers * factor, None if w is None else w * factor
             wider = Solution(scaled, multipliers, w_scaled, solution.term)
-            if proof := certify(program, wider, tol, stretch=False):
+            if proof := certify(program, wider, tol, rescale=False):
                 return wider, proof
     return solution, certificate

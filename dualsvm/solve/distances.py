@@ -1,6 +1,6 @@
 """How far apart two answers to one program are."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -25,9 +25,6 @@ class Distance:
     @property
     def worst(self) -> float:
         return max(self.alpha, self.w, self.b)
-
-    def to_dict(self) -> dict[str, float]:
-        return asdict(self)
 
 
 def distance(program: Program, one: Solution, other: Solution) -> Distance:

@@ -42,13 +42,13 @@ def on_given_kernel(program: Program, first: Result, solve: Solver) -> Result:
     aims = effect <= _MOST_EFFECT * abs(first.certificate.dual)
     for _ in range(_MOST_STEPS * aims):
         solution = result.solution
-        if (certificate := certify(given, solution, tol, stretch=False)).certified:
+        if (certificate := certify(given, solution, tol, rescale=False)).certified:
             return replace(result, certificate=certificate, attempts=first.attempts)
         if result.at_limit:
             break
         change = given.scores(solution.alpha) - program.scores(solution.alpha)
         result = solve(replace(program, p=program.p + program.sign * change), solution)
-    certificate = certify(given, first.solution, tol, stretch=False)
+    certificate = certify(given, first.solution, tol, rescale=False)
     if certificate.reason:
         change_made = f"raised its diagonal by {points.shift:.3g}" if points.shift else "made it symmetric"
         reason = (

@@ -11,7 +11,7 @@ from dualsvm.matrices import dense
 from dualsvm.problem import Batch, Program, Solution, Solutions
 from dualsvm.problem.kernels import FactorOperator, KernelOperator, StoredOperator
 
-_FAR_SCORE = 1e3
+_OUTLIER_SCORE = 1e3
 
 Answers = TypeVar("Answers", Solution, Solutions)
 
@@ -134,7 +134,7 @@ class Merge:
 class Scale:
     """Measure α and the scores in units of their own sizes, since solvers' tolerances assume sizes near 1.
 
-    Upper bounds beyond ``loose`` units are left out, and so is the distance of a far target. If the answer
+    Upper bounds beyond ``loose`` units are left out, and so is the distance of an outlying target. If the answer
     depends on either, its certificate fails.
     """
 
@@ -146,7 +146,7 @@ class Scale:
         else:
             points = StoredOperator(program.points.block(program.point) * (alpha / score))
         u = program.u / alpha
-        p = np.where(np.abs(program.p) > _FAR_SCORE * score, program.moderate_p, program.p) / score
+        p = np.where(np.abs(program.p) > _OUTLIER_SCORE * score, program.moderate_p, program.p) / score
         self.program = replace(
             program,
             points=points,

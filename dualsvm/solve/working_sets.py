@@ -269,7 +269,7 @@ class ShrunkProblem:
         return float(alpha @ np.maximum(r, 0) - room @ np.minimum(r, 0))
 
     def objective(self) -> float:
-        """The objective, without the constant that very far targets add to it."""
+        """The objective, without the constant that outlying targets add to it."""
         program = self.program
         return float(self.alpha @ ((program.sign * self.slope - program.p) / 2 + program.moderate_p))
 

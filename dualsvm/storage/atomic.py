@@ -11,20 +11,22 @@ from typing import BinaryIO
 
 from dualsvm.errors import InputError
 
+FilePath = str | os.PathLike[str]
 
-def write_text(path: str | os.PathLike[str], text: str) -> None:
+
+def write_text(path: FilePath, text: str) -> None:
     """Replace ``path`` with ``text`` in UTF-8, with the same line ends on every system."""
     write_bytes(path, text.encode())
 
 
-def write_bytes(path: str | os.PathLike[str], content: bytes) -> None:
+def write_bytes(path: FilePath, content: bytes) -> None:
     """Replace ``path`` with ``content``."""
     with replacing(path) as stream:
         stream.write(content)
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def replacing(path: FilePath) -> Iterator[BinaryIO]:
     """A binary stream whose content takes the place of ``path`` if the block ends without an error.
 
     A file that is replaced keeps its permissions, a new one follows the umask, and a link is followed.
@@ -59,7 +61,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             draft.unlink()
 
 
-def check_writable(path: str | os.PathLike[str], *inputs: str) -> None:
+def check_writable(path: FilePath, *inputs: str) -> None:
     """Raise now the error that writing ``path`` would raise after long work, and refuse to overwrite ``inputs``."""
     if os.path.isfile(path) and any(os.path.isfile(each) and os.path.samefile(each, path) for each in inputs):
         raise InputError(f"Cannot write {path}: it is the file being read. Choose another name.")
@@ -68,6 +70,6 @@ def check_writable(path: str | os.PathLike[str], *inputs: str) -> None:
             raise CancelledError
 
 
-def _is_stream(path: str | os.PathLike[str]) -> bool:
+def _is_stream(path: FilePath) -> bool:
     """Whether ``path`` is a pipe or a device, such as /dev/stdout, which a rename would destroy."""
     return Path(path).is_fifo() or Path(path).is_char_device()

@@ -1,6 +1,5 @@
 """Writing a model in LIBSVM's format. What that format cannot carry is folded into w and b, or refused."""
 
-import os
 from numbers import Real
 from typing import Any
 
@@ -12,7 +11,7 @@ from dualsvm.data.preparation import Scaling, SparseSchema, TableSchema
 from dualsvm.data.words import listing, number_text, quote
 from dualsvm.errors import InputError
 from dualsvm.estimators import libsvm_sign
-from dualsvm.storage import atomic
+from dualsvm.storage.atomic import FilePath, write_text
 from dualsvm.storage.libsvm_model import KERNEL_TYPES, SVM_TYPES
 from dualsvm.storage.model import Model
 from dualsvm.storage.model_file import model_name
@@ -24,7 +23,7 @@ _KERNEL_REMEDY = "Fit with linear, poly, rbf or sigmoid"
 
 
 def export_libsvm(
-    model: Any, path: str | os.PathLike[str], *, number_labels: bool = False, prepared: bool = False
+    model: Any, path: FilePath, *, number_labels: bool = False, prepared: bool = False
 ) -> list[str]:
     """Write a model file that LIBSVM's svm-predict reads, and that gives the model's labels.
 
@@ -64,7 +63,7 @@ def export_libsvm(
     lines = [f"svm_type {svm_type}", f"kernel_type {kernel_type}"]
     lines += [" ".join([key, *map(number_text, values)]) for key, values in header.items()]
     lines += ["SV", *_vector_lines(sign * decision.dual_coef, vectors, indices)]
-    atomic.write_text(path, "\n".join(lines) + "\n")
+    write_text(path, "\n".join(lines) + "\n")
     return notes
 
 

@@ -17,7 +17,7 @@ from dualsvm.data.options import FormatOptions, Task
 from dualsvm.data.predicting import Origin, PreparedRows, RawRows, RowReader
 from dualsvm.data.preparation import Preparation, SparseSchema
 from dualsvm.data.words import counted, fold, listing, number_text, quote
-from dualsvm.errors import InputError, warn_caller
+from dualsvm.errors import InputError, check_limit, warn_caller
 from dualsvm.estimators.regressors import regression_scores
 from dualsvm.matrices import column_range, is_dask
 from dualsvm.problem import KERNELS, Kernel
@@ -110,7 +110,7 @@ class Model:
     def _plain_preparation(self) -> Preparation:
         """A preparation that changes nothing, for a model that was not fitted from a file."""
         width = self.estimator.n_features_in_
-        limits.check_limit(width - 1, limits.MAX_FEATURES, "The highest index is {}", "Use the library.")
+        check_limit(width - 1, limits.MAX_FEATURES, "The highest index is {}", "Use the library.")
         has_words = self.task == "classes" and self.estimator.classes_.dtype.kind in "bUO"
         labels = tuple(map(str, self.estimator.classes_)) if has_words else ()
         keep_case = len(set(map(fold, labels))) < len(labels)

@@ -9,12 +9,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-_MOVED = {
-    "dualsvm.certificate": "dualsvm.problem.certificate",
-    "dualsvm.certificate.verdict": "dualsvm.problem.certificate.verdict",
-    "dualsvm.kernels": "dualsvm.problem.kernels",
-    "dualsvm.kernels.functions": "dualsvm.problem.kernels.functions",
-}
+_MOVED = "certificate", "certificate.verdict", "kernels", "kernels.functions"
+"""The modules that are now in ``dualsvm.problem``."""
 
 
 class _Moved(ModuleType):
@@ -23,12 +19,12 @@ class _Moved(ModuleType):
     def __getattr__(self, name: str) -> object:
         if name.startswith("__"):
             raise AttributeError(name)
-        return getattr(import_module(_MOVED[self.__name__]), name)
+        return getattr(import_module(self.__name__.replace(".", ".problem.", 1)), name)
 
 
 def install() -> None:
     """Make the old module paths importable."""
-    sys.modules.update({name: _Moved(name) for name in _MOVED})
+    sys.modules.update({f"dualsvm.{name}": _Moved(f"dualsvm.{name}") for name in _MOVED})
 
 
 def old_fit(state: dict[str, Any], fields: list[str]) -> dict[str, Any] | None:

@@ -6,20 +6,18 @@ fails with each release that removes an estimator.
 """
 
 import json
-import os
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from dualsvm._util import Floats, Matrix, loading
-from dualsvm.data.limits import check_limit
 from dualsvm.data.preparation import Scaling
 from dualsvm.data.words import counted, listing
-from dualsvm.errors import InputError, require_extra
+from dualsvm.errors import InputError, check_limit, require_extra
 from dualsvm.estimators import DecisionFunction, libsvm_sign, sides_of_pairs
 from dualsvm.matrices import dense
-from dualsvm.storage import atomic
+from dualsvm.storage.atomic import FilePath, write_bytes
 from dualsvm.storage.export_trial import Trial, weights_as_vectors, with_a_vector
 from dualsvm.storage.libsvm_model import KERNEL_TYPES
 from dualsvm.storage.model import Model
@@ -31,7 +29,7 @@ _TOLERANCE = 1e-3
 """How far single precision may move a score, as a share of the scores' range."""
 
 
-def export_onnx(model: Any, path: str | os.PathLike[str], *, prepared: bool = False) -> list[str]:
+def export_onnx(model: Any, path: FilePath, *, prepared: bool = False) -> list[str]:
     """Write a model as an ONNX file, atomically. It needs the ``onnx`` extra.
 
     Args:
@@ -58,7 +56,7 @@ def export_onnx(model: Any, path: str | os.PathLike[str], *, prepared: bool = Fa
     for key, values in {"features": names, "classes": estimator.decision_.classes}.items():
         if values is not None:
             graph.metadata_props.add(key=key, value=json.dumps(np.array(list(values)).tolist()))
-    atomic.write_bytes(path, graph.SerializeToString())
+    write_bytes(path, graph.SerializeToString())
     listed = "" if names is None else f": {listing(names, 100)}"
     notes = [f"The input X is a float32 matrix of {counted(estimator.n_features_in_, 'column')}{listed}."]
     if scaling.scale is not None:

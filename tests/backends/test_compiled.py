@@ -99,7 +99,7 @@ def test_memory_that_cannot_be_had_raises_memory_error():
 
     too_wide, rows = product_parameters(np.eye(2), 1.0, np.zeros(2), 1)._replace(width=2**50), np.arange(2)
     with pytest.raises(MemoryError, match="could not allocate"):
-        fused_times(too_wide, rows, too_wide, rows, np.ones(2))
+        fused_times((too_wide, too_wide), rows, rows, np.ones(2), float32=False)
 
 
 def test_ctrl_c_reaches_a_long_compiled_solve(monkeypatch):

@@ -55,7 +55,7 @@ class PairByPair(Backend):
 
 
 class Cheapest(Backend):
-    name, kind, costs = "cheapest", Kind.INTERIOR_POINT, Costs(startup=0, thin_row=0)
+    name, kind, costs = "cheapest", Kind.INTERIOR_POINT, Costs(startup=0, linear_row=0)
 
     def refusal(self, program):
         return BACKENDS["ipm"].refusal(program)

@@ -30,7 +30,7 @@ def test_useless_and_bad_options_are_refused(options, message):
 
 
 def test_tasks():
-    tasks = [ModelOptions(model=model).task for model in MODELS]
+    tasks = [ModelOptions(model=model).spec.task for model in MODELS]
     assert tasks == ["classes", "regression", "classes", "regression", "none", "classes", "regression"]
 
 

@@ -132,7 +132,7 @@ def test_the_active_set_method_keeps_to_its_budget():
 def test_the_canonical_alpha_has_the_least_norm(gram):
     found = refine(program_of(*IRIS, gram=gram), Solution(np.zeros(100), np.zeros(1)), ample())
     assert_allclose(found.solution.alpha, HARD_ALPHA, atol=1e-8)
-    assert (found.alpha_unique, found.b_unique) == (False, True)
+    assert (found.alpha_unique, found.b_range[0]) == (False, found.b_range[1])
 
 
 def test_the_canonical_intercept_is_the_middle_of_its_range():

@@ -18,9 +18,8 @@ from dualsvm.comparison.gate.suites import BUILTIN_SUITE, IN_MEMORY, MAX_CASES, 
 from dualsvm.comparison.plan import Plan, merged_options
 from dualsvm.comparison.results import Report
 from dualsvm.comparison.verdicts import ProblemReport, by_study
-from dualsvm.data.limits import check_limit
 from dualsvm.data.words import counted
-from dualsvm.errors import InputError, within
+from dualsvm.errors import InputError, check_limit, within
 from dualsvm.estimators import Problem
 from dualsvm.problem import Solution
 from dualsvm.solve import Result

@@ -25,13 +25,12 @@ from dualsvm._util import loading
 from dualsvm.comparison.document import plain_values
 from dualsvm.comparison.plan import Study, model_name
 from dualsvm.comparison.program_files import is_program_file
-from dualsvm.data.limits import check_limit
 from dualsvm.data.options import DataOptions, Task
 from dualsvm.data.sources import decode
 from dualsvm.data.table import BUNDLED
 from dualsvm.data.training import Dataset, read_data
 from dualsvm.data.words import quote
-from dualsvm.errors import InputError, within
+from dualsvm.errors import InputError, check_limit, within
 from dualsvm.estimators import MODELS
 from dualsvm.problem import KERNELS
 from dualsvm.selection.options import ModelOptions, kernel_options

@@ -31,11 +31,10 @@ from dualsvm.estimators.training import Training, checked_weights, encoded_class
 from dualsvm.estimators.validation import input_errors, settings_of
 from dualsvm.matrices import stack_rows, take_rows
 from dualsvm.problem import LOW_RANK_WIDTH, Program, Solutions, kernel_operator
-from dualsvm.problem.kernels import FactorOperator, KernelOperator, TileOperator
-from dualsvm.problem.kernels.functions import Kernel, LinearKernel, kernel_class
+from dualsvm.problem.kernels import FactorOperator, Kernel, KernelOperator, TileOperator, kernel_class
 from dualsvm.solve import Attempt, Result, Results, Settings
 
-_LINEAR = LinearKernel()
+_LINEAR = Kernel.named("linear")
 
 
 def fit_on_dask(

@@ -63,9 +63,6 @@ class RemoteOperator(KernelOperator):
         self._holders = default_client().who_has(futures) if (futures := futures_of(self.shards)) else {}
         self.diagonal = np.concatenate(diagonals)[self._order]
 
-    def __len__(self) -> int:
-        return len(self._order)
-
     def beside(self, k: int, work: Callable[..., Delayed], *inputs: Delayed) -> Delayed:
         """The task ``work(shard, *inputs)``, on the worker that holds shard ``k`` for as long as that is alive.
 
@@ -204,7 +201,7 @@ def solve_remote(program: Program, settings: Settings) -> Result:
     for place, own in zip(remote.places, compute(*map(task(_alpha), states)), strict=True):
         by_row[:, place] = own.reshape(len(by_row), -1)
     solution = Solution(by_row.ravel(), last.solution.multipliers)
-    certificate = certify(program, solution, settings.tol, stretch=False)
+    certificate = certify(program, solution, settings.tol, rescale=False)
     return replace(last, solution=solution, certificate=certificate)
 
 

@@ -19,8 +19,7 @@ from dualsvm.backends import ipm
 from dualsvm.estimators.distributed.partitions import Bundle, LocalProgram, Remote, ask, hold, replies, task
 from dualsvm.matrices import dense, stack_rows
 from dualsvm.problem import Batch, Program, Solution, Solutions, check_feasible
-from dualsvm.problem.certificate import Certificate, certify, certify_chunks
-from dualsvm.problem.certificate.sums import Chunk
+from dualsvm.problem.certificate import Certificate, Chunk, certify, certify_chunks
 from dualsvm.problem.kernels import FactorOperator, KernelOperator
 from dualsvm.solve import Result, Run, Settings, refine_result
 from dualsvm.solve.presolve import Centring
@@ -287,8 +286,7 @@ def solve_linear(programs: Remote, summary: Program, settings: Settings) -> tupl
         def over_chunks(method: Callable[..., Any], *arguments: Any) -> Any:
             return reduce(add, ask(_sums, [programs, alpha], at, method, arguments))
 
-        own = Solutions.of(at)
-        return certify_chunks(summary, summary.d[None], over_chunks, own.multipliers, own.w, settings.tol)[0]
+        return certify_chunks(summary, summary.d[None], over_chunks, Solutions.of(at), settings.tol)[0]
 
     certificate, unrefined = certified(alpha, at), cast(str | None, "a limit was reached")
     if not (certificate.certified or path.at_limit) and summary.hard.all():

@@ -40,63 +40,55 @@ A classifier rounds its scores to the margin from twice this distance, so its ce
 returns.
 """
 _LEAST_SCALE = 1e-5
-"""If every loss is an outlier, the gap is relative to this fraction of the threshold ``Limits.far_loss``."""
+"""If every loss is an outlier, the gap is relative to this fraction of the threshold ``Limits.outlier_loss``."""
 
 OverChunks = Callable[..., Any]
 """Called with a method of ``Chunk`` and its arguments, it returns the sum of that method's results on all chunks."""
 
 
 def certify(
-    program: Program, solution: Solution, tol: float = DEFAULT_TOL, *, stretch: bool = True
+    program: Program, solution: Solution, tol: float = DEFAULT_TOL, *, rescale: bool = True
 ) -> Certificate:
     """Check ``solution`` against ``program``. No solver's status and no cached gradient is consulted.
 
-    With ``stretch``, P may be taken at (w, b) × (1 + ``tol``), so that a huge C does not fail a solver for margins
+    With ``rescale``, P may be taken at (w, b) × (1 + ``tol``), so that a huge C does not fail a solver for margins
     that are short by a hair. A fitted model is certified without, as the very model that predicts.
     """
     if solution.w is None:
         with np.errstate(invalid="ignore", over="ignore"):
             solution = replace(solution, w=program.weights(solution.alpha))
-    return certify_batch(Batch.of(program), Solutions.of(solution), tol, stretch)[0]
+    return certify_batch(Batch.of(program), Solutions.of(solution), tol, rescale)[0]
 
 
-def certify_batch(batch: Batch, solutions: Solutions, tol: float, stretch: bool = False) -> Certificates:
+def certify_batch(batch: Batch, solutions: Solutions, tol: float, rescale: bool = False) -> Certificates:
     """``certify`` for every program of a batch at once."""
     chunk = Chunk(batch, solutions)
 
     def over_chunks(method: Callable[..., Any], *arguments: Any) -> Any:
         return method(chunk, *arguments)
 
-    summary, multipliers, w = batch.scale_summary, solutions.multipliers, solutions.w
-    return certify_chunks(summary, batch.d, over_chunks, multipliers, w, tol, stretch, solutions.term)
+    return certify_chunks(batch.scale_summary, batch.d, over_chunks, solutions, tol, rescale)
 
 
 @np.errstate(all="ignore")  # An answer that overflows is reported as such.
 def certify_chunks(
-    summary: Program,
-    d: Floats,
-    over_chunks: OverChunks,
-    multipliers: Floats,
-    w: Floats | None,
-    tol: float,
-    may_stretch: bool = False,
-    term_point: Floats | None = None,
+    summary: Program, d: Floats, over_chunks: OverChunks, at: Solutions, tol: float, may_rescale: bool = False
 ) -> Certificates:
     """The certificates of programs whose variables, and their α, are known only through ``over_chunks``.
 
     ``summary`` is a sample of their variables that has their scales: the same range in each feature, the same
-    extremes of ``p`` for each sign, and typical ``p`` and ``u``. The arrays have a row for each program.
+    extremes of ``p`` for each sign, and typical ``p`` and ``u``. Of the answers ``at``, α is not read.
     """
-    sizes = over_chunks(Chunk.sizes)
+    sizes, multipliers, w = over_chunks(Chunk.sizes), at.multipliers, at.w
     total = sizes.size + np.abs(d).sum(axis=1)
-    limits = _limits(summary, sizes, total, may_stretch)
+    limits = _limits(summary, sizes, total, may_rescale)
     terms = over_chunks(Chunk.objectives, _repair(d, sizes, over_chunks), limits)
     s_dot_w, term = 0.0, None
     if summary.term is not None and w is not None:
         # The size of a w that moves the scores, unless α is too small to reach it.
         longest = summary.column_scales.max() or 1.0
         typical_w = min(summary.typical_sizes[1] / longest, total[0] * longest) or 1.0
-        term = summary.term.check(w[0], term_point, typical_w)
+        term = summary.term.check(w[0], at.term, typical_w)
         s_dot_w, terms.implied = abs(term.s @ w[0]), terms.implied - term.s
     norm = _l1_norm(summary, w, terms) if summary.l1 and w is not None else _squared_norm(w, terms)
     rounding = terms.rounding + norm.rounding + (term.rounding if term else 0.0)
@@ -114,12 +106,12 @@ def certify_chunks(
 
     moved = np.full(len(d), np.inf if summary.l1 else 0.0)
     if not (summary.l1 or term):
-        stretch = _stretch(d, terms, 2 * norm.primal, primal, sizes, tol if may_stretch else min(tol, _HAIR))
-        if (stretched := stretch > 1).any():
-            primal = np.where(stretched, stretch**2 * norm.primal, primal)
-            difference = np.where(stretched, np.abs(primal - dual), difference)
-            scale = np.where(stretched, np.maximum(primal, np.abs(dual)), scale)
-            moved = (stretch - 1) * np.sqrt(2 * np.abs(norm.primal))
+        factor = _rescaling(d, terms, 2 * norm.primal, primal, sizes, tol if may_rescale else min(tol, _HAIR))
+        if (rescaled := factor > 1).any():
+            primal = np.where(rescaled, factor**2 * norm.primal, primal)
+            difference = np.where(rescaled, np.abs(primal - dual), difference)
+            scale = np.where(rescaled, np.maximum(primal, np.abs(dual)), scale)
+            moved = (factor - 1) * np.sqrt(2 * np.abs(norm.primal))
 
     violations = _violations(summary, d, sizes, terms, norm.mismatch, zero_scale > 0, tol)
     if term:
@@ -179,16 +171,16 @@ def _squares(rows: Floats) -> Floats:
     return np.asarray(np.einsum("ij,ij->i", rows, rows))
 
 
-def _limits(summary: Program, sizes: Sizes, total: Floats, may_stretch: bool) -> Limits:
+def _limits(summary: Program, sizes: Sizes, total: Floats, may_rescale: bool) -> Limits:
     centre, spread = summary.targets
     reach = np.ones(len(total))
     if sizes.unbounded.any():
         # At a tiny C the scores cannot reach the size that p asks for, so a breach is measured against less.
         reach = np.minimum(summary.score_scale or np.inf, total * np.abs(summary.points.diagonal).max())
-    far_target = OUTLIER * spread or np.inf
-    bound, forgiven = summary.typical_bound, 0.0 if may_stretch else _FORGIVEN * summary.score_scale
+    outlier_target = OUTLIER * spread or np.inf
+    bound, forgiven = summary.typical_bound, 0.0 if may_rescale else _FORGIVEN * summary.score_scale
     reach = np.where(reach > 0, reach, 1.0)
-    return Limits(centre, far_target, far_target * bound, OUTLIER * bound, reach, forgiven or np.inf)
+    return Limits(centre, outlier_target, outlier_target * bound, OUTLIER * bound, reach, forgiven or np.inf)
 
 
 def _repair(d: Floats, sizes: Sizes, over_chunks: OverChunks) -> Repair | None:
@@ -216,20 +208,20 @@ def _scale(
     """
     whole = np.maximum(np.abs(primal), np.abs(dual))
     rest = np.maximum(np.abs(ordinary), np.abs(ordinary - difference))
-    rest = np.where(terms.far_pulls > 0, np.minimum(rest, terms.ordinary_pull), rest)
-    return np.asarray(np.minimum(whole, np.maximum(rest, _LEAST_SCALE * limits.far_loss)))
+    rest = np.where(terms.outlier_pulls > 0, np.minimum(rest, terms.ordinary_pull), rest)
+    return np.asarray(np.minimum(whole, np.maximum(rest, _LEAST_SCALE * limits.outlier_loss)))
 
 
-def _stretch(
+def _rescaling(
     d: Floats, terms: Objectives, squared_norm: Floats, primal: Floats, sizes: Sizes, most: float
 ) -> Floats:
     """The rescaling of (w, b) that makes every margin hold, if it is within ``most`` of 1 and helps; else 1.
 
     At a hard margin or a huge C, that point bounds the optimum far better than (w, b) does.
     """
-    needed = terms.stretch_needed
+    needed = terms.rescale_needed
     factor = 1 / (1 - needed)
-    allowed = ~d.any(axis=1) & (needed <= np.minimum(min(most, 0.5), -terms.stretch_refused))
+    allowed = ~d.any(axis=1) & (needed <= np.minimum(min(most, 0.5), -terms.rescale_refused))
     helps = (factor**2 * squared_norm / 2 < primal) | (sizes.unbounded == sizes.variables)
     return np.where(allowed & helps, factor, 1.0)
 

@@ -39,8 +39,8 @@ def certificate_objectives(
 
     It serves programs in which every α has a finite upper bound. ``error`` is the rounding error of each ``r``.
     """
-    cdef double centre = limits.centre, far_target = limits.far_target, far_loss = limits.far_loss
-    cdef double far_bound = limits.far_bound, forgiven = limits.forgiven, shortfall, price, distance
+    cdef double centre = limits.centre, outlier_target = limits.outlier_target, outlier_loss = limits.outlier_loss
+    cdef double outlier_bound = limits.outlier_bound, forgiven = limits.forgiven, shortfall, price, distance
     cdef intp i, j
     cdef bint sure
     with nogil:
@@ -50,13 +50,13 @@ def certificate_objectives(
                 sure, shortfall = r[j] < -min(error[j], forgiven), max(-r[j], 0.0)
                 price, distance = u[j] if sure else alpha[j], fabs(sign[j] * p[j] - centre)
                 sums[0, i] += price * shortfall
-                sums[1, i] += price * shortfall * (price * shortfall <= far_loss)
+                sums[1, i] += price * shortfall * (price * shortfall <= outlier_loss)
                 sums[2, i] += p[j] * alpha[j]
-                sums[3, i] += alpha[j] * distance * (distance <= far_target)
-                sums[4, i] += distance > far_target and alpha[j] > 0
+                sums[3, i] += alpha[j] * distance * (distance <= outlier_target)
+                sums[4, i] += distance > outlier_target and alpha[j] > 0
                 sums[5, i] += alpha[j] * (r[j] + shortfall) + (price - alpha[j]) * shortfall
                 sums[6, i] += alpha[j] * error[j] * (not (sure and alpha[j] == u[j]) or p[j] == 0)
-                if sure and (p[j] < 0 or u[j] > far_bound):
-                    sums[7, i] = max(sums[7, i], INFINITY if u[j] > far_bound else shortfall / -p[j])
+                if sure and (p[j] < 0 or u[j] > outlier_bound):
+                    sums[7, i] = max(sums[7, i], INFINITY if u[j] > outlier_bound else shortfall / -p[j])
                 if r[j] < p[j] and p[j] >= 0:
                     sums[8, i] = max(sums[8, i], -r[j] / p[j] if p[j] else INFINITY)

@@ -53,15 +53,15 @@ class Objectives(PartialSums):
 
     Attributes:
         loss: Σ u max(0, −r), or the squared loss.
-        ordinary_loss: The same without outliers: the losses above ``Limits.far_loss``.
+        ordinary_loss: The same without outliers: the losses above ``Limits.outlier_loss``.
         linear_term: pᵀα, with ½ Σ δα² for a squared loss.
         ordinary_pull: Σ α × the target's distance from the targets' centre, without outlying targets.
-        far_pulls: How many support vectors have an outlying target.
+        outlier_pulls: How many support vectors have an outlying target.
         slack: Σ α max(0, r) + (u − α) max(0, −r), which is zero when complementary slackness holds.
         implied: With w, ŵ. Without it, the columns ‖w‖², ‖ŵ‖² and ‖w − ŵ‖².
         implied_error: With w, the rounding error of ŵ. Without it, that of ‖w‖².
-        stretch_needed: For primal rescaling, the least t such that (w, b) / (1 − t) meets every margin.
-        stretch_refused: Minus the greatest t at which the constraints with p ≥ 0 still hold.
+        rescale_needed: For primal rescaling, the least t such that (w, b) / (1 − t) meets every margin.
+        rescale_refused: Minus the greatest t at which the constraints with p ≥ 0 still hold.
         margin: The worst relative shortfall of a hard margin.
         side: The same for a side constraint.
     """
@@ -70,11 +70,11 @@ class Objectives(PartialSums):
     ordinary_loss: Floats
     linear_term: Floats
     ordinary_pull: Floats
-    far_pulls: Floats
+    outlier_pulls: Floats
     slack: Floats
     rounding: Floats
-    stretch_needed: Floats = field(metadata=MAXIMUM)
-    stretch_refused: Floats = field(metadata=MAXIMUM)
+    rescale_needed: Floats = field(metadata=MAXIMUM)
+    rescale_refused: Floats = field(metadata=MAXIMUM)
     totals: Floats
     implied: Floats
     implied_error: Floats
@@ -96,17 +96,17 @@ class Limits(NamedTuple):
 
     Attributes:
         centre: The targets' centre.
-        far_target: A target further than this from the centre is an outlier.
-        far_loss: A row's loss above this is an outlier.
-        far_bound: So is a finite u above this.
+        outlier_target: A target further than this from the centre is an outlier.
+        outlier_loss: A row's loss above this is an outlier.
+        outlier_bound: So is a finite u above this.
         reach: For each program, the size that scores can reach.
         forgiven: The largest shortfall of a margin that may be put down to rounding.
     """
 
     centre: float
-    far_target: float
-    far_loss: float
-    far_bound: float
+    outlier_target: float
+    outlier_loss: float
+    outlier_bound: float
     reach: Floats
     forgiven: float
 
@@ -172,16 +172,16 @@ class Chunk:
         # A variable that is firmly at its bound adds nothing to the gap, however large its r and r's error.
         doubtful = ~(sure & (alpha == u)) | (p == 0)
         distance = np.abs(sign * p - limits.centre)
-        far = distance > limits.far_target
+        is_outlier = distance > limits.outlier_target
         return Objectives(
             batch.sum(loss),
-            batch.sum(loss * (loss <= limits.far_loss)),
+            batch.sum(loss * (loss <= limits.outlier_loss)),
             batch.sum(linear_term),
-            batch.sum(alpha * distance * ~far),
-            batch.sum(far & (alpha > 0)),
+            batch.sum(alpha * distance * ~is_outlier),
+            batch.sum(is_outlier & (alpha > 0)),
             batch.sum(alpha * np.maximum(r, 0.0) + unpaid),
             batch.sum(alpha * error * doubtful),
-            *self._stretch_limits(r, shortfall * sure, limits.far_bound),
+            *self._rescale_limits(r, shortfall * sure, limits.outlier_bound),
             *of_alpha,
             *self._breaches(shortfall * sure, limits.reach),
         )
@@ -221,15 +221,16 @@ class Chunk:
         norms = np.array([squared, squared + 2 * batch.sum(sign * change * scores) + moved, moved])
         return norms.T, batch.sum(np.abs(alpha) * error)[:, None]
 
-    def _stretch_limits(self, r: Floats, shortfall: Floats, far_bound: float) -> tuple[Floats, Floats]:
+    def _rescale_limits(self, r: Floats, shortfall: Floats, outlier_bound: float) -> tuple[Floats, Floats]:
         p = self.variables.p
         if self.variables.ridge:  # Every support vector of a squared loss is meant to fall short.
             return np.full(len(self.batch), np.inf), np.full(len(self.batch), np.inf)
         margins = p < 0
         needed = self.batch.max(np.where(margins, shortfall / -p, 0.0))
         # Under an outlying weight, even a tiny shortfall is a real loss, and rescaling must not hide it.
-        if (is_far := self.variables.u > far_bound).any():
-            needed = np.where(self.batch.sum(shortfall * (is_far & ~self.variables.hard)) > 0, np.inf, needed)
+        if (is_outlier := self.variables.u > outlier_bound).any():
+            hidden = self.batch.sum(shortfall * (is_outlier & ~self.variables.hard))
+            needed = np.where(hidden > 0, np.inf, needed)
         if margins.all():
             return needed, np.full(len(needed), -np.inf)
         refused = np.where(~margins & (r < p), np.where(p == 0, np.inf, -r / p), -np.inf)

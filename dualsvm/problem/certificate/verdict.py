@@ -154,25 +154,15 @@ class Certificates(Sequence[Certificate]):
         violation, reason = violations[broken], None
         if failure < len(_REASONS):
             hidden = rounding / (max(scale, rounding) or 1.0)
-            reason = _REASONS[failure].format(
-                condition=CONDITIONS[broken], violation=violation, gap=gap, hidden=hidden, tol=tol
-            )
+            sizes = {"violation": violation, "gap": gap, "hidden": hidden, "tol": tol}
+            reason = _REASONS[failure].format(condition=CONDITIONS[broken], **sizes)
         w_error = (2 * (abs(difference) + rounding)) ** 0.5 + moved if self.convex else inf
-        return Certificate(
-            primal, dual, gap, difference, w_error, violation, not reason, tol, rounding, violations, reason
-        )
+        proven = primal, dual, gap, difference, w_error, violation
+        return Certificate(*proven, not reason, tol, rounding, violations, reason)
 
 
-def judge(
-    primal: float,
-    dual: float,
-    scale: float,
-    rounding: float,
-    violations: dict[str, float],
-    tol: float,
-    w_moved: float = 0.0,
-) -> Certificate:
-    """The verdict on two objectives that were computed elsewhere."""
-    P, D, gap, size, error, moved = np.c_[[primal, dual, primal - dual, scale, rounding, w_moved]]
-    breaches = {name: np.array([value]) for name, value in violations.items()}
-    return Certificates(P, D, gap, size, error, breaches, tol, moved)[0]
+def rejudged(old: Certificate, primal: float, scale: float, w_moved: float = 0.0) -> Certificate:
+    """The verdict on ``old``'s dual value and violations, beside a primal value that was computed elsewhere."""
+    P, D, size, error, moved = np.c_[[primal, old.dual, scale, old.rounding, w_moved]]
+    violations = {name: np.array([value]) for name, value in old.violations.items()}
+    return Certificates(P, D, P - D, size, error, violations, old.tol, moved)[0]

@@ -40,12 +40,7 @@ class _Flaw(IntEnum):
 
 
 def kernel_operator(
-    kernel: Kernel,
-    X: Matrix,
-    *,
-    indefinite: str = "error",
-    sum_is_fixed: bool = False,
-    whole_rows: int = 2000,
+    kernel: Kernel, X: Matrix, indefinite: str = "error", sum_is_fixed: bool = False, whole_rows: int = 2000
 ) -> KernelOperator:
     """The kernel matrix of the rows of ``X``: semidefinite, or else marked as not ``convex``.
 
@@ -82,9 +77,8 @@ def kernel_operator(
     if centred_flaw < flaw and sum_is_fixed:
         flaw, offsets = centred_flaw, _offsets(points)
     is_indefinite = flaw == _Flaw.INDEFINITE
-    is_local = (
-        is_indefinite and indefinite == "auto" and _is_tolerated(kernel, points, sum_is_fixed, whole_rows)
-    )
+    is_undecided = is_indefinite and indefinite == "auto"
+    is_local = is_undecided and _is_tolerated(kernel, points, sum_is_fixed, whole_rows)
     if is_local or (flaw and indefinite == "local"):
         return _not_convex(points).cached(whole_rows)
     # The diagonal is raised. Dropping the negative eigenvalues instead would let α grow along their eigenvectors,
@@ -194,10 +188,11 @@ def _eigenvalue_range(points: KernelOperator, whole_rows: int) -> tuple[float, f
         return float(values[0] - len(every) * EPS * np.abs(values).max()), float(values[-1])
     # The offset keeps ARPACK's relative tolerance within reach when the eigenvalue is nearly zero.
     offset = 1e-3 * np.abs(points.block(every[:: len(every) // _CENTRE_POINTS + 1])).max()
-    shape, times = (len(every),) * 2, points.times
-    operator = LinearOperator(
-        shape, lambda v: times(every, every, v.ravel()) - offset * v.ravel(), dtype=float
-    )
+
+    def product(v: Floats) -> Floats:
+        return np.asarray(points.times(every, every, v.ravel()) - offset * v.ravel())
+
+    operator = LinearOperator((len(every), len(every)), product, dtype=float)
     start = np.random.default_rng(0).standard_normal(len(every))
     values, vectors = eigsh(operator, k=2, which="BE", v0=start, ncv=min(40, len(every)), tol=1e-3)
     residual = np.linalg.norm(operator @ vectors[:, 0] - values[0] * vectors[:, 0])

@@ -74,7 +74,7 @@ class KernelMatrix:
         return not (sparse.issparse(self.left) or sparse.issparse(self.right))
 
     @cached_property
-    def _fused(self) -> tuple[KernelParameters, KernelParameters] | None:
+    def _fused(self) -> compiled.Both | None:
         """Both sides' parameters, if one compiled loop beats tiles."""
         if self.left.shape[0] < _LEAST_FUSED_ROWS or not (form := self._form()):
             return None
@@ -111,7 +111,7 @@ class KernelMatrix:
     def times(self, rows: Ints, columns: Ints, coefficients: Floats) -> Floats:
         """K[rows, columns] @ coefficients, for a vector or a matrix of coefficients."""
         if coefficients.ndim == 1 and (fused := self._fused):
-            return compiled.fused_times(fused[0], rows, fused[1], columns, coefficients, self._float32)
+            return compiled.fused_times(fused, rows, columns, coefficients, self._float32)
         coefficients = coefficients.astype(np.float32) if self._float32 else coefficients
         if 0 < len(rows) * len(columns) <= _TILE_ROWS * _TILE_COLUMNS:
             return np.asarray(self._quickest_tiles(columns)(rows) @ coefficients, np.float64)

@@ -31,8 +31,8 @@ class KernelOperator(ABC):
     convex: bool = True
     """False for an indefinite kernel that is to be solved as it is. No answer on it is ever certified."""
 
-    @abstractmethod
-    def __len__(self) -> int: ...
+    def __len__(self) -> int:
+        return len(self.diagonal)
 
     @abstractmethod
     def block(self, rows: Ints) -> Floats:
@@ -219,9 +219,6 @@ class StoredOperator(KernelOperator):
     def __init__(self, K: Floats, roundoff: float = EPS) -> None:
         self.K, self.roundoff = K, roundoff
 
-    def __len__(self) -> int:
-        return len(self.K)
-
     def block(self, rows: Ints) -> Floats:
         return np.asarray(self.K[np.ix_(rows, rows)])
 
@@ -258,9 +255,6 @@ class ExtendedOperator(KernelOperator):
         products = np.array([base.times(every, every, combination) for combination in combinations])
         self._extra_rows = np.hstack([products, products @ combinations.T])
 
-    def __len__(self) -> int:
-        return int(self._extra_rows.shape[1])
-
     def block(self, rows: Ints) -> Floats:
         extra = rows >= len(self.base)
         entries = self.base.block(np.where(extra, 0, rows))
@@ -295,9 +289,6 @@ class ShiftedOperator(KernelOperator):
         self.base, self.shift, self.offsets, self.roundoff = base, shift, offsets, base.roundoff
         if offsets is not None and (typical := np.abs(self.diagonal).mean()):
             self.roundoff *= 1 + 2 * np.abs(offsets).max() / typical
-
-    def __len__(self) -> int:
-        return len(self.base)
 
     def block(self, rows: Ints) -> Floats:
         entries = self.base.block(rows)

@@ -45,6 +45,10 @@ class KernelParameters(NamedTuple):
     entry_cost: float
 
 
+Both = tuple[KernelParameters, KernelParameters]
+"""The parameters of a kernel matrix's left rows, and of its right ones."""
+
+
 def filled_entries(X: Matrix) -> float:
     """About how many non-zeros a row has."""
     if sparse.issparse(X):
@@ -90,21 +94,14 @@ def fused_block(left: KernelParameters, rows: Ints, right: KernelParameters, col
     return entries
 
 
-def fused_times(
-    left: KernelParameters,
-    rows: Ints,
-    right: KernelParameters,
-    columns: Ints,
-    beta: Floats,
-    float32: bool = False,
-) -> Floats:
+def fused_times(both: Both, rows: Ints, columns: Ints, beta: Floats, float32: bool) -> Floats:
     """The same block times ``beta``, without ever storing the block."""
     sums, beta = np.zeros(len(rows)), np.ascontiguousarray(beta, np.float64)
     rows, columns, units = as_indices(rows), as_indices(columns), -(-len(rows) // _ROWS_PER_TASK)
 
     def add(part: slice) -> None:
         some = slice(part.start * _ROWS_PER_TASK, part.stop * _ROWS_PER_TASK)
-        loops.kernel_times(left, rows[some], right, columns, beta, sums[some], float32)
+        loops.kernel_times(both[0], rows[some], both[1], columns, beta, sums[some], float32)
 
     if len(columns):
         in_parallel(add, slices(units, max(_ENTRIES_PER_TASK // (_ROWS_PER_TASK * len(columns)), units // 8)))

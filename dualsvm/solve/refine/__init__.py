@@ -47,10 +47,6 @@ class Refinement:
     optima: Optima | SaddleOptima = field(repr=False)
     shortfall: str | None = None
 
-    @property
-    def b_unique(self) -> bool:
-        return self.b_range[0] == self.b_range[1]
-
     @cached_property
     def alpha_unique(self) -> bool:
         """Whether the presolved program has one optimal α."""
