@@ -82,7 +82,7 @@ def all_finite(X: Matrix) -> bool:
 
 def take_rows(X: Matrix, rows: Ints) -> Matrix:
     """``X[rows]``, without a copy if the rows are consecutive."""
-    if len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all():
+    if len(rows) == 1 or (len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all()):
         return X if len(rows) == X.shape[0] else X[rows[0] : rows[-1] + 1]
     return X.take(rows, axis=0) if isinstance(X, np.ndarray) else X[rows]
 

@@ -138,14 +138,14 @@ def conjugate_gradients(
 def weighted_products(rows, const double[::1] theta, double[:, ::1] out):
     """Fill the zeroed ``out`` with Xᵀ diag(θ) X, for sparse ``Rows`` with sorted columns."""
     cdef Rows X = rows_of(rows)
-    cdef intp row, k, other
+    cdef intp row, k, at
     with nogil:
         for row in range(len(theta)):
             for k in range(X.starts[row], X.ends[row] if theta[row] else 0):
                 scaled, line = theta[row] * X.values[k], &out[X.columns[k], 0]
-                for other in range(X.starts[row], k, 2):  # Loading two sums before storing either hides their latency.
-                    one, two = X.columns[other], X.columns[other + 1]
-                    line[one], line[two] = line[one] + scaled * X.values[other], line[two] + scaled * X.values[other + 1]
+                for at in range(X.starts[row], k, 2):  # Loading two sums before storing either hides their latency.
+                    one, two = X.columns[at], X.columns[at + 1]
+                    line[one], line[two] = line[one] + scaled * X.values[at], line[two] + scaled * X.values[at + 1]
                 if (k - X.starts[row]) % 2 == 0:
                     line[X.columns[k]] += scaled * X.values[k]
         for row in range(len(out)):

@@ -156,12 +156,15 @@ class DecisionFunction:
         (matrix, columns), rows = self._against_support(X), np.arange(X.shape[0])
         if len(self.intercept) == 1:
             return matrix.times(rows, columns, self.dual_coef[0])[:, None] + self.intercept
+        # Each class's support vectors give its part of the score against every other class.
+        (classes, first, second), coefficients = self._layout, self.dual_coef
         if 0 < len(rows) * len(columns) <= _FEW_ENTRIES:
-            return np.asarray((self._by_pair @ matrix.block(rows, columns).T).T + self.intercept)
-        scores, ends = np.zeros((len(self.intercept), len(rows))), np.cumsum(self.n_support).tolist()
-        for own_pairs, own in zip(pairs.pairs_of_class(len(ends)), map(slice, [0, *ends], ends), strict=True):
-            scores[own_pairs] += matrix.times(rows, columns[own], self.dual_coef[:, own].T).T
-        return scores.T + self.intercept
+            K = matrix.block(rows, columns).T
+            parts = [coefficients[:, own].dot(K[own]) for own in classes]
+        else:
+            parts = [matrix.times(rows, columns[own], coefficients[:, own].T).T for own in classes]
+        both = np.concatenate(parts)
+        return (both.take(first, axis=0) + both.take(second, axis=0)).T + self.intercept
 
     def without_ties(self, margin: float | None = None) -> Self:
         """A function whose plain signs give this one's labels, for an export to a library that rounds nothing.
@@ -284,12 +287,11 @@ class DecisionFunction:
         return matrix, np.arange(self.dual_coef.shape[1])
 
     @cached_property
-    def _by_pair(self) -> Matrix:
-        """``pairs.by_pair`` in a form that shares the memory of ``dual_coef``, so that an edit of that reaches it."""
-        against, vector = np.indices(self.dual_coef.shape, np.int32).reshape(2, -1)
-        pair = pairs.pairs_of_class(len(self.n_support)).repeat(self.n_support, axis=0)[vector, against]
-        shape = len(self.intercept), sum(self.n_support)
-        return sparse.coo_array((self.dual_coef.ravel(), (pair, vector)), shape)
+    def _layout(self) -> tuple[list[slice], Ints, Ints]:
+        """Each class's columns of ``dual_coef``, and where a pair's two parts are among those of all classes."""
+        ends, count = np.cumsum(self.n_support).tolist(), len(self.n_support)
+        first, second = np.argsort(pairs.pairs_of_class(count), axis=None, kind="stable").reshape(-1, 2).T
+        return list(map(slice, [0, *ends], ends)), first.copy(), second.copy()
 
     @cached_property
     def _matrix(self) -> KernelMatrix:

@@ -4,6 +4,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import Field, field, make_dataclass, replace
+from functools import cache
 from inspect import get_annotations
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, cast, dataclass_transform
 
@@ -106,6 +107,12 @@ class Declared(BaseEstimator):
     indefinite: str = "auto"
 
     _defaults: ClassVar[dict[str, Any]]
+
+    @classmethod
+    @cache
+    def _get_param_names(cls) -> Any:
+        """scikit-learn reads the constructor's signature at every ``clone``, which takes a third of a small fit."""
+        return vars(BaseEstimator)["_get_param_names"].__func__(cls)
 
     def get_metadata_routing(self) -> Any:
         """scikit-learn's routing, with ``sensitive`` and ``groups`` requested wherever ``fit`` has a use for them."""

@@ -16,6 +16,8 @@ from dualsvm.problem.program import PER_VARIABLE, Program, Solution
 _SAMPLED_VARIABLES = 1000
 _SMALL_TABLE = 10_000
 """Up to this many programs × points, a dense table of coefficients is quicker than building a sparse one."""
+_FEW_PROGRAMS = 12
+"""For more programs than this, copying the rows of K that they use costs less than BLAS then saves."""
 _MOST_PRODUCTS = 2**21
 """Up to this many points × programs, scoring all pairs is quicker than selecting those that are needed."""
 
@@ -145,11 +147,15 @@ class Batch:
         point = self.variables.point
         if len(self) == 1:
             return np.asarray(X.T @ np.bincount(point, coefficients, X.shape[0]))[None]
-        if (cells := len(self) * X.shape[0]) <= _SMALL_TABLE or self._shares_most_points:
-            table = np.bincount(self.owner * X.shape[0] + point, coefficients, cells)
-            return np.asarray(table.reshape(len(self), -1) @ X)
+        if len(self) * X.shape[0] <= _SMALL_TABLE or self._shares_most_points:
+            return np.asarray(self._by_point(coefficients) @ X)
         by_point = sparse.csr_array((coefficients, point, self.starts), (len(self), X.shape[0]))
         return dense(by_point @ X)
+
+    def _by_point(self, coefficients: Floats) -> Any:
+        """Shape (programs, points): the sum of the coefficients of each point's variables."""
+        count, point = len(self.variables.points), self.variables.point
+        return np.bincount(self.owner * count + point, coefficients, len(self) * count).reshape(-1, count)
 
     def weights(self, alpha: Floats) -> Floats:
         """For a linear kernel, each program's Zᵀα."""
@@ -170,4 +176,9 @@ class Batch:
         points, beta = variables.points, variables.sign * alpha
         if isinstance(points, StoredOperator) and 3 * np.count_nonzero(beta) > len(self) * len(points):
             return self.combine(beta, points.K)[self.owner, variables.point]  # Dense enough for BLAS to win.
+        if isinstance(points, StoredOperator) and len(self) > _FEW_PROGRAMS and self._shares_most_points:
+            # As in leave-one-out, where the programs share their support vectors too, and so a few rows of K.
+            table = self._by_point(beta)
+            used = np.flatnonzero(table.any(axis=0))
+            return np.asarray(table[:, used] @ points.K[used])[self.owner, variables.point]
         return points.batch_times(variables.point, self.starts, beta)

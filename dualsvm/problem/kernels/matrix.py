@@ -191,9 +191,9 @@ class GaussianMatrix(KernelMatrix):
     def with_left(self, left: Matrix) -> KernelMatrix:
         if self._origin is not None and sparse.issparse(left):  # Moving it would make it dense.
             return GaussianMatrix(self.kernel, left, sparse.csr_array(self._given))
-        other = copy(self)
-        for cached in ("parameters", "_fused"):
-            vars(other).pop(cached, None)
+        # A copy without the cached values, which belong to the old left rows.
+        other = object.__new__(GaussianMatrix)
+        vars(other).update({k: each for k, each in vars(self).items() if k not in ("parameters", "_fused")})
         other._set_left(left)
         return other
 
