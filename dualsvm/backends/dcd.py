@@ -23,9 +23,7 @@ _SWEEP_ENTRIES = 20_000
 """The Python around a call takes as long as reading this many entries of X."""
 _FEW_WEIGHTS = 2**24
 """A batch's answers carry w if all their weights together are this few, or no more than X has entries."""
-_TOO_MANY = (
-    f"more than {tuning.DCD_MOST_REFINED} {{}}, and solving for them exactly would cost more than the fit"
-)
+_TOO_MANY = f"more than {tuning.DCD_MOST_REFINED} {{}}, and an exact solve would cost more than the fit"
 
 
 class CoordinateDescent(CompiledBackend):

@@ -71,8 +71,12 @@ def weighted_products(X: Matrix, theta: Floats) -> Floats:
     # BLAS computes half of a product of a matrix with its own transpose, so each sign of θ is summed on its own.
     for add, rows in (np.add, np.flatnonzero(theta > 0)), (np.subtract, np.flatnonzero(theta < 0)):
         for part in slices(len(rows), max(tuning.IPM_CACHED_ENTRIES // len(total), 512)):
-            scaled = take_rows(X, rows[part]) * np.sqrt(np.abs(theta[rows[part]]))[:, None]
-            add(total, scaled.T @ scaled, out=total)
+            block, size = take_rows(X, rows[part]), np.abs(theta[rows[part]])
+            if (
+                size != size[0]
+            ).any():  # A squared loss without row weights has a single θ, and needs no copy.
+                block, size = block * np.sqrt(size)[:, None], np.ones(1)
+            add(total, size[0] * (block.T @ block), out=total)
     return total
 
 

@@ -53,8 +53,8 @@ def newton(program: Program, rows: Rows, request: Request, start: Answer | None)
     """The optimum, from ``start`` or from zero. With few features and a squared loss it is exact."""
     assert program.linear is not None
     X, width = program.linear.X, program.linear.width
-    is_exact, (alpha_size, score_size) = suits_newton(program, len(program)), program.typical_sizes
-    mu = 0.0 if program.delta.all() else 0.3 * score_size / alpha_size
+    is_exact = suits_newton(program, len(program))
+    mu = 0.0 if program.delta.all() else 0.3 * program.typical_sizes[1] / program.typical_sizes[0]
     y, centre, steps, work = np.zeros(width + len(program.d)), np.zeros(len(program)), 0, 0.0
     if start is not None:
         y, centre = np.r_[start.solution.w, start.solution.multipliers], start.solution.alpha

@@ -46,9 +46,8 @@ def _negative_rmse(model: Any, X: Any, y: Any, sample_weight: Any = None) -> flo
 
 def _r2(model: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
     r2 = regression_scores(y, model.predict(X), sample_weight)["r2"]
-    return (
-        float(model.score(X, y, sample_weight)) if np.isnan(r2) else r2
-    )  # scikit-learn's rule for equal targets.
+    # R² is undefined if all targets are equal. The model's own score then applies scikit-learn's rule.
+    return float(model.score(X, y, sample_weight)) if np.isnan(r2) else r2
 
 
 _QUICK: dict[str, dict[str | None, Callable[..., float]]] = {

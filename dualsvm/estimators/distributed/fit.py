@@ -96,9 +96,7 @@ def _checked_settings(model: Any, parameters: dict[str, Any], X: Any, y: Any) ->
         cause = f"Only {BACKEND.name} fits a linear model on a Dask collection, not {min(others)}."
         raise InputError(f"{cause} Use backend='auto', {in_memory}.")
     if kernel.is_linear and not 0 < width <= LOW_RANK_WIDTH:
-        cause = (
-            f"A linear fit on a Dask collection takes 1 to {LOW_RANK_WIDTH:,} features, and X has {width:,}."
-        )
+        cause = f"A linear fit on Dask takes 1 to {LOW_RANK_WIDTH:,} features, and X has {width:,}."
         raise TooLargeError(f"{cause} Reduce them, {in_memory}.")
     if y is None:
         raise InputError(f"{type(model).__name__} requires y to be passed, but the target y is None.")
