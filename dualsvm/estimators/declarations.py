@@ -54,6 +54,8 @@ if TYPE_CHECKING:
 else:
     from sklearn.utils.metaestimators import available_if
 
+_parameter_names: Any = cache(vars(BaseEstimator)["_get_param_names"].__func__)
+
 
 @dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(field,))
 def with_parameters(cls: Class) -> Class:
@@ -109,10 +111,9 @@ class Declared(BaseEstimator):
     _defaults: ClassVar[dict[str, Any]]
 
     @classmethod
-    @cache
-    def _get_param_names(cls) -> Any:
+    def _get_param_names(cls) -> list[str]:
         """scikit-learn reads the constructor's signature at every ``clone``, which takes a third of a small fit."""
-        return vars(BaseEstimator)["_get_param_names"].__func__(cls)
+        return list(_parameter_names(cls))
 
     def get_metadata_routing(self) -> Any:
         """scikit-learn's routing, with ``sensitive`` and ``groups`` requested wherever ``fit`` has a use for them."""

@@ -92,10 +92,8 @@ def constrained(program: Program, training: Training, rows: Ints) -> tuple[Progr
     sign, term_rows = reported_sign(len(training.parts)), iter(list[Ints]())
     for each in training.constraints:
         if not (training.kernel.is_linear or isinstance(each, Parity)):
-            name = (
-                "A regularizer acts on" if isinstance(each, Regularizer) else f"{type(each).__name__} limits"
-            )
-            cause = f"{name} the weights w, which only kernel='linear' has."
+            name = "A regularizer" if isinstance(each, Regularizer) else type(each).__name__
+            cause = f"{name} acts on the weights w, which only kernel='linear' has."
             raise InputError(f"{cause} Parity works with any kernel.")
     if program.linear and (terms := [each for each in training.constraints if isinstance(each, Convex)]):
         w = weight_variable(training.X.shape[1])
