@@ -37,7 +37,7 @@ def needing(*names):
 
 
 FOUR = needing("osqp", "clarabel", "gurobi", "scs")
-EVERY = FOUR + needing("highs", "smo", "ipm", "dcd", "alm")
+EVERY = FOUR + needing("highs", "piqp", "smo", "ipm", "dcd", "alm")
 
 
 def primal(model, X, y=None, *, C=1.0, nu=0.5, epsilon=0.1, intercept=True):

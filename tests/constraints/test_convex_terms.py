@@ -69,6 +69,15 @@ def test_known_answers(name, backend):
     assert model.unrefined_ is None
 
 
+def test_wide_data_whose_newton_system_is_too_large_to_factorise():
+    X = np.random.default_rng(0).normal(size=(40, 1500))
+    y = 1 * (X[:, :5].sum(axis=1) > 0)
+    model = linear(regularizer=lambda w: 0.5 * cp.norm1(w), backend="alm").fit(X, y)
+    objective, w = primal(model, X, y)
+    assert model.certificate_.primal == pytest.approx(objective, rel=1e-7)
+    assert_allclose(model.coef_[0], w, atol=1e-4)
+
+
 def random_case(seed):
     """A model with a random penalty and random constraints, its data, and the constraints as a function."""
     r = np.random.default_rng(seed)

@@ -58,6 +58,40 @@ def test_every_model_on_a_built_in_backend(name, kernel):
     assert_allclose(getattr(model, method)(X), expected, atol=1e-4 * np.abs(expected).max())
 
 
+@pytest.mark.parametrize("backend", needing("smo"))
+def test_a_squared_loss_in_working_sets(backend, monkeypatch):
+    monkeypatch.setattr("dualsvm._util.tuning.SMO_MOST_SECONDS", (0, 0))
+    random = np.random.default_rng(0)
+    X, y = (
+        sparse.random_array((1300, 2000), density=0.01, rng=random, format="csr"),
+        random.random(1300) > 0.5,
+    )
+    model = dualsvm.LinearSVC(backend=backend).fit(X, y)
+    assert_allclose(model.coef_, svm.LinearSVC(tol=1e-10).fit(X, y).coef_, atol=1e-8)
+
+
+def test_many_classes_of_wide_sparse_rows():
+    random = np.random.default_rng(0)
+    X, y = (
+        sparse.random_array((900, 3000), density=0.01, rng=random, format="csr"),
+        random.integers(0, 12, 900),
+    )
+    model, reference = SVC(kernel="linear").fit(X, y), svm.SVC(kernel="linear", tol=1e-8).fit(X, y)
+    assert abs(model.coef_ - reference.coef_).max() < 1e-6
+
+
+@pytest.mark.parametrize("backend", needing("smo"))
+def test_a_single_call_takes_all_variables_as_its_working_set(backend, monkeypatch):
+    monkeypatch.setattr("dualsvm._util.tuning.SMO_MOST_SECONDS", (0, 0))
+    X, y = noisy(300, 4)
+    y = X[:, 0] + y > 0
+    (problem,) = build_problems(SVC(), X, y)
+    raw = solve_raw(problem.program, Settings(backend, single_call=True))
+    scores = problem.program.scores(raw.solution.alpha) + raw.solution.b
+    assert raw.certificate.certified
+    assert_allclose(scores, svm.SVC(tol=1e-8).fit(X, y).decision_function(X), atol=1e-4)
+
+
 def test_merged_copies_shrinking_and_the_seed_do_not_change_the_answer():
     pytest.importorskip("dualsvm._util.loops")
     X, y = noisy(2100, 4)  # Too many, even when merged, for one working set.
