@@ -1,4 +1,10 @@
-"""A fitted model's coefficients, read as solutions of its quadratic programs."""
+"""A fitted model's coefficients, read as solutions of its quadratic programs.
+
+A problem is one program with its training rows: a classifier has one for each pair of classes, or for each class
+against the rest. A program minimises ½ αᵀQα + pᵀα subject to Aα = d and 0 ≤ α ≤ u, so ``len(program.d)`` is its number
+of equalities. ν-SVC and ν-SVR have two, and Crammer–Singer one for each row. Other models have one, whose multiplier is
+the intercept b, or none if b is absent or is the weight of a constant feature.
+"""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -70,6 +76,7 @@ def _shaped(values: Any, name: str, *shape: int) -> Floats:
 
 
 def _of_rows(problem: Problem, values: Any) -> Floats:
+    """The columns of ``values`` for the training rows that ``problem`` uses. Raises unless the others are zero."""
     own: Floats = values[..., problem.rows]
     if np.count_nonzero(own) < np.count_nonzero(values):
         raise InputError("A row of another class or of no weight has an α. Give the training y and weights.")
@@ -77,13 +84,15 @@ def _of_rows(problem: Problem, values: Any) -> Floats:
 
 
 def _split(problem: Problem, signed: Floats) -> Floats:
-    """α from each row's dual coefficient, which is yα for a classifier and α − α* for regression."""
+    """The training rows' α, from each row's dual coefficient ``signed``: yα for a classifier, α − α* for regression."""
     program = problem.program
     if len(program) - program.sides == len(signed):
         return program.sign[: len(signed)] * signed
     alpha = np.maximum([signed, -signed], 0.0)
     if len(program.d) == 2:
-        # Where ν-SVR's tube has no width, a row's two α can both be positive, and only their difference is kept.
+        # Two equalities mean ν-SVR, whose α and α* must each sum to d[0]. If its tube has no width, a row's α and α*
+        # can both be positive, and the model keeps only their difference. So what the sum lacks is added to both,
+        # shared among the rows in proportion to their room below the upper bound.
         room, lack = np.maximum(program.u[: len(signed)] - np.abs(signed), 0), program.d[0] - alpha[0].sum()
         if 0 < lack <= room.sum():
             alpha += room * (lack / room.sum())
@@ -91,16 +100,20 @@ def _split(problem: Problem, signed: Floats) -> Floats:
 
 
 def _with_sides(model: Any, problem: Problem, place: int, signed: Floats, support: Ints, w: Any) -> Floats:
-    """α followed by the side constraints' multipliers.
+    """The training rows' α, followed by the multipliers of the user's linear constraints on w (side constraints).
 
-    A shadow price gives a multiplier's size. Whether the lower or the upper limit binds is found from w.
+    ``place`` is the problem's position in ``intercept_``. A constraint with a lower and an upper limit has two
+    multipliers, but the model keeps one shadow price, which gives the size of the one that binds. Which one that is
+    follows from ``rest``, the part of w that the rows' α do not account for.
     """
     program, sides, alpha = problem.program, problem.sides, _split(problem, signed)
     assert sides is not None
     several = len(model.intercept_) > 1
     prices = np.concatenate([np.ravel(each[place] if several else each) for each in model.shadow_prices_])
     multipliers = prices[sides.entry] / sides.factors
-    if isinstance(program.points, ExtendedOperator):  # The coefficients include the constraints' share.
+    # With a kernel that is not linear, ``signed`` includes the constraints' contribution to w. So the rows' own α is
+    # read from the record of the fit.
+    if isinstance(program.points, ExtendedOperator):
         spread = np.zeros((model.record_.alpha.shape[0], problem.n_samples))
         spread[:, support] = dense(model.record_.alpha[:, model.support_])
         alpha = _of_rows(problem, spread).ravel()
@@ -111,25 +124,34 @@ def _with_sides(model: Any, problem: Problem, place: int, signed: Floats, suppor
         rest = w - np.asarray(program.weights(np.r_[alpha, 0 * multipliers]))
     two_sided = np.bincount(sides.entry)[sides.entry] > 1
     if len(active := np.flatnonzero(multipliers)):
-        # A constraint's two limits have opposite directions, so least squares is positive for the one that binds.
+        # A constraint's two limits have opposite directions. So when ``rest`` is fitted by the directions, the limit
+        # that binds gets a positive coefficient, and the other a negative one.
         least = lsqr(directions[active].T, rest, atol=0, btol=0)[0]
         multipliers[active[(least < 0) & two_sided[active]]] = 0.0
     return np.asarray(np.r_[alpha, multipliers])
 
 
 def _answer(program: Program, alpha: Floats, b: float, w: Floats | None) -> Solution:
+    """The program's solution, with its equalities' multipliers, from a model's α, intercept and weights."""
     if len(program.d) < 2:
         if b and not len(program.d):
             raise InputError(f"The model has fit_intercept=False, and b is {b:g}. It must be 0.")
         return Solution(alpha, np.full(len(program.d), b), w)
-    # A ν-SVC's coefficients are divided by its margin ρ. The equalities fix Σα, which recovers ρ.
+    # Two equalities mean a ν model, and p = 0 then picks out ν-SVC, since ν-SVR's p holds the targets. A fitted ν-SVC
+    # has α, b and w divided by its margin ρ. In the program, each equality makes one class's α sum to d[0], so the
+    # two classes give Σα = 2 d[0]. The ratio of that to the model's Σα is ρ, and ``scale`` undoes the division.
     scale = 2 * program.d[0] / alpha.sum() if not program.p.any() and alpha.sum() > 0 else 1.0
     scaled = Solution(scale * alpha, np.full(2, scale * b), None if w is None else scale * w)
     return _at_best_width(program, scaled)
 
 
 def _at_best_width(program: Program, solution: Solution) -> Solution:
-    """``solution`` with the ε (ν-SVR) or ρ (ν-SVC) that is optimal for its w and b. No model stores these."""
+    """``solution``, whose two multipliers are both b, with them moved to b + h and b − h for the best h.
+
+    h is ν-SVR's ε or ν-SVC's −ρ, which ``dual_coef_`` and ``intercept_`` do not give. At fixed w and b, the primal
+    depends on h as 2 d[0] h + Σ u max(breach − h, 0). That is least at the h where the bounds u of the variables with a
+    greater breach sum to 2 d[0].
+    """
     breach = -program.reduced_gradient(program.scores(solution.alpha, solution.w), solution.multipliers)
     order = np.argsort(-breach)
     place = min(int(np.searchsorted(np.cumsum(program.u[order]), 2 * program.d[0])), len(order) - 1)
@@ -137,7 +159,7 @@ def _at_best_width(program: Program, solution: Solution) -> Solution:
 
 
 def primal_answers(model: Any, problems: list[Problem], limits: Settings) -> list[Solution]:
-    """Solutions for a model that has no α: the model's w and b, with a nearly optimal α that dualsvm solves for.
+    """Solutions for a model that is judged by its w and b alone, with a nearly optimal α that dualsvm solves for.
 
     Any feasible dual point bounds the optimum from below, so the gap bounds the error in the model's primal value.
     """
@@ -148,14 +170,19 @@ def primal_answers(model: Any, problems: list[Problem], limits: Settings) -> lis
         program = problem.program
         found = solve(batch := Batch.of(program), settings).result(batch, 0).solution
         multipliers = np.full(len(program.d), b)
-        if problem.joint_classes:  # Each row's multiplier is its loss.
+        # Crammer–Singer's program has an equality for each training row, whose multiplier is that row's loss at w.
+        if problem.joint_classes:
             multipliers = program.over_equalities(np.maximum, -program.scores(found.alpha, w) - program.p)
         answers.append(replace(found, multipliers=multipliers, w=w))
     return answers
 
 
 def weights_and_intercepts(model: Any, problems: Sequence[Problem]) -> tuple[Floats, Floats]:
-    """A linear model's w and b for each problem, in the program's sign, with any constant feature's weight in w."""
+    """A linear model's w (a row for each problem) and b, with the signs that the programs use.
+
+    If the program stands in for the intercept with a constant feature, w ends with that feature's weight.
+    Crammer–Singer has a single problem, whose w is the classes' weight vectors end to end, and whose b is zero.
+    """
     w, first, count = np.atleast_2d(dense(model.coef_)), problems[0], problems[0].joint_classes
     b, constant = np.broadcast_to(model.intercept_, len(w)), first.constant or first.program.intercept_scaling
     assert first.program.linear is not None
@@ -166,12 +193,15 @@ def weights_and_intercepts(model: Any, problems: Sequence[Problem]) -> tuple[Flo
     if b.any() and not getattr(model, "fit_intercept", True):
         raise InputError("The model has an intercept, though fit_intercept is False. Set it as in training.")
     w = np.column_stack([w, b / constant]) if constant else w
-    if count:  # With two classes, the model keeps the difference of their weights, which sum to zero.
+    # ``count`` is Crammer–Singer's number of classes, and 0 for other models. With two classes, ``coef_`` holds only
+    # the difference of their two weight vectors, which sum to zero.
+    if count:
         return np.reshape([-w / 2, w / 2] if count == 2 else w, (1, -1)), np.zeros(1)
     return reported_sign(len(problems)) * w, reported_sign(len(problems)) * b
 
 
 def other_data(model: str, data: object) -> InputError:
+    """The error for data that the model was not trained on. The arguments say what each of the two has."""
     return InputError(f"The model has {model}, and the data {data}. Give the training data.")
 
 
@@ -181,7 +211,11 @@ def is_from_libsvm_file(model: Any) -> bool:
 
 
 def support_rows(model: Any, X: Matrix, y: Any, weight: Floats) -> Ints:
-    """The row of ``X`` of each support vector. ``support_`` is used only if those rows equal the vectors."""
+    """The row of ``X`` that each support vector came from.
+
+    ``support_`` is used if the rows that it names equal the vectors, and otherwise the vectors are looked up by value.
+    It is taken on trust if they cannot be compared: the kernel reads no features, or the vectors are on a Dask cluster.
+    """
     if not is_from_libsvm_file(model):
         support: Ints = np.asarray(model.support_)
         is_away = isinstance(model, BaseSVM) and model.decision_.vectors_at_hand is None
@@ -200,7 +234,8 @@ def vector_labels(model: Any) -> Any:
     """Each support vector's class, or None if the model has no classes."""
     if not is_classifier(model):
         return None
-    # scikit-learn-intelex does not group the vectors of two classes, but their coefficients' signs tell them apart.
+    # scikit-learn-intelex does not group a binary model's support vectors by class. The second class's vectors are
+    # those with a positive coefficient.
     is_second = dense(model.dual_coef_)[0] > 0
     if len(model.classes_) == 2 and not isinstance(model, BaseSVM) and is_second.sum() == model.n_support_[1]:
         return model.classes_[is_second.astype(np.intp)]
@@ -208,6 +243,7 @@ def vector_labels(model: Any) -> Any:
 
 
 def _match_rows(rows: Ints, model: Any, X: Matrix, y: Any, weight: Floats) -> bool:
+    """Whether ``rows`` of the data have nonzero weight, and equal the support vectors in value and in class."""
     labels = vector_labels(model)
     if not weight[rows].all() or (labels is not None and (y[rows] != labels).any()):
         return False
@@ -215,7 +251,10 @@ def _match_rows(rows: Ints, model: Any, X: Matrix, y: Any, weight: Floats) -> bo
 
 
 def _find_by_value(model: Any, X: Matrix, y: Any, weight: Floats) -> Ints:
-    """Match by value and class. Each row is matched at most once, so that a repeated row keeps its own bound."""
+    """The row of each support vector, found by its feature values and its class.
+
+    Each row is matched at most once, so that the copies of a repeated row each keep their own upper bound on α.
+    """
     labels, coefficients = vector_labels(model), dense(model.dual_coef_)
     candidates, wanted = defaultdict(list), defaultdict(list)
     for row, key in enumerate(_keys(X, None if labels is None else y)):
@@ -230,7 +269,8 @@ def _find_by_value(model: Any, X: Matrix, y: Any, weight: Floats) -> Ints:
             "After a step that encodes its training rows differently, such as TargetEncoder, audit the SVM alone, "
             "on the matrix that it was fitted on."
         )
-    # Among equal rows, the greatest coefficient goes to the greatest target, or else to the greatest weight.
+    # Among equal rows, the greatest coefficient goes to the row with the greatest target in a regression, and to the
+    # row with the greatest weight otherwise. A regression's negative coefficients go to the least targets.
     is_regression = labels is None and y is not None
     size, rank = (coefficients[0], y) if is_regression else (np.abs(coefficients).sum(axis=0), weight)
     support = np.empty(len(size), dtype=np.intp)

@@ -1,4 +1,8 @@
-"""A certificate for a fitted model, whoever fitted it."""
+"""A certificate for a fitted model, whoever fitted it.
+
+The model's quadratic programs are built again from its training data, and its coefficients are checked as their
+solutions, by the duality gap and the constraints.
+"""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -36,11 +40,11 @@ class Audit(Certificate):
     """The certificate of a model's worst problem, and how far a model that fails is from optimal.
 
     Attributes:
-        classes: For a classifier, that problem's two classes.
+        classes: For a classifier, that problem's two classes. The second is "the rest" in a one-vs-rest ``LinearSVC``.
         part: In a meta-estimator, which of its SVMs has that problem, such as "fold 2".
-        problems: How many problems the model has: one for each pair of classes.
+        problems: How many quadratic programs the model has, such as one for each pair of classes, over all its SVMs.
         failed: How many of them are not certified.
-        inferred: The parameters that a LIBSVM model file lacks and its coefficients gave.
+        inferred: The parameters that a LIBSVM model file lacks, with the values worked out from its coefficients.
         optimum: If the model fails, the certified optimal objective.
         w_distance: The distance from w to the optimal w, relative to the longer of the two.
         b_distance: The distance from b to the nearest optimal b.
@@ -84,7 +88,7 @@ class Audit(Certificate):
 
 
 AUDIT_TOL = 1e-2
-"""The default tolerance of an audit. LIBSVM stops early, with a relative gap of up to 1e-3."""
+"""The default relative gap that an audit allows. It is loose because LIBSVM stops early, at a gap of up to 1e-3."""
 
 
 def audit(
@@ -107,18 +111,18 @@ def audit(
     """Certify a model against its training data, whoever fitted it.
 
     Args:
-        model: A fitted SVM of scikit-learn's or dualsvm's, such as an SVC or a LinearSVC, or the path of a
-            model file. It may be inside a Pipeline, a search, OneVsRestClassifier, OneVsOneClassifier or
-            CalibratedClassifierCV. With ``alpha``, it only names the problem.
+        model: A fitted SVM of scikit-learn's or dualsvm's, such as an SVC or a LinearSVC, or the path of a model file.
+            It may be inside a Pipeline, a search, OneVsRestClassifier, OneVsOneClassifier or CalibratedClassifierCV.
+            With ``alpha`` and ``b``, only its parameters are read, so it need not be fitted.
         X: The training rows.
         y: Their targets.
         sample_weight: The weights that training was given.
         tol: The relative gap, and the scaled breach of each condition, to allow.
-        alpha: A bare answer, in the shape of ``alpha_``.
-        b: Its intercept.
-        w: Its weights, for a linear kernel. By default they follow from ``alpha``.
-        C: Takes the place of the model's own, as do ``nu``, ``epsilon`` and ``class_weight``. A LIBSVM model
-            file has none of the four.
+        alpha: Dual variables to audit in place of the model's own, in the shape of ``alpha_``. They need ``b``.
+        b: The intercept that goes with ``alpha``.
+        w: The weights that go with ``alpha``, for a linear kernel. By default they follow from it.
+        C: Takes the place of the model's own, as do ``nu``, ``epsilon`` and ``class_weight``. A LIBSVM model file has
+            none of the four.
         time_limit: Seconds to spend on finding the optimum, which is done for a model that fails or has no α.
         **fit_params: Other arguments of ``fit``, such as ``sensitive``.
     """
@@ -138,7 +142,11 @@ def audit(
 
 
 def _audit_one(fitted: Fitted, given: dict[str, Any], bare: list[Any], settings: Settings) -> Audit:
-    """Audit one SVM that wraps no other. ``bare`` is the user's α, b and w, each of which may be None."""
+    """Audit one SVM that wraps no other.
+
+    ``given`` has the parameters that override the model's. ``bare`` is the user's α, b and w, each of which may be
+    None.
+    """
     model, X, y, fit_params = fitted.model, fitted.X, fitted.y, fitted.fit_params
     template, inferred = _claimed_estimator(model, y, given), {}
     is_fitted = hasattr(model, "intercept_") and all(each is None for each in bare)
@@ -161,13 +169,18 @@ def _audit_one(fitted: Fitted, given: dict[str, Any], bare: list[Any], settings:
         inferred, X = infer_parameters(model, given, targets, support, len(weight)), rows
     problems = build_problems(template.set_params(**inferred), X, y, **fit_params)
     result = _verdict(problems, answers.answers_of_model(model, support, problems), settings, own_alpha=True)
+    # With class weights, each class has its own bound and the inferred C may be wrong. A failure then proves nothing.
     if "C" in inferred and not result.certified and not bound_is_in_every_class(model):
         raise not_inferable("C")
     return replace(result, inferred=inferred)
 
 
 def audit_file(model: Model, source: str, options: FormatOptions, **arguments: Any) -> Audit:
-    """Audit a model on its raw training file. ``class_weight`` is text, and ``weights`` names a column."""
+    """Audit a model file's model on its training file ``source``, which is encoded and scaled as in training.
+
+    ``arguments`` are those of ``audit``, but ``class_weight`` is the command line's text, and ``weights`` is the name
+    of the file's column of sample weights.
+    """
     column, estimator = arguments.pop("weights") or model.weights, model.estimator
     rows = model.read(source, options, keep=[column] if column else [])
     used = np.arange(rows.X.shape[0]) if model.positions is None else model.positions
@@ -175,6 +188,8 @@ def audit_file(model: Model, source: str, options: FormatOptions, **arguments: A
         causes = " ".join(rows.warnings)
         raise InputError(f"{source} lacks some training rows or targets. Give the training file. {causes}")
     X, y = rows.X[used], None if rows.y is None else rows.y[np.searchsorted(rows.labelled, used)]
+    # A model from a LIBSVM file does not know features past the last that a support vector uses. ``rows.unseen`` holds
+    # those, and training saw them.
     if model.is_foreign and rows.unseen is not None:
         X = sparse.hstack([X, rows.unseen], format="csr")
     # The file's labels are text, and the model's may be True and False.
@@ -189,7 +204,7 @@ def audit_file(model: Model, source: str, options: FormatOptions, **arguments: A
 
 
 def _aligned(model: Any, X: Any, y: Any) -> tuple[Any, Any, Any]:
-    """The model and its data as arrays, of one width."""
+    """The model, X and y, with the data as checked arrays. A model from a LIBSVM file is widened to X's features."""
     with input_errors():
         if callable(model.kernel):
             X = X if hasattr(X, "shape") else np.fromiter(X, dtype=object)
@@ -208,7 +223,8 @@ def _aligned(model: Any, X: Any, y: Any) -> tuple[Any, Any, Any]:
 def _verdict(problems: list[Problem], found: list[Solution], limits: Settings, own_alpha: bool) -> Audit:
     """The worst of the problems' certificates and, if it fails, its distance from the optimum.
 
-    Without ``own_alpha``, α is dualsvm's and not the model's, so w = Zᵀα is no condition on the model.
+    ``own_alpha`` says whether the α in ``found`` is the model's. If not, dualsvm solved for it, and the model's w is
+    not required to equal Σ α y x.
     """
     judged = []
     for problem, reported in zip(problems, found, strict=True):
@@ -228,6 +244,7 @@ def _verdict(problems: list[Problem], found: list[Solution], limits: Settings, o
         return replace(result, no_optimum="It was not found within the time limit.")
     answer = replace(answer, w=program.weights(answer.alpha)) if answer.w is None else answer
     b, best_b = (problem.w_and_b(each)[1] for each in (answer, best.solution))
+    # ``slack`` is the range of the optimal b, relative to the solution's b. Crammer–Singer keeps its intercepts in w.
     slack = np.subtract(best.b_range or best.solution.b, best.solution.b) * (not problem.joint_classes)
     w_off = distance(program, answer, best.solution).w
     b_off = float(max(best_b + slack.min() - b, b - best_b - slack.max(), 0.0))
@@ -235,9 +252,10 @@ def _verdict(problems: list[Problem], found: list[Solution], limits: Settings, o
 
 
 def _certified(program: Program, answer: Solution, tol: float, own_alpha: bool) -> Certificate:
-    """The certificate, with a classifier's primal value taken at the best (w, b) × t for t up to 1 + tol.
+    """The certificate of ``answer``, with a second chance for a soft-margin classifier with the hinge loss.
 
-    LIBSVM leaves margins short by up to 1e-3, which a large C multiplies. The factor changes no prediction.
+    If such a model fails, its primal value is taken at the best t × (w, b), for t from 1 to 1 + tol. LIBSVM leaves
+    margins short by up to 1e-3, which a large C multiplies. The factor t makes that up, and changes no prediction.
     """
     first = certify(program, answer, tol)
     scale = first.absolute_gap / first.gap if first.gap else math.inf
@@ -260,9 +278,10 @@ def _certified(program: Program, answer: Solution, tol: float, own_alpha: bool) 
 
 
 def _claimed_estimator(model: Any, y: Any, given: dict[str, Any]) -> Any:
-    """An estimator of dualsvm's for the problem that the model set itself, but with the parameters in ``given``."""
+    """An unfitted estimator of dualsvm's that poses the model's problem, with ``given`` overriding its parameters."""
     template, weights = own_estimator(model), None
-    # scikit-learn's gamma="scale" and class_weight="balanced" ignore the rows' weights, and dualsvm's do not.
+    # scikit-learn's gamma="scale" and class_weight="balanced" ignore the rows' weights, and dualsvm's do not. So the
+    # numbers that scikit-learn used are copied from the fitted model, or computed again as it does.
     if hasattr(model, "intercept_") and not (isinstance(model, BaseSVM) or template.spec.is_linear):
         template.gamma = float(model._gamma)
         weights = model.class_weight_ if isinstance(model, svm.SVC) else None
@@ -295,12 +314,14 @@ def infer_parameters(model: Any, given: dict[str, Any], y: Any, support: Ints, c
         if name == "C":
             value = None if "class_weight" in given else _shared_bound(sizes.max(axis=0, initial=0))
         elif name == "epsilon":
+            # A free support vector lies on the tube's edge, so its absolute error is ε.
             free = (sizes[0] > 0) & (sizes[0] < C * (1 - 1e-6))
             vectors, targets = model.support_vectors_[free], y[support[free]]
             value = float(np.median(np.abs(model.predict(vectors) - targets))) if free.any() else None
         elif model.spec.task == "classes":
             value = _nu_of_classifier(model, y)
         else:
+            # The one-class SVM and ν-SVR have Σ |coefficient| = C × ν × the number of rows, where the former has C = 1.
             value = sizes.sum() / (C * count)
         if value is None or (name == "nu" and not 0 < value < 1 + 1e-6):
             raise not_inferable(name)
@@ -309,7 +330,7 @@ def infer_parameters(model: Any, given: dict[str, Any], y: Any, support: Ints, c
 
 
 def bound_is_in_every_class(model: Any) -> bool:
-    """Whether each class reaches the greatest coefficient, which rules out class weights."""
+    """Whether each class has a coefficient as large as the model's largest. If so, class weights did not vary C."""
     sizes = np.abs(model.decision_.dual_coef).max(axis=0)
     owners = np.repeat(np.arange(len(model.n_support_)), model.n_support_)
     return len(set(owners[sizes == sizes.max()])) == len(model.n_support_)
@@ -327,7 +348,10 @@ def _shared_bound(sizes: Floats) -> float | None:
 
 
 def _nu_of_classifier(model: Any, labels: Any) -> float | None:
-    """ν-SVC's ν: divided by their upper bound, a class pair's coefficients sum to ν × the pair's row count."""
+    """ν-SVC's ν, or None if no pair of classes has coefficients at their upper bound.
+
+    Divided by that bound, a pair's absolute coefficients sum to ν × the pair's number of rows.
+    """
     rows = np.array([np.count_nonzero(labels == label) for label in model.classes_])
     totals = np.add.outer(rows, rows)[np.triu_indices(len(rows), 1)]
     coefficients = by_pair(model.decision_.dual_coef, model.n_support_)

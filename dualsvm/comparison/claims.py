@@ -1,10 +1,11 @@
 """Checks each claim of success against the program that the solver was given, at the accuracy that was asked.
 
-A fit retries a poor answer on a reduced problem or a later working set, which can repair a wrong solver's work.
-So a comparison puts a ``Referee`` between the solve and the backend, and judges every call by itself.
+A solve retries a poor answer on a subset of the variables, which can repair a wrong solver's work. So a comparison puts
+a ``Referee`` between the solve and the backend, and judges every call by itself.
 
-The test is the one by which QP solvers stop, and that qpbenchmark applies to them. An answer is accurate to ε if
-there are multipliers z ≥ 0 for the bounds such that
+The test is the one by which QP solvers stop, and that qpbenchmark applies to them. The program minimises ½ αᵀQα + pᵀα
+subject to Aα = d, with multipliers λ, and 0 ≤ α ≤ u. An answer is accurate to ε if there are multipliers z ≥ 0 for the
+bounds such that
 
     primal residual    max(|Aα − d|, −α, α − u)      ≤ ε × max(1, |α|, |d|, finite u)
     dual residual      |Qα + p + Aᵀλ − z_low + z_up|  ≤ ε × max(1, |Qα|, |p|, |λ|, ‖α‖₂ / 1000)
@@ -27,23 +28,23 @@ from dualsvm.formulation import is_factored
 from dualsvm.problem import DEFAULT_TOL, Program, Solution, certify, score_error, weight_error
 
 SLACK = 100
-"""Solvers use different norms and scale their data, so a claim is false only if it is off by more than this."""
+"""The factor by which a residual may exceed the accuracy asked for, since solvers differ in norms and scaling."""
 
 _ALPHA_SHARE = 1e-3
 """The factor on ‖α‖₂ in the dual residual's scale. Clarabel's stopping test divides by ‖α‖₂ too, and must pass."""
 
 _PATIENCE = 10
-"""A solver that our own iteration limit stopped is called again with this many times the limit."""
+"""A solver that stopped at dualsvm's default iteration limit is called again with this many times that limit."""
 
 _ACCURACIES = np.geomspace(1e-16, 1, 161)
-"""The values of ε among which the least that an answer meets is looked for."""
+"""The candidates for ε, ten to a decade. ``worst_breach`` bisects them for the least that an answer meets."""
 
 NOT_OPTIMAL = "α is not optimal"
 
 
 @dataclass(frozen=True)
 class Breach:
-    """The optimality condition that an answer breaks most, as a clause, and its relative residual."""
+    """The optimality condition that an answer breaks most, such as "α is below 0", and its relative residual."""
 
     condition: str
     residual: float
@@ -54,10 +55,10 @@ class Breach:
 
 @dataclass
 class Referee:
-    """Makes one backend's calls on one problem, as ``Settings.intercept``, and records them.
+    """Makes one backend's calls on one problem, and judges and records each. It is passed as ``Settings.intercept``.
 
     Attributes:
-        tol: The comparison's tolerance. No claim is held to a smaller one.
+        tol: The comparison's tolerance. A residual within it never makes a claim false, whatever accuracy was asked.
         may_repeat: Whether a call may be repeated, to get a claim that can be judged.
         calls: How many times the backend was called.
         seconds: The time inside those calls, by the solver's own clock if it has one.
@@ -80,12 +81,15 @@ class Referee:
         began = time.perf_counter()
         answer, residual = self._call(backend, program, request)
         inside = self.seconds
+        # ``strategies`` are dualsvm's own sets of options for this backend, in the order in which a solve tries them.
         first, last = backend.strategies[0], backend.strategies[-1]
         users = {key: value for key, value in request.options.items() if first.get(key) != value}
         ours = first.keys() - users
         limits = {key: _PATIENCE * first[key] for key in backend.iteration_options if key in ours}
-        # The call is repeated in two cases where a wrong solver would go undetected: dualsvm's iteration limit
-        # stopped it before any claim, or the accuracy asked on a working set was too low to show an error.
+        # The call is repeated, at a high accuracy, in two cases where a wrong solver would go undetected.
+        # ``was_spared``: dualsvm's own iteration limit stopped the first call before any claim. ``is_doubtful``: the
+        # accuracy asked was looser than the tolerance, as on a working set, and the answer missed it, but by too little
+        # to be false. The repeat's answer is used only if it is ``final``, which here means that it is a false claim.
         was_spared = self.calls == 1 and answer.at_limit and limits
         is_doubtful = residual > 2 * request.accuracy > self.tol
         if not self.may_repeat or answer.final or not (was_spared or is_doubtful):
@@ -102,7 +106,7 @@ class Referee:
 
     @np.errstate(all="ignore")  # A wrong answer may hold any numbers.
     def _call(self, backend: Backend, program: Program, request: Request) -> tuple[Answer, float]:
-        """The backend's answer and, if it claims success, its residual."""
+        """The backend's answer and its residual, which is 0 if it claims no success. A false claim is ``final``."""
         began, answer = time.perf_counter(), None
         try:
             answer = backend.solve(program, request)
@@ -111,7 +115,9 @@ class Referee:
             self.seconds += (answer and answer.seconds) or time.perf_counter() - began
         solution = answer.solution
         if request.start is not None:
-            # A decomposition method gets the other variables' share of the gradient, and returns no multipliers.
+            # A decomposition method such as SMO gets a starting α and the gradient there, which includes the variables
+            # outside the working set. So p and d are rebuilt from those. It returns no multipliers, and gets the best
+            # ones.
             alpha, slope = request.start
             p = program.sign * (slope - program.scores(alpha))
             program = replace(program, p=p, d=program.totals(alpha))
@@ -125,17 +131,23 @@ class Referee:
         # An answer that is proven far within the tolerance is right, whatever rounding does to its residuals.
         if breach.residual > allowed and not certify(program, solution, self.tol / SLACK).certified:
             self.false_claim = explained(breach, program, solution, allowed)
-            # The log is sent between processes, and the request's own callback would take the whole run with it.
+            # This referee is pickled between processes. The request's progress callback is reset to the default, since
+            # pickling it would take the whole solve along.
             self.false_call = program, replace(request, report=Request.report)
         return replace(answer, final=bool(self.false_claim)), breach.residual
 
 
 def allowed_residual(backend: Backend, program: Program, request: Request, tol: float) -> float:
-    """The residual above which a claim is false. A solver whose accuracy dualsvm did not set is held to ``tol``."""
+    """The residual above which a claim is false: ``SLACK`` times the accuracy asked for, and at least ``tol``.
+
+    If dualsvm cannot set the solver's accuracy, or the user's options set it, it counts as no tighter than ``tol``.
+    """
     is_overridden = request.options.keys() & getattr(backend, "accuracy_options", ())
     asked = request.accuracy if backend.takes_accuracy and not is_overridden else max(request.accuracy, tol)
     if program.term is not None and any(program.term.cones[2:]):
-        asked = asked**0.5  # Along a curved cone, an objective within ε leaves the point within √ε.
+        # ``cones[2:]`` are the curved cones of the user's convex penalty or constraint. Along one, an objective within
+        # ε of the optimum leaves the point only within √ε.
+        asked = asked**0.5
     return max(SLACK * asked, tol)
 
 
@@ -159,7 +171,8 @@ def worst_breach(program: Program, solution: Solution) -> Breach:
         implied = np.asarray(program.weights(alpha))
         if program.term is not None:
             implied = implied - program.term.check(w, solution.term, 1.0).s
-        # Under an L1 penalty, α does not determine w, and the dual has a box on Zᵀα instead.
+        # Z has the signed training rows, and w = Zᵀα. Under an L1 penalty, α does not determine w, and the dual has a
+        # box on Zᵀα instead.
         mismatch = np.abs(implied) - program.l1 if program.l1 else np.abs(w - implied)
         sizes = np.maximum(size * columns, np.maximum(np.abs(w).max(), scale))
         link = "|Zᵀα| ≤ 1" if program.l1 else "w = Zᵀα"
@@ -197,7 +210,11 @@ def explained(breach: Breach, program: Program, solution: Solution, allowed: flo
 
 
 def _with_best_multipliers(program: Program, solution: Solution) -> Solution:
-    """``solution`` with the λ that gives its α the least gap, which is a weighted median for each equality."""
+    """``solution`` with the λ that gives its α the least duality gap.
+
+    A variable's share of the gap is piecewise linear in its equality's λ, with a kink where its reduced gradient is
+    zero. So the best λ is a weighted median of the kinks.
+    """
     alpha = np.clip(solution.alpha, 0.0, program.u)
     r = program.reduced_gradient(program.scores(solution.alpha, solution.w), 0 * program.d, alpha)
     kinks, room = -program.sign * r, np.minimum(program.u - alpha, alpha.sum() or 1.0)

@@ -1,4 +1,4 @@
-"""A report's content apart from its format, and its form as text."""
+"""A report's content as headings, paragraphs and tables, and its output as terminal text, JSON values or CSV."""
 
 import csv
 import io
@@ -16,6 +16,7 @@ from rich.text import Text
 from dualsvm.data.words import printable
 
 WIDTH = 100
+"""The width of a plain-text report, in characters."""
 
 _FORMULA = re.compile(r"\s*+(?![-+][0-9]*+[.,]?[0-9]*+(?<=[0-9])(?:[eE][-+]?[0-9]+)?\Z)[-=+@＝＋－＠]")
 """The start of what a spreadsheet would compute. A signed number, such as -1.5, is not matched."""
@@ -99,7 +100,7 @@ def plain_text(blocks: Iterable[Block]) -> str:
 
 
 def write(blocks: Iterable[Block], console: Console) -> None:
-    """Print the blocks. Everything goes in as ``Text``, in which no markup is read."""
+    """Print the blocks. Each string is wrapped in rich's ``Text``, so that a user's labels are never read as markup."""
     for position, block in enumerate(blocks):
         if position:
             console.print()

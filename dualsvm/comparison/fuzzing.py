@@ -1,7 +1,8 @@
 """Seeded random SVM programs, on which a solver's claims of success are checked.
 
-Each seed gives a model, its data, and whether the solver gets the program scaled or as given. The solver is called
-once, and ``claims`` judges its answer by the residuals. No reference solver is needed, so none can be wrong.
+Each seed gives a model, its data, and whether the solver gets the quadratic program centred and scaled, or exactly as
+it was built ("as given"). The solver is called once, and ``claims.py`` judges its answer by the residuals of the
+optimality conditions. No reference solver is needed, so none can be wrong.
 """
 
 import math
@@ -33,13 +34,18 @@ from dualsvm.estimators import LOSSES, MODELS, build_problems, input_errors
 from dualsvm.solve import Settings
 
 FORMAT = 1
+"""The version of the JSON that ``FuzzReport.to_dict`` gives."""
 MOST_VARIABLES = 1500
+"""The most variables that a random program is drawn with."""
 SECONDS_PER_CALL = 2.0
+"""The time limit for one backend on one program."""
 
 _LARGE_ROWS = 300
+"""A program with more training rows than this counts as large when ``_seeds`` shares out the time."""
 _MODELS = ("svc", "svc", "svc", "svr", "nu-svc", "nu-svr", "one-class", "linear-svc", "linear-svr")
+"""The models to draw from. "svc" is repeated so that it is drawn three times as often."""
 _RESULTS = ("right", "false claims", "gave up", "timed out", "crashed", "refused")
-"""What can become of a program. Only the second is a finding."""
+"""What can become of one backend's call on one program. Only a false claim makes the run fail."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,7 @@ class FalseClaims:
         backend: Its name.
         kind: The optimality condition that fails.
         seed: The seed of the smallest program. ``fuzz(seed=...)`` starts at it.
-        seeds: The seeds of them all.
+        seeds: The seeds of all the programs on which it made such a claim, the smallest program first.
         problem: The smallest program, in words.
         residual: The relative residual of the answer to it.
     """
@@ -142,15 +148,15 @@ def fuzz(
     """Look for false claims of success, on random programs of every model.
 
     The programs vary in size (4 to 1,500 variables), scale, rank, ties and bounds. Half are scaled as in a fit, and
-    half are as given. Each backend gets one call on each, with a time limit of 2 s. To give up, time out or crash
-    is counted, and is no finding.
+    half reach the solver as they were built. Each backend gets one call on each, with a time limit of 2 s. Giving up,
+    timing out and crashing are counted, but only a false claim is a finding.
 
     Args:
         backends: The backends' names, as for ``compare``. They share the time, and get the same programs.
         seconds: No program is started after this long.
         seed: The seed of the first program. Each seed determines the next.
         programs: Stop after this many, for a run that repeats exactly.
-        options: Raw options by backend, as for ``compare``.
+        options: The solvers' native options by backend, as for ``compare``.
         isolate: Whether to solve in a worker process, so that a crash or a hang does not end the run.
         progress: Called with a line of progress after each solve.
 
@@ -210,10 +216,13 @@ def fuzz(
 
 
 def _seeds(seed: int, deadline: float, ration: bool) -> Iterator[int]:
-    """The programs' seeds. Each is drawn from the last, so a run can start at any, and seeds 0 and 1 share none.
+    """The programs' seeds, until ``deadline``.
 
-    With ``ration``, large programs are skipped while they have taken more time than the small ones. Otherwise a
-    slow solver would spend nearly all of its time on a few.
+    Each is drawn at random from the one before. So a run can start at any of them, and runs from the seeds 0 and 1 do
+    not overlap, as they would if seeds counted up.
+
+    With ``ration``, large programs are skipped while they have taken more time than the small ones. Otherwise a slow
+    solver would spend nearly all of its time on a few.
     """
     spent = {True: 0.0, False: 0.0}
     while (began := time.monotonic()) < deadline:
@@ -225,7 +234,7 @@ def _seeds(seed: int, deadline: float, ration: bool) -> Iterator[int]:
 
 
 def _trial(settings: Settings, seed: int, watch: Watch) -> tuple[str, tuple[int, Breach] | None]:
-    """One of ``_RESULTS`` and, for a false claim, the program's number of variables and what is wrong."""
+    """Solve the program of ``seed``. Returns one of ``_RESULTS`` and, for a false claim, its size and the breach."""
     study, as_given = random_study(seed)
     program = build_problems(study.estimator, study.X, study.y, **study.fit_params)[0].program
     run = solve_alone(settings.backend, program, replace(settings, as_given=as_given), watch)
@@ -241,7 +250,7 @@ def _trial(settings: Settings, seed: int, watch: Watch) -> tuple[str, tuple[int,
 
 
 def random_study(seed: int) -> tuple[Study, bool]:
-    """The model and the data of ``seed``, and whether the solver is to get their program as given."""
+    """The model and the data of ``seed``, and whether the solver gets their program with no centring or scaling."""
     random = np.random.default_rng(seed)
     while True:
         # A draw can be one that dualsvm refuses, such as a ν that the classes' balance does not allow.

@@ -25,15 +25,19 @@ from dualsvm.backends.cvxpy_solvers import installed_solvers
 from dualsvm.errors import InputError
 
 Watch = Callable[[float], None]
-"""A task calls this with the seconds after which it is to be killed, from now on. At first there is no limit."""
+"""A task calls this to set its deadline, in seconds from the call, at which it is killed. It starts with none."""
 Work = Callable[[Any, Watch], Any]
+"""A function from a task and its ``Watch`` to the task's result."""
 
 _CAN_FORK = sys.platform == "linux"
 """Whether workers start by fork, which saves their imports. On macOS, system libraries are unsafe after a fork."""
 
 
 class Lost(NamedTuple):
-    """Stands for the result of a task whose process died or was killed. ``reason`` is a clause."""
+    """Stands for the result of a task whose process died, or was killed at its deadline (``timed_out``).
+
+    ``reason`` is worded to go inside a report's sentence, as in "it crashed its process (exit code 1)".
+    """
 
     reason: str
     timed_out: bool = False
@@ -73,6 +77,8 @@ def isolated(work: Work, tasks: Iterable[Any], jobs: int) -> Generator[tuple[Any
 
 
 class _Worker:
+    """A process that runs one task at a time, with native thread pools of at most ``threads`` if that is given."""
+
     def __init__(self, work: Work, threads: int | None) -> None:
         # Unlike multiprocessing's spawn, loky does not run the user's script again, and can send its functions.
         context: Any = multiprocessing.get_context("fork") if _CAN_FORK else loky.backend.get_context("loky")
@@ -83,11 +89,15 @@ class _Worker:
 
     def begin(self, task: Any) -> None:
         self.task, self.deadline, self._allowed = task, math.inf, math.inf
-        with suppress(OSError):  # If it has died, ``results`` will say how.
+        # If the process has died, ``results`` will say how.
+        with suppress(OSError):
             self.connection.send(task)
 
     def results(self) -> list[Any]:
-        """The task's result, if it has come. An exception that the task raised is raised here."""
+        """A list of the task's result or of a ``Lost``, or an empty list while the task is running within its deadline.
+
+        An exception that the task raised is raised here.
+        """
         alive = self._process.is_alive()
         try:
             while self.connection.poll():
@@ -117,8 +127,10 @@ class _Worker:
 
 
 def _serve(connection: Any, work: Work, threads: int | None) -> None:
+    """A worker's main loop. For each task it sends any "watch" deadlines, and then a "result" or an "error"."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on.
-    # Keep solvers' logs out of the report on stdout. The old streams' locks may have been held at the fork.
+    # Send stdout to stderr, to keep solvers' logs out of the parent's report. Python's stream objects are replaced too,
+    # since another thread may have held their locks at the fork.
     os.dup2(2, 1)
     sys.stdout = sys.stderr = open(2, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
     threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()

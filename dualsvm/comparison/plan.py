@@ -1,4 +1,4 @@
-"""What to compare, and how."""
+"""What a comparison of backends solves (a ``Study``), and how it is run (a ``Plan``)."""
 
 import math
 import re
@@ -17,20 +17,25 @@ from dualsvm.problem import Program, kernel_class
 from dualsvm.solve import Settings, check_settings
 
 DEFAULT_MATCH_TOL = 1e-8
+"""The relative distance within which two backends' refined α, w and b count as the same."""
 DEFAULT_TIME_LIMIT = 60.0
+"""Seconds for each backend on each problem."""
 MOST_REPEATS = 1000
+"""The most times that one solve may be repeated for timing."""
 
 _SWITCHES = ("fit_intercept", "class_weight", "indefinite", "penalty", "multi_class")
-"""Parameters that names and baselines mention only if they are not at their default."""
+"""The parameters that ``parameters_of`` leaves out while they are at their default."""
 _DEFAULTS = (True, None, "auto", "error", "l2", "ovr")
+"""The default values of ``_SWITCHES``, as one pool and not in their order."""
 
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """An estimator with its data. It gives one problem, or one for each pair of classes.
+    """An estimator with its data. It gives one problem (a quadratic program), or several for three classes or more.
 
-    A ``program`` that was built by hand, or read from a file, takes the place of both. ``fingerprint`` gives a
-    hash of the user's data before any scaling or pipeline step, which only a baseline needs.
+    A ``program`` that was built by hand, or read from a file, takes the place of the estimator and the data.
+    ``fingerprint`` gives a hash of the user's data before any scaling or pipeline step. Only the regression gate needs
+    it, to tell whether the data has changed since its baseline was recorded.
     """
 
     name: str
@@ -49,8 +54,9 @@ class Plan:
     """How to run a comparison. ``compare`` describes the fields.
 
     Attributes:
-        defaults: The backends to try when none is named. One of these may be unavailable without harm.
-        optional: Those of ``backends`` that only "all" brought in. They too may be unavailable.
+        defaults: The backends to try when none is named. Any of these may be unavailable without spoiling the verdict.
+        optional: Those of ``backends`` that were added by the name "all", and not named singly. They too may be
+            unavailable.
         check_fit: Whether to check the estimator's own fit against the backends' answer.
     """
 
@@ -107,12 +113,15 @@ class Plan:
         return tuple(name for name in self.backends or () if name not in self.optional)
 
     def required(self, estimator: Any) -> tuple[str, ...]:
-        """The backends that the user named, here or else on the estimator."""
+        """The backends that must run: those named in this plan or, if it has no list, any that the estimator names."""
         own = "auto" if estimator is None else estimator.backend.lower()
         return self.named if self.backends or own in CHOOSERS else (own,)
 
     def settings(self, estimator: Any) -> dict[str, Settings]:
-        """Checked settings for each backend or variant: the estimator's own, overridden by this plan's."""
+        """Checked solve settings for each backend: the estimator's own, overridden by this plan's.
+
+        The keys are the names as listed, so a variant such as "osqp:loose" has its own entry.
+        """
         estimator = SVC() if estimator is None else estimator
         own = settings_of(estimator.get_params(deep=False))
         names = self.backends or list(dict.fromkeys([*self.defaults, *self.required(estimator)]))
@@ -138,7 +147,7 @@ def check_fit_params(caller: str, fit_params: Mapping[str, Any]) -> None:
 
 
 def merged_options(*layers: Mapping[str, Options]) -> dict[str, dict[str, Any]]:
-    """Raw options by backend. A later layer wins, key by key."""
+    """The solvers' native options, by backend, from several such mappings. A later mapping wins, option by option."""
     merged: dict[str, dict[str, Any]] = {}
     for layer in layers:
         for backend, options in layer.items():
@@ -147,12 +156,13 @@ def merged_options(*layers: Mapping[str, Options]) -> dict[str, dict[str, Any]]:
 
 
 def parameters_of(estimator: Any) -> dict[str, Any]:
-    """The parameters that define the estimator's problem, as plain values. Switches at their default are left out."""
+    """The parameters that define the estimator's problem, as plain values, less any ``_SWITCHES`` at their default."""
     given, kernel = estimator.get_params(deep=False), kernel_class(estimator.kernel)
     parameters = {name: given[name] for name in estimator.spec.parameters if name not in _SWITCHES}
     parameters |= {"kernel": kernel.name} | {name: given[name] for name in kernel.parameters}
     parameters |= {name: given[name] for name in _SWITCHES if given.get(name) not in _DEFAULTS}
-    if given.get("regularizer") is not None:  # CVXPY's text for it depends on CVXPY's version.
+    # A fixed word stands for the regularizer, since CVXPY's text for it depends on CVXPY's version.
+    if given.get("regularizer") is not None:
         parameters["regularizer"] = "function"
     if constraints := given.get("constraints"):
         parameters["constraints"] = "+".join(type(each).__name__ for each in listed(constraints))
@@ -165,7 +175,7 @@ def named_infinity(parameters: dict[str, Any]) -> dict[str, Any]:
 
 
 def model_name(estimator: Any) -> str:
-    """Such as "SVC, linear, C=1000"."""
+    """The estimator's class, kernel and parameters as a report shows them, such as "SVC, linear, C=1000"."""
     parameters = parameters_of(estimator)
     words = [type(estimator).__name__, parameters.pop("kernel")]
     for name, value in parameters.items():

@@ -1,4 +1,4 @@
-"""A program as a file that other solvers read and write: QPS, or NumPy's ``.npz``."""
+"""A quadratic program as a file that other solvers read and write: QPS (MPS with a matrix Q), or NumPy's ``.npz``."""
 
 import zipfile
 import zlib
@@ -17,12 +17,14 @@ from dualsvm.solve import Result
 from dualsvm.storage.atomic import FilePath, replacing
 
 FORMAT = 1
+"""The version of the ``.npz`` layout."""
 MOST_VARIABLES = 3000
-"""The size limit of a file. Q is dense, and at this size has 4.5 million lines of QPS."""
+"""The most variables in a file. Q is dense, and at this size its lower triangle takes 4.5 million lines of QPS."""
 
 _SUFFIXES = (".qps", ".mps", ".npz")
 _SECTIONS = ("NAME", "ROWS", "COLUMNS", "RHS", "RANGES", "BOUNDS", "QUADOBJ", "QMATRIX")
 _MOST_NAME = 200
+"""The most characters of a problem's name that go into the QPS file's opening comment."""
 _SMALLEST_READ = 1e-9
 """Readers of QPS, such as HiGHS's, drop matrix entries below this."""
 
@@ -77,7 +79,11 @@ def export_program(program: Program, path: FilePath, result: Result | None = Non
 
 
 def _warn_of_small_entries(program: Program, path: FilePath, alpha: Floats | None) -> None:
-    """Warn if dropping Q's tiny entries changes the gradient at α or, with no α, if all entries are tiny."""
+    """Warn if a QPS reader would find another optimum, because it drops Q's entries below ``_SMALLEST_READ``.
+
+    Given the optimal ``alpha``, the test is whether dropping them changes the gradient there. Without it, the test is
+    whether even Q's largest entry is below 1,000 times that threshold.
+    """
     Q = program.Q
     small = np.where(np.abs(Q) < _SMALLEST_READ, Q, 0.0)
     if alpha is None:
@@ -125,6 +131,7 @@ def read_program(path: FilePath) -> Program:
 def _read_npz(path: FilePath) -> list[Floats]:
     try:
         with zipfile.ZipFile(path) as archive:
+            # The largest member is Q, with 8 bytes for each of n² entries. So n is checked before anything is unpacked.
             _check_size(int((max((each.file_size for each in archive.infolist()), default=0) / 8) ** 0.5))
         with np.load(path) as file:
             version = int(file.get("format", FORMAT))

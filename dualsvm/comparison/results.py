@@ -20,7 +20,7 @@ from dualsvm.estimators import Problem
 from dualsvm.solve import weight_norm
 
 _SHIFT = 0.01
-"""Seconds added before the geometric mean, so that noise in the quickest solves does not decide it."""
+"""Seconds added to each time before the geometric mean and taken off after, so that the quickest do not decide it."""
 
 
 @dataclass(frozen=True)
@@ -28,12 +28,13 @@ class Standing:
     """One backend's row in the ranking.
 
     Attributes:
-        ran: The problems that it is ranked on, which are the same for every backend.
-        solved: Those on which its status is ``ok`` or ``infeasible``.
-        claimed: Those on which it claimed success.
-        claimed_truly: Those of them that the certificate confirms.
-        seconds: The shifted geometric mean of its times. A problem not solved counts as the time limit.
-        solver_seconds: The same of the time inside the solver.
+        ran: The number of problems that it is ranked on, which are the same for every backend.
+        solved: On how many of them its status is ``ok`` or ``infeasible``.
+        claimed: On how many it claimed success.
+        claimed_truly: How many of those claims were right.
+        seconds: The shifted geometric mean of its times. A problem not solved counts as the time limit, if there is
+            one.
+        solver_seconds: The same mean of the time inside the solver, which leaves out dualsvm's own work.
     """
 
     backend: str
@@ -48,7 +49,8 @@ class Standing:
 def common_ground(problems: Sequence[ProblemReport]) -> tuple[list[str], list[ProblemReport]]:
     """The backends to rank, and the problems on which they all ran.
 
-    Rather than lose more than half of the problems, the ranking leaves out the backends that ran on the fewest.
+    The backend that ran on the fewest problems is left out, again and again, until the rest share at least half of the
+    problems on which any backend ran.
     """
     ran = {each: [name for name, run in each.backends.items() if run.ran] for each in problems}
     counts, tried = Counter(name for names in ran.values() for name in names), sum(map(bool, ran.values()))
@@ -72,14 +74,16 @@ def _standing(name: str, problems: Sequence[ProblemReport]) -> Standing:
 
 
 def _merit(standing: Standing) -> tuple[float, float, float]:
+    """A sort key that puts the best backend first: most solved, then least share of false claims, then quickest."""
     false_share = 1 - standing.claimed_truly / standing.claimed if standing.claimed else 0
     return -standing.solved, false_share, standing.solver_seconds
 
 
 FORMAT = 1
+"""The version of the JSON that ``Report.to_dict`` gives."""
 
 _MOST_DETAILED = 4
-"""A report on more problems than this is a summary, with details of only so many of the worst."""
+"""The most problems that a report shows in detail. With more, it shows an overview and this many of the worst."""
 _LIBRARIES = ("dualsvm", "cvxpy", "numpy", "scipy", "scikit-learn", "pandas")
 
 
@@ -88,7 +92,8 @@ class Report:
     """Whether the backends agree. ``print`` it, or read ``verdict``, ``ok`` and ``to_dict()``.
 
     Attributes:
-        problems: One for each model and pair of classes.
+        problems: A report on each quadratic program. A model has one, or with three classes or more, one for each pair
+            of classes or for each class against the rest.
         plan: How the comparison was run.
     """
 
@@ -162,13 +167,14 @@ class Report:
         return [] if passes else [f"{problem.verdict}: {problem.message}"]
 
     def worst_first(self) -> list[ProblemReport]:
+        """The problems, with those that make the report fail first, and then from the worst verdict to the best."""
         return sorted(self.problems, key=lambda each: (not self.faults(each), -severity(each.verdict)))
 
     def conclusion(self) -> Paragraph:
         return Paragraph([self.message], self.label)
 
     def summary(self, with_overview: bool = True) -> list[Block]:
-        """How the data was read and, for many problems, their overview and the ranking."""
+        """How the data was read, if in only a few ways, and for many problems their overview table and the ranking."""
         read = dict.fromkeys(str(each.study.description) for each in self.problems if each.study.description)
         blocks: list[Block] = [Paragraph(list(read))] if 0 < len(read) <= _MOST_DETAILED else []
         if self.is_summarised:
@@ -179,7 +185,10 @@ class Report:
         return blocks
 
     def body(self, everything: bool = False) -> list[Block]:
-        """The summary, then the details of every problem or, if there are many, of the worst."""
+        """The summary, then each problem's details.
+
+        If there are many problems, only the worst few of those that do not agree get details, unless ``everything``.
+        """
         blocks, shown = self.summary(), list(self.problems)
         if self.is_summarised and not everything:
             shown = [each for each in self.worst_first() if each.verdict != "agree"][:_MOST_DETAILED]
@@ -209,10 +218,11 @@ class Report:
 
 
 _NOTHING = "-"
+"""What a table's cell shows when it has no value."""
 
 
 def details(report: ProblemReport) -> list[Block]:
-    """A problem's name, a row for each backend, the spread of their answers, and the notes."""
+    """A problem's name, a row for each backend, the largest distances between their answers, and the notes."""
     program = report.problem.program
     w_title = "w" if program.linear else "‖w‖"
     header = ["backend", "status", "time", "calls", "first gap", "raw gap", "objective", w_title, "b"]
@@ -230,7 +240,7 @@ def details(report: ProblemReport) -> list[Block]:
 
 
 def _overview(report: Report) -> Table:
-    """A row for each model, with the worst figures of its class pairs."""
+    """A row for each model on its data, with the worst verdict, gap and distance among its problems."""
     rows = []
     for pairs in verdicts.by_study(report.problems):
         runs = [run for pair in pairs for run in pair.backends.values() if run.ran]
@@ -307,6 +317,7 @@ def _backend_row(problem: Problem, outcome: Outcome) -> list[str]:
 
 
 def _small(value: float | None) -> str:
+    """A gap or a distance, to two significant digits."""
     return _NOTHING if value is None else f"{value:.1e}" if value else "0"
 
 

@@ -1,4 +1,8 @@
-"""Solve the same problems on several backends, each alone, and judge whether they agree."""
+"""Solve the same problems on several backends, with no fallback between them, and judge whether they agree.
+
+A backend's raw answer is the one that it returns. The refined answer is the exact optimum that dualsvm's active-set
+method reaches from it.
+"""
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
@@ -26,7 +30,7 @@ from dualsvm.problem import Program, validate
 from dualsvm.solve import Settings
 
 _SECONDS_IF_INFEASIBLE = 2.0
-"""The time limit on a problem proven to have no solution, where only a false claim remains to be found."""
+"""The time limit on a problem proven to have no solution. A backend runs only to see if it falsely claims success."""
 
 
 class Interrupted(KeyboardInterrupt):
@@ -70,11 +74,12 @@ def compare(
             that can, and the estimator's own if it names one. ``"all"`` adds every installed solver that can,
             and ``"osqp:loose"`` is OSQP once more, with the options given under that name.
         sample_weight: The rows' weights, as for ``fit``.
-        tol: The relative gap that each raw answer must prove. By default the estimator's.
+        tol: The relative duality gap that each backend's own answer must prove, before refinement. By default the
+            estimator's.
         match_tol: How closely the refined α, w and b must match.
         time_limit: Seconds for each backend on each problem. By default the estimator's, or else 60. A backend
             that reaches it is ``timed out``, and the verdict is then ``incomplete``.
-        options: Raw options by backend, such as ``{"osqp": {"rho": 1.0}}``, on top of the estimator's.
+        options: The solvers' native options by backend, such as ``{"osqp": {"rho": 1.0}}``, on top of the estimator's.
         strict: Whether ``equivalent`` counts as a failure.
         n_jobs: joblib's number of workers. By default the estimator's, or else that of joblib's context.
         single_call: Whether each backend gets exactly one call, on the whole program, and no retry.
@@ -121,7 +126,7 @@ def compare_program(
 
 
 _Task = tuple[int, int, str | None]
-"""The positions of a study and of one of its problems, and a backend. With None, the study's own fit."""
+"""A study's position, the position of one of its problems, and a backend's name, or None for the estimator's fit."""
 _Entry = tuple[list[NamedProblem], dict[str, Settings]]
 """A study's problems, and each backend's settings for them."""
 
@@ -178,6 +183,8 @@ def _results(work: dict[_Task, Callable[..., Any]], plan: Plan) -> Generator[tup
 
 
 def _judged(entries: Sequence[_Entry], done: Mapping[_Task, Any], plan: Plan) -> Iterator[ProblemReport]:
+    """A report on each problem. A task that is missing from ``done`` counts as cut off by Ctrl-C."""
+
     def outcome(result: Outcome | Lost | None, blank: Outcome) -> Outcome:
         if isinstance(result, Lost):
             return blank.after_loss(result)
@@ -186,7 +193,8 @@ def _judged(entries: Sequence[_Entry], done: Mapping[_Task, Any], plan: Plan) ->
     for number, (problems, settings) in enumerate(entries):
         fits, shared = done.get((number, 0, None)), next(iter(settings.values()))
         blanks = {name: Outcome.failed(name, own) for name, own in settings.items()}
-        # A fit rightly refuses all its data if one problem has no solution, or if a ν-SVC has no margin.
+        # A fit that raised ``InputError`` has the status "infeasible". That refusal is right only if one of the study's
+        # problems has no solution, or for a ν-SVC, whose margin may be zero. Otherwise the fit has failed.
         may_refuse = any(each.no_solution or isinstance(each.study.estimator, NuSVC) for each in problems)
         for place, named in enumerate(problems):
             fit = outcome(fits[place] if isinstance(fits, list) else fits, Outcome("fit", None, "failed"))
@@ -198,6 +206,7 @@ def _judged(entries: Sequence[_Entry], done: Mapping[_Task, Any], plan: Plan) ->
 def run_backend(
     name: str, program: Program, settings: Settings, repeat: int, has_no_solution: bool, watch: Watch
 ) -> Outcome:
+    """One backend's outcome on one program. Its answer is refined too, unless the program is known to be infeasible."""
     if has_no_solution:
         settings = replace(settings, time_limit=min(settings.time_limit or np.inf, _SECONDS_IF_INFEASIBLE))
     outcome = solve_alone(name, program, settings, watch, repeat)

@@ -38,8 +38,9 @@ from dualsvm.storage.atomic import write_text
 Show = Callable[[str], None] | None
 
 MOST_TRIALS = 400
+"""The most smaller data sets that are tried in shrinking one case."""
 MOST_SECONDS = 300.0
-"""The limits on shrinking one backend's case: its number of trials, and the time after which none starts."""
+"""The seconds of shrinking one case after which no further trial starts."""
 
 
 def shrink(report: Report | FuzzReport, folder: str | os.PathLike[str], show: Show = None) -> list[str]:
@@ -49,7 +50,8 @@ def shrink(report: Report | FuzzReport, folder: str | os.PathLike[str], show: Sh
     blamed in the same way. That stops after 400 trials or 5 minutes for each case.
 
     Args:
-        report: From ``compare``, for a case for each blamed backend; or from ``fuzz``, for one for each finding.
+        report: From ``compare``, which gives a case for each backend at fault; or from ``fuzz``, which gives one for
+            each finding.
         folder: Where the files go. It is made if it is needed.
         show: Called with a line of progress at each trial.
 
@@ -86,7 +88,8 @@ class _Shrinker:
         self.first = self.best = first
         self._name, self._plan, self._show = name, replace(plan, n_jobs=1, check_fit=False), show
         self._trials, self._deadline = 0, time.monotonic() + MOST_SECONDS
-        # A second backend shows that the smaller case can be solved. A false claim is false without one.
+        # Each trial also runs one correct backend, that with the fewest calls, to show that the smaller case can be
+        # solved. A false claim of success is wrong in any case, so it needs no such witness.
         witnesses = [each for each, run in first.backends.items() if run.correct and each not in first.blamed]
         witnesses.sort(key=lambda each: first.backends[each].log.calls)
         self._backends = [name, *witnesses[: not first.backends[name].log.false_claim]]
@@ -118,6 +121,7 @@ class _Shrinker:
         return len(self._kept[axis]) < before
 
     def _try(self, axis: int, rest: Ints) -> None:
+        """Compare on only the rows (``axis`` 0) or columns (1) in ``rest``, and keep that case if the fault remains."""
         kept = [rest if each == axis else own for each, own in enumerate(self._kept)]
         self._trials += 1
         if self._show:
@@ -151,7 +155,7 @@ def _shape(report: ProblemReport) -> str:
 
 
 _MOST_CELLS = 1_000_000
-"""Data with more cells than this gets no .csv file."""
+"""The most cells (rows × features) of a case's data that are written as a .csv file. Larger data gets none."""
 
 
 def _write_case(report: ProblemReport, name: str, plan: Plan, folder: Path, stem: str) -> str:
@@ -174,6 +178,7 @@ def _write_case(report: ProblemReport, name: str, plan: Plan, folder: Path, stem
 
 
 def _data(report: ProblemReport) -> str:
+    """The case's training data as CSV text: the features, any per-row arguments of ``fit``, and the target."""
     study = report.study
     X = dense(check_array(study.X, accept_sparse="csr", dtype=np.float64))
     names = [f"x{j + 1}" for j in range(X.shape[1])] if study.feature_names is None else study.feature_names
@@ -184,7 +189,7 @@ def _data(report: ProblemReport) -> str:
 
 
 def _single_call(program: Program, settings: Settings) -> tuple[Program, Request]:
-    """The scaled program and the request that the backend gets under ``--single-call``."""
+    """The program and the request that the backend would get under ``--single-call``, found without calling it."""
     calls = []
 
     def intercept(backend: Backend, given: Program, request: Request) -> NoReturn:
@@ -220,7 +225,10 @@ def _script(report: ProblemReport, name: str, settings: Settings) -> str:
 
 
 def _script_name(backend: Backend) -> str | None:
-    """How the script calls the backend, if it can without dualsvm."""
+    """The name by which the script calls the backend: "module:function", or CVXPY's name for the solver.
+
+    It is None for dualsvm's own solvers, and for a function that another process cannot import.
+    """
     if isinstance(backend, FunctionBackend):
         return backend.address
     return backend.name.upper() if backend.through_cvxpy else None

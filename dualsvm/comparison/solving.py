@@ -1,4 +1,7 @@
-"""The solves of a comparison: each backend's raw answer, status and refined answer, and the estimator's own fit."""
+"""The solves of a comparison: each backend's raw answer, status and refined answer, and the estimator's own fit.
+
+The raw answer is the one that the backend returns. Refinement takes it to the exact optimum by an active-set method.
+"""
 
 import math
 import statistics
@@ -29,7 +32,7 @@ from dualsvm.solve import Result, Settings, distance, refine_result, solve_progr
 Status = Literal["ok", "inaccurate", "failed", "timed out", "infeasible", "unavailable"]
 
 _GRACE_SECONDS = 5.0
-"""In isolation, a solve is killed once it has taken its time limit and half as much again, plus this."""
+"""In an isolated worker process, a solve is killed after 1.5 times its time limit plus this many seconds."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Outcome:
     """One backend's result on one problem.
 
     Attributes:
-        backend: Its name, with the label of a variant.
+        backend: Its name, with any label that marks a variant with other options, as in "osqp:loose".
         version: Its version, if it is installed.
         status: Determined by the raw answer alone.
         reason: Why the status is not ``ok``.
@@ -46,12 +49,12 @@ class Outcome:
         interrupted: Whether Ctrl-C came before it had finished.
         raw: The backend's own answer.
         final: If the status is ``ok``, that answer refined, or as it was if refinement stopped short.
-        crashed: Whether it ended in an exception, as opposed to giving up.
+        crashed: Whether it ended in an unexpected exception or the death of its process, as opposed to giving up.
         alpha_unique: Whether only one α is optimal. This and the next three are None if unrefined.
         w_unique: Whether only one w is optimal, which only an L1 penalty leaves open.
         b_range: The least and the greatest optimal intercept.
         condition: Rounding may move the refined answer by about this many times float64's epsilon.
-        log: Its calls, and any false claim of success among them.
+        log: The record of the calls to the backend, and of any false claim of success among them.
     """
 
     backend: str
@@ -80,7 +83,7 @@ class Outcome:
         return replace(self, status="timed out", reason=reason)
 
     def after_loss(self, lost: Lost) -> "Outcome":
-        """This blank outcome, for a solve whose process died or was killed."""
+        """This outcome, which has no answer yet, filled in for a solve whose process died or was killed."""
         if lost.timed_out:
             return replace(self, status="timed out", reason=f"{lost.reason}; raise --time-limit")
         return replace(self, reason=lost.reason, crashed=True)
@@ -97,7 +100,7 @@ class Outcome:
 
     @property
     def iterations(self) -> int:
-        """Over all its calls. Zero if it gave no answer, or does not count them."""
+        """The backend's iterations over all its calls. Zero if it gave no answer, or does not count them."""
         return int(self.raw.iterations) if self.raw else 0
 
     @property
@@ -162,9 +165,10 @@ def seconds_until_killed(time_limit: float | None) -> float:
 
 
 def solve_alone(name: str, program: Program, settings: Settings, watch: Watch, repeat: int = 1) -> Outcome:
-    """Solve on ``settings.backend`` with no fallback and no refinement. Only Ctrl-C is raised.
+    """Solve on ``settings.backend`` with no fallback and no refinement. Any error but Ctrl-C becomes the status.
 
-    Of repeated runs, the first that is not ``ok`` ends the repeats and is the one reported.
+    Of repeated runs, the first that is not ``ok`` ends the repeats and is the one reported. ``watch`` is told the
+    seconds after which an isolated worker is to be killed.
     """
     installed_solvers()  # Importing CVXPY must not count as a hang.
     watch(seconds_until_killed(settings.time_limit))
@@ -231,7 +235,10 @@ def _fault(raw: Result, log: Referee) -> str | None:
 
 
 def with_refined_answer(outcome: Outcome, program: Program, settings: Settings) -> Outcome:
-    """Only an answer that is ``ok`` is refined. Refinement can repair a wrong one, which would hide its fault."""
+    """``outcome`` with its refined answer as ``final``, if its status is ``ok``.
+
+    Other answers are left alone, since refinement can repair a wrong one, which would hide the backend's fault.
+    """
     if outcome.raw is None or outcome.status != "ok":
         return outcome
     try:
@@ -257,9 +264,10 @@ def _warm_up(backend: str) -> None:
 
 
 def fit_outcomes(study: Study, problems: list[Problem], settings: Settings, watch: Watch) -> list[Outcome]:
-    """Fit a copy of the estimator, and give its answer to each problem as ``final``. Only Ctrl-C is raised.
+    """Fit a copy of the estimator, and give an outcome for each problem, with the fit's answer as ``final``.
 
-    The status is ``ok`` if there is an answer, and ``infeasible`` if the fit refused the data.
+    The status is ``ok`` if there is an answer, and ``infeasible`` if the fit refused the data with ``InputError``.
+    Otherwise it is ``unavailable``, ``timed out`` or ``failed``. Only Ctrl-C is raised.
     """
     limit, began = settings.time_limit and settings.time_limit * len(problems), time.perf_counter()
     blank, results = Outcome("fit", None, "failed"), list[Result]()
@@ -289,7 +297,8 @@ def _results_of(model: Any, problems: list[Problem]) -> Iterator[Result]:
     """For each problem: the α of its rows, b as the only multiplier, and w, all in the program's sign and scale."""
     count, linear = len(problems), problems[0].program.linear
     alphas, scales = np.reshape(model.alpha_, (count, -1, problems[0].n_samples)), np.ones(count)
-    if model.spec.name == "nu-svc":  # Its coefficients are α divided by the margin ρ.
+    # ν-SVC's ``dual_coef_``, w and b are divided by its margin ρ, and ``alpha_`` is not. Their ratio gives ρ.
+    if model.spec.name == "nu-svc":
         coefficients = by_pair(dense(model.dual_coef_), model.n_support_)
         scales = alphas.sum(axis=(1, 2)) / abs(coefficients).sum(axis=1)
     w = weights_and_intercepts(model, problems)[0] if linear else None
@@ -303,7 +312,7 @@ def _results_of(model: Any, problems: list[Problem]) -> Iterator[Result]:
 # Whether two refined answers are the same.
 
 _ROUNDINGS = 16
-"""Two answers may differ by this many times condition × epsilon, since that product is only an estimate."""
+"""Rounding may put two answers this many times condition number × machine epsilon apart, as that is an estimate."""
 
 
 def rounding_reach(*conditions: float | None) -> float:
@@ -312,10 +321,10 @@ def rounding_reach(*conditions: float | None) -> float:
 
 
 def conflict(program: Program, one: Result, other: Result, condition: float | None, tol: float) -> bool:
-    """Whether two answers differ by more than ``tol``, with no measured cause.
+    """Whether two answers differ by more than ``tol``, with nothing to excuse it.
 
-    Rounding at a large condition number is such a cause, and so is an answer that is certified but unrefined.
-    Even then, w must match within the bounds that the two certificates prove.
+    A difference is excused if rounding at the condition number ``condition`` can explain it, or if ``one`` is certified
+    and either answer is unrefined. Even then, w must match within the bounds that the two certificates prove.
     """
     if (difference := distance(program, one.solution, other.solution).worst) <= tol:
         return False

@@ -1,4 +1,8 @@
-"""The backends' outcomes on one problem, and the verdict on them."""
+"""The backends' outcomes on one problem (one quadratic program), and the verdict on them.
+
+An outcome's ``raw`` answer is the backend's own. If that passes the certificate, ``final`` is the same answer refined
+to the exact optimum, or left as it was if refinement stopped short.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -21,8 +25,9 @@ from dualsvm.solve import Distance, Result, Settings, distance, is_zero_weight, 
 Verdict = Literal["disagree", "incomplete", "infeasible", "equivalent", "agree"]
 
 EXIT_CODES = {"disagree": 1, "incomplete": 3, "infeasible": 2, "equivalent": 0, "agree": 0}
-"""Worst first."""
+"""The command line's exit code for each verdict. ``severity`` relies on the order, which is worst first."""
 DEFAULT_ACCURACY = "At the solver's own default accuracy, unless an option sets it"
+"""The heading of the note that lists the backends to which dualsvm cannot pass an accuracy."""
 
 _Finding = tuple[Verdict, str, Iterable[str]]
 """A verdict, the reason for it as a clause, and the backends that are at fault."""
@@ -41,7 +46,10 @@ def spread(program: Program, results: Iterable[Result | None]) -> Distance | Non
 
 
 def proof_of_no_solution(program: Program, suspects: Floats | None = None) -> str | None:
-    """Why the program has no solution, if a Farkas certificate shows that. A failed solve's α guides the search."""
+    """Why the program has no solution, if a Farkas certificate shows that, and otherwise None.
+
+    ``suspects`` is a failed solve's α. In a program too large to search whole, its largest entries are searched.
+    """
     validate(program)
     try:
         check_feasible(program, suspects)
@@ -51,7 +59,7 @@ def proof_of_no_solution(program: Program, suspects: Floats | None = None) -> st
 
 
 def listed(words: Sequence[str]) -> str:
-    """Such as "a, b and c"."""
+    """The words as an English list, such as "a, b and c"."""
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
@@ -62,7 +70,7 @@ class FitCheck(NamedTuple):
         backend: The backend that the fit used, or None if it gave no model.
         certified: Whether the model says that it is certified.
         matches: Whether it has the backends' answer. None if there was nothing to compare.
-        message: The same as a clause, with the distance or the error.
+        message: These facts in words, with the distance from the backends' answer, or the error that the fit raised.
     """
 
     backend: str | None
@@ -72,15 +80,17 @@ class FitCheck(NamedTuple):
 
 
 def _completed(problem: Problem, own: Solution, reference: Outcome) -> Solution:
-    """A model's answer in the program's variables. What no model keeps is taken from ``reference``.
+    """A fitted model's answer ``own`` as a whole solution of the program, completed from ``reference``.
 
-    Models lack the multipliers of side constraints, and the difference between a ν model's two multipliers.
+    ``own`` has only the training rows' α, b and w. It lacks the multipliers of the user's constraints on w, and the
+    difference between the two multipliers of ν-SVC or ν-SVR, whose mean is b.
     """
     assert reference.final is not None
     like, b, w = problem.reported(reference.final.solution), own.b, own.w
     if problem.joint_classes:  # The model does not keep Crammer and Singer's own α.
         return replace(like, w=w)
-    # Past a pair's largest feasible ν, every b on a half-line is optimal, and ν-SVC does not take its end.
+    # Two multipliers mean a ν model. Once ν reaches the most that a pair's class sizes allow, every b on a half-line is
+    # optimal. The reference has the finite end of it and a fitted ν-SVC does not, so any b on it counts as equal.
     if len(like.multipliers) == 2 and reference.b_range and np.isinf(reference.b_range).any():
         low, high = np.add(reference.b_range, like.b - reference.final.solution.b)
         b = like.b if low <= b <= high else b
@@ -89,7 +99,7 @@ def _completed(problem: Problem, own: Solution, reference: Outcome) -> Solution:
 
 
 def check_fit(study: Study, problem: Problem, fit: Outcome, best: Outcome | None, tol: float) -> FitCheck:
-    """Compare one of ``fit_outcomes`` with the best of the backends' refined answers, if there is any."""
+    """Compare the estimator's own answer ``fit`` with ``best``, the best of the backends' outcomes, if there is one."""
     if (found := fit.final) is None:
         return FitCheck(None, False, False if fit.wrong and best else None, str(fit.reason))
     certified = found.certificate.certified
@@ -117,7 +127,7 @@ class NamedProblem(NamedTuple):
 
 
 def named_problems(study: Study) -> Iterator[NamedProblem]:
-    """Each has the name of the data and the model and, if there are several, of its pair of classes."""
+    """A study's problems, each with the study's name and, if there are several, with its own two classes."""
     if (program := study.program) is not None:
         count = len(program) - program.sides
         problems = [Problem(program, np.arange(count), count, Kernel.named("precomputed"))]
@@ -138,15 +148,15 @@ class ProblemReport:
         settings: The tolerance and the limits, which the backends share.
         backends: Each backend's outcome, by its name.
         best: The outcome whose answer is the reference for the others. None if no backend is ``ok``.
-        alpha_unique: Whether only one α is optimal. None if no answer was refined, as are the next two.
+        alpha_unique: Whether only one α is optimal. This and the next two are None if no answer was refined.
         b_range: The least and the greatest optimal intercept.
         b_unique: Whether those two are equal.
         raw_spread: The largest distance between two raw answers, if there are two.
         spread: The same after refinement, among the backends that are ``ok``.
         fit: How the estimator's own fit did. None if it was not run.
         interrupted: Whether Ctrl-C came before a solve or the fit had finished.
-        verdict: The worst that applies.
-        reason: Why, as a clause.
+        verdict: The worst of the verdicts that apply.
+        reason: Why, worded to go inside a sentence.
         blamed: The backends that are at fault.
     """
 
@@ -203,11 +213,16 @@ class ProblemReport:
         yield "agree", f"{listed(ran)} each pass the certificate, and {matching}", ()
 
     def _explain_mismatch(self, apart: Distance) -> _Finding:
-        """The verdict on certified answers that differ: ``equivalent`` given a measured cause, else ``disagree``."""
+        """The verdict on certified answers that differ by more than the match tolerance.
+
+        It is ``equivalent`` if the condition number explains the difference, or if the problem is too large to refine
+        or of a kind that is never refined. Otherwise it is ``disagree``.
+        """
         program, tol = self.problem.program, self._match_tol
         results = {name: each.final for name, each in self.backends.items() if each.final}
         unrefined = {name: each.unrefined for name, each in results.items() if each.unrefined}
-        # A term with a semidefinite, exponential or power cone is never refined, on any backend.
+        # ``term`` is the user's convex penalty or constraint, and ``cones[3:]`` are its semidefinite, exponential and
+        # power cones. A program with any of those is never refined, on any backend.
         is_refinable = program.term is None or not any(program.term.cones[3:])
         if stuck := [name for name in unrefined if is_refinable and not results[name].too_large_to_refine]:
             causes = listed([f"{name}'s answer could not be refined ({unrefined[name]})" for name in stuck])
@@ -290,7 +305,7 @@ class ProblemReport:
 
 
 def _rank_as_reference(outcome: Outcome) -> tuple[bool, bool, bool, float]:
-    """A certified and refined answer comes first, from a CVXPY solver if any has one, and then the least gap."""
+    """A sort key for the reference answer: certified first, then refined, then from CVXPY, then of least error."""
     assert outcome.final is not None
     failed, error = outcome.final.certificate.badness
     return failed, not outcome.final.refined, not find_backend(outcome.final.backend).through_cvxpy, error
@@ -311,5 +326,5 @@ def grouped(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, list[Any]]:
 
 
 def by_study(problems: Sequence[ProblemReport]) -> list[list[ProblemReport]]:
-    """The problems in groups: one for each model, with its pairs of classes."""
+    """The problems in groups, one for each model on its data. A group has several with three classes or more."""
     return [list(group) for _, group in groupby(problems, key=lambda problem: problem.study)]

@@ -28,7 +28,10 @@ from dualsvm.storage.model_file import read_model
 
 @dataclass(frozen=True)
 class Fitted:
-    """A model and the arguments of its ``fit``. ``place`` says where it is in the model that the user gave."""
+    """A model and the arguments of its ``fit``.
+
+    ``place`` is the path to it through the meta-estimators that the user gave, such as ("fold 2",).
+    """
 
     model: Any
     X: Any
@@ -37,7 +40,7 @@ class Fitted:
     place: tuple[str, ...] = ()
 
     def part(self, model: Any, place: str, rows: Ints | None = None) -> "Fitted":
-        """A model inside this one, which was fitted on ``rows``, or on them all."""
+        """The same for ``model``, which lies inside this one and was fitted on ``rows``, or on all rows if None."""
         inner = replace(self, model=model, place=(*self.place, place))
         if rows is None:
             return inner
@@ -53,7 +56,7 @@ def of_rows(values: Any, rows: Ints) -> Any:
 
 
 def innermost(fitted: Fitted) -> list[Fitted]:
-    """The models that wrap no other."""
+    """The models inside all pipelines, searches and meta-estimators, each with its data. A path is read as a model."""
     if isinstance(fitted.model, str | os.PathLike):
         return [replace(fitted, model=read_model(fitted.model).estimator)]
     fitted = _opened(fitted, refit=False)
@@ -67,6 +70,7 @@ def innermost(fitted: Fitted) -> list[Fitted]:
 
 
 def _each_label(fitted: Fitted) -> Iterator[Fitted]:
+    """The SVMs of a ``OneVsRestClassifier``, each with its own 0/1 target."""
     model = fitted.model
     flags = dense(model.label_binarizer_.transform(fitted.y)).astype(int)
     labels = model.classes_.tolist()[-len(model.estimators_) :]  # Two classes have one SVM, for the second.
@@ -76,6 +80,7 @@ def _each_label(fitted: Fitted) -> Iterator[Fitted]:
 
 
 def _pairs(fitted: Fitted) -> Iterator[Fitted]:
+    """The SVMs of a ``OneVsOneClassifier``, each with the rows of its two classes and a 0/1 target."""
     model, y = fitted.model, column_or_1d(fitted.y)
     pairs = combinations(model.classes_.tolist(), 2)
     for (first, second), inner in zip(pairs, model.estimators_, strict=True):
@@ -84,6 +89,7 @@ def _pairs(fitted: Fitted) -> Iterator[Fitted]:
 
 
 def _folds(fitted: Fitted) -> Iterator[Fitted]:
+    """The SVMs of a ``CalibratedClassifierCV``: one for each fold, with that fold's training rows, or a single one."""
     model, inner = fitted.model, [each.estimator for each in fitted.model.calibrated_classifiers_]
     was_fitted = isinstance(model.estimator, FrozenEstimator) or model.cv == "prefit"
     gets_weights = has_fit_parameter(inner[0], "sample_weight") or get_config()["enable_metadata_routing"]

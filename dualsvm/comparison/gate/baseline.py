@@ -1,4 +1,7 @@
-"""Baselines: the problems' definitions and canonical answers, as JSON that diffs well."""
+"""Baselines: a comparison's cases and their answers, recorded as JSON that diffs well, for later runs to match.
+
+A case is one model on one data set. It has one problem (a quadratic program), or several for three classes or more.
+"""
 
 import json
 import math
@@ -33,18 +36,19 @@ _LARGEST = 1e144
 Number = Annotated[float, Meta(gt=-_LARGEST, lt=_LARGEST)]
 Magnitude = Annotated[float, Meta(ge=0, lt=_LARGEST)]
 Entries = dict[Annotated[int, Meta(ge=0)], Number]
+"""A sparse vector: its nonzero entries, by index."""
 
 
 class RecordedAnswer(Struct):
-    """A canonical answer, with how far it can be trusted.
+    """One problem's answer, with how far it can be trusted. If it is refined, its α is the optimal one of least norm.
 
     Attributes:
         objective_error: A proven bound on the objective's distance from the optimum.
         w_error: The same for w.
         condition: The condition number, or None if the answer is unrefined.
         half_width: ν-SVR's ε or ν-SVC's −ρ; zero for other models.
-        w: The weights that are not zero, by column. Empty for a kernel.
-        alpha: The entries that are not zero, by row of the input. Regression's second half follows the first.
+        w: The weights that are not zero, by column. Empty unless the kernel is linear.
+        alpha: The entries that are not zero, by row of the input. For regression, row i's α* is at n_samples + i.
     """
 
     objective: Number
@@ -71,7 +75,11 @@ class RecordedAnswer(Struct):
         )
 
     def solution(self, problem: Problem, like: Solution) -> Solution:
-        """This answer in the variables of ``problem``. The side constraints' own α is taken from ``like``."""
+        """This answer as a solution of ``problem``'s program.
+
+        A baseline does not store the multipliers of the user's constraints on w, so those are taken from ``like``,
+        another solution of the same program.
+        """
         by_row = _filled(self.alpha, problem.alpha(like).size).reshape(-1, problem.n_samples)
         own = by_row[:, problem.rows].ravel()
         multipliers = np.array([self.b + self.half_width, self.b - self.half_width])[: len(like.multipliers)]
@@ -82,7 +90,7 @@ class RecordedAnswer(Struct):
 
 
 class RecordedProblem(Struct):
-    """A verdict, the backends that ran, and the answer unless there is none."""
+    """A problem's verdict, the backends that ran on it, and its answer, which is None if it is infeasible."""
 
     name: str
     verdict: Literal["agree", "equivalent", "infeasible"]
@@ -128,9 +136,12 @@ def _filled(entries: Entries, size: int) -> Floats:
 
 
 KIND = "dualsvm baseline"
+"""The value of the key "kind", which marks a JSON file as a baseline."""
 FORMAT = 1
+"""The version of the baseline's layout."""
 MAX_BASELINE_BYTES = 2**27
 _BUILTIN_SUITE = "builtin:suite"
+"""What a baseline stores in place of the built-in suite's path, which depends on the installation."""
 
 Tolerance = Annotated[float, Meta(gt=0, lt=1)]
 
@@ -169,8 +180,9 @@ class Baseline(Struct, omit_defaults=True):
     Attributes:
         versions: Those of Python, the libraries and the backends.
         seconds: Each backend's time, by the problem's name. It is kept apart, since it changes with every run.
-        iterations: Its iterations, likewise. A baseline from the first release has none, and names no suite.
-        suite: The suite that the cases came from, relative to the baseline.
+        iterations: Each backend's iterations, by the problem's name. A baseline from the first release has neither
+            these nor ``suite``.
+        suite: The path of the TOML file that listed the cases, relative to the baseline, or "builtin:suite".
     """
 
     versions: dict[str, str]
@@ -198,7 +210,7 @@ class Baseline(Struct, omit_defaults=True):
 
 
 def read_baseline(path: Path) -> tuple[Baseline, list[Case]]:
-    """A checked file, and the cases that it defines. Its paths are relative to it."""
+    """The validated baseline at ``path``, and the cases that it defines. Their data paths are relative to the file."""
     baseline, cases = read_baseline_alone(path), []
     for number, each in enumerate(baseline.cases, 1):
         if each.definition.get("data") == IN_MEMORY:
@@ -209,6 +221,7 @@ def read_baseline(path: Path) -> tuple[Baseline, list[Case]]:
 
 
 def read_baseline_alone(path: Path) -> Baseline:
+    """The validated baseline at ``path``, without reading its definitions as cases."""
     with within(str(path)):
         text = suites.read_text(path, MAX_BASELINE_BYTES)
         try:
@@ -275,5 +288,8 @@ def write_baseline(
 
 
 def is_storable(option: object) -> bool:
-    """Whether an option is a finite number. Text from an untrusted baseline could name a file to overwrite."""
+    """Whether a baseline may hold this value of a solver's option: a finite number or a Boolean.
+
+    Text is refused, since in an untrusted baseline it could name a file for the solver to overwrite.
+    """
     return isinstance(option, int) or (isinstance(option, float) and math.isfinite(option))

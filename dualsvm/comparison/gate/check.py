@@ -1,4 +1,8 @@
-"""A new comparison compared with a baseline: what has changed, beyond what rounding explains."""
+"""A new comparison of backends, checked against a recorded one (the baseline).
+
+Drift is a verdict that has got worse, an answer that has moved further than rounding explains, or a time or an
+iteration count that has grown past its limit. ``then`` is the recorded side throughout, and ``now`` the new one.
+"""
 
 import statistics
 from collections import defaultdict
@@ -23,6 +27,7 @@ _Move = tuple[str, float, float, str]
 """A quantity's name, its relative change, the change allowed, and its old and new values as text."""
 
 _STORED_PRECISION = 10.0 ** (1 - DIGITS)
+"""The relative change that can come from rounding to the significant digits that a baseline stores."""
 _JITTER = 0.1
 """Seconds by which a backend's total time may grow on top of the allowed factor, for timing noise."""
 
@@ -34,10 +39,11 @@ class Finding:
     Attributes:
         problem: The problem's name.
         backend: None if the finding is about no one backend.
-        quantity: objective, alpha, w, b, verdict, status, seconds, iterations, model, data, input, fit or audit.
+        quantity: What changed: objective, alpha, w, b, verdict, status, seconds, iterations, model, data (the user's),
+            input (what reached the SVM after scaling or a pipeline), fit or audit.
         change: The finding in words.
         moved: How far the quantity moved, relatively.
-        allowed: How far it could have.
+        allowed: The largest move that would have passed.
     """
 
     kind: Kind
@@ -86,13 +92,17 @@ def _answer_findings(then: RecordedProblem, now: ProblemReport, plan: Plan) -> I
 
 
 def _changed_data(then: RecordedProblem | None, now: ProblemReport, quantity: str, cause: str) -> Finding:
-    """How far the answer has moved, now that the user's "data" or only the SVM's "input" has changed."""
+    """A finding that says how far the answer has moved on changed data.
+
+    ``quantity`` is "data" if the user's data has changed, or "input" if only its scaling or a pipeline step has.
+    """
     old, best, problem = then and then.answer, now.best, now.problem
     if not isinstance(old, RecordedAnswer) or best is None or best.final is None:
         return Finding("changed data", now.name, None, quantity, f"{cause}; the verdict is {now.verdict}")
     new, solution = RecordedAnswer.of(problem, best.final, best.condition), best.final.solution
     moves = {"the objective": _relative(old.objective, new.objective), "b": _relative(old.b, new.b, 1.0)}
-    if quantity == "input":  # Other data may have other rows and columns.
+    # α and w can be compared only if the user's data is the same, since other data may have other rows and columns.
+    if quantity == "input":
         apart = distance(problem.program, solution, old.solution(problem, solution))
         moves |= {"α": apart.alpha, "w": apart.w}
     words = listed([f"{name} moved by {move:.1e}" for name, move in moves.items()])
@@ -105,10 +115,11 @@ def _relative(one: float, other: float, least: float = 1e-300) -> float:
 
 
 def _growth(quantity: str, recorded: Any, runs: dict[str, ProblemReport], limit: float) -> Iterator[Finding]:
-    """The backends whose ``seconds`` or ``iterations`` have grown past ``limit`` times the recorded ones.
+    """A finding for each backend whose ``seconds`` or ``iterations`` have grown past ``limit`` times the recorded.
 
-    Single solves are too noisy to judge, so the totals count. A total shows only the hardest problems, so for
-    iterations, which no load on the machine changes, the geometric mean over the problems counts too.
+    Single solves are too noisy to judge, so a backend's totals over the problems are compared. A total reflects only
+    the hardest problems. So iterations, which no load on the machine changes, also fail if the geometric mean of the
+    problems' own ratios is above the limit.
     """
     by_backend = defaultdict(list)
     for name, problem in runs.items():
@@ -127,14 +138,18 @@ def _growth(quantity: str, recorded: Any, runs: dict[str, ProblemReport], limit:
 
 
 def _lost_agreement(then: RecordedProblem, match_tol: float) -> bool:
-    # If the condition number already put match_tol out of reach, the recorded "agree" was luck.
+    """Whether the baseline has an "agree" that a later run should repeat, so that "equivalent" counts as drift."""
+    # If the recorded answer was unrefined, or its condition number put match_tol out of reach, the "agree" was luck.
     condition = then.answer.condition if then.answer else None
     was_luck = condition is None or rounding_reach(condition) > match_tol
     return then.verdict == "agree" and not was_luck
 
 
 def _movements(then: RecordedAnswer, now: ProblemReport, run: Outcome, match_tol: float) -> Iterator[_Move]:
-    """The change in each quantity that both answers determine."""
+    """The change in the objective and in w and, if both answers are refined, in α and b.
+
+    An unrefined answer may be any of several tied optima, so its α and b cannot be compared.
+    """
     assert run.final is not None
     problem, program, new = now.problem, now.problem.program, run.final.solution
     stored = RecordedAnswer.of(problem, run.final, run.condition)
@@ -161,8 +176,9 @@ def _movements(then: RecordedAnswer, now: ProblemReport, run: Outcome, match_tol
 
 
 _EXIT_CODES = {"drift": 1, "changed data": 1, "incomplete": 3, "pass": 0}
-"""Worst first."""
+"""The command line's exit code for each result of a check, worst first."""
 _MOST_ROWS = 40
+"""The most rows in the printed table of findings."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -172,8 +188,9 @@ class CheckReport(Report):
     Attributes:
         findings: Every reason why it does not pass.
         recorded_versions: The versions in the baseline.
-        suite_edits: How the suite has changed since the recording, if it has.
-        same_input: Whether the SVM is known to have got the recorded input, on every problem that drifted.
+        suite_edits: How the suite, the TOML file that lists the cases, has changed since the recording, if it has.
+        same_input: Whether, on every problem that drifted, the matrix that reached the SVM is known to be the same as
+            at the recording.
     """
 
     findings: tuple[Finding, ...]
@@ -252,7 +269,11 @@ class CheckReport(Report):
 def against_baseline(
     baseline: Baseline, report: Report, max_slowdown: float | None = None, max_iterations: float | None = None
 ) -> CheckReport:
-    """``report`` is a new comparison of the baseline's cases."""
+    """Check ``report``, a new comparison of the baseline's cases, against the baseline.
+
+    ``max_slowdown`` and ``max_iterations`` are the factors by which a backend's time and iterations may grow, or None
+    for no limit.
+    """
     findings, compared, same_input = list[Finding](), dict[str, ProblemReport](), True
     for recorded, problems in zip(baseline.cases, by_study(report.problems), strict=True):
         study, data = problems[0].study, recorded.definition["data"]

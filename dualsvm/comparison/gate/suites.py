@@ -1,4 +1,8 @@
-"""Cases, each one model on one data set, and the TOML suites that list them."""
+"""Cases, each one model on one data set, and the TOML suites that list them.
+
+A case's data is a file, a bundled set (one of scikit-learn's, such as "iris"), or a built-in set ("builtin:NAME", which
+comes with dualsvm).
+"""
 
 import hashlib
 import json
@@ -36,16 +40,19 @@ from dualsvm.problem import KERNELS
 from dualsvm.selection.options import ModelOptions, kernel_options
 
 BUILTIN = Path(__file__).with_name("builtin")
-"""The built-in suite and its data. Baselines refer to these files, so their values must never change."""
+"""The folder of the built-in suite and its data. Baselines hold hashes of that data, so it must never change."""
 EXAMPLE = "builtin:example"
+"""The name of the worked example's data: the first two classes and the first two features of iris."""
 IN_MEMORY = "python:"
-"""Stands for the data of a baseline from ``assert_matches_baseline``."""
+"""What a baseline has as its "data" if ``assert_matches_baseline`` recorded it from arrays, and not from a file."""
 
 OPTION_TYPES = typing.get_type_hints(DataOptions) | typing.get_type_hints(ModelOptions)
+"""The type of each option that a case may set, by its key."""
 _KIND_NAMES = {str: "text", float: "a number", int: "a whole number", bool: "true or false"}
 _OPTIONS_IN_NAMES = ("target", "missing", "scale", "sample", "seed")
+"""The data options that are added to the names of cases that would otherwise have the same name."""
 _NOT_TEXT = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")
-"""NUL and the surrogates that no file name can hold. The others stand for bytes of a name that is not UTF-8."""
+"""NUL and the surrogates that no file name can hold. Python uses the other surrogates for a name's non-UTF-8 bytes."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +61,8 @@ class Case:
 
     Attributes:
         data: A file, or the name of a bundled or built-in set.
-        model: It has at most one C and one gamma.
+        reading: How to read and prepare the data.
+        model: The model's options, with at most one value of C and one of gamma.
         title: What reports call the data, in place of its file's name.
     """
 
@@ -99,7 +107,10 @@ def relative_path(path: Path, folder: Path) -> str:
 
 
 def locate(data: str, folder: Path, files_first: bool = True) -> Path | str:
-    """A bundled or built-in set's name as it is, and anything else as a path from ``folder``."""
+    """A bundled or built-in set's name as it is, and anything else as a path from ``folder``.
+
+    With ``files_first``, a file in ``folder`` hides a set of the same name.
+    """
     try:
         os.fsencode(data)
     except UnicodeEncodeError:
@@ -202,15 +213,19 @@ def _scalar(key: str, value: Any, hint: Any) -> Any:
 
 
 FORMAT = 1
+"""The version of a suite file's layout."""
 BUILTIN_SUITE = BUILTIN / "suite.toml"
 MAX_CASES = 10_000
+"""The most cases in a suite, once its lists are expanded into all their combinations."""
 MAX_SUITE_BYTES = 2**18
 
 _PARAMETERS = ("C", "gamma", "degree", "coef0", "nu", "epsilon", "class_weight", "no_intercept")
 _AXES = ("data", "model", "kernel", *_PARAMETERS, "scale", "sample")
 """The keys whose lists form a Cartesian product. For any other key a list is one value, such as some columns."""
 _MOST_DOTS = 200
+"""The most dots on one line of a suite, which limits the length of a dotted key and so the parser's memory."""
 _EXAMPLE_C = 1000.0
+"""The worked example's C, for a classifier that is given none."""
 
 
 def is_suite(source: str | None) -> bool:
@@ -278,6 +293,7 @@ def check_format(found: object, known: int) -> None:
 
 
 def _expand(table: dict[str, Any], folder: Path, earlier: int) -> list[Case]:
+    """The cases of one [[case]] table: every combination of its lists. ``earlier`` counts the cases before it."""
     values = {key.replace("-", "_"): value for key, value in table.items()}
     if len(values) < len(table):
         raise InputError("A key is there twice, with a dash and with an underscore. Keep one.")
@@ -291,7 +307,8 @@ def _expand(table: dict[str, Any], folder: Path, earlier: int) -> list[Case]:
     total = earlier + math.prod(map(len, axes.values()))
     check_limit(total, MAX_CASES, "The suite has at least {} combinations", "Split it.")
     combinations = [values | dict(zip(axes, point, strict=True)) for point in product(*axes.values())]
-    # gamma beside kernel = ["linear", "rbf"] is for rbf alone. A key that nothing uses stays, and is refused.
+    # A key is dropped from the combinations that have no use for it: gamma beside kernel = ["linear", "rbf"] is for rbf
+    # alone. A key that no combination uses is kept, so that it is refused as an error.
     used = {key for each in combinations for key in each if _has_use(key, each)}
     cases = ({key: one[key] for key in one if key not in used or _has_use(key, one)} for one in combinations)
     return [Case.from_dict(each, folder, files_first=True) for each in cases]
@@ -337,6 +354,7 @@ def fingerprint_in_memory(arguments: Mapping[str, Any]) -> str:
 
 
 def _matrix_bytes(matrix: Any) -> bytes:
+    """Bytes that depend only on the matrix's shape and values, and not on its dtype, sparsity or byte order."""
     X = sparse.csr_array(matrix, dtype=np.float64, copy=True)
     X.sum_duplicates()
     X.eliminate_zeros()
