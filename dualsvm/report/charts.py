@@ -1,4 +1,8 @@
-"""The charts of the HTML report. The page's template turns their geometry into SVG."""
+"""The charts of a comparison's HTML report. The page's template turns their geometry into SVG.
+
+A raw answer is a backend's own, before dualsvm refines it to the exact optimum. The canonical α is the refined one,
+which among tied optima has the least weighted norm.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,22 +20,28 @@ from dualsvm.matrices import dense
 from dualsvm.problem import Solution
 
 FRAME = SimpleNamespace(width=360, height=290, left=62, right=348, top=8, bottom=250)
+"""A chart's size in pixels, and the positions of the four edges of its plotting area."""
 
 _CIRCLE = "m-3 0a3 3 0 1 0 6 0a3 3 0 1 0-6 0"
 _MARKERS = (_CIRCLE, "m-3-3l6 6m0-6l-6 6", "m0-4l3.5 6h-7z", "m-3-3h6v6h-6z", "m-4 0h8m-4-4v8")
 """SVG paths of a circle, cross, triangle, square and plus, so that series differ by more than colour."""
 RING = "m-6 0a6 6 0 1 0 12 0a6 6 0 1 0-12 0"
+"""The SVG path of a circle that is large enough to go round a marker."""
 DASH = "m-6 0h12"
+"""The SVG path of a short horizontal line."""
 
 
 def colour(number: int) -> str:
-    """A CSS class of the page. There are more colours than shapes, so that many series all differ."""
+    """The page's CSS class for a series' colour. With 8 colours and 5 markers, 40 series differ in one or the other."""
     return f"c{number % 8}"
 
 
 @dataclass(frozen=True)
 class Axis:
-    """A map from ``low``…``high`` to the pixels ``start``…``end``. With ``log``, values are powers of ten."""
+    """A linear map from ``low``…``high`` to the pixels ``start``…``end``.
+
+    With ``log``, the values that it is given are base-10 logarithms, and its ticks are labelled with the powers of ten.
+    """
 
     title: str
     low: float
@@ -61,7 +71,7 @@ class Axis:
 
     @property
     def origin(self) -> float:
-        """Zero, unless the range is so far from it that the labels would all be alike."""
+        """What is subtracted from the ticks' labels: 0, or the first tick if they would otherwise all look alike."""
         is_far = not self.log and abs(self.low) > 1e4 * (self.high - self.low)
         return float(next(iter(self._round_values()), self.low)) if is_far else 0.0
 
@@ -74,7 +84,7 @@ class Axis:
 
 @dataclass(frozen=True)
 class Series:
-    """One path, with its style's class and its sample in the legend."""
+    """One SVG ``path`` of a chart. ``style`` is its CSS class, and ``key`` the path of its sample in the legend."""
 
     label: str
     style: str
@@ -130,11 +140,13 @@ def contour(grid: Floats, values: Floats) -> Floats:
 
 
 _GRID = 48
+"""The grid points along each axis on which the decision boundary is traced."""
 _MOST_ALPHAS = 40
+"""The most variables in the chart of α. Those on which the backends differ most are shown."""
 
 
 def of_problem(report: ProblemReport) -> list[Chart]:
-    """Those of the three charts that the problem has the data for."""
+    """A problem's charts of time against accuracy, of α and of the decision boundary, where it has the data."""
     charts = [time_against_accuracy([report])]
     if report.best and (final := report.best.final) and final.certificate.certified:
         charts += [_alphas(report, final.solution, final.refined), _boundary(report, final.solution)]
@@ -142,6 +154,7 @@ def of_problem(report: ProblemReport) -> list[Chart]:
 
 
 def time_against_accuracy(problems: Sequence[ProblemReport]) -> Chart | None:
+    """A mark for each raw answer, at its time and the larger of its gap and violation. None with no answers."""
     points: dict[str, list[tuple[float, float]]] = {name: [] for each in problems for name in each.backends}
     for run in (run for problem in problems for run in problem.backends.values()):
         if run.raw and run.seconds and np.isfinite(error := run.raw.certificate.badness[1]):
@@ -184,6 +197,7 @@ def performance_profiles(problems: Sequence[ProblemReport]) -> list[Chart]:
 
 
 def _alphas(report: ProblemReport, best: Solution, is_canonical: bool) -> Chart | None:
+    """Each backend's raw α beside that of ``best``, on the support vectors. None if the α of ``best`` is all zero."""
     raws = {name: run.raw.solution.alpha for name, run in report.backends.items() if run.raw}
     raws = {name: alpha for name, alpha in raws.items() if np.abs(alpha).max() < 1e100}
     batch = np.array([best.alpha, *raws.values()])
@@ -207,6 +221,10 @@ def _alphas(report: ProblemReport, best: Solution, is_canonical: bool) -> Chart 
 
 
 def _boundary(report: ProblemReport, best: Solution) -> Chart | None:
+    """The rows, the decision boundary and any margins.
+
+    It is None unless there are exactly two features, and for regression and Crammer–Singer.
+    """
     problem, study = report.problem, report.study
     is_planar = problem.kernel.reads_features and np.shape(study.X)[1] == 2
     if not is_planar or problem.joint_classes or study.estimator.spec.task == "regression":
@@ -235,6 +253,7 @@ def _boundary(report: ProblemReport, best: Solution) -> Chart | None:
         scores = points @ w
     values = (scores + b).reshape(_GRID, _GRID)
     if problem.classes:
+        # A ν-SVC's program has its margins at ±ρ, and other classifiers, whose ``rho`` is None, at ±1.
         margin = report.rho or 1.0
         chart.lines("margins", np.vstack([contour(grid, values + m) for m in (-margin, margin)]), "thin")
     chart.lines("boundary", contour(grid, values), "")

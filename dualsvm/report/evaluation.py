@@ -21,23 +21,27 @@ from dualsvm.storage.model import Model, comparable, constant_class_warning
 
 _TITLES = {"roc_auc": "ROC AUC", "r2": "R²", "mae": "MAE", "rmse": "RMSE"}
 _AREAS = {"roc_auc": metrics.roc_auc_score, "average_precision": metrics.average_precision_score}
+"""The metrics that are areas under a curve, and so need decision values or probabilities in place of predictions."""
 _WIDEST_MATRIX = WIDTH - 20
+"""The greatest width, in characters, at which a confusion matrix is printed."""
 _MOST_MISTAKES = 15
+"""How many of the commonest (true, predicted) mistakes are listed in place of a matrix that is too wide."""
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """A model's scores on the rows that have a target. A score that is not defined is NaN.
+    """A model's metrics, such as accuracy or R², on the rows that have a target. One that is not defined is NaN.
 
     Attributes:
         y: The rows' targets.
         predicted: The model's predictions for them.
+        scores: The model's metrics, by name.
         guess: The best constant prediction: these rows' commonest class, or their mean.
-        guess_scores: The scores of that constant.
+        guess_scores: The metrics of that constant.
         classes: The model's classes and the file's, sorted. Empty for regression.
         confusion: How many rows of each true class (a row) got each prediction (a column).
-        rankings: For each class that has a ROC curve, which rows are of it, and their scores for it. With two
-            classes, only the second has a curve.
+        rankings: For each class that has a ROC curve, which rows are of it, and every row's decision value or
+            probability for it. With two classes, only the second has a curve.
     """
 
     y: NDArray[Any]
@@ -54,7 +58,7 @@ class Evaluation:
 def evaluate(
     model: Model, source: Source, options: FormatOptions, impute: bool | None, threshold: float | None
 ) -> Evaluation:
-    """Predict a raw file, and compare with its targets."""
+    """Predict the rows of a data file, which is encoded and scaled as in training, and compare with its targets."""
     if model.task == "none":
         raise InputError("A one-class model has no target to be right about. Use 'dualsvm predict'.")
     has_classes, is_calibrated = model.task == "classes", model.estimator.decision_.sigmoids is not None
@@ -78,7 +82,9 @@ def evaluate(
         warnings.append(constant_class_warning(model, rows.X, y, found.values[0]))
     figures = np.column_stack(list(found.figures.values()))[rows.labelled]
     is_of, labels = y[:, None] == known, known.tolist()
-    # Two classes have one score, for the second. More are ranked by probability if possible, which is finer than votes.
+    # ``figures`` has the decision values, followed by any probabilities. Two classes have one decision value, for the
+    # second. With more, the last columns are used: probabilities if there are any, which rank rows more finely than
+    # votes.
     ranked = {1: figures[:, 0]} if len(known) == 2 else dict(enumerate(figures.T[-len(known) :]))
     rankings = {labels[k]: (is_of[:, k], ranked[k]) for k in ranked if 0 < is_of[:, k].sum() < len(y)}
     truth, answers = np.searchsorted(classes, y), np.searchsorted(classes, predicted)
@@ -93,7 +99,10 @@ def evaluate(
 
 
 def _class_scores(truth: Ints, answers: Any, rankings: Collection[tuple[Mask, Floats]]) -> dict[str, Any]:
-    """A classifier's scores. Past two classes, ROC AUC and average precision are one-vs-rest means."""
+    """A classifier's metrics. Past two classes, ROC AUC and average precision are one-vs-rest means.
+
+    ``truth`` and ``answers`` are the true and the predicted classes, as positions. The log loss is left as NaN.
+    """
     is_right = truth == answers
     balanced = np.average(is_right, weights=1 / np.bincount(truth)[truth])
     areas = {name: np.mean([area(*each) for each in rankings] or np.nan) for name, area in _AREAS.items()}
@@ -116,7 +125,10 @@ def evaluation_document(found: Evaluation) -> Any:
 
 
 def evaluation_summary(found: Evaluation) -> list[Block]:
-    """The scores beside the constant guess's and, for a classifier, each class's and the confusion matrix."""
+    """The model's metrics beside the constant guess's.
+
+    A classifier also gets each class's precision and recall, and the confusion matrix.
+    """
     classes, guess, scores = found.classes, found.guess, []
     guess = f"the commonest class, {quote(guess)}" if classes else f"the mean, {guess:.6g}"
     lines = [f"{counted(len(found.y), 'row')}. The constant guess is {guess}."]

@@ -19,8 +19,11 @@ from dualsvm.selection.options import ModelOptions
 from dualsvm.storage import atomic
 
 MOST_PANELS = 36
+"""The most panels in a figure of margins, which has one for each combination of C and gamma."""
 _PANEL_INCHES = 4.0
+"""The width of one such panel."""
 _CHARACTERS_PER_INCH = 14
+"""How much of the note above the legend fits in an inch of the figure's width, for wrapping it."""
 
 
 def check_destination(path: Path, *inputs: str) -> None:
@@ -63,7 +66,7 @@ def margin_figure(data: Dataset, options: ModelOptions, view: str) -> Any:
 
 
 def path_figure(data: Dataset, options: ModelOptions) -> Any:
-    """The path from the least C to the greatest, through each one that was given."""
+    """The regularisation path, from the least C that was given to the greatest, or else over the default range."""
     estimator = options.estimators(data.feature_names, data.y)[0]
     if "C" not in estimator.spec.parameters:
         raise InputError(f"--path runs over C, which --model {options.model} does not have. Leave it out.")
@@ -104,7 +107,8 @@ def evaluation_figure(found: Evaluation) -> Any:
         score = found.scores["roc_auc" if ax is roc else "average_precision"]
         style.finish(ax, f"{title} {score:.3f}" if entries else "No curve: the rows have one class", *names)
     roc.plot([0, 1], [0, 1], color=style.FAINT, linestyle="dashed", linewidth=0.8)
-    for is_positive, _ in found.rankings.values():  # A guess has the precision of the class's share.
+    # The dashed baseline: a random guess has a precision equal to the class's share of the rows.
+    for is_positive, _ in found.rankings.values():
         precision.axhline(is_positive.mean(), color=style.FAINT, linestyle="dashed", linewidth=0.8)
     labels = list(map(style.label, found.classes))
     look = {"include_values": len(labels) <= 15, "xticks_rotation": 90 * (len("".join(labels)) > 40)}

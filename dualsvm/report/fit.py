@@ -15,9 +15,9 @@ from dualsvm.selection.from_file import FileFit, Selection
 from dualsvm.selection.influence import LeaveOneOut
 
 _MOST_WEIGHTS = 20
-"""A summary lists about this many weights: the largest in magnitude."""
+"""How many of a linear model's largest weights a summary lists. With three classes or more, up to twice this."""
 _MOST_CANDIDATES = 35
-"""A larger grid than ``SVCCV``'s default is shortened to its best candidates."""
+"""The most rows in the table of a search's candidates. ``SVCCV``'s default grid fits; a larger one shows its best."""
 
 
 def fit_document(fit: FileFit) -> Any:
@@ -79,13 +79,13 @@ def _objective(model: Any) -> tuple[float, int]:
 
 
 def _numbers(model: Any) -> dict[str, Any]:
-    """The numeric parameters that this model and kernel use, with ``gamma="scale"`` resolved to its number."""
+    """The parameters that this model and kernel use, less ``fit_intercept``. ``gamma="scale"`` becomes its number."""
     own = {name: getattr(model, name) for name in model.spec.parameters if name != "fit_intercept"}
     return own | {name: getattr(model.decision_.kernel, name) for name in model.decision_.kernel.parameters}
 
 
 def _sign_limits(model: Any) -> dict[int, str]:
-    """The limit on each feature that has one, by its position."""
+    """The sign constraint on each weight that has one, as ">= 0", "<= 0" or "= 0", by the feature's position."""
     limits: dict[int, str] = {}
     for bounds in (model.spec.takes_constraints and model.constraints) or ():
         for side, sign in ((bounds.lower, ">= 0"), (bounds.upper, "<= 0")):
@@ -95,11 +95,12 @@ def _sign_limits(model: Any) -> dict[int, str]:
 
 
 def _prices(model: Any, position: int) -> Any:
-    """A feature's shadow price in each problem."""
+    """The shadow price of one feature's sign constraint, in each of the model's problems, such as its class pairs."""
     return np.atleast_2d(model.shadow_prices_[0])[:, position]
 
 
 def _candidates(selection: Selection, data: Dataset) -> list[Block]:
+    """A table of the parameter values that the search tried, with each one's cross-validated score."""
     rows, every, is_pooled = [], selection.candidates, selection.folds == "loo"
     spell = "{:.2%}" if selection.metric.endswith("accuracy") else "{:#.4g}"
     statistics: dict[str, Any] = {selection.metric: np.mean} | ({} if is_pooled else {"std": np.std})
@@ -151,7 +152,11 @@ def _weights(fit: FileFit) -> list[Block]:
 
 
 def _weights_by_problem(model: Any, names: Any) -> list[Block]:
-    """For three classes or more: the few largest weights of each problem, or the largest of all if there are many."""
+    """For three classes or more: the largest few weights of each class pair, or of each class against the rest.
+
+    Each such problem gets an equal share of ``_MOST_WEIGHTS``, and at least one. If that makes more than twice
+    ``_MOST_WEIGHTS`` in all, only the largest are kept.
+    """
     decision, classes = model.decision_, list(map(str, model.classes_))
     w = sparse.coo_array(decision.implied_weights() if decision.coef is None else decision.coef)
     order = np.lexsort((-np.abs(w.data), w.row))
@@ -166,14 +171,15 @@ def _weights_by_problem(model: Any, names: Any) -> list[Block]:
     return [Paragraph([title]), Table(["class", "against", "feature", "weight"], "tttn", rows)]
 
 
-# ``dualsvm influence``.
+# The output of ``dualsvm influence``. A row's "contradiction" is how badly it is predicted by the model that is fitted
+# without it.
 
 _WORDS = {
     "classes": ("accuracy", "accuracy: {:.2%}", "−y f(x), which is above 0 on the boundary's wrong side"),
     "regression": ("r2", "R²: {:.4f}", "|y − f(x)|"),
     "none": ("inliers", "share of inliers: {:.2%}", "−f(x), which is above 0 outside the boundary"),
 }
-"""For each task: the score's key in JSON, its format in text, and the definition of the column contradiction."""
+"""For each task: the leave-one-out score's name in JSON, its format in text, and how a contradiction is computed."""
 
 
 def influence_document(found: LeaveOneOut, data: Dataset, top: int) -> Any:
@@ -184,7 +190,7 @@ def influence_document(found: LeaveOneOut, data: Dataset, top: int) -> Any:
 
 
 def influence_summary(found: LeaveOneOut, data: Dataset, top: int) -> list[Block]:
-    """The data, the score, and the most contradicted rows."""
+    """The data, the leave-one-out score, and the ``top`` rows that are predicted worst when they are left out."""
     _, score, meaning = _WORDS[data.preparation.task]
     table = _top(found, data, top).drop(columns=["row", "decision"], errors="ignore")
     layout = "".join("n" if kind.kind in "if" else "t" for kind in table.dtypes)
@@ -198,7 +204,10 @@ def influence_summary(found: LeaveOneOut, data: Dataset, top: int) -> list[Block
 
 
 def _top(found: LeaveOneOut, data: Dataset, top: int) -> Any:
-    """The ``top`` most contradicted rows. ``row`` counts the file's rows from 0, and ``line`` its lines from 1."""
+    """The ``top`` rows that are predicted worst when they are left out, as a data frame.
+
+    Its column ``row`` counts the file's rows from 0, and ``line`` its lines from 1.
+    """
     table = found.to_frame().drop(columns="rank")
     table.insert(0, "line", data.lines)
     table.insert(0, "row", table.index if data.positions is None else data.positions)

@@ -13,13 +13,16 @@ from dualsvm.data.words import printable
 from dualsvm.report import charts
 
 _MOST_DRAWN = 60
-"""Past this many problems, charts for all of them would make the page slow to open."""
+"""The most problems that get charts on the HTML page, the worst first. More would make it slow to open."""
 _FEWEST_PROFILED = 10
-"""A performance profile of fewer problems is a few steps of noise."""
+"""The fewest problems for which performance profiles are drawn. With fewer, a profile is a few steps of noise."""
 
 
 def page(report: Report) -> str:
-    """The verdict, a grid of problems by backends, a summary, and each problem's table and charts, the worst first."""
+    """The report as an HTML page.
+
+    It has the verdict, a grid of problems by backends, a summary, and each problem's table and charts, the worst first.
+    """
     sections = [
         (problem, details(problem), charts.of_problem(problem) if place < _MOST_DRAWN else [])
         for place, problem in enumerate(report.worst_first())
@@ -40,12 +43,14 @@ def _render(template: str, **values: Any) -> str:
 
 
 def _visible(value: Any) -> Any:
+    """A template's value with its control characters escaped, unless it is HTML that is already rendered."""
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#!@]|^[-+=](?!\d)|:(?=\S)|(?<=www)\.")
-"""What could start emphasis, a link, HTML, a formula, an emoji, a list or a new cell."""
+"""What to escape in Markdown, since it could start emphasis, a link, HTML, maths, an emoji, a list or a cell."""
 _NUMBERED = re.compile(r"^(\d+)([.)](?: |$))")
+"""A leading "1." or "1)", which Markdown would read as the start of a numbered list."""
 
 
 def markdown(report: Report, everything: bool = False) -> str:
@@ -92,7 +97,7 @@ _FIGURES = (
 
 
 def spreadsheet(report: Report) -> str:
-    """The columns after ``backend`` are keys of a backend's JSON."""
+    """CSV with a row for each problem and backend. The columns after ``backend`` are named as in the JSON report."""
     rows = [
         [problem.name, len(problem.problem.program), problem.verdict, name, *map(figures.get, _FIGURES)]
         for problem in report.problems

@@ -1,4 +1,4 @@
-"""What all of the pictures share: colours, text that stays text, and new figures."""
+"""What all of the Matplotlib figures share: colours, labels that are never read as formulas, and new figures."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,14 +6,16 @@ from typing import Any
 from dualsvm.errors import require_extra
 
 INK, FAINT = "#222222", "#666666"
+"""The colours of the main lines and text, and of secondary ones."""
 COLOURS = (
     "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#7b5cc4", "#8c6d31", "#b5b520", "#7f7f7f"
 )  # fmt: skip
-"""The first six are Okabe and Ito's, which most colour-blind readers can tell apart."""
+"""The colours of classes and series. The first six are Okabe and Ito's, which most colour-blind readers tell apart."""
 COLOUR_COUNT = len(COLOURS)
 BESIDE = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "frameon": False}
 """Options that put a legend to the right of its axes, where it hides nothing."""
 _LONGEST_LABEL = 40
+"""The most characters that are shown of a class's or a feature's name."""
 
 
 def colour(position: int) -> str:

@@ -1,4 +1,8 @@
-"""The two-dimensional view that ``MarginDisplay`` draws: each row's coordinates, and a grid of scores to contour."""
+"""The two-dimensional view that ``MarginDisplay`` draws: each row's coordinates, and a grid of scores to contour.
+
+A score here is the decision value f(x), with the intercept. A classifier has one for each problem, which is a pair of
+classes, and it is positive for the later class of the pair. Other models have one problem.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,9 +26,11 @@ from dualsvm.report.style import label
 VIEWS = ("auto", "plane", "score")
 
 _FINEST_GRID, _COARSEST_GRID = 250, 30
+"""The most and the fewest grid points along each axis."""
 _GRID_WORK = 5e9
 """The grid is made coarser until scoring it takes about this many multiplications."""
 _GRID_CHUNK = 2**22
+"""About how many numbers may be held at once in scoring the grid: points × (features + support vectors + problems)."""
 
 
 class Subject:
@@ -63,7 +69,7 @@ class Subject:
         return pair_scores(self.model, self._prepare(self.X))
 
     def scores_at(self, points: Floats) -> Floats:
-        """The scores of other points in the space of ``matrix``."""
+        """The scores of new points, which have the same columns as ``X`` and go through the same pipeline steps."""
         named = type(self.X)(points, columns=self.X.columns) if hasattr(self.X, "iloc") else points
         return pair_scores(self.model, self._prepare(named))
 
@@ -94,9 +100,9 @@ class View:
         points: Each row's coordinates, of shape (n_samples, 2).
         across: The grid's horizontal coordinates.
         up: The grid's vertical coordinates.
-        fields: The values to contour, of shape (classes or 1, up, across). For a class they are its least score
-            against any other, so 0 is its boundary and 1 its margin. For a one-class model they are the score, and
-            for regression y − f(x).
+        fields: The values to contour, of shape (classes or 1, up, across). A class's values are its least score against
+            any other class, signed in its own favour, so 0 is its boundary and 1 its margin. For a one-class model they
+            are the score, and for regression y − f(x).
         names: What the two axes show.
         note: How to read the picture, unless the axes are simply the data's.
     """
@@ -110,7 +116,12 @@ class View:
 
 
 def make_view(subject: Subject, view: str, feature_names: Sequence[str] | None, target_name: str) -> View:
-    """The named view. ``"auto"`` shows up to two features, else a single score, else two principal components."""
+    """The view that ``view`` names.
+
+    "plane" plots the features, or their first two principal components if there are more than two. "score" has f(x) on
+    the horizontal axis. "auto" is "score" for a model with a single score, unless there are one or two features, and
+    otherwise "plane". A regression has its target on the vertical axis, so its plane has room for only one feature.
+    """
     if view not in VIEWS:
         raise InputError(f"The view must be one of {', '.join(VIEWS)}, not {view!r}.")
     X, one_score = subject.matrix, subject.scores.shape[1] == 1
@@ -129,6 +140,7 @@ def make_view(subject: Subject, view: str, feature_names: Sequence[str] | None, 
 
 
 def _regression(subject: Subject, feature: str | None, target_name: str) -> View:
+    """The view with the target up, and across either the one feature or, if ``feature`` is None, the prediction."""
     target = np.ravel(np.asarray(subject.y, dtype=np.float64))
     place = subject.scores[:, 0] if feature is None else dense(subject.matrix)[:, 0]
     across, up = _axis(place, _FINEST_GRID), _axis(target, _FINEST_GRID)
@@ -140,7 +152,7 @@ def _regression(subject: Subject, feature: str | None, target_name: str) -> View
 
 
 def _by_score(subject: Subject, names: list[str]) -> View:
-    """The view with the score across, and the first principal component up."""
+    """The view with the score across. Up is the first feature or principal component, or else the row's number."""
     score = subject.scores[:, 0]
     height, name = np.arange(len(score), dtype=np.float64), "row"
     if subject.matrix is not None:
@@ -154,6 +166,7 @@ def _by_score(subject: Subject, names: list[str]) -> View:
 
 
 def _plane(subject: Subject, X: Matrix, names: list[str]) -> View:
+    """The view in the plane of the features or, if there are more than two, of their first two principal components."""
     points, origin, basis, axis_names = _projection(X, names)
     model = subject.model
     terms = len(model.intercept_) + (0 if subject.is_linear else len(model.support_))
