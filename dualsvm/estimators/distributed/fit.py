@@ -1,6 +1,8 @@
 """``fit`` on Dask collections: validate the partitions, and have the workers build their own variables.
 
-Only a row-wise model can be fitted in this way (see ``ModelSpec.is_rowwise``). The workers call its usual builder.
+A model can be fitted in this way only if each row's dual variables depend on that row alone, as in ``SVC``, ``SVR``,
+``LinearSVC`` and ``LinearSVR`` but not the ν models. The workers then call the model's usual builder on their own rows.
+Here ``part`` names one of the model's problems: a pair of classes, a class against the rest, or None for a regression.
 """
 
 import time
@@ -40,7 +42,10 @@ _LINEAR = Kernel.named("linear")
 def fit_on_dask(
     model: Any, X: Any, y: Any, sample_weight: Any, sensitive: Any, groups: Any
 ) -> tuple[Training, list[Solved]]:
-    """Solve each of the model's problems in turn, with the whole cluster. The training's X stays on the workers."""
+    """Solve each of the model's problems in turn, with the whole cluster.
+
+    Returns the validated input, whose X stays on the workers, and the answer to each problem.
+    """
     parameters = model._begin(sensitive, groups)
     settings, is_linear = _checked_settings(model, parameters, X, y), kernel_class(model.kernel).is_linear
     deadline, unit = settings.deadline(), 1.0
@@ -56,8 +61,9 @@ def fit_on_dask(
         checked_weights(totals, len(totals))
         classes = factors = None
         if has_classes:
-            # Each partition's label is passed as one row with that label's total weight. Two zero-weight copies keep
-            # scikit-learn from warning that there are nearly as many classes as rows.
+            # ``encoded_classes`` is given one row for each distinct label of each partition, with that label's total
+            # weight. Two zero-weight copies of those rows keep scikit-learn from warning that there are nearly as many
+            # classes as rows.
             weights = unit * np.r_[totals, 0 * totals, 0 * totals]
             classes, factors, _ = encoded_classes(np.tile(labels, 3), weights, parameters)
     builder = _Builder(model.spec.builder_for(model), unit, classes, factors)
@@ -104,7 +110,10 @@ def _checked_settings(model: Any, parameters: dict[str, Any], X: Any, y: Any) ->
 
 
 def _with_kernel(training: Training, builder: "_Builder") -> Training:
-    """``training`` with its kernel, and with every row's target and weights, which the certificate will need."""
+    """For a kernel that is not linear: ``training`` with that kernel, and with every row's target and weights.
+
+    Those vectors are brought to the client for the certificate. ``gamma="scale"`` uses the partitions' pooled variance.
+    """
     vectors = training.X.each(_Builder.vectors, builder)
     y, row_weight, weight, moments = map(np.concatenate, zip(*vectors, strict=True))
     totals, means, variances = moments.T
@@ -116,6 +125,7 @@ def _with_kernel(training: Training, builder: "_Builder") -> Training:
 
 
 def _solve_kernel(model: Any, data: Training, builder: "_Builder", part: Part, settings: Settings) -> Solved:
+    """Solve the problem ``part`` for a kernel that is not linear, with its rows left on the workers."""
     began, rows = time.monotonic(), data.rows(part)
     shards = data.X.per_thread(_Builder.shard, builder, part, data.kernel, model.indefinite)
     batch, problem = ProblemSet(data, [part], rows, RemoteOperator(data.kernel, shards, rows)).build(model)
@@ -131,7 +141,11 @@ def _as_results(result: Result, began: float) -> Results:
 
 
 def _groups(training: Training, builder: "_Builder", has_groups: bool) -> Training:
-    """A two-row ``Training`` of the means of Parity's two groups. It gives the same constraint as all rows do."""
+    """A stand-in for ``training`` from which side constraints are built on the client, without the rows of X.
+
+    Its two rows are the weighted means of the two ``sensitive`` groups, which give the same ``Parity`` constraint as
+    all rows do. Without Parity they are zero, since the other constraints need only the number of features.
+    """
     means, flags = np.zeros((2, training.X.shape[1])), None
     if has_groups and any(isinstance(each, Parity) for each in training.constraints):
         sums = np.sum(training.X.each(_Builder.group_sums, builder), axis=0)
@@ -144,10 +158,12 @@ def _groups(training: Training, builder: "_Builder", has_groups: bool) -> Traini
 def _solve_linear(
     training: Training, groups: Training, builder: "_Builder", part: Part, settings: Settings
 ) -> Solved:
+    """Solve the problem ``part`` for a linear kernel. ``groups`` is the two-row stand-in that ``_groups`` gives."""
     began, programs = time.monotonic(), training.X.per_thread(_Builder.bundle, builder, part)
     summary = scale_summary(programs)
     assert summary.linear is not None
-    kernel_operator(training.kernel, summary.linear.X)  # It refuses data that would overflow.
+    # The points of ``summary`` bound every row, so this call raises if the kernel would overflow on the data.
+    kernel_operator(training.kernel, summary.linear.X)
     summary, sides = constrained(summary, groups, np.arange(2))
     support, alpha, result = solve_linear(programs, summary, settings)
     beta = alpha[0] - alpha[1] if part is None else alpha[0] * training.targets(support, part)
@@ -167,7 +183,10 @@ def _row_weights(partition: Partition) -> Floats:
 
 
 def _label_totals(has_classes: bool, partition: Partition) -> tuple[Any, Floats]:
-    """Check a partition's targets and weights, and total the weights by label. Regression has one label."""
+    """Check a partition's targets and weights, and return its distinct labels with the total weight of each.
+
+    A regression has no labels, so it returns a single 0 with the total weight of all rows.
+    """
     y, weight = partition.columns["y"], _row_weights(partition)
     if (missing := pd.isna(y)).any():
         raise InputError(f"Row {partition.start + missing.argmax()} has no target. Drop it, or fill it in.")
@@ -182,7 +201,14 @@ def _label_totals(has_classes: bool, partition: Partition) -> tuple[Any, Floats]
 
 @dataclass(frozen=True, eq=False)
 class _Builder:
-    """Builds one model's variables for a partition, on its worker. ``unit`` is a ``sample_weight`` for all rows."""
+    """Builds one model's dual variables for a partition, on its worker.
+
+    Attributes:
+        build: The model's builder, from a kernel matrix, targets and weights to a program.
+        unit: A factor on every row's weight: ``sample_weight`` if that is a single number, and otherwise 1.
+        classes: A classifier's sorted labels, or None for a regression.
+        factors: The weight of each of ``classes``.
+    """
 
     build: Callable[..., Program]
     unit: float
@@ -196,11 +222,14 @@ class _Builder:
         return np.where(self.classes[places] == y, places, -1).astype(np.int16)
 
     def bundle(self, part: Part, *partitions: Partition) -> Bundle:
-        """The variables of each partition that has any, in one problem of a linear model."""
+        """For a linear kernel, a program for each of ``partitions`` that has rows in the problem ``part``."""
         return Bundle([own for each in partitions if (own := self._program(part, each, FactorOperator))])
 
     def shard(self, part: Part, kernel: Kernel, indefinite: str, *parts: Partition) -> LocalProgram | None:
-        """The variables of several partitions in one problem of a kernel model, as one program."""
+        """For any other kernel, one program of the rows that the partitions ``parts`` have in the problem ``part``.
+
+        It is None if they have no such row.
+        """
 
         def checked_points(X: Matrix) -> KernelOperator:
             checked, points = kernel_operator(kernel, X, indefinite=indefinite), TileOperator(kernel, X)
@@ -214,7 +243,10 @@ class _Builder:
         return local and replace(local, rows=rows[local.rows])
 
     def vectors(self, partition: Partition) -> tuple[Any, Floats, Floats, Floats]:
-        """The partition's targets and two weights, and one row of its total weight, mean entry and variance."""
+        """The partition's targets, its row weights without and with the class weights, and its moments.
+
+        The moments have shape (1, 3): the total row weight, and the weighted mean and variance of all entries of X.
+        """
         training = self._training(partition)
         total = training.row_weight.sum()
         moments = moments_of(partition.X, training.row_weight / total) if total else (0.0, 0.0)
@@ -230,7 +262,10 @@ class _Builder:
         return LocalProgram(program, partition.start + rows)
 
     def group_sums(self, partition: Partition) -> Floats:
-        """For the rows outside the sensitive group and those in it: their weighted sum, and then their weight."""
+        """Shape (2, n_features + 1): the weighted sum of the rows of X, followed by their total weight.
+
+        Row 0 is for the rows whose ``sensitive`` is false, and row 1 for those where it is true.
+        """
         flags = partition.columns["sensitive"]
         if not np.isin(flags, (0, 1)).all():
             raise InputError("sensitive must hold True or False for each row, such as frame['group'] == 'a'.")

@@ -1,13 +1,15 @@
 """A kernel SVC or SVR on Dask: decomposition, with the rows and their gradient on the workers.
 
-Each worker thread holds some rows, their α and their scores f = Kβ, where β = sign × α. In a round:
+Each worker thread holds a shard: some rows, their α and their scores f = Kβ, where β = sign × α. A variable is free if
+its α is strictly between its bounds. In a round:
 
 1. every worker adds the last change of β to its scores, and replies with the variables that break optimality most;
 2. the client solves the program over that working set with the ordinary ``solve``, while all other α stay fixed.
 
-A working set has a fixed largest size, so a round's traffic does not grow with the rows. Once it holds every
-variable on or beyond the margin, the working set's canonical optimum is that of the whole program. The usual
-certificate then checks the answer on fresh scores, through a ``RemoteOperator``.
+A working set has a fixed largest size, so a round's traffic does not grow with the rows. Once every variable outside it
+is at a bound and meets its KKT condition strictly, the working set's canonical optimum (the one that all backends give)
+is that of the whole program. The usual certificate then checks the answer on freshly computed scores, through a
+``RemoteOperator``.
 
 Every task is a pure function of earlier tasks, so Dask rebuilds a lost worker's state by running them again.
 """
@@ -35,22 +37,26 @@ from dualsvm.solve.bounds import movable
 from dualsvm.solve.presolve import Merge
 
 WORKING_SET = 4000
-"""How many variables at a bound a working set has. Up to ``_FREE_PER_BOUNDED`` times as many free ones join them."""
+"""About how many variables that are at a bound a working set takes, over all shards."""
 _FREE_PER_BOUNDED = 2
+"""A working set also takes free variables, up to this many times ``WORKING_SET``."""
 _ROUGH_TOL = 1e-2
 """Early working sets are solved only to this relative gap, since later rounds undo the finer part of their answer."""
 _EXACT_FROM_GAP = 1e-2
-"""From this relative gap of the whole program on, working sets are solved exactly."""
+"""Once the whole program's relative duality gap is this small, working sets are solved exactly."""
 _PATIENCE = 20
 """After this many rounds without progress in the gap or the objective, the fit has stalled."""
 
 
 class RemoteOperator(KernelOperator):
-    """The kernel matrix of rows that stay on the workers.
+    """The kernel matrix of one problem's training rows, which stay on the workers.
+
+    Products with the matrix are computed there. The client holds only the diagonal, and fetches rows for a ``block``.
 
     Attributes:
-        shards: For each worker thread, the ``LocalProgram`` of its rows.
-        places: For each shard, the positions of its rows in this matrix.
+        shards: For each worker thread that has rows of the problem, a Dask handle to their ``LocalProgram``: the rows
+            of X, their dual variables and their positions in the training data.
+        places: For each shard, the positions of its rows among the rows of this kernel matrix.
     """
 
     def __init__(self, kernel: Kernel, shards: Sequence[Delayed], rows: Ints) -> None:
@@ -64,7 +70,7 @@ class RemoteOperator(KernelOperator):
         self.diagonal = np.concatenate(diagonals)[self._order]
 
     def beside(self, k: int, work: Callable[..., Delayed], *inputs: Delayed) -> Delayed:
-        """The task ``work(shard, *inputs)``, on the worker that holds shard ``k`` for as long as that is alive.
+        """The task ``work(shard, *inputs)``, placed on the worker that holds shard ``k``, unless that worker has died.
 
         Left to itself, Dask often runs such a task on another worker, and copies the whole shard there.
         """
@@ -83,7 +89,7 @@ class RemoteOperator(KernelOperator):
         return np.asarray(np.concatenate(products)[self._order[rows]])
 
     def _taken(self, rows: Ints) -> tuple[list[Delayed], Ints]:
-        """Tasks that give these rows of X, shard by shard, and the positions in ``rows`` of what they give."""
+        """For each shard, a task that gives its share of ``rows`` of X; and those rows' positions in ``rows``."""
         starts, wanted = np.cumsum([0, *map(len, self.places)]), self._order[rows]
         positions = np.argsort(wanted, kind="stable")
         parts = np.split(wanted[positions], np.searchsorted(wanted[positions], starts[1:-1]))
@@ -91,6 +97,7 @@ class RemoteOperator(KernelOperator):
 
 
 def _described(shard: LocalProgram | None) -> tuple[Ints, Floats, float, bool] | None:
+    """What the client needs of a shard: its row positions, and its kernel's diagonal, rounding error and convexity."""
     if shard is None:  # This thread holds no row of the problem.
         return None
     points = shard.program.points
@@ -111,7 +118,13 @@ def _times(coefficients: Floats, shard: Any, *parts: Matrix) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class _State:
-    """A shard's variables, with copies of a row merged, their α, and ⟨w, φ⟩ at each of its rows."""
+    """A shard's iterate, which stays on its worker.
+
+    Attributes:
+        merge: The shard's program, with the variables of duplicate rows merged into one.
+        alpha: The α of those merged variables.
+        scores: ⟨w, φ⟩ at each of the shard's rows.
+    """
 
     merge: Merge
     alpha: Floats
@@ -122,15 +135,20 @@ class _State:
 
 
 class _Offer(NamedTuple):
-    """A shard's part of the next working set, and its share of the whole program's figures.
+    """A shard's part of the next working set, and its share of the whole program's duality gap and objective.
 
     Attributes:
         chosen: The variables' positions in the shard.
         points: Their rows' positions in the shard, each once.
-        program: Those variables. Its points only carry those rows to the client.
-        scores: ⟨w, φ⟩ at each of the rows.
-        clearance: The least reduced gradient, signed towards its bound, of any variable that was not in the last
-            working set. If it is above zero, none of them is free, tied or on the wrong side of the margin.
+        program: The program of those variables. Its ``points`` are a linear operator whatever the kernel, and serve
+            only to carry the rows of X to the client.
+        alpha: The variables' current α.
+        scores: ⟨w, φ⟩ at each of ``points``.
+        gap: The whole shard's share of the duality gap.
+        objective: The whole shard's share of ½ αᵀQα + pᵀα.
+        clearance: The least amount by which a variable outside the last working set meets its KKT condition: the
+            reduced gradient r at α = 0, −r at the upper bound, and −|r| for a free variable. If it is above zero, all
+            of them are at a bound, and none is on the margin or on its wrong side.
     """
 
     chosen: Ints
@@ -149,14 +167,21 @@ def _started(shard: LocalProgram) -> _State:
 
 
 def _moved(chosen: Ints, alpha: Floats, change: Floats, shard: Any, state: _State, *X: Matrix) -> _State:
-    """Set the ``chosen`` variables to ``alpha``, and add to the scores what the ``change`` of β at rows ``X`` does."""
+    """The shard's next state: its ``chosen`` variables are set to ``alpha``, and its scores are brought up to date.
+
+    ``X`` holds the rows, from all shards, whose β changed, and ``change`` says by how much.
+    """
     new = state.alpha.copy()
     new[chosen] = alpha
     return _State(state.merge, new, state.scores + _times(change, shard, *X) if len(change) else state.scores)
 
 
 def _offer(last: Any, multipliers: Floats, quota: int, seed: int, state: _State) -> _Offer:
-    """Choose about ``quota`` variables that should raise β most, as many that should lower it, and the free ones."""
+    """Choose a shard's part of the next working set. ``last`` has its variables that were in the last one.
+
+    Of the variables at a bound, it takes up to ``quota`` whose β most needs to rise, and as many whose β most needs to
+    fall. It adds the free variables, up to ``_FREE_PER_BOUNDED`` times those two quotas.
+    """
     program, alpha, random = state.merge.program, state.alpha, np.random.default_rng(seed)
     scores = state.scores[program.point]
     gradient, free = program.reduced_gradient(scores, multipliers), program.is_free(alpha)
@@ -190,11 +215,12 @@ def _most_urgent(variables: Ints, cost: Floats, most: int, random: np.random.Gen
 
 
 def _alpha(state: _State) -> Floats:
+    """The shard's α, with each merged variable shared out among its duplicate rows."""
     return state.merge.shared_out(state.alpha)
 
 
 def solve_remote(program: Program, settings: Settings) -> Result:
-    """Solve and certify a program whose points are a ``RemoteOperator``, and whose d is zero."""
+    """Solve and certify a program whose kernel matrix is a ``RemoteOperator``, and which has Aα = 0 or no equality."""
     remote = cast(RemoteOperator, program.points)
     states, last = _rounds(program, remote, settings)
     by_row = np.zeros((len(program) // len(remote), len(remote)))
@@ -206,11 +232,16 @@ def solve_remote(program: Program, settings: Settings) -> Result:
 
 
 def _rounds(program: Program, remote: RemoteOperator, settings: Settings) -> tuple[Sequence[Delayed], Result]:
-    """The shards' final states, and the last working set's result with the figures of the whole solve."""
+    """Solve working sets until the program is solved, a limit is reached or progress stops.
+
+    Returns the shards' final states, and the last working set's result with the iterations of all rounds.
+    """
     shards, deadline, quota = remote.shards, settings.deadline(), WORKING_SET // (2 * len(remote.shards)) + 1
     states, multipliers = persist(*map(task(_started), shards)), np.zeros(len(program.d))
     offers = compute(*map(task(_offer, [], multipliers, quota, settings.seed), states))
-    # Only SMO's rough answers are feasible and sparse. A hard margin also needs the check for infeasibility.
+    # Early rounds are solved roughly only if SMO may be used (``may_batch``), since only its rough answers are feasible
+    # and sparse. Every round is exact for an indefinite kernel, and for a hard margin, which needs the exact solve's
+    # check for infeasibility.
     is_exact = not (may_batch(settings) and remote.convex and np.isfinite(program.u).all())
     least_gap, last_objective, stalled, iterations = np.inf, 0.0, 0, 0
     for seed in count(settings.seed + 1):
@@ -226,7 +257,7 @@ def _rounds(program: Program, remote: RemoteOperator, settings: Settings) -> tup
 
         objective = sum(each.objective for each in offers)
         gap = sum(each.gap for each in offers) / (abs(objective) or 1e-300)
-        # The gap can rise for many rounds while a large program fills its support, but the objective always falls.
+        # The gap can rise for many rounds while a large program gains support vectors, but the objective always falls.
         is_better = gap < 0.99 * least_gap or objective < last_objective - 1e-4 * abs(objective)
         least_gap, last_objective, stalled = min(gap, least_gap), objective, 0 if is_better else stalled + 1
         result = replace(result, iterations=(iterations := iterations + result.iterations))
@@ -260,7 +291,10 @@ def _working_set(offers: Sequence[_Offer], remote: RemoteOperator) -> tuple[Prog
 def _moves(
     offers: Sequence[_Offer], alpha: Floats, change: Floats, states: Any, remote: RemoteOperator
 ) -> list[Delayed]:
-    """Each shard's next state. The workers fetch the rows whose β changed from each other, and not from the client."""
+    """A task for each shard's next state, from the working set's new ``alpha`` and the ``change`` of β at its rows.
+
+    Each worker needs the rows of X whose β changed. It fetches them from the other workers, and not from the client.
+    """
     alphas = np.split(alpha, np.cumsum([len(each.chosen) for each in offers])[:-1])
     changes = np.split(change, np.cumsum([len(each.points) for each in offers])[:-1])
     X = [remote.beside(k, task(_rows, offers[k].points[own != 0])) for k, own in enumerate(changes)]

@@ -1,7 +1,11 @@
 """A linear SVC or SVR on Dask: the interior-point method over partitions, then refinement near the margin.
 
-No step gathers X. The method's linear system is d × d, and each worker sends its share of the sums that make it.
-The certificate is likewise computed from the workers' sums.
+No step gathers X. The method's linear system is features × features, and each worker sends its share of the sums that
+make it. The certificate is likewise computed from the workers' sums. Refinement takes the method's approximate answer
+to the exact optimum, by an active-set method on the client.
+
+Throughout, ``programs`` holds each partition's variables on its worker, ``summary`` is the small stand-in for the whole
+program that ``scale_summary`` gives, and ``at`` holds the current w and multipliers, while α stays on the workers.
 """
 
 from collections.abc import Callable, Sequence
@@ -26,13 +30,14 @@ from dualsvm.solve.presolve import Centring
 from dualsvm.solve.refine.active_set import GaveUp
 
 _SAMPLE = 100
-"""How many of each partition's variables the scale summary has."""
+"""About how many of each partition's variables ``scale_summary`` samples, at most."""
 
 
 def scale_summary(programs: Remote) -> Program:
-    """A small program with the scales of the whole, from which tolerances and starting points are taken.
+    """A small stand-in for the whole program, with its magnitudes, from which tolerances and starts are taken.
 
-    Its two points are opposite corners of the data's bounding box. Its variables are the extremes of p, and a sample.
+    It is never solved. Its two rows are opposite corners of the data's bounding box. Its variables are a sample of each
+    partition's, and four more with the least and the greatest p of each sign.
     """
     corners, ends, samples, shared = zip(*ask(_summarised, [programs]), strict=True)
     sign, p, u, weight = np.hstack(samples)
@@ -45,7 +50,11 @@ def scale_summary(programs: Remote) -> Program:
 
 
 def _summarised(local: LocalProgram) -> tuple[Floats, Floats, Floats, Program]:
-    """−min and max of each feature, the same of p for each sign, a sample of variables, and the shared fields."""
+    """One partition's input to ``scale_summary``.
+
+    That is −min and max of each feature; −min and max of p for each sign; the sign, p, u and weight of a sample of its
+    variables; and a program of one variable, for the fields that all partitions share.
+    """
     program = local.program
     assert program.linear is not None
     low, high = program.linear.range
@@ -58,12 +67,17 @@ def _summarised(local: LocalProgram) -> tuple[Floats, Floats, Floats, Program]:
     return np.array([-low, high]), ends, sample, shared
 
 
-# The interior-point method, with each row's iterate on its worker. A stage of a step brings back only its sums.
+# The interior-point method, with each row's iterate on its worker. Each step has several stages. A stage is one pass
+# over the partitions, and brings back to the client only sums over their rows.
 
 
 @dataclass(frozen=True, eq=False)
 class _Cut:
-    """A partition's variables in chunks that fit the processor's cache. ``is_copy`` says that X was centred."""
+    """A partition's variables in chunks that fit the processor's cache.
+
+    ``is_copy`` says that the chunks hold a centred copy of X, whose memory Dask must count, and not the partition's
+    own.
+    """
 
     chunks: list[ipm.Chunk]
     is_copy: bool
@@ -73,7 +87,11 @@ class _Cut:
 
 
 class RemoteChunks:
-    """``ipm.Chunks`` on a cluster. A state is released as soon as no attribute here refers to it."""
+    """The interior-point method's variables and iterates on a cluster, with the interface ``ipm.Chunks``.
+
+    ``run`` applies a stage to every chunk, and ``keep`` marks the current iterate as the best. Dask frees an iterate as
+    soon as no attribute here refers to it.
+    """
 
     def __init__(self, programs: Remote, centring: Centring) -> None:
         self._cuts = hold(_path_chunks, [programs], centring)
@@ -96,7 +114,7 @@ class RemoteChunks:
         return hold(_state_alpha, [self._best])
 
     def last_alpha(self) -> Remote:
-        """The last finite iterate. If the program has no solution, it has moved far along a ray that proves so."""
+        """The α of the last finite iterate. If a hard margin is infeasible, α has grown along a ray that proves so."""
         return hold(_state_alpha, [self._last_finite or self._best])
 
 
@@ -106,7 +124,7 @@ def _path_chunks(local: LocalProgram, centring: Centring) -> _Cut:
 
 
 def _run_stage(stage: ipm.Stage, arguments: Any, cuts: Bundle, before: Bundle | None = None) -> Bundle:
-    # The bundles already fill the worker's threads, so BLAS is kept to one.
+    # Each of the worker's threads already runs one such task, so BLAS is kept to one thread.
     with thread_limit(), np.errstate(all="ignore"):
         results = [
             [stage(chunk, before and before.values[i][k], *arguments) for k, chunk in enumerate(cut.chunks)]
@@ -123,26 +141,40 @@ def _state_alpha(states: list[ipm.State]) -> Floats:
 
 # Refinement on a cluster: only the variables near the margin come to the client.
 #
-# Every other variable is fixed at 0 if its reduced gradient is positive, and else at u. Those of one sign at u
-# act as a single variable at their mean point, so the gathered program is small and has the scales of the whole.
-# The client refines that program. A fixed variable that ends on the wrong side of the margin is gathered next.
+# Every other variable is fixed at 0 if its reduced gradient is positive, and else at its upper bound u. In each
+# partition, those of one sign at u are merged into a single variable at their mean row. So the program that is gathered
+# on the client is small, and has the same w as the whole. The client refines that program. A fixed variable that ends
+# on the margin or on its wrong side is gathered in the next round.
 
 USUAL_VARIABLES = 2000
-"""About this many are gathered, unless more than that lie within the narrowest band."""
+"""The first round gathers the variables within the widest of ``_BANDS`` that holds at most this many.
+
+If even the narrowest band holds more, all of those are gathered.
+"""
 MOST_ENTRIES = 4_000_000
 """The limit on gathered variables × (features + 10): 32 MB, of which refinement makes a few copies."""
 
 _BANDS = np.r_[np.geomspace(1e-5, 10, 25), np.inf]
-"""The distances from the margin within which variables may be gathered, in units of the scores' size."""
+"""The candidate limits on |reduced gradient|, the distance from the margin, as fractions of a typical score."""
 _TIE = 1e-9
+"""A variable whose reduced gradient is within this fraction of a typical score from 0 counts as on the margin."""
 _MOST_ROUNDS = 8
+"""The limit on rounds of gathering and refining, after which refinement gives up."""
 
 _Split = tuple[Mask, Floats]
 """Which of a partition's variables are gathered, and α with all the others on a bound."""
 
 
 class _Gathered(NamedTuple):
-    """One partition's share of the gathered program: ``chosen`` variables as they are, then the merged ones."""
+    """One partition's share of the program that is gathered on the client.
+
+    Attributes:
+        key: The partition's ``_key``.
+        chosen: How many of the first variables are the partition's own. Any others each stand for all of its remaining
+            variables of one sign that are at their upper bounds.
+        program: Those variables, with their rows.
+        alpha: Their α.
+    """
 
     key: float
     chosen: int
@@ -153,7 +185,11 @@ class _Gathered(NamedTuple):
 def _refined(
     programs: Remote, summary: Program, alpha: Remote, at: Solution, settings: Settings
 ) -> tuple[Remote, Solution]:
-    """The canonical optimum near ``alpha`` and the w and multipliers of ``at``. Raises ``GaveUp`` if it fails."""
+    """The exact optimum, starting from ``alpha`` and from the w and multipliers of ``at``.
+
+    Returns its α on the workers, and its w and multipliers. Among tied optima it is the canonical one, which all
+    backends give. Raises ``GaveUp`` if it fails.
+    """
     score_size, most = summary.typical_sizes[1], MOST_ENTRIES // (np.size(np.asarray(at.w)) + 10)
     within = np.sum(ask(_count_within, [programs], at, score_size * _BANDS), axis=0)
     band = _BANDS[max(np.count_nonzero(within <= USUAL_VARIABLES) - 1, 0)]
@@ -186,6 +222,7 @@ def _count_within(local: LocalProgram, at: Solution, bands: Floats) -> Ints:
 
 
 def _split(local: LocalProgram, alpha: Floats, at: Solution, band: float) -> _Split:
+    """Mark the variables to gather, chiefly those with |reduced gradient| ≤ ``band``, and put the others on a bound."""
     program, gradient = local.program, _gradient(local, at)
     bound = np.where(gradient > 0, 0.0, program.u)
     near = (np.abs(gradient) <= band) | np.isinf(bound) | bool(program.sides)
@@ -211,7 +248,10 @@ def _gather(local: LocalProgram, split: _Split) -> _Gathered:
 
 
 def _suspects(local: LocalProgram, alpha: Floats, count: int) -> _Gathered:
-    """The ``count`` variables with the largest α. If these rows of all partitions are not separable, nor is X."""
+    """The ``count`` variables with the largest α, and any others of their rows, to test a hard margin's feasibility.
+
+    If no w meets the constraints of these rows from all partitions, then none meets those of the whole of X.
+    """
     program = local.program
     largest = np.argsort(-alpha)[: None if program.sides else count]
     chosen = np.flatnonzero(np.isin(program.point, program.point[largest]))
@@ -226,7 +266,7 @@ def _write_back(local: LocalProgram, split: _Split, by_key: Any, at: Solution, t
 
 
 def _alone(program: Program, variables: Ints) -> Program:
-    """Some of the variables, with no points but their own."""
+    """The program of some of the variables, holding only the rows of X that they use, as a dense matrix."""
     assert program.linear is not None
     part = program.subset(variables)
     used, point = np.unique(part.point, return_inverse=True)
@@ -243,7 +283,7 @@ def _as_one(program: Program) -> Program:
 
 
 def _joined(found: list[_Gathered]) -> tuple[Program, Floats, dict[float, slice]]:
-    """One program with its α, and where each partition's chosen variables are in it."""
+    """The partitions' shares as one program, its α, and by key, the slice of each one's ``chosen`` variables."""
     found = sorted(found, key=lambda each: each.key)
     firsts = np.cumsum([0, *(len(each.alpha) for each in found)])
     places = {each.key: slice(first, first + each.chosen) for each, first in zip(found, firsts, strict=False)}
@@ -251,7 +291,11 @@ def _joined(found: list[_Gathered]) -> tuple[Program, Floats, dict[float, slice]
 
 
 def stacked(parts: Sequence[Any], points_of: Callable[[Matrix], KernelOperator] | None = None) -> Program:
-    """One program from ``parts``, whose points are each their own rows. Any side constraints are in the last."""
+    """One program with the variables of all ``parts``, which are programs that each hold their own rows of X.
+
+    ``points_of`` makes the kernel matrix of the stacked rows, by default a linear one. Only the last of ``parts`` may
+    have side constraints.
+    """
     X, sides = reduce(stack_rows, (part.points.X for part in parts)), parts[-1].sides
     firsts = np.cumsum([0, *(len(part.points) for part in parts)])
     moved = [replace(each, point=each.point + k) for each, k in zip(parts, firsts, strict=False)]
@@ -266,8 +310,9 @@ def solve_linear(programs: Remote, summary: Program, settings: Settings) -> tupl
     """Solve the program that consists of ``programs`` and of any side constraints that ``summary`` has.
 
     Returns:
-        The rows that have an α above zero, in order; their α, with a row for each variable that a row has; and the
-        result, whose solution has only the α of the side constraints.
+        The positions in X of the rows that have an α above zero, in order; their α, with shape (1, rows), or (2, rows)
+        for regression; and the result, whose solution has w and the multipliers, but only the α of the side
+        constraints.
     """
     assert summary.linear is not None
     if summary.sides:
@@ -310,10 +355,12 @@ def solve_linear(programs: Remote, summary: Program, settings: Settings) -> tupl
 
 
 def _sums(local: LocalProgram, alpha: Floats, at: Solution, method: Any, arguments: Any) -> Any:
+    """One partition's share of the certificate's sums, from the ``Chunk`` method that the certificate asks for."""
     return method(Chunk(Batch.of(local.program), Solutions.of(replace(at, alpha=alpha))), *arguments)
 
 
 def _nonzero(local: LocalProgram, alpha: Floats) -> tuple[float, Ints, Floats]:
+    """A partition's key, the positions in X of its support vectors, and their α. Side constraints give all their α."""
     if local.program.sides:
         return _key(local), local.rows, alpha
     by_row = alpha.reshape(-1, len(local.rows))

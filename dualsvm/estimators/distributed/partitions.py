@@ -1,8 +1,9 @@
 """Dask arrays and data frames as partitions of rows on the workers, each with its own targets and weights.
 
-A shuffle, as in ``sort_values``, ``set_index`` or ``merge``, may order the rows differently each time that it
-runs. So X and its columns are computed together, from graphs that Dask has not optimised: it would give each
-a shuffle of its own.
+The "columns" here are the vectors that go with X: ``y``, ``sample_weight`` and ``sensitive``. A shuffle, as in
+``sort_values``, ``set_index`` or ``merge``, may order the rows differently each time that it runs. So X and the columns
+are computed together, from graphs that Dask has not optimised, since optimising would give each of them a shuffle of
+its own.
 """
 
 import re
@@ -32,7 +33,7 @@ _SHUFFLE = re.compile("(disk|task|simple|p2p)shuffle-|hashjoinp2p-")
 
 @dataclass(frozen=True, eq=False)
 class Partition:
-    """Consecutive rows of X, from row ``start`` on. ``columns`` holds their y, weights and groups."""
+    """Consecutive rows of X, from row ``start`` on. ``columns`` holds their y, sample_weight and sensitive, by name."""
 
     start: int
     X: Matrix
@@ -43,13 +44,16 @@ class Partition:
 
 
 def task(work: Callable[..., Any], *constants: Any) -> Callable[..., Delayed]:
-    """``work`` as a function that makes Dask tasks, with ``constants`` bound so that Dask does not look in them."""
+    """``work`` as a function that makes Dask tasks, with ``constants`` as its first arguments.
+
+    They are bound with ``partial``, so that Dask does not search them for other tasks or collections.
+    """
     name = work.__name__.strip("_")
     return cast(Callable[..., Delayed], delayed(partial(work, *constants), name=name, pure=False))
 
 
 def row_chunks(data: Any) -> list[Any]:
-    """The chunks of a Dask collection, each with all of the columns. Anything else is one chunk."""
+    """The chunks of a Dask collection's rows, each with the collection's full width. Anything else is one chunk."""
     if not is_dask_collection(data):
         return [data]
     if isinstance(data, da.Array):
@@ -59,14 +63,17 @@ def row_chunks(data: Any) -> list[Any]:
 
 
 def no_rows(X: Any) -> Any:
-    """An array or a data frame with the columns of ``X``."""
+    """An array or a data frame with the features of ``X`` and no rows."""
     if X.ndim != 2 or np.isnan(X.shape[1]):
         raise InputError("X must have two dimensions and a known width. For one feature, use X[:, None].")
     return np.empty((0, X.shape[1])) if isinstance(X, da.Array) else X._meta
 
 
 def as_vectors(rows: list[Any], columns: dict[str, Any]) -> dict[str, list[Any]]:
-    """The chunks of each column as vectors. It warns if a shuffle may order a column differently from ``rows``."""
+    """The chunks of each of ``columns``, as one-dimensional arrays or tasks that give them.
+
+    ``rows`` are the chunks of X. It warns if a shuffle may order a column differently from them.
+    """
     chunks = {name: row_chunks(column) for name, column in columns.items()}
     if parted := [name for name, each in chunks.items() if _shuffles(each) != _shuffles(rows)]:
         warn_caller(
@@ -85,8 +92,9 @@ class Partitions:
 
     Attributes:
         held: The partitions that have rows.
-        starts: Each one's first row, and then the number of rows.
-        gathers: Whether indexing brings the rows to the client, as a kernel model needs its support vectors.
+        starts: The position in X of each held partition's first row, and last the number of rows in X.
+        gathers: Whether ``self[rows]`` brings those rows to the client, as a non-linear kernel's support vectors must
+            be. If not, it gives a Dask array.
     """
 
     def __init__(self, X: Any, columns: dict[str, Any], gathers: bool) -> None:
@@ -130,7 +138,11 @@ class Partitions:
         return list(persist(*(work(*on_worker[name][k::n]) for name, n in counts.items() for k in range(n))))
 
     def __getitem__(self, rows: Ints) -> Any:
-        """Some rows of X. As a Dask array they keep no partition in memory, unless those came from a shuffle."""
+        """Some rows of X: in the client's memory with ``gathers``, and otherwise as a lazy Dask array.
+
+        That array reads from the user's own collection, so it does not keep the partitions in the workers' memory. If X
+        came from a shuffle, it reads and keeps the computed chunks instead, since a second run might reorder the rows.
+        """
         width, taken = self.shape[1], []
         for run in np.split(rows, np.flatnonzero(rows[1:] < rows[:-1]) + 1):
             parts = np.split(run, np.searchsorted(run, self.starts[1:-1]))
@@ -143,6 +155,7 @@ class Partitions:
 
 
 def _shuffles(chunks: list[Any]) -> set[str]:
+    """The names of the shuffles in the task graph of ``chunks``."""
     keys = chunks[0].dask if isinstance(chunks[0], Delayed) else ()
     return {key[0] for key in keys if isinstance(key, tuple) and _SHUFFLE.match(key[0])}
 
@@ -185,7 +198,10 @@ def _take(rows: Ints, chunk: Any) -> Matrix:
 
 @dataclass(frozen=True, eq=False)
 class LocalProgram:
-    """The variables of one partition. ``rows`` are its points' positions in X; side constraints have none."""
+    """The part of a program that one partition holds or, for a non-linear kernel, one worker thread.
+
+    ``rows`` are the positions in X of its points. It is empty for the part that holds the side constraints.
+    """
 
     program: Program
     rows: Ints
@@ -193,7 +209,8 @@ class LocalProgram:
     def __sizeof__(self) -> int:
         """The bytes that Dask should count, by which it also places each task where most of its input lies.
 
-        A linear model's points are most often the partition's own X, and are counted there.
+        With a linear kernel, the program's rows are most often the ``Partition``'s own X, which is counted with that
+        partition and so left out here.
         """
         X = None if self.program.linear else getattr(self.program.points, "X", None)
         return int(sizeof([*vars(self.program).values(), self.rows, X]))
@@ -201,7 +218,7 @@ class LocalProgram:
 
 @dataclass(frozen=True, eq=False)
 class Bundle:
-    """A value for each partition of one worker thread, and a small reply for the client."""
+    """One worker thread's result: ``values``, one for each partition, and a small ``reply`` for the client."""
 
     values: list[Any]
     reply: Any = None
@@ -225,7 +242,7 @@ def ask(work: Callable[..., Any], remotes: Sequence[Remote], *arguments: Any) ->
 
 
 def replies(remote: Iterable[Delayed]) -> list[Any]:
-    """Wait for each bundle's reply. An empty bundle may have none."""
+    """Bring each bundle's ``reply`` to the client, leaving out any that is None, as an empty bundle's may be."""
     return [reply for reply in compute(*map(task(_reply), remote)) if reply is not None]
 
 
@@ -243,7 +260,7 @@ def _reply(held: Bundle) -> Any:
 
 
 def map_rows(model: Any, method: str, X: Any) -> Any:
-    """``model.method(X)`` as a Dask array, with a chunk for each of X that has rows."""
+    """``model.method(X)`` as a lazy Dask array, with a chunk for each chunk of the rows of X."""
     columns = no_rows(X)
     probe = np.zeros((1, X.shape[1]))
     # One row shows the result's shape and type, and raises at once whatever every chunk would raise.
@@ -257,7 +274,7 @@ def map_rows(model: Any, method: str, X: Any) -> Any:
 
 
 def gathered(predicted: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
-    """The three vectors on the client, computed in one pass so that their rows line up."""
+    """The predictions, targets and weights on the client, computed in one pass so that their rows line up."""
     chunks, weights = row_chunks(predicted), {} if sample_weight is None else {"sample_weight": sample_weight}
     chunks, vectors = compute(chunks, as_vectors(chunks, {"y": y, **weights}))
     whole = {name: np.concatenate([each for each in vector if len(each)]) for name, vector in vectors.items()}
