@@ -1,8 +1,9 @@
 """What all estimators share: their parameters, their fitted attributes, and the steps of ``fit``.
 
-``fit`` validates its input into a ``Training``, has ``fitting.fit_all`` solve the model's problems, and stores the
-answers as two frozen values: ``decision_``, which predicts, and ``record_``, which says how the fit went. Every other
-fitted attribute is a view of one of the two.
+``fit`` validates its input into a ``Training``, has ``fitting.fit_all`` solve the model's problems (or, for Dask input,
+``distributed.fit.fit_on_dask``), and stores the answers as two frozen values: ``decision_``, which predicts, and
+``record_``, which says how the fit went. Every other fitted attribute, except ``n_features_in_`` and
+``feature_names_in_``, is a view of one of the two.
 """
 
 import copy
@@ -37,7 +38,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 Model = TypeVar("Model", bound="BaseSVM")
 
 _NOT_DISPLAYED = {"alpha_", "attempts_", "certificate_", "certificates_", "decision_", "record_"}
-"""Attributes that the notebook's table leaves out, because they are huge or are shown in another form."""
+"""Attributes left out of the estimator's HTML table in a notebook, being huge or shown there in another form."""
 
 
 class FittedAttributes:
@@ -67,8 +68,8 @@ class FittedAttributes:
     def record_(self) -> FitRecord | None:
         """How the fit went, or None for a model from a LIBSVM file.
 
-        Its certificates are of the coefficients that the fit left. Those arrays can be edited in place, so their
-        checksum is compared here, and the record of an edited model claims no proof.
+        Its certificates hold only for the coefficients that the fit produced. A user can edit those arrays in place, so
+        their checksum is compared here with the fit's, and an edited model gets a record that is not certified.
         """
         checksum, state = self.decision_.checksum(), vars(self)
         record: FitRecord | None = state["record_"]
@@ -80,7 +81,7 @@ class FittedAttributes:
 
     @property
     def unrefined_(self) -> str | None:
-        """None if the model is the canonical optimum, and otherwise why it is not."""
+        """None if the model is the canonical optimum, the one that all backends give, and otherwise why it is not."""
         return cast(FitRecord, self.record_).unrefined
 
     @property
@@ -90,10 +91,11 @@ class FittedAttributes:
 
     @property
     def support_vectors_(self) -> Matrix:
-        """The rows that have an α above zero."""
+        """The training rows that have an α above zero, or a coefficient in the decision function."""
         if (rows := self.decision_.support_vectors) is None:
             raise AttributeError("This model has no support_vectors_, since it keeps only w.")
-        vars(self.decision_).pop("_matrix", None)  # It caches the rows' norms, which an edit would outdate.
+        # The caller may edit these rows in place, so drop the cached kernel matrix, which holds their norms.
+        vars(self.decision_).pop("_matrix", None)
         return as_sparse(rows) if sparse.issparse(rows) else as_given(rows)
 
     @property
@@ -121,7 +123,10 @@ class FittedAttributes:
         return float(self.decision_.kernel.gamma)
 
     def _get_fitted_attr_html(self, doc_link: str = "") -> Any:
-        """The notebook's attribute table, with the certificate. scikit-learn's would read huge attributes."""
+        """The table of fitted attributes that a notebook shows, with the certificate's figures added.
+
+        scikit-learn's own method would read every attribute, and so build huge ones such as the dense ``alpha_``.
+        """
         every = {*dir(type(self)), *vars(self)} - _NOT_DISPLAYED
         names = {name for name in every if name.endswith("_") and not name.startswith("_")}
         if self.decision_.coef is None:
@@ -146,7 +151,8 @@ def as_sparse(X: Matrix) -> Matrix:
 class BaseSVM(FittedAttributes, Declared):
     """The base of every estimator. Its ``spec`` says which program to build.
 
-    A model that reports something other than its program's w and b overrides ``_read`` or ``_calibrated``.
+    A model overrides ``_read`` if it reports something other than its program's w and b, as the ν models do, and
+    ``_calibrated`` if it needs more than its scores to predict, such as Platt's sigmoids.
     """
 
     spec: ClassVar[ModelSpec]
@@ -180,9 +186,11 @@ class BaseSVM(FittedAttributes, Declared):
             self.decision_, self.record_ = from_fields(fields)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, sensitive: Any = None, groups: Any = None) -> Self:
+        # ``validated`` sets this flag, to get the checked input without a solve.
         if vars(self).pop("_only_validate", False):
             raise _Validated(self._training(X, y, sample_weight, sensitive, groups))
-        # BLAS is limited from the start, because its threads spin after any call, on the cores that ours need.
+        # BLAS's threads are limited before validation too, because after any call they busy-wait on the cores that the
+        # solvers' threads need.
         with thread_limit():
             if is_dask(X):
                 from dualsvm.estimators.distributed.fit import fit_on_dask
@@ -210,11 +218,11 @@ class BaseSVM(FittedAttributes, Declared):
         return settings_of(training.parameters, int(np.count_nonzero(training.weight)))
 
     def _read(self, fit: Fit) -> Solved:
-        """The programs' answers with the w and b that this model reports."""
+        """The answers of ``fit`` with the w and b that this model reports. By default they are the programs' own."""
         return fit.solved
 
     def _calibrated(self, fit: Fit, settings: Settings) -> Solved:
-        """The answers with whatever this model needs to predict beyond its scores."""
+        """The answers of ``fit`` with whatever this model needs to predict beyond its scores. By default nothing."""
         return fit.solved
 
     def _store(self, training: Training, solved: list[Solved]) -> Self:
@@ -240,7 +248,10 @@ class BaseSVM(FittedAttributes, Declared):
         return self
 
     def _why_uncertified(self, certificate: Certificate, at_limit: bool) -> str:
-        """The cause and the remedy. At ``max_iter`` it starts as scikit-learn's warning does, which programs filter."""
+        """The warning for an uncertified fit: its cause and a remedy. ``at_limit`` says that a limit ended the solve.
+
+        If ``max_iter`` was reached, the text starts as scikit-learn's warning does, since users' code filters on that.
+        """
         cause = f"The fit is not certified: {certificate.reason}."
         if at_limit and 0 < self.max_iter <= np.max(self.n_iter_):
             advice = "Consider pre-processing your data with StandardScaler or MinMaxScaler."
@@ -270,7 +281,9 @@ def _is_constant(decision: DecisionFunction, record: FitRecord) -> bool:
         return not decision.coef.any()
     if decision.classes is None or len(decision.intercept) > 1:
         return not decision.dual_coef.any()
-    total = record.alpha.sum()  # C-SVC's dual objective is Σα − ½‖w‖².
+    # With two classes and a kernel, α may be above zero while w is 0. C-SVC's dual objective is Σα − ½‖w‖², so it then
+    # equals Σα.
+    total = record.alpha.sum()
     return bool(abs(total - record.certificate.dual) <= 1e-13 * total)
 
 
@@ -299,14 +312,18 @@ class Constrained(BaseSVM):
 
 
 class _Validated(BaseException):
-    """Carries a ``Training`` out of a subclass's own ``fit``, which must not catch it as it might an error."""
+    """Carries the validated input out of ``fit``, to ``validated``.
+
+    It is no ``Exception``, so that an ``except Exception`` in a subclass's own ``fit`` does not catch it.
+    """
 
 
 def validated(estimator: Model, X: Any, y: Any, **fit_params: Any) -> tuple[Model, Training]:
     """An unfitted copy of ``estimator``, and the validated input that its ``fit`` would solve on.
 
-    A subclass's ``fit`` may set the kernel or transform X before it calls ours, so the copy's ``fit`` is run, up
-    to that point. The copy is shallow, because ``clone`` would drop what a subclass takes as ``**kwargs``.
+    A subclass's ``fit`` may set the kernel or transform X before it calls ours, so the copy's ``fit`` is run, and
+    stopped as soon as ours has validated its input. The copy is shallow, because ``clone`` would drop what a subclass
+    takes as ``**kwargs``.
     """
     if not isinstance(estimator, BaseSVM):
         kind = f"{type(estimator).__module__}.{type(estimator).__name__}"
@@ -338,7 +355,9 @@ def build_problems(
         **fit_params: Other arguments of ``fit``, such as ``sensitive``.
 
     Returns:
-        A ``Problem`` for each entry of ``intercept_``: one for each pair of classes, and otherwise one in all.
+        A ``Problem`` for each entry of ``intercept_``: one for each pair of classes, one for each class in a
+        ``LinearSVC`` of three or more, and otherwise one in all. ``multi_class="crammer_singer"`` always has a single
+        one.
     """
     model, training = validated(estimator, X, y, sample_weight=sample_weight, **fit_params)
     each_alone = problem_sets(training, model._settings(training).matrix_rows, together=False)
@@ -368,11 +387,13 @@ def score_with(metric: str, predicted: Any, y: Any, sample_weight: Any) -> float
         from dualsvm.estimators.distributed.partitions import gathered
 
         predicted, y, sample_weight = gathered(predicted, y, sample_weight)
-    # The checks of accuracy_score take as long as a small fit, and plain whole numbers would pass them all.
+    # The input checks of accuracy_score take as long as a small fit, and arrays of integers or booleans pass them all.
     is_plain = type(y) is np.ndarray and y.shape == predicted.shape and sample_weight is None
     if metric == "accuracy_score" and is_plain and y.dtype.kind in "biu" and predicted.dtype.kind in "biu":
         return int(np.count_nonzero(y == predicted)) / len(y)
-    with loading:  # It would add a fifteenth to the start-up time of a program that only fits and predicts.
+    # sklearn.metrics is imported late, since it would add a fifteenth to the start-up time of a script that only fits
+    # and predicts.
+    with loading:
         from sklearn import metrics
 
     return float(vars(metrics)[metric](y, predicted, sample_weight=sample_weight))

@@ -1,4 +1,7 @@
-"""Programs that no estimator stands for: building one, and scoring new rows with its answer."""
+"""For a user who writes a dual program directly, without an estimator: building it, and scoring new rows.
+
+A program is to minimise ½ αᵀQα + pᵀα subject to Aα = d and 0 ≤ α ≤ u.
+"""
 
 from typing import Any
 
@@ -49,7 +52,9 @@ def kernel_program(
     check_parameters(parameters)
     with input_errors():
         d = np.array(d, np.float64, ndmin=1)
-    if isinstance(X, KernelOperator):  # For a pair of classes, a builder has fewer variables than points.
+    # X comes from a builder. It may hold the rows of all classes while this program is for one pair, so the number of
+    # variables is taken from p, u and sign.
+    if isinstance(X, KernelOperator):
         points, count = X, max(map(np.size, (p, u, sign)))
     else:
         points = _points(X, parameters)
@@ -81,10 +86,10 @@ def _points(X: Any, parameters: dict[str, Any]) -> KernelOperator:
 
 
 def matrix_program(Q: Any, p: Any, A: Any, d: Any, u: Any) -> Program:
-    """The checked program with these matrices, as a registered function gets them or a ``.npz`` file holds them.
+    """The checked program with these matrices, as a backend function receives them or a ``.npz`` file holds them.
 
-    Each column of ``A`` has a single entry, 1 or -1, except that the last may be empty, as those of side constraints
-    are. With no equalities, it has no rows, or is None.
+    Each column of ``A`` has a single entry, 1 or -1, except that the last columns may be all zero, as those of side
+    constraints are. With no equalities, ``A`` has no rows, or is None.
     """
     with input_errors():
         Q = dense(check_array(Q, accept_sparse=True, dtype=np.float64, input_name="Q"))
@@ -107,8 +112,9 @@ def matrix_program(Q: Any, p: Any, A: Any, d: Any, u: Any) -> Program:
 def decision_function(program: Program, solution: Solution | Result, X: Any) -> Floats:
     """f(x) = ⟨w, φ(x)⟩ + b for each row of ``X``, where b is the mean of the equalities' multipliers.
 
-    A program keeps only its kernel matrix if the kernel is precomputed, or is checked for being semidefinite, as
-    a function is. ``X`` is then the kernel between the new rows and the program's.
+    ``X`` normally has the rows' features. But a program keeps only its kernel matrix, and not its rows, if the kernel
+    is precomputed or had to be checked for being semidefinite, as a callable kernel does. ``X`` is then the kernel
+    between the new rows and the program's.
     """
     solution = solution.solution if isinstance(solution, Result) else solution
     validate(program)
@@ -126,7 +132,9 @@ def decision_function(program: Program, solution: Solution | Result, X: Any) -> 
         matrix = points.kernel.matrix(best_layout(X) if points.kernel.reads_features else X, points.X)
         return matrix.times(np.arange(X.shape[0]), support, coefficients[support]) + solution.b
     what = "row of the program: it holds only its kernel matrix, so give the kernel of new rows against those"
-    moved = 0.0 if points.offsets is None else points.offsets @ coefficients  # See ``Problem.offsets``.
+    # A conditionally semidefinite kernel is solved as Kᵢⱼ − aᵢ − aⱼ, with the ``offsets`` a. X holds K itself, so b is
+    # converted back.
+    moved = 0.0 if points.offsets is None else points.offsets @ coefficients
     return np.asarray(_of_width(X, len(points), what) @ coefficients + solution.b - moved)
 
 

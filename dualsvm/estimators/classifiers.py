@@ -35,7 +35,10 @@ class Probabilistic(BaseSVM):
 
     @property
     def probA_(self) -> Floats:
-        """Each pair's slope A, with the sign that scikit-learn and LIBSVM give it. Empty without ``probability``."""
+        """Each pair's slope A in Platt's sigmoid 1 / (1 + exp(A f + B)), with the sign of scikit-learn and LIBSVM.
+
+        It is empty without ``probability``.
+        """
         return self._sigmoids()[:, 0]
 
     @property
@@ -70,11 +73,14 @@ class Probabilistic(BaseSVM):
         return np.empty((0, 2)) if self.decision_.sigmoids is None else self.decision_.sigmoids
 
     def _intercepts_and_margins(self, batch: Batch, multipliers: Floats) -> tuple[Floats, Floats]:
-        """For each program, b and the margin by which the model divides its scores."""
+        """For each program, its intercept b and the divisor of its scores: 1 for C-SVC, and the margin ρ for ν-SVC."""
         return multipliers.sum(axis=1), np.ones(len(batch))
 
     def _uses_groups(self) -> bool:
-        """Whether ``probability`` is on. ``"deprecated"``, the default in scikit-learn's ``get_params``, is off."""
+        """Whether ``fit`` has a use for ``groups``, which is whether ``probability`` is on.
+
+        The value ``"deprecated"``, which is the default in scikit-learn's ``get_params``, counts as off.
+        """
         return bool(self.probability) and not isinstance(self.probability, str)
 
     def _begin(self, sensitive: Any, groups: Any) -> dict[str, Any]:
@@ -365,7 +371,11 @@ class NuSVC(Classifier, Probabilistic):
         return self._fit(X, y, sample_weight, groups=groups)
 
     def _training(self, X: Any, y: Any, weight: Any, sensitive: Any = None, groups: Any = None) -> Training:
-        """The validated input, with ν checked. A ν that is infeasible for every class pair is an error."""
+        """The validated input, with ν checked against the balance of each class pair.
+
+        It is an error if ν is infeasible for every pair, both with the class weights and without them. Otherwise any
+        pairs for which it is infeasible get a warning, and are solved at their largest feasible ν.
+        """
         training = super()._training(X, y, weight, sensitive, groups)
         y, weights = training.y, (training.row_weight, training.weight)
         by_rows, by_all = (_largest_nu(np.bincount(y[y >= 0], each[y >= 0])) for each in weights)
@@ -395,7 +405,9 @@ class NuSVC(Classifier, Probabilistic):
                     "the margin is zero or lost in rounding, and w would be noise. Raise nu, or use SVC."
                 )
         b, margin = self._intercepts_and_margins(batch, multipliers)
-        # The difference is not zero only for a conditionally semidefinite kernel, whose offsets move b.
+        # ``solved.b`` is the mean of the multipliers, plus a correction if the kernel is only conditionally
+        # semidefinite and was solved in a centred form. Add that correction, which is zero for any other kernel, to
+        # ``b``.
         b += solved.b - multipliers.mean(axis=1)
         w = None if solved.w is None else solved.w / margin[:, None]
         coefficients, terms = solved.coefficients / margin.repeat(solved.sizes), 2 * batch.d[:, 0] / margin
@@ -403,10 +415,13 @@ class NuSVC(Classifier, Probabilistic):
         return replace(solved, coefficients=coefficients, w=w, b=b / margin, resolution=resolution)
 
     def _intercepts_and_margins(self, batch: Batch, multipliers: Floats) -> tuple[Floats, Floats]:
+        """For each pair, its intercept b and its margin ρ, both before the scores are divided by ρ."""
         variables, rho = batch.variables, (multipliers[:, 1] - multipliers[:, 0]) / 2
         rho = np.where(rho > 0, rho, 1.0)  # A fit that was cut short may have no margin yet.
-        # A pair for which ν is infeasible is solved at its largest feasible ν. There, the margin can be widened
-        # over the lighter class by any amount at no cost, so it is widened by the factor that ν was too large.
+        # A pair for which ν is infeasible is solved at its largest feasible ν, where every row of the class with less
+        # weight is at its bound. The margin can then move further into that class at no cost, with b moving so that the
+        # other class's side stays put. It is widened by ``excess``, the ratio of the requested ν to the one that was
+        # solved.
         excess = self.nu * batch.sum(variables.u) / (2 * batch.d[:, 0])
         wider = np.where(excess > 1 + 1e-12, rho * excess, rho)
         heavier = np.sign(batch.sum(variables.sign * variables.u))
@@ -414,7 +429,7 @@ class NuSVC(Classifier, Probabilistic):
 
 
 def _margin_is_rounding(program: Program, result: Result) -> bool:
-    """Whether ½‖w‖², which is ν-SVC's whole objective, is too near zero to be proven."""
+    """Whether ½‖w‖², which is ν-SVC's whole objective, is too small to be told from rounding error."""
     certificate = result.certificate
     if not certificate.certified and certificate.rounding > MOST_ROUNDING * abs(certificate.dual):
         return True
@@ -422,6 +437,9 @@ def _margin_is_rounding(program: Program, result: Result) -> bool:
 
 
 def _largest_nu(totals: Any) -> Floats:
-    """For each pair of classes with these total weights, twice the smaller one's share."""
+    """Each class pair's largest feasible ν: twice the smaller class's share of the pair's weight.
+
+    ``totals`` has the total weight of each class.
+    """
     first, second = (totals[side] for side in np.triu_indices(len(totals), 1))
     return np.asarray(2 * np.minimum(first, second) / (first + second))

@@ -22,14 +22,17 @@ from dualsvm.matrices import best_layout, dense, first_equal_row, is_dask
 from dualsvm.problem import Kernel, KernelMatrix
 
 _MOST_SCORES = 2**22
-"""Votes are counted for this many scores at a time (32 MB), since many classes have very many pairs."""
+"""The most scores or kernel entries (32 MB) that predicting holds for one slice of the rows.
+
+Rows are taken in slices because many classes have very many pairs, each with a score for every row.
+"""
 _FEW_ENTRIES = 50_000
-"""A kernel matrix of this size is quicker to compute whole than class by class."""
+"""Up to this many kernel entries, rows × support vectors, are quicker to compute at once than class by class."""
 
 FINEST_STEP = 2.0**-36
 """The usual resolution of a classifier's scores, about 1.5e-11."""
 TIE_STEPS = 64
-"""A score within this many steps of the resolution from a whole number is that number.
+"""A score that is within this many times the resolution of a whole number is rounded to that number.
 
 The boundary (0) and the margins (±1) get this wider band because the support vectors that lie on them carry the
 error of a linear solve, and not only that of a sum.
@@ -55,7 +58,10 @@ def score_resolution(terms: float, intercept: float = 0.0, unit: float = 1.0) ->
 
 
 def rounded(scores: Floats, resolution: float) -> Floats:
-    """``scores`` without their rounding noise. The order of two scores is never reversed."""
+    """``scores`` rounded to multiples of ``resolution``, and to a whole number if within ``TIE_STEPS`` steps of one.
+
+    The order of two scores is never reversed. A ``resolution`` of 0 leaves them as they are.
+    """
     if not resolution:
         return scores
     unit = max(1.0, resolution / (64 * FINEST_STEP))  # Above 1 only for a one-class model with huge scores.
@@ -72,14 +78,19 @@ class DecisionFunction:
     Attributes:
         kernel: The kernel, with ``gamma`` as a number.
         intercept: b, with shape (n_problems,).
-        dual_coef: The coefficients, in the layout that ``pairs.py`` describes.
+        dual_coef: The coefficients in LIBSVM's layout: a column for each support vector, grouped by class, and a row
+            for each class but the vector's own. A model without classes has one row. It is empty for ``LinearSVC`` and
+            ``LinearSVR``.
         n_support: The number of support vectors in each class.
-        support_vectors: Their rows. After a linear fit on Dask this is a Dask array, which is never stored.
+        support_vectors: Their rows, or None for ``LinearSVC`` and ``LinearSVR``. After ``SVC`` or ``SVR`` is fitted on
+            Dask with a linear kernel, this is a Dask array, which pickles and model files leave out.
         support: Their positions in the training data. A LIBSVM file has none.
-        coef: A linear model's own w, which then predicts, because summing w from the support vectors can lose
-            most of its digits. It is None if the weights of all class pairs would take too much memory.
+        coef: For a linear kernel, the solver's own w, which is then used to predict, because summing w from the support
+            vectors can lose most of its digits. It is None for other kernels, or if the weights of all class pairs
+            would take too much memory.
         classes: A classifier's labels.
-        sparse: Whether scikit-learn would report sparse matrices.
+        sparse: Whether ``dual_coef_`` and ``coef_`` are shown as sparse matrices, as scikit-learn does after a fit on
+            sparse X.
         sigmoids: For a model that gives probabilities, Platt's A and B as a row for each pair, in LIBSVM's signs.
         resolution: The step to which scores are rounded, or 0 if they are not.
         outliers: For a one-class model, the positions among the support vectors of those that are outliers even
@@ -113,12 +124,12 @@ class DecisionFunction:
 
     @property
     def sign(self) -> float:
-        """The factor, ±1, between these coefficients and scores and those of the solved programs."""
+        """The factor, ±1, from these scores to those of the solved programs, where a pair's later class is +1."""
         return pairs.reported_sign(len(self.intercept))
 
     @property
     def tie_band(self) -> float:
-        """The largest raw score that ``rounded`` makes 0. Comparing with it gives labels without any rounding."""
+        """The largest unrounded score that ``rounded`` makes 0. Comparing with it gives labels without any rounding."""
         return (TIE_STEPS + 0.5) * self.resolution
 
     @property
@@ -140,7 +151,10 @@ class DecisionFunction:
         return pairs.by_pair(self.dual_coef, self.n_support) @ self.support_vectors
 
     def scores(self, X: Matrix) -> Floats:
-        """f(x) for validated rows, with a column for each problem, after the rule for ties."""
+        """f(x) for validated rows, with a column for each problem, rounded to the ``resolution``.
+
+        In a one-class model, a row on the boundary that is a copy of one of the ``outliers`` gets a score just below 0.
+        """
         scores = rounded(self.raw_scores(X), self.resolution)
         if self.outliers is not None and self.support_vectors is not None:
             on_boundary = np.flatnonzero(scores[:, 0] == 0)
@@ -150,13 +164,14 @@ class DecisionFunction:
         return scores
 
     def raw_scores(self, X: Matrix) -> Floats:
-        """f(x) as float64 computes it."""
+        """f(x) as float64 computes it, with a column for each problem, before any rounding to the ``resolution``."""
         if self.coef is not None:
             return dense(X @ self.coef.T) + self.intercept
         (matrix, columns), rows = self._against_support(X), np.arange(X.shape[0])
         if len(self.intercept) == 1:
             return matrix.times(rows, columns, self.dual_coef[0])[:, None] + self.intercept
-        # Each class's support vectors give its part of the score against every other class.
+        # A pair's score is the sum of two partial sums, one over each of its classes' support vectors. ``parts`` has,
+        # for each class, its partial sums against every other class.
         (classes, first, second), coefficients = self._layout, self.dual_coef
         if 0 < len(rows) * len(columns) <= _FEW_ENTRIES:
             K = matrix.block(rows, columns).T
@@ -179,13 +194,17 @@ class DecisionFunction:
         margin = TIE_STEPS * self.resolution / 2 if margin is None else margin
         count = len(self.intercept)
         shift = np.full(count, self.sign)  # The later class of a pair wins a tie, and so does an inlier.
-        if not len(self.dual_coef):  # In LinearSVC the first class wins, also among the highest scores.
+        # Only LinearSVC and LinearSVR have an empty ``dual_coef``. In LinearSVC a tie goes to the earlier class,
+        # whether it is a score of 0 between two classes or equal highest scores among more.
+        if not len(self.dual_coef):
             shift = -np.ones(1) if count == 1 else -np.arange(count) / 2
         moved = replace(self, intercept=self.intercept + margin * shift, resolution=0.0, outliers=None)
         if self.outliers is None or self.support_vectors is None or self.kernel.is_precomputed:
             return moved
         tied = np.flatnonzero(rounded(self.raw_scores(self.support_vectors)[:, 0], self.resolution) == 0)
-        if len(tied) and self.kernel.reads_features:  # One equation serves all copies of a row.
+        # ``tied`` are the support vectors on the boundary. Each gives an equation for the change of the coefficients,
+        # and copies of a row need only one.
+        if len(tied) and self.kernel.reads_features:
             tied = tied[np.unique(first_equal_row(self.support_vectors[tied]))]
         if not (wanted := -2 * margin * np.isin(tied, self.outliers)).any():
             return moved
@@ -195,16 +214,22 @@ class DecisionFunction:
         return replace(moved, dual_coef=self.dual_coef + change, coef=coef)
 
     def votes(self, X: Matrix, with_confidence: bool) -> Floats:
-        """For three classes or more, a column of the pairs' votes for each class."""
+        """For three classes or more, a column of the pairs' votes for each class.
+
+        ``with_confidence`` adds less than ⅓ of a vote from the pairs' scores, as scikit-learn's ``decision_function``
+        does.
+        """
         if X.shape[0] > (most := max(_MOST_SCORES // len(self.intercept), 1)):
             return np.vstack([self.votes(X[part], with_confidence) for part in slices(X.shape[0], most)])
         scores = self.scores(X) if with_confidence else self.raw_scores(X)
-        # scikit-learn's decision_function gives a score of 0 to the other class than its predict does. A model
-        # without a resolution keeps that rule, since it was stored under it.
+        # A score of 0 votes for the pair's later class, as in scikit-learn's predict. scikit-learn's decision_function
+        # (``with_confidence``) gives that vote to the first class instead. A model that was stored without a
+        # ``resolution`` keeps that rule, so that its values do not change.
         first_wins = scores >= 0 if with_confidence and not self.resolution else scores > self.tie_band
         total = pairs.votes(first_wins, len(self.classes), scores if with_confidence else None)
         if self.class_order is not None and not with_confidence:
-            total -= np.argsort(self.class_order) / len(self.classes)  # Less than a vote.
+            # Less than one vote is subtracted, so that a tie goes to the class that comes first in the LIBSVM file.
+            total -= np.argsort(self.class_order) / len(self.classes)
         return total
 
     def probabilities(self, X: Matrix) -> Floats:
@@ -244,7 +269,7 @@ class DecisionFunction:
 
     @cached_property
     def in_file_order(self) -> Self:
-        """The function as its LIBSVM file has it. Any other model is returned as it is."""
+        """The function with its classes in the order of its LIBSVM file, or itself if it has no ``class_order``."""
         return self if self.class_order is None else self.reordered(self.class_order)
 
     def checksum(self) -> int:
@@ -288,7 +313,11 @@ class DecisionFunction:
 
     @cached_property
     def _layout(self) -> tuple[list[slice], Ints, Ints]:
-        """Each class's columns of ``dual_coef``, and where a pair's two parts are among those of all classes."""
+        """Each class's columns of ``dual_coef``, and for each pair, where its two classes' partial sums are.
+
+        ``raw_scores`` stacks the partial sums class by class. The two arrays are row numbers in that stack, for each
+        pair's first class and for its second.
+        """
         ends, count = np.cumsum(self.n_support).tolist(), len(self.n_support)
         first, second = np.argsort(pairs.pairs_of_class(count), axis=None, kind="stable").reshape(-1, 2).T
         return list(map(slice, [0, *ends], ends)), first.copy(), second.copy()

@@ -18,8 +18,8 @@ Value = TypeVar("Value")
 
 # scikit-learn's base classes, as type checkers should see them.
 #
-# scikit-learn ships no types, and mypy lets a class with an untyped base take any keyword and have any attribute.
-# So mypy alone, which takes ``MYPY`` for true, gets stand-ins. Pyright reads scikit-learn's source.
+# scikit-learn ships no types, and mypy lets a class with an untyped base take any keyword and have any attribute. So
+# mypy, which always treats the name ``MYPY`` as true, gets typed stand-ins. Pyright reads scikit-learn's source.
 
 __all__ = ["BaseEstimator", "ClassifierMixin", "OutlierMixin", "RegressorMixin", "available_if"]
 
@@ -61,8 +61,9 @@ _parameter_names: Any = cache(vars(BaseEstimator)["_get_param_names"].__func__)
 def with_parameters(cls: Class) -> Class:
     """Give ``cls`` a constructor whose keywords are its annotated defaults and those of its bases.
 
-    As in a dataclass, ``field(init=False)`` fixes one, and ``field(kw_only=False)`` lets it be given by position.
-    The class does not become a dataclass, since Dask would then copy and hash a model without its fit.
+    As in a dataclass, ``field(init=False)`` leaves a parameter out of the constructor, fixed at its default, and
+    ``field(kw_only=False)`` lets it be given by position. The class does not become a dataclass, since Dask would then
+    copy and hash a model by its parameters alone, without its fitted attributes.
     """
     hints, cls._declared = get_annotations(cls), {}
     for name, default in list(vars(cls).items()):
@@ -112,7 +113,11 @@ class Declared(BaseEstimator):
 
     @classmethod
     def _get_param_names(cls) -> list[str]:
-        """scikit-learn reads the constructor's signature at every ``clone``, which takes a third of a small fit."""
+        """The parameters' names, cached for each class.
+
+        scikit-learn would read the constructor's signature at every ``clone``, which takes a third as long as a small
+        fit.
+        """
         return list(_parameter_names(cls))
 
     def get_metadata_routing(self) -> Any:
@@ -131,6 +136,7 @@ class Declared(BaseEstimator):
         return tags
 
     def _uses_groups(self) -> bool:
+        """Whether ``fit`` has a use for ``groups``, as the folds of a search or of ``probability=True`` may."""
         return False
 
     def _parameters(self) -> dict[str, Any]:
@@ -150,9 +156,9 @@ class Declared(BaseEstimator):
 class View(Generic[Value]):
     """A fitted attribute, such as ``support_``, that shows the field of its name in ``decision_`` or ``record_``.
 
-    The model lacks the attribute while the field is None, and ``shown`` turns the field into what the user
-    sees. Before a fit it is an ordinary attribute, because a subclass may set ``classes_`` and the like before it
-    calls our ``fit``.
+    ``holder`` names which of the two has the field, and ``shown`` turns the field into what the user sees. The model
+    lacks the attribute while the field is None. Before a fit the view acts as an ordinary attribute, because a subclass
+    may set ``classes_`` and the like before it calls our ``fit``.
     """
 
     def __init__(self, holder: str, shown: Callable[[Any], Value] = lambda field: field) -> None:

@@ -1,7 +1,7 @@
 """The one route from a model's problems to their answers: build, solve, read and calibrate.
 
-A fit, ``c_path``, a search and leave-one-out all call ``fit_problems``. They differ only in which problems they
-hand it, and in where the solver starts.
+A fit in memory, ``c_path``, a search and leave-one-out all call ``fit_problems``. They differ only in which problems
+they hand it, and in where the solver starts. A fit on Dask does not come here: see ``distributed/fit.py``.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ Start = Neighbour | Solutions | None
 
 @dataclass(eq=False)
 class Fit:
-    """One ``ProblemSet`` with its programs and their solutions.
+    """A set of problems that were solved as one batch, such as class pairs, with their programs and solutions.
 
     Attributes:
         problem_set: The problems.
@@ -59,11 +59,13 @@ def fit_problems(
 
     Args:
         model: The estimator. It is not changed.
-        sets: Usually one set of problems. Several, such as the folds of a search, must have a ``shared`` kernel
-            matrix. Solving them in one batch halves the time of a small search, most of which is Python's.
+        sets: Usually one set of problems. Several, such as the folds of a search, must have a ``shared`` kernel matrix.
+            Solving them in one batch halves the time of a small search, which is mostly Python's overhead.
         settings: The solver's settings. The time limit is for all the problems together.
-        start: What an earlier call returned for the same sets and another C or ε, or else a first guess at α.
-        calibrate: Whether to add what the model needs beyond its scores, such as Platt's sigmoids.
+        start: Where the solver starts: what an earlier call returned for the same sets and another C or ε, or
+            ``Solutions`` with a first guess at α, or None for no warm start.
+        calibrate: Whether to add what the model needs beyond its scores: Platt's sigmoids for probabilities, or a
+            one-class model's labels for the rows on its boundary.
 
     Returns:
         A ``Fit`` for each set, and a ``start`` for the next call, which is None unless all were certified.
@@ -114,7 +116,7 @@ def _separated(found: Results, whole: Batch, batches: Sequence[Batch]) -> list[R
 def fit_all(model: BaseSVM, training: Training, settings: Settings, n_jobs: int | None) -> list[Solved]:
     """Solve all of the model's problems, in the order of ``training.parts``, on ``n_jobs`` of joblib's workers."""
     parts = training.parts
-    # The wall clock, because it is the only one that a worker on another machine shares.
+    # The time limit's ``end`` is by the wall clock, the only clock that a worker on another machine shares.
     end = None if settings.time_limit is None else time.time() + settings.time_limit
     jobs = 1 if len(parts) == 1 or training.is_joint else min(effective_n_jobs(n_jobs), len(parts))
     if jobs == 1:
@@ -129,6 +131,7 @@ def fit_all(model: BaseSVM, training: Training, settings: Settings, n_jobs: int 
 def _fit_parts(
     model: BaseSVM, training: Training, settings: Settings, end: float | None, parts: list[Part]
 ) -> list[Solved]:
+    """Solve the problems that ``parts`` names, in as few batches as memory allows. ``end`` is a ``time.time()``."""
     deadline = np.inf if end is None else time.monotonic() + end - time.time()
     sets = problem_sets(training, settings.matrix_rows, parts)
     return [fit_problems(model, [each], settings.until(deadline))[0][0].solved for each in sets]
@@ -139,7 +142,8 @@ def run_all(
 ) -> list[Value]:
     """``work`` on each task, in joblib's workers if ``n_jobs`` or a joblib context asks for several.
 
-    ``on_threads`` says that the work releases the GIL. It then uses all cores even if ``n_jobs`` is None.
+    ``on_threads`` says that ``work`` releases the GIL. The tasks then run on threads, and use all cores if ``n_jobs``
+    is None.
     """
     if (jobs := min(effective_n_jobs(n_jobs), len(tasks))) > 1:
         parallel = Parallel(jobs, prefer="threads" if on_threads else None)

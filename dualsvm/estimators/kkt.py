@@ -1,4 +1,8 @@
-"""The optimality conditions row by row: each row's α, margin, slack and role."""
+"""A table of the optimality (KKT) conditions, row by row.
+
+It gives each training row's α, margin and slack, and its ``role``: whether α is 0, between its bounds or at its upper
+bound.
+"""
 
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -20,18 +24,20 @@ _OTHER_DATA = "Give the X, y and sample_weight that the model was fitted on."
 
 @dataclass(frozen=True, eq=False, repr=False)
 class KKTTable:
-    """A line for each training row in use, and with more than two classes, for each pair that holds the row.
+    """The optimality conditions, with a line for each training row whose weight is above zero.
 
-    Print it, or index it like an array: ``table[table.alpha > 0]`` keeps the support vectors.
+    With more than two classes, a row has a line for each problem that it is in: each pair with its class or, in
+    ``LinearSVC``, each class against the rest. Print the table, or index it like an array: ``table[table.alpha > 0]``
+    keeps the support vectors.
 
     Attributes:
         row: The row's position in the input.
         alpha: Its α. For regression, the α of the side of the tube that the row is nearer to.
         bound: The upper bound on that α.
-        margin: y f(x) for a classifier, which should reach 1. For regression ε − |y − f(x)|, and for a
-            one-class model f(x), which should reach 0.
-        slack: How far ``margin`` falls short.
-        role: ``"inactive"`` (α = 0), ``"free"`` (on the margin) or ``"bounded"`` (α at its bound).
+        margin: For a classifier y f(x), which should reach 1. For regression ε − |y − f(x)|, and for a one-class model
+            f(x), both of which should reach 0.
+        slack: How far ``margin`` falls short of that 1 or 0, and 0 if it does not.
+        role: ``"inactive"`` (α = 0), ``"free"`` (α strictly between 0 and ``bound``) or ``"bounded"`` (α at ``bound``).
         pair: Which problem the line belongs to, as a position in ``intercept_``.
         index: The index of X, if that was a data frame.
     """
@@ -51,7 +57,8 @@ class KKTTable:
         program = problem.program
         gradient = program.reduced_gradient(program.scores(solution.alpha, solution.w), solution.multipliers)
         if problem.classes is not None and len(program.d) == 2 and solution.half_width < 0:
-            gradient = gradient / -solution.half_width  # ν-SVC's scores are reported in units of ρ.
+            # This is ν-SVC, whose ``half_width`` is −ρ. It reports its scores divided by the margin ρ.
+            gradient = gradient / -solution.half_width
         return _table(problem, problem.row_alpha(solution), gradient[: len(program) - program.sides], 0)
 
     def __len__(self) -> int:
@@ -81,7 +88,7 @@ class KKTTable:
 def kkt_table(
     model: BaseSVM, X: Any, y: Any = None, sample_weight: Any = None, **fit_params: Any
 ) -> KKTTable:
-    """Each training row's α, margin, slack and role in a fitted model.
+    """Each training row's α, margin and slack in a fitted model, and whether its α is 0, free or at its bound.
 
     Args:
         model: One of dualsvm's estimators, fitted.
@@ -91,7 +98,7 @@ def kkt_table(
         **fit_params: Other arguments that ``fit`` had, such as ``sensitive``.
 
     Returns:
-        A line for each row and, with more than two classes, for each problem that holds the row.
+        A line for each row with weight above zero and, with more than two classes, for each problem that holds the row.
 
     Raises:
         InputError: If the data is not what the model was fitted on.
@@ -107,14 +114,16 @@ def kkt_table(
     scores, tables, record = pair_scores(model, X), [], model.record_
     for pair, (problem, alpha) in enumerate(zip(problems, np.split(alphas, len(problems)), strict=True)):
         program, own = problem.program, slice(len(problem.program) - problem.program.sides)
-        # A ν model's p lacks the level that the fit chose: a margin of 1, or the tube's half width.
+        # ``wanted`` is the linear term p, in the units of the reported scores. The ν models' own p lacks a level that
+        # the fit chose, so every classifier gets −1, for a margin of 1, and ν-SVR gets its fitted ε added.
         wanted = -1.0 if problem.classes is not None else program.p[own] + (record.epsilon or 0.0)
         score = scores[problem.rows, pair][program.point[own]]
         gradient, alpha = program.sign[own] * score + wanted, alpha[:, problem.rows]
         if record.unrefined is None and record.certificate.certified:
             size = (np.abs(score) + np.abs(wanted)).max() + abs(model.intercept_[pair])
             allowed = 1e-4 * size * alpha.max() + record.certificates[pair].rounding
-            # An exact fit meets its conditions on its own data, so a breach means that the data is not its own.
+            # The model is an exact optimum, which meets the KKT conditions on its training data. If ``breach``, each
+            # variable's violation of complementary slackness, is beyond rounding, then the caller gave other data.
             flat, bound = alpha.ravel(), program.u[own]
             slope = gradient + program.delta[own] * flat
             breach = np.where(slope > 0, flat, -np.minimum(bound - flat, flat.max())) * slope
@@ -131,19 +140,29 @@ def index_of(X: Any) -> Any:
 
 
 def pair_scores(model: BaseSVM, X: Any) -> Floats:
-    """f(x) with a column for each problem, always positive for the later of two classes."""
+    """f(x) with a column for each problem, in the signs of the solved programs and not in scikit-learn's.
+
+    A classifier's score is positive for the later class of a pair, or for the rest in one-vs-rest. A one-class model's
+    rows on the boundary score exactly 0, even those that it counts as outliers.
+    """
     return replace(model.decision_, outliers=None).scores(model._rows(X)) * model.decision_.sign
 
 
 def _table(problem: Problem, alpha: Floats, gradient: Floats, pair: int) -> KKTTable:
-    """The table of one problem. ``alpha`` has shape (1, rows), or (2, rows) for regression, and so has ``gradient``."""
+    """The table of the problem at position ``pair``.
+
+    ``alpha`` has shape (1, rows), or (2, rows) for the two sides of a regression's tube. ``gradient`` has the same
+    entries end to end, each its variable's ``margin`` less the 1 or 0 that the margin should reach.
+    """
     program, count = problem.program, len(problem.rows)
     gradient, bound = gradient.reshape(alpha.shape), program.u[:count]
+    # Of a regression row's two variables, show the one with the larger α or, if they are equal, the lesser gradient.
     nearer = np.lexsort((gradient, -alpha), axis=0)[0], np.arange(count)
     alpha, gradient = alpha[nearer], gradient[nearer]
     gradient = np.where(np.abs(gradient) > 1e-12 * np.abs(gradient).max(), gradient, 0.0)
-    # An unrefined α is never exactly at a bound. It counts as at one if, in relative terms, it is nearer to that
-    # bound than the row is to the margin.
+    # A solver's approximate α may be near a bound without being on it. It counts as at the bound if its distance from
+    # there, relative to the largest α, is within the row's gradient, relative to the largest gradient and capped at
+    # ``DEFAULT_TOL``.
     pull = np.clip(gradient / (np.abs(gradient).max() or 1.0), -DEFAULT_TOL, DEFAULT_TOL) * alpha.max()
     at_zero, at_bound = alpha <= np.maximum(pull, 0), bound - alpha <= np.maximum(-pull, 0)
     role = np.where(at_zero, INACTIVE, np.where(at_bound, BOUNDED, FREE))

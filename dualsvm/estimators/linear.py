@@ -18,7 +18,10 @@ from dualsvm.matrices import dense
 
 @with_parameters
 class LinearModel(Constrained):
-    """A model that keeps only w and b. ``alpha_`` and ``support_`` still tell which rows made them."""
+    """The base of ``LinearSVC`` and ``LinearSVR``, which predict from w and b and keep no support vectors' rows.
+
+    ``alpha_`` and ``support_`` still tell which training rows are support vectors.
+    """
 
     kernel: str = field(default="linear", init=False)
     degree: int = field(default=3, init=False)
@@ -34,7 +37,7 @@ class LinearModel(Constrained):
 
     @property
     def n_iter_(self) -> int:
-        """The most iterations that any class took."""
+        """The solver's iterations. With a problem for each class, the most that any of them took."""
         return int(np.max(cast(FitRecord, self.record_).n_iter))
 
     @property
@@ -141,7 +144,9 @@ class LinearSVC(WithClasses, LinearModel):
 
     def sparsify(self) -> Self:
         """Hold ``coef_`` as a sparse matrix, which is smaller if most weights are zero. Returns this estimator."""
-        self.coef_, self.record_ = as_sparse(self.coef_), self.record_  # The same weights keep their proof.
+        # ``record_`` is assigned again to renew its checksum of the weights, so that this is not taken for an edit,
+        # which would void the certificate.
+        self.coef_, self.record_ = as_sparse(self.coef_), self.record_
         return self
 
     def densify(self) -> Self:

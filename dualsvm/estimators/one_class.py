@@ -16,7 +16,10 @@ from dualsvm.estimators.specs import MODELS
 from dualsvm.solve import Settings, is_zero_weight
 
 ON_BOUNDARY = 1e-11
-"""In a model that was stored without a ``resolution``, a score within this share of ρ from 0 is 0."""
+"""A decision value within this fraction of the offset ρ from 0 is reported as 0, and so as an inlier's.
+
+It matters for a model that was stored without a ``resolution``, the step to which scores are otherwise rounded.
+"""
 
 
 @public
@@ -96,10 +99,11 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         return self._fit(X, None, sample_weight)
 
     def _calibrated(self, fit: Fit, settings: Settings) -> Solved:
-        """The answer with the support vectors that count as outliers even though they lie on the boundary.
+        """The answer, with the step to which scores are rounded, and which support vectors count as outliers.
 
-        An isolated row is a free support vector with K(x, x) α = ρ, so it lies exactly on the boundary. If all such
-        rows were inliers, the model would miss the very rows that it is meant to find.
+        An isolated row has an α strictly between its bounds, with K(x, x) α = ρ, so it lies exactly on the boundary. If
+        all such rows were inliers, the model would miss the very rows that it is meant to find. So those with the
+        greatest α ÷ weight count as outliers, while the flagged share stays within ν.
         """
         solved, program, result = fit.solved, fit.batch.variables, fit.results.result(fit.batch, 0)
         solution, points = result.solution, np.flatnonzero(result.solution.alpha)
@@ -121,13 +125,18 @@ class OneClassSVM(OutlierMixin, BaseSVM):
             remedy = "The model follows single rows, and may flag far more new ones than nu. Lower gamma, or raise nu."
             warn_caller(f"{share:.0%} of the training rows lie on the boundary. {remedy}")
         if program.points.shift or program.points.offsets is not None:
-            # The model predicts with the kernel as it was given, and not with the one that was solved.
+            # The solver's kernel had its diagonal raised by ``shift``, or was centred by ``offsets``, to make it
+            # semidefinite. The model predicts with the user's kernel, so both are undone in ``norms``, the values K(x,
+            # x).
             norms = norms - program.points.shift
             norms += 0.0 if program.points.offsets is None else 2 * program.points.offsets[points]
         outliers = _within_share(solution.alpha[points], program.u[points], float(program.d[0]))
-        resolution = score_resolution(terms, unit=rho / 16)  # The boundary's band is then about 1e-10 ρ wide.
+        # With this unit, scores within about 1e-10 ρ of the boundary are rounded to 0.
+        resolution = score_resolution(terms, unit=rho / 16)
         if result.certificate.certified and not result.refined and is_free.any():
-            # The free support vectors lie only near the boundary, so the band is widened to hold them all.
+            # The answer is only within ``tol`` of the optimum, so the free support vectors lie near the boundary and
+            # not on it. The band of scores that round to 0 is widened to hold them, unless they miss by more than about
+            # 1e-4 ρ.
             miss = np.abs(program.scores(solution.alpha, solution.w)[is_free] + solution.b).max()
             unit = 2 * min(miss, 1e-4 * rho) / (TIE_STEPS * FINEST_STEP)
             resolution = max(resolution, score_resolution(unit, unit=unit))

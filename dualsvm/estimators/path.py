@@ -1,4 +1,4 @@
-"""Models over a list of C, each solved from the answer for the C below it."""
+"""Models over a list of C, each warm-started from the answer for a smaller C."""
 
 from collections.abc import Iterable
 from copy import copy
@@ -18,7 +18,7 @@ from dualsvm.estimators.validation import check_parameters
 from dualsvm.solve import may_batch
 
 _VALUES_PER_THREAD = 4
-"""Each thread's first solve has no warm start, so it needs a few values of C to be worth starting."""
+"""The fewest values of C that a thread is started for, since each thread's first solve has no warm start."""
 
 
 def c_path(
@@ -27,7 +27,7 @@ def c_path(
     """One fitted, certified model for each C.
 
     Each equals what ``fit`` would give. The data is validated once, and the values are solved from the least up,
-    each from the answer before it. ``time_limit`` holds for each solve.
+    each from the answer for a smaller C. ``time_limit`` holds for each solve.
 
     Args:
         estimator: One of dualsvm's estimators that has a C. It is not changed, and its own C is not used.

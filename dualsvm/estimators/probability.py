@@ -22,15 +22,19 @@ _FLOOR = 1e-7
 _LEAST_SPREAD = 1e-9
 """Scores whose standard deviation is below this differ by rounding alone, since the margin is 1."""
 _MOST_STEPS = 100
+"""The limit on Newton's steps for a sigmoid, and on the coupling's sweeps unless there are more classes than this."""
 _MOST_HALVINGS = 40
+"""How many times the line search may halve one Newton step."""
 
 
 def fit_sigmoids(scores: Floats, is_first: Mask, weight: Floats, starts: Ints) -> Floats:
-    """A and B as a row for each pair, by maximum likelihood. The pairs' rows lie end to end, and ``starts``
-    says where each pair's begin. ``is_first`` marks the rows of a pair's first class.
+    """A and B as a row for each pair, by maximum likelihood.
 
-    A is at most zero: where held-out scores point the wrong way, as they can by chance on a few rows, the
-    pair gets its base rate, and not the reverse of what the model predicts.
+    ``scores``, ``is_first`` and ``weight`` hold the pairs' rows end to end, and ``starts`` says where each pair's
+    begin. ``is_first`` marks the rows of a pair's first class.
+
+    A is at most zero: where held-out scores point the wrong way, as they can by chance on a few rows, every row gets
+    the same probability, the first class's share of the pair, and not the reverse of what the model predicts.
     """
     owner = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
 
@@ -44,7 +48,8 @@ def fit_sigmoids(scores: Floats, is_first: Mask, weight: Floats, starts: Ints) -
     weight = weight / total(weight)[owner]
     mean, base_rate = total(weight * scores), total(weight * target)
     spread = np.sqrt(total(weight * (scores - mean[owner]) ** 2))
-    # The loss is convex, so its slope at A = 0 says on which side the optimum lies.
+    # The loss is convex, so its slope at A = 0 says whether the best A is negative. Only then are a pair's scores
+    # ``informative``. Any other pair gets z = 0, and so A = 0.
     informative = (spread > _LEAST_SPREAD) & (total(weight * target * (scores - mean[owner])) > 0)
     unit = informative / np.maximum(spread, _LEAST_SPREAD)
     z = (scores - mean[owner]) * unit[owner]
@@ -81,10 +86,11 @@ def class_probabilities(scores: Floats, sigmoids: Floats, count: int) -> Floats:
 
 
 def _coupled(first: Floats, count: int) -> Floats:
-    """The p that sums to 1 with the least Σ (rⱼᵢ pᵢ − rᵢⱼ pⱼ)², where rᵢⱼ is the probability of i against j.
+    """Each row's class probabilities p, from ``first``, the probability of the first class of each pair.
 
-    This is the second method of Wu, Lin and Weng, for all rows at once. It stops where LIBSVM's does, so that
-    a model gives the same probabilities here, there and in scikit-learn.
+    p sums to 1 and has the least Σ (rⱼᵢ pᵢ − rᵢⱼ pⱼ)², where rᵢⱼ is the probability of i against j. This is the second
+    method of Wu, Lin and Weng, for all rows at once. It has LIBSVM's stopping rule, so that a model gives the same
+    probabilities in dualsvm, LIBSVM and scikit-learn.
     """
     (i, j), every = sides_of_pairs(count), np.arange(count)
     r = np.zeros((count, count, len(first)))
@@ -106,11 +112,12 @@ def _coupled(first: Floats, count: int) -> Floats:
     return p.T
 
 
-# Held-out scores: each row's score under a model that was fitted without its fold. All folds of all class pairs
-# are solved as one batch, from the answers of the full fit.
+# Held-out scores: each row's score under a model that was fitted without its fold. The folds of all class pairs are
+# solved in as few batches as possible, warm-started from the fit on all rows.
 
 FOLDS = 5
 NO_FOLD = -1
+"""The fold of a variable that is never held out: a class's only row, a row without weight, or a side constraint."""
 
 Reading = Callable[[Batch, Floats], tuple[Floats, Floats]]
 """From a batch and its multipliers to each program's intercept, and the margin by which its scores are divided."""
@@ -150,14 +157,14 @@ def calibration_folds(training: Training, seed: int) -> Ints:
 def held_out_scores(
     batch: Batch, full: Solutions, fold: Ints, settings: Settings, read: Reading
 ) -> tuple[Floats, int]:
-    """A score for each variable, and the number of fits that were not certified.
+    """Each variable's score under the fit without its fold, and the number of those fits that were not certified.
 
     Args:
         batch: The programs of all rows.
         full: Their answers, from which each fold starts. They also score the variables that are in no fold.
         fold: Each variable's fold.
         settings: The time limit is for all folds together.
-        read: How the model makes scores of an answer.
+        read: Gives each program's intercept, and the margin by which its scores are divided, from the multipliers.
     """
     deadline, count, uncertified = settings.deadline(), len(batch), 0
     points = batch.variables.points.cached(settings.matrix_rows)
@@ -169,7 +176,8 @@ def held_out_scores(
             scores[chosen] = (_scores_of(batch, chosen, alpha, w) + b[owner]) / margin[owner]
 
     score(fold == NO_FOLD, full.alpha, full.w, *read(batch, full.multipliers))
-    # A program with side constraints or a convex term cannot be part of a larger batch.
+    # A program with side constraints, a regularizer or a ``Convex`` constraint cannot be part of a larger batch, so its
+    # folds are solved one at a time.
     is_alone = batch.variables.sides or batch.variables.term
     for some in slices(FOLDS, 1 if is_alone else tuning.BATCH_VARIABLES // len(fold)):
         kept = fold != np.arange(FOLDS)[some, None]
@@ -186,14 +194,14 @@ def held_out_scores(
 
 
 def _restricted(batch: Batch, kept: Mask) -> Batch:
-    """For each row of ``kept``, every program with only those variables."""
+    """A batch with a copy of every program for each fold. ``kept`` has a row for each fold, marking its variables."""
     sizes = np.add.reduceat(kept, batch.starts[:-1], axis=1, dtype=np.intp)
     variables = batch.variables.subset(np.nonzero(kept)[1])
     folds = Batch(variables, np.append(0, np.cumsum(sizes)), np.tile(batch.d, (len(kept), 1)))
     d = folds.d
     if d.any():
-        # In ν-SVC, d is ν × half the total weight. It shrinks with that weight, and further if a class's upper
-        # bounds no longer sum to it.
+        # This is ν-SVC, whose equalities make each class's α sum to d = ν × half the total weight. A fold's d shrinks
+        # with that weight, and further if a class's upper bounds sum to less than it.
         share = folds.sum(variables.weight) / np.tile(batch.sum(batch.variables.weight), len(kept))
         room = folds.equality_sums(variables.u)
         d = np.sign(d) * np.minimum(np.abs(d) * share[:, None], room.min(axis=1, keepdims=True))

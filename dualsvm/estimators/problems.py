@@ -1,4 +1,8 @@
-"""A model's problems: each program with its training rows and class labels, and their grouping in batches."""
+"""A model's problems: each program with its training rows and class labels, and their grouping in batches.
+
+A program is one dual quadratic program, and its points are the rows in the kernel's feature space. A part names one of
+a model's problems: a pair of classes, a class against the rest, or None for a model without classes.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -19,7 +23,10 @@ Builder = Callable[[KernelOperator, Floats, Floats], Program]
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """One of a model's programs. A classifier has one for each pair of classes, and other models one in all.
+    """One of a model's quadratic programs, with the rows and labels that it came from.
+
+    A classifier has one for each pair of classes or, in one-vs-rest, for each class. Crammer and Singer's classifier,
+    a regression and a one-class model have one in all.
 
     Attributes:
         program: The program. Its variables follow ``rows``: once for a classifier or a one-class model, twice
@@ -28,12 +35,13 @@ class Problem:
         n_samples: The number of rows in the input.
         kernel: The kernel, with ``gamma`` as a number.
         classes: For a classifier, the labels that stand for −1 and +1.
-        sides: The side constraints, if there are any.
+        sides: How to read the shadow prices of the user's constraints, if there are any.
         offsets: For a conditionally semidefinite kernel K, the offsets a with which the program's kernel,
             K′ᵢⱼ = Kᵢⱼ − aᵢ − aⱼ, is semidefinite.
         joint_classes: For Crammer and Singer's program, the number of classes. Its variables follow ``rows`` once for
             each class, and its w holds each class's weights in turn.
-        constant: For that program, the constant feature at the end of each class's weights, or 0 if there is none.
+        constant: For Crammer and Singer's program, the value of the constant feature whose weight, the last of each
+            class's, gives the intercept. It is 0 if there is no intercept.
     """
 
     program: Program
@@ -47,11 +55,15 @@ class Problem:
     constant: float = 0.0
 
     def reported(self, solution: Solution) -> Solution:
-        """``solution`` with the multipliers, and so the b, that go with K and not with the program's K′."""
+        """``solution`` with the multipliers, and so b, that go with the user's kernel K, not K′ (see ``offsets``)."""
         return replace(solution, multipliers=solution.multipliers - self._moved(solution))
 
     def w_and_b(self, solution: Solution) -> tuple[Floats | None, float]:
-        """w and b as the model reports them: for K, and with the constant feature's weight moved into b."""
+        """w and b as the model reports them.
+
+        b goes with the user's kernel K (see ``offsets``). Where the intercept is the weight of a constant feature, as
+        in ``LinearSVC``, that weight is moved from w into b, except in Crammer and Singer's program.
+        """
         if self.joint_classes:  # Each class has its own b, which stays in w.
             return solution.w, 0.0
         return self.program.split_intercept(solution.w, self.reported(solution).b)
@@ -61,11 +73,11 @@ class Problem:
         return replace(reported, multipliers=reported.multipliers + self._moved(reported))
 
     def _moved(self, solution: Solution) -> float:
-        """Σ aᵢ × coefficientᵢ, by which the offsets move the intercept."""
+        """Σ aᵢ × coefficientᵢ over the ``offsets`` a: how much greater the intercept is with K′ than with K."""
         return 0.0 if self.offsets is None else float(self.offsets @ self.coefficients(solution))
 
     def row_alpha(self, solution: Solution) -> Floats:
-        """α for each of ``rows``: shape (1, rows), or (2, rows) for regression."""
+        """α for each of ``rows``: shape (1, rows), (2, rows) for regression, or (``joint_classes``, rows)."""
         return solution.alpha[: len(self.program) - self.program.sides].reshape(-1, len(self.rows))
 
     def alpha(self, solution: Solution) -> Floats:
@@ -76,7 +88,7 @@ class Problem:
         return alpha[0] if len(own) == 1 else alpha
 
     def coefficients(self, solution: Solution) -> Floats:
-        """Each of ``rows``' coefficient in the decision function."""
+        """The coefficient of each of ``rows`` in the decision function."""
         return self.program.row_coefficients(solution)[: len(self.rows)]
 
 
@@ -86,7 +98,7 @@ class ProblemSet:
 
     Attributes:
         training: The data.
-        parts: Which problems.
+        parts: The problems in this set, as entries of ``training.parts``.
         rows: The training rows that any of them uses.
         points: The kernel matrix of those rows.
         shared: In a search, the kernel matrix of the rows of all folds, and the position of each of ``rows`` in it.
@@ -99,7 +111,7 @@ class ProblemSet:
     shared: tuple[KernelOperator, Ints] | None = None
 
     def build(self, model: Any) -> tuple[Batch, Problem]:
-        """The programs for the parameters of ``model``, and the ``Problem`` that has all their variables."""
+        """The programs for the parameters of ``model``, and one ``Problem`` that maps all their variables to rows."""
         training, classes, sides = self.training, None, None
         if training.is_joint:
             count, constant = len(training.classes), model.fit_intercept * float(model.intercept_scaling)
@@ -127,7 +139,9 @@ class ProblemSet:
     def _pairs(self, build: Builder, weight: Floats, is_rowwise: bool) -> Batch:
         """The programs of class pairs, each with its first class's rows and then its second's.
 
-        1,000 classes have half a million pairs, so a row-wise model's builder is called once for them all.
+        1,000 classes have half a million pairs, so ``build`` is called once for them all if ``is_rowwise``, which says
+        that it makes each row's variable from that row alone, as C-SVC's builder does. ν-SVC's needs a call for each
+        pair.
         """
         y, classes = self.training.y[self.rows], np.fromiter(chain(*filter(None, self.parts)), np.intp)
         by_class, counts = np.argsort(y, kind="stable"), np.bincount(y)
@@ -147,10 +161,12 @@ class ProblemSet:
 def problem_sets(
     training: Training, matrix_rows: int, parts: list[Part] | None = None, together: bool = True
 ) -> Iterator[ProblemSet]:
-    """``parts``, by default all of the model's, in order and in as few sets as memory allows.
+    """Group the problems ``parts``, by default all of the model's, in order into as few sets as memory allows.
 
     Each set has one problem if ``together`` is false, if the kernel must be checked for definiteness or if there are
-    side constraints, since the check and the constraints are applied pair by pair.
+    side constraints, since the check and the constraints are applied to one problem at a time. Crammer and Singer's
+    classes are one program, and so always one set. ``matrix_rows`` is the side of the largest square of kernel entries
+    that may be held in memory.
     """
     parts = parts or training.parts
     alone = not together or len(parts) == 1 or bool(training.constraints) or not training.kernel.semidefinite
@@ -164,10 +180,12 @@ def problem_sets(
     if training.is_joint:
         count = len(parts)
     elif training.against_rest:
-        # A batch may take about as much memory as X does, and has a class for each of at least two threads.
+        # ``most`` counts a batch's variables. A batch may take about as much memory as X does, but has room for at
+        # least two classes, so that two threads have work.
         most = max(training.X.size // tuning.ENTRIES_PER_VARIABLE, tuning.SMALL_BATCH, 2 * len(rows))
         count = 1 if alone else most // len(rows)
     else:
+        # The divisor is the number of variables in an average pair.
         count = tuning.BATCH_VARIABLES // (2 * len(rows) // len(training.classes))
     for some in slices(len(parts), count):
         if len(own := parts[some]) == 1 and not training.against_rest:

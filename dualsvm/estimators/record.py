@@ -1,4 +1,7 @@
-"""From solved problems to a fitted model: its ``DecisionFunction`` and its ``FitRecord``, and their pickled form."""
+"""From solved problems to a fitted model: its ``DecisionFunction`` and its ``FitRecord``, and their pickled form.
+
+A model has a problem for each pair of classes or, in one-vs-rest, for each class, and otherwise a single one.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
@@ -26,21 +29,32 @@ PICKLE_VERSION = 3
 """The version of ``to_plain``'s result. A new field with a default needs no new version."""
 _EDITED = "the model's coefficients were changed after the fit"
 _FEW_WEIGHTS = 2**20
-"""A linear model always keeps this many entries of w (8 MB), or as many as its training data has."""
+"""A linear-kernel model stores w for every class pair if that takes at most this many entries (8 MB).
+
+It may store more if the training data has more entries than this: see ``keeps_w``.
+"""
 
 
 @dataclass(frozen=True, eq=False)
 class FitRecord:
-    """The results of a fit that predicting does not need. The estimator shows each as ``<field>_``.
+    """The results of a fit that predicting does not need. The estimator shows most of them as ``<field>_``.
 
     Attributes:
         alpha: A matrix with a column for each training row, and a row for each problem or two for regression.
             A fit makes it sparse; a stored model may have it dense.
         certificates: One for each problem. The sequence may build each only when it is asked for.
+        backend: The solver that answered the most problems.
+        attempts: Every solver that was tried, over all problems.
+        n_iter: The solver's iterations: an array with an entry for each problem of a classifier, and otherwise a
+            number.
+        unrefined: None if every problem is at its canonical optimum, the one that all backends give. Otherwise the
+            first reason why one is not.
+        shadow_prices: For each of the user's constraints, how much the objective falls per unit that it is relaxed.
+        shape_fit: The shape of the training X.
         epsilon: For ν-SVR, half of the width of the tube that the fit chose.
-        column_exponents: For a model that keeps no support vectors, each feature's magnitude on them, as the exponent
-            of a power of two. An export is tried on rows of this scale.
-        score_range: For such a model, the least and the greatest score of its support vectors.
+        column_exponents: For a model that keeps no support vectors, each feature's largest magnitude on a sample of
+            them, as the exponent of a power of two. An exported model is tested on made-up rows of this scale.
+        score_range: For such a model, the least and the greatest score of that sample.
     """
 
     alpha: Matrix
@@ -57,7 +71,10 @@ class FitRecord:
     score_range: Floats | None = None
 
     def with_scale_of(self, X: Matrix, rows: Ints, decision: DecisionFunction) -> Self:
-        """This record with the scale of the support vectors ``X[rows]``, from a sample. It reveals no row's values."""
+        """This record with ``column_exponents`` and ``score_range``, from a sample of the support vectors ``X[rows]``.
+
+        Only magnitudes are kept, so that the record reveals no training row's values.
+        """
         if not (len(rows) and (isinstance(X, np.ndarray) or sparse.issparse(X))):  # X may be on a cluster.
             return self
         sample = X[rows[:: len(rows) // 200 + 1]]
@@ -72,7 +89,10 @@ class FitRecord:
         return max(self.certificates, key=lambda certificate: certificate.badness)
 
     def after_edit(self) -> Self:
-        """This record without its proofs. Only the dual values still hold, as lower bounds on the optimum."""
+        """This record for a model whose coefficients were edited: every certificate fails, and says so.
+
+        Only the certificates' dual values are kept, since they are still lower bounds on the optimum.
+        """
         duals = [each.dual for each in self.certificates]
         void = [Certificate(inf, dual, inf, inf, inf, inf, False, reason=_EDITED) for dual in duals]
         return replace(self, certificates=void, unrefined=_EDITED)
@@ -120,20 +140,26 @@ def from_plain(plain: dict[str, Any]) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Solved:
-    """What a model keeps of some solved problems, still in the programs' signs.
+    """What a model keeps of some solved problems, in the programs' signs: +1 is a pair's later class, or the rest.
 
     The first three arrays hold the problems' support vectors end to end, and most other fields have an entry for
     each problem. Only a single problem can have two rows of ``alpha``, side constraints or an ``epsilon``.
 
     Attributes:
         support: The support vectors' positions in the training data.
-        alpha: Their α, with a row for each variable that a training row has.
+        alpha: Their α, with shape (1, support vectors), or (2, support vectors) for the two sides of a regression's
+            tube.
         coefficients: Their coefficients in the decision function.
         sizes: The number of support vectors in each problem.
-        w: For a linear kernel, each problem's weights, unless ``keeps_w`` says no.
+        w: For a linear kernel, each problem's weights. It may be None if they would take too much memory (``keeps_w``).
+        b: Each problem's intercept.
         results: The solver's answers, for their certificates, backends and iterations.
         uncertified_folds: How many of the held-out fits behind ``sigmoids`` were not certified.
-        sigmoids: As in ``DecisionFunction``, and so are ``resolution``, ``outliers`` and ``outlier_norms``.
+        sigmoids: Platt's A and B, as a row for each problem.
+        resolution: The step to which scores are rounded, or 0 if they are not.
+        outliers: For a one-class model, the positions among the support vectors of those that count as outliers even on
+            the boundary.
+        outlier_norms: K(s, s) for each of those support vectors s.
     """
 
     support: Ints
@@ -168,13 +194,18 @@ class Solved:
             used = np.flatnonzero(solutions.alpha)
             support = problem.rows[batch.variables.point[used]]
             sizes = np.diff(np.searchsorted(used, batch.starts))
-        b = solutions.multipliers.sum(axis=1) / max(batch.d.shape[1], 1)  # Their mean, or 0 with no equality.
-        if problem.offsets is not None:  # A kernel with offsets is solved one problem at a time.
+        # Each problem's b is the mean of its equalities' multipliers, or 0 if it has no equality.
+        b = solutions.multipliers.sum(axis=1) / max(batch.d.shape[1], 1)
+        # A kernel that is only conditionally semidefinite is solved as Kᵢⱼ − aᵢ − aⱼ, with the ``offsets`` a, so b must
+        # be converted back to go with K. Such a kernel's batch has one problem, so ``solution`` was set above.
+        if problem.offsets is not None:
             b = np.array([problem.reported(solution).b])
         w, b = batch.variables.split_intercept(_without_noise(batch, solutions), b)
         size = batch.sum(solutions.alpha).max() * np.abs(batch.variables.points.diagonal).max()
         resolution = score_resolution(size, np.abs(b).max()) if problem.classes or len(batch) > 1 else 0.0
-        found = replace(found, alone=None) if found.alone else found  # It may hold a large factorisation.
+        # ``alone`` is a single program's full ``Result``. It may hold a large factorisation, which the model must not
+        # keep.
+        found = replace(found, alone=None) if found.alone else found
         return cls(support, alpha[:, used], coefficients[used], sizes, w, b, found, resolution, prices)
 
     def by_row(self, count: int) -> Matrix:
@@ -186,8 +217,9 @@ class Solved:
     def _of_joint(cls, problem: Problem, found: Results) -> Self:
         """Crammer and Singer's answer, in the layout and signs of one class against the rest.
 
-        Each class gets the α of the rows that it competes for, and the one certificate. As in scikit-learn, two
-        classes have a single score, which is the second's less the first's.
+        Each class gets the α of the other classes' rows' margin constraints against it, and a copy of the program's one
+        certificate. With three or more classes w is negated, because ``assembled`` negates one-vs-rest answers. As in
+        scikit-learn, two classes have a single score, which is the second's less the first's.
         """
         count, program, constant = problem.joint_classes, problem.program, problem.constant
         w = np.reshape(np.asarray(found.solutions.w), (count, -1))
@@ -212,7 +244,7 @@ def _without_noise(batch: Batch, solutions: Solutions) -> Floats | None:
         return w
     low, high = linear.range
     reach = np.maximum(-low, high)
-    # A ν model's p sets no scale for the scores, but its multipliers do.
+    # ``score_scale`` comes from p, and is 0 for ν-SVC and the one-class SVM. Their multipliers give the scale instead.
     scale = batch.scale_summary.score_scale or np.abs(solutions.multipliers).max(initial=0)
     problem, column = np.nonzero((np.abs(w) * reach <= 1e-12 * scale) & (w != 0))
     error = 1e4 * EPS * batch.sum(solutions.alpha)[problem] * reach[column]
@@ -222,16 +254,20 @@ def _without_noise(batch: Batch, solutions: Solutions) -> Floats | None:
 
 
 def keeps_w(training: Training) -> bool:
-    """Whether a linear model keeps w for every problem. With many class pairs, that can far outweigh the data."""
+    """Whether the kernel is linear and the model stores w for every problem.
+
+    With many class pairs, those weights can take far more memory than the data, and are then not stored.
+    """
     problems, X = len(training.parts), training.X
     is_few = problems == 1 or training.against_rest or problems * X.shape[-1] <= max(_FEW_WEIGHTS, X.size)
     return training.kernel.is_linear and is_few
 
 
 def assembled(training: Training, solved: list[Solved], only_w: bool) -> tuple[DecisionFunction, FitRecord]:
-    """The model whose problems, in the order of ``training.parts``, have these answers.
+    """The fitted model from ``solved``, the answers to its problems in the order of ``training.parts``.
 
-    With ``only_w``, as in LIBLINEAR's models, it keeps neither the support vectors nor their coefficients.
+    With ``only_w``, which is for ``LinearSVC`` and ``LinearSVR``, the model keeps neither the support vectors' rows nor
+    their coefficients.
     """
 
     def joined(name: str) -> Any:
@@ -280,7 +316,8 @@ def assembled(training: Training, solved: list[Solved], only_w: bool) -> tuple[D
         outlier_norms=solved[0].outlier_norms,
     )
     if own_w and decision.coef is None:
-        # Only some problems have a w: those whose support vectors do not give it exactly.
+        # The solver returned w only for the problems where summing it from the support vectors would lose digits. The
+        # other problems' w is summed here, so that ``coef`` is complete.
         coef: Any = decision.weights
         has_w = np.repeat([each.w is not None for each in solved], [len(each.b) for each in solved])
         coef[has_w] = sign * np.vstack(own_w) + 0.0
@@ -302,7 +339,11 @@ def _support(training: Training, rows: Ints) -> tuple[Ints, Ints]:
 
 
 def _dual_coef(training: Training, support: Ints, rows: Ints, sizes: Ints, coefficients: Floats) -> Floats:
-    """The coefficients in LIBSVM's layout, from the problems' ``rows`` and ``coefficients`` end to end."""
+    """The coefficients in LIBSVM's layout: a column for each of ``support``, and a row for each other class.
+
+    ``rows`` and ``coefficients`` hold the problems' support vectors end to end, and ``sizes`` how many each problem
+    has.
+    """
     if training.classes is None:
         return coefficients[None, :]
     count, column = len(training.classes), np.empty(len(training.y), dtype=np.int32)

@@ -1,7 +1,8 @@
 """From the user's constraints and regularizer to the program, and from its multipliers back to shadow prices.
 
-``Bounds``, ``Linear`` and ``Parity`` become rows of ``G w ≥ h``, each of which is one more variable of the program. The
-regularizer and every ``Convex`` together become the program's convex term.
+``Bounds``, ``Linear`` and ``Parity`` become rows of ``G w ≥ h``. Each row is a side constraint, whose multiplier is one
+more variable of the dual program. The regularizer and every ``Convex`` together become the program's convex term, a
+function g(w) that is added to the primal objective.
 """
 
 from collections.abc import Mapping, Sequence
@@ -22,13 +23,17 @@ from dualsvm.problem import ULPS, Program, Solution, with_side_constraints
 from dualsvm.problem.terms import ConvexTerm, weight_variable, written
 
 MOST_GROUPS = 20
-"""Parity has two variables for each pair of groups."""
+"""The most distinct groups that ``sensitive`` may have for a ``Parity`` constraint.
+
+Parity limits the gap between every pair of groups from both sides, so it adds two variables for each pair: 380 for 20
+groups.
+"""
 _NO_LIMIT = 1e100
-"""No certified answer holds a number this large, so a limit beyond it stands for infinity."""
+"""A constraint's lower or upper limit of this magnitude counts as infinite: no certified answer is so large."""
 
 
 class Regularizer(Convex):
-    """The ``regularizer`` parameter. It goes last in the list of constraints, since a fit treats it as it does them."""
+    """The ``regularizer`` parameter, wrapped so that it can travel as the last item of the list of constraints."""
 
 
 @dataclass(frozen=True)
@@ -36,11 +41,11 @@ class SideConstraints:
     """How a solution's multipliers relate to the user's constraints.
 
     Attributes:
-        shapes: The shape of each constraint's shadow prices.
-        entry: For each of the program's side constraints, its place among all of those prices, laid end to end.
-        factors: What each side constraint's α is multiplied by to give a price.
-        term_entry: The places of the prices of every ``Convex``.
-        term_rows: The entries of the solution's ``term`` that are those prices.
+        shapes: The shape of each of the user's constraints' shadow prices.
+        entry: For each row of ``G w ≥ h``, its place among all of those prices, laid end to end.
+        factors: What each such row's multiplier, an entry of α, is multiplied by to give a price.
+        term_entry: The places, among all prices, of those that belong to ``Convex`` constraints.
+        term_rows: Where those prices are in ``Solution.term``, which holds the convex term's multipliers.
     """
 
     shapes: Sequence[tuple[int, ...]]
@@ -69,7 +74,10 @@ def listed(constraints: Any, regularizer: Any = None) -> list[Constraint]:
 
 
 def without_code(parameters: dict[str, Any], width: int) -> dict[str, Any]:
-    """An estimator's parameters as a model file keeps them: each function of w becomes the text of its result."""
+    """An estimator's parameters as a model file keeps them, with no Python function of w among them.
+
+    The regularizer and each ``Convex`` become the text of the CVXPY expressions that they give for ``width`` features.
+    """
 
     def as_text(function: Any, is_penalty: bool) -> str:
         if isinstance(function, str):
@@ -86,7 +94,11 @@ def without_code(parameters: dict[str, Any], width: int) -> dict[str, Any]:
 
 
 def constrained(program: Program, training: Training, rows: Ints) -> tuple[Program, SideConstraints | None]:
-    """``program`` with the training's constraints and regularizer, which are meant for w as the model reports it."""
+    """``program`` with the user's constraints and regularizer added, and how to read their shadow prices.
+
+    The user writes them for w as the model reports it. With three or more classes that is the program's −w, so they are
+    multiplied by ``sign``.
+    """
     if not training.constraints:
         return program, None
     sign, term_rows = reported_sign(len(training.parts)), iter(list[Ints]())
@@ -102,7 +114,8 @@ def constrained(program: Program, training: Training, rows: Ints) -> tuple[Progr
         term = ConvexTerm.of(w, penalty, parts, program.linear.width)
         program, term_rows = replace(program, term=term.scaled(sign)), iter(term.rows)
 
-    # Each Convex has as many prices as it has rows, and stands among the linear constraints as rows with no limits.
+    # A Convex has a price for each of its scalar constraints. To keep the prices in the user's order, it gets that many
+    # placeholder rows in ``ranges``, with infinite limits, which add nothing to the program.
     constraints = [each for each in training.constraints if not isinstance(each, Regularizer)]
     ranges, priced = [], list[Ints]([np.zeros(0, np.intp)])
     for each in constraints:
@@ -150,13 +163,21 @@ def _range(
 
 
 def warn_of_unused_groups(constraints: list[Constraint], sensitive: Any) -> None:
-    """It is no error, since a search may set a constrained model against a free one."""
+    """Warn if ``sensitive`` is given without a ``Parity`` constraint.
+
+    It is no error, since a search may pass the same ``sensitive`` to models with and without the constraint.
+    """
     if sensitive is not None and not any(isinstance(each, Parity) for each in constraints):
         cause = "sensitive has no effect without a Parity constraint, so nothing limits the gap between the groups."
         warn_caller(f"{cause} Add constraints=[Parity(limit)]; Parity(np.inf) sets no limit.")
 
 
 def _parity(constraint: Parity, training: Training, rows: Ints) -> tuple[Floats, Floats, Floats]:
+    """Parity as −limit ≤ G w ≤ limit, where each row of G is the difference of two groups' weighted mean rows.
+
+    For a kernel that is not linear, a row of G has instead a coefficient for each of ``rows``, which gives that
+    difference in the feature space.
+    """
     if not isinstance(constraint.limit, Real) or not float(constraint.limit) >= 0:
         raise InputError(f"Parity's limit must be a number, at least 0. Got {constraint.limit!r} instead.")
     if training.sensitive is None:
@@ -169,7 +190,8 @@ def _parity(constraint: Parity, training: Training, rows: Ints) -> tuple[Floats,
     if training.kernel.is_linear:
         X = training.X[rows]
         directions = np.asarray(contrasts @ X)
-        # Where the groups' means are equal, what is left is rounding, and must not become a constraint.
+        # Where two groups' means of a feature are equal, their computed difference is only rounding error, which must
+        # not become a constraint.
         directions[np.abs(directions) <= ULPS * EPS * (np.abs(contrasts) @ abs(X))] = 0.0
     limits = np.full(len(directions), float(constraint.limit))
     return directions, -limits, limits
@@ -207,6 +229,7 @@ def _matrix(constraint: Linear, width: int, names: Any) -> Matrix:
 
 
 def _per_column(values: Any, absent: float, width: int, names: Any, what: str) -> Floats:
+    """A number for each feature, from one number, a sequence, or a mapping by column that leaves others ``absent``."""
     if isinstance(values, Mapping) or hasattr(values, "items"):
         spread: list[Any] = [absent] * width
         for column, value in values.items():

@@ -1,4 +1,4 @@
-"""The table of models. Flags, suites, model files and audits all read it."""
+"""The table of models. The command line's flags, comparison suites, model files and audits all read it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,11 +24,13 @@ class ModelSpec:
     Attributes:
         name: What ``--model``, suites and model files call it.
         estimator: Its estimator's class.
-        task: What it needs of the target.
+        task: The kind of target: ``"classes"``, ``"regression"``, or ``"none"`` for a one-class model.
         parameters: The estimator's parameters that define its program.
-        builder: ``builder(points, y, weight, **parameters)`` gives the ``Program``. For classes, y is ±1.
+        builder: ``builder(points, y, weight, **parameters)`` gives the ``Program``, where ``points`` is the kernel
+            matrix of the rows. For classes, y is ±1.
         takes_constraints: Whether the estimator has ``constraints``.
-        fits_on_dask: Whether the model is row-wise (see ``is_rowwise``), which a fit on Dask needs.
+        fits_on_dask: Whether the model can be fitted on Dask. Set it only if each row's variables depend on that row
+            alone, and the equalities' right-hand sides are zero (see ``is_rowwise``).
         is_linear: Whether it is one of LIBLINEAR's models: it has no kernel to choose, keeps w and no support
             vectors, and sets each class against the rest.
     """
@@ -50,15 +52,15 @@ class ModelSpec:
     def is_rowwise(self) -> bool:
         """Whether each row's variables depend on that row alone, and the equalities' right-hand sides d are zero.
 
-        The program of some rows is then a subset of the variables of the program of all rows. So partitions can
-        build their own variables, and leave-one-out can drop a row's. The ν models are not row-wise, because their
-        d grows with the number of rows.
+        The program of some rows is then a subset of the variables of the program of all rows. So Dask's partitions can
+        build their own variables, and leave-one-out can drop a row's. That is not so for ν-SVC, ν-SVR and the one-class
+        SVM, whose d grows with the number of rows.
         """
         return self.fits_on_dask
 
     @property
     def options(self) -> tuple[str, ...]:
-        """The fields of ``ModelOptions`` that this model has a use for, beside those of its kernel."""
+        """The model options of the command line and of suites (``ModelOptions``) that apply, beside the kernel's."""
         own = ["no_intercept" if name == "fit_intercept" else name for name in self.parameters]
         weights = ["class_weight"] if self.task == "classes" else []
         own += ["penalty", "multi_class"] if self.is_linear and self.task == "classes" else []

@@ -27,28 +27,32 @@ _NO_WEIGHT = "Invalid input - all samples have zero or negative weights"
 _ONE_CLASS = "Invalid input - all samples with positive weights belong to the same class"
 
 _PRECOMPUTED_WHOLE_ROWS = 6000
-"""A precomputed matrix is in memory already, so up to this size, which takes seconds, it is checked whole."""
+"""A precomputed kernel matrix with up to this many rows is checked whole for being semidefinite, not in blocks.
+
+The matrix is in memory already, and at this size the check takes seconds.
+"""
 
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    """What ``fit`` was given.
+    """The validated arguments of ``fit``, and the binary or regression problems that they give.
 
     Attributes:
-        X: The rows, or a precomputed kernel matrix.
-        y: The targets. For a classifier, each row's position in ``classes``, or −1 if its class is left out.
+        X: The rows, or a precomputed kernel matrix. In a fit on Dask, the ``Partitions`` that hold them on the workers.
+        y: The targets. For a classifier, each row's position in ``classes``, or −1 if its class is left out for having
+            no weight.
         row_weight: ``sample_weight``, with zero for every row that is left out.
         weight: ``row_weight`` times the weight of the row's class.
         kernel: The kernel, with ``gamma`` as a number.
         classes: A classifier's labels.
         class_weight: The weight of each of ``classes``.
         parameters: The estimator's checked parameters.
-        sensitive: The argument of that name, unchecked.
-        groups: The argument of that name, as a number for each row.
+        sensitive: Each row's group for a ``Parity`` constraint, not yet validated.
+        groups: Each row's group for cross-validation, as a position among the sorted labels of the groups.
         names: The features' names, if X had any.
         against_rest: Whether three or more classes are each set against the rest, and not in pairs.
         sum_is_fixed: Whether the program's equalities fix the sum of the coefficients, so that it can take a kernel
-            that is only conditionally semidefinite.
+            that is only conditionally semidefinite. It is left false for a kernel that is known to be semidefinite.
     """
 
     X: Matrix
@@ -71,33 +75,43 @@ class Training:
 
     @property
     def is_joint(self) -> bool:
-        """Whether all ``parts`` come from one program, Crammer and Singer's."""
+        """Whether all classes are solved together in one program, Crammer and Singer's."""
         return bool(self.parameters.get("multi_class") == "crammer_singer")
 
     @cached_property
     def parts(self) -> list[Part]:
-        """The model's problems, in the order of ``intercept_``."""
+        """The model's problems, in the order of ``intercept_``.
+
+        Each is ``(i, j)`` for a pair of positions in ``classes``, ``(i, REST)`` for class i against the rest, or None
+        for the single problem of a model without classes. The methods below take one of these as ``part``.
+        """
         if self.against_rest:
             return [(own, REST) for own in range(len(self.classes))]
         return [None] if self.classes is None else list(combinations(range(len(self.classes)), 2))
 
     def rows(self, part: Part) -> Ints:
-        """The positions of the rows with any weight in one problem or, for None, in any problem."""
+        """The positions of the rows with weight above zero in the problem ``part`` or, for None, in any problem."""
         is_member = part is None or part[1] == REST or (self.y == part[0]) | (self.y == part[1])
         return np.flatnonzero((self.weight > 0) & is_member)
 
     def targets(self, rows: Ints, part: Part) -> Floats:
-        """The targets of some of a problem's rows. The later of two classes is +1."""
+        """The targets of ``rows`` in the problem ``part``: ``y`` itself for a model without classes, and otherwise ±1.
+
+        The class ``part[0]`` gets −1. The later class of a pair gets +1, and so do all other classes in one-vs-rest.
+        """
         return np.asarray(self.y[rows]) if part is None else np.where(self.y[rows] == part[0], -1.0, 1.0)
 
     def weights(self, rows: Ints, part: Part) -> Floats:
-        """The weights of some of a problem's rows. As in LIBLINEAR, the rest have no class weight."""
+        """The weights of ``rows`` in the problem ``part``.
+
+        In one-vs-rest, as in LIBLINEAR, only the rows of the class ``part[0]`` are multiplied by their class weight.
+        """
         if part is None or part[1] != REST:
             return self.weight[rows]
         return np.where(self.y[rows] == part[0], self.weight[rows], self.row_weight[rows])
 
     def labels(self, part: Part) -> tuple[Any, Any] | None:
-        """The classes that stand for −1 and +1 in a problem."""
+        """The labels that stand for −1 and +1 in the problem ``part``, or None for a model without classes."""
         if part is not None and part[1] == REST:
             return self.classes.tolist()[part[0]], "the rest"
         return None if part is None else tuple(self.classes[list(part)].tolist())
@@ -109,7 +123,11 @@ class Training:
         return replace(self, weight=self.weight * stays, row_weight=self.row_weight * stays)
 
     def points(self, rows: Ints, matrix_rows: int) -> KernelOperator:
-        """The kernel matrix of ``rows``, checked for definiteness in blocks that ``matrix_rows`` limits."""
+        """The kernel matrix of ``rows``, checked for being semidefinite unless the kernel is known to be.
+
+        ``matrix_rows`` is the side of the largest square of kernel entries that may be held in memory. It sets the size
+        of the diagonal blocks in which a large matrix is checked.
+        """
         X, whole_rows = take_rows(self.X, rows), max(matrix_rows // 2, tuning.WHOLE_VARIABLES)
         if self.kernel.is_precomputed:
             X = X if len(rows) == X.shape[1] else X[:, rows]
@@ -144,7 +162,7 @@ def training_of(
 
 
 def encoded_groups(groups: Any, count: int) -> Ints | None:
-    """Each of ``count`` rows' position among the sorted labels of ``groups``."""
+    """For each of ``count`` rows, the position of its label among the sorted, distinct labels of ``groups``."""
     if groups is None:
         return None
     labels = np.asarray(groups)
@@ -194,10 +212,11 @@ def encoded_classes(
 ) -> tuple[Any, Floats, Ints]:
     """The classes that have any weight, their class weights, and each row's position among them or −1.
 
-    LIBLINEAR's problem has a solution even if only one class has weight, as happens in a small bag of an ensemble.
-    With ``is_liblinear``, all classes are then kept.
+    ``is_liblinear`` is for ``LinearSVC``. Its problem has a solution even if only one class has weight, as happens in a
+    small bag of an ensemble, so in that case all classes are kept.
     """
-    # scikit-learn's check would take a fifth of a small fit, and whole numbers in a narrow range always pass it.
+    # ``check_classification_targets`` would take a fifth of a small fit's time. It is skipped for whole numbers whose
+    # range is at most half the number of rows, since those always pass it.
     is_whole = y.dtype.kind in "biu" or (y.dtype.kind == "f" and (y == np.clip(y, -1e9, 1e9).round()).all())
     if not is_whole or 2 * (float(y.max()) - float(y.min()) + 1) > len(y):
         check_classification_targets(y)
@@ -220,7 +239,11 @@ def encoded_classes(
 
 
 def _class_factors(class_weight: Any, labels: Any, totals: Any) -> Floats:
-    """The weight of each class. ``totals`` are the classes' row weights, so that weights equal repetition."""
+    """The weight of each class in ``labels``, from the ``class_weight`` parameter.
+
+    ``totals`` has each class's sum of ``sample_weight``. ``"balanced"`` uses those in place of row counts, so that a
+    weight of 2 equals a repeated row.
+    """
     if class_weight is None:
         return np.ones(len(labels))
     if not isinstance(class_weight, Mapping):
@@ -238,7 +261,10 @@ def _class_factors(class_weight: Any, labels: Any, totals: Any) -> Floats:
 
 
 def settled_kernel(parameters: Any, X: Matrix, row_weight: Floats, variance: float | None = None) -> Kernel:
-    """The kernel that the parameters name, with ``gamma`` as a number. ``variance`` is X's, if it is known."""
+    """The kernel that the parameters name, with ``gamma`` as a number.
+
+    ``gamma="scale"`` needs the weighted variance of all entries of X, which is computed unless ``variance`` is given.
+    """
     name, gamma = parameters["kernel"], parameters["gamma"]
     if callable(name):
         return CallableKernel(function=name)
@@ -253,7 +279,7 @@ def settled_kernel(parameters: Any, X: Matrix, row_weight: Floats, variance: flo
 
 
 def moments_of(X: Matrix, share: Floats) -> tuple[float, float]:
-    """The mean and the variance of all entries, as if each row were repeated in proportion to its share."""
+    """The mean and the variance of all entries of ``X``, with its rows weighted by ``share``, which sums to 1."""
     if not share.all():
         X, share = take_rows(X, np.flatnonzero(share)), share[share > 0]
     mean = float((share @ X).sum()) / X.shape[1]

@@ -20,7 +20,7 @@ from dualsvm.problem.kernels import GivenRows, as_given
 from dualsvm.solve import Settings, check_settings
 
 _BYTES_PER_ROW = 400
-"""About how much memory a solve needs for each row, beside the row itself."""
+"""About how many bytes a solve needs for each training row, beside the row itself."""
 
 
 def takes_kernel_matrix(kernel: Any) -> bool:
@@ -29,7 +29,7 @@ def takes_kernel_matrix(kernel: Any) -> bool:
 
 
 def training_data(model: Any, X: Any, y: Any) -> tuple[Matrix, Any]:
-    """X and y as ``model`` can fit them. A model without a target gets zeros for y."""
+    """X and y, validated and converted for ``model.fit``. A one-class model, which has no target, gets zeros for y."""
     if is_dask(X):
         raise InputError("Only fitting and predicting take a Dask collection. Pass X.compute() here.")
     shape: tuple[int, ...] = getattr(X, "shape", ())
@@ -54,7 +54,7 @@ def training_data(model: Any, X: Any, y: Any) -> tuple[Matrix, Any]:
 
 
 def rows_to_predict(model: Any, X: Any, kernel: Kernel) -> Matrix:
-    """X as a fitted model can score it."""
+    """X, checked against the features that the fit saw and converted so that the fitted ``model`` can score it."""
     state = vars(model)
     if _is_plain(X) and X.shape[1] == state.get("n_features_in_") and "feature_names_in_" not in state:
         return X
@@ -66,9 +66,10 @@ def rows_to_predict(model: Any, X: Any, kernel: Kernel) -> Matrix:
 
 
 def _is_plain(X: Any, y: Any = None) -> bool:
-    """Whether scikit-learn's checks would pass X, and any y, as they are. They take as long as a small fit.
+    """Whether X, and any y, would pass scikit-learn's checks unchanged, so that those can be skipped.
 
-    A sum is finite only if all its terms are. If it overflows, X merely gets the usual checks.
+    The checks take as long as a small fit. X is tested for NaN and infinity by its sum, which is finite only if all its
+    terms are. If the sum overflows, X merely gets the usual checks.
     """
     is_table = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size > 0
     if is_table and y is not None:
@@ -77,9 +78,11 @@ def _is_plain(X: Any, y: Any = None) -> bool:
 
 
 def _rows_for_function(model: Any, X: Any, reset: bool, may_be_array: bool) -> Matrix:
-    """X as it is, since only the kernel function knows what a row may hold. A table's columns are still checked.
+    """X for a callable kernel, unconverted, since only that function knows what a row may hold.
 
-    Nested lists of numbers stand for an array, as everywhere in scikit-learn, unless the fit's rows were ragged.
+    A two-dimensional X still has its columns recorded (``reset``, in a fit) or checked against the fit's. With
+    ``may_be_array``, nested lists of numbers become an array, as everywhere in scikit-learn. It is false when
+    predicting with a model whose training rows were not a table, such as lists of unequal length.
     """
     X = canonical(as_given(X))
     is_nested = isinstance(X, list | tuple) and all(isinstance(row, list | tuple | np.ndarray) for row in X)
@@ -162,7 +165,11 @@ def check_parameters(parameters: Mapping[str, Any]) -> None:
 
 
 def settings_of(parameters: Mapping[str, Any], job_size: int = 0) -> Settings:
-    """The checked solver settings for an estimator's ``get_params()``."""
+    """The checked solver settings for an estimator's ``get_params()``.
+
+    ``job_size`` is the number of rows in the whole fit. The choice of a backend goes by it where a program, such as one
+    class pair's, is smaller.
+    """
     backend, options = parameters["backend"].lower(), dict(parameters["backend_options"] or {})
     if not all(isinstance(each, Mapping) for each in options.values()):
         if backend in CHOOSERS:
