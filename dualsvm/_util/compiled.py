@@ -32,4 +32,6 @@ def _load() -> tuple[Any, str | None]:
 
 
 loops, why_not_compiled = _load()
-"""The module of ``loops.pyx`` and None, or else None and the reason with its remedy."""
+"""``loops`` is the compiled module of ``loops.pyx``, or None. In that case ``why_not_compiled`` has the reason and its
+remedy, and otherwise it is None.
+"""

@@ -1,8 +1,8 @@
-"""All compiled code, as one module. Each part lies beside the Python that calls it, and is included at the end.
+"""All compiled code, as one module. Each .pxi file lies beside the Python that calls it, and is included below.
 
 Entry points take NumPy arrays and release the GIL. They start no threads: their callers run them on the pool in
-``threads.py``, which survives a fork. Inner loops run over a fixed number of lanes, so that any compiler can
-vectorise them without reordering a sum.
+``threads.py``, which survives a fork. Inner loops run over a fixed number of independent values ("lanes"), so that
+any compiler can vectorise them without reordering a sum.
 """
 
 from cpython.exc cimport PyErr_CheckSignals
@@ -57,7 +57,7 @@ cdef void* allocate(void** owned, intp count, size_t size) except NULL nogil:
     if block == NULL:
         with gil:
             raise MemoryError(f"dualsvm could not allocate {count * size:,} bytes. Lower cache_size.")
-    if count * size > 2**22:  # As NumPy does. Faulting in small pages can take longer than filling them.
+    if count * size > 2**22:  # Past 4 MB, as in NumPy: faulting in small pages can take longer than filling them.
         use_huge_pages(<void*>((<uintptr_t>block + 4095) & ~<uintptr_t>4095), count * size - 4096)
     block[0], owned[0] = owned[0], block
     return <void*>((<uintptr_t>block + 64) & ~<uintptr_t>63)
@@ -104,7 +104,7 @@ cdef inline double double_of(int64_t bits) noexcept nogil:
 
 
 cdef inline double dot(const double* a, const double* b, intp count) noexcept nogil:
-    """Eight partial sums vectorise. On short vectors this beats a call of BLAS."""
+    """a·b, in eight partial sums so that the loop vectorises. On short vectors this beats a call of BLAS."""
     cdef double sums[8]
     cdef intp k, lane, whole = count - count % 8
     memset(sums, 0, sizeof(sums))
@@ -124,7 +124,7 @@ cdef inline void axpy(double factor, const double* x, double* y, intp count) noe
 
 
 cdef struct Rows:
-    # The fields of matrices.Rows. ``columns`` is NULL for dense rows.
+    # The fields of matrices.Rows: row i is values[starts[i]:ends[i]]. ``columns`` is NULL for dense rows.
     const intp* starts
     const intp* ends
     const uint32_t* columns

@@ -25,7 +25,10 @@ def machine_bytes() -> float:
 
 
 def require_memory(needed: float, what: str, remedy: str) -> None:
-    """Raise ``TooLargeError`` if ``what`` takes more bytes than there are."""
+    """Raise ``TooLargeError`` if the ``needed`` bytes exceed the machine's total memory. Up to 64 MB always passes.
+
+    ``what`` names the thing that needs them, and ``remedy`` ends the message.
+    """
     if needed > 2**26 and needed > (available := machine_bytes()):
         sizes = f"{needed / 2**30:,.1f} GB of memory, and this machine has {available / 2**30:,.1f} GB"
         raise TooLargeError(f"{what} would need {sizes}. {remedy}")

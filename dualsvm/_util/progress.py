@@ -23,11 +23,12 @@ def reporting_to(listener: Reporter) -> Iterator[None]:
 
 
 def reporter(verbose: bool) -> Reporter | None:
+    """Where a fit should report: stderr if ``verbose``, and otherwise the listener of ``reporting_to``, if any."""
     return _GapLines() if verbose else _listener.get()
 
 
 class _GapLines:
-    """For ``verbose``: a line when the gap has fallen tenfold, or a second has passed."""
+    """The reporter for ``verbose``. It prints a line if, since the last, the gap fell tenfold or a second passed."""
 
     def __init__(self) -> None:
         self._began = self._shown_at = time.monotonic()

@@ -16,21 +16,24 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
 
 loading = threading.RLock()
-"""Hold this around an import inside a function. A child can neither finish nor repeat a half-done import."""
+"""Hold this around an import inside a function. A forked child can neither finish nor repeat a half-done import."""
 one_setter = threading.RLock()
 """Held while BLAS's number of threads is set."""
 
 
 one_solver = SimpleNamespace(lock=threading.RLock())
-"""Its lock is held around each use of CVXPY, which is not thread-safe. That may last minutes, so a fork waits for it
-only for as long as a solver takes to load its parts, and the child gets a new lock."""
+"""``one_solver.lock`` is held around each use of CVXPY, which is not thread-safe. A solve may last minutes, so a fork
+waits for this lock only briefly, and the child gets a new one.
+"""
 
 _SOLVER_PATIENCE = 2.0
+"""The seconds that a fork waits for ``one_solver.lock``: long enough for a solver to import its modules."""
 _held = threading.local()
+"""``_held.locks`` has the locks that the forking thread took, which both processes release after the fork."""
 
 
 def _wait_for_locks() -> None:
-    """Take the locks in the order in which a fit nests them."""
+    """Before a fork, take the locks. They are taken in the order in which a fit nests them, to avoid a deadlock."""
     _held.locks = locks = ExitStack()
     if one_solver.lock.acquire(timeout=_SOLVER_PATIENCE):
         locks.callback(one_solver.lock.release)
@@ -41,7 +44,7 @@ def _wait_for_locks() -> None:
 def _repair_child() -> None:
     _held.locks.close()
     one_solver.lock = threading.RLock()
-    if sys.version_info < (3, 12):  # Until then, all instances share one lock for each cached property.
+    if sys.version_info < (3, 12):  # Before 3.12, each cached_property has a lock, which may be held.
         modules = [module for name, module in sys.modules.items() if name.startswith("dualsvm.") and module]
         classes = {each for module in modules for each in vars(module).values() if isinstance(each, type)}
         for attribute in (attribute for each in classes for attribute in vars(each).values()):
@@ -58,7 +61,7 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-# One pool of threads for tiles and row chunks, kept from competing with BLAS's own threads.
+# One pool of threads for all parallel work, kept from competing with BLAS's own threads.
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -100,14 +103,15 @@ _limits: dict[tuple[Any, int | None], _Limit] = {}
 
 @contextmanager
 def thread_limit() -> Iterator[int]:
-    """Run BLAS on one thread, and yield the number of threads that it had, for the caller to use instead.
+    """Run BLAS on one thread, and yield the number of threads that BLAS had, which the caller may use instead.
 
-    That number already honours ``OMP_NUM_THREADS``, threadpoolctl and joblib's share for a worker. Of fits that
-    run side by side, the last to end restores it, since a fork can hang a threaded call of OpenBLAS.
+    That number already honours ``OMP_NUM_THREADS``, threadpoolctl and joblib's share for a worker. If several fits run
+    at once, BLAS gets its threads back only when the last of them ends, since a fork can hang a threaded call of
+    OpenBLAS.
     """
     stop_if_abandoned()
     me = threading.get_ident()
-    if _own.cores:  # Nested. If the other fits have ended meanwhile, their threads are free again.
+    if _own.cores:  # A nested call. If other fits have ended since the outer one, more threads are free.
         yield max([_own.cores, *(each.threads for each in list(_limits.values()) if each.holders == {me})])
         return
     libraries = _blas()
@@ -121,7 +125,10 @@ def thread_limit() -> Iterator[int]:
 
 
 def _threads_without_blas() -> int:
-    """For a BLAS that threadpoolctl cannot see, such as Apple's Accelerate. joblib sets the variable in its workers."""
+    """The number of threads to use if threadpoolctl cannot see the BLAS, as with Apple's Accelerate.
+
+    It is ``OMP_NUM_THREADS``, which joblib sets in its workers, or else the number of cores.
+    """
     asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     return int(asked) if asked.isdigit() and int(asked) else os.cpu_count() or 1
 
@@ -133,8 +140,10 @@ def stop_if_abandoned() -> None:
 
 
 def _limit(library: Any, me: int) -> int:
+    """Limit a BLAS library to one thread on behalf of the thread ``me``, and return how many threads it had."""
     is_process_wide = library.internal_api == "openblas" and library.threading_layer == "pthreads"
-    # A worker never holds the process-wide limit, so that the caller can restore it at once after Ctrl-C.
+    # Only the pool's workers have ``_own.abandoned``. They never hold the process-wide limit, so that the thread that
+    # gave them work can restore it at once after Ctrl-C.
     if is_process_wide and _own.abandoned:
         return 1
     key, threads = (library, None if is_process_wide else me), library.get_num_threads() or 1
@@ -146,6 +155,7 @@ def _limit(library: Any, me: int) -> int:
 
 
 def _restore(is_done: Callable[[int], bool]) -> None:
+    """Drop the holders whose thread id passes ``is_done``, and give a library its threads back if none is left."""
     with one_setter:
         for key, limit in list(_limits.items()):
             limit.holders.difference_update([each for each in limit.holders if is_done(each)])
@@ -155,7 +165,10 @@ def _restore(is_done: Callable[[int], bool]) -> None:
 
 
 def _set_threads(library: Any, count: int) -> None:
-    """From version 3.8, threadpoolctl heeds only the first thread to set OpenBLAS's count, until that lets go."""
+    """Set a BLAS library's number of threads, from any thread.
+
+    From version 3.8, threadpoolctl heeds only the first thread that set OpenBLAS's count, until that claim is cleared.
+    """
     let_go = getattr(library, "clear_controlling_thread", lambda force: None)
     let_go(force=True)
     library.set_num_threads(count)
@@ -163,7 +176,7 @@ def _set_threads(library: Any, count: int) -> None:
 
 
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """``work`` on each item, on all cores. The results keep the items' order."""
+    """``work`` on each item, on as many threads as ``thread_limit`` allows. The results keep the items' order."""
     if len(items) < 2:
         return [work(item) for item in items]
     results: dict[int, Result] = {}
