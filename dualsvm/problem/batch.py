@@ -14,12 +14,17 @@ from dualsvm.problem.kernels import StoredOperator
 from dualsvm.problem.program import PER_VARIABLE, Program, Solution
 
 _SAMPLED_VARIABLES = 1000
+"""About how many variables ``Batch.scale_summary`` keeps."""
 _SMALL_TABLE = 10_000
 """Up to this many programs × points, a dense table of coefficients is quicker than building a sparse one."""
 _FEW_PROGRAMS = 12
-"""For more programs than this, copying the rows of K that they use costs less than BLAS then saves."""
+"""With more programs than this, ``Batch.scores`` copies the stored rows of K that they use, and makes one BLAS product.
+The copy then costs less than BLAS saves.
+"""
 _MOST_PRODUCTS = 2**21
-"""Up to this many points × programs, scoring all pairs is quicker than selecting those that are needed."""
+"""Up to this many points × programs, scoring every point with every program's w is quicker than selecting the pairs
+that are needed.
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +32,7 @@ class Solutions:
     """An answer to each program of a batch.
 
     Attributes:
-        alpha: The dual variables, end to end.
+        alpha: The dual variables of all programs, end to end.
         multipliers: Shape (programs, equalities).
         w: For a linear kernel, shape (programs, features). Without it, scores come from α.
         term: As in ``Solution``, for a batch of one.
@@ -51,9 +56,9 @@ class Batch:
     """Programs of one kind, such as a classifier's class pairs. Only a batch of one may have side constraints.
 
     Attributes:
-        variables: Every program's variables, end to end. Its ``d`` is the first program's.
+        variables: One ``Program`` that holds every program's variables, end to end. Its ``d`` is the first program's.
         starts: Where each program's variables begin, and where the last ones end.
-        d: Shape (programs, equalities).
+        d: The right-hand sides of each program's equalities, of shape (programs, equalities).
     """
 
     variables: Program
@@ -66,7 +71,9 @@ class Batch:
 
     @classmethod
     def joined(cls, programs: Sequence[Program]) -> Self:
-        """Programs that have the same points, the same number of equalities and no side constraints."""
+        """A batch of ``programs``, which must share their points and number of equalities, and have no side
+        constraints.
+        """
         arrays: Any = {key: np.concatenate([getattr(each, key) for each in programs]) for key in PER_VARIABLE}
         starts = np.cumsum([0, *map(len, programs)])
         return cls(replace(programs[0], **arrays), starts, np.array([each.d for each in programs]))
@@ -85,7 +92,7 @@ class Batch:
         return replace(self.variables.subset(np.arange(*self.starts[position:][:2])), d=self.d[position])
 
     def program(self, position: int) -> Program:
-        """One of the programs, with no points but its own."""
+        """One of the programs, with the kernel matrix cut down to the points that it uses."""
         if (own := self.variables_of(position)) is self.variables:
             return own
         used, point = np.unique(own.point, return_inverse=True)
@@ -107,7 +114,7 @@ class Batch:
 
     @cached_property
     def owner(self) -> Ints:
-        """Each variable's program."""
+        """For each variable, the position of its program in the batch."""
         return np.repeat(np.arange(len(self)), np.diff(self.starts))
 
     @property
@@ -123,11 +130,11 @@ class Batch:
         return np.maximum.reduceat(values, self.starts[:-1])
 
     def spread_out(self, per_program: Any) -> Any:
-        """For each variable, its program's value."""
+        """For each variable, its program's entry of ``per_program``. A batch of one gives a scalar, to broadcast."""
         return per_program[0] if len(self) == 1 else per_program[self.owner]
 
     def at_equality(self, per_equality: Floats) -> Any:
-        """For each variable, its equality's value, or zero if it has none."""
+        """For each variable, its entry of ``per_equality`` (programs × equalities), or zero if it is in no equality."""
         if len(self) == 1:
             return self.variables.spread_out(per_equality[0])
         if per_equality.shape[1] == 1 and self.variables.members[0].all():
@@ -158,7 +165,7 @@ class Batch:
         return np.bincount(self.owner * count + point, coefficients, len(self) * count).reshape(-1, count)
 
     def weights(self, alpha: Floats) -> Floats:
-        """For a linear kernel, each program's Zᵀα."""
+        """For a linear kernel, each program's w = Σ sign × α × x, as a row."""
         assert self.variables.linear is not None
         return self.combine(self.variables.sign * alpha, self.variables.linear.X)
 
@@ -177,7 +184,7 @@ class Batch:
         if isinstance(points, StoredOperator) and 3 * np.count_nonzero(beta) > len(self) * len(points):
             return self.combine(beta, points.K)[self.owner, variables.point]  # Dense enough for BLAS to win.
         if isinstance(points, StoredOperator) and len(self) > _FEW_PROGRAMS and self._shares_most_points:
-            # As in leave-one-out, where the programs share their support vectors too, and so a few rows of K.
+            # In leave-one-out, for one, the programs share most support vectors too, so few rows of K are used.
             table = self._by_point(beta)
             used = np.flatnonzero(table.any(axis=0))
             return np.asarray(table[:, used] @ points.K[used])[self.owner, variables.point]

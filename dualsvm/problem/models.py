@@ -1,4 +1,4 @@
-"""Each model as an instance of the one program.
+"""Builds each model's dual as a ``Program``, in the notation of ``program.py``.
 
 ``weight`` is positive, with an entry for each point: the row's weight times its class's weight.
 """
@@ -40,7 +40,10 @@ def regression(
 
 
 def nu_classification(points: KernelOperator, y: Floats, weight: Floats, nu: float) -> Program:
-    """ν-SVC: p = 0, α ≤ weight, and each class's α sum to half of ν × the total weight, or to all it can."""
+    """ν-SVC: p = 0, α ≤ weight, and each class's α sum to half of ν × the total weight.
+
+    That sum is capped at the lighter class's weight, which is the most that its α can reach.
+    """
     half = min(nu * weight.sum() / 2, weight[y > 0].sum(), weight[y < 0].sum())
     return _program(points, y, np.zeros(len(y)), weight, weight, [half, -half])
 
@@ -62,7 +65,7 @@ def paired_rows(program: Program) -> int:
 
 
 def without_tube(program: Program) -> Program | None:
-    """If ``program`` is a ν-SVR's, that of the ε-SVR with ε = 0, whose one equality is the sum of the two."""
+    """For a ν-SVR's program, that of the ε-SVR with ε = 0, whose one equality is the sum of the two. Otherwise None."""
     rows = paired_rows(program) if len(program.d) == 2 else 0
     if not rows or (program.p[:rows] + program.p[rows:]).any():
         return None
@@ -70,10 +73,11 @@ def without_tube(program: Program) -> Program | None:
 
 
 def with_surplus(program: Program, net: Floats) -> Floats | None:
-    """The canonical α of a ν-SVR whose tube has no width, from ``net``, the α of the ε-SVR with ε = 0.
+    """The optimal α of the ν-SVR ``program`` if its tube has no width, from ``net``, the α of the ε-SVR with ε = 0.
 
-    α and α* must still sum to C × ν × n, so both of a row's variables take a common surplus, such that
-    Σ (α² + α*²) / weight is least. Returns None if ``net`` leaves no surplus, in which case the tube has a width.
+    α and α* must still sum to C × ν × the total weight. So the same amount is added to both variables of a row, which
+    keeps w, and the amounts are those with the least Σ (α² + α*²) / weight. Returns None if ``net`` leaves nothing to
+    add, in which case the tube has a width, or more than the upper bounds have room for.
     """
     rows = len(program) // 2
     u, weight, size = program.u[:rows], program.weight[:rows], net[:rows] + net[rows:]
@@ -95,13 +99,17 @@ def one_class(points: KernelOperator, y: Floats, weight: Floats, nu: float) -> P
 
 
 def fixes_sum(build: Callable[[KernelOperator, Floats, Floats], Program]) -> bool:
-    """Whether a builder's equalities fix the sum of the points' coefficients, as they do if they hold them all."""
+    """Whether the programs that ``build`` makes have every variable in an equality, which fixes Σ sign × α."""
     program = build(StoredOperator(np.eye(2)), np.array([-1.0, 1.0]), np.ones(2))
     return bool((program.equality != NO_EQUALITY).all())
 
 
 def with_offsets(program: Program) -> Program:
-    """Add to p the linear term that a conditionally semidefinite kernel's ``offsets`` took out of ½ αᵀQα."""
+    """``program``, with p corrected for a kernel that was made semidefinite as K[i, j] − a[i] − a[j].
+
+    The a are ``program.points.offsets``. Where the equalities fix Σ sign × α at s, that change takes the linear term s
+    Σ sign × α × a out of ½ αᵀQα, and this puts it back in p. Nothing is needed if s is zero.
+    """
     if (offsets := program.points.offsets) is None or program.centrable:
         return program
     return replace(program, p=program.p + program.d.sum() * program.sign * offsets[program.point])
@@ -110,18 +118,23 @@ def with_offsets(program: Program) -> Program:
 def _program(
     points: KernelOperator, sign: Floats, p: Floats, u: Floats, weight: Floats, d: list[float]
 ) -> Program:
-    """One equality holds every variable. Of two, the first holds the positive ones and the second the rest."""
+    """A program with an equality for each entry of ``d``, which has at most two.
+
+    A single equality holds every variable. Of two, the first holds the variables of sign +1, and the second the rest.
+    """
     equality = sign < 0 if len(d) == 2 else np.full(len(sign), 0 if d else NO_EQUALITY)
     point = np.arange(len(sign)) % len(points)
     return Program(points, point, sign, p, u, equality.astype(np.int8), np.array(d), weight)
 
 
-# LIBLINEAR's models as instances of the one program.
+# LIBLINEAR's models.
 #
-# They have no equality. The intercept is the weight of a constant feature, and is penalised as the others are.
+# The intercept comes from a constant feature, whose weight is penalised as the others are. So it needs no equality.
 
 _EXTENDED: WeakKeyDictionary[FactorOperator, dict[float, FactorOperator]] = WeakKeyDictionary()
-"""The points with their constant feature. Every class, and every C of a path, shares that one copy of X."""
+"""A cache of X with a constant feature appended, by the original points and the constant. Every class, and every C of a
+path, shares that one copy of X.
+"""
 
 
 def linear_classification(points: Any, y: Floats, weight: Floats, C: float, **form: Any) -> Program:
@@ -152,7 +165,7 @@ def crammer_singer(points: Any, y: Ints, weight: Floats, C: float, constant: flo
     own = sparse.csr_array((X.data, columns, X.indptr), (len(y), classes * X.shape[1]))
     Z = FactorOperator(own[row] - sparse.block_diag([X] * classes, format="csr"))
     p, d = np.where(other == y[row], 0.0, -1.0), C * weight
-    # The equalities already bound α by d. A bound that is never reached keeps their multipliers unique.
+    # The equalities already bound α by d. With u = 2d the bound is never reached, which keeps their multipliers unique.
     return Program(Z, np.arange(len(row)), np.ones(len(row)), p, 2 * d[row], row, d, weight[row])
 
 
@@ -169,6 +182,7 @@ def _liblinear(
 
 
 def _extended(points: FactorOperator, constant: float) -> FactorOperator:
+    """``points`` with a last feature that is ``constant`` in every row."""
     known = _EXTENDED.setdefault(points, {})
     if constant not in known:
         extended = FactorOperator(with_constant_column(points.X, constant))
@@ -190,8 +204,8 @@ def with_side_constraints(program: Program, G: Matrix, h: Floats) -> tuple[Progr
     and its row c stands for the direction Σᵢ cᵢ φᵢ.
 
     Returns:
-        The larger program, and what each row was multiplied by. A constraint's shadow price is its
-        variable's α times that factor.
+        The larger program, and the factor by which each row of ``G`` and ``h`` was multiplied. A constraint's shadow
+        price is its variable's α times that factor.
     """
     points: KernelOperator
     if program.linear is None:
@@ -211,7 +225,10 @@ def with_side_constraints(program: Program, G: Matrix, h: Floats) -> tuple[Progr
 
 
 def _to_size_of_data(G: Matrix, scales: Floats) -> Floats:
-    """Factors that give each row the size of a data point: powers of two, so that bounds stay exact."""
+    """For each row of ``G``, a factor that gives it a length near 1 when each feature is measured in its ``scales``.
+
+    The factors are powers of two, so that multiplying by them is exact.
+    """
     scales = np.where(scales > 0, scales, scales.max() or 1.0)
     lengths = np.sqrt(squared_norms(G @ sparse.diags_array(1 / scales)))
     return np.exp2(-np.round(np.log2(np.where(lengths > 0, lengths, 1.0))))

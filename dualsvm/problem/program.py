@@ -7,8 +7,12 @@ in at most one equality, with coefficient sⱼ. With λ for the equalities' mult
 
     rⱼ = sⱼ (⟨w, φⱼ⟩ + λ) + pⱼ
 
-which for a classifier is the row's margin less one. α is optimal when rⱼ ≥ 0 wherever αⱼ < uⱼ and rⱼ ≤ 0
-wherever αⱼ > 0.
+which for C-SVC is the row's margin less one. α is optimal when rⱼ ≥ 0 wherever αⱼ < uⱼ and rⱼ ≤ 0 wherever αⱼ > 0.
+⟨w, φⱼ⟩, without the intercept, is called the score. For a linear kernel, Z is the matrix whose row j is sⱼ φⱼ, so
+that w = Zᵀα.
+
+A "side constraint" is a user's constraint ⟨g, w⟩ ≥ h. It is one more variable, after those of the training rows,
+with the point g and p = −h. It has no upper bound and is in no equality.
 
 A squared loss has no upper bound. It adds δⱼ to Q[j, j] instead, and so δⱼ αⱼ to rⱼ.
 
@@ -29,6 +33,7 @@ from dualsvm.problem.kernels import ExtendedOperator, FactorOperator, KernelOper
 from dualsvm.problem.terms import ConvexTerm
 
 NO_EQUALITY = -1
+"""The entry of ``Program.equality`` for a variable that is in no equality."""
 
 PER_VARIABLE = ("point", "sign", "p", "u", "equality", "weight")
 """The fields of a ``Program`` that have an entry for each variable."""
@@ -37,7 +42,9 @@ FEW_EQUALITIES = 8
 """Up to this many equalities are handled one at a time. Crammer–Singer has far more: one for each row."""
 
 OUTLIER = 16.0
-"""A target or a bound is an outlier if it is this many times the upper quartile of them all."""
+"""A regression target is an outlier if its distance from the targets' centre is over this many times the upper quartile
+of those distances. So is an upper bound u that is over this many times the upper quartile of the bounds.
+"""
 
 _SAMPLE = 2000
 """Quartiles are taken over about this many variables."""
@@ -54,8 +61,9 @@ class Solution:
         alpha: The dual variables.
         multipliers: λ, one for each equality.
         w: For a linear kernel, the weights. They are carried beside α because Zᵀα can cancel badly.
-        term: For a program with a convex term, the point (z, x) that bounds the term's conjugate.
-        beta: For any other kernel, each point's coefficient in w, if summing those from α would cancel badly.
+        term: For a program with a convex term, the vectors z and x of ``terms.py``, end to end. They give an upper
+            bound on the term's conjugate.
+        beta: For a kernel that is not linear, each point's coefficient in w, if summing sign × α would cancel badly.
     """
 
     alpha: Floats
@@ -81,13 +89,13 @@ class Program:
 
     Attributes:
         points: The kernel operator, which gives the inner products of the points.
-        point: Each variable's point.
+        point: Each variable's point, as an index into ``points``. In a regression, two variables share each point.
         sign: Each variable's sign, ±1.
         p: The linear term.
         u: The upper bounds, positive and possibly infinite.
         equality: The row of A that holds each variable, or ``NO_EQUALITY``.
         d: The right-hand side of each equality.
-        weight: Among all optima, the canonical one has the least Σ α² / weight.
+        weight: Each variable's sample weight. Among all optima, the canonical one has the least Σ α² / weight.
         sides: How many of the last variables belong to side constraints.
         ridge: For a squared loss, 1 / 2C. Q's diagonal has δ = ridge / weight added, except at side constraints.
         intercept_scaling: If not zero, the last feature is this constant, and stands in for the intercept.
@@ -124,15 +132,16 @@ class Program:
 
     @property
     def is_extended(self) -> bool:
-        """Whether it is beyond SMO, working sets and the active-set method, and so needs CVXPY or ``alm``.
+        """Whether the program is beyond SMO, working sets and the active-set method.
 
-        That is so with an L1 penalty, with a convex term, and with as many equalities as Crammer–Singer has.
+        That is so with an L1 penalty, with a convex term, and with a linear kernel and more than ``FEW_EQUALITIES``
+        equalities, as in Crammer and Singer's multi-class SVM.
         """
         return bool(self.l1 or self.term or (len(self.d) > FEW_EQUALITIES and self.linear is not None))
 
     @cached_property
     def members(self) -> list[Mask]:
-        """Which variables each equality holds."""
+        """For each equality, a mask of the variables that it holds."""
         return [self.equality == row for row in range(len(self.d))]
 
     @property
@@ -147,7 +156,7 @@ class Program:
 
     @cached_property
     def hard(self) -> Mask:
-        """The variables whose constraint must hold: those of a hard margin, and of side constraints."""
+        """Which variables stand for a primal constraint with no slack: a hard margin or a side constraint."""
         return np.isinf(self.u) & (self.delta == 0) if self.ridge else np.isinf(self.u)
 
     @property
@@ -162,7 +171,7 @@ class Program:
 
     @property
     def Q(self) -> Floats:
-        """The whole matrix. Only small programs and working sets are ever asked for it."""
+        """Q as a dense array. Raises ``TooLargeError`` if it would not fit in memory."""
         what = f"The whole of Q for {len(self):,} variables"
         require_memory(32.0 * len(self) ** 2, what, "Use solve(), or fewer rows.")
         K = self.points.block(self.point)
@@ -176,31 +185,35 @@ class Program:
 
     @cached_property
     def centrable(self) -> bool:
-        """Whether the equalities make the data's signed coefficients sum to zero, so that w ignores the origin."""
+        """Whether the equalities make the training rows' sign × α sum to zero, so that centring X cannot change w."""
         return bool(len(self.d) and self.d.sum() == 0)
 
     @cached_property
     def column_scales(self) -> Floats:
-        """For a linear kernel, how far each feature reaches from its centre; zero if it never does."""
+        """For a linear kernel, each feature's size: half its range if ``centrable``, else its largest magnitude."""
         assert self.linear is not None
         low, high = self.linear.range
         return (high - low) / 2 if self.centrable else np.maximum(-low, high)
 
     @cached_property
     def targets(self) -> tuple[float, float]:
-        """The centre of sign × p over the data, and its spread. Both are quantiles, robust to outliers."""
+        """The centre and the spread of sign × p over the training rows. In a regression, sign × p is ±ε − target.
+
+        The centre is the median, or zero unless ``centrable``. The spread is the upper quartile of the distances from
+        the centre. So outliers sway neither.
+        """
         data = slice(len(self) - self.sides or None)
         p, wanted = self.p[data], (self.sign * self.p)[data]
         if p.min() == p.max() <= 0:  # A classifier or a one-class model.
             return 0.0, -float(p[0])
         centre = _quantile(wanted, 0.5) if self.centrable else 0.0
         distances = np.abs(wanted - centre)
-        # If most targets are equal, the others are measured against the size of that value.
+        # The quartile is zero if most targets equal the centre. The spread is then at most the centre's size.
         return centre, _quantile(distances, 0.75) or min(float(distances.max()), abs(centre) or 1.0)
 
     @cached_property
     def _finite_bounds(self) -> Floats:
-        """The finite entries of u. For a squared loss, the α of a row with a typical error."""
+        """The finite entries of u. A squared loss has none, so it gives the α that each row has at a typical error."""
         if self.ridge:
             return (self.targets[1] or 1.0) / self.delta[self.delta > 0]
         return self.u[np.isfinite(self.u)]
@@ -233,7 +246,11 @@ class Program:
 
     @cached_property
     def typical_length(self) -> float:
-        """A typical ‖φ‖². For a linear kernel, one huge or tiny column does not sway it."""
+        """A typical ‖φ‖²: the mean of K's diagonal.
+
+        For a linear kernel it is the square of the median feature's size instead, which one huge or tiny feature does
+        not sway.
+        """
         if self.linear is None:
             return float(np.abs(self.points.diagonal).mean()) or 1.0
         scales = self.column_scales[self.column_scales > 0]
@@ -241,14 +258,16 @@ class Program:
 
     @cached_property
     def typical_sizes(self) -> tuple[float, float]:
-        """A first guess at the size of α and of the scores: α at its bound, if it has one."""
+        """A first guess at the size of an α, and at that of a score. If there are upper bounds, α is taken to be at
+        them.
+        """
         bounded = np.minimum(self._finite_bounds, OUTLIER**2 * self.typical_bound)
         alpha = float(bounded.mean()) if len(bounded) else (self.score_scale or 1.0) / self.typical_length
         return alpha, self.score_scale or alpha * self.typical_length * np.sqrt(len(self))
 
     @property
     def is_stiff(self) -> bool:
-        """Whether first-order methods may be very slow: at a huge C, or where a ν classifier's margin can vanish."""
+        """Whether first-order methods may be very slow: at a huge C, or for ν-SVC, whose margin can vanish."""
         if not self.score_scale:
             return len(self.d) > 1
         return self.typical_bound * self.typical_length > 1e4 * self.score_scale
@@ -262,7 +281,11 @@ class Program:
         return np.asarray(np.bincount(self.point, self.sign * alpha, len(self.points)), dtype=np.float64)
 
     def row_coefficients(self, solution: Solution) -> Floats:
-        """Each point's coefficient in the decision function, with a kernel's side constraints shared among its rows."""
+        """Each training point's coefficient in the decision function.
+
+        Unless the kernel is linear, a side constraint's point is a combination of training points, so its coefficient
+        is shared out among them.
+        """
         beta = self.coefficients(solution.alpha) if solution.beta is None else solution.beta
         if not isinstance(points := self.points, ExtendedOperator):
             return beta
@@ -293,11 +316,14 @@ class Program:
         return r + self.delta * alpha if self.ridge and alpha is not None else r
 
     def split_intercept(self, w: Any, b: Any) -> tuple[Any, Any]:
-        """w and b as the model reports them, without the constant feature. ``w`` may have a row for each b."""
+        """w and b as the model reports them: the constant feature's weight leaves w, and is scaled and added to b.
+
+        ``w`` may be a matrix, with a row for each entry of ``b``.
+        """
         return (w[..., :-1], b + self.intercept_scaling * w[..., -1]) if self.intercept_scaling else (w, b)
 
     def spread_out(self, per_equality: Floats) -> Floats:
-        """For each variable, its equality's value, or zero if it has none."""
+        """For each variable, its equality's entry of ``per_equality``, or zero if it is in no equality."""
         if len(per_equality) <= (not self.sides):  # No equality, or one that holds every variable.
             return np.full(len(self), per_equality.sum())
         return np.append(per_equality, 0.0)[self.equality]
@@ -317,12 +343,18 @@ class Program:
         return combined[:-1]
 
     def subset(self, variables: Ints) -> "Program":
-        """Some of the variables, in ascending order, with their own data as it stands and the same ``d``."""
+        """The program with only ``variables``, which are in ascending order.
+
+        Unlike ``subproblem``, this does not adjust ``p`` or ``d`` for the variables that are left out.
+        """
         arrays: Any = {name: getattr(self, name)[variables] for name in PER_VARIABLE}
         return replace(self, **arrays, sides=int(np.count_nonzero(variables >= len(self) - self.sides)))
 
     def with_variables(self, *fields: Any) -> "Program":
-        """With more variables at the end, which count as side constraints. ``fields`` follow ``PER_VARIABLE``."""
+        """A copy with more variables at the end, which count as side constraints.
+
+        ``fields`` has their values for each name in ``PER_VARIABLE``, in that order.
+        """
         added = zip(PER_VARIABLE, fields, strict=True)
         arrays: Any = {name: np.append(getattr(self, name), values) for name, values in added}
         return replace(self, **arrays, sides=self.sides + np.size(fields[0]))
@@ -342,6 +374,7 @@ class Program:
 
 
 def _quantile(values: Floats, share: float) -> float:
+    """The quantile at ``share``, estimated from at most about ``_SAMPLE`` evenly spaced entries of ``values``."""
     sample = values[:: len(values) // _SAMPLE + 1]
     rank = int(share * (len(sample) - 1))
     return float(np.partition(sample, rank)[rank])
@@ -351,7 +384,10 @@ def _quantile(values: Floats, share: float) -> float:
 
 
 def as_hard_margin(program: Program) -> Program:
-    """The same Q, with its diagonal inside the kernel. Methods that read only entries of K need no more."""
+    """A squared-loss program with its δ moved into the kernel's diagonal. Any other program is returned as it is.
+
+    Q is unchanged, so a method that reads only entries of K can solve a squared loss in this form.
+    """
     if not program.ridge:
         return program
     return replace(program, points=_RaisedDiagonal(program), point=np.arange(len(program)), ridge=0.0)

@@ -4,7 +4,8 @@ CVXPY rewrites any such term in conic form, over x = (w, t), where t are auxilia
 
     g(w) = min over t of  ½ xᵀPx + cᵀx + offset    subject to    b − Ax ∈ K
 
-K is a product of simple cones. The dual of the SVM needs g's conjugate, which conic duality gives from the same data:
+K is a product of simple cones, and K* is its dual cone. In this file, K, A and b are not the SVM's kernel matrix,
+equalities and intercept. The dual of the SVM needs g's conjugate, which conic duality gives from the same data:
 
     g*(s) = min over z and x of  ½ xᵀPx + bᵀz − offset    subject to    Px + c + Aᵀz = (s, 0),   z ∈ K*
 
@@ -64,7 +65,7 @@ class Cones(NamedTuple):
         return found
 
     def dual_constraints(self, z: Any) -> list[Any]:
-        """z ∈ K*, for a CVXPY variable z. The first three kinds of cone after the equalities are their own duals."""
+        """z ∈ K*, for a CVXPY variable z. The cones ``nonneg``, ``soc`` and ``psd`` are their own duals."""
         import cvxpy as cp
 
         _, nonneg, soc, _, exp, power = self.rows()
@@ -81,7 +82,7 @@ class Cones(NamedTuple):
         return constraints
 
     def into_dual(self, z: Floats) -> Floats:
-        """A point of K* that is near z if z is near K*, and is z if that is in it."""
+        """z, moved into the dual cone K*. The move is small if z is near K*, and a z in K* stays where it is."""
         (_, nonneg, soc, _, exp, power), z = self.rows(), z.copy()
         z[nonneg] = np.maximum(z[nonneg], 0.0)
         if self.soc:
@@ -107,7 +108,8 @@ class TermCheck(NamedTuple):
         s: The point at which the conjugate is bounded. The dual's weights are Zᵀα − s.
         value: The user's penalty at w.
         conjugate: An upper bound on g*(s).
-        gap: g(w) + g*(s) − sᵀw, which is zero at the optimum, with the price of any residual in the rows of t.
+        gap: g(w) + g*(s) − sᵀw, which is zero at the optimum. To it is added |t|ᵀ|e|, where e is the part of
+            Px + c + Aᵀz that belongs to t, and should be zero.
         rounding: How much of ``gap`` may be rounding error.
         violations: The relative breach of the user's constraints by w, and of the conjugate's by (z, x).
     """
@@ -125,10 +127,10 @@ class ConvexTerm:
     """The term, both as the user wrote it and in conic form. The first entries of x are all of the program's w.
 
     Attributes:
-        variable: The CVXPY variable that the user's expressions are of. It leaves out an intercept's feature.
+        variable: The CVXPY variable in the user's expressions. It has no entry for an intercept's constant feature.
         penalty: A scalar CVXPY expression.
         constraints: The user's CVXPY constraints, then those that keep w in the penalty's domain.
-        rows: For each group of the user's constraints, their rows of A, whose z are their multipliers.
+        rows: For each of the user's ``Convex`` objects, its rows of A. Those entries of z are its multipliers.
         unit: ``variable`` is this times the program's w. It is negative where a model reports −w.
     """
 
@@ -146,11 +148,14 @@ class ConvexTerm:
 
     @classmethod
     def of(cls, w: Any, penalty: Any, groups: list[list[Any]], width: int) -> ConvexTerm:
-        """From checked expressions of ``w``, for a program with ``width`` weights, of which ``w`` has the first."""
+        """The term for a ``penalty`` and ``groups`` of constraints on the CVXPY variable ``w``, from ``written``.
+
+        The program has ``width`` weights. ``w`` stands for all of them, except that of a last, constant feature.
+        """
         import cvxpy as cp
 
         constraints = [each for group in groups for each in group]
-        # The idle last constraint makes sure that the conic form has all of w, and at least one row.
+        # The last constraint always holds. It makes sure that the conic form has all of w, and at least one row.
         problem = cp.Problem(cp.Minimize(penalty), [*constraints, np.zeros(w.size) @ w <= 1])
         try:
             data, _, inverse = problem.get_problem_data("SCS", ignore_dpp=True)
@@ -183,11 +188,14 @@ class ConvexTerm:
         return replace(self, c=c, A=self.A * flip, b=b, offset=offset, unit=self.unit * unit)
 
     def split(self, point: Floats | None) -> list[Floats]:
-        """z and x, from a solution's ``term``. An answer without one stands for zeros."""
+        """The vectors z and x, from ``point``, which is a ``Solution.term``. None gives zeros."""
         return np.split(np.zeros(sum(self.A.shape)) if point is None else point, [len(self.b)])
 
     def check(self, w: Floats, point: Floats | None, typical_w: float) -> TermCheck:
-        """Evaluate the user's own expressions at ``w``, and the conjugate at ``point``, moved into the dual cone."""
+        """Evaluate the user's own expressions at ``w``, and bound the conjugate from ``point``, which holds z and x.
+
+        z is first moved into the dual cone. ``typical_w`` is the least size of w that violations are measured against.
+        """
         z, x = self.split(point)
         z, Px = self.cones.into_dual(z), self.P @ x
         s, residual = np.split(Px + self.c + self.A.T @ z, [len(w)])
@@ -222,7 +230,7 @@ class ConvexTerm:
 
 
 def written(function: Callable[[Any], Any] | Any, w: Any, is_penalty: bool) -> list[Any]:
-    """What the user's ``function`` makes of the CVXPY variable ``w``, checked.
+    """Call the user's ``function`` on the CVXPY variable ``w``, and check that the result is convex and uses only w.
 
     A regularizer (``is_penalty``) gives a list with one scalar expression, and a ``Convex`` a list of constraints.
     """

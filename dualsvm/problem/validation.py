@@ -1,4 +1,4 @@
-"""Checks on a program that may have been built or edited by hand."""
+"""Checks on a program that may have been built or edited by hand, and the proof that a program has no solution."""
 
 from numbers import Real
 
@@ -13,7 +13,7 @@ from dualsvm.problem.kernels import KernelOperator
 from dualsvm.problem.program import NO_EQUALITY, PER_VARIABLE, Program, Solution
 
 _SLACK = 1e-9
-"""A sum of bounds may be off by this share through rounding."""
+"""An equality's d may lie this share beyond the sum of its variables' bounds, since that sum is rounded."""
 
 
 def validate(program: Program) -> None:
@@ -34,7 +34,10 @@ def validate(program: Program) -> None:
 
 
 def validate_fields(program: Program) -> None:
-    """The checks of each field alone, which also hold for any part of a program."""
+    """Check each field's type, shape and range, and refuse an indefinite kernel.
+
+    Unlike ``validate``, this does not check that the equalities can be met, so it also suits a subset of the variables.
+    """
     if not isinstance(program, Program) or not isinstance(program.points, KernelOperator):
         remedy = "Take the .program of one of build_problems' results, or build one with kernel_program."
         raise InputError(f"Expected a Program whose points are a kernel operator. {remedy}")
@@ -77,7 +80,7 @@ def validate_fields(program: Program) -> None:
 
 
 def is_local(program: object) -> bool:
-    """Whether this is a program with an indefinite kernel, of which only a stationary point can be had."""
+    """Whether this is a program with an indefinite kernel, for which a solver can find only a stationary point."""
     points = program.points if isinstance(program, Program) else None
     return isinstance(points, KernelOperator) and not points.convex
 
@@ -100,11 +103,13 @@ def validate_solution(program: Program, solution: Solution) -> None:
 # improves for ever, so the primal has no feasible point. For a hard margin, δ is a point in both classes' hulls.
 
 _MOST_KERNEL_CANDIDATES = 1500
+"""The most variables in a search for a ray that has to factorise their block of the kernel matrix."""
 _MOST_FACTOR_ENTRIES = 20_000_000
+"""For a linear kernel with few features, the most entries of X that a search for a ray makes dense."""
 
 
 def check_feasible(program: Program, suspects: Floats | None = None) -> None:
-    """Raise ``InfeasibleError`` if a ray is found and passes the check.
+    """Raise ``InfeasibleError`` if a ray, as defined above, is found and verified. Finding none proves nothing.
 
     Args:
         program: The program.
@@ -130,15 +135,17 @@ def check_feasible(program: Program, suspects: Floats | None = None) -> None:
 
 
 def _capacity(program: Program) -> int:
+    """The most variables that one search for a ray may include."""
     if program.linear is not None and program.is_low_rank:
         return _MOST_FACTOR_ENTRIES // max(program.linear.width, 100)
     return _MOST_KERNEL_CANDIDATES
 
 
 def _has_clashing_copies(program: Program) -> bool:
-    """Whether two copies of a point, of opposite sign, make a ray. Under a kernel, that is the usual cause.
+    """Whether two variables of opposite sign on equal points make a ray, as one row in both classes does.
 
-    This ray is exact, where a search among nearly dependent points can lose it in rounding.
+    With a kernel that is not linear, that is the usual cause of infeasibility. This test is exact, whereas a numerical
+    search among nearly dependent points can lose the ray in rounding.
     """
     data = program.hard & program.is_data
     kind = program.points.first_equal[program.point]
@@ -152,13 +159,14 @@ def _has_clashing_copies(program: Program) -> bool:
 
 
 def _candidates(program: Program, unbounded: Ints, suspects: Floats | None) -> Ints:
+    """As many of the ``unbounded`` variables as a search can take: those with the largest ``suspects``, or random."""
     if suspects is None:
         suspects = np.random.default_rng(0).random(len(program.points))[program.point]
     return np.sort(unbounded[np.argsort(-suspects[unbounded], kind="stable")[: _capacity(program)]])
 
 
 def _has_ray(program: Program, candidates: Ints) -> bool:
-    """Search by non-negative least squares, then check the find against the program itself."""
+    """Whether non-negative least squares finds a ray over the variables ``candidates`` that passes ``_is_ray``."""
     part = program.subset(candidates)
     if not (part.p < 0).any():
         return False
@@ -172,7 +180,10 @@ def _has_ray(program: Program, candidates: Ints) -> bool:
 
 
 def _has_conic_ray(program: Program, candidates: Ints) -> bool:
-    """The same for a program with a convex term, whose ray also has a z ∈ K*, with Aᵀz = (Zᵀδ, 0) and pᵀδ + bᵀz < 0."""
+    """``_has_ray`` for a program with a convex term, searched with Clarabel.
+
+    In the notation of ``terms.py``, the ray δ comes with a z ∈ K*, such that Aᵀz = (Zᵀδ, 0) and pᵀδ + bᵀz < 0.
+    """
     import cvxpy as cp
 
     term, part = program.term, program.subset(candidates)
@@ -202,7 +213,7 @@ def _has_conic_ray(program: Program, candidates: Ints) -> bool:
 
 
 def _unit_factor(program: Program) -> Floats:
-    """A dense matrix F with columns of size 1, such that Fᵀβ = 0 exactly when Kβ = 0."""
+    """A dense F with a row for each variable, such that Fᵀβ = 0 exactly when Kβ = 0. Each column's largest |F| is 1."""
     if program.linear is not None and program.is_low_rank:
         factor = dense(program.linear.X[program.point])
     else:
@@ -213,6 +224,7 @@ def _unit_factor(program: Program) -> Floats:
 
 
 def _is_ray(program: Program, ray: Floats) -> bool:
+    """Whether δ = ``ray`` has pᵀδ clearly below zero, and Aδ = 0 and Qδ = 0 to within rounding."""
     slack = 100 * ULPS * EPS  # Least squares is exact only up to a modest multiple of rounding.
     if not -program.p @ ray > np.sqrt(EPS) * np.abs(program.p) @ ray:
         return False

@@ -1,6 +1,7 @@
 """The proof of optimality, from the program and the returned numbers alone.
 
-For any w and λ, and any feasible α, weak duality gives D(α) ≤ optimum ≤ P(w, λ), where
+The symbols are those of ``program.py``: λ has the equalities' multipliers, and r is the reduced gradient. For any w
+and λ, and any feasible α, weak duality gives D(α) ≤ optimum ≤ P(w, λ), where
 
     P = ½‖w‖² + λᵀd + Σⱼ uⱼ max(0, −rⱼ)        D = −½ αᵀQα − pᵀα
 
@@ -32,15 +33,18 @@ from dualsvm.problem.certificate.verdict import DEFAULT_TOL, Certificate, Certif
 from dualsvm.problem.program import NO_EQUALITY, OUTLIER, Program, Solution
 
 _HAIR = 1e-10
-"""A fitted model's (w, b) may be rescaled by no more than this fraction, which only makes up for rounding."""
+"""Even with ``rescale`` off, (w, b) may be scaled up by this fraction, which only makes up for rounding."""
 _FORGIVEN = 2.0**-31
-"""A fitted model's margin that is short by more than this is charged in full, even if rounding is the cause.
+"""With ``rescale`` off, the largest shortfall of a margin that may be put down to rounding, as a share of the decision
+values' scale. A larger one counts in full in the primal loss, even if rounding is the cause.
 
-A classifier rounds its scores to the margin from twice this distance, so its certificate holds for the scores that it
+A classifier rounds a score onto the margin from twice this distance, so its certificate holds for the scores that it
 returns.
 """
 _LEAST_SCALE = 1e-5
-"""If every loss is an outlier, the gap is relative to this fraction of the threshold ``Limits.outlier_loss``."""
+"""Leaving outliers out of the gap's denominator never takes it below this fraction of ``Limits.outlier_loss``. That
+matters if every loss is an outlier.
+"""
 
 OverChunks = Callable[..., Any]
 """Called with a method of ``Chunk`` and its arguments, it returns the sum of that method's results on all chunks."""
@@ -51,8 +55,8 @@ def certify(
 ) -> Certificate:
     """Check ``solution`` against ``program``. No solver's status and no cached gradient is consulted.
 
-    With ``rescale``, P may be taken at (w, b) × (1 + ``tol``), so that a huge C does not fail a solver for margins
-    that are short by a hair. A fitted model is certified without, as the very model that predicts.
+    With ``rescale``, P may be taken at (w, b) times a factor of up to about 1 + ``tol``, so that a huge C does not fail
+    a solver for margins that are short by a hair. A fit turns that off, so as to certify the very model that predicts.
     """
     if solution.w is None:
         with np.errstate(invalid="ignore", over="ignore"):
@@ -74,10 +78,16 @@ def certify_batch(batch: Batch, solutions: Solutions, tol: float, rescale: bool 
 def certify_chunks(
     summary: Program, d: Floats, over_chunks: OverChunks, at: Solutions, tol: float, may_rescale: bool = False
 ) -> Certificates:
-    """The certificates of programs whose variables, and their α, are known only through ``over_chunks``.
+    """The certificates of programs whose variables are split into chunks, which may be on other machines.
 
-    ``summary`` is a sample of their variables that has their scales: the same range in each feature, the same
-    extremes of ``p`` for each sign, and typical ``p`` and ``u``. Of the answers ``at``, α is not read.
+    Args:
+        summary: A small program with the same scales as the true ones: the same range in each feature, the same
+            extremes of ``p`` for each sign, and typical ``p`` and ``u``.
+        d: The right-hand sides of the equalities, of shape (programs, equalities).
+        over_chunks: Sums a method of ``Chunk`` over all chunks. It is the only access to the variables and their α.
+        at: The answers. Only their multipliers, ``w`` and ``term`` are read.
+        tol: The relative gap and violation to allow.
+        may_rescale: As ``rescale`` in ``certify``.
     """
     sizes, multipliers, w = over_chunks(Chunk.sizes), at.multipliers, at.w
     total = sizes.size + np.abs(d).sum(axis=1)
@@ -85,7 +95,7 @@ def certify_chunks(
     terms = over_chunks(Chunk.objectives, _repair(d, sizes, over_chunks), limits)
     s_dot_w, term = 0.0, None
     if summary.term is not None and w is not None:
-        # The size of a w that moves the scores, unless α is too small to reach it.
+        # ``typical_w`` is the size of w that gives typical scores, or the most that this α can give if that is less.
         longest = summary.column_scales.max() or 1.0
         typical_w = min(summary.typical_sizes[1] / longest, total[0] * longest) or 1.0
         term = summary.term.check(w[0], at.term, typical_w)
@@ -134,7 +144,7 @@ class _Norm(NamedTuple):
         dual: What it takes from D.
         gap: Its share of P − D.
         rounding: How much of that may be rounding error.
-        mismatch: For a linear kernel, how far each weight is from agreeing with α.
+        mismatch: How far each weight is from agreeing with α, beyond rounding. None if that is not checked.
     """
 
     primal: Floats
@@ -145,7 +155,7 @@ class _Norm(NamedTuple):
 
 
 def _squared_norm(w: Floats | None, terms: Objectives) -> _Norm:
-    """½‖w‖², ½‖ŵ‖² and ½‖w − ŵ‖²."""
+    """The terms of the L2 penalty: ½‖w‖² for P, ½‖ŵ‖² for D and ½‖w − ŵ‖² for the gap."""
     if w is None:
         return _Norm(*terms.implied.T / 2)
     mismatch = np.maximum(np.abs(w - terms.implied) - terms.implied_error, 0.0)
@@ -154,7 +164,7 @@ def _squared_norm(w: Floats | None, terms: Objectives) -> _Norm:
 
 
 def _l1_norm(program: Program, w: Floats, terms: Objectives) -> _Norm:
-    """With ‖w‖₁ as the penalty, α is feasible only if ‖ŵ‖∞ ≤ 1.
+    """The terms of the L1 penalty. With ‖w‖₁ in the primal, α is feasible only if ‖ŵ‖∞ ≤ 1.
 
     Shrinking α by the factor θ = 1 / ‖ŵ‖∞ makes it so. D is concave and D(0) = 0, so then D(θα) ≥ θ D(α). Beside a
     convex term D(0) is not known, and any excess counts as a violation instead.
@@ -172,10 +182,12 @@ def _squares(rows: Floats) -> Floats:
 
 
 def _limits(summary: Program, sizes: Sizes, total: Floats, may_rescale: bool) -> Limits:
+    """The thresholds that all chunks share. ``total`` is each program's Σ|α| + Σ|d|."""
     centre, spread = summary.targets
     reach = np.ones(len(total))
     if sizes.unbounded.any():
-        # At a tiny C the scores cannot reach the size that p asks for, so a breach is measured against less.
+        # A score is at most Σα × max K(x, x). At a tiny C that is below the scores' usual scale, so the breach of a
+        # hard constraint is measured against that bound instead.
         reach = np.minimum(summary.score_scale or np.inf, total * np.abs(summary.points.diagonal).max())
     outlier_target = OUTLIER * spread or np.inf
     bound, forgiven = summary.typical_bound, 0.0 if may_rescale else _FORGIVEN * summary.score_scale
@@ -184,7 +196,7 @@ def _limits(summary: Program, sizes: Sizes, total: Floats, may_rescale: bool) ->
 
 
 def _repair(d: Floats, sizes: Sizes, over_chunks: OverChunks) -> Repair | None:
-    """The moves that take α, once it is clipped to the box, onto the equalities."""
+    """The moves that take α, once it is clipped to the box, onto the equalities. None if it already meets them."""
     excess = sizes.clipped_totals - d
     excess *= np.abs(excess) > ULPS * EPS * sizes.size[:, None]
     if not excess.any():
@@ -201,10 +213,11 @@ def _repair(d: Floats, sizes: Sizes, over_chunks: OverChunks) -> Repair | None:
 def _scale(
     primal: Floats, dual: Floats, ordinary: Floats, difference: Floats, terms: Objectives, limits: Limits
 ) -> Floats:
-    """max(|P|, |D|), without what outlying targets and weights add to both, which would hide every other row.
+    """The gap's denominator: max(|P|, |D|), without what outlying targets and sample weights add to both.
 
-    ``ordinary`` is P without the outlying losses. An outlying target that the model does fit inflates ‖w‖² instead, so
-    the scale is also capped by the other rows' part of −pᵀα, which is at least their part of D.
+    Those would make the gap of every other row look tiny. ``ordinary`` is P without the outlying losses. An outlying
+    target that the model does fit inflates ‖w‖² instead, so the scale is then also capped by ``terms.ordinary_pull``:
+    the other rows' part of −pᵀα, which is at least their part of D.
     """
     whole = np.maximum(np.abs(primal), np.abs(dual))
     rest = np.maximum(np.abs(ordinary), np.abs(ordinary - difference))
@@ -215,9 +228,11 @@ def _scale(
 def _rescaling(
     d: Floats, terms: Objectives, squared_norm: Floats, primal: Floats, sizes: Sizes, most: float
 ) -> Floats:
-    """The rescaling of (w, b) that makes every margin hold, if it is within ``most`` of 1 and helps; else 1.
+    """For each program, the factor on (w, b) that makes every margin hold, so that the primal has no loss.
 
-    At a hard margin or a huge C, that point bounds the optimum far better than (w, b) does.
+    It is 1 if the factor needed is over about 1 + ``most``, if d is not zero, or if scaling would break another
+    constraint or give no better bound. At a hard margin or a huge C, the scaled point bounds the optimum far better
+    than (w, b) does.
     """
     needed = terms.rescale_needed
     factor = 1 / (1 - needed)
@@ -227,7 +242,7 @@ def _rescaling(
 
 
 def _typical_total(summary: Program, sizes: Sizes) -> Floats:
-    """About the most that α can sum to, ignoring any outlying weight."""
+    """About the most that α can sum to: the number of variables times a typical upper bound, or times 1 if none."""
     return sizes.variables * (summary.typical_bound if np.isfinite(summary.typical_bound) else 1.0)
 
 
@@ -266,6 +281,10 @@ def _violations(
     is_zero: Any,
     tol: float,
 ) -> dict[str, Floats]:
+    """The relative breach of each condition other than the gap, under the keys of ``verdict.CONDITIONS``.
+
+    ``is_zero`` marks the programs whose optimal objective is zero.
+    """
     largest, total = sizes.largest, sizes.size
     if is_zero.any():  # The optimal α may be zero too, and then it sets no scale.
         padding = is_zero * _typical_total(summary, sizes)
@@ -275,7 +294,7 @@ def _violations(
     residual = np.abs(sizes.totals - d).max(axis=1, initial=0)
     violations = {"box": sizes.outside_box / largest, "equality": residual / total}
     if mismatch is not None:
-        # w is compared with the repaired α, so it would be blamed unjustly for a fault of α's.
+        # ``mismatch`` compares w with α after α was made feasible. If α had to move far, that is no fault of w's.
         sound = np.maximum(violations["box"], violations["equality"]) <= tol
         scales = summary.column_scales
         scales = np.where(scales > 0, scales, scales.max(initial=0) or 1)

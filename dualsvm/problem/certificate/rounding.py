@@ -1,4 +1,4 @@
-"""How large the rounding errors of float64 are for a given program and answer. No threshold is fixed."""
+"""Bounds on float64's rounding errors, computed from the sizes in a given program and answer."""
 
 import numpy as np
 
@@ -12,23 +12,24 @@ ULPS = 8
 
 
 def weight_error(program: Program, alpha: Floats) -> Floats:
-    """For a linear kernel, the error in each entry of Zᵀα. Only Σ|α| matters, and may be given instead."""
+    """For a linear kernel, the error in each entry of w = Zᵀα. Only Σ|α| matters, so ``alpha`` may be that sum."""
     return ULPS * EPS * float(np.abs(alpha).sum()) * _column_reach(program)
 
 
 def score_error(program: Program, alpha: Floats, w: Floats | None) -> Floats | float:
     """The error in ⟨w, φ⟩ at each variable's point, as ``Program.scores`` computes it."""
     if program.linear is not None and w is not None:
-        # Zᵀα's own error stands in for a w that is zero.
+        # Adding w's own error to |w| keeps this bound above zero when w is zero.
         return float(ULPS * EPS * _column_reach(program) @ (np.abs(w) + weight_error(program, alpha)))
     lengths = np.sqrt(np.abs(program.points.diagonal))[program.point]
     return np.asarray(ULPS * program.points.roundoff * (np.abs(alpha) @ lengths) * lengths)
 
 
 def batch_score_error(batch: Batch, solutions: Solutions, at_stake: Floats) -> Floats:
-    """The error in each variable's score, from that row's own terms, so that one huge row inflates no other's.
+    """The error in each variable's score ⟨w, φ⟩, from that row's own size, so that one huge row inflates no other's.
 
-    A quick bound, the same for all rows, is kept for each row where it is below ``at_stake``, the size of its r.
+    For a linear kernel, a quick bound that is the same for all rows comes first. It is kept for a variable if it is
+    below ``at_stake``, the size of that variable's reduced gradient, whose sign it then cannot put in doubt.
     """
     variables, w = batch.variables, solutions.w
     if variables.linear is None or w is None:
@@ -43,6 +44,7 @@ def batch_score_error(batch: Batch, solutions: Solutions, at_stake: Floats) -> F
 
 
 def _column_reach(program: Program) -> Floats:
+    """The largest magnitude of each feature."""
     assert program.linear is not None
     low, high = program.linear.range
     reach = np.maximum(-low, high)

@@ -1,9 +1,9 @@
-# The certificate's sums over each program's variables, in one pass. sums.py defines them in NumPy, and a test holds
-# the two together. Nothing here is shared with a solver.
+# The certificate's sums over each program's variables, in one pass. sums.py defines them in NumPy, and a test checks
+# that the two agree. No solver uses this code, so a solver's bug cannot hide itself here.
 
 
 cdef inline void add_compensated(double* total, double* lost, double term) noexcept nogil:
-    """Kahan's summation. An equality's sum is compared with its rounding error, so it must not drift."""
+    """Add ``term`` to ``total`` by Kahan's summation, since Aα − d is tested against only a few units of rounding."""
     term -= lost[0]
     cdef double new = total[0] + term
     lost[0], total[0] = (new - total[0]) - term, new
@@ -28,7 +28,7 @@ def certificate_sizes(
                 if e >= 0:
                     add_compensated(&totals[0, i, e], &totals[2, i, e], sign[j] * alpha[j])
                     add_compensated(&totals[1, i, e], &totals[3, i, e], sign[j] * clipped)
-            sums[1, i] += 0 * sums[0, i]  # A maximum drops NaN, and this brings it back.
+            sums[1, i] += 0 * sums[0, i]  # max() drops a NaN in α, and this carries it over from the sum.
 
 
 def certificate_objectives(

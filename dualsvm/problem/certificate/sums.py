@@ -1,7 +1,8 @@
 """What some of a program's variables contribute to its certificate: a few sums and maxima.
 
-A batch in memory is a single chunk. On a cluster each chunk of rows has its own, and only the sums travel.
-Every array here has an entry for each program of the batch.
+A batch in memory is a single ``Chunk``. On a Dask cluster each partition of the rows is one, and only the sums travel.
+Every sum has an entry for each program of the batch. ``__init__.py`` defines P, D and ŵ, and r is the reduced gradient.
+A variable's "shortfall" is max(0, −r): how far its row is from meeting its margin.
 """
 
 from dataclasses import dataclass, field, fields, replace
@@ -19,7 +20,7 @@ MAXIMUM = {"combine": np.maximum}
 
 @dataclass
 class PartialSums:
-    """Adding two adds each field, or takes the greater where its metadata is ``MAXIMUM``."""
+    """The results of one chunk. ``a + b`` adds each field, or takes the greater if its metadata is ``MAXIMUM``."""
 
     def __add__(self, other: Self) -> Self:
         pairs = ((each, getattr(self, each.name), getattr(other, each.name)) for each in fields(self))
@@ -28,7 +29,17 @@ class PartialSums:
 
 @dataclass
 class Sizes(PartialSums):
-    """How large α is, and how far from feasible. "Clipped" is α moved into its box."""
+    """How large α is, and how far from feasible.
+
+    Attributes:
+        variables: The number of variables.
+        unbounded: How many of them belong to a hard margin or a side constraint.
+        size: Σ|α|.
+        totals: Aα, of shape (programs, equalities).
+        clipped_totals: The same after α is clipped to [0, u].
+        largest: The largest |α|.
+        outside_box: The furthest that an α lies outside [0, u].
+    """
 
     variables: Floats
     unbounded: Floats
@@ -49,19 +60,22 @@ class Room(PartialSums):
 
 @dataclass
 class Objectives(PartialSums):
-    """The terms of P at (w, λ), and of D at the repaired α, which gives ŵ.
+    """The terms of P at (w, λ), and of D at the repaired α: α clipped to [0, u] and moved onto the equalities.
 
     Attributes:
         loss: Σ u max(0, −r), or the squared loss.
-        ordinary_loss: The same without outliers: the losses above ``Limits.outlier_loss``.
+        ordinary_loss: The same, leaving out each loss that is above ``Limits.outlier_loss``.
         linear_term: pᵀα, with ½ Σ δα² for a squared loss.
         ordinary_pull: Σ α × the target's distance from the targets' centre, without outlying targets.
         outlier_pulls: How many support vectors have an outlying target.
         slack: Σ α max(0, r) + (u − α) max(0, −r), which is zero when complementary slackness holds.
-        implied: With w, ŵ. Without it, the columns ‖w‖², ‖ŵ‖² and ‖w − ŵ‖².
-        implied_error: With w, the rounding error of ŵ. Without it, that of ‖w‖².
-        rescale_needed: For primal rescaling, the least t such that (w, b) / (1 − t) meets every margin.
-        rescale_refused: Minus the greatest t at which the constraints with p ≥ 0 still hold.
+        rounding: How much of ``slack`` may be rounding error in r.
+        totals: Aα, of shape (programs, equalities).
+        implied: If the answer has explicit weights w, the weights ŵ that α implies. Otherwise, the three columns
+            ‖w‖², ‖ŵ‖² and ‖w − ŵ‖².
+        implied_error: The rounding error of ŵ in the first case, and of ‖w‖² in the second.
+        rescale_needed: The least t such that (w, b) / (1 − t) meets every margin.
+        rescale_refused: Minus the greatest such t at which the constraints with p ≥ 0 still hold.
         margin: The worst relative shortfall of a hard margin.
         side: The same for a side constraint.
     """
@@ -83,7 +97,14 @@ class Objectives(PartialSums):
 
 
 class Repair(NamedTuple):
-    """How to move α onto the equalities: each variable makes a ``share`` of its longest move. Shapes are as ``d``."""
+    """How to move α onto the equalities. Each field has the shape (programs, equalities), or broadcasts to it.
+
+    Attributes:
+        excess: Aα − d, after α is clipped to [0, u].
+        longest_move: The most that any α may rise, which keeps the move of an unbounded variable finite.
+        free_share: The share of its longest possible move that each free variable makes, if those alone have room.
+        share: The share that every variable makes, if they do not.
+    """
 
     excess: Floats
     longest_move: Floats
@@ -98,8 +119,9 @@ class Limits(NamedTuple):
         centre: The targets' centre.
         outlier_target: A target further than this from the centre is an outlier.
         outlier_loss: A row's loss above this is an outlier.
-        outlier_bound: So is a finite u above this.
-        reach: For each program, the size that scores can reach.
+        outlier_bound: A finite upper bound u above this is an outlier.
+        reach: For each program, the size that scores can reach. A hard constraint's breach is relative to this, or to
+            its |p| if that is larger.
         forgiven: The largest shortfall of a margin that may be put down to rounding.
     """
 
@@ -159,8 +181,9 @@ class Chunk:
             loops.certificate_objectives(*self._compiled(sign, p, u, alpha, r, error), limits, sums)
             return Objectives(*sums, *of_alpha, none, none)  # type: ignore[call-arg]
         sure = r < -np.minimum(error, limits.forgiven)
-        # A shortfall that is only the last digits of a score is charged at α, and not at u: times a huge C, it would
-        # raise a false alarm. So is the breach of a hard constraint, which also counts as a violation.
+        # ``sure`` marks the shortfalls that rounding does not excuse, whose loss is u × shortfall. Any other costs only
+        # α × shortfall, since times a huge C it would fail a right answer. A hard constraint has no finite u, so its
+        # shortfall costs α × shortfall too, and is also reported as a violation.
         shortfall = np.maximum(-r, 0.0)
         price = np.where(sure & ~self.variables.hard, u, alpha)
         loss, unpaid, linear_term = price * shortfall, (price - alpha) * shortfall, p * alpha
@@ -188,10 +211,10 @@ class Chunk:
 
     @cached_property
     def _predicting(self) -> Solutions:
-        """The answer with the α that the model's scores come from, which has each point's net coefficient.
+        """The answer, with each point's net coefficient shared equally among its variables, as prediction uses it.
 
         In a ν-SVR with no tube, both α of a row can be huge while their difference is tiny. The scores' rounding
-        error is that of the difference.
+        error is that of the difference. A batch of several, or an answer with explicit weights w, is left as it is.
         """
         variables, solutions = self.variables, self.solutions
         if len(self.batch) > 1 or solutions.w is not None or len(variables) <= len(variables.points):
@@ -208,6 +231,7 @@ class Chunk:
         return np.asarray(direction * np.where(direction < 0, alpha, upward))
 
     def _implied(self, feasible: Floats, scores: Floats, error: Floats) -> tuple[Floats, Floats]:
+        """``Objectives.implied`` and ``implied_error`` for the repaired α, ``feasible``. ``error`` is the scores'."""
         batch, sign, linear = self.batch, self.variables.sign, self.variables.linear
         if self.solutions.w is not None and linear is not None:
             error = ULPS * EPS * batch.combine(feasible, linear.magnitudes)
@@ -222,12 +246,13 @@ class Chunk:
         return norms.T, batch.sum(np.abs(alpha) * error)[:, None]
 
     def _rescale_limits(self, r: Floats, shortfall: Floats, outlier_bound: float) -> tuple[Floats, Floats]:
+        """``Objectives.rescale_needed`` and ``rescale_refused``. Infinity in either rules out scaling (w, b) up."""
         p = self.variables.p
         if self.variables.ridge:  # Every support vector of a squared loss is meant to fall short.
             return np.full(len(self.batch), np.inf), np.full(len(self.batch), np.inf)
         margins = p < 0
         needed = self.batch.max(np.where(margins, shortfall / -p, 0.0))
-        # Under an outlying weight, even a tiny shortfall is a real loss, and rescaling must not hide it.
+        # Under an outlying sample weight, even a tiny shortfall is a real loss, and rescaling must not hide it.
         if (is_outlier := self.variables.u > outlier_bound).any():
             hidden = self.batch.sum(shortfall * (is_outlier & ~self.variables.hard))
             needed = np.where(hidden > 0, np.inf, needed)
@@ -237,6 +262,7 @@ class Chunk:
         return needed, self.batch.max(refused)
 
     def _breaches(self, shortfall: Floats, reach: Floats) -> tuple[Floats, Floats]:
+        """The worst relative shortfall of a hard margin, and that of a side constraint."""
         batch, variables = self.batch, self.variables
         if not variables.hard.any():
             return np.zeros(len(batch)), np.zeros(len(batch))

@@ -10,12 +10,15 @@ import numpy as np
 from dualsvm._util import Floats, Ints, Mask
 
 DEFAULT_TOL = 1e-6
+"""The largest relative duality gap, and the largest relative violation, that a certificate allows by default."""
 
 MOST_ROUNDING = 1e-4
-"""If rounding could hide a relative gap above this, float64 cannot tell whether the answer is right."""
+"""If rounding could hide a relative gap above both this and ``tol``, the answer is not certified: float64 cannot tell
+whether it is right.
+"""
 
 _MOST_FORGIVEN = 1e-7
-"""A gap above ``tol`` passes if rounding explains it, but never one above this."""
+"""A relative gap above ``tol`` passes if rounding explains it, but only up to this value."""
 
 CONDITIONS = {
     "box": "0 ≤ α ≤ u",
@@ -46,12 +49,13 @@ class Certificate:
         dual: D, a lower bound on it.
         gap: ``absolute_gap`` relative to the objective without what outlying targets or weights add to it, or to
             the data's scale if the optimum is zero.
-        absolute_gap: P − D. It is negative only if it is so beyond rounding, which fails.
+        absolute_gap: |P − D|. If D is above P by more than rounding explains, it is P − D, and the answer fails.
         w_error: A bound on the distance from w to the optimal w, in the kernel's norm.
         violation: The worst of ``violations``.
-        certified: Whether the gap and the violation are both within ``tol``.
+        certified: Whether the gap and the violation are both within ``tol``, the problem is convex, and rounding is
+            too small to hide a large gap.
         tol: The tolerance that was asked for.
-        rounding: How much of ``absolute_gap`` float64 may account for.
+        rounding: How much of ``absolute_gap`` may be rounding error.
         violations: The scaled breach of each condition, under the keys of ``CONDITIONS``.
         reason: Which condition fails, or None for a certified answer.
     """
@@ -74,7 +78,7 @@ class Certificate:
         return not self.certified, max(abs(self.gap), self.violation)
 
     def __bool__(self) -> bool:
-        """So that ``assert model.certificate_`` can fail."""
+        """Whether the answer is certified, so that ``assert model.certificate_`` can fail."""
         return bool(self.certified)
 
     def to_dict(self) -> dict[str, Any]:
@@ -94,7 +98,8 @@ class Certificates(Sequence[Certificate]):
     Attributes:
         difference: P − D, computed without their cancellation. It is NaN if the answer is not finite.
         scale: What the gap is relative to.
-        w_moved: How far from w the primal value was taken. It is infinite if the gap does not bound w.
+        w_moved: The distance from w to the scaled-up w at which P was evaluated, or zero. It is infinite under an L1
+            penalty, where the gap does not bound the error in w.
         convex: Whether the programs are. If not, the gap only shows how nearly stationary an answer is.
     """
 
@@ -162,7 +167,10 @@ class Certificates(Sequence[Certificate]):
 
 
 def rejudged(old: Certificate, primal: float, scale: float, w_moved: float = 0.0) -> Certificate:
-    """The verdict on ``old``'s dual value and violations, beside a primal value that was computed elsewhere."""
+    """A new certificate from ``old``'s dual value and violations, and a ``primal`` value that was computed elsewhere.
+
+    The gap is relative to ``scale``, and ``w_moved`` is as in ``Certificates``.
+    """
     P, D, size, error, moved = np.c_[[primal, old.dual, scale, old.rounding, w_moved]]
     violations = {name: np.array([value]) for name, value in old.violations.items()}
     return Certificates(P, D, P - D, size, error, violations, old.tol, moved)[0]

@@ -1,11 +1,11 @@
 """Builds the kernel operator for some rows, and checks that its matrix is symmetric and positive semidefinite.
 
-The formulation declares Q semidefinite with ``psd_wrap``, and the certificate proves nothing unless it is.
+The check is needed since CVXPY is told to assume that Q is semidefinite, and a duality gap proves nothing otherwise.
 
 A conditionally semidefinite kernel, such as a negative distance, has βᵀKβ ≥ 0 only where β sums to zero. Moving
 the origin of its feature space into the data gives K[i, j] − a[i] − a[j], which is semidefinite; a holds the
-"offsets". If the equalities fix the sum of the coefficients at s, that changes every score by s × a[i] and a
-constant, which p and b absorb.
+"offsets". If the program's equalities fix the sum of β at s, the move changes the score of point i by s × a[i] and a
+constant. The program's linear term p absorbs the first, and the intercept the second.
 """
 
 from enum import IntEnum
@@ -26,13 +26,15 @@ _FLOAT32_ERROR = 16 * float(np.finfo(np.float32).eps)
 _NOISE = 0.01
 """``indefinite="auto"`` takes a negative eigenvalue for noise if it is within this fraction of the highest one."""
 _LARGEST_ENTRY = 1e150
-"""The solvers square the entries of K, which must not overflow."""
+"""The limit on K's diagonal entries. The solvers square entries of K, which must not overflow."""
 _CENTRE_POINTS = 256
-"""The origin moves to the mean of about this many points. Any mean would do, and a central one rounds least."""
+"""The origin of a conditionally semidefinite kernel moves to the mean of at most this many points. Any mean would do,
+and a central one rounds least.
+"""
 
 
 class _Flaw(IntEnum):
-    """How far a matrix is from being semidefinite."""
+    """How far a matrix is from being semidefinite: not at all, by no more than float32's rounding, or by more."""
 
     NONE = 0
     ROUNDING = 1
@@ -48,8 +50,8 @@ def kernel_operator(
         kernel: The kernel. If it is precomputed, ``X`` is its square matrix.
         X: The rows.
         indefinite: Whether an indefinite kernel is an ``"error"``, gets a ``"shift"`` of its diagonal, or is kept
-            for a ``"local"`` solve. ``"auto"`` is ``"local"`` for the sigmoid kernel and for a semidefinite matrix
-            with a little noise, and ``"error"`` for any other.
+            for a ``"local"`` solve, which ends at an uncertified stationary point. ``"auto"`` is ``"local"`` for the
+            sigmoid kernel and for a semidefinite matrix with a little noise, and ``"error"`` for any other.
         sum_is_fixed: Whether the program's equalities fix the sum of the points' coefficients.
         whole_rows: The most rows whose kernel matrix may be held at once. Up to here the check of
             definiteness is complete. A larger matrix is checked in diagonal blocks of this size.
@@ -81,8 +83,8 @@ def kernel_operator(
     is_local = is_undecided and _is_tolerated(kernel, points, sum_is_fixed, whole_rows)
     if is_local or (flaw and indefinite == "local"):
         return _not_convex(points).cached(whole_rows)
-    # The diagonal is raised. Dropping the negative eigenvalues instead would let α grow along their eigenvectors,
-    # where the kernel that predicts is not zero.
+    # K is made semidefinite by raising its diagonal. Setting its negative eigenvalues to zero instead would let α grow
+    # freely along their eigenvectors, which would change predictions, since those use the original kernel.
     shift = least_shift(ShiftedOperator(points, offsets=offsets), whole_rows) if flaw else 0.0
     if is_indefinite:
         _refuse_or_warn(kernel, shift, indefinite, is_conditional=centred_flaw < flaw)
@@ -94,6 +96,7 @@ def kernel_operator(
 
 
 def _not_convex(points: KernelOperator) -> KernelOperator:
+    """The same matrix, marked as indefinite, so that a solve looks only for a stationary point."""
     marked = ShiftedOperator(points)
     marked.convex = False
     return marked
@@ -108,8 +111,12 @@ def _has_sampling_noise(K: Floats) -> bool:
 
 
 def _is_tolerated(kernel: Kernel, points: KernelOperator, sum_is_fixed: bool, whole_rows: int) -> bool:
-    """Whether ``indefinite="auto"`` accepts this indefinite kernel for a local solve."""
-    if isinstance(kernel, SigmoidKernel):  # It is indefinite by nature, and is a usual member of a grid.
+    """Whether ``indefinite="auto"`` fits this indefinite kernel to a stationary point, in place of raising an error.
+
+    It does for the sigmoid kernel, and for a matrix whose lowest eigenvalue is no less than −``_NOISE`` × its highest.
+    """
+    # The sigmoid kernel is seldom semidefinite, and grid searches often include it, so an error would stop them.
+    if isinstance(kernel, SigmoidKernel):
         return True
     forms = [points, ShiftedOperator(points, offsets=_offsets(points))] if sum_is_fixed else [points]
     ranges = (_eigenvalue_range(form, whole_rows) for form in forms)
@@ -117,6 +124,7 @@ def _is_tolerated(kernel: Kernel, points: KernelOperator, sum_is_fixed: bool, wh
 
 
 def _symmetric(kernel: Kernel, K: Floats) -> Floats:
+    """(K + Kᵀ) / 2. Raises ``InputError`` if K is further from symmetric than float32's rounding explains."""
     asymmetry = np.abs(K - K.T)
     if asymmetry.max() > _FLOAT32_ERROR * np.abs(K).max():
         i, j = np.unravel_index(asymmetry.argmax(), K.shape)
@@ -127,7 +135,10 @@ def _symmetric(kernel: Kernel, K: Floats) -> Floats:
 
 
 def _flaw(kernel: Kernel, points: KernelOperator, whole_rows: int, centred: bool = False) -> _Flaw:
-    """The worst flaw of any random diagonal block of K. With ``centred``, each block is centred on its mean point."""
+    """The worst flaw among the diagonal blocks of K, after its rows are split at random into sets of ``whole_rows``.
+
+    With ``centred``, each block is first centred on its mean point, which tests conditional semidefiniteness.
+    """
     order, worst = np.random.default_rng(0).permutation(len(points)), _Flaw.NONE
     for part in slices(len(order), whole_rows):
         rows = np.sort(order[part])
@@ -149,7 +160,7 @@ def _is_definite(K: Floats, allowance: float) -> bool:
 
 
 def _offsets(points: KernelOperator) -> Floats:
-    """⟨φᵢ, c⟩ − ½‖c‖² for each point, where c is the new origin."""
+    """The a of K[i, j] − a[i] − a[j]: ⟨φᵢ, c⟩ − ½‖c‖² for each point, where the new origin c is a mean of points."""
     every = np.arange(len(points))
     some = every[:: len(every) // _CENTRE_POINTS + 1]
     products = points.times(every, some, np.full(len(some), 1 / len(some)))
@@ -186,7 +197,7 @@ def _eigenvalue_range(points: KernelOperator, whole_rows: int) -> tuple[float, f
     if len(every) <= whole_rows:
         values = linalg.eigvalsh(points.block(every))
         return float(values[0] - len(every) * EPS * np.abs(values).max()), float(values[-1])
-    # The offset keeps ARPACK's relative tolerance within reach when the eigenvalue is nearly zero.
+    # ARPACK's tolerance is relative, and so out of reach for an eigenvalue near zero. It gets K − offset × I instead.
     offset = 1e-3 * np.abs(points.block(every[:: len(every) // _CENTRE_POINTS + 1])).max()
 
     def product(v: Floats) -> Floats:

@@ -27,7 +27,8 @@ class Kernel:
         stationary: Whether it depends only on x − z, so that moving the origin changes nothing.
         is_linear: Whether the feature space is the data's own, so that the model has weights w.
         is_precomputed: Whether X is the kernel matrix itself.
-        reads_features: Whether rows are vectors of numbers, which may be made dense or sparse and compared.
+        reads_features: Whether the rows of X are feature vectors, which may be converted between dense and sparse,
+            and searched for duplicates. That is not so for a precomputed or a callable kernel.
         function: For a callable kernel, the user's function from two sets of rows to their matrix.
     """
 
@@ -48,7 +49,7 @@ class Kernel:
             KERNELS[cls.name] = cls
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "name" in state:  # The first release had one class for all kernels.
+        if "name" in state:  # A pickle from release 0.1 holds a plain Kernel, with the name as a field.
             object.__setattr__(self, "__class__", KERNELS.get(state.pop("name"), CallableKernel))
         vars(self).update(state)
 
@@ -62,7 +63,10 @@ class Kernel:
 
     @staticmethod
     def scaled_gamma(width: int, variance: float) -> float:
-        """What ``gamma="scale"`` stands for: a value with which the features' common unit does not matter."""
+        """The γ that ``gamma="scale"`` stands for, with ``width`` features whose entries have this ``variance``.
+
+        Multiplying all features by one factor then leaves the kernel's values unchanged.
+        """
         return 1 / (width * variance)
 
     def to_dict(self) -> dict[str, Any]:
@@ -84,7 +88,7 @@ class Kernel:
         return np.hstack([matrix.block(rows[run], rows[run]).diagonal() for run in slices(len(rows), 64)])
 
     def matrix(self, left: Matrix, right: Matrix) -> KernelMatrix:
-        """K(left, right), to be computed tile by tile."""
+        """K(left, right) as an object that computes blocks and products on demand."""
         return KernelMatrix(self, left, right)
 
 
@@ -154,7 +158,7 @@ class LaplacianKernel(Kernel):
 
     def matrix(self, left: Matrix, right: Matrix) -> KernelMatrix:
         matrix = super().matrix(left, right)
-        if sparse.issparse(right):  # Sparse distances are differences of the rows' norms.
+        if sparse.issparse(right):  # A sparse distance is subtracted from ‖x‖₁ + ‖z‖₁, which can cancel.
             matrix.roundoff *= 1 + self.gamma * np.asarray(abs(right).sum(axis=1)).max(initial=0)
         return matrix
 
@@ -254,14 +258,16 @@ class GivenRows:
 
 
 def as_given(X: Any) -> Any:
-    """The user's own container, if ``X`` wraps one."""
+    """The user's own list, tuple or data frame if ``X`` is a ``GivenRows``, and otherwise ``X``."""
     return X.given if isinstance(X, GivenRows) else X
 
 
 # Distances in the 1-norm between rows that are dense or sparse.
 
 _CROWDED = 0.02
-"""A column is quicker to make dense if over this share of all pairs of rows both have an entry in it."""
+"""In sparse L1 distances, a column is made dense if more than this share of all pairs of rows both have an entry in it,
+since that is then quicker.
+"""
 
 
 def manhattan_distances(left: Matrix, right: Matrix) -> Floats:

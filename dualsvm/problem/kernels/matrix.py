@@ -1,4 +1,9 @@
-"""A kernel matrix of which only tiles ever exist."""
+"""A kernel matrix K(left, right) between two sets of rows, which is computed on demand and never held whole.
+
+Blocks and products are computed in one of two ways. Rows with few non-zeros go through the "fused" compiled loop of
+``products.pxi``, which takes the inner products and applies the kernel's function in one pass. Any others are computed
+in "tiles", which here are rectangular pieces of K.
+"""
 
 from __future__ import annotations
 
@@ -20,18 +25,24 @@ if TYPE_CHECKING:
 
 _TILE_ROWS = 192
 _TILE_COLUMNS = 512
-"""A tile of this size (0.8 MB) stays in a core's own cache between the product and the ``exp``."""
+"""The rows and the columns of K in a tile. At 0.8 MB, it stays in a core's own cache between the inner products and the
+kernel's function.
+"""
 
 _LEAST_FUSED_ROWS = 16
-"""Fewer rows than this would leave most lanes of a compiled tile empty."""
+"""The fewest left rows for the fused loop. It works on 32 or 64 rows at once, so with fewer it would mostly idle."""
 _FLOAT32_ROUNDOFF = 4e-9
-"""The assumed relative error of a float32 product. It is below float32's ε, since errors mostly cancel, and is
-never used to certify."""
+"""The assumed relative error of K @ coefficients in float32. It is below float32's ε, since errors mostly cancel, and
+is never used to certify.
+"""
 _MIRRORED_FROM_WIDTH = 30
 """With at least this many features, mirroring a symmetric block is quicker than computing both triangles."""
 
 Form = tuple[float, Floats, Floats, int]
-"""The scale, the offsets of the left and of the right rows, and the degree, as in ``KernelParameters``."""
+"""(scale, a, b, degree) for a kernel K[i, j] = f(scale × xᵢ·zⱼ − a[i] − b[j]), as in ``KernelParameters``.
+
+a and b are the "offsets" of the left and of the right rows, and f is the power ``degree`` or the exponential.
+"""
 
 
 class KernelMatrix:
@@ -46,7 +57,10 @@ class KernelMatrix:
         self._float32 = False
 
     def in_float32(self) -> KernelMatrix | None:
-        """A copy of a square RBF matrix whose products are computed in float32, which takes half the time."""
+        """A copy of this square matrix that computes products in float32, which takes half the time.
+
+        None unless the compiled loops can do that, which needs an RBF kernel.
+        """
         form = self._form() if loops else None
         if not (form and form[3] == EXPONENTIAL and (self._fused or self._is_dense)):
             return None
@@ -61,11 +75,12 @@ class KernelMatrix:
         return self.kernel.matrix(left, self.right)
 
     def _form(self) -> Form | None:
+        """The kernel as a function of inner products, or None if this class does not compute it from those."""
         return None
 
     @cached_property
     def parameters(self) -> KernelParameters | None:
-        """The left rows, for compiled code. None if it cannot compute this kernel."""
+        """The left rows and the kernel's constants, for compiled code. None if that cannot compute this kernel."""
         form = self._form() if loops else None
         return form and compiled.product_parameters(self.left, form[0], form[1], form[3])
 
@@ -75,7 +90,10 @@ class KernelMatrix:
 
     @cached_property
     def _fused(self) -> compiled.Both | None:
-        """Both sides' parameters, if one compiled loop beats tiles."""
+        """The ``KernelParameters`` of the left rows and of the right rows, for the fused compiled loop.
+
+        None if that loop cannot compute this matrix, or if computing tiles of K with BLAS would be quicker.
+        """
         if self.left.shape[0] < _LEAST_FUSED_ROWS or not (form := self._form()):
             return None
         most_filled = 14 + 0.4 * self.left.shape[1]
@@ -133,7 +151,9 @@ class KernelMatrix:
                 work(part)
 
     def _quickest_tiles(self, columns: Ints) -> Callable[[Ints], Floats]:
-        """``_tiles``, with one compiled pass after the inner products in place of NumPy's several."""
+        """As ``_tiles``. Where it can, it turns inner products into entries of K in one compiled pass, not NumPy's
+        many.
+        """
         if not (loops and (form := self._form())):
             return self._tiles(columns)
         scale, left_offsets, right_offsets, degree = form
@@ -171,11 +191,17 @@ class PrecomputedMatrix(KernelMatrix):
 # The RBF kernel's matrix, from inner products wherever rounding allows.
 
 _EXPANSION_LIMIT = 1e4
-"""‖x‖² + ‖z‖² − 2 x·z loses γ‖x‖² units in the last place; past this, distances are taken directly."""
+"""The largest γ‖x‖² at which ‖x − z‖² is computed as ‖x‖² + ‖z‖² − 2 x·z. That form costs an entry of K about γ‖x‖²
+units in the last place, so past this limit distances are computed from x − z.
+"""
 
 
 class GaussianMatrix(KernelMatrix):
-    """exp(−γ‖x − z‖²) between two sets of rows."""
+    """exp(−γ‖x − z‖²) between two sets of rows.
+
+    If dense right rows lie far from zero, their mean is subtracted from both sets. That keeps the distances, and
+    reduces the rounding error of computing them from inner products.
+    """
 
     def __init__(self, kernel: Kernel, left: Matrix, right: Matrix) -> None:
         super().__init__(kernel, left, right)
@@ -189,7 +215,7 @@ class GaussianMatrix(KernelMatrix):
         self._set_left(left)
 
     def with_left(self, left: Matrix) -> KernelMatrix:
-        if self._origin is not None and sparse.issparse(left):  # Moving it would make it dense.
+        if self._origin is not None and sparse.issparse(left):  # Centring would make ``left`` dense.
             return GaussianMatrix(self.kernel, left, sparse.csr_array(self._given))
         # A copy without the cached values, which belong to the old left rows.
         other = object.__new__(GaussianMatrix)
@@ -203,7 +229,8 @@ class GaussianMatrix(KernelMatrix):
         else:
             moved = left if self._origin is None else dense(left) - self._origin
             self._left_norms = self.kernel.gamma * squared_norms(moved)
-        # A pair with one far-out row has an entry near zero, so the smaller side sets the error.
+        # If only one row of a pair is far from the origin, their entry is near zero. So the error is set by whichever
+        # of the left and the right rows has the smaller greatest γ‖x‖².
         loss = min(self._left_norms.max(initial=0), self._right_reach)
         self._direct = loss > _EXPANSION_LIMIT and not (sparse.issparse(left) and left.shape[1] > 4096)
         self.left, self.right = (left, self._given) if self._direct else (moved, self._moved)

@@ -14,7 +14,7 @@ from dualsvm.problem.kernels.functions import Kernel
 from dualsvm.problem.kernels.parameters import STORED, TILES, KernelParameters
 
 _CHEAP_FEATURES = 50
-"""With no more features in a row than this, computing an entry of K again is quicker than fetching it."""
+"""With at most this many stored entries in a row of X, computing an entry of K again is quicker than fetching it."""
 
 
 class KernelOperator(ABC):
@@ -25,9 +25,11 @@ class KernelOperator(ABC):
     shift: float = 0.0
     """What was added to the diagonal to make the kernel semidefinite."""
     as_given: "KernelOperator | None" = None
-    """If the kernel was shifted only because of rounding, the original one, with which the model predicts."""
+    """If the matrix was shifted or made symmetric only because of rounding, the matrix without that change. The answer
+    is certified on it, since the model predicts with the unchanged kernel.
+    """
     offsets: Floats | None = None
-    """What was taken from each row and each column to make a conditionally semidefinite kernel semidefinite."""
+    """If a conditionally semidefinite kernel was made semidefinite as K[i, j] − a[i] − a[j], the vector a."""
     convex: bool = True
     """False for an indefinite kernel that is to be solved as it is. No answer on it is ever certified."""
 
@@ -43,7 +45,11 @@ class KernelOperator(ABC):
         """K[rows, columns] @ coefficients."""
 
     def batch_times(self, rows: Ints, starts: Ints, coefficients: Floats) -> Floats:
-        """K[run, run] @ coefficients[run] for each run of ``rows`` from one of ``starts`` to the next."""
+        """For each program of a batch, K[own, own] @ its coefficients, with the results end to end.
+
+        Program k has the entries ``starts[k]:starts[k + 1]`` of ``coefficients`` and of ``rows``, which are its
+        ``own``.
+        """
         if (parameters := self.parameters) is not None and parameters.method in (STORED, TILES):
             return compiled.batch_times(parameters, rows, starts, coefficients)
         products = np.zeros(len(rows))
@@ -68,15 +74,15 @@ class KernelOperator(ABC):
         return np.arange(len(self))
 
     def is_finite(self) -> bool:
-        """Whether the data behind the matrix is finite, as it stands now."""
+        """Whether the data behind the matrix is finite. Data that is held is read anew, in case it changed."""
         return bool(np.isfinite(self.diagonal).all())
 
     def cached(self, most_rows: int) -> "KernelOperator":
-        """The same matrix for many solves: held whole if it has at most ``most_rows``, and that pays."""
+        """The same matrix for many solves: stored whole if it has at most ``most_rows`` rows and that saves time."""
         return self
 
     def in_float32(self) -> "KernelOperator":
-        """The same matrix with float32 products, if it has such a form. It serves early iterations, never a proof."""
+        """The same matrix with float32 products if it can have them, or else itself. Certificates never use float32."""
         return self
 
     def stored(self) -> "StoredOperator":
@@ -90,7 +96,12 @@ class KernelOperator(ABC):
         return StoredOperator(self.block(rows)).shifted_like(self, rows)
 
     def shifted_like(self, whole: "KernelOperator", rows: Ints | None = None) -> Self:
-        """Copy roundoff, shift, convex, as_given and offsets from ``whole``, restricted to ``rows`` if given."""
+        """Take over from ``whole`` the record of how it was made semidefinite, and its rounding error. Returns
+        ``self``.
+
+        This operator must hold the same entries as ``whole``, or those of its points ``rows``. The attributes that are
+        set are ``shift``, ``offsets``, ``as_given``, ``convex`` and ``roundoff``.
+        """
         self.roundoff, self.shift, self.convex = whole.roundoff, whole.shift, whole.convex
         self.as_given, self.offsets = whole.as_given, whole.offsets
         if rows is not None:
@@ -104,7 +115,8 @@ class FactorOperator(KernelOperator):
 
     Attributes:
         X: The points' coordinates.
-        directions: How many of the last rows are side constraints, which have no position to centre.
+        directions: How many of the last rows of X are the vectors g of side constraints ⟨g, w⟩ ≥ h. They are not
+            data, so centring must not move them.
     """
 
     def __init__(self, X: Matrix, directions: int = 0) -> None:
@@ -124,7 +136,7 @@ class FactorOperator(KernelOperator):
 
     @property
     def positions(self) -> Matrix:
-        """The rows that are data."""
+        """The rows of X that are training data, without those of side constraints."""
         return self.X[: len(self) - self.directions] if self.directions else self.X
 
     def block(self, rows: Ints) -> Floats:
@@ -165,7 +177,7 @@ class FactorOperator(KernelOperator):
 
 
 class TileOperator(KernelOperator):
-    """Any other kernel, evaluated a tile at a time."""
+    """The matrix of a kernel that is not linear. Its entries are computed from X when asked for, a block at a time."""
 
     def __init__(self, kernel: Kernel, X: Matrix) -> None:
         self.kernel, self.X = kernel, X
@@ -240,7 +252,9 @@ class StoredOperator(KernelOperator):
 
 
 class ExtendedOperator(KernelOperator):
-    """Points followed by combinations of them, which is how a kernel model gets side constraints.
+    """The points of ``base``, followed by linear combinations of them.
+
+    Each combination is the g of a side constraint ⟨g, w⟩ ≥ h, for a kernel that is not linear.
 
     Attributes:
         combinations: Shape (extra points, base points). Row c stands for the point Σᵢ cᵢ φᵢ.

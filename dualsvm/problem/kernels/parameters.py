@@ -9,19 +9,27 @@ from dualsvm._util import Floats, Ints, Matrix, in_parallel, loops, slices
 from dualsvm.matrices import Rows, dense
 
 STORED, TILES, BLAS, SCATTER = range(4)
-"""How entries of K are obtained: looked up; from one row's few non-zeros against a dense tile of other rows; from
-a matrix product of long dense rows; or from one sparse row, scattered, against the other sparse rows."""
+"""The methods by which compiled code gets entries of K.
+
+``STORED`` looks them up. ``TILES`` multiplies one row's few non-zeros by a tile, which is a few other rows of X,
+transposed and dense. ``BLAS`` takes a matrix product of long dense rows. ``SCATTER`` expands one sparse row to a dense
+vector, and multiplies the other sparse rows by that.
+"""
 EXPONENTIAL = -1
+"""The ``KernelParameters.degree`` that stands for exp in place of a power."""
 STORED_ENTRY_COST = 0.7
+"""About how many nanoseconds it takes to look up an entry of a stored K."""
 
 _MOST_TILE_NONZEROS = 80
 """With more non-zeros in a row than this, BLAS beats the loop over tiles."""
 _MOST_TILE_WIDTH = 2000
+"""The most features for the method ``TILES``, whose dense tile has a line for each."""
 _LEAST_BLAS_DENSITY = 0.05
+"""A sparse X that does not suit ``TILES`` is made dense for BLAS if at least this share of its entries is not zero."""
 _ENTRIES_PER_TASK = 200_000
 """Fewer entries of K than this are not worth waking another thread for."""
 _ROWS_PER_TASK = 512
-"""Threads get rows in multiples of this many, which is whole tiles."""
+"""The unit in which rows are shared among threads. It is a whole number of tiles."""
 _NO_ROWS = Rows.of(np.zeros((0, 0)))
 
 
@@ -29,10 +37,15 @@ class KernelParameters(NamedTuple):
     """K[i, j] = f(scale × xᵢ·xⱼ − offsets[i] − offsets[j]), where f is a power or, for RBF, the exponential.
 
     Attributes:
-        dense: Flattened: the rows for the method ``BLAS``, and K itself for ``STORED``.
+        method: ``STORED``, ``TILES``, ``BLAS`` or ``SCATTER``.
+        dense: A flattened matrix: X for the method ``BLAS``, and K itself for ``STORED``.
         X: The rows in CSR form, for the other two methods.
+        width: The number of features.
+        scale: 2γ for RBF, γ for a polynomial kernel, and 1 for a linear one.
+        offsets: Each row's own term in f's argument: γ‖x‖² for RBF, −coef0 / 2 for a polynomial kernel, and 0 for a
+            linear one. These are unrelated to ``KernelOperator.offsets``, which make a kernel semidefinite.
         degree: The power, or ``EXPONENTIAL``.
-        entry_cost: About how many nanoseconds an entry takes.
+        entry_cost: About how many nanoseconds an entry of K takes.
     """
 
     method: int
@@ -46,7 +59,7 @@ class KernelParameters(NamedTuple):
 
 
 Both = tuple[KernelParameters, KernelParameters]
-"""The parameters of a kernel matrix's left rows, and of its right ones."""
+"""For a kernel matrix K(left, right), the parameters of the rows ``left``, and those of the rows ``right``."""
 
 
 def filled_entries(X: Matrix) -> float:
@@ -57,7 +70,7 @@ def filled_entries(X: Matrix) -> float:
 
 
 def method_for(X: Matrix) -> int:
-    """The quickest way to the inner products of the rows of ``X``."""
+    """Which of ``TILES``, ``BLAS`` and ``SCATTER`` is quickest for the inner products of the rows of ``X``."""
     width = X.shape[1]
     filled = filled_entries(X) if width > _MOST_TILE_NONZEROS else width
     if filled <= _MOST_TILE_NONZEROS and width <= _MOST_TILE_WIDTH:
@@ -95,7 +108,7 @@ def fused_block(left: KernelParameters, rows: Ints, right: KernelParameters, col
 
 
 def fused_times(both: Both, rows: Ints, columns: Ints, beta: Floats, float32: bool) -> Floats:
-    """The same block times ``beta``, without ever storing the block."""
+    """K[rows, columns] @ ``beta`` for the method ``TILES``, without ever storing that block of K."""
     sums, beta = np.zeros(len(rows)), np.ascontiguousarray(beta, np.float64)
     rows, columns, units = as_indices(rows), as_indices(columns), -(-len(rows) // _ROWS_PER_TASK)
 
@@ -119,5 +132,5 @@ def batch_times(parameters: KernelParameters, rows: Ints, starts: Ints, beta: Fl
 
 
 def as_indices(values: Ints) -> Ints:
-    """In the one integer type that the compiled loops take."""
+    """``values`` as a contiguous array of ``intp``, which is how the compiled loops take indices."""
     return np.ascontiguousarray(values, np.intp)

@@ -2,8 +2,11 @@
 #
 #     K[i, j] = f(scale × xᵢ·xⱼ − offsets[i] − offsets[j]),    where f is a power or the exponential.
 #
-# A tile is a few consecutive rows of X, transposed and dense: a line of −offsets, then a line for each feature. One
-# sparse row against a tile gives as many entries of K as the tile has lanes, and their sums stay in registers.
+# A row's "offset" is γ‖x‖² for the RBF kernel, −coef0 / 2 for a polynomial one, and 0 for a linear one.
+#
+# A "tile" is a few rows of X, transposed and dense: a line of −offsets, then a line for each feature. Each of those
+# rows is one "lane" of the tile. One sparse row against a tile gives an entry of K for each lane, and the sums for
+# those entries stay in registers.
 
 ctypedef fused real:
     float
@@ -12,7 +15,7 @@ ctypedef fused real:
 cdef enum:
     STORED, TILES, BLAS, SCATTER  # As in parameters.py.
     EXPONENTIAL = -1
-    TILE_BYTES = 256  # Eight AVX2 registers: 32 lanes of float64, or 64 of float32.
+    TILE_BYTES = 256  # The size of a tile's line. Eight AVX2 registers: 32 lanes of float64, or 64 of float32.
     MOST_LANES = 64
 
 cdef struct Kernel:
@@ -52,7 +55,7 @@ cdef inline double exp64(double x) noexcept nogil:
 
 
 cdef inline float exp32(float x) noexcept nogil:
-    """The same in float32."""
+    """eˣ for x ≤ 0 in float32, by the method of ``exp64``."""
     cdef float least = -60, rounder = 12582912, log2_e = 1.442695, ln_2 = 0.6931472, one = 1
     cdef float c2 = 1.0 / 2, c3 = 1.0 / 6, c4 = 1.0 / 24, c5 = 1.0 / 120, c6 = 1.0 / 720, power
     x = max(x, least)
@@ -80,7 +83,7 @@ cdef inline void apply_function(real* values, intp count, int degree) noexcept n
 
 
 cdef inline void put_in_tile(const Kernel* kernel, intp row, real* lane, double scale) noexcept nogil:
-    """Write ``scale`` times a row into the zeroed lane of a tile. A scale of zero clears the lane again."""
+    """Write a row's −offset, and ``scale`` times its entries, into a zeroed lane. A scale of 0 clears the entries."""
     cdef intp k, lanes = TILE_BYTES // sizeof(real)
     lane[0] = -kernel.offsets[row]
     for k in range(kernel.X.starts[row], kernel.X.ends[row]):
@@ -108,9 +111,10 @@ cdef int fused_product(
     const Kernel* left, const intp* rows, intp n_rows, const Kernel* right, const intp* columns, intp n_columns,
     const double* coefficients, double* out, real precision,
 ) except -1 nogil:
-    """Add K[rows, columns] @ coefficients to ``out``, without storing K. Only the type of ``precision`` counts.
+    """Add K[rows, columns] @ coefficients to ``out``, without storing K.
 
-    If ``coefficients`` is NULL, write K[columns, rows] to ``out`` instead.
+    If ``coefficients`` is NULL, write K[columns, rows] to ``out`` instead. The value of ``precision`` is not read: its
+    type selects float32 or float64 arithmetic.
     """
     cdef intp lanes = TILE_BYTES // sizeof(real), used = 0, filled = 0, first = 0, count, j, k, lane
     cdef real entries[MOST_LANES]
@@ -184,7 +188,7 @@ def kernel_times(
 
 
 def batch_times(parameters, const intp[::1] rows, const intp[::1] starts, const double[::1] beta, double[::1] out):
-    """Fill the zeroed ``out`` with K[own, own] @ beta for each program, whose ``own`` rows run between two starts."""
+    """Fill the zeroed ``out`` with K[own, own] @ beta for each program k, where own = rows[starts[k]:starts[k + 1]]."""
     cdef double[::1] sums = parameters.offsets.copy()  # Room for a number for each point.
     cdef Kernel kernel = kernel_of(parameters)
     cdef intp program, first, count, i, j
@@ -209,7 +213,9 @@ def batch_times(parameters, const intp[::1] rows, const intp[::1] starts, const 
 
 
 def kernel_of_products(real[:, ::1] tile, double scale, const double[::1] left, const double[::1] right, int degree):
-    """Turn inner products into entries of K, in place. ``left`` and ``right`` are the two sides' offsets."""
+    """Turn a block of inner products into entries of K, in place. ``left`` has its rows' offsets, and ``right`` its
+    columns'.
+    """
     cdef intp i, j
     with nogil:
         for i in range(tile.shape[0] if tile.shape[1] else 0):
