@@ -1,6 +1,6 @@
 """Side constraints on a model, for the ``constraints`` parameter of ``SVC``, ``SVR``, ``LinearSVC`` and ``LinearSVR``.
 
-They are plain values, so they can be cloned and listed in a parameter grid. Wherever one takes
+They are plain values, so they can be cloned and listed in a parameter grid. Wherever a constraint takes
 a value for each feature, it also takes a mapping from column name (or position) to value.
 """
 

@@ -1,4 +1,4 @@
-"""Every error that dualsvm raises on purpose, the helpers that word them, and the one way in which it warns."""
+"""dualsvm's exception classes, the helpers that word their messages, and the function that issues its warnings."""
 
 import importlib.util
 import sys
@@ -18,7 +18,7 @@ class InputError(DualSVMError, ValueError):
 
 
 class InfeasibleError(InputError):
-    """The problem has no solution, and a checked ray proves it."""
+    """The problem is proven to have no solution, as when a hard margin is asked of classes that overlap."""
 
 
 class TooLargeError(InputError):
@@ -44,7 +44,7 @@ def within(place: str) -> Iterator[None]:
 
 
 def check_limit(count: int, limit: int, what: str, remedy: str) -> None:
-    """Refuse ``count`` if it is over ``limit``. ``what`` is a clause with ``{}`` last, for the count."""
+    """Raise ``TooLargeError`` if ``count`` is over ``limit``. The count replaces the last ``{}`` in ``what``."""
     if count > limit:
         before, _, after = what.rpartition("{}")
         raise TooLargeError(f"{before}{count:,}{after}, and the limit is {limit:,}. {remedy}")
@@ -58,7 +58,7 @@ def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
 
 
 def install_command(extra: str) -> str:
-    """How to add an optional extra. The name is also a key of ``[project.optional-dependencies]``."""
+    """How to install ``extra``, which is a key of ``[project.optional-dependencies]`` in ``pyproject.toml``."""
     return f'pip install ".[{extra}]" in a clone of dualsvm'
 
 

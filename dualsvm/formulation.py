@@ -1,4 +1,8 @@
-"""The SVM dual in CVXPY. Every model, every CVXPY backend and every working set goes through ``formulate``."""
+"""The SVM dual in CVXPY, which defines the right answer for every model.
+
+Each CVXPY backend gets its problem from ``formulate``, for a whole program or for a working set. The built-in solvers
+never call it: they solve the same program from its arrays. ``problem/program.py`` explains the symbols.
+"""
 
 from __future__ import annotations
 
@@ -19,8 +23,9 @@ if TYPE_CHECKING:
 def formulate(program: Program, data: Any = None) -> Formulation:
     """Write ``minimise ½ αᵀQα + pᵀα subject to Aα = d, 0 ≤ α ≤ u`` as a CVXPY problem.
 
-    With a convex term g(w) in the primal, the objective is ``½ ‖Zᵀα − s‖² + pᵀα + g*(s)``, where Q = ZZᵀ.
-    ``data`` can hold CVXPY parameters in place of the program's matrices, to solve many programs of one shape.
+    With a convex term g(w) in the primal, the objective is ``½ ‖Zᵀα − s‖² + pᵀα + g*(s)``, where Q = ZZᵀ, g* is the
+    conjugate of g, and s is one more variable. ``data`` can hold CVXPY parameters in place of the program's ``Q``,
+    ``p``, ``u``, ``sparse_A`` and ``d``, to solve many programs of one shape.
     """
     import cvxpy as cp
 
@@ -33,7 +38,7 @@ def formulate(program: Program, data: Any = None) -> Formulation:
     g = _conjugate(program)
 
     if is_factored(program):
-        # Q = ZZᵀ, so αᵀQα = ‖w‖² with w = Zᵀα. Each row of that link is divided by its column's scale.
+        # Q = ZZᵀ, so αᵀQα = ‖w‖² with w = Zᵀα. Each row of that equality is divided by its feature's scale.
         w = cp.Variable(program.Z.shape[1], name="w")
         unscale = sparse.diags_array(1 / _link_scales(program))
         link = (unscale @ program.Z.T) @ alpha - unscale @ g.s == unscale @ w
@@ -52,7 +57,10 @@ def formulate(program: Program, data: Any = None) -> Formulation:
 
 
 class _Conjugate(NamedTuple):
-    """g*(s) is the least ``value`` under ``constraints``. ``problem/terms.py`` derives it, and explains z and x."""
+    """The conjugate g*(s) of the convex term, in CVXPY: it is the least ``value`` under ``constraints``.
+
+    ``problem/terms.py`` derives it, and explains z and x. With no convex term, s and ``value`` are zero.
+    """
 
     s: Any
     value: Any = 0
@@ -79,14 +87,18 @@ def _conjugate(program: Program) -> _Conjugate:
 
 
 def is_factored(program: Program) -> bool:
-    """Whether the program is written with Z. For a few very wide rows, Q itself is the smaller form."""
+    """Whether αᵀQα is written as ‖Zᵀα‖², which needs a linear kernel.
+
+    With more features than variables, and over 100, Q itself is the smaller form. It is then used unless the program
+    has an L1 penalty, a convex term or many equalities.
+    """
     if program.linear is None:
         return False
     return program.is_extended or program.linear.width <= max(len(program), 100)
 
 
 def variable_count(program: Program) -> int:
-    """How many variables a solver sees."""
+    """How many scalar variables ``formulate`` creates: α, w in the factored form, and a convex term's z and x."""
     own = 0 if program.term is None else len(program.term.b) + np.count_nonzero(program.term.P.diagonal())
     return len(program) + int(own) + (program.linear.width if program.linear and is_factored(program) else 0)
 
@@ -104,10 +116,11 @@ class Formulation:
         program: What was formulated.
         problem: The CVXPY problem.
         alpha: The dual variables.
-        equality: Aα = d, if the model has an intercept. Its multipliers give b.
-        w: In the factored form, the dual's own variable Zᵀα. A constraint on it restricts α, and so gives
-            another problem than the SVM with that constraint on its weights. For that, use ``Convex`` from
-            ``dualsvm.constraints``.
+        equality: Aα = d, or None if the program has no equality. Its multipliers give b, except in the models of
+            ``LinearSVC`` and ``LinearSVR``, whose intercept comes from a constant feature.
+        w: If αᵀQα is written as ‖w‖² (the factored form, for a linear kernel), the dual's own variable Zᵀα. Otherwise
+            None. A constraint on it restricts α, and so gives another problem than the SVM with that constraint on
+            its weights. For that, use ``Convex`` from ``dualsvm.constraints``.
         link: In the factored form, the equality that ties w to α.
         conjugate: What a convex term on w adds to the dual.
     """
@@ -133,9 +146,9 @@ class Formulation:
         multipliers = np.zeros(0) if self.equality is None else np.ravel(self.equality.dual_value)
         if self.w is None or self.link is None:
             return Solution(alpha, multipliers, program.weights(alpha))
-        # The weights are both the variable w and the link's multiplier. On a large column the variable is a small
-        # difference of large terms, and the multiplier is the accurate one; on a small column, the reverse.
-        # Under an L1 penalty they are only the multiplier.
+        # At the optimum, the variable w and the multiplier of ``link`` both equal the weights. For a feature with
+        # large values, the variable is a small difference of large terms, and the multiplier is more accurate. For one
+        # with small values, the variable is. Under an L1 penalty, only the multiplier equals the weights.
         scales = _link_scales(program)
         w = np.ravel(self.link.dual_value) / scales
         w = w if program.l1 else np.where(scales > 1, w, np.ravel(np.asarray(self.w.value)))

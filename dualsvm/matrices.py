@@ -8,15 +8,21 @@ from scipy import sparse
 from dualsvm._util import Floats, Ints, Matrix, slices
 
 _SMALL_ENTRIES = 200_000
+"""``best_layout`` makes a matrix dense if its rows × columns are at most this many."""
 _SPARSE_DENSITY = 0.2
+"""``best_layout`` also makes a matrix dense if more than this share of its entries are not zero."""
 _NARROW = 16
-"""NumPy reduces over rows that are shorter than this so slowly that transposing them first pays."""
+"""With fewer columns than this, NumPy finds each column's extremes so slowly that a column-major copy pays."""
 _CACHED_ENTRIES = 2**15
 """A pass over a sparse matrix takes this many entries at a time, so that it needs no copy of the whole."""
 
 
 class Rows(NamedTuple):
-    """X in CSR form for the compiled loops, without a copy of its values. Dense rows have no ``columns``."""
+    """A matrix for the compiled loops, in which row i is ``values[starts[i]:ends[i]]``.
+
+    ``columns`` has the column of each value, as in CSR form, and is empty for a dense matrix. ``of`` does not copy
+    values that are already contiguous.
+    """
 
     starts: Ints
     ends: Ints
@@ -48,7 +54,7 @@ def best_layout(X: Matrix) -> Matrix:
 
 
 def _compressed(X: Floats) -> Matrix:
-    """SciPy's own conversion takes five times as long."""
+    """A dense matrix in CSR form. SciPy's own conversion takes five times as long."""
     filled, (count, width) = np.flatnonzero(X != 0), X.shape
     index = np.int32 if X.size < 2**31 else np.int64
     starts = np.searchsorted(filled, width * np.arange(count + 1)).astype(index)
@@ -58,7 +64,7 @@ def _compressed(X: Floats) -> Matrix:
 def canonical(X: Matrix) -> Matrix:
     """A sparse matrix as CSR with sorted indices and no duplicates, and anything else as it is.
 
-    SciPy brings a matrix into that form in place whenever it needs to, so the caller's is copied first.
+    SciPy brings a matrix into that form in place whenever it needs to, so a matrix in any other form is copied first.
     """
     if not sparse.issparse(X) or X.ndim != 2 or (X.format == "csr" and X.has_canonical_format):
         return X
@@ -110,7 +116,7 @@ def column_range(X: Matrix) -> tuple[Floats, Floats]:
     high = np.full(X.shape[1], -np.inf)
     counts = np.zeros(X.shape[1], np.intp)
     for run in slices(X.nnz, _CACHED_ENTRIES):
-        # These calls are many times slower on any other types, even on a float64 that came from a pickle.
+        # ``ufunc.at`` is many times slower on any other dtypes, even on a float64 dtype that came from a pickle.
         columns, values = X.indices[run].astype(np.intp), X.data[run].astype(np.float64)
         np.minimum.at(low, columns, values)
         np.maximum.at(high, columns, values)
@@ -151,7 +157,7 @@ def stack_rows(top: Matrix, bottom: Matrix) -> Matrix:
 
 
 def with_constant_column(X: Matrix, value: float) -> Matrix:
-    """A copy of ``X`` with one more column."""
+    """A copy of ``X`` with one more column at the end, filled with ``value``."""
     rows, width = X.shape
     if not sparse.issparse(X):
         return np.hstack([X, np.full((rows, 1), value)])
@@ -164,7 +170,11 @@ def with_constant_column(X: Matrix, value: float) -> Matrix:
 
 
 def first_equal_row(X: Matrix) -> Ints:
-    """For each row, the index of a row that equals it: the same index for all copies of a row."""
+    """For each row, the index of the first row that equals it, which may be its own.
+
+    Rows are matched by their product with a fixed vector, and then compared. So rows that differ never share an index,
+    but copies are missed in the rare case that an earlier, different row has the same product.
+    """
     direction = 2 + np.sin(np.arange(X.shape[1]) ** 1.5)  # As good as random, and quicker.
     # BLAS may round equal rows differently according to their position; einsum does not.
     fingerprint = X @ direction if sparse.issparse(X) else np.einsum("ij,j->i", X, direction)

@@ -29,7 +29,7 @@ class MarginDisplay:
     Make one with ``from_estimator``. The constructor takes the same data, and draws nothing.
 
     Attributes:
-        table: The ``KKTTable`` that the marks come from.
+        table: The ``KKTTable``, which says which rows are free and which are bounded support vectors.
         view: The rows' coordinates in the picture, and the grid of scores from which the lines are drawn.
         note: How to read the picture, or an empty string if it needs no note.
         ax_: The Matplotlib axes.
@@ -37,7 +37,7 @@ class MarginDisplay:
         points_: The scatter of the rows.
         free_: The rings around the free support vectors.
         bounded_: The crosses on the bounded ones.
-        boundaries_: The boundary's contours: one for each class, or one in all.
+        boundaries_: The boundary's contours: one for each class of a classifier, or a single one for another model.
         legend_entries_: Pairs of an artist and its name, for a legend that panels share.
     """
 
@@ -157,6 +157,7 @@ class MarginDisplay:
 
 DEFAULT_CS = tuple(np.logspace(-3, 3, 25).tolist())
 PANEL_SIZE = (4.2, 3.8)
+"""The width and the height of one panel of a path, in inches."""
 
 
 class PathDisplay:
@@ -167,7 +168,7 @@ class PathDisplay:
     Attributes:
         Cs: The values of C, in ascending order.
         models: The fitted model for each.
-        norms: ‖w‖, of shape (Cs, problems).
+        norms: ‖w‖, of shape (Cs, problems). An ``SVC`` has a problem for each pair of classes, and a regressor one.
         free: The number of free support vectors for each C.
         bounded: The number of bounded ones.
         weights: w, of shape (Cs, problems, features), or None if the kernel is not linear.
@@ -272,7 +273,7 @@ class PathDisplay:
 # A search's scores as a heat map over C and γ.
 
 _MOST_WRITTEN = 150
-"""With more cells than this, their scores would not be legible."""
+"""The most cells of the heat map in which scores are written. With more, the numbers would not be legible."""
 
 
 class SearchDisplay:

@@ -35,7 +35,10 @@ __all__ = [
 
 
 def refine(program: Program, result: Result | Solution, settings: Settings | None = None) -> Result:
-    """A result, or a bare solution, refined to the canonical optimum, or as it was with the reason in ``unrefined``."""
+    """Take an answer to the exact optimum: if there are several, the one with the least Σ α² / weight.
+
+    If that fails, the answer is returned as it was, with the reason in the result's ``unrefined``.
+    """
     if not isinstance(result, Result):
         validate(program)
         result = Result(result, certify(program, result, (settings or Settings()).tol), "by hand")
@@ -47,8 +50,8 @@ def certify(
 ) -> Certificate:
     """Check an answer against ``program``, from the numbers alone.
 
-    With ``rescale``, the primal value may be taken at (w, b) × (1 + ``tol``), so that a huge C does not fail a
-    solver for margins that are short by a hair. A fitted model is certified without.
+    With ``rescale``, the primal value may be taken at (w, b) times a factor of up to about 1 + ``tol``, so that a
+    huge C does not fail a solver for margins that are short by a hair. A fit certifies with ``rescale=False``.
     """
     solution = solution.solution if isinstance(solution, Result) else solution
     validate_solution(program, solution)

@@ -80,7 +80,7 @@ def assert_matches_baseline(
     if update:
         check_writable(path)
         if path.is_file() and path.stat().st_size:
-            _read(path)  # Any other file is not this function's to replace.
+            _read(path)  # This raises unless the file is such a baseline, so that no other is replaced.
         report = compare_studies([study], Plan(**given))
         if unrecordable(report):
             raise AssertionError(f"Nothing was recorded: the verdict is '{report.verdict}'.\n\n{report}")
@@ -111,7 +111,10 @@ def assert_matches_baseline(
 
 
 def _audit_findings(svm: Fitted, report: Report, tol: float | None) -> list[Finding]:
-    """The audit of a scikit-learn estimator's own fit, if it fails. The comparison checks one of dualsvm's."""
+    """Fit a scikit-learn SVM with its own solver, and return one finding if that model is not optimal to ``tol``.
+
+    A dualsvm estimator gives none, since the comparison in ``report`` has already checked its fit.
+    """
     if isinstance(svm.model, BaseSVM) or report.verdict == "infeasible":
         return []
     with warnings.catch_warnings(action="ignore"):  # The audit says whether it converged.
@@ -129,6 +132,7 @@ def _audit_findings(svm: Fitted, report: Report, tol: float | None) -> list[Find
 
 
 def _read(path: Path) -> Baseline:
+    """The baseline at ``path``. Raises ``InputError`` if it was recorded from data files, and not from arrays."""
     baseline = read_baseline_alone(path)
     if [case.definition.get("data") for case in baseline.cases] != [IN_MEMORY]:
         raise InputError(f"{path} is a baseline of data files. Run dualsvm check on it, or use another name.")

@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from dualsvm.errors import BackendError, InputError, require_extra
 
 CONNECT_SECONDS = 5
+"""How long to wait for the scheduler to answer, and then again for it to have a worker."""
 _REMEDY = "Start one with `dask scheduler` and `dask worker ADDRESS`, and give the address that it prints."
 
 
 @contextmanager
 def on_cluster(address: str | None) -> Iterator[None]:
-    """Run Dask's and joblib's work on the cluster whose scheduler is at ``address``. None changes nothing."""
+    """Run Dask's and joblib's work on the cluster whose scheduler is at ``address``. With None, run it locally."""
     if address is None:
         yield
         return

@@ -31,6 +31,7 @@ _SHRINK = flag("--shrink", "DIR", "Write a small case and a script for each faul
 
 
 def _data(others: str) -> Any:
+    """The DATA argument, whose help ends with the ``others`` that a command accepts in place of a data file."""
     return typer.Argument(metavar="DATA", help=f"{DATA_HELP} Or {others}.")
 
 
@@ -58,7 +59,11 @@ class ComparisonFlags:
     csv: Path | None = None
 
     def plan_fields(self, is_suite: bool) -> dict[str, Any]:
-        """The fields of a ``Plan`` that the user set. A suite is isolated unless a cluster runs it."""
+        """The settings that the user gave, as keyword arguments of the comparison's ``Plan``.
+
+        If ``is_suite``, ``isolate`` (solving in separate processes) is on by default, unless there is a
+        ``--scheduler``.
+        """
         if self.isolate and self.scheduler is not None:
             raise InputError("--isolate solves on this machine, and --scheduler on a cluster. Leave out one.")
         same = ("tol", "match_tol", "strict", "single_call", "as_given", "time_limit", "repeat")
@@ -69,9 +74,9 @@ class ComparisonFlags:
         return {name: value for name, value in given.items() if value is not None and value is not False}
 
     def run(self, studies: Sequence["Study"], plan: "Plan") -> "Report":
-        """Compare, on the cluster if there is one.
+        """Compare the backends on each of ``studies`` (a model with its data), on the ``--scheduler`` cluster if any.
 
-        After Ctrl-C, the report holds what had finished, and ``emit`` ends the command.
+        After Ctrl-C this returns a report of what had finished. ``emit`` prints that, and then ends the command.
         """
         from dualsvm.comparison.runner import compare_studies
 
@@ -79,7 +84,10 @@ class ComparisonFlags:
             return _reported(lambda status: compare_studies(studies, plan, status))
 
     def check_outputs(self, source: Path, cases: Sequence["Case"], *more: Path) -> None:
-        """Refuse now, before any long work, a file that cannot be written or that would replace another."""
+        """Before any long work, refuse an output file that cannot be written, or would replace an input or output.
+
+        The inputs are ``source`` and the data files of ``cases``. The outputs are the report files and ``more``.
+        """
         read = [source, *(case.data for case in cases)]
         taken = {path.resolve() for path in read if isinstance(path, Path)}
         for path in filter(None, (self.junit, self.markdown, self.html, self.csv, *more)):
@@ -89,6 +97,7 @@ class ComparisonFlags:
             taken.add(path.resolve())
 
     def emit(self, report: "Report") -> None:
+        """Write the report files and print the report. If it was cut short by Ctrl-C, raise ``KeyboardInterrupt``."""
         from dualsvm.report import formats
 
         # The files come first, so that a reader who closes the pipe early does not lose them.
@@ -162,7 +171,7 @@ def fuzz(
 
 
 def _reported(work: Callable[[Callable[[str], None]], T]) -> T:
-    """The result of ``work``, which takes a function for lines of progress; or after Ctrl-C, its report so far."""
+    """Call ``work`` with a function that shows its progress, and return its result, or its report so far on Ctrl-C."""
     from dualsvm.backends.quiet import stdout_to_stderr
     from dualsvm.comparison.runner import Interrupted
 
@@ -174,6 +183,7 @@ def _reported(work: Callable[[Callable[[str], None]], T]) -> T:
 
 
 def _shrink(report: Any, folder: Path | None) -> None:
+    """For ``--shrink``: write to ``folder`` a small case and a script that reproduce each fault in ``report``."""
     if folder:
         lines = _reported(lambda status: dualsvm.shrink(report, folder, status))
         for line in lines or ["No backend is blamed, so there is nothing to shrink."]:

@@ -20,11 +20,13 @@ from dualsvm.data.words import printable
 from dualsvm.errors import DualSVMError, UnavailableError
 
 BAD_ANSWER, BAD_INPUT, UNAVAILABLE, INTERRUPTED, CLOSED_PIPE = 1, 2, 3, 130, 141
+"""Exit codes. The last two are what a shell reports for SIGINT and SIGPIPE."""
 _SECONDS_BETWEEN_LINES = 3.0
+"""How often a line of progress is printed when stderr is not a terminal."""
 
 
 def show(result: list[Any] | dict[str, Any]) -> None:
-    """Print a dict as JSON. Print a document's blocks in colour on a terminal, and as plain text anywhere else."""
+    """Print a dict as JSON, or a list of a report's blocks (text and tables): in colour only on a terminal."""
     from dualsvm.comparison.document import WIDTH, plain_text, write
 
     if isinstance(result, dict):
@@ -52,7 +54,7 @@ def warn(*messages: str) -> None:
 def showing_progress() -> Iterator[Callable[[str], None]]:
     """Show the latest status given to the yielded function, or the latest gap of a fit in this context.
 
-    A terminal gets a spinner. A log gets a line every few seconds, so that quick work prints nothing.
+    If stderr is a terminal, it gets a spinner. Otherwise it gets a line every few seconds, and none for quick work.
     """
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 

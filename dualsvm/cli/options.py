@@ -29,7 +29,10 @@ FLAGS = tomllib.loads(Path(__file__).with_name("flags.toml").read_text(encoding=
 
 
 def flag(spellings: str, metavar: str, help: str, default: Any = None, panel: str | None = None) -> Any:
-    """An option, as a parameter's default value. Its help says the default in words, and ``...`` makes it required."""
+    """A Typer option, to use as a parameter's default value. A ``default`` of ``...`` makes the option required.
+
+    Typer does not show the default, so ``help`` should state it.
+    """
     shown: Any = {"metavar": metavar, "help": help, "rich_help_panel": panel, "show_default": False}
     return typer.Option(default, *spellings.split(), **shown)
 
@@ -46,7 +49,7 @@ def split_names(lists: list[str]) -> tuple[str, ...]:
 
 
 def raw_options(texts: list[str]) -> dict[str, dict[str, Any]]:
-    """Each backend's options, from the values of ``--option BACKEND.KEY=VALUE``."""
+    """``{backend: {key: value}}``, from the values of ``--option BACKEND.KEY=VALUE``: the solvers' own options."""
     options: dict[str, dict[str, Any]] = {}
     for text in texts:
         if not (found := re.fullmatch(r"\s*([^.=]+)\.([^=]+?)\s*=\s*(.*?)\s*", text)):
@@ -63,7 +66,7 @@ def _typed(text: str) -> Any:
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """``command`` with each parameter that is a group replaced by the group's flags."""
+    """``command``, with each parameter whose type is a dataclass replaced by a flag for each of that class's fields."""
     own = inspect.signature(command, eval_str=True).parameters.values()
     groups: dict[str, Any] = {each.name: each.annotation for each in own if is_dataclass(each.annotation)}
     owner = {field.name: (name, field.type) for name, group in groups.items() for field in fields(group)}
