@@ -19,7 +19,10 @@ _DECLARATION = re.compile(r"^[ \t]*+@(?:relation|attribute)\s", re.IGNORECASE | 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _BEFORE_COMMENT = re.compile(rf"(?:{_QUOTED}|[^%])*+")
 _VALUE = re.compile(rf"{_QUOTED}|[^\s,]++")
-"""Weka ends a value at any run of commas and blanks. liac-arff takes only single commas."""
+"""One value of a row or of a list of categories.
+
+Weka ends a value at any run of commas and blanks, whereas liac-arff takes only single commas.
+"""
 _ATTRIBUTE = re.compile(rf"@attribute\s++({_QUOTED}|[^\s{{]++)\s*+(\{{.*\}}$|\w++)", re.IGNORECASE)
 # Weka reads all three kinds of number alike, and liac-arff would truncate an "integer".
 _TYPES = {"numeric": "numeric", "real": "numeric", "integer": "numeric", "string": "string", "date": "string"}
@@ -37,7 +40,10 @@ def is_arff(text: str) -> bool:
 
 
 def read_arff(text: str, na_values: tuple[str, ...]) -> Table:
-    """The attributes as columns. Only ? marks a missing value, unless the user has listed other marks."""
+    """The attributes as columns.
+
+    Only ? marks a missing value, unless the user has replaced the default ``na_values``, which then count too.
+    """
     uncommented = (_BEFORE_COMMENT.findall(line)[0] if "%" in line else line for line in text.split("\n"))
     lines = ((number, line) for number, line in enumerate(map(str.strip, uncommented), 1) if line)
     header = []
@@ -68,7 +74,7 @@ def read_arff(text: str, na_values: tuple[str, ...]) -> Table:
 
 
 def _attribute(number: int, line: str) -> tuple[str, str]:
-    """An attribute's name, and its type as liac-arff spells it."""
+    """An attribute's name, and its type as liac-arff spells it. ``number`` is the line's number, for errors."""
     if not (found := _ATTRIBUTE.match(line)):
         raise _fault(number, "a line above @data must be @attribute NAME TYPE. Correct it")
     name, kind = found.groups()
@@ -80,7 +86,10 @@ def _attribute(number: int, line: str) -> tuple[str, str]:
 
 
 def _row(number: int, line: str, width: int) -> str:
-    """A row with single commas between its values. One with the wrong number of values is left unchanged."""
+    """A row rewritten with single commas between its values, as liac-arff needs.
+
+    A dense row that does not have ``width`` values is left unchanged, for liac-arff to judge.
+    """
     if re.search(r"[,\s}]\{[^\s{}]*+\}$", line):
         raise InputError(f"Line {number} ends with an ARFF row weight, which is not read. Delete them all.")
     if line.startswith("{"):
@@ -90,7 +99,10 @@ def _row(number: int, line: str, width: int) -> str:
 
 
 def _decoded(lines: list[str], numbers: list[int], width: int) -> pd.DataFrame:
-    """The rows as liac-arff parses them. Its errors give no line number, so the last line consumed is reported."""
+    """The rows as liac-arff parses them from ``lines``. ``numbers`` has each line's number in the user's file.
+
+    An error is reported at the last line that liac-arff consumed, since ``lines`` is not numbered as the file is.
+    """
     left = iter(lines)
     try:
         rows = _arff.load(left, return_type=_arff.DENSE_GEN)["data"]

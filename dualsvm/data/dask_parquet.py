@@ -1,6 +1,7 @@
-"""Training data from Parquet files that only the workers read.
+"""Training data from Parquet files that only a Dask cluster's workers read.
 
-Each partition goes through the code that reads a file in memory. The client sees only summaries of them.
+Each partition goes through the code that reads a file in memory. The client receives only each column's first values,
+the counts of categories and classes, and the statistics for scaling.
 """
 
 import os
@@ -27,12 +28,19 @@ from dualsvm.data.words import quote
 from dualsvm.errors import InputError, within
 
 _MOST_VALUES = 20_000
+"""The most distinct values that a column of categories or classes may have in one partition.
+
+It is also about the number of cells of each text column that the client samples from all partitions together.
+"""
 _MOST_REPEATS = 10
-"""Counts are capped at this. The checks on a target only ask whether a class is rare."""
+"""The most copies of one value that ``_representative`` keeps. The checks on a target only ask if a class is rare."""
 
 
 def read_on_cluster(path: str | os.PathLike[str], options: DataOptions, task: Task) -> Dataset:
-    """A Parquet file or folder that every worker can open at the same path, as Dask arrays with no ``lines``."""
+    """A Parquet file or folder that every worker can open at the same path, as a ``Dataset`` of Dask arrays.
+
+    The result's ``lines``, which would give each row's line in the file, is empty.
+    """
     with within(source_name(path)):
         options.refuse(TEXT_ONLY, "Parquet")
         options.refuse(("sample", "keep_text"), "data that stays on a cluster")
@@ -91,13 +99,17 @@ def _partitions(path: str, na_values: tuple[str, ...]) -> tuple[list[Any], int]:
 
 
 def _head(words: int, table: Table) -> list[Column]:
-    """The first values of each column, from which its role is judged. Text needs many, to tell categories from ids."""
+    """The first values of each column: ``words`` of them if it has any text, and otherwise 100.
+
+    From these the client judges whether the column holds numbers, holds categories, or is to be left out. A text column
+    needs many values, to tell categories from ids.
+    """
     heads = (c.take(np.flatnonzero(~c.missing)[: words if c.words else 100]) for c in table.columns)
     return [_joined([head]) for head in heads]
 
 
 def _joined(parts: Sequence[Column]) -> Column:
-    """One column from the partitions' parts of it, without the words that none of its cells holds."""
+    """One column from its pieces in ``parts``, end to end. Its ``words`` keeps only those that some cell holds."""
     cells = [each.words[code] if code >= 0 else None for each in parts for code in each.codes]
     codes, words = pd.factorize(np.array(cells, dtype=object))
     numbers, lines = np.hstack([each.numbers for each in parts]), np.hstack([each.lines for each in parts])
@@ -106,7 +118,7 @@ def _joined(parts: Sequence[Column]) -> Column:
 
 
 def _complete(names: list[str], missing: str, table: Table) -> list[Column]:
-    """The named columns, in the rows that have a value in all of them."""
+    """The named columns, in the rows that have a value in all of them. If ``missing`` is "error", all rows must."""
     columns = [table.columns[table.names.index(name)] for name in names]
     if missing == "error":
         check_complete(columns, "Fill it in, or give --missing drop.")
@@ -115,7 +127,7 @@ def _complete(names: list[str], missing: str, table: Table) -> list[Column]:
 
 
 def _count_values(counted: set[str], columns: list[Column]) -> tuple[int, dict[str, pd.DataFrame]]:
-    """The number of rows, and each value of the ``counted`` columns with its count and first row."""
+    """A partition's number of rows, and each value of the ``counted`` columns with its count and first row."""
     tallies = {}
     for column in (column for column in columns if column.name in counted):
         codes, texts = column.factorize()
@@ -128,7 +140,11 @@ def _count_values(counted: set[str], columns: list[Column]) -> tuple[int, dict[s
 
 
 def _representative(name: str, tallies: list[pd.DataFrame]) -> Column:
-    """A short summary of a whole column: each of its distinct values, the commonest first, with a capped count."""
+    """A short column that stands in for a whole one when its categories or classes are learnt.
+
+    ``tallies`` has each partition's counts of the values. The result holds the values with the commonest first, each
+    repeated as often as it occurs, but at most ``_MOST_REPEATS`` times.
+    """
     total = pd.concat(tallies).groupby(level=0, sort=False).agg({"count": "sum", "line": "min"})
     total = total.sort_values("count", ascending=False, kind="stable")
     lines = total["line"].repeat(total["count"].clip(upper=_MOST_REPEATS).tolist())
@@ -136,13 +152,18 @@ def _representative(name: str, tallies: list[pd.DataFrame]) -> Column:
 
 
 def _encoded(preparation: Preparation, columns: list[Column]) -> tuple[Floats, Any]:
+    """One partition's unscaled features and its targets. The last of ``columns`` is the target."""
     assert isinstance(preparation.schema, TableSchema)
     X = preparation.schema.encode(columns[:-1], preparation.keep_case)[0]
     return X, read_target(columns[-1], preparation.task, preparation.labels, preparation.keep_case)
 
 
 def _scaling(preparation: Preparation, X: Any) -> Scaling:
-    """The scaling of all rows. The imputation values, used only on later files, are medians of partition medians."""
+    """The scaling, learnt from all rows of the Dask array ``X``.
+
+    The values that fill in missing cells are used only on later files. They are the medians of the partitions' medians,
+    or for a text column the category that is the commonest in the most partitions.
+    """
     fit = replace(preparation, scale="none").fit_scaling
     fills = X.map_blocks(lambda part: np.array([fit(part).fill]), chunks=(1, X.shape[1]), dtype=float)
     low, high, mean, deviation, fills = compute(X.min(0), X.max(0), X.mean(0), X.std(0), fills)

@@ -27,7 +27,12 @@ from dualsvm.errors import InputError, check_limit
 _SINGLY_QUOTED = re.compile(r"(?<![^\s,;|])'[-+−]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?'(?![^\s,;|])")
 _DOUBLY_QUOTED = re.compile(r'(?:^|[\t,;|]) *"')
 _HEAD_LINES, _HEAD_CHARACTERS, _FEWEST_HEAD_LINES = 500, 200_000, 10
+"""The layout is found from ``_HEAD_LINES`` lines, or fewer once they hold more than ``_HEAD_CHARACTERS``.
+
+However long the lines are, ``_FEWEST_HEAD_LINES`` of them are read.
+"""
 _LATER_CELLS = 100_000
+"""The most cells further down the file that are searched for a decimal mark, if the first lines show none."""
 
 
 _RAGGED = "Put quotes around a cell that holds the delimiter, or name the delimiter with --delimiter."
@@ -38,6 +43,8 @@ _EXACT_FLOATS: dict[str, Any] = {"float_precision": "round_trip"} if _PANDAS < (
 
 
 class _Record(NamedTuple):
+    """One row of the table. It spans several lines if a quoted cell holds a line break."""
+
     start: int
     """The number of lines above the record."""
     cells: list[str]
@@ -52,12 +59,13 @@ class Layout:
     decimal: str
     header: list[str] | None
     titles: int
-    """The lines of text above the table."""
+    """The number of title lines that were found above the table. It is 0 if the user gave ``skip_rows``."""
     start: int
     """The number of lines above the first row of data."""
     width: int
+    """The table's number of columns."""
     text_columns: set[int]
-    """The columns that have a word in the first lines, or no number."""
+    """The positions of the columns that, in the first lines, have a cell that is not a number, or have no number."""
 
 
 def first_lines(text: str, skip: int = 0) -> list[tuple[int, str]]:
@@ -117,12 +125,16 @@ def find_layout(text: str, options: FormatOptions, na_values: Words, expected: W
 
 
 def _find_quote(lines: list[str]) -> str:
-    """Single quotes count only if they enclose a number, since text may start with an apostrophe."""
+    """The quote character. It is ' only if that encloses a number and no cell starts with a double quote.
+
+    Single quotes around text prove nothing, since text may start with an apostrophe.
+    """
     is_single = any(map(_SINGLY_QUOTED.search, lines)) and not any(map(_DOUBLY_QUOTED.search, lines))
     return "'" if is_single else '"'
 
 
 def _records(head: list[tuple[int, str]], delimiter: str, mark: str) -> list[_Record]:
+    """The rows that are not empty in ``head``, which is from ``first_lines``. ``mark`` is the quote character."""
     lines = (line.replace("\t", " ").strip(" ") if delimiter == " " else line for _, line in head)
     reader = csv.reader(map("{}\n".format, lines), delimiter=delimiter, quotechar=mark, skipinitialspace=True)
     records, consumed = [], 0
@@ -134,7 +146,11 @@ def _records(head: list[tuple[int, str]], delimiter: str, mark: str) -> list[_Re
 
 
 def _find_delimiter(head: list[tuple[int, str]], mark: str, expected: Collection[str]) -> str:
-    """The delimiter that gives the most lines the same number of cells. A comma, perhaps decimal, loses a tie."""
+    """The delimiter that gives the most lines the same number of cells.
+
+    A comma loses a tie, since it may be a decimal mark. Runs of blanks are chosen only if no other delimiter does well.
+    ``mark`` is the quote character, and ``expected`` names a fitted model's columns.
+    """
     if head and [fold(name) for name in expected] == [fold(head[0][1].strip(' "'))]:
         return "\t"  # The file has the model's only column, so its commas and spaces are not delimiters.
 
@@ -177,7 +193,11 @@ def _count_titles(records: list[_Record]) -> int:
 
 
 def _has_header(rows: list[list[str]], expected: Collection[str] | None) -> bool:
-    """Whether the first row is a header: it has the expected names, or words above columns of numbers."""
+    """Whether the first row is a header: it has the ``expected`` names, or words above columns of numbers.
+
+    In a table that is all text and is not for a fitted model, it is a header if none of its words recurs in the column
+    below. It is an error if the row could be either a header or data.
+    """
     first, body = rows[0], rows[1:]
     if expected and _names_the_columns(first, expected):
         return True
@@ -196,6 +216,7 @@ def _has_header(rows: list[list[str]], expected: Collection[str] | None) -> bool
     fractions = sum(not cell.lstrip("-").isdigit() for _, cells in numbers for cell in cells)
     if counts_up and new_words and 2 * fractions > sum(len(cells) for _, cells in numbers):
         return True
+    # Whether every text column repeats a few categories, and has a word in the first row that is none of them.
     lone_words = textual and new_words and all(10 * len(set(cells)) <= len(cells) for _, cells in textual)
     if len(numbers) < len(numeric) or (lone_words and expected is None) or (counts_up and len(numbers) > 3):
         odd = next((top for top, _ in numeric + textual if not _is_number(top)), first[0])
@@ -205,14 +226,17 @@ def _has_header(rows: list[list[str]], expected: Collection[str] | None) -> bool
 
 
 def _names_the_columns(row: list[str], expected: Collection[str]) -> bool:
-    """Whether a row has all of the expected names, or half of them that are not numbers, which data could match."""
+    """Whether ``row`` is a header with the ``expected`` column names: all of them, or at least half.
+
+    A name that is a number does not count towards the half, since a row of data could match it by chance.
+    """
     names = {fold(name) for name in expected}
     found = names & {fold(cell) for cell in row}
     return found == names or 2 * sum(not _is_number(name) for name in found) >= len(names)
 
 
 def _later_cells(text: str, start: int, delimiter: str, mark: str) -> Iterator[str]:
-    """The cells of those lines from ``start`` on that could show a decimal mark."""
+    """The cells of the lines from ``start`` on that might hold a decimal mark. ``mark`` is the quote character."""
     hint = re.compile(rf"\.\d|{mark}[^{mark}\n]*,\d" if delimiter == "," else r"[.,]\d")
     for line in filter(hint.search, text.split("\n")[start:]):
         with suppress(csv.Error):  # The table's own parser says what is wrong with such a line.
@@ -220,7 +244,7 @@ def _later_cells(text: str, start: int, delimiter: str, mark: str) -> Iterator[s
 
 
 def _find_decimal(cells: Iterable[str], delimiter: str) -> str | None:
-    """The decimal mark, or None if no number has a mark at all."""
+    """The decimal mark with which more of the cells read as numbers, or None if no number has a point or comma."""
     marked = [cell for cell in cells if "," in cell or "." in cell]
     point, comma = ({cell for cell in marked if NUMBERS[mark].fullmatch(cell)} for mark in ".,")
     if point != comma:
@@ -305,7 +329,10 @@ def _parse(body: bytes, layout: Layout, width: int, lines: Ints, na_values: tupl
 
 
 def _measure_rows(body: bytes, layout: Layout) -> tuple[Ints, Ints, Ints]:
-    """Each row's line number and number of cells, and the positions of the rows that hold more than delimiters."""
+    """Each row's line number and number of cells, and the positions of the rows that are not empty.
+
+    A row is empty if it holds only delimiters, quotes and blanks.
+    """
     mark, delimiters = layout.quote, " \t" if layout.delimiter == " " else layout.delimiter
     if mark.encode() in body:  # Mask the line ends (as CR) and the delimiters (as x) inside quoted cells.
         cell = f"(?<![^\n{re.escape(delimiters)}]) *+{mark}(?:[^{mark}]++|{mark}{mark})*+{mark}"
@@ -320,7 +347,10 @@ def _measure_rows(body: bytes, layout: Layout) -> tuple[Ints, Ints, Ints]:
 
 
 def _swallowed_rows(column: Column, layout: Layout) -> str | None:
-    """A warning if a quoted cell has as many delimiters as whole rows have: two stray quotes make such a cell."""
+    """A warning if a cell spans lines and holds just as many delimiters as that many further rows would.
+
+    Two stray quotes make such a cell, by enclosing the rows between them.
+    """
     for code, word in enumerate(column.words):
         if (rows := word.count("\n")) and word.count(layout.delimiter) == rows * (layout.width - 1) > 0:
             place, held = column.place(int(np.argmax(column.codes == code))), counted(rows, "further row")

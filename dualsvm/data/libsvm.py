@@ -26,7 +26,7 @@ _ROW_START = re.compile(r"^[^\S\n]*+(?=[^\s#])", re.MULTILINE)
 
 @dataclass(frozen=True)
 class SparseRows:
-    """A file's rows. Column j of ``X`` is the index j as written, so column 0 is often empty."""
+    """The rows of a file of LIBSVM text. Column j of ``X`` holds the file's index j, so column 0 is often empty."""
 
     X: Matrix
     labels: Column | None
@@ -38,14 +38,14 @@ class SparseRows:
         return bool((self.X.indices == 0).any())
 
     def counted_from(self, first_index: int) -> Matrix:
-        """The matrix whose first column is the index ``first_index``."""
+        """``X`` without its columns below ``first_index``, which is 0 or 1. If it is 1, the index 0 is an error."""
         if first_index and self.uses_zero:
             cause = f"{self.place(np.argmin(self.X.indices))}: indices were expected to start at 1."
             raise InputError(f"{cause} If this file counts them from 0, give --first-index 0.")
         return self.X[:, first_index:]
 
     def place(self, entry: int | np.integer[Any]) -> str:
-        """Where a stored value is, to start a message with."""
+        """The line and index of ``X.data[entry]``, to start a message with."""
         row = np.searchsorted(self.X.indptr, entry, side="right") - 1
         return f"Line {self.lines[row]}, index {self.X.indices[entry]}"
 
@@ -71,7 +71,7 @@ class IndexNames(Sequence[str]):
 
 
 def is_libsvm(text: str, needs_pair: bool = True) -> bool:
-    """Whether most of the first lines are LIBSVM rows. Bare labels pass unless ``needs_pair``."""
+    """Whether most of the first lines are LIBSVM rows. With ``needs_pair``, one must have an index:value pair."""
     content = (line.partition("#")[0].strip() for _, line in first_lines(text))
     lines = [line for line in content if line]
     rows = [line for line in lines if _ROW.fullmatch(line) or _MULTI_LABEL_ROW.fullmatch(line)]
@@ -116,15 +116,20 @@ def _fault(line: str) -> str:
 
 # LIBSVM's format for a precomputed kernel: ``label 0:serial 1:K(x, x₁) 2:K(x, x₂) ...``.
 #
-# A training row's serial is the index at which every row holds its kernel value with that row. So the rows may
-# come in any order, and be any subset. The serial of a row to predict means nothing.
+# A training row's serial number, or "serial", is its value at index 0. A row with the serial s is xₛ, so every row
+# holds its kernel value with that row at index s. The rows may therefore come in any order, and be any subset. The
+# serial of a row to predict means nothing.
 
 _ASYMMETRY = 1e-3
 """The largest |K − Kᵀ|, relative to the largest |K|, that writing K with few digits can explain."""
 
 
 def find_serials(content: SparseRows, precomputed: bool | None) -> Ints | None:
-    """Each row's serial, or None if the index 0 is a feature or a column of a plain square matrix."""
+    """Each row's serial if the file is in LIBSVM's format for a precomputed kernel, and otherwise None.
+
+    In any other file the index 0 is absent, is a feature, or is the first column of a plain square matrix.
+    ``precomputed`` says whether the model takes a kernel matrix. With None, the content decides.
+    """
     if not content.uses_zero or content.X.shape[0] == content.X.shape[1]:
         return None
     try:

@@ -3,19 +3,19 @@
 from dualsvm.errors import check_limit
 
 MAX_BYTES = 2**31
-"""The size of a data file, after decompression."""
+"""The most bytes in a data file, after decompression."""
 MAX_LINE_LENGTH = 2**24
-"""The characters in one of the lines from which a table's layout is found."""
+"""The most characters in any of a file's first lines, from which its format and layout are found."""
 MAX_COLUMNS = 100_000
-"""The columns of a table."""
+"""The most columns in a table."""
 MAX_FEATURES = 50_000_000
-"""The highest index in LIBSVM text."""
+"""The highest index that LIBSVM text may have."""
 MAX_CATEGORIES = 10_000
-"""The distinct values of one text column."""
+"""The most distinct values in a column that is one-hot encoded."""
 MAX_DENSE_CELLS = 500_000_000
-"""Rows × columns of a table, and rows × features once it is encoded."""
+"""The most rows × columns in a table, and the most rows × features once it is encoded."""
 SMALL_DENSE_CELLS = 20_000_000
-"""Sparse data up to this size is made dense for scaling, so that it can be shifted as well."""
+"""Sparse data with up to this many rows × features is made dense for scaling, so that it can be shifted too."""
 
 
 def check_dense_size(rows: int, columns: int, remedy: str) -> None:

@@ -6,12 +6,14 @@ from typing import Literal, TypeAlias, get_args
 from dualsvm.errors import InputError
 
 Task: TypeAlias = Literal["classes", "regression", "none"]
-"""What a model needs of the target."""
+"""What a model predicts. ``"none"`` is for a one-class model, which needs no target."""
 MissingPolicy: TypeAlias = Literal["error", "drop", "impute"]
 ScalingMethod: TypeAlias = Literal["none", "standard", "minmax"]
 DELIMITER_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " ", "pipe": "|"}
 DELIMITED_ONLY = ("delimiter", "decimal", "header", "skip_rows")
+"""The options that apply only to delimited text, such as CSV, and to workbooks, which are read as CSV."""
 TEXT_ONLY = (*DELIMITED_ONLY, "encoding", "first_index", "sheet")
+"""The options on how a text file or a workbook is written. Parquet, bundled sets and DataFrames refuse them."""
 NA_VALUES = ("NA", "na", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "null", "?", "#N/A", "<NA>")
 
 
@@ -66,7 +68,8 @@ class DataOptions(FormatOptions):
     """How a file becomes training data. A column is given by its name, or by its number counted from 1.
 
     Attributes:
-        target: The column to predict. The default is the last one that has no other role.
+        target: The column to predict. The default is the last one that ``drop``, ``groups`` and ``weights`` do not
+            name.
         no_target: For a one-class model, use the last column as a feature too.
         features: Use only these columns. The default is all but ids, dates and free text.
         drop: Leave these columns out.

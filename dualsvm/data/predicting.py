@@ -1,4 +1,8 @@
-"""Turning raw rows, from a file or a DataFrame, into the features that a fitted model takes."""
+"""Turning raw rows, from a file or a DataFrame, into the features that a fitted model takes.
+
+Raw rows have the columns of the training file, before any one-hot encoding, imputation or scaling. The model's
+``Preparation`` records those steps, and its ``schema`` says which columns or LIBSVM indices are features.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -25,8 +29,12 @@ from dualsvm.errors import InputError, within
 RawRows: TypeAlias = Source | pd.DataFrame | Sequence[Mapping[str, Any]]
 """A data file, a DataFrame with the training file's columns, or a dict of those columns for each row."""
 Origin: TypeAlias = Literal["file", "python", "libsvm"]
-"""Where a model was fitted. One from Python or from LIBSVM takes plain numbers, from a table or LIBSVM text."""
+"""Where a model was fitted: on a data file, on arrays in Python, or by LIBSVM's svm-train.
+
+The last two have no encoding or scaling, and take plain numbers from either a table or LIBSVM text.
+"""
 _FEW_ROWS = 100
+"""The most rows for which a DataFrame's numeric columns are copied in one step, and not parsed one by one."""
 
 
 @dataclass(frozen=True)
@@ -35,14 +43,15 @@ class PreparedRows:
 
     X: Matrix
     y: NDArray[Any] | None
-    """The targets of the rows ``labelled``, or None if the file has none."""
+    """The targets of the rows at the positions ``labelled``, or None if the file has none that could be read."""
     labelled: Ints
     lines: Ints
+    """Each row's line in the file, or its number in a DataFrame, counted from 1."""
     warnings: tuple[str, ...]
     unseen: Matrix | None = None
     """Values at LIBSVM indices that training lacked, as CSR. They count in a kernel's distances."""
     kept: dict[str, list[str]] = field(default_factory=dict)
-    """The columns that were asked for, as the file spells them."""
+    """The columns that ``keep`` asked to copy to the output, by name, with their cells as the file spells them."""
 
 
 def read_rows(
@@ -76,7 +85,7 @@ class RowReader:
     names: Words = ()
     """The ``feature_names_in_`` of a model from Python, if it has them."""
     precomputed: bool = False
-    """Whether the model takes kernel values."""
+    """Whether the model's kernel is precomputed, so that a row holds its kernel values with the training rows."""
 
     def read(self, source: RawRows) -> PreparedRows:
         """Prepare every row of ``source``, in order."""
@@ -93,7 +102,11 @@ class RowReader:
         return self._frame(_as_frame(source), na_values)
 
     def _frame(self, frame: pd.DataFrame, na_values: tuple[str, ...]) -> PreparedRows:
-        """Prepare a DataFrame. With few rows, numbers are copied in bulk: parsing would take longer than predicting."""
+        """Prepare a DataFrame.
+
+        If it has few rows, its columns of plain finite numbers are copied in one step, since parsing each column would
+        take longer than predicting.
+        """
         schema, marks, lines = self.preparation.schema, numeric_markers(na_values), np.arange(len(frame)) + 1
         is_quick = len(frame) <= _FEW_ROWS and frame.columns.is_unique and not self.keep
         cells = dict(zip(frame.columns.tolist(), frame.to_numpy(object).T, strict=True)) if is_quick else {}
@@ -125,7 +138,11 @@ class RowReader:
         raise InputError(f"It is {found}, but the model was trained on {trained}. Give the same format.")
 
     def _table(self, table: Table, schema: TableSchema, bulk: Any = None) -> PreparedRows:
-        """Prepare a table. ``bulk`` has the features that ``schema`` leaves out, and a mask of their columns in X."""
+        """Prepare a table.
+
+        ``bulk`` is given if ``_frame`` has already read some numeric features, which ``schema`` then omits. It is a
+        pair: their values, and a mask of their columns in the whole X.
+        """
         found = (_by_name if table.has_header and schema.has_header else _by_position)(table, schema)
 
         def column(name: str, categories: tuple[str, ...] | None) -> Column:
@@ -133,7 +150,8 @@ class RowReader:
             if categories and has_equal_numbers(categories):  # 1.10 must not be read as 1.1.
                 cells = np.array(table.as_text([own.name], "")[own.name])
                 return Column.parse(name, cells, own.lines, self.preparation.na_values, decimal=None)
-            if not categories and own.words and {"True", "False"}.issuperset(own.words):  # Flags are 1 and 0.
+            if not categories and own.words and {"True", "False"}.issuperset(own.words):
+                # In a numeric feature, True and False stand for 1 and 0.
                 flags = np.where(own.codes < 0, own.numbers, (np.array(own.words) == "True")[own.codes])
                 return replace(own.without(own.words), numbers=flags)
             return own if categories else own.without(self.preparation.kept_text)
@@ -155,8 +173,11 @@ class RowReader:
         return replace(rows, kept=table.as_text(self.keep, "--keep"))
 
     def _libsvm(self, content: SparseRows, schema: SparseSchema) -> PreparedRows:
+        """Prepare LIBSVM text. Values at indices that training lacked go into the result's ``unseen``."""
         given, warnings = self.options.first_index, []
         first = schema.first_index if given is None else given
+        # Whether the model's indices start at 0, but 0 is not a feature. That is so in LIBSVM's format for a
+        # precomputed kernel, where the index 0 holds each row's serial number.
         skips_zero = schema.first_index == 0 and 0 not in schema.indices
         last = max(schema.selected or schema.indices[-1:]) - schema.first_index + first
         if self.precomputed and content.X.shape[1] <= last:
@@ -165,10 +186,12 @@ class RowReader:
             if skips_zero:  # LIBSVM's precomputed format writes its zeros, so values are missing.
                 raise InputError(warnings[0])
         if (skips_zero and not first) or (self.precomputed and first):
-            zeros = sparse.csr_matrix((len(content.lines), 1))  # In place of the serials at index 0.
+            # An empty column takes the place of the index 0, such as a precomputed kernel's serial numbers.
+            zeros = sparse.csr_matrix((len(content.lines), 1))
             content = replace(content, X=sparse.hstack([zeros, content.X[:, 1:]], "csr"))
         content.check_finite(False, "Correct it.")
-        # LIBSVM takes indices as written, and its model shows the index 0 only if a support vector has it.
+        # LIBSVM never renumbers indices, and its model file shows the index 0 only if a support vector has it. So for
+        # such a model an index 0 here is no error, but a feature at which every support vector is zero.
         as_written = self.origin == "libsvm" and given is None
         X, unseen = schema.encode(content.X[:, first:] if as_written else content.counted_from(first))
         if unseen.nnz:
@@ -210,7 +233,10 @@ def _as_frame(rows: Any) -> pd.DataFrame:
 
 
 def _clean_numbers(columns: list[Any], marks: list[float]) -> Floats | None:
-    """The columns as a matrix, or None unless they hold only finite numbers that are not ``marks``."""
+    """The columns as a matrix, or None unless all cells are finite numbers and none is in ``marks``.
+
+    ``marks`` are the numbers that stand for a missing value, such as −999.
+    """
     if not all(issubclass(kind, Real) for kind in {type(cell) for column in columns for cell in column}):
         return None
     numbers = np.array(columns, dtype=float).T
@@ -218,7 +244,11 @@ def _clean_numbers(columns: list[Any], marks: list[float]) -> Floats | None:
 
 
 def _plain_schema(table: Table, width: int, names: Sequence[str]) -> TableSchema:
-    """The columns for a model that had no training file: by name if possible, and otherwise in order."""
+    """Which columns are the features and the target, for a model that was not fitted on a data file.
+
+    The ``width`` features are found by their ``names`` if the model has names and the table a header, and are otherwise
+    the first columns. If just one column is left over, it is the target.
+    """
     columns = [name for name in table.names if name != NAMELESS_INDEX]
     if names and table.has_header:
         found = _by_name(table, TableSchema(tuple(names), True, None, list(map(Feature, names))))
@@ -248,7 +278,11 @@ def _by_name(table: Table, schema: TableSchema) -> dict[str, Column]:
 
 
 def _by_position(table: Table, schema: TableSchema) -> dict[str, Column]:
-    """Match by the number of columns: all of training's or only those used, with or without the target."""
+    """The table's columns by their names in training, where the table or the training file has no header.
+
+    The number of columns tells which layout the table has: all of the training file's columns or only those that the
+    model uses, and either with or without the target.
+    """
     features = set(schema.feature_columns)
     used = [name for name in schema.columns if name in features or name == schema.target]
     layouts = product((schema.columns, used), (None, schema.target))

@@ -36,7 +36,11 @@ class Scaling:
 
     @classmethod
     def fit(cls, X: Matrix, method: str, one_hot: Sequence[slice] = (), can_shift: bool = True) -> Self:
-        """Learn from ``X``. Each slice of ``one_hot`` encodes one text column, and is left as 0 and 1."""
+        """Learn the values to impute and the scaling from ``X``.
+
+        Each slice of ``one_hot`` holds the columns that encode one categorical feature, which are left as 0 and 1.
+        Without ``can_shift`` the features are only divided, so that sparse data stays sparse.
+        """
         fill = None if sparse.issparse(X) else _typical_row(X, one_hot)
         if method == "none":
             return cls(fill)
@@ -49,7 +53,7 @@ class Scaling:
         return cls(fill, shift if can_shift else None, scale)
 
     def apply(self, X: Matrix) -> Matrix:
-        """``X`` imputed and scaled, and itself unchanged. Sparse stays sparse unless it is shifted."""
+        """``X`` imputed and scaled. The argument is not changed. A sparse matrix stays sparse unless it is shifted."""
         if sparse.issparse(X):
             if self.shift is None:
                 return X if self.scale is None else X.multiply(1 / self.scale).tocsr()
@@ -62,7 +66,7 @@ class Scaling:
         return X if self.scale is None else X / self.scale
 
     def undo(self, X: Floats) -> Floats:
-        """The raw values of scaled rows."""
+        """The values that scaled rows had before scaling. Imputation is not undone."""
         return X * (1 if self.scale is None else self.scale) + (0 if self.shift is None else self.shift)
 
     def __eq__(self, other: object) -> bool:
@@ -70,7 +74,10 @@ class Scaling:
 
 
 def _typical_row(X: Floats, one_hot: Sequence[slice]) -> Floats:
-    """Each number's median and each text column's commonest value; 0 where these rows have no value."""
+    """The row that fills in missing values: each numeric column's median, or 0 if the column has no value.
+
+    In each slice of ``one_hot``, it has a 1 for the commonest category.
+    """
     fill, numeric = np.zeros(X.shape[1]), np.ones(X.shape[1], dtype=bool)
     for span in one_hot:
         numeric[span] = False
@@ -90,6 +97,7 @@ def _centre_and_spread(X: Matrix, method: str, can_shift: bool) -> tuple[Floats,
 
 
 FORMAT = 1
+"""The version of the layout that ``Preparation.to_dict`` writes into a model file."""
 _Words = Annotated[tuple[str, ...], Meta(min_length=1)]
 
 
@@ -109,7 +117,7 @@ class TableSchema(Struct, frozen=True, tag="table", dict=True):
     """The columns of a training table: which is the target, and how each feature is encoded."""
 
     columns: _Words
-    """All of them, in the file's order, which is what a file with no header is matched against."""
+    """The names of all columns, used or not, in the file's order. A file with no header is matched against them."""
     has_header: bool
     target: str | None
     features: Annotated[list[Feature], Meta(min_length=1)]
@@ -132,14 +140,22 @@ class TableSchema(Struct, frozen=True, tag="table", dict=True):
 
     @cached_property
     def bulk(self) -> "tuple[TableSchema, list[str], Mask]":
-        """A schema of the first feature and the text features; the other features' names; a mask of their columns."""
+        """The features split in two, so that a small DataFrame's numbers can be copied in one step and not parsed.
+
+        Returns a schema of the features that are still parsed, the names of those that are copied, and a mask of the
+        copied ones' columns in the encoded matrix. The categorical features are parsed, and so is the first feature, so
+        that the schema is never empty.
+        """
         is_bulk = [place > 0 and not each.categories for place, each in enumerate(self.features)]
         rest = [each for each, bulk in zip(self.features, is_bulk, strict=True) if not bulk]
         columns = np.repeat(is_bulk, [len(each.encoded_names) for each in self.features])
         return structs.replace(self, features=rest), list(compress(self.feature_columns, is_bulk)), columns
 
     def encode(self, columns: list[Column], keep_case: bool) -> tuple[Floats, list[str]]:
-        """The unscaled matrix, NaN where a value is missing, and a warning for each unknown category."""
+        """The one-hot encoded, unscaled matrix of ``columns``, with NaN where a value is missing, and warnings.
+
+        There is a warning for each column that has categories that training did not. They are encoded as all zeros.
+        """
         shape = len(columns[0].lines), self.spans[-1][1].stop
         limits.check_dense_size(*shape, "Use fewer rows, or --drop the text columns with the most values.")
         X, warnings = np.zeros(shape), []
@@ -162,8 +178,9 @@ class SparseSchema(Struct, frozen=True, tag="libsvm"):
 
     first_index: Annotated[int, Meta(ge=0, le=1)]
     width: Annotated[int, Meta(ge=1, le=limits.MAX_FEATURES + 1)]
+    """The number of indices from ``first_index`` to the highest in the training file."""
     selected: Annotated[tuple[int, ...], Meta(min_length=1)] | None = None
-    """The indices that are features, if they are not all."""
+    """The indices that are features, or None if all are."""
 
     @property
     def indices(self) -> Sequence[int]:
@@ -176,7 +193,10 @@ class SparseSchema(Struct, frozen=True, tag="libsvm"):
         return IndexNames(self.indices)
 
     def encode(self, X: Matrix) -> tuple[Matrix, Matrix]:
-        """Split ``X``, which starts at the first index, into the features and the columns beyond them."""
+        """Split ``X``, whose column 0 is ``first_index``, into the features and the columns past ``width``.
+
+        If only ``selected`` indices are features, all others are discarded, and the second matrix has no columns.
+        """
         X = sparse.csr_matrix((X.data, X.indices, X.indptr), shape=(X.shape[0], max(X.shape[1], self.width)))
         if self.selected is None:
             return X[:, : self.width], X[:, self.width :]
@@ -185,7 +205,7 @@ class SparseSchema(Struct, frozen=True, tag="libsvm"):
 
 @dataclass(frozen=True)
 class Preparation:
-    """Everything between a raw file and a model's features. ``read_rows`` applies it to a file."""
+    """The steps that turn a file's columns into a model's features. ``read_rows`` applies them to a file."""
 
     schema: TableSchema | SparseSchema
     task: Task
@@ -221,7 +241,7 @@ class Preparation:
         return Scaling.fit(encoded[rows], self.scale, [span for f, span in self.schema.spans if f.categories])
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values, for JSON. The schema's tag is stored beside it, as ``kind``."""
+        """Plain values, for JSON. The key ``kind`` says whether the schema is a "table" or "libsvm" one."""
         values = json.loads(json.dumps(to_builtins(self, enc_hook=np.ndarray.tolist)))
         return {"format": FORMAT, "kind": values["schema"].pop("type"), **values}
 
@@ -265,7 +285,10 @@ def require(condition: object, fault: str) -> None:
 
 
 def typed(value: Any, name: str, kind: type[T]) -> T:
-    """``value`` as ``kind``, which may be a struct. An array in it is stored as a list of floats."""
+    """``value`` converted to the type ``kind``, which may be a msgspec struct. The error calls the value ``name``.
+
+    A field of ``kind`` that is a NumPy array is read from a list of floats.
+    """
     try:
         return value if type(value) is kind else msgspec.convert(value, kind, dec_hook=_float_array)
     except msgspec.ValidationError as error:

@@ -23,10 +23,14 @@ _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = rf"\d{{1,4}}[-/. ](\d\d?|{_MONTH})[-/. ]\d{{1,4}}|{_MONTH} \d\d?,? \d{{4}}"
 _DATE = re.compile(rf"(?i)(?=.*\d\d)({_DAY}|(19|20)\d\d-[01]\d)([T ,].*)?")
 _QUANTITY = re.compile(r"[-+]?\d[\d.,]* ?([^\d\s.,]{1,8}\d?)")
+"""A number followed by a unit, such as 1.5 kg. The group is the unit."""
 _FRACTION = re.compile(r"\d[.,]\d")
 _COLUMN_LISTS = "features", "drop", "categorical"
 _FEW_ROWS = 20
-"""With fewer rows, a column of real measurements can look like an id by chance."""
+"""The fewest filled rows from which a column is judged an id by its values alone.
+
+With fewer, real measurements can look like an id by chance. Text in which no value repeats is judged from 10 rows.
+"""
 _STRAY_REMEDY = "Correct the cell, add the word to --na-values, or use --categorical or --drop."
 
 
@@ -42,7 +46,7 @@ class Roles:
     row_facts: dict[str, Column]
     """The columns that ``--groups`` and ``--weights`` name, by the option's name."""
     categorical: set[str]
-    """The names of the features whose values are categories, by their content or by ``--categorical``."""
+    """The names of the features that hold categories, by their content, ``--categorical`` or an ARFF header."""
     is_target_declared: bool
     """Whether ``--categorical`` or an ARFF header says that the target is categorical."""
     na_warnings: list[str]
@@ -50,7 +54,10 @@ class Roles:
     warnings: list[str]
 
     def learn_schema(self, columns: list[Column], keep_case: bool) -> TableSchema:
-        """The schema, with the categories that occur in ``columns``: the features, in the rows to train on."""
+        """The record of the table's columns and of each feature's categories, which is stored with the model.
+
+        ``columns`` are the features in the rows to train on, so only the categories that occur there are learnt.
+        """
         features = []
         for column in columns:
             name, categories = column.name, None
@@ -68,7 +75,10 @@ class Roles:
 def _choose_columns(
     table: Table, options: DataOptions, task: Task, taken: dict[str, int]
 ) -> tuple[Column | None, list[Column], set[str]]:
-    """The target, the features, and the names declared categorical. ``taken``: --groups and --weights."""
+    """The target, the features, and the names of the columns that ``--categorical`` or the file call categorical.
+
+    ``taken`` maps "groups" and "weights" to the positions of the columns that those options name.
+    """
     found = ([table.find(name, f"--{flag}") for name in getattr(options, flag)] for flag in _COLUMN_LISTS)
     chosen, dropped, declared = (list(dict.fromkeys(positions)) for positions in found)
     kept = [index for index in range(len(table.columns)) if index not in (*dropped, *taken.values())]
@@ -98,7 +108,8 @@ def _choose_columns(
 def assign_roles(content: Table, options: DataOptions, task: Task, is_kernel: bool = False) -> Roles:
     """Apply the options that name columns, and leave out ids, dates and free text unless an option names them.
 
-    A stray word in a numeric feature is an error. With ``is_kernel``, the table is a kernel matrix and stays whole.
+    A stray word in a numeric feature is an error. With ``is_kernel`` the table is a kernel matrix, so its columns are
+    not tested for ids, dates or free text.
     """
     table, warnings = content.trimmed(), list(content.warnings)
     if len(table.columns) < len(content.columns) and not table.has_header and options.target is None:
@@ -138,7 +149,11 @@ def assign_roles(content: Table, options: DataOptions, task: Task, is_kernel: bo
 
 
 def _informative(features: list[Column], first: str, declared: set[str], warnings: list[str]) -> list[Column]:
-    """``features`` without ids, dates and free text, from which a model could only memorise its training rows."""
+    """``features`` without ids, dates and free text, from which a model could only memorise its training rows.
+
+    ``first`` is the name of the table's first column. The columns in ``declared`` are known to hold categories, and are
+    always kept. ``warnings`` gains a line for each column that is left out or doubtful.
+    """
     kept, left_out = [], []
     for column in features:
         name, is_declared = quote(column.name), column.name in declared
@@ -173,7 +188,10 @@ def _numbers_as_text(column: Column) -> str | None:
 
 
 def _unusable_kind(column: Column, is_first: bool) -> str | None:
-    """A description of the column if it holds dates, or a value of its own for most rows."""
+    """What the column looks like, such as "dates" or "an id", if it is unfit for a feature, and otherwise None.
+
+    ``is_first`` says whether it is the table's first column.
+    """
     words, filled = column.words[:100], int(np.count_nonzero(~column.missing))
     is_named_id = bool(_ID_NAME.search(column.name))
     if column.words:
@@ -186,7 +204,7 @@ def _unusable_kind(column: Column, is_first: bool) -> str | None:
             return _numbers_as_text(column) or "an id or free text"
         return None
     values = column.numbers[~column.missing]
-    # A spreadsheet's count of days, or Unix time.
+    # Under a date's name, numbers this large are a spreadsheet's count of days, or Unix time.
     if filled and _DATE_NAME.search(column.name) and values.min() > 20_000:
         return "dates"
     if filled < (2 if is_named_id else _FEW_ROWS) or not _are_whole(values, math.inf):
@@ -194,7 +212,8 @@ def _unusable_kind(column: Column, is_first: bool) -> str | None:
     ordered = np.unique(values)
     if len(ordered) == filled == ordered[-1] - ordered[0] + 1:
         return "an id"
-    # Long whole numbers in the first column are codes if they rise, or if no header says what they measure.
+    # Whole numbers from 1,000 up in the first column may be ids if they rise, or if no header says what they measure. A
+    # first column without a header has the name "1".
     could_be_code = is_first and values.min() >= 1000 and (column.name == "1" or (np.diff(values) > 0).all())
     return "an id" if (is_named_id or could_be_code) and len(ordered) > 0.9 * filled else None
 
@@ -209,11 +228,15 @@ def _is_row_index(table: Table) -> bool:
 # The target column, the weights, and samples that keep the classes' shares.
 
 _MANY_CLASSES = 20
+"""With more distinct values than this, a target may be a quantity or an id, so it is refused or warned of."""
 _CLASS_REMEDY = "Correct the cell, or name the column in --categorical if its values are all labels."
 
 
 def learn_labels(column: Column, is_categorical: bool, keep_case: bool, warnings: list[str]) -> Words | None:
-    """The classes as text, or None if they are whole numbers. A continuous target is an error."""
+    """The classes as text, or None if they are whole numbers.
+
+    A target that looks continuous is an error, unless ``is_categorical`` says that it was declared to hold classes.
+    """
     name, rows = quote(column.name), len(column.lines)
     if column.is_numeric() and not (is_categorical and column.words):
         values = column.as_numbers(_CLASS_REMEDY)
@@ -238,7 +261,7 @@ def learn_labels(column: Column, is_categorical: bool, keep_case: bool, warnings
 
 
 def read_target(column: Column, task: str, labels: tuple[str, ...] | None, keep_case: bool) -> NDArray[Any]:
-    """The target of rows that all have one, in the spelling of ``labels`` if there are such."""
+    """The targets of a column in which none is missing: text spelt as in ``labels``, or numbers if that is None."""
     if labels is not None:
         codes, unknown = column.match(labels, keep_case)
         return np.array([*labels, *unknown])[codes]
@@ -260,7 +283,10 @@ def read_weights(column: Column) -> Floats:
 
 
 def sample_rows(n_rows: int, size: int | None, seed: int, classes: NDArray[Any] | None) -> Ints:
-    """``size`` positions in order. Each class keeps its share, and at least one row."""
+    """The positions of ``size`` random rows, in rising order, or of all rows if ``size`` is None or too large.
+
+    Each class keeps its share of the rows, and at least one row.
+    """
     if size is None or size >= n_rows:
         return np.arange(n_rows)
     classes = np.zeros(n_rows) if classes is None else classes
@@ -271,13 +297,18 @@ def sample_rows(n_rows: int, size: int | None, seed: int, classes: NDArray[Any] 
     order = np.random.RandomState(seed % 2**32).permutation(n_rows)
     order = order[np.argsort(group[order], kind="stable")]
     rank = np.arange(n_rows) - np.repeat(np.cumsum(counts) - counts, counts)
-    # Rows are taken in the order of their quantile within their class, after the first row of every class.
+    # Every class's first row in the random order is taken first. The other rows follow by their quantile within their
+    # class, so that any number of them holds the classes in proportion.
     turn = np.where(rank == 0, 0.0, (rank + 0.5) / np.repeat(counts, counts))
     return np.sort(order[np.argsort(turn, kind="stable")[:size]])
 
 
 def learn_categories(column: Column, keep_case: bool, warnings: list[str]) -> tuple[str, ...]:
-    """The sorted distinct values, each in its commonest spelling. Doubtful spellings are added to ``warnings``."""
+    """The sorted distinct values. Spellings that differ only in spaces or case merge into the commonest one.
+
+    ``keep_case`` keeps upper and lower case apart. ``warnings`` gains a line if spellings were merged, and if two
+    values differ only by a final full stop.
+    """
     name, (codes, texts) = quote(column.name), column.factorize()
     chosen: dict[str, str] = {}
     for code in np.argsort(-np.bincount(codes[codes >= 0]), kind="stable"):
@@ -292,4 +323,5 @@ def learn_categories(column: Column, keep_case: bool, warnings: list[str]) -> tu
 
 
 def _are_whole(values: Floats, limit: float = 2**53) -> bool:
+    """Whether all are whole numbers smaller than ``limit``. From 2⁵³ on, float64 cannot hold every whole number."""
     return bool(((values == np.round(values)) & (np.abs(values) < limit)).all())

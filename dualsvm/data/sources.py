@@ -28,7 +28,10 @@ from dualsvm.data.words import Words, listing, quote
 from dualsvm.errors import InputError, TooLargeError, check_limit, require_extra
 
 Source: TypeAlias = str | os.PathLike[str] | None
-"""A path, ``"-"`` for standard input, the name of a bundled set, or None for the worked example."""
+"""A path, ``"-"`` for standard input, the name of a set that scikit-learn bundles, or None.
+
+None is the worked example: the first two classes and features of iris.
+"""
 
 _TABLE_ONLY = ("target", "categorical", "keep_case", "na_values", "keep_text", "groups", "weights")
 _PARQUET = re.compile(rb"PAR1(\x15|.*\0PAR1\Z)", re.DOTALL)
@@ -44,7 +47,7 @@ def source_name(source: Source) -> str:
 
 
 def refuse_other_formats(text: str) -> None:
-    """Raise an error that identifies a LIBLINEAR model or a range file of svm-scale."""
+    """If the text is a LIBLINEAR model or a range file of svm-scale, raise an error that says so."""
     if re.match(r"solver_type \w+\s", text):
         raise InputError("It is a LIBLINEAR model, which is not read. Fit its data with --model linear-svc.")
     if _SCALE_RANGES.match(text, endpos=1000):
@@ -54,7 +57,10 @@ def refuse_other_formats(text: str) -> None:
 def open_source(
     source: Source, options: FormatOptions, na_values: Words, expected: Words | None, expects_libsvm: bool
 ) -> Table | SparseRows:
-    """Parse a source. If it is for a fitted model, ``expected`` names that model's columns."""
+    """Parse a source. If it is for a fitted model, ``expected`` names that model's columns.
+
+    ``expects_libsvm`` says that the model was trained on LIBSVM text, so lines that hold only a label are read as that.
+    """
     if source is None or (os.fspath(source) in BUNDLED and not os.path.isfile(source)):
         options.refuse(TEXT_ONLY, "a bundled set")
         return read_bundled(None if source is None else os.fspath(source), na_values)
@@ -90,10 +96,14 @@ _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 _GZIP, _BZIP2, _XZ = b"\x1f\x8b", rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", b"\xfd7zXZ\0"
 _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {_GZIP: gzip.open, _BZIP2: bz2.open, _XZ: lzma.open}
 _FIRST_READ = 2**26
+"""The bytes that are read (64 MB) before a file's unpacked size is checked against the limit."""
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
-    """The content of a plain, gzip, bzip2, xz or single-file zip file, whatever its name."""
+    """The unpacked content of a plain, gzip, bzip2, xz or single-file zip file, whatever its name.
+
+    An .xlsx workbook, which is a zip file too, is returned still packed. The path ``"-"`` is standard input.
+    """
     with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
         stream = file if path != "-" and file.seekable() else io.BytesIO(file.read(limits.MAX_BYTES + 1))
         try:

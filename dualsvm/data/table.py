@@ -1,6 +1,7 @@
 """A table in memory, whatever its file's format. Each cell is a number, a word or a missing value.
 
-Text is parsed once for each distinct value, and not once for each cell.
+A word is any text that is not a number, and may hold spaces. Text is parsed once for each distinct value, and not once
+for each cell.
 """
 
 import re
@@ -20,13 +21,15 @@ from dualsvm.data.words import Words, fold, listing, number_text, numeric_marker
 from dualsvm.errors import InputError
 
 _THOUSANDS_MARKS = {".": ", \u00a0\u202f'", ",": ". \u00a0\u202f'"}
+"""For each decimal mark, the characters that may stand between thousands."""
 _DIGITS = r"(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{1}][0-9]{{3}})+)(?:[{0}][0-9]*)?|[{0}][0-9]+)"
-"""A pattern to format with the decimal mark and the thousands marks."""
+"""A template for the pattern of an unsigned number. Field 0 is the decimal mark, and field 1 the thousands marks."""
 _NUMBER = f"[-+−]?{_DIGITS}(?:[eE][-+]?[0-9]+)?"
 NUMBERS = {mark: re.compile(_NUMBER.format(mark, others)) for mark, others in _THOUSANDS_MARKS.items()}
 """For each decimal mark, a number that is written with it, and perhaps with marks between its thousands."""
 _PLAIN_DIGITS = {mark: str.maketrans(f"{mark}−", ".-", others) for mark, others in _THOUSANDS_MARKS.items()}
 _AMOUNT = re.compile(r"[-+]?[$€£¥] ?[-+]?[\d.,]+|[-+]?[\d., ]+[%$€£¥]|\([\d.,]+\)")
+"""A number with a currency or per cent sign, or in the brackets with which accounts show a negative amount."""
 _QUOTE = """['"`´‘’‚“”„«»]"""
 _QUOTED_NUMBER = re.compile(rf"[=b]?\\?{_QUOTE}+ *[-+−]?[.,]?\d[\d., ]*([eE][-+]?\d+)?(\\|{_QUOTE})*")
 
@@ -39,25 +42,30 @@ def has_equal_numbers(categories: Collection[str]) -> bool:
 
 @dataclass(frozen=True)
 class Column:
-    """Cell i is ``numbers[i]`` unless NaN, or ``words[codes[i]]`` unless its code is −1, or missing."""
+    """One column of a table, with an entry of ``numbers``, ``codes`` and ``lines`` for each cell.
+
+    If cell i is a number, it is ``numbers[i]``, and ``codes[i]`` is −1. If it is a word, it is ``words[codes[i]]``, and
+    ``numbers[i]`` is NaN. A missing cell has both NaN and −1.
+    """
 
     name: str
     numbers: Floats
     codes: Ints
     words: list[str]
     lines: Ints
-    """Where each cell is in the file, counted from 1."""
+    """Each cell's line or row in the file, counted from 1. ``line_noun`` is what messages call it."""
     line_noun: str = "Line"
     na_words: tuple[str, ...] = ()
-    """The missing-value marks in this column that might be real values, as NA might stand for North America."""
+    """The words that were read as missing here but might be real values, as NA might stand for North America."""
 
     @classmethod
     def parse(
         cls, name: str, cells: Any, lines: Ints, marks: Words, decimal: str | None = ".", noun: str = "Line"
     ) -> Self:
-        """Split a Series or an array into numbers, words and missing values, which ``marks`` spell.
+        """Split a Series or an array into numbers, words and missing values.
 
-        With no ``decimal``, text stays text.
+        ``marks`` are the spellings of a missing value, such as NA. ``decimal`` is the decimal mark. If it is None, text
+        is never read as a number.
         """
         if cells.dtype.kind in "iuf":
             numbers = np.asarray(cells, dtype=float)
@@ -96,7 +104,7 @@ class Column:
         return replace(self, numbers=self.numbers[rows], codes=self.codes[rows], lines=self.lines[rows])
 
     def without(self, words: Collection[str]) -> Self:
-        """The column with the cells that hold one of ``words`` missing."""
+        """The column with every cell that holds one of ``words`` made missing."""
         if not words or not self.words:
             return self
         stays = np.array([word not in words for word in self.words])
@@ -136,7 +144,7 @@ class Column:
         return self.numbers
 
     def factorize(self) -> tuple[Ints, list[str]]:
-        """Each cell's position (−1 if missing) in a list of the values that occur, all as text."""
+        """Each cell's position (−1 if missing) in the list of the values that occur, and that list, all as text."""
         if (long := np.flatnonzero(np.abs(self.numbers) >= 2**53)).size:
             remedy = "Put a letter before each code, so that it is read as text."
             raise InputError(f"{self.place(long[0])}: the number is too long to be stored exactly. {remedy}")
@@ -147,7 +155,11 @@ class Column:
         return np.where(codes < 0, -1, np.searchsorted(used, codes)), [texts[code] for code in used]
 
     def match(self, categories: tuple[str, ...], keep_case: bool) -> tuple[Ints, list[str]]:
-        """Each cell's position in ``categories`` followed by the unknown values, and those values."""
+        """Each cell's position in ``categories``, or −1 if it is missing, and the values that match no category.
+
+        Those unknown values get the positions from ``len(categories)`` on. Matching ignores extra spaces, and ignores
+        case unless ``keep_case``.
+        """
         codes, texts = self.factorize()
         position = {fold(category, keep_case): index for index, category in enumerate(categories)}
         keys, unknown = [fold(text, keep_case) for text in texts], list[str]()
@@ -167,14 +179,19 @@ def check_complete(columns: list[Column], remedy: str) -> None:
 
 
 BUNDLED = ("iris", "wine", "breast_cancer", "digits", "diabetes")
+"""The data sets that come with scikit-learn, whose names may be given in place of a file's."""
 NAMELESS_INDEX = "(index)"
 """The name of a first column whose header cell is empty."""
 _SUMMARY = re.compile(r"(?i)((?P<total>(grand |sub-?)?totals?|sums?)|means?|average|avg|median)( \(.*\))?\W*")
+"""A word that starts a row of totals or averages below a table."""
 
 
 @dataclass(frozen=True)
 class Table:
-    """Columns of equal length. One that has no name in the file is named by its number."""
+    """Columns of equal length. A column that has no name in the file is named by its number, counted from 1.
+
+    The exception is an empty first cell in a header, which gives the name ``NAMELESS_INDEX``.
+    """
 
     columns: list[Column]
     format: str
@@ -224,7 +241,10 @@ class Table:
         return {name: cells.astype(str).where(cells.notna(), "").tolist() for name, cells in found.items()}
 
     def trimmed(self, fewest: int = 1) -> "Table":
-        """Without the nameless, empty columns that a delimiter at the end of each line makes."""
+        """The table without the nameless, empty last columns that a delimiter at the end of each line makes.
+
+        At least ``fewest`` columns are kept.
+        """
         count = len(self.columns)
         while count > fewest and (last := self.columns[count - 1]).name == str(count) and last.missing.all():
             count -= 1
@@ -261,7 +281,7 @@ def _ends_with_totals(columns: list[Column]) -> bool:
 
 
 def read_bundled(name: str | None, na_values: tuple[str, ...]) -> Table:
-    """One of ``BUNDLED``, with class names for labels. None is the worked example."""
+    """One of ``BUNDLED``, with class names for labels. None gives the first two classes and features of iris."""
     bunch = getattr(datasets, f"load_{name or 'iris'}")(as_frame=True)
     frame = bunch.frame
     if "target_names" in bunch:
@@ -281,7 +301,10 @@ def from_frame(
 
 
 def distinct_names(header: list[str], width: int) -> list[str]:
-    """A name for each of ``width`` columns: its number if it has none, and a suffix if it repeats another."""
+    """A name for each of ``width`` columns: its number if it has none, and a suffix if it repeats another.
+
+    An empty first cell in the header gives ``NAMELESS_INDEX``.
+    """
     names: dict[str, None] = {}
     repeats: Counter[str] = Counter()
     for index in range(width):

@@ -1,4 +1,8 @@
-"""Reading a training file into a ``Dataset``, and learning the ``Preparation`` that later files get too."""
+"""Reading a training file into a ``Dataset``, and learning its ``Preparation``.
+
+The preparation records the choice of columns, the one-hot encoding, the imputation and the scaling, so that the same
+steps can be applied to later files.
+"""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -28,17 +32,18 @@ class Description:
     features: int
     rows_in_file: int
     rows_dropped: int
-    """Rows left out for a missing value."""
+    """The number of rows that were left out for a missing value."""
     target: str | None
     classes: int | None
     scale: str
     layout: dict[str, Any]
+    """What was found about how the file is written, such as its header, delimiter and decimal mark."""
     encoded: dict[str, int] = field(default_factory=dict)
     """The number of categories of each one-hot encoded column."""
     imputed: dict[str, int] = field(default_factory=dict)
     """The number of cells filled in each column."""
     dropped: list[str] = field(default_factory=list)
-    """The columns that have no role."""
+    """The columns that are not a feature, the target, the groups or the weights. For LIBSVM text, dropped indices."""
     groups: str | None = None
     n_groups: int | None = None
     weights: str | None = None
@@ -83,7 +88,7 @@ class Dataset:
 
     X: Matrix
     y: NDArray[Any] | None
-    """Integers or text for classes, float64 for regression, None for no task."""
+    """Integers or text for classes, float64 for regression, and None for a one-class model."""
     encoded: Matrix
     """``X`` before imputation and scaling, for ``preparation.fit_scaling`` to learn from a fold."""
     lines: Ints
@@ -92,7 +97,7 @@ class Dataset:
     description: Description
     warnings: tuple[str, ...]
     positions: Ints | None = None
-    """Which of the file's rows these are, from 0, if they are not all."""
+    """The positions of these rows among the file's rows of data, from 0, or None if all rows are used."""
     groups: NDArray[Any] | None = None
     """Each row's group, if a column was named for it."""
     weights: Floats | None = None
@@ -117,7 +122,8 @@ def read_data(
     """Read training data as the command line does.
 
     Args:
-        source: A file in any supported format, the name of a bundled set, or None for the worked example.
+        source: A file in any supported format, the name of a bundled set such as ``"iris"``, or None for the worked
+            example, which is the first two classes and features of iris.
         options: Which columns to use, and how to impute and scale them.
         task: ``"classes"``, ``"regression"``, or ``"none"`` for a one-class model.
         precomputed: Whether the model takes a kernel matrix. With None, the file's content decides.
@@ -154,7 +160,10 @@ class TrainingReader:
     y: NDArray[Any] | None = None
 
     def table(self, content: Table, is_kernel: bool) -> Dataset:
-        """A table's chosen columns, with its text one-hot encoded."""
+        """The ``Dataset`` of a table's chosen columns, with text one-hot encoded.
+
+        ``is_kernel`` says that the table is a precomputed kernel matrix.
+        """
         options, found = self.options, roles.assign_roles(content, self.options, self.task, is_kernel)
         self.target, self.warnings = found.target, found.warnings
         if self.target and self.target.missing.all():
@@ -164,7 +173,8 @@ class TrainingReader:
             check_complete(about_rows, "Fill it in, or give --missing drop.")
             check_complete(found.needed, " ".join([_MISSING_REMEDY, *found.na_warnings[:1]]))
         usable = np.ones(len(content.columns[0].lines), dtype=bool)
-        for each in about_rows + found.needed * (options.missing == "drop"):  # Only features are imputed.
+        # A row that lacks its group or weight is dropped even with --missing impute, which fills in only features.
+        for each in about_rows + found.needed * (options.missing == "drop"):
             usable &= ~each.missing
         rows = self._select(usable, found.is_target_declared)
         columns = [column.take(rows) for column in found.features]
@@ -184,7 +194,7 @@ class TrainingReader:
         return replace(data, groups=groups, weights=weights)
 
     def libsvm(self, content: SparseRows, precomputed: bool | None) -> Dataset:
-        """LIBSVM text's chosen indices, or the square matrix of a precomputed kernel."""
+        """The ``Dataset`` of LIBSVM text: its chosen indices, or the square matrix of a precomputed kernel."""
         options = self.options
         self.target = None if options.no_target else content.labels
         if self.target is None and self.task != "none":
@@ -236,7 +246,11 @@ class TrainingReader:
         return Description(source=self.source, scale=self.options.scale, **facts)
 
     def _select(self, usable: Mask, is_categorical: bool) -> Ints:
-        """Read the target, and return the sampled rows. Rows with no target are cleared in ``usable``, in place."""
+        """Set ``labels`` and ``y``, and return the positions of the rows to train on.
+
+        Those are the ``usable`` rows that have a target, or a sample of them with ``--sample``. Rows with no target are
+        set to False in ``usable``, in place. ``is_categorical``: the target was declared to hold classes.
+        """
         target = None if self.task == "none" else self.target
         if target:
             usable &= ~target.missing
@@ -263,7 +277,7 @@ class TrainingReader:
 
 
 def _indices(names: tuple[str, ...], indices: range) -> dict[int, None]:
-    """The LIBSVM indices that an option names, in order and without repeats."""
+    """The LIBSVM indices that an option names, in order and without repeats, as the keys of a dict."""
     for name in names:
         if not (name.isdecimal() and len(name) < 10 and int(name) in indices):
             raise InputError(f"There is no index {quote(name)}. Give {indices.start} to {indices.stop - 1}.")

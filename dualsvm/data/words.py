@@ -40,7 +40,7 @@ def number_text(value: float) -> str:
 
 @cache
 def numeric_markers(na_values: Words) -> list[float]:
-    """Those marks of a missing value that are numbers, such as −999."""
+    """Those of ``na_values``, the spellings of a missing value, that are numbers, such as −999."""
     return [float(value) for value in na_values if re.fullmatch(r"-?\d+(\.\d+)?", value)]
 
 
