@@ -1,8 +1,9 @@
 """Cross-validation of many candidates at once, for ``SVCCV``, ``SVRCV`` and the command line.
 
-Each fold is validated as a fit on its own rows would be, so its classes, class weights and γ are its own. Candidates
-with the same γ form a ``Path``: they share one kernel matrix with each other and across folds, and each is solved
-from the answer before it.
+A candidate is an estimator with one combination of C, γ and ε. Each fold is validated as a fit on its own rows would
+be, so its classes, its class weights and the value of ``gamma="scale"`` are its own. Candidates with the same γ form a
+``Path``: they share one kernel matrix with each other and, where the folds' kernels are equal, across folds. Each
+candidate's solve is warm-started from the previous candidate's solution.
 """
 
 import time
@@ -36,7 +37,7 @@ Split = tuple[Ints, Ints]
 """The rows to fit, and the rows to score."""
 
 _MOST_COPIED_ENTRIES = 2**25
-"""Each fold has a copy of its rows, and only this many entries (256 MB) are held at once."""
+"""The most entries of X (256 MB) that the folds being solved may hold together, since each copies its rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,8 @@ class CVData:
 
     Attributes:
         model: An unfitted estimator that knows the number and the names of the features.
-        training: The validated data. Its ``groups`` also go to the folds of ``probability=True``.
+        training: The validated data, with the classes encoded. Its ``groups`` also go to the folds of
+            ``probability=True``.
         weight: ``sample_weight``, or None.
     """
 
@@ -66,9 +68,11 @@ class CVData:
         return cls(model, training, indexable(X)[0], y, weight)
 
     def with_gram_factor(self, matrix_rows: int) -> Self:
-        """For a linear kernel on far more features than rows, the rows of a square factor of their Gram matrix.
+        """This data with fewer columns, if the kernel is linear and X has far more features than rows.
 
-        They have the same inner products, so every fit gives the same scores, at a fraction of the cost.
+        X is replaced by the pivoted Cholesky factor of its Gram matrix X Xᵀ. The factor's rows have the same inner
+        products, so every fit gives the same decision values, at a fraction of the cost. ``matrix_rows`` is the most
+        rows whose Gram matrix may be held in memory.
         """
         training, count = self.training, len(self.y)
         is_wide = training.kernel.is_linear and training.X.size > 4 * count**2 and count <= matrix_rows
@@ -80,12 +84,16 @@ class CVData:
 
     @cached_property
     def place(self) -> Ints:
-        """Each row's position in a shared kernel matrix. Sorted by class, a pair's rows are two contiguous runs."""
+        """Each row's position in the kernel matrix that the folds share.
+
+        With three classes or more and a kernel on features, that matrix is sorted by class, so that the rows of a pair
+        of classes are two contiguous runs. Otherwise the rows keep their order.
+        """
         y, is_sorted = self.training.y, len(self.training.parts) > 1 and self.training.kernel.reads_features
         return np.argsort(np.argsort(y, kind="stable")) if is_sorted else np.arange(len(y))
 
     def features(self, rows: Ints, fitted_on: Ints) -> Any:
-        """X for ``rows``, as a model that was fitted on the rows ``fitted_on`` takes it."""
+        """X for ``rows``. With a precomputed kernel, it has only the columns of the training rows ``fitted_on``."""
         if self.training.kernel.is_precomputed:
             return self.training.X[np.ix_(rows, fitted_on)]
         return self.X[rows] if type(self.X) is np.ndarray else _safe_indexing(self.X, rows)
@@ -96,7 +104,10 @@ class CVData:
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    """One split. ``training`` has only the rows ``train``, and ``model`` is the estimator that validated them."""
+    """The split at ``position``, with its training rows validated as for a fit of their own.
+
+    ``training`` holds only the rows ``train``, and ``model`` is the unfitted estimator that validated them.
+    """
 
     position: int
     train: Ints
@@ -125,7 +136,7 @@ class FoldFit:
         score: What the scorer returned, or NaN.
         failure: Why the candidate could not be fitted, if it could not.
         scoring_error: What the scorer raised, if it did.
-        solved: The answers, which are kept only until they have been scored.
+        solved: The solutions of the candidate's programs, which are kept only until they have been scored.
     """
 
     score: Any = np.nan
@@ -181,7 +192,7 @@ def cross_validated(
         models: The candidates. They may differ in C, ε and γ.
         rows: The data.
         splits: Its splits.
-        scorer: Gives an outcome's score.
+        scorer: Scores a candidate on a split's held-out rows.
         n_jobs: As for joblib.
     """
     settings, count, jobs = rows.model._settings(rows.training), len(rows.y), effective_n_jobs(n_jobs)
@@ -215,9 +226,11 @@ def _by_gamma(models: Sequence[Any]) -> list[dict[int, Any]]:
 
 
 def _by_kernel(folds: list[Fold], path: dict[int, BaseSVM]) -> list[list[Fold]]:
-    """The folds with the kernel of the models in ``path``, in groups that can share a kernel matrix.
+    """The folds, given the γ of the candidates in ``path``, in groups that can share one kernel matrix.
 
-    A kernel that must be checked for definiteness is checked fold by fold, as separate fits would check it.
+    Consecutive folds share if their kernels are equal, which ``gamma="scale"`` can prevent. Each fold is alone if its
+    solver needs the features: for ``LinearSVC`` and ``LinearSVR``, and with constraints or an l1 penalty. It is also
+    alone if the kernel must be checked for definiteness, since separate fits would check each fold's own matrix.
     """
     model = next(iter(path.values()))
     folds = [replace(fold, training=with_kernel_of(model, fold.training)) for fold in folds]
@@ -233,7 +246,11 @@ def with_kernel_of(model: BaseSVM, training: Training) -> Training:
 
 
 def for_many_solves(problem_set: ProblemSet, model: BaseSVM, most_rows: int) -> ProblemSet:
-    """``problem_set`` with its kernel matrix stored, if that fits and the solvers can do without the features."""
+    """``problem_set`` with its kernel matrix computed once and stored, for repeated solves.
+
+    It is returned unchanged if it has more than ``most_rows`` rows. A linear kernel, held as a ``FactorOperator``, is
+    also left unchanged if its features are few, are needed by the solver, or would lose accuracy in a Gram matrix.
+    """
     points = problem_set.points
     if isinstance(points, StoredOperator) or len(points) > most_rows:
         return problem_set
@@ -251,7 +268,11 @@ def _has_terms_on_w(training: Training) -> bool:
 
 
 def _suits_gram(points: FactorOperator) -> bool:
-    """Whether no feature is so large that its rounding in the Gram matrix would exceed a typical feature's term."""
+    """Whether a linear kernel's features are alike enough in size for their Gram matrix to be accurate.
+
+    No value may exceed 1,000 times the median of the features' ranges. The rounding error of a much larger feature's
+    products would drown what a typical feature adds to an inner product.
+    """
     low, high = points.range
     spreads = (high - low)[high > low]
     return bool(len(spreads) and max(-low.min(), high.max()) <= min(1e3 * np.median(spreads), 1e50))
@@ -286,21 +307,26 @@ class Path:
                 shared, place = for_many_solves(whole, first.model, most_rows).points, rows.place
                 members = [(f, replace(each, shared=(shared, place[f.train[each.rows]]))) for f, each in sets]
                 self._follow(members, found)
-        except InputError as error:  # The kernel itself was refused.
+        except InputError as error:
+            # The kernel matrix was refused, as an indefinite one can be, so no candidate can be fitted.
             return {key: FoldFit(failure=str(error)) for key in found}
         for fold in self.folds:
             self._score(fold, shared, {k: found[k, fold.position] for k in self.models})
         return found
 
     def _follow(self, members: list[tuple[Fold, ProblemSet]], found: dict[tuple[int, int], FoldFit]) -> None:
-        """Solve the members' problems for each candidate in turn, and add the answers to ``found``."""
+        """Solve each candidate in turn on all ``members``, and add the solutions or failures to ``found``.
+
+        Each member is a fold with a set of its problems, such as its pairs of classes.
+        """
         start, sets = None, [each for _, each in members]
         for k, model in self.models.items():
             outcomes, began = [found[k, fold.position] for fold, _ in members], time.perf_counter()
             try:
                 start = self._step(model, sets, start, outcomes)
             except (InputError, BackendError):
-                # Such as a hard margin with no solution on one fold. The other folds may still have one.
+                # One fold can fail the whole batch, as when a hard margin has no solution on it. The other folds may
+                # still have one, so each is solved again alone.
                 for each, outcome in zip(sets, outcomes, strict=True):
                     try:
                         self._step(model, [replace(each, shared=None)], None, [outcome])
@@ -312,7 +338,7 @@ class Path:
     def _step(
         self, model: Any, sets: list[ProblemSet], start: Neighbour | None, outcomes: list[FoldFit]
     ) -> Neighbour | None:
-        """Add one candidate's answers to ``outcomes``, and return the start for the next candidate."""
+        """Solve ``sets`` for one candidate, add the solutions to ``outcomes``, and return the next warm start."""
         limit, report, kernel = self.settings.time_limit, self.settings.progress, sets[0].training.kernel
         values = [f"{name} {getattr(model, name):.3g}" for name in ("C", "epsilon") if hasattr(model, name)]
         label = ", ".join(values + [f"gamma {kernel.gamma:.3g}"] * ("gamma" in kernel.parameters))
@@ -325,7 +351,11 @@ class Path:
         return start
 
     def _score(self, fold: Fold, shared: KernelOperator | None, outcomes: dict[int, FoldFit]) -> None:
-        """Score each candidate on the fold's held-out rows."""
+        """Score each candidate on the fold's held-out rows.
+
+        ``shared`` is the kernel matrix of all folds, if there is one. If it is stored, and the scorer needs only
+        decision values, those are computed from its entries without building a model.
+        """
         rows, training, entries = self.rows, fold.training, None
         if isinstance(shared, StoredOperator) and not self.scorer.needs_model:
             entries = shared.K.take(rows.place[fold.test], axis=1)[rows.place[fold.train]]
@@ -346,6 +376,9 @@ class Path:
 
 
 def _scores(solved: list[Solved], entries: Floats) -> Floats:
-    """The model's held-out scores, from ``entries``: the kernel of the fold's training rows against its test rows."""
+    """The decision values of a fold's held-out rows, with a column for each problem, signed as the model reports.
+
+    ``entries`` is the kernel matrix of the fold's training rows against its held-out rows.
+    """
     scores = np.vstack([each.by_row(len(entries)) @ entries + each.b[:, None] for each in solved]).T
     return rounded(reported_sign(scores.shape[1]) * scores, max(each.resolution for each in solved))

@@ -37,7 +37,7 @@ Folds = int | Literal["loo"]
 
 @dataclass(frozen=True)
 class Selection:
-    """The result of ``--cv``, in the form of the summary's JSON.
+    """The result of ``--cv``, in the form that ``dualsvm fit`` reports as JSON.
 
     Attributes:
         metric: ``"rmse"``, or the name of one of scikit-learn's scorers.
@@ -85,9 +85,9 @@ def fit_file(
         folds: The number of folds, or ``"loo"``.
         on_cluster: Whether a Dask client is active, so that Parquet data can stay on its workers.
         scoring: The name of the scorer that chooses.
-        support_vectors: As for ``save``.
+        support_vectors: With False, a linear model's file holds its weights w and no support vectors.
     """
-    # Whatever can be refused is refused before any data is read.
+    # Options that cannot work, and an output that cannot be written, are refused before any data is read.
     kernel, spec = KERNELS[options.kernel], options.spec
     if folds is None and max(len(options.C), len(options.gamma)) > 1:
         raise InputError("Several values of -C or --gamma need --cv to choose among them. Add it.")
@@ -132,7 +132,10 @@ def fit_file(
 
 
 def held_out_scores(fit: FileFit, folds: Folds) -> list[tuple[Any, ...]]:
-    """Each training row's line, target and decision value, from the chosen model fitted without that row's fold."""
+    """The table that ``--held-out`` writes: a header, then each training row's line, target and decision value.
+
+    The decision value is from the chosen model, fitted without that row's fold.
+    """
     data, model = fit.data, clone(fit.estimator)
     if len(fit.estimator.intercept_) > 1:
         raise InputError("--held-out is for two classes or a regression. The model was written without it.")
@@ -153,7 +156,7 @@ def _default_grid(estimator: Any, options: ModelOptions, rows: CVData) -> list[A
 def _choose(
     estimators: list[Any], data: Dataset, rows: CVData, folds: Folds, scoring: str | None
 ) -> Selection:
-    """Score every estimator on held-out rows. A tie goes to the least C, and then to the first."""
+    """Score every estimator on held-out rows, and choose the best. A tie goes to the least C, and then to the first."""
     classes, first = rows.training.classes, estimators[0]
     metric = scoring or ("rmse" if classes is None else "accuracy")
     name, sign = ("neg_root_mean_squared_error", -1) if metric == "rmse" else (metric, 1)
@@ -221,7 +224,10 @@ def _prepared_fold(models: list[Any], data: Dataset, scorer: Scorer, split: Spli
 
 
 class _Unscored(Scorer):
-    """Returns the held-out decision values, which leave-one-out pools into one score."""
+    """A stand-in for a scorer that returns the held-out decision values themselves, which it is given as X.
+
+    Leave-one-out pools them into one score, and ``held_out_scores`` lists them.
+    """
 
     def __call__(self, model: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
         return X

@@ -1,11 +1,12 @@
 """Exact leave-one-out: each row's decision value under the model that is fitted without that row, or its group.
 
-The full model is fitted once. Each left-out row then takes the cheapest of four ways to the same answer:
+The full model is fitted once, on all rows. Each left-out row then takes the cheapest of four ways to the same answer:
 
-1. A row with α = 0 changes nothing, if other rows fix b.
-2. ``Pivots`` update the full answer from its KKT inverse.
-3. Many programs that each lack one row are solved in one batch, from the full answer.
-4. If the other rows' program depends on the left-out one, or a whole group is left out, the problem is built anew.
+1. A row with α = 0 changes nothing, if other rows fix b. This does not hold in the ν and one-class models.
+2. ``Pivots`` update the full optimum from the inverse of its KKT matrix.
+3. Many programs that each lack one row are solved in one batch, warm-started from the full optimum.
+4. The program is built anew from the remaining rows. That is done if a whole group is left out, if there are side
+   constraints, or if the kernel matrix was altered to make it semidefinite in a way that depends on the rows.
 """
 
 import time
@@ -40,8 +41,8 @@ class LeftOut(NamedTuple):
     """The result of leaving out each row or group.
 
     Attributes:
-        scores: Each row's held-out scores, with a column for each problem.
-        moves: ‖Δw‖ for each row.
+        scores: Each row's held-out decision values, with a column for each problem, such as a pair of classes.
+        moves: For each row, ‖Δw‖: how far w moves when the row, or its group, is left out.
         alpha: Each row's α in the full fit, summed over the problems.
         solves: The number of programs that were solved, beside the full fit.
         failures: The certificates that failed.
@@ -59,8 +60,9 @@ class _Changes(NamedTuple):
 
     Attributes:
         problem: Shape (refits,): the problem's position in ``intercept_``.
-        rows: Shape (refits, rows left out).
-        score: The change in the score of each of ``rows``, in the program's sign.
+        rows: Shape (refits, rows left out): positions in the training data.
+        score: The change in the decision value of each of ``rows``. It has the program's sign, which the model may
+            reverse when it reports.
         squared_move: Shape (refits,): ‖Δw‖².
     """
 
@@ -103,7 +105,7 @@ def left_out_scores(model: BaseSVM, training: Training, n_jobs: int | None) -> L
 
 
 def require_spare_rows(training: Training) -> None:
-    """Refuse data that has no model of the same kind once some row or group is left out."""
+    """Refuse data in which leaving out some row or group would leave no rows with any weight, or none of a class."""
     rows, unit = training.rows(None), "row" if training.groups is None else "group"
     units = rows if training.groups is None else training.groups[rows]
     if units.min() == units.max():
@@ -147,7 +149,7 @@ def by_leaving_out(models: Sequence[BaseSVM], rows: CVData, scorer: Scorer, n_jo
 
 @dataclass(frozen=True, eq=False)
 class _Prebuilt(ProblemSet):
-    """Problems whose programs were cut out of the full fit's, and so need no building."""
+    """A ``ProblemSet`` whose programs were cut out of the full fit's batch, so that ``build`` only returns them."""
 
     built: tuple[Batch, Problem] = field(kw_only=True)
 
@@ -157,7 +159,11 @@ class _Prebuilt(ProblemSet):
 
 @dataclass(frozen=True, eq=False)
 class _FullFit:
-    """The fit of some problems on all rows. ``first`` is the position of the first of them in ``intercept_``."""
+    """The fit of one batch of problems on all rows, from which the refits without a row or group start.
+
+    ``first`` is the position of the batch's first problem in ``intercept_``. In the methods, a ``program`` is a
+    position in the batch, and a ``point`` is a position in ``fit.problem_set.rows``, the batch's training rows.
+    """
 
     model: BaseSVM
     settings: Settings
@@ -187,16 +193,22 @@ class _FullFit:
 
     @property
     def _depends_on_every_row(self) -> bool:
-        """Whether each row changes the other rows' program: by an indefinite kernel's shift, or by Parity's means."""
+        """Whether leaving out any row, even one with α = 0, changes the program of the other rows.
+
+        It does if the diagonal of an indefinite kernel matrix was raised, by an amount that depends on all rows. It
+        also does with a ``Parity`` constraint, which compares means over the rows.
+        """
         points, constraints = self.fit.problem_set.points, self.fit.problem_set.training.constraints
         is_shifted = bool(points.shift) and points.as_given is None
         return is_shifted or any(isinstance(each, Parity) for each in constraints)
 
     def _needed(self) -> tuple[Ints, Ints]:
-        """The pairs of a program and a point such that leaving out the point may change the program's answer.
+        """The (program, point) pairs, as two arrays, where leaving out the point may change the program's optimum.
 
-        Without a row whose α is zero, the other rows' α is still optimal, and a free variable still fixes b. That
-        holds only for a row-wise model.
+        Without a row whose α is zero, the other rows' α is still optimal, and b stays the same if a free variable fixes
+        it or the model has no intercept. So such a row needs no refit. That holds only if the model ``is_rowwise``:
+        leaving out a row removes that row's variables and changes nothing else in the program. In the ν and one-class
+        models it also changes the equalities' right-hand sides, so every row needs a refit.
         """
         batch, alpha, count = self.fit.batch, self.fit.results.solutions.alpha, len(self.fit.problem_set.rows)
         is_row = batch.variables.point < count
@@ -206,7 +218,7 @@ class _FullFit:
         return np.divmod(np.unique((batch.owner * count + batch.variables.point)[matters]), count)
 
     def _worth_pivoting(self) -> list[int]:
-        """The programs for which ``Pivots`` applies and is quicker. There are none if the user named a backend."""
+        """The programs for which ``Pivots`` applies and is quicker than a solver. Empty if a backend was named."""
         batch, alpha = self.fit.batch, self.fit.results.solutions.alpha
         variables, sizes = batch.variables, np.diff(batch.starts)
         is_plain = np.isfinite(variables.u).all() and not (variables.points.shift or variables.linear)
@@ -217,7 +229,7 @@ class _FullFit:
         return list(np.flatnonzero(has_room & (work >= tuning.PIVOTS_FROM_ENTRIES)).tolist())
 
     def _pivoted(self, position: int, points: Ints, n_jobs: int | None) -> list[_Changes]:
-        """The changes to one program, for those of ``points`` whose pivots succeed."""
+        """The changes to the program at ``position`` from leaving out each of ``points`` whose pivots succeed."""
         batch, rows = self.fit.batch, self.fit.problem_set.rows
         program, solution = batch.variables_of(position), batch.solution(self.fit.results.solutions, position)
         runs = [points[run] for run in slices(len(points), max(tuning.LEFT_OUT_VARIABLES // len(program), 8))]
@@ -232,7 +244,9 @@ class _FullFit:
     def _batched(self, programs: Ints, points: Ints, run: slice) -> _Changes:
         """Solve ``programs[run]`` in one batch, each without its entry of ``points[run]``."""
         program, point, batch, whole = programs[run], points[run], self.fit.batch, self.fit.problem_set
-        if len(program) == 1:  # ``Solved`` reads a batch of one by the layout of a whole problem.
+        # ``Solved.of`` takes a lone program to have variables for all rows of its problem, in their order. A program
+        # that is cut out of the batch does not, so it is built anew.
+        if len(program) == 1:
             return self._rebuilt(whole.rows[point], program)
         sizes = np.diff(batch.starts)[program]
         ends = np.cumsum(sizes)
@@ -242,7 +256,9 @@ class _FullFit:
         kept, parts = batch.variables.subset(variables), [whole.parts[k] for k in program.tolist()]
         reduced = Batch(kept, starts, batch.d[program])
         if not self.model.spec.is_rowwise:
-            # Only the builder knows how such a program depends on its rows. It reads no entry of the kernel matrix.
+            # In a model such as ν-SVC the equalities depend on all rows, so dropping a row's variables is not enough,
+            # and the model's builder must make each program. It reads no entry of the kernel matrix, so it is given
+            # points with no features, and the real ones are put in afterwards.
             build, training, built = self.model.spec.builder_for(self.model), whole.training, []
             for part, start, end in zip(parts, starts, starts[1:], strict=False):
                 own = kept.point[start : start + (end - start) // len(self.fit.solved.alpha)]
@@ -255,7 +271,10 @@ class _FullFit:
         return self._solved(problems, variables, program, whole.rows[point, None])
 
     def _rebuilt(self, gone: Ints, program: Ints | None = None) -> _Changes:
-        """Build the problems anew without the rows ``gone``, and solve them: all, or the one that ``program`` holds."""
+        """Build problems anew without the training rows ``gone``, solve them, and return the changes.
+
+        ``program`` is an array with the position of the one problem to solve, or None for all problems of the batch.
+        """
         batch, whole = self.fit.batch, self.fit.problem_set
         program = np.arange(len(batch)) if program is None else program
         training, parts = whole.training.without(gone), [whole.parts[k] for k in program.tolist()]
@@ -266,18 +285,24 @@ class _FullFit:
             points = training.points(rows, self.settings.matrix_rows)
         is_gone = np.append(np.isin(whole.rows, gone), False)[batch.variables.point.clip(max=len(whole.rows))]
         variables = np.flatnonzero(np.isin(batch.owner, program) & ~is_gone)
-        # A pair on its own has its rows in their own order, and not class by class.
+        # In a batch, a pair of classes has its variables class by class. Built alone, it has them in the order of the
+        # rows, so the warm start must be put in that order.
         if len(parts) == 1 < len(batch):
             variables = variables[np.argsort(batch.variables.point[variables])]
         problems = ProblemSet(training, parts, rows, points)
         return self._solved(problems, variables, program, np.tile(gone, (len(parts), 1)))
 
     def _solved(self, problem_set: ProblemSet, variables: Ints, program: Ints, gone: Ints) -> _Changes:
-        """Solve problems that are the full fit's ``program`` with only its ``variables``, and measure the change."""
+        """Solve the refits in ``problem_set``, and measure how each differs from the full fit.
+
+        Refit k is the full fit's program ``program[k]`` without the training rows ``gone[k]``. ``variables`` lists the
+        full fit's variables that remain, in the refits' order, and their α is the warm start.
+        """
         full, limit = self.fit.results.solutions, self.settings.time_limit
         settings, w = replace(self.settings, time_limit=limit and limit * len(program)), full.w
         start = Solutions(full.alpha[variables], full.multipliers[program], None if w is None else w[program])
-        # Parity has no variables for a sensitive group that is gone, so the full α may not fit its program.
+        # With side constraints there is no warm start. If all rows of a sensitive group are left out, ``Parity`` has no
+        # variables for that group, and the full fit's α would have the wrong length.
         guess = None if problem_set.training.constraints else start
         (fit,), _ = fit_problems(self.model, [problem_set], settings, guess, calibrate=False)
         score, squared_move = self._measured(fit.solved, program, gone)
@@ -285,7 +310,11 @@ class _FullFit:
         return _Changes(self.first + program, gone, score, squared_move, fit.results.failures)
 
     def _measured(self, solved: Solved, program: Ints, gone: Ints) -> tuple[Floats, Floats]:
-        """⟨Δw, φ(x)⟩ at the rows ``gone``, and ‖Δw‖². Few coefficients change, so this reads little of the kernel."""
+        """For each refit in ``solved``, ⟨Δw, φ(x)⟩ at its left-out rows ``gone``, and ‖Δw‖².
+
+        Δw is the refit's w minus that of its ``program`` in the full fit. Few dual coefficients change, so this reads
+        little of the kernel matrix.
+        """
         full, whole, (count, width) = self.fit.solved, self.fit.problem_set, gone.shape
         X, points = whole.training.X, whole.points
         if solved.w is not None and full.w is not None:
@@ -293,13 +322,15 @@ class _FullFit:
             along = row_products(X[gone.ravel()], moved, np.arange(count).repeat(width))
             return along.reshape(gone.shape), (moved**2).sum(axis=1)
         change = solved.by_row(X.shape[0]) - full.by_row(X.shape[0])[program]
-        # The left-out rows are prepended to each refit's changed rows with zero coefficients, so that the product
-        # of those rows' kernel matrix and coefficients also scores the left-out rows.
+        # Each refit's left-out rows are put before its changed rows, with zero coefficients. The kernel matrix of those
+        # rows times the coefficients then gives ⟨Δw, φ(x)⟩ at the left-out rows too.
         heads, starts = change.indptr[:-1].repeat(width), change.indptr + width * np.arange(count + 1)
         used, values = np.insert(change.indices, heads, gone.ravel()), np.insert(change.data, heads, 0.0)
         is_changed = points.shift or points.as_given or points.offsets is not None
         if is_changed or not np.isin(gone, whole.rows).all():
-            points = TileOperator(whole.training.kernel, X)  # The kernel that predicts, between any two rows.
+            # The fit's kernel matrix was altered to make it semidefinite, or lacks a left-out row. So use the unaltered
+            # kernel, with which the model predicts, on all rows of X.
+            points = TileOperator(whole.training.kernel, X)
         else:
             used = np.searchsorted(whole.rows, used)
         products = points.batch_times(used.astype(np.intp), starts, values)
@@ -419,7 +450,11 @@ def leave_one_out(
 
 
 def _margins(scores: Floats, training: Training) -> Floats:
-    """Each row's least margin over the problems that hold it. A row of a class without weight has none."""
+    """Each row's least margin y f(x) over the problems that involve its class.
+
+    ``scores`` has the decision values, with a column for each problem. The result is NaN for a row whose class was left
+    out of the fit for having no weight.
+    """
     count, y = len(training.classes), training.y
     if training.against_rest:
         own, favoured = scores, np.arange(count) == y[:, None]

@@ -14,11 +14,12 @@ _TRANSLATED = ("model", "kernel", "C", "gamma", "class_weight", "no_intercept", 
 
 
 def kernel_options() -> dict[str, tuple[str, ...]]:
-    """The options that each kernel has a use for."""
+    """For each kernel's name, the options of ``ModelOptions`` that apply to it."""
     from dualsvm.problem.kernels import KERNELS
 
     uses = {}
     for name, kind in KERNELS.items():
+        # Only a kernel that can be indefinite takes --indefinite. A negative coef0 shows that of the polynomial one.
         indefinite = () if kind(coef0=-1.0).semidefinite else ("indefinite",)
         uses[name] = kind.parameters + ("positive", "negative") * kind.is_linear + indefinite
     return uses
@@ -79,7 +80,11 @@ class ModelOptions:
         return MODELS[self.model]
 
     def estimators(self, feature_names: Sequence[str], labels: Iterable[Any] | None = None) -> list[Any]:
-        """An unfitted estimator for each C and gamma; gamma varies faster. ``labels`` may be all of y."""
+        """An unfitted estimator for each C and gamma; gamma varies faster.
+
+        The names in ``--positive`` and ``--negative`` are looked up in ``feature_names``, and those in
+        ``--class-weight`` in ``labels``, which may be all of y.
+        """
         shared = self._parameters()
         if self.class_weight is not None:
             shared["class_weight"] = self.class_weights(() if labels is None else labels)
@@ -96,7 +101,10 @@ class ModelOptions:
         return given if self.spec.is_linear else given | {"kernel": self.kernel}
 
     def _check_uses(self, kind: str, uses: dict[str, tuple[str, ...]]) -> None:
-        """Refuse an option that some other model or kernel takes, but not the chosen one."""
+        """Refuse an option that some other model or kernel takes, but not the chosen one.
+
+        ``kind`` is "model" or "kernel", and ``uses`` gives the options that each model or kernel takes.
+        """
         chosen = getattr(self, kind)
         check_option(kind, chosen, chosen in uses, f"one of {', '.join(uses)}")
         for field in fields(self):
@@ -118,7 +126,7 @@ class ModelOptions:
         return weights
 
     def class_weights(self, labels: Iterable[Any]) -> str | dict[Any, float] | None:
-        """The estimators' ``class_weight``, with the labels in their own type."""
+        """The estimators' ``class_weight``, keyed by the members of ``labels`` that the option's text names."""
         if self.class_weight in (None, "balanced"):
             return self.class_weight
         classes = sorted(label.item() if hasattr(label, "item") else label for label in set(labels))
@@ -126,6 +134,7 @@ class ModelOptions:
         return {classes[_position(name, classes, "class_weight", "class")]: given[name] for name in given}
 
     def _bounds(self, feature_names: Sequence[str]) -> Any:
+        """The constraint that the weights of the ``positive`` features are ≥ 0, and those of the ``negative`` ≤ 0."""
         import numpy as np
 
         from dualsvm.constraints import Bounds

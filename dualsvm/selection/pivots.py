@@ -1,9 +1,12 @@
 """The optimum without one row, updated from the full optimum by block principal pivoting.
 
-In β = sign × α, the reduced gradient is g = Kβ + q + b. At the full optimum a free variable has g = 0, and every
-other variable has β at a bound. Call that fixed quantity the variable's input, and the other one its output. Once
-the free variables' KKT system has been inverted, every output is a known linear function of the inputs. Leaving out
-a row moves only a few variables between free and bounded, so each left-out row needs only small linear systems in
+In the signed variables β = sign × α, the reduced gradient is g = Kβ + q + b, where q = sign × p is the program's linear
+term and b the intercept. At the full optimum a free variable, which is strictly between its bounds, has g = 0. Every
+other variable has β at a bound. Call the quantity that is fixed the variable's input: g if it is free, and β if it is
+at a bound. Call the other quantity its output.
+
+Once the free variables' KKT system has been inverted, every output is a known linear function of the inputs. Leaving
+out a row moves only a few variables between free and bounded, so each left-out row needs only small linear systems in
 those variables. This is over ten times quicker than a warm-started solve. Each result is certified, and a row whose
 pivots fail is left to the solver.
 """
@@ -16,12 +19,13 @@ from dualsvm.problem import Batch, Program, Solution, Solutions, certify_batch
 from dualsvm.solve.presolve import Merge
 
 _MOST_ROUNDS = 12
+"""The most rounds of pivots for one left-out row. After that the pivots are cycling, or a solver would be quicker."""
 _MOST_CHANGED = 128
-"""After more rounds, or with more variables changed, the pivots are cycling or a solver would be quicker."""
+"""The most variables that may switch between free and bounded for one left-out row, before it is left to a solver."""
 _NEGLIGIBLE = 1e-11
-"""A gradient of this size, relative to the scores, is rounding."""
+"""A reduced gradient below this share of the program's ``score_scale`` is rounding error, and frees no variable."""
 _EXACT_GAP = 1e-10
-"""Nothing refines these answers, so they must prove far more than ``tol``."""
+"""The largest relative duality gap that a result may have. It is far below ``tol``, since nothing refines them."""
 _INSIDE = 1e-8
 """A variable fixes b only if it is this far from both bounds, as a share of the largest α."""
 
@@ -39,7 +43,8 @@ class Pivots:
         self._program, self._own, self._multipliers, self._tol = program, own, solution.multipliers, tol
         self._merged = np.arange(count) if merge.merged is None else merge.merged
         self._beta, self._free = own.sign * alpha, own.is_free(alpha)
-        # The intercept is one more variable, which is always free.
+        # The intercept is one more variable, which is always free. So ``table`` starts as the KKT matrix: K, bordered
+        # by ones if there is an equality. It is then pivoted on the free variables, ``basic``.
         size = count + len(own.d)
         table = np.pad(own.points.block(own.point), (0, len(own.d)), constant_values=1.0)
         table[count:, count:] = 0.0
@@ -52,14 +57,15 @@ class Pivots:
         table[basic], table[:, basic] = solved, -solved.T
         table[np.ix_(basic, basic)] = inverse
         self._effects = table[:count]
-        """A row for each input, with its effect on every output and then on b."""
+        """Row i is the change in every variable's output, and then in b, for a unit change in variable i's input."""
 
     @np.errstate(all="ignore")
     def without(self, points: Ints) -> tuple[Ints, Floats, Floats]:
         """Leave out each of ``points`` in turn.
 
         Returns:
-            Those whose answer was found and certified, the change in each one's own score with b, and ‖Δw‖².
+            Those of ``points`` whose optimum was found and certified and, for each, the change in its own decision
+            value ⟨w, φ⟩ + b, and ‖Δw‖².
         """
         program = self._program
         settled, alpha, multipliers, score, squared_move = self._pivoted(points)
@@ -73,11 +79,11 @@ class Pivots:
         return points[proven], score[proven], squared_move[proven]
 
     def _pivoted(self, points: Ints) -> tuple[Mask, Floats, Floats, Floats, Floats]:
-        """Pivot for all of ``points`` at once, with a row of each array for each.
+        """Pivot for all of ``points`` at once. Row k of each array is for the program without ``points[k]``.
 
         Returns:
-            Which points reached an optimum with a unique b and, for those, α, the multipliers, the change in the
-            point's own score, and ‖Δw‖².
+            A mask of the points that reached an optimum with a unique b and, for those, α, the multipliers, the change
+            in the point's own decision value, and ‖Δw‖².
         """
         program, own, count = self._program, self._own, len(self._own)
         case, gone = np.nonzero(program.point == points[:, None])
@@ -109,11 +115,15 @@ class Pivots:
         return settled, alpha, self._multipliers + change[:, count:], score[settled], squared_move
 
     def _face_optimum(self, beta: Floats, free: Mask) -> tuple[Floats, Floats]:
-        """For each row of ``beta``, the best β if only ``free`` may move, and the change in g followed by that in b."""
+        """For each row of ``beta``, the best β if the variables in ``free`` move without bounds and the rest are held.
+
+        The second result is the change from the full optimum in each variable's g, followed by the change in b.
+        """
         count, moved = len(self._own), beta - self._beta
         is_swapped = free != self._free
         has_input = is_swapped | (~free & (moved != 0))
-        # The systems are padded to one size, so that one call solves them all. The padding's unknowns are zero.
+        # Each row of ``beta`` has a linear system in the variables whose input changes. The systems are padded to one
+        # size, so that one call solves them all. The padding's unknowns are zero.
         width = max(int(np.count_nonzero(has_input, axis=1).max()), 1)
         chosen = np.argsort(~has_input, axis=1, kind="stable")[:, :width]
         place = np.arange(len(beta))[:, None], chosen

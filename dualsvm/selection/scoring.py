@@ -1,4 +1,8 @@
-"""scikit-learn's scorers, applied to held-out decision values without building a model to predict them."""
+"""scikit-learn's scorers, applied to held-out decision values without building a model to predict them.
+
+An array named ``scores`` holds such decision values, with a column for each of the model's problems, such as its pairs
+of classes. A scorer turns them into one figure, such as the accuracy.
+"""
 
 import warnings
 from collections.abc import Callable
@@ -17,18 +21,19 @@ from dualsvm.estimators.regressors import regression_scores
 
 
 class _GivenScores(DecisionFunction):
-    """A decision function that is given the scores as X, and returns them unchanged."""
+    """A decision function whose X already holds the decision values, which it returns unchanged."""
 
     def raw_scores(self, X: Matrix) -> Floats:
         return np.asarray(X)
 
 
 def score_reader(model: BaseSVM, training: Training) -> Any:
-    """A stand-in for ``model`` whose X is the scores themselves, with a column for each problem.
+    """A stand-in for ``model`` that takes decision values as X, with a column for each problem, in place of features.
 
-    So its ``predict`` and ``decision_function`` apply the model's own rules, and any scorer can call them.
+    Its ``predict`` and ``decision_function`` apply the model's own rules to them, so any scorer can call those methods.
     """
-    # It has the registered class, since a subclass's ``predict`` may expect X to hold features.
+    # The reader is of the built-in class that ``model.spec`` names, and not of ``type(model)``, since a subclass's
+    # ``predict`` may expect X to hold features.
     reader, problems, nothing = model.spec.estimator_class(), len(training.parts), np.empty((0, 0))
     vars(reader).update(model._parameters(), record_=None, n_features_in_=problems)
     unused = np.zeros(problems), nothing, np.zeros(0, np.intp), nothing
@@ -54,7 +59,10 @@ _QUICK: dict[str, dict[str | None, Callable[..., float]]] = {
     "classes": {None: _accuracy, "accuracy": _accuracy},
     "regression": {None: _r2, "r2": _r2, "neg_root_mean_squared_error": _negative_rmse},
 }
-"""scikit-learn's scorers check their input at every call, which takes longer than a small solve."""
+"""For each task, the commonest scorers by name, written without checks of their input. None is the default scorer.
+
+scikit-learn's own check their input at every call, which takes longer than a small solve.
+"""
 
 _OF_ONE_CLASS = ("f1", "precision", "recall", "jaccard", "average_precision")
 """The scorers that depend on which class is the positive one."""
@@ -87,8 +95,9 @@ class Scorer:
         Args:
             scoring: A scorer's name, a function of (estimator, X, y), or None for accuracy or R².
             model: The estimator to be scored.
-            training: If it is given, a named scorer that cannot score this data is refused now, before any solve.
-            weighted: Whether to warn if the scorer ignores weights.
+            training: The validated data. If it is given, a named scorer that cannot score it is refused before any
+                solve.
+            weighted: Whether the rows have weights. A scorer that would ignore them then causes a warning.
             positive: The class whose f1, precision, recall and so on are meant.
         """
         if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
@@ -127,14 +136,18 @@ def _named(name: str, positive: Any) -> Any:
 
 
 def _needs_probabilities(name: str, scorer: Any, model: BaseSVM, training: Training) -> bool:
-    """Whether ``scorer`` calls ``predict_proba``. A trial on made-up scores shows that, and any error."""
+    """Whether ``scorer`` calls ``predict_proba``, as a trial on made-up decision values shows.
+
+    It is an error if the scorer does not suit the target, or needs probabilities that the model does not give.
+    """
     reader, y = score_reader(model, training), training.y if training.classes is None else training.classes
     scores = np.linspace(1, 2, len(y))[:, None].repeat(len(training.parts), axis=1)
     can_calibrate = hasattr(reader, "predict_proba")
     try:
         with warnings.catch_warnings(action="ignore"):
             scorer(reader, scores, y)
-    except AttributeError as error:  # Also NotFittedError, from a reader that has no sigmoids.
+    except AttributeError as error:
+        # This includes the NotFittedError of ``predict_proba``, since the reader has no Platt sigmoids.
         if can_calibrate:
             return True
         remedy = "Choose another" if training.classes is None else "Set probability=True (--probability)"

@@ -26,19 +26,20 @@ from dualsvm.selection.influence import by_leaving_out
 from dualsvm.selection.scoring import Scorer
 
 _RANGES = {"C": (1 / 16, 256, 7), "epsilon": (0.02, 0.5, 3), "gamma": (1 / 16, 16, 5)}
-"""Each default's least and greatest multiple of its unit, and its number of values."""
+"""Each parameter's default grid: the least and greatest multiple of its ``_unit``, and the number of values."""
 _SAMPLE = 2000
 """The variance in feature space is estimated from at most this many rows."""
 _SAME_SCORE = 1e-10
-"""Mean scores that vary continuously with the model are equal if they differ by this share of their size."""
+"""Two mean scores count as equal if they differ by at most this share of their size, which is rounding error."""
 
 
 def grid_of(given: Mapping[str, Any], training: Training) -> list[dict[str, Any]]:
-    """Every combination, in the order of ``GridSearchCV``. ``training`` has the kernel of ``gamma="scale"``.
+    """Every combination of the parameters' values, in the order of ``GridSearchCV``.
 
     Args:
-        given: For C, gamma and perhaps epsilon: the values, their number on the default range, or None.
-        training: The data.
+        given: For C, gamma and perhaps epsilon: the values, how many to take from the default range, or None for the
+            default grid.
+        training: The validated data, with the kernel that ``gamma="scale"`` gives.
     """
     names, kernel = sorted(given), training.kernel
     if "gamma" not in kernel.parameters:
@@ -65,7 +66,11 @@ def _values(name: str, given: Any, training: Training) -> list[Any]:
 
 
 def _unit(name: str, training: Training) -> float:
-    """The data's natural scale for the parameter ``name``, by which its ``_RANGES`` entry is multiplied."""
+    """The data's natural scale for the parameter ``name``, by which its ``_RANGES`` entry is multiplied.
+
+    For γ it is ``gamma="scale"``. For ε it is the target's standard deviation. For C it is that deviation, or 1 for
+    classes, divided by the variance in feature space unless the kernel depends only on x − z, as RBF does.
+    """
     if name == "gamma":
         return training.kernel.gamma
     spread, share = 1.0, training.row_weight / training.row_weight.sum()
@@ -75,7 +80,10 @@ def _unit(name: str, training: Training) -> float:
 
 
 def _feature_variance(training: Training) -> float:
-    """The mean of ‖φ(x) − mean φ‖². Scores are about α times this, so a fitting C is inversely proportional to it."""
+    """The variance in feature space: the weighted mean of ‖φ(x) − mean φ‖².
+
+    Decision values are about α times this, so a suitable C is inversely proportional to it.
+    """
     rows = training.rows(None)
     rows = rows[:: len(rows) // _SAMPLE + 1]
     K = training.kernel.matrix(training.X, training.X).block(rows, rows)
@@ -88,9 +96,9 @@ def _feature_variance(training: Training) -> float:
 
 
 def mean_scores(outcomes: FoldFits) -> Floats:
-    """Each candidate's mean, which is NaN if it failed on any split.
+    """Each candidate's mean score over the splits, which is NaN if it failed on any split.
 
-    It is an error if none has a mean, unless the scorer raised errors, which ``GridSearchCV`` only warns of.
+    It is an error if no candidate has a mean, unless the scorer raised errors, which ``GridSearchCV`` only warns of.
     """
     means: Floats = np.mean([[each.score for each in row] for row in outcomes], axis=1)
     if np.isnan(means).all() and not any(each.scoring_error for row in outcomes for each in row):
@@ -106,8 +114,8 @@ def mean_scores(outcomes: FoldFits) -> Floats:
 def cv_results(grid: list[dict[str, Any]], outcomes: FoldFits, is_continuous: bool = True) -> dict[str, Any]:
     """The ``cv_results_`` of ``GridSearchCV``, and each candidate's number of ``uncertified`` fits.
 
-    A score that ``is_continuous`` in the model, such as R², carries the solver's rounding error. Candidates with the
-    same optimum then share a rank if they differ by no more than that.
+    ``is_continuous`` says that the score varies continuously with the model, as R² does and accuracy does not. Such a
+    score carries the solver's rounding error, so candidates whose means differ by no more than that share a rank.
     """
 
     def table(name: str) -> Any:
@@ -175,7 +183,7 @@ def _of_best(name: str) -> Any:
 
 
 class _Found:
-    """The fitted attributes. In ``Search`` itself, type checkers would take the annotations for parameters."""
+    """The fitted attributes of ``Search``. In that class, type checkers would take them for its parameters."""
 
     C_: float
     gamma_: float | None
@@ -193,7 +201,7 @@ class _Found:
 
 @with_parameters
 class Search(_Found, Declared):
-    """What the two searches share. They predict with the best candidate, fitted on all rows."""
+    """What ``SVCCV`` and ``SVRCV`` share. They predict with the best candidate, fitted on all rows."""
 
     _model: ClassVar[type[BaseSVM]]
 
@@ -264,7 +272,7 @@ class Search(_Found, Declared):
         return Scorer.checked(self.scoring, self.best_estimator_)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # Release 0.2 pickled its scorer, which would name an internal class in the next pickle.
+        # A pickle from release 0.2 holds ``scorer_``. It is dropped, or the next pickle would name that internal class.
         super().__setstate__({name: each for name, each in state.items() if name != "scorer_"})
 
     def _uses_groups(self) -> bool:
@@ -276,12 +284,14 @@ class Search(_Found, Declared):
         return self.cv is None or isinstance(self.cv, Integral | str)
 
     def _template(self) -> BaseSVM:
+        """An unfitted ``SVC`` or ``SVR`` with the search's parameters, and its defaults for C, γ and ε."""
         return self._model(**{name: value for name, value in self._parameters().items() if name not in _OWN})
 
     def _outcomes(self, models: list[BaseSVM], rows: CVData, scorer: Scorer, groups: Any) -> FoldFits:
         if isinstance(self.cv, str) and self.cv == "loo":
             return by_leaving_out(models, rows, scorer, self.n_jobs)
-        # scikit-learn's splitters warn of groups that they ignore, but here the probabilities may be using them.
+        # scikit-learn's splitters warn of groups that they ignore. If the groups were given for the folds of
+        # ``probability=True``, such a splitter does not get them.
         is_ignored = rows.model._uses_groups() and not self._splits_by_groups()
         splits = splits_of(self.cv, rows, None if is_ignored else groups)
         return cross_validated(models, rows, splits, scorer, self.n_jobs)
