@@ -1,1 +1,1 @@
-"""Model files, dualsvm's and LIBSVM's, and atomic writes."""
+"""Model files in dualsvm's and LIBSVM's formats, exports to ONNX and scikit-learn, and atomic writes."""

@@ -1,4 +1,8 @@
-"""Writes that either replace a file whole or leave it as it was."""
+"""Writes that either replace a file whole or leave it as it was.
+
+The content goes to a temporary file, which is then renamed. A pipe or a character device, such as /dev/stdout, cannot
+be replaced in that way. It is written directly, so an error can leave part of the content in it.
+"""
 
 import os
 import secrets
@@ -27,9 +31,10 @@ def write_bytes(path: FilePath, content: bytes) -> None:
 
 @contextmanager
 def replacing(path: FilePath) -> Iterator[BinaryIO]:
-    """A binary stream whose content takes the place of ``path`` if the block ends without an error.
+    """A binary stream whose content takes the place of the file ``path`` if the block ends without an error.
 
-    A file that is replaced keeps its permissions, a new one follows the umask, and a link is followed.
+    A file that is replaced keeps its permissions, a new one follows the umask, and a symbolic link is followed. If
+    ``path`` is a pipe or a character device, the stream writes to it directly, and an error undoes nothing.
     """
     destination = Path(os.path.realpath(path))
     # Beside the destination, since a rename is atomic only within one file system.
@@ -52,7 +57,8 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
             stream.flush()
             os.fsync(stream.fileno())
         draft.replace(destination)
-    except OSError as error:  # Name the user's file, not the draft.
+    except OSError as error:
+        # The error must name the user's file, and not the temporary one, ``draft``.
         if error.errno is None:
             raise
         raise OSError(error.errno, error.strerror, os.fspath(path)) from error
@@ -62,7 +68,10 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
 
 
 def check_writable(path: FilePath, *inputs: str) -> None:
-    """Raise now the error that writing ``path`` would raise after long work, and refuse to overwrite ``inputs``."""
+    """Raise at once the error that writing ``path`` would raise after long work, and refuse to overwrite ``inputs``.
+
+    ``inputs`` are the paths of the files being read. A pipe or a character device is not tested.
+    """
     if os.path.isfile(path) and any(os.path.isfile(each) and os.path.samefile(each, path) for each in inputs):
         raise InputError(f"Cannot write {path}: it is the file being read. Choose another name.")
     if not _is_stream(path):
@@ -71,5 +80,5 @@ def check_writable(path: FilePath, *inputs: str) -> None:
 
 
 def _is_stream(path: FilePath) -> bool:
-    """Whether ``path`` is a pipe or a device, such as /dev/stdout, which a rename would destroy."""
+    """Whether ``path`` is a pipe or a character device, such as /dev/stdout, which a rename would destroy."""
     return Path(path).is_fifo() or Path(path).is_char_device()

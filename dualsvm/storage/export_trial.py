@@ -1,8 +1,11 @@
 """Testing an export before it is returned: it must give the model's scores and labels on rows like the training data.
 
-Other libraries round differently and know nothing of dualsvm's rule for ties. A row exactly on a boundary, which is
-common with integer features and in every one-class model, would fall on either side. So the exported intercepts are
-moved by a little more than the other library's measured rounding error, towards the side that the model gives a tie.
+A score here is a decision value, and a model has one for each of its problems, such as its pairs of classes.
+
+dualsvm rounds scores, and has a rule for the label of a score of exactly 0. Other libraries round differently and know
+nothing of that rule. A row exactly on a boundary, which is common with integer features and in every one-class model,
+would fall on either side. So, except in a regression, the exported intercepts are moved by a few times the other
+library's measured rounding error, towards the label that dualsvm gives such a row.
 """
 
 from collections.abc import Callable
@@ -18,11 +21,15 @@ from dualsvm.estimators import TIE_STEPS, DecisionFunction, sides_of_pairs
 from dualsvm.estimators.one_class import ON_BOUNDARY
 
 Run = Callable[[DecisionFunction, Matrix], tuple[Any, Floats]]
-"""Exports a function and runs the export on some rows. It returns their labels, and a score for each problem."""
+"""Exports a decision function and runs the export on some rows. It returns their labels and their scores."""
 
 _MOST_WORK = 2e8
-"""A trial has between 100 and 2,000 support vectors: as many as this number of multiplications can score."""
+"""The multiplications that scoring a trial's rows may take, at one for each entry of the support vectors per row.
+
+This sets how many support vectors serve as trial rows, but that limit is kept between 100 and 2,000.
+"""
 _MOST_ENTRIES = 2**22
+"""About the most entries, rows × features, in the random trial rows of a model that keeps no support vectors."""
 _MOST_CHANGED = 0.005
 """The share of the trial's labels that may change because their scores are within the rounding error of a boundary."""
 
@@ -31,8 +38,10 @@ class Trial:
     """Rows like a model's training data, and its answers for them.
 
     Attributes:
-        rows: Support vectors and points between them or, if the model keeps none, random rows of their magnitude.
-        score_range: The least and the greatest score of the support vectors. Tolerances are relative to it.
+        rows: Support vectors and points between them. If the model keeps none, random rows in which each feature has
+            the magnitude that it had in the support vectors.
+        score_range: The least and the greatest score of ``rows`` or, if the model recorded them, of its support
+            vectors. Callers set their tolerances relative to it.
         error: The largest difference in a score that the last call of ``passed`` found.
     """
 
@@ -48,18 +57,24 @@ class Trial:
         self._labels = reference.predict(self.rows)
 
     def passed(self, run: Run, allowed: float) -> DecisionFunction | None:
-        """The function to export, or None if ``run`` changes a label, or a score by more than ``allowed``."""
+        """The decision function to export, with its intercepts moved off ties, or None if the export fails the trial.
+
+        It fails if ``run`` changes a score by more than ``allowed``, or changes a label. A few labels may change, up to
+        ``_MOST_CHANGED``, in rows that are not on a boundary but are within the export's rounding error of one.
+        """
         decision, scores = self._decision, self._scores
         self.error = float(np.abs(run(decision, self.rows)[1] - scores).max())
         if self._task == "regression" or not self.error <= allowed:
             return decision if self.error <= allowed else None
-        # Each row's distances from a change of label. In one-vs-rest, the best score minus the second best.
+        # ``gaps`` has each row's distances from a change of label: the size of each score or, in one-vs-rest, the best
+        # score minus the second best. dualsvm takes a gap within ``band`` for a tie.
         is_argmax = scores.shape[1] > 1 and not len(decision.dual_coef)
         gaps = np.diff(np.sort(scores)[:, -2:]) if is_argmax else np.abs(scores)
         band = TIE_STEPS * decision.resolution
         least = band / 256
         if self._task == "none":
-            # dualsvm's OneClassSVM may load the export again, and it rounds scores in this band to 0.
+            # The export may be loaded into dualsvm's OneClassSVM again, which then rounds a score to 0 if it is smaller
+            # than ON_BOUNDARY × |intercept|. So the intercept must move by more than that.
             band = max(band, ON_BOUNDARY * abs(decision.intercept[0]))
             least += min(2 * ON_BOUNDARY * abs(decision.intercept[0]), allowed / 50)
         margin = 4 * max(self.error, gaps[gaps <= band].max(initial=0)) + least
@@ -73,7 +88,7 @@ class Trial:
 
 
 def weights_as_vectors(decision: DecisionFunction, w: Matrix) -> DecisionFunction:
-    """A linear model in which each problem has one support vector, its row of ``w``, with a coefficient of 1."""
+    """A linear ``decision`` rewritten so that each problem has one support vector: its row of ``w``, times 1."""
     groups, each = len(decision.n_support), np.arange(w.shape[0])
     first, second = sides_of_pairs(max(groups, 2))
     coefficients = np.zeros((max(groups - 1, 1), len(each)))
@@ -92,13 +107,18 @@ def with_a_vector(decision: DecisionFunction, width: int) -> DecisionFunction:
 
 
 def _rows(decision: DecisionFunction, width: int, exponents: Any) -> Matrix:
+    """The rows of a trial, with ``width`` features.
+
+    For a model that keeps no support vectors, ``exponents`` has each feature's magnitude as a power of two, or is None.
+    """
     random, vectors = np.random.default_rng(0), decision.vectors_at_hand
     if vectors is None or not vectors.shape[0]:
         rows = random.uniform(-1, 1, (min(200, _MOST_ENTRIES // width + 1), width))
         rows = np.ldexp(rows, 0 if exponents is None else exponents)
         return sparse.csr_matrix(rows) if decision.sparse else rows
     count = int(np.clip(_MOST_WORK / max(vectors.size, 1), 100, 2000))
-    # Free support vectors have the smallest coefficients. In a one-class model they lie on the boundary.
+    # Free support vectors, with α below its upper bound, tend to have the smallest coefficients. They are preferred
+    # because in a one-class model they lie on the boundary.
     free = np.argsort(np.abs(decision.dual_coef).max(axis=0), kind="stable")[: count // 2]
     some = vectors[np.union1d(free, random.permutation(vectors.shape[0])[: count // 2])]
     one, other = (vectors[each] for each in random.integers(vectors.shape[0], size=(2, 100)))

@@ -1,4 +1,8 @@
-"""Writing a model in LIBSVM's format. What that format cannot carry is folded into w and b, or refused."""
+"""Writing a model in LIBSVM's format.
+
+That format has no scaling of the features, so a linear model's scaling is folded into w and b. Scaling with any other
+kernel is refused, and so is one-hot encoding, unless the user will prepare the data.
+"""
 
 from numbers import Real
 from typing import Any
@@ -18,7 +22,7 @@ from dualsvm.storage.model_file import model_name
 from dualsvm.storage.sklearn_export import for_libsvm
 
 _TOLERANCE = 1e-4
-"""How far LIBSVM's own rounding may move a score, as a share of the scores' size."""
+"""How far LIBSVM's rounding may move a decision value, as a share of the largest one's size if that is above 1."""
 _KERNEL_REMEDY = "Fit with linear, poly, rbf or sigmoid"
 
 
@@ -51,7 +55,8 @@ def export_libsvm(
         raise InputError(f"--number-labels has no meaning for {name}, which has no classes. Leave it out.")
     labels, notes = _labels(classes, number_labels)
     indices, scaling = _indices(model, prepared, notes)
-    if not model.is_foreign:  # A model from LIBSVM is written back as it came.
+    # ``for_libsvm`` tests and adjusts the export. A model read from a LIBSVM file is written back as it came.
+    if not model.is_foreign:
         decision = for_libsvm(estimator, decision, _TOLERANCE, None if scaling.scale is None else scaling)
     vectors, intercept, sigmoids = decision.support_vectors, decision.intercept, decision.sigmoids
     sign = libsvm_sign(len(intercept), model.task == "classes")
@@ -85,7 +90,11 @@ def _labels(classes: Any, number_labels: bool) -> tuple[list[int], list[str]]:
 
 
 def _indices(model: Model, prepared: bool, notes: list[str]) -> tuple[Ints, Scaling]:
-    """Each feature's index in the exported model, and the scaling to fold into w and b."""
+    """Each feature's index in the exported model, and the scaling to fold into w and b.
+
+    Unless ``prepared`` says that the user will prepare the data, a step that LIBSVM cannot repeat is an error. Advice
+    on the data to give LIBSVM is added to ``notes``.
+    """
     estimator, preparation = model.estimator, model.preparation
     indices = np.arange(estimator.n_features_in_) + model.first_index
     if preparation is None:
@@ -114,7 +123,9 @@ def _indices(model: Model, prepared: bool, notes: list[str]) -> tuple[Ints, Scal
 def _vector_lines(coefficients: Floats, vectors: Matrix, indices: Ints) -> list[str]:
     order = np.argsort(indices)
     matrix, indices = sparse.csr_matrix(vectors)[:, order].sorted_indices(), indices[order]
-    if matrix.shape[0]:  # Written zeros at the first and last index tell a reader the number of features.
+    # The first support vector gets entries at the first and the last index, even if they are zeros, so that a reader
+    # can tell the number of features.
+    if matrix.shape[0]:
         entry, ends = matrix.tocoo(), [0, len(indices) - 1]
         places = np.r_[entry.row, 0, 0], np.r_[entry.col, ends]
         matrix = sparse.csr_matrix((np.r_[entry.data, 0.0, 0.0], places), shape=matrix.shape)

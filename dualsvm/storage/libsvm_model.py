@@ -20,11 +20,15 @@ _KERNELS: tuple[Any, ...] = LinearKernel, PolynomialKernel, RBFKernel, SigmoidKe
 KERNEL_TYPES = dict(zip(("linear", "polynomial", "rbf", "sigmoid"), _KERNELS, strict=True))
 """The kernel's class for each ``kernel_type``."""
 _WHOLE = ("degree", "nr_class", "total_sv", "label", "nr_sv")
+"""The header's keys whose values are whole numbers."""
 _KEYS = ("svm_type", "kernel_type", "gamma", "coef0", "rho", *_WHOLE, "probA", "probB", "prob_density_marks")
 
 
 class _Header(dict[str, str]):
-    """The lines above ``SV``: the text after each key."""
+    """The header of a model file, which ends at the line ``SV``, as a dict from each key to the text after it.
+
+    ``length`` is its number of lines, with that last one.
+    """
 
     def __init__(self, lines: list[str]) -> None:
         for number, line in enumerate(lines, 1):
@@ -52,7 +56,10 @@ class _Header(dict[str, str]):
 
 
 def read_libsvm_model(text: str) -> Model:
-    """An estimator that predicts as LIBSVM does. Its ``classes_`` are sorted, as scikit-learn's metrics assume."""
+    """The model in a file's text. Its estimator predicts as LIBSVM does.
+
+    Its ``classes_`` are sorted, as scikit-learn's metrics assume, whatever their order in the file.
+    """
     lines = text.splitlines()
     header = _Header(lines)
     name, kernel = header.choice("svm_type", SVM_TYPES), header.choice("kernel_type", KERNEL_TYPES)
@@ -78,7 +85,8 @@ def read_libsvm_model(text: str) -> Model:
     decision = DecisionFunction(kernel(**given), intercept, dual_coef, sizes, vectors, classes=labels)
     estimator = MODELS[name].estimator_class(kernel=kernel.name, **given)
     if not is_classifier:
-        # A regression's noise width and a one-class model's density marks are kept for export.
+        # LIBSVM's probability models for a regression (probA, the scale of the noise) and for one class
+        # (prob_density_marks) are kept only to be exported again. ``extras`` has each key's number of values.
         extras = {"probA": 1, "prob_density_marks": 10}
         estimator._libsvm_extras = {key: header.numbers(key, extras[key]) for key in extras if key in header}
     elif "probA" in header or "probB" in header:
@@ -93,7 +101,10 @@ def read_libsvm_model(text: str) -> Model:
 
 
 def _vectors(lines: list[str], start: int, each: int, total: int) -> tuple[Floats, Matrix, int]:
-    """The coefficients, the support vectors and their first index. A line starts with ``each`` coefficients."""
+    """The dual coefficients, the support vectors, and whether their indices start at 0 or 1.
+
+    ``lines[start:]`` must hold ``total`` vectors, and each of their lines starts with ``each`` coefficients.
+    """
     coefficients, rows = [], [""] * start  # Blank lines keep the line numbers of the data reader's errors.
     for number, line in enumerate(lines[start:], start + 1):
         words = line.split(maxsplit=each)

@@ -1,4 +1,7 @@
-"""A fitted estimator with its data preparation, which together predict from raw rows."""
+"""A fitted estimator with its data preparation, which together predict from raw rows.
+
+Raw rows have the training file's columns. The preparation selects, one-hot encodes, imputes and scales them.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -61,10 +64,11 @@ class Model:
 
     Attributes:
         estimator: The fitted estimator, which takes prepared features.
-        preparation: The training file's columns, encodings and scaling. None if there was no such file.
+        preparation: The training file's columns, encodings and scaling. None if the model was fitted on arrays in
+            Python, or by LIBSVM.
         positions: Which of the training file's rows were used, if not all were.
         first_index: Without a preparation, the index of the first feature in LIBSVM text.
-        weights: The training file's column of weights, if it had one. An audit needs it.
+        weights: The name of the training file's column of sample weights, if it had one. ``dualsvm audit`` needs it.
     """
 
     estimator: Any
@@ -76,11 +80,12 @@ class Model:
     @property
     def is_foreign(self) -> bool:
         """Whether the model came from a LIBSVM model file, which has no C, row numbers or certificate."""
-        return vars(self.estimator)["record_"] is None  # The property would checksum every support vector.
+        # Read through ``vars``, since ``estimator.record_`` would compute a checksum of every support vector.
+        return vars(self.estimator)["record_"] is None
 
     @property
     def task(self) -> Task:
-        """What the model needs of a target."""
+        """What the model predicts: ``"classes"``, ``"regression"``, or ``"none"`` for a one-class model."""
         return cast(Task, self.estimator.spec.task)
 
     @property
@@ -159,11 +164,13 @@ class Model:
         estimator, X = copy(self.estimator), rows.X
         vars(estimator).pop("feature_names_in_", None)  # Reading has matched the names already.
         if rows.unseen is not None and not (self.kernel.is_linear or self.kernel.is_precomputed):
-            # Every support vector is zero at these indices, but they count in distances.
+            # ``rows.unseen`` has values at LIBSVM indices that training lacked. Every support vector is zero there, but
+            # the values still count in the kernel's distances.
             X = sparse.hstack([sparse.csr_matrix(X), rows.unseen[:, np.unique(rows.unseen.indices)]], "csr")
             estimator = widened(estimator, X.shape[1])
         with np.errstate(over="ignore", invalid="ignore"):
-            if self.is_foreign and self.task == "none":  # LIBSVM counts its boundary as outside.
+            # LIBSVM calls a row exactly on a one-class boundary an outlier, unlike dualsvm's ``predict``.
+            if self.is_foreign and self.task == "none":
                 values = np.where(estimator.decision_.scores(X)[:, 0] > 0, 1, -1)
             elif threshold is not None:
                 values = classes[1 * (estimator.decision_function(X) >= threshold)]
@@ -204,7 +211,10 @@ def widened(estimator: Any, width: int) -> Any:
 
 
 def _figures(estimator: Any, X: Matrix, scores: bool, probabilities: bool) -> dict[str, Floats]:
-    """The scores and probabilities, by column name. ``estimator`` is a copy, which may be changed."""
+    """The decision values and probabilities that were asked for, by the name of their output column.
+
+    ``estimator`` is changed, so it must be a copy.
+    """
     estimator.decision_function_shape, figures = "ovr", dict[str, Floats]()
     tables = {"score": estimator.decision_function(X)} if scores else {}
     if probabilities:
@@ -220,7 +230,7 @@ def _spelt(label: object) -> str:
 
 
 def comparable(labels: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
-    """A model's labels in the type of a file's."""
+    """A model's ``labels`` as text if a file's targets ``y`` are text, so that the two can be compared."""
     return labels.astype(str) if y.dtype.kind == "U" else labels
 
 
@@ -237,8 +247,12 @@ def _one_line(label: object) -> str:
 
 
 _SAMPLE = 200
+"""About how many evenly spaced rows, or support vectors, ``_some`` takes for a quick check."""
 _RANGE_RATIO = 20
-"""A feature whose range is this many times the median range is taken to be in other units."""
+"""A feature whose range is over this many times the median range is taken to be in other units.
+
+With a linear kernel, the features are taken to be too small if every range is below 1 over this number.
+"""
 
 
 def warn_of_constant_class(model: Model, X: Matrix, y: Any) -> None:
@@ -258,6 +272,7 @@ def constant_class_warning(model: Model, X: Matrix, y: Any, label: Any) -> str:
 
 
 def _causes(model: Model, X: Matrix, y: Any, label: Any) -> Iterator[str]:
+    """Clauses that say why the model may give ``label`` to every row, and what to do, with the likeliest first."""
     estimator, parameters = model.estimator, model.estimator.get_params(deep=False)
     factors = 1 if model.is_foreign else estimator.class_weight_
     is_favoured = np.max(factors * (estimator.classes_ == label)) > np.min(factors)

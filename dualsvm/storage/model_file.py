@@ -32,6 +32,7 @@ from dualsvm.storage.libsvm_model import read_libsvm_model
 from dualsvm.storage.model import Model, widened
 
 FORMAT: Final = 3
+"""The version of the file format that ``save`` writes. All earlier versions are read too."""
 
 _DAMAGED = "The model file is damaged: {}. Restore it from a copy, or fit the model again."
 _NOT_A_MODEL = "It is not a model file. Give one from 'dualsvm fit', dualsvm.save or LIBSVM's svm-train."
@@ -168,7 +169,7 @@ def _from_json(text: str) -> Model:
 
 
 def _checked(document: _Document) -> Model:
-    """The document's model, if its estimator, preparation and positions fit each other."""
+    """The document's model, after checking that its estimator, preparation and training rows' positions agree."""
     estimator, preparation, rows = _restored(document), document.preparation, document.positions
     if preparation is not None:
         preparation = Preparation.from_dict(preparation)
@@ -237,10 +238,15 @@ def _state_of(estimator: Any, support_vectors: bool) -> tuple[str, Any, Any]:
 
 
 def _without_vectors(estimator: Any) -> tuple[DecisionFunction, FitRecord]:
+    """A linear model's decision function and fit record, with w in place of the support vectors.
+
+    The record gains the vectors' magnitudes and range of decision values, on which a later export is tested.
+    """
     decision, record = estimator.decision_, estimator.record_
     if (vectors := decision.vectors_at_hand) is not None:
         record = record.with_scale_of(vectors, np.arange(vectors.shape[0]), decision)
-    # Outliers on the boundary are matched by their stored rows. Without the rows, the boundary must move past them.
+    # A one-class model recognises an outlier that lies exactly on its boundary by comparing it with the stored support
+    # vectors. Without them, the boundary must move a little, so that those outliers fall outside it.
     if decision.outliers is not None:
         is_outlier, decision = decision.scores(vectors) < 0, decision.without_ties()
         if ((decision.scores(vectors) < 0) != is_outlier).any():
@@ -290,6 +296,7 @@ def _check_arrays(fitted: dict[str, Any], spec: ModelSpec) -> None:
         check("classes", "biufUO", groups)
         check("class_weight", "f", groups)
         require(len(set(map(type, fitted["classes"]))) == 1, "classes must be of one type")
+    # The number of problems: one for each class in LinearSVC's one-vs-rest, or else for each pair, or just one.
     pairs = groups if spec.is_linear and groups > 2 else max(groups * (groups - 1) // 2, 1)
     check("support", "i", count)
     check("n_support", "i", groups)
@@ -321,6 +328,7 @@ def _check_arrays(fitted: dict[str, Any], spec: ModelSpec) -> None:
 
 
 def _check_records(fitted: dict[str, Any]) -> None:
+    """Check the values of ``fitted`` that are not arrays: the kernel, the solver's attempts and the certificates."""
     kernel = fitted["kernel"]
     check_parameters({key: getattr(kernel, key) for key in ("degree", "gamma", "coef0")})
     require(kernel.function is None and isinstance(kernel.gamma, Real), "the kernel's gamma must be a number")
@@ -355,7 +363,7 @@ def _each(convert: Callable[[Any], Any], values: Mapping[str, Any]) -> dict[str,
 
 
 def encode(value: Any) -> Any:
-    """``value`` in JSON's types. Whatever JSON lacks becomes an object with one key, which names its type."""
+    """``value`` in JSON's types. A dict, or whatever JSON lacks, becomes an object whose one key names its type."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 _MOVED = "certificate", "certificate.verdict", "kernels", "kernels.functions"
-"""The modules that are now in ``dualsvm.problem``."""
+"""The modules that an old pickle names as ``dualsvm.<name>``, and that are found at ``dualsvm.problem.<name>``."""
 
 
 class _Moved(ModuleType):
@@ -32,7 +32,8 @@ def old_fit(state: dict[str, Any], fields: list[str]) -> dict[str, Any] | None:
 
     Returns None if the state holds no such fit.
     """
-    if "decision_" in state:  # 0.2 held the two dataclasses themselves.
+    # Release 0.2 pickled the ``DecisionFunction`` and the ``FitRecord`` themselves.
+    if "decision_" in state:
         decision, record = state.pop("decision_"), state.pop("record_")
         return {**vars(decision), **(vars(record) if record else {})}
     # 0.1 held each field as an attribute of its own, named ``_field`` or ``field_``.

@@ -1,8 +1,9 @@
 """Writing a model in ONNX. The file is tried in onnxruntime before it is written.
 
-The graph is built from the operators of ``ai.onnx.ml``, which take LIBSVM's layout of the coefficients. Its inputs and
-outputs have the names that skl2onnx gives them. skl2onnx itself is not used: it imports most of scikit-learn, and so
-fails with each release that removes an estimator.
+Kernel models and one-against-one classifiers use the SVM operators of ``ai.onnx.ml``, which take LIBSVM's layout of the
+coefficients. The other linear models are a matrix product. The graph's inputs and outputs have the names that skl2onnx
+gives them. skl2onnx itself is not used: it imports most of scikit-learn, and so fails with each release that removes an
+estimator.
 """
 
 import json
@@ -24,9 +25,12 @@ from dualsvm.storage.model import Model
 from dualsvm.storage.model_file import model_name
 
 _MOST_ENTRIES = 20_000_000
-"""ONNX stores every entry of every support vector, zeros too."""
+"""The most numbers in a file's vectors: support vectors × features or, for a linear kernel, the entries of w.
+
+There is a limit because ONNX stores these vectors densely, with their zeros, even if the model is sparse.
+"""
 _TOLERANCE = 1e-3
-"""How far single precision may move a score, as a share of the scores' range."""
+"""How far single precision may move a decision value, as a share of the range of the decision values in the trial."""
 
 
 def export_onnx(model: Any, path: FilePath, *, prepared: bool = False) -> list[str]:
@@ -81,7 +85,10 @@ def _check_exportable(estimator: Any) -> None:
 
 
 def _tried(estimator: Any, scaling: Scaling) -> DecisionFunction:
-    """The function to write, after a trial in onnxruntime."""
+    """The decision function to write, once onnxruntime has reproduced the model's predictions with it.
+
+    Its intercepts may be moved a little, so that rows exactly on a boundary keep their labels.
+    """
     with loading:
         from onnxruntime import InferenceSession, SessionOptions
 
@@ -90,7 +97,8 @@ def _tried(estimator: Any, scaling: Scaling) -> DecisionFunction:
     options.intra_op_num_threads = 1
 
     def run(decision: DecisionFunction, rows: Matrix) -> tuple[Any, Floats]:
-        # Positions stand in for the labels, and with no sigmoids the last output is the problems' scores.
+        # The trial's graph has the classes' positions for labels. It has no Platt sigmoids, so that its last output
+        # holds the decision values and not probabilities.
         classes = decision.classes
         plain = replace(decision, sigmoids=None, classes=None if classes is None else np.arange(len(classes)))
         graph = _graph(estimator, plain, scaling, by_class=False)
@@ -101,7 +109,7 @@ def _tried(estimator: Any, scaling: Scaling) -> DecisionFunction:
         return outputs[0] if classes is None else classes[outputs[0]], scores
 
     trial = Trial(estimator, estimator.decision_.in_file_order)
-    # A constant function has a range of 0, and is still rounded.
+    # A constant decision function has a range of 0 but still has rounding error, so the values' size sets a floor.
     allowed = max(_TOLERANCE * np.ptp(trial.score_range), 1e-6 * np.abs(trial.score_range).max(), 1e-30)
     if (decision := trial.passed(run, allowed)) is None:
         cause = "ONNX computes in single precision, which changes this model's predictions."
@@ -131,7 +139,10 @@ def _graph(estimator: Any, decision: DecisionFunction, scaling: Scaling, by_clas
         return add("Constant", value=numpy_helper.from_array(single))
 
     def declare(name: str, tensor: str | None, kind: Any, *columns: int) -> None:
-        """Declare the input, and then each output with the tensor that it copies."""
+        """Declare the graph's input if ``tensor`` is None, and otherwise an output ``name`` that copies ``tensor``.
+
+        The input must be declared first.
+        """
         code = helper.np_dtype_to_tensor_dtype(np.dtype(kind))
         declared.append(helper.make_tensor_value_info(name, code, [None, *columns]))
         nodes.extend([helper.make_node("Identity", [tensor], [name])] if tensor else [])
@@ -166,7 +177,11 @@ def _graph(estimator: Any, decision: DecisionFunction, scaling: Scaling, by_clas
 
 
 def _one_against_one(add: Any, X: str, decision: DecisionFunction, width: int, by_class: bool) -> Any:
-    """The winning class's position, the probabilities or scores, and their number of columns."""
+    """Add a one-against-one classifier on the tensor ``X`` to a graph, through the ``add`` of ``_graph``.
+
+    Returns the tensor of the winning class's position, the tensor of the probabilities or decision values, and the
+    latter's number of columns.
+    """
     count, sigmoids, w = len(decision.classes), decision.sigmoids, decision.weights
     decision = with_a_vector(decision, width) if w is None else weights_as_vectors(decision, w)
     own = {"classlabels_ints": range(count), "vectors_per_class": decision.n_support.tolist()}
@@ -176,7 +191,8 @@ def _one_against_one(add: Any, X: str, decision: DecisionFunction, width: int, b
         scores = add("Neg", scores)  # LIBSVM's sign would put the higher score in the losing class's column.
     elif sigmoids is None and not by_class:
         return position, scores, len(decision.intercept)
-    elif sigmoids is None:  # As ``pairs.votes``: the votes, plus the summed scores scaled into ±⅓.
+    elif sigmoids is None:
+        # As in ``decision_function``, a class gets its votes, plus its summed decision values scaled into ±⅓.
         sides = np.subtract(*np.eye(count)[sides_of_pairs(count)])
         wins = add("MatMul", add("Where", add("Greater", scores, 0.0), 1.0, 0.0), sides)
         confidence = add("Div", add("Softsign", add("MatMul", scores, sides)), 3.0)

@@ -120,7 +120,7 @@ def _copied(model: Any) -> tuple[Any, bool]:
 # One fitted model as the scikit-learn estimator of its kind, with the state that scikit-learn's ``fit`` leaves.
 
 TOLERANCE = 1e-9
-"""How far an export's decision values may be off, as a share of their size if that is above 1."""
+"""How far an export's decision values may be off, as a share of the largest one's size if that is above 1."""
 
 _COUNTERPARTS = ("svc", "nu-svc", "svr", "nu-svr", "one-class", "linear-svc", "linear-svr")
 """The models whose estimator has a namesake in ``sklearn.svm``."""
@@ -155,18 +155,20 @@ def counterpart(model: Any) -> Any:
 def for_libsvm(
     model: BaseSVM, decision: DecisionFunction, tolerance: float, scaling: Scaling | None = None
 ) -> DecisionFunction:
-    """``decision`` in a form from which LIBSVM's code, as scikit-learn has it, gives the model's scores and labels.
+    """``decision`` in a form from which scikit-learn's copy of LIBSVM gives the model's decision values and labels.
 
-    The result keeps the support vectors if they reproduce the scores. In a linear model with side constraints, or
-    whose sum over them cancels badly, w takes their place.
+    The result keeps the support vectors if they reproduce the decision values. In a linear model they may not: side
+    constraints add to w, and w = Σ coefficient × vector can lose digits by cancellation. Then w itself takes their
+    place, as one support vector for each problem. It always does if there is a ``scaling``, or no vectors are stored.
 
     Args:
         model: The fitted estimator.
         decision: Its decision function, with the classes in the order to export.
-        tolerance: How far a score may be off, as a share of the scores' size if that is above 1.
-        scaling: For a linear model, a scaling to fold into w and b, so that the export takes raw rows.
+        tolerance: How far a decision value may be off, as a share of the largest one's size if that is above 1.
+        scaling: For a linear model, a scaling to fold into w and b, so that the export takes unscaled rows.
     """
-    if not decision.kernel.reads_features:  # Both libraries then sum the very same kernel values.
+    if not decision.kernel.reads_features:
+        # With a precomputed or callable kernel, both libraries sum the very same kernel values, so no trial is needed.
         coefficients = decision.dual_coef[0, decision.outliers if decision.outliers is not None else []]
         if decision.kernel.is_precomputed and (coefficients < decision.dual_coef.max(initial=0)).any():
             warn_caller("With a precomputed kernel, the export counts all boundary rows as inliers.")
@@ -191,11 +193,12 @@ def for_libsvm(
     trial = Trial(model, decision)
     size = max(np.abs(trial.score_range).max(), 1.0)
     allowed = tolerance * size
+    # Each form is a way to rewrite the decision function, with the largest error that it may have in the trial.
     forms: list[tuple[Any, float]] = [(copy, allowed)]
     if (w := decision.weights) is not None and not model.spec.is_linear:
         has_vectors = not scaling and decision.vectors_at_hand is not None
         sums_to_w = has_vectors and abs(decision.implied_weights() - w).max() <= TOLERANCE * abs(w).max()
-        # Where w is available, the support vectors are kept only if they meet a ten times tighter tolerance.
+        # Where w is available, the support vectors are tried first, and must come within a tenth of ``TOLERANCE``.
         forms = [(copy, TOLERANCE * size / 10)] * bool(sums_to_w) + [(as_weights, allowed)]
     for form, most in forms:
         if passed := trial.passed(partial(run, form), most):
