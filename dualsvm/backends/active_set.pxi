@@ -1,26 +1,31 @@
 # The active-set method that takes SMO's β to the exact optimum (after Scheinberg, 2006). The notation is smo.pxi's.
 #
-# The basic variables move together, by a Newton step that keeps the equalities; all others are held. A basic variable
-# that reaches a bound leaves the basis, and once the basic gradients are zero the worst violator enters. A Cholesky
-# factor follows these pivots by updates. Unlike SMO's, their number does not grow with the condition number of K, so
-# the method also takes over where SMO converges slowly, as on a kernel of low numerical rank or at a large C.
+# The basic variables, at first those strictly between their bounds, move together by a Newton step that keeps the
+# equalities; all others are held. A basic variable that reaches a bound leaves the basis, and once the basic gradients
+# are zero the worst violator enters. Each such change is a pivot, and updates a Cholesky factor. Unlike that of SMO's
+# steps, the number of pivots does not grow with the condition number of K, so the method also takes over where SMO
+# converges slowly, as on a kernel of low numerical rank or at a large C.
 #
-# This is the quick case of solve/refine. It leaves to that the choice among optima that may not be unique.
+# This is a quick, compiled form of solve/refine. If the optimum may not be unique, it returns NEAR, and solve/refine
+# then chooses among the optima.
 
 cdef enum:
     ULPS = 8  # The rounding error allowed to a sum, in units in the last place, as in the certificate.
-    TIE = 32  # A gradient within this many times its rounding error may be zero.
+    TIE = 32  # A gradient within this many times its rounding error may be zero, so the optimum may not be unique.
     MOST_DEPENDENT = 24  # Pivoting out more linearly dependent variables than this costs more than factorising again.
 
-cdef double LEAST_PIVOT = 1e-7  # A smaller one, relative to K's diagonal, magnifies rounding past α's eighth digit.
-cdef double MOST_NOISE = 1e-9  # The same limit for the gradient's rounding error, relative to the scores' range.
+# For the status EXACT, each squared diagonal entry of the Cholesky factor must exceed this share of K's largest
+# diagonal entry in the basis. A smaller one magnifies rounding past α's eighth digit.
+cdef double LEAST_PIVOT = 1e-7
+# For the same reason, EXACT needs the gradient's rounding error to be within this share of the scores' range.
+cdef double MOST_NOISE = 1e-9
 
 cdef struct Face:
     # The ``basic`` variables, then the candidates to enter, ``size`` in all. Write M for K over them, plus
     # ``constant`` within each equality. That changes no feasible step, and makes M definite if the step is unique.
     intp size, basic
-    int* variables
-    int* position  # In the row cache.
+    int* variables  # Each one's index in the State.
+    int* position  # The position of each one's point in the row cache.
     int* group
     double* g
     # L has a row for each basic variable: [R, R⁻ᵀM[basic, candidates], R⁻ᵀE], where M[basic, basic] = RᵀR with R upper
@@ -28,7 +33,9 @@ cdef struct Face:
     double* L
     intp stride
     double constant
-    double ridge  # M's diagonal is raised by this share, which is its rounding. A flat step then runs to a bound.
+    # M's diagonal is raised by this share of itself, which is about its rounding error. A step along a direction with
+    # no curvature is then very long, and so runs to a bound.
+    double ridge
 
 
 cdef int pivot_to_optimum(
@@ -45,7 +52,7 @@ cdef int pivot_to_optimum(
     for k in range(s.count):
         s.is_basic[k] = is_free(s, k)
         n_free += s.is_basic[k]
-    # With too many to factorise, the basis starts empty. If K has a low rank, it will stay small.
+    # If the free variables are too many to factorise, the basis starts empty. If K has a low rank, it will stay small.
     if n_free > min(most_basic, greatest_rank(cache) + MOST_DEPENDENT):
         memset(s.is_basic, 0, sizeof(int) * s.count)
     cdef double allowance = 5 * factorising_work(min(n_free, most_basic)) + 5e7
@@ -69,7 +76,8 @@ cdef int pivot_to_optimum(
         most_work = min(most_work, 1.5 * cache.work + allowance) if is_near else most_work
         if now.violation <= plan.accuracy and plan.accuracy:
             return NEAR
-        # A ν classifier's objective is ½‖w‖². Once rounding hides it, no margin can be proven; see margin_is_lost.
+        # ν-SVC's objective is ½‖w‖² alone. Once rounding error hides that, no margin can be certified, so further
+        # pivots are of no use. ``margin_is_lost`` in solve/bounds.py makes the same test.
         is_lost = 2 * plan.most_rounding * objective < ULPS * plan.roundoff * now.mass * now.mass
         if is_lost and s.equalities == 2 and not (plan.scale or plan.is_part):
             return NEAR
@@ -79,8 +87,9 @@ cdef int pivot_to_optimum(
             return NEAR if not violators or is_near else UNFINISHED
         if cache.work > most_work or (violators and n_free >= most_basic) or is_stopped(cache, should_stop):
             return NEAR if is_near else UNFINISHED
-        # The step moves gradients by about the violation, so variables that are firm by twice that are candidates too.
-        # A pivot's cost grows with their number, and a round's with the program's size and the basis.
+        # A Newton step moves gradients by about the violation, so a variable whose bound holds by less than twice that
+        # is a candidate too. More candidates make each pivot dearer, but save rounds, whose cost grows with the
+        # program's size and the basis.
         candidates = min(w.most, 48 + s.count // 16 + 2 * n_free)
         has_all = choose(s, w, candidates, max(now.violation, worst_error), 2.0, s.is_basic)
         pivots = pivot_on_working_set(
@@ -100,10 +109,12 @@ cdef inline double breach(const State* s, intp k, double g) noexcept nogil:
 
 
 cdef inline double gradient_error(const State* s, intp k, double mass, const Plan* plan) noexcept nogil:
+    """A bound on the rounding error of variable k's gradient. ``mass`` is Σ |β| √K[i, i] over all variables."""
     return ULPS * (plan.roundoff * mass * s.length[k] + EPS * fabs(s.q[k]))
 
 
 cdef inline double factorising_work(double size) noexcept nogil:
+    """The estimated nanoseconds to form and factorise K over ``size`` variables."""
     return size * size * (size / 100 + 2)
 
 
@@ -118,7 +129,8 @@ cdef Survey settle(State* s, RowCache* cache, const Plan* plan) except * nogil:
         if s.beta[k] - s.low[k] <= near or s.high[k] - s.beta[k] <= near:
             s.beta[k] = s.low[k] if s.beta[k] - s.low[k] <= near else s.high[k]
     cdef Survey now = survey(s)
-    # If β was far larger before, the scores still hold its rounding error, in which a tie could hide.
+    # If β was far larger earlier, the updated scores still hold the rounding error of that time, which could make a
+    # zero gradient look non-zero. So they are computed afresh.
     if s.largest_mass > 4 * now.mass and not plan.is_part:
         recompute_scores(s, cache)
         now = survey(s)
@@ -140,7 +152,7 @@ cdef intp pivot_on_working_set(
 ) except -1 nogil:
     """One round, in which the variables in ``w.chosen`` may enter. Returns the number of pivots.
 
-    Sets ``definite`` to whether the last basis determines its β well.
+    Sets ``definite`` to whether the final basis is well enough conditioned to determine its β; see LEAST_PIVOT.
     """
     cdef Face face
     cdef intp pivots = 0, blocked, entering = -1, i, k
@@ -241,7 +253,7 @@ cdef bint factorise(Face* face, State* s, RowCache* cache, double roundoff) noex
 
 
 cdef inline bint is_dependent(const Face* face, const State* s, intp i) noexcept nogil:
-    """Whether basic variable i's pivot is little more than the ridge."""
+    """Whether basic variable i depends linearly on those before it: its entry on R's diagonal is mostly the ridge."""
     cdef double pivot = face.L[i * face.stride + i], length = s.length[face.variables[i]]
     return pivot * pivot < 30 * face.ridge * (length * length + face.constant)
 
@@ -283,7 +295,8 @@ cdef intp take_newton_step(Face* face, State* s, double* y, double* step, double
     length[0] = 1
     for i in range(basic):
         k = face.variables[i]
-        step[i] -= total[face.group[i]] / members[face.group[i]]  # Rounding left this of the equality's sum.
+        # Remove what rounding has left of the step's sum over each equality, which should be zero.
+        step[i] -= total[face.group[i]] / members[face.group[i]]
         room = s.high[k] - s.beta[k] if step[i] > 0 else s.beta[k] - s.low[k]
         if room < length[0] * fabs(step[i]):
             length[0], blocked = room / fabs(step[i]), i

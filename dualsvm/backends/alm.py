@@ -1,11 +1,16 @@
 """A semismooth Newton augmented Lagrangian method, for a linear kernel with an L1 penalty, a convex term or many
-equalities (after Li, Sun and Toh, 2018). It is the ``alm`` backend, and refinement's exact finish for such programs.
+equalities (after Li, Sun and Toh, 2018). It is the ``alm`` backend, and ``solve/refine/extended.py`` uses it to take
+any backend's answer to the exact optimum. A convex term is a user's own penalty or constraints on w, in conic form.
 
 Every such primal is a saddle problem in x = (w, t, λ) and y = (sign × α, the L1 penalty's subgradient, z):
 
     min over x, max over y ∈ Y:   ½ xᵀHx + cᵀx − yᵀ(Mx + q) − ½ Σ δ y²
 
-Y is a product of intervals and second-order cones. Subtracting Σ (y − centre)² / 2σ makes the best y a projection,
+Here t has the convex term's auxiliary variables, z the multipliers of its cones, and λ those of the dual's equalities.
+δ is what a squared loss adds to Q's diagonal. Y is a product of intervals and second-order cones. If the equalities are
+many, as in Crammer–Singer, they are constraints of Y too, and x has no λ.
+
+Subtracting Σ (y − centre)² / 2σ makes the best y a projection,
 
     y(x) = the point of Y nearest to (centre − σ (Mx + q)) / (1 + σδ)
 
@@ -30,22 +35,25 @@ from dualsvm.problem import certify
 from dualsvm.problem.program import FEW_EQUALITIES, Program, Solution
 
 _GROWTH, _MOST_GROWTH = 4.0, 1e13
-"""σ grows by the first factor at each move of the centre, and by no more than the second in all."""
+"""The usual factor by which σ grows at a move of the centre, and the most by which it may grow in all."""
 _MOST_STEPS = 1500
+"""The most Newton steps that the backend takes in one solve."""
 _MOST_CG_STEPS = 500
+"""The most iterations of conjugate gradients for one Newton step."""
 
 
 @dataclass(frozen=True, eq=False)
 class Saddle:
-    """The saddle problem's data, with an entry in each array for each row of M.
+    """The saddle problem's data. ``q`` and the arrays from ``delta`` to ``group`` have an entry for each row of M.
 
     Attributes:
         low: With ``high``, the interval of each y. It is the whole line within a second-order cone.
         sigma: The first σ, which also sets the scale of each row: σ × (Mx + q) is comparable with y.
         cone: Each row's second-order cone, or −1. A cone's rows are consecutive.
-        group: Each row's equality Σ y = d, or −1. Only many equalities are kept in Y like this. For a few, λ is a
-            part of x.
+        group: Each row's equality Σ y = d, or −1. Equalities are constraints of Y like this only if there are more than
+            ``FEW_EQUALITIES``. Otherwise their λ is a part of x.
         size: About the size of the objective.
+        d: The right-hand sides of the equalities in ``group``.
     """
 
     H: Matrix
@@ -63,7 +71,11 @@ class Saddle:
 
     @classmethod
     def of(cls, program: Program, alpha_size: float) -> Self:
-        """The rows are the program's variables, then one for each weight under an L1 penalty, then the term's."""
+        """The saddle problem of ``program``, whose α is expected to be about ``alpha_size``.
+
+        M has a row for each of the program's variables, then under an L1 penalty one for each weight, then one for each
+        row of the convex term's constraints.
+        """
         assert program.linear is not None
         X, term = sparse.csr_array(take_rows(program.linear.X, program.point)), program.term
         count, ratio = len(program), alpha_size / program.typical_sizes[1]
@@ -80,7 +92,8 @@ class Saddle:
         M = sparse.vstack([sparse.hstack([X, sparse.csr_array(E)], format="csr"), extra], format="csr")
         H = sparse.csr_array(P + sparse.diags_array(1.0 * (np.arange(len(c)) < width - boxed)))
         H.resize(M.shape[1], M.shape[1])
-        # An added row starts as stiff as the data is along that row's own weights.
+        # Each row of ``extra`` starts with σ = 1 / ``softness``. It then adds about as much curvature to the entries of
+        # x that it involves as the data and H give them.
         curvature = ratio * np.bincount(X.indices, X.data**2, M.shape[1]) / math.sqrt(count) + H.diagonal()
         curvature[curvature == 0] = np.median(curvature[curvature > 0]) if curvature.any() else 1.0
         softness = extra.power(2) @ (1 / curvature)
@@ -126,6 +139,9 @@ class Saddle:
 class AugmentedLagrangian:
     """The method at its current point.
 
+    Its constructor takes the starting x, y and ``multipliers``; ``growth``, the factor on ``saddle.sigma`` to begin
+    with; and ``most_dense``, the most unknowns for which the Newton system may be formed as a dense matrix.
+
     Attributes:
         centre: x, y, and the λ of the equalities that are kept in Y, at the last move of the centre.
         error: The relative residual of the optimality conditions at the last move of the centre.
@@ -153,12 +169,14 @@ class AugmentedLagrangian:
         self._recentre()
 
     def _recentre(self) -> None:
+        """Start the next subproblem: grow σ, and move the centre to the current x and y."""
         saddle, self._growth = self.saddle, min(self._growth * _GROWTH, _MOST_GROWTH)
         self._mu = np.where(saddle.delta > 0, 0.0, 1 / (self._growth * saddle.sigma))
         self._theta, self._pull = 1 / (self._mu + saddle.delta), self._stiffness / self._growth**1.5
         self._x_centre, self._y_centre, self._steps = self.x, self.y, 0
         r = self._M @ self.x + saddle.q + np.append(self._multipliers, 0.0)[saddle.group]
-        # Steps update the unprojected y. Computing it anew from x would multiply fresh rounding errors by σ.
+        # Steps update ``_v``, which is y before its projection. Computing it anew from x at each step would multiply
+        # fresh rounding errors by σ.
         self._v, self.y, shift = self._project(self._theta * (self._mu * self.y - r))
         self._multipliers = self._multipliers + shift
 
@@ -183,7 +201,10 @@ class AugmentedLagrangian:
         return True
 
     def _descend(self, descent: Floats) -> float:
-        """Move along Newton's direction to about where the slope is zero. Returns the decrease that it promised."""
+        """Move along Newton's direction to about where the slope is zero.
+
+        ``descent`` is the negative gradient. Returns its product with the full step, which is the predicted decrease.
+        """
         move, v, y = self._newton(descent), self._v, self.y
         change, decrease = self._M @ move, float(move @ descent)
         curvature = float(move @ (self._H @ move + self._pull * move))
@@ -202,7 +223,10 @@ class AugmentedLagrangian:
         return decrease
 
     def _project(self, v: Floats) -> tuple[Floats, Floats, Floats]:
-        """``v`` after the change in λ that meets the equalities in Y, its projection onto Y, and that change."""
+        """Project ``v`` onto Y, by first changing the λ of the equalities in Y so that the result will meet them.
+
+        Returns ``v`` after that change, its projection, and the change in λ.
+        """
         saddle, shift = self.saddle, np.zeros(len(self.saddle.d))
         if len(shift):
             shift = self._equality_shift(v[self._grouped])
@@ -250,10 +274,10 @@ class AugmentedLagrangian:
         return shift
 
     def _curvature(self) -> tuple[Ints, Matrix, Floats]:
-        """Mᵀ θ J M, where J is the projection's derivative, as Bᵀ diag(weights) B.
+        """The Newton matrix's term Mᵀ θ J M, where J is the projection's derivative and θ = 1 / (1/σ + δ).
 
-        B starts with the rows of M whose y is free to move, which are returned too. Then come combinations of
-        rows, for J's parts of low rank.
+        Returns ``rows``, B and ``weights``, such that the term is Bᵀ diag(weights) B. B starts with those ``rows`` of M
+        whose y is free to move. Then come combinations of rows, for J's low-rank terms from equalities and cones.
         """
         saddle, v, count = self.saddle, self._v, len(self._v)
         weights, combinations, factors = self._theta * ((v > saddle.low) & (v < saddle.high)), [], []
@@ -264,7 +288,8 @@ class AugmentedLagrangian:
             combinations.append(sparse.csr_array((weights[free], (place, free)), (len(groups), count)))
             factors.append(-1 / np.bincount(place, weights[free]))
         if len(rows := self._in_cone):
-            # Between a cone and its polar, the eigenvalues are 1 along (1, unit), 0 along (1, −unit), and else a.
+            # Where v is in neither a cone nor its polar, J has the eigenvalue 1 along (1, unit), 0 along (1, −unit),
+            # and ``a`` in all other directions.
             t, length, unit = self._polar(v)
             a = np.clip((1 + t / np.maximum(length, 1e-150)) / 2, 0.0, 1.0)
             theta = self._theta[rows[self._heads]]
@@ -289,8 +314,9 @@ class AugmentedLagrangian:
             B = B if sparse_work < dense_work else dense(B)
             N, self.work = dense(self._H) + dense(B.T @ scale_rows(B, weights)), self.work + direct_work
             return newton_solver(N, self._pull + EPS * N.diagonal())(descent)
-        # The preconditioner has H and the short rows, which are a term's. If the other rows are few, it has them too,
-        # by Woodbury's identity. If not, it has their diagonal wherever H has none.
+        # The preconditioner has H and the rows of B with few non-zeros, which mostly come from the L1 penalty or the
+        # convex term. If the other rows are few, it has them too, by Woodbury's identity. If not, it has only their
+        # diagonal, in the columns where H's is zero.
         lengths, BT, H = (B != 0).sum(axis=1), B.T, self.saddle.H
         is_cone = (np.arange(len(weights)) >= len(rows)) & (not len(self.saddle.d))
         is_short = lengths <= np.where(is_cone, 50, 3)
@@ -319,7 +345,7 @@ class AugmentedLagrangian:
 
 
 def has_newton_form(program: Program) -> bool:
-    """Whether the method can project onto all of the program's cones."""
+    """Whether this method applies: the kernel is linear, and no semidefinite, exponential or power cone is needed."""
     return program.linear is not None and not (program.term and any(program.term.cones[3:]))
 
 
@@ -337,7 +363,10 @@ class AugmentedLagrangianBackend(Backend):
         return "it takes no cone but the second-order; use clarabel or scs"
 
     def cost(self, program: Program, size: int) -> float:
-        """On an ordinary program, other built-in solvers are quicker. A penalty on wide data takes many steps."""
+        """Expected seconds. An L1 penalty or a convex term on wide data takes many steps.
+
+        With neither of those nor many equalities, it is infinite, since other built-in solvers are then quicker.
+        """
         if program.linear is None or not program.is_extended:
             return math.inf
         each_entry = 3e-7 if program.is_low_rank or not (program.term or program.l1) else 6e-6

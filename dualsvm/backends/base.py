@@ -1,4 +1,8 @@
-"""What every backend takes and gives."""
+"""What every backend takes and gives.
+
+A program is the QP  min ½ αᵀQα + pᵀα  subject to  Aα = d, 0 ≤ α ≤ u, and a batch is several programs over the same
+kernel matrix. A score is ⟨w, φ⟩. Refinement is the later step that takes a backend's answer to the exact optimum.
+"""
 
 import math
 import time
@@ -20,7 +24,8 @@ _version_of = cache(metadata.version)
 
 Options = Mapping[str, Any]
 Start = tuple[Floats, Floats]
-"""A feasible α, and there the objective's gradient in sign × α, which counts any variables outside the program."""
+"""A working set's feasible α, and the objective's gradient there with respect to sign × α. The gradient includes the
+effect of the variables that are held fixed outside the working set."""
 
 
 class NoSolutionClaim(BackendError):
@@ -40,17 +45,20 @@ class Request:
     """One call's limits, in terms that each backend translates to its own.
 
     Attributes:
-        accuracy: The tolerance to stop at. For a built-in backend on a whole program, it is the relative gap.
+        accuracy: The tolerance to stop at. For a built-in backend it is the relative gap or, with ``start``, the
+            largest violation of the KKT conditions. Any other solver takes it as its own tolerance.
         seconds: The time limit.
         max_iter: The user's iteration limit.
-        options: Raw options in the backend's own names. They override the translated ones.
-        start: Where to begin, for a decomposition backend. No other kind is given one.
+        options: Options under the solver's own names. They override those translated from the other fields.
+        start: Where to begin, for a backend of ``Kind.DECOMPOSITION``. No other kind is given one.
         report: Takes the backend's own estimate of the gap, whenever it has one.
-        held_mass: With ``start``, Σ α √K[i, i] over the variables outside the program, which scales its rounding.
-        enough_gap: With ``start`` and an accuracy of zero, the P − D that will do if the exact optimum is costly.
+        held_mass: With ``start``, Σ α √K[i, i] over the variables outside the working set. The rounding error of the
+            gradient is in proportion to this sum over all variables.
+        enough_gap: With ``start`` and an accuracy of zero, which asks for the exact optimum: the absolute duality gap
+            that will do if that optimum is costly.
         guess: An α to begin at, for a backend that takes batches. It need not be feasible.
-        work: The seconds after which such a backend should leave a program unfinished. It estimates them from its
-            operations and not from a clock, so that results repeat.
+        work: The seconds after which a backend that takes batches should leave a program unfinished. It estimates them
+            from its operations and not from a clock, so that results repeat.
         matrix_rows: The side of the largest square part of the kernel matrix that may be held.
         shrinking: Whether variables that are firmly at a bound may be set aside.
         seed: For any random choice.
@@ -88,13 +96,13 @@ class Answer:
     Attributes:
         claims_optimal: Whether the backend says that it reached the accuracy. This proves nothing.
         at_limit: Whether it stopped at an iteration or time limit.
-        scores: The scores at ``solution``, if they are at hand. They save refinement a pass.
-        rough: Whether this is known to be short of the tolerance, and only offered for refinement.
+        scores: ⟨w, φ⟩ for each variable at ``solution``, if at hand. They save refinement a pass over the kernel.
+        rough: Whether the answer is known to miss the tolerance, and is only offered as a start for refinement.
         seconds: The time that the solver itself reports, if it does.
         final: Whether the solve must end with this answer, as it does at a limit of the user's.
-        exact: Whether the answer is optimal to rounding and has no ties, so that there is nothing to refine.
+        exact: Whether the answer is optimal to rounding and no other α is, so that there is nothing to refine.
         work: The seconds that it took as ``Request.work`` counts them, if known. Refinement is kept in proportion.
-        unrefined: Why the answer should stand unrefined if it is certified.
+        unrefined: If not None, refinement is skipped provided that the answer is certified, and this says why.
     """
 
     solution: Solution
@@ -114,7 +122,8 @@ class Answers(NamedTuple):
     """The answers to a batch, in arrays. Thousands of class pairs would take longer to wrap than to solve.
 
     Attributes:
-        each: Gives the whole ``Answer`` at a position, for the few programs that need more work.
+        exact: ``Answer.exact`` for each program.
+        each: Gives the whole ``Answer`` of the program at a position, for the few programs that need more work.
     """
 
     solutions: Solutions
@@ -142,7 +151,7 @@ class Kind(Enum):
     INTERIOR_POINT = auto()
     """It gets an unscaled program of any size, and gives α, the multipliers and w. Its accuracy is the gap."""
     DESCENT = auto()
-    """The same, and it can begin at ``Request.guess``."""
+    """As ``INTERIOR_POINT``, but it can also begin at ``Request.guess``."""
 
 
 class Costs(NamedTuple):
@@ -150,9 +159,9 @@ class Costs(NamedTuple):
 
     Attributes:
         startup: For any program.
-        linear_row: For each variable of a linear program with 20 features.
-        kernel_row: For each variable of any other program.
-        kernel_entry: For each entry of its Q.
+        linear_row: For each variable of a program that has a linear kernel with 20 features.
+        kernel_row: For each variable of a program with any other kernel, or with a linear one of very many features.
+        kernel_entry: For each entry of the Q of such a program.
     """
 
     startup: float = math.inf
@@ -173,7 +182,7 @@ class Backend(ABC):
     takes_batches = False
     """Whether it has ``batch_cost`` and ``solve_batch``, and runs them without the GIL."""
     takes_extended = False
-    """Whether it may be given an L1 penalty or a convex term; see ``Program.is_extended``."""
+    """Whether it may be given an L1 penalty, a user's convex term in w, or Crammer–Singer's many equalities."""
     takes_accuracy = True
     """Whether ``Request.accuracy`` reaches the solver. If not, reports say that it ran at its own default."""
     install = "it is built in"
@@ -183,18 +192,18 @@ class Backend(ABC):
     working_set_size = 160
     """Variables in a working set, when the problem is too large to take whole."""
     iteration_options: tuple[str, ...] = ("max_iter",)
-    """The raw options that take the iteration limit."""
+    """The solver's own names for the options that take the iteration limit."""
     total_iterations_option = ""
     """The entry of ``iteration_options``, if any, that limits the total iterations over all calls."""
     time_option: str | None = None
-    """The raw option that takes the time limit."""
+    """The solver's own name for the option that takes the time limit."""
 
     @property
     def limit_options(self) -> tuple[str, ...]:
         return self.iteration_options + ((self.time_option,) if self.time_option else ())
 
     def spelling(self, option: str) -> str:
-        """The one name under which a raw option is known here, where the solver accepts several."""
+        """The standard spelling of an option's name, for a solver that accepts several."""
         return option
 
     def cost(self, program: Program, size: int) -> float:
@@ -224,7 +233,7 @@ class Backend(ABC):
         raise NotImplementedError
 
     def working_set_sizes(self, program: Program) -> tuple[int, int]:
-        """The size of a working set, and up to how many variables in play are better taken as a single one."""
+        """The size of a working set, and the most variables left by shrinking that are better solved as one set."""
         return self.working_set_size, self.working_set_size
 
     def version(self) -> str | None:

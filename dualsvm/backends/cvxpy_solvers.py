@@ -26,9 +26,12 @@ from dualsvm.formulation import Formulation, formulate, variable_count
 from dualsvm.problem import FactorOperator, Program, StoredOperator, classification
 
 _MOST_ITERATIONS = 2_000_000_000
-"""The largest integer that Gurobi takes. The others count in 32 bits too."""
+"""The cap on any iteration limit: the largest integer that Gurobi takes. Other solvers count in 32 bits too."""
 _CONES = {"SOC": "a second-order", "PSD": "a semidefinite", "Exp": "an exponential", "Pow": "a power"}
-"""The cones that a convex term can add to a quadratic program, under a part of CVXPY's name for each."""
+"""The cones that a user's convex term can add to the program, in the order of the term's ``cones[2:]``.
+
+A key is a part of the name of CVXPY's class for that cone, and a value is the wording for an error message.
+"""
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class CvxpyBackend(Backend):
         package: The distribution that provides it, if that has another name.
         accuracy_options: The solver's options that take the accuracy.
         interrupted: Reads from the solver's raw result whether it caught Ctrl-C.
-        stopped_early: Reads from it whether a limit was reached, where CVXPY's status does not say.
+        stopped_early: Reads from that result whether a limit was reached, where CVXPY's status does not say.
     """
 
     through_cvxpy = True
@@ -116,7 +119,8 @@ class CvxpyBackend(Backend):
         solution = replace(solution, alpha=solution.alpha[: len(program)])
         iterations = int(result.attr.get("num_iters") or 0)
         seconds = sum(result.attr.get(key) or 0.0 for key in ("setup_time", "solve_time"))
-        # Clarabel and OSQP call an answer inaccurate, and name no limit, if it was nearly good when they met one.
+        # If Clarabel or OSQP meets a limit with a nearly good answer, it reports "inaccurate" and names no limit. So
+        # the time and the iterations that were used are compared with the limits here.
         used = [(self.time_option or "", seconds), *((key, iterations) for key in self.iteration_options)]
         met = any(0 < options.get(key, 0) <= amount for key, amount in used)
         at_limit = status == "user_limit" or (status != "optimal" and met)
@@ -148,7 +152,7 @@ class CvxpyBackend(Backend):
         return solver.solve_via_data(data, False, verbose, options)
 
     def _attempt(self, form: Formulation, options: dict[str, Any]) -> tuple[Any, str]:
-        """CVXPY's result and its status, if it has values."""
+        """Run the solver, and return CVXPY's result and the status. Raises ``BackendError`` if there are no values."""
         status, result = "solver_error", None
         try:
             raw, chain, inverse, seconds = self._call(form, options)
@@ -173,7 +177,10 @@ class CvxpyBackend(Backend):
         raise BackendError(f"{self.name} stopped with a numerical error")
 
     def _call(self, form: Formulation, options: dict[str, Any]) -> tuple[Any, Any, Any, float]:
-        """``Problem.solve`` in its three steps, because it hides the raw result that tells Ctrl-C from failure."""
+        """Run the solver. Returns its raw result, CVXPY's solving chain, the data to invert that, and the seconds.
+
+        ``Problem.solve`` would do this and the inversion, but hides the raw result that tells Ctrl-C from failure.
+        """
         options, logs = dict(options), self.is_verbose(options)
         verbose = bool(options.pop("verbose", False))
         data, chain, inverse = form.problem.get_problem_data(self.name.upper(), solver_opts=options)
@@ -187,11 +194,15 @@ class CvxpyBackend(Backend):
 # few sizes, and each size is canonicalised once, with parameters for its data.
 
 _SIZE_STEP = 32
+"""A working set is padded to a multiple of this many variables."""
 
 
 @lru_cache(maxsize=16)
 def _template(solver: str, size: int, equalities: int) -> tuple[Formulation, SimpleNamespace]:
-    """A formulation and its parameters. CVXPY keeps a problem's canonical form for one ``solver`` only."""
+    """A formulation of ``size`` variables, and the CVXPY parameters that stand for its data.
+
+    ``solver`` is only a key for the cache, since CVXPY keeps a problem's canonical form for one solver at a time.
+    """
     import cvxpy as cp
 
     data = SimpleNamespace(Q=cp.Parameter((size, size)), p=cp.Parameter(size), u=cp.Parameter(size))
@@ -202,7 +213,10 @@ def _template(solver: str, size: int, equalities: int) -> tuple[Formulation, Sim
 
 
 def _filled_template(solver: str, program: Program) -> Formulation:
-    """The program with some more variables, which are in no equality and have their optimum in the middle of [0, 1]."""
+    """The cached formulation of the next size up, with ``program``'s data in its parameters.
+
+    The padding variables come last, are in no equality, and have their optimum in the middle of [0, 1].
+    """
     count, extra = len(program), -len(program) % _SIZE_STEP
     form, data = _template(solver, count + extra, len(program.d))
     Q = np.eye(count + extra)
@@ -247,7 +261,7 @@ def _in_new_thread(call: Callable[[], Any], daemon: bool) -> Any:
 
 class ScsBackend(CvxpyBackend):
     def translate(self, request: Request) -> dict[str, Any]:
-        """The options, with QDLDL on a working set: there, setting up MKL takes longer than all iterations."""
+        """SCS's options. A working set gets the linear solver QDLDL, since setting up MKL would outlast the solve."""
         import scs  # type: ignore[import-untyped]
 
         quick = {"linear_solver": "qdldl"} if request.is_working_set and hasattr(scs, "LinearSolver") else {}
@@ -263,7 +277,7 @@ class ClarabelBackend(CvxpyBackend):
         import clarabel
         from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import dims_to_solver_cones
 
-        # Its pool of threads does not survive a fork: the child would wait for it for ever.
+        # Clarabel's pool of threads does not survive a fork: the child process would wait for it for ever.
         settings = solver.parse_solver_opts(verbose, {"max_threads": 1} | options)
         P = sparse.triu(data.get("P", sparse.csc_array((len(data["c"]),) * 2)), format="csc")
         cones, abandoned = dims_to_solver_cones(data["dims"]), threading.Event()
@@ -282,7 +296,10 @@ class ClarabelBackend(CvxpyBackend):
 
 
 def _with_last_iterate(raw: Any) -> Any:
-    """``raw``, with a stall relabelled so that CVXPY keeps the last iterate, which can often be refined."""
+    """Clarabel's result ``raw``, with the status InsufficientProgress changed to AlmostSolved.
+
+    CVXPY then keeps the last iterate, which can often be refined, where it would otherwise report a failure.
+    """
     if str(raw.status) != "InsufficientProgress":
         return raw
     fields = {name: getattr(raw, name) for name in dir(raw) if not name.startswith("_")}
@@ -294,7 +311,7 @@ def _with_last_iterate(raw: Any) -> Any:
 # So each call gets a thread of its own. After Ctrl-C, that thread is left to reach its iteration limit.
 
 _FINEST = 1e-10
-"""HiGHS refuses a smaller tolerance."""
+"""The smallest feasibility tolerance that HiGHS accepts."""
 
 
 class HighsBackend(CvxpyBackend):
@@ -309,7 +326,7 @@ class HighsBackend(CvxpyBackend):
 # What is particular to Gurobi: its licence, its names and statuses, and its test of convexity.
 
 _BUNDLED_LIMIT = 200
-"""Variables in a quadratic program, under the evaluation licence that comes with gurobipy."""
+"""The most variables that a quadratic program may have under the evaluation licence that comes with gurobipy."""
 
 _STATUSES = {
     # Stopped by Cutoff, IterationLimit, NodeLimit, TimeLimit, SolutionLimit, BestObjStop, WorkLimit, SoftMemLimit.
@@ -317,11 +334,15 @@ _STATUSES = {
     13: "optimal_inaccurate",  # SUBOPTIMAL: it could not meet its tolerances.
     14: "solver_error",  # INPROGRESS
 }
-"""The codes that CVXPY misreads. It takes each for a limit or an error, and for infeasibility if α is missing."""
+"""Gurobi's status codes that CVXPY misreads, with their true meaning in CVXPY's words.
+
+CVXPY takes each for a limit or an error, and for infeasibility if α is missing.
+"""
 _OTHER_LIMITS = ("WorkLimit", "SoftMemLimit", "MemLimit", "Cutoff", "BestObjStop", "BestBdStop")
+"""Gurobi's options that can stop a solve early, other than its limits on iterations and time."""
 
 _RIDGES = (0, 1, 10, 100, 1000)
-"""What is added to Q's diagonal in turn, in units of its size × its largest entry × ε.
+"""What is added to Q's diagonal in turn until Gurobi accepts Q, in units of Q's rows × its largest entry × EPS.
 
 A smooth kernel has eigenvalues that rounding leaves just below zero, and Gurobi refuses those whatever ``PSDTol``
 says. It also drops entries below 1e-13. The certificate still judges the answer against the true Q.
@@ -354,8 +375,8 @@ class GurobiBackend(CvxpyBackend):
         return super().refusal(program)
 
     def translate(self, request: Request) -> dict[str, Any]:
-        # Without NonConvex=0, rounding in Q can silently start a global search.
-        # With its dual reductions, it can claim an optimum for a hard margin that has none.
+        # Without NonConvex=0, rounding in Q can silently make Gurobi start a global search.
+        # Without DualReductions=0, Gurobi can claim an optimum for a hard-margin problem that has no solution.
         fixed = {"env": _environment(os.getpid()), "NonConvex": 0, "DualReductions": 0}
         return fixed | super().translate(request)
 
@@ -398,7 +419,10 @@ def _parameter_names() -> dict[str, str]:
 
 @cache
 def _environment(process_id: int) -> Any:
-    """This process's Gurobi environment. OutputFlag=0 at its start keeps the licence banner off stdout."""
+    """A Gurobi environment, cached by ``process_id`` so that a forked process starts its own.
+
+    OutputFlag=0 at its start keeps the licence banner off stdout.
+    """
     import gurobipy
 
     return gurobipy.Env(params={"OutputFlag": 0})

@@ -1,12 +1,13 @@
 # Dual coordinate descent (Hsieh, Chang, Lin, Keerthi and Sundararajan, 2008), on CSR or dense rows.
 #
-# A step minimises over one α and updates w, so it reads one row twice. Equalities use an augmented
-# Lagrangian. Each step adds ρ × sign × Δα to its equality's ``shift``, which is the multiplier plus the penalty's
-# gradient. The multiplier itself is updated after each sweep.
+# A step minimises over one α and updates w, so it reads one row twice. Equalities use an augmented Lagrangian with the
+# penalty parameter ρ. Each step adds sign × Δα to its equality's ``excess``, which is Aα − d, and ρ times that to its
+# ``shift``, which is the multiplier plus the penalty's gradient. The multiplier itself is updated after each sweep.
 
 cdef inline void prefetch_row(const Rows* X, intp row) noexcept nogil:
     """Rows come in random order, so without this most of a sweep is spent waiting for memory."""
-    cdef intp k, end = min(X.ends[row], X.starts[row] + 128)  # By then the processor has seen the pattern.
+    # After 128 entries, the processor's own prefetching has seen the pattern.
+    cdef intp k, end = min(X.ends[row], X.starts[row] + 128)
     for k in range(X.starts[row], end, 8):
         prefetch(X.values + k)
     for k in range(X.starts[row], end if X.columns else 0, 16):
@@ -26,7 +27,8 @@ def dcd_sweeps(
         relaxation: Each step is this many times the one that minimises. With zero nothing moves, so that over all
             variables the gap is the true one.
         shrink: The next sweep's margin is this share of the largest projected gradient.
-        give: An equality holds when its excess is this many times its shift.
+        give: An equality holds when its excess is this many times its shift. It is zero for a true equality, and
+            1 / intercept_scaling² for the one that stands in for a penalised intercept.
         limit: The most sweeps.
 
     Returns:
@@ -88,9 +90,10 @@ def conjugate_gradients(
 ):
     """Solve newton.py's system, (diag(I, damping) + MᵀθM) x = right, from x = 0. Returns the number of iterations.
 
-    M has a row for each entry of ``point``: that row of X, then a one for its equality. The preconditioner has only
-    1% of MᵀθM's diagonal, since the whole would split up the eigenvalue 1, which wide data has many times (Hsia, Chiang
-    and Lin, 2018). It stops when the preconditioned residual has fallen to the share ``accuracy``.
+    M has a row for each entry of ``point``: that row of X, then a one for its equality. The preconditioner is
+    diag(I, damping) plus only 1% of MᵀθM's diagonal. With wide data the system has the eigenvalue 1 many times over,
+    which suits conjugate gradients, and the whole diagonal would spread those apart (Hsia, Chiang and Lin, 2018).
+    The iterations stop when the preconditioned residual has fallen to the share ``accuracy``, or at ``limit``.
     """
     cdef Rows X = rows_of(rows)
     cdef intp size = len(x), width = size - equalities, iteration = 0, j, k
@@ -160,8 +163,9 @@ def line_search(double slope, double curvature, const double[::1] change, double
 
     Args:
         slope, curvature: The first two derivatives of ½‖w‖² + λᵀd along the step.
-        change: What the whole step adds to r.
-        state: The rows μ × centre, θ, u, r, α, and θ where α is free and else 0. The last three are updated.
+        change: What the whole step adds to the reduced gradient r.
+        state: Shape (6, variables), in newton.py's notation. Its rows are μ × centre; θ = 1 / (δ + μ); u; r; α; and θ
+            where α is free and else 0. The last three are updated.
 
     Returns:
         The share of the step that was taken.

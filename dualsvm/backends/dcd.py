@@ -1,7 +1,10 @@
 """Dual coordinate descent as a backend, for a linear kernel of any width. It never forms an entry of K.
 
-A sweep is compiled (``dcd.pxi``), and this module decides when to stop. Sweeps grow with C‖x‖², so where they
-converge slowly, or where Newton's method is known to be quicker, ``newton.py`` takes over.
+The sweeps over the variables are compiled (``dcd.pxi``), and this module decides when to stop. The number of sweeps
+grows with C‖x‖², so where they converge slowly, or where Newton's method is known to be quicker, ``newton.py`` takes
+over. An L1 penalty goes to ``lasso.py``.
+
+Equalities Aα = d are met by an augmented Lagrangian, with the penalty parameter ρ.
 """
 
 import math
@@ -20,10 +23,14 @@ from dualsvm.matrices import Rows
 from dualsvm.problem import Batch, Program, Solution
 
 _SWEEP_ENTRIES = 20_000
-"""The Python around a call takes as long as reading this many entries of X."""
+"""The work charged for the Python around each call of the compiled sweeps, as a number of entries of X read."""
 _FEW_WEIGHTS = 2**24
-"""A batch's answers carry w if all their weights together are this few, or no more than X has entries."""
+"""A batch's answers keep their w if programs × features is at most this, or at most the number of X's entries.
+
+Programs with no equality always keep it.
+"""
 _TOO_MANY = f"more than {tuning.DCD_MOST_REFINED} {{}}, and an exact solve would cost more than the fit"
+"""The reason given for leaving an answer unrefined. Its placeholder takes the things of which there are too many."""
 
 
 class CoordinateDescent(CompiledBackend):
@@ -90,7 +97,13 @@ class CoordinateDescent(CompiledBackend):
 
 
 class Variables(NamedTuple):
-    """A program's data. ``group`` is the position in ``Iterate.shift``, and ``curvature`` is Q's diagonal plus ρ."""
+    """A program's data, as the compiled sweeps read it.
+
+    Attributes:
+        group: Each variable's equality, as a position in ``Iterate.shift``. The last position stands for none.
+        curvature: Q's diagonal, without the intercept's constant feature, plus the ρ of the variable's group.
+        rho: ρ for each group.
+    """
 
     point: Ints
     group: Ints
@@ -123,15 +136,17 @@ class Iterate(NamedTuple):
 class _Descent:
     """A program and the current iterate.
 
-    The intercept's constant feature would add its square to every curvature, and so shorten every step. It is
-    treated as an equality instead, whose excess should equal b / intercept_scaling² where a true one's should be zero.
+    Where a constant feature stands in for the intercept b, it would add its square to every curvature, and so shorten
+    every step. It is treated as a soft equality instead: Σ sign × α should equal b / intercept_scaling², and not zero.
+    ``_give`` is 1 / intercept_scaling² in that case, and otherwise zero.
     """
 
     def __init__(self, program: Program, rows: Rows, guess: Floats | None, seed: int) -> None:
         assert program.linear is not None
         self._program, self._rows, constant = program, rows, program.intercept_scaling
         is_data = program.is_data
-        if constant:  # It is the last entry of each row of data, which the sweeps then skip.
+        # The constant is the last entry of each training row, which the sweeps then skip. Side constraints have none.
+        if constant:
             is_row_of_data = np.arange(len(rows.ends)) < len(rows.ends) - program.linear.directions
             self._rows = rows._replace(ends=rows.ends - is_row_of_data)
         # The last group is that of the variables in no equality, and has ρ = 0.
@@ -171,7 +186,8 @@ class _Descent:
             running = self._gap(slack, breach, scale)
             at_limit = request.is_at_limit(sweeps)
             is_due = running <= max(wanted, request.accuracy) or work > checked_work + patience / 2
-            # If ``shift`` has moved by over 4 × ``worst``, shrunk variables are the cause, so check them all.
+            # The variables that shrinking set aside may be wrong once the multipliers in ``shift`` have moved by over
+            # four times ``worst``, the largest projected gradient. So all variables are then checked.
             is_due |= work > checked_work + 2 * full and np.abs(at.shift - checked_shift).max() > 4 * worst
             if not (is_due or at_limit) or (sweeps == 1 and not at_limit):
                 wanted = min(wanted, running * tuning.DCD_CHECK_CUT) if sweeps == 1 else wanted
@@ -193,7 +209,12 @@ class _Descent:
         return (self._at.excess - self._give * self._at.shift)[:-1]
 
     def _gap(self, slack: float, breach: float, scale: float) -> float:
-        """The relative gap, or a violation if that is larger. Repairing an equality moves w by about a mean row."""
+        """The error to compare with the accuracy: the relative gap, or a relative violation of a constraint if larger.
+
+        ``slack`` is the variables' total share of the gap, ``breach`` the largest breach of a hard constraint, and
+        ``scale`` the size of the objective. The gap also counts the equalities' residual, since repairing that would
+        move w by about the residual times a typical row.
+        """
         residual, total = float(np.abs(self._residual()).sum()), float(self._at.alpha.sum())
         gap = slack + residual**2 * (self._program.intercept_scaling**2 or self._length) / 2
         return max(gap / scale, residual / (total or 1.0), 4 * breach / self._score)

@@ -1,7 +1,8 @@
 """A predictor–corrector interior-point method (Mehrotra, 1992), for a linear kernel with few columns.
 
-Write y = (w, λ) and let M have the row sⱼ (xⱼ, eⱼ) for each variable, where eⱼ marks its equality, so that
-r = My + p. With z and ξ for the multipliers of α ≥ 0 and α ≤ u, the method drives μ to zero in
+The program is  min ½ αᵀQα + pᵀα  subject to  Aα = d, 0 ≤ α ≤ u, and λ has the multipliers of its equalities.
+Write y = (w, λ) and let M have the row sⱼ (xⱼ, eⱼ) for each variable, where sⱼ is its sign and eⱼ marks its equality.
+The reduced gradient is r = My + p. With z and ξ for the multipliers of α ≥ 0 and α ≤ u, the method drives μ to zero in
 
     r = z − ξ        α z = μ        (u − α) ξ = μ        Mᵀα = (w, d)
 
@@ -9,8 +10,8 @@ The variables come in chunks. Eliminating a chunk's own unknowns from the Newton
 θ = 1 / (z/α + ξ/(u − α)). A squared loss adds δα to r and δ to 1/θ. So the chunk adds MᵀθM and Mᵀθh to a system
 that is only as large as y.
 
-Each stage is a pure function from a chunk and its state to a new state and a few sums. Nothing in it depends
-on where the chunk lives.
+Each stage (``begin``, ``predict``, ``correct``, ``advance``) is a pure function from a chunk and its state to a new
+state and a few sums. So a chunk may be in this process or on a Dask worker.
 """
 
 from collections.abc import Callable
@@ -28,7 +29,10 @@ from dualsvm.problem import LOW_RANK_WIDTH, Program, Solution
 
 @dataclass(frozen=True)
 class Chunk:
-    """The fixed data of some variables. ``marks`` has a row of zeros and ones for each equality."""
+    """The fixed data of some variables: each one's row of X, sign, p, u and, for a squared loss, δ.
+
+    ``marks`` has a row for each equality, with a one for each variable that is in it and zeros elsewhere.
+    """
 
     X: Matrix
     marks: Floats
@@ -72,9 +76,8 @@ def weighted_products(X: Matrix, theta: Floats) -> Floats:
     for add, rows in (np.add, np.flatnonzero(theta > 0)), (np.subtract, np.flatnonzero(theta < 0)):
         for part in slices(len(rows), max(tuning.IPM_CACHED_ENTRIES // len(total), 512)):
             block, size = take_rows(X, rows[part]), np.abs(theta[rows[part]])
-            if (
-                size != size[0]
-            ).any():  # A squared loss without row weights has a single θ, and needs no copy.
+            # A squared loss without row weights has the same θ in every row, and then needs no scaled copy.
+            if (size != size[0]).any():
                 block, size = block * np.sqrt(size)[:, None], np.ones(1)
             add(total, size[0] * (block.T @ block), out=total)
     return total
@@ -108,7 +111,11 @@ class Sums(NamedTuple):
 def begin(
     chunk: Chunk, _: State | None, y: Floats, alpha_size: float, score_size: float
 ) -> tuple[State, Sums]:
-    """A point well inside the box. An unbounded variable has ξ = 0 and infinite room for ever."""
+    """The first stage: choose a point well inside the box, and set up the first Newton system.
+
+    ``alpha_size`` and ``score_size`` are the typical sizes of α and of ⟨w, x⟩. A variable with no upper bound keeps
+    ξ = 0 and an infinite ``room`` throughout.
+    """
     alpha = np.minimum(chunk.u / 2, alpha_size)
     r = chunk.times(y) + chunk.p
     room = chunk.u - alpha
@@ -124,6 +131,12 @@ def advance(chunk: Chunk, state: State, y: Floats, step: float) -> tuple[State, 
 
 
 def _linearise(chunk: Chunk, at: Point, r: Floats) -> tuple[State, Sums]:
+    """The chunk's state at the point ``at``, and its share of the Newton system. ``r`` is My + p.
+
+    Three things are to be summed. The first is XᵀθX. The second has the rows Mᵀα, Mᵀθr and Mᵀθ(1/α − 1/room), and then
+    MᵀθM's rows for λ. The third has four numbers: the sum of the products αz and (u − α)ξ, how many such products there
+    are, the chunk's terms of the dual objective other than ½‖w‖², and its loss in the primal.
+    """
     bounded, shortfall, stiffness = np.isfinite(at.room), np.maximum(-r, 0), at.z / at.alpha + at.xi / at.room
     price, p = chunk.u if bounded.all() else np.where(bounded, chunk.u, at.alpha), chunk.p
     if (delta := chunk.delta) is not None:
@@ -138,7 +151,7 @@ def _linearise(chunk: Chunk, at: Point, r: Floats) -> tuple[State, Sums]:
 
 
 def predict(chunk: Chunk, state: State, dy: Floats) -> tuple[State, Sums]:
-    """The step that aims straight at μ = 0: how far it can go, and its second-order error."""
+    """The predictor step, which aims straight at μ = 0. The sums give its second-order error and its longest length."""
     at = state.at
     change = _direction(chunk, state, dy, 0.0, 0.0)
     error = change.alpha * (change.z / at.alpha + change.xi / at.room)
@@ -164,7 +177,7 @@ def _direction(chunk: Chunk, state: State, dy: Floats, below: Floats | float, ab
 
 
 def _shrinkage(at: Point, change: Point) -> float:
-    """The largest share of itself that an unknown loses in a full step."""
+    """The largest fraction of its value that any of α, u − α, z and ξ loses in a full step. At 1, it reaches zero."""
     values = *at[:3], np.maximum(at.xi, 1e-300)  # For an unbounded variable, ξ and its change are both zero.
     return -float(min(0.0, *((delta / value).min() for value, delta in zip(values, change, strict=True))))
 
@@ -178,6 +191,7 @@ def _complementarity(primal: Point, dual: Point) -> float:
 Stage = Callable[..., tuple[State, Sums]]
 
 _MOST_STEPS = 300
+"""The most predictor–corrector steps in one solve."""
 _PATIENCE = 30
 """Steps without a smaller gap, after which the method has stalled."""
 
@@ -219,7 +233,9 @@ class _LocalChunks:
 def follow_path(chunks: Chunks, summary: Program, request: Request) -> Answer:
     """Follow the central path until the relative gap is within the accuracy, or stops falling.
 
-    ``summary`` has the program's d and its scales. The answer has the best (w, λ), whose α the chunks have kept.
+    ``summary`` is read only for d, the number of features and the typical sizes of α and the scores, so it may be a
+    sample of the program's variables. The answer has the best (w, λ) and an empty α. The α that goes with them stays
+    with the chunks, which saved it in ``keep``.
     """
     width, d, (alpha_size, score_size) = len(summary.column_scales), summary.d, summary.typical_sizes
     y = best_y = np.zeros(width + len(d))
@@ -281,7 +297,7 @@ class InteriorPoint(Backend):
     total_iterations_option = "max_iter"
 
     def cost(self, program: Program, size: int) -> float:
-        """Each of some 25 steps forms a features × features matrix from the rows, and factorises it."""
+        """Expected seconds. Each of some 25 steps forms a features × features matrix from X, and factorises it."""
         if program.linear is None or not program.is_low_rank:
             return np.inf
         filled, width = program.linear.filled, program.linear.width

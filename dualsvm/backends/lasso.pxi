@@ -1,6 +1,6 @@
 # Cyclic coordinate descent on a lasso problem, which is the inner loop of lasso.py:
 #
-#     minimise  ½ ‖residual‖² + penalty × ‖w‖₁,    where residual = Bw − target
+#     minimise  ½ ‖residual‖² + penalty × ‖w‖₁,    where residual = Bw − c for a fixed vector c
 
 def lasso_sweeps(columns, const double[::1] norms, double penalty, double[:, ::1] weights, double[:, ::1] residuals):
     """Fill each row of ``weights`` and ``residuals`` after the first with the result of one sweep from the row before.
@@ -37,7 +37,8 @@ def gather_columns(rows, const intp[::1] chosen, const double[::1] scale, const 
     """Transpose a block of X into ``columns``, a ``Rows`` whose ``ends`` advance from its ``starts`` as it fills.
 
     The block has the ``chosen`` rows, each times its ``scale``. Column j of X is its column ``place[j]``, or is left
-    out if that is negative. ``norms`` gains their squared lengths. If ``columns`` has no room, this only counts.
+    out if that is negative. ``norms`` gains the columns' squared lengths. If ``columns.values`` is empty, nothing is
+    copied, and ``ends`` only counts each column's entries.
     """
     cdef Rows X = rows_of(rows)
     ends, index, values = indices_of(columns.ends), columns_of(columns.columns), doubles(columns.values)

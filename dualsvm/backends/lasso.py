@@ -3,6 +3,8 @@
     primal:  minimise  ‖w‖₁ + Σ max(0, −r)² / 2δ,   r = Zw + p
     dual:    maximise  −pᵀα − ½ Σ δα²   subject to   ‖Zᵀα‖∞ ≤ 1,   α ≥ 0
 
+Z is X with each row times its sign, r is negative where a row falls short of its margin, and δ = 1 / (2C × weight).
+
 Each step takes the rows that now fall short of their margin, on which the loss is a plain sum of squares. It also takes
 a working set of columns: those with a non-zero weight, and those that most violate |Zᵀα| ≤ 1 at α = max(0, −r) / δ.
 That leaves a lasso problem, which ``lasso.pxi`` solves by coordinate descent (Yuan, Ho and Lin, 2012). Every few sweeps
@@ -18,9 +20,9 @@ from dualsvm.matrices import Rows
 from dualsvm.problem import Program, Solution
 
 _HISTORY = 6
-"""The sweeps between two extrapolations."""
+"""The number of sweeps between two of Anderson's extrapolations. Those sweeps and an extrapolation are one round."""
 _MOST_ROUNDS = 50
-"""A lasso problem is left after this many extrapolations. If that happens thrice, ``alm`` is the better method."""
+"""The most rounds for one lasso problem. Using them all is a stall, and after three ``alm`` is the better method."""
 
 
 def proximal_newton(program: Program, data: Rows, request: Request) -> Answer:
@@ -41,7 +43,8 @@ def proximal_newton(program: Program, data: Rows, request: Request) -> Answer:
         is_done, at_limit = gap <= request.accuracy, request.is_at_limit(steps)
         request.report(min(gap, 1.0))
         if is_done or at_limit or stalls >= 3 or work > request.work:
-            # Infinite work tells the route to go on with a backend of another kind.
+            # After three stalls the work is reported as infinite, so that the caller next tries a backend that is not
+            # first-order.
             solution, work = Solution(alpha, np.zeros(0), w), np.inf if stalls >= 3 else work
             return Answer(solution, is_done, steps, at_limit and not is_done, work=work)
 
@@ -68,7 +71,11 @@ def proximal_newton(program: Program, data: Rows, request: Request) -> Answer:
 
 
 def _block(X: Rows, rows: Ints, place: Ints, scale: Floats) -> tuple[Rows, Floats]:
-    """The columns of a block of X, and their squared lengths. SciPy's indexing would hold two copies at once."""
+    """The columns of a block of X, and their squared lengths. SciPy's indexing would hold two copies at once.
+
+    The block has the given ``rows``, each times its ``scale``. Column j of X is its column ``place[j]``, or is left out
+    if that is negative.
+    """
     counts, norms = np.zeros(place.max() + 1, np.intp), np.zeros(place.max() + 1)
     no_room = Rows(counts, counts, np.zeros(0, np.uint32), np.zeros(0))
     loops.gather_columns(X, rows, scale, place, no_room, norms)
@@ -81,7 +88,10 @@ def _block(X: Rows, rows: Ints, place: Ints, scale: Floats) -> tuple[Rows, Float
 def _lasso(
     columns: Rows, norms: Floats, penalty: float, w: Floats, residual: Floats, target: float
 ) -> tuple[Floats, int]:
-    """The w at which no violation is above ``target``, and the rounds of sweeps that it took."""
+    """Solve the lasso problem from ``w`` and its ``residual``, until no KKT violation is above ``target``.
+
+    Returns the weights and the number of rounds, which is ``_MOST_ROUNDS`` if it gave up.
+    """
     weights, residuals = np.tile(w, (_HISTORY + 1, 1)), np.tile(residual, (_HISTORY + 1, 1))
     for rounds in range(1, _MOST_ROUNDS + 1):
         if loops.lasso_sweeps(columns, norms, penalty, weights, residuals) <= target:

@@ -1,8 +1,11 @@
 """Newton's method on the primal, for a linear kernel. Its steps hardly grow with C or with the columns' scales.
 
-Write y = (w, λ), and r = My + p for the reduced gradient, as in ``ipm.py``. With a squared loss, the primal is
-convex and piecewise quadratic in y, with the gradient (w − Zᵀα, d − Aα) at α = max(0, −r) / δ. A step solves the
-quadratic of the rows that now fall short, so the method ends at the exact optimum (Keerthi and DeCoste, 2005).
+Write y = (w, λ), where λ has the multipliers of the dual's equalities Aα = d, and r = My + p for the dual's reduced
+gradient, as in ``ipm.py``. Z is X with each row times its sign, and δ is what a squared loss adds to Q's diagonal.
+
+With a squared loss, the primal is convex and piecewise quadratic in y, with the gradient (w − Zᵀα, d − Aα) at
+α = max(0, −r) / δ. A step minimises the quadratic of the rows that violate their margin at the current y, so the
+method ends at the exact optimum (Keerthi and DeCoste, 2005).
 
 The hinge and ε losses have kinks. Adding μ/2 ‖α − centre‖² to the dual rounds them off, and gives
 
@@ -23,10 +26,12 @@ from dualsvm.matrices import Rows
 from dualsvm.problem.program import OUTLIER, Program, Solution
 
 SECONDS_PER_ENTRY = 1.5e-9
-"""What reading an entry of X is taken to cost, when work is counted."""
+"""The seconds that reading one entry of X is taken to cost. Work is estimated and not timed, so that results repeat."""
 
 _MOST_STEPS = 600
+"""The most Newton steps and moves of the centre, together, in one solve."""
 _MOST_CG_ITERATIONS = 400
+"""The most iterations of conjugate gradients for one Newton step."""
 _SETTLED = 1e-9
 """Stop once a step changes no score by more than this fraction of the largest margin violation."""
 _SHRINK = 0.3
@@ -41,7 +46,10 @@ def suits_newton(program: Program, size: int) -> bool:
 
 
 def objective_scale(program: Program, solution: Solution) -> float:
-    """|D|, without what outlying targets add to it, as in the certificate. Never zero."""
+    """The size of the dual objective, by which a gap is divided to make it relative. Never zero.
+
+    As in the certificate, a regression's outlying targets are clipped first, so that they do not inflate it.
+    """
     (centre, spread), p, alpha, w = program.targets, program.p, solution.alpha, np.asarray(solution.w)
     if spread and len(program) > len(program.points):
         p = program.sign * np.clip(program.sign * p, centre - OUTLIER * spread, centre + OUTLIER * spread)
@@ -50,7 +58,11 @@ def objective_scale(program: Program, solution: Solution) -> float:
 
 @np.errstate(all="ignore")  # An overflow shows as an answer that is not certified.
 def newton(program: Program, rows: Rows, request: Request, start: Answer | None) -> Answer:
-    """The optimum, from ``start`` or from zero. With few features and a squared loss it is exact."""
+    """Solve from ``start``, an earlier answer whose iterations and work are counted on, or else from zero.
+
+    ``rows`` is the program's X, in the form that compiled code reads. Where ``suits_newton`` holds, the method aims at
+    the exact optimum. Otherwise it stops at ``request.accuracy``.
+    """
     assert program.linear is not None
     X, width = program.linear.X, program.linear.width
     is_exact = suits_newton(program, len(program))
@@ -59,7 +71,8 @@ def newton(program: Program, rows: Rows, request: Request, start: Answer | None)
     if start is not None:
         y, centre = np.r_[start.solution.w, start.solution.multipliers], start.solution.alpha
         steps, work = start.iterations, start.work if start.iterations else 0.0
-    # The compiled line search keeps the last three rows in step with y. A step of zero only computes them.
+    # ``line_search`` keeps r, α and ``free_theta``, the last three rows of ``state``, in step with y. Called with a
+    # change of zero, it only computes α and ``free_theta`` from r.
     state, system, last_move = np.zeros((6, len(program))), _System(program, rows), np.inf
     (pull, theta, u, r, alpha, free_theta), no_change = state, np.zeros(len(program))
     pull[:], theta[:], u[:] = mu * centre, 1 / (program.delta + mu), program.u
@@ -91,7 +104,7 @@ def newton(program: Program, rows: Rows, request: Request, start: Answer | None)
             move = float(np.abs(change).max())
             is_done = move <= _SETTLED * max(-r.min(), 0.0) or (is_same_face and last_move / 2 < move < 1e-6)
             last_move = move if is_same_face else np.inf
-        # The derivative along the last step is rounding error. An infinite slope has that step taken whole.
+        # On the final step the true slope is rounding error. Passing infinity makes the search take the whole step.
         y, steps = y + loops.line_search(np.inf if is_done else slope, bend, change, state) * step, steps + 1
         if is_done:
             break
@@ -102,7 +115,11 @@ def newton(program: Program, rows: Rows, request: Request, start: Answer | None)
 def _errors(
     program: Program, solution: Solution, r: Floats, descent: Floats, accuracy: float
 ) -> tuple[float, float]:
-    """The certificate's relative errors: those that moving the centre lowers, and those that Newton steps lower."""
+    """Estimates of the certificate's relative error, in two parts: ``outer`` and ``inner``.
+
+    Moving the proximal centre lowers ``outer``, which measures complementary slackness and broken hard constraints.
+    Newton steps lower ``inner``, which measures ``descent``, the residual of w = Zᵀα and Aα = d.
+    """
     alpha, shortfall, width = solution.alpha, np.maximum(-r, 0.0), len(descent) - len(program.d)
     scale, total = objective_scale(program, solution), alpha.sum() or 1.0
     slack = alpha @ np.maximum(r, 0.0) + np.where(np.isinf(program.u), 0.0, program.u - alpha) @ shortfall
@@ -136,7 +153,11 @@ class _System:
         self._theta, self._weights, self._products = np.zeros(0), np.zeros(self._X.shape[0]), np.zeros(0)
 
     def step(self, right: Floats, theta: Floats, every_theta: Floats) -> tuple[Floats, bool]:
-        """The system's solution, and whether ``theta``, which is zero where α is at a bound, is as in the last call."""
+        """Solve the system for the right-hand side ``right``. Also returns whether ``theta`` is as in the last call.
+
+        ``theta`` is 1 / (δ + μ) for a free variable, and zero for one at a bound. ``every_theta`` is the same without
+        those zeros, and sets the damping that conjugate gradients add for λ.
+        """
         program, is_same = self._program, np.array_equal(theta, self._theta)
         self._theta, self.seconds = theta.copy(), self.seconds + 3 * self._pass_seconds + 2e-4
         if not self._factorises:

@@ -1,4 +1,4 @@
-"""A user's function on dense matrices as a direct backend."""
+"""Backends from outside dualsvm: a user's function on dense matrices, and the entry points of installed packages."""
 
 import inspect
 import reprlib
@@ -42,7 +42,11 @@ class FunctionBackend(Backend):
         return "accuracy" in self.translate(Request(0.0))
 
     def translate(self, request: Request) -> dict[str, Any]:
-        """The function's keywords. It gets the limits only by name, since ``**options`` may go on to a solver."""
+        """The keyword arguments for the function.
+
+        It gets ``accuracy`` and ``time_limit`` only if its signature names them, since it may pass its ``**options`` on
+        to a solver that knows neither.
+        """
         named = inspect.signature(self.function).parameters
         limits = {"accuracy": request.accuracy, "time_limit": request.seconds}
         return {key: value for key, value in limits.items() if key in named} | dict(request.options)

@@ -43,9 +43,10 @@ _FILTER: Any = ("ignore", _SolversMessage(), Warning, None, 0)
 
 @contextmanager
 def quietly(verbose: bool = False) -> Iterator[None]:
-    """Use CVXPY, one thread at a time. If ``verbose``, what the solver prints goes to stderr.
+    """Run a solver or import CVXPY, one thread at a time, with this thread's prints and warnings discarded.
 
-    Solvers print errors and warn of inaccuracy even when not verbose. The certificate reports accuracy instead.
+    If ``verbose``, the prints go to stderr instead. Solvers print errors and warn of inaccuracy even when their own log
+    is off, and it is the certificate that should report accuracy.
     """
     with one_solver.lock, np.errstate(all="ignore"):
         stream, filters = sys.stdout, warnings.filters

@@ -1,24 +1,30 @@
 # SMO's cache of kernel rows over the points of one program. A row is computed when it is first needed.
+#
+# K[i, j] = f(scale × xᵢ·xⱼ − offsets[i] − offsets[j]), and ``kernel.method`` says how a row is obtained: copied from a
+# STORED matrix; from TILES, which are dense, transposed blocks of LANES rows of X; by a BLAS product of dense rows; or
+# by SCATTER, which spreads one sparse row into a dense vector. A score is an entry of Kβ.
 
 cdef enum:
     BLAS_ROWS = 64  # BLAS computes up to this many rows at once, since a single one would be bound by memory.
-    LANES = 32  # Of a float64 tile.
+    LANES = 32  # The rows of X in one tile of float64.
 
 cdef struct RowCache:
     # When it is full, the clock rule evicts a row that has not been used since the hand last passed it.
     Kernel kernel
-    intp count  # Of points. Every index below is a position among them.
+    intp count  # The number of points. Every index below is a position among them.
     intp* points  # Their rows in ``kernel``.
     double* features  # Their features: tiles, dense rows for BLAS, or room to scatter one sparse row.
     double* products  # For BLAS, room for the rows that it multiplies and for their products.
-    double* offsets
-    double* rows
-    intp capacity, stride, hand
+    double* offsets  # Their entries of ``kernel.offsets``.
+    double* rows  # The cached rows of K, one in each slot.
+    intp capacity, stride, hand  # The number of slots, the entries from one slot to the next, and the clock's hand.
     int* slot  # For each point, the place of its row in ``rows``, or −1.
     int* holder  # For each slot, its point, or −1.
     int* used  # For each slot, whether it was used since the hand passed.
     double work  # Nanoseconds spent on this program. They are estimated and not timed, so that results repeat.
-    RowCache* local  # If no whole rows are kept, a second cache over just the working set. Otherwise NULL.
+    # If rows over all of the program's points are not worth keeping, a second cache over just the working set's points.
+    # Otherwise NULL.
+    RowCache* local
     double polled  # The work at which Python was last asked whether to stop.
 
 
@@ -27,7 +33,7 @@ cdef inline bint is_linear_in_tiles(const Kernel* kernel) noexcept nogil:
 
 
 cdef inline intp greatest_rank(const RowCache* cache) noexcept nogil:
-    """A bound on the number of variables that are linearly independent, counting two equalities."""
+    """The most variables that can be linearly independent: a bound on K's rank, plus two for the equalities."""
     return 2 + (cache.kernel.width if cache.kernel.degree == 1 and cache.kernel.method != STORED else cache.count)
 
 
@@ -44,7 +50,10 @@ cdef int allocate_cache(RowCache* cache, intp most_points, void** owned) except 
 
 
 cdef void reset_cache(RowCache* cache, double* room, intp entries) noexcept nogil:
-    """Empty the cache for the points now in ``cache.points``. If they are all of a stored K, that is the cache."""
+    """Empty the cache for the points now in ``cache.points``, and give it ``room``, of ``entries`` doubles, for rows.
+
+    If K is stored and those points are all of its rows, K itself serves as the cache, with every row present.
+    """
     cdef const Kernel* kernel = &cache.kernel
     cdef intp i, width = kernel.width, padded = (cache.count + LANES - 1) // LANES * LANES
     cdef bint is_whole = kernel.method == STORED and cache.count == kernel.count
@@ -64,9 +73,9 @@ cdef void reset_cache(RowCache* cache, double* room, intp entries) noexcept nogi
 cdef RowCache* cache_over(
     RowCache* cache, const int* point, intp count, int* position, double* room, intp entries
 ) noexcept nogil:
-    """The cache to read K from among some points, whose positions in it are written to ``position``.
+    """The cache from which to read K among the ``count`` points in ``point``. Their places in it go to ``position``.
 
-    If the program keeps no whole rows, this is a cache over these points alone.
+    That is ``cache`` itself or, if it has a ``local`` one, that one, reset to hold these points alone in ``room``.
     """
     cdef intp i
     if cache.local == NULL:
@@ -80,7 +89,10 @@ cdef RowCache* cache_over(
 
 
 cdef inline double* row_of(RowCache* cache, const int* wanted, intp count) noexcept nogil:
-    """The row of ``wanted[0]``. If BLAS has to compute it, it also computes missing rows of the next in ``wanted``."""
+    """The row of K for the point ``wanted[0]``.
+
+    If BLAS has to compute it, the same call computes any missing rows among the ``count`` points in ``wanted``.
+    """
     if cache.slot[wanted[0]] < 0:
         compute_rows(cache, wanted, count if cache.kernel.method == BLAS else 1)
     cache.used[cache.slot[wanted[0]]] = 1
@@ -205,7 +217,8 @@ cdef int add_through_w(
             for k in range((cache.count + LANES - 1) // LANES):
                 j = k * LANES
                 tile_arguments(cache.features + j * (width + 1), every, w, width, constant, &products[0])
-                for lane in range(min(<intp>LANES, cache.count - j)):  # The tile has taken off each offset once.
+                # ``tile_arguments`` subtracted each point's offset once, where it is due ``total`` times.
+                for lane in range(min(<intp>LANES, cache.count - j)):
                     scores[j + lane] += products[lane] + (1 - total) * cache.offsets[j + lane]
     finally:
         free_all(owned)

@@ -4,38 +4,51 @@
 #
 #     minimise  ½ βᵀKβ + qᵀβ    subject to    low ≤ β ≤ high,   and a fixed sum over each equality
 #
-# The gradient is g = Kβ + q. The variables fall into groups: one for each equality, and a last for those in none.
-# Within an equality, β is optimal when no variable that can fall has a greater g than one that can rise. The largest
-# such difference is the violation. Each round chooses a working set, takes steps on it, and updates every score.
-# Variables that are firmly at a bound stay out of the working set, which is shrinking. Once the violation is small,
-# or falls too slowly, the pivots of active_set.pxi take over.
+# The gradient is g = Kβ + q, and Kβ are the scores. The variables fall into groups: one for each equality, and a last
+# for those in none. Within an equality, β is optimal when no variable that can fall has a greater g than one that can
+# rise. The largest such difference is the violation. Each round chooses a working set, takes steps on it, and updates
+# every score. Variables that are firmly at a bound stay out of the working set, which is shrinking. Once the violation
+# is small, or falls too slowly, the pivots of the active-set method in active_set.pxi take over.
+#
+# "Work" is time in nanoseconds, estimated from operation counts so that results repeat.
 
 cdef enum:
-    EXACT, NEAR, UNFINISHED  # β is the one optimum; it is optimal, but may have ties; it needs more steps.
-    CLOSED  # The tube of a ν regression has closed, which smo.py solves in another form.
-    BUCKETS = 16  # Violators are ranked only this finely. The very worst tend to be neighbours, with the same job.
-    TINY = 32  # A program of so few variables goes straight to its goal, since a round costs more than its steps.
-    SEARCH_LANES = 16
-    POSITION = 4095  # The low bits of a float that hold a position in the working set.
-    MOST_CACHED_LINEAR = 500  # With more variables than this, a linear kernel keeps no whole rows.
-    SMALL_BASIS = 300  # With no more basic variables than this, a pivot costs about as much as a hundred steps.
+    # A program's status. EXACT: β is the only optimum. NEAR: β is as good as was asked or as rounding allows, but may
+    # be inexact or one of several optima. UNFINISHED: it needs more steps.
+    EXACT, NEAR, UNFINISHED
+    CLOSED  # The tube of a ν-SVR has shrunk to ε = 0, and smo.py solves that case in another form.
+    # Violators are ranked into this many levels, and no more finely. The very worst tend to be neighbours, and once one
+    # of them has moved the others have little left to do.
+    BUCKETS = 16
+    # A program of at most this many variables aims at its final accuracy in one round, since setting up a round costs
+    # more than its steps. A basis of at most this many is factorised without LAPACK.
+    TINY = 32
+    SEARCH_LANES = 16  # The search for the next variables keeps this many running maxima, so that it vectorises.
+    POSITION = 4095  # A mask for the low bits of a double, in which ``with_position`` puts a working-set position.
+    # With more variables than this plus four for each feature, a linear kernel's rows are cached only over the working
+    # set.
+    MOST_CACHED_LINEAR = 500
+    SMALL_BASIS = 300  # With at most this many variables in the basis, a pivot costs about a hundred SMO steps.
     STEPS_EACH = 8  # After this many steps for each of its variables, a working set is chosen anew, and can shrink.
     SLOW_STEPS = 5  # A program that has taken this many steps for each variable is ill-conditioned.
 
-cdef double BARRED = 1e300
-cdef double HANDOVER = 2e-3  # From this violation, relative to the scores' scale, pivots finish sooner than steps.
+cdef double BARRED = 1e300  # Stands in for infinity, to keep a variable out of a search for a maximum or a minimum.
+# The violation, as a share of the scores' scale, below which the active-set method finishes sooner than SMO's steps.
+cdef double HANDOVER = 2e-3
 
 cdef struct Plan:
     # How to solve each program.
     #   is_part        Whether the program is a working set of a larger one. Its p is then the gradient at the start.
     #   accuracy       The violation to stop at, or zero for the exact optimum.
     #   tol            The relative gap at which a whole program may be left, if its exact optimum would take too long.
-    #   scale          Program.score_scale or, for a working set, the largest score.
+    #   scale          The typical size of a score: Program.score_scale or, for a working set, the largest |score|.
     #   roundoff       The relative error of an entry of K.
     #   margin         A variable is left out of a working set if its bound holds by this share of the violation.
     #   work           The nanoseconds, as estimated, after which a program is left unfinished.
-    #   held_mass, enough_gap, seed   As in Request.
-    #   most_rounding  The certificate's MOST_ROUNDING.
+    #   held_mass, enough_gap, seed   As in Request, in base.py.
+    #   most_rounding  The largest relative gap that rounding may hide if an answer is still to be certified.
+    #   working_set    The most variables in one round's working set.
+    #   most_steps     The SMO steps after which a program is left unfinished.
     #   may_close      Whether to stop if a row's α and α* are both above zero, as in a ν-SVR whose tube has no width.
     #   keeps_no_rows  Whether rows of K are long and seldom needed twice, so that caching them would not pay.
     #   most_free      The most variables that the active-set method may factorise. Zero turns that method off.
@@ -49,10 +62,10 @@ cdef struct State:
     # One program. The arrays have an entry for each variable, except the last three.
     intp count, equalities
     double held_mass  # Survey.mass of the variables outside this program, if it is part of a larger one.
-    double least_spread  # For such a part, the range of the larger program's scores.
+    double least_spread  # If it is part of a larger one, a floor for Survey.spread, from that one's scores.
     double largest_mass  # The largest Survey.mass since the scores were last computed from scratch.
-    int* is_basic  # For the active-set method.
-    int* point  # The position in the row cache.
+    int* is_basic  # Whether each variable is in the active-set method's basis.
+    int* point  # The position of the variable's point in the row cache.
     int* group
     double* low
     double* high
@@ -67,14 +80,14 @@ cdef struct Survey:
     double violation
     double spread  # The range of the scores.
     double mass  # Σ |β| × length, which sets the rounding error of the scores.
-    double longest
+    double longest  # The largest √K[i, i].
     intp n_free
 
 cdef struct WorkingSet:
     # Copies of the chosen variables' data, padded with barred variables to ``stride`` entries.
-    intp size, most, stride, groups
+    intp size, most, stride, groups  # Variables chosen; the most that may be; the padded size; groups.
     bint has_loose  # Whether the last group is that of the variables in no equality, which move alone.
-    double flat  # A floor for the curvature.
+    double flat  # A floor for the curvature along a step, by which its length is divided.
     int* chosen
     int* point  # Positions in the program's row cache.
     int* position  # Positions in the cache that the steps read.
@@ -84,19 +97,21 @@ cdef struct WorkingSet:
     double* low
     double* high
     double* diagonal
-    double* bars  # Two lines for each group: BARRED for all but its variables that can rise, or that can fall.
+    # Two lines of ``stride`` entries for each group. The first is 0 for the group's variables that can rise, the second
+    # for those that can fall, and all other entries are BARRED.
+    double* bars
     double* rows  # K over the working set, a row at a time as the steps need it.
     int* slot  # For each variable, the place of its row in ``rows``, or −1.
     intp n_rows
 
 
 cdef inline double gradient(const State* s, intp k) noexcept nogil:
-    """g plus the multiplier, which is zero at the optimum for a free variable."""
+    """Variable k's g plus its equality's multiplier. At the optimum, this is zero for a free variable."""
     return s.scores[s.point[k]] + s.q[k] + s.multipliers[s.group[k]]
 
 
 cdef Survey survey(State* s) noexcept nogil:
-    """Put each equality's multiplier midway between its two extreme gradients, and measure the violation."""
+    """Set each equality's multiplier to minus the midpoint of its two extreme gradients, and measure the violation."""
     cdef Survey found = Survey(0, 0, s.held_mass, 0, 0)
     cdef double least = INFINITY, greatest = -INFINITY, rising, falling, score
     cdef bint can_rise, can_fall
@@ -136,7 +151,8 @@ cdef void make_feasible(State* s, const double* totals, intp seed) noexcept nogi
         for turn in range(2 * s.count):
             if fabs(excess) <= 1e-15 * size:
                 break
-            k = (seed + turn * 1000000007) % s.count  # Data is often sorted, and would make a lopsided start.
+            # A large prime stride scatters the order, since data is often sorted and would make a lopsided start.
+            k = (seed + turn * 1000000007) % s.count
             if s.group[k] == group and (turn >= s.count or s.low[k] < s.beta[k] < s.high[k]):
                 moved = min(max(s.beta[k] - excess, s.low[k]), s.high[k])
                 excess, size, s.beta[k] = excess + (moved - s.beta[k]), size + fabs(moved), moved
@@ -145,10 +161,11 @@ cdef void make_feasible(State* s, const double* totals, intp seed) noexcept nogi
 cdef int choose(
     const State* s, WorkingSet* w, intp most, double violation, double margin, const int* skip
 ) except -1 nogil:
-    """Choose the variables that would move if their multiplier were off by ``margin`` × the violation.
+    """Fill ``w.chosen`` with the variables that would move if their multiplier were off by ``margin`` × the violation.
 
-    If there are too many, each side (rising or falling) of each group gets a share, worst bucket first.
-    Returns whether there was room for them all. ``skip`` is NULL, or marks variables to leave out.
+    If there are more than ``most``, each side (rising or falling) of each group gets a share of the places, and fills
+    it from its worst violators down, in BUCKETS levels. Returns whether there was room for them all. ``skip`` is NULL,
+    or marks variables to leave out.
     """
     cdef intp sides = 2 * s.equalities + 2, unwanted = sides * BUCKETS, in_play, k, side
     cdef double steepness = (BUCKETS - 1) / ((0.5 + margin) * max(violation, 1e-300))
@@ -166,7 +183,9 @@ cdef int choose(
             bucket[k] = (2 * s.group[k] + falls) * BUCKETS + <int>max(rank, 0.0) if rank < BUCKETS else unwanted
             share[bucket[k]] += 1
         in_play, share[unwanted] = s.count - <intp>share[unwanted], 0
-        for side in range(sides):  # ``credit`` holds each side's claim for now. One with the worst violators has more.
+        # In this loop, ``credit`` is each side's weight in dividing the places: 8 if it has variables in the two worst
+        # buckets, 1 if it has only others, and else 0.
+        for side in range(sides):
             for k in range(BUCKETS):
                 credit[side] = max(credit[side], (share[side * BUCKETS + k] > 0) * (8.0 if k < 2 else 1.0))
             claims += credit[side]
@@ -210,7 +229,7 @@ cdef inline void set_bars(WorkingSet* w, intp group, intp i) noexcept nogil:
 
 
 cdef inline double with_position(double value, intp position) noexcept nogil:
-    """Compilers vectorise a maximum but not a search for its position, so the position rides in the low bits."""
+    """``value`` with ``position`` in its lowest bits. Compilers vectorise a maximum, but not a search for its place."""
     return double_of((bits_of(value) & ~<int64_t>POSITION) | position)
 
 
@@ -277,7 +296,8 @@ cdef inline const double* working_row(WorkingSet* w, RowCache* cache, intp i) no
 cdef intp add_likely_rows(WorkingSet* w, const RowCache* cache, int* wanted) noexcept nogil:
     """Fill ``wanted`` up with the worst violators whose rows are not cached, and return its new length."""
     cdef intp sides = 2 * w.groups, count = 1, turn, side, i
-    cdef double* bars = w.bars + sides * w.stride  # ``bars`` has room for this second copy.
+    # ``w.bars`` has room for a second copy, in which the variables whose rows are cached are barred too.
+    cdef double* bars = w.bars + sides * w.stride
     for i in range(sides * w.stride):
         bars[i] = w.bars[i] + BARRED * (cache.slot[w.position[i % w.stride]] >= 0)
     for turn in range(BLAS_ROWS - 1):
@@ -395,15 +415,18 @@ cdef int solve_program(
             return UNFINISHED
         if goal == 0:
             goal = handover * (min(max(now.spread, 0.01 * plan.scale), plan.scale) if plan.scale else now.spread)
-            goal = max(goal, 4 * EPS * (now.mass * now.longest + plan.scale))  # No step removes mere rounding.
+            # No step can lower a violation that is only rounding error.
+            goal = max(goal, 4 * EPS * (now.mass * now.longest + plan.scale))
         factorising = factorising_work(min(now.n_free, greatest_rank(cache)))
-        # If the free variables are too many to factorise, a small basis gets one try: K may have a low rank.
+        # ``is_guess``: SMO is slow, but factorising all free variables would cost too much beside the work so far.
+        # Pivots with a basis of at most SMALL_BASIS then get one try, which succeeds if K has a low rank.
         is_slow = steps[0] > SLOW_STEPS * min(s.count, 2000) and cache.work > next_pivots
         is_guess = is_slow and cache.work < 1.5 * factorising
         is_slow &= not is_guess or (may_guess and cache.work > 1.5e7 and factorising > 1.5e7)
         if now.violation > goal and not (is_slow and can_pivot):
             has_all = choose(s, w, w.most, now.violation, plan.margin, NULL)
-            accuracy = now.violation * (0.1 if has_all else 0.2)  # The next round would undo any more.
+            # A round only cuts the violation to this share, since the next round would undo any finer progress.
+            accuracy = now.violation * (0.1 if has_all else 0.2)
             accuracy = min(0.9 * goal, now.violation / 2) if s.count <= TINY else max(0.9 * goal, accuracy)
             taken = min(<int64_t>STEPS_EACH * w.size + 100, plan.most_steps - steps[0])
             taken = improve(s, w, cache, accuracy, taken)
@@ -451,8 +474,8 @@ def smo(
 
     Args:
         parameters: The KernelParameters of the points.
-        variables: smo.Variables. Its α is the start, and is overwritten, as are its scores.
-        totals: Shape (programs, equalities): d.
+        variables: The ``Variables`` of smo.py. Its α is the start, and is overwritten, as are its scores.
+        totals: Shape (programs, equalities): the sum that β must have over each equality.
         room: Memory for cached kernel rows. It must hold at least 3 × BLAS_ROWS of them, or else all.
         results: Shape (programs, 3 + equalities). A row gets the status, the steps, the work and the multipliers.
         should_stop: Called now and then. It may raise, or return True to leave a program unfinished.
@@ -499,7 +522,7 @@ def smo(
                         cache.points[cache.count], place[point[k]], latest_at[cache.count] = point[k], cache.count, -1
                         cache.count += 1
                     i, group = latest_at[place[point[k]]], equality[k] if equality[k] >= 0 else s.equalities
-                    # With ε = 0, a row's α and α* differ only in sign. They become one β, which spans both boxes.
+                    # In an SVR with ε = 0, a row's α and α* differ only in sign. They become one β over both boxes.
                     is_twin = i >= 0 and s.q[i] == sign[k] * p[k] and s.group[i] == group
                     if not (is_twin and (s.high[i] if sign[k] > 0 else s.low[i]) == 0):
                         i, s.count = s.count, s.count + 1

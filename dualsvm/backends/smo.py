@@ -17,8 +17,13 @@ from dualsvm.problem.kernels.parameters import STORED, STORED_ENTRY_COST, TILES,
 from dualsvm.problem.models import with_surplus, without_tube
 
 EXACT, NEAR, UNFINISHED, CLOSED = range(4)
+"""The compiled solver's status for a program, as in ``smo.pxi``: at its only optimum; optimal, but perhaps not exactly
+or uniquely; in need of more steps; or a ν-SVR whose tube has closed to ε = 0."""
 _LEAST_CACHED_ROWS = 192
-"""Three times the rows that BLAS computes at once, so that none evicts another of the same call."""
+"""The fewest rows of K that a thread's row cache has room for, unless K has fewer.
+
+BLAS computes up to 64 rows in one call. With three times that room, no row evicts another of the same call.
+"""
 
 
 Plan = dict[str, Any]
@@ -26,7 +31,11 @@ Plan = dict[str, Any]
 
 
 class Variables(NamedTuple):
-    """A batch's arrays. ``diagonal`` is K's, and the compiled solver overwrites the last two."""
+    """The arrays of a batch's variables, as the compiled solver reads them.
+
+    ``diagonal`` is K's, with an entry for each point. The solver starts from ``alpha``, and overwrites it and
+    ``scores``.
+    """
 
     point: Ints
     equality: Ints
@@ -59,7 +68,8 @@ class SequentialMinimal(CompiledBackend):
             return math.inf
         if points.parameters is None and len(points) > matrix_rows:
             return math.inf
-        if points.parameters is None or _should_store(batch, matrix_rows):  # Storing K uses all cores.
+        # Computing all of K in advance uses all cores, so no limit on the seconds applies.
+        if points.parameters is None or _should_store(batch, matrix_rows):
             return 1e-9 * size * min(size, len(points)) * tuning.SMO_ROW_SHARE * STORED_ENTRY_COST
         entry_cost = points.parameters.entry_cost
         needs_no_rows = variables.is_low_rank and points.parameters.method == TILES
@@ -80,7 +90,11 @@ class SequentialMinimal(CompiledBackend):
         return replace(batch, variables=replace(batch.variables, points=batch.variables.points.stored()))
 
     def solve(self, program: Program, request: Request) -> Answer:
-        """Solve a whole program or, given ``request.start``, a working set, whose multipliers are left at zero."""
+        """Solve a whole program or, given ``request.start``, a working set.
+
+        For a working set, the answer's multipliers are left at zero, and an accuracy of zero asks for the exact
+        optimum.
+        """
         if request.start is None:
             return super().solve(program, request)
         (alpha, slope), size, is_convex = request.start, len(program), program.points.convex
@@ -91,7 +105,8 @@ class SequentialMinimal(CompiledBackend):
         steps = tuning.SMO_STEPS_PER_VARIABLE * size * (1 if request.accuracy else 10)
         plan = _plan(part, request, steps) | {"is_part": True, "accuracy": request.accuracy, "tol": 0.0}
         plan["scale"] = float(np.abs(slope - program.sign * program.p).max())
-        # A pivot needs a convex objective, and along a flat direction a bound to stop at.
+        # Turn the active-set method off unless the objective is convex and every variable has an upper bound, at which
+        # a step along a flat direction can stop.
         plan["most_free"] *= bool(is_convex and np.isfinite(program.u).all())
         plan["keeps_no_rows"] = size > max(3000, 4 * program.is_free(alpha).sum())
         if request.accuracy:
@@ -120,7 +135,7 @@ def _should_store(batch: Batch, matrix_rows: int) -> bool:
 
 
 def _plan(batch: Batch, request: Request, most_steps: int = 2**62) -> Plan:
-    """The plan for whole programs, except for its ``scale``."""
+    """The plan for solving whole programs to their exact optimum. The caller must add the key ``scale``."""
     return {
         "is_part": False,
         "accuracy": 0.0,
@@ -141,7 +156,7 @@ def _plan(batch: Batch, request: Request, most_steps: int = 2**62) -> Plan:
 
 
 def _run(batch: Batch, start: Floats, plan: Plan, request: Request) -> Answers:
-    """Call the compiled solver, on one thread for each run of programs."""
+    """Call the compiled solver from the α in ``start``. Threads each take some consecutive programs at a time."""
     program, parameters, starts = batch.variables, batch.variables.points.parameters, as_indices(batch.starts)
     assert parameters is not None
     alpha, scores, diagonal = np.array(start, np.float64), np.zeros(len(program)), program.points.diagonal
@@ -186,10 +201,11 @@ def _run(batch: Batch, start: Floats, plan: Plan, request: Request) -> Answers:
 
 
 def _with_closed_tube(program: Program, start: Floats, plan: Plan, request: Request) -> Answer:
-    """A ν regression whose tube seems to have the width ε = 0.
+    """Solve a ν-SVR whose tube seems to have the width ε = 0.
 
     Every row's α and α* could then rise together at no cost, which leaves the program singular. Its β = α − α* is that
-    of the regression with ε = 0, which has one equality and is regular.
+    of the ε-SVR with ε = 0, which has one equality and is regular, so that is solved instead. If its answer shows that
+    the tube has a width after all, the ν-SVR is solved as it stands.
     """
     plan = plan | {"may_close": False}
     if relaxed := without_tube(program):

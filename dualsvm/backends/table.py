@@ -21,7 +21,7 @@ _TABLE: tuple[Backend, ...] = (
         accuracy_options=("eps_abs", "eps_rel"),
         iteration_options=("max_iter",),
         time_option="time_limit",
-        # The adaptive step is quick when it works, but stalls near 1e-4 on many linear problems.
+        # OSQP's adaptive step size ρ is quick when it works, but stalls near 1e-4 on many linear-kernel problems.
         strategies=({"max_iter": 4000}, {"adaptive_rho": False, "max_iter": 200_000}),
         working_set_size=256,
         interrupted=lambda raw: raw.info.status == "interrupted",
@@ -32,7 +32,7 @@ _TABLE: tuple[Backend, ...] = (
         accuracy_options=("tol_gap_abs", "tol_gap_rel", "tol_feas"),
         iteration_options=("max_iter",),
         time_option="time_limit",
-        # Its regularisation and its test for infeasibility are both too coarse when C × K is huge.
+        # Clarabel's default regularisation and its test for infeasibility are both too coarse when C × K is huge.
         strategies=(
             {},
             {"static_regularization_constant": 1e-12, "tol_infeas_abs": 1e-14, "tol_infeas_rel": 1e-14},
@@ -48,7 +48,7 @@ _TABLE: tuple[Backend, ...] = (
         time_option="TimeLimit",
         # The barrier method goes first, and the simplex method second.
         strategies=({}, {"Method": 0, "FeasibilityTol": 1e-9, "OptimalityTol": 1e-9}),
-        interrupted=lambda raw: raw["model"].Status == 11,
+        interrupted=lambda raw: raw["model"].Status == 11,  # GRB.INTERRUPTED
     ),
     cvxpy_solvers.ScsBackend(
         "scs",
@@ -58,7 +58,7 @@ _TABLE: tuple[Backend, ...] = (
         iteration_options=("max_iters",),
         time_option="time_limit_secs",
         strategies=({"max_iters": 5000}, {"max_iters": 100_000, "eps_infeas": 1e-12}),
-        interrupted=lambda raw: raw["info"]["status_val"] == -5,
+        interrupted=lambda raw: raw["info"]["status_val"] == -5,  # SCS_SIGINT
         stopped_early=lambda raw: "reached" in raw["info"]["status"],
     ),
     smo.SequentialMinimal(),
@@ -71,7 +71,7 @@ _TABLE: tuple[Backend, ...] = (
         accuracy_options=("primal_feasibility_tolerance", "dual_feasibility_tolerance"),
         iteration_options=("qp_iteration_limit",),
         time_option="time_limit",
-        # Its default regularisation limits the accuracy, but helps where Q is singular.
+        # HiGHS's default regularisation limits the accuracy, but helps where Q is singular, so it is tried second.
         strategies=(
             {"qp_regularization_value": 0.0, "qp_iteration_limit": 100_000},
             {"qp_iteration_limit": 100_000},
@@ -95,6 +95,7 @@ ALL = "all"
 COMPARED_BY_DEFAULT = ("osqp", "clarabel", "gurobi", "scs")
 
 _PACKAGES = {"proxqp": "proxsuite", "copt": "coptpy"}
+"""The package to install for a CVXPY solver outside the table, where it is not named after the solver."""
 
 
 def register_backend(backend: Backend | str, solve: Callable[..., tuple[Any, ...]] | None = None) -> None:
@@ -144,6 +145,7 @@ def find_backend(name: str) -> Backend:
 
 
 def _quadratic_solvers() -> list[str]:
+    """CVXPY's names for the solvers that take a quadratic objective, directly or as a second-order cone."""
     with loading:
         from cvxpy.constraints import SOC
         from cvxpy.reductions.solvers.defines import QP_SOLVERS, SOLVER_MAP_CONIC
