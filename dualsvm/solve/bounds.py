@@ -12,8 +12,9 @@ from dualsvm.problem import MOST_ROUNDING, NO_EQUALITY, Certificate, Program, So
 def settled(program: Program, alpha: Floats, gradient: Floats, score_size: float) -> Floats:
     """A feasible point near ``alpha``, with every variable that seems to belong at a bound exactly on it.
 
-    Of a variable's distance from a bound and its reduced gradient, one is zero at the optimum. The guess is
-    that it is the one that is now smaller, each measured against its own scale.
+    At the optimum, either a variable's distance from a bound or its reduced ``gradient`` is zero. Whichever of the two
+    is the smaller at ``alpha`` is taken to be that one. The distance is measured against the size of α, and the
+    gradient against ``score_size``, the typical size of ⟨w, φ⟩.
     """
     alpha = np.clip(alpha, 0.0, program.u)
     push = gradient * np.minimum(program.u, alpha.max()) / score_size
@@ -22,7 +23,11 @@ def settled(program: Program, alpha: Floats, gradient: Floats, score_size: float
 
 
 def balanced(program: Program, alpha: Floats, gradient: Floats) -> Floats:
-    """``alpha`` with its equalities met by moving few variables: free ones if possible, else the cheapest."""
+    """``alpha``, changed so that it meets the equalities.
+
+    An equality's free variables share the change if they have room for it. Otherwise few variables move: those that
+    raise the objective least, by ``gradient``, go first.
+    """
     alpha = alpha.copy()
     for members, excess in zip(program.members, program.totals(alpha) - program.d, strict=True):
         if abs(excess) <= EPS * alpha.sum():
@@ -47,15 +52,15 @@ def movable(program: Program, alpha: Floats) -> tuple[Mask, Mask]:
 
 
 def multiplier_range(slope: Floats, can_rise: Mask, can_fall: Mask) -> tuple[float, float]:
-    """The values of one equality's multiplier that fit all of its variables. It is empty until α is optimal.
+    """The least and the greatest multiplier of one equality at which all of its variables meet the KKT conditions.
 
-    ``slope`` is the objective's gradient in the signed variables.
+    ``slope`` is the objective's gradient with respect to sign × α. Until α is optimal, the least exceeds the greatest.
     """
     return -float(np.where(can_rise, slope, np.inf).min()), -float(np.where(can_fall, slope, -np.inf).max())
 
 
 def middle(low: float, high: float) -> float:
-    """The canonical point of a range: its midpoint, or its finite end."""
+    """The canonical point of a range: its midpoint, its finite end if it has only one, or zero if it has none."""
     ends = [end for end in (low, high) if np.isfinite(end)]
     return sum(ends) / max(len(ends), 1)
 
@@ -94,7 +99,10 @@ def feasible_start(program: Program, seed: int = 0) -> Floats:
 
 
 def on_active_bounds(program: Program, solution: Solution, is_active: Mask) -> Solution:
-    """Put each weight exactly on its bound, where the side constraint that is that bound ``is_active``."""
+    """Put a weight exactly on its limit, for each constraint on that single weight that ``is_active`` marks.
+
+    A user's linear constraints on w, the side constraints, are the last variables of the program.
+    """
     if program.linear is None or solution.w is None or not program.sides:
         return solution
     sides = np.flatnonzero(is_active & ~program.is_data)
@@ -106,9 +114,11 @@ def on_active_bounds(program: Program, solution: Solution, is_active: Mask) -> S
 
 
 def exact_weights(program: Program, solution: Solution, accuracy: float) -> Solution:
-    """An extended program's answer, with each weight that is within ``accuracy`` of zero or of its bound put there.
+    """The answer, with each weight that is within ``accuracy`` of zero or of a limit on it put exactly there.
 
-    A weight is measured both by what it adds to the scores, and against the terms that cancel in w = Zᵀα − s.
+    It is for solvers that find w apart from α, as under an L1 penalty or a user's convex term. A weight counts as zero
+    only if it is small in two ways: in what it adds to the scores ⟨w, x⟩, and beside the largest entry of w and of
+    Σ α × sign × x, from which the penalty's subgradient is subtracted to give w.
     """
     w, implied = np.asarray(solution.w), np.asarray(program.weights(solution.alpha))
     is_small = np.abs(w) <= accuracy * max(np.abs(w).max(), np.abs(implied).max())
@@ -123,8 +133,9 @@ def certified_model(
 ) -> tuple[Solution, Certificate]:
     """The answer as a model should keep it, and the certificate of exactly those numbers.
 
-    Two small repairs are tried, and each is kept only if the result is certified. An inexact answer to an extended
-    program gets exact zeros. Margins that are short by a hair, which a large C makes costly, are met by rescaling.
+    Two small repairs are tried, and each is kept only if the result is certified. With an L1 penalty, a convex term or
+    many equalities, an answer that is not ``is_exact`` has its tiny weights set to zero. And margins that are short of
+    1 by a hair, which a large C makes costly, are met by scaling up w and b.
     """
     if program.is_extended and not is_exact and solution.w is not None:
         for accuracy in (1e-5, 1e-7):

@@ -21,7 +21,8 @@ class Choice(NamedTuple):
     Attributes:
         seconds: What it is expected to take for each program.
         together: Whether it would get the whole batch in one call.
-        work: The seconds, as it estimates them, after which it should leave a program to the next backend.
+        work: The seconds after which it should leave a program to the next backend. It estimates the time spent from
+            its operations, and not from a clock.
     """
 
     backend: Backend
@@ -60,10 +61,11 @@ def may_batch(settings: Settings) -> bool:
 
 
 def batch_choice(batch: Batch, settings: Settings) -> Choice | None:
-    """The quickest backend, if it is one that takes the whole batch.
+    """The quickest backend, if it is one that takes the whole batch. Otherwise None.
 
-    A first-order method can be far slower than expected. So it may spend only a multiple of what the quickest
-    method of another kind should take, which bounds the loss whichever of them is right.
+    Such backends are first-order methods, which can be far slower than expected. So the choice may spend only a
+    multiple of what the quickest backend that is not first-order should take. That bounds the time lost, whichever of
+    the two is really the quicker.
     """
     if not batch.variables.points.convex or not may_batch(settings):
         return None
@@ -75,7 +77,10 @@ def batch_choice(batch: Batch, settings: Settings) -> Choice | None:
 
 
 def candidates(program: Program, settings: Settings, first_order_last: bool = False) -> Iterator[Backend]:
-    """The backends to try on one program. Each is checked only when its turn comes, which spares its import."""
+    """The backends to try on one program, in order. ``first_order_last`` moves the first-order methods to the end.
+
+    Whether a backend is usable is checked only when its turn comes, which spares the import of the later ones.
+    """
     if settings.backend not in CHOOSERS:
         backend = find_backend(settings.backend)
         if reason := backend.refusal(program):
@@ -107,12 +112,12 @@ def backend_order(program: Program, settings: Settings | None = None) -> list[st
 
 @cache
 def _say_why_slow() -> None:
-    """Log the notice once in a process. It is not a Python warning, since the fit is as right as any."""
+    """Log, once in a process, that the compiled solvers are missing. The fit is right, so it is no Python warning."""
     logging.getLogger("dualsvm").warning("This fit is slower than it could be: %s.", why_not_compiled)
 
 
 def _suits_cvxpy(program: Program, size: int) -> bool:
-    """Without the compiled solvers: whether a job of ``size`` variables is small enough to prefer CVXPY to ``ipm``."""
+    """Without the compiled solvers: whether ``size`` variables are few enough to prefer CVXPY to ``ipm``."""
     entries = 0 if program.linear is None or size <= tuning.WHOLE_VARIABLES else program.linear.X.size
     return size <= tuning.CVXPY_LINEAR_VARIABLES and entries <= tuning.CVXPY_LINEAR_ENTRIES
 

@@ -1,4 +1,8 @@
-"""Solves on a direct backend: a whole program, retried with other scalings and settings, or one working set."""
+"""Solves on a direct backend: a whole program, retried with other scalings and settings, or one working set.
+
+A direct backend, such as a CVXPY solver, gets a QP's matrices and solves it from scratch. Its strategies are sets of
+options to try in turn. A score is ⟨w, φ⟩.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,11 +21,13 @@ from dualsvm.solve.settings import Run
 from dualsvm.solve.working_sets import Halt, ShrunkProblem
 
 _STIFF = 1e4
-"""If C × K(x, x) exceeds this, the first scaling assumes α is far below C, as on separable data."""
+"""If C × K(x, x) exceeds this many times a typical score, the first scaling assumes that α is far below C, as on
+separable data."""
 _LOOSE = 1e4
-"""A bound this many times the size of α is left out, since it only harms the solver's own scaling."""
+"""Some scalings leave out upper bounds above this many times the size of α, which only harm the solver's own
+scaling."""
 Sizes = tuple[float, float, float]
-"""The arguments of ``Scale``."""
+"""A scaling: the unit of α, the unit of the scores, and how many units of α an upper bound may be and still be kept."""
 
 
 def whole_answers(program: Program, run: Run, start: Solution | None) -> Iterator[Answer]:
@@ -56,7 +62,10 @@ def whole_answers(program: Program, run: Run, start: Solution | None) -> Iterato
 
 
 def single_answer(program: Program, run: Run) -> Answer:
-    """One call, with every bound. No retry follows, so it has the iteration limit of the last strategy."""
+    """The backend's answer from exactly one call, on a program that keeps all of its upper bounds.
+
+    The call has the first strategy's options but, since no retry follows, the last strategy's iteration limit.
+    """
     first, last = run.backend.strategies[0], run.backend.strategies[-1]
     strategy = {**first, **{key: last[key] for key in run.backend.iteration_options if key in last}}
     if run.settings.as_given:
@@ -65,7 +74,10 @@ def single_answer(program: Program, run: Run) -> Answer:
 
 
 def _accuracy(run: Run, effort: int) -> float:
-    """What to ask of the solver's residuals, so that the relative gap will be within ``tol``."""
+    """What to ask of the solver's residuals, so that the relative gap will be within ``tol``.
+
+    ``effort`` is the number of the strategy, from 0. Each later one asks for two more digits.
+    """
     return max(min(run.settings.tol * 1e-4, 1e-9) / 100.0**effort, 1e-13)
 
 
@@ -88,6 +100,7 @@ def _first_guesses(program: Program) -> list[Sizes]:
 
 
 def _observed_sizes(program: Program, solution: Solution) -> Sizes:
+    """A scaling that fits an answer: the unit of α is its largest entry, and bounds far above that are left out."""
     alpha, score = program.typical_sizes
     seen = np.clip(solution.alpha, 0.0, program.u)
     if not program.score_scale:
@@ -140,6 +153,7 @@ def _least_firm(program: Program, firmness: Floats) -> Mask:
 
 
 def _solve_part(program: Program, variables: Ints, alpha: Floats, run: Run, sizes: Sizes) -> Answer | None:
+    """Solve for ``variables`` with all others held at ``alpha``. None if no strategy gives a finite answer."""
     if program.linear is None:
         part = program.subproblem(variables, alpha[variables], program.scores(alpha)[variables])
     else:
@@ -154,10 +168,10 @@ def _solve_part(program: Program, variables: Ints, alpha: Floats, run: Run, size
 
 
 def _with_the_rest_as_one_point(program: Program, variables: Ints, alpha: Floats, size: float) -> Program:
-    """A linear program over ``variables``, and one more whose point is the held variables' share in w.
+    """For a linear kernel, the program over ``variables`` and one extra variable that stands for all the others.
 
-    An equality of its own pins that last variable. Moving the share into p instead would leave w as a small
-    difference of two large vectors.
+    The extra variable's point is the held variables' share in w, divided by ``size``, and an equality of its own pins
+    its α at ``size``. Moving the share into p instead would leave w as a small difference of two large vectors.
     """
     assert program.linear is not None
     part, held = program.subset(variables), alpha.copy()
@@ -171,7 +185,7 @@ def _with_the_rest_as_one_point(program: Program, variables: Ints, alpha: Floats
 # Solving the subproblem over one working set.
 
 _FINE_ACCURACY = 1e-10
-"""What is asked of a direct backend whose first answer to a subproblem was of no use."""
+"""The tolerance for a second try at a working set, if a direct backend's first answer did not lower the objective."""
 _FINEST_ACCURACY = 1e-13
 """The last tolerance tried on a subproblem. Near the optimum, an error of 1e-10 can cancel a step's gain."""
 
@@ -191,14 +205,18 @@ def step_from_gradient(shrunk: ShrunkProblem, variables: Ints, accuracy: float, 
 def solve_directly(shrunk: ShrunkProblem, variables: Ints, accuracy: float, run: Run) -> None:
     """Improve ``variables`` with a direct backend, which gets them as a program of their own."""
     program, alpha = shrunk.program, shrunk.alpha[variables]
-    # Taking λ out of p keeps the numbers small; the equalities make that change a constant.
+    # Adding the current multipliers λ to the gradient keeps the subproblem's p small. Since the equalities hold, that
+    # changes its objective only by a constant.
     slope = shrunk.slope[variables] + np.append(shrunk.multipliers, 0.0)[program.equality[variables]]
     subproblem = program.subproblem(variables, alpha, slope - (program.sign * program.p)[variables])
     shrunk.move(variables, _better_alpha(subproblem, alpha, accuracy, shrunk.violation, run))
 
 
 def _better_alpha(subproblem: Program, alpha: Floats, accuracy: float, violation: float, run: Run) -> Floats:
-    """Solve ``subproblem`` for a better α. The backend's α is only near its bounds, so it is snapped to them."""
+    """Solve ``subproblem`` for an α with a lower objective than ``alpha``, or raise ``Halt`` if no try gives one.
+
+    The backend's α is only near its bounds, so it is snapped to them.
+    """
     score = max(np.abs(subproblem.p).max(), violation)
     size = min(subproblem.typical_sizes[0], alpha.max() or 100 * score / subproblem.typical_length)
     scale, before = Scale(subproblem, size, score), _objective(subproblem, alpha)

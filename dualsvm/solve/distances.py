@@ -34,7 +34,8 @@ def distance(program: Program, one: Solution, other: Solution) -> Distance:
     natural = min(size, score / np.abs(program.points.diagonal).max(initial=EPS))
     alpha = np.abs(one.alpha - other.alpha).max() / max(alpha_size, 1e-6 * natural)
 
-    # Where p sets no scale for the scores, they can be huge, and a multiplier of zero is as noisy as they are.
+    # Where p is zero, as in ν-SVC, nothing fixes the scale of the scores ⟨w, φ⟩. They can be huge, and a multiplier
+    # that should be zero then has their rounding error. So the floor grows with them.
     floor = max(1.0, 0.0 if program.score_scale else 1e-4 * program.typical_sizes[1])
     sizes = np.maximum(floor, np.maximum(np.abs(one.multipliers), np.abs(other.multipliers)))
     b = (np.abs(one.multipliers - other.multipliers) / sizes).max(initial=0)
@@ -67,6 +68,7 @@ def is_zero_weight(program: Program, solution: Solution, norm: float) -> bool:
     if program.linear is None:
         return bool(norm**2 <= 16 * np.sum(abs(solution.alpha) * score_error(program, solution.alpha, None)))
     errors = weight_error(program, solution.alpha)
-    # Where the columns are huge, a true w is below that error too; but then it still moves the scores.
+    # With huge features, a real w can be below that rounding error too. But it then still changes the scores ⟨w, x⟩, so
+    # w counts as zero only if its effect on them is negligible.
     silent = not program.score_scale or norm * np.sqrt(program.typical_length) <= 1e-6 * program.score_scale
     return not norm or (silent and norm <= 1e3 * float(np.median(errors[errors > 0]) if errors.any() else 0))

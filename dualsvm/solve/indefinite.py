@@ -28,12 +28,20 @@ from dualsvm.solve.working_sets import ShrunkProblem, working_set_answers
 Solver = Callable[[Program, Solution | None], Result]
 
 _MOST_STEPS = 12
+"""The most proximal steps, each a whole solve, towards the optimum for the kernel without its raised diagonal."""
 _MOST_EFFECT = 0.01
-"""If the shift makes up more than this share of the objective, the given kernel is too rough to aim at."""
+"""The largest share of the dual objective that shift × Σ β² may be, where β has the points' coefficients in w.
+
+Beyond it, the user's kernel is too far from semidefinite, and no proximal step is tried.
+"""
 
 
 def on_given_kernel(program: Program, first: Result, solve: Solver) -> Result:
-    """``first``, an answer to ``program``, improved for the kernel as it was given and certified on that."""
+    """Improve ``first``, an answer on a kernel that was repaired for rounding, and certify it on the user's own kernel.
+
+    ``first`` is returned as it is if the kernel needed no repair, or if ``first`` is not certified even on the repaired
+    one. If the proximal steps fail, it is returned with its certificate on the user's kernel.
+    """
     points, tol = program.points, first.certificate.tol
     if points.as_given is None or not first.certificate.certified:
         return first
@@ -62,7 +70,8 @@ def on_given_kernel(program: Program, first: Result, solve: Solver) -> Result:
 def stationary_point(program: Program, settings: Settings, solve: Solver) -> Result:
     """A point of a program that is not convex, at which the conditions of optimality hold to ``tol``.
 
-    A backend that the user asked for takes the first step, on the whole program with its diagonal raised.
+    If the user named a backend or gave it options, the whole program is first solved with its diagonal raised until it
+    is convex, and SMO starts from that answer.
     """
     if np.isinf(program.u[: len(program) - program.sides]).any():
         raise InputError("With an indefinite kernel and C=inf the objective has no minimum. Use a finite C.")
@@ -70,7 +79,8 @@ def stationary_point(program: Program, settings: Settings, solve: Solver) -> Res
     if settings.backend != "auto" or settings.options:
         shifted = ShiftedOperator(program.points, least_shift(program.points, settings.matrix_rows))
         first = solve(replace(program, points=shifted.cached(settings.matrix_rows)), None)
-    # A gap bounds nothing here, so the loop aims far below ``tol``, at which the KKT conditions then hold.
+    # Without convexity a small gap proves nothing. The loop aims at a gap far below ``tol``, so that the KKT conditions
+    # then hold to ``tol``.
     run = Run(BACKENDS["smo"], replace(settings, tol=settings.tol / 1e4), deadline)
     improve, name = (step_from_gradient, "smo") if loops else (_pair_steps, "pair-steps")
     start = first.solution if first else None

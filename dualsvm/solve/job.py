@@ -1,4 +1,8 @@
-"""One program on its way through the backends: take each one's answers, refine them, and certify them."""
+"""One program on its way through the backends: take each one's answers, refine them, and certify them.
+
+A raw answer is a backend's own. Refinement takes it to the exact optimum and, if there are several, to the canonical
+one, which has the least Σ α² / weight.
+"""
 
 import time
 from collections.abc import Iterator
@@ -25,6 +29,7 @@ from dualsvm.solve.working_sets import ShrunkProblem, working_set_answers
 
 
 def better(best: Result | None, other: Result) -> Result:
+    """The result whose certificate is nearer to passing. On a tie it is ``best``."""
     return other if best is None or other.certificate.badness < best.certificate.badness else best
 
 
@@ -33,12 +38,13 @@ def _is_proven(result: Result | GaveUp | None) -> bool:
 
 
 def _fails_by_rounding_alone(proof: Certificate) -> bool:
+    """Whether a feasible answer is not certified, although its gap is within ``tol`` once rounding is allowed for."""
     allowed = proof.tol * abs(proof.dual) + proof.rounding
     return not proof.certified and proof.violation <= proof.tol and 0 <= proof.absolute_gap <= allowed
 
 
 def _is_lost_in_rounding(proof: Certificate) -> bool:
-    """Whether rounding, on the scale of the relative gap, is more than a certificate allows."""
+    """Whether the rounding error, relative to the objective, exceeds both ``tol`` and what a certificate allows."""
     return proof.rounding * abs(proof.gap) > max(proof.tol, MOST_ROUNDING) * abs(proof.absolute_gap)
 
 
@@ -46,8 +52,9 @@ class Job:
     """A program, presolved once for all the backends that will try it.
 
     Attributes:
-        rounding_forbids_proof: Whether an answer was optimal as far as float64 can tell, and still not certified.
-            The rounding belongs to the optimum and not to the solver, so no other attempt would do better.
+        rounding_forbids_proof: Whether an answer was optimal as far as float64 can tell and still not certified, or
+            showed that ν-SVC's margin is too narrow for float64. The rounding belongs to the optimum and not to the
+            solver, so no other attempt would do better.
     """
 
     def __init__(self, program: Program, settings: Settings) -> None:
@@ -66,12 +73,13 @@ class Job:
         return self.presolve.batch.variables
 
     def resume(self, first: Result, answer: Answer, most_work: float) -> Result:
-        """Go on from an answer of the batch's backend that may have ties, or is not certified.
+        """Go on from an answer of the batch's backend that is not certified, or not known to be the only optimum.
 
         Args:
             first: That answer with its certificate.
             answer: What the backend said of it.
-            most_work: The backend's ``Request.work``. If it used that up, backends of other kinds go first.
+            most_work: The estimated seconds that the backend was allowed. If it used them up, the backends that are not
+                first-order methods are tried first.
         """
         settings, why = self.settings, first.certificate.reason
         unrefined = "a limit was reached" if answer.at_limit else answer.unrefined or Result.unrefined
@@ -129,7 +137,10 @@ class Job:
         return replace(best, attempts=tuple(attempts))
 
     def refined(self, raw: Result, work: float = np.inf) -> Result:
-        """The canonical optimum from ``raw``, or else ``raw``. ``work`` is the seconds that its solve took."""
+        """The canonical optimum from the backend's own result ``raw``, or ``raw`` itself if refinement fails.
+
+        ``work`` is the estimated seconds that the solve of ``raw`` took, and limits what refinement may spend.
+        """
         answer = Answer(self.presolve.apply(raw.solution), raw.claims_optimal, work=work)
         refined = self._try_refinement(raw.backend, answer)
         kept = self._kept(raw, refined)
@@ -159,13 +170,15 @@ class Job:
         return replace(best, at_limit=answer.at_limit if is_single else run.exhausted, start_unused=unused)
 
     def _needs_working_sets(self, backend: Backend) -> bool:
+        """Whether the backend gets the program one working set at a time, and not whole."""
         program, linear = self.inner, self.inner.linear
         if backend.kind is not Kind.DIRECT:
             return backend.kind is Kind.DECOMPOSITION
         has_small_factor = linear and program.is_low_rank and linear.X.size <= tuning.WHOLE_FACTOR_ENTRIES
         if program.is_extended or has_small_factor:
             return False
-        # A first-order solver is quicker in working sets long before it has to be given them.
+        # A first-order solver is quicker in working sets well before memory requires them. So it gets them sooner,
+        # unless the user named it or the program is badly conditioned, as at a huge C.
         is_chosen = backend.first_order and self.settings.backend in CHOOSERS and not program.is_stiff
         return len(program) > (tuning.CHOSEN_WHOLE_VARIABLES if is_chosen else tuning.WHOLE_VARIABLES)
 
@@ -203,6 +216,7 @@ class Job:
         return replace(raw, unrefined=f"after it, {refined.certificate.reason}")
 
     def _certified(self, backend: str, answer: Answer) -> Result:
+        """An answer to the presolved program, as a result for the original one with a certificate, which may fail."""
         solution, tol = self.presolve.undo(answer.solution), self.settings.tol
         if self.settings.raw:
             return Result(solution, certify(self.program, solution, tol), backend, answer.claims_optimal)
@@ -213,6 +227,7 @@ class Job:
         solution = answer.solution
         if not all(np.abs(part).max(initial=0) < 1e100 for part in (solution.alpha, solution.multipliers)):
             return GaveUp("the answer holds numbers that are not finite")
+        # The budget is in multiplications, at some 4e10 for each second that the backend's solve took.
         work = min(tuning.REFINEMENT_WORK, 4e9 + 4e10 * answer.work)
         if answer.rough:  # Refining a rough answer may cost about as much as the solve so far.
             work = min(work, 3e8 + 300.0 * len(self.inner) * np.count_nonzero(solution.alpha))
@@ -222,10 +237,11 @@ class Job:
             budget = Budget(work, self.settings.matrix_rows, self.deadline)
             found = refine(self.inner, solution, budget, answer.scores)
         except GaveUp as reason:
-            return reason.with_traceback(None)  # Its frames hold a large matrix.
+            # The traceback's frames hold a large matrix.
+            return reason.with_traceback(None)
         result = self._certified(backend, replace(answer, solution=found.solution, exact=True))
         self.rounding_forbids_proof |= _fails_by_rounding_alone(result.certificate)
-        # If undoing the merge adds free variables, duplicate rows can trade α between them.
+        # If undoing the merge of duplicate rows adds free variables, the copies can trade α, which is then not unique.
         merged = self.inner.is_free(found.solution.alpha).sum()
         added = self.program.is_free(result.solution.alpha).sum() - merged
         return replace(result, refinement=found, unrefined=found.shortfall, copies_are_free=bool(added > 0))

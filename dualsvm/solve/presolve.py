@@ -12,21 +12,29 @@ from dualsvm.problem import Batch, Program, Solution, Solutions
 from dualsvm.problem.kernels import FactorOperator, KernelOperator, StoredOperator
 
 _OUTLIER_SCORE = 1e3
+"""``Scale`` takes an entry of p for an outlying target, and clips it, if it exceeds this many times a typical score."""
 
 Answers = TypeVar("Answers", Solution, Solutions)
 
 
 class Centring:
-    """A new origin for the features and for the targets. Where the model ignores the origin, only λ changes.
+    """A new origin for the features and for the targets.
+
+    It applies only where the equalities make Σ sign × α zero, as an unpenalised intercept does. Then α and w do not
+    depend on the origin, and only the multipliers λ change.
 
     Attributes:
         origin: For a linear kernel, what to subtract from each row of X. None if no feature lies far enough from zero
             to be worth a copy of X.
-        offset: What to subtract from the targets.
+        offset: What to subtract from sign × p, which in a regression is about minus the target. It is zero unless the
+            targets lie far from zero.
     """
 
     def __init__(self, program: Program, sample: Program, is_small: bool) -> None:
-        """``sample`` has the scales of ``program``. If that ``is_small``, a copy of X costs little."""
+        """Choose the origin. The targets' centre and scale are read from ``sample``, a subsample of ``program``.
+
+        If the program ``is_small``, a copy of X costs little, so features are centred more readily.
+        """
         self.offset = sample.targets[0] * (abs(sample.targets[0]) > 3 * sample.score_scale)
         self.origin: Floats | None = None
         if program.linear is None or not program.centrable:
@@ -40,7 +48,10 @@ class Centring:
             self.origin = np.where(low == high, low, np.ravel(X.mean(axis=0)))
 
     def apply(self, program: Program) -> Program:
-        """``program``, or a part of it, about the new origin. Side constraints are directions, and do not move."""
+        """``program``, or some of its rows, about the new origin.
+
+        The rows of X that stand for side constraints on w are directions and not positions, so they do not move.
+        """
         if program.linear is not None and self.origin is not None:
             X, data = dense(program.linear.X) - self.origin, len(program.linear) - program.linear.directions
             X[data:] = dense(program.linear.X[data:])
@@ -50,12 +61,12 @@ class Centring:
         return program
 
     def shift(self, w: Floats) -> Any:
-        """What centring adds to the multipliers of an answer with these weights, or of one for each row of them."""
+        """What centring adds to the multipliers of an answer with the weights ``w``, or of each row of ``w``."""
         return self.offset + (0.0 if self.origin is None else (w @ self.origin)[..., None])
 
 
 class Presolve:
-    """A batch that is centred, and then has its duplicate rows merged. ``as_given`` leaves out both.
+    """A batch that is centred and, with ``merge``, has its duplicate rows merged. ``as_given`` leaves out both.
 
     Attributes:
         batch: The presolved programs.
@@ -94,10 +105,18 @@ class Presolve:
 
 
 class Merge:
-    """One variable for all copies of a row. Sharing its α out by weight is what the canonical rule does too."""
+    """One variable for all copies of a row that agree in sign, p, equality and u / weight.
+
+    Its α is shared out among the copies in proportion to their weights. That gives the least Σ α² / weight, and so
+    agrees with the canonical choice among optima.
+
+    Attributes:
+        program: The program with one variable for each set of copies.
+        merged: Each original variable's place in ``program``, or None if no merge was made.
+    """
 
     def __init__(self, program: Program, owner: Ints | int = 0, enabled: bool = True) -> None:
-        """``owner`` tells the programs of a batch apart, whose variables are never merged with each other's."""
+        """``owner`` is the number of each variable's program in a batch. Variables of two programs are never merged."""
         self.program, self._original = program, program
         self.merged: Ints | None = None
         # With a squared loss, α is unique even with duplicate rows, and merging costs more than it saves.
@@ -122,6 +141,7 @@ class Merge:
         self.program = replace(leaders, u=self.totals(program.u), weight=self.totals(program.weight))
 
     def totals(self, values: Floats) -> Floats:
+        """The sum of ``values``, one for each original variable, over the copies in each merged variable."""
         return values if self.merged is None else np.bincount(self.merged, values).astype(np.float64)
 
     def shared_out(self, alpha: Floats) -> Floats:
@@ -132,10 +152,10 @@ class Merge:
 
 
 class Scale:
-    """Measure α and the scores in units of their own sizes, since solvers' tolerances assume sizes near 1.
+    """The program with ``alpha`` as the unit of α and ``score`` as that of ⟨w, φ⟩, since solvers assume sizes near 1.
 
-    Upper bounds beyond ``loose`` units are left out, and so is the distance of an outlying target. If the answer
-    depends on either, its certificate fails.
+    Upper bounds beyond ``loose`` units are left out, and a regression's outlying targets are clipped. If the answer
+    depends on either change, its certificate fails.
     """
 
     def __init__(self, program: Program, alpha: float, score: float, loose: float = np.inf) -> None:

@@ -19,7 +19,7 @@ class Attempt:
 
     Attributes:
         backend: Its name.
-        seconds: How long it took, with refinement and the certificate.
+        seconds: How long it took, with refinement and the certificate. A batch's time is shared equally.
         failure: Why its answer was not certified, or None if it was.
     """
 
@@ -40,10 +40,11 @@ class Result:
         iterations: The backend's iterations in all.
         in_blocks: Whether the backend was given working sets and not the whole program.
         at_limit: Whether the user's limit on time or iterations ended the solve.
-        refinement: Uniqueness and conditioning, if ``solution`` is the canonical optimum.
-        unrefined: Otherwise, why it is not.
-        too_large_to_refine: Whether the reason is the size limit.
-        copies_are_free: Whether merged copies of a row can trade α between them.
+        refinement: What refinement learnt of uniqueness and conditioning. None if it did not run or was not kept, as
+            when the backend itself found the only optimum.
+        unrefined: Why ``solution`` may not be the canonical optimum, or None if it is.
+        too_large_to_refine: Whether that reason is that ``cache_size`` is too small for the free support vectors.
+        copies_are_free: Whether duplicate rows, which were solved as one, can trade α, so that α is not unique.
         attempts: Every backend that was tried, in order.
         start_unused: Whether a start was given, and the backend is of a kind that cannot take one.
     """
@@ -63,7 +64,7 @@ class Result:
     start_unused: bool = False
 
     def judged_on(self, program: Program) -> Self:
-        """With a certificate for ``program``. A result that a user hands in may be from before an edit."""
+        """This result with a new certificate for ``program``, which a user may have edited since it was solved."""
         validate(program)
         validate_solution(program, self.solution)
         return replace(self, certificate=certify(program, self.solution, self.certificate.tol))
@@ -74,7 +75,7 @@ class Result:
 
     @property
     def alpha_unique(self) -> bool | None:
-        """Whether only one α is optimal. None if the answer is unrefined."""
+        """Whether only one α is optimal. None if there is no ``refinement``."""
         return None if self.refinement is None else not self.copies_are_free and self.refinement.alpha_unique
 
     @property
@@ -86,7 +87,7 @@ class Result:
 
     @property
     def b_range(self) -> tuple[float, float] | None:
-        """The least and the greatest optimal intercept. None if the answer is unrefined."""
+        """The least and the greatest optimal intercept. None if there is no ``refinement``."""
         if self.refinement is None:
             return None
         low, high = (end - self.refinement.solution.b + self.solution.b for end in self.refinement.b_range)
@@ -100,7 +101,7 @@ _UNPROVEN = Certificate(math.inf, -math.inf, math.inf, math.inf, math.inf, math.
 
 @dataclass(eq=False)
 class Results:
-    """The fields are those of ``Result``, with an entry for each program.
+    """The answers to a batch of programs. Most fields are those of ``Result``, with an entry for each program.
 
     Attributes:
         exact: Whether the batch's backend found the one optimum, so that nothing was left to refine.
@@ -128,7 +129,7 @@ class Results:
 
     @classmethod
     def unsolved(cls, batch: Batch, carry_w: bool) -> Self:
-        """Room for the answers."""
+        """Results with α = 0 and failed certificates, for ``keep`` to fill in. ``carry_w`` makes room for w too."""
         count, linear = len(batch), batch.variables.linear
         w = np.zeros((count, linear.width)) if linear is not None and carry_w else None
         solutions = Solutions(np.zeros(len(batch.variables)), np.zeros(batch.d.shape), w)

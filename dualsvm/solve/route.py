@@ -1,8 +1,13 @@
 """The one route from programs to certified answers: presolve → backend → refine → certify.
 
-A fit, a path, a search, leave-one-out and a comparison all call ``solve``, on a batch of programs. A single program
-is a batch of one. If the quickest backend takes whole batches, it gets them all in one call. Any program that then
-still lacks its canonical, certified optimum goes on alone, as a ``Job``.
+A program is an SVM's dual QP, and a batch is several programs over the same kernel matrix. A single program is a batch
+of one. If the quickest backend takes whole batches, it gets them all in one call. Any program that then still lacks its
+canonical, certified optimum goes on alone, as a ``Job``. Of all optimal α, the canonical one has the least
+Σ α² / weight.
+
+A fit, a path, a search, leave-one-out and a comparison all call ``solve``, with these exceptions. On a Dask collection,
+a linear fit runs ``ipm.follow_path`` over the partitions, and a kernel fit calls ``solve`` only on working sets.
+Leave-one-out first tries pivots on the full model's KKT inverse, and calls ``solve`` where those do not serve.
 """
 
 import time
@@ -24,9 +29,10 @@ from dualsvm.solve.result import Attempt, Result, Results
 from dualsvm.solve.settings import Run, Settings
 
 _HARMLESS_ERROR = 1e-10
-"""A rounding error of this size in a score is nothing beside the margin, which is 1."""
+"""The rounding error in a score ⟨w, x⟩ up to which w may be summed from α. It is nothing beside the margin of 1."""
 _SHARE_OF_TOL = 0.8
-"""A batch's backend aims a little below ``tol``, since the certificate measures the gap in its own way."""
+"""The share of ``tol`` that a batch's backend aims at. The certificate measures the gap in its own way, and may find it
+a little larger."""
 
 
 def solve(batch: Batch, settings: Settings, start: Solutions | None = None, carry_w: bool = True) -> Results:
@@ -36,8 +42,8 @@ def solve(batch: Batch, settings: Settings, start: Solutions | None = None, carr
         batch: The programs.
         settings: The backend, the tolerance and the limits. The time limit is for all programs together.
         start: Answers to similar programs with the same variables, to start from. Their α need not be feasible.
-        carry_w: For a linear kernel, whether to return each program's w. If not, the answers have it only where
-            summing it from α would cancel.
+        carry_w: For a linear kernel, whether to return each program's w. If not, the answers have w only if summing it
+            from α would not give the certified w of some program.
 
     Raises:
         InfeasibleError: If a checked ray proves that a program has no solution.
@@ -98,7 +104,11 @@ def _solve_together(
 
 
 def _solve_alone(program: Program, settings: Settings, attempt: Callable[[Job], Result]) -> Result:
-    """One program's ``Job``, which ``attempt`` runs. A kernel that is not quite semidefinite takes several."""
+    """Solve one program: ``attempt`` is called with its ``Job``.
+
+    A kernel that rounding has left slightly indefinite may take further jobs. A clearly indefinite one gets a
+    stationary point instead, and ``attempt`` is not called.
+    """
     deadline = settings.deadline()
 
     def solve_from(convex: Program, start: Solution | None) -> Result:
@@ -111,7 +121,7 @@ def _solve_alone(program: Program, settings: Settings, attempt: Callable[[Job], 
 
 
 def _needs_own_w(program: Program, result: Result) -> bool:
-    """Whether the support vectors would give other scores than the w that was certified."""
+    """Whether the model must store the certified w, since summing it from the support vectors may give other scores."""
     error = EPS * result.solution.alpha.sum() * program.points.diagonal.max()
     return bool(error > _HARMLESS_ERROR or result.unrefined or program.sides or program.is_extended)
 
@@ -129,8 +139,8 @@ def solve_program(
     Args:
         program: The program.
         settings: The backend, the tolerance and the limits.
-        start: An answer to a similar program with the same variables, to start from. An interior-point
-            backend cannot, and ``start_unused`` then says so.
+        start: An answer to a similar program with the same variables, to start from. The ``ipm`` and ``alm`` backends
+            cannot use one, and the result's ``start_unused`` then says so.
 
     Raises:
         InfeasibleError: If a checked ray proves that there is no solution.
@@ -158,7 +168,10 @@ def solve_raw(program: Program, settings: Settings) -> Result:
 
 
 def refine_result(program: Program, result: Result, settings: Settings | None = None) -> Result:
-    """The canonical optimum from ``result``. Its certificate must be of this program, since it may be kept."""
+    """The canonical optimum from ``result``, or else ``result`` with the reason why it stays unrefined.
+
+    Since it may be returned, ``result`` must have a certificate for this same ``program``.
+    """
     with thread_limit():
         return Job(program, settings or Settings()).refined(result)
 
@@ -169,7 +182,10 @@ Neighbour = tuple[Batch, Results]
 
 
 def solve_next(batch: Batch, settings: Settings, last: Neighbour | None, carry_w: bool) -> Results:
-    """``solve``, from the last answers. If no α was at its upper bound, a larger C needs only a new certificate."""
+    """``solve``, starting from ``last``: the batch at the previous C or ε, with its answers.
+
+    If only C grew, and no α was at its upper bound, the last answers still hold and need only new certificates.
+    """
     if last is None:
         return solve(batch, settings, None, carry_w)
     old, found = last
@@ -189,7 +205,11 @@ def _has_same_optimum(old: Batch, found: Results, new: Batch) -> bool:
 
 
 def _carried_over(old: Batch, solutions: Solutions, new: Batch) -> Solutions:
-    """A start for ``new``. If any α is at its upper bound, all are scaled with C, which keeps them feasible."""
+    """A start for the batch ``new``, from the ``solutions`` of ``old``.
+
+    A program's α are all scaled with C if any is at its upper bound, or if its equalities have a non-zero right-hand
+    side. Otherwise they stay as they are.
+    """
     before, after, at_bound = old.variables.u, new.variables.u, solutions.alpha == old.variables.u
     if not np.isfinite(after[0]):
         return solutions

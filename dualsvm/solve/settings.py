@@ -21,18 +21,20 @@ class Settings:
         tol: The relative gap to prove.
         time_limit: Seconds for the whole solve. The last certificate comes on top.
         max_iter: A limit on the backend's iterations.
-        options: Raw options for each backend, by its name.
+        options: For each backend, by its name, options under the solver's own names.
         cache_size: Megabytes for entries of the kernel matrix.
-        shrinking: Whether the working-set loop sets settled variables aside.
+        shrinking: Whether variables that are firmly at a bound may be set aside for a while.
         progress: Called with a backend's name and its current relative gap.
-        job_size: The number of variables that ``auto`` should go by, if the program is part of a larger job.
-        seed: Chooses where the working-set loop starts. The canonical answer does not depend on it.
+        job_size: The number of training rows in the whole fit, of which a program may have only some. It counts as
+            the program's size, if larger, in choosing between CVXPY and ``ipm`` and whether to merge duplicate rows.
+        seed: For the solvers' random choices, such as where to start. The canonical answer does not depend on it.
         raw: Whether to return the first backend's own answer, with no refinement, no fallback to another
             backend and no check for infeasibility.
         single_call: With ``raw``, whether to call the backend exactly once, on the whole program.
-        as_given: With ``single_call``, whether to skip presolve and scaling too.
-        intercept: Called in place of ``backend.solve(program, request)``, with the backend as its first
-            argument, to observe each call. It can end the solve by returning an answer that is ``final``.
+        as_given: With ``single_call``, whether to skip centring, the merging of duplicate rows and scaling too.
+        intercept: A hook to observe each call, unrelated to the model's intercept. It is called in place of
+            ``backend.solve(program, request)``, with the backend as its first argument. It can end the solve by
+            returning an answer that is ``final``. It does not see a call on a batch of several programs.
     """
 
     backend: str = "auto"
@@ -58,7 +60,10 @@ class Settings:
 
     @property
     def accuracy(self) -> float:
-        """What to ask of a backend that measures the gap itself, so that few variables are left in doubt."""
+        """The relative gap to ask of a backend that measures the gap itself.
+
+        It is far below ``tol``, so that refinement has few variables that may or may not be at a bound.
+        """
         return min(self.tol / 100, 1e-9)
 
     def deadline(self) -> float:
@@ -76,7 +81,7 @@ class Settings:
 
 
 class Run:
-    """One backend at work on one program, with the user's limits counted across all of its calls."""
+    """One backend at work on one program or batch, with the user's limits counted across all of its calls."""
 
     def __init__(self, backend: Backend, settings: Settings, deadline: float) -> None:
         self.backend, self.settings, self.iterations = backend, settings, 0
@@ -84,7 +89,8 @@ class Run:
         given = settings.options.get(backend.name, {})
         self._options = {backend.spelling(key): value for key, value in given.items()}
         self._max_iter = self._options.pop(backend.total_iterations_option, settings.max_iter)
-        # A limit of the user's is final. One of a strategy's own only leads on to the next strategy.
+        # Reaching a limit in the user's options ends the run. Reaching one in a strategy, which is one of the backend's
+        # own sets of options, only leads on to the next strategy.
         self._capped = any(key in self._options for key in backend.limit_options)
 
     @property
@@ -119,7 +125,7 @@ class Run:
         return answer
 
     def solve_batch(self, batch: Batch, accuracy: float, guess: Floats | None, work: float) -> Answers:
-        """Call a backend that takes batches. Its ``solve`` is its ``solve_batch`` on a batch of one."""
+        """Call a backend that takes batches. Only a batch of one goes through ``solve`` and its ``intercept``."""
         if len(batch) == 1:
             return Answers.of([self.solve(batch.variables, accuracy, guess=guess, work=work)])
         return self.backend.solve_batch(batch, self.request(accuracy, guess=guess, work=work))

@@ -3,6 +3,9 @@
 Each round takes the variables that break optimality most, solves the program over them alone, and updates the
 gradient with the columns that changed. Variables that are firmly at a bound are set aside, and checked again
 before the loop ends.
+
+A slope is the objective's gradient with respect to sign × α, and the violation is the largest breach of the KKT
+conditions among the slopes. ``ShrunkProblem`` holds both.
 """
 
 from __future__ import annotations
@@ -24,7 +27,7 @@ class Halt(Exception):
 
 
 Improve = Callable[["ShrunkProblem", Ints, float, Run], None]
-"""Solves the subproblem over some variables to an accuracy, and moves there."""
+"""Solves the subproblem over some variables of a ``ShrunkProblem`` to an accuracy, and gives them their new α."""
 
 
 def working_set_answers(
@@ -37,7 +40,7 @@ def working_set_answers(
         run: The backend and its limits.
         improve: How that backend solves a subproblem.
         start: An answer to start from, which is first made feasible.
-        offer_rough: Also give the answers that are only good enough to refine.
+        offer_rough: Also give answers that miss ``tol``, but are near enough for refinement to start from.
     """
     if program.ridge:
         for answer in working_set_answers(as_hard_margin(program), run, improve, start, offer_rough):
@@ -49,7 +52,8 @@ def working_set_answers(
     else:
         alpha = settled(program, start.alpha, np.zeros(len(program)), np.inf)
     wanted = program.sign * program.p
-    finishes = run.backend.takes_batches and program.points.convex  # It can solve a reduced problem exactly.
+    # A compiled backend can finish the solve itself, by solving exactly for the variables near the margin.
+    finishes = run.backend.takes_batches and program.points.convex
     uses_float32 = (offer_rough or finishes) and len(program) > tuning.FLOAT32_FROM_VARIABLES
     rough = program.points.in_float32() if uses_float32 else program.points
     first = program if rough is program.points else replace(program, points=rough)
@@ -78,7 +82,8 @@ def working_set_answers(
         if finished or gap <= goal:
             solution = Solution(top.alpha.copy(), top.centred_multipliers(), program.weights(top.alpha))
             passes = gap <= run.settings.tol
-            # Once certifiable, refinement is held to the backend's work plus that of a few passes over K.
+            # ``work`` limits what refinement may spend. Once the gap is within ``tol``, it is the backend's work plus
+            # that of a few passes over K. Before that, it sets no limit.
             work = run.work + 5e-9 * len(program) * np.count_nonzero(top.alpha) if passes else np.inf
             answer = Answer(solution, passes, run.iterations, run.exhausted, top.slope - wanted, work=work)
             yield replace(answer, rough=not (passes or finished))
@@ -96,10 +101,11 @@ def working_set_answers(
 
 
 def _solve_reduced(program: Program, top: ShrunkProblem, run: Run) -> bool:
-    """Solve exactly for the variables near the margin. Returns whether that is the whole program's one optimum.
+    """Solve exactly for the variables near the margin. Returns whether that gives the whole program's only optimum.
 
-    Only their gradients are computed in float64. The others may stay in float32, if their bounds hold by far more
-    than the error that this shows.
+    ``top`` holds all variables, perhaps with slopes from a float32 kernel, and is updated. Only the slopes near the
+    margin are computed again in float64, which also shows the error of float32. The other variables stay fixed if their
+    bounds hold by far more than that error. If not, the solve is repeated with more variables.
     """
     margin, lengths = 2 * top.violation, np.sqrt(np.abs(program.points.diagonal))[program.point]
     enough = run.settings.tol * abs(top.objective()) / 10
@@ -124,7 +130,7 @@ def _solve_reduced(program: Program, top: ShrunkProblem, run: Run) -> bool:
 
 
 def _products(program: Program, rows: Ints | slice, columns: Ints, beta: Floats) -> Floats:
-    """K[rows, columns] @ beta among variables. A point that has two of them is computed once."""
+    """K[rows, columns] @ beta, where both indices are variables. A row that two variables share is computed once."""
     point = program.point[rows]
     if not (len(point) and len(columns)):
         return np.zeros(len(point))
@@ -165,7 +171,7 @@ def _descend(
 
 
 class _StallWatch:
-    """Detects a stall: a spell of rounds in which the gap hardly fell, and the objective gained little of it."""
+    """Detects a stall: ``patience`` rounds in which the gap hardly fell, and the objective by under 1% of it."""
 
     def __init__(self, shrunk: ShrunkProblem, patience: int) -> None:
         self._shrunk, self._patience, self._rounds = shrunk, patience, 0
@@ -188,21 +194,24 @@ class _StallWatch:
 
 
 class ShrunkProblem:
-    """The variables that are in play, in the signed form β = sign × α.
+    """A program, or the variables of it that shrinking has kept, at its current α. It works in β = sign × α.
 
-    The variables fall into groups: one for each equality, then one for those in none. Within a group, α is
-    optimal when no variable that can fall has a greater slope than one that can rise.
+    The variables fall into groups: one for each equality, then one for those in none. Within an equality, α is optimal
+    when no variable whose β can fall has a greater slope than one whose β can rise.
 
     Attributes:
         slope: The objective's gradient in β.
-        multipliers: For each equality, midway between those two extreme slopes.
-        violation: The greatest overlap of the two, over all groups.
+        multipliers: For each equality, minus the midpoint between the least slope among the variables that can rise
+            and the greatest among those that can fall.
+        violation: The most by which the second of those exceeds the first, over all equalities. A variable in no
+            equality counts with twice its slope, if that has the wrong sign.
     """
 
     def __init__(self, program: Program, alpha: Floats, slope: Floats) -> None:
         self.program, self.alpha, self.slope = program, alpha, slope
         groups = len(program.d) + bool((program.equality == NO_EQUALITY).any())
-        # Adding 0 or infinity masks an array several times faster than np.where does.
+        # For each side (rise, fall), group and variable: 0 if the variable is in that group and its β can move that
+        # way, and else infinity. Adding this masks an array several times faster than np.where does.
         self._barriers = np.full((2, groups, len(alpha)), np.inf)
         self._update_barriers(np.arange(len(alpha)))
         self.survey()
@@ -230,7 +239,11 @@ class ShrunkProblem:
         return np.asarray((self._costs < self._neutral[..., None] + margin).any(axis=(0, 1)))
 
     def choose_working_set(self, last: Ints, size: int, random: np.random.Generator) -> Ints:
-        """Up to half from the last working set's free variables, then violators from each side of each group."""
+        """The next working set, of up to ``size`` variables.
+
+        Up to half are free variables of the ``last`` one. The rest are violators, with equal room for each group's
+        variables that should rise and for those that should fall.
+        """
         carried = last[(self.alpha[last] > 0) & (self.alpha[last] < self.program.u[last])]
         need = self._costs[:, :, carried] - self._neutral[..., None]
         chosen = [carried[np.argsort(need.min(axis=(0, 1)))[: size // 2]]]
@@ -246,7 +259,7 @@ class ShrunkProblem:
         return np.flatnonzero(np.bincount(np.concatenate(chosen)))
 
     def move(self, variables: Ints, alpha: Floats, stale: Ints | slice = slice(None)) -> None:
-        """Give ``variables`` new values, and bring the ``stale`` slopes up to date."""
+        """Give ``variables`` the values ``alpha``, and update the slopes of those in ``stale``, by default all."""
         program, changed = self.program, alpha != self.alpha[variables]
         variables, alpha = variables[changed], alpha[changed]
         change = program.sign[variables] * (alpha - self.alpha[variables])
@@ -256,7 +269,10 @@ class ShrunkProblem:
         self.survey()
 
     def centred_multipliers(self) -> Floats:
-        """The multipliers that fit the free variables on average, which give a smaller gap than the midpoints."""
+        """Minus the mean slope of each equality's free variables, which gives a smaller gap than ``multipliers``.
+
+        An equality with no free variable keeps its entry of ``multipliers``.
+        """
         free = self._barriers[0] + self._barriers[1] == 0
         groups = zip(free, self.multipliers, strict=False)
         return np.array([-self.slope[each].mean() if each.any() else midway for each, midway in groups])
@@ -275,7 +291,11 @@ class ShrunkProblem:
 
 
 def _among_the_least(costs: Floats, count: int, spread: int, random: np.random.Generator) -> Ints:
-    """The positions of ``count`` low costs: the lowest third, and a random draw from ``spread`` times as many."""
+    """The positions of up to ``count`` low costs.
+
+    A third are the very lowest. The rest are drawn at random from the lowest ``spread`` × ``count``, and may repeat
+    those.
+    """
     sure, pool = count // 3, min(spread * count, len(costs))
     cut = np.partition(costs, pool - 1)[pool - 1]
     low = random.permutation(np.flatnonzero(costs <= cut))

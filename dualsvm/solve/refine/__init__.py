@@ -1,7 +1,12 @@
 """Refinement: from any nearly optimal answer to the exact optimum, and then to the canonical one.
 
 The canonical α has the least Σ α² / weight among all optima, and a multiplier that can lie in an interval takes its
-midpoint. ``active_set.py`` finds the exact optimum of an ordinary program, and ``extended.py`` that of any other.
+midpoint. For most programs, ``active_set.py`` finds an exact optimum, and this module moves to the canonical one.
+``extended.py`` does both for a program with an L1 penalty, a user's convex term or many equalities, or with a squared
+loss on few features.
+
+A score is ⟨w, φ⟩. A face is the set of free variables, with all others held at their bounds. A tie is a variable whose
+reduced gradient is zero, so that it may differ between optima.
 """
 
 from __future__ import annotations
@@ -21,10 +26,14 @@ from dualsvm.solve.refine.active_set import ActiveSetMethod, Budget, GaveUp, Gra
 from dualsvm.solve.refine.extended import SaddleOptima, refine_extended
 
 _MOST_RESTARTS = 3
+"""How often the active-set method may start afresh from its own answer, to shed the rounding gathered on the way."""
 _POLISH_FROM = 1e4
-"""The condition number from which rounding in the scores shows in α."""
+"""The condition number above which rounding in the scores shows in α, so that ``_polish`` takes one more step."""
 _NEWTON_CONDITION = 1e7
-"""Newton's method on an extended program stops at a residual that stands for about this condition number."""
+"""The condition number reported for every answer from ``extended.py``, whose Newton method does not estimate one.
+
+The residual at which that method may stop is about this many times float64's epsilon.
+"""
 _TIE = 16
 """A reduced gradient within this many times its rounding error counts as zero."""
 
@@ -114,6 +123,7 @@ def _without_tube(program: Program, start: Solution, budget: Budget) -> Refineme
 
 
 def _started(program: Program, start: Solution, scores: Floats | None, budget: Budget) -> ActiveSetMethod:
+    """The active-set method at a feasible point near ``start``, with α on the bounds where it seems to belong."""
     if zero_is_optimal(program):  # Steps would only ever shrink α, and never land on zero.
         return ActiveSetMethod(program, np.zeros(len(program)), None, budget)
     scores = program.scores(start.alpha, start.w) if scores is None else scores
@@ -133,7 +143,8 @@ def _to_canonical(method: ActiveSetMethod, budget: Budget) -> Optima:
         drift = program.scores(alpha - method.alpha)
         if (np.abs(drift) <= _TIE**2 * method.noise).all():
             method.scores = method.scores + drift
-        else:  # K is nearly singular on the ties, and not truly so.
+        else:
+            # K is only nearly singular on the ties, so the move would change the scores. Keep the optimum as it was.
             alpha, optima = _snapped(program, method.alpha, total), replace(optima, condition=1 / EPS)
     if (alpha != method.alpha).any():
         method.alpha = alpha
@@ -162,7 +173,10 @@ def _polish(method: ActiveSetMethod) -> None:
 
 
 def _has_drifted(method: ActiveSetMethod, started: float) -> bool:
-    """Whether a long way from a poor start has left more rounding in α and w than a fresh start would."""
+    """Whether a long way from a poor start has left more rounding in α and w than a fresh start would.
+
+    ``started`` is Σ α at that start.
+    """
     program, alpha, w = method.program, method.alpha, method.program.weights(method.alpha)
     if method.w is not None and w is not None and (abs(method.w - w) > weight_error(program, alpha)).any():
         return True
@@ -170,14 +184,15 @@ def _has_drifted(method: ActiveSetMethod, started: float) -> bool:
 
 
 def _optima(method: ActiveSetMethod, budget: Budget) -> Optima:
+    """The set of all optima, from the one that ``method`` has reached."""
     is_tie = method.free | (np.abs(method.slope) <= _TIE * (method.noise + _stray_score(method)))
-    is_tie &= method.program.delta == 0  # A squared loss leaves its α no choice.
+    is_tie &= method.program.delta == 0  # With a squared loss, a training row's α is unique.
     program, alpha, ties = method.program, method.alpha, np.flatnonzero(is_tie)
     face, method.face = method.face, None
     rows = paired_rows(program) if len(program.d) < 2 and not program.is_low_rank else 0
     if rows and (both := is_tie[:rows] & is_tie[rows:]).any():
-        # With ε = 0, a row's two variables can rise together, which the canonical α never gains by. So it is
-        # enough that K is definite on one variable of each row.
+        # In a regression with ε = 0, a row's α and α* can rise together at no cost, but the canonical α has one of them
+        # at zero. So it is unique if K is definite on one variable of each row.
         alpha -= np.tile(both * np.minimum(alpha[:rows], alpha[rows:]), 2)
         one_each = np.flatnonzero(is_tie & ~np.r_[both & (alpha[rows:] > 0), both & (alpha[rows:] == 0)])
         if (optima := Optima.find(program, one_each, budget)).fixed is None:
@@ -207,6 +222,7 @@ def _snapped(program: Program, alpha: Floats, total: float) -> Floats:
 
 
 def _b_range(method: ActiveSetMethod, solution: Solution) -> tuple[float, float]:
+    """The least and the greatest optimal intercept. They differ only if some equality has no free variable."""
     widths = np.where(method.widths > 2 * _TIE * method.noise.max(), method.widths, 0.0)
     reach = float(widths.sum()) / 2 / max(len(widths), 1)
     if np.isfinite(reach):
@@ -222,7 +238,9 @@ def _cancellation(program: Program, solution: Solution, scores: Floats) -> float
     size = np.abs(scores).max()
     error = np.max(score_error(program, solution.alpha, solution.w))
     if program.ridge and (shortfall := (program.delta * solution.alpha).max()):
-        size = min(size, shortfall)  # α is that small part of a score, divided by δ.
+        # With a squared loss, α is a row's shortfall from its margin divided by δ, so the error is measured against
+        # that shortfall where it is smaller than the scores.
+        size = min(size, shortfall)
     if program.linear is not None:
         error = max(error, ULPS * EPS * solution.alpha.sum() * program.typical_length)
     return float(error / (ULPS * EPS * size)) if size > _TIE * error else 1.0
@@ -235,6 +253,7 @@ def _cancellation(program: Program, solution: Solution, scores: Floats) -> float
 # projection of the origin onto that.
 
 _MOST_NEWTON_STEPS = 300
+"""The most Newton steps in that projection."""
 
 
 @dataclass(frozen=True)
@@ -242,11 +261,12 @@ class Optima:
     """The set of optimal α.
 
     Attributes:
-        ties: The variables that may differ.
-        fixed: An orthonormal basis for what must not: ``fixed.T @ alpha[ties]`` is the same at every
-            optimum. None if that leaves no freedom.
+        ties: The variables that may differ between optima.
+        fixed: An orthonormal basis for the combinations of the ties that determine w and the equalities, so that
+            ``fixed.T @ alpha[ties]`` is the same at every optimum. None if that determines α itself.
         condition: The condition number of the system that determines α on the ties.
-        has_slack: Whether there are other optima beyond those, in which both variables of a row are larger.
+        has_slack: Whether there are further optima in which a regression row's α and α* are both larger, as there can
+            be when ε = 0.
     """
 
     program: Program
@@ -281,8 +301,9 @@ class Optima:
     def is_single(self, alpha: Floats) -> bool:
         """Whether ``alpha`` is the only optimum.
 
-        It is not if its free variables alone can move. Otherwise any other optimum leaves a bound, and then
-        pulling all bounded ties inwards moves the projection.
+        It is not if its free variables alone can move. Otherwise any other optimum takes some tie off its bound. So the
+        target is ``alpha`` with every tie at a bound pulled inwards, and the optimum nearest to that differs from
+        ``alpha`` only if there is another.
         """
         if self.fixed is None:
             return not self.has_slack
@@ -299,11 +320,13 @@ class Optima:
 
 
 def _fits(program: Program, ties: Ints, budget: Budget) -> bool:
+    """Whether to find the basis for the ties from their rows of X, and not from their block of K."""
     assert program.linear is not None
     return budget.uses_factor(program, len(ties)) or len(ties) > program.linear.width
 
 
 def _factor_basis(program: Program, ties: Ints, budget: Budget) -> tuple[Floats | None, float]:
+    """The basis for ``Optima.fixed`` in sign × α, or None, and the condition number, by an SVD of X on the ties."""
     rows, _ = active_set.scaled_rows(program, ties)
     rows = rows[:, rows.any(axis=0)]
     budget.spend(20.0 * rows.size * min(rows.shape))
@@ -314,6 +337,7 @@ def _factor_basis(program: Program, ties: Ints, budget: Budget) -> tuple[Floats 
 
 
 def _gram_basis(program: Program, ties: Ints, budget: Budget) -> tuple[Floats | None, float]:
+    """As ``_factor_basis``, but by a pivoted Cholesky factorisation of the ties' block of K."""
     budget.uses_factor(program, len(ties))
     budget.spend(len(ties) ** 3)
     K, marks = program.points.block(program.point[ties]), active_set.equality_marks(program, ties)
@@ -364,7 +388,7 @@ def _project(fixed: Floats, known: Floats, target: Floats, u: Floats, budget: Bu
 
 
 def _best_length(push: Floats, unclipped: Floats, u: Floats, known: Floats) -> float:
-    """How far along a Newton step, at most all of it, the dual function still rises."""
+    """The share of a Newton step of ``_project``, at most all of it, over which the dual function still rises."""
 
     def rise(length: float) -> float:
         return float(push @ (known - np.clip(unclipped + length * push, 0.0, u)))

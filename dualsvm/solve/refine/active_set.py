@@ -1,7 +1,8 @@
 """An active-set method that takes a nearly optimal point to an exactly optimal one.
 
-It steps to the optimum of the current face, fixing each variable that meets a bound on the way. Then it frees
-the variables whose reduced gradient has the wrong sign, and repeats until there are none.
+A face is the set of free variables, with all others held at their bounds. The method steps to the optimum of the
+current face, fixing each variable that meets a bound on the way. Then it frees variables whose reduced gradient has the
+wrong sign, and repeats until there are none. A score is ⟨w, φ⟩.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from dualsvm.solve.bounds import middle, movable, multiplier_range
 
 
 class GaveUp(Exception):
-    """Refinement stopped short. The message says why."""
+    """Refinement stopped short. The message says why, and ``too_large`` whether it needs a larger ``cache_size``."""
 
     def __init__(self, reason: str, too_large: bool = False) -> None:
         super().__init__(reason)
@@ -29,7 +30,13 @@ class GaveUp(Exception):
 
 @dataclass
 class Budget:
-    """What refinement may spend. Work is counted in multiplications and not timed, so that results repeat."""
+    """What refinement may spend.
+
+    Attributes:
+        work: The multiplications that are left. They are counted and not timed, so that results repeat.
+        matrix_rows: The side of the largest block of the kernel matrix that may be held.
+        deadline: When the user's time limit ends, on the clock of ``time.monotonic``.
+    """
 
     work: float
     matrix_rows: int
@@ -41,7 +48,10 @@ class Budget:
             raise GaveUp("its work budget ran out" if self.work < 0 else "the time limit was reached")
 
     def uses_factor(self, program: Program, count: int) -> bool:
-        """Whether a face of ``count`` variables is solved from X or from K. Raises if neither can be afforded."""
+        """Whether a face of ``count`` variables is solved from its rows of X (True) or its block of K (False).
+
+        Raises ``GaveUp`` if neither can be afforded.
+        """
         width = len(program.column_scales) if program.is_low_rank else 0
         if 0 < count * width <= tuning.FACE_FACTOR_ENTRIES:
             # K is the quicker of the two for many columns, but it squares the ratio of their scales. Only the
@@ -63,11 +73,13 @@ class ActiveSetMethod:
 
     Attributes:
         alpha: Always feasible.
-        w: For a linear kernel. It is updated step by step, so that the rounding error of Zᵀα, which can be
-            far larger than w's own, stays one fixed and harmless perturbation.
-        slope: The reduced gradient in the signed variables, sign × r.
+        w: For a linear kernel. It is updated step by step and not summed afresh from α. The rounding error of that sum,
+            which can be far larger than w's own, then stays one fixed and harmless perturbation.
+        slope: The reduced gradient with respect to sign × α.
         noise: How much of each slope may be rounding.
-        face: The last face that was solved, with its variables.
+        widths: For each equality, the length of the interval in which its multiplier may lie. It is zero if the
+            equality has a free variable.
+        face: The solver of the last face, and the variables for which it can be used again.
     """
 
     def __init__(self, program: Program, alpha: Floats, scores: Floats | None, budget: Budget) -> None:
@@ -82,7 +94,8 @@ class ActiveSetMethod:
         program, wanted = self.program, self.program.sign * (self.program.p + self.program.delta * self.alpha)
         self.can_rise, self.can_fall = movable(program, self.alpha)
         self.free = self.can_rise & self.can_fall
-        # λ is split into one variable's p and the rest. At a tiny C, adding p first would round the scores away.
+        # Each multiplier is kept in two parts: ``exact``, which cancels one free variable's sign × p, and the ``rest``.
+        # At a tiny C the scores are tiny too, and adding p to them first would round them away.
         exact, rest, self.widths = np.zeros((3, len(program.d)))
         for row, members in enumerate(program.members):
             if len(free := np.flatnonzero(members & self.free)):
@@ -160,6 +173,7 @@ class ActiveSetMethod:
             self.face = face, free[:0]  # Invalidate the cached factorisation.
 
     def _move(self, free: Ints, alpha: Floats, w_is_moved: bool) -> None:
+        """Give the variables ``free`` the values ``alpha``. Update the scores and, unless ``w_is_moved`` already, w."""
         program, change = self.program, np.zeros(len(self.alpha))
         change[free] = alpha - self.alpha[free]
         self.alpha[free] = alpha
@@ -175,11 +189,11 @@ class ActiveSetMethod:
 
 # The step to the optimum of a face: the KKT system on the free variables, with all others held.
 #
-# Both solvers work in the signed variables β = sign × α. Given the reduced gradient g on the free variables,
-# they find the change δ that keeps each equality's sum and makes g + K δ constant on each equality.
+# ``FactorFace`` and ``GramFace`` both work in the signed variables β = sign × α. Given the reduced gradient g on the
+# free variables, they find the change δ that keeps each equality's sum and makes g + K δ constant on each equality.
 
 _FAINT = 1e-3
-"""A column is "faint" if its scale is below this fraction of the scale at which it would move the scores."""
+"""A column of X is "faint" if its scale is below this fraction of the scale at which it would move the scores."""
 
 
 @dataclass(frozen=True)
@@ -187,8 +201,8 @@ class Step:
     """A change in the free variables.
 
     Attributes:
-        beta: The change.
-        w: The change in w, where the solver knows it better than Xᵀβ does.
+        beta: The change in sign × α.
+        w: The change in w, if the solver of the face knows it more accurately than Xᵀ × ``beta`` would give it.
         endless: Whether the objective falls without curvature along it, so that only a bound ends it.
     """
 
@@ -204,7 +218,10 @@ def equality_marks(program: Program, variables: Ints) -> Floats:
 
 
 def scaled_rows(program: Program, variables: Ints, floor: float = 0.0) -> tuple[Floats, Floats]:
-    """For a low-rank Q, [X / scales, equality marks] on ``variables``, and the scales, none below ``floor``."""
+    """For a linear kernel, the dense matrix [X / scales, ``equality_marks``] over ``variables``, and the scales.
+
+    A column's scale is its largest magnitude, but at least ``floor``.
+    """
     assert program.linear is not None
     low, high = program.linear.range
     scales = np.maximum(-low, high)
@@ -218,11 +235,11 @@ def numerical_rank(singular_values: Floats, shape: tuple[int, ...]) -> int:
 
 
 class FactorFace:
-    """Solves from the data itself, which stays accurate when the columns' scales differ by many orders."""
+    """Solves a face by an SVD of its rows of X, which stays accurate when the columns' scales differ by many orders."""
 
     def __init__(self, program: Program, free: Ints, alpha: Floats) -> None:
-        # A column of scale s adds about s² α to a score. Magnifying one that adds next to nothing would magnify
-        # the rounding in its weight, so it keeps its size, and its weight follows from α.
+        # A column of scale s adds about s² α to a score. Scaling up a faint one, which adds next to nothing, would
+        # magnify the rounding in its weight. So it is divided only by ``floor``, and its weight is summed from α.
         telling = np.sqrt(program.typical_sizes[1] / (alpha.max() or program.typical_sizes[0]))
         floor = _FAINT * min(telling, program.column_scales.max())
         self._rows, self._scales = scaled_rows(program, free, floor)
@@ -249,7 +266,7 @@ class FactorFace:
         left, values, right, null = left[:, :rank], values[:rank], right[:rank].T, right[rank:].T
         change = np.zeros(len(gradient))
 
-        # What no (w, λ) can cancel of the gradient is a direction along which Q is flat.
+        # Any part of the gradient that no change in (w, λ) can cancel gives a direction of descent with no curvature.
         leftover = g - left @ (left.T @ g)
         if rank < len(g) and np.abs(leftover).max() > noise + 10 * ULPS * EPS * np.linalg.norm(g):
             change[self._open] = left @ (left.T @ leftover) - leftover
@@ -266,7 +283,7 @@ class FactorFace:
 
 
 class GramFace:
-    """Solves by one Cholesky factorisation, which also serves after variables leave the face.
+    """Solves a face by one Cholesky factorisation of its block of K, which also serves after variables leave the face.
 
     A ridge at the level of rounding makes a singular K definite. Along a flat direction the step is then
     enormous, so that it runs to the next bound, as it should.
@@ -291,7 +308,7 @@ class GramFace:
         self._forbid(self._marks)
 
     def condition(self) -> float:
-        """An estimate of the largest diagonal entry over the least eigenvalue, or infinity if K is singular."""
+        """An estimate of the block's largest diagonal entry over its least eigenvalue. Infinity if it is singular."""
         inverse = linalg.lapack.dpocon(self._factor, self._size, uplo="L")[0]
         return 1 / inverse if inverse > 100 * self._ridge else np.inf
 

@@ -1,6 +1,8 @@
 """Refinement of a program with an L1 penalty, a convex term or many equalities, or a squared loss on few features.
 
-Three saddle problems are solved, all by the Newton method of ``backends/alm.py`` and in its notation:
+Three saddle problems are solved, all by the Newton method of ``backends/alm.py`` and in its notation. The primal
+unknowns x start with w, and the dual unknowns y start with sign × α. Each y has a row of the matrix M, and a
+residual r = Mx + q + δy, which at an optimum is zero unless that y is at the edge of its interval or cone.
 
 1. The program itself, from the backend's answer, to the limit of float64.
 2. Under an L1 penalty, where w need not be unique: the least ‖w‖ among all x that are complementary to that y.
@@ -25,7 +27,10 @@ _TIE = 1e-9
 
 @dataclass(frozen=True, eq=False)
 class SaddleOptima:
-    """The set of optimal x and the set of optimal y, described by one exact optimum and its residual ``r``."""
+    """The set of optimal x and the set of optimal y, described by one exact optimum and its residual ``r``.
+
+    ``most_dense`` is the most unknowns for which a Newton system may be formed as a dense matrix.
+    """
 
     program: Program
     saddle: Saddle
@@ -35,7 +40,7 @@ class SaddleOptima:
     most_dense: int
 
     def _is_zero(self, values: Floats) -> Mask:
-        """For values in the units of y."""
+        """Which ``values`` count as zero. They are in the units of y, so a residual must first be multiplied by σ."""
         size = max(float(np.abs(self.y) @ np.abs(self.saddle.q)), self.saddle.size)
         return np.asarray(values**2 <= _TIE**2 * self.saddle.sigma * size)
 
@@ -67,7 +72,8 @@ class SaddleOptima:
         is_slack = ~self._is_zero(saddle.sigma * self.r) | (saddle.delta > 0)
         if is_slack[:count].all():
             return y
-        # In a second-order cone with any slack, y can only be rescaled. Its rows become one row, for that factor.
+        # In a second-order cone whose residual is not zero, y can only be rescaled. The cone's rows become one row,
+        # whose unknown is the length of that y.
         on_ray = (saddle.cone >= 0) & (np.bincount(saddle.cone + 1, is_slack) > 0)[saddle.cone + 1]
         ties, rays = np.flatnonzero(~is_slack & ~on_ray), np.flatnonzero(on_ray & ~self._is_zero(y))
         _, first, ray = np.unique(saddle.cone[rays], return_index=True, return_inverse=True)
@@ -101,7 +107,11 @@ class SaddleOptima:
         return not self.program.l1 or self._stays(self.nearest_x, self.x[: len(self.program.column_scales)])
 
     def _stays(self, nearest: Callable[[Floats, Budget], Floats], own: Floats) -> bool:
-        """If there is another optimum than ``own``, then one of two opposite pulls moves the nearest optimum."""
+        """Whether ``own`` is the only optimum, where ``nearest`` finds the optimum nearest to a target.
+
+        Two targets are placed on opposite sides of ``own``, in a random direction. If there is another optimum, their
+        nearest optima differ.
+        """
         size, budget = np.abs(own).max() or 1.0, Budget(4e10, self.most_dense, np.inf)
         pull = size * np.random.default_rng(0).normal(size=len(own))
         try:
@@ -142,7 +152,11 @@ def refine_extended(
 
 
 def _without_unused_columns(program: Program, start: Solution) -> tuple[Program, Ints]:
-    """Under an L1 penalty alone, a weight is zero at every optimum unless its entry of |Zᵀα| reaches the bound."""
+    """The program without the features whose weight must be zero, and the indices of the features that are kept.
+
+    Under an L1 penalty alone, a weight is zero at every optimum unless its entry of |Σ α × sign × x| reaches ``l1``.
+    Since ``start`` is only nearly optimal, features within 10% of that are kept.
+    """
     assert program.linear is not None
     columns = np.arange(program.linear.width)
     if not program.l1 or program.term:
@@ -157,7 +171,10 @@ def _without_unused_columns(program: Program, start: Solution) -> tuple[Program,
 def _solved(
     saddle: Saddle, x: Floats, y: Floats, budget: Budget, multipliers: Floats | None = None
 ) -> tuple[Floats, Floats, Floats]:
-    """Newton steps until the residual is rounding error, or is near it and has stopped falling."""
+    """The saddle problem's x, y and multipliers, from the given ones. Raises ``GaveUp`` if it does not converge.
+
+    Newton steps go on until the residual is rounding error, or is near that and has stopped falling.
+    """
     multipliers = np.zeros(len(saddle.d)) if multipliers is None else multipliers
     method = AugmentedLagrangian(saddle, x, y, 1e3, budget.matrix_rows, multipliers)
     best, least = method.centre, np.inf
