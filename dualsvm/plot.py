@@ -113,6 +113,8 @@ class MarginDisplay:
         else:
             margins, names = [1.0] if is_classifier(model) else [], ("boundary", "margin")
             shaded = [0.0, *margins, np.inf]
+            # A pair's other margin is drawn with its other class. "The rest" is no class, so its margin is added here.
+            margins = [-1.0, 1.0] if self._subject.against_rest else margins
         self.boundaries_ = []
         for position, field in enumerate(view.fields):
             grid = view.across, view.up, field
@@ -168,7 +170,8 @@ class PathDisplay:
     Attributes:
         Cs: The values of C, in ascending order.
         models: The fitted model for each.
-        norms: ‖w‖, of shape (Cs, problems). An ``SVC`` has a problem for each pair of classes, and a regressor one.
+        norms: ‖w‖, of shape (Cs, problems). An ``SVC`` has a problem for each pair of classes, a ``LinearSVC`` of three
+            or more classes one for each class, and a regressor a single one.
         free: The number of free support vectors for each C.
         bounded: The number of bounded ones.
         weights: w, of shape (Cs, problems, features), or None if the kernel is not linear.
@@ -204,7 +207,7 @@ class PathDisplay:
         """Fit a model for each C with ``c_path``, and draw the path.
 
         Args:
-            estimator: An ``SVC``, ``SVR`` or ``NuSVR``, fitted or not. It is not changed.
+            estimator: One of dualsvm's estimators that has a C, fitted or not. It is not changed.
             X: The rows.
             y: The targets.
             Cs: The values of C. The default is 25 from 0.001 to 1000.
@@ -247,8 +250,8 @@ class PathDisplay:
         uncertified = sum(not each.certificate_.certified for each in self.models)
         style.finish(ax, title + f" ({uncertified} fits are not certified)" * bool(uncertified), "C", name)
         if 1 < len(lines) <= style.COLOUR_COUNT:
-            pairs = [" / ".join(map(style.label, pair)) for pair in combinations(model.classes_, 2)]
-            style.add_legend(ax, list(zip(lines, pairs, strict=True)))
+            pairs = combinations(map(style.label, model.classes_), 1 if model.spec.is_linear else 2)
+            style.add_legend(ax, list(zip(lines, map(" / ".join, pairs), strict=True)))
 
     def _draw_counts(self, ax: Any) -> None:
         lines = ax.plot(self.Cs, np.c_[self.free + self.bounded, self.bounded, self.free], marker=".")
@@ -258,7 +261,8 @@ class PathDisplay:
         style.add_legend(ax, list(zip(lines, ("all", "bounded", "free"), strict=True)))
 
     def _draw_weights(self, ax: Any) -> None:
-        _, pairs, width = self.weights.shape
+        _, problems, width = self.weights.shape
+        each = "class" if self.models[0].spec.is_linear else "pair of classes"
         largest = np.sort(np.argsort(-abs(self.weights).max((0, 1)), kind="stable")[: style.COLOUR_COUNT])
         ax.axhline(0, color=style.FAINT, linewidth=0.8)
         entries = []
@@ -266,7 +270,7 @@ class PathDisplay:
             lines = ax.plot(self.Cs, self.weights[:, :, column], color=style.colour(position))
             entries.append((lines[0], self._names[column]))
         title = "Weights" if width == len(largest) else f"The {len(largest)} largest of {width:,} weights"
-        style.finish(ax, title + "\n(a line for each pair of classes)" * (pairs > 1), "C", "w")
+        style.finish(ax, title + f"\n(a line for each {each})" * (problems > 1), "C", "w")
         style.add_legend(ax, entries, **(style.BESIDE if len(entries) > 3 else {}))
 
 

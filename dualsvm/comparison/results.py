@@ -244,7 +244,7 @@ def _overview(report: Report) -> Table:
     rows = []
     for pairs in verdicts.by_study(report.problems):
         runs = [run for pair in pairs for run in pair.backends.values() if run.ran]
-        name = pairs[0].study.name + (f" ({len(pairs)} pairs)" if len(pairs) > 1 else "")
+        name = pairs[0].study.name + (f" ({len(pairs)} problems)" if len(pairs) > 1 else "")
         solved = f"{sum(run.correct for run in runs)}/{len(runs)}"
         gap = max((abs(run.raw.certificate.gap) for run in runs if run.raw), default=None)
         apart = max((pair.spread.worst for pair in pairs if pair.spread), default=None)

@@ -1,7 +1,8 @@
 """The two-dimensional view that ``MarginDisplay`` draws: each row's coordinates, and a grid of scores to contour.
 
-A score here is the decision value f(x), with the intercept. A classifier has one for each problem, which is a pair of
-classes, and it is positive for the later class of the pair. Other models have one problem.
+A score here is the decision value f(x), with the intercept. A classifier has one for each problem. That is a pair of
+classes, where the score is positive for the later class, or in ``LinearSVC`` a class against the rest, where it is
+positive for the rest. Other models have one problem.
 """
 
 from collections.abc import Sequence
@@ -38,7 +39,8 @@ class Subject:
 
     Attributes:
         classes: A classifier's classes. Other models have none.
-        bounded: The rows whose α is at its upper bound, in any pair of classes.
+        against_rest: Whether each problem is one class against the rest, and not a pair of classes.
+        bounded: The rows whose α is at its upper bound, in any problem.
         free: The other support vectors' rows.
     """
 
@@ -48,6 +50,7 @@ class Subject:
         self._prepare = estimator[:-1].transform if is_pipeline and len(estimator) > 1 else lambda rows: rows
         self.table = table = kkt_table(model, self._prepare(X), y, **fit_params)
         self.classes: Any = model.classes_ if model.spec.task == "classes" else ()
+        self.against_rest = model.spec.is_linear and len(self.classes) > 2
         self.is_linear = kernel_class(model.kernel).is_linear
         self.bounded = np.unique(table.row[table.role == BOUNDED])
         self.free = np.setdiff1d(table.row[table.role == FREE], self.bounded)
@@ -101,8 +104,8 @@ class View:
         across: The grid's horizontal coordinates.
         up: The grid's vertical coordinates.
         fields: The values to contour, of shape (classes or 1, up, across). A class's values are its least score against
-            any other class, signed in its own favour, so 0 is its boundary and 1 its margin. For a one-class model they
-            are the score, and for regression y − f(x).
+            any other class, or its one score against the rest, signed in its own favour. So 0 is its boundary and 1 its
+            margin. For a one-class model they are the score, and for regression y − f(x).
         names: What the two axes show.
         note: How to read the picture, unless the axes are simply the data's.
     """
@@ -177,8 +180,11 @@ def _plane(subject: Subject, X: Matrix, names: list[str]) -> View:
     fields = np.hstack([_fields(subject, subject.scores_at(origin + chunk @ basis)) for chunk in chunks])
     note = f"A slice through {len(names):,} features, along their first two principal components. "
     note += "Rows are projected onto it, and can seem to be on the wrong side."
-    ties = len(fields) > 2 and bool((fields.max(axis=0) < 0).any())
-    notes = [note] * (len(names) > 2) + ["In white areas no class wins all of its pairs."] * ties
+    notes = [note] * (len(names) > 2)
+    if subject.against_rest:
+        notes.append("Each class's lines part it from the rest. The class with the greatest score wins.")
+    elif len(fields) > 2 and (fields.max(axis=0) < 0).any():
+        notes.append("In white areas no class wins all of its pairs.")
     return View(points, across, up, fields.reshape(-1, side, side), axis_names, " ".join(notes))
 
 
@@ -197,8 +203,8 @@ def _projection(X: Matrix, names: list[str]) -> tuple[Floats, Floats, Floats, li
 
 def _fields(subject: Subject, scores: Floats) -> Floats:
     """``View.fields`` for points with these scores."""
-    if not (count := len(subject.classes)):
-        return scores.T
+    if not (count := len(subject.classes)) or subject.against_rest:
+        return -scores.T if count else scores.T
     least = np.full((count, len(scores)), np.inf)
     for (first, second), score in zip(combinations(range(count), 2), scores.T, strict=True):
         least[first], least[second] = np.minimum(least[first], -score), np.minimum(least[second], score)

@@ -2,11 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from sklearn.datasets import load_iris
+from sklearn.datasets import load_iris, make_blobs
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from dualsvm import SVC, SVR, InputError, NuSVR, OneClassSVM
+from dualsvm import SVC, SVR, InputError, LinearSVC, NuSVR, OneClassSVM
 from dualsvm.plot import MarginDisplay, PathDisplay
 
 pytest.importorskip("matplotlib").use("agg")
@@ -80,6 +80,24 @@ def test_a_slice_is_exact_for_data_that_lies_in_a_plane():
     for label, field in enumerate(view.fields):
         assert set(flat.predict(grid[field > 1e-6])) == {label}
     assert "slice through 5 features" in display.note
+
+
+@pytest.mark.parametrize("count", [3, 4])
+def test_one_class_against_the_rest_draws_each_class_its_own_lines(count):
+    rows, labels = make_blobs(
+        120, centers=[[0, 0], [6, 0], [0, 6], [7, 7]][:count], cluster_std=2, random_state=1
+    )
+    display = drawn(model := LinearSVC(), rows, labels)
+    grid = np.stack(np.meshgrid(display.view.across, display.view.up), axis=-1).reshape(-1, 2)
+    np.testing.assert_allclose(
+        display.view.fields.reshape(count, -1).T, model.decision_function(grid), atol=1e-8
+    )
+    for own in range(count):
+        assert model.decision_function(boundary(display, own))[:, own] == pytest.approx(0, abs=1e-8)
+    assert "from the rest" in display.note
+    margin, _, weights = PathDisplay.from_estimator(model, rows, labels, [0.1, 1]).ax_
+    assert [each.get_text() for each in margin.get_legend().get_texts()] == list(map(str, range(count)))
+    assert "for each class" in weights.get_title()
 
 
 def test_regression_draws_its_curve_or_its_predictions():
