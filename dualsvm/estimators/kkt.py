@@ -15,7 +15,7 @@ from dualsvm._util import Floats, Ints, Mask
 from dualsvm.errors import InputError
 from dualsvm.estimators.base import BaseSVM, build_problems
 from dualsvm.estimators.problems import Problem
-from dualsvm.problem import DEFAULT_TOL, Solution
+from dualsvm.problem import DEFAULT_TOL, Solution, with_offsets
 
 INACTIVE, FREE, BOUNDED = "inactive", "free", "bounded"
 
@@ -116,7 +116,9 @@ def kkt_table(
         program, own = problem.program, slice(len(problem.program) - problem.program.sides)
         # ``wanted`` is the linear term p, in the units of the reported scores. The ν models' own p lacks a level that
         # the fit chose, so every classifier gets −1, for a margin of 1, and ν-SVR gets its fitted ε added.
-        wanted = -1.0 if problem.classes is not None else program.p[own] + (record.epsilon or 0.0)
+        # The scores use the user's own kernel, so what ``with_offsets`` added to p is taken out, by negating d.
+        p = with_offsets(replace(program, d=-program.d)).p
+        wanted = -1.0 if problem.classes is not None else p[own] + (record.epsilon or 0.0)
         score = scores[problem.rows, pair][program.point[own]]
         gradient, alpha = program.sign[own] * score + wanted, alpha[:, problem.rows]
         if record.unrefined is None and record.certificate.certified:

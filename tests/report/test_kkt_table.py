@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 from sklearn import svm
 from sklearn.datasets import load_iris
 from sklearn.exceptions import NotFittedError
@@ -89,3 +90,13 @@ def test_other_data_is_refused(other):
 def test_an_unfitted_model_is_refused():
     with pytest.raises(NotFittedError):
         kkt_table(SVC(), *IRIS)
+
+
+@pytest.mark.parametrize("model", [OneClassSVM, SVR, NuSVR])
+def test_a_conditionally_semidefinite_kernel_has_the_margins_of_its_own_scores(model):
+    fitted = model(kernel=lambda left, right: -cdist(left, right)).fit(X, TARGET)
+    if model is OneClassSVM:
+        expected = fitted.decision_function(X)
+    else:
+        expected = getattr(fitted, "epsilon_", 0.1) - np.abs(TARGET - fitted.predict(X))
+    assert kkt_table(fitted, X, TARGET).margin == pytest.approx(expected, abs=1e-8)
