@@ -143,11 +143,13 @@ def _representative(name: str, tallies: list[pd.DataFrame]) -> Column:
     """A short column that stands in for a whole one when its categories or classes are learnt.
 
     ``tallies`` has each partition's counts of the values. The result holds the values with the commonest first, each
-    repeated as often as it occurs, but at most ``_MOST_REPEATS`` times.
+    repeated as often as it occurs, but as a rule at most ``_MOST_REPEATS`` times.
     """
     total = pd.concat(tallies).groupby(level=0, sort=False).agg({"count": "sum", "line": "min"})
     total = total.sort_values("count", ascending=False, kind="stable")
-    lines = total["line"].repeat(total["count"].clip(upper=_MOST_REPEATS).tolist())
+    # A target is refused if it has under two rows for each value, so no repeat is dropped until there are that many.
+    most = (2 * len(total) - total["count"].cumsum() + total["count"]).clip(lower=_MOST_REPEATS)
+    lines = total["line"].repeat(total["count"].clip(upper=most).tolist())
     return from_frame(pd.DataFrame({name: lines.index}), "Parquet", (), lines.to_numpy()).columns[0]
 
 

@@ -243,7 +243,7 @@ def learn_labels(column: Column, is_categorical: bool, keep_case: bool, warnings
         count, are_whole = len(np.unique(values)), _are_whole(values)
         many, rare = count > _MANY_CLASSES, 2 * count > rows
         if not is_categorical and ((many and rare) if are_whole else (many or (rare and count > 2))):
-            cause = f"The target {name} looks continuous, with {count:,} values in {rows:,} rows."
+            cause = f"The target {name} looks continuous, with {count:,} different values."
             raise InputError(f"{cause} Use --model svr to predict a number, or name classes with --target.")
         if many and not is_categorical:
             warnings.append(f"The target {name} has {count:,} classes. If it is a quantity, use --model svr.")

@@ -71,3 +71,11 @@ def test_a_damaged_file(tmp_path):
     (tmp_path / "data.parquet").write_bytes(b"PAR1\x15 and no more")
     with pytest.raises(InputError, match="cannot be read as Parquet"):
         read_on_cluster(tmp_path / "data.parquet", DataOptions(), "classes")
+
+
+def test_many_rare_classes_beside_a_common_one_are_still_classes(tmp_path):
+    labels = np.r_[np.zeros(200, int), 1:25]
+    pd.DataFrame({"x": np.sin(np.arange(224)), "label": labels}).to_parquet(path := tmp_path / "data.parquet")
+    found, expected = (read(path, DataOptions(), "classes") for read in (read_on_cluster, read_data))
+    np.testing.assert_array_equal(found.y.compute(), labels)
+    assert found.warnings == expected.warnings
