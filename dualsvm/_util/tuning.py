@@ -22,7 +22,7 @@ CHOSEN_WHOLE_VARIABLES = 250
 """Past this many variables, a direct first-order solver that the user did not name gets working sets, as that is
 quicker.
 """
-CVXPY_LINEAR_VARIABLES = 10_000
+CVXPY_MOST_VARIABLES = 10_000
 """Without the compiled solvers, CVXPY's solvers are tried before ``ipm`` if a fit has at most this many variables."""
 CVXPY_LINEAR_ENTRIES = 1_000_000
 """For that preference to hold on a large program with a linear kernel, X must also have at most this many entries."""

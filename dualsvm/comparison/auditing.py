@@ -26,7 +26,7 @@ from dualsvm.constraints import Convex
 from dualsvm.data.options import FormatOptions, flag_of
 from dualsvm.errors import BackendError, InfeasibleError, InputError, within
 from dualsvm.estimators import BaseSVM, by_pair, check_parameters, checked_weights, input_errors
-from dualsvm.estimators.side_constraints import listed
+from dualsvm.estimators.side_constraints import as_list
 from dualsvm.problem import validate
 from dualsvm.problem.certificate.verdict import CONDITIONS, Certificate, rejudged
 from dualsvm.selection.options import ModelOptions
@@ -70,10 +70,10 @@ class Audit(Certificate):
 
     def blocks(self) -> list[Block]:
         verdict = f"Certified: optimal within {self.tol:g}." if self else f"Not certified: {self.reason}."
-        rows, worst = [], self.part or (self.problems > 1 and " and ".join(map(repr, self.classes or ())))
+        rows, worst = [], self.part or (self.problems > 1) * " and ".join(map(repr, self.classes or ()))
         if worst:
             count = f"{self.failed} of {self.problems} fail; the worst, shown here, is {worst}"
-            rows.append(("problems" if self.part else "class pairs", count))
+            rows.append(("problems" if self.part or worst.endswith("'the rest'") else "class pairs", count))
         if found := [f"{name} = {value:.6g}" for name, value in self.inferred.items()]:
             rows.append(("inferred", ", ".join(found)))
         rows += [("primal", f"{self.primal:.10g}"), ("dual", f"{self.dual:.10g}"), ("gap", f"{self.gap:.1e}")]
@@ -150,7 +150,7 @@ def _audit_one(fitted: Fitted, given: dict[str, Any], bare: list[Any], settings:
     model, X, y, fit_params = fitted.model, fitted.X, fitted.y, fitted.fit_params
     template, inferred = _claimed_estimator(model, y, given), {}
     is_fitted = hasattr(model, "intercept_") and all(each is None for each in bare)
-    has_term = any(isinstance(each, Convex) for each in listed(getattr(template, "constraints", None)))
+    has_term = any(isinstance(each, Convex) for each in as_list(getattr(template, "constraints", None)))
     if template.spec.is_linear or has_term or getattr(template, "regularizer", None) is not None:
         if not is_fitted:
             raise InputError(f"This {type(model).__name__} is audited from its coef_. Give it fitted.")

@@ -12,7 +12,7 @@ from dualsvm.backends.table import ALL, CHOOSERS, COMPARED_BY_DEFAULT, all_solve
 from dualsvm.data.training import Description
 from dualsvm.errors import InputError
 from dualsvm.estimators import SVC, settings_of
-from dualsvm.estimators.side_constraints import listed
+from dualsvm.estimators.side_constraints import as_list
 from dualsvm.problem import Program, kernel_class
 from dualsvm.solve import Settings, check_settings
 
@@ -165,7 +165,7 @@ def parameters_of(estimator: Any) -> dict[str, Any]:
     if given.get("regularizer") is not None:
         parameters["regularizer"] = "function"
     if constraints := given.get("constraints"):
-        parameters["constraints"] = "+".join(type(each).__name__ for each in listed(constraints))
+        parameters["constraints"] = "+".join(type(each).__name__ for each in as_list(constraints))
     return parameters
 
 

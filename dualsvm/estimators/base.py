@@ -25,7 +25,7 @@ from dualsvm.estimators.declarations import BaseEstimator, Declared, View, not_f
 from dualsvm.estimators.fitting import Fit, fit_all
 from dualsvm.estimators.problems import Problem, problem_sets
 from dualsvm.estimators.record import FIELDS, FitRecord, Solved, assembled, from_fields, from_plain, to_plain
-from dualsvm.estimators.side_constraints import listed, warn_of_unused_groups
+from dualsvm.estimators.side_constraints import as_list, warn_of_unused_groups
 from dualsvm.estimators.specs import ModelSpec
 from dualsvm.estimators.training import Training, training_of
 from dualsvm.estimators.validation import check_parameters, rows_to_predict, settings_of
@@ -206,7 +206,7 @@ class BaseSVM(FittedAttributes, Declared):
             vars(self).pop(name, None)
         parameters = self._parameters()
         check_parameters({k: each for k, each in parameters.items() if each is not self._defaults[k]})
-        parameters["constraints"] = listed(parameters.get("constraints"), parameters.get("regularizer"))
+        parameters["constraints"] = as_list(parameters.get("constraints"), parameters.get("regularizer"))
         warn_of_unused_groups(parameters["constraints"], sensitive)
         return parameters
 

@@ -381,9 +381,7 @@ class NuSVC(Classifier, Probabilistic):
         by_rows, by_all = (_largest_nu(np.bincount(y[y >= 0], each[y >= 0])) for each in weights)
         nu = self.nu * (1 - 1e-12)
         if nu > max(by_rows.max(), by_all.max()):
-            cause = (
-                f"nu={self.nu:g} is above {by_all.max():.6g}, twice the smaller class's share of the weight"
-            )
+            cause = f"nu={self.nu:g} is above {by_all.max():.6g}, twice the smaller class's weight share"
             remedy = "Lower nu, or use class_weight='balanced'."
             raise InfeasibleError(f"The specified nu is infeasible: {cause}. {remedy}")
         if nu > by_all.min():
@@ -406,8 +404,7 @@ class NuSVC(Classifier, Probabilistic):
                 )
         b, margin = self._intercepts_and_margins(batch, multipliers)
         # ``solved.b`` is the mean of the multipliers, plus a correction if the kernel is only conditionally
-        # semidefinite and was solved in a centred form. Add that correction, which is zero for any other kernel, to
-        # ``b``.
+        # semidefinite and was solved in a centred form. ``b`` needs the same correction.
         b += solved.b - multipliers.mean(axis=1)
         w = None if solved.w is None else solved.w / margin[:, None]
         coefficients, terms = solved.coefficients / margin.repeat(solved.sizes), 2 * batch.d[:, 0] / margin

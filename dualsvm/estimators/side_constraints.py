@@ -64,7 +64,7 @@ class SideConstraints:
         return [prices[ends[k] : ends[k + 1]].reshape(shape) for k, shape in enumerate(self.shapes)]
 
 
-def listed(constraints: Any, regularizer: Any = None) -> list[Constraint]:
+def as_list(constraints: Any, regularizer: Any = None) -> list[Constraint]:
     """The ``constraints`` and ``regularizer`` parameters as one checked list."""
     items = [constraints] if isinstance(constraints, Constraint) else constraints or []
     if not isinstance(items, Sequence) or not all(isinstance(item, Constraint) for item in items):
@@ -86,9 +86,9 @@ def without_code(parameters: dict[str, Any], width: int) -> dict[str, Any]:
 
     if parameters.get("regularizer") is not None:
         parameters = parameters | {"regularizer": as_text(parameters["regularizer"], True)}
-    if not any(isinstance(each, Convex) for each in listed(parameters.get("constraints"))):
+    if not any(isinstance(each, Convex) for each in as_list(parameters.get("constraints"))):
         return parameters
-    items = listed(parameters["constraints"])
+    items = as_list(parameters["constraints"])
     texts = [Convex(as_text(each.function, False)) if isinstance(each, Convex) else each for each in items]
     return parameters | {"constraints": texts}
 
@@ -134,16 +134,14 @@ def constrained(program: Program, training: Training, rows: Ints) -> tuple[Progr
         raise InfeasibleError(f"The constraints contradict each other: {limits}. Relax one of them.")
     below, above = np.flatnonzero(lower > -_NO_LIMIT), np.flatnonzero(upper < _NO_LIMIT)
     factors = np.zeros(0)
-    if len(below) + len(above):
+    if len(limited := np.concatenate([below, above])):
         G = sparse.vstack([G[below], -G[above]], format="csr")
         h = np.concatenate([lower[below], -upper[above]])
         program, factors = with_side_constraints(program, G if program.linear else dense(G), h)
     sizes = [len(each[1]) for each in ranges]
     shapes = [() if isinstance(constraints[k], Parity) and n == 1 else (n,) for k, n in enumerate(sizes)]
     term_entry = np.flatnonzero(np.repeat([isinstance(each, Convex) for each in constraints], sizes))
-    return program, SideConstraints(
-        shapes, np.concatenate([below, above]), factors, term_entry, np.concatenate(priced)
-    )
+    return program, SideConstraints(shapes, limited, factors, term_entry, np.concatenate(priced))
 
 
 def _range(

@@ -119,7 +119,7 @@ def _say_why_slow() -> None:
 def _suits_cvxpy(program: Program, size: int) -> bool:
     """Without the compiled solvers: whether ``size`` variables are few enough to prefer CVXPY to ``ipm``."""
     entries = 0 if program.linear is None or size <= tuning.WHOLE_VARIABLES else program.linear.X.size
-    return size <= tuning.CVXPY_LINEAR_VARIABLES and entries <= tuning.CVXPY_LINEAR_ENTRIES
+    return size <= tuning.CVXPY_MOST_VARIABLES and entries <= tuning.CVXPY_LINEAR_ENTRIES
 
 
 def check_settings(settings: Settings) -> None:

@@ -117,7 +117,7 @@ def _reduced_answers(program: Program, run: Run, solution: Solution) -> Iterator
         return
     chosen: Mask = np.zeros(len(program), dtype=bool)
     answer = None
-    for _ in range(tuning.MOST_REDUCTIONS + 1):
+    for solved in range(tuning.MOST_REDUCTIONS + 1):
         sizes = _observed_sizes(program, solution)
         scores = program.scores(solution.alpha, solution.w)
         gradient = program.reduced_gradient(scores, solution.multipliers, solution.alpha)
@@ -129,7 +129,7 @@ def _reduced_answers(program: Program, run: Run, solution: Solution) -> Iterator
             if complete:
                 return
         chosen |= _least_firm(program, firmness)
-        if chosen.mean() > 0.8 or run.exhausted:
+        if chosen.mean() > 0.8 or run.exhausted or solved == tuning.MOST_REDUCTIONS:
             return
         variables = np.flatnonzero(chosen)
         if (answer := _solve_part(program, variables, alpha, run, sizes)) is None:

@@ -29,7 +29,8 @@ class Settings:
             the program's size, if larger, in choosing between CVXPY and ``ipm`` and whether to merge duplicate rows.
         seed: For the solvers' random choices, such as where to start. The canonical answer does not depend on it.
         raw: Whether to return the first backend's own answer, with no refinement, no fallback to another
-            backend and no check for infeasibility.
+            backend and no check for infeasibility. Only under ``backend="auto"`` may a compiled solver that does
+            not finish still hand over to the next backend.
         single_call: With ``raw``, whether to call the backend exactly once, on the whole program.
         as_given: With ``single_call``, whether to skip centring, the merging of duplicate rows and scaling too.
         intercept: A hook to observe each call, unrelated to the model's intercept. It is called in place of

@@ -1,6 +1,6 @@
 """Writes that either replace a file whole or leave it as it was.
 
-The content goes to a temporary file, which is then renamed. A pipe or a character device, such as /dev/stdout, cannot
+The content goes to a temporary file, which is then renamed. A pipe or a device, such as /dev/stdout, cannot
 be replaced in that way. It is written directly, so an error can leave part of the content in it.
 """
 
@@ -34,7 +34,7 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
     """A binary stream whose content takes the place of the file ``path`` if the block ends without an error.
 
     A file that is replaced keeps its permissions, a new one follows the umask, and a symbolic link is followed. If
-    ``path`` is a pipe or a character device, the stream writes to it directly, and an error undoes nothing.
+    ``path`` is a pipe or a device, the stream writes to it directly, and an error undoes nothing.
     """
     destination = Path(os.path.realpath(path))
     # Beside the destination, since a rename is atomic only within one file system.
@@ -70,7 +70,7 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
 def check_writable(path: FilePath, *inputs: str) -> None:
     """Raise at once the error that writing ``path`` would raise after long work, and refuse to overwrite ``inputs``.
 
-    ``inputs`` are the paths of the files being read. A pipe or a character device is not tested.
+    ``inputs`` are the paths of the files being read. A pipe or a device is not tested.
     """
     if os.path.isfile(path) and any(os.path.isfile(each) and os.path.samefile(each, path) for each in inputs):
         raise InputError(f"Cannot write {path}: it is the file being read. Choose another name.")
@@ -80,5 +80,5 @@ def check_writable(path: FilePath, *inputs: str) -> None:
 
 
 def _is_stream(path: FilePath) -> bool:
-    """Whether ``path`` is a pipe or a character device, such as /dev/stdout, which a rename would destroy."""
-    return Path(path).is_fifo() or Path(path).is_char_device()
+    """Whether ``path`` is a pipe or a device, such as /dev/stdout, which a rename would destroy."""
+    return Path(path).is_fifo() or Path(path).is_char_device() or Path(path).is_block_device()

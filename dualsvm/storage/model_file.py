@@ -24,7 +24,7 @@ from dualsvm.data.sources import read_bytes, refuse_other_formats, source_name
 from dualsvm.errors import InputError, TooLargeError, warn_caller, within
 from dualsvm.estimators import MODELS, MOST_CLASSES, BaseSVM, DecisionFunction, ModelSpec, check_parameters
 from dualsvm.estimators.record import FIELDS, FitRecord, from_fields
-from dualsvm.estimators.side_constraints import listed, without_code
+from dualsvm.estimators.side_constraints import as_list, without_code
 from dualsvm.problem import Certificate, Kernel
 from dualsvm.solve import Attempt
 from dualsvm.storage import atomic
@@ -258,7 +258,7 @@ def _restored(document: _Document) -> Any:
     """The inverse of ``_state_of``. A damaged state raises a ``ValueError``, ``TypeError`` or ``KeyError``."""
     spec, parameters = MODELS[document.model], _each(decode, document.parameters)
     check_parameters(parameters)
-    listed(parameters.get("constraints"))
+    as_list(parameters.get("constraints"))
     estimator = spec.estimator_class(**parameters)
     fitted = _each(decode, document.fitted)
     require(set(fitted) <= {*FIELDS, "n_features_in", "feature_names"}, "fitted has an unknown key")

@@ -103,10 +103,8 @@ def _without_tube(program: Program, start: Solution, budget: Budget) -> Refineme
     α would lose most of its digits. So the ε-SVR is solved, the surplus is shared out in closed form, and the
     answer carries β beside α.
     """
-    is_closed = (
-        len(program.d) == 2 and abs(start.half_width) <= 1e-4 * program.score_scale and program.centrable
-    )
-    if not is_closed or program.is_low_rank or not (tubeless := without_tube(program)):
+    is_closed = len(program.d) == 2 and abs(start.half_width) <= 1e-4 * program.score_scale
+    if program.is_low_rank or not (is_closed and program.centrable and (tubeless := without_tube(program))):
         return None
     rows = len(program) // 2
     if np.abs(beta := start.alpha[:rows] - start.alpha[rows:]).sum() > 2 * program.d[0] * (1 - 1e-6):
