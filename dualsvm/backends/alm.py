@@ -92,8 +92,8 @@ class Saddle:
         M = sparse.vstack([sparse.hstack([X, sparse.csr_array(E)], format="csr"), extra], format="csr")
         H = sparse.csr_array(P + sparse.diags_array(1.0 * (np.arange(len(c)) < width - boxed)))
         H.resize(M.shape[1], M.shape[1])
-        # Each row of ``extra`` starts with σ = 1 / ``softness``. It then adds about as much curvature to the entries of
-        # x that it involves as the data and H give them.
+        # Each row of ``extra`` starts with σ = 1 / ``softness``. That is chosen so that the row adds about
+        # ``curvature`` to the entries of x that it involves: H's diagonal, plus the data rows' curvature over √count.
         curvature = ratio * np.bincount(X.indices, X.data**2, M.shape[1]) / math.sqrt(count) + H.diagonal()
         curvature[curvature == 0] = np.median(curvature[curvature > 0]) if curvature.any() else 1.0
         softness = extra.power(2) @ (1 / curvature)

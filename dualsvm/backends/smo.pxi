@@ -28,7 +28,9 @@ cdef enum:
     # With more variables than this plus four for each feature, a linear kernel's rows are cached only over the working
     # set.
     MOST_CACHED_LINEAR = 500
-    SMALL_BASIS = 300  # With at most this many variables in the basis, a pivot costs about a hundred SMO steps.
+    # When SMO is slow but factorising all free variables would cost too much, the active-set method is tried once,
+    # moving at most this many variables together. A pivot then costs about a hundred SMO steps.
+    SMALL_BASIS = 300
     STEPS_EACH = 8  # After this many steps for each of its variables, a working set is chosen anew, and can shrink.
     SLOW_STEPS = 5  # A program that has taken this many steps for each variable is ill-conditioned.
 

@@ -122,7 +122,10 @@ class SequentialMinimal(CompiledBackend):
 
 
 def _should_store(batch: Batch, matrix_rows: int) -> bool:
-    """Whether to compute all of K first, in long rows and on all cores, and not each row when a step needs it."""
+    """Whether to compute and store all of K before solving, and not each row when a step needs it.
+
+    Storing uses all cores, and spares a batch of small programs the set-up of many short rows.
+    """
     points, size = batch.variables.points, len(batch.variables) / len(batch)
     if len(points) > matrix_rows or (parameters := points.parameters) is None:
         return len(points) <= matrix_rows

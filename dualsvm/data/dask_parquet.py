@@ -28,9 +28,9 @@ from dualsvm.data.words import quote
 from dualsvm.errors import InputError, within
 
 _MOST_VALUES = 20_000
-"""The most distinct values that a column of categories or classes may have in one partition.
+"""A column of categories or classes is refused if it has more distinct values than this in one partition.
 
-It is also about the number of cells of each text column that the client samples from all partitions together.
+To tell categories from ids, the client also fetches roughly this many of each text column's first cells, in all.
 """
 _MOST_REPEATS = 10
 """The most copies of one value that ``_representative`` keeps. The checks on a target only ask if a class is rare."""

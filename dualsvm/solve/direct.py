@@ -191,7 +191,10 @@ _FINEST_ACCURACY = 1e-13
 
 
 def step_from_gradient(shrunk: ShrunkProblem, variables: Ints, accuracy: float, run: Run) -> None:
-    """Improve ``variables`` with a decomposition backend, which starts from their α and gradient."""
+    """Improve ``variables`` in ``shrunk``, in place, with a backend such as SMO that starts from their α and gradient.
+
+    Such a backend is of ``Kind.DECOMPOSITION``. The other variables are held.
+    """
     program, alpha, slope = shrunk.program, shrunk.alpha[variables], shrunk.slope[variables]
     subproblem = program.subset(variables)
     answer = run.solve(subproblem, accuracy, start=(alpha, slope))

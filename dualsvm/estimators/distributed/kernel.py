@@ -140,8 +140,8 @@ class _Offer(NamedTuple):
     Attributes:
         chosen: The variables' positions in the shard.
         points: Their rows' positions in the shard, each once.
-        program: The program of those variables. Its ``points`` are a linear operator whatever the kernel, and serve
-            only to carry the rows of X to the client.
+        program: The program of those variables. It has a linear kernel, whatever the model's is, since it serves only
+            to carry their rows of X to the client. ``_working_set`` puts the model's kernel back.
         alpha: The variables' current α.
         scores: ⟨w, φ⟩ at each of ``points``.
         gap: The whole shard's share of the duality gap.

@@ -158,7 +158,9 @@ class LaplacianKernel(Kernel):
 
     def matrix(self, left: Matrix, right: Matrix) -> KernelMatrix:
         matrix = super().matrix(left, right)
-        if sparse.issparse(right):  # A sparse distance is subtracted from ‖x‖₁ + ‖z‖₁, which can cancel.
+        if sparse.issparse(right):
+            # A sparse distance is computed as ‖x‖₁ + ‖z‖₁ less a correction for the columns that both rows use. That
+            # can cancel, so an entry's relative error grows with γ‖z‖₁.
             matrix.roundoff *= 1 + self.gamma * np.asarray(abs(right).sum(axis=1)).max(initial=0)
         return matrix
 
