@@ -1,4 +1,7 @@
-"""From programs to certified, canonical answers. ``route.py`` is the place to start reading."""
+"""From programs (SVM dual QPs) to certified, canonical answers. ``route.py`` is the place to start reading.
+
+Of all optimal α, the canonical one has the least Σ α² / sample weight.
+"""
 
 from .choice import backend_order, check_settings, may_batch
 from .distances import Distance, distance, is_zero_weight, weight_gap, weight_norm

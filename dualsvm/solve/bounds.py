@@ -1,4 +1,10 @@
-"""Small repairs to an answer: putting α on its bounds and equalities, w on its zeros, and margins at 1."""
+"""Small repairs to an answer: putting α on its bounds and equalities, w on its zeros, and margins at 1.
+
+A program is the dual QP: minimise ½ αᵀQα + pᵀα subject to Aα = d and 0 ≤ α ≤ u. Each variable has a sign of ±1, which
+is its coefficient in the one equality, if any, that holds it. A score is ⟨w, φ⟩, without the intercept. A variable's
+reduced gradient is sign × (score + its equality's multiplier) + p. A variable is free if its α is strictly between its
+bounds.
+"""
 
 from dataclasses import replace
 
@@ -12,9 +18,10 @@ from dualsvm.problem import MOST_ROUNDING, NO_EQUALITY, Certificate, Program, So
 def settled(program: Program, alpha: Floats, gradient: Floats, score_size: float) -> Floats:
     """A feasible point near ``alpha``, with every variable that seems to belong at a bound exactly on it.
 
-    At the optimum, either a variable's distance from a bound or its reduced ``gradient`` is zero. Whichever of the two
-    is the smaller at ``alpha`` is taken to be that one. The distance is measured against the size of α, and the
-    gradient against ``score_size``, the typical size of ⟨w, φ⟩.
+    At the optimum, either a variable's distance from a bound or its reduced ``gradient`` is zero. So a variable is put
+    on a bound if its gradient pushes it that way, and its relative distance from the bound is no more than its relative
+    gradient. The distance is relative to the lesser of u and the largest α. The gradient is relative to ``score_size``,
+    the size of a typical score.
     """
     alpha = np.clip(alpha, 0.0, program.u)
     push = gradient * np.minimum(program.u, alpha.max()) / score_size
@@ -23,10 +30,11 @@ def settled(program: Program, alpha: Floats, gradient: Floats, score_size: float
 
 
 def balanced(program: Program, alpha: Floats, gradient: Floats) -> Floats:
-    """``alpha``, changed so that it meets the equalities.
+    """``alpha``, changed so that it meets the equalities Aα = d.
 
-    An equality's free variables share the change if they have room for it. Otherwise few variables move: those that
-    raise the objective least, by ``gradient``, go first.
+    An equality's free variables share the change if they have room for it within their bounds. Otherwise variables take
+    as much of it as they can, one after another, starting with those whose move raises the objective least according to
+    ``gradient``.
     """
     alpha = alpha.copy()
     for members, excess in zip(program.members, program.totals(alpha) - program.d, strict=True):
@@ -54,7 +62,9 @@ def movable(program: Program, alpha: Floats) -> tuple[Mask, Mask]:
 def multiplier_range(slope: Floats, can_rise: Mask, can_fall: Mask) -> tuple[float, float]:
     """The least and the greatest multiplier of one equality at which all of its variables meet the KKT conditions.
 
-    ``slope`` is the objective's gradient with respect to sign × α. Until α is optimal, the least exceeds the greatest.
+    ``slope`` is the objective's gradient with respect to sign × α. The masks mark the equality's variables whose
+    sign × α can rise and can fall. If α is not optimal, the range can be empty: the first number then exceeds the
+    second.
     """
     return -float(np.where(can_rise, slope, np.inf).min()), -float(np.where(can_fall, slope, -np.inf).max())
 
@@ -66,7 +76,7 @@ def middle(low: float, high: float) -> float:
 
 
 def zero_is_optimal(program: Program) -> bool:
-    """Whether α = 0 solves the program, as it does when all targets fit in the tube."""
+    """Whether α = 0 solves the program, as it does when all of a regression's targets fit in the ε-tube."""
     if program.d.any() or (program.p[program.equality == NO_EQUALITY] < 0).any():
         return False
     if (program.p < 0).all():  # A classifier.
@@ -77,10 +87,12 @@ def zero_is_optimal(program: Program) -> bool:
 
 
 def margin_is_lost(program: Program, alpha: Floats, scores: Floats | None) -> bool:
-    """Whether a feasible α shows that a ν classifier's margin is too narrow for float64 to prove.
+    """Whether a feasible α shows that ν-SVC's margin is too narrow for float64 to prove. False for any other model.
 
-    Its objective is ½‖w‖² alone, and any feasible α bounds the optimum from above. Once that bound is lost in the
-    rounding of the scores, so is the optimum, and solving on would be slow and prove nothing.
+    ν-SVC has p = 0, so its objective is ½‖w‖², and the value at any feasible α is an upper bound on the optimum. The
+    margin is lost once the rounding error of that value exceeds ``MOST_ROUNDING`` times the value. The optimum is
+    smaller still, so solving on would be slow and prove nothing. ``scores`` are those of ``alpha``, or None to compute
+    them.
     """
     if program.score_scale or len(program.d) != 2:
         return False
@@ -99,9 +111,11 @@ def feasible_start(program: Program, seed: int = 0) -> Floats:
 
 
 def on_active_bounds(program: Program, solution: Solution, is_active: Mask) -> Solution:
-    """Put a weight exactly on its limit, for each constraint on that single weight that ``is_active`` marks.
+    """Put an entry of w exactly on its limit, for each active constraint that involves that entry alone.
 
-    A user's linear constraints on w, the side constraints, are the last variables of the program.
+    A user's linear constraints ⟨g, w⟩ ≥ h, the side constraints, are the last variables of the program. Each has g as
+    its row of X, and p = −h. ``is_active`` has an entry for every variable, and marks the constraints that hold with
+    equality.
     """
     if program.linear is None or solution.w is None or not program.sides:
         return solution
@@ -114,11 +128,12 @@ def on_active_bounds(program: Program, solution: Solution, is_active: Mask) -> S
 
 
 def exact_weights(program: Program, solution: Solution, accuracy: float) -> Solution:
-    """The answer, with each weight that is within ``accuracy`` of zero or of a limit on it put exactly there.
+    """The answer, with each entry of w that is within a relative ``accuracy`` of zero or of a user's limit put there.
 
-    It is for solvers that find w apart from α, as under an L1 penalty or a user's convex term. A weight counts as zero
-    only if it is small in two ways: in what it adds to the scores ⟨w, x⟩, and beside the largest entry of w and of
-    Σ α × sign × x, from which the penalty's subgradient is subtracted to give w.
+    It is for solvers in which w is an unknown of its own, as under an L1 penalty or a user's convex term. An entry
+    counts as zero only if it is small in two ways. What it adds to a score must be small beside a typical score. And
+    the entry must be small beside the largest entry of either w or Σ α × sign × x, since w is that sum minus the
+    penalty's subgradient.
     """
     w, implied = np.asarray(solution.w), np.asarray(program.weights(solution.alpha))
     is_small = np.abs(w) <= accuracy * max(np.abs(w).max(), np.abs(implied).max())
@@ -133,9 +148,10 @@ def certified_model(
 ) -> tuple[Solution, Certificate]:
     """The answer as a model should keep it, and the certificate of exactly those numbers.
 
-    Two small repairs are tried, and each is kept only if the result is certified. With an L1 penalty, a convex term or
-    many equalities, an answer that is not ``is_exact`` has its tiny weights set to zero. And margins that are short of
-    1 by a hair, which a large C makes costly, are met by scaling up w and b.
+    Two small repairs are tried, and each is kept only if the result is certified. First, with an L1 penalty, a convex
+    term or Crammer–Singer's many equalities, the tiny entries of w are set to zero, unless ``is_exact`` says that the
+    answer is already optimal to rounding. Second, if the certificate fails, w and b are scaled up by at most about
+    ``tol``. That lifts margins which are a hair short of 1, and whose loss a large C magnifies.
     """
     if program.is_extended and not is_exact and solution.w is not None:
         for accuracy in (1e-5, 1e-7):
@@ -148,6 +164,7 @@ def certified_model(
     if certificate or program.d.any() or program.ridge or not has_room:
         return solution, certificate
     r, margins = program.reduced_gradient(program.scores(alpha, w), solution.multipliers), program.p < 0
+    # ``needed`` is the largest relative shortfall of a margin, among the variables whose α is below u.
     needed = (r / np.where(margins, program.p, -np.inf)).max(initial=0, where=alpha < program.u)
     # The rescaled numbers are rounded afresh, which can leave a margin short again. So a larger factor may be needed.
     for share in needed * np.array([1, 1.5, 2, 3, 5]):

@@ -1,4 +1,9 @@
-"""Which backends a solve tries, and in what order: that of their expected times."""
+"""Which backends a solve tries, and in what order: that of their expected times.
+
+A backend is a solver, a program is an SVM's dual QP, and a batch is several programs over one kernel matrix. A
+first-order backend, such as SMO or an ADMM solver, needs more iterations the worse a program is conditioned.
+``CHOOSERS`` holds the values of ``settings.backend``, such as ``"auto"``, that leave the choice to this module.
+"""
 
 import logging
 import math
@@ -21,8 +26,8 @@ class Choice(NamedTuple):
     Attributes:
         seconds: What it is expected to take for each program.
         together: Whether it would get the whole batch in one call.
-        work: The seconds after which it should leave a program to the next backend. It estimates the time spent from
-            its operations, and not from a clock.
+        work: The seconds after which the backend should leave a program to the next one. The backend estimates the time
+            that it has spent by counting its operations, and not from a clock.
     """
 
     backend: Backend
@@ -32,7 +37,10 @@ class Choice(NamedTuple):
 
 
 def _ranking(batch: Batch, settings: Settings, together: bool) -> list[Choice]:
-    """The backends that the settings allow, quickest first. ``together`` says whether one may take the batch."""
+    """The backends that the settings allow, quickest first.
+
+    With ``together``, a backend that can take the whole batch in one call is ranked by its time for that.
+    """
     sample, size, ranked = batch.scale_summary, len(batch.variables) // len(batch), []
     best = math.inf
     for backend in sorted(_allowed(settings), key=lambda each: not each.takes_batches):
@@ -61,11 +69,11 @@ def may_batch(settings: Settings) -> bool:
 
 
 def batch_choice(batch: Batch, settings: Settings) -> Choice | None:
-    """The quickest backend, if it is one that takes the whole batch. Otherwise None.
+    """The quickest backend, if it is one that takes the whole batch in one call. Otherwise None.
 
-    Such backends are first-order methods, which can be far slower than expected. So the choice may spend only a
-    multiple of what the quickest backend that is not first-order should take. That bounds the time lost, whichever of
-    the two is really the quicker.
+    Such backends are first-order methods, which can be far slower than expected. So the returned ``work`` limits the
+    backend to ``tuning.OVERRUN`` times the expected seconds of the quickest backend that is not first-order. That
+    bounds the time lost, whichever of the two is really the quicker.
     """
     if not batch.variables.points.convex or not may_batch(settings):
         return None
@@ -95,7 +103,8 @@ def candidates(program: Program, settings: Settings, first_order_last: bool = Fa
         (choice.backend for choice in ranked),
         key=lambda each: (first_order_last and each.first_order, cvxpy_first and not each.through_cvxpy),
     )
-    # A licence with a size limit is for evaluation only, so the user has to ask for it by name.
+    # A commercial solver whose licence limits the problem's size is there for evaluation only, so it is used only if
+    # the user names it.
     usable = (each for each in backends if not each.refusal(program) and each.size_limit() is None)
     yield from islice(usable, tuning.MOST_LARGE_ATTEMPTS if len(program) > tuning.WHOLE_VARIABLES else None)
 
@@ -112,12 +121,19 @@ def backend_order(program: Program, settings: Settings | None = None) -> list[st
 
 @cache
 def _say_why_slow() -> None:
-    """Log, once in a process, that the compiled solvers are missing. The fit is right, so it is no Python warning."""
+    """Log, once in a process, that the compiled solvers are missing.
+
+    The fit is slower but still correct, so this is a log message and not a Python warning.
+    """
     logging.getLogger("dualsvm").warning("This fit is slower than it could be: %s.", why_not_compiled)
 
 
 def _suits_cvxpy(program: Program, size: int) -> bool:
-    """Without the compiled solvers: whether ``size`` variables are few enough to prefer CVXPY to ``ipm``."""
+    """Without the compiled solvers: whether a fit is small enough to try CVXPY's solvers before the built-in ``ipm``.
+
+    The fit's ``size``, in variables, must be within one limit. For a large fit with a linear kernel, X's entries must
+    be within another.
+    """
     entries = 0 if program.linear is None or size <= tuning.WHOLE_VARIABLES else program.linear.X.size
     return size <= tuning.CVXPY_MOST_VARIABLES and entries <= tuning.CVXPY_LINEAR_ENTRIES
 

@@ -1,7 +1,12 @@
 """Solves on a direct backend: a whole program, retried with other scalings and settings, or one working set.
 
-A direct backend, such as a CVXPY solver, gets a QP's matrices and solves it from scratch. Its strategies are sets of
-options to try in turn. A score is ⟨w, φ⟩.
+A program is the dual QP: minimise ½ αᵀQα + pᵀα subject to Aα = d and 0 ≤ α ≤ u. A direct backend, such as a CVXPY
+solver, gets the QP's matrices and solves it from scratch. Its strategies are sets of options to try in turn. ``run``
+holds the backend and what is left of the user's limits. The file also has SMO's step on one working set,
+``step_from_gradient``.
+
+A score is ⟨w, φ⟩, without the intercept. A variable is free if its α is strictly between its bounds, and held if a
+solve may not move it.
 """
 
 from collections.abc import Iterator
@@ -21,17 +26,24 @@ from dualsvm.solve.settings import Run
 from dualsvm.solve.working_sets import Halt, ShrunkProblem
 
 _STIFF = 1e4
-"""If C × K(x, x) exceeds this many times a typical score, the first scaling assumes that α is far below C, as on
-separable data."""
+"""If C × K(x, x) exceeds this many times a typical score, and the equalities have d = 0, the first scaling that is
+tried assumes that α is far below C, as on separable data. Otherwise it assumes that α is about C.
+"""
 _LOOSE = 1e4
-"""Some scalings leave out upper bounds above this many times the size of α, which only harm the solver's own
-scaling."""
+"""Some scalings leave out each upper bound that is more than this many times the unit of α. Such a bound is unlikely to
+be reached, and harms the solver's own scaling.
+"""
 Sizes = tuple[float, float, float]
-"""A scaling: the unit of α, the unit of the scores, and how many units of α an upper bound may be and still be kept."""
+"""A scaling, in three numbers: the unit of α, the unit of the scores, and the largest upper bound that is kept,
+measured in that unit of α.
+"""
 
 
 def whole_answers(program: Program, run: Run, start: Solution | None) -> Iterator[Answer]:
     """One answer after another from the same backend. The caller stops at the first that is certified.
+
+    Each strategy is tried with several scalings. ``start``, and each answer to the whole program, is followed by solves
+    over only the variables that it leaves near the margin.
 
     Raises:
         BackendError: If no attempt gave any numbers.
@@ -89,8 +101,9 @@ def _solve(program: Program, run: Run, sizes: Sizes, effort: int, strategy: Opti
 
 
 def _first_guesses(program: Program) -> list[Sizes]:
-    """The scalings to try. The first keeps every bound, so that the first call is on the true program."""
+    """The scalings to try, in order. The first keeps every upper bound, so that it is no relaxation."""
     alpha, score = program.typical_sizes
+    # ``alpha`` is the size of an α at its upper bound, and ``natural`` that of one α which alone gives a typical score.
     natural, at_bound = score / program.typical_length, (alpha, score, np.inf)
     if alpha > _STIFF * natural and not program.d.any():
         between = (np.sqrt(alpha * natural), score, np.inf)
@@ -109,9 +122,11 @@ def _observed_sizes(program: Program, solution: Solution) -> Sizes:
 
 
 def _reduced_answers(program: Program, run: Run, solution: Solution) -> Iterator[Answer]:
-    """Solve again over the variables that may be free, adding any held one that then violates KKT.
+    """Answers from solving again over only the variables that ``solution`` leaves near the margin.
 
-    A first-order solver converges far better without the many variables whose bounds are beyond doubt.
+    The others are held at their bounds. Any of them that then violates the KKT conditions joins the next solve, and
+    until none does, the answers are marked ``rough``. A first-order solver converges far better without the many
+    variables whose bounds are beyond doubt.
     """
     if program.is_extended:
         return
@@ -139,9 +154,10 @@ def _reduced_answers(program: Program, run: Run, solution: Solution) -> Iterator
 
 
 def _least_firm(program: Program, firmness: Floats) -> Mask:
-    """The free variables and the KKT violators, plus the bound variables nearest to the margin in each class.
+    """A mask of the free variables, the KKT violators and, for each equality and sign, the others nearest the margin.
 
-    ``firmness`` is the reduced gradient, signed so that it is positive where it holds a variable at its bound.
+    ``firmness`` is the reduced gradient, signed so that it is positive where it holds a variable at its bound. It is −∞
+    for a free variable.
     """
     unsettled = firmness < 0
     spare = 10 + np.count_nonzero(unsettled) // 2
@@ -170,8 +186,9 @@ def _solve_part(program: Program, variables: Ints, alpha: Floats, run: Run, size
 def _with_the_rest_as_one_point(program: Program, variables: Ints, alpha: Floats, size: float) -> Program:
     """For a linear kernel, the program over ``variables`` and one extra variable that stands for all the others.
 
-    The extra variable's point is the held variables' share in w, divided by ``size``, and an equality of its own pins
-    its α at ``size``. Moving the share into p instead would leave w as a small difference of two large vectors.
+    Let v be the other variables' part of w, their Σ α × sign × x. The extra variable's row of X is v / ``size``, and an
+    equality of its own pins its α at ``size``, the unit of α. Moving v's effect into p instead would leave w as a small
+    difference of two large vectors.
     """
     assert program.linear is not None
     part, held = program.subset(variables), alpha.copy()
@@ -185,15 +202,20 @@ def _with_the_rest_as_one_point(program: Program, variables: Ints, alpha: Floats
 # Solving the subproblem over one working set.
 
 _FINE_ACCURACY = 1e-10
-"""The tolerance for a second try at a working set, if a direct backend's first answer did not lower the objective."""
+"""If a direct backend's first answer to a working set does not lower the objective, each of its strategies is tried
+with a solver tolerance of at most this.
+"""
 _FINEST_ACCURACY = 1e-13
-"""The last tolerance tried on a subproblem. Near the optimum, an error of 1e-10 can cancel a step's gain."""
+"""The solver tolerance for a last try at a working set, which a first-order backend does not get. Near the optimum, an
+error of ``_FINE_ACCURACY`` can be as large as the fall in the objective.
+"""
 
 
 def step_from_gradient(shrunk: ShrunkProblem, variables: Ints, accuracy: float, run: Run) -> None:
     """Improve ``variables`` in ``shrunk``, in place, with a backend such as SMO that starts from their α and gradient.
 
-    Such a backend is of ``Kind.DECOMPOSITION``. The other variables are held.
+    ``shrunk`` holds the current α and gradient of the working-set loop. Its other variables are held. ``accuracy`` is
+    the violation of the KKT conditions at which the backend may stop.
     """
     program, alpha, slope = shrunk.program, shrunk.alpha[variables], shrunk.slope[variables]
     subproblem = program.subset(variables)
@@ -206,7 +228,7 @@ def step_from_gradient(shrunk: ShrunkProblem, variables: Ints, accuracy: float, 
 
 
 def solve_directly(shrunk: ShrunkProblem, variables: Ints, accuracy: float, run: Run) -> None:
-    """Improve ``variables`` with a direct backend, which gets them as a program of their own."""
+    """Improve ``variables`` in ``shrunk``, in place, by giving them to a direct backend as a program of their own."""
     program, alpha = shrunk.program, shrunk.alpha[variables]
     # Adding the current multipliers λ to the gradient keeps the subproblem's p small. Since the equalities hold, that
     # changes its objective only by a constant.
@@ -218,7 +240,9 @@ def solve_directly(shrunk: ShrunkProblem, variables: Ints, accuracy: float, run:
 def _better_alpha(subproblem: Program, alpha: Floats, accuracy: float, violation: float, run: Run) -> Floats:
     """Solve ``subproblem`` for an α with a lower objective than ``alpha``, or raise ``Halt`` if no try gives one.
 
-    The backend's α is only near its bounds, so it is snapped to them.
+    ``violation`` is the current largest violation of the KKT conditions, and ``accuracy`` is the one to aim at. The
+    backend's α is only near its bounds, so it is snapped to them. A try's ``BackendError`` is raised in place of
+    ``Halt`` if the backend has done no iteration in the whole run and no limit has been reached.
     """
     score = max(np.abs(subproblem.p).max(), violation)
     size = min(subproblem.typical_sizes[0], alpha.max() or 100 * score / subproblem.typical_length)

@@ -1,4 +1,8 @@
-"""How far apart two answers to one program are."""
+"""How far apart two answers to one program (an SVM's dual QP) are.
+
+A score is ⟨w, φ⟩. The kernel's own norm is that of its feature space: ‖w‖² = βᵀKβ, where β has the points' coefficients
+in w.
+"""
 
 from dataclasses import dataclass
 
@@ -15,7 +19,9 @@ class Distance:
     Attributes:
         alpha: The largest difference in α, relative to α's largest entry.
         w: The difference in w, in the kernel's own norm, relative to ‖w‖.
-        b: The largest difference in a multiplier, relative to max(1, its size).
+        b: The largest difference in an equality's multiplier, such as the intercept, relative to the multiplier's size
+            or to 1, whichever is greater. For ν-SVC and the one-class SVM, that floor of 1 rises if the scores are
+            huge.
     """
 
     alpha: float = 0.0
@@ -64,7 +70,7 @@ def weight_norm(program: Program, solution: Solution) -> float:
 
 
 def is_zero_weight(program: Program, solution: Solution, norm: float) -> bool:
-    """Whether ``norm``, which is ‖w‖, is no more than the rounding error of summing w's terms."""
+    """Whether ``norm``, which is ‖w‖, is so small that it may be only the rounding error of summing w from α."""
     if program.linear is None:
         return bool(norm**2 <= 16 * np.sum(abs(solution.alpha) * score_error(program, solution.alpha, None)))
     errors = weight_error(program, solution.alpha)

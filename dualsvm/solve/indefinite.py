@@ -1,8 +1,9 @@
 """Kernels that are not semidefinite: slightly so through rounding, or clearly so.
 
-A kernel computed in float32 is off by rounding, so the solvers get it with a slightly raised diagonal. Moving the
-effect of that shift at the current α into p, and solving again, is the proximal point method. At its fixed point, α
-is optimal for the kernel as it was given, which is the one that predicts.
+A kernel computed in float32 is off by rounding, so the solvers get it repaired: made symmetric, or with a small shift
+added to its diagonal. ``points.as_given`` keeps the user's own kernel, which is the one that predicts. A proximal step
+adds to the dual's linear term p the gradient under the user's kernel minus that under the repaired one, both at the
+current α, and solves again. At a fixed point of these steps, α is optimal for the user's kernel.
 
 A clearly indefinite kernel needs so large a shift that such steps would converge very slowly. It gets SMO's steps,
 as in LIBSVM. They end at a stationary point, which need not be an optimum.
@@ -26,9 +27,12 @@ from dualsvm.solve.settings import Run, Settings
 from dualsvm.solve.working_sets import ShrunkProblem, working_set_answers
 
 Solver = Callable[[Program, Solution | None], Result]
+"""Solves a convex program (a dual QP), from a starting answer if one is given."""
 
 _MOST_STEPS = 12
-"""The most proximal steps, each a whole solve, towards the optimum for the kernel without its raised diagonal."""
+"""The most proximal steps, each a whole solve, towards the optimum for the user's kernel. If they give no certified
+answer, the answer on the repaired kernel is kept.
+"""
 _MOST_EFFECT = 0.01
 """The largest share of the dual objective that shift × Σ β² may be, where β has the points' coefficients in w.
 
@@ -68,10 +72,10 @@ def on_given_kernel(program: Program, first: Result, solve: Solver) -> Result:
 
 
 def stationary_point(program: Program, settings: Settings, solve: Solver) -> Result:
-    """A point of a program that is not convex, at which the conditions of optimality hold to ``tol``.
+    """For a program that is not convex, a point at which the KKT conditions hold to ``tol``, found by SMO.
 
-    If the user named a backend or gave it options, the whole program is first solved with its diagonal raised until it
-    is convex, and SMO starts from that answer.
+    If the user named a backend or gave backend options, the program is first solved under those settings with the
+    kernel's diagonal raised until it is convex, and SMO starts from that answer.
     """
     if np.isinf(program.u[: len(program) - program.sides]).any():
         raise InputError("With an indefinite kernel and C=inf the objective has no minimum. Use a finite C.")
@@ -93,10 +97,11 @@ def stationary_point(program: Program, settings: Settings, solve: Solver) -> Res
 
 
 def _pair_steps(shrunk: ShrunkProblem, variables: Ints, accuracy: float, run: Run) -> None:
-    """SMO on one working set in NumPy, for an install without the compiled solvers.
+    """SMO on the working set ``variables`` of ``shrunk``, in NumPy, for an install without the compiled solvers.
 
-    In β = sign × α, a step raises βᵢ and lowers βⱼ of the same equality, which keeps its sum. A variable that is in
-    no equality has as its partner one more variable at the origin, which has no bounds.
+    In β = sign × α, a step raises βᵢ and lowers βⱼ by the same amount. Both are in the same equality, which therefore
+    still holds. Variables that are in no equality can also pair with a dummy variable, appended last, which has no
+    bounds and a zero row of K.
     """
     part = shrunk.program.subset(variables)
     K, g = np.pad(part.points.block(part.point), (0, 1)), np.append(shrunk.slope[variables], 0.0)

@@ -1,7 +1,14 @@
 """One program on its way through the backends: take each one's answers, refine them, and certify them.
 
-A raw answer is a backend's own. Refinement takes it to the exact optimum and, if there are several, to the canonical
-one, which has the least Σ α² / weight.
+A program is an SVM's dual QP, and a backend is a solver. A raw answer is a backend's own. Refinement takes it to the
+exact optimum and, if there are several, to the canonical one, which has the least Σ α² / sample weight. A rough answer
+is known to miss ``tol``, and serves only as a start for refinement. Presolve centres the data and merges duplicate
+rows.
+
+A backend's ``Kind`` says how it is called. A direct one is a general QP solver, which gets the matrices of the whole
+program or of a working set. A decomposition one is SMO, which improves a working set from its current α and gradient.
+The other kinds get the whole program. A first-order backend, of any kind, needs more iterations the worse the program
+is conditioned.
 """
 
 import time
@@ -29,7 +36,7 @@ from dualsvm.solve.working_sets import ShrunkProblem, working_set_answers
 
 
 def better(best: Result | None, other: Result) -> Result:
-    """The result whose certificate is nearer to passing. On a tie it is ``best``."""
+    """The better result: one that is certified, then one with the lesser max(gap, violation), then ``best``."""
     return other if best is None or other.certificate.badness < best.certificate.badness else best
 
 
@@ -44,7 +51,10 @@ def _fails_by_rounding_alone(proof: Certificate) -> bool:
 
 
 def _is_lost_in_rounding(proof: Certificate) -> bool:
-    """Whether the rounding error, relative to the objective, exceeds both ``tol`` and what a certificate allows."""
+    """Whether the gap's rounding error, relative to the objective, exceeds both ``tol`` and ``MOST_ROUNDING``.
+
+    Such an answer cannot be certified, however small its gap.
+    """
     return proof.rounding * abs(proof.gap) > max(proof.tol, MOST_ROUNDING) * abs(proof.absolute_gap)
 
 
@@ -53,8 +63,8 @@ class Job:
 
     Attributes:
         rounding_forbids_proof: Whether an answer was optimal as far as float64 can tell and still not certified, or
-            showed that ν-SVC's margin is too narrow for float64. The rounding belongs to the optimum and not to the
-            solver, so no other attempt would do better.
+            showed that ν-SVC's margin is too narrow for float64. The cause is then the program and not the solver, so
+            no further backend is tried.
     """
 
     def __init__(self, program: Program, settings: Settings) -> None:
@@ -73,7 +83,10 @@ class Job:
         return self.presolve.batch.variables
 
     def resume(self, first: Result, answer: Answer, most_work: float) -> Result:
-        """Go on from an answer of the batch's backend that is not certified, or not known to be the only optimum.
+        """Finish a program that a backend has already tried as part of a batch of programs.
+
+        That backend's answer is not certified, or not known to be the only optimum. It is refined or, failing that, the
+        backends are tried in turn. If a limit or the settings rule those out, it is returned as it is.
 
         Args:
             first: That answer with its certificate.
@@ -103,7 +116,10 @@ class Job:
         return replace(result, attempts=(replace(first.attempts[0], failure=why), *result.attempts))
 
     def solve(self, start: Solution | None, first_order_last: bool = False) -> Result:
-        """Try the backends in their order until an answer is certified, and return the best."""
+        """Try the backends in their order until an answer is certified, and return the best answer.
+
+        With ``settings.raw``, only the first backend is tried.
+        """
         validate(self.program)
         backends = candidates(self.program, self.settings, first_order_last)
         if self.settings.raw:
@@ -177,13 +193,17 @@ class Job:
         has_small_factor = linear and program.is_low_rank and linear.X.size <= tuning.WHOLE_FACTOR_ENTRIES
         if program.is_extended or has_small_factor:
             return False
-        # A first-order solver is quicker in working sets well before memory requires them. So it gets them sooner,
-        # unless the user named it or the program is badly conditioned, as at a huge C.
+        # A first-order solver is quicker on working sets than on the whole program, well before memory requires them.
+        # So it gets them from a smaller number of variables, unless the user named it or the program is badly
+        # conditioned, as at a huge C.
         is_chosen = backend.first_order and self.settings.backend in CHOOSERS and not program.is_stiff
         return len(program) > (tuning.CHOSEN_WHOLE_VARIABLES if is_chosen else tuning.WHOLE_VARIABLES)
 
     def _answers(self, run: Run, start: Solution | None, in_blocks: bool) -> Iterator[Answer]:
-        """One answer after another, each by calling the backend in the way that its ``Kind`` asks for."""
+        """One answer after another, each by calling the backend in the way that its ``Kind`` asks for.
+
+        ``in_blocks`` says whether the backend should get working sets, and not the whole program.
+        """
         program, kind, settings = self.inner, run.backend.kind, self.settings
         if settings.single_call and in_blocks and len(program) > settings.matrix_rows:
             cause = f"a single call needs the whole kernel matrix of {len(program):,} variables"
@@ -224,10 +244,12 @@ class Job:
         return Result(solution, certificate, backend, answer.claims_optimal)
 
     def _try_refinement(self, backend: str, answer: Answer) -> Result | GaveUp:
+        """Refine an answer to the presolved program and certify it, or return a ``GaveUp`` that says why not."""
         solution = answer.solution
         if not all(np.abs(part).max(initial=0) < 1e100 for part in (solution.alpha, solution.multipliers)):
             return GaveUp("the answer holds numbers that are not finite")
-        # The budget is in multiplications, at some 4e10 for each second that the backend's solve took.
+        # Refinement's budget is in multiplications: 4e9, plus 4e10 (about a second's worth) for each estimated second
+        # of the backend's solve, up to a fixed limit.
         work = min(tuning.REFINEMENT_WORK, 4e9 + 4e10 * answer.work)
         if answer.rough:  # Refining a rough answer may cost about as much as the solve so far.
             work = min(work, 3e8 + 300.0 * len(self.inner) * np.count_nonzero(solution.alpha))
@@ -237,18 +259,20 @@ class Job:
             budget = Budget(work, self.settings.matrix_rows, self.deadline)
             found = refine(self.inner, solution, budget, answer.scores)
         except GaveUp as reason:
-            # The traceback's frames hold a large matrix.
+            # The traceback is dropped, since its frames would keep a large matrix in memory.
             return reason.with_traceback(None)
         result = self._certified(backend, replace(answer, solution=found.solution, exact=True))
         self.rounding_forbids_proof |= _fails_by_rounding_alone(result.certificate)
-        # If undoing the merge of duplicate rows adds free variables, the copies can trade α, which is then not unique.
+        # A free variable (0 < α < u) that presolve merged from duplicate rows becomes several free ones when the merge
+        # is undone. Those copies can trade α, which is then not unique.
         merged = self.inner.is_free(found.solution.alpha).sum()
         added = self.program.is_free(result.solution.alpha).sum() - merged
         return replace(result, refinement=found, unrefined=found.shortfall, copies_are_free=bool(added > 0))
 
 
 def _one_working_set(program: Program, run: Run) -> Answer:
-    """A decomposition backend's answer from one call, with all variables as its working set."""
+    """SMO's answer from exactly one call, with all variables as its working set."""
+    # SMO reads only the kernel matrix, so a squared loss's term on Q's diagonal is moved into that matrix.
     kernel_form = as_hard_margin(program)
     alpha, wanted = feasible_start(kernel_form, run.settings.seed), program.sign * program.p
     accuracy = run.settings.accuracy * kernel_form.typical_sizes[1]

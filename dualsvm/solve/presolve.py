@@ -1,4 +1,10 @@
-"""Presolve: changes that make a program easier without changing the model. Each stands beside its inverse."""
+"""Presolve: changes that make a program easier without changing the model, each with a way to undo it on an answer.
+
+A program is the dual QP: minimise ½ αᵀQα + pᵀα subject to Aα = d and 0 ≤ α ≤ u. Each variable has a sign of ±1 and a
+sample weight, and the multipliers λ of the equalities give the intercept. A batch is several programs over one kernel
+matrix, end to end. A score is ⟨w, φ⟩. A side constraint is a user's limit ⟨g, w⟩ ≥ h, which the program holds as one
+more variable, with g as its row of X.
+"""
 
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -26,8 +32,8 @@ class Centring:
     Attributes:
         origin: For a linear kernel, what to subtract from each row of X. None if no feature lies far enough from zero
             to be worth a copy of X.
-        offset: What to subtract from sign × p, which in a regression is about minus the target. It is zero unless the
-            targets lie far from zero.
+        offset: What to subtract from sign × p. In a regression, sign × p is ±ε − target, so the offset is about minus
+            the median target. It is zero unless the targets lie far from zero.
     """
 
     def __init__(self, program: Program, sample: Program, is_small: bool) -> None:
@@ -42,13 +48,14 @@ class Centring:
         X, (low, high) = program.linear.positions, program.linear.range
         reach, can_copy = high - low, not sparse.issparse(X) or np.prod(X.shape) <= tuning.DENSE_COPY_ENTRIES
         if sparse.issparse(X):
-            # Centring makes X dense, so a constant column triggers it only if far beyond the other columns' ranges.
+            # Centring makes a sparse X dense. So a constant column is a reason to centre only if its value is far
+            # larger than the widest range of any column.
             reach, is_small = np.where(reach > 0, reach, reach.max(initial=0)), False
         if can_copy and (np.abs(low + high) > reach * (1 if is_small else 16)).any():
             self.origin = np.where(low == high, low, np.ravel(X.mean(axis=0)))
 
     def apply(self, program: Program) -> Program:
-        """``program``, or some of its rows, about the new origin.
+        """``program`` with its features and targets centred. It may be only a part of the one given to ``__init__``.
 
         The rows of X that stand for side constraints on w are directions and not positions, so they do not move.
         """
@@ -66,7 +73,7 @@ class Centring:
 
 
 class Presolve:
-    """A batch that is centred and, with ``merge``, has its duplicate rows merged. ``as_given`` leaves out both.
+    """A batch that is centred and, with ``merge``, has its duplicate rows merged. With ``as_given``, neither is done.
 
     Attributes:
         batch: The presolved programs.
@@ -107,8 +114,8 @@ class Presolve:
 class Merge:
     """One variable for all copies of a row that agree in sign, p, equality and u / weight.
 
-    Its α is shared out among the copies in proportion to their weights. That gives the least Σ α² / weight, and so
-    agrees with the canonical choice among optima.
+    The merged variable's u and weight are the sums over its copies. After a solve, its α is shared out among them in
+    proportion to their weights. That gives the least Σ α² / weight, which is the rule that picks one of several optima.
 
     Attributes:
         program: The program with one variable for each set of copies.
@@ -145,6 +152,7 @@ class Merge:
         return values if self.merged is None else np.bincount(self.merged, values).astype(np.float64)
 
     def shared_out(self, alpha: Floats) -> Floats:
+        """The original variables' α. If a merged variable is at its u, each copy gets exactly its own u."""
         if self.merged is None:
             return alpha
         share = self._original.weight / self.program.weight[self.merged]
@@ -154,8 +162,8 @@ class Merge:
 class Scale:
     """The program with ``alpha`` as the unit of α and ``score`` as that of ⟨w, φ⟩, since solvers assume sizes near 1.
 
-    Upper bounds beyond ``loose`` units are left out, and a regression's outlying targets are clipped. If the answer
-    depends on either change, its certificate fails.
+    Upper bounds above ``loose`` × ``alpha`` are left out, and a regression's outlying targets are clipped. If either
+    change alters the optimum, the answer fails its certificate, which is computed on the original program.
     """
 
     def __init__(self, program: Program, alpha: float, score: float, loose: float = np.inf) -> None:

@@ -1,4 +1,9 @@
-"""What a solve returns."""
+"""What a solve returns.
+
+A program is an SVM's dual QP, a batch is several programs over one kernel matrix, and a backend is a solver. Refinement
+takes a backend's answer to the exact optimum and, if there are several, to the canonical one, which has the least Σ
+α² / sample weight.
+"""
 
 import math
 from collections.abc import Sequence
@@ -30,7 +35,7 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Result:
-    """An answer to the original program, with its certificate.
+    """An answer to the program as it was before any centring or merging of rows, with its certificate.
 
     Attributes:
         solution: α, the multipliers and, for a linear kernel, w.
@@ -43,10 +48,11 @@ class Result:
         refinement: What refinement learnt of uniqueness and conditioning. None if it did not run or was not kept, as
             when the backend itself found the only optimum.
         unrefined: Why ``solution`` may not be the canonical optimum, or None if it is.
-        too_large_to_refine: Whether that reason is that ``cache_size`` is too small for the free support vectors.
+        too_large_to_refine: Whether refinement stopped because ``cache_size`` cannot hold the kernel matrix of the
+            support vectors that lie on the margin.
         copies_are_free: Whether duplicate rows, which were solved as one, can trade α, so that α is not unique.
         attempts: Every backend that was tried, in order.
-        start_unused: Whether a start was given, and the backend is of a kind that cannot take one.
+        start_unused: Whether a starting answer was given to a backend that cannot use one, such as ``ipm``.
     """
 
     solution: Solution
@@ -104,9 +110,10 @@ class Results:
     """The answers to a batch of programs. Most fields are those of ``Result``, with an entry for each program.
 
     Attributes:
-        exact: Whether the batch's backend found the one optimum, so that nothing was left to refine.
-        alone: For a batch of one whose answer is not ``exact``, its whole ``Result``. A larger batch keeps none,
-            since each may hold a factorisation.
+        exact: For each program, whether the backend that took the whole batch found its only optimum and that was
+            certified, so that nothing was left to refine.
+        alone: For a batch of one whose answer is not ``exact``, its whole ``Result``. A larger batch keeps no
+            ``Result``, since each may hold a large matrix from refinement.
     """
 
     solutions: Solutions
@@ -123,7 +130,7 @@ class Results:
     def of(
         cls, found: Solutions, proofs: Sequence[Certificate], attempt: Attempt, steps: Ints, exact: Mask
     ) -> Self:
-        """The answers from one attempt at all programs."""
+        """The answers ``found`` by one ``attempt`` at all programs, with their certificates and iteration counts."""
         backends, attempts = [attempt.backend] * len(steps), [(attempt,)] * len(steps)
         return cls(found, proofs, backends, attempts, steps, [None] * len(steps), np.zeros_like(exact), exact)  # type: ignore[arg-type]
 
@@ -138,7 +145,7 @@ class Results:
 
     @property
     def failures(self) -> list[Certificate]:
-        """The certificates that failed. An exact answer has passed, so its certificate is never built."""
+        """The certificates that failed. An ``exact`` answer is known to pass, so its certificate is not built."""
         return [proof for k in np.flatnonzero(~self.exact).tolist() if not (proof := self.certificates[k])]
 
     def result(self, batch: Batch, position: int) -> Result:

@@ -29,10 +29,13 @@ from dualsvm.solve.result import Attempt, Result, Results
 from dualsvm.solve.settings import Run, Settings
 
 _HARMLESS_ERROR = 1e-10
-"""The rounding error in a score ⟨w, x⟩ up to which w may be summed from α. It is nothing beside the margin of 1."""
+"""The largest estimated rounding error in a score ⟨w, x⟩ at which a model may rebuild w from α. It is negligible beside
+the margin of 1. With a larger error, the solver's own w is kept.
+"""
 _SHARE_OF_TOL = 0.8
-"""The share of ``tol`` that a batch's backend aims at. The certificate measures the gap in its own way, and may find it
-a little larger."""
+"""A backend that takes a whole batch aims at a relative gap of this times ``tol``. The certificate computes the gap
+afresh, and may find it a little larger than the backend did.
+"""
 
 
 def solve(batch: Batch, settings: Settings, start: Solutions | None = None, carry_w: bool = True) -> Results:
@@ -42,11 +45,11 @@ def solve(batch: Batch, settings: Settings, start: Solutions | None = None, carr
         batch: The programs.
         settings: The backend, the tolerance and the limits. The time limit is for all programs together.
         start: Answers to similar programs with the same variables, to start from. Their α need not be feasible.
-        carry_w: For a linear kernel, whether to return each program's w. If not, the answers have w only if summing it
-            from α would not give the certified w of some program.
+        carry_w: For a linear kernel, whether to return each program's w. If not, the answers still have w if, for any
+            program, Σ α × sign × x might not reproduce the w that was certified.
 
     Raises:
-        InfeasibleError: If a checked ray proves that a program has no solution.
+        InfeasibleError: If a program is proven to have no solution, as with a hard margin on classes that overlap.
         UnavailableError: If the named backend cannot run a program.
         BackendError: If no backend gave any answer.
     """
@@ -104,10 +107,10 @@ def _solve_together(
 
 
 def _solve_alone(program: Program, settings: Settings, attempt: Callable[[Job], Result]) -> Result:
-    """Solve one program: ``attempt`` is called with its ``Job``.
+    """Solve one program, by calling ``attempt`` with a ``Job``, which takes a program through the backends in turn.
 
-    A kernel that rounding has left slightly indefinite may take further jobs. A clearly indefinite one gets a
-    stationary point instead, and ``attempt`` is not called.
+    If rounding has left the kernel slightly indefinite, ``attempt`` solves with a repaired kernel, and further solves
+    correct for the repair. A clearly indefinite kernel gets only a stationary point, and ``attempt`` is not called.
     """
     deadline = settings.deadline()
 
@@ -143,7 +146,7 @@ def solve_program(
             cannot use one, and the result's ``start_unused`` then says so.
 
     Raises:
-        InfeasibleError: If a checked ray proves that there is no solution.
+        InfeasibleError: If the program is proven to have no solution, as with a hard margin on classes that overlap.
         UnavailableError: If the named backend cannot run this program.
         BackendError: If no backend gave any answer.
     """
@@ -168,9 +171,9 @@ def solve_raw(program: Program, settings: Settings) -> Result:
 
 
 def refine_result(program: Program, result: Result, settings: Settings | None = None) -> Result:
-    """The canonical optimum from ``result``, or else ``result`` with the reason why it stays unrefined.
+    """The exact, canonical optimum, from ``result``. If that fails, ``result`` with the reason in ``unrefined``.
 
-    Since it may be returned, ``result`` must have a certificate for this same ``program``.
+    Since ``result`` may itself be returned, it must have a certificate for this same ``program``.
     """
     with thread_limit():
         return Job(program, settings or Settings()).refined(result)
@@ -197,6 +200,7 @@ def solve_next(batch: Batch, settings: Settings, last: Neighbour | None, carry_w
 
 
 def _has_same_optimum(old: Batch, found: Results, new: Batch) -> bool:
+    """Whether the exact optima ``found`` for ``old`` also solve ``new``, as it only raises bounds that no α had met."""
     before, after = old.variables, new.variables
     if not found.exact.all() or after.ridge or after.points.as_given is not None:
         return False
@@ -207,8 +211,9 @@ def _has_same_optimum(old: Batch, found: Results, new: Batch) -> bool:
 def _carried_over(old: Batch, solutions: Solutions, new: Batch) -> Solutions:
     """A start for the batch ``new``, from the ``solutions`` of ``old``.
 
-    A program's α are all scaled with C if any is at its upper bound, or if its equalities have a non-zero right-hand
-    side. Otherwise they stay as they are.
+    A program's α are all multiplied by the new C over the old C if any of them is at its upper bound, or if its
+    equalities have a non-zero right-hand side, as in the ν models. Otherwise, or if the new C is infinite, they stay as
+    they are.
     """
     before, after, at_bound = old.variables.u, new.variables.u, solutions.alpha == old.variables.u
     if not np.isfinite(after[0]):

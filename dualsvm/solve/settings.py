@@ -1,4 +1,9 @@
-"""What the user asks of a solve, and the limits that follow from it while it runs."""
+"""What the user asks of a solve, and the limits that follow from it while it runs.
+
+A program is an SVM's dual QP, a batch is several programs over one kernel matrix, and a backend is a solver. A
+backend's strategies are its own sets of options, which are tried in turn. Refinement takes a backend's answer to the
+exact optimum and, if there are several, to the canonical one, which has the least Σ α² / sample weight.
+"""
 
 import math
 import time
@@ -18,15 +23,16 @@ class Settings:
 
     Attributes:
         backend: A backend's name, ``"auto"`` for the quickest, or ``"cvxpy"`` for the quickest CVXPY solver.
-        tol: The relative gap to prove.
-        time_limit: Seconds for the whole solve. The last certificate comes on top.
+        tol: The largest relative duality gap that the certificate allows.
+        time_limit: Seconds for the whole solve, not counting the time to certify the last answer.
         max_iter: A limit on the backend's iterations.
         options: For each backend, by its name, options under the solver's own names.
         cache_size: Megabytes for entries of the kernel matrix.
         shrinking: Whether variables that are firmly at a bound may be set aside for a while.
         progress: Called with a backend's name and its current relative gap.
-        job_size: The number of training rows in the whole fit, of which a program may have only some. It counts as
-            the program's size, if larger, in choosing between CVXPY and ``ipm`` and whether to merge duplicate rows.
+        job_size: The number of training rows in the whole fit, of which a program, such as a class pair's, may have
+            only some. If it exceeds the program's size, it replaces that size in two decisions: whether to try CVXPY
+            before ``ipm``, and whether to merge duplicate rows.
         seed: For the solvers' random choices, such as where to start. The canonical answer does not depend on it.
         raw: Whether to return the first backend's own answer, with no refinement, no fallback to another
             backend and no check for infeasibility. Only under ``backend="auto"`` may a compiled solver that does
@@ -55,7 +61,11 @@ class Settings:
 
     @cached_property
     def matrix_rows(self) -> int:
-        """The size of the largest square part of the kernel matrix that may be held."""
+        """The number of rows in the largest square block of the kernel matrix that may be held.
+
+        The block fits in ``cache_size`` and in a quarter of the machine's memory, but ``tuning.WHOLE_VARIABLES`` rows
+        are always allowed.
+        """
         entries = int(min(self.cache_size * 2**20, machine_bytes() / 4, 1e15) / 8)
         return max(tuning.WHOLE_VARIABLES, math.isqrt(entries))
 
@@ -63,7 +73,8 @@ class Settings:
     def accuracy(self) -> float:
         """The relative gap to ask of a backend that measures the gap itself.
 
-        It is far below ``tol``, so that refinement has few variables that may or may not be at a bound.
+        It is far below ``tol``, so that the answer leaves refinement in doubt about few variables as to whether they
+        belong at a bound.
         """
         return min(self.tol / 100, 1e-9)
 
@@ -90,8 +101,8 @@ class Run:
         given = settings.options.get(backend.name, {})
         self._options = {backend.spelling(key): value for key, value in given.items()}
         self._max_iter = self._options.pop(backend.total_iterations_option, settings.max_iter)
-        # Reaching a limit in the user's options ends the run. Reaching one in a strategy, which is one of the backend's
-        # own sets of options, only leads on to the next strategy.
+        # ``_capped`` says that the user's backend options set a limit on time or iterations. Reaching that ends the
+        # run, whereas reaching a limit that a strategy sets only leads on to the next strategy.
         self._capped = any(key in self._options for key in backend.limit_options)
 
     @property
@@ -101,7 +112,7 @@ class Run:
         return self._stopped or is_late or self.iterations >= (self._max_iter or math.inf)
 
     def request(self, accuracy: float, strategy: Options | None = None, **more: Any) -> Request:
-        """A request with what is left of the limits. The user's options override the strategy's."""
+        """A ``Request`` with the time and iterations that are left. The user's options override the strategy's."""
         seconds = None if self.deadline == math.inf else max(self.deadline - time.monotonic(), 0.0)
         options, max_iter, settings = dict(strategy or {}), None, self.settings
         if self._max_iter is not None:
@@ -126,7 +137,10 @@ class Run:
         return answer
 
     def solve_batch(self, batch: Batch, accuracy: float, guess: Floats | None, work: float) -> Answers:
-        """Call a backend that takes batches. Only a batch of one goes through ``solve`` and its ``intercept``."""
+        """Call a backend that takes batches, from the α ``guess``, with ``work`` estimated seconds a program.
+
+        Only a batch of one goes through ``solve``, and so through the ``settings.intercept`` hook.
+        """
         if len(batch) == 1:
             return Answers.of([self.solve(batch.variables, accuracy, guess=guess, work=work)])
         return self.backend.solve_batch(batch, self.request(accuracy, guess=guess, work=work))

@@ -1,11 +1,12 @@
-"""The working-set loop, which lets any backend solve a program that it could never hold.
+"""The working-set loop, which lets any backend (solver) solve a dual QP whose matrix it could never hold.
 
-Each round takes the variables that break optimality most, solves the program over them alone, and updates the
-gradient with the columns that changed. Variables that are firmly at a bound are set aside, and checked again
-before the loop ends.
+Each round takes the variables that violate the KKT conditions most, solves the program over them alone, and updates the
+gradient from the kernel columns of those that moved. Shrinking sets aside variables that are firmly at a bound, and
+checks them again before the loop ends. The rest are "in play".
 
-A slope is the objective's gradient with respect to sign × α, and the violation is the largest breach of the KKT
-conditions among the slopes. ``ShrunkProblem`` holds both.
+A slope is the objective's gradient with respect to β = sign × α, and the violation is the largest breach of the KKT
+conditions among the slopes. ``ShrunkProblem`` holds both. A variable is free if its α is strictly between its bounds.
+Refinement is the later step that takes an answer to the exact optimum.
 """
 
 from __future__ import annotations
@@ -27,7 +28,9 @@ class Halt(Exception):
 
 
 Improve = Callable[["ShrunkProblem", Ints, float, Run], None]
-"""Solves the subproblem over some variables of a ``ShrunkProblem`` to an accuracy, and gives them their new α."""
+"""Solves the subproblem over some variables of a ``ShrunkProblem``, and gives them their new α in place. The float is
+the violation to aim at.
+"""
 
 
 def working_set_answers(
@@ -52,7 +55,8 @@ def working_set_answers(
     else:
         alpha = settled(program, start.alpha, np.zeros(len(program)), np.inf)
     wanted = program.sign * program.p
-    # A compiled backend can finish the solve itself, by solving exactly for the variables near the margin.
+    # The compiled SMO solver can reach the exact optimum without refinement, by solving exactly for the variables near
+    # the margin. ``finishes`` says that this is still to be tried.
     finishes = run.backend.takes_batches and program.points.convex
     uses_float32 = (offer_rough or finishes) and len(program) > tuning.FLOAT32_FROM_VARIABLES
     rough = program.points.in_float32() if uses_float32 else program.points
@@ -60,6 +64,7 @@ def working_set_answers(
     top = ShrunkProblem(first, alpha, first.scores(alpha) + wanted)
     random = np.random.default_rng(run.settings.seed)
     handover = tuning.SMALL_HANDOVER_GAP if _is_one_working_set(program, run) else tuning.HANDOVER_GAP
+    # ``goal`` is the relative gap at which the loop next stops, to finish exactly or to offer an answer.
     goal = max(handover, run.settings.tol) if offer_rough or finishes else run.settings.tol
     halted = False
     while True:
@@ -77,21 +82,25 @@ def working_set_answers(
             continue
         if (finished or gap <= goal) and top.program is not program:  # Switch from float32 to float64.
             top, halted = ShrunkProblem(program, top.alpha, program.scores(top.alpha) + wanted), run.exhausted
-            goal *= 2  # Allow for float32's error in the gap, to avoid another round.
+            # The gap in float64 may be a little larger than float32 showed. A looser goal avoids another round for
+            # that.
+            goal *= 2
             continue
         if finished or gap <= goal:
             solution = Solution(top.alpha.copy(), top.centred_multipliers(), program.weights(top.alpha))
             passes = gap <= run.settings.tol
-            # ``work`` limits what refinement may spend. Once the gap is within ``tol``, it is the backend's work plus
-            # that of a few passes over K. Before that, it sets no limit.
+            # ``work`` is the solve's estimated seconds, and refinement may spend in proportion to it. Once the gap is
+            # within ``tol``, it is the backend's work plus that of a few passes over the support vectors' columns of K.
+            # Before that it is infinite, so it does not limit refinement.
             work = run.work + 5e-9 * len(program) * np.count_nonzero(top.alpha) if passes else np.inf
             answer = Answer(solution, passes, run.iterations, run.exhausted, top.slope - wanted, work=work)
             yield replace(answer, rough=not (passes or finished))
             if finished:
                 return
             goal = gap / 10 if passes else max(gap / 30, run.settings.tol)
-        # The gap falls about in step with the worst violation.
-        # While ν-SVC's margin may be zero (gap ≥ 1), cut the violation at most fivefold between checks.
+        # The gap falls about in proportion to the violation, so the violation is next multiplied by ``tightened``, half
+        # of goal / gap. With p = 0 and a gap of 1 or more, ν-SVC's margin may yet prove to be zero, so the violation is
+        # then cut at most fivefold before the next check.
         least = tuning.MOST_TIGHTENING if program.score_scale or gap < 1 else 0.2
         tightened = float(np.clip(0.5 * goal / gap, least, 0.5))
         try:
@@ -104,8 +113,9 @@ def _solve_reduced(program: Program, top: ShrunkProblem, run: Run) -> bool:
     """Solve exactly for the variables near the margin. Returns whether that gives the whole program's only optimum.
 
     ``top`` holds all variables, perhaps with slopes from a float32 kernel, and is updated. Only the slopes near the
-    margin are computed again in float64, which also shows the error of float32. The other variables stay fixed if their
-    bounds hold by far more than that error. If not, the solve is repeated with more variables.
+    margin are computed again in float64, and their change measures float32's error. Each of the other variables must
+    then be held at its bound by a slope that is several times that error. If any is not, the solve is repeated with
+    more variables.
     """
     margin, lengths = 2 * top.violation, np.sqrt(np.abs(program.points.diagonal))[program.point]
     enough = run.settings.tol * abs(top.objective()) / 10
@@ -140,13 +150,17 @@ def _products(program: Program, rows: Ints | slice, columns: Ints, beta: Floats)
 
 
 def _is_one_working_set(program: Program, run: Run) -> bool:
+    """Whether the program is small enough for the backend to take all of its variables as one working set."""
     return len(program) <= min(run.backend.working_set_sizes(program)[1], run.settings.matrix_rows)
 
 
 def _descend(
     shrunk: ShrunkProblem, accuracy: float, run: Run, improve: Improve, random: np.random.Generator
 ) -> None:
-    """Improve ``shrunk`` until no violation is above ``accuracy``."""
+    """Improve ``shrunk`` until no violation is above ``accuracy``. Raises ``Halt`` at a stall or at the user's limit.
+
+    When few enough variables are in play, it calls itself on those alone.
+    """
     size, whole = run.backend.working_set_sizes(shrunk.program)[0], _is_one_working_set(shrunk.program, run)
     chosen: Ints = np.zeros(0, dtype=np.intp)
     watch = _StallWatch(shrunk, patience=40 + 10 * len(shrunk.alpha) // size)
@@ -171,7 +185,11 @@ def _descend(
 
 
 class _StallWatch:
-    """Detects a stall: ``patience`` rounds in which the gap hardly fell, and the objective by under 1% of it."""
+    """Detects a stall, by a check after every ``patience`` rounds.
+
+    The loop has stalled if the duality gap is still above 90% of its least value at an earlier check, and the objective
+    has fallen by less than 1% of the gap since the last check.
+    """
 
     def __init__(self, shrunk: ShrunkProblem, patience: int) -> None:
         self._shrunk, self._patience, self._rounds = shrunk, patience, 0
@@ -203,8 +221,9 @@ class ShrunkProblem:
         slope: The objective's gradient in β.
         multipliers: For each equality, minus the midpoint between the least slope among the variables that can rise
             and the greatest among those that can fall.
-        violation: The most by which the second of those exceeds the first, over all equalities. A variable in no
-            equality counts with twice its slope, if that has the wrong sign.
+        violation: The largest value, over all equalities, of that greatest slope minus that least slope, or zero if
+            none is positive. A variable in no equality counts as twice |slope|, if it can move in the direction that
+            lowers the objective.
     """
 
     def __init__(self, program: Program, alpha: Floats, slope: Floats) -> None:
@@ -224,25 +243,28 @@ class ShrunkProblem:
 
     def survey(self) -> None:
         """Bring the multipliers and the violation up to date with the slopes."""
-        # For each side (rise, fall) and group: how much a unit move that way would cost.
+        # For each side (rise, fall), group and variable: the objective's change per unit move of β that way, or
+        # infinity if the variable is not in the group or cannot move that way.
         self._costs = self._barriers.copy()
         self._costs[0] += self.slope
         self._costs[1] -= self.slope
         least, equalities = self._costs.min(axis=2), len(self.program.d)
         self.multipliers = np.array([middle(-rise, fall) for rise, fall in least.T[:equalities].tolist()])
         shifts = np.append(self.multipliers, 0.0)[: least.shape[1]]
+        # For each side and group, the cost that the multiplier just cancels. A lower cost violates the KKT conditions.
         self._neutral = np.array([-shifts, shifts])
         self.violation = 2 * max(float((self._neutral - least).max()), 0.0)
 
     def in_play(self, margin: float) -> Mask:
-        """The variables that would move if their multiplier were off by ``margin``."""
+        """The variables that violate the KKT conditions, or would if their multiplier were off by ``margin``."""
         return np.asarray((self._costs < self._neutral[..., None] + margin).any(axis=(0, 1)))
 
     def choose_working_set(self, last: Ints, size: int, random: np.random.Generator) -> Ints:
         """The next working set, of up to ``size`` variables.
 
-        Up to half are free variables of the ``last`` one. The rest are violators, with equal room for each group's
-        variables that should rise and for those that should fall.
+        Up to half are free variables of the ``last`` working set. The rest violate the KKT conditions, or are within
+        half of ``violation`` of doing so. Those places are divided equally among the groups and, in each group, between
+        variables whose β should rise and should fall.
         """
         carried = last[(self.alpha[last] > 0) & (self.alpha[last] < self.program.u[last])]
         need = self._costs[:, :, carried] - self._neutral[..., None]
@@ -278,14 +300,17 @@ class ShrunkProblem:
         return np.array([-self.slope[each].mean() if each.any() else midway for each, midway in groups])
 
     def gap(self) -> float:
-        """The duality gap, summed over the variables, with each u − α capped at Σα so that it stays finite."""
+        """The absolute duality gap, as a sum over the variables, with each u − α capped at Σα to keep it finite."""
         program, alpha = self.program, self.alpha
         r = program.sign * (self.slope + program.spread_out(self.centred_multipliers()))
         room = np.minimum(program.u - alpha, alpha.sum() or program.typical_sizes[0])
         return float(alpha @ np.maximum(r, 0) - room @ np.minimum(r, 0))
 
     def objective(self) -> float:
-        """The objective, without the constant that outlying targets add to it."""
+        """The dual objective, as minimised, with a regression's extreme targets clipped in its linear term.
+
+        Such targets would add a huge constant, beside which any gap would look small.
+        """
         program = self.program
         return float(self.alpha @ ((program.sign * self.slope - program.p) / 2 + program.moderate_p))
 

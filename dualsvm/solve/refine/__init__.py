@@ -5,8 +5,11 @@ midpoint. For most programs, ``active_set.py`` finds an exact optimum, and this 
 ``extended.py`` does both for a program with an L1 penalty, a user's convex term or many equalities, or with a squared
 loss on few features.
 
-A score is ⟨w, φ⟩. A face is the set of free variables, with all others held at their bounds. A tie is a variable whose
-reduced gradient is zero, so that it may differ between optima.
+A program is an SVM's dual QP, with 0 ≤ α ≤ u, and ``weight`` is each variable's sample weight. A score is ⟨w, φ⟩. A
+variable is free if its α is strictly between its bounds. A face is the set of free variables, with all others held at
+their bounds. A tie is a variable whose reduced gradient (the objective's gradient plus the equalities' multiplier term)
+is zero, so that it may differ between optima. ``method.slope`` is sign × that gradient, and ``method.noise`` is its
+rounding error.
 """
 
 from __future__ import annotations
@@ -26,9 +29,13 @@ from dualsvm.solve.refine.active_set import ActiveSetMethod, Budget, GaveUp, Gra
 from dualsvm.solve.refine.extended import SaddleOptima, refine_extended
 
 _MOST_RESTARTS = 3
-"""How often the active-set method may start afresh from its own answer, to shed the rounding gathered on the way."""
+"""The most times that the active-set method starts afresh from its own answer, to shed the rounding error gathered on
+the way. After that, its last answer is kept.
+"""
 _POLISH_FROM = 1e4
-"""The condition number above which rounding in the scores shows in α, so that ``_polish`` takes one more step."""
+"""Above this condition number of the system for α, rounding in the scores shows in α. ``_polish`` then takes one more
+step, unless the kernel is linear or the loss is squared.
+"""
 _NEWTON_CONDITION = 1e7
 """The condition number reported for every answer from ``extended.py``, whose Newton method does not estimate one.
 
@@ -96,12 +103,14 @@ def refine(program: Program, start: Solution, budget: Budget, scores: Floats | N
 
 
 def _without_tube(program: Program, start: Solution, budget: Budget) -> Refinement | None:
-    """The canonical optimum of a ν-SVR whose tube has no width, if it is one and its β = α − α* is unique.
+    """The canonical optimum, if the program is a ν-SVR whose tube has no width and whose β = α − α* is unique.
 
-    Such a fit has the β of the ε-SVR with ε = 0. Its α and α* must still sum to C × ν × n, so both of a row's
-    variables take a common surplus. Pivoting among those ties would be slow, and if β is small, subtracting α* from
-    α would lose most of its digits. So the ε-SVR is solved, the surplus is shared out in closed form, and the
-    answer carries β beside α.
+    Otherwise it returns None, as it does for a linear kernel with few features.
+
+    Such a fit has the β of the ε-SVR with ε = 0. All its α and α* must still sum to C × ν × the total weight, so the
+    same surplus is added to a row's α and to its α*. Active-set steps among those ties would be slow, and if β is
+    small, computing it as α − α* would lose most of its digits. So the ε-SVR is solved, the surplus is shared out among
+    the rows directly, and the answer carries β beside α.
     """
     is_closed = len(program.d) == 2 and abs(start.half_width) <= 1e-4 * program.score_scale
     if program.is_low_rank or not (is_closed and program.centrable and (tubeless := without_tube(program))):
@@ -134,7 +143,7 @@ def _started(program: Program, start: Solution, scores: Floats | None, budget: B
 
 
 def _to_canonical(method: ActiveSetMethod, budget: Budget) -> Optima:
-    """Move from the optimum that ``method`` reached to the canonical one."""
+    """Move ``method``, in place, from the optimum that it reached to the canonical one. Returns the set of optima."""
     program, optima, total = method.program, _optima(method, budget), method.alpha.sum()
     alpha = _snapped(program, optima.nearest(method.alpha, np.zeros(len(program)), budget), total)
     if program.linear is None and optima.fixed is not None:
@@ -142,7 +151,8 @@ def _to_canonical(method: ActiveSetMethod, budget: Budget) -> Optima:
         if (np.abs(drift) <= _TIE**2 * method.noise).all():
             method.scores = method.scores + drift
         else:
-            # K is only nearly singular on the ties, so the move would change the scores. Keep the optimum as it was.
+            # K's block on the ties was taken for singular but is only nearly so, and the move would change the scores.
+            # Keep the optimum as it was.
             alpha, optima = _snapped(program, method.alpha, total), replace(optima, condition=1 / EPS)
     if (alpha != method.alpha).any():
         method.alpha = alpha
@@ -171,9 +181,10 @@ def _polish(method: ActiveSetMethod) -> None:
 
 
 def _has_drifted(method: ActiveSetMethod, started: float) -> bool:
-    """Whether a long way from a poor start has left more rounding in α and w than a fresh start would.
+    """Whether the steps from a poor start have left more rounding error in α and w than a fresh start would.
 
-    ``started`` is Σ α at that start.
+    That is so if the w that was updated step by step differs from the w summed from α by more than that sum's rounding,
+    or if Σ α has fallen far below ``started``, its value at the start.
     """
     program, alpha, w = method.program, method.alpha, method.program.weights(method.alpha)
     if method.w is not None and w is not None and (abs(method.w - w) > weight_error(program, alpha)).any():
@@ -196,7 +207,8 @@ def _optima(method: ActiveSetMethod, budget: Budget) -> Optima:
         if (optima := Optima.find(program, one_each, budget)).fixed is None:
             has_room = both & (alpha[:rows] + alpha[rows:] < program.u[:rows])
             return replace(optima, has_slack=bool(has_room.any()))
-    # K is definite on the ties if it was on a face that held them all, which saves a factorisation.
+    # If the last face that was factorised held all the ties and its block of K was definite, then so is the ties'
+    # block, and α is unique. That saves a factorisation.
     if face and isinstance(face[0], GramFace) and set(ties.tolist()) <= set(face[0].variables.tolist()):
         condition = face[0].condition()
         if np.isfinite(condition):
@@ -206,7 +218,10 @@ def _optima(method: ActiveSetMethod, budget: Budget) -> Optima:
 
 
 def _stray_score(method: ActiveSetMethod) -> float:
-    """If w is zero but for rounding, the largest score, which is then noise and must break no tie. Otherwise 0."""
+    """For a linear kernel whose w is zero but for rounding, the largest |score|. Otherwise 0.
+
+    Such scores are only rounding error, so they must not decide which variables are ties.
+    """
     program, size = method.program, float(np.abs(method.scores).max())
     if method.w is None or size > ULPS * EPS * program.score_scale:
         return 0.0
@@ -232,7 +247,11 @@ def _b_range(method: ActiveSetMethod, solution: Solution) -> tuple[float, float]
 
 
 def _cancellation(program: Program, solution: Solution, scores: Floats) -> float:
-    """How many times larger the terms of a score are than the scores themselves."""
+    """About how many times larger the terms that sum to a score are than the largest score.
+
+    Cancellation magnifies rounding errors by this factor. It is 1 if the scores are themselves no more than rounding
+    error.
+    """
     size = np.abs(scores).max()
     error = np.max(score_error(program, solution.alpha, solution.w))
     if program.ridge and (shortfall := (program.delta * solution.alpha).max()):
@@ -246,12 +265,12 @@ def _cancellation(program: Program, solution: Solution, scores: Floats) -> float
 
 # Among all optimal α, the one with the least Σ α² / weight.
 #
-# Only variables with a zero reduced gradient (the ties) can differ between optima, and only in ways that leave
-# w and the equalities alone. So the optima are a box cut by an affine space, and the canonical α is the
-# projection of the origin onto that.
+# Only variables with a zero reduced gradient (the ties) can differ between optima, and only in ways that leave w and
+# the equalities alone. So the optima are the intersection of the box 0 ≤ α ≤ u with an affine space, and the canonical
+# α is the projection of the origin onto that set.
 
 _MOST_NEWTON_STEPS = 300
-"""The most Newton steps in that projection."""
+"""The most Newton steps in ``_project``. It then returns its best α, or gives up if that is not accurate enough."""
 
 
 @dataclass(frozen=True)
@@ -260,8 +279,9 @@ class Optima:
 
     Attributes:
         ties: The variables that may differ between optima.
-        fixed: An orthonormal basis for the combinations of the ties that determine w and the equalities, so that
-            ``fixed.T @ alpha[ties]`` is the same at every optimum. None if that determines α itself.
+        fixed: A matrix with a row for each tie and orthonormal columns, such that ``fixed.T @ alpha[ties]`` determines
+            w and the equalities' sums, and so is the same at every optimum. None if w and those sums determine α
+            itself.
         condition: The condition number of the system that determines α on the ties.
         has_slack: Whether there are further optima in which a regression row's α and α* are both larger, as there can
             be when ε = 0.
@@ -283,10 +303,10 @@ class Optima:
         return cls(program, ties, fixed, condition)
 
     def nearest(self, alpha: Floats, target: Floats, budget: Budget | None = None) -> Floats:
-        """The optimum nearest to ``target`` in the weighted norm, given one optimum ``alpha``."""
+        """The optimal α with the least Σ (α − ``target``)² / weight, given any one optimum ``alpha``."""
         if self.fixed is None:
             return alpha
-        # In units of √weight, the norm is the plain one.
+        # Dividing α by √weight turns that sum into the square of the Euclidean distance.
         ties, nearest = self.ties, alpha.copy()
         unit, u = np.sqrt(self.program.weight[ties]), self.program.u[ties]
         fixed = self.fixed * (unit / unit.max())[:, None]
@@ -299,9 +319,10 @@ class Optima:
     def is_single(self, alpha: Floats) -> bool:
         """Whether ``alpha`` is the only optimum.
 
-        It is not if its free variables alone can move. Otherwise any other optimum takes some tie off its bound. So the
-        target is ``alpha`` with every tie at a bound pulled inwards, and the optimum nearest to that differs from
-        ``alpha`` only if there is another.
+        There are others if the free ties can move without changing w or the equalities. If they cannot, any other
+        optimum must take some tie off its bound. To look for one, every tie at a bound is pulled into the box, and that
+        point is projected onto the set of optima. The projection differs from ``alpha`` only if there is another
+        optimum.
         """
         if self.fixed is None:
             return not self.has_slack
@@ -318,13 +339,16 @@ class Optima:
 
 
 def _fits(program: Program, ties: Ints, budget: Budget) -> bool:
-    """Whether to find the basis for the ties from their rows of X, and not from their block of K."""
+    """Whether to compute ``Optima.fixed`` from the ties' rows of X (True) or from their block of K (False)."""
     assert program.linear is not None
     return budget.uses_factor(program, len(ties)) or len(ties) > program.linear.width
 
 
 def _factor_basis(program: Program, ties: Ints, budget: Budget) -> tuple[Floats | None, float]:
-    """The basis for ``Optima.fixed`` in sign × α, or None, and the condition number, by an SVD of X on the ties."""
+    """``Optima.fixed`` and ``Optima.condition``, by an SVD of the ties' rows of X.
+
+    The matrix applies to sign × α, so the caller multiplies its rows by the signs. It is None if α is unique.
+    """
     rows, _ = active_set.scaled_rows(program, ties)
     rows = rows[:, rows.any(axis=0)]
     budget.spend(20.0 * rows.size * min(rows.shape))
@@ -357,8 +381,8 @@ def _gram_basis(program: Program, ties: Ints, budget: Budget) -> tuple[Floats | 
 def _project(fixed: Floats, known: Floats, target: Floats, u: Floats, budget: Budget | None) -> Floats:
     """Minimise Σ (α − target)² over 0 ≤ α ≤ u with ``fixed.T @ α = fixed.T @ known``.
 
-    The minimiser is clip(target + fixed @ y) for some y, which Newton's method finds: the
-    dual function is concave and piecewise quadratic in y.
+    The minimiser is clip(target + fixed @ y, 0, u), where y has the multipliers of those equalities. Newton's method
+    finds y by maximising the dual function, which is concave and piecewise quadratic.
     """
     size = max(np.linalg.norm(known), np.linalg.norm(target))
     if not size or not fixed.size:
@@ -386,7 +410,10 @@ def _project(fixed: Floats, known: Floats, target: Floats, u: Floats, budget: Bu
 
 
 def _best_length(push: Floats, unclipped: Floats, u: Floats, known: Floats) -> float:
-    """The share of a Newton step of ``_project``, at most all of it, over which the dual function still rises."""
+    """The fraction, at most 1, of a Newton step of ``_project`` up to which the dual function still rises.
+
+    ``unclipped`` is α before it is clipped to its bounds, and ``push`` is what the whole step would add to it.
+    """
 
     def rise(length: float) -> float:
         return float(push @ (known - np.clip(unclipped + length * push, 0.0, u)))

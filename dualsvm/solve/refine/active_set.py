@@ -1,8 +1,12 @@
-"""An active-set method that takes a nearly optimal point to an exactly optimal one.
+"""An active-set method that takes a nearly optimal point of the dual QP to an exactly optimal one.
 
-A face is the set of free variables, with all others held at their bounds. The method steps to the optimum of the
-current face, fixing each variable that meets a bound on the way. Then it frees variables whose reduced gradient has the
-wrong sign, and repeats until there are none. A score is ⟨w, φ⟩.
+A variable is free if its α is strictly between 0 and its upper bound u. A face is the set of free variables, with all
+others held at their bounds. The method steps to the optimum of the current face, fixing each variable that meets a
+bound on the way. Then it frees variables whose reduced gradient has the wrong sign, and repeats until there are none.
+
+Each variable has a sign of ±1, and is in at most one equality, which fixes the sum of its variables' sign × α. A score
+is ⟨w, φ⟩. A slope is the reduced gradient with respect to sign × α: score + sign × p + the equality's multiplier, plus
+a squared loss's term.
 """
 
 from __future__ import annotations
@@ -50,12 +54,13 @@ class Budget:
     def uses_factor(self, program: Program, count: int) -> bool:
         """Whether a face of ``count`` variables is solved from its rows of X (True) or its block of K (False).
 
-        Raises ``GaveUp`` if neither can be afforded.
+        X is an option only for a linear kernel with few features. Raises ``GaveUp`` if neither can be afforded.
         """
         width = len(program.column_scales) if program.is_low_rank else 0
         if 0 < count * width <= tuning.FACE_FACTOR_ENTRIES:
-            # K is the quicker of the two for many columns, but it squares the ratio of their scales. Only the
-            # largest columns count: twice as many as there are variables are enough to give K its full rank.
+            # With many features, K is quicker to factorise than X, but forming it squares the ratio between the
+            # features' scales, and so loses accuracy if they are uneven. Only the 2 × ``count`` largest features are
+            # compared, since those are enough to give K its full rank.
             scales = np.sort(program.column_scales[program.column_scales > 0])[-2 * count :]
             is_uneven = len(scales) and scales[-1] > 30 * scales[0]
             if is_uneven or width <= tuning.FACE_FACTOR_WIDTH or count > min(self.matrix_rows, 8 * width):
@@ -73,13 +78,15 @@ class ActiveSetMethod:
 
     Attributes:
         alpha: Always feasible.
-        w: For a linear kernel. It is updated step by step and not summed afresh from α. The rounding error of that sum,
-            which can be far larger than w's own, then stays one fixed and harmless perturbation.
+        w: The weights for a linear kernel, and otherwise None. They are summed from α once, and then updated step by
+            step. That sum's rounding error can be far larger than that of storing w. Made only once, it is a fixed and
+            harmless perturbation, and does not change from step to step.
         slope: The reduced gradient with respect to sign × α.
         noise: How much of each slope may be rounding.
         widths: For each equality, the length of the interval in which its multiplier may lie. It is zero if the
             equality has a free variable.
-        face: The solver of the last face, and the variables for which it can be used again.
+        face: The factorisation of the last face, and the free variables for which it can be used again. That array is
+            empty if the factorisation cannot be reused.
     """
 
     def __init__(self, program: Program, alpha: Floats, scores: Floats | None, budget: Budget) -> None:
@@ -90,12 +97,13 @@ class ActiveSetMethod:
         self.price()
 
     def price(self) -> None:
-        """Set the multipliers, and from them the slopes."""
+        """From the current α and scores, set the multipliers, the slopes, their ``noise`` and the ``widths``."""
         program, wanted = self.program, self.program.sign * (self.program.p + self.program.delta * self.alpha)
         self.can_rise, self.can_fall = movable(program, self.alpha)
         self.free = self.can_rise & self.can_fall
-        # Each multiplier is kept in two parts: ``exact``, which cancels one free variable's sign × p, and the ``rest``.
-        # At a tiny C the scores are tiny too, and adding p to them first would round them away.
+        # Each multiplier is the sum of two parts: ``exact``, which is minus the first free variable's sign × p (with
+        # any squared loss's term), and the ``rest``. At a tiny C the scores are tiny too, and adding sign × p to them
+        # before it is cancelled would round them away.
         exact, rest, self.widths = np.zeros((3, len(program.d)))
         for row, members in enumerate(program.members):
             if len(free := np.flatnonzero(members & self.free)):
@@ -111,7 +119,7 @@ class ActiveSetMethod:
         self.noise = score_error(program, self.alpha, self.w) + ULPS * EPS * size
 
     def to_optimum(self) -> None:
-        """Pivot until the optimality conditions hold to rounding."""
+        """Free and fix variables until the KKT conditions hold to rounding. Raises ``GaveUp`` if that fails."""
         visits: Counter[int] = Counter()
         last_residual, first = np.inf, True
         while True:
@@ -119,7 +127,8 @@ class ActiveSetMethod:
             wrong = np.maximum(-self.slope * self.can_rise, self.slope * self.can_fall) * ~self.free
             violators = np.flatnonzero(wrong > self.noise + (0 if first else 2 * residual))
             stationary = (np.abs(self.slope[self.free]) <= self.noise[self.free] / ULPS).all()
-            # A face's solve is repeated for as long as that helps, which is iterative refinement.
+            # With no violator left, the same face is solved again (iterative refinement) until the free variables'
+            # slopes are rounding error, or the largest of them no longer halves.
             if not len(violators) and (stationary or residual > last_residual / 2):
                 self.noise = self.noise + 2 * residual
                 return
@@ -131,7 +140,11 @@ class ActiveSetMethod:
             self.price()
 
     def _worst(self, violators: Ints, wrong: Floats) -> Ints:
-        """A few violators from each side of each equality, since a variable cannot move without a partner."""
+        """The ``violators`` to free next: in each equality, the worst few whose sign × α can rise, and that can fall.
+
+        Both directions are taken, since the equality lets one rise only if another falls. ``wrong`` is the size of each
+        variable's violation.
+        """
         count = 2 + np.count_nonzero(self.free) // 8
         violators = violators[np.argsort(-wrong[violators], kind="stable")]
         side = 2 * self.program.equality[violators] + self.can_rise[violators]
@@ -189,11 +202,15 @@ class ActiveSetMethod:
 
 # The step to the optimum of a face: the KKT system on the free variables, with all others held.
 #
-# ``FactorFace`` and ``GramFace`` both work in the signed variables β = sign × α. Given the reduced gradient g on the
-# free variables, they find the change δ that keeps each equality's sum and makes g + K δ constant on each equality.
+# ``FactorFace`` and ``GramFace`` both work in the signed variables β = sign × α. Given the slopes g of the free
+# variables, they find the change Δβ that keeps each equality's sum and makes g + K Δβ the same for all variables of an
+# equality, and zero for those in none.
 
 _FAINT = 1e-3
-"""A column of X is "faint" if its scale is below this fraction of the scale at which it would move the scores."""
+"""A column of X is "faint" if its largest magnitude is below this fraction of the lesser of two sizes: the size at
+which a column noticeably moves the scores, and that of X's largest column. ``FactorFace`` does not scale a faint column
+up to 1.
+"""
 
 
 @dataclass(frozen=True)
@@ -203,7 +220,8 @@ class Step:
     Attributes:
         beta: The change in sign × α.
         w: The change in w, if the solver of the face knows it more accurately than Xᵀ × ``beta`` would give it.
-        endless: Whether the objective falls without curvature along it, so that only a bound ends it.
+        endless: Whether the objective falls linearly in this direction, so that the step goes on until a variable meets
+            a bound.
     """
 
     beta: Floats
@@ -212,7 +230,7 @@ class Step:
 
 
 def equality_marks(program: Program, variables: Ints) -> Floats:
-    """A column of zeros and ones for each equality that holds any of ``variables``."""
+    """A 0/1 matrix of which of ``variables`` (rows) is in which equality (columns), without any all-zero column."""
     marks = program.equality[variables, None] == np.arange(len(program.d))
     return np.asarray(marks[:, marks.any(axis=0)], dtype=np.float64)
 
@@ -238,8 +256,9 @@ class FactorFace:
     """Solves a face by an SVD of its rows of X, which stays accurate when the columns' scales differ by many orders."""
 
     def __init__(self, program: Program, free: Ints, alpha: Floats) -> None:
-        # A column of scale s adds about s² α to a score. Scaling up a faint one, which adds next to nothing, would
-        # magnify the rounding in its weight. So it is divided only by ``floor``, and its weight is summed from α.
+        # A column of scale s adds about s² α to a score, so one of scale ``telling`` adds a typical score. A faint
+        # column adds next to nothing, and scaling it up to 1 would magnify the rounding error in its entry of w. So it
+        # is divided only by ``floor``, and ``step`` sums the change in that entry from the change in α.
         telling = np.sqrt(program.typical_sizes[1] / (alpha.max() or program.typical_sizes[0]))
         floor = _FAINT * min(telling, program.column_scales.max())
         self._rows, self._scales = scaled_rows(program, free, floor)
@@ -252,6 +271,7 @@ class FactorFace:
         self._open[positions] = False
 
     def step(self, gradient: Floats, noise: float) -> Step:
+        """The step to the face's optimum. ``gradient`` has the slopes, and ``noise`` is their rounding error."""
         step, faint = self._step(gradient, noise), self._faint
         assert step.w is not None
         step.w[faint] = step.beta @ self._rows[:, faint] * self._scales[faint]
@@ -266,13 +286,15 @@ class FactorFace:
         left, values, right, null = left[:, :rank], values[:rank], right[:rank].T, right[rank:].T
         change = np.zeros(len(gradient))
 
-        # Any part of the gradient that no change in (w, λ) can cancel gives a direction of descent with no curvature.
+        # If no change in w and in the multipliers can cancel some part of the gradient, the objective falls linearly
+        # along minus that part.
         leftover = g - left @ (left.T @ g)
         if rank < len(g) and np.abs(leftover).max() > noise + 10 * ULPS * EPS * np.linalg.norm(g):
             change[self._open] = left @ (left.T @ leftover) - leftover
             return Step(change, np.zeros(width), endless=True)
 
-        # Of all (δw, δλ) that cancel the gradient, the one with the least ‖δw‖ is Xᵀδ for a feasible δ.
+        # Of all changes in w and the multipliers that cancel the gradient, the one with the least ‖Δw‖ is wanted: it
+        # has Δw = XᵀΔβ for a Δβ that keeps the equalities.
         move = -right @ (left.T @ g / values)
         if null.size:
             along = np.linalg.lstsq(null[:width] / self._scales[:, None], move[:width] / self._scales)[0]
@@ -285,8 +307,11 @@ class FactorFace:
 class GramFace:
     """Solves a face by one Cholesky factorisation of its block of K, which also serves after variables leave the face.
 
-    A ridge at the level of rounding makes a singular K definite. Along a flat direction the step is then
-    enormous, so that it runs to the next bound, as it should.
+    The equalities, and the variables that have left, are constraints on the step. With K = LLᵀ, ``_basis`` is an
+    orthonormal basis for L⁻¹ times their normals, and each step projects those directions out.
+
+    A term at the level of rounding is added to the diagonal, to make a singular K definite. Along a direction with no
+    curvature the step is then enormous, so that it runs to the next bound, as it should.
     """
 
     def __init__(self, program: Program, free: Ints) -> None:
@@ -300,7 +325,8 @@ class GramFace:
             K = program.points.block(program.point[free]).T  # LAPACK's order, so that it works in place.
             np.einsum("ii->i", K)[:] += program.delta[free]
             self._size = np.abs(K.diagonal()).max() or 1.0
-            # Adding a constant on each equality changes no feasible step, and removes a null direction.
+            # Adding a constant to all entries of K among one equality's variables changes no step that keeps the
+            # equality, and removes a direction in which K may be singular.
             for mark in self._marks.T:
                 linalg.blas.dsyr(self._size / len(free), mark, a=K, lower=True, overwrite_a=True)
             np.einsum("ii->i", K)[:] += self._ridge * self._size

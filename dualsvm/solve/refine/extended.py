@@ -1,12 +1,18 @@
 """Refinement of a program with an L1 penalty, a convex term or many equalities, or a squared loss on few features.
 
-Three saddle problems are solved, all by the Newton method of ``backends/alm.py`` and in its notation. The primal
-unknowns x start with w, and the dual unknowns y start with sign × α. Each y has a row of the matrix M, and a
-residual r = Mx + q + δy, which at an optimum is zero unless that y is at the edge of its interval or cone.
+Refinement takes a solver's answer to the exact optimum and, among several, to the canonical one of steps 2 and 3 below.
+It writes the SVM as a saddle problem, for the Newton method of ``backends/alm.py``:
 
-1. The program itself, from the backend's answer, to the limit of float64.
+    min over x, max over y:   ½ xᵀHx + cᵀx − yᵀ(Mx + q) − ½ Σ δ y²
+
+The first entries of the primal unknowns x are w, and those of the dual unknowns y are sign × α. δ comes from a squared
+loss. Each entry of y lies in an interval or a second-order cone, and has a row of M and a residual r = Mx + q + δy.
+x and y are complementary if r is zero except where y is at the edge of its interval or cone, and r holds it there.
+σ (``saddle.sigma``) is each row's scale, such that σr is comparable with y. Three such problems are solved:
+
+1. The program itself, from the solver's answer, to the limit of float64.
 2. Under an L1 penalty, where w need not be unique: the least ‖w‖ among all x that are complementary to that y.
-3. The least Σ α² / weight among all y that are complementary to that x and give the same Mᵀy.
+3. The least Σ α² / sample weight among all y that are complementary to that x and give the same Mᵀy.
 """
 
 from collections.abc import Callable
@@ -51,7 +57,11 @@ class SaddleOptima:
         return np.where(self._is_zero(100 * (high - y)), high, y)
 
     def nearest_x(self, target: Floats, budget: Budget) -> Floats:
-        """The optimal x whose w is nearest to ``target``. A row whose y is off its bounds keeps a zero residual."""
+        """Under an L1 penalty, the optimal x whose w is nearest to ``target``.
+
+        A row of M whose y is strictly between its bounds must keep a zero residual. Any other row's residual must not
+        take the wrong sign.
+        """
         saddle = self.saddle
         if (saddle.cone >= 0).any() or saddle.H.count_nonzero():
             raise GaveUp("the choice among equally good w is not made for an L1 penalty beside a curved term")
@@ -72,8 +82,9 @@ class SaddleOptima:
         is_slack = ~self._is_zero(saddle.sigma * self.r) | (saddle.delta > 0)
         if is_slack[:count].all():
             return y
-        # In a second-order cone whose residual is not zero, y can only be rescaled. The cone's rows become one row,
-        # whose unknown is the length of that y.
+        # In a second-order cone whose residual is not zero, the cone's part of y can change only in length, along a
+        # ray. So ``R`` combines the cone's rows into one, whose unknown is that length. It also picks out the ``ties``,
+        # the other rows with a zero residual.
         on_ray = (saddle.cone >= 0) & (np.bincount(saddle.cone + 1, is_slack) > 0)[saddle.cone + 1]
         ties, rays = np.flatnonzero(~is_slack & ~on_ray), np.flatnonzero(on_ray & ~self._is_zero(y))
         _, first, ray = np.unique(saddle.cone[rays], return_index=True, return_inverse=True)
@@ -109,8 +120,8 @@ class SaddleOptima:
     def _stays(self, nearest: Callable[[Floats, Budget], Floats], own: Floats) -> bool:
         """Whether ``own`` is the only optimum, where ``nearest`` finds the optimum nearest to a target.
 
-        Two targets are placed on opposite sides of ``own``, in a random direction. If there is another optimum, their
-        nearest optima differ.
+        Two targets are placed on opposite sides of ``own``, in a random direction. If there is another optimum, the
+        optima nearest to the two targets differ. If either cannot be found, the answer is False.
         """
         size, budget = np.abs(own).max() or 1.0, Budget(4e10, self.most_dense, np.inf)
         pull = size * np.random.default_rng(0).normal(size=len(own))
@@ -124,7 +135,11 @@ class SaddleOptima:
 def refine_extended(
     whole: Program, start: Solution, budget: Budget
 ) -> tuple[Solution, tuple[float, float], SaddleOptima, str | None]:
-    """The exact optimum near ``start``, the range of b, the set of optima, and why it is not canonical if it is not."""
+    """Refine ``start``, a nearly optimal answer to the program ``whole``. Raises ``GaveUp`` if it cannot.
+
+    Returns the exact optimum; the least and the greatest optimal intercept; the set of optima; and why the optimum may
+    not be the canonical one, or None if it is.
+    """
     if not has_newton_form(whole):
         raise GaveUp("a term with an exponential, semidefinite or power cone is not made canonical")
     program, columns = _without_unused_columns(whole, start)
@@ -154,8 +169,9 @@ def refine_extended(
 def _without_unused_columns(program: Program, start: Solution) -> tuple[Program, Ints]:
     """The program without the features whose weight must be zero, and the indices of the features that are kept.
 
-    Under an L1 penalty alone, a weight is zero at every optimum unless its entry of |Σ α × sign × x| reaches ``l1``.
-    Since ``start`` is only nearly optimal, features within 10% of that are kept.
+    Under an L1 penalty with no convex term, a weight is zero at every optimum unless its entry of |Σ α × sign × x|
+    reaches ``l1``, the penalty's factor. Since ``start`` is only nearly optimal, a feature is kept if its entry is at
+    least 90% of ``l1``, or is the largest. Any other program keeps all of its features.
     """
     assert program.linear is not None
     columns = np.arange(program.linear.width)
