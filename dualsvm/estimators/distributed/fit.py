@@ -3,6 +3,10 @@
 A model can be fitted in this way only if each row's dual variables depend on that row alone, as in ``SVC``, ``SVR``,
 ``LinearSVC`` and ``LinearSVR`` but not the ν models. The workers then call the model's usual builder on their own rows.
 Here ``part`` names one of the model's problems: a pair of classes, a class against the rest, or None for a regression.
+
+A program is a problem's dual QP, or some of its variables. A model's builder is the function that makes a program from
+a kernel matrix, targets and weights. A side constraint is a user's linear limit on w, such as ``Parity``. The client is
+the process that called ``fit``.
 """
 
 import time
@@ -112,7 +116,8 @@ def _checked_settings(model: Any, parameters: dict[str, Any], X: Any, y: Any) ->
 def _with_kernel(training: Training, builder: "_Builder") -> Training:
     """For a kernel that is not linear: ``training`` with that kernel, and with every row's target and weights.
 
-    Those vectors are brought to the client for the certificate. ``gamma="scale"`` uses the partitions' pooled variance.
+    The targets and weights are brought to the client, which builds the whole program from them in order to certify the
+    answer. ``gamma="scale"`` uses the variance of all of X, pooled from the partitions' means and variances.
     """
     vectors = training.X.each(_Builder.vectors, builder)
     y, row_weight, weight, moments = map(np.concatenate, zip(*vectors, strict=True))
@@ -144,7 +149,8 @@ def _groups(training: Training, builder: "_Builder", has_groups: bool) -> Traini
     """A stand-in for ``training`` from which side constraints are built on the client, without the rows of X.
 
     Its two rows are the weighted means of the two ``sensitive`` groups, which give the same ``Parity`` constraint as
-    all rows do. Without Parity they are zero, since the other constraints need only the number of features.
+    all rows do. Without a ``Parity`` constraint both rows are zero, since the other constraints need only the number of
+    features.
     """
     means, flags = np.zeros((2, training.X.shape[1])), None
     if has_groups and any(isinstance(each, Parity) for each in training.constraints):
@@ -162,7 +168,8 @@ def _solve_linear(
     began, programs = time.monotonic(), training.X.per_thread(_Builder.bundle, builder, part)
     summary = scale_summary(programs)
     assert summary.linear is not None
-    # The points of ``summary`` bound every row, so this call raises if the kernel would overflow on the data.
+    # ``summary`` is a small stand-in for the program, whose two rows are opposite corners of the data's bounding box.
+    # So this call, whose result is unused, raises if the kernel would overflow on the data.
     kernel_operator(training.kernel, summary.linear.X)
     summary, sides = constrained(summary, groups, np.arange(2))
     support, alpha, result = solve_linear(programs, summary, settings)
@@ -216,7 +223,7 @@ class _Builder:
     factors: Floats | None
 
     def positions(self, partition: Partition) -> Ints:
-        """Each row's place in ``classes_``, or −1 if its class has no weight."""
+        """Each row's index in ``classes``, or −1 if its label was left out of them for having no weight."""
         y = partition.columns["y"]
         places = np.searchsorted(self.classes, y).clip(max=len(self.classes) - 1)
         return np.where(self.classes[places] == y, places, -1).astype(np.int16)
@@ -226,9 +233,9 @@ class _Builder:
         return Bundle([own for each in partitions if (own := self._program(part, each, FactorOperator))])
 
     def shard(self, part: Part, kernel: Kernel, indefinite: str, *parts: Partition) -> LocalProgram | None:
-        """For any other kernel, one program of the rows that the partitions ``parts`` have in the problem ``part``.
+        """For a non-linear kernel, one program over all rows of the problem ``part`` in one worker thread's partitions.
 
-        It is None if they have no such row.
+        ``parts`` are those partitions. The result is None if they have no row in the problem.
         """
 
         def checked_points(X: Matrix) -> KernelOperator:
@@ -253,6 +260,10 @@ class _Builder:
         return training.y, training.row_weight, training.weight, np.array([[total, *moments]])
 
     def _program(self, part: Part, partition: Partition, points_of: Any) -> LocalProgram | None:
+        """The program of the partition's rows in the problem ``part``, or None if it has no such row.
+
+        ``points_of`` makes the kernel matrix from those rows of X.
+        """
         training = self._training(partition)
         if not len(rows := training.rows(part)):
             return None
@@ -273,6 +284,7 @@ class _Builder:
         return np.column_stack([(partition.X.T @ weights.T).T, weights.sum(axis=1)])
 
     def _training(self, partition: Partition) -> Training:
+        """The partition as training data, with its targets and weights. Its linear kernel is a placeholder."""
         weight = self.unit * _row_weights(partition)
         if self.factors is None:
             return Training(partition.X, partition.columns["y"].astype(np.float64), weight, weight, _LINEAR)

@@ -3,12 +3,14 @@
 Each worker thread holds a shard: some rows, their α and their scores f = Kβ, where β = sign × α. A variable is free if
 its α is strictly between its bounds. In a round:
 
-1. every worker adds the last change of β to its scores, and replies with the variables that break optimality most;
+1. every worker adds the last change of β to its scores, and replies with its free variables and with those that
+   violate the KKT conditions most;
 2. the client solves the program over that working set with the ordinary ``solve``, while all other α stay fixed.
 
-A working set has a fixed largest size, so a round's traffic does not grow with the rows. Once every variable outside it
-is at a bound and meets its KKT condition strictly, the working set's canonical optimum (the one that all backends give)
-is that of the whole program. The usual certificate then checks the answer on freshly computed scores, through a
+The program is the dual QP, with the linear term p and the bounds 0 ≤ α ≤ u. A working set has a fixed largest size, so
+a round's traffic does not grow with the number of rows. Once every variable outside the working set is at a bound and
+meets its KKT condition strictly, the working set's canonical optimum (the one with the least Σ α² / sample weight) is
+that of the whole program. The usual certificate then checks the answer on freshly computed scores, through a
 ``RemoteOperator``.
 
 Every task is a pure function of earlier tasks, so Dask rebuilds a lost worker's state by running them again.
@@ -37,15 +39,17 @@ from dualsvm.solve.bounds import movable
 from dualsvm.solve.presolve import Merge
 
 WORKING_SET = 4000
-"""About how many variables that are at a bound a working set takes, over all shards."""
+"""About the most variables at a bound that one working set takes, in total over all shards."""
 _FREE_PER_BOUNDED = 2
 """A working set also takes free variables, up to this many times ``WORKING_SET``."""
 _ROUGH_TOL = 1e-2
-"""Early working sets are solved only to this relative gap, since later rounds undo the finer part of their answer."""
+"""Early working sets are solved only to this relative gap, since later rounds would undo any further accuracy."""
 _EXACT_FROM_GAP = 1e-2
 """Once the whole program's relative duality gap is this small, working sets are solved exactly."""
 _PATIENCE = 20
-"""After this many rounds without progress in the gap or the objective, the fit has stalled."""
+"""The fit stops after more than this many rounds in a row without progress in the gap or the objective. After more than
+half as many, working sets are solved exactly.
+"""
 
 
 class RemoteOperator(KernelOperator):
@@ -89,7 +93,11 @@ class RemoteOperator(KernelOperator):
         return np.asarray(np.concatenate(products)[self._order[rows]])
 
     def _taken(self, rows: Ints) -> tuple[list[Delayed], Ints]:
-        """For each shard, a task that gives its share of ``rows`` of X; and those rows' positions in ``rows``."""
+        """Tasks that fetch the rows ``rows`` of X, one for each shard, and the order in which they arrive.
+
+        With the tasks' results stacked, row i is the one that ``rows[positions[i]]`` names, where ``positions`` is the
+        second value returned.
+        """
         starts, wanted = np.cumsum([0, *map(len, self.places)]), self._order[rows]
         positions = np.argsort(wanted, kind="stable")
         parts = np.split(wanted[positions], np.searchsorted(wanted[positions], starts[1:-1]))
@@ -109,7 +117,7 @@ def _rows(points: Ints, shard: Any) -> Matrix:
 
 
 def _times(coefficients: Floats, shard: Any, *parts: Matrix) -> Floats:
-    """K(the shard's rows, the rows of ``parts``) @ coefficients."""
+    """K(the shard's rows, the rows of the matrices ``parts`` stacked) @ ``coefficients``."""
     points = shard.program.points
     with thread_limit():
         matrix = points.kernel.matrix(points.X, reduce(stack_rows, parts))
@@ -146,9 +154,9 @@ class _Offer(NamedTuple):
         scores: ⟨w, φ⟩ at each of ``points``.
         gap: The whole shard's share of the duality gap.
         objective: The whole shard's share of ½ αᵀQα + pᵀα.
-        clearance: The least amount by which a variable outside the last working set meets its KKT condition: the
-            reduced gradient r at α = 0, −r at the upper bound, and −|r| for a free variable. If it is above zero, all
-            of them are at a bound, and none is on the margin or on its wrong side.
+        clearance: How firmly the shard's variables outside the last working set are held at their bounds. With r for
+            the reduced gradient, it is the least of r where α = 0, −r where α = u, and −|r| where α is free. If it is
+            above zero, all of those variables are at a bound and meet their KKT conditions strictly.
     """
 
     chosen: Ints
@@ -177,10 +185,10 @@ def _moved(chosen: Ints, alpha: Floats, change: Floats, shard: Any, state: _Stat
 
 
 def _offer(last: Any, multipliers: Floats, quota: int, seed: int, state: _State) -> _Offer:
-    """Choose a shard's part of the next working set. ``last`` has its variables that were in the last one.
+    """Choose a shard's part of the next working set. ``last`` is the ``chosen`` of the shard's previous offer.
 
     Of the variables at a bound, it takes up to ``quota`` whose β most needs to rise, and as many whose β most needs to
-    fall. It adds the free variables, up to ``_FREE_PER_BOUNDED`` times those two quotas.
+    fall. It adds up to 2 × ``quota`` × ``_FREE_PER_BOUNDED`` free variables.
     """
     program, alpha, random = state.merge.program, state.alpha, np.random.default_rng(seed)
     scores = state.scores[program.point]
@@ -204,8 +212,9 @@ def _offer(last: Any, multipliers: Floats, quota: int, seed: int, state: _State)
 def _most_urgent(variables: Ints, cost: Floats, most: int, random: np.random.Generator) -> Ints:
     """Up to ``most`` of ``variables``, by least ``cost``. A negative cost is a violation of the KKT conditions.
 
-    The worst violators tend to be neighbours, and updating a few of them removes the others' violations.
-    So if there are more violators than ``most``, seven eighths of those chosen are drawn at random.
+    The worst violators tend to be near each other in feature space, so updating a few of them removes the others'
+    violations. If there are more violators than ``most``, only an eighth of those chosen are therefore the worst, and
+    the rest are violators drawn at random.
     """
     variables = random.permutation(variables)
     variables = variables[np.argsort(cost[variables], kind="stable")]
@@ -220,7 +229,10 @@ def _alpha(state: _State) -> Floats:
 
 
 def solve_remote(program: Program, settings: Settings) -> Result:
-    """Solve and certify a program whose kernel matrix is a ``RemoteOperator``, and which has Aα = 0 or no equality."""
+    """Solve and certify a program whose kernel matrix is a ``RemoteOperator``.
+
+    The rounds start from α = 0, so any equality of the program must have a right-hand side of zero.
+    """
     remote = cast(RemoteOperator, program.points)
     states, last = _rounds(program, remote, settings)
     by_row = np.zeros((len(program) // len(remote), len(remote)))
@@ -239,9 +251,9 @@ def _rounds(program: Program, remote: RemoteOperator, settings: Settings) -> tup
     shards, deadline, quota = remote.shards, settings.deadline(), WORKING_SET // (2 * len(remote.shards)) + 1
     states, multipliers = persist(*map(task(_started), shards)), np.zeros(len(program.d))
     offers = compute(*map(task(_offer, [], multipliers, quota, settings.seed), states))
-    # Early rounds are solved roughly only if SMO may be used (``may_batch``), since only its rough answers are feasible
-    # and sparse. Every round is exact for an indefinite kernel, and for a hard margin, which needs the exact solve's
-    # check for infeasibility.
+    # Early working sets are solved only to ``_ROUGH_TOL``, provided that the settings allow SMO (``may_batch``). No
+    # other solver's rough α is feasible and has exact zeros. Every working set is solved exactly for an indefinite
+    # kernel, and for a hard margin, since only the exact solve checks for infeasibility.
     is_exact = not (may_batch(settings) and remote.convex and np.isfinite(program.u).all())
     least_gap, last_objective, stalled, iterations = np.inf, 0.0, 0, 0
     for seed in count(settings.seed + 1):
@@ -283,7 +295,9 @@ def _working_set(offers: Sequence[_Offer], remote: RemoteOperator) -> tuple[Prog
     points.convex = remote.convex
     others = np.concatenate([each.scores for each in offers])
     others[program.point] -= program.scores(alpha)
-    # Copies of a row on different workers must get the very same p, or rounding would decide how they share α.
+    # ``others`` is the part of each score that comes from variables outside the working set. All copies of a row take
+    # it from the same copy. Those on different workers would otherwise differ in p by rounding, which would then decide
+    # how they share α.
     p = program.p + program.sign * others[points.first_equal][program.point]
     return replace(program, p=p, d=program.totals(alpha)), alpha
 

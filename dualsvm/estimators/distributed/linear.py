@@ -4,6 +4,10 @@ No step gathers X. The method's linear system is features × features, and each 
 make it. The certificate is likewise computed from the workers' sums. Refinement takes the method's approximate answer
 to the exact optimum, by an active-set method on the client.
 
+The program is the dual QP, with the linear term p, the bounds 0 ≤ α ≤ u and a sign of ±1 for each variable. A score is
+⟨w, x⟩. A variable's reduced gradient is sign × (score + intercept) + p, which is zero on the margin. A side constraint
+is a user's limit ⟨g, w⟩ ≥ h. Each is one more variable, and together they form one more partition, the last.
+
 Throughout, ``programs`` holds each partition's variables on its worker, ``summary`` is the small stand-in for the whole
 program that ``scale_summary`` gives, and ``at`` holds the current w and multipliers, while α stays on the workers.
 """
@@ -30,7 +34,7 @@ from dualsvm.solve.presolve import Centring
 from dualsvm.solve.refine.active_set import GaveUp
 
 _SAMPLE = 100
-"""About how many of each partition's variables ``scale_summary`` samples, at most."""
+"""``scale_summary`` samples at most this many variables from each partition, evenly spaced."""
 
 
 def scale_summary(programs: Remote) -> Program:
@@ -73,10 +77,10 @@ def _summarised(local: LocalProgram) -> tuple[Floats, Floats, Floats, Program]:
 
 @dataclass(frozen=True, eq=False)
 class _Cut:
-    """A partition's variables in chunks that fit the processor's cache.
+    """A partition's variables, cut into chunks that fit the processor's cache.
 
-    ``is_copy`` says that the chunks hold a centred copy of X, whose memory Dask must count, and not the partition's
-    own.
+    ``is_copy`` is true if the chunks hold a centred copy of X, whose memory Dask must count. Otherwise they use the
+    partition's own X, which is counted already.
     """
 
     chunks: list[ipm.Chunk]
@@ -89,8 +93,9 @@ class _Cut:
 class RemoteChunks:
     """The interior-point method's variables and iterates on a cluster, with the interface ``ipm.Chunks``.
 
-    ``run`` applies a stage to every chunk, and ``keep`` marks the current iterate as the best. Dask frees an iterate as
-    soon as no attribute here refers to it.
+    ``run`` applies a stage (one pass of a Newton step) to every chunk of variables, and returns the stage's sums over
+    all rows. ``keep`` marks the current iterate as the best. Dask frees an iterate as soon as no attribute here refers
+    to it.
     """
 
     def __init__(self, programs: Remote, centring: Centring) -> None:
@@ -114,7 +119,10 @@ class RemoteChunks:
         return hold(_state_alpha, [self._best])
 
     def last_alpha(self) -> Remote:
-        """The α of the last finite iterate. If a hard margin is infeasible, α has grown along a ray that proves so."""
+        """The α of the last iterate whose sums were finite.
+
+        If a hard margin is infeasible, α grows without limit, and its largest entries point to the rows that conflict.
+        """
         return hold(_state_alpha, [self._last_finite or self._best])
 
 
@@ -124,6 +132,10 @@ def _path_chunks(local: LocalProgram, centring: Centring) -> _Cut:
 
 
 def _run_stage(stage: ipm.Stage, arguments: Any, cuts: Bundle, before: Bundle | None = None) -> Bundle:
+    """Apply ``stage`` to each chunk of one worker thread's partitions. ``before`` has the chunks' previous states.
+
+    The result holds the chunks' new states, with their combined sums as its reply to the client.
+    """
     # Each of the worker's threads already runs one such task, so BLAS is kept to one thread.
     with thread_limit(), np.errstate(all="ignore"):
         results = [
@@ -147,12 +159,15 @@ def _state_alpha(states: list[ipm.State]) -> Floats:
 # on the margin or on its wrong side is gathered in the next round.
 
 USUAL_VARIABLES = 2000
-"""The first round gathers the variables within the widest of ``_BANDS`` that holds at most this many.
+"""The number of variables that the first round of refinement aims to gather on the client.
 
-If even the narrowest band holds more, all of those are gathered.
+It gathers those within the widest of ``_BANDS`` that holds at most this many. If even the narrowest band holds more, it
+gathers all in that band.
 """
 MOST_ENTRIES = 4_000_000
-"""The limit on gathered variables × (features + 10): 32 MB, of which refinement makes a few copies."""
+"""The most numbers that may be gathered on the client, counted as variables × (features + 10). That is 32 MB, of which
+refinement makes a few copies. If more are needed, refinement gives up and the interior-point answer is kept.
+"""
 
 _BANDS = np.r_[np.geomspace(1e-5, 10, 25), np.inf]
 """The candidate limits on |reduced gradient|, the distance from the margin, as fractions of a typical score."""
@@ -169,9 +184,9 @@ class _Gathered(NamedTuple):
     """One partition's share of the program that is gathered on the client.
 
     Attributes:
-        key: The partition's ``_key``.
-        chosen: How many of the first variables are the partition's own. Any others each stand for all of its remaining
-            variables of one sign that are at their upper bounds.
+        key: The number from ``_key`` that identifies the partition and gives its order.
+        chosen: How many of the first variables of ``program`` are single variables of the partition. Up to two merged
+            ones follow, one for each sign, which stand for the partition's other variables at their upper bounds.
         program: Those variables, with their rows.
         alpha: Their α.
     """
@@ -187,8 +202,8 @@ def _refined(
 ) -> tuple[Remote, Solution]:
     """The exact optimum, starting from ``alpha`` and from the w and multipliers of ``at``.
 
-    Returns its α on the workers, and its w and multipliers. Among tied optima it is the canonical one, which all
-    backends give. Raises ``GaveUp`` if it fails.
+    Returns its α on the workers, and its w and multipliers. Among several optima it is the one with the least
+    Σ α² / sample weight, as in a fit in memory. Raises ``GaveUp`` if it fails.
     """
     score_size, most = summary.typical_sizes[1], MOST_ENTRIES // (np.size(np.asarray(at.w)) + 10)
     within = np.sum(ask(_count_within, [programs], at, score_size * _BANDS), axis=0)
@@ -218,15 +233,20 @@ def _gradient(local: LocalProgram, at: Solution) -> Floats:
 
 
 def _count_within(local: LocalProgram, at: Solution, bands: Floats) -> Ints:
+    """For each of ``bands``, how many of the partition's variables have a |reduced gradient| of at most that."""
     return np.searchsorted(np.sort(np.abs(_gradient(local, at))), bands, side="right")
 
 
 def _split(local: LocalProgram, alpha: Floats, at: Solution, band: float) -> _Split:
-    """Mark the variables to gather, chiefly those with |reduced gradient| ≤ ``band``, and put the others on a bound."""
+    """Mark the variables to gather, and put the others on the bound that their reduced gradient pushes them to.
+
+    Those gathered have |reduced gradient| ≤ ``band``, or are pushed towards an infinite bound, or are side constraints.
+    """
     program, gradient = local.program, _gradient(local, at)
     bound = np.where(gradient > 0, 0.0, program.u)
     near = (np.abs(gradient) <= band) | np.isinf(bound) | bool(program.sides)
-    # With no variable on the margin, the nearest on each side are what limits the intercept.
+    # If no variable is on the margin, the range of optimal intercepts is set by the nearest variable on each side of
+    # it. So those two are always gathered.
     for side in (program.sign * gradient > 0, program.sign * gradient < 0):
         near[np.where(side, np.abs(gradient), np.inf).argmin()] = True
     return near, np.where(near, alpha, bound)
@@ -238,6 +258,7 @@ def _key(local: LocalProgram) -> float:
 
 
 def _gather(local: LocalProgram, split: _Split) -> _Gathered:
+    """The partition's marked variables, followed by its other variables at u, merged into one for each sign."""
     program, (near, alpha) = local.program, split
     parts = [_alone(program, np.flatnonzero(near))]
     for sign in (1, -1):
@@ -248,9 +269,10 @@ def _gather(local: LocalProgram, split: _Split) -> _Gathered:
 
 
 def _suspects(local: LocalProgram, alpha: Floats, count: int) -> _Gathered:
-    """The ``count`` variables with the largest α, and any others of their rows, to test a hard margin's feasibility.
+    """The ``count`` variables with the largest α, to test a hard margin's feasibility on the client.
 
-    If no w meets the constraints of these rows from all partitions, then none meets those of the whole of X.
+    In a regression, each comes with the other variable of its row. Side constraints are all taken. If no w meets the
+    constraints of the rows taken from all partitions, then none meets those of the whole of X.
     """
     program = local.program
     largest = np.argsort(-alpha)[: None if program.sides else count]
@@ -259,7 +281,10 @@ def _suspects(local: LocalProgram, alpha: Floats, count: int) -> _Gathered:
 
 
 def _write_back(local: LocalProgram, split: _Split, by_key: Any, at: Solution, tie: float) -> _Split:
-    """Take the refined α, and gather next each variable at a bound that is no longer clear of the margin."""
+    """Store the partition's refined α, which ``by_key`` holds under its key, and mark more variables to gather.
+
+    Those are the variables that the new w and multipliers put within ``tie`` of the margin, or on its wrong side.
+    """
     near, alpha = split[0], split[1].copy()
     alpha[near] = by_key[_key(local)]
     return near | (np.where(alpha > 0, -1, 1) * _gradient(local, at) <= tie), alpha
@@ -274,7 +299,10 @@ def _alone(program: Program, variables: Ints) -> Program:
 
 
 def _as_one(program: Program) -> Program:
-    """Variables of one sign that are all at their upper bounds, merged into one at their weighted mean point."""
+    """Variables of one sign that are all at their upper bounds, merged into one that adds the same to w.
+
+    Its u and weight are their sums, and its row of X and its p are their means, weighted by u.
+    """
     assert program.linear is not None
     total, X, first = program.u.sum(keepdims=True), program.linear.X, np.zeros(1, dtype=np.intp)
     mean = FactorOperator((X.T @ np.bincount(program.point, program.u / total, X.shape[0]))[None])
@@ -283,7 +311,11 @@ def _as_one(program: Program) -> Program:
 
 
 def _joined(found: list[_Gathered]) -> tuple[Program, Floats, dict[float, slice]]:
-    """The partitions' shares as one program, its α, and by key, the slice of each one's ``chosen`` variables."""
+    """The partitions' shares as one program, that program's α, and where each partition's variables lie in it.
+
+    The last is a dict from a partition's key to the slice of its ``chosen`` variables, which leaves out the merged
+    ones.
+    """
     found = sorted(found, key=lambda each: each.key)
     firsts = np.cumsum([0, *(len(each.alpha) for each in found)])
     places = {each.key: slice(first, first + each.chosen) for each, first in zip(found, firsts, strict=False)}
@@ -355,7 +387,11 @@ def solve_linear(programs: Remote, summary: Program, settings: Settings) -> tupl
 
 
 def _sums(local: LocalProgram, alpha: Floats, at: Solution, method: Any, arguments: Any) -> Any:
-    """One partition's share of the certificate's sums, from the ``Chunk`` method that the certificate asks for."""
+    """One partition's share of the certificate's sums.
+
+    ``method`` is the method of the certificate's ``Chunk`` class that computes them, and ``arguments`` are passed to
+    it.
+    """
     return method(Chunk(Batch.of(local.program), Solutions.of(replace(at, alpha=alpha))), *arguments)
 
 

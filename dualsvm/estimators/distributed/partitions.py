@@ -4,6 +4,9 @@ The "columns" here are the vectors that go with X: ``y``, ``sample_weight`` and 
 ``sort_values``, ``set_index`` or ``merge``, may order the rows differently each time that it runs. So X and the columns
 are computed together, from graphs that Dask has not optimised, since optimising would give each of them a shuffle of
 its own.
+
+A chunk is one piece of the user's Dask collection. A partition is a non-empty chunk of X's rows, validated, with the
+matching entries of the columns. A program is an SVM's dual QP.
 """
 
 import re
@@ -72,7 +75,8 @@ def no_rows(X: Any) -> Any:
 def as_vectors(rows: list[Any], columns: dict[str, Any]) -> dict[str, list[Any]]:
     """The chunks of each of ``columns``, as one-dimensional arrays or tasks that give them.
 
-    ``rows`` are the chunks of X. It warns if a shuffle may order a column differently from them.
+    ``rows`` are the chunks of X. A warning is given if a column and X do not come from the same shuffles, so that their
+    rows may be in different orders.
     """
     chunks = {name: row_chunks(column) for name, column in columns.items()}
     if parted := [name for name, each in chunks.items() if _shuffles(each) != _shuffles(rows)]:
@@ -88,13 +92,13 @@ def as_vectors(rows: list[Any], columns: dict[str, Any]) -> dict[str, list[Any]]
 
 
 class Partitions:
-    """``X``, checked and held by the workers, with ``columns`` cut to match however they were chunked.
+    """``X``, checked and held by the workers, with ``columns`` cut at the same rows as X, whatever their own chunks.
 
     Attributes:
         held: The partitions that have rows.
         starts: The position in X of each held partition's first row, and last the number of rows in X.
-        gathers: Whether ``self[rows]`` brings those rows to the client, as a non-linear kernel's support vectors must
-            be. If not, it gives a Dask array.
+        gathers: Whether ``self[rows]`` brings those rows to the client, which a model with a non-linear kernel needs
+            for its support vectors. If not, it gives a Dask array.
     """
 
     def __init__(self, X: Any, columns: dict[str, Any], gathers: bool) -> None:
@@ -125,7 +129,8 @@ class Partitions:
     def per_thread(self, function: Callable[..., Any], *constants: Any) -> Sequence[Delayed]:
         """``function(*constants, *partitions)`` for the partitions of each worker thread, left on the workers.
 
-        With one task for each thread, no worker is idle, so Dask never moves data in order to steal a task.
+        Each worker's partitions are divided among its threads. With one task for each thread, no worker is idle, so
+        Dask has no reason to move a task, and its data, to another worker.
         """
         work = task(function, *constants)
         if not futures_of(self.held[0]):  # Dask's local scheduler.
@@ -200,17 +205,18 @@ def _take(rows: Ints, chunk: Any) -> Matrix:
 class LocalProgram:
     """The part of a program that one partition holds or, for a non-linear kernel, one worker thread.
 
-    ``rows`` are the positions in X of its points. It is empty for the part that holds the side constraints.
+    ``rows`` are the positions in X of the part's training rows. A user's linear constraints on w form a part of their
+    own, whose ``rows`` is empty.
     """
 
     program: Program
     rows: Ints
 
     def __sizeof__(self) -> int:
-        """The bytes that Dask should count, by which it also places each task where most of its input lies.
+        """The size in bytes that Dask uses to manage memory, and to run each task where most of its input lies.
 
-        With a linear kernel, the program's rows are most often the ``Partition``'s own X, which is counted with that
-        partition and so left out here.
+        With a linear kernel, the program's matrix of rows is most often the ``Partition``'s own X, which is counted
+        with that partition and so left out here.
         """
         X = None if self.program.linear else getattr(self.program.points, "X", None)
         return int(sizeof([*vars(self.program).values(), self.rows, X]))
@@ -247,6 +253,10 @@ def replies(remote: Iterable[Delayed]) -> list[Any]:
 
 
 def _each(work: Callable[..., Any], arguments: tuple[Any, ...], as_reply: bool, *remotes: Bundle) -> Bundle:
+    """Call ``work`` on each partition's values in one worker thread's bundles.
+
+    With ``as_reply`` the results are to go to the client, and otherwise they stay on the worker.
+    """
     with np.errstate(all="ignore"):  # The certificate reports an answer that overflowed.
         results = [work(*own, *arguments) for own in zip(*(each.values for each in remotes), strict=True)]
     return Bundle([], results) if as_reply else Bundle(results)
@@ -282,4 +292,5 @@ def gathered(predicted: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]
 
 
 def _apply(method: str, nothing: Any, model: Any, chunk: Any) -> Any:
+    """``model.method(chunk)``. A chunk with no rows gives ``nothing``, an empty array of the right shape and type."""
     return getattr(model, method)(chunk) if chunk.shape[0] else nothing
