@@ -1,4 +1,9 @@
-"""Many programs over the same points, laid end to end, so that one array operation serves them all."""
+"""Many programs over the same points, laid end to end, so that one array operation serves them all.
+
+A program is one dual quadratic program (see ``program.py``), such as that of a pair of classes. Its points are the
+training rows in the kernel's feature space, K is their kernel matrix, and each variable belongs to one point. A score
+is ⟨w, φ⟩ at a point φ, without the intercept.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,16 +19,18 @@ from dualsvm.problem.kernels import StoredOperator
 from dualsvm.problem.program import PER_VARIABLE, Program, Solution
 
 _SAMPLED_VARIABLES = 1000
-"""About how many variables ``Batch.scale_summary`` keeps."""
+"""About how many variables are sampled from a batch of several programs, to estimate their scales."""
 _SMALL_TABLE = 10_000
-"""Up to this many programs × points, a dense table of coefficients is quicker than building a sparse one."""
+"""Up to this many programs × points, ``Batch.combine`` puts the coefficients in a dense table, which is quicker than
+building a sparse one.
+"""
 _FEW_PROGRAMS = 12
-"""With more programs than this, ``Batch.scores`` copies the stored rows of K that they use, and makes one BLAS product.
-The copy then costs less than BLAS saves.
+"""If more programs than this share most points of a stored K, ``Batch.scores`` copies the rows of K that they use, and
+makes one BLAS product. The copy then costs less than BLAS saves.
 """
 _MOST_PRODUCTS = 2**21
-"""Up to this many points × programs, scoring every point with every program's w is quicker than selecting the pairs
-that are needed.
+"""Up to this many points × programs, scoring every point with every program's w is quicker than selecting the (point,
+program) pairs that are needed. Past it, ``Batch.scores`` selects them, unless the programs share most points.
 """
 
 
@@ -35,8 +42,8 @@ class Solutions:
         alpha: The dual variables of all programs, end to end.
         multipliers: Shape (programs, equalities).
         w: For a linear kernel, shape (programs, features). Without it, scores come from α.
-        term: As in ``Solution``, for a batch of one.
-        beta: As in ``Solution``, for a batch of one.
+        term: For a batch of one, ``Solution.term``: the vectors that bound the conjugate of a convex term g(w).
+        beta: For a batch of one, ``Solution.beta``: each point's coefficient in w, if α would give it inexactly.
     """
 
     alpha: Floats
@@ -53,7 +60,7 @@ class Solutions:
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Programs of one kind, such as a classifier's class pairs. Only a batch of one may have side constraints.
+    """Programs of one kind, such as a classifier's class pairs. Only a batch of one may have side constraints on w.
 
     Attributes:
         variables: One ``Program`` that holds every program's variables, end to end. Its ``d`` is the first program's.
@@ -119,7 +126,7 @@ class Batch:
 
     @property
     def _shares_most_points(self) -> bool:
-        """Whether each program has most of the points, as when classes are set against the rest."""
+        """Whether the average program has more variables than half the number of points, as in one-vs-rest."""
         return 2 * len(self.variables) > len(self) * len(self.variables.points)
 
     def sum(self, values: Floats | Mask) -> Floats:
@@ -184,7 +191,7 @@ class Batch:
         if isinstance(points, StoredOperator) and 3 * np.count_nonzero(beta) > len(self) * len(points):
             return self.combine(beta, points.K)[self.owner, variables.point]  # Dense enough for BLAS to win.
         if isinstance(points, StoredOperator) and len(self) > _FEW_PROGRAMS and self._shares_most_points:
-            # In leave-one-out, for one, the programs share most support vectors too, so few rows of K are used.
+            # In leave-one-out, for example, the programs share most support vectors too, so few rows of K are used.
             table = self._by_point(beta)
             used = np.flatnonzero(table.any(axis=0))
             return np.asarray(table[:, used] @ points.K[used])[self.owner, variables.point]

@@ -1,6 +1,9 @@
 """Builds each model's dual as a ``Program``, in the notation of ``program.py``.
 
-``weight`` is positive, with an entry for each point: the row's weight times its class's weight.
+That program minimises ½ αᵀQα + pᵀα subject to Aα = d and 0 ≤ α ≤ u, and each variable has a sign of ±1. ``points`` is
+the kernel matrix of the training rows, and a point is one row in the kernel's feature space. ``weight`` is positive,
+with an entry for each point: the row's weight times its class's weight. A regression has two variables for each row: α,
+of sign +1, and α*, of sign −1.
 """
 
 from collections.abc import Callable
@@ -65,7 +68,10 @@ def paired_rows(program: Program) -> int:
 
 
 def without_tube(program: Program) -> Program | None:
-    """For a ν-SVR's program, that of the ε-SVR with ε = 0, whose one equality is the sum of the two. Otherwise None."""
+    """For a ν-SVR's program, the program of the ε-SVR with ε = 0 on the same rows. For any other, None.
+
+    The result's one equality is the sum of the ν-SVR's two.
+    """
     rows = paired_rows(program) if len(program.d) == 2 else 0
     if not rows or (program.p[:rows] + program.p[rows:]).any():
         return None
@@ -75,9 +81,10 @@ def without_tube(program: Program) -> Program | None:
 def with_surplus(program: Program, net: Floats) -> Floats | None:
     """The optimal α of the ν-SVR ``program`` if its tube has no width, from ``net``, the α of the ε-SVR with ε = 0.
 
-    α and α* must still sum to C × ν × the total weight. So the same amount is added to both variables of a row, which
-    keeps w, and the amounts are those with the least Σ (α² + α*²) / weight. Returns None if ``net`` leaves nothing to
-    add, in which case the tube has a width, or more than the upper bounds have room for.
+    All α and α* together must still sum to C × ν × the total weight. So the same amount is added to both variables of a
+    row, which keeps w, and the amounts are those with the least Σ (α² + α*²) / weight. Returns None if ``net`` already
+    reaches that sum, in which case the tube has a width. It also returns None if the amount to add is more than the
+    upper bounds have room for.
     """
     rows = len(program) // 2
     u, weight, size = program.u[:rows], program.weight[:rows], net[:rows] + net[rows:]
@@ -107,8 +114,9 @@ def fixes_sum(build: Callable[[KernelOperator, Floats, Floats], Program]) -> boo
 def with_offsets(program: Program) -> Program:
     """``program``, with p corrected for a kernel that was made semidefinite as K[i, j] − a[i] − a[j].
 
-    The a are ``program.points.offsets``. Where the equalities fix Σ sign × α at s, that change takes the linear term s
-    Σ sign × α × a out of ½ αᵀQα, and this puts it back in p. Nothing is needed if s is zero.
+    The a are ``program.points.offsets``. The equalities fix Σ sign × α at σ = Σ d. So the change of kernel lowers
+    ½ αᵀQα by σ × Σ (sign × α × a), which is linear in α, and adding σ × sign × a to p makes up for it. Nothing is
+    needed if σ is zero.
     """
     if (offsets := program.points.offsets) is None or program.centrable:
         return program
@@ -132,8 +140,8 @@ def _program(
 # The intercept comes from a constant feature, whose weight is penalised as the others are. So it needs no equality.
 
 _EXTENDED: WeakKeyDictionary[FactorOperator, dict[float, FactorOperator]] = WeakKeyDictionary()
-"""A cache of X with a constant feature appended, by the original points and the constant. Every class, and every C of a
-path, shares that one copy of X.
+"""A cache of X with a constant feature appended, keyed by the original ``points`` and then by the constant's value.
+Every class, and every C of a path, shares that one copy of X.
 """
 
 
@@ -150,10 +158,11 @@ def linear_regression(points: Any, y: Any, weight: Floats, C: float, epsilon: fl
 def crammer_singer(points: Any, y: Ints, weight: Floats, C: float, constant: float, classes: int) -> Program:
     """Crammer and Singer's multi-class SVM, where ``y`` has each row's position among the ``classes``.
 
-    w is the classes' weight vectors end to end, and row i's loss is the greatest of [m ≠ yᵢ] + (wₘ − w_yᵢ)ᵀxᵢ over
-    all classes m. So each class and row have a variable, with p = −[m ≠ yᵢ]. Its point has xᵢ in the block of class
-    yᵢ, and −xᵢ in that of m. A row's variables sum to C × weight, and that equality's multiplier is the row's loss.
-    If ``constant`` is not zero, each block ends with a feature of that value, for the class's intercept.
+    w is the classes' weight vectors end to end, and row i's loss is the greatest of [m ≠ yᵢ] + (wₘ − w_yᵢ)ᵀxᵢ over all
+    classes m. The bracket is 1 if m ≠ yᵢ and otherwise 0. So each pair of a class m and a row i has a variable, with
+    p = −[m ≠ yᵢ]. That variable's point has xᵢ in the block of class yᵢ, and −xᵢ in that of m. A row's variables sum to
+    C × weight, and that equality's multiplier is the row's loss. If ``constant`` is not zero, each block ends with a
+    feature of that value, for the class's intercept.
     """
     if np.isinf(C):
         raise InputError("multi_class='crammer_singer' needs a finite C, since each row's α must sum to it.")
@@ -165,7 +174,8 @@ def crammer_singer(points: Any, y: Ints, weight: Floats, C: float, constant: flo
     own = sparse.csr_array((X.data, columns, X.indptr), (len(y), classes * X.shape[1]))
     Z = FactorOperator(own[row] - sparse.block_diag([X] * classes, format="csr"))
     p, d = np.where(other == y[row], 0.0, -1.0), C * weight
-    # The equalities already bound α by d. With u = 2d the bound is never reached, which keeps their multipliers unique.
+    # The equalities already bound α by d. With u = 2d no α reaches its upper bound, which keeps the equalities'
+    # multipliers unique.
     return Program(Z, np.arange(len(row)), np.ones(len(row)), p, 2 * d[row], row, d, weight[row])
 
 
@@ -193,8 +203,8 @@ def _extended(points: FactorOperator, constant: float) -> FactorOperator:
 
 # Side constraints ⟨g, w⟩ ≥ h, as extra variables of the same program.
 #
-# The constraint's multiplier μ adds μ g to w and −μ h to the objective, exactly as a data point g with p = −h
-# would. It has no upper bound and is in no equality, so the intercept stays free.
+# The constraint's multiplier μ adds μ g to w and −μ h to the objective, exactly as a data point g with p = −h would. μ
+# has no upper bound and is in no equality, so the constraint puts no limit on the intercept.
 
 
 def with_side_constraints(program: Program, G: Matrix, h: Floats) -> tuple[Program, Floats]:
@@ -225,9 +235,10 @@ def with_side_constraints(program: Program, G: Matrix, h: Floats) -> tuple[Progr
 
 
 def _to_size_of_data(G: Matrix, scales: Floats) -> Floats:
-    """For each row of ``G``, a factor that gives it a length near 1 when each feature is measured in its ``scales``.
+    """For each row of ``G``, a factor that brings the length of ``row / scales`` near 1.
 
-    The factors are powers of two, so that multiplying by them is exact.
+    ``scales`` has each feature's size in the data, so the row's entries are then about as large as a training row's, or
+    smaller. The factors are powers of two, so that multiplying by them is exact.
     """
     scales = np.where(scales > 0, scales, scales.max() or 1.0)
     lengths = np.sqrt(squared_norms(G @ sparse.diags_array(1 / scales)))

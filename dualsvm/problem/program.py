@@ -2,8 +2,9 @@
 
     minimise  ½ αᵀQα + pᵀα    subject to    Aα = d,   0 ≤ α ≤ u
 
-Variable j stands for a point φ and a sign s, so that Q[j, k] = sⱼ sₖ ⟨φⱼ, φₖ⟩ and w = Σⱼ αⱼ sⱼ φⱼ. It appears
-in at most one equality, with coefficient sⱼ. With λ for the equalities' multipliers, its reduced gradient is
+Variable j stands for a point φⱼ, which is a training row in the kernel's feature space, and a sign sⱼ = ±1, so that
+Q[j, k] = sⱼ sₖ ⟨φⱼ, φₖ⟩ and w = Σⱼ αⱼ sⱼ φⱼ. Each variable appears in at most one equality, with coefficient sⱼ. With λ
+for the equalities' multipliers, its reduced gradient is
 
     rⱼ = sⱼ (⟨w, φⱼ⟩ + λ) + pⱼ
 
@@ -14,7 +15,7 @@ that w = Zᵀα.
 A "side constraint" is a user's constraint ⟨g, w⟩ ≥ h. It is one more variable, after those of the training rows,
 with the point g and p = −h. It has no upper bound and is in no equality.
 
-A squared loss has no upper bound. It adds δⱼ to Q[j, j] instead, and so δⱼ αⱼ to rⱼ.
+A squared loss has no upper bound. It adds δⱼ = 1 / (2C × the row's weight) to Q[j, j] instead, and so δⱼ αⱼ to rⱼ.
 
 This is the dual of a primal problem that has the penalty ½‖w‖². With a linear kernel, the primal may instead have
 ‖w‖₁, and may have any convex term g(w) beside either; ``formulation.py`` shows what each changes in the dual.
@@ -39,7 +40,9 @@ PER_VARIABLE = ("point", "sign", "p", "u", "equality", "weight")
 """The fields of a ``Program`` that have an entry for each variable."""
 
 FEW_EQUALITIES = 8
-"""Up to this many equalities are handled one at a time. Crammer–Singer has far more: one for each row."""
+"""Up to this many equalities are handled one at a time, and more are handled in one array operation. Crammer and
+Singer's multi-class SVM has far more: one for each row.
+"""
 
 OUTLIER = 16.0
 """A regression target is an outlier if its distance from the targets' centre is over this many times the upper quartile
@@ -47,7 +50,7 @@ of those distances. So is an upper bound u that is over this many times the uppe
 """
 
 _SAMPLE = 2000
-"""Quartiles are taken over about this many variables."""
+"""Medians and quartiles are estimated from a sample of at most about this many variables."""
 
 LOW_RANK_WIDTH = 1000
 """A linear kernel with at most this many features is "low-rank": matrices of features × features are affordable."""
@@ -60,9 +63,10 @@ class Solution:
     Attributes:
         alpha: The dual variables.
         multipliers: λ, one for each equality.
-        w: For a linear kernel, the weights. They are carried beside α because Zᵀα can cancel badly.
-        term: For a program with a convex term, the vectors z and x of ``terms.py``, end to end. They give an upper
-            bound on the term's conjugate.
+        w: For a linear kernel, the weights. They are carried beside α because the sum Zᵀα can lose most of its digits
+            to cancellation.
+        term: For a program with a convex term, the dual and primal vectors of the term's conic form (z and x in
+            ``terms.py``), end to end. They give an upper bound on the term's convex conjugate.
         beta: For a kernel that is not linear, each point's coefficient in w, if summing sign × α would cancel badly.
     """
 
@@ -79,7 +83,7 @@ class Solution:
 
     @property
     def half_width(self) -> float:
-        """For a model with two equalities, half of their multipliers' difference: ν-SVR's ε, ν-SVC's −ρ."""
+        """For a model with two equalities, (λ[0] − λ[1]) / 2, which is ν-SVR's ε or ν-SVC's −ρ."""
         return float(self.multipliers[0] - self.multipliers[1]) / 2
 
 
@@ -95,9 +99,11 @@ class Program:
         u: The upper bounds, positive and possibly infinite.
         equality: The row of A that holds each variable, or ``NO_EQUALITY``.
         d: The right-hand side of each equality.
-        weight: Each variable's sample weight. Among all optima, the canonical one has the least Σ α² / weight.
+        weight: Each variable's sample weight. If several α are optimal, a fit prefers the one with the least
+            Σ α² / weight.
         sides: How many of the last variables belong to side constraints.
-        ridge: For a squared loss, 1 / 2C. Q's diagonal has δ = ridge / weight added, except at side constraints.
+        ridge: For a squared loss, 1 / (2C), and otherwise 0. Q's diagonal has δ = ridge / weight added, except at side
+            constraints.
         intercept_scaling: If not zero, the last feature is this constant, and stands in for the intercept.
         l1: If not zero, the primal has this times ‖w‖₁ in place of ½‖w‖². It needs a linear kernel.
         term: A convex term g(w) that the primal has in addition. It needs a linear kernel.
@@ -122,7 +128,7 @@ class Program:
 
     @property
     def linear(self) -> FactorOperator | None:
-        """The points, if the kernel is linear."""
+        """If the kernel is linear, ``points``, whose ``X`` then holds the points' coordinates. Otherwise None."""
         return self.points if isinstance(self.points, FactorOperator) else None
 
     @property
@@ -132,7 +138,7 @@ class Program:
 
     @property
     def is_extended(self) -> bool:
-        """Whether the program is beyond SMO, working sets and the active-set method.
+        """Whether the program is of a form that SMO, working-set decomposition and the active-set method cannot solve.
 
         That is so with an L1 penalty, with a convex term, and with a linear kernel and more than ``FEW_EQUALITIES``
         equalities, as in Crammer and Singer's multi-class SVM.
@@ -200,7 +206,8 @@ class Program:
         """The centre and the spread of sign × p over the training rows. In a regression, sign × p is ±ε − target.
 
         The centre is the median, or zero unless ``centrable``. The spread is the upper quartile of the distances from
-        the centre. So outliers sway neither.
+        the centre. So outliers sway neither. A model whose p is one constant that is not positive, as a classifier's
+        is, has the centre 0 and the spread |p|.
         """
         data = slice(len(self) - self.sides or None)
         p, wanted = self.p[data], (self.sign * self.p)[data]
@@ -213,7 +220,11 @@ class Program:
 
     @cached_property
     def _finite_bounds(self) -> Floats:
-        """The finite entries of u. A squared loss has none, so it gives the α that each row has at a typical error."""
+        """The finite entries of u.
+
+        A squared loss has none. The result is then spread / δ for each row, which is the α that the row would have if
+        its error were the spread of the ``targets``.
+        """
         if self.ridge:
             return (self.targets[1] or 1.0) / self.delta[self.delta > 0]
         return self.u[np.isfinite(self.u)]
@@ -225,7 +236,11 @@ class Program:
 
     @cached_property
     def moderate_p(self) -> Floats:
-        """``p`` with extreme targets clipped. As long as those rows stay outside the tube, α is the same."""
+        """``p`` with extreme regression targets clipped to ``OUTLIER``² spreads from the centre (see ``targets``).
+
+        The optimal α does not change, as long as the clipped rows stay outside the tube. A variable with no upper bound
+        keeps its p.
+        """
         (centre, spread), wanted = self.targets, self.sign * self.p
         moderate = self.sign * np.clip(wanted, centre - OUTLIER**2 * spread, centre + OUTLIER**2 * spread)
         return np.where(np.isfinite(self.u), moderate, self.p)
@@ -234,7 +249,8 @@ class Program:
     def score_scale(self) -> float:
         """The scale of the decision values: 1 for C-SVC, and 0 if p = 0.
 
-        It is half the range of sign × ``moderate_p`` within an equality, or the largest |p| outside one.
+        In general it is the greater of two figures, both from p with its extreme targets clipped: half the widest range
+        of sign × p within one equality, and the largest |p| of a variable that is in no equality.
         """
         if not self.sides and self.p.min() == self.p.max() <= 0 and not (self.p[0] and self.d.any()):
             return abs(float(self.p[0]))
@@ -258,8 +274,9 @@ class Program:
 
     @cached_property
     def typical_sizes(self) -> tuple[float, float]:
-        """A first guess at the size of an α, and at that of a score. If there are upper bounds, α is taken to be at
-        them.
+        """A first guess at the size of an α, and at that of a score.
+
+        If there are finite upper bounds, the guess at α is their mean, after extreme ones are clipped.
         """
         bounded = np.minimum(self._finite_bounds, OUTLIER**2 * self.typical_bound)
         alpha = float(bounded.mean()) if len(bounded) else (self.score_scale or 1.0) / self.typical_length
@@ -364,8 +381,8 @@ class Program:
 
         Args:
             variables: The working set.
-            alpha: Its current values.
-            scores: The current scores at its points, from all of the variables.
+            alpha: The current α of those variables.
+            scores: The current ⟨w, φ⟩ at those variables' points, where w comes from all of the program's variables.
         """
         part = self.subset(variables)
         points = StoredOperator(self.points.block(part.point), self.points.roundoff)

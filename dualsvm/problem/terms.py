@@ -10,6 +10,9 @@ equalities and intercept. The dual of the SVM needs g's conjugate, which conic d
     g*(s) = min over z and x of  ½ xᵀPx + bᵀz − offset    subject to    Px + c + Aᵀz = (s, 0),   z ∈ K*
 
 So any pair (z, x) that meets those conditions gives an s and an upper bound on g*(s), and NumPy can check that it does.
+
+A user gives the penalty as an estimator's ``regularizer``, and the constraints as ``Convex`` objects. Each is a
+function of a CVXPY variable w.
 """
 
 from __future__ import annotations
@@ -55,7 +58,11 @@ class Cones(NamedTuple):
         return np.split(np.arange(ends[-1]), ends[:-1])
 
     def matrices(self) -> Sequence[tuple[Ints, Floats]]:
-        """For each semidefinite cone, the row of each entry of its matrix, and the factor by which it is stored."""
+        """For each semidefinite cone, two arrays in the shape of its matrix.
+
+        The first has the row of A that stores each entry. The second has the factor by which the stored entry is
+        multiplied: 1 on the diagonal, and √2 off it.
+        """
         found, start = [], self.zero + self.nonneg + sum(self.soc)
         for side in self.psd:
             rows, upper = np.zeros((side, side), np.intp), np.triu_indices(side)
@@ -105,13 +112,13 @@ class TermCheck(NamedTuple):
     """What a convex term adds to a certificate.
 
     Attributes:
-        s: The point at which the conjugate is bounded. The dual's weights are Zᵀα − s.
+        s: The point at which the conjugate is bounded. The weights that the SVM's dual implies are Σ sign × α × φ − s.
         value: The user's penalty at w.
         conjugate: An upper bound on g*(s).
-        gap: g(w) + g*(s) − sᵀw, which is zero at the optimum. To it is added |t|ᵀ|e|, where e is the part of
-            Px + c + Aᵀz that belongs to t, and should be zero.
+        gap: g(w) + g*(s) − sᵀw, which is zero at the optimum. It also includes |t|ᵀ|e|, where t is the auxiliary
+            variables' part of x, and e is their part of Px + c + Aᵀz, which should be zero.
         rounding: How much of ``gap`` may be rounding error.
-        violations: The relative breach of the user's constraints by w, and of the conjugate's by (z, x).
+        violations: The relative breach of the user's constraints by w, and of the condition e = 0 by (z, x).
     """
 
     s: Floats
@@ -148,9 +155,10 @@ class ConvexTerm:
 
     @classmethod
     def of(cls, w: Any, penalty: Any, groups: list[list[Any]], width: int) -> ConvexTerm:
-        """The term for a ``penalty`` and ``groups`` of constraints on the CVXPY variable ``w``, from ``written``.
+        """The term for a ``penalty`` and ``groups`` of constraints on the CVXPY variable ``w``.
 
-        The program has ``width`` weights. ``w`` stands for all of them, except that of a last, constant feature.
+        Each group holds the constraints of one ``Convex``. The program has ``width`` weights. ``w`` stands for all of
+        them, except the last if that belongs to the constant feature that gives the intercept.
         """
         import cvxpy as cp
 
@@ -182,19 +190,20 @@ class ConvexTerm:
         return not self._evaluated(np.zeros(self.variable.size), 1.0)[1]
 
     def scaled(self, unit: float) -> ConvexTerm:
-        """g(unit × w) / unit², which is the term of a program whose w is measured in that unit."""
+        """The term g(unit × w) / unit², for a program whose w is the present one's divided by ``unit``."""
         size, flip = abs(unit), np.sign(unit)
         c, b, offset = self.c / unit, self.b / size, self.offset / unit**2
         return replace(self, c=c, A=self.A * flip, b=b, offset=offset, unit=self.unit * unit)
 
     def split(self, point: Floats | None) -> list[Floats]:
-        """The vectors z and x, from ``point``, which is a ``Solution.term``. None gives zeros."""
+        """The vectors z and x, from ``point``, a ``Solution.term`` that holds them end to end. None gives zeros."""
         return np.split(np.zeros(sum(self.A.shape)) if point is None else point, [len(self.b)])
 
     def check(self, w: Floats, point: Floats | None, typical_w: float) -> TermCheck:
         """Evaluate the user's own expressions at ``w``, and bound the conjugate from ``point``, which holds z and x.
 
-        z is first moved into the dual cone. ``typical_w`` is the least size of w that violations are measured against.
+        z is first moved into the dual cone. Violations are relative to the size of w, and ``typical_w`` takes the place
+        of that size if it is larger.
         """
         z, x = self.split(point)
         z, Px = self.cones.into_dual(z), self.P @ x

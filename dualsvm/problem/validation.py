@@ -1,4 +1,8 @@
-"""Checks on a program that may have been built or edited by hand, and the proof that a program has no solution."""
+"""Checks on a program that may have been built or edited by hand, and the proof that a program has no solution.
+
+A program minimises ½ αᵀQα + pᵀα subject to Aα = d and 0 ≤ α ≤ u, as ``program.py`` describes. A side constraint is a
+user's constraint ⟨g, w⟩ ≥ h, whose multiplier is one of the last variables.
+"""
 
 from numbers import Real
 
@@ -13,7 +17,9 @@ from dualsvm.problem.kernels import KernelOperator
 from dualsvm.problem.program import NO_EQUALITY, PER_VARIABLE, Program, Solution
 
 _SLACK = 1e-9
-"""An equality's d may lie this share beyond the sum of its variables' bounds, since that sum is rounded."""
+"""An equality's right-hand side d may exceed the sum of its variables' bounds by this fraction of that sum, since the
+sum is rounded. Any more is an ``InfeasibleError``.
+"""
 
 
 def validate(program: Program) -> None:
@@ -103,9 +109,14 @@ def validate_solution(program: Program, solution: Solution) -> None:
 # improves for ever, so the primal has no feasible point. For a hard margin, δ is a point in both classes' hulls.
 
 _MOST_KERNEL_CANDIDATES = 1500
-"""The most variables in a search for a ray that has to factorise their block of the kernel matrix."""
+"""The most variables that one search for a ray includes, unless the kernel is linear with few features.
+
+The search factorises their block of the kernel matrix. A program with more is searched over a subset of this size.
+"""
 _MOST_FACTOR_ENTRIES = 20_000_000
-"""For a linear kernel with few features, the most entries of X that a search for a ray makes dense."""
+"""For a linear kernel with few features, the most entries of X that a search for a ray makes dense. A program with more
+is searched over a subset of its variables.
+"""
 
 
 def check_feasible(program: Program, suspects: Floats | None = None) -> None:
@@ -113,7 +124,8 @@ def check_feasible(program: Program, suspects: Floats | None = None) -> None:
 
     Args:
         program: The program.
-        suspects: A failed solve's α. In a program too large to search whole, its largest entries are searched.
+        suspects: A failed solve's α. If the program is too large to search whole, the search takes the variables whose
+            entries here are largest.
     """
     unbounded = np.flatnonzero(program.hard)
     if program.term is None and not (program.p[unbounded] < 0).any():
@@ -182,7 +194,8 @@ def _has_ray(program: Program, candidates: Ints) -> bool:
 def _has_conic_ray(program: Program, candidates: Ints) -> bool:
     """``_has_ray`` for a program with a convex term, searched with Clarabel.
 
-    In the notation of ``terms.py``, the ray δ comes with a z ∈ K*, such that Aᵀz = (Zᵀδ, 0) and pᵀδ + bᵀz < 0.
+    The term's constraints are b − Ax ∈ K for a cone K (see ``terms.py``), so A here is not the equalities' matrix. The
+    ray δ comes with a z in the dual cone K*, such that Aᵀz = (Zᵀδ, 0) and pᵀδ + bᵀz < 0. Zᵀδ is the w that α = δ gives.
     """
     import cvxpy as cp
 
@@ -205,7 +218,8 @@ def _has_conic_ray(program: Program, candidates: Ints) -> bool:
         return False
     delta, z = np.split(found[ray.id], [len(part)])
     checked = np.r_[np.maximum(delta, 0.0), term.cones.into_dual(z)]
-    # The ray must gain far more than its residual could explain, each relative to the size of its own terms.
+    # The objective's fall along the ray must be far larger than the residual of the ray's equations could explain. Each
+    # of the two is relative to the size of the terms that are summed in it.
     residual = np.abs(system @ checked).max() / max((abs(system) @ np.abs(checked)).max(), 1e-300)
     size = max(np.abs(gain) @ np.abs(checked), 1e-3 * abs(gain).max())
     improves = -gain @ checked > max(1e3 * residual, 1e-7) * size
@@ -213,7 +227,10 @@ def _has_conic_ray(program: Program, candidates: Ints) -> bool:
 
 
 def _unit_factor(program: Program) -> Floats:
-    """A dense F with a row for each variable, such that Fᵀβ = 0 exactly when Kβ = 0. Each column's largest |F| is 1."""
+    """A dense factor F of the kernel matrix K, with a row for each variable: Fᵀβ = 0 if and only if Kβ = 0.
+
+    Each column is scaled so that its largest magnitude is 1.
+    """
     if program.linear is not None and program.is_low_rank:
         factor = dense(program.linear.X[program.point])
     else:

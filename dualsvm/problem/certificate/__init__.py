@@ -12,11 +12,16 @@ for the weights that α implies, the difference is a sum of terms that are never
 
 It is computed in that form, in which a huge term that P and D share cancels exactly.
 
-With a squared loss, and r without its term δα, a variable's loss is max(0, −rⱼ)² / 2δⱼ, and its share of P − D is
-αⱼ max(0, rⱼ) + (δⱼ αⱼ − max(0, −rⱼ))² / 2δⱼ.
+With a squared loss, and r without its term δα, a variable's loss is max(0, −rⱼ)² / (2δⱼ), and its share of P − D is
+αⱼ max(0, rⱼ) + (δⱼ αⱼ − max(0, −rⱼ))² / (2δⱼ). δⱼ is what the squared loss adds to Q[j, j].
 
-With a convex term g(w) in the primal, ŵ = Zᵀα − s. P gains g(w), D loses g*(s), and their difference gains
-g(w) + g*(s) − sᵀw, which is never negative either.
+With a convex term g(w) in the primal, the answer also gives a vector s, at which g's convex conjugate g* is bounded,
+and ŵ = Σ sign × α × φ − s. P gains g(w), D loses g*(s), and their difference gains g(w) + g*(s) − sᵀw, which is never
+negative either.
+
+The sums over the variables are taken by ``Chunk`` objects (see ``sums.py``), each of which holds some or all of the
+variables. A ``summary`` is a small program that stands in for the true ones wherever only their scales matter. The
+gap's "scale" is what P − D is divided by to give the relative gap.
 """
 
 from collections.abc import Callable
@@ -33,17 +38,20 @@ from dualsvm.problem.certificate.verdict import DEFAULT_TOL, Certificate, Certif
 from dualsvm.problem.program import NO_EQUALITY, OUTLIER, Program, Solution
 
 _HAIR = 1e-10
-"""Even with ``rescale`` off, (w, b) may be scaled up by this fraction, which only makes up for rounding."""
+"""Even if ``certify`` is called with ``rescale=False``, P may be taken at (w, b) times up to 1 + this value, which only
+makes up for rounding.
+"""
 _FORGIVEN = 2.0**-31
-"""With ``rescale`` off, the largest shortfall of a margin that may be put down to rounding, as a share of the decision
-values' scale. A larger one counts in full in the primal loss, even if rounding is the cause.
+"""If ``certify`` is called with ``rescale=False``, the largest shortfall of a margin, max(0, −r), that may be put down
+to rounding. It is a share of the decision values' scale, which is 1 for C-SVC. A larger shortfall counts in full in the
+primal loss, even if rounding is the cause.
 
-A classifier rounds a score onto the margin from twice this distance, so its certificate holds for the scores that it
-returns.
+When a classifier predicts, it normally rounds a decision value to ±1 if it is within twice this distance of that. So
+its certificate holds for the decision values that it returns.
 """
 _LEAST_SCALE = 1e-5
-"""Leaving outliers out of the gap's denominator never takes it below this fraction of ``Limits.outlier_loss``. That
-matters if every loss is an outlier.
+"""The gap's denominator leaves out each row's loss that is above ``Limits.outlier_loss``. Doing so never takes the
+denominator below this fraction of that threshold, which matters if every loss is left out.
 """
 
 OverChunks = Callable[..., Any]
@@ -125,7 +133,8 @@ def certify_chunks(
 
     violations = _violations(summary, d, sizes, terms, norm.mismatch, zero_scale > 0, tol)
     if term:
-        # The scale leaves out g itself, since a constant in the penalty must not hide the gap.
+        # The gap's denominator, ``scale``, gains |sᵀw| and not g(w), since a large constant in the penalty must not
+        # hide the gap.
         primal, dual, difference = primal + term.value, dual - term.conjugate, difference + term.gap
         scale, zero_scale = scale + s_dot_w, zero_scale * (scale < tol * zero_scale)
         violations |= {name: np.array([breach]) for name, breach in term.violations.items()}
@@ -143,7 +152,7 @@ class _Norm(NamedTuple):
         primal: What it adds to P.
         dual: What it takes from D.
         gap: Its share of P − D.
-        rounding: How much of that may be rounding error.
+        rounding: How much of ``gap`` may be rounding error.
         mismatch: How far each weight is from agreeing with α, beyond rounding. None if that is not checked.
     """
 
@@ -164,10 +173,11 @@ def _squared_norm(w: Floats | None, terms: Objectives) -> _Norm:
 
 
 def _l1_norm(program: Program, w: Floats, terms: Objectives) -> _Norm:
-    """The terms of the L1 penalty. With ‖w‖₁ in the primal, α is feasible only if ‖ŵ‖∞ ≤ 1.
+    """The terms of the L1 penalty. With l1 × ‖w‖₁ in the primal, α is feasible only if ‖ŵ‖∞ ≤ l1.
 
-    Shrinking α by the factor θ = 1 / ‖ŵ‖∞ makes it so. D is concave and D(0) = 0, so then D(θα) ≥ θ D(α). Beside a
-    convex term D(0) is not known, and any excess counts as a violation instead.
+    If ‖ŵ‖∞ is larger, multiplying α by θ = l1 / ‖ŵ‖∞ makes it feasible. D is concave and D(0) = 0, so then
+    D(θα) ≥ θ D(α). If the program also has a convex term, D(0) is not known, and any excess of |ŵ| over l1 counts as a
+    violation instead.
     """
     excess = np.maximum(np.abs(terms.implied) - terms.implied_error - program.l1, 0.0)
     theta = 1.0 if program.term else program.l1 / (program.l1 + excess.max(axis=1))
@@ -196,7 +206,7 @@ def _limits(summary: Program, sizes: Sizes, total: Floats, may_rescale: bool) ->
 
 
 def _repair(d: Floats, sizes: Sizes, over_chunks: OverChunks) -> Repair | None:
-    """The moves that take α, once it is clipped to the box, onto the equalities. None if it already meets them."""
+    """The moves that make α meet Aα = d, after it is clipped to [0, u]. None if the clipped α already does."""
     excess = sizes.clipped_totals - d
     excess *= np.abs(excess) > ULPS * EPS * sizes.size[:, None]
     if not excess.any():
@@ -204,7 +214,7 @@ def _repair(d: Floats, sizes: Sizes, over_chunks: OverChunks) -> Repair | None:
     amount = np.abs(excess)
     repair = Repair(excess, sizes.largest[:, None] + amount)
     room = over_chunks(Chunk.room, repair)
-    # Free variables are the cheapest to move, since their reduced gradient is zero.
+    # Free variables, with 0 < α < u, add least to the gap when they move, since their reduced gradient is zero.
     free_only = room.free >= amount
     share = np.nan_to_num(amount / np.maximum(np.where(free_only, room.free, room.every), amount))
     return repair._replace(free_share=share * free_only, share=share * ~free_only)
@@ -217,7 +227,7 @@ def _scale(
 
     Those would make the gap of every other row look tiny. ``ordinary`` is P without the outlying losses. An outlying
     target that the model does fit inflates ‖w‖² instead, so the scale is then also capped by ``terms.ordinary_pull``:
-    the other rows' part of −pᵀα, which is at least their part of D.
+    the part of −pᵀα that comes from the rows whose targets are not outliers, which is at least those rows' part of D.
     """
     whole = np.maximum(np.abs(primal), np.abs(dual))
     rest = np.maximum(np.abs(ordinary), np.abs(ordinary - difference))
@@ -230,9 +240,9 @@ def _rescaling(
 ) -> Floats:
     """For each program, the factor on (w, b) that makes every margin hold, so that the primal has no loss.
 
-    It is 1 if the factor needed is over about 1 + ``most``, if d is not zero, or if scaling would break another
-    constraint or give no better bound. At a hard margin or a huge C, the scaled point bounds the optimum far better
-    than (w, b) does.
+    The result is 1, for no scaling, if the factor needed is over about 1 + ``most``, if d is not zero, or if scaling
+    would break another constraint or give no better bound. At a hard margin or a huge C, the scaled point bounds the
+    optimum far better than (w, b) does.
     """
     needed = terms.rescale_needed
     factor = 1 / (1 - needed)
@@ -251,8 +261,8 @@ def _scale_of_zero_optimum(
 ) -> Floats:
     """If the optimum is zero, a size to measure the gap against; otherwise 0.
 
-    That happens when w = 0 already costs nothing: all targets fit in the tube, or the reduced convex
-    hulls of a ν model meet.
+    The optimum is zero when w = 0 already costs nothing: all targets fit in the tube, or the reduced convex hulls of a
+    ν model meet.
     """
     if summary.score_scale:
         if d.any() or (summary.p < 0).all():
@@ -283,7 +293,8 @@ def _violations(
 ) -> dict[str, Floats]:
     """The relative breach of each condition other than the gap, under the keys of ``verdict.CONDITIONS``.
 
-    ``is_zero`` marks the programs whose optimal objective is zero.
+    ``mismatch`` is how far each weight is from the value that α implies, or None if that is not checked. ``is_zero``
+    marks the programs whose optimal objective is zero.
     """
     largest, total = sizes.largest, sizes.size
     if is_zero.any():  # The optimal α may be zero too, and then it sets no scale.
@@ -294,7 +305,8 @@ def _violations(
     residual = np.abs(sizes.totals - d).max(axis=1, initial=0)
     violations = {"box": sizes.outside_box / largest, "equality": residual / total}
     if mismatch is not None:
-        # ``mismatch`` compares w with α after α was made feasible. If α had to move far, that is no fault of w's.
+        # ``mismatch`` compares w with α after α was made feasible. If α had to move far, the mismatch is α's fault,
+        # which the other two violations report, so it is not counted.
         sound = np.maximum(violations["box"], violations["equality"]) <= tol
         scales = summary.column_scales
         scales = np.where(scales > 0, scales, scales.max(initial=0) or 1)

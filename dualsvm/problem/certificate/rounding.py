@@ -1,4 +1,8 @@
-"""Bounds on float64's rounding errors, computed from the sizes in a given program and answer."""
+"""Bounds on float64's rounding errors, computed from the sizes in a given program and answer.
+
+Each variable of a program has a point φ, which is its row in the kernel's feature space, and w = Σ sign × α × φ. A
+variable's score is ⟨w, φ⟩, without the intercept.
+"""
 
 import numpy as np
 
@@ -12,7 +16,10 @@ ULPS = 8
 
 
 def weight_error(program: Program, alpha: Floats) -> Floats:
-    """For a linear kernel, the error in each entry of w = Zᵀα. Only Σ|α| matters, so ``alpha`` may be that sum."""
+    """For a linear kernel, the error in each entry of w when it is summed from α.
+
+    Only Σ|α| matters, so ``alpha`` may be that sum.
+    """
     return ULPS * EPS * float(np.abs(alpha).sum()) * _column_reach(program)
 
 
@@ -28,8 +35,9 @@ def score_error(program: Program, alpha: Floats, w: Floats | None) -> Floats | f
 def batch_score_error(batch: Batch, solutions: Solutions, at_stake: Floats) -> Floats:
     """The error in each variable's score ⟨w, φ⟩, from that row's own size, so that one huge row inflates no other's.
 
-    For a linear kernel, a quick bound that is the same for all rows comes first. It is kept for a variable if it is
-    below ``at_stake``, the size of that variable's reduced gradient, whose sign it then cannot put in doubt.
+    For a linear kernel, a quick bound that is the same for all rows of a program comes first. ``at_stake`` is the size
+    of each variable's reduced gradient. A smaller error cannot change that gradient's sign, so a variable keeps the
+    quick bound if it is below ``at_stake``. The others get a bound from their own row.
     """
     variables, w = batch.variables, solutions.w
     if variables.linear is None or w is None:

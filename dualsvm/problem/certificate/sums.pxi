@@ -1,5 +1,8 @@
 # The certificate's sums over each program's variables, in one pass. sums.py defines them in NumPy, and a test checks
 # that the two agree. No solver uses this code, so a solver's bug cannot hide itself here.
+#
+# Program i has the variables starts[i]:starts[i + 1], with the constraints Aα = d and 0 ≤ α ≤ u. ``equality`` is each
+# variable's row of A, or negative if it has none, and ``r`` is its reduced gradient.
 
 
 cdef inline void add_compensated(double* total, double* lost, double term) noexcept nogil:
@@ -15,7 +18,8 @@ def certificate_sizes(
 ):
     """Fill the zeroed ``sums`` with rows for Σ|α|, the largest |α| and the furthest that an α lies outside its box.
 
-    ``totals`` has the shape (4, programs, equalities). It gets Aα, then A × the clipped α; the rest is scratch.
+    ``totals`` has the shape (4, programs, equalities). Its first layer gets Aα, and its second the same for α clipped
+    to [0, u]. The other two hold their compensations in Kahan's summation.
     """
     cdef intp i, j, e
     cdef double clipped
@@ -37,7 +41,8 @@ def certificate_objectives(
 ):
     """Fill the zeroed ``sums`` with a row for each of the first nine fields of ``Objectives``.
 
-    It serves programs in which every α has a finite upper bound. ``error`` is the rounding error of each ``r``.
+    Those fields are described in ``sums.py``, and so is ``limits``, which is a ``Limits``. Every α must have a finite
+    upper bound. ``error`` is the rounding error of each ``r``.
     """
     cdef double centre = limits.centre, outlier_target = limits.outlier_target, outlier_loss = limits.outlier_loss
     cdef double outlier_bound = limits.outlier_bound, forgiven = limits.forgiven, shortfall, price, distance

@@ -1,8 +1,15 @@
 """What some of a program's variables contribute to its certificate: a few sums and maxima.
 
 A batch in memory is a single ``Chunk``. On a Dask cluster each partition of the rows is one, and only the sums travel.
-Every sum has an entry for each program of the batch. ``__init__.py`` defines P, D and ŵ, and r is the reduced gradient.
-A variable's "shortfall" is max(0, −r): how far its row is from meeting its margin.
+Every sum has an entry for each program of the batch.
+
+The program minimises ½ αᵀQα + pᵀα subject to Aα = d and 0 ≤ α ≤ u, and λ has the equalities' multipliers. P and D are
+the primal and dual objectives, whose formulas are in ``__init__.py``, and ŵ is the w that α implies. A variable's score
+is ⟨w, φ⟩, and r = sign × (score + λ) + p is its reduced gradient.
+
+A variable's "shortfall" is max(0, −r): how far its row is from meeting its margin. Its "target" is sign × p, which in a
+regression is ±ε less the row's y. It is "free" if 0 < α < u, and "hard" if it belongs to a constraint with no slack: a
+hard margin, or a user's side constraint ⟨g, w⟩ ≥ h.
 """
 
 from dataclasses import dataclass, field, fields, replace
@@ -16,6 +23,7 @@ from dualsvm.problem.batch import Batch, Solutions
 from dualsvm.problem.certificate.rounding import ULPS, batch_score_error
 
 MAXIMUM = {"combine": np.maximum}
+"""The metadata of a field whose values from two chunks are combined by taking the greater, and not the sum."""
 
 
 @dataclass
@@ -52,7 +60,10 @@ class Sizes(PartialSums):
 
 @dataclass
 class Room(PartialSums):
-    """How far the free variables, and all variables, can move to restore each equality."""
+    """For each equality, the total distance that its variables can move in the direction that restores it.
+
+    ``free`` counts only the free variables, and ``every`` counts all. Each has the shape (programs, equalities).
+    """
 
     free: Floats
     every: Floats
@@ -65,17 +76,18 @@ class Objectives(PartialSums):
     Attributes:
         loss: Σ u max(0, −r), or the squared loss.
         ordinary_loss: The same, leaving out each loss that is above ``Limits.outlier_loss``.
-        linear_term: pᵀα, with ½ Σ δα² for a squared loss.
-        ordinary_pull: Σ α × the target's distance from the targets' centre, without outlying targets.
+        linear_term: pᵀα. For a squared loss, which adds δ to Q's diagonal, it also includes ½ Σ δα².
+        ordinary_pull: Σ α × |target − ``Limits.centre``|, over the variables whose targets are not outliers.
         outlier_pulls: How many support vectors have an outlying target.
         slack: Σ α max(0, r) + (u − α) max(0, −r), which is zero when complementary slackness holds.
         rounding: How much of ``slack`` may be rounding error in r.
         totals: Aα, of shape (programs, equalities).
         implied: If the answer has explicit weights w, the weights ŵ that α implies. Otherwise, the three columns
             ‖w‖², ‖ŵ‖² and ‖w − ŵ‖².
-        implied_error: The rounding error of ŵ in the first case, and of ‖w‖² in the second.
+        implied_error: The rounding error of ŵ if the answer has explicit weights, and otherwise that of ‖w‖².
         rescale_needed: The least t such that (w, b) / (1 − t) meets every margin.
-        rescale_refused: Minus the greatest such t at which the constraints with p ≥ 0 still hold.
+        rescale_refused: Minus the greatest t at which (w, b) / (1 − t) still has r ≥ 0 wherever p ≥ 0. It is negated so
+            that chunks can be combined by taking the maximum.
         margin: The worst relative shortfall of a hard margin.
         side: The same for a side constraint.
     """
@@ -102,8 +114,9 @@ class Repair(NamedTuple):
     Attributes:
         excess: Aα − d, after α is clipped to [0, u].
         longest_move: The most that any α may rise, which keeps the move of an unbounded variable finite.
-        free_share: The share of its longest possible move that each free variable makes, if those alone have room.
-        share: The share that every variable makes, if they do not.
+        free_share: If the free variables alone can restore the equality, the share of its longest possible move that
+            each of them makes. Otherwise 0.
+        share: If the free variables cannot, the share of its longest move that every variable makes. Otherwise 0.
     """
 
     excess: Floats
@@ -181,9 +194,9 @@ class Chunk:
             loops.certificate_objectives(*self._compiled(sign, p, u, alpha, r, error), limits, sums)
             return Objectives(*sums, *of_alpha, none, none)  # type: ignore[call-arg]
         sure = r < -np.minimum(error, limits.forgiven)
-        # ``sure`` marks the shortfalls that rounding does not excuse, whose loss is u × shortfall. Any other costs only
-        # α × shortfall, since times a huge C it would fail a right answer. A hard constraint has no finite u, so its
-        # shortfall costs α × shortfall too, and is also reported as a violation.
+        # ``sure`` marks the shortfalls that rounding does not excuse, whose loss is u × shortfall. Any other shortfall
+        # costs only α × shortfall, since a rounding error times a huge u would fail a right answer. A hard constraint
+        # has no finite u, so its shortfall costs α × shortfall too, and is also reported as a violation.
         shortfall = np.maximum(-r, 0.0)
         price = np.where(sure & ~self.variables.hard, u, alpha)
         loss, unpaid, linear_term = price * shortfall, (price - alpha) * shortfall, p * alpha
@@ -192,7 +205,8 @@ class Chunk:
             loss = np.where(hard, loss, shortfall**2 / (2 * delta))
             unpaid = np.where(hard, unpaid, (delta * alpha - shortfall) ** 2 / (2 * delta))
             linear_term += delta * alpha**2 / 2
-        # A variable that is firmly at its bound adds nothing to the gap, however large its r and r's error.
+        # A variable that has α = u and is marked in ``sure`` adds nothing to the gap, however large its r and r's
+        # error. So the gap's rounding error is summed only over the other variables, and those with p = 0.
         doubtful = ~(sure & (alpha == u)) | (p == 0)
         distance = np.abs(sign * p - limits.centre)
         is_outlier = distance > limits.outlier_target
@@ -211,7 +225,9 @@ class Chunk:
 
     @cached_property
     def _predicting(self) -> Solutions:
-        """The answer, with each point's net coefficient shared equally among its variables, as prediction uses it.
+        """The answer with an α that holds only what prediction uses, which is each row's net coefficient in w.
+
+        A regression's row has two variables, and each gets half of that coefficient.
 
         In a ν-SVR with no tube, both α of a row can be huge while their difference is tiny. The scores' rounding
         error is that of the difference. A batch of several, or an answer with explicit weights w, is left as it is.
@@ -231,7 +247,11 @@ class Chunk:
         return np.asarray(direction * np.where(direction < 0, alpha, upward))
 
     def _implied(self, feasible: Floats, scores: Floats, error: Floats) -> tuple[Floats, Floats]:
-        """``Objectives.implied`` and ``implied_error`` for the repaired α, ``feasible``. ``error`` is the scores'."""
+        """``Objectives.implied`` and ``implied_error``: the w that α implies, or three norms, and the rounding error.
+
+        ``feasible`` is α after it was clipped and moved onto the equalities. ``error`` is the rounding error of each of
+        ``scores``.
+        """
         batch, sign, linear = self.batch, self.variables.sign, self.variables.linear
         if self.solutions.w is not None and linear is not None:
             error = ULPS * EPS * batch.combine(feasible, linear.magnitudes)

@@ -1,4 +1,8 @@
-"""What a certificate says, and the test that decides it."""
+"""What a certificate says, and the test that decides it.
+
+P is the primal objective at an answer's (w, b), and D is the dual objective at its α. The optimum lies between them,
+and P − D is the duality gap. A violation is the relative amount by which the answer breaks one of the ``CONDITIONS``.
+"""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
@@ -29,6 +33,7 @@ CONDITIONS = {
     "convex": "a Convex constraint",
     "conjugate": "the dual constraint of the convex term",
 }
+"""For each key of ``Certificate.violations``, the words by which a message names that condition."""
 
 _REASONS = (
     "the answer holds numbers that are not finite",
@@ -38,6 +43,7 @@ _REASONS = (
     "the relative duality gap is {gap:.1e}, above the tolerance {tol:g}",
     "rounding alone could hide a relative gap of {hidden:.1e}",
 )
+"""The message for each test that an answer can fail, in the order of the tests in ``Certificates._failure``."""
 
 
 @dataclass(frozen=True)
@@ -47,8 +53,8 @@ class Certificate:
     Attributes:
         primal: P, an upper bound on the optimal objective.
         dual: D, a lower bound on it.
-        gap: ``absolute_gap`` relative to the objective without what outlying targets or weights add to it, or to
-            the data's scale if the optimum is zero.
+        gap: ``absolute_gap`` divided by the size of the objective. That size leaves out what outlying targets or sample
+            weights add. If the optimum is zero, a size from the data's scale is used instead.
         absolute_gap: |P − D|. If D is above P by more than rounding explains, it is P − D, and the answer fails.
         w_error: A bound on the distance from w to the optimal w, in the kernel's norm.
         violation: The worst of ``violations``.
@@ -96,11 +102,13 @@ class Certificates(Sequence[Certificate]):
     """A certificate for each program of a batch. Every array has an entry for each.
 
     Attributes:
-        difference: P − D, computed without their cancellation. It is NaN if the answer is not finite.
-        scale: What the gap is relative to.
-        w_moved: The distance from w to the scaled-up w at which P was evaluated, or zero. It is infinite under an L1
-            penalty, where the gap does not bound the error in w.
-        convex: Whether the programs are. If not, the gap only shows how nearly stationary an answer is.
+        difference: P − D, computed so that a large term in both P and D costs no accuracy. It is NaN if the answer is
+            not finite.
+        scale: What ``difference`` is divided by to give the relative gap.
+        w_moved: If P was evaluated at w times a factor just above 1, so that every margin holds, the distance from w to
+            that scaled w, and otherwise zero. It is infinite under an L1 penalty, where the gap does not bound the
+            error in w.
+        convex: Whether the programs are convex. If not, the gap only shows how nearly stationary an answer is.
     """
 
     primal: Floats
@@ -169,7 +177,8 @@ class Certificates(Sequence[Certificate]):
 def rejudged(old: Certificate, primal: float, scale: float, w_moved: float = 0.0) -> Certificate:
     """A new certificate from ``old``'s dual value and violations, and a ``primal`` value that was computed elsewhere.
 
-    The gap is relative to ``scale``, and ``w_moved`` is as in ``Certificates``.
+    The gap is relative to ``scale``, and ``w_moved`` is the distance from the answer's w to the w at which ``primal``
+    was evaluated.
     """
     P, D, size, error, moved = np.c_[[primal, old.dual, scale, old.rounding, w_moved]]
     violations = {name: np.array([value]) for name, value in old.violations.items()}

@@ -1,11 +1,14 @@
-"""Builds the kernel operator for some rows, and checks that its matrix is symmetric and positive semidefinite.
+"""Builds the kernel matrix K of some rows, as a ``KernelOperator``, and checks that it is symmetric and positive
+semidefinite.
 
-The check is needed since CVXPY is told to assume that Q is semidefinite, and a duality gap proves nothing otherwise.
+The check is needed since CVXPY is told to assume that the dual's Q is semidefinite, and a duality gap proves nothing
+otherwise. Throughout, ``points`` is the kernel matrix, and ``whole_rows`` is the most rows for which it may be held
+whole.
 
-A conditionally semidefinite kernel, such as a negative distance, has βᵀKβ ≥ 0 only where β sums to zero. Moving
-the origin of its feature space into the data gives K[i, j] − a[i] − a[j], which is semidefinite; a holds the
-"offsets". If the program's equalities fix the sum of β at s, the move changes the score of point i by s × a[i] and a
-constant. The program's linear term p absorbs the first, and the intercept the second.
+A conditionally semidefinite kernel, such as a negative distance, has βᵀKβ ≥ 0 only for coefficients β that sum to zero.
+Moving the origin of its feature space into the data gives K[i, j] − a[i] − a[j], which is semidefinite; a holds the
+"offsets". If the program's equalities fix the sum of β at s, the move lowers (Kβ)[i] by s × a[i], and by the constant
+aᵀβ. The program's linear term p makes up for the first, and the intercept for the second.
 """
 
 from enum import IntEnum
@@ -22,14 +25,21 @@ from dualsvm.problem.kernels.functions import Kernel, SigmoidKernel
 from dualsvm.problem.kernels.operators import KernelOperator, ShiftedOperator, StoredOperator
 
 _FLOAT32_ERROR = 16 * float(np.finfo(np.float32).eps)
-"""An entry whose error is this fraction of the largest entry may just have been computed in float32."""
+"""An error in an entry of K of up to this fraction of K's largest entry is put down to K having been computed in
+float32. Asymmetry or indefiniteness that such errors explain is then not refused.
+"""
 _NOISE = 0.01
-"""``indefinite="auto"`` takes a negative eigenvalue for noise if it is within this fraction of the highest one."""
+"""``indefinite="auto"`` takes a negative eigenvalue of K for noise if its magnitude is at most this fraction of the
+highest eigenvalue. The fit then seeks a stationary point, in place of raising an error. The same fraction of ‖K‖ limits
+the asymmetry ‖K − Kᵀ‖ / 2 that counts as noise.
+"""
 _LARGEST_ENTRY = 1e150
-"""The limit on K's diagonal entries. The solvers square entries of K, which must not overflow."""
+"""A diagonal entry of K that is this large is an ``InputError``. The solvers square entries of K, which must not
+overflow.
+"""
 _CENTRE_POINTS = 256
 """The origin of a conditionally semidefinite kernel moves to the mean of at most this many points. Any mean would do,
-and a central one rounds least.
+and a central one gives the least rounding error. ``_eigenvalue_range`` samples as many to find the size of K's entries.
 """
 
 
@@ -197,7 +207,8 @@ def _eigenvalue_range(points: KernelOperator, whole_rows: int) -> tuple[float, f
     if len(every) <= whole_rows:
         values = linalg.eigvalsh(points.block(every))
         return float(values[0] - len(every) * EPS * np.abs(values).max()), float(values[-1])
-    # ARPACK's tolerance is relative, and so out of reach for an eigenvalue near zero. It gets K − offset × I instead.
+    # ARPACK's tolerance is relative, and so out of reach for an eigenvalue near zero. So ARPACK is given
+    # K − offset × I, and ``offset`` is added back to its eigenvalues.
     offset = 1e-3 * np.abs(points.block(every[:: len(every) // _CENTRE_POINTS + 1])).max()
 
     def product(v: Floats) -> Floats:

@@ -45,6 +45,7 @@ class Kernel:
     function: Callable[[Any, Any], Any] | None = None
 
     def __init_subclass__(cls, listed: bool = True) -> None:
+        """Add a subclass that sets its own ``name`` to ``KERNELS``, unless it is defined with ``listed=False``."""
         if listed and "name" in vars(cls):
             KERNELS[cls.name] = cls
 
@@ -273,7 +274,10 @@ since that is then quicker.
 
 
 def manhattan_distances(left: Matrix, right: Matrix) -> Floats:
-    """‖x − z‖₁ for each pair of rows. scikit-learn's function starts OpenMP, after which a fork can hang."""
+    """‖x − z‖₁ for each pair of rows.
+
+    scikit-learn's function of this name is not used, since it starts OpenMP, after which a fork can hang.
+    """
     with loading:
         from scipy.spatial.distance import cdist
 
@@ -287,7 +291,10 @@ def manhattan_distances(left: Matrix, right: Matrix) -> Floats:
 
 
 def _sparse_distances(left: Matrix, right: Matrix) -> Floats:
-    """‖x‖₁ + ‖z‖₁, corrected in each column where both have an entry. ``left`` is COO, and ``right`` CSC."""
+    """‖x − z‖₁ for each pair of sparse rows. ``left`` is COO, and ``right`` CSC.
+
+    It is computed as ‖x‖₁ + ‖z‖₁, less |xₖ| + |zₖ| − |xₖ − zₖ| for each column k in which both rows have an entry.
+    """
     partners = np.diff(right.indptr)[left.col]
     own = np.repeat(np.arange(left.nnz), partners)
     other = np.arange(len(own)) + (right.indptr[left.col] + partners - np.cumsum(partners))[own]

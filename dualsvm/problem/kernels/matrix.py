@@ -1,8 +1,9 @@
 """A kernel matrix K(left, right) between two sets of rows, which is computed on demand and never held whole.
 
 Blocks and products are computed in one of two ways. Rows with few non-zeros go through the "fused" compiled loop of
-``products.pxi``, which takes the inner products and applies the kernel's function in one pass. Any others are computed
-in "tiles", which here are rectangular pieces of K.
+``products.pxi``, which takes the inner products and applies the kernel's function in one pass. For any other rows, or a
+kernel that the loop does not know, K is computed in "tiles", which here are rectangular pieces of K. The constant
+``TILES`` is another thing: it marks rows that suit the fused loop.
 """
 
 from __future__ import annotations
@@ -30,13 +31,18 @@ kernel's function.
 """
 
 _LEAST_FUSED_ROWS = 16
-"""The fewest left rows for the fused loop. It works on 32 or 64 rows at once, so with fewer it would mostly idle."""
+"""The fewest left rows for the fused loop. It works on 32 or 64 rows at once, so with fewer it would mostly idle, and K
+is computed in tiles instead.
+"""
 _FLOAT32_ROUNDOFF = 4e-9
-"""The assumed relative error of K @ coefficients in float32. It is below float32's ε, since errors mostly cancel, and
-is never used to certify.
+"""The assumed relative error of K @ coefficients in float32, for an RBF kernel on rows near the origin. For rows
+further out it is multiplied by 1 + max γ‖x‖² / 8. It is below float32's ε, since errors mostly cancel, and is never
+used to certify.
 """
 _MIRRORED_FROM_WIDTH = 30
-"""With at least this many features, mirroring a symmetric block is quicker than computing both triangles."""
+"""With at least this many features, computing one triangle of a symmetric block of K and copying it to the other is
+quicker than computing both.
+"""
 
 Form = tuple[float, Floats, Floats, int]
 """(scale, a, b, degree) for a kernel K[i, j] = f(scale × xᵢ·zⱼ − a[i] − b[j]), as in ``KernelParameters``.
@@ -71,7 +77,7 @@ class KernelMatrix:
         return rough
 
     def with_left(self, left: Matrix) -> KernelMatrix:
-        """The matrix of other rows against the same right ones, with any work on those done only once."""
+        """K(``left``, self.right) for new left rows. A subclass may reuse what it has computed from the right rows."""
         return self.kernel.matrix(left, self.right)
 
     def _form(self) -> Form | None:
@@ -80,7 +86,7 @@ class KernelMatrix:
 
     @cached_property
     def parameters(self) -> KernelParameters | None:
-        """The left rows and the kernel's constants, for compiled code. None if that cannot compute this kernel."""
+        """The left rows and the kernel's constants, for compiled code. None if that code cannot compute this kernel."""
         form = self._form() if loops else None
         return form and compiled.product_parameters(self.left, form[0], form[1], form[3])
 
@@ -151,8 +157,10 @@ class KernelMatrix:
                 work(part)
 
     def _quickest_tiles(self, columns: Ints) -> Callable[[Ints], Floats]:
-        """As ``_tiles``. Where it can, it turns inner products into entries of K in one compiled pass, not NumPy's
-        many.
+        """A function from rows to K[rows, columns].
+
+        If the kernel is a function of inner products, one compiled pass turns those into entries of K, where NumPy
+        would take several. Otherwise, or without the compiled module, the function is that of ``_tiles``.
         """
         if not (loops and (form := self._form())):
             return self._tiles(columns)
@@ -192,7 +200,8 @@ class PrecomputedMatrix(KernelMatrix):
 
 _EXPANSION_LIMIT = 1e4
 """The largest γ‖x‖² at which ‖x − z‖² is computed as ‖x‖² + ‖z‖² − 2 x·z. That form costs an entry of K about γ‖x‖²
-units in the last place, so past this limit distances are computed from x − z.
+units in the last place, so if both the left and the right rows pass this limit, distances are computed from x − z.
+Sparse left rows with over 4,096 features are the exception, since they would have to be made dense.
 """
 
 

@@ -1,4 +1,9 @@
-"""The kernel matrix of the training rows, however it is stored. Entries of Q come from it on demand."""
+"""The kernel matrix of the training rows, however it is stored. Entries of the dual's Q come from it on demand.
+
+An "operator" is such a matrix K, as an object that gives blocks and products. A "point" φᵢ is row i in the kernel's
+feature space, and ``rows`` and ``columns`` are arrays of the points' indices. A "side constraint" is a user's
+constraint ⟨g, w⟩ ≥ h, whose vector g is one more point, after those of the training rows.
+"""
 
 from abc import ABC, abstractmethod
 from copy import copy
@@ -14,7 +19,9 @@ from dualsvm.problem.kernels.functions import Kernel
 from dualsvm.problem.kernels.parameters import STORED, TILES, KernelParameters
 
 _CHEAP_FEATURES = 50
-"""With at most this many stored entries in a row of X, computing an entry of K again is quicker than fetching it."""
+"""If a row of X stores at most this many entries on average, computing an entry of K again is quicker than fetching it.
+``TileOperator.cached`` then does not store K, unless the kernel is a user's function.
+"""
 
 
 class KernelOperator(ABC):
@@ -25,13 +32,16 @@ class KernelOperator(ABC):
     shift: float = 0.0
     """What was added to the diagonal to make the kernel semidefinite."""
     as_given: "KernelOperator | None" = None
-    """If the matrix was shifted or made symmetric only because of rounding, the matrix without that change. The answer
-    is certified on it, since the model predicts with the unchanged kernel.
+    """If the matrix had its diagonal raised, or was made symmetric, only to make up for rounding, the matrix without
+    that change. Otherwise None. The answer is certified on this unchanged matrix, since the model predicts with the
+    unchanged kernel.
     """
     offsets: Floats | None = None
     """If a conditionally semidefinite kernel was made semidefinite as K[i, j] − a[i] − a[j], the vector a."""
     convex: bool = True
-    """False for an indefinite kernel that is to be solved as it is. No answer on it is ever certified."""
+    """False for an indefinite kernel matrix that is left indefinite. A solve then finds only a stationary point, which
+    is never certified.
+    """
 
     def __len__(self) -> int:
         return len(self.diagonal)
@@ -45,10 +55,9 @@ class KernelOperator(ABC):
         """K[rows, columns] @ coefficients."""
 
     def batch_times(self, rows: Ints, starts: Ints, coefficients: Floats) -> Floats:
-        """For each program of a batch, K[own, own] @ its coefficients, with the results end to end.
+        """One product for each program of a batch, with the results end to end.
 
-        Program k has the entries ``starts[k]:starts[k + 1]`` of ``coefficients`` and of ``rows``, which are its
-        ``own``.
+        With ``run = starts[k]:starts[k + 1]``, program k's product is ``K[rows[run], rows[run]] @ coefficients[run]``.
         """
         if (parameters := self.parameters) is not None and parameters.method in (STORED, TILES):
             return compiled.batch_times(parameters, rows, starts, coefficients)
@@ -60,7 +69,7 @@ class KernelOperator(ABC):
 
     @cached_property
     def parameters(self) -> KernelParameters | None:
-        """The matrix for compiled code, if that can compute its entries."""
+        """The matrix as plain arrays for the compiled loops, or None if they cannot give its entries."""
         return None
 
     @cached_property
@@ -70,11 +79,11 @@ class KernelOperator(ABC):
 
     @cached_property
     def first_equal(self) -> Ints:
-        """For each point, one index that it shares with all of its known copies."""
+        """For each point, the index of the first point that is known to equal it, which may be its own."""
         return np.arange(len(self))
 
     def is_finite(self) -> bool:
-        """Whether the data behind the matrix is finite. Data that is held is read anew, in case it changed."""
+        """Whether the data behind the matrix is finite. A stored X or K is read at every call, in case it changed."""
         return bool(np.isfinite(self.diagonal).all())
 
     def cached(self, most_rows: int) -> "KernelOperator":
@@ -164,7 +173,7 @@ class FactorOperator(KernelOperator):
 
     @cached_property
     def range(self) -> tuple[Floats, Floats]:
-        """The least and the greatest value of each feature."""
+        """The least and the greatest value of each feature, over the training rows if there are any."""
         return matrices.column_range(self.positions if self.directions < len(self) else self.X)
 
     def is_finite(self) -> bool:

@@ -1,4 +1,8 @@
-"""A kernel matrix as plain arrays, from which the compiled loops in ``products.pxi`` compute its entries."""
+"""A kernel matrix as plain arrays, from which the compiled loops in ``products.pxi`` compute its entries.
+
+X holds the rows of data, and K is their kernel matrix. A "tile" is 32 or 64 rows of X, transposed and dense, so that
+one pass over another row's non-zeros gives that row's inner products with them all.
+"""
 
 from typing import NamedTuple
 
@@ -11,9 +15,9 @@ from dualsvm.matrices import Rows, dense
 STORED, TILES, BLAS, SCATTER = range(4)
 """The methods by which compiled code gets entries of K.
 
-``STORED`` looks them up. ``TILES`` multiplies one row's few non-zeros by a tile, which is a few other rows of X,
-transposed and dense. ``BLAS`` takes a matrix product of long dense rows. ``SCATTER`` expands one sparse row to a dense
-vector, and multiplies the other sparse rows by that.
+``STORED`` looks them up. ``TILES`` multiplies one row's few non-zeros by a tile. ``BLAS`` takes a dense matrix product,
+for rows with many non-zeros. ``SCATTER`` expands one sparse row to a dense vector, and multiplies the other sparse rows
+by that.
 """
 EXPONENTIAL = -1
 """The ``KernelParameters.degree`` that stands for exp in place of a power."""
@@ -21,15 +25,21 @@ STORED_ENTRY_COST = 0.7
 """About how many nanoseconds it takes to look up an entry of a stored K."""
 
 _MOST_TILE_NONZEROS = 80
-"""With more non-zeros in a row than this, BLAS beats the loop over tiles."""
+"""The most non-zeros in an average row for the method ``TILES``. With more, ``BLAS`` or ``SCATTER`` is used, since a
+matrix product then beats the loop over tiles.
+"""
 _MOST_TILE_WIDTH = 2000
-"""The most features for the method ``TILES``, whose dense tile has a line for each."""
+"""The most features for the method ``TILES``, since a tile is dense and grows with their number. With more, ``BLAS`` or
+``SCATTER`` is used.
+"""
 _LEAST_BLAS_DENSITY = 0.05
-"""A sparse X that does not suit ``TILES`` is made dense for BLAS if at least this share of its entries is not zero."""
+"""A sparse X that does not suit ``TILES`` is made dense for BLAS if at least this share of its entries is not zero. A
+sparser one gets ``SCATTER``.
+"""
 _ENTRIES_PER_TASK = 200_000
 """Fewer entries of K than this are not worth waking another thread for."""
 _ROWS_PER_TASK = 512
-"""The unit in which rows are shared among threads. It is a whole number of tiles."""
+"""The number of rows of K in the smallest piece of work that is meant for one thread. It is a whole number of tiles."""
 _NO_ROWS = Rows.of(np.zeros((0, 0)))
 
 
@@ -39,7 +49,7 @@ class KernelParameters(NamedTuple):
     Attributes:
         method: ``STORED``, ``TILES``, ``BLAS`` or ``SCATTER``.
         dense: A flattened matrix: X for the method ``BLAS``, and K itself for ``STORED``.
-        X: The rows in CSR form, for the other two methods.
+        X: The rows in CSR form, for ``TILES`` and ``SCATTER``.
         width: The number of features.
         scale: 2γ for RBF, γ for a polynomial kernel, and 1 for a linear one.
         offsets: Each row's own term in f's argument: γ‖x‖² for RBF, −coef0 / 2 for a polynomial kernel, and 0 for a
@@ -122,7 +132,10 @@ def fused_times(both: Both, rows: Ints, columns: Ints, beta: Floats, float32: bo
 
 
 def batch_times(parameters: KernelParameters, rows: Ints, starts: Ints, beta: Floats) -> Floats:
-    """``KernelOperator.batch_times`` for the methods ``STORED`` and ``TILES``."""
+    """K[rows[run], rows[run]] @ beta[run] for each run ``starts[k]:starts[k + 1]``, with the results end to end.
+
+    The method must be ``STORED`` or ``TILES``.
+    """
     sums, count, rows, starts = np.zeros(len(rows)), len(starts) - 1, as_indices(rows), as_indices(starts)
     entries_each = (len(rows) * np.count_nonzero(beta) + 1) / count**2
     parts = slices(count, max(int(_ENTRIES_PER_TASK / entries_each), count // 16))

@@ -13,10 +13,10 @@ ctypedef fused real:
     double
 
 cdef enum:
-    STORED, TILES, BLAS, SCATTER  # As in parameters.py.
-    EXPONENTIAL = -1
+    STORED, TILES, BLAS, SCATTER  # The methods of getting entries of K, as in parameters.py.
+    EXPONENTIAL = -1  # The degree that stands for exp in place of a power.
     TILE_BYTES = 256  # The size of a tile's line. Eight AVX2 registers: 32 lanes of float64, or 64 of float32.
-    MOST_LANES = 64
+    MOST_LANES = 64  # The lanes of a float32 tile, and so the length of a buffer that suits either precision.
 
 cdef struct Kernel:
     # The fields of KernelParameters, for ``count`` rows.
@@ -69,7 +69,7 @@ cdef inline float exp32(float x) noexcept nogil:
 
 
 cdef inline void apply_function(real* values, intp count, int degree) noexcept nogil:
-    """Replace each value by f of it."""
+    """Replace each value v by f(v): eᵛ if ``degree`` is EXPONENTIAL, and otherwise v to the power ``degree``."""
     cdef intp k
     if degree == EXPONENTIAL:
         for k in range(count):
@@ -113,8 +113,9 @@ cdef int fused_product(
 ) except -1 nogil:
     """Add K[rows, columns] @ coefficients to ``out``, without storing K.
 
-    If ``coefficients`` is NULL, write K[columns, rows] to ``out`` instead. The value of ``precision`` is not read: its
-    type selects float32 or float64 arithmetic.
+    ``rows`` are positions in ``left``, and ``columns`` in ``right``. If ``coefficients`` is NULL, write
+    K[columns, rows] to ``out`` instead. The value of ``precision`` is not read: its type selects float32 or float64
+    arithmetic.
     """
     cdef intp lanes = TILE_BYTES // sizeof(real), used = 0, filled = 0, first = 0, count, j, k, lane
     cdef real entries[MOST_LANES]
@@ -188,8 +189,11 @@ def kernel_times(
 
 
 def batch_times(parameters, const intp[::1] rows, const intp[::1] starts, const double[::1] beta, double[::1] out):
-    """Fill the zeroed ``out`` with K[own, own] @ beta for each program k, where own = rows[starts[k]:starts[k + 1]]."""
-    cdef double[::1] sums = parameters.offsets.copy()  # Room for a number for each point.
+    """For each program k of a batch, write K[rows[run], rows[run]] @ beta[run] to the zeroed out[run].
+
+    Here run is starts[k]:starts[k + 1]. The kernel's method must be TILES, or STORED for a K that is held whole.
+    """
+    cdef double[::1] sums = parameters.offsets.copy()  # Scratch space, with an entry for each row of K.
     cdef Kernel kernel = kernel_of(parameters)
     cdef intp program, first, count, i, j
     cdef bint is_whole
@@ -213,8 +217,10 @@ def batch_times(parameters, const intp[::1] rows, const intp[::1] starts, const 
 
 
 def kernel_of_products(real[:, ::1] tile, double scale, const double[::1] left, const double[::1] right, int degree):
-    """Turn a block of inner products into entries of K, in place. ``left`` has its rows' offsets, and ``right`` its
-    columns'.
+    """Turn a block of inner products into entries of K, in place.
+
+    ``tile`` here is any rectangular block, and not the transposed rows that the rest of this file calls a tile.
+    ``left`` has the offset of each of its rows, and ``right`` that of each column.
     """
     cdef intp i, j
     with nogil:
