@@ -4,6 +4,10 @@ A candidate is an estimator with one combination of C, γ and ε. Each fold is v
 be, so its classes, its class weights and the value of ``gamma="scale"`` are its own. Candidates with the same γ form a
 ``Path``: they share one kernel matrix with each other and, where the folds' kernels are equal, across folds. Each
 candidate's solve is warm-started from the previous candidate's solution.
+
+A model has one "problem", which is one dual quadratic program, for each pair of classes or each class against the rest.
+A regression has one in all. A ``ProblemSet`` is some of them with their kernel matrix, ``points``, and a ``Training``
+is validated data with its kernel and weights.
 """
 
 import time
@@ -37,7 +41,9 @@ Split = tuple[Ints, Ints]
 """The rows to fit, and the rows to score."""
 
 _MOST_COPIED_ENTRIES = 2**25
-"""The most entries of X (256 MB) that the folds being solved may hold together, since each copies its rows."""
+"""The most entries of X (256 MB) that the folds being solved may hold together, since each copies its rows. If all
+folds would hold more, they are solved a few at a time.
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +54,8 @@ class CVData:
         model: An unfitted estimator that knows the number and the names of the features.
         training: The validated data, with the classes encoded. Its ``groups`` also go to the folds of
             ``probability=True``.
+        X: The user's own rows, in a form that can be indexed.
+        y: The targets, with the user's own labels for classes.
         weight: ``sample_weight``, or None.
     """
 
@@ -201,8 +209,8 @@ def cross_validated(
     variables = count * (2 if training.classes is None else len(training.classes) - 1)
     most_folds = min(tuning.BATCH_VARIABLES // variables, _MOST_COPIED_ENTRIES // max(training.X.size, 1))
     with thread_limit() as cores:
-        # Paths that run side by side each hold a kernel matrix. If the cache has no room for that, they run in turn,
-        # and the solver spreads each one's programs over the cores.
+        # Paths that run side by side on threads each hold a kernel matrix. If ``cache_size`` has no room for a matrix
+        # on every core, the paths run in turn, and the solver spreads each path's problems over the cores.
         has_room = settings.matrix_rows**2 >= cores * count**2 or jobs > 1
     on_threads = scorer.is_quick and has_room and may_batch(settings) and training.kernel.function is None
     if jobs > 1:
@@ -218,7 +226,10 @@ def cross_validated(
 
 
 def _by_gamma(models: Sequence[Any]) -> list[dict[int, Any]]:
-    """For each γ, its models by their position, in the order in which to solve them: by ε, and then by C."""
+    """For each γ, a dictionary of the models with that γ, keyed by their position in ``models``.
+
+    Each dictionary is in the order in which to solve its models: by ε, and then by C.
+    """
     keys = [[getattr(model, name, 0) for name in ("epsilon", "C")] for model in models]
     order = sorted(range(len(models)), key=keys.__getitem__)
     gammas = dict.fromkeys(model.gamma for model in models)
@@ -226,7 +237,7 @@ def _by_gamma(models: Sequence[Any]) -> list[dict[int, Any]]:
 
 
 def _by_kernel(folds: list[Fold], path: dict[int, BaseSVM]) -> list[list[Fold]]:
-    """The folds, given the γ of the candidates in ``path``, in groups that can share one kernel matrix.
+    """Give each fold the kernel of the candidates in ``path``, and group the folds that can share one kernel matrix.
 
     Consecutive folds share if their kernels are equal, which ``gamma="scale"`` can prevent. Each fold is alone if its
     solver needs the features: for ``LinearSVC`` and ``LinearSVR``, and with constraints or an l1 penalty. It is also
@@ -248,8 +259,9 @@ def with_kernel_of(model: BaseSVM, training: Training) -> Training:
 def for_many_solves(problem_set: ProblemSet, model: BaseSVM, most_rows: int) -> ProblemSet:
     """``problem_set`` with its kernel matrix computed once and stored, for repeated solves.
 
-    It is returned unchanged if it has more than ``most_rows`` rows. A linear kernel, held as a ``FactorOperator``, is
-    also left unchanged if its features are few, are needed by the solver, or would lose accuracy in a Gram matrix.
+    It is returned unchanged if it has more than ``most_rows`` rows. A linear kernel, which is held as X itself in a
+    ``FactorOperator``, is also left unchanged if its features are few, are needed by the solver, or would lose accuracy
+    in a Gram matrix.
     """
     points = problem_set.points
     if isinstance(points, StoredOperator) or len(points) > most_rows:
@@ -270,8 +282,8 @@ def _has_terms_on_w(training: Training) -> bool:
 def _suits_gram(points: FactorOperator) -> bool:
     """Whether a linear kernel's features are alike enough in size for their Gram matrix to be accurate.
 
-    No value may exceed 1,000 times the median of the features' ranges. The rounding error of a much larger feature's
-    products would drown what a typical feature adds to an inner product.
+    No entry of X may be larger in magnitude than 1,000 times the median of the features' ranges. The rounding error of
+    a much larger feature's products would drown what a typical feature adds to an inner product.
     """
     low, high = points.range
     spreads = (high - low)[high > low]
@@ -338,7 +350,11 @@ class Path:
     def _step(
         self, model: Any, sets: list[ProblemSet], start: Neighbour | None, outcomes: list[FoldFit]
     ) -> Neighbour | None:
-        """Solve ``sets`` for one candidate, add the solutions to ``outcomes``, and return the next warm start."""
+        """Solve ``sets`` for the candidate ``model``, and add each set's solutions to its entry of ``outcomes``.
+
+        ``start`` is the previous candidate's solution, as a warm start, or None. Returns the same for the next
+        candidate.
+        """
         limit, report, kernel = self.settings.time_limit, self.settings.progress, sets[0].training.kernel
         values = [f"{name} {getattr(model, name):.3g}" for name in ("C", "epsilon") if hasattr(model, name)]
         label = ", ".join(values + [f"gamma {kernel.gamma:.3g}"] * ("gamma" in kernel.parameters))
@@ -376,7 +392,7 @@ class Path:
 
 
 def _scores(solved: list[Solved], entries: Floats) -> Floats:
-    """The decision values of a fold's held-out rows, with a column for each problem, signed as the model reports.
+    """The decision values of a fold's held-out rows, with a column for each problem, in scikit-learn's signs.
 
     ``entries`` is the kernel matrix of the fold's training rows against its held-out rows.
     """

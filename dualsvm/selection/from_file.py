@@ -1,7 +1,8 @@
 """What ``dualsvm fit`` does: read a data file, choose C and γ by cross-validation, fit, and write a model file.
 
-The search uses the grid, the solves and the table of ``SVCCV``. It adds one thing: imputation and scaling are learnt
-inside each fold, so that held-out rows have no influence on the model that scores them.
+The search uses the same default grid, cross-validation and ``cv_results_`` as ``SVCCV`` and ``SVRCV``. It adds one
+thing: imputation and scaling are learnt inside each fold, so that held-out rows have no influence on the model that
+scores them.
 """
 
 import time
@@ -132,7 +133,7 @@ def fit_file(
 
 
 def held_out_scores(fit: FileFit, folds: Folds) -> list[tuple[Any, ...]]:
-    """The table that ``--held-out`` writes: a header, then each training row's line, target and decision value.
+    """The table that ``--held-out`` writes: a header, then each training row's line number, target and decision value.
 
     The decision value is from the chosen model, fitted without that row's fold.
     """
@@ -147,7 +148,10 @@ def held_out_scores(fit: FileFit, folds: Folds) -> list[tuple[Any, ...]]:
 
 
 def _default_grid(estimator: Any, options: ModelOptions, rows: CVData) -> list[Any]:
-    """The candidates of ``SVCCV`` or ``SVRCV``, over those of C, γ and ε that this model has."""
+    """A copy of ``estimator`` for each candidate in the default grid of ``SVCCV`` or ``SVRCV``.
+
+    The grid covers C if the model has one, γ if the kernel has one, and ε for ``--model svr`` without ``--epsilon``.
+    """
     names = ["gamma"] + ["C"] * ("C" in estimator.spec.parameters)
     names += ["epsilon"] * (options.model == "svr" and options.epsilon is None)
     return [with_values(estimator, **each) for each in search.grid_of(dict.fromkeys(names), rows.training)]
@@ -224,7 +228,7 @@ def _prepared_fold(models: list[Any], data: Dataset, scorer: Scorer, split: Spli
 
 
 class _Unscored(Scorer):
-    """A stand-in for a scorer that returns the held-out decision values themselves, which it is given as X.
+    """Takes a scorer's place, and returns the held-out decision values, which it is given as X, without scoring them.
 
     Leave-one-out pools them into one score, and ``held_out_scores`` lists them.
     """

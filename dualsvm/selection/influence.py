@@ -7,6 +7,11 @@ The full model is fitted once, on all rows. Each left-out row then takes the che
 3. Many programs that each lack one row are solved in one batch, warm-started from the full optimum.
 4. The program is built anew from the remaining rows. That is done if a whole group is left out, if there are side
    constraints, or if the kernel matrix was altered to make it semidefinite in a way that depends on the rows.
+
+A model has a "problem" for each pair of classes or each class against the rest, or else one in all. A "program" is a
+problem's dual quadratic program, and a "batch" is several programs that are solved in one call. A "refit" is one
+problem without one row or group, and Δw is its w less that of the full fit. A variable is "free" if its α is strictly
+between its bounds. "Side constraints" are the user's ``constraints`` on w.
 """
 
 import time
@@ -44,7 +49,7 @@ class LeftOut(NamedTuple):
         scores: Each row's held-out decision values, with a column for each problem, such as a pair of classes.
         moves: For each row, ‖Δw‖: how far w moves when the row, or its group, is left out.
         alpha: Each row's α in the full fit, summed over the problems.
-        solves: The number of programs that were solved, beside the full fit.
+        solves: The number of refits, whether by pivots or by a solver. The full fit is not counted.
         failures: The certificates that failed.
     """
 
@@ -61,8 +66,8 @@ class _Changes(NamedTuple):
     Attributes:
         problem: Shape (refits,): the problem's position in ``intercept_``.
         rows: Shape (refits, rows left out): positions in the training data.
-        score: The change in the decision value of each of ``rows``. It has the program's sign, which the model may
-            reverse when it reports.
+        score: The change in the decision value of each of ``rows``. Its sign is that of the program's labels ±1.
+            ``decision_function`` may have the opposite sign, to follow scikit-learn.
         squared_move: Shape (refits,): ‖Δw‖².
     """
 
@@ -89,7 +94,8 @@ def left_out_scores(model: BaseSVM, training: Training, n_jobs: int | None) -> L
                 'no one answer. Use indefinite="shift", or a semidefinite kernel such as rbf.'
             )
         (fit,), _ = fit_problems(model, [for_many_solves(each, model, settings.matrix_rows)], settings)
-        # The full fit has already warned of the diagonal shift, and every refit would repeat that warning.
+        # If an indefinite kernel's diagonal was raised, the full fit has already warned of that, and every refit would
+        # repeat that warning.
         with warnings.catch_warnings(action="ignore") if each.points.shift else nullcontext():
             changes += _FullFit(model, settings, fit, sum(len(done.b) for done in solved)).changes(n_jobs)
         solved.append(fit.solved)
@@ -105,7 +111,7 @@ def left_out_scores(model: BaseSVM, training: Training, n_jobs: int | None) -> L
 
 
 def require_spare_rows(training: Training) -> None:
-    """Refuse data in which leaving out some row or group would leave no rows with any weight, or none of a class."""
+    """Refuse data in which leaving out one row or group would leave the data, or a class, with no weight."""
     rows, unit = training.rows(None), "row" if training.groups is None else "group"
     units = rows if training.groups is None else training.groups[rows]
     if units.min() == units.max():
@@ -149,7 +155,10 @@ def by_leaving_out(models: Sequence[BaseSVM], rows: CVData, scorer: Scorer, n_jo
 
 @dataclass(frozen=True, eq=False)
 class _Prebuilt(ProblemSet):
-    """A ``ProblemSet`` whose programs were cut out of the full fit's batch, so that ``build`` only returns them."""
+    """A set of refits whose programs already exist, since they were cut out of the full fit's batch.
+
+    ``build``, which would otherwise make the programs from the rows, returns them from ``built``.
+    """
 
     built: tuple[Batch, Problem] = field(kw_only=True)
 
@@ -218,7 +227,11 @@ class _FullFit:
         return np.divmod(np.unique((batch.owner * count + batch.variables.point)[matters]), count)
 
     def _worth_pivoting(self) -> list[int]:
-        """The programs for which ``Pivots`` applies and is quicker than a solver. Empty if a backend was named."""
+        """The programs for which ``Pivots`` applies and is quicker than a solver. Empty if the user named a solver.
+
+        Pivots need finite upper bounds on α, a kernel that is not linear and whose diagonal was not raised, a model
+        other than the ν and one-class ones, and room in memory for two copies of the program's kernel matrix.
+        """
         batch, alpha = self.fit.batch, self.fit.results.solutions.alpha
         variables, sizes = batch.variables, np.diff(batch.starts)
         is_plain = np.isfinite(variables.u).all() and not (variables.points.shift or variables.linear)
@@ -229,7 +242,10 @@ class _FullFit:
         return list(np.flatnonzero(has_room & (work >= tuning.PIVOTS_FROM_ENTRIES)).tolist())
 
     def _pivoted(self, position: int, points: Ints, n_jobs: int | None) -> list[_Changes]:
-        """The changes to the program at ``position`` from leaving out each of ``points`` whose pivots succeed."""
+        """The changes to the program at ``position`` from leaving out each of ``points`` in turn, found by ``Pivots``.
+
+        A point for which the pivots find no certified optimum is omitted, and the caller gives it to a solver.
+        """
         batch, rows = self.fit.batch, self.fit.problem_set.rows
         program, solution = batch.variables_of(position), batch.solution(self.fit.results.solutions, position)
         runs = [points[run] for run in slices(len(points), max(tuning.LEFT_OUT_VARIABLES // len(program), 8))]
@@ -244,8 +260,9 @@ class _FullFit:
     def _batched(self, programs: Ints, points: Ints, run: slice) -> _Changes:
         """Solve ``programs[run]`` in one batch, each without its entry of ``points[run]``."""
         program, point, batch, whole = programs[run], points[run], self.fit.batch, self.fit.problem_set
-        # ``Solved.of`` takes a lone program to have variables for all rows of its problem, in their order. A program
-        # that is cut out of the batch does not, so it is built anew.
+        # ``Solved.of``, which reads the solver's answers, assumes that a batch of one program has variables for all
+        # rows of its problem, in their order. A program that is cut out of the full batch does not, so a single one is
+        # built anew.
         if len(program) == 1:
             return self._rebuilt(whole.rows[point], program)
         sizes = np.diff(batch.starts)[program]
@@ -257,8 +274,8 @@ class _FullFit:
         reduced = Batch(kept, starts, batch.d[program])
         if not self.model.spec.is_rowwise:
             # In a model such as ν-SVC the equalities depend on all rows, so dropping a row's variables is not enough,
-            # and the model's builder must make each program. It reads no entry of the kernel matrix, so it is given
-            # points with no features, and the real ones are put in afterwards.
+            # and the model's builder must make each program. The builder reads no entry of the kernel matrix, so it is
+            # given a stand-in with no features, ``no_points``, and the real kernel matrix is put in afterwards.
             build, training, built = self.model.spec.builder_for(self.model), whole.training, []
             for part, start, end in zip(parts, starts, starts[1:], strict=False):
                 own = kept.point[start : start + (end - start) // len(self.fit.solved.alpha)]
@@ -354,7 +371,7 @@ class LeaveOneOut:
             and for a one-class model −f(x).
         alpha: The row's α in the fit of all rows, summed over class pairs.
         move: ‖w − w without the row‖ in the kernel's feature space, with all class pairs' w end to end.
-        solves: How many programs had to be solved, beside the full fit.
+        solves: How many refits were needed, each for one row or group and one problem, such as a pair of classes.
         certified: Whether all of them were certified, and the full fit too.
         index: The index of X, if that was a data frame.
     """

@@ -19,7 +19,8 @@ def kernel_options() -> dict[str, tuple[str, ...]]:
 
     uses = {}
     for name, kind in KERNELS.items():
-        # Only a kernel that can be indefinite takes --indefinite. A negative coef0 shows that of the polynomial one.
+        # Only a kernel that can be indefinite takes --indefinite. The polynomial kernel can be so only if coef0 is
+        # negative, so each kernel is asked with coef0 = −1.
         indefinite = () if kind(coef0=-1.0).semidefinite else ("indefinite",)
         uses[name] = kind.parameters + ("positive", "negative") * kind.is_linear + indefinite
     return uses
@@ -114,6 +115,7 @@ class ModelOptions:
                 raise InputError(f"--{kind} {chosen} has no use for {flag_of(field.name)}. {remedy}")
 
     def _weights_by_name(self) -> dict[str, float]:
+        """The weights that ``--class-weight LABEL=WEIGHT,...`` lists, if any, keyed by each label's text."""
         if self.class_weight is None or self.class_weight == "balanced":
             return {}
         weights = {}

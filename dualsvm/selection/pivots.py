@@ -8,7 +8,8 @@ at a bound. Call the other quantity its output.
 Once the free variables' KKT system has been inverted, every output is a known linear function of the inputs. Leaving
 out a row moves only a few variables between free and bounded, so each left-out row needs only small linear systems in
 those variables. This is over ten times quicker than a warm-started solve. Each result is certified, and a row whose
-pivots fail is left to the solver.
+pivots fail is left to the solver. ``points`` are the rows to leave out, as indices into the kernel matrix K, and u is
+the upper bound on α.
 """
 
 import numpy as np
@@ -19,19 +20,29 @@ from dualsvm.problem import Batch, Program, Solution, Solutions, certify_batch
 from dualsvm.solve.presolve import Merge
 
 _MOST_ROUNDS = 12
-"""The most rounds of pivots for one left-out row. After that the pivots are cycling, or a solver would be quicker."""
+"""The most rounds of pivots for one left-out row. A row that needs more is left to a solver, since its pivots are
+cycling or the solver would be quicker.
+"""
 _MOST_CHANGED = 128
 """The most variables that may switch between free and bounded for one left-out row, before it is left to a solver."""
 _NEGLIGIBLE = 1e-11
-"""A reduced gradient below this share of the program's ``score_scale`` is rounding error, and frees no variable."""
+"""A reduced gradient below this share of the decision values' scale, ``Program.score_scale``, is rounding error. It
+does not move a variable off its bound.
+"""
 _EXACT_GAP = 1e-10
-"""The largest relative duality gap that a result may have. It is far below ``tol``, since nothing refines them."""
+"""The largest relative duality gap that a result of the pivots may have, beyond rounding. A row with more is left to a
+solver. The limit is far below the usual ``tol``, since no later step makes these results more exact.
+"""
 _INSIDE = 1e-8
-"""A variable fixes b only if it is this far from both bounds, as a share of the largest α."""
+"""A free variable makes the intercept b unique only if it is this far from both bounds, as a share of the largest α. If
+the model has an intercept and no variable is that far inside, the row is left to a solver.
+"""
 
 
 class Pivots:
-    """The inverted KKT system of a program's optimum. The program has finite bounds, and no equality or one with d = 0.
+    """The inverted KKT system of a dual program's optimum.
+
+    Every α must have a finite upper bound. The program has either the intercept's equality Σ β = 0, or no equality.
 
     Raises:
         LinAlgError: If the free variables' system is singular.
@@ -79,11 +90,11 @@ class Pivots:
         return points[proven], score[proven], squared_move[proven]
 
     def _pivoted(self, points: Ints) -> tuple[Mask, Floats, Floats, Floats, Floats]:
-        """Pivot for all of ``points`` at once. Row k of each array is for the program without ``points[k]``.
+        """Pivot for all of ``points`` at once. Row k of each working array is for the program without ``points[k]``.
 
         Returns:
-            A mask of the points that reached an optimum with a unique b and, for those, α, the multipliers, the change
-            in the point's own decision value, and ‖Δw‖².
+            A mask of the points that reached an optimum with a unique b and, for those, α, the multipliers (b, if any),
+            the change in the point's own decision value, and ‖Δw‖².
         """
         program, own, count = self._program, self._own, len(self._own)
         case, gone = np.nonzero(program.point == points[:, None])
@@ -117,7 +128,8 @@ class Pivots:
     def _face_optimum(self, beta: Floats, free: Mask) -> tuple[Floats, Floats]:
         """For each row of ``beta``, the best β if the variables in ``free`` move without bounds and the rest are held.
 
-        The second result is the change from the full optimum in each variable's g, followed by the change in b.
+        ``free`` has the same shape as ``beta``. The second result is the change from the full optimum in each
+        variable's g, followed by the change in b.
         """
         count, moved = len(self._own), beta - self._beta
         is_swapped = free != self._free
@@ -131,7 +143,8 @@ class Pivots:
         effects = self._effects[chosen[:, None, :], chosen[:, :, None]]
         system = np.where(is_swapped[place][:, :, None], effects, np.eye(width))
         diagonal = np.einsum("kii->ki", system)
-        # A tiny ridge keeps one singular system from failing the whole call. Its answer then fails the certificate.
+        # A tiny addition to the diagonal keeps one singular system from failing the whole call. That system's answer
+        # then fails the certificate.
         diagonal += is_swapped[place] * (1e-15 * np.abs(diagonal) + 1e-30)
         inputs = np.linalg.solve(system, wanted[:, :, None])[:, :, 0]
         layout = inputs.ravel(), chosen.ravel(), width * np.arange(len(beta) + 1)

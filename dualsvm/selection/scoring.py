@@ -59,9 +59,10 @@ _QUICK: dict[str, dict[str | None, Callable[..., float]]] = {
     "classes": {None: _accuracy, "accuracy": _accuracy},
     "regression": {None: _r2, "r2": _r2, "neg_root_mean_squared_error": _negative_rmse},
 }
-"""For each task, the commonest scorers by name, written without checks of their input. None is the default scorer.
+"""For classes and for regression, the commonest scorers by name, written without checks of their input.
 
-scikit-learn's own check their input at every call, which takes longer than a small solve.
+The key None gives the default scorer. scikit-learn's own scorers check their input at every call, which takes longer
+than a small solve.
 """
 
 _OF_ONE_CLASS = ("f1", "precision", "recall", "jaccard", "average_precision")
@@ -74,7 +75,8 @@ class Scorer:
 
     Attributes:
         function: It takes a model, X and y. Greater is better.
-        needs_model: Whether it must be given a fitted model and the rows. If not, a ``score_reader`` will do.
+        needs_model: Whether it must be given a fitted model and the rows. If not, it can be given the held-out decision
+            values, with the stand-in model that ``score_reader`` makes.
         is_quick: Whether it is one of ``_QUICK``, which several threads may call at once.
         takes_weights: Whether it has a ``sample_weight`` parameter.
         needs_probabilities: Whether it calls ``predict_proba``.

@@ -1,6 +1,8 @@
 """``SVCCV`` and ``SVRCV``: the grid that they try, their table of results, and the estimators themselves.
 
-The default grid follows the data's scale, so a change of units changes no score.
+The default grid follows the data's scale, so a change of units changes no score. A candidate is one combination of C, γ
+and ε from the grid. In ``outcomes[k][split]``, a ``FoldFit`` holds candidate k's score, times and any failure on that
+split.
 """
 
 import time
@@ -26,9 +28,11 @@ from dualsvm.selection.influence import by_leaving_out
 from dualsvm.selection.scoring import Scorer
 
 _RANGES = {"C": (1 / 16, 256, 7), "epsilon": (0.02, 0.5, 3), "gamma": (1 / 16, 16, 5)}
-"""Each parameter's default grid: the least and greatest multiple of its ``_unit``, and the number of values."""
+"""Each parameter's default grid, as (least, greatest, number of values). The values are evenly spaced on a log scale,
+and are multiples of the data's natural scale for that parameter, which ``_unit`` gives.
+"""
 _SAMPLE = 2000
-"""The variance in feature space is estimated from at most this many rows."""
+"""The variance in the kernel's feature space, which scales the default Cs, is taken over at most this many rows."""
 _SAME_SCORE = 1e-10
 """Two mean scores count as equal if they differ by at most this share of their size, which is rounding error."""
 
@@ -68,8 +72,9 @@ def _values(name: str, given: Any, training: Training) -> list[Any]:
 def _unit(name: str, training: Training) -> float:
     """The data's natural scale for the parameter ``name``, by which its ``_RANGES`` entry is multiplied.
 
-    For γ it is ``gamma="scale"``. For ε it is the target's standard deviation. For C it is that deviation, or 1 for
-    classes, divided by the variance in feature space unless the kernel depends only on x − z, as RBF does.
+    For γ it is ``gamma="scale"``. For ε it is the target's standard deviation. For C it is that deviation in a
+    regression, and 1 for classes. Unless the kernel depends only on x − z, as RBF does, C's scale is also divided by
+    the variance in feature space.
     """
     if name == "gamma":
         return training.kernel.gamma
@@ -82,7 +87,8 @@ def _unit(name: str, training: Training) -> float:
 def _feature_variance(training: Training) -> float:
     """The variance in feature space: the weighted mean of ‖φ(x) − mean φ‖².
 
-    Decision values are about α times this, so a suitable C is inversely proportional to it.
+    Decision values are about α times this variance, and C bounds α. So a suitable C is inversely proportional to the
+    variance.
     """
     rows = training.rows(None)
     rows = rows[:: len(rows) // _SAMPLE + 1]
@@ -98,7 +104,8 @@ def _feature_variance(training: Training) -> float:
 def mean_scores(outcomes: FoldFits) -> Floats:
     """Each candidate's mean score over the splits, which is NaN if it failed on any split.
 
-    It is an error if no candidate has a mean, unless the scorer raised errors, which ``GridSearchCV`` only warns of.
+    Raises ``InputError`` if every mean is NaN. The exception is if the scorer itself raised an error on some fit, since
+    ``GridSearchCV`` only warns of that.
     """
     means: Floats = np.mean([[each.score for each in row] for row in outcomes], axis=1)
     if np.isnan(means).all() and not any(each.scoring_error for row in outcomes for each in row):
@@ -143,7 +150,7 @@ def cv_results(grid: list[dict[str, Any]], outcomes: FoldFits, is_continuous: bo
 
 
 def warn_of_bad_fits(outcomes: FoldFits) -> None:
-    """Warn once each of fits that failed, that could not be scored, and that are not certified."""
+    """Give one warning for all fits that failed, one for all that could not be scored, and one for all uncertified."""
     every = [each for row in outcomes for each in row]
     if failures := [each.failure for each in every if each.failure]:
         message = f"{len(failures)} of {len(every)} fits failed, and have a score of NaN. {failures[0]}"
@@ -158,7 +165,7 @@ def warn_of_bad_fits(outcomes: FoldFits) -> None:
 
 
 def warn_of_edges(grid: list[dict[str, Any]], means: Floats, best: int) -> None:
-    """Warn if the best score is reached only at an end of a parameter's range, and the range could be extended."""
+    """Warn if the best score is reached only at an end of a parameter's range, unless that end is 0 or infinity."""
     least = means[best] - _SAME_SCORE * abs(means[best])
     tied, edges = [grid[k] for k in np.flatnonzero((means >= least) | np.isnan(least))], []
     for name, value in grid[best].items():
@@ -183,7 +190,11 @@ def _of_best(name: str) -> Any:
 
 
 class _Found:
-    """The fitted attributes of ``Search``. In that class, type checkers would take them for its parameters."""
+    """The fitted attributes of ``Search``.
+
+    They are declared in this base class since type checkers would take annotations in ``Search`` itself for its
+    constructor's parameters.
+    """
 
     C_: float
     gamma_: float | None
@@ -276,9 +287,11 @@ class Search(_Found, Declared):
         super().__setstate__({name: each for name, each in state.items() if name != "scorer_"})
 
     def _uses_groups(self) -> bool:
+        """Whether ``fit`` has a use for ``groups``: in the search's splits, or in the folds of ``probability=True``."""
         return self._splits_by_groups() or self._template()._uses_groups()
 
     def _splits_by_groups(self) -> bool:
+        """Whether ``cv`` is a number of folds, ``"loo"``, None, or a splitter that reads ``groups``."""
         if hasattr(self.cv, "split") and not isinstance(self.cv, str):
             return bool(get_routing_for_object(self.cv).consumes("split", ["groups"]))
         return self.cv is None or isinstance(self.cv, Integral | str)
