@@ -1,4 +1,9 @@
-# The active-set method that takes SMO's β to the exact optimum (after Scheinberg, 2006). The notation is smo.pxi's.
+# The active-set method that takes SMO's β to the exact optimum (after Scheinberg, 2006).
+#
+# As in smo.pxi, the problem is to minimise ½ βᵀKβ + qᵀβ over a box, with a fixed sum of β in each of at most two
+# equalities. The scores are Kβ. A variable's gradient is its entry of Kβ + q, plus its equality's multiplier. A
+# violator is a variable whose gradient breaks the KKT conditions, and a bound "holds by" the gradient that presses
+# against it. Work is time in nanoseconds, estimated from operation counts.
 #
 # The basic variables, at first those strictly between their bounds, move together by a Newton step that keeps the
 # equalities; all others are held. A basic variable that reaches a bound leaves the basis, and once the basic gradients
@@ -6,23 +11,27 @@
 # steps, the number of pivots does not grow with the condition number of K, so the method also takes over where SMO
 # converges slowly, as on a kernel of low numerical rank or at a large C.
 #
-# This is a quick, compiled form of solve/refine. If the optimum may not be unique, it returns NEAR, and solve/refine
-# then chooses among the optima.
+# This is a quick, compiled form of solve/refine. It returns EXACT at the only optimum, and UNFINISHED if SMO should go
+# on. It returns NEAR if β is good enough but may be inexact or one of several optima, which solve/refine then settles.
 
 cdef enum:
     ULPS = 8  # The rounding error allowed to a sum, in units in the last place, as in the certificate.
     TIE = 32  # A gradient within this many times its rounding error may be zero, so the optimum may not be unique.
-    MOST_DEPENDENT = 24  # Pivoting out more linearly dependent variables than this costs more than factorising again.
+    # If more basic variables than this, plus a sixteenth of the basis, depend linearly on the others, they all leave at
+    # once and the basis is factorised again. That costs less than a pivot for each.
+    MOST_DEPENDENT = 24
 
 # For the status EXACT, each squared diagonal entry of the Cholesky factor must exceed this share of K's largest
-# diagonal entry in the basis. A smaller one magnifies rounding past α's eighth digit.
+# diagonal entry in the basis. A smaller one could magnify rounding error enough to change α's first eight digits.
 cdef double LEAST_PIVOT = 1e-7
-# For the same reason, EXACT needs the gradient's rounding error to be within this share of the scores' range.
+# Also to keep α's digits, EXACT needs the basic gradients' rounding error to be within this share of the scores' range,
+# if more than one basic variable is free.
 cdef double MOST_NOISE = 1e-9
 
 cdef struct Face:
-    # The ``basic`` variables, then the candidates to enter, ``size`` in all. Write M for K over them, plus
-    # ``constant`` within each equality. That changes no feasible step, and makes M definite if the step is unique.
+    # One round's variables, ``size`` in all: first the ``basic`` ones, then the candidates to enter the basis. M is K
+    # over those variables, with ``constant`` added to each entry whose two variables are in the same equality. The
+    # constant changes no step that keeps the equalities, and makes M[basic, basic] definite if the step is unique.
     intp size, basic
     int* variables  # Each one's index in the State.
     int* position  # The position of each one's point in the row cache.
@@ -52,7 +61,8 @@ cdef int pivot_to_optimum(
     for k in range(s.count):
         s.is_basic[k] = is_free(s, k)
         n_free += s.is_basic[k]
-    # If the free variables are too many to factorise, the basis starts empty. If K has a low rank, it will stay small.
+    # The basis starts empty if the free variables are too many to factorise, or far more than K's rank. If K has a low
+    # rank, the basis will then stay small.
     if n_free > min(most_basic, greatest_rank(cache) + MOST_DEPENDENT):
         memset(s.is_basic, 0, sizeof(int) * s.count)
     cdef double allowance = 5 * factorising_work(min(n_free, most_basic)) + 5e7
@@ -76,8 +86,9 @@ cdef int pivot_to_optimum(
         most_work = min(most_work, 1.5 * cache.work + allowance) if is_near else most_work
         if now.violation <= plan.accuracy and plan.accuracy:
             return NEAR
-        # ν-SVC's objective is ½‖w‖² alone. Once rounding error hides that, no margin can be certified, so further
-        # pivots are of no use. ``margin_is_lost`` in solve/bounds.py makes the same test.
+        # A whole program with two equalities and a ``plan.scale`` of zero is a ν-SVC, whose objective is ½‖w‖² alone.
+        # Once rounding error hides that, no margin can be proven, so further pivots are of no use. ``margin_is_lost``
+        # in solve/bounds.py makes the same test.
         is_lost = 2 * plan.most_rounding * objective < ULPS * plan.roundoff * now.mass * now.mass
         if is_lost and s.equalities == 2 and not (plan.scale or plan.is_part):
             return NEAR
@@ -119,7 +130,10 @@ cdef inline double factorising_work(double size) noexcept nogil:
 
 
 cdef Survey settle(State* s, RowCache* cache, const Plan* plan) except * nogil:
-    """Put β on each bound that it misses only by rounding, and fit the multipliers to the free basic variables."""
+    """Put β on each bound that it misses only by rounding, and return ``survey``'s measures of the result.
+
+    An equality that has free basic variables gets the multiplier at which their gradients average zero.
+    """
     cdef double largest = 0, near
     cdef intp k
     for k in range(s.count):
@@ -152,7 +166,8 @@ cdef intp pivot_on_working_set(
 ) except -1 nogil:
     """One round, in which the variables in ``w.chosen`` may enter. Returns the number of pivots.
 
-    Sets ``definite`` to whether the final basis is well enough conditioned to determine its β; see LEAST_PIVOT.
+    Sets ``definite`` to whether the final basis is well enough conditioned to determine its β; see LEAST_PIVOT. If the
+    factorisation only removes dependent variables from the basis, the round ends there and counts as one pivot.
     """
     cdef Face face
     cdef intp pivots = 0, blocked, entering = -1, i, k
@@ -189,8 +204,9 @@ cdef intp pivot_on_working_set(
                 if blocked != entering:
                     entering = -1
                     continue
-                # The variable that just entered has crossed its box, and the other gradients are still zero.
-                face.g[face.basic] *= length > 0  # If it could not move, its violation was rounding.
+                # The variable that just entered has itself hit a bound and left. The gradients of the other basic
+                # variables are still zero, so the next violator can enter with no further Newton step.
+                face.g[face.basic] *= length > 0  # If it could not move, its violation was only rounding error.
             worst, entering = accuracy, -1
             for i in range(face.basic, face.size):
                 k = face.variables[i]
@@ -228,7 +244,11 @@ cdef inline void write_row(const Face* face, const State* s, const double* K_row
 
 
 cdef bint factorise(Face* face, State* s, RowCache* cache, double roundoff) noexcept nogil:
-    """Compute L. If many basic variables depend on the others, take those out of the basis and return False."""
+    """Compute ``face.L``, and return True.
+
+    If Cholesky's method fails, or many basic variables depend linearly on the others, the variables at fault are taken
+    out of ``s.is_basic`` instead, and the result is False.
+    """
     cdef int basic = face.basic, stride = face.stride, others = stride - basic, failed = 0
     cdef double one = 1, mean_length = 0
     cdef intp i, dependent = 0
@@ -261,8 +281,9 @@ cdef inline bint is_dependent(const Face* face, const State* s, intp i) noexcept
 cdef intp take_newton_step(Face* face, State* s, double* y, double* step, double* length) noexcept nogil:
     """Move the basic variables towards their optimum, as far as the box allows, and update the gradients.
 
-    With y = R⁻ᵀ(g + Eλ), the step is −R⁻¹y, and λ is such that it keeps the equalities. Sets ``length`` to the share
-    of the step that was taken, and returns the position of the variable that blocked it, or −1.
+    R and E are as in ``Face``. With y = R⁻ᵀ(g + Eλ), the step is −R⁻¹y. λ, the change in the multipliers, is chosen so
+    that the step keeps the equalities. Sets ``length`` to the share of the step that was taken, and returns the
+    position of the variable whose bound cut it short, or −1.
     """
     cdef intp basic = face.basic, blocked = -1, i, k
     cdef double first_first = 0, first_second = 0, second_second = 0, first_y = 0, second_y = 0, room
@@ -343,7 +364,10 @@ cdef void eliminate_row(Face* face, intp last) noexcept nogil:
 
 
 cdef void leave_basis(Face* face, intp leaving) noexcept nogil:
-    """Make a basic variable the first candidate. Its column moves behind the basis, and rotations restore R."""
+    """Make the basic variable at position ``leaving`` the first candidate.
+
+    Its column of L moves behind those of the basis, and Givens rotations make R triangular again.
+    """
     cdef intp last = face.basic - 1, first, i, j
     cdef double saved, cosine, sine, upper
     for i in range(face.basic):

@@ -7,15 +7,17 @@ Every such primal is a saddle problem in x = (w, t, λ) and y = (sign × α, the
     min over x, max over y ∈ Y:   ½ xᵀHx + cᵀx − yᵀ(Mx + q) − ½ Σ δ y²
 
 Here t has the convex term's auxiliary variables, z the multipliers of its cones, and λ those of the dual's equalities.
-δ is what a squared loss adds to Q's diagonal. Y is a product of intervals and second-order cones. If the equalities are
-many, as in Crammer–Singer, they are constraints of Y too, and x has no λ.
+The SVM's dual is  min ½ αᵀQα + pᵀα  subject to  Aα = d, 0 ≤ α ≤ u, and δ is what a squared loss adds to Q's diagonal.
+H and c hold λᵀd, the convex term's objective, and ½‖w‖² unless an L1 penalty replaces it. Y is a product of intervals
+and second-order cones. If the equalities are many, as in Crammer–Singer, they are constraints of Y too, and x has no λ.
 
-Subtracting Σ (y − centre)² / 2σ makes the best y a projection,
+Subtracting the proximal term Σ (y − centre)² / (2σ), where ``centre`` is an earlier y, makes the best y a projection,
 
     y(x) = the point of Y nearest to (centre − σ (Mx + q)) / (1 + σδ)
 
-and leaves a smooth convex function of x, with the gradient Hx + c − Mᵀy(x). Newton's method minimises that. Then
-the centre moves to y, σ grows, and the process repeats. Since y is a projection, it lies exactly on its bounds.
+and leaves a smooth convex function of x, with the gradient Hx + c − Mᵀy(x). Minimising that by Newton's method is one
+subproblem. Then the centre moves to y, σ grows, and the process repeats. Since y is a projection, an entry at a bound
+lies exactly on it. The code writes μ = 1/σ and θ = 1 / (μ + δ). A row with δ > 0 needs no proximal term, and has μ = 0.
 """
 
 import math
@@ -37,9 +39,9 @@ from dualsvm.problem.program import FEW_EQUALITIES, Program, Solution
 _GROWTH, _MOST_GROWTH = 4.0, 1e13
 """The usual factor by which σ grows at a move of the centre, and the most by which it may grow in all."""
 _MOST_STEPS = 1500
-"""The most Newton steps that the backend takes in one solve."""
+"""The most Newton steps in one solve. After that, the last centre is the answer, with no claim that it is optimal."""
 _MOST_CG_STEPS = 500
-"""The most iterations of conjugate gradients for one Newton step."""
+"""The most iterations of conjugate gradients for one Newton step. The step then goes along their last iterate."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +50,7 @@ class Saddle:
 
     Attributes:
         low: With ``high``, the interval of each y. It is the whole line within a second-order cone.
-        sigma: The first σ, which also sets the scale of each row: σ × (Mx + q) is comparable with y.
+        sigma: Each row's starting σ. It is chosen so that σ × (Mx + q) is about as large as that row's y.
         cone: Each row's second-order cone, or −1. A cone's rows are consecutive.
         group: Each row's equality Σ y = d, or −1. Equalities are constraints of Y like this only if there are more than
             ``FEW_EQUALITIES``. Otherwise their λ is a part of x.
@@ -92,8 +94,9 @@ class Saddle:
         M = sparse.vstack([sparse.hstack([X, sparse.csr_array(E)], format="csr"), extra], format="csr")
         H = sparse.csr_array(P + sparse.diags_array(1.0 * (np.arange(len(c)) < width - boxed)))
         H.resize(M.shape[1], M.shape[1])
-        # Each row of ``extra`` starts with σ = 1 / ``softness``. That is chosen so that the row adds about
-        # ``curvature`` to the entries of x that it involves: H's diagonal, plus the data rows' curvature over √count.
+        # ``extra`` has M's rows for the L1 penalty and the convex term. Each starts with σ = 1 / ``softness``, at which
+        # it adds about ``curvature`` to the Newton matrix's diagonal, for the entries of x that it involves.
+        # ``curvature`` is H's diagonal, plus what the rows of X add to that diagonal divided by √count.
         curvature = ratio * np.bincount(X.indices, X.data**2, M.shape[1]) / math.sqrt(count) + H.diagonal()
         curvature[curvature == 0] = np.median(curvature[curvature > 0]) if curvature.any() else 1.0
         softness = extra.power(2) @ (1 / curvature)
@@ -116,7 +119,7 @@ class Saddle:
         )
 
     def packed(self, program: Program, solution: Solution) -> tuple[Floats, Floats]:
-        """x and y from an answer to ``program``."""
+        """The saddle problem's x and y, from an answer to ``program``."""
         w = np.asarray(program.weights(solution.alpha) if solution.w is None else solution.w)
         z, x = program.term.split(solution.term) if program.term else (w[:0], w)
         y = np.r_[program.sign * solution.alpha, np.zeros(len(w) * bool(program.l1)), z]
@@ -137,10 +140,11 @@ class Saddle:
 
 
 class AugmentedLagrangian:
-    """The method at its current point.
+    """The method's state, with the current x and y, which ``step`` advances.
 
-    Its constructor takes the starting x, y and ``multipliers``; ``growth``, the factor on ``saddle.sigma`` to begin
-    with; and ``most_dense``, the most unknowns for which the Newton system may be formed as a dense matrix.
+    Its constructor takes the starting x and y; ``growth``, the factor on ``saddle.sigma`` to begin with;
+    ``most_dense``, the most unknowns for which the Newton system may be formed as a dense matrix; and ``multipliers``,
+    the starting λ of the equalities that are constraints of Y.
 
     Attributes:
         centre: x, y, and the λ of the equalities that are kept in Y, at the last move of the centre.
@@ -163,7 +167,8 @@ class AugmentedLagrangian:
         self._magnitudes = abs(self._M).T
         diagonal = M.power(2).T @ saddle.sigma / len(y)
         diagonal[diagonal == 0] = 1.0
-        # Along a column in which H has no curvature, a weak proximal term keeps the Newton system definite.
+        # Where H's diagonal is zero, a weak proximal term draws x towards its value at the centre, which keeps the
+        # Newton system definite. That term's weights are ``_pull``, which is ``_stiffness`` scaled down as σ grows.
         self._stiffness = diagonal * (saddle.H.diagonal() == 0)
         self._least_size = np.sqrt(diagonal * saddle.size)
         self._recentre()
@@ -181,13 +186,17 @@ class AugmentedLagrangian:
         self._multipliers = self._multipliers + shift
 
     def step(self) -> bool:
-        """Take one Newton step, and say whether the centre then moved."""
+        """Take one Newton step, if one can still gain. Returns whether the subproblem then ended, and the centre moved.
+
+        A subproblem ends when its gradient is only rounding error, when a step gains little, or after 30 steps.
+        """
         saddle, Hx = self.saddle, self._H @ self.x
         gradient, pull = Hx + saddle.c - self._M.T @ self.y, self._pull * (self.x - self._x_centre)
         sizes = self._magnitudes @ np.abs(self.y) + np.abs(Hx) + np.abs(saddle.c) + self._least_size
         moved = float(self._mu @ (self.y - self._y_centre) ** 2)
         self.work += 3e6 + 20.0 * saddle.M.nnz
-        # Projecting onto a second-order cone subtracts numbers of the size of v, which grows with σ.
+        # ``noise`` is the gradient's rounding error. Its second term is for the projection onto a second-order cone,
+        # which subtracts numbers as large as ``_v``, the unprojected y. Those grow with σ.
         noise = 64 * EPS * sizes + 4 * EPS * (self._magnitudes @ np.abs(self._v * (saddle.cone >= 0)))
         may_gain = (np.abs(gradient + pull) > noise).any() and self._steps < 30
         if may_gain and self._descend(-gradient - pull) > 0.01 * (moved + pull @ (self.x - self._x_centre)):
@@ -201,9 +210,10 @@ class AugmentedLagrangian:
         return True
 
     def _descend(self, descent: Floats) -> float:
-        """Move along Newton's direction to about where the slope is zero.
+        """Take the Newton step or, if that overshoots, go to about where the objective's derivative along it is zero.
 
-        ``descent`` is the negative gradient. Returns its product with the full step, which is the predicted decrease.
+        ``descent`` is the negative gradient. Returns its product with the full step, which is the decrease that the
+        gradient alone predicts.
         """
         move, v, y = self._newton(descent), self._v, self.y
         change, decrease = self._M @ move, float(move @ descent)
@@ -247,7 +257,10 @@ class AugmentedLagrangian:
         return t, length, tails / np.maximum(length, 1e-300)[self._cone]
 
     def _equality_shift(self, v: Floats) -> Floats:
-        """For each equality, the λ with Σ clip(v − θλ) = d, by Newton's method with bisection as a safeguard."""
+        """For each equality in Y, the change Δλ in its multiplier at which Σ clip(v − θ Δλ, low, high) = d.
+
+        It is found by Newton's method, with bisection as a safeguard.
+        """
         saddle, count = self.saddle, len(self.saddle.d)
         arrays: Any = saddle.group, self._theta, saddle.low, saddle.high
         group, theta, low, high = (each[self._grouped] for each in arrays)
@@ -274,7 +287,7 @@ class AugmentedLagrangian:
         return shift
 
     def _curvature(self) -> tuple[Ints, Matrix, Floats]:
-        """The Newton matrix's term Mᵀ θ J M, where J is the projection's derivative and θ = 1 / (1/σ + δ).
+        """The Newton matrix's term Mᵀ θ J M, where J is the derivative of the projection onto Y, and θ is ``_theta``.
 
         Returns ``rows``, B and ``weights``, such that the term is Bᵀ diag(weights) B. B starts with those ``rows`` of M
         whose y is free to move. Then come combinations of rows, for J's low-rank terms from equalities and cones.
@@ -288,8 +301,8 @@ class AugmentedLagrangian:
             combinations.append(sparse.csr_array((weights[free], (place, free)), (len(groups), count)))
             factors.append(-1 / np.bincount(place, weights[free]))
         if len(rows := self._in_cone):
-            # Where v is in neither a cone nor its polar, J has the eigenvalue 1 along (1, unit), 0 along (1, −unit),
-            # and ``a`` in all other directions.
+            # A cone's part of v is (t, length × unit). Where that is in neither the cone nor its polar, J has the
+            # eigenvalue 1 along (1, unit), 0 along (1, −unit), and ``a`` in all other directions.
             t, length, unit = self._polar(v)
             a = np.clip((1 + t / np.maximum(length, 1e-150)) / 2, 0.0, 1.0)
             theta = self._theta[rows[self._heads]]
@@ -314,9 +327,10 @@ class AugmentedLagrangian:
             B = B if sparse_work < dense_work else dense(B)
             N, self.work = dense(self._H) + dense(B.T @ scale_rows(B, weights)), self.work + direct_work
             return newton_solver(N, self._pull + EPS * N.diagonal())(descent)
-        # The preconditioner has H and the rows of B with few non-zeros, which mostly come from the L1 penalty or the
-        # convex term. If the other rows are few, it has them too, by Woodbury's identity. If not, it has only their
-        # diagonal, in the columns where H's is zero.
+        # The preconditioner is the Newton matrix built from H and only the ``short`` rows of B: those with few
+        # non-zeros, which mostly come from the L1 penalty or the convex term. If the other, ``long`` rows are few,
+        # Woodbury's identity adds their terms exactly. If they are many, only the diagonal of their terms is added, and
+        # only where H's diagonal is zero.
         lengths, BT, H = (B != 0).sum(axis=1), B.T, self.saddle.H
         is_cone = (np.arange(len(weights)) >= len(rows)) & (not len(self.saddle.d))
         is_short = lengths <= np.where(is_cone, 50, 3)
@@ -363,9 +377,10 @@ class AugmentedLagrangianBackend(Backend):
         return "it takes no cone but the second-order; use clarabel or scs"
 
     def cost(self, program: Program, size: int) -> float:
-        """Expected seconds. An L1 penalty or a convex term on wide data takes many steps.
+        """Expected seconds. With very many features, an L1 penalty or a convex term takes many steps.
 
-        With neither of those nor many equalities, it is infinite, since other built-in solvers are then quicker.
+        The estimate is infinite unless the kernel is linear and the program has an L1 penalty, a convex term or many
+        equalities. Without those, other built-in solvers are quicker.
         """
         if program.linear is None or not program.is_extended:
             return math.inf

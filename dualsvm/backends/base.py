@@ -1,7 +1,11 @@
 """What every backend takes and gives.
 
 A program is the QP  min ½ αᵀQα + pᵀα  subject to  Aα = d, 0 ≤ α ≤ u, and a batch is several programs over the same
-kernel matrix. A score is ⟨w, φ⟩. Refinement is the later step that takes a backend's answer to the exact optimum.
+kernel matrix. Each variable has a sign of ±1 and a point φ in the kernel's feature space, so that w = Σ sign × α × φ.
+A score is ⟨w, φ⟩, without the intercept. A working set is a subset of the variables, solved while the rest are held.
+
+The gap is the duality gap. An answer is certified once dualsvm's own check of its gap and feasibility has passed.
+Refinement is the later step that takes a backend's answer to the exact optimum.
 """
 
 import math
@@ -29,7 +33,7 @@ effect of the variables that are held fixed outside the working set."""
 
 
 class NoSolutionClaim(BackendError):
-    """The backend says that there is no solution. Only a checked ray can confirm that."""
+    """The backend says that the dual is infeasible or unbounded. It may be wrong, so this is no proof."""
 
 
 class LimitReached(BackendError):
@@ -45,24 +49,25 @@ class Request:
     """One call's limits, in terms that each backend translates to its own.
 
     Attributes:
-        accuracy: The tolerance to stop at. For a built-in backend it is the relative gap or, with ``start``, the
-            largest violation of the KKT conditions. Any other solver takes it as its own tolerance.
+        accuracy: The tolerance to stop at. A built-in backend compares it with the relative gap or, if ``start`` is
+            given, with the largest violation of the KKT conditions. Any other solver takes it as its own tolerance.
         seconds: The time limit.
         max_iter: The user's iteration limit.
         options: Options under the solver's own names. They override those translated from the other fields.
-        start: Where to begin, for a backend of ``Kind.DECOMPOSITION``. No other kind is given one.
-        report: Takes the backend's own estimate of the gap, whenever it has one.
+        start: The α and the gradient at which to begin a working set. Only a backend of ``Kind.DECOMPOSITION``, such as
+            SMO, is given one.
+        report: A progress callback, which the backend calls with each new estimate of its relative gap.
         held_mass: With ``start``, Σ α √K[i, i] over the variables outside the working set. The rounding error of the
             gradient is in proportion to this sum over all variables.
-        enough_gap: With ``start`` and an accuracy of zero, which asks for the exact optimum: the absolute duality gap
-            that will do if that optimum is costly.
+        enough_gap: ``start`` with an accuracy of zero asks for the working set's exact optimum. If that proves costly,
+            the backend may stop at this absolute duality gap instead.
         guess: An α to begin at, for a backend that takes batches. It need not be feasible.
         work: The seconds after which a backend that takes batches should leave a program unfinished. It estimates them
             from its operations and not from a clock, so that results repeat.
-        matrix_rows: The side of the largest square part of the kernel matrix that may be held.
+        matrix_rows: The memory limit for the kernel matrix, as the number of rows of a square block that may be held.
         shrinking: Whether variables that are firmly at a bound may be set aside.
         seed: For any random choice.
-        is_working_set: Whether the program is one of many working sets, which a backend may prepare for once.
+        is_working_set: Whether the program is one of many working sets, so that set-up is worth reusing between calls.
         began: When ``seconds`` started to run, on the clock of ``time.monotonic``.
     """
 
@@ -83,7 +88,10 @@ class Request:
     began: float = field(default_factory=time.monotonic)
 
     def is_at_limit(self, iterations: int | None = None) -> bool:
-        """Whether the time is up, or ``iterations`` has reached ``max_iter``. In a worker, this also notices Ctrl-C."""
+        """Whether the time is up, or ``iterations`` has reached ``max_iter``.
+
+        In a worker thread whose caller has given up, as after Ctrl-C, this raises instead.
+        """
         stop_if_abandoned()
         is_late = self.seconds is not None and time.monotonic() >= self.began + self.seconds
         return is_late or (iterations or 0) >= (self.max_iter or math.inf)
@@ -99,10 +107,11 @@ class Answer:
         scores: ⟨w, φ⟩ for each variable at ``solution``, if at hand. They save refinement a pass over the kernel.
         rough: Whether the answer is known to miss the tolerance, and is only offered as a start for refinement.
         seconds: The time that the solver itself reports, if it does.
-        final: Whether the solve must end with this answer, as it does at a limit of the user's.
+        final: Whether the solve must end with this answer, just as if a limit that the user set had been reached.
         exact: Whether the answer is optimal to rounding and no other α is, so that there is nothing to refine.
-        work: The seconds that it took as ``Request.work`` counts them, if known. Refinement is kept in proportion.
-        unrefined: If not None, refinement is skipped provided that the answer is certified, and this says why.
+        work: The seconds that the solve took, as estimated from its operations, or infinity if they are not known.
+            The effort that refinement may spend grows with this.
+        unrefined: A reason to skip refinement, or None. It takes effect only if the answer is certified as it stands.
     """
 
     solution: Solution
@@ -145,23 +154,27 @@ class Kind(Enum):
     """What a backend's ``solve`` is given, and what it must give back."""
 
     DIRECT = auto()
-    """It gets a scaled program that fits in memory, whole or one working set, and gives α and the multipliers."""
+    """A general QP solver. It gets a whole program that fits in memory, or one working set, and gives α and the
+    equalities' multipliers. The program is normally rescaled first, so that α and the scores are near 1.
+    """
     DECOMPOSITION = auto()
-    """It gets a working set with ``Request.start``, and gives a feasible α that is no worse."""
+    """A method like SMO. It gets a working set with ``Request.start``, and gives a feasible α that is no worse."""
     INTERIOR_POINT = auto()
-    """It gets an unscaled program of any size, and gives α, the multipliers and w. Its accuracy is the gap."""
+    """It gets a whole, unscaled program of any size, and gives α, the multipliers and w. It stops on the gap."""
     DESCENT = auto()
     """As ``INTERIOR_POINT``, but it can also begin at ``Request.guess``."""
 
 
 class Costs(NamedTuple):
-    """A backend's measured time for a solve, in seconds. ``auto`` never tries a backend with an infinite one.
+    """Measured seconds, from which ``Backend.cost`` estimates the time of a solve.
+
+    ``backend="auto"`` never tries a backend whose estimate is infinite, as it is with these defaults.
 
     Attributes:
         startup: For any program.
         linear_row: For each variable of a program that has a linear kernel with 20 features.
         kernel_row: For each variable of a program with any other kernel, or with a linear one of very many features.
-        kernel_entry: For each entry of the Q of such a program.
+        kernel_entry: For each entry of Q, in a program to which ``kernel_row`` applies.
     """
 
     startup: float = math.inf
@@ -194,7 +207,7 @@ class Backend(ABC):
     iteration_options: tuple[str, ...] = ("max_iter",)
     """The solver's own names for the options that take the iteration limit."""
     total_iterations_option = ""
-    """The entry of ``iteration_options``, if any, that limits the total iterations over all calls."""
+    """The entry of ``iteration_options``, if any, that limits the sum of the iterations over all calls in one solve."""
     time_option: str | None = None
     """The solver's own name for the option that takes the time limit."""
 
@@ -207,7 +220,7 @@ class Backend(ABC):
         return option
 
     def cost(self, program: Program, size: int) -> float:
-        """The seconds that it is expected to take on a program like this one, with ``size`` variables."""
+        """The seconds that the backend is expected to take on a program like ``program``, with ``size`` variables."""
         startup, linear_row, kernel_row, kernel_entry = self.costs
         if program.linear is not None and program.is_extended:  # Each iteration factorises all of X.
             entries = size * program.linear.filled * (1 + min(size, program.linear.width) / 200)
@@ -215,7 +228,8 @@ class Backend(ABC):
         if program.linear is not None and program.is_low_rank:
             return startup + size * linear_row * (1 + program.linear.filled / 20) / 2
         is_stiff = self.first_order and size <= tuning.WHOLE_VARIABLES and program.is_stiff
-        if program.linear is not None:  # Each working set costs a pass over wide rows.
+        # For a linear kernel with many features, an entry of K takes time in proportion to a row's stored entries.
+        if program.linear is not None:
             kernel_entry += tuning.WIDE_ENTRY_COST * min(program.linear.filled, tuning.WIDE_MOST_FILLED)
         slowdown = tuning.STIFF_SLOWDOWN if is_stiff else 1
         return slowdown * (startup + size * (kernel_row + size * kernel_entry))
@@ -229,11 +243,14 @@ class Backend(ABC):
         return batch
 
     def solve_batch(self, batch: Batch, request: Request) -> Answers:
-        """An answer to each program of a batch, which is presolved but not scaled."""
+        """An answer to each program of a batch. Presolve may have centred and merged its rows, but it is not scaled."""
         raise NotImplementedError
 
     def working_set_sizes(self, program: Program) -> tuple[int, int]:
-        """The size of a working set, and the most variables left by shrinking that are better solved as one set."""
+        """The number of variables in a working set, and the most variables that are solved as a single working set.
+
+        The second limit applies to a whole program, and also to the variables that shrinking has kept.
+        """
         return self.working_set_size, self.working_set_size
 
     def version(self) -> str | None:
@@ -272,7 +289,7 @@ class Backend(ABC):
 
 
 class CompiledBackend(Backend):
-    """A built-in solver that needs the compiled loops."""
+    """A built-in solver that needs dualsvm's Cython extension, ``loops``."""
 
     install = compiled.INSTALL
     first_order = True

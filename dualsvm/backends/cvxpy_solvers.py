@@ -1,4 +1,9 @@
-"""Any CVXPY solver as a backend."""
+"""Any CVXPY solver as a backend.
+
+The program is the dual QP  min ½ αᵀQα + pᵀα  subject to  Aα = d, 0 ≤ α ≤ u. A working set is that QP over some of the
+variables, with the rest held. A convex term is a user's own penalty or constraints on w, which can add cones to the QP.
+A raw result is the object that the solver itself returns, before CVXPY reads it.
+"""
 
 import _thread
 import os
@@ -26,7 +31,7 @@ from dualsvm.formulation import Formulation, formulate, variable_count
 from dualsvm.problem import FactorOperator, Program, StoredOperator, classification
 
 _MOST_ITERATIONS = 2_000_000_000
-"""The cap on any iteration limit: the largest integer that Gurobi takes. Other solvers count in 32 bits too."""
+"""Any larger iteration limit is lowered to this, the largest that Gurobi takes. Other solvers count in 32 bits too."""
 _CONES = {"SOC": "a second-order", "PSD": "a semidefinite", "Exp": "an exponential", "Pow": "a power"}
 """The cones that a user's convex term can add to the program, in the order of the term's ``cones[2:]``.
 
@@ -90,6 +95,7 @@ class CvxpyBackend(Backend):
         return None
 
     def check_options(self, options: Options, max_iter: int | None = None) -> None:
+        """Raise ``InputError`` for options that the solver rejects, as found by trying them on a two-point SVM."""
         super().check_options({}, max_iter)
         if not options or self.unusable():
             return
@@ -113,7 +119,8 @@ class CvxpyBackend(Backend):
             result, status = self._attempt(form, options)
             form.problem.unpack(result)
             try:
-                solution = form.solution()  # Under the lock, since another thread may fill the same template.
+                # Read this while ``quietly`` holds its lock, since another thread may refill a cached formulation.
+                solution = form.solution()
             except InputError:  # On a cone, Gurobi can reach an optimum and yet fail to compute its duals.
                 raise BackendError(f"{self.name} gave no multipliers") from None
         solution = replace(solution, alpha=solution.alpha[: len(program)])
@@ -213,7 +220,7 @@ def _template(solver: str, size: int, equalities: int) -> tuple[Formulation, Sim
 
 
 def _filled_template(solver: str, program: Program) -> Formulation:
-    """The cached formulation of the next size up, with ``program``'s data in its parameters.
+    """A cached formulation whose parameters hold ``program``'s data, padded to a multiple of ``_SIZE_STEP`` variables.
 
     The padding variables come last, are in no equality, and have their optimum in the middle of [0, 1].
     """
@@ -298,7 +305,7 @@ class ClarabelBackend(CvxpyBackend):
 def _with_last_iterate(raw: Any) -> Any:
     """Clarabel's result ``raw``, with the status InsufficientProgress changed to AlmostSolved.
 
-    CVXPY then keeps the last iterate, which can often be refined, where it would otherwise report a failure.
+    CVXPY then keeps the last iterate instead of reporting a failure. The optimum can often be reached from there.
     """
     if str(raw.status) != "InsufficientProgress":
         return raw
@@ -311,7 +318,7 @@ def _with_last_iterate(raw: Any) -> Any:
 # So each call gets a thread of its own. After Ctrl-C, that thread is left to reach its iteration limit.
 
 _FINEST = 1e-10
-"""The smallest feasibility tolerance that HiGHS accepts."""
+"""The smallest feasibility tolerance that HiGHS accepts. A finer accuracy is raised to this."""
 
 
 class HighsBackend(CvxpyBackend):
@@ -336,16 +343,17 @@ _STATUSES = {
 }
 """Gurobi's status codes that CVXPY misreads, with their true meaning in CVXPY's words.
 
-CVXPY takes each for a limit or an error, and for infeasibility if α is missing.
+CVXPY reads each of them as a limit or an error or, if Gurobi has no α to give, as infeasibility.
 """
 _OTHER_LIMITS = ("WorkLimit", "SoftMemLimit", "MemLimit", "Cutoff", "BestObjStop", "BestBdStop")
 """Gurobi's options that can stop a solve early, other than its limits on iterations and time."""
 
 _RIDGES = (0, 1, 10, 100, 1000)
-"""What is added to Q's diagonal in turn until Gurobi accepts Q, in units of Q's rows × its largest entry × EPS.
+"""The ridges that are tried in turn on Q's diagonal, until Gurobi accepts Q as positive semidefinite.
 
-A smooth kernel has eigenvalues that rounding leaves just below zero, and Gurobi refuses those whatever ``PSDTol``
-says. It also drops entries below 1e-13. The certificate still judges the answer against the true Q.
+Their unit is the number of Q's rows × its largest entry × the machine epsilon. A smooth kernel has eigenvalues that
+rounding leaves just below zero, and Gurobi refuses those whatever ``PSDTol`` says. Gurobi also drops entries below
+1e-13. The answer is still checked against the true Q, which has no ridge.
 """
 
 

@@ -1,8 +1,13 @@
 # Dual coordinate descent (Hsieh, Chang, Lin, Keerthi and Sundararajan, 2008), on CSR or dense rows.
+# A step minimises over one α and updates w, so it reads one row twice. A sweep takes one step on each variable that
+# shrinking has kept. The equalities Aα = d use an augmented Lagrangian with the penalty parameter ρ. An equality's
+# ``excess`` is Aα − d, and its ``shift`` is its multiplier plus ρ × ``excess``. So a step adds sign × Δα to the first,
+# and ρ × sign × Δα to the second. The multiplier itself is updated after each sweep.
 #
-# A step minimises over one α and updates w, so it reads one row twice. Equalities use an augmented Lagrangian with the
-# penalty parameter ρ. Each step adds sign × Δα to its equality's ``excess``, which is Aα − d, and ρ times that to its
-# ``shift``, which is the multiplier plus the penalty's gradient. The multiplier itself is updated after each sweep.
+# The file also has the inner loops of newton.py, which is Newton's method on the primal. Its unknowns are w and the
+# equalities' multipliers λ. From a variable's reduced gradient r = sign × (⟨w, x⟩ + λ) + p, it gets
+# α = clip(θ (μ × centre − r), 0, u), with θ = 1 / (δ + μ). Here δ is what a squared loss adds to the dual's diagonal,
+# and μ is the weight of a proximal term that draws α towards ``centre``.
 
 cdef inline void prefetch_row(const Rows* X, intp row) noexcept nogil:
     """Rows come in random order, so without this most of a sweep is spent waiting for memory."""
@@ -17,24 +22,25 @@ cdef inline void prefetch_row(const Rows* X, intp row) noexcept nogil:
 def dcd_sweeps(
     rows, variables, at, double shrink, double give, intp count, double margin, double relaxation, intp limit
 ):
-    """Step on each kept variable, in random order, and set aside those whose bound holds by ``margin``.
+    """Sweep over the variables in random order, and set aside those that a gradient above ``margin`` holds at a bound.
 
-    It repeats this until it has done some 100 µs of work, which hides the cost of a call.
+    The sweeps repeat until they have done some 100 µs of work, which hides the cost of a call, or until ``limit``.
 
     Args:
         rows, variables, at: matrices.Rows, dcd.Variables and dcd.Iterate. The last is changed in place.
-        count: The variables that shrinking has kept are the first so many of ``at.order``.
+        count: The number of variables that shrinking has kept. They come first in ``at.order``.
         relaxation: Each step is this many times the one that minimises. With zero nothing moves, so that over all
             variables the gap is the true one.
-        shrink: The next sweep's margin is this share of the largest projected gradient.
+        shrink: Each later sweep's ``margin`` is this share of the largest projected gradient in the sweep before it.
+            Zero turns shrinking off.
         give: An equality holds when its excess is this many times its shift. It is zero for a true equality, and
             1 / intercept_scaling² for the one that stands in for a penalised intercept.
         limit: The most sweeps.
 
     Returns:
-        The number of sweeps and of entries read. Then, for the last sweep: how many variables are kept, the sum of
-        their shares of the gap as they were met, the largest projected gradient, and the largest breach of a hard
-        constraint.
+        The number of sweeps, and their work as a number of entries read. Then, for the last sweep: how many variables
+        are kept; the sum of their terms of the duality gap, each taken just before that variable's step; the largest
+        projected gradient; and the most by which w misses a constraint that has no slack, such as a hard margin.
     """
     cdef Rows X = rows_of(rows)
     point, group, order = indices_of(variables.point), indices_of(variables.group), indices_of(at.order)
@@ -90,10 +96,13 @@ def conjugate_gradients(
 ):
     """Solve newton.py's system, (diag(I, damping) + MᵀθM) x = right, from x = 0. Returns the number of iterations.
 
-    M has a row for each entry of ``point``: that row of X, then a one for its equality. The preconditioner is
-    diag(I, damping) plus only 1% of MᵀθM's diagonal. With wide data the system has the eigenvalue 1 many times over,
-    which suits conjugate gradients, and the whole diagonal would spread those apart (Hsia, Chiang and Lin, 2018).
-    The iterations stop when the preconditioned residual has fallen to the share ``accuracy``, or at ``limit``.
+    x is the step in (w, λ), and diag(I, damping) has 1 for each weight and ``damping`` for each λ. M has a row for each
+    entry of ``point``: that row of X, then a one in the column of its equality, if it has one.
+
+    The preconditioner is diag(I, damping) plus only 1% of MᵀθM's diagonal. With more features than rows of M, the
+    system has the eigenvalue 1 many times over. That suits conjugate gradients, and the whole diagonal would spread
+    those eigenvalues apart (Hsia, Chiang and Lin, 2018). The iterations stop when the preconditioned residual's norm is
+    ``accuracy`` times its first value, or after ``limit`` of them.
     """
     cdef Rows X = rows_of(rows)
     cdef intp size = len(x), width = size - equalities, iteration = 0, j, k
@@ -157,18 +166,18 @@ def weighted_products(rows, const double[::1] theta, double[:, ::1] out):
 
 
 def line_search(double slope, double curvature, const double[::1] change, double[:, ::1] state):
-    """Take a step of newton.py, to where the objective's derivative has fallen to 5% of its first value.
+    """Go along a Newton step until the size of the objective's derivative has fallen to 5% of its first value.
 
     The derivative is piecewise linear and rises, so its zero is found by Newton's method, safeguarded by bisection.
 
     Args:
         slope, curvature: The first two derivatives of ½‖w‖² + λᵀd along the step.
         change: What the whole step adds to the reduced gradient r.
-        state: Shape (6, variables), in newton.py's notation. Its rows are μ × centre; θ = 1 / (δ + μ); u; r; α; and θ
-            where α is free and else 0. The last three are updated.
+        state: Shape (6, variables), in the notation above. Its rows are μ × centre; θ; u; r; α; and θ where 0 < α < u,
+            with 0 elsewhere. The last three are updated.
 
     Returns:
-        The share of the step that was taken.
+        The multiple of the step that was taken, which can exceed 1.
     """
     pull, theta, u, r, alpha, free = &state[0, 0], &state[1, 0], &state[2, 0], &state[3, 0], &state[4, 0], &state[5, 0]
     cdef double first = slope - dot(&change[0], alpha, len(change)), length = 1, low = 0, high = INFINITY, moved, rise

@@ -1,10 +1,13 @@
-"""Dual coordinate descent as a backend, for a linear kernel of any width. It never forms an entry of K.
+"""Dual coordinate descent as a backend, for a linear kernel with any number of features. It forms no entry of K.
 
 The sweeps over the variables are compiled (``dcd.pxi``), and this module decides when to stop. The number of sweeps
 grows with C‖x‖², so where they converge slowly, or where Newton's method is known to be quicker, ``newton.py`` takes
 over. An L1 penalty goes to ``lasso.py``.
 
-Equalities Aα = d are met by an augmented Lagrangian, with the penalty parameter ρ.
+A program is the dual QP  min ½ αᵀQα + pᵀα  subject to  Aα = d, 0 ≤ α ≤ u, and a batch is several of them over the same
+X. A squared loss adds δ to Q's diagonal, and a score is ⟨w, x⟩. The equalities Aα = d are met by an augmented
+Lagrangian, with the penalty parameter ρ. A side constraint is a user's constraint ⟨g, w⟩ ≥ h: it adds g to X as one
+more row, whose variable has no upper bound and is in no equality.
 """
 
 import math
@@ -25,12 +28,16 @@ from dualsvm.problem import Batch, Program, Solution
 _SWEEP_ENTRIES = 20_000
 """The work charged for the Python around each call of the compiled sweeps, as a number of entries of X read."""
 _FEW_WEIGHTS = 2**24
-"""A batch's answers keep their w if programs × features is at most this, or at most the number of X's entries.
+"""A limit on the number of weights, programs × features, that a batch's answers hold.
 
-Programs with no equality always keep it.
+If there are more than this, and more than X has entries, each w is dropped to save memory, and later steps work from α.
+Programs with no equality always keep their w.
 """
 _TOO_MANY = f"more than {tuning.DCD_MOST_REFINED} {{}}, and an exact solve would cost more than the fit"
-"""The reason given for leaving an answer unrefined. Its placeholder takes the things of which there are too many."""
+"""The reason given for skipping refinement, the later step that would take an answer to the exact optimum.
+
+Its placeholder takes the things of which there are too many.
+"""
 
 
 class CoordinateDescent(CompiledBackend):
@@ -45,7 +52,11 @@ class CoordinateDescent(CompiledBackend):
         return self.unusable() or (None if program.linear is not None else "it needs a linear kernel")
 
     def cost(self, program: Program, size: int) -> float:
-        """Expected seconds. The number of sweeps grows with C‖x‖², but levels off on wide, nearly separable data."""
+        """The expected seconds for a program like ``program``, with ``size`` variables.
+
+        The number of sweeps grows with C‖x‖², but levels off when the features are so many that the data is nearly
+        separable.
+        """
         is_refused = program.is_extended and (self.refusal(program) or not program.l1)
         if (linear := program.linear) is None or is_refused:
             return math.inf
@@ -100,6 +111,7 @@ class Variables(NamedTuple):
     """A program's data, as the compiled sweeps read it.
 
     Attributes:
+        point: Each variable's row of X.
         group: Each variable's equality, as a position in ``Iterate.shift``. The last position stands for none.
         curvature: Q's diagonal, without the intercept's constant feature, plus the ρ of the variable's group.
         rho: ρ for each group.
@@ -119,9 +131,10 @@ class Iterate(NamedTuple):
     """What a sweep changes.
 
     Attributes:
-        shift: What each group adds to its scores: the equality's multiplier, plus ρ × ``excess``.
-        excess: Aα − d.
-        order: Its first entries are the variables that shrinking has kept.
+        shift: What is added to the scores of each equality's variables: its multiplier, plus ρ × ``excess``. One more
+            entry, which stays zero, serves the variables in no equality.
+        excess: Aα − d. If a constant feature stands in for the intercept, it is Σ sign × α over the training rows.
+        order: The indices of the variables, in the order of the sweep. Those that shrinking has kept come first.
         random: The state of the generator that shuffles them.
     """
 
@@ -136,16 +149,18 @@ class Iterate(NamedTuple):
 class _Descent:
     """A program and the current iterate.
 
-    Where a constant feature stands in for the intercept b, it would add its square to every curvature, and so shorten
-    every step. It is treated as a soft equality instead: Σ sign × α should equal b / intercept_scaling², and not zero.
-    ``_give`` is 1 / intercept_scaling² in that case, and otherwise zero.
+    As in LIBLINEAR, a constant feature of value ``intercept_scaling`` may stand in for the intercept b. That feature
+    would add its square to each entry of Q's diagonal, and so shorten every step. So the sweeps skip it, and meet the
+    equality Σ sign × α = b / intercept_scaling² instead, with b as its multiplier. ``_give`` is 1 / intercept_scaling²
+    in that case, and otherwise zero.
     """
 
     def __init__(self, program: Program, rows: Rows, guess: Floats | None, seed: int) -> None:
         assert program.linear is not None
         self._program, self._rows, constant = program, rows, program.intercept_scaling
         is_data = program.is_data
-        # The constant is the last entry of each training row, which the sweeps then skip. Side constraints have none.
+        # The constant feature is the last entry of each training row, so ending the row one entry early skips it. The
+        # rows of side constraints, which are X's last ``directions`` rows, keep their full length.
         if constant:
             is_row_of_data = np.arange(len(rows.ends)) < len(rows.ends) - program.linear.directions
             self._rows = rows._replace(ends=rows.ends - is_row_of_data)
@@ -154,7 +169,8 @@ class _Descent:
         lengths = np.maximum(program.points.diagonal[program.point] - is_data * constant**2, 0.0)
         self._length, (size, self._score) = float(lengths.mean()), program.typical_sizes
         self._give = constant**-2 if constant else 0.0
-        # At a tiny C, the second term lets the multiplier cross the scores' range in a few sweeps.
+        # ρ is normally a share of the mean ‖x‖². At a tiny C, Aα − d is tiny too, so the second argument of ``max``
+        # raises ρ until the multiplier can cross the scores' range in a few sweeps.
         rho = max(tuning.DCD_PENALTY * self._length, self._score / (size * len(program)))
         self._rho = np.append(np.full(1 if constant else len(program.d), 1 / (1 / rho + self._give)), 0.0)
         curvature = np.maximum(lengths + program.delta + self._rho[group], EPS**2 * self._length)
@@ -168,7 +184,11 @@ class _Descent:
         self._at = Iterate(alpha, w, self._rho * excess, excess, np.arange(len(program)), state)
 
     def run(self, request: Request) -> Answer:
-        """Sweep until the gap is within the accuracy, a limit is reached, or the gap falls too slowly."""
+        """Sweep until the gap is within the accuracy, a limit is reached, or the gap falls too slowly.
+
+        A sweep estimates the gap only from the variables that shrinking has kept. So now and then a check measures the
+        true gap, by a pass over all variables that moves none. Work is counted in entries of X read.
+        """
         at, size, sweeps, work = self._at, len(self._program), 0, 0.0
         count, margin, wanted = size, math.inf, math.inf
         checked_work, checked_shift, mark_work, mark_gap = 0.0, at.shift.copy(), 0.0, math.inf
@@ -205,15 +225,15 @@ class _Descent:
                 return Answer(self._solution(), is_done, sweeps, at_limit and not is_done, work=seconds)
 
     def _residual(self) -> Floats:
-        """How far each equality is from holding."""
+        """Each equality's left side less its right: Aα − d, or Σ sign × α − b / intercept_scaling²."""
         return (self._at.excess - self._give * self._at.shift)[:-1]
 
     def _gap(self, slack: float, breach: float, scale: float) -> float:
         """The error to compare with the accuracy: the relative gap, or a relative violation of a constraint if larger.
 
-        ``slack`` is the variables' total share of the gap, ``breach`` the largest breach of a hard constraint, and
-        ``scale`` the size of the objective. The gap also counts the equalities' residual, since repairing that would
-        move w by about the residual times a typical row.
+        ``slack`` is the sum of the variables' terms of the duality gap, and ``scale`` is the size of the objective.
+        ``breach`` is the most by which w misses a hard margin or a side constraint. Repairing the equalities would move
+        w by about their residual times a typical row, so half the square of that distance is added to the gap.
         """
         residual, total = float(np.abs(self._residual()).sum()), float(self._at.alpha.sum())
         gap = slack + residual**2 * (self._program.intercept_scaling**2 or self._length) / 2

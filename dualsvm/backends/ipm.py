@@ -6,9 +6,9 @@ The reduced gradient is r = My + p. With z and ξ for the multipliers of α ≥ 
 
     r = z − ξ        α z = μ        (u − α) ξ = μ        Mᵀα = (w, d)
 
-The variables come in chunks. Eliminating a chunk's own unknowns from the Newton system leaves Δα = θ (h − MΔy), with
-θ = 1 / (z/α + ξ/(u − α)). A squared loss adds δα to r and δ to 1/θ. So the chunk adds MᵀθM and Mᵀθh to a system
-that is only as large as y.
+The variables come in chunks. Eliminating a chunk's z and ξ from the Newton system leaves Δα = θ (h − MΔy), with
+θ = 1 / (z/α + ξ/(u − α)) and h = μ/α − μ/(u − α) − r. So the chunk adds MᵀθM and Mᵀθh to a system that is only as large
+as y. A squared loss adds δ to Q's diagonal, and so δα to r and δ to 1/θ.
 
 Each stage (``begin``, ``predict``, ``correct``, ``advance``) is a pure function from a chunk and its state to a new
 state and a few sums. So a chunk may be in this process or on a Dask worker.
@@ -53,7 +53,7 @@ class Chunk:
         return chunks
 
     def times(self, y: Floats) -> Floats:
-        """My."""
+        """The product of the chunk's rows of M with the vector y."""
         width = self.X.shape[1]
         return np.asarray(self.sign * (self.X @ y[:width] + np.dot(y[width:], self.marks)))
 
@@ -65,14 +65,15 @@ class Chunk:
 
 
 def weighted_products(X: Matrix, theta: Floats) -> Floats:
-    """Xᵀ diag(θ) X. Rows with a θ of zero cost nothing."""
+    """Xᵀ diag(θ) X. Rows with a θ of zero are skipped, unless X is sparse and the compiled code is missing."""
     if sparse.issparse(X) and not loops:
         return dense(X.T @ scale_rows(X, theta))
     total = np.zeros((X.shape[1],) * 2)
     if sparse.issparse(X):
         loops.weighted_products(Rows.of(X), theta, total)
         return total
-    # BLAS computes half of a product of a matrix with its own transpose, so each sign of θ is summed on its own.
+    # BLAS needs only half the work for a product BᵀB, so the rows are scaled by √|θ| to get that form. The rows with a
+    # negative θ make a product of their own, which is subtracted.
     for add, rows in (np.add, np.flatnonzero(theta > 0)), (np.subtract, np.flatnonzero(theta < 0)):
         for part in slices(len(rows), max(tuning.IPM_CACHED_ENTRIES // len(total), 512)):
             block, size = take_rows(X, rows[part]), np.abs(theta[rows[part]])
@@ -84,7 +85,7 @@ def weighted_products(X: Matrix, theta: Floats) -> Floats:
 
 
 class Point(NamedTuple):
-    """A chunk's unknowns, or a change in them. ``room`` is u − α, kept apart so that it stays accurate."""
+    """A chunk's unknowns, or a change in them. ``room`` is u − α, stored so that it stays accurate as α nears u."""
 
     alpha: Floats
     room: Floats
@@ -93,7 +94,7 @@ class Point(NamedTuple):
 
 
 class State(NamedTuple):
-    """A point with its reduced gradient and θ, and the direction in which it will move."""
+    """A chunk's current unknowns ``at``, their reduced gradient and θ, and the direction in which they will move."""
 
     at: Point
     r: Floats
@@ -102,7 +103,7 @@ class State(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """What a chunk sends back: ``added`` is summed over the chunks, and ``largest`` maximised."""
+    """What a chunk sends back from a stage. The chunks' ``added`` are summed, and the greatest ``largest`` is kept."""
 
     added: tuple[Floats, ...]
     largest: float = 0.0
@@ -135,7 +136,7 @@ def _linearise(chunk: Chunk, at: Point, r: Floats) -> tuple[State, Sums]:
 
     Three things are to be summed. The first is XᵀθX. The second has the rows Mᵀα, Mᵀθr and Mᵀθ(1/α − 1/room), and then
     MᵀθM's rows for λ. The third has four numbers: the sum of the products αz and (u − α)ξ, how many such products there
-    are, the chunk's terms of the dual objective other than ½‖w‖², and its loss in the primal.
+    are, the chunk's pᵀα + ½ Σ δα², which is its part of the dual objective besides ½‖w‖², and its loss in the primal.
     """
     bounded, shortfall, stiffness = np.isfinite(at.room), np.maximum(-r, 0), at.z / at.alpha + at.xi / at.room
     price, p = chunk.u if bounded.all() else np.where(bounded, chunk.u, at.alpha), chunk.p
@@ -151,7 +152,11 @@ def _linearise(chunk: Chunk, at: Point, r: Floats) -> tuple[State, Sums]:
 
 
 def predict(chunk: Chunk, state: State, dy: Floats) -> tuple[State, Sums]:
-    """The predictor step, which aims straight at μ = 0. The sums give its second-order error and its longest length."""
+    """The predictor step, which aims straight at μ = 0.
+
+    ``added`` has the step's second-order terms: one for the corrector's right-hand side, and Δαᵀ(Δz − Δξ) for the sum
+    of the products αz and (u − α)ξ. ``largest`` is one over the step length at which α, u − α, z or ξ first hits zero.
+    """
     at = state.at
     change = _direction(chunk, state, dy, 0.0, 0.0)
     error = change.alpha * (change.z / at.alpha + change.xi / at.room)
@@ -160,7 +165,7 @@ def predict(chunk: Chunk, state: State, dy: Floats) -> tuple[State, Sums]:
 
 
 def correct(chunk: Chunk, state: State, dy: Floats, mu: float) -> tuple[State, Sums]:
-    """The step that aims at ``mu``, and makes up for the predictor's error."""
+    """The corrector step, which aims at μ = ``mu`` and makes up for the predictor's second-order error."""
     at, guess = state.at, state.direction
     assert guess is not None
     moved = guess.alpha
@@ -170,7 +175,10 @@ def correct(chunk: Chunk, state: State, dy: Floats, mu: float) -> tuple[State, S
 
 
 def _direction(chunk: Chunk, state: State, dy: Floats, below: Floats | float, above: Floats | float) -> Point:
-    """The change that goes with Δy, where ``below`` and ``above`` are the values that z and ξ aim at."""
+    """The change in the chunk's unknowns that goes with the change ``dy`` in y.
+
+    ``below`` is the target for the product αz, divided by α. ``above`` is that for (u − α)ξ, divided by u − α.
+    """
     at = state.at
     alpha = state.theta * (below - above - state.r - chunk.times(dy))
     return Point(alpha, -alpha, below - at.z * (1 + alpha / at.alpha), above - at.xi * (1 - alpha / at.room))
@@ -183,6 +191,7 @@ def _shrinkage(at: Point, change: Point) -> float:
 
 
 def _complementarity(primal: Point, dual: Point) -> float:
+    """Σ αz + Σ (u − α)ξ, with α from ``primal`` and z and ξ from ``dual``. An infinite u adds nothing."""
     return float(primal.alpha @ dual.z + np.where(dual.xi > 0, primal.room, 0.0) @ dual.xi)
 
 
@@ -191,9 +200,9 @@ def _complementarity(primal: Point, dual: Point) -> float:
 Stage = Callable[..., tuple[State, Sums]]
 
 _MOST_STEPS = 300
-"""The most predictor–corrector steps in one solve."""
+"""The most predictor–corrector steps in one solve. After that, the best iterate so far is the answer."""
 _PATIENCE = 30
-"""Steps without a smaller gap, after which the method has stalled."""
+"""After this many steps without a smaller duality gap, the method has stalled, and returns its best iterate."""
 
 
 class Chunks(Protocol):
@@ -229,13 +238,13 @@ class _LocalChunks:
         self.best = [self._states[k].at.alpha for k in range(len(self._chunks))]
 
 
-@np.errstate(all="ignore")  # Where there is no solution the path runs off to infinity, which ends it.
+@np.errstate(all="ignore")  # If there is no solution the iterates overflow, which ends the loop.
 def follow_path(chunks: Chunks, summary: Program, request: Request) -> Answer:
     """Follow the central path until the relative gap is within the accuracy, or stops falling.
 
-    ``summary`` is read only for d, the number of features and the typical sizes of α and the scores, so it may be a
-    sample of the program's variables. The answer has the best (w, λ) and an empty α. The α that goes with them stays
-    with the chunks, which saved it in ``keep``.
+    ``summary`` is the program, or one with just a sample of its variables. It is read only for d, the number of
+    features and the typical sizes of α and of ⟨w, x⟩. The answer has the best (w, λ) and an empty α. The α that goes
+    with them stays with the chunks, which saved it in ``keep``.
     """
     width, d, (alpha_size, score_size) = len(summary.column_scales), summary.d, summary.typical_sizes
     y = best_y = np.zeros(width + len(d))
@@ -248,14 +257,15 @@ def follow_path(chunks: Chunks, summary: Program, request: Request) -> Answer:
         residual = implied - np.r_[w, d]
         primal, dual = w @ w / 2 + y[width:] @ d + penalty, -(v @ v) / 2 - linear_term
         error = max(abs(primal - dual), complementarity) + score_size * np.abs(residual[width:]).sum()
-        negligible = negligible or EPS**2 * complementarity  # In case the optimum is zero.
+        # The relative gap needs a floor for its divisor, in case the optimal objective is zero.
+        negligible = negligible or EPS**2 * complementarity
         if error < best or not count:
             best, best_step, best_y = error, count, y
             best_gap = error / max(abs(primal), abs(dual), negligible)
             chunks.keep()
             request.report(best_gap)
         at_limit = request.is_at_limit(count)
-        # Near the end, a step that gains nothing has met rounding, and more of them will not help.
+        # Once the gap is tiny, two steps that fail to lower it show that only rounding error is left.
         stalled = count - best_step >= (2 if best_gap < 1e-7 else _PATIENCE) or best <= negligible
         if best_gap <= request.accuracy or at_limit or stalled or not np.isfinite(error + normal.sum()):
             break
@@ -284,7 +294,8 @@ def newton_solver(products: Floats, diagonal: Floats | float = 1.0) -> Callable[
     matrix *= unit[:, None] * unit
     factor, failed = linalg.lapack.dpotrf(matrix)
     jitter = EPS
-    # Late steps, where θ spans many orders of magnitude, can round the diagonal away.
+    # In late steps θ spans many orders of magnitude, so rounding can lose ``diagonal`` and leave the matrix indefinite.
+    # An ever larger multiple of the identity is then added until the factorisation succeeds.
     while failed and jitter < 1:
         jitter *= 10
         factor, failed = linalg.lapack.dpotrf(matrix + jitter * np.eye(len(matrix)))

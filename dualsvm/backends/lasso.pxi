@@ -6,11 +6,12 @@ def lasso_sweeps(columns, const double[::1] norms, double penalty, double[:, ::1
     """Fill each row of ``weights`` and ``residuals`` after the first with the result of one sweep from the row before.
 
     Args:
-        columns: B's columns, as the ``Rows`` of its transpose.
+        columns: B's columns, as the rows of Bᵀ in CSR form (a ``Rows``).
         norms: Their squared lengths.
 
     Returns:
-        The largest violation of the optimality conditions that the last sweep met.
+        The last sweep's largest violation of the optimality conditions. A weight's violation is measured as the size of
+        its change times its column's squared length.
     """
     cdef Rows B = rows_of(columns)
     cdef intp sweep, j
@@ -36,9 +37,9 @@ def lasso_sweeps(columns, const double[::1] norms, double penalty, double[:, ::1
 def gather_columns(rows, const intp[::1] chosen, const double[::1] scale, const intp[::1] place, columns, norms):
     """Transpose a block of X into ``columns``, a ``Rows`` whose ``ends`` advance from its ``starts`` as it fills.
 
-    The block has the ``chosen`` rows, each times its ``scale``. Column j of X is its column ``place[j]``, or is left
-    out if that is negative. ``norms`` gains the columns' squared lengths. If ``columns.values`` is empty, nothing is
-    copied, and ``ends`` only counts each column's entries.
+    X is ``rows``, and the block has its ``chosen`` rows, each times its ``scale``. Column j of X becomes the block's
+    column ``place[j]``, or is left out if that is negative. ``norms`` gains the columns' squared lengths. If
+    ``columns.values`` is empty, nothing is copied, and ``ends`` only counts each column's entries.
     """
     cdef Rows X = rows_of(rows)
     ends, index, values = indices_of(columns.ends), columns_of(columns.columns), doubles(columns.values)

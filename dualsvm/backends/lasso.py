@@ -1,14 +1,17 @@
 """The ``dcd`` backend's method for an L1 penalty with a squared loss: proximal Newton steps on working sets.
 
-    primal:  minimise  ‖w‖₁ + Σ max(0, −r)² / 2δ,   r = Zw + p
-    dual:    maximise  −pᵀα − ½ Σ δα²   subject to   ‖Zᵀα‖∞ ≤ 1,   α ≥ 0
+    primal:  minimise  penalty × ‖w‖₁ + Σ max(0, −r)² / (2δ),   r = Zw + p
+    dual:    maximise  −pᵀα − ½ Σ δα²   subject to   ‖Zᵀα‖∞ ≤ penalty,   α ≥ 0
 
-Z is X with each row times its sign, r is negative where a row falls short of its margin, and δ = 1 / (2C × weight).
+Z is X with each row times its sign, and p is the dual's linear term, which is −1 for a classifier. So r is negative
+where a row falls short of its margin. δ = 1 / (2C × the row's sample weight). ``penalty`` is ``program.l1``, which is 1
+unless the program has been rescaled.
 
-Each step takes the rows that now fall short of their margin, on which the loss is a plain sum of squares. It also takes
-a working set of columns: those with a non-zero weight, and those that most violate |Zᵀα| ≤ 1 at α = max(0, −r) / δ.
-That leaves a lasso problem, which ``lasso.pxi`` solves by coordinate descent (Yuan, Ho and Lin, 2012). Every few sweeps
-are extrapolated by Anderson's method (Bertrand and Massias, 2021). The method stops on the duality gap.
+Each step takes the rows that fall short of their margin at the current w, on which the loss is a plain sum of squares.
+It also takes a working set of columns: those where w is not zero, and those that most violate |Zᵀα| ≤ penalty at
+α = max(0, −r) / δ. That leaves a lasso problem, which ``lasso.pxi`` solves by coordinate descent (Yuan, Ho and Lin,
+2012). A sweep visits each column once, and every few sweeps are extrapolated by Anderson's method (Bertrand and
+Massias, 2021). The method stops on the duality gap.
 """
 
 import numpy as np
@@ -22,11 +25,17 @@ from dualsvm.problem import Program, Solution
 _HISTORY = 6
 """The number of sweeps between two of Anderson's extrapolations. Those sweeps and an extrapolation are one round."""
 _MOST_ROUNDS = 50
-"""The most rounds for one lasso problem. Using them all is a stall, and after three ``alm`` is the better method."""
+"""The most rounds for one lasso problem. A step that uses them all counts as a stall.
+
+After three stalls ``proximal_newton`` gives up, since the ``alm`` backend is then the better method.
+"""
 
 
 def proximal_newton(program: Program, data: Rows, request: Request) -> Answer:
-    """The optimum to within ``request.accuracy``. ``data`` is the program's X."""
+    """Step until the relative gap is within ``request.accuracy``, a limit is reached, or three steps have stalled.
+
+    ``data`` is the program's X, in the form that compiled code reads.
+    """
     assert program.linear is not None
     X, delta, penalty, w = program.linear.X, program.delta, program.l1, np.zeros(program.linear.width)
     r, steps, work, stalls = program.p, 0, 0.0, 0
@@ -37,7 +46,8 @@ def proximal_newton(program: Program, data: Rows, request: Request) -> Answer:
     while True:
         alpha = np.maximum(-r, 0.0) / delta
         pull, value = np.asarray(program.weights(alpha)), objective(w, r)
-        # The gap is the certificate's, in which α is shrunk until it is feasible.
+        # ``pull`` is Zᵀα. As in the final check of an answer, the gap is that of α scaled down until it is feasible.
+        # ``shrink`` is the share of α that this scaling removes.
         shrink = 1 - penalty / max(np.abs(pull).max(), penalty)
         gap = np.abs(penalty * np.abs(w) - w * pull).sum() / (value or 1.0) + shrink
         is_done, at_limit = gap <= request.accuracy, request.is_at_limit(steps)
@@ -61,7 +71,8 @@ def proximal_newton(program: Program, data: Rows, request: Request) -> Answer:
         work += SECONDS_PER_ENTRY * entries + 1e-4 * rounds
         del B
 
-        # Rows that were beyond their margin can fall short on the way, so the step may have to be shortened.
+        # The lasso problem left out the rows that met their margin. They can fall short of it along the step, so the
+        # step is halved until the true objective does not rise.
         move, length = np.bincount(columns, found - w[columns], len(w)), 1.0
         change = program.sign * (X @ move)[program.point]
         while length > 1e-9 and objective(w + length * move, r + length * change) > value * (1 + 16 * EPS):
@@ -71,10 +82,10 @@ def proximal_newton(program: Program, data: Rows, request: Request) -> Answer:
 
 
 def _block(X: Rows, rows: Ints, place: Ints, scale: Floats) -> tuple[Rows, Floats]:
-    """The columns of a block of X, and their squared lengths. SciPy's indexing would hold two copies at once.
+    """A block of X, transposed so that each of its columns is one of the ``Rows``, and those columns' squared lengths.
 
     The block has the given ``rows``, each times its ``scale``. Column j of X is its column ``place[j]``, or is left out
-    if that is negative.
+    if that is negative. Compiled code gathers it, since SciPy's indexing would hold two copies at once.
     """
     counts, norms = np.zeros(place.max() + 1, np.intp), np.zeros(place.max() + 1)
     no_room = Rows(counts, counts, np.zeros(0, np.uint32), np.zeros(0))
@@ -88,15 +99,17 @@ def _block(X: Rows, rows: Ints, place: Ints, scale: Floats) -> tuple[Rows, Float
 def _lasso(
     columns: Rows, norms: Floats, penalty: float, w: Floats, residual: Floats, target: float
 ) -> tuple[Floats, int]:
-    """Solve the lasso problem from ``w`` and its ``residual``, until no KKT violation is above ``target``.
+    """Minimise ½ ‖residual‖² + penalty × ‖w‖₁ from the given ``w``, until no KKT violation is above ``target``.
 
-    Returns the weights and the number of rounds, which is ``_MOST_ROUNDS`` if it gave up.
+    The residual is Bw less a fixed vector, where B has the ``columns``, whose squared lengths are ``norms``. Returns
+    the weights and the number of rounds, which is ``_MOST_ROUNDS`` if it gave up.
     """
     weights, residuals = np.tile(w, (_HISTORY + 1, 1)), np.tile(residual, (_HISTORY + 1, 1))
     for rounds in range(1, _MOST_ROUNDS + 1):
         if loops.lasso_sweeps(columns, norms, penalty, weights, residuals) <= target:
             return weights[-1], rounds
-        # The affine combination of the last iterates whose differences cancel best, if it is better than the last.
+        # Anderson's extrapolation mixes this round's iterates, with the ``shares`` that make their successive
+        # differences cancel best. The next round starts from that mix or, if its objective is worse, the last iterate.
         differences = np.diff(weights, axis=0) * np.sqrt(norms)
         gram = differences @ differences.T
         shares = np.linalg.solve(gram + 1e-12 * np.trace(gram) * np.eye(_HISTORY), np.ones(_HISTORY))

@@ -1,13 +1,16 @@
-"""Newton's method on the primal, for a linear kernel. Its steps hardly grow with C or with the columns' scales.
+"""Newton's method on the primal, for a linear kernel. Its number of steps hardly depends on C or the features' scales.
 
-Write y = (w, λ), where λ has the multipliers of the dual's equalities Aα = d, and r = My + p for the dual's reduced
-gradient, as in ``ipm.py``. Z is X with each row times its sign, and δ is what a squared loss adds to Q's diagonal.
+The program is the dual  min ½ αᵀQα + pᵀα  subject to  Aα = d, 0 ≤ α ≤ u. Write y = (w, λ), where λ has the multipliers
+of its equalities. Z is X with each row times its sign, and M = [Z, Aᵀ]. The dual's reduced gradient is r = My + p,
+which is negative where a row violates its margin. δ is what a squared loss adds to Q's diagonal. A variable is free if
+0 < α < u, and a score is ⟨w, x⟩.
 
 With a squared loss, the primal is convex and piecewise quadratic in y, with the gradient (w − Zᵀα, d − Aα) at
 α = max(0, −r) / δ. A step minimises the quadratic of the rows that violate their margin at the current y, so the
 method ends at the exact optimum (Keerthi and DeCoste, 2005).
 
-The hinge and ε losses have kinks. Adding μ/2 ‖α − centre‖² to the dual rounds them off, and gives
+The hinge and ε losses have kinks. Adding μ/2 ‖α − centre‖² to the dual, where ``centre`` is an earlier α, rounds them
+off and gives
 
     α = clip((μ × centre − r) / (δ + μ), 0, u)
 
@@ -29,17 +32,21 @@ SECONDS_PER_ENTRY = 1.5e-9
 """The seconds that reading one entry of X is taken to cost. Work is estimated and not timed, so that results repeat."""
 
 _MOST_STEPS = 600
-"""The most Newton steps and moves of the centre, together, in one solve."""
+"""The most Newton steps plus moves of the centre in one solve. If they run out, the answer claims no optimality."""
 _MOST_CG_ITERATIONS = 400
-"""The most iterations of conjugate gradients for one Newton step."""
+"""The most iterations of conjugate gradients for one Newton step. The step then goes along their last iterate."""
 _SETTLED = 1e-9
-"""Stop once a step changes no score by more than this fraction of the largest margin violation."""
+"""A solve for the exact optimum ends once a step changes no score by over this share of the worst margin violation."""
 _SHRINK = 0.3
-"""μ is multiplied by this at each proximal update of ``centre``. Smaller means fewer, harder subproblems."""
+"""μ is multiplied by this at each proximal update of ``centre``. A smaller factor gives fewer, harder subproblems."""
 
 
 def suits_newton(program: Program, size: int) -> bool:
-    """Whether a program like this one, with ``size`` variables, has a squared loss, no constraints and few features."""
+    """Whether Newton's method should solve a program like this one, with ``size`` variables, from the start.
+
+    That needs a linear kernel, a squared loss, no equalities and no user's constraints on w. The features must also be
+    few: at most 1,000, and at most the larger of ``size`` and 100.
+    """
     if program.linear is None or not program.ridge or program.sides or len(program.d):
         return False
     return program.is_low_rank and program.linear.width <= max(size, 100)
@@ -48,7 +55,7 @@ def suits_newton(program: Program, size: int) -> bool:
 def objective_scale(program: Program, solution: Solution) -> float:
     """The size of the dual objective, by which a gap is divided to make it relative. Never zero.
 
-    As in the certificate, a regression's outlying targets are clipped first, so that they do not inflate it.
+    As in the final check of an answer, a regression's outlying targets are clipped first, or they would inflate it.
     """
     (centre, spread), p, alpha, w = program.targets, program.p, solution.alpha, np.asarray(solution.w)
     if spread and len(program) > len(program.points):
@@ -58,7 +65,7 @@ def objective_scale(program: Program, solution: Solution) -> float:
 
 @np.errstate(all="ignore")  # An overflow shows as an answer that is not certified.
 def newton(program: Program, rows: Rows, request: Request, start: Answer | None) -> Answer:
-    """Solve from ``start``, an earlier answer whose iterations and work are counted on, or else from zero.
+    """Solve from the earlier answer ``start``, and add to its iterations and work. If it is None, solve from zero.
 
     ``rows`` is the program's X, in the form that compiled code reads. Where ``suits_newton`` holds, the method aims at
     the exact optimum. Otherwise it stops at ``request.accuracy``.
@@ -100,7 +107,8 @@ def newton(program: Program, rows: Rows, request: Request, start: Answer | None)
         change = program.sign * (change + program.spread_out(step[width:]) if len(program.d) else change)
         slope, bend = y[:width] @ step[:width] + step[width:] @ program.d, step[:width] @ step[:width]
         if is_exact:
-            # With the same free variables, a step is iterative refinement. Stop when ``move`` fails to halve.
+            # ``move`` is the step's largest change in a score. While the free variables stay the same, a step only
+            # corrects the last one's error, so a tiny ``move`` that fails to halve means that nothing is left to gain.
             move = float(np.abs(change).max())
             is_done = move <= _SETTLED * max(-r.min(), 0.0) or (is_same_face and last_move / 2 < move < 1e-6)
             last_move = move if is_same_face else np.inf
@@ -115,10 +123,10 @@ def newton(program: Program, rows: Rows, request: Request, start: Answer | None)
 def _errors(
     program: Program, solution: Solution, r: Floats, descent: Floats, accuracy: float
 ) -> tuple[float, float]:
-    """Estimates of the certificate's relative error, in two parts: ``outer`` and ``inner``.
+    """Estimates of the answer's relative duality gap and infeasibility, in two parts: ``outer`` and ``inner``.
 
-    Moving the proximal centre lowers ``outer``, which measures complementary slackness and broken hard constraints.
-    Newton steps lower ``inner``, which measures ``descent``, the residual of w = Zᵀα and Aα = d.
+    Moving the proximal centre lowers ``outer``, which measures complementary slackness and any breach of a hard margin
+    or of a user's constraint on w. Newton steps lower ``inner``, which measures ``descent`` = (Zᵀα − w, Aα − d).
     """
     alpha, shortfall, width = solution.alpha, np.maximum(-r, 0.0), len(descent) - len(program.d)
     scale, total = objective_scale(program, solution), alpha.sum() or 1.0
@@ -136,7 +144,9 @@ def _errors(
 
 
 class _System:
-    """The Newton system, diag(I, 0) + MᵀθM. It is factorised if that is cheap, and else solved by conjugate gradients.
+    """The Newton system for a step in (w, λ), whose matrix is diag(I, 0) + MᵀθM. θ is diagonal; see ``step``.
+
+    The matrix is factorised if that is cheap and there is no equality. Otherwise conjugate gradients solve the system.
 
     Attributes:
         seconds: The work so far, as estimated.
@@ -174,7 +184,7 @@ class _System:
             change, self._weights = weights - self._weights, weights
             if np.count_nonzero(change) >= np.count_nonzero(weights) or len(weights) * len(right) ** 2 < 1e6:
                 self._products = weighted_products(self._X, weights)
-            else:  # After the first steps, few rows join or leave the free variables.
+            else:  # Few rows have changed their θ, so updating XᵀθX is quicker than forming it again.
                 self._products += weighted_products(self._X, change)
             self._solve = newton_solver(self._products)
             self.seconds += self._factor_seconds

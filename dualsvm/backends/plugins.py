@@ -24,9 +24,10 @@ _SUCCESS = ("optimal", "solved")
 
 @dataclass(frozen=True)
 class FunctionBackend(Backend):
-    """A function as ``register_backend`` describes it. ``release`` is the version of its package.
+    """A backend made of a user's ``function(Q, p, A, d, u, **options)``, which returns α and the multipliers.
 
-    A plugin that fails to load has a ``load_error``, so that it is listed with the reason and stops no other.
+    ``register_backend`` gives the function's whole contract. ``release`` is the version of its package. A plugin that
+    fails to load has a ``load_error``, so that it is listed with the reason and does not stop other backends.
     """
 
     name: str
@@ -101,6 +102,7 @@ def _vector(values: Any, length: int) -> Floats:
 # Backends that installed packages offer through an entry point. Each is imported only once it is named.
 
 GROUP = "dualsvm.backends"
+"""The entry-point group in which a package lists its backends."""
 
 
 @cache
@@ -113,7 +115,10 @@ def _broken(name: str, reason: str) -> Backend:
 
 
 def load_plugin(name: str) -> Backend:
-    """The entry point names a function as ``register_backend`` takes it, or an instance of ``Backend``."""
+    """Import the plugin ``name``. If that fails, the result is an unusable backend that gives the reason.
+
+    The entry point must name a function as ``register_backend`` takes it, or an instance of ``Backend``.
+    """
     entry = plugins()[name]
     try:
         with loading:

@@ -1,4 +1,4 @@
-"""Silences one thread's prints and warnings, and lets those of the host's other threads through."""
+"""Silences one thread's prints and warnings, and lets those of the process's other threads through."""
 
 import ctypes
 import io
@@ -22,7 +22,9 @@ class _Switch:
     """Stands in for stdout, and forwards to ``_sink`` in a solver's thread and to the real stream in any other."""
 
     latest: "_Switch | None" = None
-    """Kept alive and reused, since ``print`` in another thread holds no reference of its own to stdout."""
+    """The newest switch, which is kept alive and reused. ``print`` holds no reference of its own to stdout, so another
+    thread could still be writing to a switch after it has been taken out of ``sys.stdout``.
+    """
 
     def __init__(self, stream: TextIO) -> None:
         self.stream = stream
@@ -43,10 +45,10 @@ _FILTER: Any = ("ignore", _SolversMessage(), Warning, None, 0)
 
 @contextmanager
 def quietly(verbose: bool = False) -> Iterator[None]:
-    """Run a solver or import CVXPY, one thread at a time, with this thread's prints and warnings discarded.
+    """A context in which to run a solver or import CVXPY. This thread's prints and warnings are discarded in it.
 
-    If ``verbose``, the prints go to stderr instead. Solvers print errors and warn of inaccuracy even when their own log
-    is off, and it is the certificate that should report accuracy.
+    Only one thread can be in it at a time. If ``verbose``, the prints go to stderr instead. Solvers print errors and
+    warn of inaccuracy even when their own log is off, but accuracy is for dualsvm's own check of the answer to report.
     """
     with one_solver.lock, np.errstate(all="ignore"):
         stream, filters = sys.stdout, warnings.filters
@@ -69,7 +71,7 @@ def quietly(verbose: bool = False) -> Iterator[None]:
 def stdout_to_stderr() -> Iterator[None]:
     """Send what compiled code writes to the process's stdout to its stderr, so that a solver's log spoils no output.
 
-    This holds for every thread, so it is only for the command line, and for a user who has asked for that log.
+    The redirection affects every thread, so it is used only by the command line, or when a user has asked for that log.
     """
 
     def flush() -> None:

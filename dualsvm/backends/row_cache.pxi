@@ -1,15 +1,20 @@
 # SMO's cache of kernel rows over the points of one program. A row is computed when it is first needed.
+# A program is one dual QP, and its points are the rows of X that its variables use.
 #
-# K[i, j] = f(scale × xᵢ·xⱼ − offsets[i] − offsets[j]), and ``kernel.method`` says how a row is obtained: copied from a
-# STORED matrix; from TILES, which are dense, transposed blocks of LANES rows of X; by a BLAS product of dense rows; or
-# by SCATTER, which spreads one sparse row into a dense vector. A score is an entry of Kβ.
+# K[i, j] = f(scale × xᵢ·xⱼ − offsets[i] − offsets[j]), where f is the power ``kernel.degree`` or, for RBF, exp. A row's
+# offset is γ‖x‖² for RBF, −coef0 / 2 for a polynomial kernel, and 0 for a linear one.
+#
+# ``kernel.method`` says how K's row is obtained: copied from a STORED matrix; from TILES, which are dense, transposed
+# blocks of LANES rows of X; by a BLAS product of dense rows; or by SCATTER, which spreads one sparse row into a dense
+# vector. A score is an entry of Kβ, where β = sign × α.
 
 cdef enum:
     BLAS_ROWS = 64  # BLAS computes up to this many rows at once, since a single one would be bound by memory.
     LANES = 32  # The rows of X in one tile of float64.
 
 cdef struct RowCache:
-    # When it is full, the clock rule evicts a row that has not been used since the hand last passed it.
+    # A full cache evicts by the clock rule: a hand goes round the slots, and takes the first whose row has not been
+    # used since the hand last passed it.
     Kernel kernel
     intp count  # The number of points. Every index below is a position among them.
     intp* points  # Their rows in ``kernel``.
@@ -22,18 +27,23 @@ cdef struct RowCache:
     int* holder  # For each slot, its point, or −1.
     int* used  # For each slot, whether it was used since the hand passed.
     double work  # Nanoseconds spent on this program. They are estimated and not timed, so that results repeat.
-    # If rows over all of the program's points are not worth keeping, a second cache over just the working set's points.
-    # Otherwise NULL.
+    # NULL, or a second cache that holds K over just the points of SMO's working set. It is used when rows over all of
+    # the program's points are not worth keeping, and this cache then keeps none.
     RowCache* local
-    double polled  # The work at which Python was last asked whether to stop.
+    double polled  # The value of ``work`` when Python was last asked whether to stop.
 
 
 cdef inline bint is_linear_in_tiles(const Kernel* kernel) noexcept nogil:
+    """Whether the kernel is linear, or polynomial of degree 1, and its method is TILES."""
     return kernel.degree == 1 and kernel.method == TILES
 
 
 cdef inline intp greatest_rank(const RowCache* cache) noexcept nogil:
-    """The most variables that can be linearly independent: a bound on K's rank, plus two for the equalities."""
+    """The most variables whose columns of K and of the equalities can be linearly independent.
+
+    K's rank is taken as the number of features for a linear kernel that is not stored, and else as the number of
+    points. The equalities, of which there are at most two, add two.
+    """
     return 2 + (cache.kernel.width if cache.kernel.degree == 1 and cache.kernel.method != STORED else cache.count)
 
 
@@ -75,7 +85,8 @@ cdef RowCache* cache_over(
 ) noexcept nogil:
     """The cache from which to read K among the ``count`` points in ``point``. Their places in it go to ``position``.
 
-    That is ``cache`` itself or, if it has a ``local`` one, that one, reset to hold these points alone in ``room``.
+    If ``cache.local`` is NULL, the result is ``cache`` itself. Otherwise it is ``cache.local``, emptied and set to
+    these points alone, with the ``entries`` doubles at ``room`` for its rows.
     """
     cdef intp i
     if cache.local == NULL:
@@ -100,6 +111,7 @@ cdef inline double* row_of(RowCache* cache, const int* wanted, intp count) noexc
 
 
 cdef void compute_rows(RowCache* cache, const int* wanted, intp count) noexcept nogil:
+    """Cache up to BLAS_ROWS missing rows of K for the points in ``wanted``. Only BLAS may have a ``count`` above 1."""
     cdef const Kernel* kernel = &cache.kernel
     cdef int missing[BLAS_ROWS]
     cdef int n_missing = 0, n = cache.count, width = kernel.width
@@ -146,6 +158,7 @@ cdef void compute_rows(RowCache* cache, const int* wanted, intp count) noexcept 
 
 
 cdef void take_slot(RowCache* cache, int point) noexcept nogil:
+    """Give ``point`` a slot for its row of K, evicting another row by the clock rule if need be."""
     while cache.used[cache.hand]:
         cache.used[cache.hand], cache.hand = 0, (cache.hand + 1) % cache.capacity
     if cache.holder[cache.hand] >= 0:
@@ -178,7 +191,7 @@ cdef int add_rows(RowCache* cache, const int* which, const double* weights, intp
                 missing[n_missing], missing_weights[n_missing], n_missing = which[k], weights[k], n_missing + 1
             elif weights[k] != 0:
                 held[n_held], factors[n_held], n_held = row_of(cache, which + k, 1), weights[k], n_held + 1
-            if n_held == 4:  # Four rows a pass, since the loop is bound by its stores.
+            if n_held == 4:  # Add four rows in one pass, since writing ``scores`` is what limits the speed.
                 n_held = 0
                 for j in range(cache.count):
                     scores[j] += (factors[0] * held[0][j] + factors[1] * held[1][j]
@@ -196,7 +209,10 @@ cdef int add_rows(RowCache* cache, const int* which, const double* weights, intp
 cdef int add_through_w(
     RowCache* cache, const int* which, const double* weights, intp count, double* scores
 ) except -1 nogil:
-    """``add_rows`` for a linear kernel, where one pass over the data serves any number of rows."""
+    """Add weights @ K[which] to ``scores`` for a linear kernel, without computing any row of K.
+
+    It forms w = weights @ X[which], and then one pass over X gives each point's product with w.
+    """
     cdef const Kernel* kernel = &cache.kernel
     cdef intp j, k, lane, width = kernel.width, filled = kernel.X.starts[kernel.count] // kernel.count
     cdef double total = 0, constant = 0
@@ -217,7 +233,7 @@ cdef int add_through_w(
             for k in range((cache.count + LANES - 1) // LANES):
                 j = k * LANES
                 tile_arguments(cache.features + j * (width + 1), every, w, width, constant, &products[0])
-                # ``tile_arguments`` subtracted each point's offset once, where it is due ``total`` times.
+                # A point's offset must be subtracted ``total`` times, and ``tile_arguments`` subtracted it once.
                 for lane in range(min(<intp>LANES, cache.count - j)):
                     scores[j + lane] += products[lane] + (1 - total) * cache.offsets[j + lane]
     finally:

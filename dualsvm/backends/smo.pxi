@@ -4,56 +4,72 @@
 #
 #     minimise  ½ βᵀKβ + qᵀβ    subject to    low ≤ β ≤ high,   and a fixed sum over each equality
 #
-# The gradient is g = Kβ + q, and Kβ are the scores. The variables fall into groups: one for each equality, and a last
-# for those in none. Within an equality, β is optimal when no variable that can fall has a greater g than one that can
-# rise. The largest such difference is the violation. Each round chooses a working set, takes steps on it, and updates
-# every score. Variables that are firmly at a bound stay out of the working set, which is shrinking. Once the violation
-# is small, or falls too slowly, the pivots of the active-set method in active_set.pxi take over.
+# One such problem is a program, and q is sign × the dual's linear term p. A variable's point is its row of K, which in
+# a regression two variables share. The gradient is g = Kβ + q, and the entries of Kβ are the scores.
 #
-# "Work" is time in nanoseconds, estimated from operation counts so that results repeat.
+# The variables fall into groups: one for each equality, and a last for those in none. Within an equality, β is optimal
+# when no variable that can fall has a greater g than one that can rise. The violation is the largest such excess. A
+# variable in no equality counts with 2|g|, if it has room to move downhill. A variable is free if it is strictly
+# between its bounds. A bound "holds by" the amount by which g plus the equality's multiplier presses against it.
+#
+# Each round chooses a working set, takes steps on it, and updates every score. Shrinking keeps the variables whose
+# bounds hold firmly out of the working set. Once the violation is small, or falls too slowly, the active-set method in
+# active_set.pxi takes over. It solves exactly for a set of variables, its basis, and a change of that set is a pivot.
+# "Work" is time in nanoseconds, estimated from operation counts so that results repeat. Rows of K come from the cache
+# in row_cache.pxi, by the kernel's method: STORED looks them up, TILES suits rows of X with few non-zeros, and BLAS
+# computes many rows of K at once.
 
 cdef enum:
     # A program's status. EXACT: β is the only optimum. NEAR: β is as good as was asked or as rounding allows, but may
     # be inexact or one of several optima. UNFINISHED: it needs more steps.
     EXACT, NEAR, UNFINISHED
     CLOSED  # The tube of a ν-SVR has shrunk to ε = 0, and smo.py solves that case in another form.
-    # Violators are ranked into this many levels, and no more finely. The very worst tend to be neighbours, and once one
-    # of them has moved the others have little left to do.
+    # To choose a working set, variables are ranked by their violation into this many levels. A finer ranking would not
+    # help: the very worst tend to be neighbours, and once one of them has moved the others have little left to do.
     BUCKETS = 16
     # A program of at most this many variables aims at its final accuracy in one round, since setting up a round costs
     # more than its steps. A basis of at most this many is factorised without LAPACK.
     TINY = 32
     SEARCH_LANES = 16  # The search for the next variables keeps this many running maxima, so that it vectorises.
     POSITION = 4095  # A mask for the low bits of a double, in which ``with_position`` puts a working-set position.
-    # With more variables than this plus four for each feature, a linear kernel's rows are cached only over the working
-    # set.
+    # For a linear kernel with the method TILES: if a program has more variables than this plus four for each feature,
+    # only the working set's block of K is cached. The scores are then updated through w, and need no rows of K.
     MOST_CACHED_LINEAR = 500
-    # When SMO is slow but factorising all free variables would cost too much, the active-set method is tried once,
-    # moving at most this many variables together. A pivot then costs about a hundred SMO steps.
+    # When SMO is slow but factorising K over all free variables would cost too much, the active-set method is tried
+    # once, with at most this many variables in its basis. A pivot then costs about a hundred SMO steps.
     SMALL_BASIS = 300
-    STEPS_EACH = 8  # After this many steps for each of its variables, a working set is chosen anew, and can shrink.
-    SLOW_STEPS = 5  # A program that has taken this many steps for each variable is ill-conditioned.
+    # A round ends after this many steps for each variable of its working set, plus 100. The next working set can then
+    # leave out the variables that have settled at a bound.
+    STEPS_EACH = 8
+    # After this many steps for each variable, counting at most 2,000 variables, SMO is taken to be slow on the program,
+    # and the active-set method may take over although the violation is still large.
+    SLOW_STEPS = 5
 
 cdef double BARRED = 1e300  # Stands in for infinity, to keep a variable out of a search for a maximum or a minimum.
-# The violation, as a share of the scores' scale, below which the active-set method finishes sooner than SMO's steps.
+# The violation, as a share of the scores' typical size, at which SMO first considers handing over to the active-set
+# method. Below it, that method usually finishes sooner than more steps would.
 cdef double HANDOVER = 2e-3
 
 cdef struct Plan:
     # How to solve each program.
-    #   is_part        Whether the program is a working set of a larger one. Its p is then the gradient at the start.
+    #   is_part        Whether the program is a working set of a larger one. Its q is then g at the starting β,
+    #                  and its scores are only the change in Kβ since that start.
     #   accuracy       The violation to stop at, or zero for the exact optimum.
     #   tol            The relative gap at which a whole program may be left, if its exact optimum would take too long.
-    #   scale          The typical size of a score: Program.score_scale or, for a working set, the largest |score|.
+    #   scale          The typical size of a score: 1 for C-SVC, and 0 if p = 0. For a working set, the largest |score|.
     #   roundoff       The relative error of an entry of K.
     #   margin         A variable is left out of a working set if its bound holds by this share of the violation.
     #   work           The nanoseconds, as estimated, after which a program is left unfinished.
-    #   held_mass, enough_gap, seed   As in Request, in base.py.
+    #   held_mass      Σ |β| √K[i, i] over the variables outside a working set. They add to the scores' rounding error.
+    #   enough_gap     The absolute gap at which a working set may be left, if its exact optimum would take too long.
+    #   seed           Varies the order in which variables are moved to make the start feasible.
     #   most_rounding  The largest relative gap that rounding may hide if an answer is still to be certified.
     #   working_set    The most variables in one round's working set.
     #   most_steps     The SMO steps after which a program is left unfinished.
-    #   may_close      Whether to stop if a row's α and α* are both above zero, as in a ν-SVR whose tube has no width.
-    #   keeps_no_rows  Whether rows of K are long and seldom needed twice, so that caching them would not pay.
-    #   most_free      The most variables that the active-set method may factorise. Zero turns that method off.
+    #   may_close      Whether to stop as CLOSED if a row's α and α* are both above zero, as in a ν-SVR with ε = 0.
+    #   keeps_no_rows  Whether to cache only each round's block of K, if the method is TILES. That suits many variables
+    #                  of which few are free, since a row of K over all of them is then seldom needed twice.
+    #   most_free      The most variables in the active-set method's basis. Zero turns that method off.
     double accuracy, tol, scale, roundoff, margin, work, held_mass, enough_gap, most_rounding
     bint is_part, may_close, keeps_no_rows
     intp working_set, most_free, seed
@@ -63,8 +79,8 @@ cdef struct Plan:
 cdef struct State:
     # One program. The arrays have an entry for each variable, except the last three.
     intp count, equalities
-    double held_mass  # Survey.mass of the variables outside this program, if it is part of a larger one.
-    double least_spread  # If it is part of a larger one, a floor for Survey.spread, from that one's scores.
+    double held_mass  # If this program is a working set of a larger one, Σ |β| √K[i, i] over the variables outside it.
+    double least_spread  # A floor for Survey.spread: the largest starting |score| if this is a working set, else 0.
     double largest_mass  # The largest Survey.mass since the scores were last computed from scratch.
     int* is_basic  # Whether each variable is in the active-set method's basis.
     int* point  # The position of the variable's point in the row cache.
@@ -75,24 +91,25 @@ cdef struct State:
     double* length  # √K[i, i].
     double* beta
     double* scores  # Kβ, for each point of the cache.
-    double* multipliers  # For each group. The last is zero.
+    double* multipliers  # The Lagrange multiplier of each group's equality. That of the last group is zero.
     double* extremes  # Room for two numbers for each group.
 
 cdef struct Survey:
+    # What ``survey`` measures in one pass over the variables.
     double violation
     double spread  # The range of the scores.
-    double mass  # Σ |β| × length, which sets the rounding error of the scores.
+    double mass  # Σ |β| √K[i, i], plus State.held_mass. The scores' rounding error is in proportion to it.
     double longest  # The largest √K[i, i].
     intp n_free
 
 cdef struct WorkingSet:
-    # Copies of the chosen variables' data, padded with barred variables to ``stride`` entries.
-    intp size, most, stride, groups  # Variables chosen; the most that may be; the padded size; groups.
+    # Copies of the chosen variables' data, padded to ``stride`` entries with dummies that can neither rise nor fall.
+    intp size, most, stride, groups  # The variables chosen; the limit on those; the padded size; the number of groups.
     bint has_loose  # Whether the last group is that of the variables in no equality, which move alone.
-    double flat  # A floor for the curvature along a step, by which its length is divided.
+    double flat  # A floor for the curvature along a step. The step's length is its slope divided by that curvature.
     int* chosen
     int* point  # Positions in the program's row cache.
-    int* position  # Positions in the cache that the steps read.
+    int* position  # Positions in the cache that the steps read, which may be one over the working set alone.
     intp room  # The number of entries of ``rows``.
     double* g
     double* beta
@@ -113,7 +130,11 @@ cdef inline double gradient(const State* s, intp k) noexcept nogil:
 
 
 cdef Survey survey(State* s) noexcept nogil:
-    """Set each equality's multiplier to minus the midpoint of its two extreme gradients, and measure the violation."""
+    """Measure the violation and the rest of a Survey, and set the multipliers.
+
+    An equality's multiplier is minus the midpoint between the least g of its variables that can rise and the greatest g
+    of those that can fall. If there are variables of only one of those kinds, it is minus their extreme g.
+    """
     cdef Survey found = Survey(0, 0, s.held_mass, 0, 0)
     cdef double least = INFINITY, greatest = -INFINITY, rising, falling, score
     cdef bint can_rise, can_fall
@@ -163,7 +184,7 @@ cdef void make_feasible(State* s, const double* totals, intp seed) noexcept nogi
 cdef int choose(
     const State* s, WorkingSet* w, intp most, double violation, double margin, const int* skip
 ) except -1 nogil:
-    """Fill ``w.chosen`` with the variables that would move if their multiplier were off by ``margin`` × the violation.
+    """Fill ``w.chosen`` with all variables but those whose bound holds by over ``margin`` × ``violation``.
 
     If there are more than ``most``, each side (rising or falling) of each group gets a share of the places, and fills
     it from its worst violators down, in BUCKETS levels. Returns whether there was room for them all. ``skip`` is NULL,
@@ -208,6 +229,7 @@ cdef int choose(
 
 
 cdef void load_working_set(const State* s, WorkingSet* w) noexcept nogil:
+    """Copy the data of the variables in ``w.chosen`` into ``w``. ``w.g`` includes their equalities' multipliers."""
     cdef intp i, k
     w.stride = (w.size + SEARCH_LANES - 1) // SEARCH_LANES * SEARCH_LANES
     w.has_loose, w.flat, w.n_rows = s.equalities == 0, 1e-100, 0
@@ -243,7 +265,10 @@ cdef inline double largest_lane(double* lanes) noexcept nogil:
 
 
 cdef inline intp steepest(const double* g, double direction, const double* bars, intp stride) noexcept nogil:
-    """The variable that gains most from moving in ``direction``, of those that are not barred."""
+    """The variable along which the objective falls most steeply in ``direction``, which is 1 to rise or −1 to fall.
+
+    A variable whose entry of ``bars`` is BARRED is returned only if all of them are.
+    """
     cdef double best[SEARCH_LANES]
     cdef intp block, lane, k
     for lane in range(SEARCH_LANES):
@@ -258,7 +283,10 @@ cdef inline intp steepest(const double* g, double direction, const double* bars,
 cdef inline intp best_partner(
     const WorkingSet* w, intp i, const double* row, const double* cannot_fall, double* violation
 ) noexcept nogil:
-    """The j to lower, as i rises, that gains most: (gⱼ − gᵢ)² / curvature. Also sets the largest gⱼ − gᵢ."""
+    """The best variable j to lower while i rises: about the one with the largest (gⱼ − gᵢ)² / (Kᵢᵢ + Kⱼⱼ − 2Kᵢⱼ).
+
+    Only a j that can fall and has gⱼ > gᵢ counts. ``row`` is row i of K. ``violation`` is set to the largest gⱼ − gᵢ.
+    """
     cdef double best[SEARCH_LANES]
     cdef double largest[SEARCH_LANES]
     cdef double slope, curvature, reciprocal
@@ -270,7 +298,8 @@ cdef inline intp best_partner(
             k = block * SEARCH_LANES + lane
             slope = max(w.g[k] - cannot_fall[k] - w.g[i], 0.0)
             curvature = max(w.diagonal[i] + w.diagonal[k] - 2 * row[k], w.flat)
-            # Negating the exponent's bits gives 1 / curvature within 12%. A division would take half of a step.
+            # Subtracting the bits from this constant negates the exponent, and gives 1 / curvature within 12%. True
+            # divisions would take half of an SMO step's time.
             reciprocal = double_of(<int64_t>0x7FDE623822FC16E6 - bits_of(curvature))
             best[lane] = max(with_position(slope * slope * reciprocal, k), best[lane])
             largest[lane] = max(slope, largest[lane])
@@ -296,7 +325,10 @@ cdef inline const double* working_row(WorkingSet* w, RowCache* cache, intp i) no
 
 
 cdef intp add_likely_rows(WorkingSet* w, const RowCache* cache, int* wanted) noexcept nogil:
-    """Fill ``wanted`` up with the worst violators whose rows are not cached, and return its new length."""
+    """Append to ``wanted``, which holds one point, those of the worst violators whose rows of K are not cached.
+
+    BLAS then computes all of those rows in one call. Returns the new length, which is at most BLAS_ROWS.
+    """
     cdef intp sides = 2 * w.groups, count = 1, turn, side, i
     # ``w.bars`` has room for a second copy, in which the variables whose rows are cached are barred too.
     cdef double* bars = w.bars + sides * w.stride
@@ -314,7 +346,8 @@ cdef int64_t take_steps(WorkingSet* w, RowCache* cache, double accuracy, int64_t
     """Step until no group's violation is above ``accuracy``, at most ``limit`` times. Returns the number of steps.
 
     Raising βᵢ and lowering βⱼ by the same t keeps their equality's sum, and changes the objective by
-    −t (gⱼ − gᵢ) + ½ t² (Kᵢᵢ + Kⱼⱼ − 2Kᵢⱼ). So the best t is the ratio of the two, clipped to the box.
+    −t (gⱼ − gᵢ) + ½ t² (Kᵢᵢ + Kⱼⱼ − 2Kᵢⱼ). So the best t is (gⱼ − gᵢ) / (Kᵢᵢ + Kⱼⱼ − 2Kᵢⱼ), clipped to the box.
+    A variable in no equality moves alone, by −gᵢ / Kᵢᵢ, clipped likewise.
     """
     cdef intp idle = 0, group, i, j, k
     cdef int64_t steps = 0
@@ -374,7 +407,7 @@ cdef int recompute_scores(State* s, RowCache* cache) except -1 nogil:
 
 
 cdef int is_stopped(RowCache* cache, should_stop) except -1 nogil:
-    """Every 20 ms of work or so, Python gets a turn to see Ctrl-C and the time limit."""
+    """Whether ``should_stop`` says to stop, as at the time limit. It is asked only once in every 20 ms of work."""
     if cache.work > cache.polled + 2e7:
         with gil:
             if should_stop():
@@ -384,7 +417,7 @@ cdef int is_stopped(RowCache* cache, should_stop) except -1 nogil:
 
 
 cdef int has_both_signs(const State* s, intp n_points) except -1 nogil:
-    """Whether two variables of one point are both non-zero, as α and α* can be only if the tube has no width."""
+    """Whether some row's α and α* are both non-zero. At a regression's optimum, that needs a tube with ε = 0."""
     cdef intp k
     cdef bint found = False
     cdef void* owned = NULL
@@ -402,8 +435,9 @@ cdef int solve_program(
 ) except -1 nogil:
     """Take one program from the β in ``s`` to its optimum, and return its status.
 
-    Rounds of SMO go on until the violation reaches a goal, or until they prove slow. Then pivots take over. If those
-    run out of their share of the work, SMO resumes with a goal that is twenty times smaller.
+    Rounds of SMO go on until the violation reaches a goal, or until they prove slow. If the goal was ``plan.accuracy``,
+    reaching it ends the solve. Otherwise the active-set method takes over. If that method would cost too much, or runs
+    out of its share of the work, SMO resumes. A goal that was reached is then made twenty times smaller.
     """
     cdef double handover = HANDOVER, next_pivots = 0, goal, accuracy
     cdef bint can_pivot = plan.most_free > 0 and s.equalities <= 2, may_guess = True, is_slow, is_guess, has_all
@@ -420,14 +454,16 @@ cdef int solve_program(
             # No step can lower a violation that is only rounding error.
             goal = max(goal, 4 * EPS * (now.mass * now.longest + plan.scale))
         factorising = factorising_work(min(now.n_free, greatest_rank(cache)))
-        # ``is_guess``: SMO is slow, but factorising all free variables would cost too much beside the work so far.
-        # Pivots with a basis of at most SMALL_BASIS then get one try, which succeeds if K has a low rank.
+        # ``is_guess`` means that SMO is slow, but that factorising K over all free variables would cost too much beside
+        # the work so far. The active-set method then gets one try with at most SMALL_BASIS variables in its basis,
+        # which succeeds if K has a low rank.
         is_slow = steps[0] > SLOW_STEPS * min(s.count, 2000) and cache.work > next_pivots
         is_guess = is_slow and cache.work < 1.5 * factorising
         is_slow &= not is_guess or (may_guess and cache.work > 1.5e7 and factorising > 1.5e7)
         if now.violation > goal and not (is_slow and can_pivot):
             has_all = choose(s, w, w.most, now.violation, plan.margin, NULL)
-            # A round only cuts the violation to this share, since the next round would undo any finer progress.
+            # A round only cuts the violation to a tenth, or to a fifth if the working set had no room for some
+            # candidates. The next round would undo any finer progress.
             accuracy = now.violation * (0.1 if has_all else 0.2)
             accuracy = min(0.9 * goal, now.violation / 2) if s.count <= TINY else max(0.9 * goal, accuracy)
             taken = min(<int64_t>STEPS_EACH * w.size + 100, plan.most_steps - steps[0])
@@ -441,7 +477,8 @@ cdef int solve_program(
             return NEAR
         if plan.may_close and has_both_signs(s, cache.count):
             return CLOSED
-        # With many free variables, further SMO steps are cheaper than the pivots that they save.
+        # Pivot if SMO is slow, if its goal is already tiny, or if factorising is cheap beside the work so far.
+        # Otherwise the free variables are many, and further SMO steps cost less than the pivots that they save.
         if can_pivot and (is_slow or handover < 1e-6 or factorising < 0.15 * cache.work + 1e5):
             is_guess &= is_slow
             status = pivot_to_optimum(s, w, cache, plan, SMALL_BASIS if is_guess else plan.most_free, should_stop)
@@ -475,7 +512,7 @@ def smo(
     """Solve the programs whose variables run from each of ``starts`` to the next.
 
     Args:
-        parameters: The KernelParameters of the points.
+        parameters: The KernelParameters, which are the arrays from which the entries of K are computed or read.
         variables: The ``Variables`` of smo.py. Its α is the start, and is overwritten, as are its scores.
         totals: Shape (programs, equalities): the sum that β must have over each equality.
         room: Memory for cached kernel rows. It must hold at least 3 × BLAS_ROWS of them, or else all.
@@ -508,13 +545,14 @@ def smo(
                 allocate_cache(&local, most, &owned)
             allocate_arrays(&s, &w, most, most_points, &owned)
             place = new_ints(&owned, cache.kernel.count)  # For each row of the kernel, its position in the cache.
-            own = new_ints(&owned, most)  # For each variable, the position of its β.
+            own = new_ints(&owned, most)  # For each α of the program, the index of its β in ``s``.
             latest_at = new_ints(&owned, most_points)  # For each position in the cache, the latest β with that point.
             memset(place, -1, sizeof(int) * cache.kernel.count)
 
             for program in range(len(starts) - 1):
                 first, s.count, steps = starts[program], 0, 0
-                # Reading a stored row whole is quicker than picking out most of it.
+                # If K is stored and the program has at least half as many variables as K has rows, the cache takes all
+                # of K's points. Reading a row in place is then quicker than copying out the entries that are needed.
                 is_whole = cache.kernel.method == STORED and 2 * (starts[program + 1] - first) >= cache.kernel.count
                 cache.count = cache.kernel.count * is_whole
                 for i in range(cache.count):
@@ -524,7 +562,7 @@ def smo(
                         cache.points[cache.count], place[point[k]], latest_at[cache.count] = point[k], cache.count, -1
                         cache.count += 1
                     i, group = latest_at[place[point[k]]], equality[k] if equality[k] >= 0 else s.equalities
-                    # In an SVR with ε = 0, a row's α and α* differ only in sign. They become one β over both boxes.
+                    # In an SVR with ε = 0, a row's α and α* have the same q. They become one β = α − α*, in [−u, u].
                     is_twin = i >= 0 and s.q[i] == sign[k] * p[k] and s.group[i] == group
                     if not (is_twin and (s.high[i] if sign[k] > 0 else s.low[i]) == 0):
                         i, s.count = s.count, s.count + 1

@@ -1,7 +1,12 @@
-"""Sequential minimal optimisation as a backend. It takes whole batches, or working sets of a very large program.
+"""Sequential minimal optimisation as a backend. It takes whole batches, or working sets of a large program.
 
 The algorithm is in ``smo.pxi``, ``row_cache.pxi`` and ``active_set.pxi``. This module divides the programs and the
 memory among the threads.
+
+A program is the dual QP, and a batch is several programs over the same kernel matrix K. K has a row for each point,
+which is a training row, and a regression has two variables for each point. The compiled code gets K's entries by the
+method in ``points.parameters``: STORED looks them up, and TILES computes them from rows of X that have few non-zeros.
+If ``points.parameters`` is None, the compiled code cannot compute this kernel, and K must be stored first.
 """
 
 import math
@@ -33,8 +38,8 @@ Plan = dict[str, Any]
 class Variables(NamedTuple):
     """The arrays of a batch's variables, as the compiled solver reads them.
 
-    ``diagonal`` is K's, with an entry for each point. The solver starts from ``alpha``, and overwrites it and
-    ``scores``.
+    ``point`` is each variable's row of K, and ``equality`` its row of A, or −1. ``diagonal`` is K's, with an entry for
+    each point. The solver starts from ``alpha`` and overwrites it. It writes each variable's ⟨w, φ⟩ to ``scores``.
     """
 
     point: Ints
@@ -48,7 +53,7 @@ class Variables(NamedTuple):
 
 
 def _has_quick_rows(program: Program) -> bool:
-    """Whether single rows of K cost no more, entry for entry, than a block does."""
+    """Whether getting K one row at a time costs no more, for each entry, than getting a whole block of it at once."""
     return (parameters := program.points.parameters) is not None and parameters.method in (STORED, TILES)
 
 
@@ -62,23 +67,29 @@ class SequentialMinimal(CompiledBackend):
         return tuning.SMO_SIZES_ON_DEMAND if _has_quick_rows(program) else super().working_set_sizes(program)
 
     def batch_cost(self, batch: Batch, matrix_rows: int) -> float:
-        """Seconds to compute the entries of K that SMO reads. Infinite if unsupported, or too long for one thread."""
+        """The expected seconds for each program, which mostly go on the entries of K that SMO reads.
+
+        Infinity declines the batch. That is for a variable with no upper bound, for a K that must be stored but does
+        not fit, and for a program so large that working sets, which use all cores, would be quicker than one thread.
+        """
         variables, points, size = batch.variables, batch.variables.points, len(batch.variables) / len(batch)
         if variables.sides or size > tuning.SMO_MOST_VARIABLES or np.isinf(variables.u).any():
             return math.inf
         if points.parameters is None and len(points) > matrix_rows:
             return math.inf
-        # Computing all of K in advance uses all cores, so no limit on the seconds applies.
+        # Computing all of K in advance uses all cores, so the limit for one thread, SMO_MOST_SECONDS, does not apply.
         if points.parameters is None or _should_store(batch, matrix_rows):
             return 1e-9 * size * min(size, len(points)) * tuning.SMO_ROW_SHARE * STORED_ENTRY_COST
         entry_cost = points.parameters.entry_cost
         needs_no_rows = variables.is_low_rank and points.parameters.method == TILES
         share = tuning.SMO_LINEAR_ROW_SHARE if needs_no_rows else tuning.SMO_ROW_SHARE
-        # Presolve will merge duplicate rows. A regression, which has more variables than points, gains little by it.
+        # Presolve will merge a large program's duplicate rows, so only distinct rows are counted. A regression, which
+        # has more variables than points, gains little by merging, and is counted in full.
         if tuning.WHOLE_VARIABLES < size <= len(points):
             size *= np.count_nonzero(points.first_equal == np.arange(len(points))) / len(points)
         seconds = 1e-9 * size * min(size, len(points)) * share * entry_cost
-        # With no equality, SMO moves one variable at a time. Those steps overshoot in w, so it takes more of them.
+        # With a linear kernel and no equality, SMO moves one variable at a time, and not a pair. Those steps overshoot
+        # in w, so more of them are needed.
         if variables.linear is not None and not batch.d.size:
             seconds += tuning.SMO_UNPAIRED_SECONDS * size
         most = tuning.SMO_MOST_SECONDS[len(batch) > 1 or variables.is_low_rank]
@@ -92,8 +103,8 @@ class SequentialMinimal(CompiledBackend):
     def solve(self, program: Program, request: Request) -> Answer:
         """Solve a whole program or, given ``request.start``, a working set.
 
-        For a working set, the answer's multipliers are left at zero, and an accuracy of zero asks for the exact
-        optimum.
+        ``request.start`` has the working set's α and ``slope``, the objective's gradient in sign × α. For a working
+        set, the answer's multipliers are left at zero, and an accuracy of zero asks for the exact optimum.
         """
         if request.start is None:
             return super().solve(program, request)
@@ -105,8 +116,8 @@ class SequentialMinimal(CompiledBackend):
         steps = tuning.SMO_STEPS_PER_VARIABLE * size * (1 if request.accuracy else 10)
         plan = _plan(part, request, steps) | {"is_part": True, "accuracy": request.accuracy, "tol": 0.0}
         plan["scale"] = float(np.abs(slope - program.sign * program.p).max())
-        # Turn the active-set method off unless the objective is convex and every variable has an upper bound, at which
-        # a step along a flat direction can stop.
+        # A ``most_free`` of zero turns off the active-set method that finishes SMO's solve. That method needs a convex
+        # objective, and an upper bound on every variable to stop a step along a direction with no curvature.
         plan["most_free"] *= bool(is_convex and np.isfinite(program.u).all())
         plan["keeps_no_rows"] = size > max(3000, 4 * program.is_free(alpha).sum())
         if request.accuracy:
@@ -122,9 +133,10 @@ class SequentialMinimal(CompiledBackend):
 
 
 def _should_store(batch: Batch, matrix_rows: int) -> bool:
-    """Whether to compute and store all of K before solving, and not each row when a step needs it.
+    """Whether to compute and store all of K before solving, rather than compute each row when a step needs it.
 
-    Storing uses all cores, and spares a batch of small programs the set-up of many short rows.
+    K is stored only if it has at most ``matrix_rows`` rows. Computing it in advance uses all cores. It also suits a
+    batch of small programs, each of which would otherwise pay the overhead of computing its own few entries of a row.
     """
     points, size = batch.variables.points, len(batch.variables) / len(batch)
     if len(points) > matrix_rows or (parameters := points.parameters) is None:
@@ -167,7 +179,7 @@ def _run(batch: Batch, start: Floats, plan: Plan, request: Request) -> Answers:
     point, equality = as_indices(program.point), as_indices(program.equality)
     variables = Variables(point, equality, sign, p, u, diagonal, alpha, scores)
     longest, should_stop = int((starts[1:] - starts[:-1]).max()), request.is_at_limit
-    row_length = min(longest, len(diagonal)) + 32  # Cached rows are padded to whole tiles.
+    row_length = min(longest, len(diagonal)) + 32  # A cached row is padded to a multiple of 32 entries.
     totals, results = np.ascontiguousarray(batch.d, np.float64), np.zeros((len(batch), batch.d.shape[1] + 3))
     caches: list[Floats] = []
 
@@ -206,9 +218,10 @@ def _run(batch: Batch, start: Floats, plan: Plan, request: Request) -> Answers:
 def _with_closed_tube(program: Program, start: Floats, plan: Plan, request: Request) -> Answer:
     """Solve a ν-SVR whose tube seems to have the width ε = 0.
 
-    Every row's α and α* could then rise together at no cost, which leaves the program singular. Its β = α − α* is that
-    of the ε-SVR with ε = 0, which has one equality and is regular, so that is solved instead. If its answer shows that
-    the tube has a width after all, the ν-SVR is solved as it stands.
+    Every row's α and α* could then rise together at no cost, which leaves the program singular. The ε-SVR with ε = 0
+    has the same α − α* and is not singular in that way, so it is solved instead. ``with_surplus`` then raises α and α*
+    together to the total that ν requires. If that is impossible, as when the tube has a width after all, the ν-SVR is
+    solved as it stands.
     """
     plan = plan | {"may_close": False}
     if relaxed := without_tube(program):

@@ -1,4 +1,4 @@
-"""The backends, in one ordered table."""
+"""The table of backends, which are the solvers of the dual QP, and the functions that add, find and list them."""
 
 import re
 from collections.abc import Callable
@@ -32,7 +32,7 @@ _TABLE: tuple[Backend, ...] = (
         accuracy_options=("tol_gap_abs", "tol_gap_rel", "tol_feas"),
         iteration_options=("max_iter",),
         time_option="time_limit",
-        # Clarabel's default regularisation and its test for infeasibility are both too coarse when C × K is huge.
+        # Clarabel's default regularisation and its test for infeasibility are too coarse when C × K(x, x) is huge.
         strategies=(
             {},
             {"static_regularization_constant": 1e-12, "tol_infeas_abs": 1e-14, "tol_infeas_rel": 1e-14},
@@ -87,7 +87,7 @@ _TABLE: tuple[Backend, ...] = (
 BACKENDS: dict[str, Backend] = {backend.name: backend for backend in _TABLE}
 
 CHOOSERS = ("auto", "cvxpy")
-"""The names that ask for the quickest backend: of all, or of the CVXPY solvers."""
+"""The values of ``backend`` that leave dualsvm to choose the quickest: "auto" among all, "cvxpy" among CVXPY's."""
 
 ALL = "all"
 """In a comparison's list of backends, this stands for ``all_solvers()``."""
@@ -106,8 +106,8 @@ def register_backend(backend: Backend | str, solve: Callable[..., tuple[Any, ...
         solve: ``solve(Q, p, A, d, u, **options)``, which minimises ½ αᵀQα + pᵀα subject to Aα = d and
             0 ≤ α ≤ u. It gets dense arrays, and returns α and the λ for which Qα + p + Aᵀλ is zero on free α.
             After those, it may return a status and its number of iterations. "optimal", "solved" or no status
-            claims success. If it has a parameter named ``accuracy`` or ``time_limit``, that gets the tolerance to
-            stop at, or the seconds that are left.
+            claims success, and a status that contains "limit" says that a limit was reached. If ``solve`` has a
+            parameter named ``accuracy`` or ``time_limit``, that gets the tolerance to stop at, or the seconds left.
     """
     if isinstance(backend, str) and callable(solve):
         backend = FunctionBackend(backend.lower(), solve)
@@ -121,7 +121,7 @@ def register_backend(backend: Backend | str, solve: Callable[..., tuple[Any, ...
 
 
 def with_added_backends(work: Callable[..., Any]) -> Callable[..., Any]:
-    """``work``, such that another process that runs it knows the backends that were added in this one."""
+    """Wrap ``work`` for another process, so that it first registers there the backends that were added in this one."""
     added = {name: BACKENDS[name] for name in BACKENDS.keys() - {each.name for each in _TABLE}}
     return partial(_add_and_run, added, work)
 
@@ -132,7 +132,7 @@ def _add_and_run(added: dict[str, Backend], work: Callable[..., Any], *arguments
 
 
 def find_backend(name: str) -> Backend:
-    """The backend of this name: a row of the table, a plugin, or any other solver that CVXPY can give a QP to."""
+    """The backend of this name: one in the table, a registered one, a plugin, or any other QP solver of CVXPY's."""
     key = str(name).lower()
     if key in BACKENDS:
         return BACKENDS[key]
