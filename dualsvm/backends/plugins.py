@@ -85,8 +85,8 @@ class FunctionBackend(Backend):
         except (TypeError, ValueError) as error:
             wanted = f"α ({len(program):,} numbers) and the multipliers ({len(program.d)})"
             raise BackendError(f"{self.name} must return {wanted}, not {reprlib.repr(returned)}") from error
-        solution = Solution(alpha, multipliers, program.weights(alpha))
-        return Answer(solution, status.lower() in _SUCCESS, iterations, "limit" in status, seconds=seconds)
+        solution, status = Solution(alpha, multipliers, program.weights(alpha)), status.lower()
+        return Answer(solution, status in _SUCCESS, iterations, "limit" in status, seconds=seconds)
 
     @property
     def address(self) -> str | None:

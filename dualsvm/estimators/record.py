@@ -242,8 +242,7 @@ def _without_noise(batch: Batch, solutions: Solutions) -> Floats | None:
     w, linear = solutions.w, batch.variables.linear
     if w is None or linear is None:
         return w
-    low, high = linear.range
-    reach = np.maximum(-low, high)
+    reach = linear.reach
     # ``score_scale`` comes from p, and is 0 for ν-SVC and the one-class SVM. Their multipliers give the scale instead.
     scale = batch.scale_summary.score_scale or np.abs(solutions.multipliers).max(initial=0)
     problem, column = np.nonzero((np.abs(w) * reach <= 1e-12 * scale) & (w != 0))

@@ -199,7 +199,7 @@ class Program:
         """For a linear kernel, each feature's size: half its range if ``centrable``, else its largest magnitude."""
         assert self.linear is not None
         low, high = self.linear.range
-        return (high - low) / 2 if self.centrable else np.maximum(-low, high)
+        return (high - low) / 2 if self.centrable else self.linear.reach
 
     @cached_property
     def targets(self) -> tuple[float, float]:

@@ -10,6 +10,7 @@ from dualsvm import SVC, BackendError, InputError, available_backends, compare, 
 from dualsvm.backends.base import Answer, Backend, Costs, Kind
 from dualsvm.backends.table import BACKENDS
 from dualsvm.problem.program import Solution
+from dualsvm.steps import Settings, build_problems, solve_raw
 
 
 @pytest.fixture(autouse=True)
@@ -100,3 +101,10 @@ def test_a_function_is_held_to_its_signature_and_its_shapes():
             SVC(backend="short", **parameters).fit(*IRIS)
     with pytest.raises(BackendError, match="short must return α"):
         SVC(backend="short").fit(*IRIS)
+
+
+@pytest.mark.parametrize("status", ["time_limit", "TIME_LIMIT", "IterationLimit"])
+def test_a_status_that_names_a_limit_is_read_in_any_case(status):
+    register_backend("hasty", lambda Q, p, A, d, u: (np.zeros(len(p)), np.zeros(len(d)), status))
+    (problem,) = build_problems(SVC(), *IRIS)
+    assert solve_raw(problem.program, Settings("hasty", single_call=True)).at_limit

@@ -54,7 +54,6 @@ def batch_score_error(batch: Batch, solutions: Solutions, at_stake: Floats) -> F
 def _column_reach(program: Program) -> Floats:
     """The largest magnitude of each feature."""
     assert program.linear is not None
-    low, high = program.linear.range
-    reach = np.maximum(-low, high)
+    reach = program.linear.reach
     # A side constraint can reach a column where the data is all zero.
     return np.where(reach > 0, reach, reach.max() or 1.0) if program.sides else reach

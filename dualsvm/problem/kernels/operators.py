@@ -176,6 +176,11 @@ class FactorOperator(KernelOperator):
         """The least and the greatest value of each feature, over the training rows if there are any."""
         return matrices.column_range(self.positions if self.directions < len(self) else self.X)
 
+    @property
+    def reach(self) -> Floats:
+        """The largest magnitude of each feature."""
+        return np.maximum(-self.range[0], self.range[1])
+
     def is_finite(self) -> bool:
         return matrices.all_finite(self.X)
 

@@ -241,8 +241,7 @@ def scaled_rows(program: Program, variables: Ints, floor: float = 0.0) -> tuple[
     A column's scale is its largest magnitude, but at least ``floor``.
     """
     assert program.linear is not None
-    low, high = program.linear.range
-    scales = np.maximum(-low, high)
+    scales = program.linear.reach
     scales = np.where(scales > 0, np.maximum(scales, floor), scales.max() or 1.0)
     X = dense(program.linear.X[program.point[variables]])
     return np.hstack([X / scales, equality_marks(program, variables)]), scales
