@@ -268,11 +268,17 @@ def _in_new_thread(call: Callable[[], Any], daemon: bool) -> Any:
 
 class ScsBackend(CvxpyBackend):
     def translate(self, request: Request) -> dict[str, Any]:
-        """SCS's options. A working set gets the linear solver QDLDL, since setting up MKL would outlast the solve."""
-        import scs  # type: ignore[import-untyped]
+        """SCS's options, which in two cases name the linear solver QDLDL in place of its default, MKL.
 
-        quick = {"linear_solver": "qdldl"} if request.is_working_set and hasattr(scs, "LinearSolver") else {}
-        return quick | super().translate(request)
+        For a working set, setting up MKL would outlast the solve. And a thread that has used MKL takes one of MKL's
+        locks as it ends, even after ``join`` has returned. The child of a fork at that moment would hang in SCS.
+        """
+        with loading:
+            import scs  # type: ignore[import-untyped]
+
+        avoids_mkl = request.is_working_set or threading.current_thread() is not threading.main_thread()
+        plain = {"linear_solver": "qdldl"} if avoids_mkl and hasattr(scs, "LinearSolver") else {}
+        return plain | super().translate(request)
 
 
 # Clarabel does not check for Ctrl-C. It runs in a second thread, and the main thread stops it through a callback.
@@ -361,13 +367,13 @@ class GurobiBackend(CvxpyBackend):
     def unusable(self) -> str | None:
         if reason := super().unusable():
             return reason
-        import gurobipy
+        with loading:
+            import gurobipy
 
-        try:
-            with loading:
+            try:
                 _environment(os.getpid())
-        except gurobipy.GurobiError as error:
-            return f"its licence does not start: {error}"
+            except gurobipy.GurobiError as error:
+                return f"its licence does not start: {error}"
         return None
 
     def size_limit(self) -> int | None:

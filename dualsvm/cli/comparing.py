@@ -160,9 +160,8 @@ def fuzz(
     """
     _check_folder(folder)
     more: dict[str, Any] = {"programs": programs, "options": raw_options(option or [])}
-    report = _reported(
-        lambda status: dualsvm.fuzz(",".join(backends), seconds, seed, progress=status, **more)
-    )
+    names = ",".join(backends)
+    report = _reported(lambda status: dualsvm.fuzz(names, seconds, seed, progress=status, **more))
     show(report.to_dict() if as_json else report.blocks())
     if report.interrupted:
         raise KeyboardInterrupt

@@ -187,3 +187,15 @@ def test_work_is_shared_among_as_many_threads_as_blas_had():
         assert sorted(in_parallel(lambda _: meeting.wait(), "ab")) == [0, 1]
     with threadpool_limits(1, "blas"):
         assert set(in_parallel(lambda _: threading.get_ident(), "abcd")) == {threading.get_ident()}
+
+
+def test_scs_in_a_thread_leaves_mkl_alone_so_that_a_fork_cannot_inherit_its_lock():
+    pytest.importorskip("scs")
+    run("""
+models = []
+thread = threading.Thread(target=lambda: models.append(SVC(backend="scs").fit(*data(40, 3))))
+thread.start()
+thread.join()
+assert models[0].certificate_.certified
+assert "scs._scs_mkl" not in sys.modules
+""")

@@ -283,8 +283,7 @@ def _rounds(program: Program, remote: RemoteOperator, settings: Settings) -> tup
             return states, replace(result, at_limit=True, unrefined="a limit was reached")
         is_full = any(len(each.chosen) >= 2 * quota * (1 + _FREE_PER_BOUNDED) for each in offers)
         if (gap <= settings.tol / 2 and (is_full or stalled > 1)) or stalled > _PATIENCE:
-            why = "too many variables lie on the margin" if is_full else "the working sets stopped gaining"
-            return states, replace(result, unrefined=why)
+            return states, replace(result, unrefined="too many variables lie on the margin, or it stalled")
         is_exact = is_exact or is_clear or gap <= _EXACT_FROM_GAP or stalled > _PATIENCE // 2
     return states, result
 
