@@ -225,7 +225,8 @@ def _with_closed_tube(program: Program, start: Floats, plan: Plan, request: Requ
     """
     plan = plan | {"may_close": False}
     if relaxed := without_tube(program):
-        answer = _run(Batch.of(relaxed), start, plan, request).each(0)
+        # If all targets are equal, ``score_scale`` is 0 and so is the optimal α, which steps would never quite reach.
+        answer = _run(Batch.of(relaxed), start if program.score_scale else 0 * start, plan, request).each(0)
         if (alpha := with_surplus(program, answer.solution.alpha)) is not None:
             return replace(answer, solution=Solution(alpha, answer.solution.multipliers.repeat(2)))
     return _run(Batch.of(program), start, plan, request).each(0)

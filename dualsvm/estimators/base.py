@@ -238,7 +238,7 @@ class BaseSVM(FittedAttributes, Declared):
             cause = f"The probabilities may be off, since {folds} of the held-out fits behind them are not certified."
             warn_caller(f"{cause} Raise max_iter or time_limit, or scale the features.", ConvergenceWarning)
         elif self.spec.task != "none" and _is_constant(decision, record):
-            remedy = "Lower epsilon, which may be wider than the targets' spread, or"
+            remedy = "Check that the targets vary. Lower epsilon, if the model has one, or"
             if training.classes is not None:
                 remedy = "If one class is rare, use class_weight='balanced'. Otherwise"
             if training.constraints or training.parameters.get("penalty") == "l1":

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from dualsvm._util import EPS, Floats, Mask
 from dualsvm.problem import MOST_ROUNDING, NO_EQUALITY, Certificate, Program, Solution, certify, score_error
+from dualsvm.problem.models import paired_rows
 
 
 def settled(program: Program, alpha: Floats, gradient: Floats, score_size: float) -> Floats:
@@ -77,9 +78,8 @@ def middle(low: float, high: float) -> float:
 
 def zero_is_optimal(program: Program) -> bool:
     """Whether α = 0 solves the program, as it does when all of a regression's targets fit in the ε-tube."""
-    if program.d.any() or (program.p[program.equality == NO_EQUALITY] < 0).any():
-        return False
-    if (program.p < 0).all():  # A classifier.
+    # A classifier has p < 0 throughout, so that raising α lowers the objective.
+    if program.d.any() or (program.p < 0).all() or (program.p[program.equality == NO_EQUALITY] < 0).any():
         return False
     rises, slope = program.sign > 0, program.sign * program.p
     ranges = (multiplier_range(slope, members & rises, members & ~rises) for members in program.members)
@@ -94,7 +94,7 @@ def margin_is_lost(program: Program, alpha: Floats, scores: Floats | None) -> bo
     smaller still, so solving on would be slow and prove nothing. ``scores`` are those of ``alpha``, or None to compute
     them.
     """
-    if program.score_scale or len(program.d) != 2:
+    if program.score_scale or len(program.d) != 2 or paired_rows(program):
         return False
     if np.abs(program.totals(alpha) - program.d).max() > 1e-6 * np.abs(program.d).max():
         return False
@@ -104,10 +104,15 @@ def margin_is_lost(program: Program, alpha: Floats, scores: Floats | None) -> bo
 
 
 def feasible_start(program: Program, seed: int = 0) -> Floats:
-    """A point that meets the equalities with as few non-zero variables as they allow."""
-    zero = np.zeros(len(program))
+    """A point that meets the equalities with as few non-zero variables as they allow.
+
+    The exception is a ν-SVR whose targets are all equal, for which it is the optimum α = α* = ν × u / 2, with w = 0.
+    Steps from any other point would only ever shrink w, and never land on zero.
+    """
+    if not program.score_scale and paired_rows(program) and len(program.d) == 2:
+        return program.u * (2 * program.d[0] / program.u.sum())
     # The order is random, since data is often sorted, and the first rows would make a lopsided start.
-    return balanced(program, zero, np.random.default_rng(seed).random(len(program)))
+    return balanced(program, np.zeros(len(program)), np.random.default_rng(seed).random(len(program)))
 
 
 def on_active_bounds(program: Program, solution: Solution, is_active: Mask) -> Solution:

@@ -68,6 +68,17 @@ def test_a_tube_of_no_width_gives_the_canonical_alpha():
     assert_allclose(quick.predict(X), y, atol=1e-9)
 
 
+@pytest.mark.parametrize("backend", ["auto", "osqp"])
+@pytest.mark.parametrize("features", [3, 30])
+def test_equal_targets_give_a_flat_nu_svr(backend, features):
+    X = np.random.default_rng(0).normal(size=(3000, features))
+    with pytest.warns(UserWarning, match="model is constant.*targets vary"):
+        model = NuSVR(nu=0.4, backend=backend).fit(X, np.full(3000, 2.5))
+    assert model.certificate_
+    assert_allclose(model.predict(X + 0.1), 2.5, atol=1e-12)
+    assert_allclose(model.alpha_, 0.2, atol=1e-12)
+
+
 @pytest.mark.parametrize(
     "model", [SVC(), SVC(kernel="linear"), SVC(C=np.inf), NuSVC(), SVR(), LinearSVC()], ids=repr
 )
