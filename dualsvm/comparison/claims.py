@@ -140,7 +140,8 @@ class Referee:
 def allowed_residual(backend: Backend, program: Program, request: Request, tol: float) -> float:
     """The residual above which a claim is false: ``SLACK`` times the accuracy asked for, and at least ``tol``.
 
-    If dualsvm cannot set the solver's accuracy, or the user's options set it, it counts as no tighter than ``tol``.
+    If dualsvm cannot set the solver's accuracy, or the user's options set it, that accuracy is taken to be no tighter
+    than ``tol``.
     """
     is_overridden = request.options.keys() & getattr(backend, "accuracy_options", ())
     asked = request.accuracy if backend.takes_accuracy and not is_overridden else max(request.accuracy, tol)

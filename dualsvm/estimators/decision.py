@@ -45,7 +45,8 @@ def score_resolution(terms: float, intercept: float = 0.0, unit: float = 1.0) ->
     """The step to which scores are rounded. It is a power of two, so the rounding itself is exact.
 
     The step is ``FINEST_STEP`` × ``unit``, or up to 64 times that where large terms cancel and leave more rounding
-    error. It is finer only where a tiny C makes all the terms tiny.
+    error. It is finer only where a tiny C makes all the terms tiny. A step that would be infinite or below 1e-280 is
+    returned as 0, which means no rounding.
 
     Args:
         terms: A bound on the sum of the sizes of a score's terms, such as Σ|coefficient| × max K(x, x).

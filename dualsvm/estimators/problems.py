@@ -1,7 +1,9 @@
 """A model's problems: each program with its training rows and class labels, and their grouping in batches.
 
 A program is one dual quadratic program, and its points are the rows in the kernel's feature space. A part names one of
-a model's problems: a pair of classes, a class against the rest, or None for a model without classes.
+a model's problems: a pair of classes, a class against the rest, or None for a model without classes. Crammer
+and Singer's classifier is the exception: its one problem covers the parts of all classes. A batch is several programs
+on shared points, which are solved in one call.
 """
 
 from collections.abc import Callable, Iterator

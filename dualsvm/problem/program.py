@@ -250,7 +250,9 @@ class Program:
         """The scale of the decision values: 1 for C-SVC, and 0 if p = 0.
 
         In general it is the greater of two figures, both from p with its extreme targets clipped: half the widest range
-        of sign × p within one equality, and the largest |p| of a variable that is in no equality.
+        of sign × p within one equality, and the largest |p| of a variable that is in no equality. The clipping (see
+        ``moderate_p``) keeps an outlier from setting the scale. The second figure leaves out each of the user's
+        constraints that w = 0 already meets.
         """
         if not self.sides and self.p.min() == self.p.max() <= 0 and not (self.p[0] and self.d.any()):
             return abs(float(self.p[0]))

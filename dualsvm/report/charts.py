@@ -223,7 +223,8 @@ def _alphas(report: ProblemReport, best: Solution, is_canonical: bool) -> Chart 
 def _boundary(report: ProblemReport, best: Solution) -> Chart | None:
     """The rows, the decision boundary and any margins.
 
-    It is None unless there are exactly two features, and for regression and Crammer–Singer.
+    There is no chart, and the result is None, for a regression, for Crammer–Singer, for a precomputed or callable
+    kernel, and for data that does not have exactly two features.
     """
     problem, study = report.problem, report.study
     is_planar = problem.kernel.reads_features and np.shape(study.X)[1] == 2

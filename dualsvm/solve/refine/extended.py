@@ -1,14 +1,20 @@
 """Refinement of a program with an L1 penalty, a convex term or many equalities, or a squared loss on few features.
 
+A convex term is a penalty or a constraint on w that the user wrote in CVXPY. Many equalities are more than
+``FEW_EQUALITIES``, as in Crammer and Singer's classifier, which has one for each row.
+
 Refinement takes a solver's answer to the exact optimum and, among several, to the canonical one of steps 2 and 3 below.
-It writes the SVM as a saddle problem, for the Newton method of ``backends/alm.py``:
+It writes the SVM as a ``Saddle``, the form that the Newton method of ``backends/alm.py`` solves:
 
     min over x, max over y:   ½ xᵀHx + cᵀx − yᵀ(Mx + q) − ½ Σ δ y²
 
-The first entries of the primal unknowns x are w, and those of the dual unknowns y are sign × α. δ comes from a squared
-loss. Each entry of y lies in an interval or a second-order cone, and has a row of M and a residual r = Mx + q + δy.
+The first entries of the primal unknowns x are w, and those of the dual unknowns y are sign × α. H and c hold the smooth
+part of the penalty. For a variable α, Mx is its decision value and q is sign × p. δ comes from a squared loss.
+Each entry of y lies in an interval or a second-order cone, and has a row of M and a residual r = Mx + q + δy.
 x and y are complementary if r is zero except where y is at the edge of its interval or cone, and r holds it there.
-σ (``saddle.sigma``) is each row's scale, such that σr is comparable with y. Three such problems are solved:
+σ (``saddle.sigma``) is each row's scale, such that σr is comparable with y.
+
+There are three steps, and each solves one saddle problem:
 
 1. The program itself, from the solver's answer, to the limit of float64.
 2. Under an L1 penalty, where w need not be unique: the least ‖w‖ among all x that are complementary to that y.
