@@ -157,12 +157,12 @@ class Classifier(WithClasses, BaseSVM):
         Returns:
             The labels, with shape (n_samples,).
         """
-        decision, rows = self.decision_, self._rows(X)
+        decision = self.decision_
         if self.break_ties and self.decision_function_shape == "ovo":
             raise InputError("break_ties must be False when decision_function_shape is 'ovo'.")
         if len(decision.classes) == 2:
-            return decision.classes.take(decision.raw_scores(rows)[:, 0] >= -decision.tie_band)
-        return decision.classes[decision.votes(rows, self.break_ties).argmax(axis=1)]
+            return decision.classes.take(decision.raw_scores(self._rows(X))[:, 0] >= -decision.tie_band)
+        return decision.classes[decision.votes(self._rows(X), self.break_ties).argmax(axis=1)]
 
 
 @public

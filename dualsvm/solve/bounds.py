@@ -110,7 +110,7 @@ def feasible_start(program: Program, seed: int = 0) -> Floats:
     Steps from any other point would only ever shrink w, and never land on zero.
     """
     if not program.score_scale and paired_rows(program) and len(program.d) == 2:
-        return program.u * (2 * program.d[0] / program.u.sum())
+        return program.u * float(2 * program.d[0] / program.u.sum())
     # The order is random, since data is often sorted, and the first rows would make a lopsided start.
     return balanced(program, np.zeros(len(program)), np.random.default_rng(seed).random(len(program)))
 
