@@ -515,7 +515,8 @@ def smo(
         parameters: The KernelParameters, which are the arrays from which the entries of K are computed or read.
         variables: The ``Variables`` of smo.py. Its α is the start, and is overwritten, as are its scores.
         totals: Shape (programs, equalities): the sum that β must have over each equality.
-        room: Memory for cached kernel rows. It must hold at least 3 × BLAS_ROWS of them, or else all.
+        room: Memory for cached kernel rows. It must hold at least 3 × BLAS_ROWS of them, or else all. It is not used if
+            every program reads a stored K in place (see ``is_whole`` below).
         results: Shape (programs, 3 + equalities). A row gets the status, the steps, the work and the multipliers.
         should_stop: Called now and then. It may raise, or return True to leave a program unfinished.
     """

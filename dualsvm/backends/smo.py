@@ -179,7 +179,11 @@ def _run(batch: Batch, start: Floats, plan: Plan, request: Request) -> Answers:
     point, equality = as_indices(program.point), as_indices(program.equality)
     variables = Variables(point, equality, sign, p, u, diagonal, alpha, scores)
     longest, should_stop = int((starts[1:] - starts[:-1]).max()), request.is_at_limit
-    row_length = min(longest, len(diagonal)) + 32  # A cached row is padded to a multiple of 32 entries.
+    # The compiled solver reads a stored K in place if each program has at least half as many variables as K has rows.
+    # It then caches no rows, and an unused cache as large as K would only make malloc fetch fresh pages for each fit.
+    is_in_place = parameters.method == STORED and 2 * np.diff(starts).min() >= len(diagonal)
+    # A cached row is padded to a multiple of 32 entries.
+    row_length = 1 if is_in_place else min(longest, len(diagonal)) + 32
     totals, results = np.ascontiguousarray(batch.d, np.float64), np.zeros((len(batch), batch.d.shape[1] + 3))
     caches: list[Floats] = []
 

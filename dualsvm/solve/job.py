@@ -158,8 +158,7 @@ class Job:
         ``work`` is the estimated seconds that the solve of ``raw`` took, and limits what refinement may spend.
         """
         answer = Answer(self.presolve.apply(raw.solution), raw.claims_optimal, work=work)
-        refined = self._try_refinement(raw.backend, answer)
-        kept = self._kept(raw, refined)
+        kept = self._kept(raw, self._try_refinement(raw.backend, answer))
         return replace(kept, iterations=raw.iterations, in_blocks=raw.in_blocks, at_limit=raw.at_limit)
 
     def _run(self, backend: Backend, start: Solution | None) -> Result:
