@@ -179,7 +179,7 @@ class DecisionFunction:
             parts = [coefficients[:, own].dot(K[own]) for own in classes]
         else:
             parts = [matrix.times(rows, columns[own], coefficients[:, own].T).T for own in classes]
-        both: Floats = np.ascontiguousarray(np.concatenate(parts))  # Otherwise each ``take`` would copy it.
+        both: Floats = np.array(parts).reshape(2 * len(first), len(rows))  # In C order, as ``take`` needs.
         return (both.take(first, axis=0) + both.take(second, axis=0)).T + self.intercept
 
     def without_ties(self, margin: float | None = None) -> Self:

@@ -37,12 +37,17 @@ cdef Kernel kernel_of(parameters):
     return kernel
 
 
+# The least x for which ``exp64`` and ``exp32`` compute eˣ: far enough from underflow that no product with a coefficient
+# is subnormal. They are variables because GCC turns a maximum with a constant into a slower comparison and blend.
+cdef float LEAST_X64 = -600, LEAST_X32 = -60
+
+
 cdef inline double exp64(double x) noexcept nogil:
     """eˣ for x ≤ 0, to about one unit in the last place. Unlike the C library's, it vectorises.
 
     With x = k ln 2 + r, it is 2ᵏ times the Taylor series of eʳ, summed in Estrin's order for short dependency chains.
     """
-    x = max(x, -600.0)  # Far enough from underflow that no product with a coefficient is subnormal.
+    x = max(x, <double>LEAST_X64)
     cdef double shifted = x * 1.4426950408889634 + 6755399441055744.0  # Adding 1.5 × 2⁵² leaves k in the low bits.
     cdef double k = shifted - 6755399441055744.0
     cdef double r = x - k * 0.6931471824645996 + k * 1.904654299957768e-09  # ln 2 in two parts.
@@ -56,9 +61,9 @@ cdef inline double exp64(double x) noexcept nogil:
 
 cdef inline float exp32(float x) noexcept nogil:
     """eˣ for x ≤ 0 in float32, by the method of ``exp64``."""
-    cdef float least = -60, rounder = 12582912, log2_e = 1.442695, ln_2 = 0.6931472, one = 1
+    cdef float rounder = 12582912, log2_e = 1.442695, ln_2 = 0.6931472, one = 1
     cdef float c2 = 1.0 / 2, c3 = 1.0 / 6, c4 = 1.0 / 24, c5 = 1.0 / 120, c6 = 1.0 / 720, power
-    x = max(x, least)
+    x = max(x, LEAST_X32)
     cdef float shifted = x * log2_e + rounder
     cdef float r = x - (shifted - rounder) * ln_2, r2 = r * r
     cdef uint32_t bits
@@ -118,8 +123,7 @@ cdef int fused_product(
     arithmetic.
     """
     cdef intp lanes = TILE_BYTES // sizeof(real), used = 0, filled = 0, first = 0, count, j, k, lane
-    cdef real entries[MOST_LANES]
-    cdef real partial[MOST_LANES]
+    cdef real[MOST_LANES] entries, partial
     cdef void* owned = NULL
     for j in range(n_columns):
         filled += right.X.ends[columns[j]] - right.X.starts[columns[j]]
