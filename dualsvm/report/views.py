@@ -204,7 +204,7 @@ def _projection(X: Matrix, names: list[str]) -> tuple[Floats, Floats, Floats, li
 def _fields(subject: Subject, scores: Floats) -> Floats:
     """``View.fields`` for points with these scores."""
     if not (count := len(subject.classes)) or subject.against_rest:
-        return -scores.T if count else scores.T
+        return -scores.T if subject.against_rest else scores.T
     least = np.full((count, len(scores)), np.inf)
     for (first, second), score in zip(combinations(range(count), 2), scores.T, strict=True):
         least[first], least[second] = np.minimum(least[first], -score), np.minimum(least[second], score)

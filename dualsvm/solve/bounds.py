@@ -13,7 +13,7 @@ from scipy import sparse
 
 from dualsvm._util import EPS, Floats, Mask
 from dualsvm.problem import MOST_ROUNDING, NO_EQUALITY, Certificate, Program, Solution, certify, score_error
-from dualsvm.problem.models import paired_rows
+from dualsvm.problem.models import without_tube
 
 
 def settled(program: Program, alpha: Floats, gradient: Floats, score_size: float) -> Floats:
@@ -94,7 +94,7 @@ def margin_is_lost(program: Program, alpha: Floats, scores: Floats | None) -> bo
     smaller still, so solving on would be slow and prove nothing. ``scores`` are those of ``alpha``, or None to compute
     them.
     """
-    if program.score_scale or len(program.d) != 2 or paired_rows(program):
+    if program.score_scale or len(program.d) != 2 or without_tube(program):  # The last is true of a ν-SVR.
         return False
     if np.abs(program.totals(alpha) - program.d).max() > 1e-6 * np.abs(program.d).max():
         return False
@@ -109,7 +109,7 @@ def feasible_start(program: Program, seed: int = 0) -> Floats:
     The exception is a ν-SVR whose targets are all equal, for which it is the optimum α = α* = ν × u / 2, with w = 0.
     Steps from any other point would only ever shrink w, and never land on zero.
     """
-    if not program.score_scale and paired_rows(program) and len(program.d) == 2:
+    if not program.score_scale and without_tube(program):  # A ν-SVR whose targets are all equal.
         return program.u * float(2 * program.d[0] / program.u.sum())
     # The order is random, since data is often sorted, and the first rows would make a lopsided start.
     return balanced(program, np.zeros(len(program)), np.random.default_rng(seed).random(len(program)))
