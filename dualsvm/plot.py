@@ -113,7 +113,8 @@ class MarginDisplay:
         else:
             margins, names = [1.0] if is_classifier(model) else [], ("boundary", "margin")
             shaded = [0.0, *margins, np.inf]
-            # A pair's other margin is drawn with its other class. "The rest" is no class, so its margin is added here.
+            # With pairs of classes, each class draws only its own margin, at a score of 1. In one-vs-rest, no class
+            # draws the margin of the rest, at −1, so that level is added here.
             margins = [-1.0, 1.0] if self._subject.against_rest else margins
         self.boundaries_ = []
         for position, field in enumerate(view.fields):

@@ -86,9 +86,9 @@ cdef int pivot_to_optimum(
         most_work = min(most_work, 1.5 * cache.work + allowance) if is_near else most_work
         if now.violation <= plan.accuracy and plan.accuracy:
             return NEAR
-        # A whole program with two equalities and a ``plan.scale`` of zero is a ν-SVC, whose objective is ½‖w‖² alone.
-        # Once rounding error hides that, no margin can be proven, so further pivots are of no use. ``margin_is_lost``
-        # in solve/bounds.py makes the same test.
+        # A whole program with two equalities and a ``plan.scale`` of zero is a ν-SVC, or a ν-SVR whose targets are all
+        # equal. Its objective is ½‖w‖² alone. Once rounding error hides that objective, further pivots are of no use.
+        # ``margin_is_lost`` in solve/bounds.py makes the same test for ν-SVC.
         is_lost = 2 * plan.most_rounding * objective < ULPS * plan.roundoff * now.mass * now.mass
         if is_lost and s.equalities == 2 and not (plan.scale or plan.is_part):
             return NEAR

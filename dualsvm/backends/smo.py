@@ -229,7 +229,8 @@ def _with_closed_tube(program: Program, start: Floats, plan: Plan, request: Requ
     """
     plan = plan | {"may_close": False}
     if relaxed := without_tube(program):
-        # If all targets are equal, ``score_scale`` is 0 and so is the optimal α, which steps would never quite reach.
+        # A ``score_scale`` of 0 means that all targets are equal. The optimum of ``relaxed`` is then α = 0, which SMO's
+        # steps from any other start would never quite reach.
         answer = _run(Batch.of(relaxed), start if program.score_scale else 0 * start, plan, request).each(0)
         if (alpha := with_surplus(program, answer.solution.alpha)) is not None:
             return replace(answer, solution=Solution(alpha, answer.solution.multipliers.repeat(2)))

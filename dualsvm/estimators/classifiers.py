@@ -157,6 +157,7 @@ class Classifier(WithClasses, BaseSVM):
         Returns:
             The labels, with shape (n_samples,).
         """
+        # Errors come in scikit-learn's order: an unfitted model, then ``break_ties``, then the rows X.
         decision = self.decision_
         if self.break_ties and self.decision_function_shape == "ovo":
             raise InputError("break_ties must be False when decision_function_shape is 'ovo'.")

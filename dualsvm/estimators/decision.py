@@ -179,7 +179,8 @@ class DecisionFunction:
             parts = [coefficients[:, own].dot(K[own]) for own in classes]
         else:
             parts = [matrix.times(rows, columns[own], coefficients[:, own].T).T for own in classes]
-        both: Floats = np.array(parts).reshape(2 * len(first), len(rows))  # In C order, as ``take`` needs.
+        # ``np.array`` stacks ``parts`` in C order. ``np.concatenate`` would not, and each ``take`` would copy ``both``.
+        both: Floats = np.array(parts).reshape(2 * len(first), len(rows))
         return (both.take(first, axis=0) + both.take(second, axis=0)).T + self.intercept
 
     def without_ties(self, margin: float | None = None) -> Self:

@@ -116,7 +116,8 @@ def kkt_table(
         program, own = problem.program, slice(len(problem.program) - problem.program.sides)
         # ``wanted`` is the linear term p, in the units of the reported scores. The ν models' own p lacks a level that
         # the fit chose, so every classifier gets −1, for a margin of 1, and ν-SVR gets its fitted ε added.
-        # The scores use the user's own kernel, so what ``with_offsets`` added to p is taken out, by negating d.
+        # For a conditionally semidefinite kernel, ``with_offsets`` has added a multiple of Σ d to ``program.p``. But
+        # ``scores`` use the user's own kernel, so a second call with d negated takes that term out again.
         p = with_offsets(replace(program, d=-program.d)).p
         wanted = -1.0 if problem.classes is not None else p[own] + (record.epsilon or 0.0)
         score = scores[problem.rows, pair][program.point[own]]

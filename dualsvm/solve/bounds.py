@@ -78,7 +78,7 @@ def middle(low: float, high: float) -> float:
 
 def zero_is_optimal(program: Program) -> bool:
     """Whether α = 0 solves the program, as it does when all of a regression's targets fit in the ε-tube."""
-    # A classifier has p < 0 throughout, so that raising α lowers the objective.
+    # C-SVC has p < 0 throughout, so that raising α from zero lowers the objective.
     if program.d.any() or (program.p < 0).all() or (program.p[program.equality == NO_EQUALITY] < 0).any():
         return False
     rises, slope = program.sign > 0, program.sign * program.p
@@ -106,8 +106,8 @@ def margin_is_lost(program: Program, alpha: Floats, scores: Floats | None) -> bo
 def feasible_start(program: Program, seed: int = 0) -> Floats:
     """A point that meets the equalities with as few non-zero variables as they allow.
 
-    The exception is a ν-SVR whose targets are all equal, for which it is the optimum α = α* = ν × u / 2, with w = 0.
-    Steps from any other point would only ever shrink w, and never land on zero.
+    A ν-SVR whose targets are all equal gets its optimum instead: α = α* = ν × u / 2, which gives w = 0. A solver's
+    steps from any other point would only ever shrink w, and never land on zero.
     """
     if not program.score_scale and without_tube(program):  # A ν-SVR whose targets are all equal.
         return program.u * float(2 * program.d[0] / program.u.sum())

@@ -1,6 +1,6 @@
 """Refinement of a program with an L1 penalty, a convex term or many equalities, or a squared loss on few features.
 
-A convex term is a penalty or a constraint on w that the user wrote in CVXPY. Many equalities are more than
+A convex term is a penalty or a constraint on w that the user wrote in CVXPY. "Many equalities" means more than
 ``FEW_EQUALITIES``, as in Crammer and Singer's classifier, which has one for each row.
 
 Refinement takes a solver's answer to the exact optimum and, among several, to the canonical one of steps 2 and 3 below.
@@ -9,7 +9,7 @@ It writes the SVM as a ``Saddle``, the form that the Newton method of ``backends
     min over x, max over y:   ½ xᵀHx + cᵀx − yᵀ(Mx + q) − ½ Σ δ y²
 
 The first entries of the primal unknowns x are w, and those of the dual unknowns y are sign × α. H and c hold the smooth
-part of the penalty. For a variable α, Mx is its decision value and q is sign × p. δ comes from a squared loss.
+part of the penalty. In the row of M for an α, Mx is the decision value and q is sign × p. A squared loss gives δ.
 Each entry of y lies in an interval or a second-order cone, and has a row of M and a residual r = Mx + q + δy.
 x and y are complementary if r is zero except where y is at the edge of its interval or cone, and r holds it there.
 σ (``saddle.sigma``) is each row's scale, such that σr is comparable with y.
